@@ -1,0 +1,59 @@
+# Every target sets up .venv first. The site's MPI is used if mpiexec is on the PATH, and otherwise the mpich wheel.
+# CuPy is installed if nvidia-smi finds a GPU. To choose for yourself: make EXTRAS=mpich,cuda12 ...
+# To use the Python environment that is active, and install nothing: make VENV= ...
+
+PYTHON ?= python3
+VENV ?= .venv
+
+comma := ,
+# CUDA 13 needs driver 580 and compute capability 7.5.
+CUDA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+	awk -F, '/^[0-9]/ { n++; if ($$1 + 0 < 580 || $$2 + 0 < 7.5) old = 1 } END { if (n) print old ? "cuda12" : "cuda13" }')
+SITE_MPI = $(filter-out $(abspath $(VENV))/%,$(shell command -v mpiexec))
+ifndef EXTRAS
+EXTRAS := $(strip $(if $(SITE_MPI),,mpich) $(CUDA))
+endif
+WANTED = $(sort $(subst $(comma), ,$(EXTRAS)))
+
+ifneq ($(VENV),)
+RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
+PY := $(RUN) python
+BASE := $(VENV)/.installed $(WANTED:%=$(VENV)/.with-%)
+DEV := $(BASE) $(VENV)/.with-dev
+else
+PY := $(PYTHON)
+endif
+
+.PHONY: setup demo test test-gpu lint clean
+.NOTPARALLEL:
+
+setup: $(BASE)
+
+demo: $(BASE)
+	$(PY) -m plm_cluster simulate --markers 50000 --samples 2000 --qtl 10 --missing 0.01 --seed 1 --overwrite -o demo/sim
+	$(RUN) mpiexec -n 2 $(if $(VENV),python,$(PYTHON)) -m plm_cluster forward demo/sim/genotypes.h5 \
+		--pheno demo/sim/pheno.tsv --trait trait --factors family --overwrite -o demo/forward
+	$(PY) examples/found_against_planted.py demo/sim demo/forward
+
+test: $(DEV)
+	$(PY) -m pytest
+
+test-gpu: $(DEV)
+	$(PY) -m pytest --gpu
+
+lint: $(DEV)
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+clean:
+	rm -rf demo build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/.installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.with-%: $(VENV)/.installed
+	$(PY) -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,10 @@
+"""Forward regression over millions of genetic markers, on GPUs and across MPI ranks.
+
+The names in `__all__` are the public interface. Everything else may change.
+"""
+
+from .api import ForwardResult, convert, forward, simulate
+from .errors import InputError, PlmError
+from .version import __version__
+
+__all__ = ["ForwardResult", "InputError", "PlmError", "__version__", "convert", "forward", "simulate"]

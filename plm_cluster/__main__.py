@@ -1,0 +1,5 @@
+"""`python -m plm_cluster` is `plm`."""
+
+from .cli import main
+
+main()

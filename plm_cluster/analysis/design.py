@@ -1,0 +1,168 @@
+"""From tables of traits and covariates to the samples and fixed effects of each trait's model."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, count, quoted, some, suggest
+from ..formats.lists import listed_samples
+from ..formats.phenotypes import SampleTable
+from ..genotypes import Samples
+from ..log import Log
+from ..options import AnalysisOptions
+from ..stats.model import Model
+
+MAX_LEVELS = 2000
+
+
+class Term(NamedTuple):
+    name: str
+    levels: list[str | None]  # one per coefficient; None for a numeric term
+
+
+@dataclass(frozen=True)
+class Design:
+    """One trait's samples, and its model before any marker."""
+
+    trait: str
+    analysed: np.ndarray  # a flag per genotyped sample
+    left_out: dict[str, int]  # genotyped samples, each under its first reason
+    values: np.ndarray
+    covariates: dict[str, np.ndarray]
+    factors: dict[str, tuple[list[str], np.ndarray]]  # the levels, and each sample's
+
+    @property
+    def terms(self) -> list[Term]:
+        """In the order of the model's columns."""
+        factors = [Term(name, list(levels[1:])) for name, (levels, _) in self.factors.items()]
+        return [Term("(Intercept)", [None]), *factors, *(Term(name, [None]) for name in self.covariates)]
+
+    def model(self) -> Model:
+        factors = [codes for _, codes in self.factors.values()] or [np.zeros(len(self.values), np.intp)]
+        model = Model(self.values, factors[0])
+        for codes in factors[1:]:
+            for level in range(1, codes.max() + 1):
+                model.add(model.project((codes == level)[None].astype(np.float64)))
+        for column in self.covariates.values():
+            model.add(model.project(column[None]))
+        if model.df_resid < 2:
+            raise InputError(
+                f"{self.trait} has {count(model.n, 'sample')} for {count(model.rank, 'fixed effect')}, which leaves "
+                "no degree of freedom to test a marker. Use fewer covariates or factors, or more samples."
+            )
+        return model
+
+
+class Designs:
+    """The traits that the options ask for. Making this checks all of them, before any long work."""
+
+    def __init__(self, options: AnalysisOptions, samples: Samples, log: Log) -> None:
+        self._options, self._n = options, len(samples)
+        self._pheno = SampleTable(options.pheno, "pheno", samples, options.id_column, options.missing_value, log)
+        tables = [self._pheno]
+        if options.covariate_file is not None:
+            second = SampleTable(options.covariate_file, "covariate_file", samples, None, options.missing_value, log)
+            if not options.covariates and not options.factors:
+                raise InputError(
+                    f"--covariate-file needs --covariates or --factors to say which columns to fit. "
+                    f"The columns of {second.name} are {some(second.columns, 12)}."
+                )
+            tables.insert(0, second)
+        if both := [name for name in options.covariates if name in options.factors]:
+            raise InputError(f"{some(both)} cannot be in both --covariates and --factors. Choose one.")
+
+        self._reasons: dict[str, np.ndarray] = {}
+        if options.keep is not None:
+            self._reasons["not_in_keep"] = ~listed_samples(options.keep, "--keep", samples, log)
+        if options.remove is not None:
+            self._reasons["in_remove"] = listed_samples(options.remove, "--remove", samples, log)
+        self._reasons["no_phenotype_row"] = ~self._pheno.has_row
+        self._covariates = {name: _holder(tables, name).numbers(name) for name in options.covariates}
+        self._factors = {name: _holder(tables, name).labels(name) for name in options.factors}
+        self.traits = self._trait_names(log)
+        self._values = {name: _holder([self._pheno], name).numbers(name) for name in self.traits}
+        for design in self:
+            _warn_of_slips(design, log)
+
+    def __iter__(self) -> Iterator[Design]:
+        return (self._design(trait) for trait in self.traits)
+
+    def _trait_names(self, log: Log) -> list[str]:
+        names, fixed = list(self._options.trait), [*self._covariates, *self._factors]
+        if clash := [name for name in names if name in fixed]:
+            raise InputError(f"{some(clash)} cannot be both a trait and a covariate or factor.")
+        if names and (names != ["all"] or "all" in self._pheno.columns):
+            return names
+        others = [name for name in self._pheno.columns if name not in fixed]
+        found = [name for name in others if self._pheno.is_trait(name)]
+        if not found or (not names and len(found) > 1):
+            raise InputError(
+                f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(others, 12)}."
+            )
+        if names and len(found) < len(others):
+            log.say(f"Not taken as traits: {some((name for name in others if name not in found), 12)}.")
+        return found
+
+    def _design(self, trait: str) -> Design:
+        none = np.zeros(self._n, bool)
+        reasons = self._reasons | {
+            "missing_trait": np.isnan(self._values[trait]),
+            "missing_covariate": np.any([none, *map(np.isnan, self._covariates.values())], axis=0),
+            "missing_factor": np.any([none, *(labels == "" for labels in self._factors.values())], axis=0),
+        }
+        analysed, left_out = ~none, {}
+        for reason, applies in reasons.items():
+            left_out[reason] = int(np.count_nonzero(analysed & applies))
+            analysed &= ~applies
+        values = self._values[trait][analysed]
+        if len(values) < 3:
+            raise InputError(
+                f"{trait} has {count(len(values), 'sample')} to analyse, and needs at least 3. "
+                f"Of {self._n:,} genotyped, left out were: {reasons_text(left_out)}."
+            )
+        if (values == values[0]).all():
+            raise InputError(
+                f"{trait} is {values[0]:g} in all {len(values):,} samples, so there is nothing to explain."
+            )
+        covariates = {name: column[analysed] for name, column in self._covariates.items()}
+        factors = {name: _levels(name, labels[analysed]) for name, labels in self._factors.items()}
+        return Design(trait, analysed, left_out, values, covariates, factors)
+
+
+def reasons_text(counts: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {reason.replace('_', ' ')}" for reason, n in counts.items() if n) or "none"
+
+
+def _holder(tables: list[SampleTable], column: str) -> SampleTable:
+    for table in tables:
+        if column in table.columns:
+            return table
+    names = " or ".join(table.name for table in tables)
+    known = [name for table in tables for name in table.columns]
+    raise InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
+
+
+def _levels(name: str, labels: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The sorted levels, numerically if all are numbers, and each sample's."""
+    levels = sorted(set(labels))
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"The factor {name} has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. "
+            "If it is a number, give it in --covariates."
+        )
+    with contextlib.suppress(ValueError):
+        levels = sorted(levels, key=float)
+    codes = {level: code for code, level in enumerate(levels)}
+    return levels, np.array([codes[label] for label in labels], np.intp)
+
+
+def _warn_of_slips(design: Design, log: Log) -> None:
+    for name, (levels, codes) in design.factors.items():
+        if 2 * len(levels) > len(codes):
+            log.warn(
+                f"The factor {name} has {len(levels):,} levels for the {len(codes):,} samples of {design.trait}. "
+                "If it is a number, give it in --covariates."
+            )

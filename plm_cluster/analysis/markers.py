@@ -1,0 +1,88 @@
+"""Which markers an analysis tests, and each rank's slice of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..comm import Comm
+from ..errors import InputError, count, some
+from ..formats.lists import describe, listed_markers
+from ..formats.maps import MarkerMap
+from ..log import Log
+from ..options import AnalysisOptions
+from ..store import Store
+
+
+@dataclass(frozen=True)
+class Chosen:
+    mine: np.ndarray  # this rank's slice, as places in the file
+    total: int
+    left_out: dict[str, int]
+
+
+def choose_markers(
+    store: Store, marker_map: MarkerMap | None, options: AnalysisOptions, comm: Comm, log: Log
+) -> Chosen:
+    """Collective. The chosen markers are split evenly, wherever in the file they lie."""
+    if options.extract is None and options.exclude is None and not options.chrom:
+        mine = comm.share(store.n_markers)
+        return Chosen(np.arange(mine.start, mine.stop, dtype=np.int32), store.n_markers, {})
+
+    # Each filter: the column it looks at, the texts it lists, and whether those are the ones to keep.
+    filters: dict[str, tuple[str, set[str], bool]] = {}
+    if options.chrom:
+        filters["not_in_chrom"] = ("chrom", set(options.chrom), True)
+    if options.extract is not None:
+        filters["not_in_extract"] = ("name", listed_markers(options.extract), True)
+    if options.exclude is not None:
+        filters["in_exclude"] = ("name", listed_markers(options.exclude), False)
+
+    left_out = dict.fromkeys(filters, 0)
+    matched: dict[str, set[str]] = {reason: set() for reason in filters}
+    flags = []
+    for number in comm.share(store.n_pages):
+        page = store.page(number)
+        if marker_map:
+            marker_map.place(page)
+        kept = np.ones(len(page.name), bool)
+        for reason, (column, listed, keep) in filters.items():
+            texts = getattr(page, column)
+            matched[reason].update(listed.intersection(texts))
+            fails = kept & (np.fromiter(map(listed.__contains__, texts), bool, len(texts)) != keep)
+            left_out[reason] += int(fails.sum())
+            kept &= ~fails
+        flags.append(np.packbits(kept))
+
+    parts = comm.allgather((flags, left_out, matched))
+    left_out = {reason: sum(part[1][reason] for part in parts) for reason in filters}
+    for reason, (column, listed, keep) in filters.items():
+        unknown = sorted(listed.difference(*(part[2][reason] for part in parts)))
+        if unknown:
+            _report_unknown(store, options, reason, unknown, keep and len(unknown) == len(listed), column, log)
+    total = store.n_markers - sum(left_out.values())
+    if not total:
+        raise InputError(f"--chrom, --extract and --exclude leave none of the {store.n_markers:,} markers.")
+
+    mine, seen, indices = comm.share(total), 0, [np.empty(0, np.int32)]
+    for number, packed in enumerate(packed for part in parts for packed in part[0]):
+        places = np.flatnonzero(np.unpackbits(packed)).astype(np.int32)
+        indices.append(number * store.page_markers + places[max(mine.start - seen, 0) : max(mine.stop - seen, 0)])
+        seen += len(places)
+    return Chosen(np.concatenate(indices), total, left_out)
+
+
+def _report_unknown(
+    store: Store, options: AnalysisOptions, reason: str, unknown: list[str], none_known: bool, column: str, log: Log
+) -> None:
+    if column == "chrom":
+        known = dict.fromkeys(chrom for page in range(store.n_pages) for chrom in store.texts("chrom", page) if chrom)
+        hint = f"The chromosomes are {some(known, 30)}." if known else "Chromosomes come from the file or from --map."
+        raise InputError(f"--chrom: no marker is on {some(unknown)}. {hint}")
+    option = reason.rpartition("_")[2]
+    source = describe(getattr(options, option), f"--{option}")
+    if none_known:
+        raise InputError(
+            f"No name in {source} matches a marker. It has {some(unknown)}; "
+            f"the genotypes have {some(store.texts('name', 0)[:5])}."
+        )
+    log.warn(f"{count(len(unknown), 'name')} in {source} matched no marker: {some(unknown)}.")

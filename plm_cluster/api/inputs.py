@@ -1,0 +1,75 @@
+"""Open an analysis's genotypes, converting them first if they are not a store, and record all its inputs."""
+
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from .. import conversion
+from ..comm import Comm
+from ..errors import InputError
+from ..files import checksum
+from ..formats.maps import MarkerMap
+from ..options import AnalysisOptions
+from ..store import Store, is_store
+from .job import Job
+
+CONVERTED = "converted.h5"
+
+
+def input_paths(options: AnalysisOptions) -> dict[str, Path]:
+    values = {name: getattr(options, name) for name in options.declared() if name != "out"}
+    return {name: value for name, value in values.items() if isinstance(value, Path)}
+
+
+def open_store(
+    stack: ExitStack, job: Job, options: AnalysisOptions, threads: int
+) -> tuple[Store, list[dict[str, Any]]]:
+    """Collective. Also gives the record of the input files."""
+    comm, genotypes = job.comm, options.genotypes
+    checksums: dict[Path, str] = {}
+    if isinstance(genotypes, Path) and is_store(genotypes):
+        path = genotypes
+    else:
+        if isinstance(genotypes, Path):
+            checksums = comm.on_root(lambda: conversion.file_checksums(genotypes))
+        origin = conversion.origin(options, list(checksums.values())) if checksums else ""
+        if options.out is None:  # no folder is known that all the ranks can see, so each converts for itself
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="plm-"))) / CONVERTED
+            conversion.convert(options, None, path, Comm(), job.log, threads)
+        else:
+            path = options.out / CONVERTED
+            if comm.on_root(lambda: _has_origin(path, origin)):
+                job.log.say(f"{path} is a conversion of these genotypes, and is used again.")
+            else:
+                conversion.convert(options, None, path, comm, job.log, threads, origin)
+            job.placed.append(CONVERTED)
+    store = stack.enter_context(Store(path))
+    if len(set(comm.allgather(store.checksum))) > 1:
+        raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
+
+    def record() -> list[dict[str, Any]]:
+        files: list[tuple[str, Path | None, str]] = [("genotypes", file, digest) for file, digest in checksums.items()]
+        files = files or [("genotypes", genotypes if path is genotypes else None, store.checksum)]
+        files += [(name, file, checksum(file)) for name, file in input_paths(options).items() if name != "genotypes"]
+        return [
+            {"option": name, "path": file and str(file.absolute()), "checksum": digest} for name, file, digest in files
+        ]
+
+    return store, comm.on_root(record)
+
+
+def open_map(job: Job, options: AnalysisOptions, store: Store) -> MarkerMap | None:
+    """Collective."""
+    if options.map is None:
+        return None
+    marker_map = MarkerMap(options.map, job.log)
+    mine = sum(marker_map.place(store.page(page)) for page in job.comm.share(store.n_pages))
+    marker_map.report(sum(job.comm.allgather(mine)), store.n_markers, store.texts("name", 0), job.log)
+    return marker_map
+
+
+def _has_origin(path: Path, origin: str) -> bool:
+    with suppress(InputError), Store(path) as store:
+        return store.origin == origin
+    return False

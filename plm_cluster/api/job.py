@@ -1,0 +1,110 @@
+"""What the commands that leave a result share: the log, the clock, the folder and the record."""
+
+import datetime
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ..comm import Comm
+from ..errors import count
+from ..hardware import peak_memory
+from ..log import Clock, Log, size_text
+from ..options import Common
+from ..options.base import flag
+from ..results import LOG, ResultFolder, run_record, table_text
+from ..version import __version__
+
+
+class Job:
+    def __init__(self, command: str, options: Common, comm: Comm, started: float) -> None:
+        self.command, self.options, self.comm = command, options, comm
+        self.log, self.clock = Log(comm.is_root, options.quiet), Clock(started)
+        self.placed: list[str] = []  # files that are written before the end
+        self._folder: ResultFolder | None = None
+
+    @contextmanager
+    def running(self, out: Path | None, names: Collection[str], inputs: Collection[Path] = ()) -> Iterator[None]:
+        """Collective. `names` are the files that the run may write in `out`."""
+        if out is not None and self.comm.is_root:
+            folder = ResultFolder(out, self.command, names, inputs)
+            folder.begin(self.options.overwrite)
+            self._folder = folder
+        try:
+            self.comm.barrier()
+            self.log.say(f"plm-cluster {__version__}, {count(self.comm.size, 'rank')}: {self._command_line()}")
+            # We divide the work among threads ourselves. One BLAS thread also rounds alike on any number of cores.
+            with threadpool_limits(1, "blas"):
+                yield
+        except BaseException:
+            if self._folder:
+                self._folder.abandon()
+            raise
+
+    def stage(self, name: str) -> Path:
+        """Collective. A path for a large file, which gets its name in the folder when the run finishes."""
+        self.placed.append(name)
+        return self.comm.broadcast(self._folder.stage(name) if self._folder else None)
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Collective. Time in collectives counts as communication, and the wait for the slowest reader as reading."""
+        self.comm.barrier()
+        self.clock.enter("compute")
+        before = self.comm.seconds
+        yield
+        self.clock.enter("write")
+        self.clock.move(self.comm.seconds - before, "compute", "communicate")
+
+    def finish(
+        self, tables: Mapping[str, pd.DataFrame], facts: Mapping[str, Any], resolved: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Collective. Write the folder, if there is one, and give the record.
+
+        `resolved` holds the values that options took where the run chose them.
+        """
+        texts = {name: table_text(table) for name, table in tables.items()} if self._folder else {}
+        usage = self.comm.allgather((self.clock.seconds(), peak_memory()))
+        seconds = max((seconds for seconds, _ in usage), key=lambda seconds: seconds["compute"])
+        phases = ", ".join(f"{phase} {value:.2f}" for phase, value in seconds.items() if phase != "total" and value)
+        memory = size_text(max(peak for _, peak in usage))
+        where = f" The results are in {self._folder.path}." if self._folder else ""
+        last_line = f"Done in {seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank.{where}"
+
+        def write() -> dict[str, Any]:
+            record = run_record(self.command, [*self.placed, *texts, LOG] if self._folder else []) | {
+                "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+                "options": self.options.record() | dict(resolved),
+                **facts,
+                "seconds": {phase: round(value, 6) for phase, value in seconds.items()},
+                "warnings": self.log.warnings,
+            }
+            if self._folder:
+                self._folder.finish(texts | {LOG: self.log.text(last_line)}, record)
+            return record
+
+        record = self.comm.on_root(write)
+        self.log.say(last_line)
+        return record
+
+    def _command_line(self) -> str:
+        """A command that repeats the run."""
+        words = ["plm", self.command]
+        for name, option in self.options.declared().items():
+            value = getattr(self.options, name)
+            if hasattr(value, "shape"):
+                value = f"<{type(value).__name__}>"
+            elif value == option.default:
+                continue
+            elif isinstance(value, tuple):
+                value = "<list>" if option.kind.is_path else ",".join(map(_csv_cell, value))
+            words += [str(value)] if option.positional else [flag(name)] if value is True else [flag(name), str(value)]
+        return shlex.join(words)
+
+
+def _csv_cell(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"' if "," in name or '"' in name else name

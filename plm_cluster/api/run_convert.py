@@ -1,0 +1,36 @@
+"""`convert`: write a store from a genotype file or an array."""
+
+import time
+from pathlib import Path
+
+from .. import conversion
+from ..comm import Comm
+from ..errors import InputError
+from ..files import writing
+from ..formats.maps import MarkerMap
+from ..hardware import Seat, assign
+from ..log import Log, size_text
+from ..options import ConvertOptions
+from ..store import Store, has_signature
+
+
+def run(options: ConvertOptions, comm: Comm, started: float) -> Path:
+    log, out = Log(comm.is_root, options.quiet), options.out
+    comm.on_root(lambda: _make_way(out, options.overwrite))
+    threads = assign(comm.allgather(Seat.here(())), comm.rank).threads
+    marker_map = None if options.map is None else MarkerMap(options.map, log)
+    conversion.convert(options, marker_map, out, comm, log, options.threads or threads)
+    if comm.is_root:
+        with Store(out) as store:
+            size, seconds = size_text(out.stat().st_size), time.perf_counter() - started
+            log.say(f"Wrote {out}: {conversion.summary(store)}; {size} in {seconds:.1f} s.")
+    return out
+
+
+def _make_way(out: Path, overwrite: bool) -> None:
+    with writing(out):
+        if out.exists() and not has_signature(out):
+            raise InputError(f"{out} exists and is not a store, so it is never replaced. Choose another --out.")
+        if out.exists() and not overwrite:
+            raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
+        out.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,32 @@
+"""`doctor`: show what a run started in the same way would use."""
+
+import platform
+import shutil
+
+from ..comm import Comm, library_name
+from ..engine.machine import Machine
+from ..errors import InputError
+from ..launcher import Launch
+from ..log import Log, size_text
+from ..options import DoctorOptions
+from ..version import __version__
+
+
+def run(options: DoctorOptions, comm: Comm, started: float) -> None:
+    log, launch = Log(comm.is_root), Launch.detect()
+    try:
+        library = library_name()
+    except InputError as error:
+        library = f"none, so only one rank can run. {error}"
+    log.say(f"plm-cluster {__version__} on Python {platform.python_version()}")
+    log.say(f"MPI library: {library}")
+    log.say(f"Launcher: {launch.launcher if launch else 'none'}; mpiexec is {shutil.which('mpiexec') or 'not on PATH'}")
+    log.say(f"Ranks: {comm.size}\n")
+    with Machine(comm, "auto", None) as machine:
+        share, free = machine.share, machine.device_memory()
+        gpu = f"none: {machine.why_cpu}"
+        if free is not None:
+            shared = f", shared by {share.device_sharers} ranks" if share.device_sharers > 1 else ""
+            gpu = f"{share.device}: {machine.backend.device}{shared}"
+        row = (comm.rank, share.host, share.threads, size_text(share.memory), size_text(free) if free else "-", gpu)
+    log.table(("rank", "host", "threads", "host memory", "GPU memory", "GPU"), comm.allgather(row))

@@ -1,0 +1,164 @@
+"""What a back end offers.
+
+Genotypes are rows of codes, padded with zeros to `pitch` bytes, and all sums are in units of one code. Arrays stay in
+the back end's own memory unless a method says that it gives a NumPy array.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..genotypes import Coding
+
+Array = Any  # NumPy's or CuPy's
+Fill = Callable[[int, np.ndarray], None]  # writes the rows from a given one on into a host array
+
+
+def pitch(coding: Coding, n_samples: int) -> int:
+    """Bytes per padded row: whole cache lines."""
+    return -(-coding.row_bytes(n_samples) // 64) * 64
+
+
+class State(NamedTuple):
+    """Four running numbers per marker x, with Q the model's basis and r its residual."""
+
+    mean: Array  # over the analysed samples; it stands in for a missing call
+    css: Array  # the centred sum of squares; 0 marks a marker that is left out
+    s: Array  # |x|² - |Q'x|²
+    c: Array  # x'r
+
+    def part(self, start: int, stop: int) -> "State":
+        return State(*(array[start:stop] for array in self))
+
+
+class Filters(NamedTuple):
+    n_samples: int
+    top: int  # the code of the highest dosage
+    max_missing: float
+    min_maf: float
+
+
+class Tally(NamedTuple):
+    """Markers left out, each under its first reason, and those that are kept and have missing calls."""
+
+    max_missing: int
+    min_maf: int
+    constant: int
+    with_missing: int
+
+
+class Margins(NamedTuple):
+    """How far the running numbers may be off, and so how a marker's gain c² / s is bounded.
+
+    With |x|² = css + n mean², s may be off by `s_error` |x| √css and c by `c_error` |x|.
+    """
+
+    n_samples: float
+    s_error: float
+    c_error: float
+    aliased: float  # a marker with s under this share of css cannot enter
+    slack: float  # gains this close to the best may tie with it
+
+
+class Contenders(NamedTuple):
+    """The markers whose gain may reach `sure - slack`, as NumPy arrays in no particular order."""
+
+    sure: float  # a gain that some marker is certain to have
+    positions: np.ndarray
+    at_most: np.ndarray
+    n_aliased: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Weight columns in the form that a back end's `sums` takes."""
+
+    n_columns: int
+    data: Any
+
+
+class Backend(ABC):
+    mode: str
+    device: str | None = None  # the GPU's name
+    scratch_values: int  # how many sums one call may be asked for
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(threads)
+
+    def spread(self, work: Callable[[int, int], object], total: int, grain: int) -> None:
+        """Call `work(start, stop)` for an even part of `total` on each thread, but for no less than `grain`."""
+        n_parts = max(1, min(self.threads, total // grain))
+        edges = [total * part // n_parts for part in range(n_parts + 1)]
+        others = [self._pool.submit(work, edges[part], edges[part + 1]) for part in range(1, n_parts)]
+        try:
+            work(edges[0], edges[1])
+        finally:
+            for future in others:
+                future.exception()  # none may outlive the arrays that it writes to
+        for future in others:
+            future.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def free_memory(self) -> int | None:
+        """Free bytes on the device, if there is one."""
+        return None
+
+    def peak_memory(self) -> int | None:
+        """The most bytes allocated on the device, if there is one."""
+        return None
+
+    def synchronise(self) -> None:  # noqa: B027 (nothing to wait for on the CPU)
+        """Wait for the work that has been queued."""
+
+    @abstractmethod
+    def to_backend(self, array: np.ndarray) -> Array: ...
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def new_state(self, n_markers: int) -> State: ...
+
+    @abstractmethod
+    def load(self, n_markers: int, row_pitch: int, fill: Fill) -> Array:
+        """Make genotypes resident. `fill` is called from several threads."""
+
+    @abstractmethod
+    def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
+        """Some rows, as a NumPy array."""
+
+    @abstractmethod
+    def moments(self, genotypes: Array, coding: Coding, left_out: Array) -> Array:
+        """The count, sum and sum of squares of each marker's calls (3 x markers, exact).
+
+        `left_out` is one padded row with a missing call for each sample that is not analysed, and for the padding.
+        """
+
+    @abstractmethod
+    def start(self, state: State, moments: Array, filters: Filters) -> Tally:
+        """Set the running numbers for a model of the mean alone and a residual of zero."""
+
+    @abstractmethod
+    def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
+        """Prepare weight columns (columns x samples). A sample that is not analysed has a weight of zero."""
+
+    @abstractmethod
+    def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
+        """Σ w x for each weight column and marker (columns x markers), valid until the next call.
+
+        `means` stand in for the missing calls. None promises that no missing call has a weight.
+        """
+
+    @abstractmethod
+    def advance(self, state: State, sums: Array, factors: Array) -> None:
+        """For each column's sums d and its two factors (2 x columns): s -= first * d², and c += second * d."""
+
+    @abstractmethod
+    def contenders(self, state: State, margins: Margins) -> Contenders: ...

@@ -1,0 +1,90 @@
+"""Runs the CPU kernels, each thread on its own stretch of markers."""
+
+from functools import partial
+
+import numpy as np
+
+from ...genotypes import Coding
+from ..base import Backend, Contenders, Fill, Filters, Margins, State, Tally, Weights, pitch
+from . import gains, sums
+
+_LANES = 8  # weight columns per table entry: one cache line
+_NO_MEANS = np.empty(0)
+_GRAIN = 1 << 14  # the fewest markers worth a thread, where each costs only a few operations
+
+
+class CpuBackend(Backend):
+    mode = "cpu"
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self.scratch_values = threads << 19
+
+    def to_backend(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def new_state(self, n_markers: int) -> State:
+        return State(*np.empty((4, n_markers)))
+
+    def load(self, n_markers: int, row_pitch: int, fill: Fill) -> np.ndarray:
+        genotypes = np.zeros((n_markers, row_pitch), np.uint8)
+        self.spread(lambda start, stop: fill(start, genotypes[start:stop]), n_markers, 256)
+        return genotypes
+
+    def rows(self, genotypes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return genotypes[positions]
+
+    def moments(self, genotypes: np.ndarray, coding: Coding, left_out: np.ndarray) -> np.ndarray:
+        kernel, unit = (sums.call_moments, np.uint64) if coding.bits == 2 else (sums.dosage_moments, np.uint16)
+        out = np.empty((3, len(genotypes)), np.int64)
+        self.spread(partial(kernel, genotypes.view(unit), left_out.view(unit), out), len(genotypes), 256)
+        return out
+
+    def start(self, state: State, moments: np.ndarray, filters: Filters) -> Tally:
+        return Tally(*gains.start(state, moments, filters).tolist())
+
+    def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
+        k, n = columns.shape
+        padded_n = pitch(coding, n) * 8 // coding.bits
+        if coding.bits == 16:
+            return Weights(k, np.pad(columns, ((0, 0), (0, padded_n - n))))
+        lanes = 1 if k == 1 else _LANES
+        by_sample = np.zeros((padded_n, k + -k % lanes))
+        by_sample[:n, :k] = columns.T
+        return Weights(k, by_sample.reshape(padded_n, -1, lanes))
+
+    def sums(self, genotypes: np.ndarray, coding: Coding, weights: Weights, means: np.ndarray | None) -> np.ndarray:
+        out = np.empty((weights.n_columns, len(genotypes)))
+        means = _NO_MEANS if means is None else means
+        if coding.bits == 2:
+            lanes = (0,) * weights.data.shape[2]
+            work = partial(sums.call_sums, genotypes.view(np.uint64), weights.data, means, lanes, out)
+        else:
+            work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, means, out)
+        self.spread(work, len(genotypes), 128)
+        return out
+
+    def advance(self, state: State, sums: np.ndarray, factors: np.ndarray) -> None:
+        self.spread(partial(gains.advance, state, sums, factors), len(state.s), max(1, 8 * _GRAIN // len(sums)))
+
+    def contenders(self, state: State, margins: Margins) -> Contenders:
+        at_most = np.empty(len(state.s))
+        parts: list[tuple[float, int]] = []
+        self.spread(lambda *part: parts.append(gains.bounds(state, margins, at_most, *part)), len(at_most), _GRAIN)
+        sure = max(least for least, _ in parts)
+        positions = np.flatnonzero(at_most >= max(sure - margins.slack, 0.0))
+        return Contenders(sure, positions, at_most[positions], sum(n_aliased for _, n_aliased in parts))
+
+
+def _dosage_sums(
+    codes: np.ndarray, weights: np.ndarray, means: np.ndarray, out: np.ndarray, start: int, stop: int
+) -> None:
+    # One column is bound by the cache, so its tile is small. Several want enough rows for a matrix product.
+    tile = np.empty((max(1, (1 << 15 if len(weights) == 1 else 1 << 19) // codes.shape[1]), codes.shape[1]))
+    for first in range(start, stop, len(tile)):
+        rows = tile[: stop - first]
+        sums.impute_dosages(codes, means, first, rows)
+        out[:, first : first + len(rows)] = np.dot(weights, rows.T)

@@ -1,0 +1,70 @@
+"""How CPU kernels are compiled, and the few machine operations that numba has no name for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+# With missing calls cleared, a byte is at most 170. The odd length also spreads eight tables over the cache's sets.
+TABLE = 171
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, to run without Python's lock."""
+    compile_with = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    try:
+        return numba.njit(cache=True, **compile_with)(function)
+    except RuntimeError:  # no folder is writable, as on some compute nodes
+        return numba.njit(**compile_with)(function)
+
+
+@intrinsic
+def popcount(_context: Any, word: Any) -> Any:
+    return numba.int64(numba.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def trailing_zeros(_context: Any, word: Any) -> Any:
+    return numba.int64(numba.uint64), lambda _c, builder, _s, args: builder.cttz(args[0], ir.IntType(1)(1))
+
+
+def _vectors(context: Any, builder: Any, array_type: Any, array: Any, lanes: int) -> Any:
+    """A float64 array as a pointer to vectors of `lanes` values."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(data, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
+
+
+@intrinsic
+def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: Any, j: Any, lanes: Any) -> Any:
+    """out[at] = first[i] + second[j], where each array is taken as a run of vectors of `len(lanes)` values."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to, a, b = (
+            builder.gep(_vectors(context, builder, signature.args[k], args[k], len(lanes)), [args[k + 1]])
+            for k in (0, 2, 4)
+        )
+        builder.store(builder.fadd(builder.load(a, align=8), builder.load(b, align=8)), to, align=8)
+
+    return numba.void(out, numba.int64, first, numba.int64, second, numba.int64, lanes), generate
+
+
+@intrinsic
+def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, word: Any, lanes: Any) -> Any:
+    """totals[at] += Σ tables[b * TABLE + byte b of word], on vectors of `len(lanes)` values."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        i64 = ir.IntType(64)
+        entries = _vectors(context, builder, signature.args[2], args[2], len(lanes))
+        terms = []
+        for b in range(8):
+            table = builder.gep(entries, [i64(b * TABLE)])
+            byte = builder.and_(builder.lshr(args[3], i64(8 * b)), i64(255))
+            terms.append(builder.load(builder.gep(table, [byte]), align=8))
+        while len(terms) > 1:
+            terms = [builder.fadd(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
+        total = builder.gep(_vectors(context, builder, signature.args[0], args[0], len(lanes)), [args[1]])
+        builder.store(builder.fadd(builder.load(total, align=8), terms[0]), total, align=8)
+
+    return numba.void(totals, numba.int64, tables, numba.uint64, lanes), generate

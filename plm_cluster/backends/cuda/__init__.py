@@ -1,0 +1,1 @@
+"""The GPU back end: kernels in `.cu` files, compiled at first use and launched through CuPy."""

@@ -1,0 +1,107 @@
+// The running numbers of forward regression, in float64, a thread per marker. `backends/base.py` defines them, and
+// `cpu/gains.py` is the same arithmetic for the CPU.
+
+typedef unsigned long long u64;
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+struct Margins {
+  double n_samples, s_error, c_error, aliased, slack;
+};
+
+struct Bounds {
+  double at_least, at_most;  // at_most is -1 for a marker that is certainly aliased, or left out
+};
+
+__device__ __forceinline__ long long thread_index() { return blockIdx.x * (long long)blockDim.x + threadIdx.x; }
+
+__device__ __forceinline__ Bounds bound(double mean, double css, double s, double c, const Margins& margins) {
+  const double norm = sqrt(css + margins.n_samples * mean * mean);
+  const double s_error = margins.s_error * norm * sqrt(css), c_error = margins.c_error * norm;
+  const double least_s = margins.aliased * css, low = fmax(fabs(c) - c_error, 0.0), high = fabs(c) + c_error;
+  return {css > 0 && s - s_error > least_s ? low * low / (s + s_error) : 0.0,
+          css > 0 && s + s_error >= least_s ? high * high / fmax(s - s_error, least_s) : -1.0};
+}
+
+// `moments` is [3][n_markers]. `tally`, zero on entry, counts the markers by the fields of `Tally`.
+extern "C" __global__ void start(double* mean, double* css, double* s, double* c, int n_markers,
+                                 const long long* moments, int n_samples, int top, double max_missing, double min_maf,
+                                 u64* tally) {
+  const long long i = thread_index();
+  int reason = -1;
+  if (i < n_markers) {
+    const long long called = moments[i], total = moments[n_markers + i], squares = moments[2ll * n_markers + i];
+    const long long n = max(called, 1ll), full = called * top;
+    // About a whole number near the mean, the sum of squares is exact in integers.
+    const long long near = (total + n / 2) / n, off = total - near * called;
+    const double centred = (double)(squares - near * (2 * total - near * called)) - (double)(off * off) / n;
+    reason = (double)(n_samples - called) / n_samples > max_missing     ? 0
+             : (double)min(total, full - total) / max(full, 1ll) < min_maf ? 1
+             : centred == 0                                                ? 2
+             : called < n_samples                                          ? 3
+                                                                           : -1;
+    mean[i] = (double)total / n;
+    css[i] = s[i] = reason == 0 || reason == 1 ? 0 : centred;
+    c[i] = 0;
+  }
+  for (int k = 0; k < 4; k++) {
+    const int found = __syncthreads_count(reason == k);
+    if (found && !threadIdx.x) atomicAdd(tally + k, (u64)found);
+  }
+}
+
+// `sums` is [n_columns][n_markers] and `factors` is [2][n_columns].
+extern "C" __global__ void advance(double* s, double* c, int n_markers, const double* sums, const double* factors,
+                                   int n_columns) {
+  const long long i = thread_index();
+  if (i >= n_markers) return;
+  double own_s = s[i], own_c = c[i];
+#pragma unroll 4
+  for (int k = 0; k < n_columns; k++) {
+    const double d = sums[(long long)k * n_markers + i];
+    own_s -= factors[k] * d * d;
+    own_c += factors[n_columns + k] * d;
+  }
+  s[i] = own_s;
+  c[i] = own_c;
+}
+
+// The head of the list of contenders, zero on entry. Doubles that are not negative sort as their bits do.
+struct Head {
+  u64 sure, n_aliased, n_found;
+};
+
+struct Contender {
+  long long position;
+  double at_most;
+};
+
+extern "C" __global__ void best(const double* mean, const double* css, const double* s, const double* c, int n_markers,
+                                Margins margins, Head* head) {
+  double sure = 0;
+  unsigned n_aliased = 0;
+  for (long long i = thread_index(); i < n_markers; i += (long long)gridDim.x * blockDim.x) {
+    const Bounds gain = bound(mean[i], css[i], s[i], c[i], margins);
+    sure = fmax(sure, gain.at_least);
+    n_aliased += gain.at_most < 0 && css[i] > 0;
+  }
+  for (int other = 1; other < 32; other *= 2) {
+    sure = fmax(sure, __shfl_xor_sync(ALL_LANES, sure, other));
+    n_aliased += __shfl_xor_sync(ALL_LANES, n_aliased, other);
+  }
+  if (threadIdx.x & 31) return;
+  const u64 bits = __double_as_longlong(sure);
+  if (bits > *(volatile u64*)&head->sure) atomicMax(&head->sure, bits);
+  if (n_aliased) atomicAdd(&head->n_aliased, (u64)n_aliased);
+}
+
+// Counts every contender, and lists the first `capacity` of them after the head.
+extern "C" __global__ void collect(const double* mean, const double* css, const double* s, const double* c,
+                                   int n_markers, Margins margins, Head* head, int capacity) {
+  const long long i = thread_index();
+  if (i >= n_markers) return;
+  const double at_most = bound(mean[i], css[i], s[i], c[i], margins).at_most;
+  if (at_most < fmax(__longlong_as_double(head->sure) - margins.slack, 0.0)) return;
+  const u64 slot = atomicAdd(&head->n_found, 1ull);
+  if (slot < capacity) ((Contender*)(head + 1))[slot] = {i, at_most};
+}

@@ -1,0 +1,236 @@
+// Sums over the samples of each marker, straight from the packed rows.
+//
+// Macros: BITS (2 or 16) per code; PORTABLE 1 uses dp4a in place of the tensor cores, as it must before sm_80.
+// Rows: `chunks` pieces of 16 bytes each, a multiple of four, padded with zeros. All bits set is a missing call.
+// Precision: a weight becomes a 56-bit whole number relative to its column's largest, in eight signed bytes. Products
+// and sums of those digits are exact, and are put together in float64.
+
+typedef unsigned long long u64;
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+constexpr int PER_CHUNK = 128 / BITS;    // samples in 16 bytes
+constexpr int PRODUCTS = PER_CHUNK / 8;  // m16n8k32 products that use up one chunk per thread
+constexpr int SEGMENT = 65536 / PER_CHUNK;  // chunks whose digit sums are sure to fit in 32 bits
+constexpr int TILES = 2;                 // of 16 markers, per warp
+constexpr int WARPS = 4;
+constexpr int WIDE = 4;                  // weight columns per warp, where there are several
+
+// Count, sum and sum of squares of the calls: out[3][n_markers]. Eight threads share a marker.
+// `left_out` is a row with a missing call wherever a sample is not analysed.
+extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks, const uint4* left_out, u64* out) {
+  const long long marker = (blockIdx.x * (long long)blockDim.x + threadIdx.x) >> 3;
+  const uint4* row = rows + min(marker, n_markers - 1ll) * chunks;
+  unsigned absent = 0;
+  u64 total = 0, squares = 0;
+#pragma unroll 4
+  for (int chunk = threadIdx.x & 7; chunk < chunks; chunk += 8) {
+    const uint4 x = __ldcs(row + chunk), mask = __ldg(left_out + chunk);
+    const unsigned words[4] = {x.x | mask.x, x.y | mask.y, x.z | mask.z, x.w | mask.w};
+    unsigned sum = 0;
+#if BITS == 2
+    unsigned twos = 0;
+#pragma unroll
+    for (int w = 0; w < 4; w += 2) {
+      // The low bits of two words share one, and so do their high bits, which halves the popcounts.
+      const unsigned low = (words[w] & 0x55555555u) | (words[w + 1] << 1 & 0xaaaaaaaau);
+      const unsigned high = (words[w] >> 1 & 0x55555555u) | (words[w + 1] & 0xaaaaaaaau);
+      absent += __popc(low & high);
+      sum += __popc(low & ~high);
+      twos += __popc(high & ~low);
+    }
+    total += sum + 2 * twos;
+    squares += sum + 4 * twos;
+#else
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      unsigned code = words[i >> 1] >> 16 * (i & 1) & 0xffffu;
+      if (code == 0xffffu) absent++, code = 0;
+      sum += code;
+      squares += (u64)code * code;
+    }
+    total += sum;
+#endif
+  }
+  for (int other = 1; other < 8; other *= 2) {
+    absent += __shfl_xor_sync(ALL_LANES, absent, other);
+    total += __shfl_xor_sync(ALL_LANES, total, other);
+    squares += __shfl_xor_sync(ALL_LANES, squares, other);
+  }
+  if (marker < n_markers && !(threadIdx.x & 7)) {
+    out[marker] = (u64)chunks * PER_CHUNK - absent;
+    out[n_markers + marker] = total;
+    out[2ll * n_markers + marker] = squares;
+  }
+}
+
+// Weights to digits, in the order in which `sums` loads them: [group][step][product][column][lane][8 bytes].
+// `weights` is [n_columns][1 + n_samples]; a column begins with its unit, a power of two. blockIdx.y is the column.
+extern "C" __global__ void digits(const double* weights, int n_columns, int n_samples, int chunks, int width,
+                                  signed char* out) {
+  const int sample = blockIdx.x * blockDim.x + threadIdx.x, column = blockIdx.y;
+  if (sample >= chunks * PER_CHUNK) return;
+  const double* own = weights + column * (1ll + n_samples);
+  long long rest = column < n_columns && sample < n_samples ? __double2ll_rn(own[1 + sample] / own[0]) : 0;
+  const int chunk = sample / PER_CHUNK, within = sample % PER_CHUNK;
+#if BITS == 2
+  // A call is masked out of its byte but not shifted down, so its weight makes up for that.
+  const int field = within & 3, product = within / 16 * 2 + field / 2, byte = (field & 1) * 4 + (within / 4 & 3);
+  rest *= 64 >> 2 * field;
+#else
+  const int product = 0, byte = within;
+  rest *= 64;
+#endif
+  const long long step = (long long)(column / width) * (chunks / 4) + chunk / 4;
+  out += (((step * PRODUCTS + product) * width + column % width) * 32 + (chunk & 3)) * 8 + byte;
+  for (int digit = 0; digit < 8; digit++) {
+    const signed char low = (signed char)rest;
+    out[digit * 32] = low;
+    rest = (rest - low) >> 8;
+  }
+}
+
+// totals[r][c] += a[r] b[c], each a 16 x 32 by 32 x 8 product of bytes in the fragment layout of mma.m16n8k32.
+template <int R, int C>
+__device__ __forceinline__ void multiply(int (&totals)[R][C][4], const unsigned (&a)[R][4], const uint2 (&b)[C]) {
+#if __CUDA_ARCH__ >= 800 && !PORTABLE
+#pragma unroll
+  for (int r = 0; r < R; r++)
+#pragma unroll
+    for (int c = 0; c < C; c++)
+      asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+          : "+r"(totals[r][c][0]), "+r"(totals[r][c][1]), "+r"(totals[r][c][2]), "+r"(totals[r][c][3])
+          : "r"(a[r][0]), "r"(a[r][1]), "r"(a[r][2]), "r"(a[r][3]), "r"(b[c].x), "r"(b[c].y));
+#else
+  const int lane = threadIdx.x & 31;
+#pragma unroll 1
+  for (int t = 0; t < 4; t++)
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      int digit[C][2];
+#pragma unroll
+      for (int c = 0; c < C; c++)
+#pragma unroll
+        for (int d = 0; d < 2; d++)
+          digit[c][d] = __shfl_sync(ALL_LANES, half ? b[c].y : b[c].x, (lane & 3) * 8 + d * 4 + t);
+#pragma unroll
+      for (int r = 0; r < R; r++)
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+          const unsigned codes = __shfl_sync(ALL_LANES, a[r][2 * half + lower], (lane & 28) + t);
+#pragma unroll
+          for (int c = 0; c < C; c++)
+#pragma unroll
+            for (int d = 0; d < 2; d++)
+              asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(totals[r][c][2 * lower + d]) : "r"(codes), "r"(digit[c][d]));
+        }
+    }
+#endif
+}
+
+__device__ __forceinline__ unsigned word_of(const uint4& x, int i) { return i == 0 ? x.x : i == 1 ? x.y : i == 2 ? x.z : x.w; }
+
+// Each byte of the genotypes is read once, so it should not push the digits out of L1.
+__device__ __forceinline__ uint4 stream(const uint4* address) {
+#if __CUDA_ARCH__ >= 800 && !PORTABLE
+  uint4 x;
+  asm("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+      : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(address));
+  return x;
+#else
+  return __ldcs(address);
+#endif
+}
+
+// out[column][marker] = Σ w x. A row is split into planes of bytes: the calls, or the dosages' low and high bytes; and,
+// with MISSING, a last one that flags the missing calls, through which `means` take their place.
+template <int WIDTH, bool MISSING>
+__device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
+                                     const double* weights, int n_columns, int n_samples, const double* means,
+                                     double* out) {
+  constexpr int CODE_PLANES = BITS == 2 ? 1 : 2, PLANES = CODE_PLANES + MISSING;
+  const int lane = threadIdx.x & 31, t = lane & 3;
+  // Blocks that run together do the same markers, so that the rows come from memory once for all the columns.
+  const int n_groups = (n_columns + WIDTH - 1) / WIDTH, group = blockIdx.x % n_groups;
+  const int first = (blockIdx.x / n_groups * WARPS + threadIdx.x / 32) * 16 * TILES + lane / 4;
+  const uint4* row[2 * TILES];
+#pragma unroll
+  for (int i = 0; i < 2 * TILES; i++) row[i] = rows + (long long)min(first + 8 * i, n_markers - 1) * chunks + t;
+  digits += (long long)group * (chunks / 4) * PRODUCTS * WIDTH * 32 + lane;
+
+  for (int segment = 0; segment < chunks; segment += SEGMENT) {
+    int totals[TILES * PLANES][WIDTH][4] = {};
+    const int end = min(segment + SEGMENT, chunks);
+    uint4 next[2 * TILES];
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) next[i] = stream(row[i] + segment);
+    for (int chunk = segment; chunk < end; chunk += 4) {
+      uint4 x[2 * TILES];
+#pragma unroll
+      for (int i = 0; i < 2 * TILES; i++) {
+        x[i] = next[i];
+        if (chunk + 4 < end) next[i] = stream(row[i] + chunk + 4);
+      }
+#pragma unroll
+      for (int product = 0; product < PRODUCTS; product++, digits += WIDTH * 32) {
+        unsigned a[TILES * PLANES][4];
+        uint2 b[WIDTH];
+#pragma unroll
+        for (int c = 0; c < WIDTH; c++) b[c] = __ldg(digits + c * 32);
+#pragma unroll
+        for (int i = 0; i < 2 * TILES; i++)
+#pragma unroll
+          for (int half = 0; half < 2; half++) {
+            const int plane = i / 2 * PLANES, place = 2 * half + (i & 1);
+#if BITS == 2
+            const unsigned word = word_of(x[i], product / 2), low = 0x01010101u << (product & 1) * 4 + half * 2;
+            a[plane][place] = word & 3 * low;
+            if (MISSING) a[plane + PLANES - 1][place] = word & word >> 1 & low;
+#else
+            const unsigned left = word_of(x[i], 2 * half), right = word_of(x[i], 2 * half + 1);
+            const unsigned high = __byte_perm(left, right, 0x7531);
+            a[plane][place] = __byte_perm(left, right, 0x6420);
+            a[plane + 1][place] = high;
+            if (MISSING) a[plane + PLANES - 1][place] = ((high & 0x7f7f7f7fu) + 0x01010101u) & high & 0x80808080u;
+#endif
+          }
+        multiply(totals, a, b);
+      }
+    }
+
+    // A thread holds digits 2t and 2t + 1 of two markers per tile.
+    const double place_value = (double)(1ll << 16 * t) / 64;
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) {
+      const int marker = first + 8 * i;
+      const double mean = MISSING ? means[min(marker, n_markers - 1)] : 0;
+#pragma unroll
+      for (int c = 0; c < WIDTH; c++) {
+        long long plane[PLANES];
+#pragma unroll
+        for (int p = 0; p < PLANES; p++)
+          plane[p] = totals[i / 2 * PLANES + p][c][2 * (i & 1)] + 256ll * totals[i / 2 * PLANES + p][c][2 * (i & 1) + 1];
+        const long long absent = !MISSING ? 0 : BITS == 2 ? plane[PLANES - 1] : plane[PLANES - 1] >> 7;
+        const long long codes = BITS == 2 ? plane[0] : plane[0] + 256 * plane[CODE_PLANES - 1];
+        double sum = ((double)(codes - ((1 << BITS) - 1) * absent) + mean * (double)absent) * place_value;
+        sum += __shfl_xor_sync(ALL_LANES, sum, 1);
+        sum += __shfl_xor_sync(ALL_LANES, sum, 2);
+        const int column = group * WIDTH + c;
+        if (t == (c & 3) && marker < n_markers && column < n_columns) {
+          double* to = out + (long long)column * n_markers + marker;
+          *to = sum * weights[column * (1ll + n_samples)] + (segment ? *to : 0);
+        }
+      }
+    }
+  }
+}
+
+#define SUMS(name, width, missing)                                                                           \
+  extern "C" __global__ void __launch_bounds__(32 * WARPS)                                                   \
+      name(const uint4* rows, int n_markers, int chunks, const uint2* digits, const double* weights,         \
+           int n_columns, int n_samples, const double* means, double* out) {                                 \
+    sums<width, missing>(rows, n_markers, chunks, digits, weights, n_columns, n_samples, means, out);        \
+  }
+SUMS(sums_one, 1, false)
+SUMS(sums_one_missing, 1, true)
+SUMS(sums_wide, WIDE, false)
+SUMS(sums_wide_missing, WIDE, true)

@@ -1,0 +1,40 @@
+"""The `plm` command: parse, call, and turn the outcome into an exit status."""
+
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from ..comm import STOPPED
+from ..errors import PlmError
+from ..launcher import Launch
+from .commands import plm
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    # A scheduler's SIGTERM then unwinds like Ctrl-C, which removes partial files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    launch = Launch.detect()
+    speaks = launch is None or launch.rank == 0
+    try:
+        sys.exit(plm.main(args, "plm", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        status = error.exit_code
+        if speaks:
+            error.show()
+    except PlmError as error:
+        status = error.status
+        if speaks:
+            from ..log import printable
+
+            click.echo(printable(f"Error: {error}"), err=True)
+    except click.Abort:
+        status = STOPPED
+        if speaks:
+            click.echo("Stopped by a signal. The same command will continue the run.", err=True)
+    if not speaks:
+        time.sleep(1)  # a launcher may end all ranks when one exits, and the first must have time to speak
+    sys.exit(status)

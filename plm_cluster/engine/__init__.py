@@ -1,0 +1,1 @@
+"""Where a rank's markers live, and how they are swept."""

@@ -1,0 +1,100 @@
+"""Every marker's gain in a growing model, kept up to date at the cost of one pass per step.
+
+A marker x has s = |x|² - |Q'x|² and c = x'r, and would lower the rss by c² / s. When the basis Q gains a vector q,
+one pass gives d = x'q, and then s -= d² and c -= d (q'r). These running numbers only nominate: each marker that could
+win or tie within their rounding error is refitted from its own column, and that decides.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..backends.base import Contenders, Filters, Margins, pitch
+from ..stats.model import ALIASED, Model
+from .slice import Slice
+
+TIE = 1e-9  # statistics this close to the best, relative to it, are tied
+ROUNDING = 1e-13  # allowed in a sum x'w, relative to |x| |w|
+COLUMNS_PER_PASS = 128
+_REFIT_VALUES = 1 << 19  # genotypes unpacked at once
+
+
+class Gains:
+    """The gains of one slice for one model. `analysed` flags the model's samples among the store's."""
+
+    def __init__(self, markers: Slice, model: Model, analysed: np.ndarray, max_missing: float, min_maf: float) -> None:
+        self.markers, self._model = markers, model
+        self._samples = slice(None) if analysed.all() else np.flatnonzero(analysed)
+        backend, coding = markers.backend, markers.coding
+        self._state = backend.new_state(len(markers))
+        self._first_length = float(np.sqrt(model.rss))
+        self._tally: Counter[str] = Counter()
+
+        left_out = np.full((1, pitch(coding, markers.n_samples) * 8 // coding.bits), coding.missing)
+        left_out[0, np.flatnonzero(analysed)] = 0
+        mask = backend.to_backend(coding.pack(left_out)[0])
+        filters = Filters(model.n, coding.top, max_missing, min_maf)
+
+        # The mean is already out of s, so with no factor the intercept needs no column. With one, the mean's share
+        # is taken out of each level's vector: the squares of their sums then add up to the variance between levels.
+        first = int(len(model.group_sizes) == 1)
+        for start in range(first, model.rank + 1, COLUMNS_PER_PASS):
+            columns = model.basis(start, min(start + COLUMNS_PER_PASS, model.rank))
+            columns -= columns.mean(axis=1, keepdims=True)
+            factors = [(1.0, 0.0)] * len(columns)
+            if len(columns) < COLUMNS_PER_PASS:
+                columns, factors = np.vstack([columns, model.residual]), [*factors, (0.0, 1.0)]
+            self._sweep(columns, np.array(factors).T, (mask, filters) if start == first else None)
+        self._n_applied = model.n_vectors
+        self._found: Contenders | None = None
+
+    @property
+    def slack(self) -> float:
+        """Gains that differ by more than this cannot tie in F."""
+        return 2 * TIE * self._model.rss
+
+    def left_out(self) -> dict[str, int]:
+        """This slice's markers that cannot enter the model as it now stands, each under its first reason."""
+        tally = {reason: self._tally[reason] for reason in ("max_missing", "min_maf", "constant")}
+        return tally | {"aliased": self.contenders().n_aliased}
+
+    def contenders(self) -> Contenders:
+        """The markers of this slice that may have the largest gain in the model as it now stands."""
+        model = self._model
+        if new := model.n_vectors - self._n_applied:
+            factors = np.array([[1.0] * new, [-effect for effect in model.effects[-new:]]])
+            self._sweep(model.vectors[-new:], factors)
+            self._n_applied = model.n_vectors
+        if new or self._found is None:
+            margins = Margins(float(model.n), ROUNDING, ROUNDING * self._first_length, ALIASED, self.slack)
+            self._found = self.markers.backend.contenders(self._state, margins)
+        return self._found
+
+    def codes(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some markers' codes for the analysed samples, in batches: the distinct rows, and which each marker has."""
+        size = max(1, _REFIT_VALUES // self.markers.n_samples)
+        for start in range(0, len(positions), size):
+            rows = self.markers.rows(positions[start : start + size])
+            firsts: dict[bytes, int] = {}
+            places = [firsts.setdefault(row.tobytes(), place) for place, row in enumerate(rows)]
+            distinct = list(firsts.values())
+            codes = self.markers.coding.unpack(rows[distinct], self.markers.n_samples)
+            yield codes[:, self._samples], np.searchsorted(distinct, places)
+
+    def _sweep(self, columns: np.ndarray, factors: np.ndarray, first: tuple[object, Filters] | None = None) -> None:
+        """One pass with some weight columns. The first also finds each marker's mean, and filters."""
+        backend, coding = self.markers.backend, self.markers.coding
+        padded = np.zeros((len(columns), self.markers.n_samples))
+        padded[:, self._samples] = columns
+        weights, on_backend = backend.weights(padded, coding), None
+        for start, stop, genotypes in self.markers.sweep(len(columns) + (3 if first else 0)):
+            state = self._state.part(start, stop)
+            if first:
+                self._tally.update(
+                    backend.start(state, backend.moments(genotypes, coding, first[0]), first[1])._asdict()
+                )
+            sums = backend.sums(genotypes, coding, weights, state.mean if self._tally["with_missing"] else None)
+            if on_backend is None:  # not sooner, so that the device starts on the sums at once
+                on_backend = backend.to_backend(np.ascontiguousarray(factors))
+            backend.advance(state, sums, on_backend)

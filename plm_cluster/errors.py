@@ -1,0 +1,43 @@
+"""The failures that we expect, and the phrases that their messages share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class PlmError(Exception):
+    """A failure with a known cause, such as a full disk. Under MPI it is raised on every rank."""
+
+    status = 1
+
+
+class InputError(PlmError, ValueError):
+    """Bad input or usage. The message names the place, the cause and the fix."""
+
+    status = 2
+
+
+def quoted(text: object, limit: int = 60) -> str:
+    """A user's text in quotes, cut short if it is long."""
+    text = str(text)
+    return f'"{text if len(text) <= limit else text[:limit] + "..."}"'
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    shown = ", ".join(quoted(name) for name in names[:limit]) or "none"
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def suggest(name: str, known: Sequence[str], what: str) -> str:
+    """A sentence with the known names nearest to a wrong one or, if none is near, with the first of them."""
+    by_lower = {other.lower(): other for other in known}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=3)
+    if near:
+        return f"Did you mean {' or '.join(quoted(by_lower[other]) for other in near)}?"
+    return f"The {what} are {some(known, 12)}."
+
+
+def count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 marker" and "3,093 markers"."""
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,76 @@
+"""Reading and writing files so that a failure gives a plain message and leaves nothing half written."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import xxhash
+
+from .errors import InputError, PlmError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to read `path` into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into a message."""
+    try:
+        yield
+    except OSError as error:
+        path = final_name(path)
+        if error.errno in NO_ROOM:
+            raise PlmError(
+                f"There is no room on the disk for {path} ({os.strerror(error.errno)}). "
+                "Free some space, or choose another place with --out."
+            ) from None
+        raise InputError(f"{path} cannot be written: {error.strerror or error}. Choose another --out.") from None
+
+
+def partial_name(path: Path) -> Path:
+    """A name beside `path` for work in progress, which no other job will pick."""
+    return path.with_name(f"{final_name(path).name}.{secrets.token_hex(4)}.partial")
+
+
+def final_name(path: Path) -> Path:
+    return path.with_suffix("").with_suffix("") if path.suffix == ".partial" else path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary name to write to, which becomes `path` only if the block succeeds."""
+    partial = partial_name(path)
+    with writing(path):
+        try:
+            yield partial
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_at(descriptor: int, data: memoryview, offset: int) -> None:
+    """Write all of `data`: one call may take only a part, as when the disk fills."""
+    rest = data.cast("B")
+    while rest:
+        written = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[written:], offset + written
+
+
+def checksum(path: Path) -> str:
+    """The XXH3 hash of a file's bytes."""
+    digest = xxhash.xxh3_64()
+    with reading(path), path.open("rb") as file:
+        while piece := file.read(1 << 22):
+            digest.update(piece)
+    return digest.hexdigest()

@@ -1,0 +1,36 @@
+"""The names that people give to the columns of IDs and of a map."""
+
+from collections.abc import Sequence
+
+from .text import key
+
+SAMPLE_ID = frozenset(("id", "iid", "taxa", "taxon", "sample", "sampleid", "samples", "trait", "individual", "indid"))
+# These name the samples only when they head the first column; elsewhere they may be a factor.
+_FIRST_ID = SAMPLE_ID | {"line", "lineid", "lines", "genotype", "accession", "animal", "animalid", "name", "gid"}
+_MAP = {
+    "name": ("marker", "markers", "markername", "markerid", "snp", "snps", "snpid", "snpname", "rs", "rsid", "variant",
+             "variantid", "locus"),
+    "chrom": ("chrom", "chr", "chromosome"),
+    "pos": ("pos", "position", "bp", "posbp", "positionbp", "physpos"),
+    "cm": ("cm", "poscm", "positioncm"),
+    "allele": ("alleles", "allele", "ref", "alt", "a1", "a2", "allele1", "allele2", "counted", "strand"),
+}  # fmt: skip
+_ROLES = {name: role for role, names in _MAP.items() for name in names}
+
+
+def map_role(name: str) -> str | None:
+    """Which part of a map a column holds: name, chrom, pos, cm or allele."""
+    return _ROLES.get(key(name))
+
+
+def id_columns(header: Sequence[str]) -> tuple[int, int | None]:
+    """The places of the sample ID and of PLINK's family ID, if there is one."""
+    keys = [key(name) for name in header[:1000]]
+    if "iid" in keys:
+        return keys.index("iid"), keys.index("fid") if "fid" in keys else None
+    if keys[0] in _FIRST_ID:
+        return 0, None
+    # A first column with no name may hold R's row numbers.
+    if not keys[0] and keys[1:2] and keys[1] in _FIRST_ID - {"trait"}:
+        return 1, None
+    return next((place for place, name in enumerate(keys) if name in SAMPLE_ID - {"trait"}), 0), None

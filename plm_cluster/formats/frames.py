@@ -1,0 +1,83 @@
+"""Small tables, from a file or from Python, as text cells. One path then reads both."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..log import Log
+from .text import TextTable
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    header: list[str]
+    rows: list[list[str]]
+    line_numbers: list[int] | None = None
+    delimiter: str = ""
+    tags: list[str] = field(default_factory=list)
+    types: list[str] | None = None
+
+    def column(self, place: int) -> list[str]:
+        return [row[place].strip() for row in self.rows]
+
+    def where(self, *rows: int) -> str:
+        """The place of some rows, for a message."""
+        numbers = " and ".join(str(self.line_numbers[row] if self.line_numbers else row + 1) for row in rows)
+        return f"{self.name}, {'line' if self.line_numbers else 'row'}{'s' if len(rows) > 1 else ''} {numbers}"
+
+
+def read_cells(source: Path | Any, option: str, log: Log) -> Cells:
+    """A data frame's index becomes a first column with no name, as in a file that R wrote."""
+    if isinstance(source, Path):
+        table = open_table(source, log)
+        lines = list(table.lines())
+        rows, numbers = [table.cells(line) for line in lines], [line[0] for line in lines]
+        cells = Cells(str(source), table.header, rows, numbers, table.delimiter, table.tags, table.types)
+    else:
+        frame = as_frame(source, option)
+        names = [as_text(name) for name in (*frame.index.names, *frame.columns)]
+        columns = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+        columns += [column for _, column in frame.items()]
+        rows = [list(row) for row in zip(*(map(as_text, column) for column in columns), strict=True)]
+        cells = Cells(f"the {option} table", names, rows)
+    if not cells.rows or not cells.header:
+        raise InputError(f"{cells.name} has no rows below its header.")
+    return cells
+
+
+def open_table(path: Path, log: Log) -> TextTable:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV (UTF-8).")
+    table = TextTable(path)
+    if table.titles:
+        log.say(f"{path}: the header is line {table.header_line}, and what is above it is taken as a title.")
+    return table
+
+
+def as_frame(value: Any, option: str) -> pd.DataFrame:
+    """Arrays have no labels, so their rows and columns are numbered from 0, as pandas does."""
+    if isinstance(value, pd.Series):
+        return value.to_frame("trait" if value.name is None else value.name)
+    if len(value.shape) not in (1, 2):
+        raise InputError(f"{option} must have one or two dimensions, not {len(value.shape)}.")
+    if isinstance(value, pd.DataFrame):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(np.float64), np.nan)
+    if not isinstance(value, np.ndarray):
+        raise InputError(f"{option} must be a path, a NumPy array or a pandas object, not a {type(value).__name__}.")
+    return pd.DataFrame(value, columns=["trait"] if value.ndim == 1 and not value.dtype.names else None, copy=False)
+
+
+def as_text(value: Any) -> str:
+    if value is None or pd.isna(value) is True:
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return str(int(value))
+    # A column of whole numbers turns into floats as soon as one is missing.
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float | np.floating) else str(value).strip()

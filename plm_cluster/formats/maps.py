@@ -1,0 +1,105 @@
+"""Where markers lie: the cells of a map, and the table given with --map."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, quoted, some
+from ..genotypes import NO_POSITION, Markers
+from ..log import Log
+from . import text
+from .columns import map_role
+from .frames import read_cells
+
+Where = Callable[[int], str]  # a row's place, for a message
+
+
+def chromosomes(cells: Sequence[str]) -> list[str]:
+    names = {cell: "" if cell.strip().lower() in text.MISSING else cell.strip() for cell in set(cells)}
+    return [names[cell] for cell in cells]
+
+
+def positions(cells: Sequence[str], where: Where) -> np.ndarray:
+    """Base pairs. A negative one, such as PLINK's -9, is not known."""
+    try:
+        return np.maximum(np.array(cells, np.int64), NO_POSITION)
+    except (ValueError, OverflowError):
+        values = _numbers(cells, "position", where)
+    for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
+        if value % 1 > 0 or abs(value) > 2**53 or text.may_be_thousands(cell.strip()):
+            raise InputError(
+                f"{where(row)}: the position {quoted(cell)} is not a plain whole number of base pairs. "
+                "Remove any separators; genetic positions go in a column named cm."
+            )
+    return np.maximum(np.nan_to_num(values, nan=NO_POSITION), NO_POSITION).astype(np.int64)
+
+
+def centimorgans(cells: Sequence[str], where: Where) -> np.ndarray:
+    try:
+        return np.array(cells, np.float64)
+    except ValueError:
+        return _numbers(cells, "genetic position", where)
+
+
+def _numbers(cells: Sequence[str], what: str, where: Where) -> np.ndarray:
+    values = [text.number(cell) for cell in cells]
+    if None in values:
+        row = values.index(None)
+        raise InputError(f"{where(row)}: the {what} {quoted(cells[row])} is not a number. Write a plain number or NA.")
+    return np.array(values, np.float64)
+
+
+def markers_from(columns: dict[str, Sequence[str]], where: Where) -> Markers:
+    """Markers from the cells of whichever of name, chrom, pos and cm there are."""
+    markers = Markers.named([name.strip() for name in columns["name"]])
+    if "chrom" in columns:
+        markers.chrom = chromosomes(columns["chrom"])
+    if "pos" in columns:
+        markers.pos = positions(columns["pos"], where)
+    if "cm" in columns:
+        markers.cm = centimorgans(columns["cm"], where)
+    return markers
+
+
+class MarkerMap:
+    """Places by marker name. They replace those that the genotypes carry."""
+
+    def __init__(self, source: Path | Any, log: Log) -> None:
+        table = read_cells(source, "map", log)
+        self.name = table.name
+        roles = [map_role(name) for name in table.header]
+        places = {role: roles.index(role) for role in ("name", "chrom", "pos", "cm") if role in roles}
+        places.setdefault(
+            "name", next((at for at, name in enumerate(table.header) if text.key(name) in ("name", "id")), 0)
+        )
+        if "chrom" not in places or len(set(places.values())) < 3:
+            raise InputError(
+                f"{self.name} needs a header with the columns marker, chrom and pos (or cm). "
+                f"It has {some(table.header)}."
+            )
+        self._map = found = markers_from({role: table.column(place) for role, place in places.items()}, table.where)
+        self._rows: dict[str, int] = {}
+        for row, name in enumerate(found.name):
+            first = self._rows.setdefault(name, row)
+            if (found.chrom[first], found.pos[first]) != (found.chrom[row], found.pos[row]):
+                raise InputError(f"{table.where(first, row)}: the marker {quoted(name)} has two places. Keep one.")
+
+    def place(self, markers: Markers) -> int:
+        """Fill in the markers that the map names, and count them."""
+        rows = [(place, self._rows[name]) for place, name in enumerate(markers.name) if name in self._rows]
+        for place, row in rows:
+            markers.chrom[place], markers.pos[place] = self._map.chrom[row], self._map.pos[row]
+            if not math.isnan(self._map.cm[row]):
+                markers.cm[place] = self._map.cm[row]
+        return len(rows)
+
+    def report(self, n_placed: int, n_markers: int, first_names: Sequence[str], log: Log) -> None:
+        if not n_placed:
+            raise InputError(
+                f"No name in {self.name} matches a marker. It has {some(self._map.name)}; "
+                f"the genotypes have {some(first_names[:5])}."
+            )
+        log.say(f"{self.name} places {n_placed:,} of the {n_markers:,} markers.")

@@ -1,0 +1,163 @@
+"""Numeric genotypes, as written: a table with markers in its columns or in its rows, an array, or a data frame."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..comm import Comm
+from ..errors import InputError
+from ..genotypes import Batch, Coding, Markers, Samples, Source, by_ranges, check_size
+from ..log import Log
+from . import text
+from .columns import id_columns, map_role
+from .dosages import Survey, not_a_dosage
+from .frames import as_frame, as_text
+from .maps import markers_from
+from .text import Line, TextTable
+
+_PLINK_RAW = ["fid", "iid", "pat", "mat", "sex", "phenotype"]
+_NOT_A_NUMBER = 1e30  # stands for a cell of text until the survey refuses it
+
+
+class _Values(dict[str, float]):
+    """Parses each distinct cell once: a table of genotypes has few."""
+
+    def __init__(self, mark: str | None) -> None:
+        self._mark = mark
+
+    def __missing__(self, cell: str) -> float:
+        if len(self) > 1 << 17:
+            self.clear()
+        value = np.nan if cell.strip() in (self._mark, "N") else text.number(cell)
+        self[cell] = value = _NOT_A_NUMBER if value is None or abs(value) > _NOT_A_NUMBER else value
+        return value
+
+    def of(self, cells: list[str]) -> np.ndarray:
+        return np.fromiter(map(self.__getitem__, cells), np.float32, len(cells))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    markers_in_rows: bool
+    lead: int  # columns before the genotypes
+    places: dict[str, int]  # of the labels among them
+
+
+def _layout(table: TextTable, markers_in: str | None) -> _Layout:
+    header = table.header
+    roles = [map_role(name) for name in header[:12]]
+    if markers_in == "rows" or (markers_in is None and "marker" not in table.tags and any(roles[:2])):
+        lead = 1 + len(list(itertools.takewhile(bool, roles[1:])))
+        places = {role: place for place, role in enumerate(roles[:lead]) if role}
+        return _Layout(True, lead, {"name": 0} | places)
+    if [text.key(name) for name in header[:6]] == _PLINK_RAW:
+        return _Layout(False, 6, {"name": 1, "family": 0})
+    id_place, family_place = id_columns(header[:2])
+    places = {"name": id_place} | ({} if family_place is None else {"family": family_place})
+    return _Layout(False, max(places.values()) + 1, places)
+
+
+def read_numeric(
+    table: TextTable, markers_in: str | None, missing_call: str | None, spool: Path, comm: Comm, log: Log
+) -> Source:
+    """Collective. The coding depends on every value, so the root reads the table once beforehand.
+
+    A table with samples in rows is kept meanwhile in the file `spool`, as float32, to be read back by columns.
+    """
+    layout, survey = _layout(table, markers_in), Survey(str(table.path), missing_call)
+    across = table.header[layout.lead :]
+    if not across:
+        raise InputError(f"{table.path} has no columns of genotypes: its header has only {len(table.header)}.")
+    n_rows, samples, coding, notes = comm.on_root(lambda: _first_reading(table, layout, survey, spool, log))
+    n_markers = n_rows if layout.markers_in_rows else len(across)
+    notes.insert(0, f"{table.path} is read with markers in {'rows' if layout.markers_in_rows else 'columns'}.")
+
+    def from_lines(lines: list[Line]) -> Batch:
+        parser, values = _Values(survey.mark), np.empty((len(lines), len(across)), np.float32)
+        leads = []
+        for row, line in zip(values, lines, strict=True):
+            cells = table.cells(line)
+            row[:] = parser.of(cells[layout.lead :])
+            leads.append(cells[: layout.lead])
+        columns = {role: [cells[place] for cells in leads] for role, place in layout.places.items()}
+        markers = markers_from(dict(columns), lambda row: f"{table.path}, line {lines[row][0]}")
+        return coding.encode(survey.clean(values)), markers
+
+    def from_spool(start: int, stop: int) -> Batch:
+        values = np.empty((n_rows, stop - start), np.float32)
+        with spool.open("rb") as file:
+            for sample, row in enumerate(values):
+                os.preadv(file.fileno(), [row.data], 4 * (sample * n_markers + start))
+        return coding.encode(survey.clean(values.T)), Markers.named(across[start:stop])
+
+    def batches(size: int) -> Iterator[Callable[[], Batch]]:
+        if layout.markers_in_rows:
+            rest = table.lines()
+            while lines := list(itertools.islice(rest, size)):
+                yield partial(from_lines, lines)
+        else:
+            yield from by_ranges(from_spool, n_markers, size)
+
+    return Source(str(table.path), samples, n_markers, coding, batches, notes)
+
+
+def _first_reading(
+    table: TextTable, layout: _Layout, survey: Survey, spool: Path, log: Log
+) -> tuple[int, Samples, Coding, list[str]]:
+    across, parser = table.header[layout.lead :], _Values(survey.mark)
+    labels: dict[str, list[str]] = {role: [] for role in layout.places}
+    n_rows = 0
+    with spool.open("wb") as file, log.progress(f"Reading {table.path}", None, "rows") as done:
+        for line in table.lines():
+            cells = table.cells(line)
+            values = parser.of(cells[layout.lead :])
+            if (wrong := survey.see(values)) is not None:
+                names = (cells[layout.places["name"]], across[wrong])
+                sample, marker = names[::-1] if layout.markers_in_rows else names
+                raise not_a_dosage(f"{table.path}, line {line[0]}", sample, marker, cells[layout.lead + wrong])
+            if not layout.markers_in_rows:
+                file.write(values.data)
+                for role, place in layout.places.items():
+                    labels[role].append(cells[place].strip())
+            n_rows += 1
+            done(1)
+    samples = Samples(across) if layout.markers_in_rows else Samples(labels["name"], labels.get("family"))
+    check_size(table.path, len(samples), n_rows if layout.markers_in_rows else len(across))
+    return n_rows, samples, *survey.coding()
+
+
+def read_array(genotypes: Any, markers_in: str | None, missing_call: str | None) -> Source:
+    """An array or data frame, by default of samples by markers."""
+    name, frame = "the genotypes array", as_frame(genotypes, "genotypes")
+    if len(frame.columns) > 1 and id_columns(["", as_text(frame.columns[0])])[0]:
+        frame = frame.set_index(frame.columns[0])
+    frame = frame.T if markers_in == "rows" else frame
+    samples, n_markers = Samples([as_text(label) for label in frame.index]), frame.shape[1]
+    check_size(name, len(samples), n_markers)
+    survey = Survey(name, missing_call)
+
+    def columns(start: int, stop: int) -> np.ndarray:
+        try:
+            values = frame.iloc[:, start:stop].to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must hold only numbers, with the sample IDs as its index: {error}.") from None
+        return np.clip(values, -_NOT_A_NUMBER, _NOT_A_NUMBER).astype(np.float32).T
+
+    size = max(1, (1 << 22) // len(samples))
+    for start in range(0, n_markers, size):
+        if (wrong := survey.see(columns(start, start + size))) is not None:
+            marker, sample = start + wrong // len(samples), wrong % len(samples)
+            raise not_a_dosage(name, samples.ids[sample], as_text(frame.columns[marker]), frame.iloc[sample, marker])
+    coding, notes = survey.coding()
+
+    def batch(start: int, stop: int) -> Batch:
+        names = [as_text(label) for label in frame.columns[start:stop]]
+        return coding.encode(survey.clean(columns(start, stop))), Markers.named(names)
+
+    return Source(name, samples, n_markers, coding, partial(by_ranges, batch, n_markers), notes)

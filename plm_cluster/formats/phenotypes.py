@@ -1,0 +1,178 @@
+"""Tables of traits and covariates, joined to the genotyped samples by ID."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, count, quoted, some, suggest
+from ..genotypes import Samples
+from ..log import Log
+from . import text
+from .columns import id_columns
+from .frames import Cells, read_cells
+
+_SENTINELS = (-9.0, -99.0, -999.0, -9999.0)
+
+
+class SampleTable:
+    """Columns in the order of the genotyped samples. Cells stay text until a column is asked for."""
+
+    def __init__(
+        self, source: Path | Any, option: str, samples: Samples, id_column: str | None, missing: str | None, log: Log
+    ) -> None:
+        self._table = table = read_cells(source, option, log)
+        self.name, self._log, self._missing = table.name, log, missing
+        id_place, family_place = id_columns(table.header)
+        if id_column is not None:
+            if id_column not in table.header:
+                near = suggest(id_column, table.header, "columns")
+                raise InputError(f"There is no column {quoted(id_column)} in {self.name}. {near}")
+            id_place = table.header.index(id_column)
+        elif table.types and "taxa" in table.types:
+            id_place = table.types.index("taxa")
+        self._ids = table.column(id_place)
+        self._places = {name: place for place, name in enumerate(table.header) if name and place != id_place}
+        self.columns = list(self._places)
+        self._not_traits = {table.header[place] for place, kind in enumerate(table.types or ()) if kind != "data"}
+        if family_place is not None:
+            self._not_traits |= {name for name in self.columns if text.key(name) in ("fid", "pat", "mat", "sex")}
+        # The number that the file's format reserves for a missing value.
+        self._reserved = -999.0 if table.tags else -9.0 if text.key(table.header[id_place]) == "iid" else None
+
+        self._rows = self._match(samples, None if family_place is None else table.column(family_place))
+        self.has_row = self._rows >= 0
+        n_matched = int(self.has_row.sum())
+        log.say(f"{self.name}: {count(len(self._ids), 'row')}, of which {n_matched:,} match a genotyped sample.")
+
+    def labels(self, column: str) -> np.ndarray:
+        """A factor's level for each sample; empty where it is missing."""
+        marks = {self._missing if self._missing is not None else f"{self._reserved:g}" if self._reserved else ""}
+        # "None" is a fair name for a level, and "-" for one of "+" and "-".
+        marks |= {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", ".", "?"}
+        return np.array(["" if cell in marks else cell for cell in self._cells(column)], object)
+
+    def is_trait(self, column: str) -> bool:
+        """Whether a column is mostly numbers. A slip in such a column is then reported, and not passed over."""
+        values = [text.number(cell) for cell in self._cells(column)]
+        n_numbers = sum(value is not None and not np.isnan(value) for value in values)
+        return column not in self._not_traits and n_numbers > values.count(None)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A value for each sample; NaN where it is missing."""
+        cells = self._cells(column)
+        parsed = [np.nan if cell == self._missing else text.number(cell) for cell in cells]
+        if None in parsed:
+            sample = parsed.index(None)
+            raise InputError(
+                f"{self._where(column, sample, cells)}, which is not a number. Write a plain number or NA, "
+                "name your own mark with --missing-value, or give a column of categories in --factors."
+            )
+        self._check_separators(column, cells)
+        values = np.array(parsed, np.float64)
+        if self._missing is not None:
+            values[values == text.number(self._missing)] = np.nan
+        else:
+            self._settle_sentinels(column, values, cells)
+        return values
+
+    def _cells(self, column: str) -> list[str]:
+        if self._table.header.count(column) > 1:
+            raise InputError(f"{self.name} has more than one column named {quoted(column)}. Rename all but one.")
+        cells = [*self._table.column(self._places[column]), ""]  # row -1 is for a sample with no row
+        return [cells[row] for row in self._rows]
+
+    def _where(self, column: str, sample: int, cells: list[str]) -> str:
+        row = self._rows[sample]
+        return f"{self._table.where(row)}: {column} of {self._ids[row]} is {quoted(cells[sample])}"
+
+    def _check_separators(self, column: str, cells: list[str]) -> None:
+        """Refuse 1,234 unless the rest of the table shows that commas are decimal, and 1.234 beside such commas."""
+        commas = [sample for sample, cell in enumerate(cells) if "," in cell]
+        if not commas:
+            return
+        points = [sample for sample, cell in enumerate(cells) if "." in cell[1:]]
+        unsure = [sample for sample in commas + points if text.may_be_thousands(cells[sample])]
+        if unsure and (points or (len(unsure) == len(commas) and self._table.delimiter != ";")):
+            raise InputError(
+                f"{self._where(column, unsure[0], cells)}, which may have decimals or a thousands separator. "
+                "Write the column with decimal points and no separators."
+            )
+
+    def _settle_sentinels(self, column: str, values: np.ndarray, cells: list[str]) -> None:
+        """Decide what -9, -999 and the like mean, and say so."""
+        ordinary = values[~np.isnan(values) & ~np.isin(values, _SENTINELS)]
+        low, high = (ordinary.min(), ordinary.max()) if len(ordinary) else (0.0, 0.0)
+        for sentinel in _SENTINELS:
+            found = values == sentinel
+            if not found.any():
+                continue
+            cases = f"{self.name}: {sentinel:g} in {column} ({count(int(found.sum()), 'sample')})"
+            plausible = low < 0 and sentinel >= low - (high - low) / 4
+            if sentinel == self._reserved and not plausible:
+                values[found] = np.nan
+                self._log.say(f"{cases} is taken as missing, as in {'TASSEL' if self._table.tags else 'PLINK'}.")
+            elif sentinel != self._reserved and plausible:
+                self._log.warn(f"{cases} is taken as a value. If it is missing, add --missing-value={sentinel:g}.")
+            else:
+                raise InputError(
+                    f"{self._where(column, int(found.argmax()), cells)}, which may be a value or mark a missing one; "
+                    f"the others run from {low:g} to {high:g}. "
+                    f"Add --missing-value={sentinel:g} if it is missing, or --missing-value=NA if it is a value."
+                )
+
+    def _match(self, samples: Samples, families: list[str] | None) -> np.ndarray:
+        """Each genotyped sample's row, or -1."""
+        ours: Sequence[Hashable] = self._ids
+        theirs: Sequence[Hashable] = samples.ids
+        if families and samples.family_ids and (samples.ids_repeat or len(set(ours)) < len(ours)):
+            ours = list(zip(families, self._ids, strict=True))
+            theirs = list(zip(samples.family_ids, samples.ids, strict=True))
+        rows = {name: row for row, name in enumerate(ours)}
+        for name, times in Counter(theirs).items():
+            if times > 1 and name in rows:
+                fix = "Give the table FID and IID columns" if samples.family_ids else "Make the IDs unique"
+                raise InputError(
+                    f"The genotypes have {times} samples with the ID {quoted(self._ids[rows[name]])}. {fix}."
+                )
+        genotyped = set(theirs)
+        for row, name in enumerate(ours):
+            if rows[name] != row and name in genotyped:
+                raise InputError(
+                    f"{self._table.where(row, rows[name])}: the sample {quoted(self._ids[row])} appears more than "
+                    "once. Keep one row per sample, for example with its mean."
+                )
+        found = np.array([rows.get(name, -1) for name in theirs])
+        near = _near_misses([self._ids[row] for name, row in rows.items() if name not in genotyped], samples, found)
+        if (found < 0).all():
+            raise InputError(
+                f"No sample ID in {self.name} matches one in the genotypes. It has {some(self._ids)}; the genotypes "
+                f"have {some(samples.labels)}. {near or _other_column(self._table, samples)}"
+            )
+        if near:
+            self._log.warn(f"{self.name}: {near}")
+        return found
+
+
+def _near_misses(unmatched: list[str], samples: Samples, found: np.ndarray) -> str:
+    def loose(name: str) -> str:
+        return text.key(name).lstrip("0")
+
+    waiting = {loose(name): name for name, row in zip(samples.ids, found, strict=True) if row < 0}
+    near = [(name, waiting[loose(name)]) for name in unmatched if waiting.get(loose(name), name) != name]
+    if not near:
+        return ""
+    return (
+        f"{count(len(near), 'ID')} would match but for case, spaces, punctuation or leading zeros, such as "
+        f"{quoted(near[0][0])} and {quoted(near[0][1])}. Write them alike in both files."
+    )
+
+
+def _other_column(table: Cells, samples: Samples) -> str:
+    genotyped = set(samples.ids)
+    for place, name in enumerate(table.header[:100]):
+        if name and genotyped.intersection(table.column(place)):
+            return f"The column {quoted(name)} has IDs that match: put it first, or name it with --id-column."
+    return "Samples are matched by ID, never by order."

@@ -1,0 +1,168 @@
+"""Delimited text as people save it: which delimiter, where the header is, and what a cell means."""
+
+import csv
+import gzip
+import itertools
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from ..errors import InputError, count
+from ..files import reading
+
+MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", ".", "-", "--", "?", "*"))
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_OPENING_QUOTE = re.compile(r'(?:^|[\t,; ])"')
+_TASSEL_TAG = re.compile(r'"?<(\w+)>"?[\s,;"]*')
+_LOOK_AHEAD = 40
+
+Line = tuple[int, str]
+
+
+@contextmanager
+def opened(path: Path, mode: str) -> Iterator[IO[Any]]:
+    """Open a file, plain or gzipped, as text ("rt") or bytes ("rb")."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path):
+        try:
+            with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None) as file:
+                yield file
+        except UnicodeDecodeError:
+            raise InputError(
+                f"{path} is not UTF-8 text. Save it as UTF-8, and end a gzipped file's name in .gz."
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise InputError(f"{path} is cut short, damaged or not gzipped. Copy it again.") from None
+
+
+def lines(path: Path) -> Iterator[Line]:
+    """The lines that hold anything but delimiters, with their numbers."""
+    with opened(path, "rt") as file:
+        for number, line in enumerate(file, 1):
+            if "\0" in line:
+                raise InputError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
+            if line.strip(' \t\n,;"\x1a'):
+                yield number, line.removesuffix("\n")
+
+
+def number(cell: str) -> float | None:
+    """A cell's value, with a decimal point or comma; NaN for a missing-value mark; None for anything else."""
+    cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+    if _NUMBER.fullmatch(cell):
+        value = float(cell.replace(",", "."))
+        return value if abs(value) < 1e100 else None  # its square must be finite
+    return math.nan if cell.lower() in MISSING else None
+
+
+def may_be_thousands(cell: str) -> bool:
+    """Whether a cell such as 1,234 or 1.234 reads as a whole number in some countries."""
+    return _GROUPED.fullmatch(cell) is not None
+
+
+def key(name: str) -> str:
+    """A column's name without case and punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+class TextTable:
+    """A table with one header line, which may lie below a title or TASSEL's tags. The body is read only on demand."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        head = self._first_lines()
+        self.tags = [match[1].lower() for _, line in head[:3] if (match := _TASSEL_TAG.fullmatch(line))]
+        head = [(n, line) for place, (n, line) in enumerate(head) if place >= 3 or not _TASSEL_TAG.fullmatch(line)]
+        if not head:
+            raise InputError(f"{path} is empty.")
+        self.types: list[str] | None = None  # the row of column types under TASSEL's <Phenotype>
+        for self.delimiter in "\t;, ":
+            split = [self.split(line) for line in head]
+            place = _header_place(split, self.delimiter) if "phenotype" not in self.tags else min(1, len(head) - 1)
+            divided = sum(len(cells) > 1 for cells in split[place:])
+            # Decimal commas divide the rows of a table with spaces, but not its header.
+            if 2 * divided > len(split) - place and (self.delimiter != "," or len(split[place]) > 1):
+                break
+        if "phenotype" in self.tags:
+            self.types = [cell.strip().lower() for cell in _trimmed(split[0])]
+        self.titles = [n for n, _ in head[:place] if not self.types]
+        self.header_line = head[place][0]
+        self.header = [cell.strip() for cell in _trimmed(split[place])]
+        if match := _TASSEL_TAG.fullmatch(self.header[0] if self.header else ""):
+            self.tags.append(match[1].lower())
+        body = split[place + 1 :]
+        # R's write.table gives the column of row names no name.
+        width = len(self.header)
+        if body and all(len(cells) > width for cells in body) and max(len(_trimmed(c)) for c in body) == width + 1:
+            self.header.insert(0, "")
+
+    def lines(self) -> Iterator[Line]:
+        """The lines below the header."""
+        return itertools.dropwhile(lambda line: line[0] <= self.header_line, self._records())
+
+    def cells(self, line: Line) -> list[str]:
+        """A line's cells, one per column. They may have spaces around them."""
+        cells, width = self.split(line), len(self.header)
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            found = len(cells) if len(cells) < width else len(_trimmed(cells))
+            raise InputError(
+                f"{self.path}, line {line[0]}: there are {count(found, 'cell')}, but the header "
+                f"(line {self.header_line}) has {width:,}. Write NA in an empty cell, put quotes around one that "
+                "holds the delimiter, and check that the file is whole."
+            )
+        del cells[width:]
+        return cells
+
+    def split(self, line: Line) -> list[str]:
+        text = line[1].strip().replace("\t", " ") if self.delimiter == " " else line[1]
+        if '"' not in text:
+            return text.split(None if self.delimiter == " " else self.delimiter)
+        try:
+            return next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True))
+        except csv.Error:
+            raise InputError(f"{self.path}, line {line[0]}: a quote is not closed.") from None
+
+    def _records(self) -> Iterator[Line]:
+        """The lines, joined where a quoted cell runs over several."""
+        rest = lines(self.path)
+        for first, text in rest:
+            joined = 0
+            while '"' in text and text.count('"') % 2 and _OPENING_QUOTE.search(text):
+                following, joined = next(rest, None), joined + 1
+                if following is None or joined > 20:
+                    raise InputError(f"{self.path}, line {first}: a quote is not closed.")
+                text += " " + following[1]
+            yield first, text
+
+    def _first_lines(self) -> list[Line]:
+        head: list[Line] = []
+        for line in self._records():
+            head.append(line)
+            if len(head) == _LOOK_AHEAD or (len(head) > 1 and sum(len(text) for _, text in head[:-1]) > 1 << 22):
+                break
+        return head
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
+
+
+def _header_place(rows: list[list[str]], delimiter: str) -> int:
+    """The first row that is not a title. A title is far narrower than the table, or has a row of names below it."""
+    filled = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
+    width = sorted(filled)[len(filled) * 3 // 4]
+    has_values = [any(cell.strip() and number(cell) is not None for cell in cells[1:50]) for cells in rows]
+    for place in range(len(rows) - 1):
+        below = next((other for other in range(place + 1, len(rows)) if filled[other] >= width - 1), place)
+        names_below = below > place and not has_values[below] and any(has_values[below + 1 :])
+        differs = delimiter == " " or filled[place] != filled[below]
+        if not (filled[place] < width - 1 or (names_below and differs)):
+            return place
+    return 0

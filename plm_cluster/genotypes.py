@@ -1,0 +1,151 @@
+"""How genotypes are held: a row of small whole-number codes per marker, and what is known of markers and samples."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from .errors import InputError
+
+MAX_SAMPLES = 2_000_000
+MAX_MARKERS = 2**31 - 1
+# The high byte of a 16-bit code is 0xFF only for a missing call, which the GPU relies on.
+MAX_DOSAGE_CODE = 0xFEFF
+NO_POSITION = -1
+
+_CALLS_OF_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3).view(np.uint32)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A dosage is `low + scale * code` and lies in `low..high`. A code with all bits set is a missing call."""
+
+    bits: int  # 2 for calls, four to a byte with the first in the lowest bits; 16 for dosages, little-endian
+    scale: float = 1.0
+    low: float = 0.0
+    high: float = 2.0
+
+    @property
+    def kind(self) -> str:
+        return "calls" if self.bits == 2 else "dosages"
+
+    @property
+    def missing(self) -> int:
+        return (1 << self.bits) - 1
+
+    @property
+    def top(self) -> int:
+        """The code of the highest dosage."""
+        return round((self.high - self.low) / self.scale)
+
+    def row_bytes(self, n_samples: int) -> int:
+        return -(-n_samples * self.bits // 8)
+
+    def pack(self, codes: np.ndarray) -> np.ndarray:
+        """Codes (markers x samples) to rows of bytes."""
+        if self.bits == 16:
+            return np.ascontiguousarray(codes, "<u2").view(np.uint8)
+        padded = np.zeros((len(codes), 4 * self.row_bytes(codes.shape[1])), np.uint8)
+        padded[:, : codes.shape[1]] = codes
+        # The product gathers the low two bits of each of four bytes in the top byte.
+        return (padded.view("<u4") * np.uint32(0x01041040) >> 24).astype(np.uint8)
+
+    def unpack(self, rows: np.ndarray, n_samples: int) -> np.ndarray:
+        """Rows of bytes, which may be padded, to codes (markers x samples)."""
+        codes = rows.view("<u2") if self.bits == 16 else _CALLS_OF_BYTE.take(rows).view(np.uint8)
+        return codes[:, :n_samples]
+
+    def encode(self, dosages: np.ndarray) -> np.ndarray:
+        """Dosages (markers x samples, NaN for missing) to rows of bytes."""
+        codes = np.rint((dosages.astype(np.float64) - self.low) / self.scale)
+        return self.pack(np.nan_to_num(codes, nan=self.missing, copy=False))
+
+    def impute(self, codes: np.ndarray) -> np.ndarray:
+        """Codes to float64 dosages, with each missing call replaced by the mean of its row."""
+        absent = codes == self.missing
+        values = codes.astype(np.float64)
+        values[absent] = 0
+        means = values.sum(axis=1) / np.maximum(codes.shape[1] - absent.sum(axis=1), 1)
+        np.copyto(values, means[:, None], where=absent)
+        values *= self.scale
+        values += self.low
+        return values
+
+
+CALLS = Coding(2)
+DOSAGES = Coding(16, scale=1e-4)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Sample IDs in file order, with PLINK's family IDs if the file has them."""
+
+    ids: list[str]
+    family_ids: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def ids_repeat(self) -> bool:
+        return len(set(self.ids)) < len(self.ids)
+
+    @property
+    def labels(self) -> list[str]:
+        """Names that tell the samples apart in messages."""
+        if self.family_ids and self.ids_repeat:
+            return [f"{family} {name}" for family, name in zip(self.family_ids, self.ids, strict=True)]
+        return self.ids
+
+
+@dataclass
+class Markers:
+    """A stretch of the map. An empty text, `NO_POSITION` and NaN stand for what is not known."""
+
+    name: list[str]
+    chrom: list[str]
+    pos: np.ndarray
+    cm: np.ndarray
+    effect_allele: list[str]
+    other_allele: list[str]
+
+    @classmethod
+    def named(cls, names: Sequence[str]) -> "Markers":
+        """Markers of which only the names are known."""
+        m = len(names)
+        return cls(list(names), [""] * m, np.full(m, NO_POSITION), np.full(m, np.nan), [""] * m, [""] * m)
+
+
+Batch = tuple[np.ndarray, Markers]
+
+
+@dataclass
+class Source:
+    """Genotypes on their way into a store.
+
+    `batches(size)` yields, in file order, one function per `size` markers. Calling it does the costly work and gives
+    the packed rows with their map, so ranks and threads share a conversion by calling different ones.
+    """
+
+    name: str
+    samples: Samples
+    n_markers: int
+    coding: Coding
+    batches: Callable[[int], Iterator[Callable[[], Batch]]]
+    notes: list[str] = field(default_factory=list)
+    check: Callable[[], None] = lambda: None  # called on every rank after the last batch, before the store is kept
+
+
+def by_ranges(batch: Callable[[int, int], Batch], n_markers: int, size: int) -> Iterator[Callable[[], Batch]]:
+    """The batches of a source that can make any range of its markers."""
+    return (partial(batch, start, min(start + size, n_markers)) for start in range(0, n_markers, size))
+
+
+def check_size(name: object, n_samples: int, n_markers: int) -> None:
+    """Refuse genotypes that are empty or past the limits."""
+    for number, limit, what in ((n_samples, MAX_SAMPLES, "samples"), (n_markers, MAX_MARKERS, "markers")):
+        if not number:
+            raise InputError(f"{name} holds no {what}.")
+        if number > limit:
+            raise InputError(f"{name} holds {number:,} {what}, and the limit is {limit:,}.")

@@ -1,0 +1,109 @@
+"""Which GPU, how many cores and how much memory each rank takes, given what the ranks on its host can see."""
+
+import os
+import resource
+import socket
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What one rank can see."""
+
+    host: str
+    cores: frozenset[int]
+    devices: tuple[str, ...]  # the identities of the visible GPUs, in CUDA's order
+    memory: int  # bytes that the job may still use on this host
+    core_quota: float | None = None  # a container's limit on CPU time, in cores
+
+    @classmethod
+    def here(cls, devices: Sequence[str]) -> "Seat":
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+        memory = min([psutil.virtual_memory().available, *cgroup_memory_limits()])
+        return cls(
+            socket.gethostname(), frozenset(cores), tuple(devices), memory, min(cgroup_core_limits(), default=None)
+        )
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one rank takes."""
+
+    host: str
+    threads: int
+    memory: int
+    device: int | None  # its number among the rank's visible GPUs
+    device_sharers: int  # the ranks on that GPU, this one included
+
+
+def assign(seats: Sequence[Seat], rank: int) -> Share:
+    """Divide a host among its ranks.
+
+    In rank order, each takes the least used GPU that it can see. GPUs are told apart by identity, because a scheduler
+    that gives each rank its own GPU calls every one of them device 0. A core is split among the ranks that may run
+    on it.
+    """
+    me = seats[rank]
+    neighbours = {other: seat for other, seat in enumerate(seats) if seat.host == me.host}
+    users: Counter[str] = Counter()
+    taken = {}
+    for other, seat in neighbours.items():
+        if seat.devices:
+            taken[other] = min(seat.devices, key=users.__getitem__)
+            users[taken[other]] += 1
+    claims = Counter(core for seat in neighbours.values() for core in seat.cores)
+    cores = float(sum(Fraction(1, claims[core]) for core in me.cores))
+    if me.core_quota is not None:
+        cores = min(cores, me.core_quota / len(neighbours))
+    device = taken.get(rank)
+    return Share(
+        host=me.host,
+        threads=max(1, int(cores)),
+        memory=min(seat.memory for seat in neighbours.values()) // len(neighbours),
+        device=None if device is None else me.devices.index(device),
+        device_sharers=0 if device is None else users[device],
+    )
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    status = Path("/proc/self/status")
+    # On Linux, getrusage would include the peak of the process that started this one.
+    if status.exists() and (words := status.read_text().partition("VmHWM:")[2].split()):
+        return 1024 * int(words[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def cgroup_memory_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits, in bytes, that schedulers and containers have put on this process."""
+    found = [*_cgroup_values(root, "", "memory.max"), *_cgroup_values(root, "memory", "memory.limit_in_bytes")]
+    return [int(words[0]) for words in found if words[0].isdecimal()]
+
+
+def cgroup_core_limits(root: Path = Path("/")) -> list[float]:
+    """The limits on CPU time, in cores."""
+    found = [
+        *_cgroup_values(root, "", "cpu.max"),
+        *_cgroup_values(root, "cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return [int(quota) / int(period) for quota, period in found if quota.isdecimal()]
+
+
+def _cgroup_values(root: Path, controller: str, *names: str) -> Iterator[list[str]]:
+    """The words in some files of this process's control group and of each above it. Version 2's controller is ""."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            inner = Path(group.lstrip("/"))
+            for folder in (inner, *inner.parents):
+                paths = [root / "sys/fs/cgroup" / controller / folder / name for name in names]
+                if all(os.access(path, os.R_OK) for path in paths):
+                    yield [word for path in paths for word in path.read_text().split()]

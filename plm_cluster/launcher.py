@@ -1,0 +1,74 @@
+"""What started this process, and whether the MPI library at hand can work with it."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+
+from .errors import InputError
+
+# The order matters: mpiexec inside a Slurm job leaves SLURM_STEP_NUM_TASKS at 1 on every rank.
+# SLURM_NTASKS is no sign of a launcher, because a lone process in a batch script has it too.
+_SIGNS = (
+    ("Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_SIZE", "PMI_RANK"),
+    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+    ("a PMIx launcher", "", "PMIX_RANK"),
+    ("Cray's mpiexec", "", "PALS_RANKID"),
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str
+    size: int | None  # None where the launcher does not say
+    rank: int
+    pmix: bool
+
+    @classmethod
+    def detect(cls, environ: Mapping[str, str] = os.environ) -> "Launch | None":
+        """The launcher that started this process as one of several, if one did."""
+        for launcher, size, rank in _SIGNS:
+            if environ.get(size or rank, "").isdecimal():
+                n_ranks = int(environ[size]) if size else None
+                return (
+                    None if n_ranks == 1 else cls(launcher, n_ranks, int(environ.get(rank, 0)), "PMIX_RANK" in environ)
+                )
+        return None
+
+    def check_library(self, vendor: str, from_wheel: bool) -> None:
+        """Refuse a pairing in which MPI would abort as it starts, before we could say why."""
+        if (self.launcher == _SIGNS[0][0] and vendor != "Open MPI") or (self.pmix and from_wheel):
+            raise self._mismatch(vendor, from_wheel, "which cannot work with it")
+
+    def check_size(self, size: int, vendor: str, from_wheel: bool) -> None:
+        """Refuse to run as several separate copies."""
+        if self.size not in (None, size):
+            raise self._mismatch(vendor, from_wheel, f"which sees {size}, so each would repeat the whole job")
+
+    def _mismatch(self, vendor: str, from_wheel: bool, outcome: str) -> InputError:
+        if from_wheel:
+            fix = (
+                f"Start plm with the wheel's own launcher, {sys.prefix}/bin/mpiexec, or with srun --mpi=pmi2. "
+                "Or use the site's MPI: run `pip uninstall mpich` and load the site's MPI module."
+            )
+        else:
+            srun = "pmix" if vendor == "Open MPI" else "pmi2"
+            fix = (
+                f"Start plm with the mpiexec that came with {vendor}, or with srun --mpi={srun}. "
+                "Or set MPI4PY_LIBMPI to the libmpi of this launcher."
+            )
+        library = f"{vendor} from the mpich wheel" if from_wheel else vendor
+        started = f"{self.size} ranks" if self.size else "the ranks"
+        return InputError(
+            f"The launcher, {self.launcher}, started {started}, but the MPI library is {library}, {outcome}. {fix}"
+        )
+
+
+def is_wheel(vendor: str, version: tuple[int, ...]) -> bool:
+    """Whether the loaded library is that of the mpich wheel."""
+    try:
+        return vendor == "MPICH" and metadata.version("mpich").startswith(".".join(map(str, version[:2])) + ".")
+    except metadata.PackageNotFoundError:
+        return False

@@ -1,0 +1,91 @@
+"""What a run tells its user: lines, warnings, tables, progress, and where the time went."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+PHASES = ("start", "read", "compute", "communicate", "write")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a file cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def size_text(n_bytes: float) -> str:
+    """Bytes in decimal units, as in "1.25 GB"."""
+    power = min(4, (len(str(int(n_bytes * 1.0005))) - 1) // 3)
+    return f"{n_bytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+class Log:
+    """Keeps every line for `run.log`, and shows them on the rank that speaks."""
+
+    def __init__(self, speaks: bool = True, quiet: bool = False) -> None:
+        self.lines: list[str] = []
+        self.warnings: list[str] = []
+        self._speaks = speaks
+        self._shown = speaks and not quiet
+
+    def say(self, text: str = "") -> None:
+        self.lines.append(printable(text))
+        if self._shown:
+            with suppress(BrokenPipeError):  # `plm ... | head` must not cost the result
+                print(self.lines[-1], flush=True)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+        self.lines.append(printable(f"Warning: {text}"))
+        if self._speaks:
+            print(self.lines[-1], file=sys.stderr, flush=True)
+
+    def text(self, last_line: str) -> str:
+        return "".join(f"{line}\n" for line in [*self.lines, printable(last_line)])
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        cells = [[printable(str(cell)) for cell in row] for row in rows]
+        self.say(tabulate(cells, header, disable_numparse=True))
+
+    @contextmanager
+    def progress(self, doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], object]]:
+        """Give a function that counts work done. A bar with the time left appears once the work proves long."""
+        terminal = sys.stderr.isatty()
+        with tqdm(
+            desc=printable(doing),
+            total=total,
+            unit=f" {unit}",
+            unit_scale=total is None or total > 9999,
+            leave=False,
+            delay=2,
+            mininterval=0.2 if terminal else 10,
+            disable=not self._shown,
+        ) as bar:
+            yield bar.update
+
+
+class Clock:
+    """Wall time by phase. Every moment belongs to exactly one."""
+
+    def __init__(self, started: float) -> None:
+        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._phase = "start"
+        self._since = started
+
+    def enter(self, phase: str) -> None:
+        now = time.perf_counter()
+        self._seconds[self._phase] += now - self._since
+        self._phase, self._since = phase, now
+
+    def move(self, seconds: float, source: str, target: str) -> None:
+        self._seconds[source] -= seconds
+        self._seconds[target] += seconds
+
+    def seconds(self) -> dict[str, float]:
+        self.enter(self._phase)
+        return {**self._seconds, "total": sum(self._seconds.values())}

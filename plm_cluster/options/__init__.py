@@ -1,0 +1,122 @@
+"""Every option, declared once with its kind, default and help. The command line, config files and Python share it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import kinds
+from .base import REQUIRED, Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Common(Options):
+    threads: int | None = option(
+        kinds.whole(1, 4096), None, "CPU threads per rank; by default its share of the cores.", scientific=False
+    )
+    overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.", scientific=False)
+    quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenotypeOptions(Options):
+    genotypes: Any = option(
+        kinds.DATA, REQUIRED, "A store, or a PLINK .bed, HapMap or numeric genotype file.", positional=True
+    )
+    map: Any = option(kinds.DATA, None, "Table of marker, chrom and pos, for genotypes that carry none.")
+    markers_in: str | None = option(
+        kinds.choice("rows", "columns"), None, "Where a numeric table has its markers; by default its header tells."
+    )
+    missing_call: str | None = option(
+        kinds.TEXT, None, "The number that marks a missing call in a numeric table; NA if no number does."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions(Common, GenotypeOptions):
+    """Convert a genotype file to a store."""
+
+    out: Path = option(kinds.PATH, REQUIRED, "The store to write.", scientific=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalysisOptions(GenotypeOptions):
+    pheno: Any = option(kinds.DATA, REQUIRED, "Table of traits, joined to the genotypes by sample ID.")
+    trait: tuple[str, ...] = option(
+        kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."
+    )
+    covariates: tuple[str, ...] = option(kinds.NAMES, (), "Numeric columns to fit as fixed effects.")
+    factors: tuple[str, ...] = option(kinds.NAMES, (), "Categorical columns to fit as fixed effects.")
+    covariate_file: Any = option(kinds.DATA, None, "A second table that holds covariates or factors.")
+    id_column: str | None = option(kinds.TEXT, None, "The column of --pheno with the sample IDs, if not the first.")
+    missing_value: str | None = option(
+        kinds.TEXT, None, "A mark for missing traits and covariates, such as -999; NA if no number is one."
+    )
+    keep: Any = option(kinds.LIST, None, "File of the sample IDs to analyse.")
+    remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
+    extract: Any = option(kinds.LIST, None, "File of the marker names to test.")
+    exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
+    chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to test.")
+    min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
+    max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+    seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
+    mode: str = option(kinds.MODE, "auto", "Where to compute; auto takes a GPU if there is one.", scientific=False)
+    out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForwardOptions(Common, AnalysisOptions):
+    """Select markers by forward regression."""
+
+    steps: int = option(kinds.whole(1, 10_000), 50, "Stop after this many markers.")
+    enter: float | None = option(
+        kinds.number(0, 1, above=True),
+        None,
+        "Stop when the best p exceeds this; by default 0.05 over the number of markers. 1 never stops.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateOptions(Common):
+    """Simulate genotypes and a trait with planted loci."""
+
+    design: str = option(
+        kinds.choice("nam", "panel"), "nam", "Inbred families with one common parent, or unrelated samples with LD."
+    )
+    markers: int = option(kinds.MARKERS, 100_000, "Number of markers.")
+    samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
+    families: int = option(kinds.whole(1, 1000), 26, "Number of families in the nam design.")
+    chromosomes: int = option(kinds.whole(1, 1000), 10, "Number of chromosomes, each of 150 cM and 200 Mb.")
+    qtl: int = option(kinds.whole(0, 10_000), 20, "Number of markers with an additive effect.")
+    pairs: int = option(kinds.whole(0, 1000), 0, "Number of marker pairs with an epistatic effect.")
+    heritability: float = option(kinds.number(0, 1), 0.6, "Share of the trait's variance due to the planted effects.")
+    missing: float = option(kinds.number(0, 0.9), 0.0, "Share of the calls that are missing.")
+    dosages: bool = option(kinds.FLAG, False, "Write fractional dosages in place of calls.")
+    binary: bool = option(kinds.FLAG, False, "Make a case/control trait: 1 above the median liability, otherwise 0.")
+    seed: int = option(kinds.SEED, 0, "Seed of the random draws.")
+    out: Path = option(kinds.PATH, REQUIRED, "The folder to write.", scientific=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(Options):
+    """Describe a store."""
+
+    store: Path = option(kinds.PATH, REQUIRED, "The store.", positional=True)
+    verify: bool = option(kinds.FLAG, False, "Read all of it and check every checksum.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorOptions(Options):
+    """Show the MPI library, and the GPU, cores and memory that each rank would use."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchForwardOptions(Options):
+    """Time forward regression beside a dense float32 BLAS baseline, on simulated NAM families."""
+
+    mode: str = option(kinds.MODE, "auto", "Where both compute.")
+    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 100,000 on the CPU.")
+    samples: int = option(kinds.SAMPLES, 5000, "Number of lines.")
+    steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
+    dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
+    repeats: int = option(kinds.whole(1, 100), 5, "Timed runs of each; the median is reported.")
+    scratch: Path | None = option(kinds.PATH, None, "Where to put the data meanwhile; by default the temporary folder.")

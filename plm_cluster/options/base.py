@@ -1,0 +1,72 @@
+"""How an option is declared, checked and recorded."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ..errors import InputError, quoted, suggest
+from .kinds import Kind
+
+REQUIRED: Any = dataclasses.MISSING
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    default: Any
+    help: str
+    scientific: bool = True  # False: it says how or where to run, and cannot change the answer
+    positional: bool = False
+    required_in_shell: bool = False  # Python callers get the result back, so they can do without it
+
+
+def option(kind: Kind, default: Any, help: str, **traits: bool) -> Any:
+    return dataclasses.field(default=default, metadata={"option": Option(kind, default, help, **traits)})
+
+
+def flag(name: str) -> str:
+    """An option's name on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The checked options of one command."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {field.name: field.metadata["option"] for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Check values that came as text or as Python objects. None means "not given"."""
+        declared = cls.declared()
+        values = {}
+        for name, value in given.items():
+            if name not in declared:
+                raise InputError(f"There is no option {quoted(name)}. {suggest(name, list(declared), 'options')}")
+            if value is not None:
+                try:
+                    values[name] = declared[name].kind.parse(value)
+                except (TypeError, ValueError, OverflowError):
+                    wanted = declared[name].kind.wanted
+                    raise InputError(f"{flag(name)} must be {wanted}, not {quoted(value)}.") from None
+        for name, spec in declared.items():
+            if spec.default is REQUIRED and name not in values:
+                raise InputError(f"{name.upper() if spec.positional else flag(name)} is missing. {spec.help}")
+        return cls(**values)
+
+    def record(self) -> dict[str, Any]:
+        """The options as JSON values, with absolute paths."""
+        return {name: _as_json(getattr(self, name)) for name in self.declared()}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Path):
+        return os.fspath(value.absolute())
+    if isinstance(value, tuple):
+        return list(value)
+    return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"

@@ -1,0 +1,86 @@
+"""The kinds of value that options take. Each parses the shell's text as well as Python's and TOML's own values."""
+
+import csv
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    metavar: str
+    wanted: str
+    parse: Callable[[Any], Any]
+    is_path: bool = False
+
+
+def _checked(value: Any, valid: bool) -> Any:
+    if not valid:
+        raise ValueError(value)
+    return value
+
+
+def _decimal(value: Any) -> Decimal:
+    try:
+        exact = Decimal(str(value))
+    except InvalidOperation:
+        raise ValueError(value) from None
+    return _checked(exact, exact.is_finite())
+
+
+def whole(least: int, most: int) -> Kind:
+    def parse(value: Any) -> int:
+        exact = _decimal(value)
+        return int(_checked(exact, least <= exact <= most and exact == exact.to_integral_value()))
+
+    return Kind("N", f"a whole number from {least:,} to {most:,}", parse)
+
+
+def number(least: float, most: float, above: bool = False) -> Kind:
+    def parse(value: Any) -> float:
+        real = float(_decimal(value))
+        return _checked(real, least <= real <= most and not (above and real == least))
+
+    return Kind("R", f"a number {f'above {least:g} and at most' if above else f'from {least:g} to'} {most:g}", parse)
+
+
+def choice(*words: str) -> Kind:
+    return Kind("|".join(words), "one of " + ", ".join(words), lambda value: _checked(value, value in words))
+
+
+def _path(value: Any) -> Path:
+    text = os.fspath(value)
+    return Path(os.path.expanduser(_checked(text, bool(text) and "\0" not in text)))  # noqa: PTH111 (never raises)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = next(csv.reader([value.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
+    elif not isinstance(value, Iterable):
+        value = [value]
+    return tuple(dict.fromkeys(name for name in (str(name).strip() for name in value) if name))
+
+
+def _data(value: Any) -> Any:
+    """A path, or an array or data frame."""
+    return value if hasattr(value, "shape") else _path(value)
+
+
+def _list(value: Any) -> Path | tuple[str, ...]:
+    """A path, or the names themselves."""
+    return _path(value) if isinstance(value, str | os.PathLike) else tuple(str(name) for name in value)
+
+
+FLAG = Kind("", "true or false", lambda value: _checked(value, isinstance(value, bool)))
+TEXT = Kind("TEXT", "text", lambda value: str(value).strip())
+NAMES = Kind("A,B", "a list of names", _names)
+PATH = Kind("PATH", "a path", _path, is_path=True)
+DATA = Kind("FILE", "a path, an array or a data frame", _data, is_path=True)
+LIST = Kind("FILE", "a path or a list of names", _list, is_path=True)
+MODE = choice("auto", "gpu", "cpu")
+SEED = whole(0, 2**63 - 1)
+MARKERS = whole(1, 2**31 - 1)
+SAMPLES = whole(4, 2_000_000)

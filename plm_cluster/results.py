@@ -1,0 +1,124 @@
+"""Result folders. Files get their final names only when all are whole, and `run.json` comes last."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .errors import InputError, some
+from .files import partial_name, replacing, writing
+from .version import __version__
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+LOG = "run.log"
+_UNFINISHED = ".unfinished"  # holds the command's name, and shows that files with its names are ours
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
+
+
+def run_record(command: str, files: list[str]) -> dict[str, Any]:
+    """How every `run.json` begins."""
+    return {"format_version": FORMAT_VERSION, "version": __version__, "command": command, "files": files}
+
+
+class ResultFolder:
+    """The folder of one run: `names`, the log and the record. None of the run's `inputs` is ever removed."""
+
+    def __init__(self, path: Path, command: str, names: Collection[str], inputs: Collection[Path] = ()) -> None:
+        self.path, self._command = path, command
+        self._names = [*names, LOG]
+        self._inputs = {os.path.realpath(file) for file in inputs}
+        self._staged: dict[str, Path] = {}
+
+    def begin(self, overwrite: bool) -> None:
+        """Make the folder, and check that nothing in it will be lost unasked."""
+        record, mark = self.path / RECORD, self.path / _UNFINISHED
+        with writing(self.path):
+            if self.path.exists() and not self.path.is_dir():
+                raise InputError(f"{self.path} is a file, and --out must name a folder.")
+            self._is_new = not self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
+            if record.exists():
+                owner, ours = self._read_record()
+                if owner == self._command and not overwrite:
+                    raise InputError(f"{self.path} holds a finished run. Choose another --out, or add --overwrite.")
+            else:
+                owner, ours = self._command, []
+            if mark.exists():
+                owner, ours = mark.read_text(errors="replace") or owner, self._names
+            if owner != self._command:
+                raise InputError(f"{self.path} holds a run of `plm {owner}`. Choose another --out.")
+            present = [name for name in self._names if (self.path / name).exists()]
+            if foreign := [name for name in present if name not in ours]:
+                raise InputError(f"{self.path} has {some(foreign)}, which plm did not write. Choose another --out.")
+            mark.write_text(self._command)
+
+    def stage(self, name: str) -> Path:
+        """Where to write a file that `finish` will give this name."""
+        self._staged[name] = partial_name(self.path / name)
+        return self._staged[name]
+
+    def abandon(self) -> None:
+        """After a failure, leave no trace unless there is work to continue from."""
+        with suppress(OSError):
+            for staged in self._staged.values():
+                staged.unlink(missing_ok=True)
+            finished = self._read_record()[1] if (self.path / RECORD).exists() else []
+            if not any((self.path / name).exists() for name in self._names if name not in finished):
+                (self.path / _UNFINISHED).unlink()
+                if self._is_new:
+                    self.path.rmdir()
+
+    def finish(self, texts: Mapping[str, str], record: Mapping[str, Any]) -> None:
+        """Write the files, and remove those of an earlier run that this one's record does not list."""
+        with ExitStack() as renames:  # last in, first out: the record is renamed last
+            for name, text in {RECORD: json.dumps(record, indent=2) + "\n", **texts}.items():
+                with renames.enter_context(replacing(self.path / name)).open("w", encoding="utf-8", newline="") as file:
+                    file.write(text)
+                    file.flush()
+                    os.fsync(file.fileno())
+            for name in (RECORD, *self._names):
+                if name not in record["files"] and os.path.realpath(self.path / name) not in self._inputs:
+                    (self.path / name).unlink(missing_ok=True)
+            for name, staged in self._staged.items():
+                staged.replace(self.path / name)
+        (self.path / _UNFINISHED).unlink(missing_ok=True)
+
+    def _read_record(self) -> tuple[str, list[str]]:
+        try:
+            record = json.loads((self.path / RECORD).read_bytes())
+            if record["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{self.path} holds a run of a newer plm-cluster. Upgrade, or choose another --out.")
+            return record["command"], list(record["files"])
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self.path} has a {RECORD} that plm did not write. Choose another --out.") from None
+
+
+def p_text(neg_log10_p: float, digits: int = 12) -> str:
+    """A p-value from its logarithm, so that it never prints as 0."""
+    if math.isnan(neg_log10_p):
+        return "NA"
+    if neg_log10_p < 300:
+        return f"{10**-neg_log10_p:.{digits}g}"
+    exponent = math.ceil(neg_log10_p)
+    mantissa = f"{10 ** (exponent - neg_log10_p):.{digits}g}"
+    return f"1e-{exponent - 1}" if mantissa == "10" else f"{mantissa}e-{exponent}"
+
+
+def table_text(table: pd.DataFrame) -> str:
+    """A table as tab-separated text. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    shown = table.copy()
+    for name, column in table.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            shown[name] = [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in column]
+    if "p" in table:
+        shown["p"] = [p_text(value) for value in table["neg_log10_p"]]
+    return shown.to_csv(sep="\t", index=False, na_rep="NA", float_format="%.12g", lineterminator="\n")

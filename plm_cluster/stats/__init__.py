@@ -1,0 +1,1 @@
+"""Statistics in plain NumPy and SciPy."""

@@ -1,0 +1,36 @@
+"""What the reader and the writer of a store agree on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xxhash
+
+FORMAT = "plm-cluster store"
+FORMAT_VERSION = 1
+PAGE_MARKERS = 4096  # the map is read a page at a time, so that all the names never exist at once
+TEXT_COLUMNS = ("name", "chrom", "effect_allele", "other_allele")
+NUMBER_COLUMNS = {"pos": "<i8", "cm": "<f8"}
+
+
+def block_markers(row_bytes: int) -> int:
+    """Markers per checksum: a power of two, small enough that a slice's first and last blocks waste little."""
+    return min(256, 1 << max((2**19 // row_bytes).bit_length() - 1, 0))
+
+
+def block_checksums(rows: np.ndarray, first_block: int, block_markers: int) -> np.ndarray:
+    """The XXH3 hash of each block of rows, seeded by its number so that a block in the wrong place fails too."""
+    starts = enumerate(range(0, len(rows), block_markers), first_block)
+    hashes = [xxhash.xxh3_64_intdigest(rows[start : start + block_markers].data, block) for block, start in starts]
+    return np.array(hashes, np.uint64)
+
+
+def join_lines(texts: Sequence[str]) -> bytes:
+    """Texts as UTF-8, each ended by a line feed. One inside a text becomes a space."""
+    joined = "\n".join(texts) + "\n"
+    if joined.count("\n") != len(texts):
+        joined = "".join(text.replace("\n", " ") + "\n" for text in texts)
+    return joined.encode()
+
+
+def split_lines(data: np.ndarray) -> list[str]:
+    return data.tobytes().decode().split("\n")[:-1]

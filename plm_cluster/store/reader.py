@@ -1,0 +1,160 @@
+"""Read a store: the rows of a slice with their checksums checked, and the map of the few markers that are reported."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from ..errors import InputError
+from ..files import reading
+from ..genotypes import Coding, Markers, Samples
+from . import layout
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
+
+
+def is_store(path: Path) -> bool:
+    """Whether the file is, or by its name is meant to be, a store."""
+    return path.suffix.lower() in (".h5", ".hdf5") or has_signature(path)
+
+
+def has_signature(path: Path) -> bool:
+    """Whether the file begins as HDF5 files do."""
+    if not path.is_file():
+        return False
+    with reading(path), path.open("rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with ExitStack() as stack:
+            with reading(path):
+                self._raw = stack.enter_context(path.open("rb"))
+            with self._undamaged():
+                # Through one descriptor, header and rows are of the same file even if it is replaced meanwhile.
+                self._file = stack.enter_context(h5py.File(self._raw, "r"))
+                self._read_header()
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _read_header(self) -> None:
+        header = dict(self._file.attrs)
+        if str(header.get("format")) != str(np.bytes_(layout.FORMAT)):
+            raise InputError(f"{self.path} is an HDF5 file, but not a store. Make one with `plm convert`.")
+        self.format_version = int(header["format_version"])
+        if self.format_version > layout.FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} was written by a newer plm-cluster: it has format version {self.format_version}, "
+                f"and this release reads up to {layout.FORMAT_VERSION}. Upgrade plm-cluster."
+            )
+        self.n_samples, self.n_markers = int(header["n_samples"]), int(header["n_markers"])
+        self.coding = Coding(int(header["bits"]), float(header["scale"]), float(header["low"]), float(header["high"]))
+        self.row_bytes = self.coding.row_bytes(self.n_samples)
+        self.checksum: str = header["checksum"].decode()
+        self.origin: str = header["origin"].decode()
+        self.written_by: str = header["written_by"].decode()
+        self._block, self.page_markers = int(header["block_markers"]), int(header["page_markers"])
+        self._checksums = self._file["checksums"][:]
+        rows = self._file["genotypes"]
+        self._offset = rows.id.get_offset()
+        if self._offset is None or rows.nbytes != self.n_markers * self.row_bytes:
+            raise self._damage("its genotypes are not one contiguous dataset of the size in its header")
+        if len(self._checksums) != -(-self.n_markers // self._block):
+            raise self._damage("some of its checksums are missing")
+        self._datasets: dict[str, Any] = {}
+
+    @cached_property
+    def samples(self) -> Samples:
+        with self._undamaged():
+            group = self._file["samples"]
+            families = layout.split_lines(group["family_id"][:]) if "family_id" in group else None
+            return Samples(layout.split_lines(group["id"][:]), families)
+
+    @property
+    def n_pages(self) -> int:
+        return -(-self.n_markers // self.page_markers)
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        """Copy the rows of markers, given in rising order, into `out`. Several threads may call this at once."""
+        span = self._block * max(1, _READ_BYTES // (self._block * self.row_bytes))
+        buffer = np.empty((span, self.row_bytes), np.uint8)
+        done = 0
+        while done < len(indices):
+            start = int(indices[done]) // self._block * self._block
+            wanted = indices[done : done + span] - start
+            wanted = wanted[: np.searchsorted(wanted, span)]
+            first, last = int(wanted[0]), int(wanted[-1])
+            rows = buffer[: min((last // self._block + 1) * self._block, self.n_markers - start)]
+            self._read_blocks(start, rows)
+            picked = rows[first : last + 1] if last - first + 1 == len(wanted) else rows[wanted]
+            out[done : done + len(wanted), : self.row_bytes] = picked
+            done += len(wanted)
+
+    def _read_blocks(self, start: int, rows: np.ndarray) -> None:
+        with reading(self.path):
+            got = os.preadv(self._raw.fileno(), [rows.data], self._offset + start * self.row_bytes)
+        if got < rows.nbytes:
+            raise self._damage("it is cut short")
+        first = start // self._block
+        found = layout.block_checksums(rows, first, self._block)
+        if len(wrong := np.flatnonzero(found != self._checksums[first : first + len(found)])):
+            marker = start + int(wrong[0]) * self._block
+            last = min(marker + self._block, self.n_markers)
+            raise self._damage(f"the checksum of markers {marker + 1:,} to {last:,} is wrong")
+
+    def page(self, number: int) -> Markers:
+        """The map of `page_markers` markers."""
+        columns: dict[str, Any] = {name: self.texts(name, number) for name in layout.TEXT_COLUMNS}
+        with self._undamaged():
+            for name in layout.NUMBER_COLUMNS:
+                start = number * self.page_markers
+                columns[name] = self._dataset(f"markers/{name}")[start : start + self.page_markers]
+        return Markers(**columns)
+
+    def texts(self, column: str, page: int) -> list[str]:
+        with self._undamaged():
+            start, stop = self._dataset(f"pages/{column}")[page : page + 2]
+            return layout.split_lines(self._dataset(f"markers/{column}")[start:stop])
+
+    def markers(self, indices: Sequence[int]) -> Markers:
+        """The map of a few markers, in the order given."""
+        found = Markers.named([""] * len(indices))
+        number, page = -1, found
+        for place in np.argsort(indices):
+            if indices[place] // self.page_markers != number:
+                number = indices[place] // self.page_markers
+                page = self.page(number)
+            for name, column in vars(found).items():
+                column[place] = getattr(page, name)[indices[place] % self.page_markers]
+        return found
+
+    def _dataset(self, name: str) -> Any:
+        if name not in self._datasets:
+            self._datasets[name] = self._file[name]
+        return self._datasets[name]
+
+    @contextmanager
+    def _undamaged(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (OSError, KeyError, RuntimeError, ValueError, OverflowError) as error:
+            cut = "truncated file" in str(error)
+            raise self._damage("it is cut short" if cut else "HDF5 cannot read it") from None
+
+    def _damage(self, cause: str) -> InputError:
+        return InputError(f"{self.path} is damaged: {cause}. Copy it again, or make it again with `plm convert`.")

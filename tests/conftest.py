@@ -1,0 +1,71 @@
+"""Fixtures: the back ends, the public data, and a launcher."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from plm_cluster.backends import find_gpus, open_backend
+
+pytest.register_assert_rewrite("tests.naive", "tests.helpers")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+DATA = Path(os.environ.get("PLM_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run only the GPU's tests, and fail if there is no GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not (gpus := find_gpus()).identities:
+        raise pytest.UsageError(f"--gpu needs a GPU: {gpus.why_none}")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The tests in ranks/ run under mpiexec, where test_mpi.py starts them."""
+
+    def wanted(item):
+        mode = getattr(item, "callspec", None) and item.callspec.params.get("mode")
+        if item.get_closest_marker("mpi") and not config.getoption("--with-mpi"):
+            return False
+        return mode not in (None, "cpu") or not config.getoption("--gpu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture(params=["cpu", "gpu", "gpu-portable"])
+def mode(request, monkeypatch):
+    """The value for --mode. One test body so serves the CPU, the GPU, and the kernels for older GPUs."""
+    if request.param != "cpu" and not find_gpus().identities:
+        pytest.skip("there is no GPU")
+    monkeypatch.setenv("PLM_PORTABLE_KERNELS", str(int(request.param == "gpu-portable")))
+    return request.param.removesuffix("-portable")
+
+
+@pytest.fixture
+def backend(mode):
+    opened = open_backend(None if mode == "cpu" else 0, threads=3)
+    yield opened
+    opened.close()
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (DATA / "cases.json").exists():
+        pytest.skip("the public data sets are not here: set PLM_TEST_DATA to their folder")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def sim(tmp_path_factory):
+    """A small simulated population, which tests must not change."""
+    import plm_cluster
+
+    out = tmp_path_factory.mktemp("sim")
+    return plm_cluster.simulate(markers=1500, samples=203, families=4, qtl=5, missing=0.02, quiet=True, out=out)

@@ -1,0 +1,105 @@
+"""What several test files need: running the command, reading a store with plain h5py, and R's results."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import plm_cluster
+
+ROOT = Path(__file__).parents[1]
+R_CASES = [
+    *(f"maize_forward_{trait}_{form}" for form in ("hapmap", "numeric") for trait in ("EarHT", "dpoll_Q1Q2")),
+    "nam_forward_nam3_GDD_DTA",
+    "nam_forward_nam25_days_to_tassel",
+    "mice_forward_pheno1",
+]
+
+
+def python(*arguments, ranks=1, env=None, **settings):
+    """Run Python, under mpiexec for several ranks. A hang fails the test."""
+    command = [sys.executable, *map(str, arguments)]
+    if ranks > 1:
+        mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+        assert mpiexec, "the MPI tests need mpiexec: pip install mpich"
+        command = [mpiexec, "-n", str(ranks), *command]
+    lenient = {
+        "MPIEXEC_TIMEOUT": "200",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }
+    env = os.environ | lenient | (env or {})
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=220, env=env, stdin=subprocess.DEVNULL, **settings
+    )
+
+
+def plm(*arguments, **settings):
+    return python("-m", "plm_cluster", *arguments, **settings)
+
+
+def assert_refused(done, *phrases, status=2):
+    """One plain message, once."""
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    assert done.stderr.count("Error:") == 1
+    for phrase in phrases:
+        assert phrase in done.stderr
+
+
+def read_store(path):
+    """Dosages (samples x markers) and the map, read as docs/store.md says and with none of our code."""
+    with h5py.File(path) as file:
+
+        def lines(name):
+            return file[name][:].tobytes().decode().split("\n")[:-1]
+
+        header, codes = file.attrs, file["genotypes"][:]
+        if header["bits"] == 2:
+            codes = np.stack([codes >> shift & 3 for shift in (0, 2, 4, 6)], axis=2).reshape(len(codes), -1)
+        codes = codes[:, : header["n_samples"]]
+        dosages = np.where(codes == 2 ** header["bits"] - 1, np.nan, header["low"] + header["scale"] * codes)
+        markers = {name: lines(f"markers/{name}") for name in ("name", "chrom", "effect_allele", "other_allele")}
+        markers |= {name: file[f"markers/{name}"][:] for name in ("pos", "cm")}
+        return pd.DataFrame(dosages.T, index=lines("samples/id"), columns=markers["name"]), pd.DataFrame(markers)
+
+
+def read_table(path):
+    return pd.read_csv(path, sep="\t")
+
+
+def check_r_case(data, name, **options):
+    """Compare a run with R's lm, anova, summary and drop1."""
+    (case,) = (case for case in json.loads((data / "cases.json").read_text()) if case["name"] == name)
+    files = {key: data / case[key] for key in ("genotypes", "pheno", "covariate_file") if key in case}
+    settings = {key: case[key] for key in ("trait", "covariates", "factors", "steps")}
+    result = plm_cluster.forward(**files | settings | options, enter=1, quiet=True)
+    steps, model = result.steps, result.model
+    expected, coef, drop1 = (read_table(data / case[key]) for key in ("expected", "expected_coef", "expected_drop1"))
+
+    for column in ("marker", "index", "df_resid"):
+        assert steps[column].tolist() == expected[column].tolist()
+    assert steps["twins"].fillna(".").tolist() == expected["tied_with"].tolist()
+    assert set(steps["n"]) == {case["n_samples"]}
+    np.testing.assert_allclose(steps[["F", "rss"]], expected[["F", "rss"]], rtol=1e-8)
+    np.testing.assert_allclose(steps["p"], expected["p"], rtol=1e-6)
+    assert (model["term"] + model["level"].fillna("")).tolist() == coef["term"].tolist()
+    np.testing.assert_allclose(model[["beta", "se"]], coef[["estimate", "se"]], rtol=1e-8)
+    assert model["F"][0] == pytest.approx(coef["t"][0] ** 2, rel=1e-8)
+    terms = model.drop_duplicates("term").set_index("term").loc[drop1["term"]]
+    assert terms["df"].tolist() == drop1["df"].tolist()
+    np.testing.assert_allclose(terms["F"], drop1["F"], rtol=1e-8)
+    np.testing.assert_allclose(terms["p"], drop1["p"], rtol=1e-6, atol=1e-300)
+    np.testing.assert_allclose(
+        terms["variance_explained"] * steps["rss"][0] / (1 - steps["r2"][0]), drop1["sum_sq"], rtol=1e-8
+    )
+    return result

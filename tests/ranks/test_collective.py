@@ -1,0 +1,110 @@
+"""These run on every rank of a real mpiexec; test_mpi.py starts them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plm_cluster
+from plm_cluster.comm import connect
+from plm_cluster.store import Store
+
+from .. import naive
+from ..helpers import R_CASES, check_r_case, read_store
+
+pytestmark = pytest.mark.mpi(min_size=2)
+
+
+@pytest.fixture
+def world():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+@pytest.mark.parametrize("name", R_CASES)
+def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
+    result = check_r_case(data, name, mode=mode, out=mpi_tmp_path / "run")
+    sizes = [rank["markers"] for rank in result.run["ranks"]]
+    assert len(sizes) == world.size
+    assert sum(sizes) == result.run["n_markers"]
+    assert max(sizes) - min(sizes) <= 1
+    assert {rank["mode"] for rank in result.run["ranks"]} == {mode}
+
+
+@pytest.mark.parametrize("m", [1, 2, 3, 17, 40])  # some with more ranks than markers
+def test_random_cases(mode, m):
+    for dosages in (False, True):
+        naive.check(*naive.random_case(m, 41, m, dosages), steps=5, mode=mode)
+
+
+def test_twins_across_slices(mode, world):
+    rng = np.random.default_rng(0)
+    genotypes = rng.integers(3, size=(50, 10 * world.size)).astype(float)
+    genotypes[:, 10] = 2 - genotypes[:, 9]
+    genotypes[:, -1] = genotypes[:, 9]
+    result = naive.check(genotypes, 3 * genotypes[:, 9] + rng.normal(size=50), steps=3, mode=mode)
+    assert result.steps.loc[0, ["index", "twins"]].tolist() == [10, f"10,{10 * world.size - 1}"]
+
+
+def test_every_rank_gets_the_result_of_one_rank(mode, world, sim):
+    from mpi4py import MPI
+
+    options = {"pheno": sim / "pheno.tsv", "factors": "family", "chrom": [2, 9], "enter": 1, "steps": 8, "quiet": True}
+    together = plm_cluster.forward(sim / "genotypes.h5", mode=mode, **options)
+    alone = plm_cluster.forward(sim / "genotypes.h5", mode="cpu", comm=MPI.COMM_SELF, **options)
+    pd.testing.assert_frame_equal(together.steps, alone.steps, rtol=1e-10)
+    pd.testing.assert_frame_equal(together.model, alone.model, rtol=1e-10)
+    assert {rank["markers"] for rank in together.run["ranks"]} == {300 // world.size}
+    assert all(other.equals(together.steps) for other in world.allgather(together.steps))
+
+
+def test_a_rank_reads_only_its_slice(world, sim, monkeypatch):
+    asked, read = [], Store.read
+    monkeypatch.setattr(Store, "read", lambda self, indices, out: (asked.extend(indices), read(self, indices, out)))
+    plm_cluster.forward(sim / "genotypes.h5", pheno=sim / "pheno.tsv", mode="cpu", quiet=True)
+    assert sorted(asked) == list(connect().share(1500))
+
+
+def test_bad_input_on_one_rank_is_raised_on_all(world, sim, mpi_tmp_path):
+    """Only the last rank reads the damaged block."""
+    damaged = mpi_tmp_path / "damaged.h5"
+    if world.rank == 0:
+        with Store(sim / "genotypes.h5") as store:
+            content, last = bytearray(store.path.read_bytes()), store._offset + 1500 * store.row_bytes - 2
+        content[last] ^= 1
+        damaged.write_bytes(content)
+    world.barrier()
+    with pytest.raises(plm_cluster.InputError, match="checksum of markers 1,281 to 1,500"):
+        plm_cluster.forward(damaged, pheno=sim / "pheno.tsv", mode="cpu", quiet=True, out=mpi_tmp_path / "run")
+    world.barrier()
+    assert not (mpi_tmp_path / "run").exists()
+    assert len(plm_cluster.forward(sim / "genotypes.h5", pheno=sim / "pheno.tsv", mode="cpu", quiet=True).steps)
+
+
+@pytest.mark.parametrize("collective", ["max", "broadcast", "gather", "allgather"])
+def test_a_failure_meets_the_others_in_any_collective(world, collective):
+    comm = connect()
+    with pytest.raises(plm_cluster.PlmError, match="the last rank"), comm.job():
+        if comm.rank == comm.size - 1:
+            raise plm_cluster.PlmError("the last rank")
+        getattr(comm, collective)(1.0)
+
+
+@pytest.mark.parametrize("design", ["nam", "panel"])
+def test_stores_do_not_depend_on_the_ranks(world, mpi_tmp_path, monkeypatch, design):
+    from mpi4py import MPI
+
+    options = {"design": design, "markers": 5000, "samples": 67, "missing": 0.1, "quiet": True}
+    alone = plm_cluster.simulate(comm=MPI.COMM_SELF, out=mpi_tmp_path / f"alone{world.rank}", **options)
+    monkeypatch.setattr("plm_cluster.store.writer.BATCH_GENOTYPES", 1)
+    together = plm_cluster.simulate(out=mpi_tmp_path / "together", **options)
+    assert (together / "pheno.tsv").read_text() == (alone / "pheno.tsv").read_text()
+    with Store(alone / "genotypes.h5") as one, Store(together / "genotypes.h5") as many:
+        assert one.checksum == many.checksum
+    dosages = read_store(together / "genotypes.h5")[0]
+    for name, table in (("wide.csv", dosages), ("long.csv", dosages.T.rename_axis("marker"))):
+        if world.rank == 0:
+            table.to_csv(mpi_tmp_path / name)
+        world.barrier()
+        store = plm_cluster.convert(mpi_tmp_path / name, out=mpi_tmp_path / f"{name}.h5", quiet=True)
+        assert read_store(store)[0].equals(dosages)

@@ -1,0 +1,99 @@
+"""Each back end's arithmetic against NumPy on unpacked genotypes."""
+
+import numpy as np
+import pytest
+
+from plm_cluster.backends.base import Filters, Margins, State, pitch
+from plm_cluster.genotypes import CALLS, DOSAGES, MAX_DOSAGE_CODE
+
+CODINGS = pytest.mark.parametrize("coding", [CALLS, DOSAGES], ids=["calls", "dosages"])
+
+
+def random_codes(rng, coding, m, n, missing=0.1):
+    codes = rng.integers(3 if coding.bits == 2 else MAX_DOSAGE_CODE + 1, size=(m, n))
+    return np.where(rng.random((m, n)) < missing, coding.missing, codes)
+
+
+def load(backend, coding, codes):
+    rows = coding.pack(codes)
+
+    def fill(start, out):
+        out[:, : rows.shape[1]] = rows[start : start + len(out)]
+
+    return backend.load(len(codes), pitch(coding, codes.shape[1]), fill)
+
+
+@CODINGS
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (3, 257, 2), (129, 1023, 1), (4500, 70, 9), (300, 1301, 37)])
+@pytest.mark.parametrize("missing", [0, 0.02, 0.9])
+def test_sums(backend, coding, m, n, k, missing):
+    rng = np.random.default_rng([m, n])
+    codes, means = random_codes(rng, coding, m, n, missing), rng.uniform(0, 2, m)
+    weights = rng.normal(size=(k, n)) * 10.0 ** rng.integers(-20, 20, (k, 1))
+    found = backend.sums(
+        load(backend, coding, codes),
+        coding,
+        backend.weights(weights, coding),
+        backend.to_backend(means) if missing else None,
+    )
+    values = np.where(codes == coding.missing, means[:, None], codes).astype(np.longdouble)
+    scale = np.outer(np.linalg.norm(weights, axis=1), np.linalg.norm(values.astype(float), axis=1))
+    assert (np.abs(backend.to_host(found) - weights @ values.T) <= 1e-14 * scale).all()
+
+
+@CODINGS
+def test_sums_do_not_overflow(backend, coding):
+    """The largest codes and digits, over more samples than a 32-bit total could hold."""
+    n = 600_001
+    codes = np.full((2, n), 2 if coding.bits == 2 else MAX_DOSAGE_CODE)
+    codes[1] = coding.missing
+    weights = np.full((2, n), float.fromhex("0x1.fdfdfdfdfdfe0p-1")) * [[1], [-1]]
+    found = backend.sums(
+        load(backend, coding, codes), coding, backend.weights(weights, coding), backend.to_backend(np.ones(2))
+    )
+    np.testing.assert_allclose(backend.to_host(found), np.outer(weights[:, 0], [codes[0, 0] * n, n]), rtol=1e-11)
+
+
+@CODINGS
+def test_moments_and_start(backend, coding):
+    rng = np.random.default_rng(0)
+    m, n = 777, 333
+    codes, analysed = random_codes(rng, coding, m, n), rng.random(n) < 0.8
+    codes[0], codes[1], codes[2] = 1, coding.missing, codes.max(where=codes != coding.missing, initial=0)
+    codes[2, analysed.argmax()] -= 1  # nearly constant at the top of the range, where float64 sums would cancel
+    left_out = np.full((1, pitch(coding, n) * 8 // coding.bits), coding.missing)
+    left_out[0, np.flatnonzero(analysed)] = 0
+    moments = backend.moments(load(backend, coding, codes), coding, backend.to_backend(coding.pack(left_out)[0]))
+    called = np.ma.masked_equal(codes[:, analysed], coding.missing)
+    expected = [called.count(axis=1), called.filled(0).sum(axis=1), (called.filled(0) ** 2).sum(axis=1)]
+    np.testing.assert_array_equal(backend.to_host(moments), expected)
+
+    state = backend.new_state(m)
+    tally = backend.start(state, moments, Filters(int(analysed.sum()), MAX_DOSAGE_CODE, 1.0, 0.0))
+    assert tally == (0, 0, 2, m - 3)
+    np.testing.assert_allclose(backend.to_host(state.mean), called.mean(axis=1).filled(0), rtol=1e-15)
+    np.testing.assert_allclose(backend.to_host(state.s), (called.var(axis=1) * expected[0]).filled(0), rtol=1e-12)
+
+
+def test_contenders_are_all_that_could_win(backend):
+    m = 100_000
+    mean, css, s, c = np.ones(m), np.full(m, 100.0), np.full(m, 50.0), np.linspace(-1, 1, m)
+    c[[10, 90_000]] = 10, -10 * (1 - 1e-7)  # the best, and one within the slack
+    c[20] = 9.99
+    css[30], c[30] = 0, 1e3  # left out
+    s[40], c[40] = 1e-7, 1  # certainly aliased
+    s[50], c[50] = 1e-6, 1  # on the limit, so only a refit can tell
+    state = State(*map(backend.to_backend, (mean, css, s, c)))
+    found = backend.contenders(state, Margins(100.0, 1e-13, 1e-13, 1e-8, 1e-6))
+    assert sorted(found.positions) == [10, 50, 90_000]
+    assert 2 * (1 - 1e-11) < found.sure < 2 < found.at_most[found.positions == 10]
+    assert found.n_aliased == 1
+
+
+def test_rows_come_back(backend):
+    codes = random_codes(np.random.default_rng(0), CALLS, 50, 1000)
+    genotypes = load(backend, CALLS, codes)
+    for positions in ([49], [7, 0, 7, 49]):
+        np.testing.assert_array_equal(
+            CALLS.unpack(backend.rows(genotypes, np.array(positions)), 1000), codes[positions]
+        )

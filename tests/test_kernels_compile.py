@@ -1,0 +1,51 @@
+"""Every kernel compiles, for old and new GPUs. NVRTC does this without a GPU or a driver."""
+
+import ctypes
+from importlib import metadata
+
+import pytest
+
+from plm_cluster.backends.cuda import builds
+
+from .helpers import ROOT
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    files = {file.name: file.locate() for file in metadata.files("nvidia-cuda-nvrtc-cu12")}
+    ctypes.CDLL(next(path for name, path in files.items() if name.startswith("libnvrtc-builtins.so")))
+    return ctypes.CDLL(files["libnvrtc.so.12"])
+
+
+def compile_log(nvrtc, source, options):
+    """The compiler's status and messages."""
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None) == 0
+    status = nvrtc.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    )
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return status, log.value.decode()
+
+
+# A real architecture, since for a virtual one inline PTX goes unchecked.
+@pytest.mark.parametrize("architecture", [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120])
+def test_compiles_without_warnings(nvrtc, architecture):
+    for build in builds.ALL:
+        if "PORTABLE=1" not in build.macros or architecture == 90:  # before sm_80, the plain build is that twin
+            options = [*build.options, f"-arch=sm_{architecture}"]
+            status, log = compile_log(nvrtc, build.source, options)
+            assert status == 0 and "kernel.cu" not in log, log
+
+
+def test_an_instruction_that_a_gpu_lacks_is_caught(nvrtc):
+    build = builds.SUMS[2, False]
+    source = build.source.replace("__CUDA_ARCH__ >= 800", "1")
+    assert compile_log(nvrtc, source, [*build.options, "-arch=sm_75"])[0] != 0
+
+
+def test_every_source_has_a_build():
+    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == {build.file for build in builds.ALL}
