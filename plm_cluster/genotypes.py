@@ -63,13 +63,14 @@ class Coding:
 
     def impute(self, codes: np.ndarray) -> np.ndarray:
         """Codes to float64 dosages, with each missing call replaced by the mean of its row."""
-        absent = codes == self.missing
         values = codes.astype(np.float64)
-        values[absent] = 0
-        means = values.sum(axis=1) / np.maximum(codes.shape[1] - absent.sum(axis=1), 1)
-        np.copyto(values, means[:, None], where=absent)
-        values *= self.scale
-        values += self.low
+        for row, own in zip(values, codes, strict=True):
+            absent = (own == self.missing).nonzero()[0]
+            if len(absent):
+                row[absent] = (row.sum() - self.missing * len(absent)) / max(len(row) - len(absent), 1)
+        if (self.scale, self.low) != (1, 0):
+            values *= self.scale
+            values += self.low
         return values
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import plm_cluster
 from plm_cluster.backends import find_gpus, open_backend
+from plm_cluster.comm import connect
 
 pytest.register_assert_rewrite("tests.naive", "tests.helpers")
 settings.register_profile(
@@ -65,7 +67,5 @@ def data():
 @pytest.fixture(scope="session")
 def sim(tmp_path_factory):
     """A small simulated population, which tests must not change."""
-    import plm_cluster
-
-    out = tmp_path_factory.mktemp("sim")
+    out = connect().on_root(lambda: tmp_path_factory.mktemp("sim"))
     return plm_cluster.simulate(markers=1500, samples=203, families=4, qtl=5, missing=0.02, quiet=True, out=out)

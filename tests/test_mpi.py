@@ -48,8 +48,8 @@ def test_bad_input_is_reported_once(sim, tmp_path):
 def test_one_rank_failing_ends_them_all(sim, tmp_path, fault, message):
     script = (
         "import os, sys; from mpi4py import MPI; from plm_cluster import cli\n"
-        "from plm_cluster.stats.model import Model\n"
-        f"if MPI.COMM_WORLD.rank == 1: Model.f_values = lambda *_: {fault}; Model.basis = lambda *_: {fault}\n"
+        "from plm_cluster.engine import gains\n"
+        f"if MPI.COMM_WORLD.rank == 1: gains.Gains.contenders = lambda self: self._model.n < 9 or {fault}\n"
         "cli.main()"
     )
     done = python("-c", script, *forward(sim, tmp_path), ranks=3)

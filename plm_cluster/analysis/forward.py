@@ -10,7 +10,6 @@ import numpy as np
 from ..comm import Comm
 from ..engine.gains import TIE, Gains
 from ..engine.slice import Slice
-from ..genotypes import Coding
 from ..log import Log
 from ..options import ForwardOptions
 from ..stats.distributions import f_neg_log10_p
@@ -28,7 +27,6 @@ class Winner:
     f: float
     neg_log10_p: float
     freq: float
-    carriers: int  # samples that do not have the commonest genotype
     n_twins: int
     twins: list[int]
 
@@ -139,12 +137,5 @@ def best_marker(gains: Gains, model: Model, comm: Comm) -> tuple[Winner, Project
     n_twins = sum(n_tied for n_tied, _ in ties) - 1
     own_f = float(f[tied[0]])
     neg_log10_p = f_neg_log10_p(own_f, 1, model.df_resid - 1)
-    winner = Winner(index, own_f, neg_log10_p, float(freq), _carriers(codes[row], coding), n_twins, twins)
+    winner = Winner(index, own_f, neg_log10_p, float(freq), n_twins, twins)
     return comm.broadcast((winner, columns[row]), owner)
-
-
-def _carriers(codes: np.ndarray, coding: Coding) -> int:
-    """The called samples that are half an allele copy or more from the median (a quarter, in a range of 0 to 1)."""
-    called = codes[codes != coding.missing].astype(np.int32)
-    median = np.searchsorted(np.cumsum(np.bincount(called)), len(called) / 2)
-    return int(np.count_nonzero(4 * np.abs(called - median) >= min(coding.top, 2 / coding.scale)))

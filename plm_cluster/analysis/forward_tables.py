@@ -41,6 +41,7 @@ class Tables:
         found = store.markers([winner.index for winner in winners])
         if marker_map:
             marker_map.place(found)
+        self._carriers = [_carriers(store, winner.index, fit.design.analysed) for winner in winners]
         twin_names = iter(store.markers([twin for winner in winners for twin in winner.twins]).name)
         markers = [
             {
@@ -116,11 +117,8 @@ class Tables:
             total, base = self.steps[-1]["r2"], max(1 - fit.base_rss / fit.tss, 0)
             alone = f"; covariates and factors alone explain {base:.1%}" if len(fit.design.terms) > 1 else ""
             log.say(f"The model explains {total:.1%} of the variance{alone}.")
-        rare = [
-            f"{row['marker']} ({step.winner.carriers})"
-            for row, step in zip(self.steps, fit.steps, strict=True)
-            if step.winner.carriers < FEW_CARRIERS
-        ]
+        carried = zip(self.steps, self._carriers, strict=True)
+        rare = [f"{step['marker']} ({carriers})" for step, carriers in carried if carriers < FEW_CARRIERS]
         if rare:
             log.warn(
                 f"{trait}: fewer than {FEW_CARRIERS} samples carry the rarer genotype of {', '.join(rare)}, so a few "
@@ -128,6 +126,15 @@ class Tables:
             )
         if fit.is_perfect:
             log.warn(f"{trait} is fitted perfectly, so the last F and the final model's tests are only lower bounds.")
+
+
+def _carriers(store: Store, index: int, analysed: np.ndarray) -> int:
+    """The called samples that are half an allele copy or more from the median (a quarter, in a range of 0 to 1)."""
+    coding, row = store.coding, np.empty((1, store.row_bytes), np.uint8)
+    store.read(np.array([index]), row)
+    codes = coding.unpack(row, store.n_samples)[0, analysed]
+    called = np.sort(codes[codes != coding.missing].astype(np.int32))
+    return int(np.count_nonzero(4 * np.abs(called - called[len(called) // 2]) >= min(coding.top, 2 / coding.scale)))
 
 
 def _test(f: float, df: int, neg_log10_p: float) -> dict[str, Any]:

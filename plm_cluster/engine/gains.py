@@ -36,16 +36,14 @@ class Gains:
         mask = backend.to_backend(coding.pack(left_out)[0])
         filters = Filters(model.n, coding.top, max_missing, min_maf)
 
-        # The mean is already out of s, so with no factor the intercept needs no column. With one, the mean's share
-        # is taken out of each level's vector: the squares of their sums then add up to the variance between levels.
-        first = int(len(model.group_sizes) == 1)
+        first = int(len(model.group_sizes) == 1)  # the mean is out of s already, so an intercept alone needs no column
         for start in range(first, model.rank + 1, COLUMNS_PER_PASS):
-            columns = model.basis(start, min(start + COLUMNS_PER_PASS, model.rank))
-            columns -= columns.mean(axis=1, keepdims=True)
-            factors = [(1.0, 0.0)] * len(columns)
-            if len(columns) < COLUMNS_PER_PASS:
-                columns, factors = np.vstack([columns, model.residual]), [*factors, (0.0, 1.0)]
-            self._sweep(columns, np.array(factors).T, (mask, filters) if start == first else None)
+            columns = np.empty((min(COLUMNS_PER_PASS, model.rank + 1 - start), model.n))
+            model.contrasts(start, columns)
+            is_residual = np.arange(start, start + len(columns)) == model.rank
+            self._sweep(
+                columns, np.array([~is_residual, is_residual], float), (mask, filters) if start == first else None
+            )
         self._n_applied = model.n_vectors
         self._found: Contenders | None = None
 
@@ -71,23 +69,23 @@ class Gains:
             self._found = self.markers.backend.contenders(self._state, margins)
         return self._found
 
-    def codes(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def codes(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
         """Some markers' codes for the analysed samples, in batches: the distinct rows, and which each marker has."""
         size = max(1, _REFIT_VALUES // self.markers.n_samples)
         for start in range(0, len(positions), size):
             rows = self.markers.rows(positions[start : start + size])
-            firsts: dict[bytes, int] = {}
-            places = [firsts.setdefault(row.tobytes(), place) for place, row in enumerate(rows)]
-            distinct = list(firsts.values())
-            codes = self.markers.coding.unpack(rows[distinct], self.markers.n_samples)
-            yield codes[:, self._samples], np.searchsorted(distinct, places)
+            distinct: dict[bytes, int] = {}
+            which = [distinct.setdefault(row.tobytes(), len(distinct)) for row in rows]
+            rows = np.frombuffer(b"".join(distinct), np.uint8).reshape(len(distinct), -1)
+            yield self.markers.coding.unpack(rows, self.markers.n_samples)[:, self._samples], which
 
     def _sweep(self, columns: np.ndarray, factors: np.ndarray, first: tuple[object, Filters] | None = None) -> None:
         """One pass with some weight columns. The first also finds each marker's mean, and filters."""
         backend, coding = self.markers.backend, self.markers.coding
-        padded = np.zeros((len(columns), self.markers.n_samples))
-        padded[:, self._samples] = columns
-        weights, on_backend = backend.weights(padded, coding), None
+        if self._model.n < self.markers.n_samples:
+            analysed, columns = columns, np.zeros((len(columns), self.markers.n_samples))
+            columns[:, self._samples] = analysed
+        weights, on_backend = backend.weights(columns, coding), None
         for start, stop, genotypes in self.markers.sweep(len(columns) + (3 if first else 0)):
             state = self._state.part(start, stop)
             if first:
@@ -96,5 +94,5 @@ class Gains:
                 )
             sums = backend.sums(genotypes, coding, weights, state.mean if self._tally["with_missing"] else None)
             if on_backend is None:  # not sooner, so that the device starts on the sums at once
-                on_backend = backend.to_backend(np.ascontiguousarray(factors))
+                on_backend = backend.to_backend(factors)
             backend.advance(state, sums, on_backend)

@@ -13,6 +13,7 @@ from ..genotypes import Coding
 from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
 from ..stats.model import Model
+from ..stats.summary import fit_terms
 from ..store import Store
 from .gains import Gains
 from .slice import Slice, resident_bytes
@@ -104,3 +105,4 @@ def _rehearse(backend: Backend, coding: Coding) -> None:
     codes, _ = next(gains.codes(np.arange(2)))
     model.add(model.project(coding.impute(codes))[0])
     gains.contenders()
+    fit_terms(model, [1, 1, 1])

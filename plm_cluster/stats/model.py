@@ -19,7 +19,7 @@ class Projection:
     aliased: np.ndarray
 
     def __getitem__(self, row: int) -> "Projection":
-        return Projection(*(array[row : row + 1].copy() for array in vars(self).values()))
+        return self if len(self.rest) == 1 else Projection(*(array[[row]] for array in vars(self).values()))
 
 
 class Model:
@@ -33,7 +33,9 @@ class Model:
         self.n = len(trait)
         self.groups = groups
         self.group_sizes = np.bincount(groups)
-        self._vectors = np.empty((64, self.n))
+        self._group_roots, self._group_starts = np.sqrt(self.group_sizes), self.group_sizes.cumsum() - self.group_sizes
+        self._by_group = slice(None) if (np.diff(groups) >= 0).all() else np.argsort(groups, kind="stable")
+        self._vectors = np.empty((128, self.n))
         self.n_vectors = 0
         self.columns: list[Projection] = []  # all that were added, the aliased too, without their `rest`
 
@@ -65,41 +67,57 @@ class Model:
     def is_perfect(self) -> bool:
         return self.rss <= self.rss_floor
 
-    def basis(self, start: int, stop: int) -> np.ndarray:
-        """Some of the basis vectors, as rows."""
-        n_groups = len(self.group_sizes)
-        levels = np.arange(start, min(stop, n_groups))[:, None]
-        indicators = (self.groups == levels) / np.sqrt(self.group_sizes[levels])
-        return np.concatenate([indicators, self.vectors[max(start - n_groups, 0) : max(stop - n_groups, 0)]])
+    def contrasts(self, start: int, out: np.ndarray) -> None:
+        """Fill the rows of `out` with the basis vectors from `start` on, each less its mean, and then the residual.
+
+        The squares of a column's sums over these vectors add up to what the model explains of its centred squares.
+        """
+        sizes = self.group_sizes
+        for place, row in enumerate(out, start):
+            if place < len(sizes):
+                by_group = (np.arange(len(sizes)) == place) - sizes[place] / self.n
+                (by_group / np.sqrt(sizes[place])).take(self.groups, out=row, mode="clip")
+            else:
+                row[:] = self._vectors[place - len(sizes)] if place < self.rank else self.residual
 
     def project(self, columns: np.ndarray) -> Projection:
-        """Orthogonalise columns (given as rows) against the model; twice, since once leaves error in a small rest."""
-        mean = columns.mean(axis=1)
+        """Orthogonalise columns, given as rows, against the model."""
+        mean = columns.sum(axis=1) / self.n
         rest = columns - mean[:, None]
-        drift = rest.mean(axis=1)  # what rounding left of a large mean
-        rest -= drift[:, None]
         centred_ss = _squares(rest)
-        n_groups, sizes = len(self.group_sizes), self.group_sizes
-        coordinates = np.zeros((len(rest), self.rank))
-        for _ in range(2):
-            for row, found in zip(rest, coordinates, strict=True):
-                group_means = np.bincount(self.groups, row) / sizes
-                row -= group_means.take(self.groups)
-                found[:n_groups] += group_means * np.sqrt(sizes)
-            along = rest @ self.vectors.T
-            rest -= along @ self.vectors
-            coordinates[:, n_groups:] += along
+        coordinates = self._take_out(rest)
         rest_ss = _squares(rest)
-        constant = (columns == columns[:, :1]).all(axis=1)
-        return Projection(mean + drift, coordinates, rest, rest_ss, constant | (rest_ss < ALIASED * centred_ss))
+        # Once leaves rounding error in proportion to the column, and passes on that of the vectors in proportion to
+        # their coordinates. Neither grows unless the rest is small beside them.
+        if (rest_ss < centred_ss / 100 + _squares(coordinates[:, len(self.group_sizes) :])).any():
+            coordinates += self._take_out(rest)
+            rest_ss = _squares(rest)
+        return Projection(mean, coordinates, rest, rest_ss, rest_ss <= ALIASED * centred_ss)
+
+    def _take_out(self, rows: np.ndarray) -> np.ndarray:
+        """Subtract what the basis explains of some rows, and give its coordinates."""
+        n_groups = len(self.group_sizes)
+        coordinates = np.empty((len(rows), self.rank))
+        for row, found in zip(rows, coordinates, strict=True):
+            group_means = np.add.reduceat(row[self._by_group], self._group_starts) / self.group_sizes
+            row -= group_means.take(self.groups, mode="clip")
+            found[:n_groups] = group_means * self._group_roots
+        along = np.dot(rows, self.vectors.T)
+        rows -= np.dot(along, self.vectors)
+        coordinates[:, n_groups:] = along
+        return coordinates
 
     def f_values(self, split: Projection) -> np.ndarray:
         """The F of adding each column alone; -1 for an aliased one."""
-        ss = np.where(split.aliased, 1.0, split.rest_ss)
-        slope = split.rest @ self.residual / ss
-        # The new rss is summed afresh, because rss - gain loses its digits as the fit nears perfection.
-        rss = np.maximum(_squares(self.residual - slope[:, None] * split.rest), self.rss_floor)
-        return np.where(split.aliased, -1.0, slope * slope * ss / rss * (self.df_resid - 1))
+        f = np.full(len(split.rest), -1.0)
+        for row in np.flatnonzero(~split.aliased):
+            rest, ss = split.rest[row], float(split.rest_ss[row])
+            slope = float(rest @ self.residual) / ss
+            gain = slope * slope * ss
+            # As the fit nears perfection, the difference would lose its digits.
+            rss = self.rss - gain if gain < self.rss / 2 else _squares(self.residual - slope * rest)
+            f[row] = gain / max(rss, self.rss_floor) * (self.df_resid - 1)
+        return f
 
     def add(self, column: Projection) -> None:
         """Add one column, as projected on the model as it now stands. An aliased one costs no degree of freedom."""
@@ -111,9 +129,9 @@ class Model:
             vector = np.divide(column.rest[0], length, out=self._vectors[self.n_vectors])
             self.n_vectors += 1
             self.effects.append(float(vector @ self.residual))
-            self.residual = self.residual - self.effects[-1] * vector
+            self.residual -= self.effects[-1] * vector
             self.rss = float(self.residual @ self.residual)
-            coordinates = np.append(coordinates, [[length]], axis=1)
+            coordinates = np.concatenate((coordinates, [[length]]), axis=1)
         self.columns.append(Projection(column.mean, coordinates, np.empty((1, 0)), column.rest_ss, column.aliased))
 
 

@@ -44,6 +44,7 @@ class _Summary:
         shares = model.group_sizes[1:] / model.n
         means = np.concatenate([[0.0], shares, *(column.mean for column in model.columns)])
         self._fitted = np.array([True] * n_groups + [not column.aliased[0] for column in model.columns])
+        self._aliased = np.flatnonzero(~self._fitted).tolist()
 
         # A row per design column. All but the intercept are centred, which keeps a large mean from costing digits.
         self._design = np.zeros((len(means), model.rank))
@@ -71,7 +72,7 @@ class _Summary:
         rows = self._inverse[inside]
         lost = rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T)[0].T
         # A column that was aliased can stand in for some of it.
-        for other in np.flatnonzero(~self._fitted):
+        for other in self._aliased:
             row = self._design[other]
             along = lost @ row
             if other not in columns and along @ along > ALIASED * (row @ row):

@@ -10,7 +10,7 @@ from .builds import GAINS, ROWS, SUMS
 from .device import Device
 
 _THREADS = 256
-_SUMS_THREADS = _SUMS_MARKERS = 128  # per block: WARPS and TILES in sums.cu
+_SUMS_THREADS = (256, 128)  # per block, for one column and for several; a block does as many markers
 _WIDE = 4  # WIDE in sums.cu
 _STAGING_BYTES = 32 << 20
 _HEAD = 3  # words in gains.cu's Head
@@ -92,24 +92,23 @@ class CudaBackend(Backend):
 
     def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
         k, n = columns.shape
-        with_units = np.empty((k, 1 + n))
-        with_units[:, 1:] = columns
-        with_units[:, 0] = np.ldexp(1.0, np.frexp(np.abs(columns).max(axis=1))[1] - 56)
-        values = self._gpu.upload(with_units)
+        values = self._gpu.upload(columns)
+        units = self._gpu.empty((k,), np.float64)
         width, row_pitch = 1 if k == 1 else _WIDE, pitch(coding, n)
         padded_k, padded_n = k + -k % width, row_pitch * 8 // coding.bits
         digits = self._gpu.empty((padded_k, padded_n, 8), np.int8)
-        build, grid = SUMS[coding.bits, self._gpu.portable], (_blocks(padded_n), padded_k)
-        self._gpu.launch(build, "digits", grid, _THREADS, values, k, n, row_pitch // 16, width, digits)
-        return Weights(k, (digits, values, k, n))
+        build, grid = SUMS[coding.bits, self._gpu.portable], (min(_blocks(padded_n), 32), padded_k)
+        self._gpu.launch(build, "digits", grid, _THREADS, values, k, n, row_pitch // 16, width, digits, units)
+        return Weights(k, (digits, units, k))
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
         m, k = len(genotypes), weights.n_columns
         out = self._gpu.empty((k, m), np.float64)
         name = ("sums_one" if k == 1 else "sums_wide") + ("" if means is None else "_missing")
         arguments = (genotypes, m, genotypes.shape[1] // 16, *weights.data, out if means is None else means, out)
-        blocks = _blocks(m, _SUMS_MARKERS) * _blocks(k, _WIDE)
-        self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, _SUMS_THREADS, *arguments)
+        threads = _SUMS_THREADS[k > 1]
+        blocks = _blocks(m, threads) * _blocks(k, _WIDE)
+        self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, threads, *arguments)
         return out
 
     def advance(self, state: State, sums: Array, factors: Array) -> None:

@@ -12,7 +12,6 @@ constexpr int PER_CHUNK = 128 / BITS;    // samples in 16 bytes
 constexpr int PRODUCTS = PER_CHUNK / 8;  // m16n8k32 products that use up one chunk per thread
 constexpr int SEGMENT = 65536 / PER_CHUNK;  // chunks whose digit sums are sure to fit in 32 bits
 constexpr int TILES = 2;                 // of 16 markers, per warp
-constexpr int WARPS = 4;
 constexpr int WIDE = 4;                  // weight columns per warp, where there are several
 
 // Count, sum and sum of squares of the calls: out[3][n_markers]. Eight threads share a marker.
@@ -63,14 +62,8 @@ extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks,
   }
 }
 
-// Weights to digits, in the order in which `sums` loads them: [group][step][product][column][lane][8 bytes].
-// `weights` is [n_columns][1 + n_samples]; a column begins with its unit, a power of two. blockIdx.y is the column.
-extern "C" __global__ void digits(const double* weights, int n_columns, int n_samples, int chunks, int width,
-                                  signed char* out) {
-  const int sample = blockIdx.x * blockDim.x + threadIdx.x, column = blockIdx.y;
-  if (sample >= chunks * PER_CHUNK) return;
-  const double* own = weights + column * (1ll + n_samples);
-  long long rest = column < n_columns && sample < n_samples ? __double2ll_rn(own[1 + sample] / own[0]) : 0;
+// One weight's digits, put where `sums` will load them: [group][step][product][column][lane][8 bytes].
+__device__ void put_digits(long long rest, int sample, int column, int chunks, int width, signed char* out) {
   const int chunk = sample / PER_CHUNK, within = sample % PER_CHUNK;
 #if BITS == 2
   // A call is masked out of its byte but not shifted down, so its weight makes up for that.
@@ -87,6 +80,24 @@ extern "C" __global__ void digits(const double* weights, int n_columns, int n_sa
     out[digit * 32] = low;
     rest = (rest - low) >> 8;
   }
+}
+
+// `weights` is [n_columns][n_samples], and blockIdx.y is the column. Its unit, a power of two, goes to `units`.
+extern "C" __global__ void digits(const double* weights, int n_columns, int n_samples, int chunks, int width,
+                                  signed char* out, double* units) {
+  const int column = blockIdx.y, n = column < n_columns ? n_samples : 0;
+  const double* own = weights + (long long)column * n_samples;
+  __shared__ int largest;  // a double's high word, which holds its exponent
+  if (!threadIdx.x) largest = 100 << 20;
+  __syncthreads();
+  int high = 0;
+  for (int sample = threadIdx.x; sample < n; sample += blockDim.x) high = max(high, __double2hiint(fabs(own[sample])));
+  atomicMax(&largest, high);
+  __syncthreads();
+  const int exponent = (largest >> 20) - 1022 - 56;
+  if (n && !blockIdx.x && !threadIdx.x) units[column] = ldexp(1.0, exponent);
+  for (int sample = blockIdx.x * blockDim.x + threadIdx.x; sample < chunks * PER_CHUNK; sample += gridDim.x * blockDim.x)
+    put_digits(sample < n ? __double2ll_rn(ldexp(own[sample], -exponent)) : 0, sample, column, chunks, width, out);
 }
 
 // totals[r][c] += a[r] b[c], each a 16 x 32 by 32 x 8 product of bytes in the fragment layout of mma.m16n8k32.
@@ -129,11 +140,17 @@ __device__ __forceinline__ void multiply(int (&totals)[R][C][4], const unsigned 
 
 __device__ __forceinline__ unsigned word_of(const uint4& x, int i) { return i == 0 ? x.x : i == 1 ? x.y : i == 2 ? x.z : x.w; }
 
+#if BITS == 2  // measured to suit rows of 1.3 kB and of 10 kB
+#define PREFETCH "256B"
+#else
+#define PREFETCH "128B"
+#endif
+
 // Each byte of the genotypes is read once, so it should not push the digits out of L1.
 __device__ __forceinline__ uint4 stream(const uint4* address) {
 #if __CUDA_ARCH__ >= 800 && !PORTABLE
   uint4 x;
-  asm("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+  asm("ld.global.nc.L1::no_allocate.L2::" PREFETCH ".v4.u32 {%0,%1,%2,%3}, [%4];"
       : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(address));
   return x;
 #else
@@ -145,13 +162,12 @@ __device__ __forceinline__ uint4 stream(const uint4* address) {
 // with MISSING, a last one that flags the missing calls, through which `means` take their place.
 template <int WIDTH, bool MISSING>
 __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
-                                     const double* weights, int n_columns, int n_samples, const double* means,
-                                     double* out) {
+                                     const double* units, int n_columns, const double* means, double* out) {
   constexpr int CODE_PLANES = BITS == 2 ? 1 : 2, PLANES = CODE_PLANES + MISSING;
   const int lane = threadIdx.x & 31, t = lane & 3;
   // Blocks that run together do the same markers, so that the rows come from memory once for all the columns.
   const int n_groups = (n_columns + WIDTH - 1) / WIDTH, group = blockIdx.x % n_groups;
-  const int first = (blockIdx.x / n_groups * WARPS + threadIdx.x / 32) * 16 * TILES + lane / 4;
+  const int first = (blockIdx.x / n_groups * blockDim.x + threadIdx.x) / 32 * 16 * TILES + lane / 4;
   const uint4* row[2 * TILES];
 #pragma unroll
   for (int i = 0; i < 2 * TILES; i++) row[i] = rows + (long long)min(first + 8 * i, n_markers - 1) * chunks + t;
@@ -217,18 +233,18 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
         const int column = group * WIDTH + c;
         if (t == (c & 3) && marker < n_markers && column < n_columns) {
           double* to = out + (long long)column * n_markers + marker;
-          *to = sum * weights[column * (1ll + n_samples)] + (segment ? *to : 0);
+          *to = sum * units[column] + (segment ? *to : 0);
         }
       }
     }
   }
 }
 
-#define SUMS(name, width, missing)                                                                           \
-  extern "C" __global__ void __launch_bounds__(32 * WARPS)                                                   \
-      name(const uint4* rows, int n_markers, int chunks, const uint2* digits, const double* weights,         \
-           int n_columns, int n_samples, const double* means, double* out) {                                 \
-    sums<width, missing>(rows, n_markers, chunks, digits, weights, n_columns, n_samples, means, out);        \
+#define SUMS(name, width, missing)                                                                              \
+  extern "C" __global__ void __launch_bounds__(width == 1 ? 256 : 128)                                          \
+      name(const uint4* rows, int n_markers, int chunks, const uint2* digits, const double* units, int n_columns, \
+           const double* means, double* out) {                                                                  \
+    sums<width, missing>(rows, n_markers, chunks, digits, units, n_columns, means, out);                        \
   }
 SUMS(sums_one, 1, false)
 SUMS(sums_one_missing, 1, true)
