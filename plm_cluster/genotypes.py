@@ -63,11 +63,12 @@ class Coding:
 
     def impute(self, codes: np.ndarray) -> np.ndarray:
         """Codes to float64 dosages, with each missing call replaced by the mean of its row."""
-        values = codes.astype(np.float64)
-        for row, own in zip(values, codes, strict=True):
-            absent = (own == self.missing).nonzero()[0]
-            if len(absent):
-                row[absent] = (row.sum() - self.missing * len(absent)) / max(len(row) - len(absent), 1)
+        values, n = codes.astype(np.float64, order="C"), codes.shape[1]
+        absent = (codes == self.missing).ravel().nonzero()[0]
+        if len(absent):
+            n_absent = np.bincount(absent // n, minlength=len(codes))
+            means = (values.sum(axis=1) - self.missing * n_absent) / np.maximum(n - n_absent, 1)
+            values.put(absent, means.repeat(n_absent))
         if (self.scale, self.low) != (1, 0):
             values *= self.scale
             values += self.low

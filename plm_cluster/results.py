@@ -28,13 +28,13 @@ def run_record(command: str, files: list[str]) -> dict[str, Any]:
 
 
 class ResultFolder:
-    """The folder of one run: `names`, the log and the record. None of the run's `inputs` is ever removed."""
+    """The folder of one run: `names`, the log and the record."""
 
-    def __init__(self, path: Path, command: str, names: Collection[str], inputs: Collection[Path] = ()) -> None:
+    def __init__(self, path: Path, command: str, names: Collection[str]) -> None:
         self.path, self._command = path, command
         self._names = [*names, LOG]
-        self._inputs = {os.path.realpath(file) for file in inputs}
         self._staged: dict[str, Path] = {}
+        self._is_new = self._is_claimed = False
 
     def begin(self, overwrite: bool) -> None:
         """Make the folder, and check that nothing in it will be lost unasked."""
@@ -57,21 +57,26 @@ class ResultFolder:
             present = [name for name in self._names if (self.path / name).exists()]
             if foreign := [name for name in present if name not in ours]:
                 raise InputError(f"{self.path} has {some(foreign)}, which plm did not write. Choose another --out.")
+            self._is_claimed = True
             mark.write_text(self._command)
 
-    def stage(self, name: str) -> Path:
-        """Where to write a file that `finish` will give this name."""
+    def stage(self, name: str, keep_if_unfinished: bool) -> Path:
+        """Where to write a large file. A finished run's own file of that name stays until `finish`."""
+        if keep_if_unfinished and not (self.path / RECORD).exists():
+            return self.path / name
         self._staged[name] = partial_name(self.path / name)
         return self._staged[name]
 
     def abandon(self) -> None:
         """After a failure, leave no trace unless there is work to continue from."""
+        if not self._is_claimed:
+            return
         with suppress(OSError):
             for staged in self._staged.values():
                 staged.unlink(missing_ok=True)
             finished = self._read_record()[1] if (self.path / RECORD).exists() else []
             if not any((self.path / name).exists() for name in self._names if name not in finished):
-                (self.path / _UNFINISHED).unlink()
+                (self.path / _UNFINISHED).unlink(missing_ok=True)
                 if self._is_new:
                     self.path.rmdir()
 
@@ -84,7 +89,7 @@ class ResultFolder:
                     file.flush()
                     os.fsync(file.fileno())
             for name in (RECORD, *self._names):
-                if name not in record["files"] and os.path.realpath(self.path / name) not in self._inputs:
+                if name not in record["files"]:
                     (self.path / name).unlink(missing_ok=True)
             for name, staged in self._staged.items():
                 staged.replace(self.path / name)

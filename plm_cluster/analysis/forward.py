@@ -94,6 +94,8 @@ def select(
         winner, column = best
         if winner.neg_log10_p < -math.log10(enter):
             return steps, f"the best remaining marker has p = {10**-winner.neg_log10_p:.3g}, above --enter {enter:.3g}"
+        if len(steps) + 1 < max_steps:
+            gains.project_out(column)
         model.add(column)
         steps.append(Step(winner, model.rss, model.df_resid))
         done(1)

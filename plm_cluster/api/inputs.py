@@ -17,7 +17,7 @@ from .job import Job
 CONVERTED = "converted.h5"
 
 
-def input_paths(options: AnalysisOptions) -> dict[str, Path]:
+def _input_paths(options: AnalysisOptions) -> dict[str, Path]:
     values = {name: getattr(options, name) for name in options.declared() if name != "out"}
     return {name: value for name, value in values.items() if isinstance(value, Path)}
 
@@ -30,6 +30,8 @@ def open_store(
     checksums: dict[Path, str] = {}
     if isinstance(genotypes, Path) and is_store(genotypes):
         path = genotypes
+        if options.out is not None and path.resolve() == (options.out / CONVERTED).resolve():
+            job.placed.append(CONVERTED)
     else:
         if isinstance(genotypes, Path):
             checksums = comm.on_root(lambda: conversion.file_checksums(genotypes))
@@ -41,9 +43,10 @@ def open_store(
             path = options.out / CONVERTED
             if comm.on_root(lambda: _has_origin(path, origin)):
                 job.log.say(f"{path} is a conversion of these genotypes, and is used again.")
+                job.placed.append(CONVERTED)
             else:
+                path = job.stage(CONVERTED, keep_if_unfinished=True)
                 conversion.convert(options, None, path, comm, job.log, threads, origin)
-            job.placed.append(CONVERTED)
     store = stack.enter_context(Store(path))
     if len(set(comm.allgather(store.checksum))) > 1:
         raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
@@ -51,7 +54,7 @@ def open_store(
     def record() -> list[dict[str, Any]]:
         files: list[tuple[str, Path | None, str]] = [("genotypes", file, digest) for file, digest in checksums.items()]
         files = files or [("genotypes", genotypes if path is genotypes else None, store.checksum)]
-        files += [(name, file, checksum(file)) for name, file in input_paths(options).items() if name != "genotypes"]
+        files += [(name, file, checksum(file)) for name, file in _input_paths(options).items() if name != "genotypes"]
         return [
             {"option": name, "path": file and str(file.absolute()), "checksum": digest} for name, file, digest in files
         ]

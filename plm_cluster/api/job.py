@@ -28,13 +28,13 @@ class Job:
         self._folder: ResultFolder | None = None
 
     @contextmanager
-    def running(self, out: Path | None, names: Collection[str], inputs: Collection[Path] = ()) -> Iterator[None]:
+    def running(self, out: Path | None, names: Collection[str]) -> Iterator[None]:
         """Collective. `names` are the files that the run may write in `out`."""
         if out is not None and self.comm.is_root:
-            folder = ResultFolder(out, self.command, names, inputs)
-            folder.begin(self.options.overwrite)
-            self._folder = folder
+            self._folder = ResultFolder(out, self.command, names)
         try:
+            if self._folder:
+                self._folder.begin(self.options.overwrite)
             self.comm.barrier()
             self.log.say(f"plm-cluster {__version__}, {count(self.comm.size, 'rank')}: {self._command_line()}")
             # We divide the work among threads ourselves. One BLAS thread also rounds alike on any number of cores.
@@ -45,10 +45,10 @@ class Job:
                 self._folder.abandon()
             raise
 
-    def stage(self, name: str) -> Path:
+    def stage(self, name: str, keep_if_unfinished: bool = False) -> Path:
         """Collective. A path for a large file, which gets its name in the folder when the run finishes."""
         self.placed.append(name)
-        return self.comm.broadcast(self._folder.stage(name) if self._folder else None)
+        return self.comm.broadcast(self._folder.stage(name, keep_if_unfinished) if self._folder else None)
 
     @contextmanager
     def computing(self) -> Iterator[None]:

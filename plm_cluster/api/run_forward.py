@@ -13,7 +13,7 @@ from ..comm import Comm
 from ..engine.machine import Machine
 from ..options import ForwardOptions
 from . import ForwardResult
-from .inputs import CONVERTED, input_paths, open_map, open_store
+from .inputs import CONVERTED, open_map, open_store
 from .job import Job
 
 STEPS, MODEL = "steps.tsv", "model.tsv"
@@ -22,7 +22,7 @@ STEPS, MODEL = "steps.tsv", "model.tsv"
 def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
     job = Job("forward", options, comm, started)
     log = job.log
-    with job.running(options.out, (STEPS, MODEL, CONVERTED), input_paths(options).values()), ExitStack() as stack:
+    with job.running(options.out, (STEPS, MODEL, CONVERTED)), ExitStack() as stack:
         machine = stack.enter_context(Machine(comm, options.mode, options.threads))
         job.clock.enter("read")
         store, inputs = open_store(stack, job, options, machine.threads)

@@ -32,7 +32,7 @@ class State(NamedTuple):
     c: Array  # x'r
 
     def part(self, start: int, stop: int) -> "State":
-        return State(*(array[start:stop] for array in self))
+        return self if stop - start == len(self.s) else State(*(array[start:stop] for array in self))
 
 
 class Filters(NamedTuple):

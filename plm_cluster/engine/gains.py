@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..backends.base import Contenders, Filters, Margins, pitch
-from ..stats.model import ALIASED, Model
+from ..stats.model import ALIASED, Model, Projection
 from .slice import Slice
 
 TIE = 1e-9  # statistics this close to the best, relative to it, are tied
@@ -44,7 +44,6 @@ class Gains:
             self._sweep(
                 columns, np.array([~is_residual, is_residual], float), (mask, filters) if start == first else None
             )
-        self._n_applied = model.n_vectors
         self._found: Contenders | None = None
 
     @property
@@ -57,15 +56,16 @@ class Gains:
         tally = {reason: self._tally[reason] for reason in ("max_missing", "min_maf", "constant")}
         return tally | {"aliased": self.contenders().n_aliased}
 
+    def project_out(self, column: Projection) -> None:
+        """Begin the pass for a column that is about to enter the model. A GPU does it while the host goes on."""
+        rest, ss = column.rest, float(column.rest_ss[0])
+        self._sweep(rest, np.array([[1 / ss], [-float(rest[0] @ self._model.residual) / ss]]))
+        self._found = None
+
     def contenders(self) -> Contenders:
-        """The markers of this slice that may have the largest gain in the model as it now stands."""
-        model = self._model
-        if new := model.n_vectors - self._n_applied:
-            factors = np.array([[1.0] * new, [-effect for effect in model.effects[-new:]]])
-            self._sweep(model.vectors[-new:], factors)
-            self._n_applied = model.n_vectors
-        if new or self._found is None:
-            margins = Margins(float(model.n), ROUNDING, ROUNDING * self._first_length, ALIASED, self.slack)
+        """The markers of this slice that may have the largest gain."""
+        if self._found is None:
+            margins = Margins(float(self._model.n), ROUNDING, ROUNDING * self._first_length, ALIASED, self.slack)
             self._found = self.markers.backend.contenders(self._state, margins)
         return self._found
 

@@ -103,6 +103,8 @@ def _rehearse(backend: Backend, coding: Coding) -> None:
     model = Model(np.arange(6.0), np.arange(6) % 2)
     gains = Gains(Slice(backend, coding, 6, np.arange(2), read), model, np.ones(6, bool), 1.0, 0.0)
     codes, _ = next(gains.codes(np.arange(2)))
-    model.add(model.project(coding.impute(codes))[0])
+    column = model.project(coding.impute(codes))[0]
+    gains.project_out(column)
+    model.add(column)
     gains.contenders()
     fit_terms(model, [1, 1, 1])

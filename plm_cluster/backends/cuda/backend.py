@@ -10,7 +10,8 @@ from .builds import GAINS, ROWS, SUMS
 from .device import Device
 
 _THREADS = 256
-_SUMS_THREADS = (256, 128)  # per block, for one column and for several; a block does as many markers
+_SUMS_THREADS = 128
+_SUMS_MARKERS = {2: 128, 16: 64}  # per block, by the bits of a code: see TILES in sums.cu
 _WIDE = 4  # WIDE in sums.cu
 _STAGING_BYTES = 32 << 20
 _HEAD = 3  # words in gains.cu's Head
@@ -106,9 +107,8 @@ class CudaBackend(Backend):
         out = self._gpu.empty((k, m), np.float64)
         name = ("sums_one" if k == 1 else "sums_wide") + ("" if means is None else "_missing")
         arguments = (genotypes, m, genotypes.shape[1] // 16, *weights.data, out if means is None else means, out)
-        threads = _SUMS_THREADS[k > 1]
-        blocks = _blocks(m, threads) * _blocks(k, _WIDE)
-        self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, threads, *arguments)
+        blocks = _blocks(m, _SUMS_MARKERS[coding.bits]) * _blocks(k, _WIDE)
+        self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, _SUMS_THREADS, *arguments)
         return out
 
     def advance(self, state: State, sums: Array, factors: Array) -> None:

@@ -1,5 +1,6 @@
 """One GPU: its memory, its stream, and the launching of kernels on it."""
 
+import math
 import os
 from typing import Any
 
@@ -49,10 +50,7 @@ class Device:
         return self._pool.total_bytes()
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        size = np.dtype(dtype).itemsize
-        for length in shape:
-            size *= length
-        return cupy.ndarray(shape, dtype, self._pool.malloc(size))
+        return cupy.ndarray(shape, dtype, self._pool.malloc(math.prod(shape) * np.dtype(dtype).itemsize))
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Any:
         array = self.empty(shape, dtype)
@@ -71,10 +69,11 @@ class Device:
 
     def launch(self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any) -> None:
         """Queue a kernel. Python's ints are passed as C's int, and floats as double."""
-        if (build, name) not in self._kernels:
+        kernel = self._kernels.get((build, name))
+        if kernel is None:
             if build not in self._modules:
                 self._modules[build] = cupy.RawModule(code=build.source, options=build.options)
-            self._kernels[build, name] = self._modules[build].get_function(name)
+            kernel = self._kernels[build, name] = self._modules[build].get_function(name)
         grid = blocks if isinstance(blocks, tuple) else (blocks,)
         if grid[0]:
-            self._kernels[build, name](grid, (threads,), tuple(np.int32(a) if type(a) is int else a for a in args))
+            kernel(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]))

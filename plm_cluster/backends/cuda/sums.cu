@@ -11,8 +11,13 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int PER_CHUNK = 128 / BITS;    // samples in 16 bytes
 constexpr int PRODUCTS = PER_CHUNK / 8;  // m16n8k32 products that use up one chunk per thread
 constexpr int SEGMENT = 65536 / PER_CHUNK;  // chunks whose digit sums are sure to fit in 32 bits
-constexpr int TILES = 2;                 // of 16 markers, per warp
-constexpr int WIDE = 4;                  // weight columns per warp, where there are several
+constexpr int CODE_PLANES = BITS == 2 ? 1 : 2;
+
+// Tuned on an H100 at 5,000 samples. A step is 64 bytes of a row.
+constexpr int TILES = BITS == 2 ? 2 : 1;       // of 16 markers, per warp
+constexpr int DEPTH_ONE = BITS == 2 ? 4 : 8;   // steps loaded at once, for one weight column
+constexpr int DEPTH_WIDE = BITS == 2 ? 2 : 1;  // and for several
+constexpr int WIDE = 4;                        // weight columns per warp, where there are several
 
 // Count, sum and sum of squares of the calls: out[3][n_markers]. Eight threads share a marker.
 // `left_out` is a row with a missing call wherever a sample is not analysed.
@@ -140,17 +145,11 @@ __device__ __forceinline__ void multiply(int (&totals)[R][C][4], const unsigned 
 
 __device__ __forceinline__ unsigned word_of(const uint4& x, int i) { return i == 0 ? x.x : i == 1 ? x.y : i == 2 ? x.z : x.w; }
 
-#if BITS == 2  // measured to suit rows of 1.3 kB and of 10 kB
-#define PREFETCH "256B"
-#else
-#define PREFETCH "128B"
-#endif
-
 // Each byte of the genotypes is read once, so it should not push the digits out of L1.
 __device__ __forceinline__ uint4 stream(const uint4* address) {
 #if __CUDA_ARCH__ >= 800 && !PORTABLE
   uint4 x;
-  asm("ld.global.nc.L1::no_allocate.L2::" PREFETCH ".v4.u32 {%0,%1,%2,%3}, [%4];"
+  asm("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];"
       : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(address));
   return x;
 #else
@@ -158,12 +157,44 @@ __device__ __forceinline__ uint4 stream(const uint4* address) {
 #endif
 }
 
-// out[column][marker] = Σ w x. A row is split into planes of bytes: the calls, or the dosages' low and high bytes; and,
-// with MISSING, a last one that flags the missing calls, through which `means` take their place.
+// Adds 64 bytes of each of a warp's rows. They are split into planes of bytes: the calls, or the dosages' low and high
+// bytes; and, with MISSING, a last one that flags the missing calls.
+template <int WIDTH, bool MISSING>
+__device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MISSING)][WIDTH][4],
+                                         const uint4 (&x)[2 * TILES], const uint2* digits) {
+  constexpr int PLANES = CODE_PLANES + MISSING;
+#pragma unroll
+  for (int product = 0; product < PRODUCTS; product++, digits += WIDTH * 32) {
+    unsigned a[TILES * PLANES][4];
+    uint2 b[WIDTH];
+#pragma unroll
+    for (int c = 0; c < WIDTH; c++) b[c] = __ldg(digits + c * 32);
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++)
+#pragma unroll
+      for (int half = 0; half < 2; half++) {
+        const int plane = i / 2 * PLANES, place = 2 * half + (i & 1);
+#if BITS == 2
+        const unsigned word = word_of(x[i], product / 2), low = 0x01010101u << (product & 1) * 4 + half * 2;
+        a[plane][place] = word & 3 * low;
+        if (MISSING) a[plane + PLANES - 1][place] = word & word >> 1 & low;
+#else
+        const unsigned left = word_of(x[i], 2 * half), right = word_of(x[i], 2 * half + 1);
+        const unsigned high = __byte_perm(left, right, 0x7531);
+        a[plane][place] = __byte_perm(left, right, 0x6420);
+        a[plane + 1][place] = high;
+        if (MISSING) a[plane + PLANES - 1][place] = ((high & 0x7f7f7f7fu) + 0x01010101u) & high & 0x80808080u;
+#endif
+      }
+    multiply(totals, a, b);
+  }
+}
+
+// out[column][marker] = Σ w x. With MISSING, `means` take the place of the missing calls.
 template <int WIDTH, bool MISSING>
 __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
                                      const double* units, int n_columns, const double* means, double* out) {
-  constexpr int CODE_PLANES = BITS == 2 ? 1 : 2, PLANES = CODE_PLANES + MISSING;
+  constexpr int PLANES = CODE_PLANES + MISSING, DEPTH = WIDTH == 1 ? DEPTH_ONE : DEPTH_WIDE;
   const int lane = threadIdx.x & 31, t = lane & 3;
   // Blocks that run together do the same markers, so that the rows come from memory once for all the columns.
   const int n_groups = (n_columns + WIDTH - 1) / WIDTH, group = blockIdx.x % n_groups;
@@ -176,41 +207,20 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
   for (int segment = 0; segment < chunks; segment += SEGMENT) {
     int totals[TILES * PLANES][WIDTH][4] = {};
     const int end = min(segment + SEGMENT, chunks);
-    uint4 next[2 * TILES];
+    for (int chunk = segment; chunk < end; chunk += 4 * DEPTH) {
+      // Loads that are side by side in memory go out together, which suits DRAM.
+      uint4 x[DEPTH][2 * TILES];
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; i++) next[i] = stream(row[i] + segment);
-    for (int chunk = segment; chunk < end; chunk += 4) {
-      uint4 x[2 * TILES];
+      for (int i = 0; i < 2 * TILES; i++)
 #pragma unroll
-      for (int i = 0; i < 2 * TILES; i++) {
-        x[i] = next[i];
-        if (chunk + 4 < end) next[i] = stream(row[i] + chunk + 4);
-      }
+        for (int step = 0; step < DEPTH; step++)
+          if (chunk + 4 * step < end) x[step][i] = stream(row[i] + chunk + 4 * step);
 #pragma unroll
-      for (int product = 0; product < PRODUCTS; product++, digits += WIDTH * 32) {
-        unsigned a[TILES * PLANES][4];
-        uint2 b[WIDTH];
-#pragma unroll
-        for (int c = 0; c < WIDTH; c++) b[c] = __ldg(digits + c * 32);
-#pragma unroll
-        for (int i = 0; i < 2 * TILES; i++)
-#pragma unroll
-          for (int half = 0; half < 2; half++) {
-            const int plane = i / 2 * PLANES, place = 2 * half + (i & 1);
-#if BITS == 2
-            const unsigned word = word_of(x[i], product / 2), low = 0x01010101u << (product & 1) * 4 + half * 2;
-            a[plane][place] = word & 3 * low;
-            if (MISSING) a[plane + PLANES - 1][place] = word & word >> 1 & low;
-#else
-            const unsigned left = word_of(x[i], 2 * half), right = word_of(x[i], 2 * half + 1);
-            const unsigned high = __byte_perm(left, right, 0x7531);
-            a[plane][place] = __byte_perm(left, right, 0x6420);
-            a[plane + 1][place] = high;
-            if (MISSING) a[plane + PLANES - 1][place] = ((high & 0x7f7f7f7fu) + 0x01010101u) & high & 0x80808080u;
-#endif
-          }
-        multiply(totals, a, b);
-      }
+      for (int step = 0; step < DEPTH; step++)
+        if (chunk + 4 * step < end) {
+          add_step<WIDTH, MISSING>(totals, x[step], digits);
+          digits += PRODUCTS * WIDTH * 32;
+        }
     }
 
     // A thread holds digits 2t and 2t + 1 of two markers per tile.
@@ -241,7 +251,7 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
 }
 
 #define SUMS(name, width, missing)                                                                              \
-  extern "C" __global__ void __launch_bounds__(width == 1 ? 256 : 128)                                          \
+  extern "C" __global__ void __launch_bounds__(128)                                                             \
       name(const uint4* rows, int n_markers, int chunks, const uint2* digits, const double* units, int n_columns, \
            const double* means, double* out) {                                                                  \
     sums<width, missing>(rows, n_markers, chunks, digits, units, n_columns, means, out);                        \

@@ -1,0 +1,23 @@
+"""The benchmark runs, and its check of the selections can fail. No test here looks at a time."""
+
+import numpy as np
+import pytest
+
+from plm_cluster import PlmError
+from plm_cluster.bench.forward import compare
+from plm_cluster.stats.model import Model
+from plm_cluster.store import Store
+
+from .helpers import plm, read_table
+
+
+def test_bench_forward(mode):
+    done = plm("bench", "forward", "--markers", 2000, "--samples", 520, "--steps", 5, "--repeats", 1, "--mode", mode)
+    assert done.returncode == 0, done.stderr
+    assert "Both select the same 5 markers" in done.stdout
+
+
+def test_another_selection_fails_the_benchmark(sim):
+    model = Model(read_table(sim / "pheno.tsv")["trait"].to_numpy(), np.zeros(203, int))
+    with Store(sim / "genotypes.h5") as store, pytest.raises(PlmError, match="no near-tie"):
+        compare(store, model, [10], [900])

@@ -1,0 +1,45 @@
+"""The package's floors, as docs/architecture.md gives them."""
+
+import ast
+from importlib.util import resolve_name
+
+from .helpers import ROOT
+
+FLOORS = [
+    "version errors",
+    "files genotypes log launcher",
+    "stats comm hardware options results",
+    "backends formats store",
+    "engine",
+    "analysis conversion simulation",
+    "api",
+    "bench",
+    "cli",
+    "__init__ __main__",
+]
+FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
+ONLY_IN = {
+    "mpi4py": ("comm",),
+    "h5py": ("store/",),
+    "cupy": ("backends/cuda/", "bench/dense"),
+    "numba": ("backends/cpu/jit",),
+}
+
+
+def imports(path):
+    package = ".".join(path.relative_to(ROOT).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}".split(".") for alias in node.names)
+
+
+def test_modules_import_only_from_below():
+    for path in ROOT.glob("plm_cluster/**/*.py"):
+        name = path.relative_to(ROOT / "plm_cluster").with_suffix("")
+        for top, *rest in imports(path):
+            if top == "plm_cluster":
+                assert rest[0] == name.parts[0] or FLOOR[rest[0]] < FLOOR[name.parts[0]], (name, rest)
+            assert name.as_posix().startswith(ONLY_IN.get(top, "")), (name, top)
