@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from .text import key
+from ..errors import InputError, quoted
+from .text import Line, TextTable, key
 
 SAMPLE_ID = frozenset(("id", "iid", "taxa", "taxon", "sample", "sampleid", "samples", "trait", "individual", "indid"))
 # These name the samples only when they head the first column; elsewhere they may be a factor.
 _FIRST_ID = SAMPLE_ID | {"line", "lineid", "lines", "genotype", "accession", "animal", "animalid", "name", "gid"}
+ABOUT_SAMPLE = frozenset(("fid", "pat", "mat", "sex", "phenotype", "family", "fam", "pop", "population", "group"))
 _MAP = {
     "name": ("marker", "markers", "markername", "markerid", "snp", "snps", "snpid", "snpname", "rs", "rsid", "variant",
              "variantid", "locus"),
@@ -21,6 +23,12 @@ _ROLES = {name: role for role, names in _MAP.items() for name in names}
 def map_role(name: str) -> str | None:
     """Which part of a map a column holds: name, chrom, pos, cm or allele."""
     return _ROLES.get(key(name))
+
+
+def refuse_summary(table: TextTable, line: Line, name: str) -> None:
+    """A spreadsheet's row of totals would pass for a sample or a marker."""
+    if name.strip().lower() in ("total", "totals", "grand total", "sum", "mean", "average"):
+        raise InputError(f"{table.path}, line {line[0]}: {quoted(name)} seems to sum up the other rows. Delete it.")
 
 
 def id_columns(header: Sequence[str]) -> tuple[int, int | None]:

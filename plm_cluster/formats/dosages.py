@@ -23,6 +23,7 @@ class Survey:
         self._marked: set[float] = set()
         self._low, self._high = math.inf, -math.inf
         self._halves: set[float] | None = set()  # the values, while all are multiples of 0.5
+        self._second_low, self._second_high = math.inf, -math.inf  # the next values in from those
         self._finest = 0  # decimals needed, up to 5
 
     def clean(self, values: np.ndarray) -> np.ndarray:
@@ -39,7 +40,10 @@ class Survey:
         distinct = distinct[~marked & ~np.isnan(distinct)].astype(np.float64)
         if len(wild := distinct[np.abs(distinct) > LARGEST]):
             return int(np.argmax(values == wild[0]))
-        self._low, self._high = distinct.min(initial=self._low), distinct.max(initial=self._high)
+        lows = sorted({self._low, self._second_low, *distinct[:2].tolist()})
+        highs = sorted({self._high, self._second_high, *distinct[-2:].tolist()}, reverse=True)
+        self._low, self._second_low, *_ = *lows, math.inf
+        self._high, self._second_high, *_ = *highs, -math.inf
         if self._halves is not None:
             self._halves = None if (distinct * 2 % 1).any() else self._halves.union(distinct.tolist())
         while self._finest < 5 and (np.round(distinct, self._finest).astype(np.float32) != distinct).any():
@@ -51,8 +55,10 @@ class Survey:
         if self._low > self._high:
             raise InputError(f"{self._name} holds no genotypes: every call is missing.")
         self._refuse_likely_marks()
-        low = min(0, math.floor(self._low))
-        high = max(math.ceil(self._high), 1)
+        low, high = min(0.0, math.floor(self._low)), max(math.ceil(self._high), 1.0)
+        # Imputed dosages may overshoot a little. To round 2.01 up to 3 would spoil every allele frequency.
+        if self._halves is None and self._high - min(0, self._low) < 3 <= high - low:
+            low, high = min(0, math.floor(self._low * 100) / 100), math.ceil(self._high * 100) / 100
         notes = [f"{self._name}: {value:g} is taken as a missing call." for value in sorted(self._marked)]
         if self._halves is not None:
             for scale in (1.0, 0.5):
@@ -64,19 +70,23 @@ class Survey:
         return Coding(16, 10.0**-decimals, float(low), float(high)), notes
 
     def _refuse_likely_marks(self) -> None:
-        """Other programs write a missing call as -1, 3, 5 or 9 beside 0, 1 and 2."""
-        if self._given or self._halves is None or 2 not in self._halves:
+        """Other programs write a missing call as -1, 3, 5 or 9: one whole number outside the range of the rest."""
+        if self._given or self._low in (self._high, -self._high):
             return
-        others = self._halves - {0, 1, 2}
-        if len(others) == 1 and (odd := others.pop()) in (-1, 3, 5, 9, 99):
-            raise InputError(
-                f"{self._name} holds {odd:g} beside calls of 0 to 2, which may be a dosage or mark a missing call. "
-                f"Add --missing-call={odd:g} if it is missing, or --missing-call=NA if it is a dosage."
-            )
+        ends = (self._low, self._second_low, self._high), (self._high, self._low, self._second_high)
+        for odd, low, high in ends:
+            spoils = abs(odd) > 2 or (odd < 0 <= low and high > 1)
+            if spoils and odd % 1 == 0 and low >= -1 and high <= min(2, low + 2):
+                raise InputError(
+                    f"{self._name} holds {odd:g} beside calls of {low:g} to {high:g}, which may be a dosage or mark a "
+                    f"missing call. Add --missing-call={odd:g} if it is missing, "
+                    "or --missing-call=NA if it is a dosage."
+                )
 
 
 def not_a_dosage(where: str, sample: str, marker: str, cell: object) -> InputError:
     return InputError(
         f"{where}: the genotype of {sample} at {marker} is {quoted(cell)}, which is not a dosage. Write a number from "
-        f"-{LARGEST} to {LARGEST} or NA, or name your own mark for a missing call with --missing-call."
+        f"-{LARGEST} to {LARGEST} or NA, or name your own mark for a missing call with --missing-call. "
+        "Names come first, and every later column holds genotypes; calls in letters need the HapMap format."
     )

@@ -56,6 +56,8 @@ def open_table(path: Path, log: Log) -> TextTable:
     table = TextTable(path)
     if table.titles:
         log.say(f"{path}: the header is line {table.header_line}, and what is above it is taken as a title.")
+    if table.short_header:
+        log.say(f"{path}: the header is one name short, so the first column is taken as row names, as R writes them.")
     return table
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import InputError, quoted
 from ..genotypes import CALLS, Batch, Samples, Source, check_size
+from .columns import refuse_summary
 from .maps import markers_from
 from .text import Line, TextTable, key
 
@@ -31,6 +32,13 @@ def is_hapmap(table: TextTable) -> bool:
 
 
 def read_hapmap(table: TextTable) -> Source:
+    keys = [key(name) for name in table.header]
+    has_calls = any(_class_of(cell) < _MISSING for cells in table.first_rows for cell in cells[_LEAD - 1 : _LEAD])
+    if keys[_LEAD - 1] != "qccode" and (has_calls or "qccode" in keys):
+        raise InputError(
+            f"{table.path}: column {_LEAD} is {quoted(table.header[_LEAD - 1])}, but HapMap has {_LEAD} columns before "
+            "the samples, from rs# to QCcode. Restore them; those after pos may hold NA."
+        )
     samples = Samples(table.header[_LEAD:])
     n_markers = sum(1 for _ in table.lines())
     check_size(table.path, len(samples), n_markers)
@@ -102,6 +110,7 @@ def _decode(table: TextTable, lines: list[Line]) -> Batch:
             found = _classes(table, line, cells)
         classes[row], counts[row] = found, np.bincount(found, minlength=len(_COPIES))
         leads.append(cells[:4])
+        refuse_summary(table, line, cells[0])
     name, declared, chrom, pos = zip(*leads, strict=True)
 
     copies = counts @ _COPIES

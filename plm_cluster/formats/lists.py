@@ -23,23 +23,29 @@ def listed_markers(listed: Listed) -> set[str]:
     """The first name on each line or, in a file of one line, all of them."""
     if not isinstance(listed, Path):
         return set(listed)
-    rows = [_words(line) for _, line in lines(listed)]
+    rows = [_words(line, ",") for _, line in lines(listed)]
     if len(rows) == 1:
         return set(rows[0])
     return {row[0] for place, row in enumerate(rows) if row and (place or map_role(row[0]) != "name")}
 
 
 def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> np.ndarray:
-    """A flag per sample. A line is an ID, an ID with more columns after it, or PLINK's FID and IID."""
+    """A flag per sample. A line is an ID, an ID with more columns after it, or PLINK's FID and IID.
+
+    A file of one line may hold all the IDs.
+    """
     readings: list[tuple[Sequence[Hashable], Sequence[Hashable]]]
     if isinstance(listed, Path):
         whole = [line.strip(' \t,;"') for _, line in lines(listed)]
-        rows = [_words(line) or [line] for line in whole]
+        rows = [_words(line, ",;") or [line] for line in whole]
         if rows and key(rows[0][0]) in SAMPLE_ID | {"fid"} and rows[0][0] not in samples.ids:
             whole, rows = whole[1:], rows[1:]
+        pairs = list(zip(samples.family_ids or (), samples.ids, strict=False))
+        if len(rows) == 1 and tuple(rows[0][:2]) not in pairs and len(set(rows[0]).intersection(samples.ids)) > 1:
+            whole, rows = rows[0], [[word] for word in rows[0]]
         readings = [(whole, samples.ids)]
-        if samples.family_ids:
-            readings.append(([tuple(row[:2]) for row in rows], list(zip(samples.family_ids, samples.ids, strict=True))))
+        if pairs:
+            readings.append(([tuple(row[:2]) for row in rows], pairs))
         readings += [([row[min(place, len(row) - 1)] for row in rows], samples.ids) for place in (0, 1)]
     else:
         whole = list(listed)
@@ -58,7 +64,7 @@ def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> n
     return np.array([name in wanted for name in known])
 
 
-def _words(line: str) -> list[str]:
-    """Cells between tabs if there are any, and otherwise between spaces or commas."""
-    pattern = r"[^\t]+" if "\t" in line.strip() else r'"[^"]*"|[^\s,]+'
+def _words(line: str, delimiters: str) -> list[str]:
+    """Cells between tabs if there are any, and otherwise between spaces or the given delimiters."""
+    pattern = r"[^\t]+" if "\t" in line.strip() else rf'"[^"]*"|[^\s{delimiters}]+'
     return [word.strip(' "') for word in re.findall(pattern, line)]

@@ -1,7 +1,9 @@
 """Where markers lie: the cells of a map, and the table given with --map."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,9 @@ Where = Callable[[int], str]  # a row's place, for a message
 
 
 def chromosomes(cells: Sequence[str]) -> list[str]:
-    names = {cell: "" if cell.strip().lower() in text.MISSING else cell.strip() for cell in set(cells)}
+    """pandas writes chromosome 1 as 1.0 as soon as one in the column is missing."""
+    names = {cell: re.sub(r"^(\d+)\.0$", r"\1", cell.strip()) for cell in set(cells)}
+    names = {cell: "" if name.lower() in text.MISSING else name for cell, name in names.items()}
     return [names[cell] for cell in cells]
 
 
@@ -38,17 +42,20 @@ def positions(cells: Sequence[str], where: Where) -> np.ndarray:
 
 
 def centimorgans(cells: Sequence[str], where: Where) -> np.ndarray:
-    try:
-        return np.array(cells, np.float64)
-    except ValueError:
-        return _numbers(cells, "genetic position", where)
+    with suppress(ValueError):
+        if not np.isinf(values := np.array(cells, np.float64)).any():
+            return values
+    return _numbers(cells, "genetic position", where)
 
 
 def _numbers(cells: Sequence[str], what: str, where: Where) -> np.ndarray:
     values = [text.number(cell) for cell in cells]
     if None in values:
         row = values.index(None)
-        raise InputError(f"{where(row)}: the {what} {quoted(cells[row])} is not a number. Write a plain number or NA.")
+        raise InputError(
+            f"{where(row)}: the {what} {quoted(cells[row])} is not a number. "
+            "Write it with no unit or thousands separator, or write NA."
+        )
     return np.array(values, np.float64)
 
 
@@ -65,7 +72,7 @@ def markers_from(columns: dict[str, Sequence[str]], where: Where) -> Markers:
 
 
 class MarkerMap:
-    """Places by marker name. They replace those that the genotypes carry."""
+    """Places by marker name. What the map gives replaces what the genotypes carry."""
 
     def __init__(self, source: Path | Any, log: Log) -> None:
         table = read_cells(source, "map", log)
@@ -81,17 +88,21 @@ class MarkerMap:
                 f"It has {some(table.header)}."
             )
         self._map = found = markers_from({role: table.column(place) for role, place in places.items()}, table.where)
+        self._has_pos = "pos" in places
         self._rows: dict[str, int] = {}
         for row, name in enumerate(found.name):
             first = self._rows.setdefault(name, row)
-            if (found.chrom[first], found.pos[first]) != (found.chrom[row], found.pos[row]):
+            if name and (found.chrom[first], found.pos[first]) != (found.chrom[row], found.pos[row]):
                 raise InputError(f"{table.where(first, row)}: the marker {quoted(name)} has two places. Keep one.")
 
     def place(self, markers: Markers) -> int:
         """Fill in the markers that the map names, and count them."""
         rows = [(place, self._rows[name]) for place, name in enumerate(markers.name) if name in self._rows]
         for place, row in rows:
-            markers.chrom[place], markers.pos[place] = self._map.chrom[row], self._map.pos[row]
+            # A map of cm alone leaves the base pairs, unless it moves the marker to another chromosome.
+            if self._has_pos or markers.chrom[place] != self._map.chrom[row]:
+                markers.pos[place] = self._map.pos[row]
+            markers.chrom[place] = self._map.chrom[row]
             if not math.isnan(self._map.cm[row]):
                 markers.cm[place] = self._map.cm[row]
         return len(rows)

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..comm import Comm
-from ..errors import InputError
+from ..errors import InputError, some
 from ..genotypes import Batch, Coding, Markers, Samples, Source, by_ranges, check_size
 from ..log import Log
 from . import text
-from .columns import id_columns, map_role
-from .dosages import Survey, not_a_dosage
+from .columns import ABOUT_SAMPLE, SAMPLE_ID, id_columns, map_role, refuse_summary
+from .dosages import LARGEST, Survey, not_a_dosage
 from .frames import as_frame, as_text
 from .maps import markers_from
 from .text import Line, TextTable
 
-_PLINK_RAW = ["fid", "iid", "pat", "mat", "sex", "phenotype"]
 _NOT_A_NUMBER = 1e30  # stands for a cell of text until the survey refuses it
 
 
@@ -51,16 +50,36 @@ class _Layout:
 
 def _layout(table: TextTable, markers_in: str | None) -> _Layout:
     header = table.header
-    roles = [map_role(name) for name in header[:12]]
+    roles = [_role(table, place) for place in range(min(12, len(header)))]
     if markers_in == "rows" or (markers_in is None and "marker" not in table.tags and any(roles[:2])):
+        if "name" not in roles:
+            roles = [
+                role or ("name" if text.key(header[at]) in ("id", "name") else None) for at, role in enumerate(roles)
+            ]
         lead = 1 + len(list(itertools.takewhile(bool, roles[1:])))
         places = {role: place for place, role in enumerate(roles[:lead]) if role}
         return _Layout(True, lead, {"name": 0} | places)
-    if [text.key(name) for name in header[:6]] == _PLINK_RAW:
-        return _Layout(False, 6, {"name": 1, "family": 0})
     id_place, family_place = id_columns(header[:2])
     places = {"name": id_place} | ({} if family_place is None else {"family": family_place})
-    return _Layout(False, max(places.values()) + 1, places)
+    lead = max(places.values()) + 1
+    about = itertools.takewhile(lambda name: text.key(name) in ABOUT_SAMPLE, header[lead:])
+    return _Layout(False, lead + len(list(about)), places)
+
+
+def _role(table: TextTable, place: int) -> str | None:
+    """A1 and A2 head the alleles if they hold letters. Otherwise they are markers, or samples named for their wells."""
+    cells = [cell for row in table.first_rows for cell in row[place : place + 1]]
+    if text.key(table.header[place]) in ("a1", "a2") and None not in map(text.number, cells):
+        return None
+    return map_role(table.header[place])
+
+
+def _are_genotypes(names: list[str]) -> bool:
+    """Whether what stands in the place of names is a row or column of genotypes. Numbers that serve as names differ."""
+    values = [text.number(name) for name in names[:1000]]
+    if any(value is None or abs(value) > LARGEST for value in values):
+        return False
+    return 2 * len(set(names[:1000])) <= len(values) or any(value and 0 < abs(value) < 1 for value in values)
 
 
 def read_numeric(
@@ -74,9 +93,16 @@ def read_numeric(
     across = table.header[layout.lead :]
     if not across:
         raise InputError(f"{table.path} has no columns of genotypes: its header has only {len(table.header)}.")
+    if not layout.markers_in_rows and text.key(table.header[0]) not in SAMPLE_ID and _are_genotypes(across):
+        raise InputError(
+            f"{table.path}, line {table.header_line}: the header holds genotypes, such as {some(across)}. "
+            "Add a first line with the name of every column."
+        )
     n_rows, samples, coding, notes = comm.on_root(lambda: _first_reading(table, layout, survey, spool, log))
     n_markers = n_rows if layout.markers_in_rows else len(across)
     notes.insert(0, f"{table.path} is read with markers in {'rows' if layout.markers_in_rows else 'columns'}.")
+    if skipped := [name for at, name in enumerate(table.header[: layout.lead]) if at > max(layout.places.values())]:
+        notes.insert(1, f"{table.path}: not taken as genotypes: {some(skipped)}.")
 
     def from_lines(lines: list[Line]) -> Batch:
         parser, values = _Values(survey.mark), np.empty((len(lines), len(across)), np.float32)
@@ -116,6 +142,9 @@ def _first_reading(
     with spool.open("wb") as file, log.progress(f"Reading {table.path}", None, "rows") as done:
         for line in table.lines():
             cells = table.cells(line)
+            refuse_summary(table, line, cells[layout.places["name"]])
+            if not layout.markers_in_rows and not cells[layout.places["name"]].strip():
+                raise InputError(f"{table.path}, line {line[0]}: the row has no sample ID. Add one, or delete the row.")
             values = parser.of(cells[layout.lead :])
             if (wrong := survey.see(values)) is not None:
                 names = (cells[layout.places["name"]], across[wrong])
@@ -129,6 +158,11 @@ def _first_reading(
             done(1)
     samples = Samples(across) if layout.markers_in_rows else Samples(labels["name"], labels.get("family"))
     check_size(table.path, len(samples), n_rows if layout.markers_in_rows else len(across))
+    if not layout.markers_in_rows and not samples.family_ids and _are_genotypes(samples.ids):
+        raise InputError(
+            f"{table.path}: the first column holds genotypes, such as {some(samples.ids)}. "
+            "Put a column of sample IDs before it."
+        )
     return n_rows, samples, *survey.coding()
 
 

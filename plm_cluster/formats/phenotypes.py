@@ -11,7 +11,7 @@ from ..errors import InputError, count, quoted, some, suggest
 from ..genotypes import Samples
 from ..log import Log
 from . import text
-from .columns import id_columns
+from .columns import SAMPLE_ID, id_columns
 from .frames import Cells, read_cells
 
 _SENTINELS = (-9.0, -99.0, -999.0, -9999.0)
@@ -33,6 +33,10 @@ class SampleTable:
             id_place = table.header.index(id_column)
         elif table.types and "taxa" in table.types:
             id_place = table.types.index("taxa")
+        if isinstance(source, Path) and table.header[0] and text.key(table.header[0]) not in SAMPLE_ID:
+            _refuse_no_header(table, samples)
+        if id_column is None and not table.header[id_place]:
+            _refuse_row_numbers(table, samples)
         self._ids = table.column(id_place)
         self._places = {name: place for place, name in enumerate(table.header) if name and place != id_place}
         self.columns = list(self._places)
@@ -49,14 +53,27 @@ class SampleTable:
 
     def labels(self, column: str) -> np.ndarray:
         """A factor's level for each sample; empty where it is missing."""
-        marks = {self._missing if self._missing is not None else f"{self._reserved:g}" if self._reserved else ""}
+        mark = self._missing if self._missing is not None else f"{self._reserved:g}" if self._reserved else ""
         # "None" is a fair name for a level, and "-" for one of "+" and "-".
-        marks |= {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", ".", "?"}
-        return np.array(["" if cell in marks else cell for cell in self._cells(column)], object)
+        marks = {mark, f"{mark}.0", "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", ".", "?"}
+        labels = ["" if cell in marks else text.plain(cell) for cell in self._cells(column)]
+        spellings: dict[str, str] = {}
+        for level in sorted(set(labels)):
+            if (other := spellings.setdefault(level.lower().removesuffix(".0"), level)) != level:
+                self._log.warn(
+                    f"{self.name}: {column} has the levels {quoted(other)} and {quoted(level)}. "
+                    "If they are one, write them alike."
+                )
+            if self._missing is None and text.number(level) in _SENTINELS:
+                self._log.warn(
+                    f"{self.name}: {level} in {column} is taken as a level. "
+                    f"If it is missing, add --missing-value={level}."
+                )
+        return np.array(labels, object)
 
     def is_trait(self, column: str) -> bool:
         """Whether a column is mostly numbers. A slip in such a column is then reported, and not passed over."""
-        values = [text.number(cell) for cell in self._cells(column)]
+        values = [text.number(cell) for cell in self._cells(column) if cell != self._missing]
         n_numbers = sum(value is not None and not np.isnan(value) for value in values)
         return column not in self._not_traits and n_numbers > values.count(None)
 
@@ -67,8 +84,8 @@ class SampleTable:
         if None in parsed:
             sample = parsed.index(None)
             raise InputError(
-                f"{self._where(column, sample, cells)}, which is not a number. Write a plain number or NA, "
-                "name your own mark with --missing-value, or give a column of categories in --factors."
+                f"{self._where(column, sample, cells)}, which is not a number. Write it with no unit or thousands "
+                "separator, or write NA, or name your own mark with --missing-value. Categories go in --factors."
             )
         self._check_separators(column, cells)
         values = np.array(parsed, np.float64)
@@ -91,11 +108,16 @@ class SampleTable:
     def _check_separators(self, column: str, cells: list[str]) -> None:
         """Refuse 1,234 unless the rest of the table shows that commas are decimal, and 1.234 beside such commas."""
         commas = [sample for sample, cell in enumerate(cells) if "," in cell]
-        if not commas:
-            return
         points = [sample for sample, cell in enumerate(cells) if "." in cell[1:]]
         unsure = [sample for sample in commas + points if text.may_be_thousands(cells[sample])]
-        if unsure and (points or (len(unsure) == len(commas) and self._table.delimiter != ";")):
+        if not unsure:
+            return
+        if commas:
+            doubt = bool(points) or (len(unsure) == len(commas) and self._table.delimiter != ";")
+        else:
+            others = (cell for row in self._table.rows for cell in row if "," in cell)
+            doubt = len(unsure) == len(points) and any(text.number(cell) is not None for cell in others)
+        if doubt:
             raise InputError(
                 f"{self._where(column, unsure[0], cells)}, which may have decimals or a thousands separator. "
                 "Write the column with decimal points and no separators."
@@ -125,11 +147,11 @@ class SampleTable:
 
     def _match(self, samples: Samples, families: list[str] | None) -> np.ndarray:
         """Each genotyped sample's row, or -1."""
-        ours: Sequence[Hashable] = self._ids
-        theirs: Sequence[Hashable] = samples.ids
+        ours: Sequence[Hashable] = [text.plain(name) for name in self._ids]
+        theirs: Sequence[Hashable] = [text.plain(name) for name in samples.ids]
         if families and samples.family_ids and (samples.ids_repeat or len(set(ours)) < len(ours)):
-            ours = list(zip(families, self._ids, strict=True))
-            theirs = list(zip(samples.family_ids, samples.ids, strict=True))
+            ours = list(zip(families, ours, strict=True))
+            theirs = list(zip(samples.family_ids, theirs, strict=True))
         rows = {name: row for row, name in enumerate(ours)}
         for name, times in Counter(theirs).items():
             if times > 1 and name in rows:
@@ -154,6 +176,32 @@ class SampleTable:
         if near:
             self._log.warn(f"{self.name}: {near}")
         return found
+
+
+def _refuse_no_header(table: Cells, samples: Samples) -> None:
+    """A first row of values would be lost as the header, and give the trait a number for a name."""
+    genotyped = set(samples.ids)
+    for place, name in enumerate(table.header[:2]):
+        if name in genotyped and genotyped.intersection(cells := table.column(place)) and name not in cells:
+            raise InputError(
+                f"{table.name} has no header: its first row is that of the sample {quoted(name)}. "
+                "Add a line that names every column, such as `id height` or `FID IID height`."
+            )
+
+
+def _refuse_row_numbers(table: Cells, samples: Samples) -> None:
+    """R's and pandas's row numbers match samples that are numbered too, and would join them by order."""
+    numbers, genotyped = table.column(0), set(samples.ids)
+    if not any(numbers == [str(row + first) for row in range(len(numbers))] for first in (0, 1)):
+        return
+    n_matched = len(genotyped.intersection(numbers))
+    columns = (table.column(place) for place in range(1, min(len(table.header), 100)))
+    rival = any(cells != numbers and len(genotyped.intersection(cells)) >= n_matched for cells in columns)
+    if n_matched and ((rival and len(table.header) > 2) or (numbers[0] == "0" and "0" not in genotyped)):
+        raise InputError(
+            f"The rows of {table.name} are numbered from {numbers[0]}, which may not be the IDs of the samples. "
+            "Name the column of IDs with --id-column or, in Python, make it the index of a data frame."
+        )
 
 
 def _near_misses(unmatched: list[str], samples: Samples, found: np.ndarray) -> str:

@@ -12,7 +12,7 @@ from ..errors import InputError, count
 from ..files import reading
 from ..genotypes import CALLS, Batch, Samples, Source, check_size
 from .maps import markers_from
-from .text import Line, lines, opened
+from .text import Line, key, lines, opened
 
 _MAGIC = b"\x6c\x1b\x01"
 
@@ -44,6 +44,8 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
         )
         raise InputError(f"{bed} {cause}. Write it again with `plink --make-bed`.")
     people = [_fields(fam, line, 2, None) for line in lines(fam)]
+    if people and [key(name) for name in people[0][:2]] == ["fid", "iid"]:
+        del people[0]
     samples = Samples([fields[1] for fields in people], [fields[0] for fields in people])
     n_markers, row_bytes = sum(1 for _ in lines(bim)), CALLS.row_bytes(len(samples))
     check_size(bed, len(samples), n_markers)
@@ -65,7 +67,14 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
             raise InputError(f"{bed} changed while it was being read.")
         # PLINK's 00, 01, 10 and 11 are two copies, missing, one and none: our 10, 11, 01 and 00.
         rows = (data ^ (data >> 1 & 0x55) ^ 0xAA).reshape(-1, row_bytes)
-        rows[:, -1] &= 0xFF >> 2 * (-len(samples) % 4)
+        used = 0xFF >> 2 * (-len(samples) % 4)
+        # The size cannot show that up to three lines of the .fam are lost, but calls in the place of padding do.
+        if np.ptp(rows[:, -1] | used):
+            raise InputError(
+                f"{bed} has calls for more than the {count(len(samples), 'sample')} in {fam.name}. "
+                "Restore the lines that it has lost, and leave samples out with --remove."
+            )
+        rows[:, -1] &= used
         chrom, name, cm, pos, effect, other = zip(*(_fields(bim, line, 6, 6) for line in bim_lines), strict=True)
         columns = {"name": name, "chrom": chrom, "pos": pos, "cm": cm}
         markers = markers_from(dict(columns), lambda row: f"{bim}, line {bim_lines[row][0]}")
@@ -89,6 +98,8 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
 
 def _fields(path: Path, line: Line, least: int, most: int | None) -> list[str]:
     fields = line[1].split()
+    if len(fields) > 6 and line[1].strip().count("\t") >= 5:  # a name with a space in it
+        fields = [field.strip() for field in line[1].strip().split("\t")]
     if not least <= len(fields) <= (most or len(fields)):
-        raise InputError(f"{path}, line {line[0]}: there are {count(len(fields), 'field')}, and PLINK writes 6.")
+        raise InputError(f"{path}, line {line[0]}: the row has {count(len(fields), 'field')}, and PLINK writes 6.")
     return fields

@@ -5,6 +5,7 @@ import gzip
 import itertools
 import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _OPENING_QUOTE = re.compile(r'(?:^|[\t,; ])"')
 _TASSEL_TAG = re.compile(r'"?<(\w+)>"?[\s,;"]*')
+_HEADER_STARTS = ("id", "fid", "iid", "taxa", "trait", "sample", "marker")
 _LOOK_AHEAD = 40
 
 Line = tuple[int, str]
@@ -69,6 +71,11 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+def plain(name: str) -> str:
+    """A name without the differences that do not show: kinds of space, and accents stored apart from their letters."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 class TextTable:
     """A table with one header line, which may lie below a title or TASSEL's tags. The body is read only on demand."""
 
@@ -81,23 +88,30 @@ class TextTable:
             raise InputError(f"{path} is empty.")
         self.types: list[str] | None = None  # the row of column types under TASSEL's <Phenotype>
         for self.delimiter in "\t;, ":
-            split = [self.split(line) for line in head]
+            split = [self._trial_split(line) for line in head]
             place = _header_place(split, self.delimiter) if "phenotype" not in self.tags else min(1, len(head) - 1)
             divided = sum(len(cells) > 1 for cells in split[place:])
-            # Decimal commas divide the rows of a table with spaces, but not its header.
-            if 2 * divided > len(split) - place and (self.delimiter != "," or len(split[place]) > 1):
+            if 2 * divided > len(split) - place and not _header_differs(split, place, self.delimiter):
                 break
-        if "phenotype" in self.tags:
-            self.types = [cell.strip().lower() for cell in _trimmed(split[0])]
-        self.titles = [n for n, _ in head[:place] if not self.types]
+        self.titles = [n for n, _ in head[:place] if "phenotype" not in self.tags]
         self.header_line = head[place][0]
         self.header = [cell.strip() for cell in _trimmed(split[place])]
-        if match := _TASSEL_TAG.fullmatch(self.header[0] if self.header else ""):
+        if not self.header:
+            raise InputError(f"{path}, line {self.header_line}: the header names no columns.")
+        if "phenotype" in self.tags:
+            self.types = [cell.strip().lower() for cell in _trimmed(split[0])]
+            if len(self.types) != len(self.header):
+                raise InputError(f"{path}: <Phenotype> needs a row of types and a row of names, of the same length.")
+        if match := _TASSEL_TAG.fullmatch(self.header[0]):
             self.tags.append(match[1].lower())
-        body = split[place + 1 :]
-        # R's write.table gives the column of row names no name.
-        width = len(self.header)
-        if body and all(len(cells) > width for cells in body) and max(len(_trimmed(c)) for c in body) == width + 1:
+        self.first_rows = body = split[place + 1 :]
+        # R's write.table gives the column of row names no cell in the header. A spreadsheet gives every column one.
+        self.short_header = (
+            all(len(cells) > len(split[place]) for cells in body)
+            and max((len(_trimmed(cells)) for cells in body), default=0) == len(self.header) + 1
+            and not self.types
+        )
+        if self.short_header:
             self.header.insert(0, "")
 
     def lines(self) -> Iterator[Line]:
@@ -110,9 +124,9 @@ class TextTable:
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
             found = len(cells) if len(cells) < width else len(_trimmed(cells))
             raise InputError(
-                f"{self.path}, line {line[0]}: there are {count(found, 'cell')}, but the header "
-                f"(line {self.header_line}) has {width:,}. Write NA in an empty cell, put quotes around one that "
-                "holds the delimiter, and check that the file is whole."
+                f"{self.path}, line {line[0]}: the row has {count(found, 'cell')}, but the header "
+                f"(line {self.header_line}) has {width:,}. Name every column, write NA in an empty cell, put quotes "
+                "around one that holds the delimiter, and check that the file is whole and has no notes below it."
             )
         del cells[width:]
         return cells
@@ -125,6 +139,13 @@ class TextTable:
             return next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True))
         except csv.Error:
             raise InputError(f"{self.path}, line {line[0]}: a quote is not closed.") from None
+
+    def _trial_split(self, line: Line) -> list[str]:
+        """With the wrong delimiter, a wide row is one cell, and too long for the csv module."""
+        try:
+            return self.split(line)
+        except InputError:
+            return [line[1]]
 
     def _records(self) -> Iterator[Line]:
         """The lines, joined where a quoted cell runs over several."""
@@ -152,6 +173,24 @@ def _trimmed(cells: list[str]) -> list[str]:
     while end and not cells[end - 1].strip():
         end -= 1
     return cells[:end]
+
+
+def _header_differs(rows: list[list[str]], place: int, delimiter: str) -> bool:
+    """Whether the delimiter divides the rows but not their header, as decimal commas and semicolons in notes do."""
+    if delimiter == ",":
+        return len(rows[place]) == 1
+    other = "," if delimiter == ";" else None  # a header typed with spaces may stand over rows with tabs
+    if len(rows[place]) == 1:
+        return len(rows[place][0].split(other)) >= len(rows[-1])
+    above = rows[place - 1]
+    has_values = any(number(cell) is not None for cell in _trimmed(rows[place])[1:50])
+    return (
+        place > 0
+        and has_values
+        and len(above) == 1
+        and len(above[0].split(other)) >= len(rows[place])
+        and key(above[0].split(other)[0]) in _HEADER_STARTS
+    )
 
 
 def _header_place(rows: list[list[str]], delimiter: str) -> int:

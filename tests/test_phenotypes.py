@@ -1,0 +1,194 @@
+"""Tables of traits and lists of names, as people save them."""
+
+import contextlib
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import plm_cluster
+from plm_cluster.errors import InputError
+from plm_cluster.formats.lists import listed_markers, listed_samples
+from plm_cluster.formats.phenotypes import SampleTable
+from plm_cluster.genotypes import Samples
+from plm_cluster.log import Log
+
+from .test_genotype_formats import DAMAGE, damaged, save
+
+SAMPLES = Samples(["B73", "007", "Mo17", "Oh43"])
+HEIGHT = [1.5, 20, np.nan, np.nan]
+CSV = "id,family,height\nMo17,b,NA\n007,a,20\nB73,a,1.5\n7,c,99\n"
+TSV = CSV.replace(",", "\t")
+FORMS = {
+    "commas": CSV,
+    "tabs": TSV,
+    "aligned with spaces": CSV.replace(",", "   "),
+    "header typed with spaces": TSV.replace("\t", " ", 2),
+    "semicolons and decimal commas": CSV.replace(",", ";").replace(".", ","),
+    "spaces and decimal commas": CSV.replace(",", " ").replace(".", ","),
+    "BOM and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "title": "Field trial 2021\n\n" + CSV,
+    "padded title and rows": "Field trial,,,\n,,,\n" + CSV.replace("\n", ",\n") + ",,,\n",
+    "comments": "# Exported: 2021-08-14\n# Source: field book\n" + TSV,
+    "units and totals": CSV.replace("height\n", "height\n,,cm\n") + "Total,,120.5\n",
+    "IDs last": "height,family,id\n1.5,a,B73\n20,a,007\n,b,Mo17\n",
+    "semicolons in notes": "id,family,height,note\nB73,a,1.5,x;y\n007,a,20,x;y\nMo17,b,,x;y\n",
+    "line break in a note": 'id,family,height,note\nB73,a,1.5,"x,\ny"\n007,a,20,\nMo17,b,,\n',
+    "R's short header": '"family" "height"\n"B73" "a" 1.5\n"007" "a" 20\n"Mo17" "b" NA\n',
+    "R's row numbers": '"","line","family","height"\n"1","B73","a",1.5\n"2","007","a",20\n"3","Mo17","b",NA\n',
+    "PLINK": "#FID IID family height\nF B73 a 1.5\nF 007 a 20\nF Mo17 b -9\nF Oh43 -9 -9\n",
+    "<Trait>": TSV.replace("id", "<Trait>").replace("NA", "-999"),
+    "<Covariate>": "<Covariate>\n" + TSV.replace("id", "<Trait>"),
+    "<Phenotype>": "<Phenotype>\t\t\ntaxa\tfactor\tdata\n" + TSV.replace("id", "Taxa").replace("NA", "NaN"),
+}
+
+
+@pytest.fixture
+def log():
+    return Log(speaks=False)
+
+
+@pytest.fixture
+def read(tmp_path, log):
+    def run(source, samples=SAMPLES, id_column=None, missing=None):
+        source = save(tmp_path / "pheno.txt", source) if isinstance(source, str) else source
+        return SampleTable(source, "pheno", samples, id_column, missing, log)
+
+    return run
+
+
+def heights(*cells, header="id\theight"):
+    return "\n".join([header, *(f"{name}\t{cell}" for name, cell in zip(SAMPLES.ids, cells, strict=False))])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_usual_forms(read, form):
+    table = read(FORMS[form])
+    np.testing.assert_array_equal(table.numbers("height"), HEIGHT)
+    assert table.labels("family").tolist() == ["a", "a", "b", ""]
+    assert [name for name in table.columns if table.is_trait(name)] == ["height"]
+
+
+def test_data_frames_and_arrays(read):
+    frame = pd.DataFrame({"id": ["Mo17", "007", "B73"], "family": [2, 1, None], "height": [None, 20, 1.5]})
+    for source in (frame, frame.set_index("id"), frame.set_index("id").rename_axis(None), frame.convert_dtypes()):
+        np.testing.assert_array_equal(read(source).numbers("height"), HEIGHT)
+        assert read(source).labels("family").tolist() == ["", "1", "2", ""]
+    np.testing.assert_array_equal(read(frame.set_index("id")["height"]).numbers("height"), HEIGHT)
+    np.testing.assert_array_equal(read(np.array(HEIGHT), Samples(list("0123"))).numbers("trait"), HEIGHT)
+
+
+def test_row_numbers_never_pass_for_ids(read):
+    numbered = Samples(["1", "2", "3"])
+    with pytest.raises(InputError, match="numbered from 0"):
+        read(np.array([5.0, 6, 7]), numbered)
+    table = '"","plant","height"\n"1",3,70\n"2",1,50\n"3",2,60\n'
+    with pytest.raises(InputError, match=r"numbered from 1.*--id-column"):
+        read(table, numbered)
+    assert read(table, numbered, "plant").numbers("height").tolist() == [50, 60, 70]
+    assert read('"height"\n"1" 50\n"2" 60\n"3" 70\n', numbered).numbers("height").tolist() == [50, 60, 70]
+
+
+def test_families_tell_reused_ids_apart(read):
+    samples = Samples(["1", "2", "1"], ["A", "A", "B"])
+    assert read("FID IID height\nB 1 30\nA 1 10\nA 2 20\n", samples).numbers("height").tolist() == [10, 20, 30]
+    with pytest.raises(InputError, match=r'2 samples with the ID "1"\. Give the table FID and IID'):
+        read("id height\n1 30\n2 20\n", samples)
+
+
+def test_leading_zeros_count_and_near_misses_are_shown(read, log):
+    np.testing.assert_array_equal(read("id,height\n7,20\nB73,1.5\n").numbers("height"), [1.5, *[np.nan] * 3])
+    assert '"7" and "007"' in log.warnings[0]
+
+
+def test_differences_that_do_not_show_are_ignored(read, log):
+    table = read("id,site\nP\xa01,Zu\u0308rich\nP2,Zürich \nP3,zürich\nP4,-9\n", Samples(["P 1", "P2", "P3", "P4"]))
+    assert table.labels("site").tolist() == ["Zürich", "Zürich", "zürich", "-9"]
+    assert "-9 in site is taken as a level" in log.warnings[0]
+    assert 'levels "Zürich" and "zürich"' in log.warnings[1]
+
+
+@pytest.mark.parametrize("mark", ["-9", "-999"])
+def test_a_number_that_may_mark_a_missing_value_must_be_settled(read, mark):
+    table = heights(1.5, 20, mark)
+    with pytest.raises(InputError, match=f"line 4: height of Mo17 .* --missing-value={mark} if"):
+        read(table).numbers("height")
+    np.testing.assert_array_equal(read(table, missing=mark).numbers("height"), HEIGHT)
+    assert read(table, missing="NA").numbers("height")[2] == float(mark)
+
+
+def test_minus_nine_among_like_values_is_kept_with_a_warning(read, log):
+    assert read(heights(-12, 4, -9, 0)).numbers("height").tolist() == [-12, 4, -9, 0]
+    assert "is taken as a value" in log.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (CSV + "B73,a,2\n", 'lines 4 and 6: the sample "B73" appears more than once'),
+        ("id,height\nx,1\ny,2\n", 'It has "x", "y"; the genotypes have "B73", "007"'),
+        ("plot,entry,height\n1,B73,1\n2,Mo17,2\n", 'The column "entry" has IDs that match'),
+        (heights(1, "12,5 cm"), 'line 3: height of 007 is "12,5 cm", which is not a number'),
+        (heights("1,204", 980), "line 2: .* decimals or a thousands separator"),
+        ("id;height;width\nB73;1.204;2,5\n007;980;3\n", "line 2: .* decimals or a thousands separator"),
+        ("id,height,height\nB73,1,2\n", 'more than one column named "height"'),
+        ("plant,height,\nB73,1.5,7\n007,20,8\n", "line 2: the row has 3 cells.* Name every column"),
+        ("B73 1.5\n007 20\nMo17 3\n", 'has no header: its first row is that of the sample "B73"'),
+        ("F B73 1.5\nF 007 20\nF Mo17 3\n", "has no header"),
+        ("<Phenotype>\ntaxa data data\nTaxa height\nB73 1\n", "a row of types and a row of names"),
+        ('id,height\n"B73,1\n007,2\n', "line 2: a quote is not closed"),
+        ("id,height\n", "no rows below its header"),
+    ],
+)
+def test_refusals(read, table, message):
+    with pytest.raises(InputError, match=message):
+        read(table).numbers("height")
+
+
+@pytest.mark.parametrize("option", ["trait", "covariates", "factors", "id_column"])
+def test_an_unknown_column_is_answered_with_near_names(tmp_path, option):
+    genotypes, pheno = pd.DataFrame({"m": [0, 1, 2, 0]}, SAMPLES.ids), save(tmp_path / "pheno.csv", CSV)
+    with pytest.raises(InputError, match=r'no column "hieght" .* Did you mean "height"'):
+        plm_cluster.forward(genotypes, pheno=pheno, quiet=True, **{option: "hieght"})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "B73\n007\n",
+        "\ufeffid\r\nB73 \r\n\r\n007",
+        "B73, 007\n",
+        "id;note\nB73;a\n007;b\n",
+        "FID IID\nF B73\nF 007\n",
+        '"","x"\n"1","B73"\n"2","007"\n',
+    ],
+)
+def test_lists_of_samples(tmp_path, log, content):
+    path = save(tmp_path / "keep.txt", content)
+    assert listed_samples(path, "--keep", SAMPLES, log).tolist() == [True, True, False, False]
+
+
+def test_one_line_of_fid_and_iid_is_one_sample(tmp_path, log):
+    samples = Samples(["1", "2", "2"], ["1", "1", "2"])
+    assert listed_samples(save(tmp_path / "k", "1 2\n"), "--keep", samples, log).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("content", ["m1\nrs2;rs3\n", "m1 rs2;rs3", "SNP,chrom\nm1,1\nrs2;rs3,1\n"])
+def test_lists_of_markers(tmp_path, content):
+    assert listed_markers(save(tmp_path / "extract.txt", content)) == {"m1", "rs2;rs3"}
+
+
+@settings(max_examples=1000)
+@given(form=st.sampled_from(list(FORMS)), damage=DAMAGE)
+def test_damaged_text_is_read_or_refused(tmp_path, read, log, form, damage):
+    path = save(tmp_path / "damaged.txt", damaged(FORMS[form], damage))
+    with contextlib.suppress(InputError):
+        assert len(listed_samples(path, "--keep", SAMPLES, log)) == len(SAMPLES)
+    with contextlib.suppress(InputError):
+        table = read(path)
+        for column in table.columns:
+            assert len(table.labels(column)) == len(SAMPLES)
+            if table.is_trait(column):
+                assert not np.isinf(table.numbers(column)).any()
