@@ -22,6 +22,9 @@ class Option:
     positional: bool = False
     required_in_shell: bool = False  # Python callers get the result back, so they can do without it
 
+    def label(self, name: str) -> str:
+        return name.upper() if self.positional else flag(name)
+
 
 def option(kind: Kind, default: Any, help: str, **traits: bool) -> Any:
     return dataclasses.field(default=default, metadata={"option": Option(kind, default, help, **traits)})
@@ -53,10 +56,10 @@ class Options:
                     values[name] = declared[name].kind.parse(value)
                 except (TypeError, ValueError, OverflowError):
                     wanted = declared[name].kind.wanted
-                    raise InputError(f"{flag(name)} must be {wanted}, not {quoted(value)}.") from None
+                    raise InputError(f"{declared[name].label(name)} must be {wanted}, not {quoted(value)}.") from None
         for name, spec in declared.items():
             if spec.default is REQUIRED and name not in values:
-                raise InputError(f"{name.upper() if spec.positional else flag(name)} is missing. {spec.help}")
+                raise InputError(f"{spec.label(name)} is missing. {spec.help}")
         return cls(**values)
 
     def record(self) -> dict[str, Any]:
