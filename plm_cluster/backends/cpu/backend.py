@@ -8,7 +8,6 @@ from ...genotypes import Coding
 from ..base import Backend, Contenders, Fill, Filters, Margins, State, Tally, Weights, pitch
 from . import gains, sums
 
-_LANES = 8  # weight columns per table entry: one cache line
 _NO_MEANS = np.empty(0)
 _GRAIN = 1 << 14  # the fewest markers worth a thread, where each costs only a few operations
 
@@ -49,21 +48,23 @@ class CpuBackend(Backend):
     def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
         k, n = columns.shape
         padded_n = pitch(coding, n) * 8 // coding.bits
-        if coding.bits == 16:
-            return Weights(k, np.pad(columns, ((0, 0), (0, padded_n - n))))
-        lanes = 1 if k == 1 else _LANES
-        by_sample = np.zeros((padded_n, k + -k % lanes))
+        if coding.bits == 16 or k == 1:
+            padded = np.zeros((k, padded_n))
+            padded[:, :n] = columns
+            return Weights(k, padded)
+        by_sample = np.zeros((padded_n, k + -k % sums.LANES))
         by_sample[:n, :k] = columns.T
-        return Weights(k, by_sample.reshape(padded_n, -1, lanes))
+        return Weights(k, by_sample.reshape(padded_n, -1, sums.LANES))
 
     def sums(self, genotypes: np.ndarray, coding: Coding, weights: Weights, means: np.ndarray | None) -> np.ndarray:
         out = np.empty((weights.n_columns, len(genotypes)))
         means = _NO_MEANS if means is None else means
-        if coding.bits == 2:
-            lanes = (0,) * weights.data.shape[2]
-            work = partial(sums.call_sums, genotypes.view(np.uint64), weights.data, means, lanes, out)
-        else:
+        if coding.bits == 16:
             work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, means, out)
+        elif weights.n_columns == 1:
+            work = partial(sums.one_call_sum, genotypes.view(np.uint64), weights.data[0], means, out)
+        else:
+            work = partial(sums.call_sums, genotypes.view(np.uint64), weights.data, means, out)
         self.spread(work, len(genotypes), 128)
         return out
 

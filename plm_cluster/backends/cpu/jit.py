@@ -7,8 +7,9 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-# With missing calls cleared, a byte is at most 170. The odd length also spreads eight tables over the cache's sets.
-TABLE = 171
+# Entries from one table to the next, by the lanes of an entry. Two lanes serve every byte. With more, missing calls are
+# cleared, so that a byte is at most 170. Odd lengths spread eight tables over the cache's sets.
+PAIR_TABLE, WIDE_TABLE = 277, 171
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -28,6 +29,21 @@ def popcount(_context: Any, word: Any) -> Any:
 @intrinsic
 def trailing_zeros(_context: Any, word: Any) -> Any:
     return numba.int64(numba.uint64), lambda _c, builder, _s, args: builder.cttz(args[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def prefetch(_context: Any, array: Any, at: Any) -> Any:
+    """Begin to fetch the cache line of an array's flat element, which may lie past its end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+        byte, i32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        function = builder.module.declare_intrinsic(
+            "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, i32, i32, i32])
+        )
+        builder.call(function, [builder.bitcast(address, byte), i32(0), i32(2), i32(1)])  # to read, into L2, as data
+
+    return numba.void(array, numba.int64), generate
 
 
 def _vectors(context: Any, builder: Any, array_type: Any, array: Any, lanes: int) -> Any:
@@ -52,14 +68,14 @@ def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: An
 
 @intrinsic
 def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, word: Any, lanes: Any) -> Any:
-    """totals[at] += Σ tables[b * TABLE + byte b of word], on vectors of `len(lanes)` values."""
+    """totals[at] += Σ entry (byte b of word) of table b, on vectors of `len(lanes)` values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         i64 = ir.IntType(64)
         entries = _vectors(context, builder, signature.args[2], args[2], len(lanes))
         terms = []
         for b in range(8):
-            table = builder.gep(entries, [i64(b * TABLE)])
+            table = builder.gep(entries, [i64(b * (PAIR_TABLE if len(lanes) == 2 else WIDE_TABLE))])
             byte = builder.and_(builder.lshr(args[3], i64(8 * b)), i64(255))
             terms.append(builder.load(builder.gep(table, [byte]), align=8))
         while len(terms) > 1:

@@ -1,16 +1,20 @@
 """Sums over the samples of each marker. Every kernel does the markers `start..stop`.
 
 Calls are never unpacked. A byte holds four of them, so its share of Σ w x is one entry of a small table, and an entry
-is a vector with a lane per weight column. Missing calls count as zero there, and are added one by one.
+is a vector. For one weight column its two lanes are Σ w x and Σ w over the missing calls. For several, each has a
+lane, missing calls count as zero there, and they are added one by one.
 """
 
 import numpy as np
 
-from .jit import TABLE, add_lookups, add_vectors, kernel, popcount, trailing_zeros
+from .jit import PAIR_TABLE, WIDE_TABLE, add_lookups, add_vectors, kernel, popcount, prefetch, trailing_zeros
 
 LOW_BITS = np.uint64(0x5555555555555555)
 ONE = np.uint64(1)
 TILE = 2048  # markers that share one set of tables
+LANES = 8  # weight columns per entry: one cache line
+# The lanes of a vector go to the intrinsics as a tuple, whose length is known when the kernel is compiled.
+_PAIR, _WIDE = (0,) * 2, (0,) * LANES
 
 
 @kernel
@@ -42,77 +46,99 @@ def dosage_moments(codes: np.ndarray, left_out: np.ndarray, out: np.ndarray, sta
 
 
 @kernel
-def call_sums(
-    words: np.ndarray,
-    weights: np.ndarray,
-    means: np.ndarray,
-    lanes: tuple[int, ...],
-    out: np.ndarray,
-    start: int,
-    stop: int,
+def one_call_sum(
+    words: np.ndarray, weights: np.ndarray, means: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
-    """`weights` is samples x groups x lanes. Empty `means` skip the missing calls.
-
-    Only the length of `lanes` matters: as part of a tuple's type, it is known when the kernel is compiled.
-    """
-    n_words, n_groups, width = words.shape[1], weights.shape[1], len(lanes)
-    n_tiles = -(-(stop - start) // TILE)
-    size = -(-(stop - start) // max(n_tiles, 1))
-    by_word = np.empty((n_words, size | 8), np.uint64)
-    totals = _aligned(n_groups * size * width).reshape(n_groups, size, width)
-    tables, halves = _aligned(8 * TABLE * width), np.empty((18, width))
-    absent, places = np.empty(n_words + 1, np.uint64), np.empty(n_words + 1, np.int64)
-    imputed = np.empty((n_groups, width))
-    for first in range(start, stop, max(size, 1)):
+    """`weights` has one value per sample. Empty `means` skip the missing calls."""
+    n_words, size = words.shape[1], _tile_size(stop - start)
+    flat, totals = words.reshape(-1), _aligned(2 * size)
+    tables, halves = _aligned(16 * PAIR_TABLE), np.empty((32, 2))
+    for first in range(start, stop, size):
         count = min(size, stop - first)
+        totals[:] = 0
+        for w in range(n_words):
+            for byte in range(8):
+                for half in range(2):
+                    i = 32 * w + 4 * byte + 2 * half
+                    for codes in range(16):
+                        a, b = codes & 3, codes >> 2
+                        halves[16 * half + codes, 0] = a % 3 * weights[i] + b % 3 * weights[i + 1]
+                        halves[16 * half + codes, 1] = a // 3 * weights[i] + b // 3 * weights[i + 1]
+                for high in range(16):
+                    for low in range(16):
+                        add_vectors(tables, byte * PAIR_TABLE + 16 * high + low, halves, low, halves, 16 + high, _PAIR)
+            # Each word asks for an eighth of the rows' next cache lines.
+            ahead = (first + (w & 7) * (count + 7 >> 3)) * n_words + (w | 7) + 1
+            for i in range(count):
+                prefetch(flat, ahead + (i >> 3) * n_words)
+                add_lookups(totals, i, tables, flat[np.uint64((first + i) * n_words + w)], _PAIR)
         for i in range(count):
-            row, found = words[first + i], 0
+            out[0, first + i] = totals[2 * i] + (means[first + i] * totals[2 * i + 1] if len(means) else 0.0)
+
+
+@kernel
+def call_sums(
+    words: np.ndarray, weights: np.ndarray, means: np.ndarray, out: np.ndarray, start: int, stop: int
+) -> None:
+    """`weights` is samples x groups x LANES. Empty `means` skip the missing calls."""
+    n_words, n_groups, size = words.shape[1], weights.shape[1], _tile_size(stop - start)
+    flat, stride = words.reshape(-1), size | 8
+    by_word, totals = np.empty(n_words * stride, np.uint64), _aligned(size * LANES)
+    tables, halves = _aligned(8 * WIDE_TABLE * LANES), np.empty((18, LANES))
+    absent, places = np.empty(n_words + 1, np.uint64), np.empty(n_words + 1, np.int64)
+    imputed = _aligned(size * n_groups * LANES)
+    for first in range(start, stop, size):
+        count = min(size, stop - first)
+        imputed[:] = 0
+        for i in range(count):
+            found = np.uint64(0)
             for w in range(n_words):
-                missing = row[w] & row[w] >> ONE & LOW_BITS
-                by_word[w, i] = row[w] ^ missing * np.uint64(3)
+                word = flat[np.uint64((first + i) * n_words + w)]
+                missing = word & word >> ONE & LOW_BITS
+                by_word[np.uint64(w * stride + i)] = word ^ missing * np.uint64(3)
                 absent[found], places[found] = missing, 32 * w
-                found += missing != 0
-            imputed[:] = 0
-            for k in range(found if len(means) else 0):
+                found += np.uint64(missing != 0)
+            for k in range(np.int64(found) if len(means) else 0):
                 missing = absent[k]
                 while missing:
                     sample = places[k] + (trailing_zeros(missing) >> 1)
                     for group in range(n_groups):
-                        add_vectors(imputed, group, imputed, group, weights, sample * n_groups + group, lanes)
+                        at = i * n_groups + group
+                        add_vectors(imputed, at, imputed, at, weights, sample * n_groups + group, _WIDE)
                     missing &= missing - ONE
-            mean = means[first + i] if len(means) else 0.0
-            for group in range(n_groups):
-                for lane in range(width):
-                    totals[group, i, lane] = mean * imputed[group, lane]
-        for w in range(n_words):
-            column = by_word[w]
-            for group in range(n_groups):
-                _fill_tables(tables, halves, weights, 32 * w, group, lanes)
+        for group in range(n_groups):
+            totals[:] = 0
+            for w in range(n_words):
+                _fill_tables(tables, halves, weights, 32 * w, group)
                 for i in range(count):
-                    add_lookups(totals, group * size + i, tables, column[i], lanes)
-        for k in range(len(out)):
-            for i in range(count):
-                out[k, first + i] = totals[k // width, i, k % width]
+                    add_lookups(totals, i, tables, by_word[np.uint64(w * stride + i)], _WIDE)
+            for lane in range(min(LANES, len(out) - group * LANES)):
+                for i in range(count):
+                    filled = means[first + i] * imputed[(i * n_groups + group) * LANES + lane] if len(means) else 0.0
+                    out[group * LANES + lane, first + i] = totals[i * LANES + lane] + filled
 
 
 @kernel
-def _fill_tables(
-    tables: np.ndarray, halves: np.ndarray, weights: np.ndarray, sample: int, group: int, lanes: tuple[int, ...]
-) -> None:
-    """The tables for the eight bytes that begin at `sample`. An entry is the sum of one for each half of its byte."""
+def _tile_size(n_markers: int) -> int:
+    return max(1, -(-n_markers // max(1, -(-n_markers // TILE))))
+
+
+@kernel
+def _fill_tables(tables: np.ndarray, halves: np.ndarray, weights: np.ndarray, sample: int, group: int) -> None:
+    """The tables for the eight bytes from `sample` on. An entry is the sum of one for each half of its byte."""
     for byte in range(8):
         for half in range(2):
             i = sample + 4 * byte + 2 * half
             for b in range(3):
                 for a in range(3):
-                    for lane in range(len(lanes)):
+                    for lane in range(LANES):
                         halves[9 * half + 3 * b + a, lane] = (
                             a * weights[i, group, lane] + b * weights[i + 1, group, lane]
                         )
         for high in range(9):
             for low in range(9):
-                entry = byte * TABLE + 16 * (high + high // 3) + low + low // 3
-                add_vectors(tables, entry, halves, low, halves, 9 + high, lanes)
+                entry = byte * WIDE_TABLE + 16 * (high + high // 3) + low + low // 3
+                add_vectors(tables, entry, halves, low, halves, 9 + high, _WIDE)
 
 
 @kernel
