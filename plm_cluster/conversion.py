@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -62,6 +63,11 @@ def convert(
         if marker_map:
             source = _with_map(source, marker_map, comm, log)
         write_store(out, source, comm, log, threads, origin)
+
+
+def survey(options: GenotypeOptions, comm: Comm, log: Log) -> Source:
+    """Collective. The samples, size and coding that a conversion would have."""
+    return _open(options, Path(os.devnull), comm, log)
 
 
 def summary(store: Store) -> str:

@@ -5,7 +5,7 @@ import resource
 import socket
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -26,7 +26,7 @@ class Seat:
     @classmethod
     def here(cls, devices: Sequence[str]) -> "Seat":
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-        memory = min([psutil.virtual_memory().available, *cgroup_memory_limits()])
+        memory = min([psutil.virtual_memory().available, *cgroup_memory_limits(), *slurm_memory_limits()])
         return cls(
             socket.gethostname(), frozenset(cores), tuple(devices), memory, min(cgroup_core_limits(), default=None)
         )
@@ -85,6 +85,13 @@ def cgroup_memory_limits(root: Path = Path("/")) -> list[int]:
     """The memory limits, in bytes, that schedulers and containers have put on this process."""
     found = [*_cgroup_values(root, "", "memory.max"), *_cgroup_values(root, "memory", "memory.limit_in_bytes")]
     return [int(words[0]) for words in found if words[0].isdecimal()]
+
+
+def slurm_memory_limits(environ: Mapping[str, str] = os.environ) -> list[int]:
+    """The memory that a Slurm job was given on this node, which not every site enforces with a cgroup."""
+    numbers = {name: int(value) for name, value in environ.items() if name.startswith("SLURM_") and value.isdecimal()}
+    per_cpu = numbers.get("SLURM_MEM_PER_CPU", 0) * numbers.get("SLURM_CPUS_ON_NODE", 0)
+    return [megabytes << 20 for megabytes in (numbers.get("SLURM_MEM_PER_NODE"), per_cpu) if megabytes]
 
 
 def cgroup_core_limits(root: Path = Path("/")) -> list[float]:

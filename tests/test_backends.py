@@ -15,12 +15,9 @@ def random_codes(rng, coding, m, n, missing=0.1):
 
 
 def load(backend, coding, codes):
-    rows = coding.pack(codes)
-
-    def fill(start, out):
-        out[:, : rows.shape[1]] = rows[start : start + len(out)]
-
-    return backend.load(len(codes), pitch(coding, codes.shape[1]), fill)
+    genotypes = backend.allocate(len(codes), pitch(coding, codes.shape[1]))
+    backend.put(coding.pack(codes), genotypes)
+    return genotypes
 
 
 @CODINGS
@@ -83,7 +80,7 @@ def test_contenders_are_all_that_could_win(backend):
     css[30], c[30] = 0, 1e3  # left out
     s[40], c[40] = 1e-7, 1  # certainly aliased
     s[50], c[50] = 1e-6, 1  # on the limit, so only a refit can tell
-    state = State(*map(backend.to_backend, (mean, css, s, c)))
+    state = State(*map(backend.to_backend, (mean, css, s, c, np.zeros(m, np.float32))))
     found = backend.contenders(state, Margins(100.0, 1e-13, 1e-13, 1e-8, 1e-6))
     assert sorted(found.positions) == [10, 50, 90_000]
     assert 2 * (1 - 1e-11) < found.sure < 2 < found.at_most[found.positions == 10]

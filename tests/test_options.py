@@ -59,7 +59,7 @@ def test_bad_options(sim, given, message):
 def test_a_gpu_that_is_not_there(sim, tmp_path):
     arguments = ["forward", sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "-o", tmp_path / "run"]
     assert_refused(plm(*arguments, "--mode", "gpu", env={"CUDA_VISIBLE_DEVICES": ""}), "--mode gpu needs a GPU")
-    assert "on the CPU" in plm(*arguments, env={"CUDA_VISIBLE_DEVICES": ""}).stdout
+    assert "cpu mode" in plm(*arguments, env={"CUDA_VISIBLE_DEVICES": ""}).stdout
 
 
 def test_filters_equal_a_smaller_input(sim, mode):

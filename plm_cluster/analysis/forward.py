@@ -1,34 +1,23 @@
 """Forward regression: add the marker with the largest F, again and again."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from ..backends.base import Filters
 from ..comm import Comm
-from ..engine.gains import TIE, Gains
+from ..engine.gains import Gains
 from ..engine.slice import Slice
+from ..engine.sweep import Helper
 from ..log import Log
 from ..options import ForwardOptions
-from ..stats.distributions import f_neg_log10_p
-from ..stats.model import Model, Projection
+from ..stats.model import Model
 from ..stats.summary import TermFit, fit_terms
 from .design import Design
 from .markers import Chosen
-
-NAMED_TWINS = 20
-
-
-@dataclass(frozen=True)
-class Winner:
-    index: int  # in the file, from 0
-    f: float
-    neg_log10_p: float
-    freq: float
-    n_twins: int
-    twins: list[int]
+from .search import Best, FewPass, Plain, Winner, wants_few_passes
 
 
 @dataclass(frozen=True)
@@ -65,79 +54,72 @@ class Fit:
         }
 
 
-def fit_trait(design: Design, markers: Slice, chosen: Chosen, options: ForwardOptions, comm: Comm, log: Log) -> Fit:
+def fit_trait(
+    design: Design, markers: Slice, helper: Helper | None, chosen: Chosen, options: ForwardOptions, comm: Comm, log: Log
+) -> Fit:
     """Collective."""
     model = design.model()
-    base_rss = model.rss
-    gains = Gains(markers, model, design.analysed, options.max_missing, options.min_maf)
+    base_rss, base_rank = model.rss, model.rank
+    filters = Filters(model.n, markers.coding.top, options.max_missing, options.min_maf)
+    gains = Gains(markers, model, design.analysed, filters, helper, log)
     counts = comm.allgather(gains.left_out())
     left_out = {reason: sum(own[reason] for own in counts) for reason in counts[0]}
     n_filtered = chosen.total - left_out["max_missing"] - left_out["min_maf"]
-    enter = options.enter or 0.05 / max(n_filtered, 1)
+    rule = Rule(base_rank, options.steps, options.enter or 0.05 / max(n_filtered, 1))
+
+    def guess(search: Plain, most: int) -> list[Best]:
+        return list(itertools.islice(rule.select(search), most))
+
+    search = FewPass(gains, comm, guess) if wants_few_passes(markers, comm) else Plain(gains, comm)
+    steps = []
     with log.progress(f"Selecting for {design.trait}", options.steps, "steps") as done:
-        steps, stop = select(gains, model, comm, options.steps, enter, done)
+        for winner, _ in rule.select(search):
+            if rule.admits(winner):
+                steps.append(Step(winner, model.rss, model.df_resid))
+                done(1)
     terms = fit_terms(model, [len(term.levels) for term in design.terms] + [1] * len(steps))
     n_tested = chosen.total - sum(left_out.values())
     left_out = chosen.left_out | left_out
-    return Fit(design, steps, stop, enter, left_out, n_tested, model.tss, base_rss, model.is_perfect, terms)
+    return Fit(design, steps, rule.stop, rule.enter, left_out, n_tested, model.tss, base_rss, model.is_perfect, terms)
 
 
-def select(
-    gains: Gains, model: Model, comm: Comm, max_steps: int, enter: float, done: Callable[[int], object]
-) -> tuple[list[Step], str]:
-    """Collective. Every rank holds the same model, and every decision is taken from values that all of them have."""
-    steps: list[Step] = []
-    while not (stop := comm.broadcast(_limit(model, len(steps), max_steps))):
-        best = best_marker(gains, model, comm)
-        if best is None:
-            return steps, "no marker is left that the model does not explain"
-        winner, column = best
-        if winner.neg_log10_p < -math.log10(enter):
-            return steps, f"the best remaining marker has p = {10**-winner.neg_log10_p:.3g}, above --enter {enter:.3g}"
-        if len(steps) + 1 < max_steps:
-            gains.project_out(column)
-        model.add(column)
-        steps.append(Step(winner, model.rss, model.df_resid))
-        done(1)
-    return steps, stop
+@dataclass
+class Rule:
+    """When to stop."""
 
+    base_rank: int
+    max_steps: int
+    enter: float
+    stop: str = ""  # why the last selection ended
 
-def _limit(model: Model, n_steps: int, max_steps: int) -> str:
-    if model.is_perfect:
-        return "the model fits the trait perfectly"
-    if n_steps == max_steps:
-        return f"--steps {max_steps} was reached"
-    return "no degree of freedom is left for another marker" if model.df_resid < 2 else ""
+    def select(self, search: Plain) -> Iterator[Best]:
+        """Collective. Gives each best marker once it has entered the model, or has been refused and so is the last.
 
+        Every rank holds the same model, and every decision is taken from values that all of them have.
+        """
+        model = search.gains.model
+        while not (stop := search.comm.broadcast(self._limit(model))):
+            best = search.best()
+            if best is None:
+                stop = "no marker is left that the model does not explain"
+                break
+            winner, column = best
+            if not self.admits(winner):
+                yield best
+                stop = (
+                    f"the best remaining marker has p = {10**-winner.neg_log10_p:.3g}, above --enter {self.enter:.3g}"
+                )
+                break
+            search.enter(column, is_last=model.rank + 1 == self.base_rank + self.max_steps)
+            yield best
+        self.stop = stop
 
-def best_marker(gains: Gains, model: Model, comm: Comm) -> tuple[Winner, Projection] | None:
-    """Collective. A maximum picks the best F, the first in the file wins a tie, and its owner broadcasts it."""
-    coding = gains.markers.coding
-    found = gains.contenders()
-    positions = np.sort(found.positions[found.at_most >= comm.max(found.sure) - gains.slack])
-    f_parts = [np.empty(0)]
-    for codes, which in gains.codes(positions):
-        columns = model.project(coding.impute(codes))
-        f_parts.append(model.f_values(columns)[which])
-    f = np.concatenate(f_parts)
+    def admits(self, winner: Winner) -> bool:
+        return winner.neg_log10_p >= -math.log10(self.enter)
 
-    best = comm.max(f.max(initial=-1.0))
-    if best < 0:
-        return None
-    tied = np.flatnonzero(f >= best - TIE * max(best, TIE))  # the floor keeps rounding from ordering F values of 0
-    ties = comm.allgather((len(tied), gains.markers.indices[positions[tied[: NAMED_TWINS + 1]]].tolist()))
-    owner = next(rank for rank, (n_tied, _) in enumerate(ties) if n_tied)  # slices are in file order
-    if comm.rank != owner:
-        return comm.broadcast(None, owner)
-
-    row = which[tied[0]] if len(f_parts) == 2 else 0
-    if len(f_parts) > 2:  # its batch is gone
-        codes, _ = next(gains.codes(positions[tied[:1]]))
-        columns = model.project(coding.impute(codes))
-    index, *twins = [index for _, indices in ties for index in indices][: NAMED_TWINS + 1]
-    freq = (columns.mean[row] - coding.low) / (coding.high - coding.low)
-    n_twins = sum(n_tied for n_tied, _ in ties) - 1
-    own_f = float(f[tied[0]])
-    neg_log10_p = f_neg_log10_p(own_f, 1, model.df_resid - 1)
-    winner = Winner(index, own_f, neg_log10_p, float(freq), n_twins, twins)
-    return comm.broadcast((winner, columns[row]), owner)
+    def _limit(self, model: Model) -> str:
+        if model.is_perfect:
+            return "the model fits the trait perfectly"
+        if model.rank == self.base_rank + self.max_steps:
+            return f"--steps {self.max_steps} was reached"
+        return "no degree of freedom is left for another marker" if model.df_resid < 2 else ""

@@ -22,11 +22,18 @@ def run(options: DoctorOptions, comm: Comm, started: float) -> None:
     log.say(f"MPI library: {library}")
     log.say(f"Launcher: {launch.launcher if launch else 'none'}; mpiexec is {shutil.which('mpiexec') or 'not on PATH'}")
     log.say(f"Ranks: {comm.size}\n")
-    with Machine(comm, "auto", None) as machine:
-        share, free = machine.share, machine.device_memory()
+    with Machine(comm, "auto") as machine:
+        share, free = machine.share, machine.device_room
         gpu = f"none: {machine.why_cpu}"
         if free is not None:
             shared = f", shared by {share.device_sharers} ranks" if share.device_sharers > 1 else ""
             gpu = f"{share.device}: {machine.backend.device}{shared}"
-        row = (comm.rank, share.host, share.threads, size_text(share.memory), size_text(free) if free else "-", gpu)
+        row = (
+            comm.rank,
+            share.host,
+            share.threads,
+            size_text(machine.host_room),
+            size_text(free) if free else "-",
+            gpu,
+        )
     log.table(("rank", "host", "threads", "host memory", "GPU memory", "GPU"), comm.allgather(row))

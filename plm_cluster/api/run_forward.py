@@ -1,6 +1,8 @@
 """`forward`: open the inputs, load each rank's slice, select markers for each trait, and write the result."""
 
 from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,6 +14,7 @@ from ..analysis.markers import choose_markers
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..options import ForwardOptions
+from ..store import Store, is_store
 from . import ForwardResult
 from .inputs import CONVERTED, open_map, open_store
 from .job import Job
@@ -22,8 +25,11 @@ STEPS, MODEL = "steps.tsv", "model.tsv"
 def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
     job = Job("forward", options, comm, started)
     log = job.log
-    with job.running(options.out, (STEPS, MODEL, CONVERTED)), ExitStack() as stack:
-        machine = stack.enter_context(Machine(comm, options.mode, options.threads))
+    with job.running(None if options.dry_run else options.out, (STEPS, MODEL, CONVERTED)), ExitStack() as stack:
+        machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
+        stack.enter_context(machine)
+        if options.dry_run:
+            return ForwardResult(*Tables.stack([]), _dry_run(job, options, machine))
         job.clock.enter("read")
         store, inputs = open_store(stack, job, options, machine.threads)
         log.say(f"Genotypes: {conversion.summary(store)}.")
@@ -32,11 +38,13 @@ def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
         chosen = choose_markers(store, marker_map, options, comm, log)
 
         job.clock.enter("start")
-        machine.prepare(store, len(chosen.mine), log)
+        plan = machine.plan(len(chosen.mine), store.coding, store.n_samples, log)
+        markers = machine.allocate(store, chosen.mine, plan, log)
         job.clock.enter("read")
-        markers = machine.load(store, chosen.mine, log)
+        with log.progress("Reading genotypes", markers.host_end, "markers") as done:
+            markers.load(done)
         with job.computing():
-            fits = [fit_trait(design, markers, chosen, options, comm, log) for design in designs]
+            fits = [fit_trait(design, markers, machine.helper, chosen, options, comm, log) for design in designs]
             markers.backend.synchronise()
 
         def tabulate() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -52,7 +60,7 @@ def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
             "inputs": inputs,
             "n_samples": store.n_samples,
             "n_markers": chosen.total,
-            "ranks": machine.usage(markers),
+            "ranks": machine.usage(markers.plan, log),
             "passes": round(comm.max(markers.passes)),
             "traits": {fit.design.trait: fit.record() for fit in fits},
         }
@@ -60,3 +68,22 @@ def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
         if len({fit.enter for fit in fits}) == 1:
             resolved["enter"] = fits[0].enter
         return ForwardResult(steps, model, job.finish({STEPS: steps, MODEL: model}, facts, resolved))
+
+
+def _dry_run(job: Job, options: ForwardOptions, machine: Machine) -> dict[str, Any]:
+    """Check the inputs and make the plan, writing nothing. Only a store's markers are filtered."""
+    comm, log = job.comm, job.log
+    if isinstance(options.genotypes, Path) and is_store(options.genotypes):
+        with Store(options.genotypes) as store:
+            samples, coding = store.samples, store.coding
+            chosen = choose_markers(store, open_map(job, options, store), options, comm, log)
+        n_markers, n_mine = chosen.total, len(chosen.mine)
+    else:
+        source = conversion.survey(options, comm, log)
+        samples, coding = source.samples, source.coding
+        n_markers, n_mine = source.n_markers, len(comm.share(source.n_markers))
+    for design in Designs(options, samples, log):
+        design.model()
+    ranks = machine.usage(machine.plan(n_mine, coding, len(samples), log))
+    log.say("This was a dry run, so nothing was computed or written.")
+    return {"n_samples": len(samples), "n_markers": n_markers, "ranks": ranks}

@@ -5,17 +5,24 @@ the back end's own memory unless a method says that it gives a NumPy array.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..errors import PlmError
 from ..genotypes import Coding
 
 Array = Any  # NumPy's or CuPy's
-Fill = Callable[[int, np.ndarray], None]  # writes the rows from a given one on into a host array
+T = TypeVar("T")
+STATE_TYPES = (np.float64,) * 4 + (np.float32,)
+STATE_BYTES = sum(np.dtype(kind).itemsize for kind in STATE_TYPES)
+
+
+class DeviceFull(PlmError):
+    """The GPU has no memory left for an allocation."""
 
 
 def pitch(coding: Coding, n_samples: int) -> int:
@@ -24,12 +31,13 @@ def pitch(coding: Coding, n_samples: int) -> int:
 
 
 class State(NamedTuple):
-    """Four running numbers per marker x, with Q the model's basis and r its residual."""
+    """The running numbers per marker x, with Q the model's basis and r its residual."""
 
     mean: Array  # over the analysed samples; it stands in for a missing call
     css: Array  # the centred sum of squares; 0 marks a marker that is left out
     s: Array  # |x|² - |Q'x|²
     c: Array  # x'r
+    rivalry: Array  # float32: how near it came to the last guesses; negative while it is on the shortlist
 
     def part(self, start: int, stop: int) -> "State":
         return self if stop - start == len(self.s) else State(*(array[start:stop] for array in self))
@@ -84,7 +92,7 @@ class Weights:
 class Backend(ABC):
     mode: str
     device: str | None = None  # the GPU's name
-    scratch_values: int  # how many sums one call may be asked for
+    scratch_values = 1 << 16  # how many sums one call may be asked for
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -114,8 +122,22 @@ class Backend(ABC):
         """The most bytes allocated on the device, if there is one."""
         return None
 
-    def synchronise(self) -> None:  # noqa: B027 (nothing to wait for on the CPU)
+    def synchronise(self) -> None:
         """Wait for the work that has been queued."""
+
+    def reserve(self, scratch_values: int, streamed_markers: int, row_pitch: int) -> None:
+        """Take the memory for at least so many sums, and for streaming blocks of so many markers."""
+        self.scratch_values = max(self.scratch_values, scratch_values)
+
+    def release(self) -> None:
+        """Give back what was reserved, and all memory that is not in use."""
+
+    def pin(self, array: np.ndarray) -> None:
+        """Make a host array quick to copy to the device, for as long as the back end is open."""
+
+    def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
+        """Bring blocks of host rows here, each while the last is worked on. One is valid until the next is taken."""
+        return iter(blocks)
 
     @abstractmethod
     def to_backend(self, array: np.ndarray) -> Array: ...
@@ -127,8 +149,12 @@ class Backend(ABC):
     def new_state(self, n_markers: int) -> State: ...
 
     @abstractmethod
-    def load(self, n_markers: int, row_pitch: int, fill: Fill) -> Array:
-        """Make genotypes resident. `fill` is called from several threads."""
+    def allocate(self, n_markers: int, row_pitch: int) -> Array:
+        """Rows of zeros."""
+
+    @abstractmethod
+    def put(self, rows: np.ndarray, out: Array) -> None:
+        """Copy host rows, padded or not, into allocated ones."""
 
     @abstractmethod
     def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
@@ -162,3 +188,33 @@ class Backend(ABC):
 
     @abstractmethod
     def contenders(self, state: State, margins: Margins) -> Contenders: ...
+
+    @abstractmethod
+    def check(
+        self,
+        state: State,
+        sums: Array | None,
+        effects: Array,
+        n_kept: int,
+        cuts: Array,
+        margins: Margins,
+        beaten: Array,
+    ) -> None:
+        """Keep the first `n_kept` columns in the running numbers, and try the rest, one before each step but the first.
+
+        A column is a basis vector q, and its effect is q'r. `cuts` is 2 x steps. `beaten` (one int32) is lowered to the
+        first step at which the gain of a marker that is not on the shortlist may reach the first of its cuts. Its
+        rivalry becomes its largest gain times the second.
+        """
+
+    @abstractmethod
+    def window_best(self, rivalry: Array, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The position and value of the first maximum in each window: a stretch, or every `n_windows`th marker."""
+
+    @abstractmethod
+    def above(self, rivalry: Array, cut: float, most: int) -> np.ndarray:
+        """The positions of the values above `cut`, or any `most` of them."""
+
+    @abstractmethod
+    def mark(self, rivalry: Array, positions: np.ndarray) -> None:
+        """Put some markers on the shortlist."""

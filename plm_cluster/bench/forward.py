@@ -27,9 +27,9 @@ def run(options: BenchForwardOptions, comm: Comm, started: float) -> None:
     if comm.size > 1:
         raise InputError("`plm bench forward` times one rank. Start it without a launcher.")
     log = Log()
-    with Machine(comm, options.mode, None) as machine:
+    with Machine(comm, options.mode) as machine:
         mode, threads, device = machine.backend.mode, machine.threads, machine.backend.device
-        room = machine.device_memory() or machine.share.memory
+        room = machine.device_room or machine.host_room
     n_markers = options.markers or (1_000_000 if device else 100_000)
     if (needed := 4 * n_markers * (options.samples + 4 * (26 + options.steps))) > room:
         raise InputError(f"The baseline needs {size_text(needed)}, and {size_text(room)} is free. Lower --markers.")

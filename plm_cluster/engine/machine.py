@@ -1,4 +1,4 @@
-"""Give each rank its back end, and put its slice there."""
+"""Give each rank its back end, plan where its slice will live, and put it there."""
 
 import itertools
 from typing import Any, Self
@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from ..backends import find_gpus, open_backend
-from ..backends.base import Backend
+from ..backends.base import Backend, DeviceFull, Filters, pitch
 from ..comm import Comm
-from ..errors import InputError, PlmError, count
+from ..errors import InputError, count
 from ..genotypes import Coding
 from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
@@ -16,95 +16,150 @@ from ..stats.model import Model
 from ..stats.summary import fit_terms
 from ..store import Store
 from .gains import Gains
-from .slice import Slice, resident_bytes
+from .plan import Plan, plan_slice
+from .slice import Slice
+from .sweep import Helper
+
+# What a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
+_HOST_SPARE, _DEVICE_SPARE = 1 << 29, 1 << 27
 
 
 class Machine:
-    """One rank's share of its host. Making it, and every method but `load`, is collective."""
+    """One rank's share of its host. Making it and its public methods are collective."""
 
-    def __init__(self, comm: Comm, mode: str, threads: int | None) -> None:
+    def __init__(
+        self,
+        comm: Comm,
+        mode: str,
+        threads: int | None = None,
+        host_memory: int | None = None,
+        device_memory: int | None = None,
+    ) -> None:
         self._comm, self._mode = comm, mode
         gpus = None if mode == "cpu" else find_gpus()
-        self.share = assign(comm.allgather(Seat.here(gpus.identities if gpus else ())), comm.rank)
-        self.threads = threads or self.share.threads
+        self.share = share = assign(comm.allgather(Seat.here(gpus.identities if gpus else ())), comm.rank)
+        self.threads = threads or share.threads
         self.why_cpu = "--mode cpu" if gpus is None else gpus.why_none or "no GPU is visible"
-        if mode == "gpu" and self.share.device is None:
+        self.helper: Helper | None = None
+        try:
+            self.backend: Backend = open_backend(share.device, self.threads)
+        except DeviceFull:
+            self.backend, self.why_cpu = open_backend(None, self.threads), "other processes have filled the GPU"
+        if mode in ("gpu", "hybrid") and self.backend.device is None:
             raise InputError(
-                f"--mode gpu needs a GPU, and rank {comm.rank} on {self.share.host} has none: {self.why_cpu}."
+                f"--mode {mode} needs a GPU, and rank {comm.rank} on {share.host} has none: {self.why_cpu}."
             )
-        self.backend: Backend = open_backend(self.share.device, self.threads)
+        self.host_room = host_memory or max(int(0.9 * share.memory) - _HOST_SPARE, share.memory // 4)
+        comm.barrier()  # so that each sees the memory that the others' start has taken
+        self.device_room = self._free_share()
+        if self.device_room is not None and device_memory:
+            self.device_room = min(self.device_room, device_memory)
+        comm.barrier()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.backend.close()
+        if self.helper:
+            self.helper.cpu.close()
 
-    def device_memory(self) -> int | None:
-        """This rank's share of its GPU's free memory, asked when all have started and none has loaded."""
-        self._comm.barrier()
-        free = self.backend.free_memory()
-        self._comm.barrier()
-        return None if free is None else free // self.share.device_sharers
+    def plan(self, n_markers: int, coding: Coding, n_samples: int, log: Log) -> Plan:
+        """Decide where this rank's markers will live, and say it for all the ranks."""
+        plan = self._plan(n_markers, coding, n_samples)
+        self._announce(plan, log)
+        return plan
 
-    def prepare(self, store: Store, n_markers: int, log: Log) -> None:
-        """Check that the slice fits, say where it will live, and compile the kernels."""
-        free, needed = self.device_memory(), resident_bytes(self.backend, store.coding, store.n_samples, n_markers)
-        if free is not None and needed > free:
-            self.why_cpu = f"its slice needs {size_text(needed)} and its share of the GPU is {size_text(free)}"
-            if self._mode == "gpu":
-                raise InputError(f"--mode gpu does not fit on rank {self._comm.rank}: {self.why_cpu}. Use more GPUs.")
-            self.backend.close()
-            self.backend = open_backend(None, self.threads)
-        if self.backend.device is None and needed > self.share.memory:
-            raise PlmError(
-                f"The slice of rank {self._comm.rank} needs {size_text(needed)}, and its share of the memory of "
-                f"{self.share.host} is {size_text(self.share.memory)}. Use more nodes, or fewer markers."
-            )
-        mine = self.backend.device or f"the CPU with {count(self.threads, 'thread')} ({self.why_cpu})"
-        for where, group in itertools.groupby(enumerate(self._comm.allgather((mine, n_markers))), lambda it: it[1][0]):
-            ranks, sizes = zip(*((rank, size) for rank, (_, size) in group), strict=True)
-            who = f"Rank {ranks[0]}" if len(ranks) == 1 else f"Ranks {ranks[0]} to {ranks[-1]}"
-            log.say(f"{who}: {count(sum(sizes), 'marker')} on {where}.")
-        _rehearse(self.backend, store.coding)
+    def allocate(self, store: Store, indices: np.ndarray, plan: Plan, log: Log) -> Slice:
+        """Take the memory and compile the kernels. If the device has filled up meanwhile, make a smaller plan."""
+        first = plan
+        while True:
+            if plan.mode == "cpu" and self.backend.device:
+                self.backend.close()
+                self.backend = open_backend(None, self.threads)
+            try:
+                _rehearse(self.backend, store.coding)
+                markers = Slice(self.backend, store.coding, store.n_samples, indices, store.read, plan)
+                break
+            except DeviceFull:
+                pass  # outside this clause, the half-made slice has been freed
+            self.backend.release()
+            self.device_room = min(self._free_share() or 0, plan.device_bytes * 3 // 4)
+            plan = self._plan(len(indices), store.coding, store.n_samples)
+        if self._comm.max(plan is not first):
+            log.warn("Another process took memory on a GPU, so there is a new plan.")
+            self._announce(plan, log)
+        if plan.mode == "hybrid" and plan.on_host:
+            self.helper = Helper(open_backend(None, self.threads))
+            _rehearse(self.helper.cpu, store.coding)
+        return markers
 
-    def load(self, store: Store, indices: np.ndarray, log: Log) -> Slice:
-        with log.progress("Reading genotypes", len(indices), "markers") as done:
-
-            def read(some: np.ndarray, out: np.ndarray) -> None:
-                store.read(some, out)
-                done(len(some))
-
-            return Slice(self.backend, store.coding, store.n_samples, indices, read)
-
-    def usage(self, markers: Slice) -> list[dict[str, Any]]:
-        """What each rank ran on, for the record."""
-        backend = self.backend
-        return self._comm.allgather(
+    def usage(self, plan: Plan, log: Log | None = None) -> list[dict[str, Any]]:
+        """Each rank's entry in the record. With a log it is of a finished run, and otherwise of the plan alone."""
+        summed = self.helper.summed if self.helper else None
+        ranks: list[dict[str, Any]] = self._comm.allgather(
             {
                 "host": self.share.host,
-                "mode": backend.mode,
-                "device": backend.device,
-                "markers": len(markers),
+                "mode": plan.mode,
+                "device": None if plan.mode == "cpu" else self.backend.device,
+                "markers": plan.on_device + plan.on_host + plan.in_store,
+                "markers_on_device": plan.on_device,
+                "markers_on_host": plan.on_host,
+                "markers_in_store": plan.in_store,
+                "cpu_share": summed["cpu"] / summed.total() if summed else None,
                 "threads": self.threads,
-                "host_bytes": peak_memory(),
-                "device_bytes": backend.peak_memory(),
+                "host_bytes": peak_memory() if log else plan.host_bytes,
+                "device_bytes": None
+                if plan.mode == "cpu"
+                else self.backend.peak_memory()
+                if log
+                else plan.device_bytes,
             }
         )
+        shared = [(rank["cpu_share"], rank["markers_on_host"]) for rank in ranks if rank["cpu_share"] is not None]
+        if log and shared:
+            share = sum(share * n for share, n in shared) / sum(n for _, n in shared)
+            log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
+        return ranks
+
+    def _free_share(self) -> int | None:
+        free = self.backend.free_memory()
+        return None if free is None else max(free // self.share.device_sharers * 49 // 50 - _DEVICE_SPARE, 0)
+
+    def _plan(self, n_markers: int, coding: Coding, n_samples: int) -> Plan:
+        return plan_slice(n_markers, coding, n_samples, self._mode, self.threads, self.host_room, self.device_room)
+
+    def _announce(self, plan: Plan, log: Log) -> None:
+        """One line for each run of ranks that are alike."""
+        hardware = count(self.threads, "thread") if plan.mode == "cpu" else self.backend.device
+        everyone = enumerate(self._comm.allgather((plan, hardware, plan.why or self.why_cpu)))
+        for _, group in itertools.groupby(everyone, lambda item: (item[1][0].mode, item[1][1])):
+            ranks, facts = zip(*group, strict=True)
+            plans, (_, hardware, why) = [own[0] for own in facts], facts[0]
+            homes = {
+                "on the GPU": "on_device",
+                "in host memory": "on_host",
+                "read from the store on each pass": "in_store",
+            }
+            counts = {home: sum(getattr(own, field) for own in plans) for home, field in homes.items()}
+            where = ", ".join(f"{count(n, 'marker')} {home}" for home, n in counts.items() if n) or "no markers"
+            memory = f"{size_text(max(own.host_bytes for own in plans))} of host memory"
+            if plans[0].mode != "cpu":
+                memory += f" and {size_text(max(own.device_bytes for own in plans))} on the GPU"
+            who = f"Rank {ranks[0]}" if len(ranks) == 1 else f"Ranks {ranks[0]} to {ranks[-1]}"
+            log.say(f"{who}, {plans[0].mode} mode ({hardware}): {where}; about {memory} a rank. Why: {why}.")
 
 
 def _rehearse(backend: Backend, coding: Coding) -> None:
-    """Take one step on a toy problem, so that compiling is done before the genotypes are read."""
-    rows = coding.pack(np.array([[0, 1, 2, 0, 1, coding.missing], [1, 0, 0, 2, 1, 1]]))
-
-    def read(indices: np.ndarray, out: np.ndarray) -> None:
-        out[:, : rows.shape[1]] = rows[indices]
-
-    model = Model(np.arange(6.0), np.arange(6) % 2)
-    gains = Gains(Slice(backend, coding, 6, np.arange(2), read), model, np.ones(6, bool), 1.0, 0.0)
-    codes, _ = next(gains.codes(np.arange(2)))
-    column = model.project(coding.impute(codes))[0]
-    gains.project_out(column)
-    model.add(column)
-    gains.contenders()
-    fit_terms(model, [1, 1, 1])
+    """Use every kernel on a toy problem, so that compiling is done before the genotypes are read."""
+    rows = np.zeros((3, pitch(coding, 6)), np.uint8)
+    codes = np.array([[0, 1, 2, 0, 1, coding.missing], [1, 0, 0, 2, 1, 1], [2, 0, 0, 0, 1, 1]])
+    rows[:, : coding.row_bytes(6)] = coding.pack(codes)
+    model, markers = Model(np.arange(6.0), np.arange(6) % 2), Slice.of_rows(backend, coding, 6, np.arange(3), rows)
+    gains = Gains(markers, model, np.ones(6, bool), Filters(6, coding.top, 1.0, 0.0))
+    column, short = model.project(coding.impute(codes[:1])), gains.shortlist(2)
+    short.project_out(column)
+    short.model.add(column)
+    short.contenders()
+    gains.check(short.model, [1.0, 1.0])
+    fit_terms(short.model, [1, 1, 1])

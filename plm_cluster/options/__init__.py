@@ -59,7 +59,22 @@ class AnalysisOptions(GenotypeOptions):
     min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
     max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
     seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
-    mode: str = option(kinds.MODE, "auto", "Where to compute; auto takes a GPU if there is one.", scientific=False)
+    mode: str = option(
+        kinds.MODE,
+        "auto",
+        "auto takes gpu where a slice fits, hybrid where not, and cpu with no GPU.",
+        scientific=False,
+    )
+    device_memory: int | None = option(
+        kinds.SIZE,
+        None,
+        "Most GPU memory per rank, such as 8G; by default its share of what is free.",
+        scientific=False,
+    )
+    host_memory: int | None = option(
+        kinds.SIZE, None, "Most host memory per rank; what does not fit is read on each pass.", scientific=False
+    )
+    dry_run: bool = option(kinds.FLAG, False, "Check the inputs, show the memory plan, and stop.", scientific=False)
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -64,6 +65,20 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in (str(name).strip() for name in value) if name))
 
 
+def _size(value: Any) -> int:
+    """Bytes. Units are powers of 1024, as in schedulers. A small bare number is refused: its unit was forgotten."""
+    match = re.fullmatch(r"([0-9.]+) *(?:([KMGT])I?)?B?", str(value).strip().upper())
+    if not match:
+        raise ValueError(value)
+    size = int(_decimal(match[1]) * 1024 ** (" KMGT".index(match[2] or " ")))
+    return _checked(size, 1024 <= size < 1 << 60 and (match[2] is not None or size >= 1 << 20))
+
+
+def wholes(least: int, most: int) -> Kind:
+    one = whole(least, most)
+    return Kind("N,N", f"a list, each {one.wanted}", lambda value: tuple(sorted(set(map(one.parse, _names(value))))))
+
+
 def _data(value: Any) -> Any:
     """A path, or an array or data frame."""
     return value if hasattr(value, "shape") else _path(value)
@@ -80,7 +95,8 @@ NAMES = Kind("A,B", "a list of names", _names)
 PATH = Kind("PATH", "a path", _path, is_path=True)
 DATA = Kind("FILE", "a path, an array or a data frame", _data, is_path=True)
 LIST = Kind("FILE", "a path or a list of names", _list, is_path=True)
-MODE = choice("auto", "gpu", "cpu")
+MODE = choice("auto", "gpu", "hybrid", "cpu")
+SIZE = Kind("SIZE", "a size with its unit, such as 8G or 500M", _size)
 SEED = whole(0, 2**63 - 1)
 MARKERS = whole(1, 2**31 - 1)
 SAMPLES = whole(4, 2_000_000)

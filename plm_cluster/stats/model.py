@@ -1,5 +1,6 @@
 """A least-squares model that grows one column at a time. Every reported number comes from here, in float64."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,6 +68,14 @@ class Model:
     def is_perfect(self) -> bool:
         return self.rss <= self.rss_floor
 
+    def copy(self) -> "Model":
+        """A model that can grow without changing this one."""
+        twin = copy.copy(self)
+        twin._vectors = np.empty_like(self._vectors)
+        twin.vectors[:] = self.vectors
+        twin.residual, twin.effects, twin.columns = self.residual.copy(), self.effects[:], self.columns[:]
+        return twin
+
     def contrasts(self, start: int, out: np.ndarray) -> None:
         """Fill the rows of `out` with the basis vectors from `start` on, each less its mean, and then the residual.
 
@@ -106,6 +115,10 @@ class Model:
         rows -= np.dot(along, self.vectors)
         coordinates[:, n_groups:] = along
         return coordinates
+
+    def gain(self, rest: np.ndarray) -> float:
+        """How far a projected column would lower the rss."""
+        return float(rest @ self.residual) ** 2 / float(rest @ rest)
 
     def f_values(self, split: Projection) -> np.ndarray:
         """The F of adding each column alone; -1 for an aliased one."""

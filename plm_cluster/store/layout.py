@@ -12,9 +12,13 @@ TEXT_COLUMNS = ("name", "chrom", "effect_allele", "other_allele")
 NUMBER_COLUMNS = {"pos": "<i8", "cm": "<f8"}
 
 
-def block_markers(row_bytes: int) -> int:
-    """Markers per checksum: a power of two, small enough that a slice's first and last blocks waste little."""
-    return min(256, 1 << max((2**19 // row_bytes).bit_length() - 1, 0))
+def block_markers(row_bytes: int, n_markers: int) -> int:
+    """Markers per checksum: a power of two that gives about a thousand blocks, of at most 4 MB.
+
+    Small blocks waste little at a slice's ends, and large ones let many threads check them without waiting for Python.
+    """
+    wanted = min(max(row_bytes * n_markers >> 9, min(1 << 19, 256 * row_bytes)), 1 << 22)
+    return 1 << max((wanted // row_bytes).bit_length() - 1, 0)
 
 
 def block_checksums(rows: np.ndarray, first_block: int, block_markers: int) -> np.ndarray:

@@ -74,6 +74,7 @@ class Store:
             raise self._damage("its genotypes are not one contiguous dataset of the size in its header")
         if len(self._checksums) != -(-self.n_markers // self._block):
             raise self._damage("some of its checksums are missing")
+        self._checked = np.zeros(len(self._checksums), bool)
         self._datasets: dict[str, Any] = {}
 
     @cached_property
@@ -88,32 +89,51 @@ class Store:
         return -(-self.n_markers // self.page_markers)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        """Copy the rows of markers, given in rising order, into `out`. Several threads may call this at once."""
+        """Copy the rows of markers, given in rising order, into `out`. Several threads may call this at once.
+
+        A block is read whole and checked the first time that any of it is wanted.
+        """
         span = self._block * max(1, _READ_BYTES // (self._block * self.row_bytes))
+        unpadded, done = out.shape[1] == self.row_bytes and out.flags.c_contiguous, 0
         buffer = np.empty((span, self.row_bytes), np.uint8)
-        done = 0
         while done < len(indices):
-            start = int(indices[done]) // self._block * self._block
-            wanted = indices[done : done + span] - start
-            wanted = wanted[: np.searchsorted(wanted, span)]
-            first, last = int(wanted[0]), int(wanted[-1])
-            rows = buffer[: min((last // self._block + 1) * self._block, self.n_markers - start)]
-            self._read_blocks(start, rows)
-            picked = rows[first : last + 1] if last - first + 1 == len(wanted) else rows[wanted]
-            out[done : done + len(wanted), : self.row_bytes] = picked
+            first, last = int(indices[done]), int(indices[-1])
+            in_one_run = unpadded and last - first == len(indices) - done - 1
+            if in_one_run and self._checked[first // self._block : last // self._block + 1].all():
+                self._read_rows(first, out[done:])
+                return
+            start = first // self._block * self._block
+            wanted = indices[done : done + span]
+            wanted = wanted[: np.searchsorted(wanted, min(start + span, self.n_markers) - 1, side="right")]
+            last, to = int(wanted[-1]), out[done : done + len(wanted), : self.row_bytes]
+            blocks = slice(start // self._block, last // self._block + 1)
+            is_checked = self._checked[blocks].all()
+            start, stop = (first, last + 1) if is_checked else (start, min(blocks.stop * self._block, self.n_markers))
+            rows = to if unpadded and len(wanted) == stop - start else buffer[: stop - start]
+            self._read_rows(start, rows)
+            if not is_checked:
+                self._check(blocks, rows)
+            if rows is not to:
+                to[:] = (
+                    rows[first - start : last + 1 - start] if last - first + 1 == len(wanted) else rows[wanted - start]
+                )
             done += len(wanted)
 
-    def _read_blocks(self, start: int, rows: np.ndarray) -> None:
+    def _read_rows(self, start: int, rows: np.ndarray) -> None:
+        rest, offset = rows.data.cast("B"), self._offset + start * self.row_bytes
         with reading(self.path):
-            got = os.preadv(self._raw.fileno(), [rows.data], self._offset + start * self.row_bytes)
-        if got < rows.nbytes:
-            raise self._damage("it is cut short")
-        first = start // self._block
-        found = layout.block_checksums(rows, first, self._block)
-        if len(wrong := np.flatnonzero(found != self._checksums[first : first + len(found)])):
-            marker = start + int(wrong[0]) * self._block
+            while rest:
+                if not (got := os.preadv(self._raw.fileno(), [rest], offset)):
+                    raise self._damage("it is cut short")
+                rest, offset = rest[got:], offset + got
+
+    def _check(self, blocks: slice, rows: np.ndarray) -> None:
+        found = layout.block_checksums(rows, blocks.start, self._block)
+        if len(wrong := np.flatnonzero(found != self._checksums[blocks])):
+            marker = (blocks.start + int(wrong[0])) * self._block
             last = min(marker + self._block, self.n_markers)
             raise self._damage(f"the checksum of markers {marker + 1:,} to {last:,} is wrong")
+        self._checked[blocks] = True
 
     def page(self, number: int) -> Markers:
         """The map of `page_markers` markers."""

@@ -37,7 +37,7 @@ def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, 
     """Collective. `origin` identifies the input, so that a later run can tell whether to convert it again."""
     n_samples = len(source.samples)
     row_bytes = source.coding.row_bytes(n_samples)
-    block = layout.block_markers(row_bytes)
+    block = layout.block_markers(row_bytes, source.n_markers)
     size = block * max(1, min(BATCH_GENOTYPES // n_samples, 1 << 15) // block)
     with ExitStack() as stack:
         stack.enter_context(writing(path))

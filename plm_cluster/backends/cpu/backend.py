@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ...genotypes import Coding
-from ..base import Backend, Contenders, Fill, Filters, Margins, State, Tally, Weights, pitch
+from ..base import STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
 from . import gains, sums
 
 _NO_MEANS = np.empty(0)
@@ -15,10 +15,6 @@ _GRAIN = 1 << 14  # the fewest markers worth a thread, where each costs only a f
 class CpuBackend(Backend):
     mode = "cpu"
 
-    def __init__(self, threads: int) -> None:
-        super().__init__(threads)
-        self.scratch_values = threads << 19
-
     def to_backend(self, array: np.ndarray) -> np.ndarray:
         return array
 
@@ -26,12 +22,13 @@ class CpuBackend(Backend):
         return array
 
     def new_state(self, n_markers: int) -> State:
-        return State(*np.empty((4, n_markers)))
+        return State(*(np.empty(n_markers, kind) for kind in STATE_TYPES))
 
-    def load(self, n_markers: int, row_pitch: int, fill: Fill) -> np.ndarray:
-        genotypes = np.zeros((n_markers, row_pitch), np.uint8)
-        self.spread(lambda start, stop: fill(start, genotypes[start:stop]), n_markers, 256)
-        return genotypes
+    def allocate(self, n_markers: int, row_pitch: int) -> np.ndarray:
+        return np.zeros((n_markers, row_pitch), np.uint8)
+
+    def put(self, rows: np.ndarray, out: np.ndarray) -> None:
+        out[:, : rows.shape[1]] = rows
 
     def rows(self, genotypes: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return genotypes[positions]
@@ -78,6 +75,31 @@ class CpuBackend(Backend):
         sure = max(least for least, _ in parts)
         positions = np.flatnonzero(at_most >= max(sure - margins.slack, 0.0))
         return Contenders(sure, positions, at_most[positions], sum(n_aliased for _, n_aliased in parts))
+
+    def check(
+        self,
+        state: State,
+        sums: np.ndarray | None,
+        effects: np.ndarray,
+        n_kept: int,
+        cuts: np.ndarray,
+        margins: Margins,
+        beaten: np.ndarray,
+    ) -> None:
+        work = partial(gains.check, state, np.empty((0, 0)) if sums is None else sums, effects, n_kept, cuts, margins)
+        firsts = [int(beaten[0])]
+        self.spread(lambda *part: firsts.append(work(*part)), len(state.s), max(1, _GRAIN // (1 + len(effects))))
+        beaten[0] = min(firsts)
+
+    def window_best(self, rivalry: np.ndarray, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
+        positions = gains.window_best(rivalry, n_windows, interleaved)
+        return positions, rivalry[positions]
+
+    def above(self, rivalry: np.ndarray, cut: float, most: int) -> np.ndarray:
+        return np.flatnonzero(rivalry > np.float64(cut))[:most]
+
+    def mark(self, rivalry: np.ndarray, positions: np.ndarray) -> None:
+        rivalry[positions] = -1
 
 
 def _dosage_sums(

@@ -24,6 +24,7 @@ def start(state: State, moments: np.ndarray, filters: Filters) -> np.ndarray:
         elif called < filters.n_samples:
             tally[3] += 1
         state.mean[i], state.css[i], state.s[i], state.c[i] = total / n, css, css, 0.0
+        state.rivalry[i] = 0
     return tally
 
 
@@ -38,24 +39,75 @@ def advance(state: State, sums: np.ndarray, factors: np.ndarray, start: int, sto
 
 
 @kernel
-def bound(mean: float, css: float, s: float, c: float, margins: Margins) -> tuple[float, float]:
-    """The least and the most that a marker's gain can be. The most is -1 if it is certainly aliased, or left out."""
-    norm = np.sqrt(css + margins.n_samples * mean * mean)
-    s_error, c_error, least_s = margins.s_error * norm * np.sqrt(css), margins.c_error * norm, margins.aliased * css
-    at_least = max(abs(c) - c_error, 0.0) ** 2 / (s + s_error)
-    at_most = (abs(c) + c_error) ** 2 / max(s - s_error, least_s)
-    return (
-        at_least if (css > 0) & (s - s_error > least_s) else 0.0,
-        at_most if (css > 0) & (s + s_error >= least_s) else -1.0,
-    )
+def at_most(css: float, s: float, c: float, s_error: float, c_error: float, aliased: float) -> float:
+    """The most that a marker's gain can be; -1 if it is certainly aliased, or left out."""
+    gain = (abs(c) + c_error) ** 2 / max(s - s_error, aliased * css)
+    return gain if (css > 0) & (s + s_error >= aliased * css) else -1.0
 
 
 @kernel
-def bounds(state: State, margins: Margins, at_most: np.ndarray, start: int, stop: int) -> tuple[float, int]:
-    """Fill `at_most`, and give the largest gain that is certain and the number of aliased markers."""
+def bounds(state: State, margins: Margins, most: np.ndarray, start: int, stop: int) -> tuple[float, int]:
+    """Fill `most`, and give the largest gain that is certain and the number of aliased markers."""
     sure, n_aliased = 0.0, 0
     for i in range(start, stop):
-        least, at_most[i] = bound(state.mean[i], state.css[i], state.s[i], state.c[i], margins)
-        sure = max(sure, least)
-        n_aliased += (at_most[i] < 0) & (state.css[i] > 0)
+        mean, css, s, c = state.mean[i], state.css[i], state.s[i], state.c[i]
+        norm = np.sqrt(css + margins.n_samples * mean * mean)
+        s_error, c_error = margins.s_error * norm * np.sqrt(css), margins.c_error * norm
+        most[i] = at_most(css, s, c, s_error, c_error, margins.aliased)
+        if most[i] > sure and s - s_error > margins.aliased * css:
+            sure = max(sure, max(abs(c) - c_error, 0.0) ** 2 / (s + s_error))
+        n_aliased += (most[i] < 0) & (css > 0)
     return sure, n_aliased
+
+
+@kernel
+def check(
+    state: State,
+    sums: np.ndarray,
+    effects: np.ndarray,
+    n_kept: int,
+    cuts: np.ndarray,
+    margins: Margins,
+    start: int,
+    stop: int,
+) -> int:
+    """Gives the first step that is beaten. It goes by short runs of markers, so that the inner loops vectorise."""
+    beaten = n_steps = cuts.shape[1]
+    for first in range(start, stop, 512):
+        last = min(first + 512, stop)
+        mean, css, s, c = state.mean[first:last], state.css[first:last], state.s[first:last], state.c[first:last]
+        outside, rivalry = state.rivalry[first:last] >= 0, np.zeros(last - first)
+        norm = np.sqrt(css + margins.n_samples * mean * mean)
+        s_error, c_error = margins.s_error * norm * np.sqrt(css), margins.c_error * norm
+        for column in range(-1, len(effects)):
+            if column == n_kept:
+                s, c = s.copy(), c.copy()
+            if column >= 0:
+                d, effect = sums[column, first:last], effects[column]
+                for i in range(len(d)):
+                    s[i] -= d[i] * d[i]
+                    c[i] -= effect * d[i]
+            step = column + 1 - n_kept
+            if 0 <= step < n_steps:
+                n_rivals, cut, factor = 0, max(cuts[0, step], 0.0), cuts[1, step]
+                for i in range(len(s)):
+                    gain = at_most(css[i], s[i], c[i], s_error[i], c_error[i], margins.aliased)
+                    n_rivals += outside[i] & (gain >= cut)
+                    rivalry[i] = max(rivalry[i], gain * factor)
+                beaten = min(beaten, step) if n_rivals else beaten
+        state.rivalry[first:last] = np.minimum(rivalry, 1e30)
+    return beaten
+
+
+@kernel
+def window_best(values: np.ndarray, n_windows: int, interleaved: bool) -> np.ndarray:
+    best = np.arange(n_windows) if interleaved else np.arange(n_windows) * len(values) // n_windows
+    starts, window = best.copy(), 0
+    for i in range(len(values)):
+        if values[i] > values[best[window]]:
+            best[window] = i
+        if interleaved:
+            window = window + 1 if window + 1 < n_windows else 0
+        elif window + 1 < n_windows and i + 1 == starts[window + 1]:
+            window += 1
+    return best

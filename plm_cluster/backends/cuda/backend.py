@@ -1,19 +1,18 @@
 """Launches the CUDA kernels. Nothing waits for the device unless it needs an answer from it."""
 
-from functools import partial
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ...genotypes import Coding
-from ..base import Array, Backend, Contenders, Fill, Filters, Margins, State, Tally, Weights, pitch
-from .builds import GAINS, ROWS, SUMS
+from ..base import STATE_TYPES, Array, Backend, Contenders, Filters, Margins, State, T, Tally, Weights, pitch
+from .builds import GAINS, ROWS, SHORTLIST, SUMS
 from .device import Device
 
 _THREADS = 256
 _SUMS_THREADS = 128
 _SUMS_MARKERS = {2: 128, 16: 64}  # per block, by the bits of a code: see TILES in sums.cu
 _WIDE = 4  # WIDE in sums.cu
-_STAGING_BYTES = 32 << 20
 _HEAD = 3  # words in gains.cu's Head
 _MARGINS = np.dtype([(name, np.float64) for name in Margins._fields])
 
@@ -24,14 +23,15 @@ def _blocks(n_threads: int, per_block: int = _THREADS) -> int:
 
 class CudaBackend(Backend):
     mode = "gpu"
-    scratch_values = 1 << 24
 
     def __init__(self, number: int, threads: int) -> None:
         self._gpu = Device(number)
         super().__init__(threads)
         self.device = self._gpu.name
+        self.release()
 
     def close(self) -> None:
+        self.release()
         self._gpu.close()
         super().close()
 
@@ -51,25 +51,45 @@ class CudaBackend(Backend):
         return array.get()
 
     def new_state(self, n_markers: int) -> State:
-        return State(*(self._gpu.empty((n_markers,), np.float64) for _ in State._fields))
+        return State(*(self._gpu.empty((n_markers,), kind) for kind in STATE_TYPES))
 
-    def load(self, n_markers: int, row_pitch: int, fill: Fill) -> Array:
-        genotypes = self._gpu.empty((n_markers, row_pitch), np.uint8)
-        size = max(1, min(n_markers, _STAGING_BYTES // row_pitch))
-        buffers = [self._gpu.pinned((size, row_pitch)) for _ in range(2)]
+    def allocate(self, n_markers: int, row_pitch: int) -> Array:
+        return self._gpu.zeros((n_markers, row_pitch), np.uint8)
 
-        def fill_part(first: int, buffer: np.ndarray, start: int, stop: int) -> None:
-            fill(first + start, buffer[start:stop])
-
-        for turn, first in enumerate(range(0, n_markers, size)):
-            buffer = buffers[turn % 2][: n_markers - first]
-            self.spread(partial(fill_part, first, buffer), len(buffer), 64)
-            self.synchronise()  # the other buffer travelled meanwhile, and is filled next
-            genotypes[first : first + size].data.copy_from_host_async(
-                buffer.ctypes.data, buffer.nbytes, self._gpu.stream
-            )
+    def put(self, rows: np.ndarray, out: Array) -> None:
+        self._gpu.copy_rows(rows, out, self._gpu.stream)
         self.synchronise()
-        return genotypes
+
+    def reserve(self, scratch_values: int, streamed_markers: int, row_pitch: int) -> None:
+        super().reserve(scratch_values, streamed_markers, row_pitch)
+        self._sums_space(self.scratch_values)
+        if streamed_markers:
+            self._buffers = [self.allocate(streamed_markers, row_pitch) for _ in range(2)]
+
+    def release(self) -> None:
+        self._scratch: Array = None
+        self._buffers = []
+        self.scratch_values = Backend.scratch_values
+        self._gpu.release()
+
+    def pin(self, array: np.ndarray) -> None:
+        self._gpu.pin(array)
+
+    def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
+        gpu, free, last = self._gpu, [self._gpu.event(), self._gpu.event()], None
+        for event in free:
+            event.record(gpu.stream)
+        for turn, (label, rows) in enumerate(blocks):
+            out = self._buffers[turn % 2][: len(rows)]
+            gpu.copy_stream.wait_event(free[turn % 2])
+            gpu.copy_rows(rows, out, gpu.copy_stream)
+            if last:  # its kernels are queued while this block travels
+                yield last
+                free[1 - turn % 2].record(gpu.stream)
+            gpu.copy_stream.synchronize()
+            last = label, out
+        if last:
+            yield last
 
     def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
         if len(positions) == 1:
@@ -104,7 +124,7 @@ class CudaBackend(Backend):
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
         m, k = len(genotypes), weights.n_columns
-        out = self._gpu.empty((k, m), np.float64)
+        out = self._gpu.view(self._sums_space(k * m), (k, m))
         name = ("sums_one" if k == 1 else "sums_wide") + ("" if means is None else "_missing")
         arguments = (genotypes, m, genotypes.shape[1] // 16, *weights.data, out if means is None else means, out)
         blocks = _blocks(m, _SUMS_MARKERS[coding.bits]) * _blocks(k, _WIDE)
@@ -117,7 +137,7 @@ class CudaBackend(Backend):
 
     def contenders(self, state: State, margins: Margins, capacity: int = 256) -> Contenders:
         m, found = len(state.s), self._gpu.zeros((_HEAD + 2 * capacity,), np.int64)
-        arguments = (*state, m, np.array(tuple(margins), _MARGINS), found)
+        arguments = (*state[:4], m, np.array(tuple(margins), _MARGINS), found)
         self._gpu.launch(GAINS, "best", min(_blocks(m), 8 * self._gpu.multiprocessors), _THREADS, *arguments)
         self._gpu.launch(GAINS, "collect", _blocks(m), _THREADS, *arguments, capacity)
         words = found.get()
@@ -126,3 +146,38 @@ class CudaBackend(Backend):
             return self.contenders(state, margins, n_found)
         listed = words[_HEAD : _HEAD + 2 * n_found]
         return Contenders(float(words.view(np.float64)[0]), listed[::2], listed.view(np.float64)[1::2], n_aliased)
+
+    def check(
+        self,
+        state: State,
+        sums: Array | None,
+        effects: Array,
+        n_kept: int,
+        cuts: Array,
+        margins: Margins,
+        beaten: Array,
+    ) -> None:
+        m, columns = len(state.s), (effects if sums is None else sums, effects, len(effects), n_kept)
+        arguments = (*state, m, *columns, cuts, cuts.shape[1], np.array(tuple(margins), _MARGINS), beaten)
+        self._gpu.launch(GAINS, "check", _blocks(m), _THREADS, *arguments)
+
+    def window_best(self, rivalry: Array, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
+        m, best = len(rivalry), self._gpu.zeros((n_windows,), np.uint64)
+        self._gpu.launch(SHORTLIST, "window_best", _blocks(m), _THREADS, rivalry, m, n_windows, int(interleaved), best)
+        halves = best.get().view(np.uint32)
+        return (~halves[::2]).astype(np.int64), halves[1::2].view(np.float32)
+
+    def above(self, rivalry: Array, cut: float, most: int) -> np.ndarray:
+        m, found = len(rivalry), self._gpu.zeros((1 + most,), np.int64)
+        self._gpu.launch(SHORTLIST, "above", _blocks(m), _THREADS, rivalry, m, cut, most, found)
+        words = found.get()
+        return words[1 : 1 + words[0]]
+
+    def mark(self, rivalry: Array, positions: np.ndarray) -> None:
+        on_device = self._gpu.upload(positions.astype(np.int64))
+        self._gpu.launch(SHORTLIST, "mark", _blocks(len(positions)), _THREADS, rivalry, on_device, len(positions))
+
+    def _sums_space(self, n_values: int) -> Array:
+        if self._scratch is None or len(self._scratch) < n_values:
+            self._scratch = self._gpu.empty((n_values,), np.float64)
+        return self._scratch

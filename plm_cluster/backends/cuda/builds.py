@@ -20,10 +20,11 @@ class Build(NamedTuple):
 
 
 GAINS = Build("gains.cu")
+SHORTLIST = Build("shortlist.cu")
 ROWS = Build("rows.cu")
 SUMS = {
     (bits, portable): Build("sums.cu", (f"BITS={bits}", f"PORTABLE={portable:d}"))
     for bits in (2, 16)
     for portable in (False, True)
 }
-ALL = (GAINS, ROWS, *SUMS.values())
+ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values())

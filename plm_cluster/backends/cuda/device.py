@@ -2,15 +2,30 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 from cupy.cuda import runtime
 
 from ...errors import PlmError
+from ..base import DeviceFull
 from .builds import OLDEST_CAPABILITY, Build
+
+_FULL = "The GPU ran out of memory, which another process may have taken. Run again with a smaller --device-memory."
+
+
+@contextmanager
+def _needing_memory() -> Iterator[None]:
+    """A context and the kernels' code take device memory too."""
+    try:
+        yield
+    except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        if error.status != 2:  # out of memory, in both of CUDA's interfaces
+            raise
+        raise DeviceFull(_FULL) from None
 
 
 def visible_devices() -> tuple[str, ...]:
@@ -31,17 +46,24 @@ class Device:
             raise PlmError(f"{self.name} is too old: it needs compute capability 6.1 or later. Use --mode cpu.")
         self.portable = os.environ.get("PLM_PORTABLE_KERNELS") == "1"
         self._previous = cupy.cuda.Device()
-        cupy.cuda.Device(number).use()
-        self.stream = cupy.cuda.get_current_stream()
+        with _needing_memory():
+            cupy.cuda.Device(number).use()
+            self.stream, self.copy_stream = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+        self._pinned: list[np.ndarray] = []
         # A pool of our own leaves a caller's CuPy arrays alone, and its size is the most that we ever held.
         self._pool = cupy.cuda.MemoryPool()
         self._modules: dict[Build, Any] = {}
         self._kernels: dict[tuple[Build, str], Any] = {}
 
     def close(self) -> None:
-        self.stream.synchronize()
-        self._pool.free_all_blocks()
+        runtime.deviceSynchronize()
+        while self._pinned:
+            runtime.hostUnregister(self._pinned.pop().ctypes.data)
+        self.release()
         self._previous.use()
+
+    def release(self) -> None:
+        self._pool.free_all_blocks()
 
     def free_memory(self) -> int:
         return runtime.memGetInfo()[0] + self._pool.free_bytes()
@@ -50,30 +72,55 @@ class Device:
         return self._pool.total_bytes()
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        return cupy.ndarray(shape, dtype, self._pool.malloc(math.prod(shape) * np.dtype(dtype).itemsize))
+        try:
+            return cupy.ndarray(shape, dtype, self._pool.malloc(math.prod(shape) * np.dtype(dtype).itemsize))
+        except cupy.cuda.memory.OutOfMemoryError:
+            raise DeviceFull(_FULL) from None
+
+    def view(self, array: Any, shape: tuple[int, ...]) -> Any:
+        """The start of an array's memory, in another shape."""
+        return cupy.ndarray(shape, array.dtype, array.data)
+
+    def event(self) -> Any:
+        return cupy.cuda.Event(disable_timing=True)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Any:
         array = self.empty(shape, dtype)
-        array.data.memset_async(0, array.nbytes, self.stream)
+        if array.nbytes:
+            array.data.memset_async(0, array.nbytes, self.stream)
         return array
 
     def upload(self, array: np.ndarray) -> Any:
         """A copy on the device. CUDA has taken the values by the time this returns, since they are not pinned."""
         array = np.ascontiguousarray(array)
         copy = self.empty(array.shape, array.dtype)
-        copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
+        if array.nbytes:
+            copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
         return copy
 
-    def pinned(self, shape: tuple[int, ...]) -> np.ndarray:
-        return cupyx.zeros_pinned(shape, np.uint8)
+    def pin(self, array: np.ndarray) -> None:
+        """Where the system refuses to lock so much memory, copies from the array still work, only slower."""
+        with suppress(runtime.CUDARuntimeError):
+            if array.nbytes >= 1 << 16:  # smaller arrays may share a page
+                runtime.hostRegister(array.ctypes.data, array.nbytes, 0)
+                self._pinned.append(array)
+
+    def copy_rows(self, rows: np.ndarray, out: Any, stream: Any) -> None:
+        """Queue a copy of contiguous host rows into the starts of the device's, which may be longer."""
+        if len(rows):
+            width, kind = rows.shape[1], runtime.memcpyHostToDevice
+            runtime.memcpy2DAsync(
+                out.data.ptr, out.shape[1], rows.ctypes.data, width, width, len(rows), kind, stream.ptr
+            )
 
     def launch(self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any) -> None:
         """Queue a kernel. Python's ints are passed as C's int, and floats as double."""
         kernel = self._kernels.get((build, name))
         if kernel is None:
-            if build not in self._modules:
-                self._modules[build] = cupy.RawModule(code=build.source, options=build.options)
-            kernel = self._kernels[build, name] = self._modules[build].get_function(name)
+            with _needing_memory():
+                if build not in self._modules:
+                    self._modules[build] = cupy.RawModule(code=build.source, options=build.options)
+                kernel = self._kernels[build, name] = self._modules[build].get_function(name)
         grid = blocks if isinstance(blocks, tuple) else (blocks,)
         if grid[0]:
             kernel(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]))

@@ -15,16 +15,25 @@ struct Bounds {
 
 __device__ __forceinline__ long long thread_index() { return blockIdx.x * (long long)blockDim.x + threadIdx.x; }
 
-__device__ __forceinline__ Bounds bound(double mean, double css, double s, double c, const Margins& margins) {
-  const double norm = sqrt(css + margins.n_samples * mean * mean);
-  const double s_error = margins.s_error * norm * sqrt(css), c_error = margins.c_error * norm;
-  const double least_s = margins.aliased * css, low = fmax(fabs(c) - c_error, 0.0), high = fabs(c) + c_error;
-  return {css > 0 && s - s_error > least_s ? low * low / (s + s_error) : 0.0,
-          css > 0 && s + s_error >= least_s ? high * high / fmax(s - s_error, least_s) : -1.0};
-}
+// What does not change as a marker's running numbers advance.
+struct Errors {
+  double css, s_error, c_error, least_s;
+
+  __device__ Errors(double mean, double css, const Margins& margins) : css(css), least_s(margins.aliased * css) {
+    const double norm = sqrt(css + margins.n_samples * mean * mean);
+    s_error = margins.s_error * norm * sqrt(css);
+    c_error = margins.c_error * norm;
+  }
+
+  __device__ Bounds bound(double s, double c) const {
+    const double low = fmax(fabs(c) - c_error, 0.0), high = fabs(c) + c_error;
+    return {css > 0 && s - s_error > least_s ? low * low / (s + s_error) : 0.0,
+            css > 0 && s + s_error >= least_s ? high * high / fmax(s - s_error, least_s) : -1.0};
+  }
+};
 
 // `moments` is [3][n_markers]. `tally`, zero on entry, counts the markers by the fields of `Tally`.
-extern "C" __global__ void start(double* mean, double* css, double* s, double* c, int n_markers,
+extern "C" __global__ void start(double* mean, double* css, double* s, double* c, float* rivalry, int n_markers,
                                  const long long* moments, int n_samples, int top, double max_missing, double min_maf,
                                  u64* tally) {
   const long long i = thread_index();
@@ -43,6 +52,7 @@ extern "C" __global__ void start(double* mean, double* css, double* s, double* c
     mean[i] = (double)total / n;
     css[i] = s[i] = reason == 0 || reason == 1 ? 0 : centred;
     c[i] = 0;
+    rivalry[i] = 0;
   }
   for (int k = 0; k < 4; k++) {
     const int found = __syncthreads_count(reason == k);
@@ -81,7 +91,7 @@ extern "C" __global__ void best(const double* mean, const double* css, const dou
   double sure = 0;
   unsigned n_aliased = 0;
   for (long long i = thread_index(); i < n_markers; i += (long long)gridDim.x * blockDim.x) {
-    const Bounds gain = bound(mean[i], css[i], s[i], c[i], margins);
+    const Bounds gain = Errors(mean[i], css[i], margins).bound(s[i], c[i]);
     sure = fmax(sure, gain.at_least);
     n_aliased += gain.at_most < 0 && css[i] > 0;
   }
@@ -100,8 +110,36 @@ extern "C" __global__ void collect(const double* mean, const double* css, const 
                                    int n_markers, Margins margins, Head* head, int capacity) {
   const long long i = thread_index();
   if (i >= n_markers) return;
-  const double at_most = bound(mean[i], css[i], s[i], c[i], margins).at_most;
+  const double at_most = Errors(mean[i], css[i], margins).bound(s[i], c[i]).at_most;
   if (at_most < fmax(__longlong_as_double(head->sure) - margins.slack, 0.0)) return;
   const u64 slot = atomicAdd(&head->n_found, 1ull);
   if (slot < capacity) ((Contender*)(head + 1))[slot] = {i, at_most};
+}
+
+// `sums` is [n_columns][n_markers] and `cuts` is [2][n_steps].
+extern "C" __global__ void check(const double* mean, const double* css, double* s, double* c, float* rivalry,
+                                 int n_markers, const double* sums, const double* effects, int n_columns, int n_kept,
+                                 const double* cuts, int n_steps, Margins margins, int* beaten) {
+  const long long i = thread_index();
+  if (i >= n_markers) return;
+  const Errors errors(mean[i], css[i], margins);
+  double own_s = s[i], own_c = c[i], largest = 0;
+  int first = n_steps;
+#pragma unroll 4
+  for (int column = -1; column < n_columns; column++) {
+    if (column >= 0) {
+      const double d = sums[(long long)column * n_markers + i];
+      own_s -= d * d;
+      own_c -= effects[column] * d;
+    }
+    const int step = column + 1 - n_kept;
+    if (step == 0) s[i] = own_s, c[i] = own_c;
+    if (step >= 0 && step < n_steps) {
+      const double gain = errors.bound(own_s, own_c).at_most;
+      if (gain >= fmax(cuts[step], 0.0)) first = min(first, step);
+      largest = fmax(largest, gain * cuts[n_steps + step]);
+    }
+  }
+  if (rivalry[i] >= 0 && first < *(volatile int*)beaten) atomicMin(beaten, first);
+  rivalry[i] = fmin(largest, 1e30);
 }

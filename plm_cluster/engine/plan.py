@@ -1,0 +1,84 @@
+"""Where each part of a slice lives, given the memory that its rank may use."""
+
+from dataclasses import dataclass, replace
+
+from ..backends.base import STATE_BYTES, pitch
+from ..errors import InputError
+from ..genotypes import Coding
+from ..log import size_text
+
+COLUMNS_PER_PASS = 128
+READ_BUFFERS, DEVICE_BUFFERS = 3, 2
+_BUFFER_BYTES = 1 << 26
+_GPU_SCRATCH, _CPU_SCRATCH = 1 << 24, 1 << 19  # sums at once on a GPU, and per CPU thread
+_SCRATCH_BYTES = 16  # per sum: itself, and the moments beside it in the first pass
+_INDEX_BYTES = 4
+_CPU_BYTES = 9  # per marker, for the bounds on its gain or, beside a GPU, for its mean
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The slice's first markers are on the device, the next in host memory, and the rest stay in the store."""
+
+    mode: str
+    why: str
+    on_device: int
+    on_host: int
+    in_store: int
+    block: int  # markers moved at once
+    scratch_values: int
+    device_bytes: int
+    host_bytes: int
+
+
+def plan_slice(
+    n_markers: int, coding: Coding, n_samples: int, mode: str, threads: int, host_room: int, device_room: int | None
+) -> Plan:
+    """`device_room` is None for the CPU. Buffers take at most a quarter of a room, so that small ones work too."""
+    m, row = n_markers, pitch(coding, n_samples)
+    host_need = m * (_INDEX_BYTES + _CPU_BYTES + (STATE_BYTES if device_room is None else 0))
+    least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - m * STATE_BYTES, 0)
+    most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH
+    scratch = max(COLUMNS_PER_PASS, min(most_scratch, m * COLUMNS_PER_PASS, least_room // 8 // _SCRATCH_BYTES))
+    buffer_bytes = min(_BUFFER_BYTES, min(least_room, host_room - host_need) // 8 // READ_BUFFERS)
+    block = max(1, min(m, buffer_bytes // row))
+    host_need += READ_BUFFERS * block * row
+
+    on_device = device_bytes = 0
+    if device_room is None:
+        host_need += scratch * _SCRATCH_BYTES
+        why = ""
+    else:
+        fixed = m * STATE_BYTES + scratch * _SCRATCH_BYTES
+        whole, least = fixed + m * row, fixed + DEVICE_BUFFERS * block * row
+        why = f"the slice needs {size_text(whole)} on the GPU, and {size_text(device_room)} may be used"
+        if whole <= device_room:
+            mode, on_device, device_bytes = "hybrid" if mode == "hybrid" else "gpu", m, whole
+        elif mode == "gpu":
+            raise InputError(
+                f"--mode gpu does not fit: {why}. Use --mode auto, more GPUs, or a larger --device-memory."
+            )
+        elif least <= device_room:
+            mode, on_device = "hybrid", (device_room - least) // row
+            device_bytes = least + on_device * row
+        elif mode == "hybrid":
+            raise InputError(
+                f"--mode hybrid needs {size_text(least)} on the GPU for the markers' running numbers, and "
+                f"{size_text(device_room)} may be used. Use --mode auto, more GPUs, or a larger --device-memory."
+            )
+        else:
+            on_cpu = plan_slice(m, coding, n_samples, "cpu", threads, host_room, None)
+            why = (
+                f"even the running numbers need {size_text(least)} on the GPU, and {size_text(device_room)} may be used"
+            )
+            return replace(on_cpu, why=why)
+
+    if host_need > host_room:
+        raise InputError(
+            f"A slice of {m:,} markers needs at least {size_text(host_need * 4 / 3)} of host memory, and "
+            f"{size_text(host_room)} may be used. Use more nodes, or a larger --host-memory."
+        )
+    on_host = min(m - on_device, (host_room - host_need) // row)
+    mode = "cpu" if device_room is None else mode
+    in_store = m - on_device - on_host
+    return Plan(mode, why, on_device, on_host, in_store, block, scratch, device_bytes, host_need + on_host * row)
