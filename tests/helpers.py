@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,10 +26,9 @@ def python(*arguments, ranks=1, env=None, **settings):
     """Run Python, under mpiexec for several ranks. A hang fails the test."""
     command = [sys.executable, *map(str, arguments)]
     if ranks > 1:
-        mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
-        assert mpiexec, "the MPI tests need mpiexec: pip install mpich"
-        command = [mpiexec, "-n", str(ranks), *command]
+        command = ["mpiexec", "-n", str(ranks), *command]
     lenient = {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "MPIEXEC_TIMEOUT": "200",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",

@@ -21,3 +21,19 @@ def test_another_selection_fails_the_benchmark(sim):
     model = Model(read_table(sim / "pheno.tsv")["trait"].to_numpy(), np.zeros(203, int))
     with Store(sim / "genotypes.h5") as store, pytest.raises(PlmError, match="no near-tie"):
         compare(store, model, [10], [900])
+
+
+def test_bench_scaling(tmp_path, mode):
+    small = ["--markers", 4000, "--samples", 520, "--steps", 3, "--sample-counts", 260]
+    done = plm("bench", "scaling", *small, "--ranks", "1,2", "--modes", mode, "-o", tmp_path)
+    assert done.returncode == 0, done.stderr
+    table = read_table(tmp_path / "scaling.tsv")
+    total = table["compute"] + table["communicate"]
+    np.testing.assert_allclose(table["efficiency"], total[0] / total / [1, 2])
+    assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "projection.tsv").exists() == (mode == "gpu")
+
+
+def test_bench_large():
+    done = plm("bench", "large", "--markers", 20_000, "--samples", 1040, "--steps", 3, "--memory", "2M")
+    assert "and nothing else, takes" in done.stdout and "All 2 runs select the same 3 markers" in done.stdout

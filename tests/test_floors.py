@@ -22,6 +22,7 @@ ONLY_IN = {
     "mpi4py": ("comm",),
     "h5py": ("store/",),
     "cupy": ("backends/cuda/", "bench/dense"),
+    "matplotlib": ("bench/scaling",),
     "numba": ("backends/cpu/jit",),
 }
 

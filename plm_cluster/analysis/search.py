@@ -59,12 +59,14 @@ class FewPass(Plain):
         super().__init__(gains, comm)
         self._guess = guess
         self._checked: deque[Best] = deque()
+        self._most = 24  # the first shortlist knows of no rivals, and seldom holds for longer
         self._size = _shortlist_size(gains.markers, comm)
 
     def best(self) -> Best | None:
         if not self._checked and not self.gains.is_current:
             short = Plain(self.gains.shortlist(self._size), self.comm)
-            guesses = self._guess(short, COLUMNS_PER_PASS // 2)
+            guesses = self._guess(short, self._most)
+            self._most = COLUMNS_PER_PASS // 2
             n_right = self.gains.check(short.gains.model, [winner.gain for winner, _ in guesses])
             self._checked.extend(guesses[: round(-self.comm.max(-n_right))])
         return self._checked.popleft() if self._checked else super().best()

@@ -12,6 +12,7 @@ from ..api import call
 from ..comm import connect
 from ..errors import InputError
 from ..options.base import REQUIRED, Option, Options, flag
+from ..options.bench import BENCHMARKS
 from ..options.config import read_config
 from ..options.kinds import FLAG, NAMES
 from ..version import __version__
@@ -58,7 +59,8 @@ def _parameter(name: str, option: Option) -> click.Parameter:
     if option.kind is FLAG:
         return click.Option(flags, is_flag=True, help=option.help)
     required = option.default is REQUIRED or option.required_in_shell
-    text = option.help if required or option.default in (None, ()) else f"{option.help}  [default: {option.default}]"
+    default = ",".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
+    text = option.help if required or default in (None, "") else f"{option.help}  [default: {default}]"
     return click.Option(flags, metavar=option.kind.metavar, required=required, multiple=option.kind is NAMES, help=text)
 
 
@@ -76,4 +78,5 @@ def _add(group: click.Group, name: str, module: str, options_type: type[Options]
 
 for _name, _type in (RUNS | {"info": options.InfoOptions, "doctor": options.DoctorOptions}).items():
     _add(plm, _name, f".run_{_name}", _type)
-_add(bench, "forward", "..bench.forward", options.BenchForwardOptions)
+for _name, _type in BENCHMARKS.items():
+    _add(bench, _name, f"..bench.{_name}", _type)

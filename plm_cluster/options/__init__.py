@@ -122,16 +122,3 @@ class InfoOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class DoctorOptions(Options):
     """Show the MPI library, and the GPU, cores and memory that each rank would use."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class BenchForwardOptions(Options):
-    """Time forward regression beside a dense float32 BLAS baseline, on simulated NAM families."""
-
-    mode: str = option(kinds.MODE, "auto", "Where both compute.")
-    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 100,000 on the CPU.")
-    samples: int = option(kinds.SAMPLES, 5000, "Number of lines.")
-    steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
-    dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
-    repeats: int = option(kinds.whole(1, 100), 5, "Timed runs of each; the median is reported.")
-    scratch: Path | None = option(kinds.PATH, None, "Where to put the data meanwhile; by default the temporary folder.")

@@ -109,3 +109,22 @@ def test_stores_do_not_depend_on_the_ranks(world, mpi_tmp_path, monkeypatch, des
         world.barrier()
         store = plm_cluster.convert(mpi_tmp_path / name, out=mpi_tmp_path / f"{name}.h5", quiet=True)
         assert read_store(store)[0].equals(dosages)
+
+
+@pytest.mark.parametrize("search", ["plain", "few-pass"])
+def test_ranks_in_different_modes(mode, world, sim, monkeypatch, search):
+    """The first rank has no GPU and little memory, the second little of either, and the rest all that they need."""
+    from mpi4py import MPI
+
+    options = {"pheno": sim / "pheno.tsv", "factors": "family", "enter": 1, "steps": 15, "quiet": True}
+    alone = plm_cluster.forward(sim / "genotypes.h5", mode="cpu", comm=MPI.COMM_SELF, **options)
+    monkeypatch.setenv("PLM_SEARCH", search)
+    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 64)
+    small = f"{120 // world.size}K"
+    own = [{"mode": "cpu", "host_memory": small}, {"device_memory": small}, {}][min(world.rank, 2)]
+    mixed = plm_cluster.forward(sim / "genotypes.h5", **{"mode": "cpu" if mode == "cpu" else "auto"} | own, **options)
+    pd.testing.assert_frame_equal(mixed.steps, alone.steps, rtol=1e-9)
+    modes = ["cpu"] * 4 if mode == "cpu" else ["cpu", "hybrid", "gpu", "gpu"]
+    assert [rank["mode"] for rank in mixed.run["ranks"]] == modes[: world.size]
+    assert mixed.run["ranks"][0]["markers_in_store"]
+    assert (mixed.run["passes"] < 15) == (search == "few-pass")

@@ -1,0 +1,115 @@
+"""Simulated data in a scratch folder, and `plm` run on it as users do: in a fresh process, so that all is timed."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from ..comm import Comm
+from ..engine.machine import Machine
+from ..errors import InputError, PlmError, count
+from ..files import writing
+from ..log import Log
+from ..options.bench import BenchOptions
+
+_MARKERS_PER_RANK = 250_000  # fewer are not worth starting a rank to simulate
+
+
+@dataclass(frozen=True)
+class Run:
+    record: dict[str, Any]
+    wall: float  # seconds for the whole command
+    path: list[int]  # the markers selected, from 0
+
+    @property
+    def compute(self) -> float:
+        return self.record["seconds"]["compute"]
+
+    @property
+    def passes(self) -> int:
+        return self.record["passes"]
+
+    def most(self, key: str) -> int:
+        """The largest of a value over the ranks."""
+        return max(rank[key] or 0 for rank in self.record["ranks"])
+
+
+class Workbench:
+    def __init__(self, options: BenchOptions, comm: Comm, mode: str = "auto") -> None:
+        if comm.size > 1:
+            raise InputError("`plm bench` starts the ranks that it needs. Start it without a launcher.")
+        self.options, self.log = options, Log()
+        with Machine(comm, mode) as machine:
+            self.threads, self.device = machine.threads, machine.backend.device
+            self.room = machine.device_room or machine.host_room
+        with writing(options.scratch or Path(tempfile.gettempdir())):
+            self._scratch = tempfile.TemporaryDirectory(prefix="plm-bench-", dir=options.scratch)
+        self._folder = Path(self._scratch.name)
+        self.store, self.pheno = self._folder / "data/genotypes.h5", self._folder / "data/pheno.tsv"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scratch.cleanup()
+
+    def simulate(self, n_markers: int, n_samples: int | None = None, announce: bool = True) -> float:
+        """Replace the data, and give the seconds that it took."""
+        options, n_samples = self.options, n_samples or self.options.samples
+        arguments: list[object] = [
+            "simulate",
+            "--design",
+            options.design,
+            "--markers",
+            n_markers,
+            "--samples",
+            n_samples,
+        ]
+        arguments += ["--missing", 0.01, "--seed", 1, *["--dosages"] * options.dosages]
+        ranks = max(1, min(self.threads, n_markers // _MARKERS_PER_RANK))
+        seconds = self._plm(arguments, self.store.parent, ranks, {})
+        if announce:
+            self.log.say(
+                f"{n_markers:,} markers x {n_samples:,} samples, {options.design} design, "
+                f"{'dosages' if options.dosages else 'calls'}, 1% missing, {options.steps} steps; "
+                f"{self.device or 'no GPU'}, {count(self.threads, 'core')}. "
+                f"Simulated in {seconds:.1f} s on {count(ranks, 'rank')}."
+            )
+        return seconds
+
+    def forward(self, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Run:
+        out = self._folder / "run"
+        common = ["--pheno", self.pheno, "--factors", "family", "--steps", self.options.steps, "--enter", 1]
+        wall = self._plm(["forward", self.store, *common, *arguments], out, ranks, env or {})
+        path = (pd.read_csv(out / "steps.tsv", sep="\t")["index"] - 1).tolist()
+        return Run(json.loads((out / "run.json").read_text()), wall, path)
+
+    def _plm(self, arguments: Sequence[object], out: Path, ranks: int, env: Mapping[str, str]) -> float:
+        command = shlex.split(self.options.launcher.replace("{ranks}", str(ranks))) if ranks > 1 else []
+        command += [sys.executable, "-m", "plm_cluster", *map(str, arguments), "--quiet", "--overwrite", "-o", str(out)]
+        began = time.perf_counter()
+        try:
+            done = subprocess.run(
+                command, capture_output=True, text=True, stdin=subprocess.DEVNULL, env={**os.environ, **env}
+            )
+        except OSError as error:
+            raise InputError(f"{command[0]} cannot be run: {error.strerror}. Name yours with --launcher.") from None
+        if done.returncode:
+            raise PlmError(f"`plm {arguments[0]}` failed: {done.stderr.strip()}")
+        return time.perf_counter() - began
+
+
+def check_same(runs: Sequence[Run]) -> str:
+    """Fail unless all the runs selected the same markers."""
+    if any(run.path != runs[0].path for run in runs):
+        raise PlmError("The runs selected different markers, which is a fault in plm. Please report it.")
+    return f"All {len(runs)} runs select the same {count(len(runs[0].path), 'marker')}."

@@ -1,0 +1,63 @@
+"""The options of the benchmarks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import kinds
+from .base import REQUIRED, Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(Options):
+    design: str = option(kinds.choice("nam", "panel"), "nam", "The simulated population.")
+    samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
+    steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
+    dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
+    scratch: Path | None = option(kinds.PATH, None, "Where to put the data meanwhile; by default the temporary folder.")
+    launcher: str = option(kinds.TEXT, "mpiexec -n {ranks}", "The command that starts several ranks.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchForwardOptions(BenchOptions):
+    """Time forward regression beside a dense float32 BLAS baseline."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
+    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 100,000 on the CPU.")
+    repeats: int = option(kinds.whole(1, 100), 5, "Timed runs of each; the median is reported.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchHybridOptions(BenchOptions):
+    """Time hybrid mode, with the GPU capped at a quarter of the genotypes, beside a pass per step."""
+
+    markers: int = option(kinds.MARKERS, 8_000_000, "Number of markers.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchLargeOptions(BenchOptions):
+    """Time a very large run with all the memory, and out of core beside its reads alone."""
+
+    markers: int = option(kinds.MARKERS, 50_000_000, "Number of markers.")
+    memory: int = option(kinds.SIZE, 8 << 30, "The cap on device and on host memory, out of core.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchScalingOptions(BenchOptions):
+    """Measure strong scaling over ranks, and time per marker over samples."""
+
+    markers: int = option(kinds.MARKERS, 1_000_000, "Number of markers.")
+    ranks: tuple[int, ...] = option(kinds.wholes(1, 100_000), (1, 2, 4), "Rank counts.")
+    modes: tuple[str, ...] = option(kinds.NAMES, (), "Any of cpu, gpu and hybrid; by default all that can run.")
+    sample_counts: tuple[int, ...] = option(
+        kinds.wholes(52, 2_000_000), (1000, 5000, 20_000), "Sample counts, each timed at a quarter of the markers."
+    )
+    out: Path = option(kinds.PATH, REQUIRED, "The folder for the tables and the plot.")
+    overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.")
+
+
+BENCHMARKS: dict[str, type[Options]] = {
+    "forward": BenchForwardOptions,
+    "hybrid": BenchHybridOptions,
+    "large": BenchLargeOptions,
+    "scaling": BenchScalingOptions,
+}

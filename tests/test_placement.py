@@ -1,0 +1,199 @@
+"""Every mode, cap and search gives the steps of plain selection with everything in memory."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import plm_cluster
+from plm_cluster.backends.base import DeviceFull
+from plm_cluster.engine.plan import plan_slice
+from plm_cluster.genotypes import CALLS, DOSAGES
+
+from . import naive
+from .helpers import R_CASES, check_r_case, plm
+
+
+@pytest.fixture
+def few_pass(monkeypatch):
+    monkeypatch.setenv("PLM_SEARCH", "few-pass")
+    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 8)
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["calls", "dosages"])
+def case(request, tmp_path_factory):
+    """Options for a run, its result by plain selection on the CPU, and the bytes of its genotypes."""
+    out = tmp_path_factory.mktemp("placement")
+    n_markers = 3000 if request.param else 12_000
+    plm_cluster.simulate(markers=n_markers, samples=701, missing=0.02, dosages=request.param, quiet=True, out=out)
+    options = {"genotypes": out / "genotypes.h5", "pheno": out / "pheno.tsv", "factors": "family", "steps": 12}
+    options |= {"enter": 1, "quiet": True, "remove": ["L007"], "exclude": ["m2000", "m2900"], "min_maf": 0.02}
+    plain = plm_cluster.forward(**options, mode="cpu")
+    assert plain.run["passes"] == 12
+    return options, plain, n_markers * (1408 if request.param else 192)
+
+
+def assert_same(result, plain):
+    pd.testing.assert_frame_equal(result.steps, plain.steps, rtol=1e-9)
+    pd.testing.assert_frame_equal(result.model, plain.model, rtol=1e-9)
+    assert result.run["traits"] == plain.run["traits"]
+
+
+@pytest.mark.parametrize("search", ["plain", "few-pass"])
+@pytest.mark.parametrize("cpu_share", [None, 0, 0.4, 1])
+def test_caps_change_nothing(mode, case, monkeypatch, search, cpu_share):
+    options, plain, size = case
+    monkeypatch.setenv("PLM_SEARCH", search)
+    if cpu_share is not None:
+        if mode == "cpu":
+            pytest.skip("only a GPU shares its work")
+        monkeypatch.setenv("PLM_CPU_SHARE", str(cpu_share))
+    caps = {"host_memory": f"{size // 2048}K", "device_memory": f"{size // 2048}K"}
+    result = plm_cluster.forward(**options, **caps, mode="cpu" if mode == "cpu" else "auto")
+    assert_same(result, plain)
+    (rank,) = result.run["ranks"]
+    assert rank["markers_on_host"] and rank["markers_in_store"]
+    assert (rank["mode"], rank["markers_on_device"] > 0) == (("cpu", False) if mode == "cpu" else ("hybrid", True))
+    assert result.run["passes"] == 12 if search == "plain" else result.run["passes"] < 7
+    if cpu_share is not None:
+        assert rank["cpu_share"] == pytest.approx(cpu_share, abs=0.01)
+
+
+@pytest.mark.parametrize("name", R_CASES)
+def test_few_passes_equal_r(data, name, mode, monkeypatch):
+    monkeypatch.setenv("PLM_SEARCH", "few-pass")
+    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 256)
+    result = check_r_case(data, name, mode=mode)
+    assert result.run["passes"] < len(result.steps)
+
+
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32), n=st.integers(18, 60), m=st.integers(1, 60), dosages=st.booleans())
+def test_few_passes_on_random_cases(mode, few_pass, seed, n, m, dosages):
+    naive.check(*naive.random_case(seed, n, m, dosages), steps=7, mode=mode)
+
+
+def both_searches(monkeypatch, genotypes, trait, **options):
+    results = []
+    for search in ("few-pass", "plain"):
+        monkeypatch.setenv("PLM_SEARCH", search)
+        results.append(plm_cluster.forward(genotypes, pheno=trait, quiet=True, **options))
+    assert_same(*results)
+    return results[0]
+
+
+def test_a_marker_that_matters_only_after_its_neighbour(mode, few_pass, monkeypatch):
+    rng = np.random.default_rng(0)
+    genotypes = rng.integers(3, size=(600, 400)).astype(float)
+    genotypes[:, 201] = np.where(rng.random(600) < 0.2, genotypes[:, 201], genotypes[:, 200])
+    centred = genotypes - genotypes.mean(axis=0)
+    # The part of marker 200 that 201 does not share, so that 201 alone explains none of it.
+    hidden = centred[:, 200] - centred[:, 201] * (centred[:, 200] @ centred[:, 201]) / (
+        centred[:, 201] @ centred[:, 201]
+    )
+    trait = 4 * hidden + 5 * centred[:, 10] + 0.3 * centred[:, 20:60].sum(axis=1)
+    assert abs(np.corrcoef(trait, genotypes[:, 201])[0, 1]) < 0.05
+    result = both_searches(monkeypatch, genotypes, trait + 0.1 * rng.normal(size=600), mode=mode, enter=1, steps=10)
+    assert result.steps["index"][:3].tolist() == [11, 201, 202]
+
+
+def test_more_twins_than_the_shortlist_holds(mode, few_pass, monkeypatch):
+    rng = np.random.default_rng(1)
+    distinct = rng.integers(3, size=(80, 12))
+    result = both_searches(monkeypatch, np.tile(distinct, 50), distinct @ np.arange(12.0), mode=mode, enter=1, steps=9)
+    assert result.steps["n_twins"].tolist() == [49] * 9
+
+
+@pytest.mark.parametrize("enter", [1, 0.01, None])
+def test_a_trait_of_pure_noise(mode, monkeypatch, enter):
+    """More steps than one pass can check, and stops that must be checked too."""
+    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 400)
+    rng = np.random.default_rng(2)
+    both_searches(
+        monkeypatch, rng.integers(3, size=(200, 500)), rng.normal(size=200), mode=mode, enter=enter, steps=150
+    )
+
+
+@given(
+    m=st.integers(0, 10**8),
+    n=st.integers(4, 10**5),
+    coding=st.sampled_from([CALLS, DOSAGES]),
+    host=st.integers(10, 40),
+    device=st.none() | st.integers(10, 38),
+)
+def test_a_plan_places_every_marker_within_the_caps(m, n, coding, host, device):
+    try:
+        plan = plan_slice(m, coding, n, "auto", 4, 2**host, device and 2**device)
+    except plm_cluster.InputError as error:
+        assert "--host-memory" in str(error) and 2**host < 100 * m + 10 * coding.row_bytes(n) + 4096
+        return
+    assert plan.on_device + plan.on_host + plan.in_store == m and min(plan.on_device, plan.on_host, plan.in_store) >= 0
+    assert plan.host_bytes <= 2**host and plan.device_bytes <= (2**device if device else 0)
+    assert (plan.mode == "gpu") == (plan.on_device == m and plan.mode != "cpu")
+
+
+def test_a_gpu_that_is_too_small_says_what_is_needed():
+    arguments = (1_000_000, CALLS, 5000)
+    with pytest.raises(plm_cluster.InputError, match=r"needs 1\.\d+ GB on the GPU, and 1.07 GB may be used"):
+        plan_slice(*arguments, "gpu", 4, 2**35, 2**30)
+    assert plan_slice(*arguments, "auto", 4, 2**35, 2**30).mode == "hybrid"
+    assert plan_slice(*arguments, "auto", 4, 2**35, 2**20).mode == "cpu"
+
+
+def test_a_device_that_fills_up_gets_a_smaller_plan(mode, case, monkeypatch):
+    if mode == "cpu":
+        pytest.skip("this needs a GPU")
+    from plm_cluster.backends.cuda.device import Device
+
+    options, plain, size = case
+    empty = Device.empty
+
+    def scarce(self, shape, dtype):
+        if dtype is np.uint8 and np.prod(shape) > size * 0.9:
+            return empty(self, (1 << 42,), dtype)  # a real failure, of more than any GPU has
+        return empty(self, shape, dtype)
+
+    monkeypatch.setattr(Device, "empty", scarce)
+    monkeypatch.setenv("PLM_SEARCH", "plain")
+    result = plm_cluster.forward(**options)
+    assert_same(result, plain)
+    assert result.run["ranks"][0]["mode"] == "hybrid" and "new plan" in result.run["warnings"][0]
+    with pytest.raises(DeviceFull):
+        scarce(Device(0), (size,), np.uint8)
+
+
+@pytest.mark.parametrize("n_markers", [40_000, 400_000])
+def test_memory_stays_within_the_caps(mode, tmp_path, n_markers):
+    """NumPy's memory is traced, which leaves out the libraries themselves."""
+    plm_cluster.simulate(markers=n_markers, samples=1000, qtl=3, quiet=True, out=tmp_path)
+    options = {"pheno": tmp_path / "pheno.tsv", "steps": 8, "enter": 1, "quiet": True, "threads": 2}
+    options |= {"mode": "cpu" if mode == "cpu" else "hybrid"}
+    cap = n_markers * 100
+    tracemalloc.start()
+    try:
+        plm_cluster.forward(np.eye(4), pheno=np.arange(4), mode="cpu", quiet=True)  # loads the compiler
+        tracemalloc.clear_traces()
+        result = plm_cluster.forward(tmp_path / "genotypes.h5", host_memory=cap, device_memory=cap, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    (rank,) = result.run["ranks"]
+    assert rank["markers_in_store"] > n_markers / 3
+    assert peak < cap + 12e6 and (rank["device_bytes"] or 0) < cap + 12e6
+
+
+def test_a_dry_run_shows_the_plan_and_writes_nothing(sim, tmp_path):
+    arguments = ["--pheno", sim / "pheno.tsv", "--mode", "cpu", "--host-memory", "120K", "-o", tmp_path / "run"]
+    dry = plm("forward", sim / "genotypes.h5", *arguments, "--dry-run")
+    assert dry.returncode == 0 and list(tmp_path.iterdir()) == []
+    (line,) = (line for line in dry.stdout.splitlines() if line.startswith("Rank 0"))
+    assert "read from the store on each pass; about 123 kB of host memory" in line
+    assert line in plm("forward", sim / "genotypes.h5", *arguments).stdout
+    in_store = json.loads((tmp_path / "run/run.json").read_text())["ranks"][0]["markers_in_store"]
+    assert f"{in_store:,} markers read" in line
+    planned = plm_cluster.forward(np.eye(9), pheno=np.arange(9), dry_run=True, quiet=True, out=tmp_path / "none")
+    assert planned.steps.empty and planned.run["ranks"][0]["markers"] == 9 and not (tmp_path / "none").exists()
