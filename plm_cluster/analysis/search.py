@@ -87,7 +87,7 @@ def wants_few_passes(markers: Slice, comm: Comm) -> bool:
 
 def _shortlist_size(markers: Slice, comm: Comm) -> int:
     """This rank's part: a 64th of its markers, within bounds on the time that guessing takes and on its memory."""
-    most = min(16 * SHORTLIST, (1 << 24) // markers.coding.row_bytes(markers.n_samples))
+    most = min(4 * SHORTLIST, (1 << 24) // markers.coding.row_bytes(markers.n_samples))
     return max(min(len(markers) * SHORTLIST >> 17, most), SHORTLIST // min(comm.size, 4), 2)
 
 

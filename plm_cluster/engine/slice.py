@@ -14,7 +14,7 @@ from .plan import READ_BUFFERS, Plan
 
 Read = Callable[[np.ndarray, np.ndarray], None]  # fetches the rows of some markers, in rising order, into an array
 Span = tuple[int, int]  # of positions in the slice
-_PIECE_BYTES = 1 << 22  # read by one thread at a time
+_PIECE_BYTES = 1 << 22  # read by one thread at a time; no block of a store is larger
 
 
 class Slice:
@@ -106,11 +106,13 @@ class Slice:
                     yield span, rows
 
     def _submit(self, pool: ThreadPoolExecutor, first: int, out: np.ndarray) -> list[Future[None]]:
-        size = max(1, max(_PIECE_BYTES, out.nbytes // self.backend.threads) // self._pitch)
-        return [
-            pool.submit(self._read, self.indices[first + start : first + stop], out[start:stop])
-            for start, stop in spans(0, len(out), size)
-        ]
+        """Share a read among threads, cut at round places in the file so that no two need the same checksum's block."""
+        indices = self.indices[first : first + len(out)]
+        low, high = int(indices[0]), int(indices[-1]) + 1
+        size = 1 << (max(1, _PIECE_BYTES // self.coding.row_bytes(self.n_samples)).bit_length() - 1)
+        size *= (high - low) // len(indices)
+        cuts = np.searchsorted(indices, np.arange(low // size * size + size, high, size, indices.dtype)).tolist()
+        return [pool.submit(self._read, indices[a:b], out[a:b]) for a, b in itertools.pairwise([0, *cuts, len(out)])]
 
 
 def spans(start: int, stop: int, most: int) -> list[Span]:

@@ -23,8 +23,13 @@ def block_markers(row_bytes: int, n_markers: int) -> int:
 
 def block_checksums(rows: np.ndarray, first_block: int, block_markers: int) -> np.ndarray:
     """The XXH3 hash of each block of rows, seeded by its number so that a block in the wrong place fails too."""
-    starts = enumerate(range(0, len(rows), block_markers), first_block)
-    hashes = [xxhash.xxh3_64_intdigest(rows[start : start + block_markers].data, block) for block, start in starts]
+    hashes = []
+    for block, start in enumerate(range(0, len(rows), block_markers), first_block):
+        digest = xxhash.xxh3_64(seed=block)
+        digest.update(
+            rows[start : start + block_markers].data
+        )  # unlike the one-shot functions, this frees Python's lock
+        hashes.append(digest.intdigest())
     return np.array(hashes, np.uint64)
 
 

@@ -16,6 +16,7 @@ from ..genotypes import Coding, Markers, Samples
 from . import layout
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SPARSE = 32  # markers further apart than this are read one by one
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
 
 
@@ -93,30 +94,39 @@ class Store:
 
         A block is read whole and checked the first time that any of it is wanted.
         """
-        span = self._block * max(1, _READ_BYTES // (self._block * self.row_bytes))
-        unpadded, done = out.shape[1] == self.row_bytes and out.flags.c_contiguous, 0
-        buffer = np.empty((span, self.row_bytes), np.uint8)
-        while done < len(indices):
-            first, last = int(indices[done]), int(indices[-1])
-            in_one_run = unpadded and last - first == len(indices) - done - 1
-            if in_one_run and self._checked[first // self._block : last // self._block + 1].all():
-                self._read_rows(first, out[done:])
-                return
-            start = first // self._block * self._block
-            wanted = indices[done : done + span]
-            wanted = wanted[: np.searchsorted(wanted, min(start + span, self.n_markers) - 1, side="right")]
-            last, to = int(wanted[-1]), out[done : done + len(wanted), : self.row_bytes]
-            blocks = slice(start // self._block, last // self._block + 1)
+        if not len(indices):
+            return
+        first, stop = int(indices[0]), int(indices[-1]) + 1
+        blocks = slice(first // self._block, -(-stop // self._block))
+        if stop - first == len(indices) and out.shape[1] == self.row_bytes and out.flags.c_contiguous:
             is_checked = self._checked[blocks].all()
-            start, stop = (first, last + 1) if is_checked else (start, min(blocks.stop * self._block, self.n_markers))
-            rows = to if unpadded and len(wanted) == stop - start else buffer[: stop - start]
-            self._read_rows(start, rows)
-            if not is_checked:
+            if is_checked or (first % self._block, stop % self._block) == (0, 0):
+                self._read_rows(first, out)
+                if not is_checked:
+                    self._check(blocks, out)
+                return
+        if stop - first > _SPARSE * len(indices) and self._checked[indices // self._block].all():
+            for index, row in zip(indices.tolist(), out[:, : self.row_bytes], strict=True):
+                self._read_rows(index, row)
+        else:
+            self._read_through_buffer(indices, out[:, : self.row_bytes])
+
+    def _read_through_buffer(self, indices: np.ndarray, out: np.ndarray) -> None:
+        span = self._block * max(1, _READ_BYTES // (self._block * self.row_bytes))
+        buffer, done = np.empty((span, self.row_bytes), np.uint8), 0
+        while done < len(indices):
+            start = int(indices[done]) // self._block * self._block
+            wanted = indices[done : done + span] - start
+            wanted = wanted[: np.searchsorted(wanted, span)]
+            first, stop = int(wanted[0]), int(wanted[-1]) + 1
+            blocks = slice(start // self._block, -(-(start + stop) // self._block))
+            if self._checked[blocks].all():
+                self._read_rows(start + first, buffer[first:stop])
+            else:
+                rows = buffer[: min(blocks.stop * self._block, self.n_markers) - start]
+                self._read_rows(start, rows)
                 self._check(blocks, rows)
-            if rows is not to:
-                to[:] = (
-                    rows[first - start : last + 1 - start] if last - first + 1 == len(wanted) else rows[wanted - start]
-                )
+            out[done : done + len(wanted)] = buffer[first:stop] if stop - first == len(wanted) else buffer[wanted]
             done += len(wanted)
 
     def _read_rows(self, start: int, rows: np.ndarray) -> None:
