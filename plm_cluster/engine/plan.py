@@ -9,7 +9,6 @@ from ..log import size_text
 
 COLUMNS_PER_PASS = 128
 READ_BUFFERS, DEVICE_BUFFERS = 3, 2
-_BUFFER_BYTES = 1 << 26
 _GPU_SCRATCH, _CPU_SCRATCH = 1 << 24, 1 << 19  # sums at once on a GPU, and per CPU thread
 _SCRATCH_BYTES = 16  # per sum: itself, and the moments beside it in the first pass
 _INDEX_BYTES = 4
@@ -40,7 +39,10 @@ def plan_slice(
     least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - m * STATE_BYTES, 0)
     most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH
     scratch = max(COLUMNS_PER_PASS, min(most_scratch, m * COLUMNS_PER_PASS, least_room // 8 // _SCRATCH_BYTES))
-    buffer_bytes = min(_BUFFER_BYTES, min(least_room, host_room - host_need) // 8 // READ_BUFFERS)
+    # A block costs about a millisecond to handle, and a buffer takes time to pin, so they grow with the slice.
+    buffer_bytes = min(
+        max(1 << 26, m * row // 32), 1 << 28, min(least_room, host_room - host_need) // 8 // READ_BUFFERS
+    )
     block = max(1, min(m, buffer_bytes // row))
     host_need += READ_BUFFERS * block * row
 
