@@ -36,29 +36,33 @@ class ResultFolder:
         self._staged: dict[str, Path] = {}
         self._is_new = self._is_claimed = False
 
-    def begin(self, overwrite: bool) -> None:
-        """Make the folder, and check that nothing in it will be lost unasked."""
+    def check(self, overwrite: bool) -> None:
+        """Refuse the folder if anything in it would be lost unasked."""
         record, mark = self.path / RECORD, self.path / _UNFINISHED
         with writing(self.path):
             if self.path.exists() and not self.path.is_dir():
                 raise InputError(f"{self.path} is a file, and --out must name a folder.")
-            self._is_new = not self.path.exists()
-            self.path.mkdir(parents=True, exist_ok=True)
-            if record.exists():
-                owner, ours = self._read_record()
-                if owner == self._command and not overwrite:
-                    raise InputError(f"{self.path} holds a finished run. Choose another --out, or add --overwrite.")
-            else:
-                owner, ours = self._command, []
+            owner, ours = self._read_record() if record.exists() else (self._command, [])
+            if record.exists() and owner == self._command and not overwrite:
+                raise InputError(f"{self.path} holds a finished run. Choose another --out, or add --overwrite.")
             if mark.exists():
                 owner, ours = mark.read_text(errors="replace") or owner, self._names
             if owner != self._command:
                 raise InputError(f"{self.path} holds a run of `plm {owner}`. Choose another --out.")
-            present = [name for name in self._names if (self.path / name).exists()]
-            if foreign := [name for name in present if name not in ours]:
+            if foreign := [name for name in self._names if name not in ours and (self.path / name).exists()]:
                 raise InputError(f"{self.path} has {some(foreign)}, which plm did not write. Choose another --out.")
+
+    def begin(self, overwrite: bool) -> None:
+        """Make and claim the folder, and clear away what a killed run left half written."""
+        self.check(overwrite)
+        with writing(self.path):
+            self._is_new = not self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
             self._is_claimed = True
-            mark.write_text(self._command)
+            for name in (RECORD, *self._names):
+                for partial in self.path.glob(f"{name}.{'[0-9a-f]' * 8}.partial"):
+                    partial.unlink()
+            (self.path / _UNFINISHED).write_text(self._command)
 
     def stage(self, name: str, keep_if_unfinished: bool) -> Path:
         """Where to write a large file. A finished run's own file of that name stays until `finish`."""

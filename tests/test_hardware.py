@@ -3,7 +3,7 @@
 import pytest
 
 from plm_cluster import InputError
-from plm_cluster.hardware import Seat, assign, cgroup_core_limits, cgroup_memory_limits
+from plm_cluster.hardware import Seat, assign, cgroup_core_limits, cgroup_memory_limits, slurm_memory_limits
 from plm_cluster.launcher import Launch
 
 
@@ -86,6 +86,12 @@ def test_cgroup_limits(tmp_path, files):
 def test_launchers_are_recognised(environ, expected):
     launch = Launch.detect(environ)
     assert (launch and (launch.size, launch.rank)) == expected
+
+
+def test_slurm_memory():
+    assert slurm_memory_limits({"SLURM_MEM_PER_NODE": "2048"}) == [2 << 30]
+    assert slurm_memory_limits({"SLURM_MEM_PER_CPU": "512", "SLURM_CPUS_ON_NODE": "6"}) == [3 << 30]
+    assert slurm_memory_limits({"SLURM_MEM_PER_NODE": "0", "SLURM_JOB_NAME": "x"}) == []  # 0 asks for all of it
 
 
 def test_a_library_that_would_abort_is_refused_before_it_starts():

@@ -10,9 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plm_cluster
-from plm_cluster.backends.base import DeviceFull
+from plm_cluster.backends.base import DeviceFull, Filters
+from plm_cluster.engine.gains import Gains
 from plm_cluster.engine.plan import plan_slice
+from plm_cluster.engine.slice import Slice
 from plm_cluster.genotypes import CALLS, DOSAGES
+from plm_cluster.stats.model import Model
 
 from . import naive
 from .helpers import R_CASES, check_r_case, plm
@@ -108,6 +111,18 @@ def test_more_twins_than_the_shortlist_holds(mode, few_pass, monkeypatch):
     assert result.steps["n_twins"].tolist() == [49] * 9
 
 
+def test_a_shortlists_bounds_hold_near_a_perfect_fit(backend):
+    """It starts from a tiny residual, which still carries the rounding error of the whole trait."""
+    rng = np.random.default_rng(0)
+    codes = 2 - rng.binomial(2, 0.05, size=(40, 256))
+    model = Model(1.1 * codes[0] + 1e-7 * rng.normal(size=256), np.zeros(256, int))
+    model.add(model.project(CALLS.impute(codes[:1])))
+    markers = Slice.of_rows(backend, CALLS, 256, np.arange(40), CALLS.pack(codes))
+    found = Gains(markers, model, np.ones(256, bool), Filters(256, 2, 1.0, 0.0)).contenders()
+    best = max(model.gain(rest) for rest in model.project(CALLS.impute(codes[1:])).rest)
+    assert found.sure <= best <= found.at_most.max()
+
+
 @pytest.mark.parametrize("enter", [1, 0.01, None])
 def test_a_trait_of_pure_noise(mode, monkeypatch, enter):
     """More steps than one pass can check, and stops that must be checked too."""
@@ -191,9 +206,10 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(sim, tmp_path):
     dry = plm("forward", sim / "genotypes.h5", *arguments, "--dry-run")
     assert dry.returncode == 0 and list(tmp_path.iterdir()) == []
     (line,) = (line for line in dry.stdout.splitlines() if line.startswith("Rank 0"))
-    assert "read from the store on each pass; about 123 kB of host memory" in line
+    assert "read from the store on each pass; up to about 800 MB of host memory" in line
     assert line in plm("forward", sim / "genotypes.h5", *arguments).stdout
     in_store = json.loads((tmp_path / "run/run.json").read_text())["ranks"][0]["markers_in_store"]
     assert f"{in_store:,} markers read" in line
+    assert "finished run" in plm("forward", sim / "genotypes.h5", *arguments, "--dry-run").stderr
     planned = plm_cluster.forward(np.eye(9), pheno=np.arange(9), dry_run=True, quiet=True, out=tmp_path / "none")
     assert planned.steps.empty and planned.run["ranks"][0]["markers"] == 9 and not (tmp_path / "none").exists()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,9 +97,27 @@ def test_other_files_are_never_replaced(options, sim, tmp_path):
     (tmp_path / "model.tsv").write_text("mine")
     with pytest.raises(plm_cluster.InputError, match="did not write"):
         plm_cluster.forward(**options | {"out": tmp_path}, overwrite=True)
-    with pytest.raises(plm_cluster.InputError, match="not a store"):
+    with pytest.raises(plm_cluster.InputError, match="not a whole store"):
         plm_cluster.convert(np.eye(3), out=tmp_path / "model.tsv", overwrite=True)
     assert names(tmp_path) == ["model.tsv"] and (tmp_path / "model.tsv").read_text() == "mine"
+
+
+def test_another_programs_hdf5_file_is_never_replaced(tmp_path):
+    with h5py.File(tmp_path / "mine.h5", "w") as file:
+        file["x"] = 1
+    with pytest.raises(plm_cluster.InputError, match="never replaced"):
+        plm_cluster.convert(np.eye(3), out=tmp_path / "mine.h5", overwrite=True)
+    for table in (np.eye(3), np.eye(4)):
+        store = plm_cluster.convert(table, out=tmp_path / "ours.h5", overwrite=True, quiet=True)
+    assert read_store(store)[0].shape == (4, 4)
+
+
+def test_what_a_killed_run_left_is_cleared_away(options):
+    options["out"].mkdir()
+    for name in (".unfinished", "converted.h5.0a1b2c3d.partial", "my.partial"):
+        (options["out"] / name).write_text("forward")
+    plm_cluster.forward(**options)
+    assert names(options["out"]) == ["model.tsv", "my.partial", "run.json", "run.log", "steps.tsv"]
 
 
 def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(options, sim, tmp_path):

@@ -48,6 +48,8 @@ class Design:
                 model.add(model.project((codes == level)[None].astype(np.float64)))
         for column in self.covariates.values():
             model.add(model.project(column[None]))
+        if model.tss < 1e-200:
+            raise InputError(f"The values of {self.trait} differ too little to compute with. Use a smaller unit.")
         if model.df_resid < 2:
             raise InputError(
                 f"{self.trait} has {count(model.n, 'sample')} for {count(model.rank, 'fixed effect')}, which leaves "
@@ -85,6 +87,7 @@ class Designs:
         self.traits = self._trait_names(log)
         self._values = {name: _holder([self._pheno], name).numbers(name) for name in self.traits}
         for design in self:
+            design.model()
             _warn_of_slips(design, log)
 
     def __iter__(self) -> Iterator[Design]:

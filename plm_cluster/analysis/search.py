@@ -15,7 +15,8 @@ from ..stats.distributions import f_neg_log10_p
 from ..stats.model import Projection
 
 NAMED_TWINS = 20
-SHORTLIST = 2048  # markers over all the ranks, at least
+SHORTLIST = 2048  # markers over all the ranks, at least, unless their rows are very long
+_SHORTLIST_BYTES = 1 << 25
 _SEARCH = "PLM_SEARCH"  # plain or few-pass: fixes the choice, for tests and benchmarks
 
 
@@ -87,8 +88,8 @@ def wants_few_passes(markers: Slice, comm: Comm) -> bool:
 
 def _shortlist_size(markers: Slice, comm: Comm) -> int:
     """This rank's part: a 64th of its markers, within bounds on the time that guessing takes and on its memory."""
-    most = min(4 * SHORTLIST, (1 << 24) // markers.coding.row_bytes(markers.n_samples))
-    return max(min(len(markers) * SHORTLIST >> 17, most), SHORTLIST // min(comm.size, 4), 2)
+    wanted = max(min(len(markers) * SHORTLIST >> 17, 16 * SHORTLIST), SHORTLIST // min(comm.size, 4))
+    return max(min(wanted, _SHORTLIST_BYTES // markers.coding.row_bytes(markers.n_samples)), 2)
 
 
 def best_marker(gains: Gains, comm: Comm) -> Best | None:

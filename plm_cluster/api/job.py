@@ -28,10 +28,14 @@ class Job:
         self._folder: ResultFolder | None = None
 
     @contextmanager
-    def running(self, out: Path | None, names: Collection[str]) -> Iterator[None]:
-        """Collective. `names` are the files that the run may write in `out`."""
+    def running(self, out: Path | None, names: Collection[str], dry: bool = False) -> Iterator[None]:
+        """Collective. `names` are the files that the run may write in `out`; a dry run only checks that it could."""
         if out is not None and self.comm.is_root:
-            self._folder = ResultFolder(out, self.command, names)
+            folder = ResultFolder(out, self.command, names)
+            if dry:
+                folder.check(self.options.overwrite)
+            else:
+                self._folder = folder
         try:
             if self._folder:
                 self._folder.begin(self.options.overwrite)

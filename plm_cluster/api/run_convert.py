@@ -11,7 +11,7 @@ from ..formats.maps import MarkerMap
 from ..hardware import Seat, assign
 from ..log import Log, size_text
 from ..options import ConvertOptions
-from ..store import Store, has_signature
+from ..store import Store, is_ours
 
 
 def run(options: ConvertOptions, comm: Comm, started: float) -> Path:
@@ -29,8 +29,8 @@ def run(options: ConvertOptions, comm: Comm, started: float) -> Path:
 
 def _make_way(out: Path, overwrite: bool) -> None:
     with writing(out):
-        if out.exists() and not has_signature(out):
-            raise InputError(f"{out} exists and is not a store, so it is never replaced. Choose another --out.")
+        if out.exists() and not is_ours(out):
+            raise InputError(f"{out} exists and is not a whole store, so it is never replaced. Choose another --out.")
         if out.exists() and not overwrite:
             raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -25,7 +25,7 @@ STEPS, MODEL = "steps.tsv", "model.tsv"
 def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
     job = Job("forward", options, comm, started)
     log = job.log
-    with job.running(None if options.dry_run else options.out, (STEPS, MODEL, CONVERTED)), ExitStack() as stack:
+    with job.running(options.out, (STEPS, MODEL, CONVERTED), options.dry_run), ExitStack() as stack:
         machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
         stack.enter_context(machine)
         if options.dry_run:
@@ -82,8 +82,7 @@ def _dry_run(job: Job, options: ForwardOptions, machine: Machine) -> dict[str, A
         source = conversion.survey(options, comm, log)
         samples, coding = source.samples, source.coding
         n_markers, n_mine = source.n_markers, len(comm.share(source.n_markers))
-    for design in Designs(options, samples, log):
-        design.model()
+    Designs(options, samples, log)
     ranks = machine.usage(machine.plan(n_mine, coding, len(samples), log))
     log.say("This was a dry run, so nothing was computed or written.")
     return {"n_samples": len(samples), "n_markers": n_markers, "ranks": ranks}

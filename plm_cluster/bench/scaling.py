@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from ..backends.base import pitch
@@ -128,5 +129,8 @@ def _plot(tables: dict[str, pd.DataFrame], path: Path) -> None:
     for axes, values in zip(figure.axes, ticks, strict=True):
         axes.set_xticks(values, [f"{value:,}" for value in values])
         axes.set_xticks([], minor=True)
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
         axes.legend()
     figure.savefig(path, format="png", dpi=130)

@@ -5,6 +5,7 @@ one pass gives d = x'q, and then s -= d² and c -= d (q'r). These running number
 win or tie within their rounding error is refitted from its own column, and that decides.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -37,7 +38,6 @@ class Gains:
     ) -> None:
         self.markers, self.model, self._analysed, self._filters = markers, model, analysed, filters
         self._sweeper = Sweeper(markers, analysed, filters, helper, log)
-        self._first_length = float(np.sqrt(model.rss))
         first = int(len(model.group_sizes) == 1)  # the mean is out of s already, so an intercept alone needs no column
         for start in range(first, model.rank + 1, COLUMNS_PER_PASS):
             columns = np.empty((min(COLUMNS_PER_PASS, model.rank + 1 - start), model.n))
@@ -137,7 +137,8 @@ class Gains:
         return np.array([values - self.slack, _DISCOUNT ** np.arange(len(values)) / np.maximum(values, self.slack)])
 
     def _margins(self) -> Margins:
-        return Margins(float(self.model.n), ROUNDING, ROUNDING * self._first_length, ALIASED, self.slack)
+        """However small the residual has become, it carries the rounding error of the whole trait."""
+        return Margins(float(self.model.n), ROUNDING, ROUNDING * math.sqrt(self.model.tss), ALIASED, self.slack)
 
     def _advance(self, columns: np.ndarray, factors: np.ndarray) -> None:
         backend, on_backend = self.markers.backend, None

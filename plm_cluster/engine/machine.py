@@ -21,7 +21,7 @@ from .slice import Slice
 from .sweep import Helper
 
 # What a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
-_HOST_SPARE, _DEVICE_SPARE = 1 << 29, 1 << 27
+_HOST_SPARE, _DEVICE_SPARE = 800_000_000, 150_000_000
 
 
 class Machine:
@@ -108,12 +108,12 @@ class Machine:
                 "markers_in_store": plan.in_store,
                 "cpu_share": summed["cpu"] / summed.total() if summed else None,
                 "threads": self.threads,
-                "host_bytes": peak_memory() if log else plan.host_bytes,
+                "host_bytes": peak_memory() if log else plan.host_bytes + _HOST_SPARE,
                 "device_bytes": None
                 if plan.mode == "cpu"
                 else self.backend.peak_memory()
                 if log
-                else plan.device_bytes,
+                else plan.device_bytes + _DEVICE_SPARE,
             }
         )
         shared = [(rank["cpu_share"], rank["markers_on_host"]) for rank in ranks if rank["cpu_share"] is not None]
@@ -143,11 +143,11 @@ class Machine:
             }
             counts = {home: sum(getattr(own, field) for own in plans) for home, field in homes.items()}
             where = ", ".join(f"{count(n, 'marker')} {home}" for home, n in counts.items() if n) or "no markers"
-            memory = f"{size_text(max(own.host_bytes for own in plans))} of host memory"
+            memory = f"{size_text(max(own.host_bytes for own in plans) + _HOST_SPARE)} of host memory"
             if plans[0].mode != "cpu":
-                memory += f" and {size_text(max(own.device_bytes for own in plans))} on the GPU"
+                memory += f" and {size_text(max(own.device_bytes for own in plans) + _DEVICE_SPARE)} on the GPU"
             who = f"Rank {ranks[0]}" if len(ranks) == 1 else f"Ranks {ranks[0]} to {ranks[-1]}"
-            log.say(f"{who}, {plans[0].mode} mode ({hardware}): {where}; about {memory} a rank. Why: {why}.")
+            log.say(f"{who}, {plans[0].mode} mode ({hardware}): {where}; up to about {memory} a rank. Why: {why}.")
 
 
 def _rehearse(backend: Backend, coding: Coding) -> None:

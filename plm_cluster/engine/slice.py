@@ -14,7 +14,7 @@ from .plan import READ_BUFFERS, Plan
 
 Read = Callable[[np.ndarray, np.ndarray], None]  # fetches the rows of some markers, in rising order, into an array
 Span = tuple[int, int]  # of positions in the slice
-_PIECE_BYTES = 1 << 22  # read by one thread at a time; no block of a store is larger
+_PIECE_BYTES = 1 << 22  # no block of a store is larger
 
 
 class Slice:
@@ -110,8 +110,8 @@ class Slice:
         indices = self.indices[first : first + len(out)]
         low, high = int(indices[0]), int(indices[-1]) + 1
         size = 1 << (max(1, _PIECE_BYTES // self.coding.row_bytes(self.n_samples)).bit_length() - 1)
-        size *= (high - low) // len(indices)
-        cuts = np.searchsorted(indices, np.arange(low // size * size + size, high, size, indices.dtype)).tolist()
+        size *= -(-(high - low) // (size * self.backend.threads))  # few pieces, since each waits for Python's lock
+        cuts = np.searchsorted(indices, np.arange(low // size * size + size, high, size, dtype=indices.dtype)).tolist()
         return [pool.submit(self._read, indices[a:b], out[a:b]) for a, b in itertools.pairwise([0, *cuts, len(out)])]
 
 

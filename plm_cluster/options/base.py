@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -57,6 +58,11 @@ class Options:
                 except (TypeError, ValueError, OverflowError):
                     wanted = declared[name].kind.wanted
                     raise InputError(f"{declared[name].label(name)} must be {wanted}, not {quoted(value)}.") from None
+                if isinstance(values[name], Path) and _is_stream(values[name]):
+                    raise InputError(
+                        f"{declared[name].label(name)} {value} is a pipe or a device, which only one rank could use, "
+                        "and only once. Use a file."
+                    )
         for name, spec in declared.items():
             if spec.default is REQUIRED and name not in values:
                 raise InputError(f"{spec.label(name)} is missing. {spec.help}")
@@ -65,6 +71,12 @@ class Options:
     def record(self) -> dict[str, Any]:
         """The options as JSON values, with absolute paths."""
         return {name: _as_json(getattr(self, name)) for name in self.declared()}
+
+
+def _is_stream(path: Path) -> bool:
+    with suppress(OSError):  # whoever opens it says why it cannot be opened
+        return path.is_fifo() or path.is_char_device()
+    return False
 
 
 def _as_json(value: Any) -> Any:

@@ -1,8 +1,8 @@
 """Read a store: the rows of a slice with their checksums checked, and the map of the few markers that are reported."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -22,10 +22,21 @@ _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to
 
 def is_store(path: Path) -> bool:
     """Whether the file is, or by its name is meant to be, a store."""
-    return path.suffix.lower() in (".h5", ".hdf5") or has_signature(path)
+    return path.suffix.lower() in (".h5", ".hdf5") or _has_signature(path)
 
 
-def has_signature(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
+    """Whether the file's own header says that it is a store, of whatever version."""
+    with suppress(OSError, KeyError, RuntimeError), h5py.File(path, "r", locking=False) as file:
+        return _is_our_header(file.attrs)
+    return False
+
+
+def _is_our_header(header: Mapping[str, Any]) -> bool:
+    return str(header.get("format")) == str(np.bytes_(layout.FORMAT))
+
+
+def _has_signature(path: Path) -> bool:
     """Whether the file begins as HDF5 files do."""
     if not path.is_file():
         return False
@@ -53,7 +64,7 @@ class Store:
 
     def _read_header(self) -> None:
         header = dict(self._file.attrs)
-        if str(header.get("format")) != str(np.bytes_(layout.FORMAT)):
+        if not _is_our_header(header):
             raise InputError(f"{self.path} is an HDF5 file, but not a store. Make one with `plm convert`.")
         self.format_version = int(header["format_version"])
         if self.format_version > layout.FORMAT_VERSION:
