@@ -206,7 +206,7 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(sim, tmp_path):
     dry = plm("forward", sim / "genotypes.h5", *arguments, "--dry-run")
     assert dry.returncode == 0 and list(tmp_path.iterdir()) == []
     (line,) = (line for line in dry.stdout.splitlines() if line.startswith("Rank 0"))
-    assert "read from the store on each pass; up to about 800 MB of host memory" in line
+    assert "read from the store on each pass; up to about 900 MB of host memory" in line
     assert line in plm("forward", sim / "genotypes.h5", *arguments).stdout
     in_store = json.loads((tmp_path / "run/run.json").read_text())["ranks"][0]["markers_in_store"]
     assert f"{in_store:,} markers read" in line

@@ -21,7 +21,7 @@ from .slice import Slice
 from .sweep import Helper
 
 # What a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
-_HOST_SPARE, _DEVICE_SPARE = 800_000_000, 150_000_000
+_HOST_SPARE, _DEVICE_SPARE = 900_000_000, 150_000_000
 
 
 class Machine:
