@@ -81,7 +81,7 @@ def convert(tmp_path):
 def batches(request, monkeypatch):
     if request.param == "several batches":
         monkeypatch.setattr(writer, "BATCH_GENOTYPES", 8 * N)
-        monkeypatch.setattr(layout, "block_markers", lambda row_bytes: 4)
+        monkeypatch.setattr(layout, "block_markers", lambda *_: 4)
 
 
 def assert_dosages(found, expected):
