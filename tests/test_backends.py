@@ -38,6 +38,15 @@ def test_sums(backend, coding, m, n, k, missing):
     assert (np.abs(backend.to_host(found) - weights @ values.T) <= 1e-14 * scale).all()
 
 
+def test_sums_with_one_weight_per_family(backend):
+    rng = np.random.default_rng(0)
+    codes, weights = random_codes(rng, CALLS, 70, 400), rng.normal(size=(9, 4)).repeat(100, axis=1)
+    codes[0] = 2
+    means = backend.to_backend(np.full(70, 0.5))
+    found = backend.sums(load(backend, CALLS, codes), CALLS, backend.weights(weights, CALLS), means)
+    np.testing.assert_allclose(backend.to_host(found), weights @ np.where(codes == 3, 0.5, codes).T, atol=1e-11)
+
+
 @CODINGS
 def test_sums_do_not_overflow(backend, coding):
     """The largest codes and digits, over more samples than a 32-bit total could hold."""

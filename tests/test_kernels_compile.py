@@ -1,6 +1,7 @@
 """Every kernel compiles, for old and new GPUs. NVRTC does this without a GPU or a driver."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import pytest
@@ -31,14 +32,16 @@ def compile_log(nvrtc, source, options):
     return status, log.value.decode()
 
 
-# A real architecture, since for a virtual one inline PTX goes unchecked.
-@pytest.mark.parametrize("architecture", [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120])
-def test_compiles_without_warnings(nvrtc, architecture):
-    for build in builds.ALL:
-        if "PORTABLE=1" not in build.macros or architecture == 90:  # before sm_80, the plain build is that twin
-            options = [*build.options, f"-arch=sm_{architecture}"]
-            status, log = compile_log(nvrtc, build.source, options)
-            assert status == 0 and "kernel.cu" not in log, log
+def test_every_build_compiles_without_warnings(nvrtc):
+    """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
+    architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
+    jobs = [(b, sm) for b in builds.ALL for sm in architectures if "PORTABLE=1" not in b.macros or sm == 90]
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = pool.map(
+            lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]), jobs
+        )
+        for job, (status, log) in zip(jobs, outcomes, strict=True):
+            assert status == 0 and "kernel.cu" not in log, (job, log)
 
 
 def test_an_instruction_that_a_gpu_lacks_is_caught(nvrtc):

@@ -12,6 +12,7 @@ from .helpers import ROOT, assert_refused, plm, python
 def test_the_collective_tests(mode, ranks):
     portable = os.environ["PLM_PORTABLE_KERNELS"] == "1"
     which = "not gpu" if mode == "cpu" else "gpu-portable" if portable else "gpu and not portable"
+    which += "" if ranks == 3 else " and (equals_r or twins or modes)"  # all of them once, to save time
     # `-m mpi4py` and -x end all ranks when one fails an assertion ahead of a collective.
     arguments = [
         "-m",

@@ -67,20 +67,22 @@ def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: An
 
 
 @intrinsic
-def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, word: Any, lanes: Any) -> Any:
-    """totals[at] += Σ entry (byte b of word) of table b, on vectors of `len(lanes)` values."""
+def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, words: Any, word: Any, lanes: Any) -> Any:
+    """totals[at] += Σ entry (byte b of words[word]) of table b, on vectors of `len(lanes)` values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         i64 = ir.IntType(64)
         entries = _vectors(context, builder, signature.args[2], args[2], len(lanes))
+        words = context.make_array(signature.args[3])(context, builder, args[3]).data
+        own_bytes = builder.bitcast(builder.gep(words, [args[4]]), ir.IntType(8).as_pointer())
         terms = []
         for b in range(8):
             table = builder.gep(entries, [i64(b * (PAIR_TABLE if len(lanes) == 2 else WIDE_TABLE))])
-            byte = builder.and_(builder.lshr(args[3], i64(8 * b)), i64(255))
+            byte = builder.zext(builder.load(builder.gep(own_bytes, [i64(b)])), i64)
             terms.append(builder.load(builder.gep(table, [byte]), align=8))
         while len(terms) > 1:
             terms = [builder.fadd(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
         total = builder.gep(_vectors(context, builder, signature.args[0], args[0], len(lanes)), [args[1]])
         builder.store(builder.fadd(builder.load(total, align=8), terms[0]), total, align=8)
 
-    return numba.void(totals, numba.int64, tables, numba.uint64, lanes), generate
+    return numba.void(totals, numba.int64, tables, words, numba.int64, lanes), generate

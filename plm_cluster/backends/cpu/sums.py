@@ -71,7 +71,7 @@ def one_call_sum(
             ahead = (first + (w & 7) * (count + 7 >> 3)) * n_words + (w | 7) + 1
             for i in range(count):
                 prefetch(flat, ahead + (i >> 3) * n_words)
-                add_lookups(totals, i, tables, flat[np.uint64((first + i) * n_words + w)], _PAIR)
+                add_lookups(totals, i, tables, flat, (first + i) * n_words + w, _PAIR)
         for i in range(count):
             out[0, first + i] = totals[2 * i] + (means[first + i] * totals[2 * i + 1] if len(means) else 0.0)
 
@@ -109,9 +109,14 @@ def call_sums(
         for group in range(n_groups):
             totals[:] = 0
             for w in range(n_words):
+                if _fill_multiples(tables, weights, 32 * w, group):
+                    for i in range(count):
+                        word = by_word[np.uint64(w * stride + i)]
+                        add_vectors(totals, i, totals, i, tables, popcount(word) + popcount(word & ~LOW_BITS), _WIDE)
+                    continue
                 _fill_tables(tables, halves, weights, 32 * w, group)
                 for i in range(count):
-                    add_lookups(totals, i, tables, by_word[np.uint64(w * stride + i)], _WIDE)
+                    add_lookups(totals, i, tables, by_word, w * stride + i, _WIDE)
             for lane in range(min(LANES, len(out) - group * LANES)):
                 for i in range(count):
                     filled = means[first + i] * imputed[(i * n_groups + group) * LANES + lane] if len(means) else 0.0
@@ -121,6 +126,19 @@ def call_sums(
 @kernel
 def _tile_size(n_markers: int) -> int:
     return max(1, -(-n_markers // max(1, -(-n_markers // TILE))))
+
+
+@kernel
+def _fill_multiples(table: np.ndarray, weights: np.ndarray, sample: int, group: int) -> bool:
+    """If 32 samples have the same weights, as within a family, only their sum of calls matters: tabulate by that."""
+    for i in range(sample + 1, sample + 32):
+        for lane in range(LANES):
+            if weights[i, group, lane] != weights[sample, group, lane]:
+                return False
+    for total in range(65):
+        for lane in range(LANES):
+            table[total * LANES + lane] = total * weights[sample, group, lane]
+    return True
 
 
 @kernel
