@@ -36,5 +36,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         if speaks:
             click.echo("Stopped by a signal. The same command will continue the run.", err=True)
     if not speaks:
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, signal.SIG_IGN)
         time.sleep(1)  # a launcher may end all ranks when one exits, and the first must have time to speak
     sys.exit(status)
