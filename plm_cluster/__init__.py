@@ -1,10 +1,20 @@
-"""Forward regression over millions of genetic markers, on GPUs and across MPI ranks.
+"""Forward regression and pairwise epistasis over millions of genetic markers, on GPUs and across MPI ranks.
 
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-from .api import ForwardResult, convert, forward, simulate
+from .api import EpistasisResult, ForwardResult, convert, epistasis, forward, simulate
 from .errors import InputError, PlmError
 from .version import __version__
 
-__all__ = ["ForwardResult", "InputError", "PlmError", "__version__", "convert", "forward", "simulate"]
+__all__ = [
+    "EpistasisResult",
+    "ForwardResult",
+    "InputError",
+    "PlmError",
+    "__version__",
+    "convert",
+    "epistasis",
+    "forward",
+    "simulate",
+]

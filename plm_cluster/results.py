@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from .errors import InputError, some
-from .files import partial_name, replacing, writing
+from .files import partial_name, reading, replacing, writing
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -100,15 +100,37 @@ class ResultFolder:
         (self.path / _UNFINISHED).unlink(missing_ok=True)
 
     def _read_record(self) -> tuple[str, list[str]]:
-        try:
-            record = json.loads((self.path / RECORD).read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{self.path} holds a run of a newer plm-cluster. Upgrade, or choose another --out.")
-            return record["command"], list(record["files"])
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self.path} has a {RECORD} that plm did not write. Choose another --out.") from None
+        return _read_record(self.path, "choose another --out")
+
+
+def _read_record(folder: Path, remedy: str) -> tuple[str, list[str]]:
+    """A finished run's command and files."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} holds a run of a newer plm-cluster. Upgrade, or {remedy}.")
+        return record["command"], list(record["files"])
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder} has a {RECORD} that plm did not write. {remedy.capitalize()}.") from None
+
+
+def finished_table(folder: Path, command: str, name: str, columns: Sequence[str]) -> pd.DataFrame:
+    """Some columns of an earlier run's table, as the text that was written."""
+    remedy = f"give the --out folder of a finished `plm {command}`"
+    with reading(folder):
+        if not (folder / RECORD).is_file():
+            raise InputError(f"{folder} holds no finished run. {remedy.capitalize()}.")
+        if (owner := _read_record(folder, remedy)[0]) != command:
+            raise InputError(f"{folder} holds a run of `plm {owner}`. {remedy.capitalize()}.")
+    try:
+        with reading(folder / name):
+            return pd.read_csv(folder / name, sep="\t", usecols=columns, dtype=str, keep_default_na=False)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{folder / name} is not as plm wrote it: it needs the columns {some(columns)}.") from None
 
 
 def p_text(neg_log10_p: float, digits: int = 12) -> str:
@@ -122,12 +144,17 @@ def p_text(neg_log10_p: float, digits: int = 12) -> str:
     return f"1e-{exponent - 1}" if mantissa == "10" else f"{mantissa}e-{exponent}"
 
 
+def as_text(name: str) -> str:
+    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
 def table_text(table: pd.DataFrame) -> str:
-    """A table as tab-separated text. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """A table as tab-separated text. A column of p is written from its logarithm, where that stands beside it."""
     shown = table.copy()
     for name, column in table.items():
-        if not pd.api.types.is_numeric_dtype(column):
-            shown[name] = [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in column]
-    if "p" in table:
-        shown["p"] = [p_text(value) for value in table["neg_log10_p"]]
+        if f"neg_log10_{name}" in table:
+            shown[name] = [p_text(value) for value in table[f"neg_log10_{name}"]]
+        elif not pd.api.types.is_numeric_dtype(column):
+            shown[name] = [as_text(cell) if isinstance(cell, str) else cell for cell in column]
     return shown.to_csv(sep="\t", index=False, na_rep="NA", float_format="%.12g", lineterminator="\n")

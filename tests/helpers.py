@@ -101,3 +101,35 @@ def check_r_case(data, name, **options):
         terms["variance_explained"] * steps["rss"][0] / (1 - steps["r2"][0]), drop1["sum_sq"], rtol=1e-8
     )
     return result
+
+
+def check_r_pairs(data, **options):
+    """Compare the three tests of pairs with R's lm and anova, and the linear one with PLINK."""
+    mice = data / "mice"
+    options |= {"pheno": mice / "pheno.tsv", "trait": "pheno1", "quiet": True}
+    adjusted = {"covariates": "pheno6", "factors": "sex"}
+    names = ["marker1", "marker2"]
+    for model, name in ((adjusted, "cov_R"), ({}, "R")):
+        found = plm_cluster.epistasis(mice / "first600.bed", top=200, **model, **options).pairs
+        expected = read_table(mice / f"expected/epistasis_first600_{name}.tsv")
+        assert (
+            found[[*names, "n", "df_resid"]].to_numpy().tolist()
+            == expected[[*names, "n", "df_resid"]].to_numpy().tolist()
+        )
+        np.testing.assert_allclose(found[["beta", "se"]], expected[["beta", "se"]], rtol=1e-8)
+        np.testing.assert_allclose(found["stat"], expected["t"] ** 2, rtol=1e-8)
+        np.testing.assert_allclose(found["p"], expected["p"], rtol=1e-6)
+    np.testing.assert_allclose(
+        found["stat"], read_table(mice / "expected/epistasis_first600_plink.tsv")["STAT"], rtol=1e-5
+    )
+
+    forty = read_table(mice / "expected/epistasis_forty_R.tsv").eval("F1 = t ** 2")
+    for test, columns, expected in (
+        ("linear", ["F1", "p_t", "full_rank", "df_t"], forty.query("full_rank == 1")),
+        ("genotype-full", ["F8", "p8", "df8", "df_resid"], forty),
+        ("genotype-interaction", ["F4", "p4", "df4", "df_resid"], forty.query("df4 > 0")),
+    ):
+        found = plm_cluster.epistasis(mice / "forty.bed", test=test, **adjusted, **options).pairs
+        assert len(found) == len(expected)
+        found = found.set_index(names).loc[pd.MultiIndex.from_frame(expected[names])]
+        np.testing.assert_allclose(found[["stat", "p", "df", "df_resid"]].astype(float), expected[columns], rtol=1e-7)

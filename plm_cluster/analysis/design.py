@@ -33,6 +33,7 @@ class Design:
     values: np.ndarray
     covariates: dict[str, np.ndarray]
     factors: dict[str, tuple[list[str], np.ndarray]]  # the levels, and each sample's
+    strata: np.ndarray  # each sample's set, within which it may be permuted
 
     @property
     def terms(self) -> list[Term]:
@@ -61,13 +62,13 @@ class Design:
 class Designs:
     """The traits that the options ask for. Making this checks all of them, before any long work."""
 
-    def __init__(self, options: AnalysisOptions, samples: Samples, log: Log) -> None:
+    def __init__(self, options: AnalysisOptions, samples: Samples, log: Log, strata: str | None = None) -> None:
         self._options, self._n = options, len(samples)
         self._pheno = SampleTable(options.pheno, "pheno", samples, options.id_column, options.missing_value, log)
         tables = [self._pheno]
         if options.covariate_file is not None:
             second = SampleTable(options.covariate_file, "covariate_file", samples, None, options.missing_value, log)
-            if not options.covariates and not options.factors:
+            if not options.covariates and not options.factors and not strata:
                 raise InputError(
                     f"--covariate-file needs --covariates or --factors to say which columns to fit. "
                     f"The columns of {second.name} are {some(second.columns, 12)}."
@@ -84,6 +85,7 @@ class Designs:
         self._reasons["no_phenotype_row"] = ~self._pheno.has_row
         self._covariates = {name: _holder(tables, name).numbers(name) for name in options.covariates}
         self._factors = {name: _holder(tables, name).labels(name) for name in options.factors}
+        self._strata = {strata: _holder(tables, strata).labels(strata)} if strata else {}
         self.traits = self._trait_names(log)
         self._values = {name: _holder([self._pheno], name).numbers(name) for name in self.traits}
         for design in self:
@@ -94,7 +96,7 @@ class Designs:
         return (self._design(trait) for trait in self.traits)
 
     def _trait_names(self, log: Log) -> list[str]:
-        names, fixed = list(self._options.trait), [*self._covariates, *self._factors]
+        names, fixed = list(self._options.trait), [*self._covariates, *self._factors, *self._strata]
         if clash := [name for name in names if name in fixed]:
             raise InputError(f"{some(clash)} cannot be both a trait and a covariate or factor.")
         if names and (names != ["all"] or "all" in self._pheno.columns):
@@ -114,7 +116,9 @@ class Designs:
         reasons = self._reasons | {
             "missing_trait": np.isnan(self._values[trait]),
             "missing_covariate": np.any([none, *map(np.isnan, self._covariates.values())], axis=0),
-            "missing_factor": np.any([none, *(labels == "" for labels in self._factors.values())], axis=0),
+            "missing_factor": np.any(
+                [none, *(labels == "" for labels in (self._factors | self._strata).values())], axis=0
+            ),
         }
         analysed, left_out = ~none, {}
         for reason, applies in reasons.items():
@@ -132,7 +136,8 @@ class Designs:
             )
         covariates = {name: column[analysed] for name, column in self._covariates.items()}
         factors = {name: _levels(name, labels[analysed]) for name, labels in self._factors.items()}
-        return Design(trait, analysed, left_out, values, covariates, factors)
+        labels = next(iter(self._strata.values()), none)[analysed]
+        return Design(trait, analysed, left_out, values, covariates, factors, np.unique(labels, return_inverse=True)[1])
 
 
 def reasons_text(counts: dict[str, int]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..comm import connect
-from ..options import ConvertOptions, ForwardOptions, SimulateOptions
+from ..options import ConvertOptions, EpistasisOptions, ForwardOptions, SimulateOptions
 from ..options.base import REQUIRED, Options
 
 if TYPE_CHECKING:
@@ -25,6 +25,17 @@ class ForwardResult:
 
     steps: "pd.DataFrame"
     model: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class EpistasisResult:
+    """What `epistasis` found: the contents of the tables with these names, and of `run.json`."""
+
+    pairs: "pd.DataFrame"
+    loci: "pd.DataFrame"
+    pair_steps: "pd.DataFrame"
+    permutations: "pd.DataFrame"
     run: dict[str, Any]
 
 
@@ -65,6 +76,15 @@ def forward(genotypes: Any, *, comm: Any = None, **options: Any) -> ForwardResul
     Files are written only if `out` is given. Under MPI every rank makes the same call and gets the same result.
     """
     return call(".run_forward", ForwardOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(EpistasisOptions)
+def epistasis(genotypes: Any, *, comm: Any = None, **options: Any) -> EpistasisResult:
+    """Test every pair of markers for an interaction, and give the best.
+
+    It takes its inputs as `forward` does, and a set of markers may be a list of their names.
+    """
+    return call(".run_epistasis", EpistasisOptions, {"genotypes": genotypes, **options}, comm)
 
 
 @_takes(ConvertOptions)

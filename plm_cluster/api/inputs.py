@@ -1,15 +1,19 @@
 """Open an analysis's genotypes, converting them first if they are not a store, and record all its inputs."""
 
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .. import conversion
+from ..analysis.markers import Chosen, choose_markers
 from ..comm import Comm
 from ..errors import InputError
 from ..files import checksum
 from ..formats.maps import MarkerMap
+from ..genotypes import Coding, Samples
 from ..options import AnalysisOptions
 from ..store import Store, is_store
 from .job import Job
@@ -19,6 +23,8 @@ CONVERTED = "converted.h5"
 
 def _input_paths(options: AnalysisOptions) -> dict[str, Path]:
     values = {name: getattr(options, name) for name in options.declared() if name != "out"}
+    if values.get("condition"):  # a folder, of which this is what is read
+        values["condition"] /= "model.tsv"
     return {name: value for name, value in values.items() if isinstance(value, Path)}
 
 
@@ -70,6 +76,36 @@ def open_map(job: Job, options: AnalysisOptions, store: Store) -> MarkerMap | No
     mine = sum(marker_map.place(store.page(page)) for page in job.comm.share(store.n_pages))
     marker_map.report(sum(job.comm.allgather(mine)), store.n_markers, store.texts("name", 0), job.log)
     return marker_map
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a dry run can learn of the genotypes. Only a store's markers are filtered."""
+
+    samples: Samples
+    coding: Coding
+    n_markers: int
+    n_mine: int
+    store: Store | None = None
+    map: MarkerMap | None = None
+    chosen: Chosen | None = None
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.samples)
+
+
+@contextmanager
+def preview(job: Job, options: AnalysisOptions) -> Iterator[Preview]:
+    """Collective."""
+    if isinstance(options.genotypes, Path) and is_store(options.genotypes):
+        with Store(options.genotypes) as store:
+            marker_map = open_map(job, options, store)
+            chosen = choose_markers(store, marker_map, options, job.comm, job.log)
+            yield Preview(store.samples, store.coding, chosen.total, len(chosen.mine), store, marker_map, chosen)
+    else:
+        source = conversion.survey(options, job.comm, job.log)
+        yield Preview(source.samples, source.coding, source.n_markers, len(job.comm.share(source.n_markers)))
 
 
 def _has_origin(path: Path, origin: str) -> bool:

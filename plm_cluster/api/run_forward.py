@@ -1,7 +1,6 @@
 """`forward`: open the inputs, load each rank's slice, select markers for each trait, and write the result."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,10 +12,10 @@ from ..analysis.forward_tables import Tables
 from ..analysis.markers import choose_markers
 from ..comm import Comm
 from ..engine.machine import Machine
+from ..log import Log
 from ..options import ForwardOptions
-from ..store import Store, is_store
 from . import ForwardResult
-from .inputs import CONVERTED, open_map, open_store
+from .inputs import CONVERTED, open_map, open_store, preview
 from .job import Job
 
 STEPS, MODEL = "steps.tsv", "model.tsv"
@@ -38,8 +37,9 @@ def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
         chosen = choose_markers(store, marker_map, options, comm, log)
 
         job.clock.enter("start")
-        plan = machine.plan(len(chosen.mine), store.coding, store.n_samples, log)
+        plan = machine.plan(len(chosen.mine), store, log)
         markers = machine.allocate(store, chosen.mine, plan, log)
+        machine.call_helper(markers)
         job.clock.enter("read")
         with log.progress("Reading genotypes", markers.host_end, "markers") as done:
             markers.load(done)
@@ -56,11 +56,12 @@ def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
             return Tables.stack(tables)
 
         steps, model = comm.on_root(tabulate)
+        _say_cpu_share(ranks := machine.usage(markers.plan), log)
         facts = {
             "inputs": inputs,
             "n_samples": store.n_samples,
             "n_markers": chosen.total,
-            "ranks": machine.usage(markers.plan, log),
+            "ranks": ranks,
             "passes": round(comm.max(markers.passes)),
             "traits": {fit.design.trait: fit.record() for fit in fits},
         }
@@ -70,19 +71,16 @@ def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:
         return ForwardResult(steps, model, job.finish({STEPS: steps, MODEL: model}, facts, resolved))
 
 
+def _say_cpu_share(ranks: list[dict[str, Any]], log: Log) -> None:
+    if shared := [(rank["cpu_share"], rank["markers_on_host"]) for rank in ranks if rank["cpu_share"] is not None]:
+        share = sum(share * n for share, n in shared) / sum(n for _, n in shared)
+        log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
+
+
 def _dry_run(job: Job, options: ForwardOptions, machine: Machine) -> dict[str, Any]:
-    """Check the inputs and make the plan, writing nothing. Only a store's markers are filtered."""
-    comm, log = job.comm, job.log
-    if isinstance(options.genotypes, Path) and is_store(options.genotypes):
-        with Store(options.genotypes) as store:
-            samples, coding = store.samples, store.coding
-            chosen = choose_markers(store, open_map(job, options, store), options, comm, log)
-        n_markers, n_mine = chosen.total, len(chosen.mine)
-    else:
-        source = conversion.survey(options, comm, log)
-        samples, coding = source.samples, source.coding
-        n_markers, n_mine = source.n_markers, len(comm.share(source.n_markers))
-    Designs(options, samples, log)
-    ranks = machine.usage(machine.plan(n_mine, coding, len(samples), log))
-    log.say("This was a dry run, so nothing was computed or written.")
-    return {"n_samples": len(samples), "n_markers": n_markers, "ranks": ranks}
+    """Check the inputs and make the plan, writing nothing."""
+    with preview(job, options) as seen:
+        Designs(options, seen.samples, job.log)
+    ranks = machine.planned(machine.plan(seen.n_mine, seen, job.log))
+    job.log.say("This was a dry run, so nothing was computed or written.")
+    return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": ranks}

@@ -14,9 +14,11 @@ import numpy as np
 
 from ..errors import PlmError
 from ..genotypes import Coding
+from .tiles import Recipe, Tiles
 
 Array = Any  # NumPy's or CuPy's
 T = TypeVar("T")
+STREAM_BUFFERS = 2  # on a device: one is filled while the other is worked on
 STATE_TYPES = (np.float64,) * 4 + (np.float32,)
 STATE_BYTES = sum(np.dtype(kind).itemsize for kind in STATE_TYPES)
 
@@ -130,10 +132,10 @@ class Backend(ABC):
         self.scratch_values = max(self.scratch_values, scratch_values)
 
     def release(self) -> None:
-        """Give back what was reserved, and all memory that is not in use."""
+        """Give back what was reserved or pinned, and all memory that is not in use."""
 
     def pin(self, array: np.ndarray) -> None:
-        """Make a host array quick to copy to the device, for as long as the back end is open."""
+        """Make a host array quick to copy to the device, until `release`."""
 
     def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
         """Bring blocks of host rows here, each while the last is worked on. One is valid until the next is taken."""
@@ -218,3 +220,7 @@ class Backend(ABC):
     @abstractmethod
     def mark(self, rivalry: Array, positions: np.ndarray) -> None:
         """Put some markers on the shortlist."""
+
+    @abstractmethod
+    def tiles(self, recipe: Recipe, capacity: int) -> Tiles:
+        """The pair kernels, with room for so many hits from one window."""

@@ -13,13 +13,13 @@ from ..options.bench import BenchForwardOptions
 from ..stats.model import Model
 from ..store import Store
 from .dense import DenseForward, imputed
-from .workbench import Workbench, check_same
+from .workbench import ForwardBench, check_same
 
 NEAR_TIE = 1e-3  # float32 cannot be trusted to order F values that are closer than this
 
 
 def run(options: BenchForwardOptions, comm: Comm, started: float) -> None:
-    with Workbench(options, comm, options.mode) as bench:
+    with ForwardBench(options, comm, options.mode) as bench:
         n_markers = options.markers or (1_000_000 if bench.device else 100_000)
         if (needed := 4 * n_markers * (options.samples + 4 * (26 + options.steps))) > bench.room:
             raise InputError(

@@ -5,7 +5,7 @@ from ..comm import Comm
 from ..genotypes import CALLS, DOSAGES
 from ..log import size_text
 from ..options.bench import BenchHybridOptions
-from .workbench import Workbench, check_same
+from .workbench import ForwardBench, check_same
 
 _WAYS = {
     "plm forward": {},
@@ -15,7 +15,7 @@ _WAYS = {
 
 
 def run(options: BenchHybridOptions, comm: Comm, started: float) -> None:
-    with Workbench(options, comm, "gpu") as bench:
+    with ForwardBench(options, comm, "gpu") as bench:
         bench.simulate(options.markers)
         cap = options.markers * pitch(DOSAGES if options.dosages else CALLS, options.samples) // 4
         arguments = ("--mode", "hybrid", "--device-memory", f"{cap // 1024}K")

@@ -9,13 +9,13 @@ from ..comm import Comm
 from ..log import size_text
 from ..options.bench import BenchLargeOptions
 from ..store import Store
-from .workbench import Workbench, check_same
+from .workbench import ForwardBench, check_same
 
 _PIECE = 1 << 22
 
 
 def run(options: BenchLargeOptions, comm: Comm, started: float) -> None:
-    with Workbench(options, comm) as bench:
+    with ForwardBench(options, comm) as bench:
         bench.simulate(options.markers)
         cap = f"{options.memory // 1024}K"
         whole, capped = bench.forward(), bench.forward("--device-memory", cap, "--host-memory", cap)

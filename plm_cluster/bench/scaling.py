@@ -16,7 +16,7 @@ from ..genotypes import CALLS, DOSAGES
 from ..log import Log
 from ..options.bench import BenchScalingOptions
 from ..results import LOG, ResultFolder, run_record, table_text
-from .workbench import Run, Workbench, check_same
+from .workbench import ForwardBench, Run, check_same
 
 SCALING, SAMPLES, PROJECTION, PLOT = "scaling.tsv", "samples.tsv", "projection.tsv", "scaling.png"
 _MODES = ("cpu", "gpu", "hybrid")
@@ -28,7 +28,7 @@ def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
         raise InputError(f"--modes takes {some(_MODES)}, and not {some(unknown)}.")
     folder = ResultFolder(options.out, "bench scaling", (SCALING, SAMPLES, PROJECTION, PLOT))
     try:
-        with Workbench(options, comm) as bench:
+        with ForwardBench(options, comm) as bench:
             folder.begin(options.overwrite)
             modes = options.modes or (_MODES if bench.device else ("cpu",))
             tables = {SCALING: _over_ranks(bench, options, modes), SAMPLES: _over_samples(bench, options, modes)}
@@ -45,14 +45,14 @@ def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
     bench.log.say(last_line)
 
 
-def _timed(bench: Workbench, mode: str, ranks: int, n_markers: int, n_samples: int) -> Run:
+def _timed(bench: ForwardBench, mode: str, ranks: int, n_markers: int, n_samples: int) -> Run:
     """A CPU rank has one thread, and a hybrid rank room for a quarter of its slice."""
     quarter = n_markers * pitch(DOSAGES if bench.options.dosages else CALLS, n_samples) // ranks // 4
     extra = {"cpu": ("--threads", 1), "gpu": (), "hybrid": ("--device-memory", f"{max(quarter >> 10, 1)}K")}[mode]
     return bench.forward("--mode", mode, *extra, ranks=ranks)
 
 
-def _over_ranks(bench: Workbench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
+def _over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
     bench.simulate(options.markers)
     runs = {
         (mode, n): _timed(bench, mode, n, options.markers, options.samples) for mode in modes for n in options.ranks
@@ -71,7 +71,7 @@ def _over_ranks(bench: Workbench, options: BenchScalingOptions, modes: tuple[str
     return table
 
 
-def _over_samples(bench: Workbench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
+def _over_samples(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
     n_markers, rows = max(options.markers // 4, 100), []
     for n_samples in options.sample_counts:
         bench.simulate(n_markers, n_samples, announce=False)
@@ -82,7 +82,7 @@ def _over_samples(bench: Workbench, options: BenchScalingOptions, modes: tuple[s
     return _show(bench.log, f"Compute per marker on one rank with all its cores, at {n_markers:,} markers.", rows)
 
 
-def _projection(bench: Workbench, options: BenchScalingOptions) -> pd.DataFrame:
+def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFrame:
     """A line through the times of three slices on one GPU, and the time in collectives for each doubling of ranks."""
     sizes, seconds = [max(options.markers // part, 100) for part in (1, 4, 16)], []
     for n_markers in sizes:

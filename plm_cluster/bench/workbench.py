@@ -19,7 +19,7 @@ from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
 from ..files import writing
 from ..log import Log
-from ..options.bench import BenchOptions
+from ..options.bench import BenchOptions, BenchStepsOptions
 
 _MARKERS_PER_RANK = 250_000  # fewer are not worth starting a rank to simulate
 
@@ -28,7 +28,7 @@ _MARKERS_PER_RANK = 250_000  # fewer are not worth starting a rank to simulate
 class Run:
     record: dict[str, Any]
     wall: float  # seconds for the whole command
-    path: list[int]  # the markers selected, from 0
+    path: list[int]  # the markers that a forward run selected, from 0
 
     @property
     def compute(self) -> float:
@@ -54,6 +54,7 @@ class Workbench:
         with writing(options.scratch or Path(tempfile.gettempdir())):
             self._scratch = tempfile.TemporaryDirectory(prefix="plm-bench-", dir=options.scratch)
         self._folder = Path(self._scratch.name)
+        self._out = self._folder / "run"
         self.store, self.pheno = self._folder / "data/genotypes.h5", self._folder / "data/pheno.tsv"
 
     def __enter__(self) -> Self:
@@ -62,36 +63,23 @@ class Workbench:
     def __exit__(self, *_: object) -> None:
         self._scratch.cleanup()
 
-    def simulate(self, n_markers: int, n_samples: int | None = None, announce: bool = True) -> float:
-        """Replace the data, and give the seconds that it took."""
-        options, n_samples = self.options, n_samples or self.options.samples
-        arguments: list[object] = [
-            "simulate",
-            "--design",
-            options.design,
-            "--markers",
-            n_markers,
-            "--samples",
-            n_samples,
-        ]
-        arguments += ["--missing", 0.01, "--seed", 1, *["--dosages"] * options.dosages]
+    def simulate_data(
+        self, n_markers: int, n_samples: int, design: str, missing: float, dosages: bool, *more: object
+    ) -> tuple[float, int]:
+        """Replace the data, and give the seconds and the ranks that it took."""
+        arguments = ["--design", design, "--markers", n_markers, "--samples", n_samples, "--missing", missing]
         ranks = max(1, min(self.threads, n_markers // _MARKERS_PER_RANK))
-        seconds = self._plm(arguments, self.store.parent, ranks, {})
-        if announce:
-            self.log.say(
-                f"{n_markers:,} markers x {n_samples:,} samples, {options.design} design, "
-                f"{'dosages' if options.dosages else 'calls'}, 1% missing, {options.steps} steps; "
-                f"{self.device or 'no GPU'}, {count(self.threads, 'core')}. "
-                f"Simulated in {seconds:.1f} s on {count(ranks, 'rank')}."
-            )
-        return seconds
+        command = ["simulate", *arguments, "--seed", 1, *["--dosages"] * dosages, *more]
+        return self._plm(command, self.store.parent, ranks, {}), ranks
 
-    def forward(self, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Run:
-        out = self._folder / "run"
-        common = ["--pheno", self.pheno, "--factors", "family", "--steps", self.options.steps, "--enter", 1]
-        wall = self._plm(["forward", self.store, *common, *arguments], out, ranks, env or {})
-        path = (pd.read_csv(out / "steps.tsv", sep="\t")["index"] - 1).tolist()
-        return Run(json.loads((out / "run.json").read_text()), wall, path)
+    def epistasis(self, *arguments: object) -> Run:
+        command = ["epistasis", self.store, "--pheno", self.pheno, "--trait", "trait", *arguments]
+        wall = self._plm(command, self._out, 1, {})
+        return Run(json.loads((self._out / "run.json").read_text()), wall, [])
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Of the last run."""
+        return pd.read_csv(self._out / name, sep="\t")
 
     def _plm(self, arguments: Sequence[object], out: Path, ranks: int, env: Mapping[str, str]) -> float:
         command = shlex.split(self.options.launcher.replace("{ranks}", str(ranks))) if ranks > 1 else []
@@ -106,6 +94,29 @@ class Workbench:
         if done.returncode:
             raise PlmError(f"`plm {arguments[0]}` failed: {done.stderr.strip()}")
         return time.perf_counter() - began
+
+
+class ForwardBench(Workbench):
+    options: BenchStepsOptions
+
+    def simulate(self, n_markers: int, n_samples: int | None = None, announce: bool = True) -> float:
+        """Replace the data, and give the seconds that it took."""
+        options, n_samples = self.options, n_samples or self.options.samples
+        seconds, ranks = self.simulate_data(n_markers, n_samples, options.design, 0.01, options.dosages)
+        if announce:
+            self.log.say(
+                f"{n_markers:,} markers x {n_samples:,} samples, {options.design} design, "
+                f"{'dosages' if options.dosages else 'calls'}, 1% missing, {options.steps} steps; "
+                f"{self.device or 'no GPU'}, {count(self.threads, 'core')}. "
+                f"Simulated in {seconds:.1f} s on {count(ranks, 'rank')}."
+            )
+        return seconds
+
+    def forward(self, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Run:
+        common = ["--pheno", self.pheno, "--factors", "family", "--steps", self.options.steps, "--enter", 1]
+        wall = self._plm(["forward", self.store, *common, *arguments], self._out, ranks, env or {})
+        path = (self.table("steps.tsv")["index"] - 1).tolist()
+        return Run(json.loads((self._out / "run.json").read_text()), wall, path)
 
 
 def check_same(runs: Sequence[Run]) -> str:

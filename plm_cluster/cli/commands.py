@@ -22,13 +22,14 @@ RUNS: dict[str, type[Options]] = {
     "convert": options.ConvertOptions,
     "simulate": options.SimulateOptions,
     "forward": options.ForwardOptions,
+    "epistasis": options.EpistasisOptions,
 }
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="plm-cluster")
 def plm() -> None:
-    """Find the markers that explain a trait, on GPUs and across MPI ranks.
+    """Find the markers, and pairs of markers, that explain a trait, on GPUs and across MPI ranks.
 
     Start any command with mpiexec or srun to run it on many ranks.
     """

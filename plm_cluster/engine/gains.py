@@ -15,7 +15,7 @@ from ..backends.base import Contenders, Filters, Margins
 from ..log import Log
 from ..stats.model import ALIASED, Model, Projection
 from .plan import COLUMNS_PER_PASS
-from .slice import Slice
+from .slice import Held, Slice
 from .sweep import Helper, Sweeper
 
 TIE = 1e-9  # statistics this close to the best, relative to it, are tied
@@ -107,9 +107,8 @@ class Gains:
                 np.concatenate([local, spread[values >= cut], backend.above(state.rivalry, cut, size)])
             )
         backend.mark(state.rivalry, positions)
-        small = Slice.of_rows(
-            backend, markers.coding, markers.n_samples, markers.indices[positions], markers.rows(positions)
-        )
+        held = Held(markers.coding, markers.n_samples, markers.indices[positions], markers.rows(positions))
+        small = Slice.of_rows(backend, held)
         return type(self)(small, self.model.copy(), self._analysed, self._filters)
 
     def check(self, guessed: Model, gains: Sequence[float], catch_up: bool = True) -> int:

@@ -14,10 +14,10 @@ from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
 from ..stats.model import Model
 from ..stats.summary import fit_terms
-from ..store import Store
 from .gains import Gains
-from .plan import Plan, plan_slice
-from .slice import Slice
+from .plan import Plan, Work, plan_slice
+from .reader import Rows, Shape
+from .slice import Held, Slice
 from .sweep import Helper
 
 # What a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
@@ -64,40 +64,56 @@ class Machine:
         if self.helper:
             self.helper.cpu.close()
 
-    def plan(self, n_markers: int, coding: Coding, n_samples: int, log: Log) -> Plan:
+    def plan(self, n_markers: int, source: Shape, log: Log, work: Work | None = None) -> Plan:
         """Decide where this rank's markers will live, and say it for all the ranks."""
-        plan = self._plan(n_markers, coding, n_samples)
+        plan = self._plan(n_markers, source, work)
         self._announce(plan, log)
         return plan
 
-    def allocate(self, store: Store, indices: np.ndarray, plan: Plan, log: Log) -> Slice:
+    def allocate(self, source: Rows, indices: np.ndarray, plan: Plan, log: Log, work: Work | None = None) -> Slice:
         """Take the memory and compile the kernels. If the device has filled up meanwhile, make a smaller plan."""
         first = plan
         while True:
             if plan.mode == "cpu" and self.backend.device:
                 self.backend.close()
-                self.backend = open_backend(None, self.threads)
+                self.backend, self.device_room, self.why_cpu = open_backend(None, self.threads), None, plan.why
             try:
-                _rehearse(self.backend, store.coding)
-                markers = Slice(self.backend, store.coding, store.n_samples, indices, store.read, plan)
+                _rehearse(self.backend, source.coding)
+                markers = Slice(self.backend, source, indices, plan)
                 break
             except DeviceFull:
                 pass  # outside this clause, the half-made slice has been freed
             self.backend.release()
             self.device_room = min(self._free_share() or 0, plan.device_bytes * 3 // 4)
-            plan = self._plan(len(indices), store.coding, store.n_samples)
+            plan = self._plan(len(indices), source, work)
         if self._comm.max(plan is not first):
             log.warn("Another process took memory on a GPU, so there is a new plan.")
             self._announce(plan, log)
-        if plan.mode == "hybrid" and plan.on_host:
-            self.helper = Helper(open_backend(None, self.threads))
-            _rehearse(self.helper.cpu, store.coding)
         return markers
 
-    def usage(self, plan: Plan, log: Log | None = None) -> list[dict[str, Any]]:
-        """Each rank's entry in the record. With a log it is of a finished run, and otherwise of the plan alone."""
+    def call_helper(self, markers: Slice) -> None:
+        """Let the CPU take part in passes, if a GPU's slice has markers in host memory."""
+        if markers.plan.mode == "hybrid" and markers.plan.on_host:
+            self.helper = Helper(open_backend(None, self.threads))
+            _rehearse(self.helper.cpu, markers.coding)
+
+    def release(self) -> None:
+        """Give back the memory of slices that are gone."""
+        self.backend.release()
+
+    def planned(self, plan: Plan) -> list[dict[str, Any]]:
+        """Each rank's entry in the record of a dry run."""
+        return self._entries(plan, plan.host_bytes + _HOST_SPARE, plan.device_bytes + _DEVICE_SPARE, {})
+
+    def usage(self, plan: Plan, **facts: int) -> list[dict[str, Any]]:
+        """Each rank's entry in the record of a finished run."""
+        return self._entries(plan, peak_memory(), self.backend.peak_memory(), facts)
+
+    def _entries(
+        self, plan: Plan, host_bytes: int, device_bytes: int | None, facts: dict[str, int]
+    ) -> list[dict[str, Any]]:
         summed = self.helper.summed if self.helper else None
-        ranks: list[dict[str, Any]] = self._comm.allgather(
+        return self._comm.allgather(
             {
                 "host": self.share.host,
                 "mode": plan.mode,
@@ -106,28 +122,21 @@ class Machine:
                 "markers_on_device": plan.on_device,
                 "markers_on_host": plan.on_host,
                 "markers_in_store": plan.in_store,
+                **facts,
                 "cpu_share": summed["cpu"] / summed.total() if summed else None,
                 "threads": self.threads,
-                "host_bytes": peak_memory() if log else plan.host_bytes + _HOST_SPARE,
-                "device_bytes": None
-                if plan.mode == "cpu"
-                else self.backend.peak_memory()
-                if log
-                else plan.device_bytes + _DEVICE_SPARE,
+                "host_bytes": host_bytes,
+                "device_bytes": None if plan.mode == "cpu" else device_bytes,
             }
         )
-        shared = [(rank["cpu_share"], rank["markers_on_host"]) for rank in ranks if rank["cpu_share"] is not None]
-        if log and shared:
-            share = sum(share * n for share, n in shared) / sum(n for _, n in shared)
-            log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
-        return ranks
 
     def _free_share(self) -> int | None:
         free = self.backend.free_memory()
         return None if free is None else max(free // self.share.device_sharers * 49 // 50 - _DEVICE_SPARE, 0)
 
-    def _plan(self, n_markers: int, coding: Coding, n_samples: int) -> Plan:
-        return plan_slice(n_markers, coding, n_samples, self._mode, self.threads, self.host_room, self.device_room)
+    def _plan(self, n_markers: int, source: Shape, work: Work | None) -> Plan:
+        rooms = self.host_room, self.device_room
+        return plan_slice(n_markers, source.coding, source.n_samples, self._mode, self.threads, *rooms, work)
 
     def _announce(self, plan: Plan, log: Log) -> None:
         """One line for each run of ranks that are alike."""
@@ -147,7 +156,9 @@ class Machine:
             if plans[0].mode != "cpu":
                 memory += f" and {size_text(max(own.device_bytes for own in plans) + _DEVICE_SPARE)} on the GPU"
             who = f"Rank {ranks[0]}" if len(ranks) == 1 else f"Ranks {ranks[0]} to {ranks[-1]}"
-            log.say(f"{who}, {plans[0].mode} mode ({hardware}): {where}; up to about {memory} a rank. Why: {why}.")
+            line = f"{who}, {plans[0].mode} mode ({hardware}): {where}; up to about {memory} a rank. Why: {why}."
+            if line not in log.lines:  # an earlier trait may have had the same plan
+                log.say(line)
 
 
 def _rehearse(backend: Backend, coding: Coding) -> None:
@@ -155,7 +166,10 @@ def _rehearse(backend: Backend, coding: Coding) -> None:
     rows = np.zeros((3, pitch(coding, 6)), np.uint8)
     codes = np.array([[0, 1, 2, 0, 1, coding.missing], [1, 0, 0, 2, 1, 1], [2, 0, 0, 0, 1, 1]])
     rows[:, : coding.row_bytes(6)] = coding.pack(codes)
-    model, markers = Model(np.arange(6.0), np.arange(6) % 2), Slice.of_rows(backend, coding, 6, np.arange(3), rows)
+    model, markers = (
+        Model(np.arange(6.0), np.arange(6) % 2),
+        Slice.of_rows(backend, Held(coding, 6, np.arange(3), rows)),
+    )
     gains = Gains(markers, model, np.ones(6, bool), Filters(6, coding.top, 1.0, 0.0))
     column, short = model.project(coding.impute(codes[:1])), gains.shortlist(2)
     short.project_out(column)

@@ -1,18 +1,32 @@
 """Where each part of a slice lives, given the memory that its rank may use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ..backends.base import STATE_BYTES, pitch
+from ..backends.base import STATE_BYTES, STREAM_BUFFERS, pitch
 from ..errors import InputError
 from ..genotypes import Coding
 from ..log import size_text
 
 COLUMNS_PER_PASS = 128
-READ_BUFFERS, DEVICE_BUFFERS = 3, 2
+READ_BUFFERS = 3
 _GPU_SCRATCH, _CPU_SCRATCH = 1 << 24, 1 << 19  # sums at once on a GPU, and per CPU thread
 _SCRATCH_BYTES = 16  # per sum: itself, and the moments beside it in the first pass
 _INDEX_BYTES = 4
 _CPU_BYTES = 9  # per marker, for the bounds on its gain or, beside a GPU, for its mean
+
+
+class Workspace(NamedTuple):
+    """What a scan of pairs takes beside the slice."""
+
+    n_bytes: int = 0  # where it computes
+    host_bytes: int = 0
+    block: int = 0  # markers on a side of a tile
+    n_kept: int = 0  # markers whose blocks are made only once
+
+
+Work = Callable[[int, bool], Workspace]  # from the room where it computes, and whether that is a GPU
 
 
 @dataclass(frozen=True)
@@ -28,15 +42,30 @@ class Plan:
     scratch_values: int
     device_bytes: int
     host_bytes: int
+    work: Workspace = Workspace()
+
+    def in_store_only(self) -> "Plan":
+        """For a single pass."""
+        return replace(self, on_device=0, on_host=0, in_store=self.on_device + self.on_host + self.in_store)
 
 
 def plan_slice(
-    n_markers: int, coding: Coding, n_samples: int, mode: str, threads: int, host_room: int, device_room: int | None
+    n_markers: int,
+    coding: Coding,
+    n_samples: int,
+    mode: str,
+    threads: int,
+    host_room: int,
+    device_room: int | None,
+    work: Work | None = None,
 ) -> Plan:
     """`device_room` is None for the CPU. Buffers take at most a quarter of a room, so that small ones work too."""
     m, row = n_markers, pitch(coding, n_samples)
     host_need = m * (_INDEX_BYTES + _CPU_BYTES + (STATE_BYTES if device_room is None else 0))
-    least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - m * STATE_BYTES, 0)
+    space = work(host_room if device_room is None else device_room, device_room is not None) if work else Workspace()
+    host_need += space.host_bytes + (space.n_bytes if device_room is None else 0)
+    device_need = m * STATE_BYTES + space.n_bytes
+    least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - device_need, 0)
     most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH
     scratch = max(COLUMNS_PER_PASS, min(most_scratch, m * COLUMNS_PER_PASS, least_room // 8 // _SCRATCH_BYTES))
     # A block costs about a millisecond to handle, and a buffer takes time to pin, so they grow with the slice.
@@ -51,8 +80,8 @@ def plan_slice(
         host_need += scratch * _SCRATCH_BYTES
         why = ""
     else:
-        fixed = m * STATE_BYTES + scratch * _SCRATCH_BYTES
-        whole, least = fixed + m * row, fixed + DEVICE_BUFFERS * block * row
+        fixed = device_need + scratch * _SCRATCH_BYTES
+        whole, least = fixed + m * row, fixed + STREAM_BUFFERS * block * row
         why = f"the slice needs {size_text(whole)} on the GPU, and {size_text(device_room)} may be used"
         if whole <= device_room:
             mode, on_device, device_bytes = "hybrid" if mode == "hybrid" else "gpu", m, whole
@@ -65,14 +94,12 @@ def plan_slice(
             device_bytes = least + on_device * row
         elif mode == "hybrid":
             raise InputError(
-                f"--mode hybrid needs {size_text(least)} on the GPU for the markers' running numbers, and "
+                f"--mode hybrid needs {size_text(least)} on the GPU before any genotypes, and "
                 f"{size_text(device_room)} may be used. Use --mode auto, more GPUs, or a larger --device-memory."
             )
         else:
-            on_cpu = plan_slice(m, coding, n_samples, "cpu", threads, host_room, None)
-            why = (
-                f"even the running numbers need {size_text(least)} on the GPU, and {size_text(device_room)} may be used"
-            )
+            on_cpu = plan_slice(m, coding, n_samples, "cpu", threads, host_room, None, work)
+            why = f"the least it needs is {size_text(least)} on the GPU, and {size_text(device_room)} may be used"
             return replace(on_cpu, why=why)
 
     if host_need > host_room:
@@ -83,4 +110,4 @@ def plan_slice(
     on_host = min(m - on_device, (host_room - host_need) // row)
     mode = "cpu" if device_room is None else mode
     in_store = m - on_device - on_host
-    return Plan(mode, why, on_device, on_host, in_store, block, scratch, device_bytes, host_need + on_host * row)
+    return Plan(mode, why, on_device, on_host, in_store, block, scratch, device_bytes, host_need + on_host * row, space)

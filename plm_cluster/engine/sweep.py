@@ -13,8 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import Array, Backend, Filters, State, Weights, pitch
+from ..genotypes import Coding
 from ..log import Log
-from .slice import Slice, Span, spans
+from .reader import Span, spans
+from .slice import Slice
 
 _CPU_SHARE = "PLM_CPU_SHARE"  # fixes the CPU's share of the queue, for tests and benchmarks
 _HELPER_VALUES = 1 << 19  # sums that the CPU takes at once, so that the GPU never waits long for its last block
@@ -34,6 +36,13 @@ class _Summed(NamedTuple):
     sums: np.ndarray
 
 
+def left_out_row(coding: Coding, analysed: np.ndarray) -> np.ndarray:
+    """A padded row with a missing call for each sample that is not analysed, and for the padding."""
+    codes = np.full((1, pitch(coding, len(analysed)) * 8 // coding.bits), coding.missing)
+    codes[0, np.flatnonzero(analysed)] = 0
+    return coding.pack(codes)[0]
+
+
 class Sweeper:
     """Sums over the analysed samples. The first pass also finds each marker's mean, filters, and starts its state."""
 
@@ -43,10 +52,7 @@ class Sweeper:
         self.markers, self._filters, self._helper, self._log = markers, filters, helper, log
         self.samples = slice(None) if analysed.all() else np.flatnonzero(analysed)
         self.tally: Counter[str] = Counter()
-        coding = markers.coding
-        left_out = np.full((1, pitch(coding, markers.n_samples) * 8 // coding.bits), coding.missing)
-        left_out[0, np.flatnonzero(analysed)] = 0
-        self._host_mask = coding.pack(left_out)[0]
+        self._host_mask = left_out_row(markers.coding, analysed)
         self._mask = markers.backend.to_backend(self._host_mask)
         self._is_first = True
         self._host_means = np.full(markers.plan.on_host if helper else 0, np.nan)

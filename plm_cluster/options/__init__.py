@@ -91,6 +91,45 @@ class ForwardOptions(Common, AnalysisOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EpistasisOptions(Common, AnalysisOptions):
+    """Test every pair of markers for an interaction."""
+
+    test: str = option(
+        kinds.choice("linear", "genotype-full", "genotype-interaction"),
+        "linear",
+        "The product of two dosages; all their genotype classes; or those classes beyond the main effects.",
+    )
+    top: int = option(kinds.whole(1, 10_000_000), 1000, "Report at most this many pairs for each trait.")
+    max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only pairs with at most this p.")
+    set1: Any = option(kinds.LIST, None, "File of marker names: test only pairs with one marker among them.")
+    set2: Any = option(kinds.LIST, None, "File of marker names: test only pairs with the other marker among them.")
+    min_distance: int = option(
+        kinds.whole(0, 2_000_000_000), 0, "Leave out pairs that are fewer base pairs apart on one chromosome."
+    )
+    max_ld: float = option(kinds.number(0, 1), 1.0, "Leave out pairs with a larger squared correlation.")
+    min_cell: int = option(
+        kinds.whole(0, 2_000_000), 0, "Leave out pairs with a two-locus genotype that occurs, but in fewer samples."
+    )
+    round_dosages: bool = option(kinds.FLAG, False, "Round dosages to the nearest call, as the genotype tests need.")
+    condition: Path | None = option(kinds.PATH, None, "The folder of a forward run, whose markers become covariates.")
+    pair_steps: int = option(
+        kinds.whole(0, 100), 0, "Select this many pairs in turn, each given those before it. A step is a scan."
+    )
+    permutations: int = option(
+        kinds.whole(0, 100_000), 0, "Scan this many permuted traits, for a genome-wide threshold and adjusted p."
+    )
+    permute_within: str | None = option(kinds.TEXT, None, "A categorical column, within whose levels to permute.")
+    window: int = option(
+        kinds.whole(0, 2_000_000_000), 2_000_000, "Base pairs within which hits are grouped, and markers are nearby."
+    )
+    candidates: int | None = option(
+        kinds.whole(1, 200_000_000),
+        None,
+        "Pairs to refit after an approximate screen; by default 20 times --top, and at least 20,000.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class SimulateOptions(Common):
     """Simulate genotypes and a trait with planted loci."""
 

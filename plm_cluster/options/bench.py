@@ -9,16 +9,20 @@ from .base import REQUIRED, Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class BenchOptions(Options):
-    design: str = option(kinds.choice("nam", "panel"), "nam", "The simulated population.")
     samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
-    steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
-    dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
     scratch: Path | None = option(kinds.PATH, None, "Where to put the data meanwhile; by default the temporary folder.")
     launcher: str = option(kinds.TEXT, "mpiexec -n {ranks}", "The command that starts several ranks.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchForwardOptions(BenchOptions):
+class BenchStepsOptions(BenchOptions):
+    design: str = option(kinds.choice("nam", "panel"), "nam", "The simulated population.")
+    steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
+    dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchForwardOptions(BenchStepsOptions):
     """Time forward regression beside a dense float32 BLAS baseline."""
 
     mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
@@ -27,14 +31,14 @@ class BenchForwardOptions(BenchOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchHybridOptions(BenchOptions):
+class BenchHybridOptions(BenchStepsOptions):
     """Time hybrid mode, with the GPU capped at a quarter of the genotypes, beside a pass per step."""
 
     markers: int = option(kinds.MARKERS, 8_000_000, "Number of markers.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchLargeOptions(BenchOptions):
+class BenchLargeOptions(BenchStepsOptions):
     """Time a very large run with all the memory, and out of core beside its reads alone."""
 
     markers: int = option(kinds.MARKERS, 50_000_000, "Number of markers.")
@@ -42,7 +46,7 @@ class BenchLargeOptions(BenchOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchScalingOptions(BenchOptions):
+class BenchScalingOptions(BenchStepsOptions):
     """Measure strong scaling over ranks, and time per marker over samples."""
 
     markers: int = option(kinds.MARKERS, 1_000_000, "Number of markers.")
@@ -55,8 +59,24 @@ class BenchScalingOptions(BenchOptions):
     overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BenchEpistasisOptions(BenchOptions):
+    """Time pair scans beside half-precision cuBLAS, or on the CPU beside PLINK 1.9."""
+
+    design: str = option(kinds.choice("nam", "panel"), "panel", "The simulated population.")
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
+    markers: int | None = option(kinds.whole(100, 2**31 - 1), None, "By default 200,000 on a GPU and 5,000 on the CPU.")
+    cases: tuple[str, ...] = option(
+        kinds.NAMES,
+        (),
+        "Some of calls, missing, dosages, families, covariates, full, interaction and interaction-missing.",
+    )
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
+
+
 BENCHMARKS: dict[str, type[Options]] = {
     "forward": BenchForwardOptions,
+    "epistasis": BenchEpistasisOptions,
     "hybrid": BenchHybridOptions,
     "large": BenchLargeOptions,
     "scaling": BenchScalingOptions,

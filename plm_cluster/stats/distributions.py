@@ -1,7 +1,9 @@
 """Tail probabilities as logarithms, so that a very small p keeps its value."""
 
 import math
+from typing import Any
 
+import numpy as np
 from scipy import special
 
 
@@ -10,10 +12,20 @@ def f_neg_log10_p(f: float, df: int, df_resid: int) -> float:
     p = special.fdtrc(df, df_resid, f)
     if not p < 1e-280:
         return abs(math.log10(p))
-    return -_log_beta_tail(df_resid / 2, df / 2, df * f / df_resid) / math.log(10)
+    return float(-_log_beta_tail(df_resid / 2, df / 2, df * f / df_resid) / math.log(10))
 
 
-def _log_beta_tail(a: float, b: float, odds: float) -> float:
+def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | int) -> np.ndarray:
+    """The same for arrays."""
+    p = special.fdtrc(df, df_resid, f)
+    scores, far = np.abs(np.log10(np.maximum(p, 1e-280))), p < 1e-280
+    if far.any():
+        f, df, df_resid = (array[far] for array in np.broadcast_arrays(f, df, df_resid))
+        scores[far] = -_log_beta_tail(df_resid / 2, df / 2, df * f / df_resid) / math.log(10)
+    return scores
+
+
+def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
     """log I_x(a, b) at x = 1 / (1 + odds), from the continued fraction (DLMF 8.17.22).
 
     This far out in the tail it converges within a few terms, so a fixed number are summed from the inside out.
@@ -24,4 +36,4 @@ def _log_beta_tail(a: float, b: float, odds: float) -> float:
         fraction = 1 - (a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)) / fraction
         if m:
             fraction = 1 + m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / fraction
-    return -a * math.log1p(odds) - b * math.log1p(1 / odds) - math.log(a * fraction) - float(special.betaln(a, b))
+    return -a * np.log1p(odds) - b * np.log1p(1 / odds) - np.log(a * fraction) - special.betaln(a, b)

@@ -107,10 +107,11 @@ class Model:
         """Subtract what the basis explains of some rows, and give its coordinates."""
         n_groups = len(self.group_sizes)
         coordinates = np.empty((len(rows), self.rank))
-        for row, found in zip(rows, coordinates, strict=True):
-            group_means = np.add.reduceat(row[self._by_group], self._group_starts) / self.group_sizes
-            row -= group_means.take(self.groups, mode="clip")
-            found[:n_groups] = group_means * self._group_roots
+        group_means = np.add.reduceat(rows[:, self._by_group], self._group_starts, axis=1) / self.group_sizes
+        rows -= group_means if n_groups == 1 else group_means.take(self.groups, axis=1, mode="clip")
+        coordinates[:, :n_groups] = group_means * self._group_roots
+        if not self.n_vectors:
+            return coordinates
         along = np.dot(rows, self.vectors.T)
         rows -= np.dot(along, self.vectors)
         coordinates[:, n_groups:] = along

@@ -159,11 +159,11 @@ class Store:
     def page(self, number: int) -> Markers:
         """The map of `page_markers` markers."""
         columns: dict[str, Any] = {name: self.texts(name, number) for name in layout.TEXT_COLUMNS}
+        return Markers(**columns, **{name: self.numbers(name, number) for name in layout.NUMBER_COLUMNS})
+
+    def numbers(self, column: str, page: int) -> Any:
         with self._undamaged():
-            for name in layout.NUMBER_COLUMNS:
-                start = number * self.page_markers
-                columns[name] = self._dataset(f"markers/{name}")[start : start + self.page_markers]
-        return Markers(**columns)
+            return self._dataset(f"markers/{column}")[page * self.page_markers : (page + 1) * self.page_markers]
 
     def texts(self, column: str, page: int) -> list[str]:
         with self._undamaged():

@@ -6,7 +6,9 @@ import numpy as np
 
 from ...genotypes import Coding
 from ..base import STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
+from ..tiles import Recipe
 from . import gains, sums
+from .tiles import CpuTiles
 
 _NO_MEANS = np.empty(0)
 _GRAIN = 1 << 14  # the fewest markers worth a thread, where each costs only a few operations
@@ -100,6 +102,9 @@ class CpuBackend(Backend):
 
     def mark(self, rivalry: np.ndarray, positions: np.ndarray) -> None:
         rivalry[positions] = -1
+
+    def tiles(self, recipe: Recipe, capacity: int) -> CpuTiles:
+        return CpuTiles(self, recipe, capacity)
 
 
 def _dosage_sums(

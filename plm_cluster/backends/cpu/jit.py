@@ -1,6 +1,7 @@
 """How CPU kernels are compiled, and the few machine operations that numba has no name for."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -12,9 +13,11 @@ from numba.extending import intrinsic
 PAIR_TABLE, WIDE_TABLE = 277, 171
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, to run without Python's lock."""
-    compile_with = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+def kernel(function: Callable[..., Any] | None = None, reorder: bool = False) -> Any:
+    """Compile on first use, to run without Python's lock. `reorder` lets sums be taken in vector lanes."""
+    if function is None:
+        return partial(kernel, reorder=reorder)
+    compile_with = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", *["reassoc"] * reorder}}
     try:
         return numba.njit(cache=True, **compile_with)(function)
     except RuntimeError:  # no folder is writable, as on some compute nodes

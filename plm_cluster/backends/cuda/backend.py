@@ -5,9 +5,24 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...genotypes import Coding
-from ..base import STATE_TYPES, Array, Backend, Contenders, Filters, Margins, State, T, Tally, Weights, pitch
+from ..base import (
+    STATE_TYPES,
+    STREAM_BUFFERS,
+    Array,
+    Backend,
+    Contenders,
+    Filters,
+    Margins,
+    State,
+    T,
+    Tally,
+    Weights,
+    pitch,
+)
+from ..tiles import Recipe
 from .builds import GAINS, ROWS, SHORTLIST, SUMS
 from .device import Device
+from .tiles import CudaTiles
 
 _THREADS = 256
 _SUMS_THREADS = 128
@@ -64,7 +79,7 @@ class CudaBackend(Backend):
         super().reserve(scratch_values, streamed_markers, row_pitch)
         self._sums_space(self.scratch_values)
         if streamed_markers:
-            self._buffers = [self.allocate(streamed_markers, row_pitch) for _ in range(2)]
+            self._buffers = [self.allocate(streamed_markers, row_pitch) for _ in range(STREAM_BUFFERS)]
 
     def release(self) -> None:
         self._scratch: Array = None
@@ -176,6 +191,9 @@ class CudaBackend(Backend):
     def mark(self, rivalry: Array, positions: np.ndarray) -> None:
         on_device = self._gpu.upload(positions.astype(np.int64))
         self._gpu.launch(SHORTLIST, "mark", _blocks(len(positions)), _THREADS, rivalry, on_device, len(positions))
+
+    def tiles(self, recipe: Recipe, capacity: int) -> CudaTiles:
+        return CudaTiles(self._gpu, recipe, capacity)
 
     def _sums_space(self, n_values: int) -> Array:
         if self._scratch is None or len(self._scratch) < n_values:

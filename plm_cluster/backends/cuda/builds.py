@@ -3,28 +3,43 @@
 from importlib import resources
 from typing import NamedTuple
 
+from ..tiles import Screen
+
 OLDEST_CAPABILITY = 61  # for dp4a
 
 
 class Build(NamedTuple):
-    file: str
+    files: tuple[str, ...]  # compiled as one
     macros: tuple[str, ...] = ()
 
     @property
     def source(self) -> str:
-        return resources.files(__package__).joinpath(self.file).read_text()
+        return "".join(resources.files(__package__).joinpath(file).read_text() for file in self.files)
 
     @property
     def options(self) -> tuple[str, ...]:
         return ("--std=c++17", *(f"-D{macro}" for macro in self.macros))
 
 
-GAINS = Build("gains.cu")
-SHORTLIST = Build("shortlist.cu")
-ROWS = Build("rows.cu")
+def screen_build(screen: Screen, bit_planes: int, is_calls: bool, portable: bool) -> Build:
+    frame = f"PLANES={bit_planes}", f"PORTABLE={portable and bit_planes > 0:d}"
+    if screen == Screen.LINEAR:
+        return Build(("screen.cu", "screen_linear.cu"), (*frame, f"COUNTED={is_calls:d}"))
+    return Build(("screen.cu", "screen_classes.cu"), (*frame, f"INTERACTION={screen == Screen.INTERACTION:d}"))
+
+
+GAINS = Build(("gains.cu",))
+SHORTLIST = Build(("shortlist.cu",))
+ROWS = Build(("rows.cu",))
 SUMS = {
-    (bits, portable): Build("sums.cu", (f"BITS={bits}", f"PORTABLE={portable:d}"))
+    (bits, portable): Build(("sums.cu",), (f"BITS={bits}", f"PORTABLE={portable:d}"))
     for bits in (2, 16)
     for portable in (False, True)
 }
-ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values())
+SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
+REFIT = Build(("refit.cu",))
+SCREENS = (
+    *(screen_build(screen, bit_planes, True, False) for screen in Screen for bit_planes in (2, 3)),
+    *(screen_build(Screen.LINEAR, bit_planes, False, False) for bit_planes in (0, 2, 3)),
+)
+ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values(), *SIDES.values(), REFIT, *SCREENS)

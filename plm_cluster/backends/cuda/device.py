@@ -36,6 +36,31 @@ def visible_devices() -> tuple[str, ...]:
     )
 
 
+class _Blas:
+    """cuBLAS takes a while to load, so only a run that multiplies does that."""
+
+    def __init__(self) -> None:
+        from cupy.cuda import cublas
+
+        self._cublas, self._factors = cublas, np.array([0, 1], np.float32)
+        try:
+            self._handle = cublas.create()
+        except cublas.CUBLASError:
+            raise DeviceFull(_FULL) from None
+
+    def close(self) -> None:
+        self._cublas.destroy(self._handle)
+
+    def multiply(self, left: int, right: int, pitch: int, shape: tuple[int, int, int], out: int, add: bool) -> None:
+        cublas, (rows, columns, depth), zero = self._cublas, shape, self._factors.ctypes.data
+        half, single, one = runtime.CUDA_R_16F, runtime.CUDA_R_32F, zero + 4
+        cublas.gemmEx(
+            *(self._handle, cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, columns, rows, depth),
+            *(one, right, half, pitch, left, half, pitch, one if add else zero, out, single, columns),
+            *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
+        )
+
+
 class Device:
     def __init__(self, number: int) -> None:
         properties = runtime.getDeviceProperties(number)
@@ -50,26 +75,31 @@ class Device:
             cupy.cuda.Device(number).use()
             self.stream, self.copy_stream = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
         self._pinned: list[np.ndarray] = []
-        # A pool of our own leaves a caller's CuPy arrays alone, and its size is the most that we ever held.
+        # A pool of our own leaves a caller's CuPy arrays alone, and its size is the most held since a release.
         self._pool = cupy.cuda.MemoryPool()
+        self._peak = 0
+        self._blas: _Blas | None = None
         self._modules: dict[Build, Any] = {}
         self._kernels: dict[tuple[Build, str], Any] = {}
 
     def close(self) -> None:
-        runtime.deviceSynchronize()
-        while self._pinned:
-            runtime.hostUnregister(self._pinned.pop().ctypes.data)
         self.release()
+        if self._blas:
+            self._blas.close()
         self._previous.use()
 
     def release(self) -> None:
+        runtime.deviceSynchronize()
+        self._peak = self.peak_memory()
+        while self._pinned:
+            runtime.hostUnregister(self._pinned.pop().ctypes.data)
         self._pool.free_all_blocks()
 
     def free_memory(self) -> int:
         return runtime.memGetInfo()[0] + self._pool.free_bytes()
 
     def peak_memory(self) -> int:
-        return self._pool.total_bytes()
+        return max(self._peak, self._pool.total_bytes())
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         try:
@@ -112,6 +142,14 @@ class Device:
             runtime.memcpy2DAsync(
                 out.data.ptr, out.shape[1], rows.ctypes.data, width, width, len(rows), kind, stream.ptr
             )
+
+    def multiply(self, left: int, right: int, pitch: int, shape: tuple[int, int, int], out: int, add: bool) -> None:
+        """Queue out = left right', or add that. These are the addresses of float16 rows, and of float32 for `out`.
+
+        `shape` counts the rows of each and the values that are used, of `pitch` in a row.
+        """
+        self._blas = self._blas or _Blas()
+        self._blas.multiply(left, right, pitch, shape, out, add)
 
     def launch(self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any) -> None:
         """Queue a kernel. Python's ints are passed as C's int, and floats as double."""

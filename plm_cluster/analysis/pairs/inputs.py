@@ -1,0 +1,152 @@
+"""What a pair scan needs beyond a forward run's inputs: two sets, places on the genome, calls, and an earlier run."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ...comm import Comm
+from ...errors import InputError, count, quoted, some
+from ...formats.lists import describe, listed_markers
+from ...formats.maps import MarkerMap
+from ...genotypes import Coding
+from ...log import Log
+from ...options import EpistasisOptions
+from ...results import as_text, finished_table
+from ...store import Store
+
+MODEL = "model.tsv"
+_CHROMOSOME = 1 << 40  # apart on the line of places, which is more than any --min-distance or --window
+
+
+@cache
+def calls_of_codes(coding: Coding) -> np.ndarray:
+    """The nearest call for each code, and 3 for a missing one. Halfway goes to the homozygote."""
+    codes, top = np.arange(coding.missing + 1), 2 if coding.bits == 2 else coding.top
+    return np.where(codes == coding.missing, 3, (4 * codes > top) * 1 + (4 * codes >= 3 * top)).astype(np.uint8)
+
+
+def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
+    """The coding of what will be tested."""
+    if coding.bits == 2 or (options.test == "linear" and not options.round_dosages):
+        return coding
+    if coding.high - coding.low > 2:
+        raise InputError(
+            f"The dosages range from {coding.low:g} to {coding.high:g}, which is more than the three genotype classes "
+            "of a diploid. Use --test linear, without --round-dosages."
+        )
+    if not options.round_dosages:
+        raise InputError(
+            f"--test {options.test} compares genotype classes, and the genotypes are dosages. "
+            "Add --round-dosages to take the nearest call, or use --test linear."
+        )
+    return Coding(2, (coding.high - coding.low) / 2, coding.low, coding.high)
+
+
+class Rounded:
+    """A store of dosages, read as calls."""
+
+    def __init__(self, store: Store, coding: Coding) -> None:
+        self._store, self.coding, self.n_samples = store, coding, store.n_samples
+
+    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
+        store, size = self._store, max(1, (1 << 22) // self._store.row_bytes)
+        for start in range(0, len(indices), size):
+            rows = np.empty((len(indices[start : start + size]), store.row_bytes), np.uint8)
+            store.read(indices[start : start + size], rows)
+            packed = self.coding.pack(calls_of_codes(store.coding).take(store.coding.unpack(rows, self.n_samples)))
+            out[start : start + size, : packed.shape[1]] = packed
+
+
+@dataclass(frozen=True)
+class Genome:
+    """For every marker of the store."""
+
+    places: np.ndarray  # on one line through all the chromosomes; negative, and far from any other, where not known
+    sets: tuple[np.ndarray | None, np.ndarray | None]  # flags; None for all
+
+    @property
+    def n_bytes(self) -> int:
+        """With the lists of the markers that are tested."""
+        return 24 * len(self.places)
+
+
+def read_genome(store: Store, marker_map: MarkerMap | None, options: EpistasisOptions, comm: Comm, log: Log) -> Genome:
+    """Collective."""
+    given = {"--set1": options.set1, "--set2": options.set2}
+    listed = {option: listed_markers(value) for option, value in given.items() if value is not None}
+    pages, matched = [], {option: set[str]() for option in listed}
+    for number in comm.share(store.n_pages):
+        if marker_map:
+            marker_map.place(page := store.page(number))
+            chrom, pos = page.chrom, page.pos
+        else:
+            chrom, pos = store.texts("chrom", number), store.numbers("pos", number)
+        names, flags = store.texts("name", number) if listed else [], {}
+        for option, wanted in listed.items():
+            matched[option].update(wanted.intersection(names))
+            flags[option] = np.fromiter(map(wanted.__contains__, names), bool, len(names))
+        codes, chromosomes = pd.factorize(np.array(chrom, object))
+        pages.append((codes.astype(np.int32), chromosomes, pos, flags))
+    parts = comm.allgather((pages, matched))
+    pages = [page for part in parts for page in part[0]]
+
+    numbers = {"": -1}
+    places = -(1 + np.arange(store.n_markers)) << 32
+    for number, (codes, chromosomes, pos, _) in enumerate(pages):
+        chrom = np.array([numbers.setdefault(name, len(numbers)) for name in chromosomes])[codes]
+        known = (chrom >= 0) & (pos > 0)  # PLINK writes 0 for a position that is not known
+        np.copyto(places[number * store.page_markers :][: len(pos)], chrom * _CHROMOSOME + pos, where=known)
+    if options.min_distance and (n_unknown := int(np.count_nonzero(places < 0))):
+        if n_unknown == store.n_markers:
+            raise InputError("--min-distance needs chromosomes and positions, which the genotypes lack. Give --map.")
+        log.warn(f"--min-distance cannot apply to the {count(n_unknown, 'marker')} with no position.")
+
+    for option, wanted in listed.items():
+        unknown, source = (
+            sorted(wanted.difference(*(part[1][option] for part in parts))),
+            describe(given[option], option),
+        )
+        if len(unknown) == len(wanted):
+            raise InputError(
+                f"No name in {source} matches a marker. It has {some(unknown)}; "
+                f"the genotypes have {some(store.texts('name', 0)[:5])}."
+            )
+        if unknown:
+            log.warn(f"{count(len(unknown), 'name')} in {source} matched no marker: {some(unknown)}.")
+    first, second = (np.concatenate([page[3][o] for page in pages]) if o in listed else None for o in given)
+    return Genome(places, (first, second))
+
+
+def conditioned_markers(folder: Path, traits: list[str], store: Store) -> dict[str, list[int]]:
+    """For each trait, the places in this store of the markers in a forward run's final model."""
+    model = finished_table(folder, "forward", MODEL, ("trait", "term", "index"))
+    known = list(dict.fromkeys(model["trait"]))
+    if absent := [trait for trait in traits if as_text(trait) not in known]:
+        raise InputError(f"--condition: {folder} has no model for {some(absent)}. It has {some(known)}.")
+    rows = model[model["trait"].isin(map(as_text, traits)) & model["index"].str.fullmatch("[0-9]{1,10}")]
+    markers = list(dict.fromkeys(zip(rows["term"], map(int, rows["index"]), strict=True)))
+    inside = [(name, index) for name, index in markers if 0 < index <= store.n_markers]
+    names = store.markers([index - 1 for _, index in inside]).name
+    found = {key: [key[1] - 1] for key, name in zip(inside, names, strict=True) if as_text(name) == key[0]}
+    if moved := {key[0]: list[int]() for key in markers if key not in found}:  # the run was of other genotypes
+        for page in range(store.n_pages):
+            for index, name in enumerate(map(as_text, store.texts("name", page)), page * store.page_markers):
+                if name in moved:
+                    moved[name].append(index)
+        for name, indices in moved.items():
+            if len(indices) != 1:
+                raise InputError(
+                    f"--condition: the marker {quoted(name)} of {folder} is "
+                    f"{'in these genotypes more than once' if indices else 'not in these genotypes'}. "
+                    "Run `plm forward` on these genotypes, and condition on that."
+                )
+    return {
+        trait: [
+            (found.get((name, int(index))) or moved[name])[0]
+            for name, index in rows.loc[rows["trait"] == as_text(trait), ["term", "index"]].to_numpy()
+        ]
+        for trait in traits
+    }

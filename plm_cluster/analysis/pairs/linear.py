@@ -1,0 +1,115 @@
+"""The linear test: the product term of y ~ model + a + b + ab, with each missing call at its marker's mean."""
+
+import itertools
+
+import numpy as np
+
+from ...backends.tiles import OUTCOMES, Hits, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.statistic import Judged, Setting, Statistic, Traces
+from ...stats.model import ALIASED, Model
+from ...stats.pair_fits import PairFits, fit_products
+
+LD_TIE = 1e-7  # an r² this little above --max-ld is taken as equal to it
+_SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
+_ROUNDING = 2e-15  # of a float64 sum of products
+
+
+class Linear(Statistic):
+    most_traits = 32
+
+    def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
+        super().__init__(setting, model, residuals)
+        self.most_df_resid = model.df_resid - 1
+        slots, coding = self.slots(model.groups), setting.source.coding
+        weights = self.in_slots(np.vstack([self.unit_traits, model.vectors]), slots)
+        k, everyone, is_calls = len(weights), range(slots.edges[-1]), coding.bits == 2
+
+        # Counts give the moments of calls. Dosages need products for them.
+        visitor, own = [Plane(Kind.VALUE, weight) for weight in range(k)], [Plane(Kind.VALUE)]
+        products = [Product(range(k), 0, everyone)]
+        if len(slots.sizes) > 1 or not is_calls:
+            visitor.append(Plane(Kind.VALUE))
+            products += [Product(range(k, k + 1), 0, range(*edges)) for edges in itertools.pairwise(slots.edges)]
+        if not is_calls:
+            visitor.append(Plane(Kind.SQUARE))
+            own.append(Plane(Kind.SQUARE))
+            products += [Product(range(k + 1, k + 2), 0, everyone), Product(range(k, k + 2), 1, everyone)]
+            if len(slots.sizes) == 1:
+                products[:3] = [Product(range(k + 2), 0, everyone)]
+        bit_planes = 2 + setting.has_missing if is_calls or setting.min_cell > 1 else 0
+        self.recipe = Recipe(
+            *(Screen.LINEAR, coding, slots, weights, len(residuals), tuple(visitor), tuple(own), tuple(products)),
+            *(bit_planes, setting.min_distance, setting.min_cell, setting.max_ld),
+        )
+
+    def dfs(self) -> range:
+        return range(1, 2)
+
+    def cuts(self, least_f: np.ndarray) -> np.ndarray:
+        return least_f / (least_f + self.most_df_resid)
+
+    def columns(self) -> np.ndarray:
+        groups = np.empty((len(self.model.group_sizes), self.model.n))
+        self.model.contrasts(0, groups)
+        return np.vstack([self.unit_traits, self.model.vectors, groups])
+
+    def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
+        (mean, shift, unit, commonest), n, n_traits = traces.levels.T, self.model.n, len(self.residuals)
+        length = np.sqrt(traces.css + n * (mean - shift) ** 2)
+        rest, sums = self._rest(traces, slice(None)), traces.sums.T / length
+        sums[:n_traits] *= rest > 0
+        sums[n_traits + self.model.n_vectors :] += np.sqrt(self.model.group_sizes)[:, None] * (mean - shift) / length
+        values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
+        own = [1 / (unit * length), rest / length**2, (mean - shift) * n**0.5 / length, length / np.sqrt(traces.css)]
+        return np.vstack([*own, values / length, sums])
+
+    def judge(self, hits: Hits, visitors: Traces, own: Traces, least_f: np.ndarray) -> Judged:
+        """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full."""
+        (i, j, trait), (ab, za, zb, squares, zr) = hits.pairs.T, hits.sums.T[:5]
+        n_traits, model = len(self.residuals), self.model
+        z = hits.sums[:, 5:] * np.append(np.ones(model.n_vectors), model.group_sizes**-0.5)
+        a, b, ar, br = visitors.sums[i, n_traits:], own.sums[j, n_traits:], visitors.sums[i, trait], own.sums[j, trait]
+        css_a, css_b, css = visitors.css[i], own.css[j], squares - ab * ab / model.n
+        is_linked = ab * ab > (self.setting.max_ld + LD_TIE) * css_a * css_b
+        ab, za, zb, zz = ab - np.vecdot(a, b), za - np.vecdot(z, a), zb - np.vecdot(z, b), squares - np.vecdot(z, z)
+
+        per_a = _inverse(self._rest(visitors, i))
+        bb = self._rest(own, j) - ab * ab * per_a
+        per_b = _inverse(np.where(bb > _SURELY_ALIASED * css_b, bb, 0))
+        zb, br = zb - za * ab * per_a, br - ar * ab * per_a
+        zz, zr = zz - za * za * per_a - zb * zb * per_b, zr - za * ar * per_a - zb * br * per_b
+        gain = zr * zr * _inverse(zz)
+        rss, df_resid = 1 - ar * ar * per_a - br * br * per_b - gain, model.df_resid - 1 - (per_a > 0) - (per_b > 0)
+        f = gain * _inverse(rss) * df_resid
+
+        error = _ROUNDING * (1 + css_a * per_a) * (1 + css_b * per_b) * squares
+        is_aliased = zz + error <= ALIASED * css
+        is_rough = (zz - error > ALIASED * css) & (error < 1e-4 * zz) & (rss > 1e-3)
+        is_precise = is_rough & (error < 2e-11 * zz * rss)
+        unsure = ~(is_linked | is_aliased | is_precise | (is_rough & (1.2 * f + 1 < least_f[trait, 1])))
+        for number in np.unique(trait[unsure]).tolist():
+            rows = np.flatnonzero(unsure & (trait == number))
+            first, second = np.sort([visitors.indices[i[rows]], own.indices[j[rows]]], axis=0)
+            fits = self.fit(first, second, number)
+            f[rows], df_resid[rows], is_aliased[rows] = fits.f, fits.df_resid, fits.df == 0
+        outcome = np.select([is_linked, is_aliased], [OUTCOMES.index("high_ld"), OUTCOMES.index("aliased")], 0)
+        return Judged(outcome, f, np.ones(len(f), int), df_resid)
+
+    def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
+        impute = self.setting.source.coding.impute
+        return fit_products(self.model, residual, impute(a), impute(b))
+
+    def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        both = self.setting.source.coding.impute(np.stack([a, b]))
+        both -= both.mean(axis=1, keepdims=True)
+        return np.vstack([both, both.prod(axis=0)])
+
+    def _rest(self, traces: Traces, which: np.ndarray | slice) -> np.ndarray:
+        """The squares of some markers that the model leaves."""
+        coordinates, css = traces.sums[which, len(self.residuals) :], traces.css[which]
+        rest = css - np.vecdot(coordinates, coordinates)
+        return np.where(rest > _SURELY_ALIASED * css, rest, 0)
+
+
+def _inverse(values: np.ndarray) -> np.ndarray:
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

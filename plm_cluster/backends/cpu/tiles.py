@@ -1,0 +1,96 @@
+"""Runs the pair kernels, each thread on its own rows of a tile. The products of planes are BLAS's, in float32."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ..base import Backend
+from ..tiles import (
+    OUTCOMES,
+    SEGMENT,
+    WEIGHT_SCALE,
+    Hits,
+    Plane,
+    Recipe,
+    Screen,
+    Side,
+    Tiles,
+    Window,
+    aliased_cells,
+    padded,
+)
+from . import sides
+from .screen import Settings
+from .screen_classes import screen_classes
+from .screen_linear import screen_linear
+
+ROUNDING, ADDITION = 4e-7, 2.0**-24
+
+
+class CpuTiles(Tiles):
+    def __init__(self, backend: Backend, recipe: Recipe, capacity: int) -> None:
+        super().__init__(recipe, capacity)
+        self._backend = backend
+        self._plane_weights = (recipe.weights * WEIGHT_SCALE).astype(np.float32)
+        self._settings = Settings(
+            *(recipe.basis_units(), aliased_cells(), recipe.min_distance, recipe.n_traits, recipe.n_vectors),
+            *(recipe.coding.bits == 2, recipe.screen == Screen.INTERACTION, float(recipe.slots.sizes.sum())),
+            *(recipe.min_cell, float(recipe.max_ld), *recipe.errors(ROUNDING, ADDITION)),
+        )
+        is_linear = recipe.screen == Screen.LINEAR
+        self._screen = screen_linear if is_linear else screen_classes
+        self._refit = sides.product_sums if is_linear else sides.cell_sums
+
+    def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, planes: tuple[Plane, ...]) -> Side:
+        recipe, samples = self.recipe, self.recipe.slots.samples
+        m, n_slots = padded(len(positions)), len(samples)
+        side = Side(
+            levels,
+            np.zeros((m, n_slots), np.uint16),
+            np.zeros((len(planes), m, n_slots), np.float32),
+            np.zeros((m, recipe.bit_planes, n_slots // 64), np.uint64),
+            np.zeros((recipe.bit_planes, m), np.float32),
+        )
+        rows, top = (genotypes, 2) if recipe.coding.bits == 2 else (genotypes.view(np.uint16), recipe.coding.top)
+        source = rows, top, positions.astype(np.int64), samples, self._plane_weights
+        self._backend.spread(partial(sides.expand, *source, np.array(planes, np.int64), side), len(positions), 16)
+        return side
+
+    def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
+        recipe, out = self.recipe, np.empty((len(pairs), self.recipe.refit_width))
+        given = Side(*visitors[:5]), Side(*own[:5]), recipe.weights, recipe.n_traits, recipe.slots.edges
+        self._backend.spread(lambda a, b: self._refit(*given, pairs[a:b], out[a:b]), len(pairs), 32)
+        return out
+
+    def screen(self, visitors: Side, own: Side, window: Window, cuts: np.ndarray) -> Callable[[], Hits]:
+        found: list[tuple[np.ndarray, np.ndarray]] = []
+
+        def work(start: int, stop: int) -> None:
+            part = window._replace(top=window.top + start, bottom=window.top + stop)
+            head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((self.capacity, 3), np.int32)
+            self._screen(visitors, own, self._settings, self._multiply(visitors, own, part), cuts, part, head, hits)
+            found.append((head, hits[: head[0]]))
+
+        def wait() -> Hits:
+            self._backend.spread(work, window.bottom - window.top, 32)
+            head = np.sum([head for head, _ in found], axis=0)
+            pairs = np.concatenate([hits for _, hits in found])[: self.capacity]
+            return Hits(head[0] == len(pairs), head[1:-1], pairs, self.sums(visitors, own, pairs))
+
+        return wait
+
+    def _multiply(self, visitors: Side, own: Side, window: Window) -> np.ndarray:
+        rows, columns = slice(window.top, window.bottom), slice(window.left, window.right)
+        sums = np.empty((self.recipe.n_sums, window.bottom - window.top, window.right - window.left), np.float32)
+        done = 0
+        for planes, own_plane, slots in self.recipe.products:
+            out, done = sums[done : done + len(planes)], done + len(planes)
+            for start in slots[::SEGMENT]:
+                part = slice(start, min(start + SEGMENT, slots.stop))
+                left = visitors.planes[planes.start : planes.stop, rows, part]
+                if start == slots.start:
+                    np.matmul(left, own.planes[own_plane, columns, part].T, out=out)
+                else:
+                    out += left @ own.planes[own_plane, columns, part].T
+        return sums

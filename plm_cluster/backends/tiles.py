@@ -1,0 +1,193 @@
+"""What a back end offers for pairs of markers: a screen over a tile, and float64 sums for the pairs that pass it.
+
+A tile's rows are a block of visitors and its columns a block of the rank's own markers. Each side is expanded to
+planes, such as a, a² or a times a weight, and the sums over samples that a statistic needs are matrix products of
+these. Counts of genotype classes come from bit planes. A screen turns them into an upper bound on the statistic.
+
+A marker's classes are numbered from its commonest: that is 0, and the next two dosages, cyclically, are 1 and 2.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..genotypes import Coding
+
+PADDING = 64  # a block's markers are padded to a multiple of this
+SLOT_STEP = 256  # and its samples to a multiple of this
+GROUP_STEP = 8  # where a group of samples may begin
+SEGMENT = 8192  # the most samples in one product, which bounds the error of adding them up
+WEIGHT_SCALE = 256.0  # keeps a unit vector's planes in the range of half precision
+MISSING, NO_SAMPLE = 0xFFFF, 0xFFFE  # in a block's codes
+MAX_DF = 8
+OUTCOMES = ("tested", "too_close", "small_cell", "high_ld", "aliased")
+
+
+class Screen(IntEnum):
+    LINEAR = 0
+    FULL = 1
+    INTERACTION = 2
+
+
+class Kind(IntEnum):
+    """What a plane holds for a sample. The first two take a missing call as the mean."""
+
+    VALUE = 0
+    SQUARE = 1
+    CLASS_1 = 2
+    CLASS_2 = 3
+    IS_MISSING = 4
+
+
+class Plane(NamedTuple):
+    kind: Kind
+    weight: int = -1  # the row of `Recipe.weights` that it is multiplied by, if any
+
+
+class Product(NamedTuple):
+    """Some visitors' planes times one own plane, over some slots. Each gives the next plane of a tile's sums."""
+
+    planes: range
+    own_plane: int
+    slots: range
+
+
+class Slots(NamedTuple):
+    """The analysed samples, sorted by group and padded."""
+
+    samples: np.ndarray  # int32: the store's sample in each slot, or -1
+    edges: np.ndarray  # int32: where each group begins, and the last ends
+    sizes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a scan's tiles have in common."""
+
+    screen: Screen
+    coding: Coding
+    slots: Slots
+    weights: np.ndarray  # unit vectors x slots: the traits' residuals, and then the model's basis after its groups
+    n_traits: int
+    visitor_planes: tuple[Plane, ...]
+    own_planes: tuple[Plane, ...]
+    products: tuple[Product, ...]
+    bit_planes: int  # classes 1 and 2, and missing calls if there are any; 0 where no count is needed
+    min_distance: int
+    min_cell: int
+    max_ld: float
+
+    @property
+    def n_sums(self) -> int:
+        return sum(len(product.planes) for product in self.products)
+
+    @property
+    def n_vectors(self) -> int:
+        return len(self.weights) - self.n_traits
+
+    @property
+    def refit_width(self) -> int:
+        """How many float64 sums a pair has.
+
+        Linear, of centred codes: ab, a²b, ab², a²b², ab times the trait and each vector, and ab in each group.
+        Classes: the count and the trait's sum in each of the nine cells, and its squares in all of them.
+        """
+        return 5 + self.n_vectors + len(self.slots.sizes) if self.screen == Screen.LINEAR else 19
+
+    def errors(self, rounding: float, addition: float) -> tuple[float, float, float]:
+        """Bounds on the error of the sums, given that of rounding two operands and that of one addition.
+
+        For a product z of two markers they are: in its sum with a trait, over |z|; in a moment Σxy, over |x| |y|; and
+        in the length of its coordinates in the basis, over |z|.
+        """
+        n_slots, n_groups, is_counted = int(self.slots.edges[-1]), len(self.slots.sizes), self.coding.bits == 2
+        product = rounding + addition * (min(n_slots, SEGMENT) + n_slots // SEGMENT + 1)
+        moments = 2e-6 + 1.2e-7 * (self.n_vectors + n_groups) + (0 if is_counted else product)
+        return product, moments, product * (self.n_vectors + (n_groups > 1 or not is_counted)) ** 0.5
+
+    def basis_units(self) -> np.ndarray:
+        """What turns each sum with the basis into a coordinate."""
+        return np.concatenate([np.full(self.n_vectors, 1 / WEIGHT_SCALE), self.slots.sizes**-0.5]).astype(np.float32)
+
+
+class Side(NamedTuple):
+    """A block of markers, ready for either side of a tile. Its arrays are padded."""
+
+    levels: Any  # float64, markers x 4: the mean code, the code that counts as 0, a code's unit, the commonest class
+    codes: Any  # uint16, markers x slots
+    planes: Any  # planes x markers x slots
+    bits: Any
+    counts: Any  # float32, bit planes x markers
+    turns: Any = None  # int32: see `is_paired`
+    places: Any = None  # int64: on one line through the genome
+    records: Any = None  # float32, fields x markers: what the screen needs to know of each marker
+
+
+class Window(NamedTuple):
+    """A part of a tile."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+
+class Hits(NamedTuple):
+    """The pairs of a window that may reach a cut or that the screen cannot judge, as NumPy arrays."""
+
+    is_whole: bool  # False if there were more than fit, in which case the outcomes mean nothing
+    outcomes: np.ndarray  # a count for each of OUTCOMES, without the hits on the first trait
+    pairs: np.ndarray  # int32, hits x 3: the row, the column and the trait
+    sums: np.ndarray  # hits x refit_width
+
+
+def is_paired(visitor: Any, own: Any) -> Any:
+    """Whether a pair is tested with its markers on these sides, given their turns.
+
+    Markers that are on both sides are numbered in turn, and the others have -1. An own marker meets the earlier
+    visitors of its own parity and the later ones of the other, so every marker and every stretch has equal work.
+    """
+    return (visitor < 0) | (own < 0) | ((visitor != own) & ((visitor ^ own) & 1 == (visitor > own)))
+
+
+def aliased_cells() -> np.ndarray:
+    """For each set of filled cells, as nine bits, whether 1, a, b and ab lack full rank over them.
+
+    They do if the cells lie on a curve on which some sum of the four is 0: any three, or a row and a column.
+    """
+    masks = np.arange(512)
+    crosses = [0b111 << 3 * row | 0b1001001 << column for row in range(3) for column in range(3)]
+    return ((np.bitwise_count(masks) < 4) | np.any([masks & ~cross == 0 for cross in crosses], axis=0)).astype(np.uint8)
+
+
+def padded(n_markers: int) -> int:
+    return n_markers + -n_markers % PADDING
+
+
+class Tiles(ABC):
+    """A back end's pair kernels, for one recipe."""
+
+    lookahead = 0  # how many tiles may be queued while an earlier one's hits are worked on
+
+    def __init__(self, recipe: Recipe, capacity: int) -> None:
+        self.recipe, self.capacity = recipe, capacity
+
+    @abstractmethod
+    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, planes: tuple[Plane, ...]) -> Side:
+        """Expand some packed rows. The side does not refer to them afterwards."""
+
+    @abstractmethod
+    def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
+        """The float64 sums of some pairs, as in `Hits`."""
+
+    @abstractmethod
+    def screen(self, visitors: Side, own: Side, window: Window, cuts: Any) -> Callable[[], Hits]:
+        """Begin a screen, and give the function that waits for it.
+
+        `cuts` is float32, traits x (1 + MAX_DF): for each df, the share of the unexplained squares (linear) or the F
+        (classes) below which a pair is of no interest.
+        """

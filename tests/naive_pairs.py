@@ -1,0 +1,113 @@
+"""Every pair's test by plain least squares, with none of the package's code. NaN is a missing call."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+COLUMNS = ["index1", "index2", "stat", "df", "df_resid", "n", "beta", "se", "ld_r2", "min_cell"]
+
+
+def design(n, covariates=(), factors=()):
+    levels = [np.equal.outer(factor, np.unique(factor)) for factor in factors]
+    return np.column_stack([np.ones(n), *covariates, *levels]).astype(float)
+
+
+def basis(columns):
+    left, values, _ = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False)
+    return left[:, values > 1e-9]
+
+
+def without(columns, orthonormal):
+    for _ in range(2):
+        columns = columns - orthonormal @ (orthonormal.T @ columns)
+    return columns
+
+
+def imputed(dosages):
+    return np.where(np.isnan(dosages), np.nanmean(dosages, axis=0), dosages)
+
+
+def varying(dosages):
+    return np.flatnonzero(pd.DataFrame(dosages).nunique() > 1)
+
+
+def cell_counts(a, others):
+    """Of one marker with several, after rounding: others x 9."""
+    rows, columns = (np.equal.outer(np.rint(x), range(3)).astype(float) for x in (a, others))
+    return np.einsum("ni,nmj->mij", rows, columns, optimize=True).reshape(-1, 9)
+
+
+def smallest_cell(counts):
+    return np.where(counts > 0, counts, np.inf).min(axis=1)
+
+
+def linear(dosages, y, fixed, is_calls=True):
+    """All the partners of one marker at a time."""
+    kept, q, rows = varying(dosages), basis(fixed), []
+    x = imputed(dosages[:, kept])
+    x = x - x.mean(axis=0)
+    cell_terms = np.array([[1, a, b, a * b] for a in range(3) for b in range(3)], float)
+    for i in range(len(kept) - 1):
+        a, b = x[:, i : i + 1], x[:, i + 1 :]
+        rest = without(a, q)
+        with_a = np.column_stack([q, rest / np.linalg.norm(rest)]) if (rest**2).sum() > 1e-8 * (a**2).sum() else q
+        b_rest, z, r = without(b, with_a), without(a * b, with_a), without(y[:, None], with_a)
+        has_b = (b_rest**2).sum(axis=0) > 1e-8 * (b**2).sum(axis=0)
+        unit = b_rest / np.where(has_b, np.linalg.norm(b_rest, axis=0), np.inf)
+        for _ in range(2):
+            z, r = z - unit * (unit * z).sum(axis=0), r - unit * (unit * r).sum(axis=0)
+        zz, counts = (z**2).sum(axis=0), cell_counts(dosages[:, kept[i]], dosages[:, kept[i + 1 :]])
+        is_tested = zz > 1e-8 * len(y) * (a * b).var(axis=0) + 1e-20
+        if is_calls:
+            is_tested &= np.linalg.matrix_rank((counts > 0)[:, :, None] * cell_terms) == 4
+        with np.errstate(all="ignore"):
+            beta, df_resid = (z * r).sum(axis=0) / zz, len(y) - with_a.shape[1] - has_b - 1
+            se = np.sqrt(((r - beta * z) ** 2).sum(axis=0) / df_resid / zz)
+            f = (beta / se) ** 2
+        ld = (a * b).sum(axis=0) ** 2 / (a**2).sum() / (b**2).sum(axis=0)
+        columns = kept[i] + 1, kept[i + 1 :] + 1, f, 1, df_resid, len(y), beta, se, ld, smallest_cell(counts)
+        rows.append(np.column_stack(np.broadcast_arrays(*columns))[is_tested])
+    return ranked(np.vstack(rows))
+
+
+def classes(dosages, y, fixed, beyond_classes):
+    rows = []
+    for i, j in itertools.combinations(varying(dosages), 2):
+        called = ~np.isnan(dosages[:, i] + dosages[:, j])
+        a, b, trait = dosages[called, i], dosages[called, j], y[called]
+        if len(trait) < 2:
+            continue
+        small = design(len(a), fixed[called].T, (a, b) if beyond_classes else ())
+        q0, q1 = basis(small), basis(design(len(a), small.T, [3 * a + b]))
+        df, df_resid = q1.shape[1] - q0.shape[1], len(a) - q1.shape[1]
+        if df and df_resid:
+            r0, r1 = without(trait, q0), without(trait, q1)
+            f = ((r0 - r1) ** 2).sum() / df / (r1 @ r1) * df_resid
+            ld = np.corrcoef(a, b)[0, 1] ** 2 if np.ptp(a) and np.ptp(b) else np.nan
+            least = np.unique(3 * a + b, return_counts=True)[1].min()
+            rows.append([i + 1, j + 1, f, df, df_resid, len(a), np.nan, np.nan, ld, least])
+    return ranked(np.array(rows))
+
+
+def pairs(test, dosages, y, fixed, is_calls=True):
+    if test == "linear":
+        return linear(dosages, y, fixed, is_calls)
+    return classes(dosages, y, fixed, test == "genotype-interaction")
+
+
+def ranked(rows):
+    table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(["index1", "index2", "df", "df_resid", "n"], int))
+    table["neg_log10_p"] = -stats.f.logsf(table["stat"], table["df"], table["df_resid"]) / np.log(10)
+    table = table.sort_values("neg_log10_p", ascending=False)
+    table["tie"] = (-table["neg_log10_p"].diff() > 1e-9 * table["neg_log10_p"].clip(lower=1e-3)).cumsum()
+    return table.sort_values(["tie", "index1", "index2"]).drop(columns="tie").reset_index(drop=True)
+
+
+def assert_same_pairs(found, expected):
+    """`found` is a table of ours."""
+    for column in ("index1", "index2", "df", "df_resid", "n", "min_cell"):
+        assert found[column].tolist() == expected[column].tolist(), column
+    for column in ("stat", "neg_log10_p", "beta", "se", "ld_r2"):
+        np.testing.assert_allclose(found[column], expected[column], rtol=1e-8, atol=1e-9, err_msg=column)
