@@ -51,4 +51,6 @@ def test_an_instruction_that_a_gpu_lacks_is_caught(nvrtc):
 
 
 def test_every_source_has_a_build():
-    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == {file for build in builds.ALL for file in build.files}
+    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == {
+        file for build in builds.ALL for file in build.files
+    }

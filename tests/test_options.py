@@ -14,11 +14,13 @@ from .helpers import ROOT, assert_refused, plm, python, read_store, read_table
 
 def test_the_public_interface():
     assert plm_cluster.__all__ == [
+        "EpistasisResult",
         "ForwardResult",
         "InputError",
         "PlmError",
         "__version__",
         "convert",
+        "epistasis",
         "forward",
         "simulate",
     ]

@@ -121,10 +121,15 @@ class Side(NamedTuple):
     codes: Any  # uint16, markers x slots
     planes: Any  # planes x markers x slots
     bits: Any
-    counts: Any  # float32, bit planes x markers
-    turns: Any = None  # int32: see `is_paired`
-    places: Any = None  # int64: on one line through the genome
-    records: Any = None  # float32, fields x markers: what the screen needs to know of each marker
+    counts: Any  # float32: the samples in each bit plane
+
+
+class Described(NamedTuple):
+    """What a screen needs to know of a side's markers. These are padded NumPy arrays."""
+
+    turns: np.ndarray  # int32: see `is_paired`
+    places: np.ndarray  # int64: on one line through the genome
+    records: np.ndarray  # float32, fields x markers
 
 
 class Window(NamedTuple):
@@ -177,7 +182,7 @@ class Tiles(ABC):
         self.recipe, self.capacity = recipe, capacity
 
     @abstractmethod
-    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, planes: tuple[Plane, ...]) -> Side:
+    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         """Expand some packed rows. The side does not refer to them afterwards."""
 
     @abstractmethod
@@ -185,8 +190,12 @@ class Tiles(ABC):
         """The float64 sums of some pairs, as in `Hits`."""
 
     @abstractmethod
-    def screen(self, visitors: Side, own: Side, window: Window, cuts: Any) -> Callable[[], Hits]:
-        """Begin a screen, and give the function that waits for it.
+    def ready(self, side: Side, described: Described) -> Any:
+        """Both together, in the form that `screen` takes."""
+
+    @abstractmethod
+    def screen(self, visitors: Any, own: Any, window: Window, cuts: Any) -> Callable[[int], Hits]:
+        """Begin a screen, and give the function that waits for it. That is told how many hits to give of too many.
 
         `cuts` is float32, traits x (1 + MAX_DF): for each df, the share of the unexplained squares (linear) or the F
         (classes) below which a pair is of no interest.

@@ -5,8 +5,8 @@ A scan ranks pairs by the test of the model's residual with no covariate. That i
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES, Hits, Kind, Plane, Product, Recipe, Screen, Side, Tiles
-from ...engine.pairs.statistic import Judged, Setting, Statistic, Traces
+from ...backends.tiles import OUTCOMES, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
 from ...stats.model import Model
 from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cell_ld, fit_cells
 from .linear import LD_TIE
@@ -47,7 +47,7 @@ class Full(Statistic):
         by_class, absent = sums[:, np.arange(m), 9 + 4 * classes], [-sums[..., 9:18].sum(axis=2), 1 - sums[..., 18]]
         return np.vstack([classes - commonest, np.hstack([by_class, np.stack(absent, axis=1)]).reshape(-1, m)])
 
-    def judge(self, hits: Hits, visitors: Traces, own: Traces, least_f: np.ndarray) -> Judged:
+    def judge(self, hits: Refits, least_f: np.ndarray) -> Judged:
         counts, sums = hits.sums[:, :9].reshape(-1, 3, 3), hits.sums[:, 9:18].reshape(-1, 3, 3)
         means, n_cells = sums / np.maximum(counts, 1), np.count_nonzero(counts, axis=(1, 2))
         fitted, rank = self._null_fit(counts, sums)

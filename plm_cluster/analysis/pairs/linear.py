@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES, Hits, Kind, Plane, Product, Recipe, Screen, Side, Tiles
-from ...engine.pairs.statistic import Judged, Setting, Statistic, Traces
+from ...backends.tiles import OUTCOMES, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
 from ...stats.model import ALIASED, Model
 from ...stats.pair_fits import PairFits, fit_products
 
@@ -56,25 +56,30 @@ class Linear(Statistic):
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
         (mean, shift, unit, commonest), n, n_traits = traces.levels.T, self.model.n, len(self.residuals)
         length = np.sqrt(traces.css + n * (mean - shift) ** 2)
-        rest, sums = self._rest(traces, slice(None)), traces.sums.T / length
+        rest, sums = self._rest(traces.css, traces.sums), traces.sums.T / length
         sums[:n_traits] *= rest > 0
         sums[n_traits + self.model.n_vectors :] += np.sqrt(self.model.group_sizes)[:, None] * (mean - shift) / length
         values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
-        own = [1 / (unit * length), rest / length**2, (mean - shift) * n**0.5 / length, length / np.sqrt(traces.css)]
+        own = [1 / (unit * length), rest > 0, np.where(rest > 0, rest / length**2, 1), (mean - shift) * n**0.5 / length]
+        own.append(length / np.sqrt(traces.css))
         return np.vstack([*own, values / length, sums])
 
-    def judge(self, hits: Hits, visitors: Traces, own: Traces, least_f: np.ndarray) -> Judged:
+    def judge(self, hits: Refits, least_f: np.ndarray) -> Judged:
         """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full."""
-        (i, j, trait), (ab, za, zb, squares, zr) = hits.pairs.T, hits.sums.T[:5]
-        n_traits, model = len(self.residuals), self.model
+        (ab, za, zb, squares, zr), trait, model = hits.sums.T[:5], hits.trait, self.model
         z = hits.sums[:, 5:] * np.append(np.ones(model.n_vectors), model.group_sizes**-0.5)
-        a, b, ar, br = visitors.sums[i, n_traits:], own.sums[j, n_traits:], visitors.sums[i, trait], own.sums[j, trait]
-        css_a, css_b, css = visitors.css[i], own.css[j], squares - ab * ab / model.n
+        a, b = hits.marker_sums[..., len(self.residuals) :].swapaxes(0, 1)
+        ar, br = hits.marker_sums[np.arange(len(trait)), :, trait].T
+        (css_a, css_b), (aa, bb), css = (
+            hits.css.T,
+            self._rest(hits.css, hits.marker_sums).T,
+            squares - ab * ab / model.n,
+        )
         is_linked = ab * ab > (self.setting.max_ld + LD_TIE) * css_a * css_b
         ab, za, zb, zz = ab - np.vecdot(a, b), za - np.vecdot(z, a), zb - np.vecdot(z, b), squares - np.vecdot(z, z)
 
-        per_a = _inverse(self._rest(visitors, i))
-        bb = self._rest(own, j) - ab * ab * per_a
+        per_a = _inverse(aa)
+        bb = bb - ab * ab * per_a
         per_b = _inverse(np.where(bb > _SURELY_ALIASED * css_b, bb, 0))
         zb, br = zb - za * ab * per_a, br - ar * ab * per_a
         zz, zr = zz - za * za * per_a - zb * zb * per_b, zr - za * ar * per_a - zb * br * per_b
@@ -89,8 +94,7 @@ class Linear(Statistic):
         unsure = ~(is_linked | is_aliased | is_precise | (is_rough & (1.2 * f + 1 < least_f[trait, 1])))
         for number in np.unique(trait[unsure]).tolist():
             rows = np.flatnonzero(unsure & (trait == number))
-            first, second = np.sort([visitors.indices[i[rows]], own.indices[j[rows]]], axis=0)
-            fits = self.fit(first, second, number)
+            fits = self.fit(hits.indices[rows].min(axis=1), hits.indices[rows].max(axis=1), number)
             f[rows], df_resid[rows], is_aliased[rows] = fits.f, fits.df_resid, fits.df == 0
         outcome = np.select([is_linked, is_aliased], [OUTCOMES.index("high_ld"), OUTCOMES.index("aliased")], 0)
         return Judged(outcome, f, np.ones(len(f), int), df_resid)
@@ -104,9 +108,9 @@ class Linear(Statistic):
         both -= both.mean(axis=1, keepdims=True)
         return np.vstack([both, both.prod(axis=0)])
 
-    def _rest(self, traces: Traces, which: np.ndarray | slice) -> np.ndarray:
+    def _rest(self, css: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """The squares of some markers that the model leaves."""
-        coordinates, css = traces.sums[which, len(self.residuals) :], traces.css[which]
+        coordinates = sums[..., len(self.residuals) :]
         rest = css - np.vecdot(coordinates, coordinates)
         return np.where(rest > _SURELY_ALIASED * css, rest, 0)
 

@@ -31,6 +31,13 @@ class Settings(NamedTuple):
     basis_error: float
 
 
+class Ready(NamedTuple):
+    side: Side
+    turns: np.ndarray
+    places: np.ndarray
+    records: np.ndarray
+
+
 class Row(NamedTuple):
     """One visitor's pairs. The last axis of each array is the window's columns."""
 
@@ -76,11 +83,11 @@ def complete(cell: np.ndarray, both: np.ndarray, row: np.ndarray, columns: np.nd
 
 
 @kernel
-def begin_row(a: Side, b: Side, settings: Settings, i: int, window: Window, row: Row) -> None:
+def begin_row(a: Ready, b: Ready, settings: Settings, i: int, window: Window, row: Row) -> None:
     """Count the classes, and apply the filters that all the tests share."""
-    if len(a.counts):
-        _count(a.bits[i], b.bits[window.left : window.right], row.both)
-        complete(row.cell, row.both, a.counts[:, i], b.counts, window.left, settings.n)
+    if len(a.side.counts):
+        _count(a.side.bits[i], b.side.bits[window.left : window.right], row.both)
+        complete(row.cell, row.both, a.side.counts[:, i], b.side.counts, window.left, settings.n)
     for at, j in enumerate(range(window.left, window.right)):
         outcome = TESTED
         if not _is_paired(a.turns[i], b.turns[j]):

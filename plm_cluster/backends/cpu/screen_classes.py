@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..tiles import WEIGHT_SCALE, Side, Window
+from ..tiles import WEIGHT_SCALE, Window
 from .jit import kernel
-from .screen import ALIASED, HIGH_LD, NOT_COUNTED, TESTED, Settings, add_hit, begin_row, complete, new_row
+from .screen import ALIASED, HIGH_LD, NOT_COUNTED, TESTED, Ready, Settings, add_hit, begin_row, complete, new_row
 
 TRAITS, PER_TRAIT, MISSING_SQUARES = 2, 4, 3
 
@@ -49,8 +49,8 @@ def _additive_fit(n: np.ndarray, cell_sum: np.ndarray, at: int) -> tuple[float, 
 
 @kernel
 def screen_classes(
-    a: Side,
-    b: Side,
+    a: Ready,
+    b: Ready,
     settings: Settings,
     sums: np.ndarray,
     cuts: np.ndarray,
@@ -58,7 +58,7 @@ def screen_classes(
     head: np.ndarray,
     hits: np.ndarray,
 ) -> None:
-    row, of_trait, n_planes = new_row(window), new_row(window), len(a.counts)
+    row, of_trait, n_planes = new_row(window), new_row(window), len(a.side.counts)
     n, both, of_a, of_b = row.cell, row.both, a.records, b.records
     for place, i in enumerate(range(window.top, window.bottom)):
         if head[0] > len(hits):

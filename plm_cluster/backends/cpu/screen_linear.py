@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from ..tiles import WEIGHT_SCALE, Side, Window
+from ..tiles import WEIGHT_SCALE, Window
 from .jit import kernel
-from .screen import ALIASED, HIGH_LD, NOT_COUNTED, TESTED, Settings, add_hit, begin_row, new_row
+from .screen import ALIASED, HIGH_LD, NOT_COUNTED, TESTED, Ready, Settings, add_hit, begin_row, new_row
 
-UNIT, REST, MEAN, PER_SPREAD, VALUES, TRAITS = 0, 1, 2, 3, 4, 7
+UNIT, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS = 0, 1, 2, 3, 4, 5, 8
 
 
 @kernel
 def screen_linear(
-    a: Side,
-    b: Side,
+    a: Ready,
+    b: Ready,
     settings: Settings,
     sums: np.ndarray,
     cuts: np.ndarray,
@@ -42,11 +42,11 @@ def screen_linear(
                 fit[3, at] += z * z
                 fit[4, at] += raw[at] if is_group else 0
 
-        unit_a, rest_a, mean_a = np.float64(of_a[UNIT, i]), np.float64(of_a[REST, i]), np.float64(of_a[MEAN, i])
+        unit_a, aa, mean_a = np.float64(of_a[UNIT, i]), np.float64(of_a[REST, i]), np.float64(of_a[MEAN, i])
         for at, j in enumerate(range(window.left, window.right)):
             if row.outcome[at] != TESTED:
                 continue
-            unit, rest_b, mean_b = unit_a * of_b[UNIT, j], np.float64(of_b[REST, j]), of_b[MEAN, j]
+            unit, bb, mean_b = unit_a * of_b[UNIT, j], np.float64(of_b[REST, j]), of_b[MEAN, j]
             ab = za = zb = zz = 0.0
             if settings.is_counted:
                 filled = 0
@@ -79,9 +79,8 @@ def screen_linear(
             if is_mean_counted:
                 z = ab * settings.basis_units[-1]
                 ab, za, zb, zz = ab - mean_a * mean_b, za - z * mean_a, zb - z * mean_b, zz - z * z
-            aa, za = (rest_a, za) if rest_a > 0 else (1.0, 0.0)
-            bb, zb = (rest_b, zb) if rest_b > 0 else (1.0, 0.0)
-            ab = ab - fit[0, at] if rest_a > 0 and rest_b > 0 else 0.0
+            za, zb = za * of_a[IS_TERM, i], zb * of_b[IS_TERM, j]
+            ab = (ab - fit[0, at]) * of_a[IS_TERM, i] * of_b[IS_TERM, j]
             per_det = 1 / (aa * bb - ab * ab)
             alpha, beta = (za * bb - zb * ab) * per_det, (zb * aa - za * ab) * per_det
 

@@ -10,8 +10,8 @@ from ..tiles import (
     OUTCOMES,
     SEGMENT,
     WEIGHT_SCALE,
+    Described,
     Hits,
-    Plane,
     Recipe,
     Screen,
     Side,
@@ -21,7 +21,7 @@ from ..tiles import (
     padded,
 )
 from . import sides
-from .screen import Settings
+from .screen import Ready, Settings
 from .screen_classes import screen_classes
 from .screen_linear import screen_linear
 
@@ -42,8 +42,9 @@ class CpuTiles(Tiles):
         self._screen = screen_linear if is_linear else screen_classes
         self._refit = sides.product_sums if is_linear else sides.cell_sums
 
-    def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, planes: tuple[Plane, ...]) -> Side:
+    def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         recipe, samples = self.recipe, self.recipe.slots.samples
+        planes = recipe.own_planes if is_own else recipe.visitor_planes
         m, n_slots = padded(len(positions)), len(samples)
         side = Side(
             levels,
@@ -59,24 +60,30 @@ class CpuTiles(Tiles):
 
     def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
         recipe, out = self.recipe, np.empty((len(pairs), self.recipe.refit_width))
-        given = Side(*visitors[:5]), Side(*own[:5]), recipe.weights, recipe.n_traits, recipe.slots.edges
+        given = visitors, own, recipe.weights, recipe.n_traits, recipe.slots.edges
         self._backend.spread(lambda a, b: self._refit(*given, pairs[a:b], out[a:b]), len(pairs), 32)
         return out
 
-    def screen(self, visitors: Side, own: Side, window: Window, cuts: np.ndarray) -> Callable[[], Hits]:
+    def ready(self, side: Side, described: Described) -> Ready:
+        return Ready(side, *described)
+
+    def screen(self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray) -> Callable[[int], Hits]:
         found: list[tuple[np.ndarray, np.ndarray]] = []
 
         def work(start: int, stop: int) -> None:
             part = window._replace(top=window.top + start, bottom=window.top + stop)
             head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((self.capacity, 3), np.int32)
-            self._screen(visitors, own, self._settings, self._multiply(visitors, own, part), cuts, part, head, hits)
+            self._screen(
+                visitors, own, self._settings, self._multiply(visitors.side, own.side, part), cuts, part, head, hits
+            )
             found.append((head, hits[: head[0]]))
 
-        def wait() -> Hits:
+        def wait(sample: int) -> Hits:
             self._backend.spread(work, window.bottom - window.top, 32)
             head = np.sum([head for head, _ in found], axis=0)
-            pairs = np.concatenate([hits for _, hits in found])[: self.capacity]
-            return Hits(head[0] == len(pairs), head[1:-1], pairs, self.sums(visitors, own, pairs))
+            pairs = np.concatenate([hits for _, hits in found])
+            pairs = pairs if head[0] <= self.capacity else pairs[:sample]
+            return Hits(head[0] <= self.capacity, head[1:-1], pairs, self.sums(visitors.side, own.side, pairs))
 
         return wait
 

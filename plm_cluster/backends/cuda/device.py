@@ -128,6 +128,14 @@ class Device:
             copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
         return copy
 
+    def fetch(self, array: Any, n_rows: int) -> np.ndarray:
+        """The first rows of an array that is finished, without waiting for the work that is queued behind it."""
+        out = np.empty((n_rows, *array.shape[1:]), array.dtype)
+        if n_rows:
+            array.data.copy_to_host_async(out.ctypes.data, out.nbytes, self.copy_stream)
+            self.copy_stream.synchronize()
+        return out
+
     def pin(self, array: np.ndarray) -> None:
         """Where the system refuses to lock so much memory, copies from the array still work, only slower."""
         with suppress(runtime.CUDARuntimeError):

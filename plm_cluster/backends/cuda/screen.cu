@@ -2,6 +2,7 @@
 // thread's pairs to `screen_four`, which the file that follows this one defines. backends/tiles.py defines the arrays.
 //
 // Macros: PLANES (0, 2 or 3) of bits; PORTABLE 1 uses popc in place of the 1-bit tensor cores, as it must before sm_80.
+// Counts and records are [64 markers][field][marker], so that a field is at a fixed offset.
 // Precision: counts are exact. The products in `sums` carry the errors in Settings, which each screen allows for.
 
 typedef unsigned long long u64;
@@ -18,40 +19,36 @@ struct Side {
   const float *counts, *records;
   const int* turns;
   const long long* places;
-  long long padded;
+  int padded, n_fields;
 };
 
 struct Settings {
   const float* basis_units;
   const unsigned char* aliased_cells;
   long long min_distance;
-  int n_steps, n_traits, n_vectors, n_groups, capacity;
+  int n_steps, n_traits, n_vectors, n_groups, n_sums, capacity;
   float n, min_cell, max_ld, product_error, moment_error, basis_error;
 };
 
-struct Tile {
-  const Side &a, &b;
+// One row and four columns of a tile.
+struct Four {
   const Settings& settings;
-  const float *sums, *cuts;
+  const float* cuts;
   u64* n_hits;
   int* hits;
-
-  __device__ float of_row(int field, int i) const { return __ldg(a.records + field * a.padded + i); }
-  __device__ float4 of_columns(int field, int j) const { return __ldg((const float4*)(b.records + field * b.padded + j)); }
-  __device__ float4 sum(int plane, int i, int j) const {
-    return __ldcs((const float4*)(sums + (plane * a.padded + i) * b.padded + j));
-  }
-  __device__ void hit(int i, int j, int trait) const {
-    const u64 at = atomicAdd(n_hits, 1ull);
-    if (at < settings.capacity) hits[3 * at] = i, hits[3 * at + 1] = j, hits[3 * at + 2] = trait;
-  }
-};
-
-// One row and four columns.
-struct Four {
+  size_t plane_size;
   int i, j;
+  const float *row, *columns, *row_counts, *column_counts, *sums;
   float both[4][P][P];  // samples in each two bit planes
   int outcome[4];
+
+  __device__ float of_row(int field) const { return __ldg(row + 64 * field); }
+  __device__ float4 of_columns(int field) const { return __ldg((const float4*)(columns + 64 * field)); }
+  __device__ float4 sum(int plane) const { return __ldcs((const float4*)(sums + plane * plane_size)); }
+  __device__ void hit(int e, int trait) const {
+    const u64 at = atomicAdd(n_hits, 1ull);
+    if (at < settings.capacity) hits[3 * at] = i, hits[3 * at + 1] = j + e, hits[3 * at + 2] = trait;
+  }
 };
 
 __device__ __forceinline__ float at(const float4& four, int e) {
@@ -84,24 +81,24 @@ __device__ __forceinline__ void complete(float (&cell)[3][3], const float (&both
 }
 
 // The samples in each two classes, for one of the four.
-__device__ __forceinline__ void count_cells(const Tile& tile, const Four& four, int e, float (&cell)[3][3]) {
+__device__ __forceinline__ void count_cells(const Four& four, int e, float (&cell)[3][3]) {
   float row[P], column[P];
 #pragma unroll
   for (int p = 0; p < PLANES; p++) {
-    row[p] = __ldg(tile.a.counts + p * tile.a.padded + four.i);
-    column[p] = at(__ldg((const float4*)(tile.b.counts + p * tile.b.padded + four.j)), e);
+    row[p] = __ldg(four.row_counts + 64 * p);
+    column[p] = at(__ldg((const float4*)(four.column_counts + 64 * p)), e);
   }
-  complete(cell, four.both[e], row, column, tile.settings.n);
+  complete(cell, four.both[e], row, column, four.settings.n);
 }
 
 // Settle each outcome that is TESTED so far. A hit on the first trait is left to the refit, as NOT_COUNTED.
-__device__ __forceinline__ void screen_four(const Tile& tile, Four& four);
+__device__ __forceinline__ void screen_four(Four& four);
 
 #if PLANES
 #define TENSOR_CORES (!PORTABLE && __CUDA_ARCH__ >= 800)
 
-constexpr int STEPS = 1, STAGES = 4;  // of 256 slots in a stage, and stages in flight
-constexpr int PER_GROUP = STEPS * P * 32, PER_STAGE = (2 * GROUPS + 4) * PER_GROUP;
+constexpr int STAGES = 4;  // in flight, each of 256 slots
+constexpr int PER_GROUP = P * 32, PER_STAGE = (2 * GROUPS + 4) * PER_GROUP;
 constexpr int WAITING = (2 * GROUPS - 1) * P * P * 256;  // counts of all but a thread's first four pairs
 
 __device__ __forceinline__ void fetch(uint4* to, const uint4* from) {
@@ -119,7 +116,7 @@ __device__ __forceinline__ void count_shared(int (&count)[4], const uint4* a, co
   const uint4 x = a[lane], y = b[lane];
   asm("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+r"(count[0]), "+r"(count[1]), "+r"(count[2]), "+r"(count[3])
-      : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(half ? y.y : y.x), "r"(half ? y.w : y.z));
+      : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(half ? y.z : y.x), "r"(half ? y.w : y.y));
 #else
 #pragma unroll 1
   for (int word = 0; word < 4; word++) {
@@ -127,7 +124,7 @@ __device__ __forceinline__ void count_shared(int (&count)[4], const uint4* a, co
 #pragma unroll
     for (int e = 0; e < 2; e++) {
       const uint4 y = b[lane % 4 * 8 + 4 * e + word];
-      const unsigned low = half ? y.y : y.x, high = half ? y.w : y.z;
+      const unsigned low = half ? y.z : y.x, high = half ? y.w : y.y;
       count[e] += __popc(x.x & low) + __popc(x.z & high);
       count[2 + e] += __popc(x.y & low) + __popc(x.w & high);
     }
@@ -138,41 +135,57 @@ __device__ __forceinline__ void count_shared(int (&count)[4], const uint4* a, co
 __device__ __forceinline__ void count_patch(int (&count)[GROUPS][2][P][P][4], const uint4* a, const uint4* b,
                                             int n_steps, uint4 (*staged)[PER_STAGE]) {
   constexpr int ROW_GROUPS = 2 * GROUPS, COPIES = (PER_STAGE + 255) / 256;
-  const int warp = threadIdx.x / 32, n_stages = n_steps / STEPS;
+  const int warp = threadIdx.x / 32;
   const uint4* source[COPIES];
 #pragma unroll
   for (int c = 0; c < COPIES; c++) {
     const int at = 256 * c + threadIdx.x, group = at / PER_GROUP;
-    source[c] = (group < ROW_GROUPS ? a : b) + (size_t)(group < ROW_GROUPS ? group : group - ROW_GROUPS) * n_steps * P * 32 +
-                at % PER_GROUP;
+    source[c] = (group < ROW_GROUPS ? a + (size_t)group * n_steps * PER_GROUP
+                                    : b + (size_t)(group - ROW_GROUPS) * n_steps * PER_GROUP) + at % PER_GROUP;
   }
-  const auto begin = [&](int stage) {
+  const auto begin = [&](int ahead, int n_left) {
 #pragma unroll
     for (int c = 0; c < COPIES; c++)
-      if (stage < n_stages && 256 * c + threadIdx.x < PER_STAGE)
-        fetch(staged[stage % STAGES] + 256 * c + threadIdx.x, source[c] + stage * PER_GROUP);
+      if (ahead < n_left && (256 * (c + 1) <= PER_STAGE || 256 * c + threadIdx.x < PER_STAGE))
+        fetch(staged[ahead % STAGES] + 256 * c + threadIdx.x, source[c] + ahead * PER_GROUP);
 #if TENSOR_CORES
     asm volatile("cp.async.commit_group;");
 #endif
   };
-  for (int stage = 0; stage < STAGES - 1; stage++) begin(stage);
-#pragma unroll 1
-  for (int stage = 0; stage < n_stages; stage++) {
-#if TENSOR_CORES
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-#endif
-    __syncthreads();
-    begin(stage + STAGES - 1);
-    const uint4* rows = staged[stage % STAGES] + warp / 4 * GROUPS * PER_GROUP;
-    const uint4* columns = staged[stage % STAGES] + (ROW_GROUPS + warp % 4) * PER_GROUP;
 #pragma unroll
-    for (int u = 0; u < STEPS * GROUPS * P * P * 2; u++) {
-      const int half = u % 2, q = u / 2 % P, p = u / 2 / P % P, g = u / 2 / P / P % GROUPS, step = u / 2 / P / P / GROUPS;
-      count_shared(count[g][half][p][q], rows + g * PER_GROUP + (step * P + p) * 32, columns + (step * P + q) * 32, half);
+  for (int stage = 0; stage < STAGES - 1; stage++) begin(stage, n_steps);
+  const uint4 *rows = staged[0] + warp / 4 * GROUPS * PER_GROUP, *columns = staged[0] + (ROW_GROUPS + warp % 4) * PER_GROUP;
+#pragma unroll 1
+  for (int n_left = n_steps; n_left > 0; n_left -= STAGES) {
+#pragma unroll
+    for (int stage = 0; stage < STAGES; stage++) {
+      if (stage >= n_left) break;
+#if TENSOR_CORES
+      asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+#endif
+      __syncthreads();
+      begin(stage + STAGES - 1, n_left);
+#pragma unroll
+      for (int u = 0; u < GROUPS * P * P * 2; u++) {
+        const int half = u % 2, q = u / 2 % P, p = u / 2 / P % P, g = u / 2 / P / P;
+        count_shared(count[g][half][p][q], rows + stage * PER_STAGE + g * PER_GROUP + 32 * p,
+                     columns + stage * PER_STAGE + 32 * q, half);
+      }
     }
+#pragma unroll
+    for (int c = 0; c < COPIES; c++) source[c] += STAGES * PER_GROUP;
   }
 }
 #endif
+
+// Begin to bring a block's part of some planes of sums into the L2 cache, which hides the wait for them.
+__device__ __forceinline__ void prefetch(const float* corner, int width, size_t plane_size, int start, int stop) {
+  constexpr int LINES = 64 * GROUPS;  // of 128 bytes, in a plane
+  const float* line = corner + (size_t)(threadIdx.x % LINES / 2) * width + threadIdx.x % 2 * 32;
+#pragma unroll 1
+  for (int plane = start + threadIdx.x / LINES; plane < stop; plane += 256 / LINES)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line + plane * plane_size));
+}
 
 // `head` gets the number of hits, and then of each outcome.
 extern "C" __global__ void __launch_bounds__(256, 2)
@@ -180,9 +193,10 @@ extern "C" __global__ void __launch_bounds__(256, 2)
            int left, int right, u64* head, int* hits) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int first_row = (top / (32 * GROUPS) + blockIdx.y) * 32 * GROUPS, first_column = (left / 64 + blockIdx.x) * 64;
-  const Tile tile = {a, b, settings, sums, cuts, head, hits};
-  Four four;
+  Four four = {settings, cuts, head, hits, (size_t)a.padded * b.padded};
   four.j = first_column + warp % 4 * 16 + lane % 4 * 4;
+  constexpr int EARLY = 12 / GROUPS;  // planes, of which the cache holds every running block's part
+  prefetch(sums + (size_t)first_row * b.padded + first_column, b.padded, four.plane_size, 0, min(settings.n_sums, EARLY));
 #if PLANES
   __shared__ uint4 shared[STAGES * PER_STAGE > WAITING ? STAGES * PER_STAGE : WAITING];
   int count[GROUPS][2][P][P][4] = {};
@@ -200,20 +214,25 @@ extern "C" __global__ void __launch_bounds__(256, 2)
   }
 #endif
   const int4 own_turns = __ldg((const int4*)(b.turns + four.j));
-  u64 tally = 0;  // ten bits for each outcome
+  four.columns = b.records + first_column * b.n_fields + four.j % 64;
+  four.column_counts = b.counts + first_column * 3 + four.j % 64;
+  unsigned tally = 0;  // five bits for each outcome
 
 #pragma unroll 1
   for (int unit = 0; unit < 2 * GROUPS; unit++) {
     four.i = first_row + (warp / 4 * GROUPS + unit / 2) * 16 + lane / 8 * 4 + unit % 2 * 2 + lane / 4 % 2;
+    four.row = a.records + (four.i & ~63) * a.n_fields + four.i % 64;
+    four.row_counts = a.counts + (four.i & ~63) * 3 + four.i % 64;
+    four.sums = sums + (four.i * b.padded + four.j);
     const int turn = __ldg(a.turns + four.i);
+    const bool is_inside = top <= four.i && four.i < bottom;
     bool is_wanted = false;
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const int j = four.j + e, own = e == 0 ? own_turns.x : e == 1 ? own_turns.y : e == 2 ? own_turns.z : own_turns.w;
-      const bool is_paired = (turn | own) < 0 || (turn != own && ((turn ^ own) & 1) == (turn > own));
-      const bool is_inside = top <= four.i && four.i < bottom && left <= j && j < right;
-      four.outcome[e] = is_paired && is_inside ? TESTED : NOT_COUNTED;
-      is_wanted |= is_paired && is_inside;
+      const bool is_paired = ((turn | own | ((turn ^ own) & 1 ? own - turn : turn - own)) < 0) & is_inside & (left <= j) & (j < right);
+      four.outcome[e] = is_paired ? TESTED : NOT_COUNTED;
+      is_wanted |= is_paired;
     }
 #if PLANES
 #pragma unroll
@@ -234,21 +253,25 @@ extern "C" __global__ void __launch_bounds__(256, 2)
 #pragma unroll
       for (int e = 0; e < 4; e++) {
         float n[3][3];
-        count_cells(tile, four, e, n);
+        count_cells(four, e, n);
 #pragma unroll
         for (int c = 0; c < 9; c++)
           if (four.outcome[e] == TESTED && 0 < n[c / 3][c % 3] && n[c / 3][c % 3] < settings.min_cell)
             four.outcome[e] = SMALL_CELL;
       }
 #endif
-    if (is_wanted) screen_four(tile, four);
+    if (is_wanted) screen_four(four);
 #pragma unroll
-    for (int e = 0; e < 4; e++) tally += 1ull << 10 * four.outcome[e];
+    for (int e = 0; e < 4; e++) tally += 1u << 5 * four.outcome[e];
 #if PLANES
 #pragma unroll
     for (int c = 0; c < P * P; c++) next[c] = shared[(min(unit, 2 * GROUPS - 2) * P * P + c) * 256 + threadIdx.x];
 #endif
   }
-  for (int other = 1; other < 32; other *= 2) tally += __shfl_xor_sync(0xffffffffu, tally, other);
-  if (const u64 own = tally >> 10 * min(lane, OUTCOMES) & 1023; lane < OUTCOMES && own) atomicAdd(head + 1 + lane, own);
+  constexpr unsigned EVEN = 31 | 31 << 10 | 31 << 20;  // a warp's totals need ten bits
+  unsigned even = tally & EVEN, odd = tally >> 5 & EVEN;
+  for (int other = 1; other < 32; other *= 2)
+    even += __shfl_xor_sync(0xffffffffu, even, other), odd += __shfl_xor_sync(0xffffffffu, odd, other);
+  if (lane < OUTCOMES)
+    if (const u64 total = (lane % 2 ? odd : even) >> lane / 2 * 10 & 1023) atomicAdd(head + 1 + lane, total);
 }

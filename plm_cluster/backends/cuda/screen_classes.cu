@@ -19,27 +19,26 @@ __device__ __forceinline__ bool has_high_ld(float n11, float n12, float n21, flo
   return ab * ab > (max_ld + 1e-7) * aa * bb;
 }
 
-__device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
-  const Settings& settings = tile.settings;
-  const int i = four.i, j = four.j;
+__device__ __forceinline__ void screen_four(Four& four) {
+  const Settings& settings = four.settings;
   int is_hit = 0;
 #pragma unroll 1
   for (int trait = 0; trait < settings.n_traits; trait++) {
     const int fields = TRAITS + PER_TRAIT * trait;
     float4 sums[P][P];
 #pragma unroll
-    for (int c = 0; c < P * P; c++) sums[c / P][c % P] = tile.sum((c % P * settings.n_traits + trait) * P + c / P, i, j);
+    for (int c = 0; c < P * P; c++) sums[c / P][c % P] = four.sum((c % P * settings.n_traits + trait) * P + c / P);
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       // Left alone, the compiler would keep all that the traits share, which takes more registers than there are.
 #pragma unroll
       for (int c = 0; c < P * P; c++) asm volatile("" : "+f"(four.both[e][c / P][c % P]));
       float n[3][3];
-      count_cells(tile, four, e, n);
+      count_cells(four, e, n);
       float both[P][P], row[P], column[P], sum[3][3], n_summed = 1;
 #pragma unroll
       for (int p = 0; p < P; p++) {
-        row[p] = tile.of_row(fields + p, i), column[p] = at(tile.of_columns(fields + p, j), e);
+        row[p] = four.of_row(fields + p), column[p] = at(four.of_columns(fields + p), e);
 #pragma unroll
         for (int q = 0; q < P; q++) both[p][q] = at(sums[p][q], e) * PER_WEIGHT, n_summed += four.both[e][p][q];
       }
@@ -89,19 +88,19 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
         if (settings.max_ld < 1 &&
             has_high_ld(n[1][1], n[1][2], n[2][1], n[2][2], {row_n[1], row_n[2]},
                         {n[0][1] + n[1][1] + n[2][1], n[0][2] + n[1][2] + n[2][2]}, total,
-                        {tile.of_row(VALUES, i), tile.of_row(VALUES + 1, i)},
-                        {at(tile.of_columns(VALUES, j), e), at(tile.of_columns(VALUES + 1, j), e)}, settings.max_ld))
+                        {four.of_row(VALUES), four.of_row(VALUES + 1)},
+                        {at(four.of_columns(VALUES), e), at(four.of_columns(VALUES + 1), e)}, settings.max_ld))
           four.outcome[e] = HIGH_LD;
         else if (df < 1 || total - n_cells < 1)
           four.outcome[e] = ALIASED;
       }
       float squares = 0.999999f;
       if (PLANES == 3)
-        squares -= tile.of_row(fields + MISSING_SQUARES, i) + at(tile.of_columns(fields + MISSING_SQUARES, j), e);
+        squares -= four.of_row(fields + MISSING_SQUARES) + at(four.of_columns(fields + MISSING_SQUARES), e);
       const float most = root(fmaxf(explained - fitted, 0) + 1e-5f * explained) + error, all_cells = root(explained) + error;
-      const float cut = __ldg(tile.cuts + 9 * trait + max((int)df, 0));
+      const float cut = __ldg(four.cuts + 9 * trait + max((int)df, 0));
       if (four.outcome[e] == TESTED && !(most * most * (total - n_cells) < cut * df * (squares - all_cells * all_cells))) {
-        tile.hit(i, j + e, trait);
+        four.hit(e, trait);
         if (trait == 0) is_hit |= 1 << e;
       }
     }

@@ -6,15 +6,15 @@
 // Planes of `sums`: ab times each trait and each vector; ab in each group (unless counted in one); a²b, ab², a²b².
 
 // Fields of a record. The sums with each trait follow, and then the coordinates in the basis.
-enum Field { UNIT, REST, MEAN, PER_SPREAD, VALUES, TRAITS = VALUES + 3 };
+enum Field { UNIT, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS = VALUES + 3 };
 
-__device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
-  const Settings& settings = tile.settings;
-  const int i = four.i, j = four.j, n_traits = settings.n_traits, n_basis = settings.n_vectors + settings.n_groups;
+__device__ __forceinline__ void screen_four(Four& four) {
+  const Settings& settings = four.settings;
+  const int n_traits = settings.n_traits, n_basis = settings.n_vectors + settings.n_groups;
   const bool is_mean_counted = COUNTED && settings.n_groups == 1;
-  float4 with_trait = tile.sum(0, i, j);
-  const float unit_a = tile.of_row(UNIT, i);
-  const float4 unit_b = tile.of_columns(UNIT, j);
+  float4 with_trait = four.sum(0);
+  const float unit_a = four.of_row(UNIT);
+  const float4 unit_b = four.of_columns(UNIT);
   float ab[4] = {}, za[4], zb[4], zz[4];
 
 #if COUNTED
@@ -22,26 +22,26 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
   for (int e = 0; e < 4; e++) {
     za[e] = zb[e] = zz[e] = 0;
     float n[3][3];
-    count_cells(tile, four, e, n);
-    int filled = 0;
+    count_cells(four, e, n);
+    float filled = 8388608.f;  // so that its low bits are the sum
 #pragma unroll
-    for (int c = 0; c < 9; c++) filled |= n[c / 3][c % 3] > 0 ? 1 << c : 0;
-    if (four.outcome[e] == TESTED && __ldg(settings.aliased_cells + filled)) four.outcome[e] = ALIASED;
+    for (int c = 0; c < 9; c++) filled += __saturatef(n[c / 3][c % 3]) * (1 << c);
+    if ((four.outcome[e] == TESTED) & __ldg(settings.aliased_cells + (__float_as_uint(filled) & 511))) four.outcome[e] = ALIASED;
 #pragma unroll
     for (int p = 0; p < P; p++) {
       float b = 0, bb = 0;
 #pragma unroll
       for (int q = 0; q < P; q++) {
-        const float y = at(tile.of_columns(VALUES + q, j), e), term = four.both[e][p][q] * y;
+        const float y = at(four.of_columns(VALUES + q), e), term = four.both[e][p][q] * y;
         b += term, bb += term * y;
       }
-      const float x = tile.of_row(VALUES + p, i);
+      const float x = four.of_row(VALUES + p);
       ab[e] += x * b, za[e] += x * x * b, zb[e] += x * bb, zz[e] += x * x * bb;
     }
   }
 #else
-  const float4 aab = tile.sum(n_traits + n_basis, i, j), abb = tile.sum(n_traits + n_basis + 1, i, j);
-  const float4 aabb = tile.sum(n_traits + n_basis + 2, i, j);
+  const float4 aab = four.sum(n_traits + n_basis), abb = four.sum(n_traits + n_basis + 1);
+  const float4 aabb = four.sum(n_traits + n_basis + 2);
 #pragma unroll
   for (int e = 0; e < 4; e++) {
     const float unit = unit_a * at(unit_b, e);
@@ -53,8 +53,8 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
   float fit_ab[4] = {}, fit_za[4] = {}, fit_zb[4] = {}, fit_zz[4] = {};
 #pragma unroll 4
   for (int k = 0; k < n_basis - is_mean_counted; k++) {
-    const float4 sum = tile.sum(n_traits + k, i, j), b = tile.of_columns(TRAITS + n_traits + k, j);
-    const float a = tile.of_row(TRAITS + n_traits + k, i), unit = __ldg(settings.basis_units + k);
+    const float4 sum = four.sum(n_traits + k), b = four.of_columns(TRAITS + n_traits + k);
+    const float a = four.of_row(TRAITS + n_traits + k), unit = __ldg(settings.basis_units + k);
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const float z = at(sum, e) * unit;
@@ -63,10 +63,10 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
     }
   }
 
-  const float mean_a = tile.of_row(MEAN, i), rest_a = tile.of_row(REST, i), per_n = inverse(settings.n);
-  const float4 mean_b = tile.of_columns(MEAN, j), rest_b = tile.of_columns(REST, j);
-  // A marker that the basis explains has a rest of 0, and is no term of the model.
-  const float aa = rest_a > 0 ? rest_a : 1;
+  // A marker that the basis explains is no term of the model, and its record has a rest of 1.
+  const float mean_a = four.of_row(MEAN), aa = four.of_row(REST), has_a = four.of_row(IS_TERM);
+  const float4 mean_b = four.of_columns(MEAN), rest_b = four.of_columns(REST), has_b = four.of_columns(IS_TERM);
+  const float per_n = inverse(settings.n), per_root_n = is_mean_counted ? root(per_n) : 0;
   float alpha[4], beta[4], per_det[4], slack[4], doubt[4], main_factor[4];
 #pragma unroll
   for (int e = 0; e < 4; e++) {
@@ -74,22 +74,18 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
     if (!COUNTED) ab[e] *= unit;
     bool is_sure = true;
     if (settings.max_ld < 1) {
-      const float per_spread = tile.of_row(PER_SPREAD, i) * at(tile.of_columns(PER_SPREAD, j), e);
+      const float per_spread = four.of_row(PER_SPREAD) * at(four.of_columns(PER_SPREAD), e);
       const float over = fabsf(ab[e] - mean_a * at(mean_b, e)) * per_spread - root(settings.max_ld);
       is_sure = fabsf(over) > settings.moment_error * per_spread + 5e-5f;
       if (four.outcome[e] == TESTED && is_sure && over > 0) four.outcome[e] = HIGH_LD;
     }
     if (!COUNTED && four.outcome[e] == TESTED && is_sure && squares == 0) four.outcome[e] = ALIASED;
 
-    za[e] -= fit_za[e] * unit, zb[e] -= fit_zb[e] * unit, zz[e] -= fit_zz[e] * unit * unit;
-    if (is_mean_counted) {
-      const float z = ab[e] * root(per_n);
-      za[e] -= z * mean_a, zb[e] -= z * at(mean_b, e), zz[e] -= z * z, fit_ab[e] += mean_a * at(mean_b, e);
-    }
-    const float bb = at(rest_b, e) > 0 ? at(rest_b, e) : 1;
-    ab[e] = rest_a > 0 && at(rest_b, e) > 0 ? ab[e] - fit_ab[e] : 0;
-    if (!(rest_a > 0)) za[e] = 0;
-    if (!(at(rest_b, e) > 0)) zb[e] = 0;
+    const float z = ab[e] * per_root_n, bb = at(rest_b, e);
+    za[e] = (za[e] - fit_za[e] * unit - z * mean_a) * has_a;
+    zb[e] = (zb[e] - fit_zb[e] * unit - z * at(mean_b, e)) * at(has_b, e);
+    zz[e] = zz[e] - fit_zz[e] * unit * unit - z * z;
+    ab[e] = (ab[e] - fit_ab[e] - (is_mean_counted ? mean_a : 0) * at(mean_b, e)) * has_a * at(has_b, e);
     const float det = aa * bb - ab[e] * ab[e];
     per_det[e] = inverse(det);
     alpha[e] = (za[e] * bb - zb[e] * ab[e]) * per_det[e], beta[e] = (zb[e] * aa - za[e] * ab[e]) * per_det[e];
@@ -99,7 +95,7 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
     const float drift = error * size + in_basis;
     doubt[e] = drift * drift * kappa;
     zz[e] -= alpha[e] * za[e] + beta[e] * zb[e] + error * size * size + in_basis * (2 * size + in_basis) + doubt[e];
-    is_sure &= det > 0 && settings.moment_error * kappa < 1 / 3.f && zz[e] > 2e-8f * squares + 2e-7f * per_n;
+    is_sure &= (det > 0) & (settings.moment_error * kappa < 1 / 3.f) & (zz[e] > 2e-8f * squares + 2e-7f * per_n);
     // No comparison with this passes, so a pair that cannot be judged is a hit on every trait.
     slack[e] = is_sure ? settings.product_error * length : __int_as_float(0x7fc00000);
     main_factor[e] = per_det[e] * (1 + settings.moment_error * kappa);
@@ -108,20 +104,20 @@ __device__ __forceinline__ void screen_four(const Tile& tile, Four& four) {
   int is_hit = 0;
 #pragma unroll 1
   for (int trait = 0; trait < n_traits; trait++) {
-    const float4 sum = with_trait, br = tile.of_columns(TRAITS + trait, j);
-    if (trait + 1 < n_traits) with_trait = tile.sum(trait + 1, i, j);
-    const float ar = tile.of_row(TRAITS + trait, i), cut = __ldg(tile.cuts + 9 * trait + 1);
+    const float4 sum = with_trait, br = four.of_columns(TRAITS + trait);
+    if (trait + 1 < n_traits) with_trait = four.sum(trait + 1);
+    const float ar = four.of_row(TRAITS + trait), cut = __ldg(four.cuts + 9 * trait + 1);
+    int found = 0;
 #pragma unroll
     for (int e = 0; e < 4; e++) {
-      const float b = at(br, e), bb = at(rest_b, e) > 0 ? at(rest_b, e) : 1;
+      const float b = at(br, e), bb = at(rest_b, e);
       const float main = fabsf(ar * ar * bb + b * (b * aa - 2 * ar * ab[e])) * main_factor[e];
       const float zr = at(sum, e) * (PER_WEIGHT * unit_a) * at(unit_b, e) - alpha[e] * ar - beta[e] * b;
       const float most = fabsf(zr) + slack[e] + root(doubt[e] * main);
-      if (four.outcome[e] == TESTED && !(most * most < cut * (0.999999f - main) * zz[e])) {
-        tile.hit(i, j + e, trait);
-        if (trait == 0) is_hit |= 1 << e;
-      }
+      if ((four.outcome[e] == TESTED) & !(most * most < cut * (0.999999f - main) * zz[e])) found |= 1 << e;
     }
+    if (trait == 0) is_hit = found;
+    for (; found; found &= found - 1) four.hit(__ffs(found) - 1, trait);
   }
 #pragma unroll
   for (int e = 0; e < 4; e++)

@@ -2,6 +2,8 @@
 //
 // Macro: BITS (2 or 16) per code.
 // Planes are in half precision. Bits lie as mma.m16n8k256 wants them: [16 markers][256 slots][bit plane][lane][4 words].
+// For the own side those words are two B fragments, and for visitors one A fragment.
+// Counts are [64 markers][3 bit planes][marker].
 
 constexpr unsigned MISSING = 0xffffu, NO_SAMPLE = 0xfffeu;
 constexpr int VALUE = 0, SQUARE = 1, CLASS_1 = 2;
@@ -17,7 +19,7 @@ __device__ __forceinline__ unsigned halves(float low, float high) {
 extern "C" __global__ void __launch_bounds__(128)
     expand(const unsigned char* rows, int pitch, const int* positions, int n_markers, const double* levels, int top,
            const int4* samples, int n_slots, const float4* weights, const int2* kinds, int n_planes, int bit_planes,
-           uint4* codes, uint4* planes, unsigned char* bits, float* counts) {
+           int is_own, uint4* codes, uint4* planes, unsigned char* bits, float* counts) {
   const int marker = blockIdx.x, eighths = n_slots / 8;
   const bool is_real = marker < n_markers;
   const unsigned char* row = rows + (size_t)(is_real ? positions[marker] : 0) * pitch;
@@ -55,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(128)
 
     const int word = at >> 2 & 7;
     const size_t fragment = ((size_t)(marker >> 4) * (eighths >> 5) + (at >> 5)) * bit_planes;
-    const int within = 16 * (4 * quad + (word & 3)) + 4 * (half + 2 * (word >> 2)) + (at & 3);
+    const int within = 16 * (4 * quad + (word & 3)) + 4 * (is_own ? 2 * half + (word >> 2) : half + 2 * (word >> 2)) + (at & 3);
 #pragma unroll
     for (int p = 0; p < 3; p++)
       if (p < bit_planes) {
@@ -83,6 +85,6 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll
   for (int p = 0; p < 3; p++) {
     for (int other = 1; other < 32; other *= 2) tally[p] += __shfl_xor_sync(0xffffffffu, tally[p], other);
-    if (p < bit_planes && threadIdx.x % 32 == 0) atomicAdd(counts + p * gridDim.x + marker, (float)tally[p]);
+    if (p < bit_planes && threadIdx.x % 32 == 0) atomicAdd(counts + (marker / 64 * 3 + p) * 64 + marker % 64, (float)tally[p]);
   }
 }

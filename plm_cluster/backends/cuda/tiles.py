@@ -1,17 +1,18 @@
 """Launches the pair kernels. The products of planes are cuBLAS's, in half precision with float32 sums."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..tiles import (
     OUTCOMES,
+    PADDING,
     SEGMENT,
     SLOT_STEP,
     WEIGHT_SCALE,
+    Described,
     Hits,
-    Plane,
     Recipe,
     Screen,
     Side,
@@ -25,12 +26,18 @@ from .device import Device
 
 # Two operands are rounded to 11 bits, and the tensor cores may truncate where they add.
 ROUNDING, ADDITION = 1e-3, 2.0**-23
-_SIDE = np.dtype("u8,u8,u8,u8,u8,i8")  # the structs of screen.cu
-_SETTINGS = np.dtype("u8,u8,i8,i4,i4,i4,i4,i4,f4,f4,f4,f4,f4,f4", align=True)
+_SIDE = np.dtype("u8,u8,u8,u8,u8,i4,i4")  # the structs of screen.cu
+_SETTINGS = np.dtype("u8,u8,i8,i4,i4,i4,i4,i4,i4,f4,f4,f4,f4,f4,f4", align=True)
+
+
+class Ready(NamedTuple):
+    side: Side
+    struct: np.ndarray
+    arrays: tuple[Any, ...]  # that it points to
 
 
 class CudaTiles(Tiles):
-    lookahead = 1
+    lookahead = 3
 
     def __init__(self, gpu: Device, recipe: Recipe, capacity: int) -> None:
         super().__init__(recipe, capacity)
@@ -42,49 +49,65 @@ class CudaTiles(Tiles):
             planes: gpu.upload(np.array(planes, np.int32)) for planes in (recipe.visitor_planes, recipe.own_planes)
         }
         self._tables = gpu.upload(recipe.basis_units()), gpu.upload(aliased_cells())
-        sizes = len(slots.samples) // SLOT_STEP, recipe.n_traits, recipe.n_vectors, len(slots.sizes), capacity
+        sizes = (
+            len(slots.samples) // SLOT_STEP,
+            recipe.n_traits,
+            recipe.n_vectors,
+            len(slots.sizes),
+            recipe.n_sums,
+            capacity,
+        )
         limits = slots.sizes.sum(), recipe.min_cell, recipe.max_ld, *recipe.errors(ROUNDING, ADDITION)
-        self._settings = np.array(
+        self._settings = _struct(
             (*(table.data.ptr for table in self._tables), recipe.min_distance, *sizes, *limits), _SETTINGS
         )
         self._build = screen_build(recipe.screen, recipe.bit_planes, recipe.coding.bits == 2, gpu.portable)
         self._sums: Any = gpu.empty((0,), np.float32)
 
-    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, planes: tuple[Plane, ...]) -> Side:
+    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         gpu, recipe = self._gpu, self.recipe
+        planes = recipe.own_planes if is_own else recipe.visitor_planes
         m, n_slots = padded(len(positions)), len(self._samples)
         side = Side(
             gpu.upload(levels),
             gpu.empty((m, n_slots), np.uint16),
             gpu.empty((len(planes), m, n_slots), np.float16),
             gpu.empty((recipe.bit_planes * m * n_slots // 8,), np.uint8),
-            gpu.zeros((recipe.bit_planes, m), np.float32),
+            gpu.zeros((3 * m,), np.float32),
         )
         source = genotypes, genotypes.shape[1], gpu.upload(positions.astype(np.int32)), len(positions), side.levels
         layout = self._samples, n_slots, self._plane_weights, self._kinds[planes], len(planes), recipe.bit_planes
-        gpu.launch(SIDES[recipe.coding.bits], "expand", m, 128, *source, recipe.coding.top, *layout, *side[1:5])
+        gpu.launch(
+            SIDES[recipe.coding.bits], "expand", m, 128, *source, recipe.coding.top, *layout, int(is_own), *side[1:]
+        )
         return side
 
     def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
         n_pairs = self._gpu.upload(np.array([len(pairs)], np.uint64))
         return self._refit(visitors, own, n_pairs, self._gpu.upload(pairs)).get()
 
-    def screen(self, visitors: Side, own: Side, window: Window, cuts: Any) -> Callable[[], Hits]:
+    def ready(self, side: Side, described: Described) -> Ready:
+        turns, places, records = described
+        by_stretch = records.reshape(len(records), -1, PADDING).swapaxes(0, 1)
+        arrays = side.bits, side.counts, *map(self._gpu.upload, (by_stretch, turns, places))
+        return Ready(side, _struct((*(array.data.ptr for array in arrays), len(turns), len(records)), _SIDE), arrays)
+
+    def screen(self, visitors: Ready, own: Ready, window: Window, cuts: Any) -> Callable[[int], Hits]:
         gpu = self._gpu
-        self._multiply(visitors, own)
+        self._multiply(visitors.side, own.side)
         head, pairs = gpu.zeros((1 + len(OUTCOMES),), np.int64), gpu.empty((self.capacity, 3), np.int32)
         height = 32 if self.recipe.bit_planes == 3 else 64  # 32 GROUPS in screen.cu
         grid = -(-window.right // 64) - window.left // 64, -(-window.bottom // height) - window.top // height
-        sides = _side_struct(visitors), _side_struct(own)
-        gpu.launch(self._build, "screen", grid, 256, *sides, self._settings, self._sums, cuts, *window, head, pairs)
-        sums, done = self._refit(visitors, own, head, pairs), gpu.event()
+        given = visitors.struct, own.struct, self._settings, self._sums, cuts
+        gpu.launch(self._build, "screen", grid, 256, *given, *window, head, pairs)
+        sums, done = self._refit(visitors.side, own.side, head, pairs), gpu.event()
         done.record(gpu.stream)
 
-        def wait() -> Hits:
+        def wait(sample: int) -> Hits:
             done.synchronize()
-            counts = head.get(gpu.copy_stream)  # the other stream is busy with the next tile
-            n = min(int(counts[0]), self.capacity)
-            return Hits(n == counts[0], counts[1:], pairs[:n].get(gpu.copy_stream), sums[:n].get(gpu.copy_stream))
+            counts = gpu.fetch(head, len(head))
+            n = int(counts[0]) if counts[0] <= self.capacity else min(sample, self.capacity)
+            return Hits(n == counts[0], counts[1:], gpu.fetch(pairs, n), gpu.fetch(sums, n))
 
         return wait
 
@@ -112,6 +135,6 @@ class CudaTiles(Tiles):
         return out
 
 
-def _side_struct(side: Side) -> np.ndarray:
-    arrays = side.bits, side.counts, side.records, side.turns, side.places
-    return np.array((*(array.data.ptr for array in arrays), len(side.codes)), _SIDE)
+def _struct(values: tuple[Any, ...], layout: np.dtype) -> np.ndarray:
+    """As plain bytes, which CuPy passes on without looking into them."""
+    return np.array([values], layout).view(f"V{layout.itemsize}")

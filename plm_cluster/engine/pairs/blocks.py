@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backends.base import Array, pitch
-from ...backends.tiles import PADDING, Plane, Recipe, Side, Tiles, padded
+from ...backends.tiles import PADDING, Described, Recipe, Tiles, padded
 from ...genotypes import Coding
 from ..plan import READ_BUFFERS, Workspace
 from ..sweep import left_out_row
@@ -23,7 +23,7 @@ _LARGEST_VALUE = 128  # in a plane, so that its square and its product with a we
 class Block(NamedTuple):
     """Markers of one parity."""
 
-    side: Side
+    ready: Any  # the back end's
     traces: Traces
     parity: int
     turns: tuple[int, int]  # the least and the most
@@ -46,7 +46,7 @@ class BlockMaker:
         columns[:, setting.analysed] = given
         self._weights = self._backend.weights(columns, self._coding) if len(columns) else None
 
-    def blocks(self, indices: np.ndarray, rows: Array, planes: tuple[Plane, ...]) -> Iterator[Block]:
+    def blocks(self, indices: np.ndarray, rows: Array, is_own: bool) -> Iterator[Block]:
         """The blocks of some markers, given their rows in the back end's memory."""
         backend, turns = self._backend, self._space.turns(indices)
         moments = backend.to_host(backend.moments(rows, self._coding, self._left_out))
@@ -59,11 +59,11 @@ class BlockMaker:
         for parity in (0, 1):
             if len(positions := np.flatnonzero(parities == parity)):
                 traces = Traces(indices[positions], levels[positions], css[positions], sums[positions])
-                side = self._tiles.side(rows, positions, _pad(traces.levels.T).T.copy(), planes)
+                side = self._tiles.side(rows, positions, _pad(traces.levels.T).T.copy(), is_own)
                 records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
-                own = turns[positions], self._places[traces.indices], records
-                side = Side(*side[:5], *(backend.to_backend(_pad(array)) for array in own))
-                yield Block(side, traces, parity, (int(own[0].min()), int(own[0].max())))
+                own = turns[positions]
+                ready = self._tiles.ready(side, Described(*map(_pad, (own, self._places[traces.indices], records))))
+                yield Block(ready, traces, parity, (int(own.min()), int(own.max())))
 
 
 def _pad(array: np.ndarray) -> np.ndarray:
@@ -112,9 +112,9 @@ class TileMemory:
         visitor = n_slots * (3 + value * (len(recipe.visitor_planes) + self.extra_planes)) + row
 
         def tile_bytes(block: int) -> int:
-            """Two visitors' blocks and three of its own, since the last tile may still be queued."""
-            hits = 3 * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
-            return block * (4 * block * (recipe.n_sums + self.extra_planes) + 2 * visitor + 3 * own + 5 * traces) + hits
+            """Two visitors' blocks and six of its own, since the last tiles may still be queued."""
+            hits = 5 * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
+            return block * (4 * block * (recipe.n_sums + self.extra_planes) + 2 * visitor + 6 * own + 5 * traces) + hits
 
         block = _GPU_BLOCK if on_gpu else min(max(512, 128 * self.threads), _GPU_BLOCK)
         while block > PADDING and (

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ from ..slice import Slice
 from .best import BestPairs, Pairs
 from .blocks import Block, BlockMaker, hit_capacity
 from .space import Space
-from .statistic import Statistic
+from .statistic import Refits, Statistic
 
 _HIT_BUFFER = "PLM_HIT_BUFFER"  # fixes how many hits a window may have, for tests
 _LEAST_BLOCKS = 16  # along a side, or the tiles on the diagonal waste too much
+_BATCH = 2048  # hits that are worth judging at once
 
 
 class _Task(NamedTuple):
@@ -51,8 +53,8 @@ class Scanner:
         maker = BlockMaker(statistic, queue.tiles, self.space, self.places)
         kept: dict[int, list[Block]] = {}
         for (start, stop), rows in self._bands():
-            band = list(maker.blocks(self.space.visitors[start:stop], rows, recipe.visitor_planes))
-            for own in self._own_blocks(lambda *given: maker.blocks(*given, recipe.own_planes), kept):
+            band = list(maker.blocks(self.space.visitors[start:stop], rows, is_own=False))
+            for own in self._own_blocks(maker, kept):
                 for visitors in band:
                     if visitors.meets(own):
                         queue.put(visitors, own)
@@ -75,9 +77,8 @@ class Scanner:
             markers.backend.put(rows, self._visitor_rows[: len(rows)])
             yield span, self._visitor_rows[: len(rows)]
 
-    def _own_blocks(
-        self, make: Callable[[np.ndarray, Array], Iterator[Block]], kept: dict[int, list[Block]]
-    ) -> Iterator[Block]:
+    def _own_blocks(self, maker: BlockMaker, kept: dict[int, list[Block]]) -> Iterator[Block]:
+        make = partial(maker.blocks, is_own=True)
         markers, plan = self.markers, self.markers.plan
         for start, stop in self._steps(0, plan.on_device):
             blocks = kept.get(start) or make(markers.indices[start:stop], markers.on_device[start:stop])
@@ -104,27 +105,28 @@ class _Queue:
         self._statistic, self._best, self._backend = statistic, best, statistic.setting.backend
         self.tiles = self._backend.tiles(statistic.recipe, capacity)
         self.outcomes = np.zeros(len(OUTCOMES), np.int64)
-        self._running: deque[tuple[_Task, Callable[[], Hits]]] = deque()
+        self._running: deque[tuple[_Task, Callable[[int], Hits]]] = deque()
+        self._ahead = 0  # tiles are queued behind others only while they do not overflow
+        self._sample = max(16 * sum(own.most for own in best), 4 * _BATCH)  # hits of an overflow that raise the cuts
+        self._waiting: list[Refits] = []
         self._scores: list[float] = []
 
     def put(self, visitors: Block, own: Block) -> None:
-        window = Window(0, len(visitors.traces.indices), 0, len(own.traces.indices))
-        self._run([_Task(visitors, own, window)], self.tiles.lookahead)
+        self._run([_Task(visitors, own, Window(0, len(visitors.traces.indices), 0, len(own.traces.indices)))], False)
 
     def finish(self) -> None:
-        self._run([], 0)
+        self._run([], True)
+        self._keep_waiting()
 
-    def _run(self, tasks: list[_Task], n_left: int) -> None:
-        while tasks or len(self._running) > n_left:
-            if tasks and len(self._running) <= self.tiles.lookahead:
+    def _run(self, tasks: list[_Task], to_end: bool) -> None:
+        while tasks or len(self._running) > (0 if to_end else self._ahead):
+            if tasks and len(self._running) <= self._ahead:
                 self._follow_cuts()
-                task = tasks.pop()
-                self._running.append(
-                    (task, self.tiles.screen(task.visitors.side, task.own.side, task.window, self._cuts))
-                )
+                visitors, own, window = task = tasks.pop()
+                self._running.append((task, self.tiles.screen(visitors.ready, own.ready, window, self._cuts)))
             else:
                 task, wait = self._running.popleft()
-                tasks += self._take(task, wait())
+                tasks += self._take(task, wait(self._sample))
 
     def _follow_cuts(self) -> None:
         if (scores := [best.cut for best in self._best]) != self._scores:
@@ -133,23 +135,40 @@ class _Queue:
 
     def _take(self, task: _Task, hits: Hits) -> list[_Task]:
         """Keep a window's hits or, if they are not all there, give the tasks that replace it."""
-        if hits.is_whole:
-            self.outcomes += hits.outcomes
+        self._ahead = min(self._ahead + 1, self.tiles.lookahead) if hits.is_whole else 0
+        if not hits.is_whole:
+            for number, pairs in self._judge(_refits(task, hits))[1]:
+                self._best[number].foresee(pairs.score)
+            return [task._replace(window=half) for half in _halves(task.window)]
+        self.outcomes += hits.outcomes
         if len(hits.pairs):
-            (i, j, trait), traces = hits.pairs.T, (task.visitors.traces, task.own.traces)
-            judged = self._statistic.judge(hits, *traces, self._least_f)
-            good = np.flatnonzero((judged.outcome == 0) & (judged.f >= self._least_f[trait, judged.df]))
-            a, b = traces[0].indices[i[good]], traces[1].indices[j[good]]
-            scores = f_neg_log10_ps(judged.f[good], judged.df[good], judged.df_resid[good])
-            pairs = Pairs(np.minimum(a, b), np.maximum(a, b), scores)
-            for number in np.unique(trait[good]).tolist():
-                if hits.is_whole:
-                    self._best[number].add(pairs.take(trait[good] == number))
-                else:
-                    self._best[number].foresee(scores[trait[good] == number])
-            if hits.is_whole:
-                self.outcomes += np.bincount(judged.outcome[trait == 0], minlength=len(OUTCOMES))
-        return [] if hits.is_whole else [task._replace(window=half) for half in _halves(task.window)]
+            self._waiting.append(_refits(task, hits))
+            if sum(len(refits.trait) for refits in self._waiting) >= _BATCH or len(self._waiting) >= 64:
+                self._keep_waiting()
+        return []
+
+    def _keep_waiting(self) -> None:
+        if self._waiting:
+            outcomes, found = self._judge(Refits(*map(np.concatenate, zip(*self._waiting, strict=True))))
+            self._waiting = []
+            self.outcomes += outcomes
+            for number, pairs in found:
+                self._best[number].add(pairs)
+
+    def _judge(self, hits: Refits) -> tuple[np.ndarray, list[tuple[int, Pairs]]]:
+        """The outcomes on the first trait, and for each trait the pairs that may reach its cut."""
+        judged = self._statistic.judge(hits, self._least_f)
+        good = np.flatnonzero((judged.outcome == 0) & (judged.f >= self._least_f[hits.trait, judged.df]))
+        (a, b), trait = hits.indices[good].T, hits.trait[good]
+        pairs = Pairs(np.minimum(a, b), np.maximum(a, b), f_neg_log10_ps(*(array[good] for array in judged[1:])))
+        outcomes = np.bincount(judged.outcome[hits.trait == 0], minlength=len(OUTCOMES))
+        return outcomes, [(number, pairs.take(trait == number)) for number in np.unique(trait).tolist()]
+
+
+def _refits(task: _Task, hits: Hits) -> Refits:
+    (i, j, trait), a, b = hits.pairs.T, task.visitors.traces, task.own.traces
+    sides = (a.indices, b.indices), (a.css, b.css), (a.sums, b.sums)
+    return Refits(trait, hits.sums, *(np.stack([of_a[i], of_b[j]], axis=1) for of_a, of_b in sides))
 
 
 def _halves(window: Window) -> tuple[Window, Window]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...backends.base import Backend
-from ...backends.tiles import GROUP_STEP, MAX_DF, SLOT_STEP, Hits, Recipe, Side, Slots, Tiles
+from ...backends.tiles import GROUP_STEP, MAX_DF, SLOT_STEP, Recipe, Side, Slots, Tiles
 from ...stats.distributions import f_neg_log10_ps
 from ...stats.model import Model
 from ...stats.pair_fits import PairFits
@@ -70,6 +70,16 @@ class Traces(NamedTuple):
     sums: np.ndarray  # markers x the statistic's columns
 
 
+class Refits(NamedTuple):
+    """A screen's hits, with a row in each array for each of them."""
+
+    trait: np.ndarray
+    sums: np.ndarray  # as in `Hits`
+    indices: np.ndarray  # hits x 2: the visitor and the own marker
+    css: np.ndarray  # hits x 2
+    marker_sums: np.ndarray  # hits x 2 x the statistic's columns
+
+
 class Judged(NamedTuple):
     """Float64 results for a screen's hits."""
 
@@ -104,7 +114,7 @@ class Statistic(ABC):
         """What the screen needs to know of each marker: fields x markers."""
 
     @abstractmethod
-    def judge(self, hits: Hits, visitors: Traces, own: Traces, least_f: np.ndarray) -> Judged:
+    def judge(self, hits: Refits, least_f: np.ndarray) -> Judged:
         """An F under `least_f` (traits x df) need not be precise."""
 
     @abstractmethod
