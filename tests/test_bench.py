@@ -1,5 +1,7 @@
 """The benchmark runs, and its check of the selections can fail. No test here looks at a time."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,17 @@ def test_bench_forward(mode):
     done = plm("bench", "forward", "--markers", 2000, "--samples", 520, "--steps", 5, "--repeats", 1, "--mode", mode)
     assert done.returncode == 0, done.stderr
     assert "Both select the same 5 markers" in done.stdout
+
+
+def test_bench_epistasis(mode):
+    small = ["--markers", 600, "--samples", 300, "--repeats", 1, "--mode", mode]
+    done = plm("bench", "epistasis", *small, "--cases", "calls" if mode == "cpu" else "calls,families")
+    assert done.returncode == 0, done.stderr
+    *_, ours, theirs, ratio = done.stdout.splitlines()[-1].split()
+    if mode == "gpu" or shutil.which("plink1.9"):
+        assert float(ratio) == pytest.approx(float(ours) / float(theirs), rel=0.02, abs=0.01)
+    else:
+        assert "plink1.9 is not on the PATH" in done.stderr
 
 
 def test_another_selection_fails_the_benchmark(sim):

@@ -1,6 +1,7 @@
 """Every kernel compiles, for old and new GPUs. NVRTC does this without a GPU or a driver."""
 
 import ctypes
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
@@ -35,7 +36,12 @@ def compile_log(nvrtc, source, options):
 def test_every_build_compiles_without_warnings(nvrtc):
     """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
     architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
-    jobs = [(b, sm) for b in builds.ALL for sm in architectures if "PORTABLE=1" not in b.macros or sm == 90]
+    jobs = [
+        (b, sm) for b in builds.ALL if b not in builds.SCREENS for sm in architectures if "PORTABLE=1" not in b.macros
+    ]
+    jobs += [(b, 90) for b in builds.ALL if "PORTABLE=1" in b.macros]
+    # The screens share all that depends on the architecture, so they take turns.
+    jobs += zip(builds.SCREENS, itertools.cycle(architectures), strict=False)
     with ThreadPoolExecutor(4) as pool:
         outcomes = pool.map(
             lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]), jobs

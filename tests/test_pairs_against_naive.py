@@ -16,6 +16,13 @@ from .naive_pairs import assert_same_pairs
 TESTS = ("linear", "genotype-full", "genotype-interaction")
 
 
+@pytest.fixture(autouse=True)
+def planes(request, monkeypatch):
+    """Tiles this small would never be tried with coarse planes, so one of the GPU's two runs insists on them."""
+    if "mode" in request.fixturenames and request.node.callspec.params["mode"] == "gpu":
+        monkeypatch.setenv("PLM_COARSE", "1")
+
+
 @functools.cache
 def population(kind, m=150, n=230):
     """Dosages (samples x markers), and a table of traits in which some are missing."""

@@ -15,16 +15,20 @@ from ..files import checksum
 from ..formats.maps import MarkerMap
 from ..genotypes import Coding, Samples
 from ..options import AnalysisOptions
+from ..options.kinds import PATH
 from ..store import Store, is_store
 from .job import Job
 
 CONVERTED = "converted.h5"
 
 
+def input_record(option: str, path: Path | None, digest: str) -> dict[str, Any]:
+    return {"option": option, "path": path and str(path.absolute()), "checksum": digest}
+
+
 def _input_paths(options: AnalysisOptions) -> dict[str, Path]:
-    values = {name: getattr(options, name) for name in options.declared() if name != "out"}
-    if values.get("condition"):  # a folder, of which this is what is read
-        values["condition"] /= "model.tsv"
+    """The files; a PATH is a folder."""
+    values = {name: getattr(options, name) for name, option in options.declared().items() if option.kind is not PATH}
     return {name: value for name, value in values.items() if isinstance(value, Path)}
 
 
@@ -61,9 +65,7 @@ def open_store(
         files: list[tuple[str, Path | None, str]] = [("genotypes", file, digest) for file, digest in checksums.items()]
         files = files or [("genotypes", genotypes if path is genotypes else None, store.checksum)]
         files += [(name, file, checksum(file)) for name, file in _input_paths(options).items() if name != "genotypes"]
-        return [
-            {"option": name, "path": file and str(file.absolute()), "checksum": digest} for name, file, digest in files
-        ]
+        return [input_record(*file) for file in files]
 
     return store, comm.on_root(record)
 

@@ -11,13 +11,14 @@ from .. import conversion
 from ..analysis.design import Design, Designs
 from ..analysis.markers import Chosen, choose_markers
 from ..analysis.pairs import tables
-from ..analysis.pairs.inputs import Genome, Rounded, coding_for, conditioned_markers, read_genome
+from ..analysis.pairs.inputs import MODEL, Genome, Rounded, coding_for, conditioned_markers, read_genome
 from ..analysis.pairs.report import Report
 from ..analysis.pairs.search import LEAST_DF_RESID, TESTS, Search, traits_per_scan
 from ..backends.base import Filters
+from ..backends.tiles import Limits
 from ..comm import Comm
 from ..engine.machine import Machine
-from ..engine.pairs.blocks import TileMemory
+from ..engine.pairs.memory import TileMemory
 from ..engine.pairs.scan import Scanner
 from ..engine.pairs.space import Space
 from ..engine.pairs.statistic import Setting
@@ -26,13 +27,14 @@ from ..engine.reader import Rows, read_rows
 from ..engine.slice import Held
 from ..engine.sweep import Sweeper
 from ..errors import InputError, count
+from ..files import checksum
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import EpistasisOptions
 from ..stats.model import Model
 from ..store import Store
 from . import EpistasisResult
-from .inputs import CONVERTED, open_map, open_store, preview
+from .inputs import CONVERTED, input_record, open_map, open_store, preview
 from .job import Job
 
 
@@ -45,7 +47,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
         machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
         stack.enter_context(machine)
         if options.dry_run:
-            return EpistasisResult(*tables.stack([]).values(), _dry_run(job, options, machine))
+            return _result(tables.stack([]), _dry_run(job, options, machine))
         job.clock.enter("read")
         store, inputs = open_store(stack, job, options, machine.threads)
         log.say(f"Genotypes: {conversion.summary(store)}.")
@@ -54,6 +56,8 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
         marker_map = open_map(job, options, store)
         chosen = choose_markers(store, marker_map, options, comm, log)
         conditioned = _conditioned(comm, options, designs, store)
+        if options.condition:
+            inputs.append(input_record("condition", options.condition / MODEL, checksum(options.condition / MODEL)))
         genome = read_genome(store, marker_map, options, comm, log)
         source: Rows = store if coding == store.coding else Rounded(store, coding)
         study = _Study(job, options, machine, store, source, marker_map, genome, chosen)
@@ -73,7 +77,11 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
         unasked = {tables.STEPS: not options.pair_steps, tables.PERMUTATIONS: not options.permutations}
         written = {name: table for name, table in result.items() if not unasked.get(name)}
         record = job.finish(written, facts, {"trait": designs.traits, "threads": machine.threads})
-        return EpistasisResult(*result.values(), record)
+        return _result(result, record)
+
+
+def _result(found: dict[str, pd.DataFrame], record: dict[str, Any]) -> EpistasisResult:
+    return EpistasisResult(**{name.removesuffix(".tsv"): table for name, table in found.items()}, run=record)
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,7 @@ class _Study:
         job.clock.enter("start")
         mine = space.share(comm.rank, comm.size)
         setting = _setting(self.source, machine, design, has_missing, options)
-        work = _tile_memory(setting, model, options, len(mine), self.genome.n_bytes)
+        work = _tile_memory(setting, model, options, len(mine), len(space.owned), self.genome.n_bytes)
         markers = machine.allocate(self.source, mine, machine.plan(len(mine), self.source, log, work), log, work)
         setting = replace(setting, backend=markers.backend)
         scanner = Scanner(markers, space, self.genome.places, comm, markers.plan.work.block)
@@ -178,15 +186,17 @@ def _check_model(design: Design, model: Model) -> None:
 
 
 def _setting(source: Rows, machine: Machine, design: Design, has_missing: bool, options: EpistasisOptions) -> Setting:
-    limits = options.min_distance, options.min_cell, options.max_ld
-    return Setting(source, machine.backend, design.analysed, has_missing, *limits)
+    limits = Limits(options.min_distance, options.min_cell, options.max_ld)
+    return Setting(source, machine.backend, design.analysed, has_missing, limits)
 
 
-def _tile_memory(setting: Setting, model: Model, options: EpistasisOptions, n_own: int, host_bytes: int) -> TileMemory:
+def _tile_memory(
+    setting: Setting, model: Model, options: EpistasisOptions, n_own: int, n_owned: int, host_bytes: int
+) -> TileMemory:
     residuals = np.tile(model.residual, (traits_per_scan(options, model.n), 1))
     recipe = TESTS[options.test](setting, model, residuals).recipe
     growth = 3 * max(options.pair_steps - 1, 0) if options.test == "linear" else 0
-    return TileMemory(recipe, growth, setting.source.n_samples, n_own, setting.backend.threads, host_bytes)
+    return TileMemory(recipe, growth, setting.source.n_samples, n_own, n_owned, setting.backend.threads, host_bytes)
 
 
 def _dry_run(job: Job, options: EpistasisOptions, machine: Machine) -> dict[str, Any]:
@@ -206,7 +216,9 @@ def _dry_run(job: Job, options: EpistasisOptions, machine: Machine) -> dict[str,
     design = max(designs, key=lambda design: len(design.values))
     _check_model(design, model := design.model())
     source = Held(coding, n_samples, np.empty(0), np.empty(0))
-    work = _tile_memory(_setting(source, machine, design, True, options), model, options, seen.n_mine, host_bytes)
+    work = _tile_memory(
+        _setting(source, machine, design, True, options), model, options, seen.n_mine, seen.n_markers, host_bytes
+    )
     ranks = machine.planned(machine.plan(seen.n_mine, source, job.log, work))
     job.log.say(f"There are up to {count(n_pairs, 'pair')} to test for each trait.")
     job.log.say("This was a dry run, so nothing was computed or written.")

@@ -94,6 +94,7 @@ class Weights:
 class Backend(ABC):
     mode: str
     device: str | None = None  # the GPU's name
+    has_coarse_planes = False
     scratch_values = 1 << 16  # how many sums one call may be asked for
 
     def __init__(self, threads: int) -> None:
@@ -222,5 +223,5 @@ class Backend(ABC):
         """Put some markers on the shortlist."""
 
     @abstractmethod
-    def tiles(self, recipe: Recipe, capacity: int) -> Tiles:
-        """The pair kernels, with room for so many hits from one window."""
+    def tiles(self, recipe: Recipe) -> Tiles:
+        """The pair kernels."""

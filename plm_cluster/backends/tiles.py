@@ -4,6 +4,9 @@ A tile's rows are a block of visitors and its columns a block of the rank's own 
 planes, such as a, a² or a times a weight, and the sums over samples that a statistic needs are matrix products of
 these. Counts of genotype classes come from bit planes. A screen turns them into an upper bound on the statistic.
 
+A GPU multiplies bytes twice as fast as half precision, so a recipe may also have coarse planes for some of its sums.
+Their bound is wider, but as sure.
+
 A marker's classes are numbered from its commonest: that is 0, and the next two dosages, cyclically, are 1 and 2.
 """
 
@@ -22,6 +25,8 @@ SLOT_STEP = 256  # and its samples to a multiple of this
 GROUP_STEP = 8  # where a group of samples may begin
 SEGMENT = 8192  # the most samples in one product, which bounds the error of adding them up
 WEIGHT_SCALE = 256.0  # keeps a unit vector's planes in the range of half precision
+LEVELS = 126  # of a coarse plane, on either side of 0
+COARSE_SLOTS = 1 << 17  # the most for which sums of its products fit in 32 bits
 MISSING, NO_SAMPLE = 0xFFFF, 0xFFFE  # in a block's codes
 MAX_DF = 8
 OUTCOMES = ("tested", "too_close", "small_cell", "high_ld", "aliased")
@@ -54,6 +59,16 @@ class Product(NamedTuple):
     planes: range
     own_plane: int
     slots: range
+    is_coarse: bool = False
+
+
+class Coarse(NamedTuple):
+    """Coarse planes, and the products that give the same sums with their help."""
+
+    visitor_planes: tuple[Plane, ...] = ()
+    own_planes: tuple[Plane, ...] = ()
+    products: tuple[Product, ...] = ()
+    trait_error: float = 0.0  # the length of what was taken from a trait, where it was rounded beforehand
 
 
 class Slots(NamedTuple):
@@ -62,6 +77,14 @@ class Slots(NamedTuple):
     samples: np.ndarray  # int32: the store's sample in each slot, or -1
     edges: np.ndarray  # int32: where each group begins, and the last ends
     sizes: np.ndarray
+
+
+class Limits(NamedTuple):
+    """Which pairs are left out."""
+
+    min_distance: int
+    min_cell: int
+    max_ld: float
 
 
 @dataclass(frozen=True)
@@ -77,9 +100,13 @@ class Recipe:
     own_planes: tuple[Plane, ...]
     products: tuple[Product, ...]
     bit_planes: int  # classes 1 and 2, and missing calls if there are any; 0 where no count is needed
-    min_distance: int
-    min_cell: int
-    max_ld: float
+    limits: Limits
+    coarse: Coarse
+
+    @property
+    def top(self) -> int:
+        """The highest code that the kernels allow for."""
+        return 2 if self.coding.bits == 2 else self.coding.top
 
     @property
     def n_sums(self) -> int:
@@ -109,9 +136,9 @@ class Recipe:
         moments = 2e-6 + 1.2e-7 * (self.n_vectors + n_groups) + (0 if is_counted else product)
         return product, moments, product * (self.n_vectors + (n_groups > 1 or not is_counted)) ** 0.5
 
-    def basis_units(self) -> np.ndarray:
-        """What turns each sum with the basis into a coordinate."""
-        return np.concatenate([np.full(self.n_vectors, 1 / WEIGHT_SCALE), self.slots.sizes**-0.5]).astype(np.float32)
+    def group_units(self) -> np.ndarray:
+        """What turns each group's sum into a coordinate."""
+        return (self.slots.sizes**-0.5).astype(np.float32)
 
 
 class Side(NamedTuple):
@@ -122,6 +149,7 @@ class Side(NamedTuple):
     planes: Any  # planes x markers x slots
     bits: Any
     counts: Any  # float32: the samples in each bit plane
+    coarse: Any = None  # int8, planes x markers x slots
 
 
 class Described(NamedTuple):
@@ -178,8 +206,8 @@ class Tiles(ABC):
 
     lookahead = 0  # how many tiles may be queued while an earlier one's hits are worked on
 
-    def __init__(self, recipe: Recipe, capacity: int) -> None:
-        self.recipe, self.capacity = recipe, capacity
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
 
     @abstractmethod
     def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
@@ -194,8 +222,11 @@ class Tiles(ABC):
         """Both together, in the form that `screen` takes."""
 
     @abstractmethod
-    def screen(self, visitors: Any, own: Any, window: Window, cuts: Any) -> Callable[[int], Hits]:
-        """Begin a screen, and give the function that waits for it. That is told how many hits to give of too many.
+    def screen(
+        self, visitors: Any, own: Any, window: Window, cuts: Any, capacity: int, is_coarse: bool
+    ) -> Callable[[int], Hits]:
+        """Begin a screen, and give the function that waits for it. That is told how many hits to give if there are more
+        than `capacity`.
 
         `cuts` is float32, traits x (1 + MAX_DF): for each df, the share of the unexplained squares (linear) or the F
         (classes) below which a pair is of no interest.

@@ -57,8 +57,10 @@ def time_tile(a: np.ndarray, b: np.ndarray, model: Model, seconds: float = 1.0) 
         gpu.stream.synchronize()
         began = time.perf_counter()
         for _ in range(n_tiles):
-            gpu.multiply(left.data.ptr, right.data.ptr, pitch, ((k + 2) * m, m, pitch), sums.data.ptr, add=False)
-            gpu.multiply(left[k].data.ptr, right[1].data.ptr, pitch, (2 * m, m, pitch), sums[k + 2].data.ptr, add=False)
+            gpu.multiply(left.data.ptr, right.data.ptr, 2, pitch, ((k + 2) * m, m, pitch), sums.data.ptr, add=False)
+            gpu.multiply(
+                left[k].data.ptr, right[1].data.ptr, 2, pitch, (2 * m, m, pitch), sums[k + 2].data.ptr, add=False
+            )
             _F((m // 256, m), (256,), (sums, of_a, of_b, np.int32(k), np.float32(model.df_resid - 3), f))
         gpu.stream.synchronize()
         return n_tiles * m * m / (time.perf_counter() - began)

@@ -9,7 +9,7 @@ from plm_cluster.comm import connect
 from plm_cluster.store import Store
 
 from .. import naive
-from ..helpers import R_CASES, check_r_case, read_store
+from ..helpers import R_CASES, check_r_case, check_r_pairs, read_store
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
@@ -29,6 +29,31 @@ def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
     assert sum(sizes) == result.run["n_markers"]
     assert max(sizes) - min(sizes) <= 1
     assert {rank["mode"] for rank in result.run["ranks"]} == {mode}
+
+
+def test_epistasis_equals_r(data, mode):
+    check_r_pairs(data, mode=mode)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"factors": "family", "min_maf": 0.15, "permutations": 2, "pair_steps": 2},
+        {"test": "genotype-interaction", "factors": "family", "candidates": 60, "set1": ["m7", "m800"]},
+        {"extract": ["m1", "m500", "m1400"]},  # some ranks have no pair
+    ],
+)
+def test_pairs_are_those_of_one_rank(sim, options, mode):
+    from mpi4py import MPI
+
+    given = {"pheno": sim / "pheno.tsv", "top": 30, "mode": mode, "quiet": True, "chrom": "1,4,6,10"} | options
+    shared, alone = (plm_cluster.epistasis(sim / "genotypes.h5", comm=comm, **given) for comm in (None, MPI.COMM_SELF))
+    for table in ("pairs", "loci", "pair_steps", "permutations"):
+        pd.testing.assert_frame_equal(getattr(shared, table), getattr(alone, table), rtol=1e-11)
+    assert shared.run["traits"] == alone.run["traits"]
+    loads = [rank["pairs"] for rank in shared.run["ranks"]]
+    assert sum(loads) == alone.run["ranks"][0]["pairs"]
+    assert max(loads) <= 1.05 * min(loads) or "extract" in options
 
 
 @pytest.mark.parametrize("m", [1, 2, 3, 17, 40])  # some with more ranks than markers

@@ -5,7 +5,7 @@ A scan ranks pairs by the test of the model's residual with no covariate. That i
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...backends.tiles import LEVELS, OUTCOMES, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
 from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
 from ...stats.model import Model
 from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cell_ld, fit_cells
@@ -25,10 +25,28 @@ class Full(Statistic):
         kinds = (Kind.CLASS_1, Kind.CLASS_2, Kind.IS_MISSING)[: 2 + setting.has_missing]
         visitor = tuple(Plane(kind, trait) for trait in range(len(residuals)) for kind in kinds)
         products = tuple(Product(range(len(visitor)), own, range(slots.edges[-1])) for own in range(len(kinds)))
+        own, traits, coarse = tuple(map(Plane, kinds)), self.unit_traits, Coarse()
+        if all_slots := self.coarse_slots(slots):
+            rounded = _rounded(traits)
+            coarse = Coarse(
+                tuple(Plane(kind, len(traits) + trait) for kind, trait in visitor),
+                own,
+                tuple(product._replace(slots=all_slots, is_coarse=True) for product in products),
+                float(np.linalg.norm(rounded - traits, axis=1).max()),
+            )
+            traits = np.vstack([traits, rounded])
         self.recipe = Recipe(
-            *(self.screen, setting.source.coding, slots, self.in_slots(self.unit_traits, slots), len(residuals)),
-            *(visitor, tuple(map(Plane, kinds)), products, len(kinds)),
-            *(setting.min_distance, setting.min_cell, setting.max_ld),
+            self.screen,
+            setting.source.coding,
+            slots,
+            self.in_slots(traits, slots),
+            len(residuals),
+            visitor,
+            own,
+            products,
+            len(kinds),
+            setting.limits,
+            coarse,
         )
 
     @property
@@ -40,7 +58,7 @@ class Full(Statistic):
 
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
         """A marker paired with itself has its classes' sums on the diagonal."""
-        commonest, m, n_traits = traces.levels[:, 3].astype(int), len(traces.indices), len(self.residuals)
+        commonest, m, n_traits = traces.levels[:, 3].astype(int), len(traces.indices), len(self.recipe.weights)
         trait, marker = np.divmod(np.arange(n_traits * m, dtype=np.int32), m)
         sums = tiles.sums(side, side, np.stack([marker, marker, trait], axis=1)).reshape(n_traits, m, -1)
         classes = (commonest + np.array([[1], [2]])) % 3
@@ -54,7 +72,7 @@ class Full(Statistic):
         explained = (counts * (means - fitted) ** 2).sum(axis=(1, 2))
         rss = np.maximum(hits.sums[:, 18] - (means * sums).sum(axis=(1, 2)), CLASS_FLOOR)
         df, df_resid = np.maximum(n_cells - rank, 0), counts.sum(axis=(1, 2)).astype(int) - n_cells
-        reasons = [cell_ld(counts) > self.setting.max_ld + LD_TIE, np.minimum(df, df_resid) < 1]
+        reasons = [cell_ld(counts) > self.setting.limits.max_ld + LD_TIE, np.minimum(df, df_resid) < 1]
         outcome = np.select(reasons, [OUTCOMES.index("high_ld"), OUTCOMES.index("aliased")], 0)
         return Judged(outcome, explained / np.maximum(df, 1) / rss * df_resid, df, df_resid)
 
@@ -91,6 +109,16 @@ class Interaction(Full):
         effects = flow * np.where(det > 0, links / np.where(det > 0, det, 1), 0.5 / np.where(total > 0, total, np.inf))
         fitted = row_means + effects[:, None] - shares @ effects[..., None]
         return fitted, np.count_nonzero(rows, axis=(1, 2)) + (total[:, 0] > 0) + (det[:, 0] > 0)
+
+
+def _rounded(traits: np.ndarray) -> np.ndarray:
+    """Rows that sum to 0, made whole multiples of their largest over LEVELS. They still sum to 0."""
+    steps = np.abs(traits).max(axis=1, keepdims=True, initial=1e-30) / LEVELS
+    whole = np.rint(traits / steps)
+    for row, exact in zip(whole, traits / steps, strict=True):
+        excess = int(row.sum())
+        row[np.argsort(np.sign(excess) * (exact - row))[: abs(excess)]] -= np.sign(excess)
+    return whole * steps
 
 
 def cells_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...backends.tiles import LEVELS, OUTCOMES, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
 from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
 from ...stats.model import ALIASED, Model
 from ...stats.pair_fits import PairFits, fit_products
@@ -34,12 +34,22 @@ class Linear(Statistic):
             visitor.append(Plane(Kind.SQUARE))
             own.append(Plane(Kind.SQUARE))
             products += [Product(range(k + 1, k + 2), 0, everyone), Product(range(k, k + 2), 1, everyone)]
-            if len(slots.sizes) == 1:
-                products[:3] = [Product(range(k + 2), 0, everyone)]
-        bit_planes = 2 + setting.has_missing if is_calls or setting.min_cell > 1 else 0
+        coarse = Coarse()
+        if all_slots := self.coarse_slots(slots):
+            coarse = _coarse(products, len(residuals), k, is_calls, all_slots)
+        bit_planes = 2 + setting.has_missing if is_calls or setting.limits.min_cell > 1 else 0
         self.recipe = Recipe(
-            *(Screen.LINEAR, coding, slots, weights, len(residuals), tuple(visitor), tuple(own), tuple(products)),
-            *(bit_planes, setting.min_distance, setting.min_cell, setting.max_ld),
+            Screen.LINEAR,
+            coding,
+            slots,
+            weights,
+            len(residuals),
+            tuple(visitor),
+            tuple(own),
+            _merged(products),
+            bit_planes,
+            setting.limits,
+            coarse,
         )
 
     def dfs(self) -> range:
@@ -60,9 +70,9 @@ class Linear(Statistic):
         sums[:n_traits] *= rest > 0
         sums[n_traits + self.model.n_vectors :] += np.sqrt(self.model.group_sizes)[:, None] * (mean - shift) / length
         values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
-        own = [1 / (unit * length), rest > 0, np.where(rest > 0, rest / length**2, 1), (mean - shift) * n**0.5 / length]
-        own.append(length / np.sqrt(traces.css))
-        return np.vstack([*own, values / length, sums])
+        units = 1 / unit, np.maximum(self.recipe.top - shift, shift) / LEVELS
+        own = [rest > 0, np.where(rest > 0, rest / length**2, 1), (mean - shift) * n**0.5 / length]
+        return np.vstack([units / length, *own, length / np.sqrt(traces.css), values / length, sums])
 
     def judge(self, hits: Refits, least_f: np.ndarray) -> Judged:
         """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full."""
@@ -75,7 +85,7 @@ class Linear(Statistic):
             self._rest(hits.css, hits.marker_sums).T,
             squares - ab * ab / model.n,
         )
-        is_linked = ab * ab > (self.setting.max_ld + LD_TIE) * css_a * css_b
+        is_linked = ab * ab > (self.setting.limits.max_ld + LD_TIE) * css_a * css_b
         ab, za, zb, zz = ab - np.vecdot(a, b), za - np.vecdot(z, a), zb - np.vecdot(z, b), squares - np.vecdot(z, z)
 
         per_a = _inverse(aa)
@@ -113,6 +123,29 @@ class Linear(Statistic):
         coordinates = sums[..., len(self.residuals) :]
         rest = css - np.vecdot(coordinates, coordinates)
         return np.where(rest > _SURELY_ALIASED * css, rest, 0)
+
+
+def _coarse(products: list[Product], n_traits: int, k: int, is_calls: bool, slots: range) -> Coarse:
+    """Only what is taken out of the product can bear rounding to bytes: the basis, and the product's slopes."""
+    (whole, *rest), w, plain = products, k - n_traits, (Plane(Kind.VALUE), Plane(Kind.SQUARE))
+    weighted = tuple(Plane(Kind.VALUE, weight) for weight in range(n_traits, k))
+    first = [whole._replace(planes=range(n_traits)), Product(range(w), 0, slots, True)]
+    if is_calls:
+        return Coarse(weighted, plain[:1], _merged(first + rest)) if w else Coarse()
+    *groups, _, last = rest
+    moments = [Product(range(w + 1, w + 2), 0, slots, True), Product(range(w, w + 1), 1, slots, True)]
+    return Coarse(weighted + plain, plain, _merged([*first, *groups, *moments, last._replace(planes=last.planes[1:])]))
+
+
+def _merged(products: list[Product]) -> tuple[Product, ...]:
+    """Fewer and larger products are quicker."""
+    merged: list[Product] = []
+    for product in products:
+        if merged and merged[-1][1:] == product[1:] and merged[-1].planes.stop == product.planes.start:
+            merged[-1] = product._replace(planes=range(merged[-1].planes.start, product.planes.stop))
+        elif product.planes:
+            merged.append(product)
+    return tuple(merged)
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from ...stats.distributions import f_neg_log10_p
 from ...stats.model import Model
 from ..search import best_marker
 
-GROUPED_ROWS, RETESTED_LOCI = 2000, 20
+GROUPED_ROWS, RETESTED_LOCI = 2000, 10
 LINKED = 0.5  # the r² from which two markers count as one locus
 _NEAR_IN_FILE = 50  # markers on either side of one that has no position
 _NEARBY_BYTES = 1 << 25

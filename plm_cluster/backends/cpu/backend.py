@@ -103,8 +103,8 @@ class CpuBackend(Backend):
     def mark(self, rivalry: np.ndarray, positions: np.ndarray) -> None:
         rivalry[positions] = -1
 
-    def tiles(self, recipe: Recipe, capacity: int) -> CpuTiles:
-        return CpuTiles(self, recipe, capacity)
+    def tiles(self, recipe: Recipe) -> CpuTiles:
+        return CpuTiles(self, recipe)
 
 
 def _dosage_sums(

@@ -16,7 +16,7 @@ _is_paired = kernel(is_paired)
 
 
 class Settings(NamedTuple):
-    basis_units: np.ndarray
+    group_units: np.ndarray
     aliased_cells: np.ndarray
     min_distance: int
     n_traits: int

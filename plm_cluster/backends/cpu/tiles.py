@@ -29,14 +29,22 @@ ROUNDING, ADDITION = 4e-7, 2.0**-24
 
 
 class CpuTiles(Tiles):
-    def __init__(self, backend: Backend, recipe: Recipe, capacity: int) -> None:
-        super().__init__(recipe, capacity)
+    def __init__(self, backend: Backend, recipe: Recipe) -> None:
+        super().__init__(recipe)
         self._backend = backend
         self._plane_weights = (recipe.weights * WEIGHT_SCALE).astype(np.float32)
         self._settings = Settings(
-            *(recipe.basis_units(), aliased_cells(), recipe.min_distance, recipe.n_traits, recipe.n_vectors),
-            *(recipe.coding.bits == 2, recipe.screen == Screen.INTERACTION, float(recipe.slots.sizes.sum())),
-            *(recipe.min_cell, float(recipe.max_ld), *recipe.errors(ROUNDING, ADDITION)),
+            recipe.group_units(),
+            aliased_cells(),
+            recipe.limits.min_distance,
+            recipe.n_traits,
+            recipe.n_vectors,
+            recipe.coding.bits == 2,
+            recipe.screen == Screen.INTERACTION,
+            float(recipe.slots.sizes.sum()),
+            recipe.limits.min_cell,
+            float(recipe.limits.max_ld),
+            *recipe.errors(ROUNDING, ADDITION),
         )
         is_linear = recipe.screen == Screen.LINEAR
         self._screen = screen_linear if is_linear else screen_classes
@@ -53,8 +61,8 @@ class CpuTiles(Tiles):
             np.zeros((m, recipe.bit_planes, n_slots // 64), np.uint64),
             np.zeros((recipe.bit_planes, m), np.float32),
         )
-        rows, top = (genotypes, 2) if recipe.coding.bits == 2 else (genotypes.view(np.uint16), recipe.coding.top)
-        source = rows, top, positions.astype(np.int64), samples, self._plane_weights
+        rows = genotypes if recipe.coding.bits == 2 else genotypes.view(np.uint16)
+        source = rows, recipe.top, positions.astype(np.int64), samples, self._plane_weights
         self._backend.spread(partial(sides.expand, *source, np.array(planes, np.int64), side), len(positions), 16)
         return side
 
@@ -67,12 +75,14 @@ class CpuTiles(Tiles):
     def ready(self, side: Side, described: Described) -> Ready:
         return Ready(side, *described)
 
-    def screen(self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray) -> Callable[[int], Hits]:
+    def screen(
+        self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray, capacity: int, is_coarse: bool
+    ) -> Callable[[int], Hits]:
         found: list[tuple[np.ndarray, np.ndarray]] = []
 
         def work(start: int, stop: int) -> None:
             part = window._replace(top=window.top + start, bottom=window.top + stop)
-            head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((self.capacity, 3), np.int32)
+            head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
             self._screen(
                 visitors, own, self._settings, self._multiply(visitors.side, own.side, part), cuts, part, head, hits
             )
@@ -82,8 +92,8 @@ class CpuTiles(Tiles):
             self._backend.spread(work, window.bottom - window.top, 32)
             head = np.sum([head for head, _ in found], axis=0)
             pairs = np.concatenate([hits for _, hits in found])
-            pairs = pairs if head[0] <= self.capacity else pairs[:sample]
-            return Hits(head[0] <= self.capacity, head[1:-1], pairs, self.sums(visitors.side, own.side, pairs))
+            pairs = pairs if head[0] <= capacity else pairs[:sample]
+            return Hits(head[0] <= capacity, head[1:-1], pairs, self.sums(visitors.side, own.side, pairs))
 
         return wait
 
@@ -91,7 +101,7 @@ class CpuTiles(Tiles):
         rows, columns = slice(window.top, window.bottom), slice(window.left, window.right)
         sums = np.empty((self.recipe.n_sums, window.bottom - window.top, window.right - window.left), np.float32)
         done = 0
-        for planes, own_plane, slots in self.recipe.products:
+        for planes, own_plane, slots, _ in self.recipe.products:
             out, done = sums[done : done + len(planes)], done + len(planes)
             for start in slots[::SEGMENT]:
                 part = slice(start, min(start + SEGMENT, slots.stop))

@@ -42,7 +42,7 @@ class CudaBackend(Backend):
     def __init__(self, number: int, threads: int) -> None:
         self._gpu = Device(number)
         super().__init__(threads)
-        self.device = self._gpu.name
+        self.device, self.has_coarse_planes = self._gpu.name, self._gpu.capability >= 75  # tensor cores for bytes
         self.release()
 
     def close(self) -> None:
@@ -192,8 +192,8 @@ class CudaBackend(Backend):
         on_device = self._gpu.upload(positions.astype(np.int64))
         self._gpu.launch(SHORTLIST, "mark", _blocks(len(positions)), _THREADS, rivalry, on_device, len(positions))
 
-    def tiles(self, recipe: Recipe, capacity: int) -> CudaTiles:
-        return CudaTiles(self._gpu, recipe, capacity)
+    def tiles(self, recipe: Recipe) -> CudaTiles:
+        return CudaTiles(self._gpu, recipe)
 
     def _sums_space(self, n_values: int) -> Array:
         if self._scratch is None or len(self._scratch) < n_values:

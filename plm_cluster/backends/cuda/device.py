@@ -14,6 +14,8 @@ from ...errors import PlmError
 from ..base import DeviceFull
 from .builds import OLDEST_CAPABILITY, Build
 
+Shape = tuple[int, int, int]
+_CUDA_R_32I = 10  # from library_types.h; CuPy has no name for it
 _FULL = "The GPU ran out of memory, which another process may have taken. Run again with a smaller --device-memory."
 
 
@@ -42,7 +44,7 @@ class _Blas:
     def __init__(self) -> None:
         from cupy.cuda import cublas
 
-        self._cublas, self._factors = cublas, np.array([0, 1], np.float32)
+        self._cublas, self._factors = cublas, {1: np.array([0, 1], np.int32), 2: np.array([0, 1], np.float32)}
         try:
             self._handle = cublas.create()
         except cublas.CUBLASError:
@@ -51,13 +53,17 @@ class _Blas:
     def close(self) -> None:
         self._cublas.destroy(self._handle)
 
-    def multiply(self, left: int, right: int, pitch: int, shape: tuple[int, int, int], out: int, add: bool) -> None:
-        cublas, (rows, columns, depth), zero = self._cublas, shape, self._factors.ctypes.data
-        half, single, one = runtime.CUDA_R_16F, runtime.CUDA_R_32F, zero + 4
+    def multiply(self, left: int, right: int, size: int, pitch: int, shape: Shape, out: int, add: bool) -> None:
+        cublas, (rows, columns, depth), zero = self._cublas, shape, self._factors[size].ctypes.data
+        given, found, sums = (
+            (runtime.CUDA_R_16F, runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F)
+            if size == 2
+            else (runtime.CUDA_R_8I, _CUDA_R_32I, cublas.CUBLAS_COMPUTE_32I)
+        )
         cublas.gemmEx(
             *(self._handle, cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, columns, rows, depth),
-            *(one, right, half, pitch, left, half, pitch, one if add else zero, out, single, columns),
-            *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
+            *(zero + 4, right, given, pitch, left, given, pitch, zero + 4 * add, out, found, columns),
+            *(sums, cublas.CUBLAS_GEMM_DEFAULT),
         )
 
 
@@ -66,8 +72,8 @@ class Device:
         properties = runtime.getDeviceProperties(number)
         self.name: str = properties["name"].decode()
         self.multiprocessors: int = properties["multiProcessorCount"]
-        capability = 10 * properties["major"] + properties["minor"]
-        if capability < OLDEST_CAPABILITY:
+        self.capability: int = 10 * properties["major"] + properties["minor"]
+        if self.capability < OLDEST_CAPABILITY:
             raise PlmError(f"{self.name} is too old: it needs compute capability 6.1 or later. Use --mode cpu.")
         self.portable = os.environ.get("PLM_PORTABLE_KERNELS") == "1"
         self._previous = cupy.cuda.Device()
@@ -151,22 +157,27 @@ class Device:
                 out.data.ptr, out.shape[1], rows.ctypes.data, width, width, len(rows), kind, stream.ptr
             )
 
-    def multiply(self, left: int, right: int, pitch: int, shape: tuple[int, int, int], out: int, add: bool) -> None:
-        """Queue out = left right', or add that. These are the addresses of float16 rows, and of float32 for `out`.
+    def multiply(self, left: int, right: int, size: int, pitch: int, shape: Shape, out: int, add: bool) -> None:
+        """Queue out = left right', or add that, given their addresses. Values of `size` 2 are float16 and give float32;
+        those of size 1 are int8 and give int32.
 
         `shape` counts the rows of each and the values that are used, of `pitch` in a row.
         """
         self._blas = self._blas or _Blas()
-        self._blas.multiply(left, right, pitch, shape, out, add)
+        self._blas.multiply(left, right, size, pitch, shape, out, add)
 
-    def launch(self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any) -> None:
-        """Queue a kernel. Python's ints are passed as C's int, and floats as double."""
+    def kernel(self, build: Build, name: str) -> Any:
+        """Compile it, unless that has been done."""
         kernel = self._kernels.get((build, name))
         if kernel is None:
             with _needing_memory():
                 if build not in self._modules:
                     self._modules[build] = cupy.RawModule(code=build.source, options=build.options)
                 kernel = self._kernels[build, name] = self._modules[build].get_function(name)
+        return kernel
+
+    def launch(self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any) -> None:
+        """Queue a kernel. Python's ints are passed as C's int, and floats as double."""
         grid = blocks if isinstance(blocks, tuple) else (blocks,)
         if grid[0]:
-            kernel(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]))
+            self.kernel(build, name)(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]))

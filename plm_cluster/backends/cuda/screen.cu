@@ -2,32 +2,36 @@
 // thread's pairs to `screen_four`, which the file that follows this one defines. backends/tiles.py defines the arrays.
 //
 // Macros: PLANES (0, 2 or 3) of bits; PORTABLE 1 uses popc in place of the 1-bit tensor cores, as it must before sm_80.
-// Counts and records are [64 markers][field][marker], so that a field is at a fixed offset.
+// COARSE 1 says that some of the sums are whole numbers, from the planes of coarse.cu.
+// Tallies and records are [64 markers][field][marker], so that a field is at a fixed offset.
 // Precision: counts are exact. The products in `sums` carry the errors in Settings, which each screen allows for.
 
 typedef unsigned long long u64;
 
 constexpr int P = PLANES ? PLANES : 1;
 enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES, NOT_COUNTED = OUTCOMES };
-constexpr float PER_WEIGHT = 1 / 256.f;
+// A marker's tallies: the samples in each bit plane; then for three kinds of coarse plane, the squares of its rounding
+// errors and of itself.
+enum Tally { VECTOR_ERROR = 3, VALUE_ERROR = 5, SQUARE_ERROR = 7, TALLIES = 9 };
+[[maybe_unused]] constexpr float PER_WEIGHT = 1 / 256.f, LEVELS = 126;
 
 // A block of eight warps takes 2 x 4 patches, each of 16 GROUPS rows and 16 columns.
 constexpr int GROUPS = PLANES == 3 ? 1 : 2;
 
 struct Side {
   const uint4* bits;
-  const float *counts, *records;
+  const float *tallies, *records;
   const int* turns;
   const long long* places;
   int padded, n_fields;
 };
 
 struct Settings {
-  const float* basis_units;
+  const float *group_units, *largest_weights;
   const unsigned char* aliased_cells;
   long long min_distance;
-  int n_steps, n_traits, n_vectors, n_groups, n_sums, capacity;
-  float n, min_cell, max_ld, product_error, moment_error, basis_error;
+  int n_steps, n_traits, n_vectors, n_groups, n_sums;
+  float n, min_cell, max_ld, product_error, moment_error, basis_error, trait_error;
 };
 
 // One row and four columns of a tile.
@@ -36,18 +40,26 @@ struct Four {
   const float* cuts;
   u64* n_hits;
   int* hits;
+  int capacity;
   size_t plane_size;
   int i, j;
-  const float *row, *columns, *row_counts, *column_counts, *sums;
+  const float *row, *columns, *row_tallies, *column_tallies, *sums;
   float both[4][P][P];  // samples in each two bit planes
   int outcome[4];
 
   __device__ float of_row(int field) const { return __ldg(row + 64 * field); }
   __device__ float4 of_columns(int field) const { return __ldg((const float4*)(columns + 64 * field)); }
-  __device__ float4 sum(int plane) const { return __ldcs((const float4*)(sums + plane * plane_size)); }
+  __device__ float row_tally(int field) const { return __ldg(row_tallies + 64 * field); }
+  __device__ float4 column_tally(int field) const { return __ldg((const float4*)(column_tallies + 64 * field)); }
+  template <bool IS_WHOLE>
+  __device__ float4 sum(int plane) const {
+    if (!IS_WHOLE) return __ldcs((const float4*)(sums + plane * plane_size));
+    const int4 whole = __ldcs((const int4*)(sums + plane * plane_size));
+    return make_float4(whole.x, whole.y, whole.z, whole.w);
+  }
   __device__ void hit(int e, int trait) const {
     const u64 at = atomicAdd(n_hits, 1ull);
-    if (at < settings.capacity) hits[3 * at] = i, hits[3 * at + 1] = j + e, hits[3 * at + 2] = trait;
+    if (at < capacity) hits[3 * at] = i, hits[3 * at + 1] = j + e, hits[3 * at + 2] = trait;
   }
 };
 
@@ -84,10 +96,7 @@ __device__ __forceinline__ void complete(float (&cell)[3][3], const float (&both
 __device__ __forceinline__ void count_cells(const Four& four, int e, float (&cell)[3][3]) {
   float row[P], column[P];
 #pragma unroll
-  for (int p = 0; p < PLANES; p++) {
-    row[p] = __ldg(four.row_counts + 64 * p);
-    column[p] = at(__ldg((const float4*)(four.column_counts + 64 * p)), e);
-  }
+  for (int p = 0; p < PLANES; p++) row[p] = four.row_tally(p), column[p] = at(four.column_tally(p), e);
   complete(cell, four.both[e], row, column, four.settings.n);
 }
 
@@ -190,10 +199,10 @@ __device__ __forceinline__ void prefetch(const float* corner, int width, size_t 
 // `head` gets the number of hits, and then of each outcome.
 extern "C" __global__ void __launch_bounds__(256, 2)
     screen(const Side a, const Side b, const Settings settings, const float* sums, const float* cuts, int top, int bottom,
-           int left, int right, u64* head, int* hits) {
+           int left, int right, u64* head, int* hits, int capacity) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int first_row = (top / (32 * GROUPS) + blockIdx.y) * 32 * GROUPS, first_column = (left / 64 + blockIdx.x) * 64;
-  Four four = {settings, cuts, head, hits, (size_t)a.padded * b.padded};
+  Four four = {settings, cuts, head, hits, capacity, (size_t)a.padded * b.padded};
   four.j = first_column + warp % 4 * 16 + lane % 4 * 4;
   constexpr int EARLY = 12 / GROUPS;  // planes, of which the cache holds every running block's part
   prefetch(sums + (size_t)first_row * b.padded + first_column, b.padded, four.plane_size, 0, min(settings.n_sums, EARLY));
@@ -215,14 +224,14 @@ extern "C" __global__ void __launch_bounds__(256, 2)
 #endif
   const int4 own_turns = __ldg((const int4*)(b.turns + four.j));
   four.columns = b.records + first_column * b.n_fields + four.j % 64;
-  four.column_counts = b.counts + first_column * 3 + four.j % 64;
+  four.column_tallies = b.tallies + first_column * TALLIES + four.j % 64;
   unsigned tally = 0;  // five bits for each outcome
 
 #pragma unroll 1
   for (int unit = 0; unit < 2 * GROUPS; unit++) {
     four.i = first_row + (warp / 4 * GROUPS + unit / 2) * 16 + lane / 8 * 4 + unit % 2 * 2 + lane / 4 % 2;
     four.row = a.records + (four.i & ~63) * a.n_fields + four.i % 64;
-    four.row_counts = a.counts + (four.i & ~63) * 3 + four.i % 64;
+    four.row_tallies = a.tallies + (four.i & ~63) * TALLIES + four.i % 64;
     four.sums = sums + (four.i * b.padded + four.j);
     const int turn = __ldg(a.turns + four.i);
     const bool is_inside = top <= four.i && four.i < bottom;

@@ -6,7 +6,7 @@
 // Planes of `sums`: [own bit plane][trait][visitor's bit plane].
 
 // Fields of a record: the dosages of classes 1 and 2 less that of class 0; then for each trait, its sum over each bit
-// plane, and its squares over the missing calls.
+// plane, and its squares over the missing calls; and then the same for each trait as it is rounded in COARSE planes.
 constexpr int VALUES = 0, TRAITS = 2, PER_TRAIT = 4, MISSING_SQUARES = 3;
 
 // The counts are exact, so this is the refit's own rule.
@@ -24,10 +24,11 @@ __device__ __forceinline__ void screen_four(Four& four) {
   int is_hit = 0;
 #pragma unroll 1
   for (int trait = 0; trait < settings.n_traits; trait++) {
-    const int fields = TRAITS + PER_TRAIT * trait;
+    const int fields = TRAITS + PER_TRAIT * (COARSE * settings.n_traits + trait);
+    const float unit = COARSE ? __ldg(settings.largest_weights + settings.n_traits + trait) * (1 / (LEVELS * LEVELS)) : PER_WEIGHT;
     float4 sums[P][P];
 #pragma unroll
-    for (int c = 0; c < P * P; c++) sums[c / P][c % P] = four.sum((c % P * settings.n_traits + trait) * P + c / P);
+    for (int c = 0; c < P * P; c++) sums[c / P][c % P] = four.sum<COARSE>((c % P * settings.n_traits + trait) * P + c / P);
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       // Left alone, the compiler would keep all that the traits share, which takes more registers than there are.
@@ -40,7 +41,7 @@ __device__ __forceinline__ void screen_four(Four& four) {
       for (int p = 0; p < P; p++) {
         row[p] = four.of_row(fields + p), column[p] = at(four.of_columns(fields + p), e);
 #pragma unroll
-        for (int q = 0; q < P; q++) both[p][q] = at(sums[p][q], e) * PER_WEIGHT, n_summed += four.both[e][p][q];
+        for (int q = 0; q < P; q++) both[p][q] = at(sums[p][q], e) * unit, n_summed += four.both[e][p][q];
       }
       complete(sum, both, row, column, 0);
 
@@ -63,7 +64,7 @@ __device__ __forceinline__ void screen_four(Four& four) {
         for (int q = 0; q < P; q++) in_row += four.both[e][p][q], in_column += four.both[e][q][p];
         spread += in_row * per_n[1 + p][0] + in_column * per_n[0][1 + p];
       }
-      const float error = settings.product_error * root(spread) + 1e-6f * root(settings.n);
+      const float error = (COARSE ? settings.trait_error : settings.product_error * root(spread)) + 1e-6f * root(settings.n);
 
 #if INTERACTION
       // With the rows' means out, the columns are three points joined by conductances.
@@ -94,9 +95,10 @@ __device__ __forceinline__ void screen_four(Four& four) {
         else if (df < 1 || total - n_cells < 1)
           four.outcome[e] = ALIASED;
       }
+      const int missing = TRAITS + PER_TRAIT * trait + MISSING_SQUARES;
       float squares = 0.999999f;
       if (PLANES == 3)
-        squares -= four.of_row(fields + MISSING_SQUARES) + at(four.of_columns(fields + MISSING_SQUARES), e);
+        squares -= four.of_row(missing) + at(four.of_columns(missing), e);
       const float most = root(fmaxf(explained - fitted, 0) + 1e-5f * explained) + error, all_cells = root(explained) + error;
       const float cut = __ldg(four.cuts + 9 * trait + max((int)df, 0));
       if (four.outcome[e] == TESTED && !(most * most * (total - n_cells) < cut * df * (squares - all_cells * all_cells))) {

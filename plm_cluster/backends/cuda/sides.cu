@@ -3,10 +3,10 @@
 // Macro: BITS (2 or 16) per code.
 // Planes are in half precision. Bits lie as mma.m16n8k256 wants them: [16 markers][256 slots][bit plane][lane][4 words].
 // For the own side those words are two B fragments, and for visitors one A fragment.
-// Counts are [64 markers][3 bit planes][marker].
+// The counts of the bits are the first of the tallies in screen.cu.
 
 constexpr unsigned MISSING = 0xffffu, NO_SAMPLE = 0xfffeu;
-constexpr int VALUE = 0, SQUARE = 1, CLASS_1 = 2;
+constexpr int VALUE = 0, SQUARE = 1, CLASS_1 = 2, TALLIES = 9;
 
 __device__ __forceinline__ unsigned halves(float low, float high) {
   unsigned both;
@@ -85,6 +85,6 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll
   for (int p = 0; p < 3; p++) {
     for (int other = 1; other < 32; other *= 2) tally[p] += __shfl_xor_sync(0xffffffffu, tally[p], other);
-    if (p < bit_planes && threadIdx.x % 32 == 0) atomicAdd(counts + (marker / 64 * 3 + p) * 64 + marker % 64, (float)tally[p]);
+    if (p < bit_planes && threadIdx.x % 32 == 0) atomicAdd(counts + (marker / 64 * TALLIES + p) * 64 + marker % 64, (float)tally[p]);
   }
 }

@@ -1,22 +1,17 @@
-"""Make packed rows into the blocks that tiles are formed from, and size those to the memory that there is."""
+"""Make packed rows into the blocks that tiles are formed from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.base import Array, pitch
-from ...backends.tiles import PADDING, Described, Recipe, Tiles, padded
+from ...backends.base import Array
+from ...backends.tiles import Described, Tiles, padded
 from ...genotypes import Coding
-from ..plan import READ_BUFFERS, Workspace
 from ..sweep import left_out_row
 from .space import Space
 from .statistic import Statistic, Traces
 
-_GPU_BLOCK = 4096  # large enough that a tile takes longer than launching it
-_MOST_BYTES = 8 << 30  # more makes no scan quicker
-_ALLOWANCE = 32 << 20  # so much is among what a rank uses beside its plan
 _LARGEST_VALUE = 128  # in a plane, so that its square and its product with a weight fit in half precision
 
 
@@ -35,6 +30,9 @@ class Block(NamedTuple):
         return self.turns[0] < own.turns[1] if self.parity == own.parity else self.turns[1] > own.turns[0]
 
 
+_Half = tuple[int, np.ndarray, Traces, Described | None]  # the markers of one parity in a span, and their positions
+
+
 class BlockMaker:
     def __init__(self, statistic: Statistic, tiles: Tiles, space: Space, places: np.ndarray) -> None:
         self._statistic, self._tiles, self._space, self._places = statistic, tiles, space, places
@@ -45,9 +43,27 @@ class BlockMaker:
         columns = np.zeros((len(given), len(setting.analysed)))
         columns[:, setting.analysed] = given
         self._weights = self._backend.weights(columns, self._coding) if len(columns) else None
+        self._known: dict[bytes, list[_Half]] = {}
 
-    def blocks(self, indices: np.ndarray, rows: Array, is_own: bool) -> Iterator[Block]:
-        """The blocks of some markers, given their rows in the back end's memory."""
+    def blocks(self, indices: np.ndarray, rows: Array, is_own: bool, remember: bool = False) -> Iterator[Block]:
+        """The blocks of some markers, given their rows in the back end's memory.
+
+        Describing them waits for the back end, which is spared where the same markers were remembered.
+        """
+        known, made = self._known.get(key := indices.tobytes()), list[_Half]()
+        for parity, positions, traces, described in known or self._traces(indices, rows):
+            side = self._tiles.side(rows, positions, _pad(traces.levels.T).T.copy(), is_own)
+            if described is None:
+                records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
+                own = self._space.turns(traces.indices), self._places[traces.indices], records
+                described = Described(*map(_pad, own))
+            made.append((parity, positions, traces, described))
+            turns = described.turns[: len(positions)]
+            yield Block(self._tiles.ready(side, described), traces, parity, (int(turns.min()), int(turns.max())))
+        if remember:
+            self._known[key] = made
+
+    def _traces(self, indices: np.ndarray, rows: Array) -> Iterator[_Half]:
         backend, turns = self._backend, self._space.turns(indices)
         moments = backend.to_host(backend.moments(rows, self._coding, self._left_out))
         levels, css = _levels(moments, self._coding, self._n)
@@ -57,13 +73,8 @@ class BlockMaker:
             sums = backend.to_host(backend.sums(rows, self._coding, self._weights, means)).T
         parities = np.where(turns < 0, np.arange(len(turns)), turns) & 1
         for parity in (0, 1):
-            if len(positions := np.flatnonzero(parities == parity)):
-                traces = Traces(indices[positions], levels[positions], css[positions], sums[positions])
-                side = self._tiles.side(rows, positions, _pad(traces.levels.T).T.copy(), is_own)
-                records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
-                own = turns[positions]
-                ready = self._tiles.ready(side, Described(*map(_pad, (own, self._places[traces.indices], records))))
-                yield Block(ready, traces, parity, (int(own.min()), int(own.max())))
+            if len(own := np.flatnonzero(parities == parity)):
+                yield parity, own, Traces(indices[own], levels[own], css[own], sums[own]), None
 
 
 def _pad(array: np.ndarray) -> np.ndarray:
@@ -76,7 +87,8 @@ def _pad(array: np.ndarray) -> np.ndarray:
 def _levels(moments: np.ndarray, coding: Coding, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Each marker's levels, as in `Side`, and its centred squares.
 
-    The code that counts as 0 is one that many samples have. Then the product of two rare markers is mostly 0, and its
+    The code that counts as 0 is the commonest call, or for dosages the mean unless a call is near it. Then
+    the product of two rare markers is mostly 0, and its
     rounding error is in proportion to the little that is left.
     """
     count, total, squares = moments
@@ -87,47 +99,7 @@ def _levels(moments: np.ndarray, coding: Coding, n: int) -> tuple[np.ndarray, np
     else:
         commonest = np.rint(2 * mean / coding.top).astype(np.int64)
         shift = commonest * coding.top // 2
-        shift = np.where((shift - mean) ** 2 * n > squares - total * mean, np.rint(mean).astype(np.int64), shift)
+        shift = np.where(4 * (shift - mean) ** 2 * n > squares - total * mean, np.rint(mean).astype(np.int64), shift)
     css = squares - shift * (2 * total - shift * count) - (total - shift * count).astype(float) ** 2 / count
     largest = np.minimum(max(coding.top, 2), np.sqrt(css + n * (mean - shift) ** 2))
     return np.stack([mean, shift, 2 ** np.floor(np.log2(_LARGEST_VALUE / largest)), commonest], axis=1), css
-
-
-@dataclass(frozen=True)
-class TileMemory:
-    """What a rank's scans need beside its slice. `extra_planes` allows for a model that is going to grow."""
-
-    recipe: Recipe
-    extra_planes: int
-    n_samples: int
-    n_own: int
-    threads: int
-    other_host_bytes: int
-
-    def __call__(self, room: int, on_gpu: bool) -> Workspace:
-        recipe, row = self.recipe, pitch(self.recipe.coding, self.n_samples)
-        value, n_slots = 2 if on_gpu else 4, len(recipe.slots.samples)
-        traces = 32 * (len(recipe.weights) + len(recipe.slots.sizes) + self.extra_planes)
-        own = n_slots * (3 + value * len(recipe.own_planes))
-        visitor = n_slots * (3 + value * (len(recipe.visitor_planes) + self.extra_planes)) + row
-
-        def tile_bytes(block: int) -> int:
-            """Two visitors' blocks and six of its own, since the last tiles may still be queued."""
-            hits = 5 * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
-            return block * (4 * block * (recipe.n_sums + self.extra_planes) + 2 * visitor + 6 * own + 5 * traces) + hits
-
-        block = _GPU_BLOCK if on_gpu else min(max(512, 128 * self.threads), _GPU_BLOCK)
-        while block > PADDING and (
-            tile_bytes(block) > min(room // 2, _MOST_BYTES) + _ALLOWANCE or block > 2 * self.n_own
-        ):
-            block //= 2
-        needed = max(tile_bytes(block) - _ALLOWANCE, 0)
-        # A GPU would spend a tenth of its time in making the same blocks again, so it keeps what it has room for.
-        n_kept = min(self.n_own, max(min((room - needed - self.n_own * row) // 2, 2 * _MOST_BYTES), 0) // own) * on_gpu
-        host_bytes = self.other_host_bytes + max(READ_BUFFERS * 2 * block * row + n_kept * traces - _ALLOWANCE, 0)
-        return Workspace(needed + n_kept * own, host_bytes, block, n_kept)
-
-
-def hit_capacity(recipe: Recipe, block: int, on_gpu: bool) -> int:
-    """An overflow costs as many refits as fit, which take a CPU far longer."""
-    return max(min(block * block, 1 << (17 if on_gpu else 15), (1 << 21) // recipe.refit_width), PADDING)

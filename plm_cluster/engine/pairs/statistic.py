@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...backends.base import Backend
-from ...backends.tiles import GROUP_STEP, MAX_DF, SLOT_STEP, Recipe, Side, Slots, Tiles
+from ...backends.tiles import COARSE_SLOTS, GROUP_STEP, MAX_DF, SLOT_STEP, Limits, Recipe, Side, Slots, Tiles
 from ...stats.distributions import f_neg_log10_ps
 from ...stats.model import Model
 from ...stats.pair_fits import PairFits
@@ -17,6 +17,7 @@ from ..reader import Rows, read_rows, spans
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 16  # genotypes of one side that a thread fits at once, so that they stay in its cache
+_MOST_THREADS = 4  # more only wait for Python's lock
 _READ_BYTES = 1 << 25
 _F_GRID = np.geomspace(2.0, 1e7, 1500)  # above 2, a larger df_resid always gives a smaller p, for any df
 
@@ -29,9 +30,7 @@ class Setting:
     backend: Backend
     analysed: np.ndarray  # a flag per sample of the store
     has_missing: bool
-    min_distance: int
-    min_cell: int
-    max_ld: float
+    limits: Limits
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         """The analysed samples' codes in some packed rows."""
@@ -50,7 +49,7 @@ class Setting:
                     part = slice(*batches[number])  # noqa: B023 (all is done before the loop goes on)
                     done[number] = work(self.codes(rows[a[part]]), self.codes(rows[b[part]]))  # noqa: B023
 
-            self.backend.spread(run, len(batches), 2)
+            self.backend.spread(run, len(batches), max(2, len(batches) // _MOST_THREADS))
             results += done
         return results
 
@@ -153,6 +152,11 @@ class Statistic(ABC):
         gaps = edges[:-1] - (sizes.cumsum() - sizes)
         samples[np.arange(len(order)) + gaps[groups[order]]] = np.flatnonzero(self.setting.analysed)[order]
         return Slots(samples, edges, sizes)
+
+    def coarse_slots(self, slots: Slots) -> range | None:
+        """What a product of coarse planes runs over, if there can be any."""
+        is_possible = self.setting.backend.has_coarse_planes and len(slots.samples) <= COARSE_SLOTS
+        return range(slots.edges[-1] + -slots.edges[-1] % 32) if is_possible else None
 
     def in_slots(self, rows: np.ndarray, slots: Slots) -> np.ndarray:
         """Rows over the analysed samples, laid out over the slots."""

@@ -1,0 +1,129 @@
+"""Tiles on their way through the back end: screen each, refit what may reach the cut, and keep the best."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...backends.tiles import OUTCOMES, Hits, Recipe, Window
+from ...stats.distributions import f_neg_log10_ps
+from .best import BestPairs, Pairs
+from .blocks import Block
+from .statistic import Refits, Statistic
+
+_HIT_BUFFER = "PLM_HIT_BUFFER"  # fixes how many hits a window may have, for tests
+_COARSE = "PLM_COARSE"  # 1 or 0 fixes whether a tile is first tried with coarse planes, for tests and benchmarks
+_BATCH = 2048  # hits that are worth judging at once
+_HITS_PER_SUM = 2e-5  # as a share of a tile's pairs, the hits that the host can judge while a GPU forms one product
+_LONGEST_PAUSE = 32  # in tiles
+
+
+class _Task(NamedTuple):
+    visitors: Block
+    own: Block
+    window: Window
+    is_coarse: bool
+
+
+class Queue:
+    """No hit is ever lost. A tile with too many hits for its coarse planes to pay is done again with the fine ones,
+    and the coarse ones pause. One whose hits overflow is done again in halves.
+    """
+
+    def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
+        self._statistic, self._best, self._backend = statistic, best, statistic.setting.backend
+        self.tiles = self._backend.tiles(statistic.recipe)
+        self._capacity = max(int(os.environ.get(_HIT_BUFFER, 0)) or capacity, len(best))
+        self._coarse_share = _coarse_share(statistic.recipe)
+        self._pause = self._next_pause = 0
+        self.outcomes = np.zeros(len(OUTCOMES), np.int64)
+        self._running: deque[tuple[_Task, Callable[[int], Hits]]] = deque()
+        self._ahead = 0  # tiles are queued behind others only while they do not overflow
+        self._sample = max(16 * sum(own.most for own in best), 4 * _BATCH)  # hits of an overflow that raise the cuts
+        self._waiting: list[Refits] = []
+        self._scores: list[float] = []
+
+    def put(self, visitors: Block, own: Block) -> None:
+        window, self._pause = Window(0, len(visitors.traces.indices), 0, len(own.traces.indices)), self._pause - 1
+        is_coarse = self._pause < 0 and self._coarse_share * window.bottom * window.right >= 1
+        self._run([_Task(visitors, own, window, is_coarse)], False)
+
+    def finish(self) -> None:
+        self._run([], True)
+        self._keep_waiting()
+
+    def _run(self, tasks: list[_Task], to_end: bool) -> None:
+        while tasks or len(self._running) > (0 if to_end else self._ahead):
+            if tasks and len(self._running) <= self._ahead:
+                self._follow_cuts()
+                visitors, own, window, is_coarse = task = tasks.pop()
+                most = int(self._coarse_share * window.bottom * window.right) if is_coarse else self._capacity
+                wait = self.tiles.screen(
+                    visitors.ready, own.ready, window, self._cuts, min(most, self._capacity), is_coarse
+                )
+                self._running.append((task, wait))
+            else:
+                task, wait = self._running.popleft()
+                tasks += self._take(task, wait(0 if task.is_coarse else self._sample))
+
+    def _follow_cuts(self) -> None:
+        if (scores := [best.cut for best in self._best]) != self._scores:
+            self._scores, self._least_f = scores, self._statistic.least_f(np.array(scores))
+            self._cuts = self._backend.to_backend((self._statistic.cuts(self._least_f) * (1 - 1e-5)).astype(np.float32))
+
+    def _take(self, task: _Task, hits: Hits) -> list[_Task]:
+        """Keep a window's hits or, if they are not all there, give the tasks that replace it."""
+        if task.is_coarse:
+            self._next_pause = 0 if hits.is_whole else min(2 * self._next_pause + 1, _LONGEST_PAUSE)
+            if not hits.is_whole:
+                self._pause = self._next_pause - 1
+                return [task._replace(is_coarse=False)]
+        self._ahead = min(self._ahead + 1, self.tiles.lookahead) if hits.is_whole else 0
+        if not hits.is_whole:
+            for number, pairs in self._judge(_refits(task, hits))[1]:
+                self._best[number].foresee(pairs.score)
+            return [task._replace(window=half) for half in _halves(task.window)]
+        self.outcomes += hits.outcomes
+        if len(hits.pairs):
+            self._waiting.append(_refits(task, hits))
+            if sum(len(refits.trait) for refits in self._waiting) >= _BATCH or len(self._waiting) >= 64:
+                self._keep_waiting()
+        return []
+
+    def _keep_waiting(self) -> None:
+        if self._waiting:
+            outcomes, found = self._judge(Refits(*map(np.concatenate, zip(*self._waiting, strict=True))))
+            self._waiting = []
+            self.outcomes += outcomes
+            for number, pairs in found:
+                self._best[number].add(pairs)
+
+    def _judge(self, hits: Refits) -> tuple[np.ndarray, list[tuple[int, Pairs]]]:
+        """The outcomes on the first trait, and for each trait the pairs that may reach its cut."""
+        judged = self._statistic.judge(hits, self._least_f)
+        good = np.flatnonzero((judged.outcome == 0) & (judged.f >= self._least_f[hits.trait, judged.df]))
+        (a, b), trait = hits.indices[good].T, hits.trait[good]
+        pairs = Pairs(np.minimum(a, b), np.maximum(a, b), f_neg_log10_ps(*(array[good] for array in judged[1:])))
+        outcomes = np.bincount(judged.outcome[hits.trait == 0], minlength=len(OUTCOMES))
+        return outcomes, [(number, pairs.take(trait == number)) for number in np.unique(trait).tolist()]
+
+
+def _coarse_share(recipe: Recipe) -> float:
+    """How many hits a tile with coarse planes may have for each of its pairs."""
+    fixed = {"0": 0, "1": recipe.n_traits}.get(os.environ.get(_COARSE, ""), recipe.n_sums * _HITS_PER_SUM)
+    return fixed if recipe.coarse.products else 0
+
+
+def _refits(task: _Task, hits: Hits) -> Refits:
+    (i, j, trait), a, b = hits.pairs.T, task.visitors.traces, task.own.traces
+    sides = (a.indices, b.indices), (a.css, b.css), (a.sums, b.sums)
+    return Refits(trait, hits.sums, *(np.stack([of_a[i], of_b[j]], axis=1) for of_a, of_b in sides))
+
+
+def _halves(window: Window) -> tuple[Window, Window]:
+    top, bottom, left, right = window
+    if bottom - top > right - left:
+        return window._replace(top=(top + bottom) // 2), window._replace(bottom=(top + bottom) // 2)
+    return window._replace(left=(left + right) // 2), window._replace(right=(left + right) // 2)
