@@ -28,6 +28,7 @@ WEIGHT_SCALE = 256.0  # keeps a unit vector's planes in the range of half precis
 LEVELS = 126  # of a coarse plane, on either side of 0
 COARSE_SLOTS = 1 << 17  # the most for which sums of its products fit in 32 bits
 MISSING, NO_SAMPLE = 0xFFFF, 0xFFFE  # in a block's codes
+_LD_TIE = 1e-7  # an r² this little above --max-ld is taken as equal to it
 MAX_DF = 8
 OUTCOMES = ("tested", "too_close", "small_cell", "high_ld", "aliased")
 
@@ -85,6 +86,11 @@ class Limits(NamedTuple):
     min_distance: int
     min_cell: int
     max_ld: float
+
+    @property
+    def exact_max_ld(self) -> float:
+        """What an r² in float64 is compared with."""
+        return self.max_ld + _LD_TIE
 
 
 @dataclass(frozen=True)
@@ -155,7 +161,7 @@ class Side(NamedTuple):
 class Described(NamedTuple):
     """What a screen needs to know of a side's markers. These are padded NumPy arrays."""
 
-    turns: np.ndarray  # int32: see `is_paired`
+    turns: np.ndarray  # int32: see `is_paired`; -1 in the padding
     places: np.ndarray  # int64: on one line through the genome
     records: np.ndarray  # float32, fields x markers
 

@@ -21,7 +21,7 @@ from ..files import writing
 from ..log import Log
 from ..options.bench import BenchOptions, BenchStepsOptions
 
-_MARKERS_PER_RANK = 250_000  # fewer are not worth starting a rank to simulate
+_MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from ...backends.tiles import LEVELS, OUTCOMES, Coarse, Kind, Plane, Product, Re
 from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
 from ...stats.model import Model
 from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cell_ld, fit_cells
-from .linear import LD_TIE
 
 
 class Full(Statistic):
@@ -72,7 +71,7 @@ class Full(Statistic):
         explained = (counts * (means - fitted) ** 2).sum(axis=(1, 2))
         rss = np.maximum(hits.sums[:, 18] - (means * sums).sum(axis=(1, 2)), CLASS_FLOOR)
         df, df_resid = np.maximum(n_cells - rank, 0), counts.sum(axis=(1, 2)).astype(int) - n_cells
-        reasons = [cell_ld(counts) > self.setting.limits.max_ld + LD_TIE, np.minimum(df, df_resid) < 1]
+        reasons = [cell_ld(counts) > self.setting.limits.exact_max_ld, np.minimum(df, df_resid) < 1]
         outcome = np.select(reasons, [OUTCOMES.index("high_ld"), OUTCOMES.index("aliased")], 0)
         return Judged(outcome, explained / np.maximum(df, 1) / rss * df_resid, df, df_resid)
 

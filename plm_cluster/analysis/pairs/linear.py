@@ -9,7 +9,6 @@ from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
 from ...stats.model import ALIASED, Model
 from ...stats.pair_fits import PairFits, fit_products
 
-LD_TIE = 1e-7  # an r² this little above --max-ld is taken as equal to it
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
 
@@ -85,7 +84,7 @@ class Linear(Statistic):
             self._rest(hits.css, hits.marker_sums).T,
             squares - ab * ab / model.n,
         )
-        is_linked = ab * ab > (self.setting.limits.max_ld + LD_TIE) * css_a * css_b
+        is_linked = ab * ab > self.setting.limits.exact_max_ld * css_a * css_b
         ab, za, zb, zz = ab - np.vecdot(a, b), za - np.vecdot(z, a), zb - np.vecdot(z, b), squares - np.vecdot(z, z)
 
         per_a = _inverse(aa)
@@ -126,15 +125,14 @@ class Linear(Statistic):
 
 
 def _coarse(products: list[Product], n_traits: int, k: int, is_calls: bool, slots: range) -> Coarse:
-    """Only what is taken out of the product can bear rounding to bytes: the basis, and the product's slopes."""
+    """The sums with a trait cannot bear rounding to bytes, whose error grows as √n in t. Nor can ab itself."""
     (whole, *rest), w, plain = products, k - n_traits, (Plane(Kind.VALUE), Plane(Kind.SQUARE))
     weighted = tuple(Plane(Kind.VALUE, weight) for weight in range(n_traits, k))
     first = [whole._replace(planes=range(n_traits)), Product(range(w), 0, slots, True)]
     if is_calls:
         return Coarse(weighted, plain[:1], _merged(first + rest)) if w else Coarse()
-    *groups, _, last = rest
-    moments = [Product(range(w + 1, w + 2), 0, slots, True), Product(range(w, w + 1), 1, slots, True)]
-    return Coarse(weighted + plain, plain, _merged([*first, *groups, *moments, last._replace(planes=last.planes[1:])]))
+    moments = [Product(range(w + 1, w + 2), 0, slots, True), Product(range(w, w + 2), 1, slots, True)]
+    return Coarse(weighted + plain, plain, _merged(first + rest[:-2] + moments))
 
 
 def _merged(products: list[Product]) -> tuple[Product, ...]:

@@ -14,7 +14,6 @@ from ...stats.model import Model
 from ...stats.pair_fits import cell_ld
 from ...store import Store
 from ..design import Design
-from .classes import cells_of
 from .inputs import calls_of_codes
 from .loci import RETESTED_LOCI, group, retest
 from .search import TESTS, Found, Scans
@@ -116,10 +115,10 @@ class Tables:
     def _details(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Each pair's nine counts, nine means of the trait, and r² over the samples as its test takes them."""
         coding, n_pairs = self._setting.source.coding, len(a)
-        calls = calls_of_codes(coding)
-        keys = (cells_of(calls.take(a), calls.take(b)) + 10 * np.arange(n_pairs)[:, None]).ravel()
+        x, y = (a, b) if coding.bits == 2 else map(calls_of_codes(coding).take, (a, b))
+        keys = (4 * x + y + 16 * np.arange(n_pairs)[:, None]).ravel()
         counts, sums = (
-            np.bincount(keys, weights, 10 * n_pairs).reshape(-1, 10)[:, :9]
+            np.bincount(keys, weights, 16 * n_pairs).reshape(-1, 4, 4)[:, :3, :3].reshape(-1, 9)
             for weights in (None, np.tile(self._design.values, n_pairs))
         )
         if self._options.test == "linear" and (self._setting.has_missing or coding.bits > 2):

@@ -24,7 +24,7 @@ def _has_high_ld(n: np.ndarray, at: int, of_a: np.ndarray, i: int, of_b: np.ndar
             count, x, y = n[p, q, at], of_a[p - 1, i] * (p > 0), of_b[q - 1, j] * (q > 0)
             total, a, b = total + count, a + count * x, b + count * y
             aa, bb, ab = aa + count * x * x, bb + count * y * y, ab + count * x * y
-    return (total * ab - a * b) ** 2 > (max_ld + 1e-7) * (total * aa - a * a) * (total * bb - b * b)
+    return (total * ab - a * b) ** 2 > max_ld * (total * aa - a * a) * (total * bb - b * b)
 
 
 @kernel

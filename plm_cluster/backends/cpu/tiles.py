@@ -43,7 +43,7 @@ class CpuTiles(Tiles):
             recipe.screen == Screen.INTERACTION,
             float(recipe.slots.sizes.sum()),
             recipe.limits.min_cell,
-            float(recipe.limits.max_ld),
+            recipe.limits.exact_max_ld,
             *recipe.errors(ROUNDING, ADDITION),
         )
         is_linear = recipe.screen == Screen.LINEAR

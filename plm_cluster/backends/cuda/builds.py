@@ -21,10 +21,12 @@ class Build(NamedTuple):
         return ("--std=c++17", *(f"-D{macro}" for macro in self.macros))
 
 
-def screen_build(screen: Screen, bit_planes: int, is_calls: bool, is_coarse: bool, portable: bool) -> Build:
+def screen_build(
+    screen: Screen, bit_planes: int, is_calls: bool, is_adjusted: bool, is_coarse: bool, portable: bool
+) -> Build:
     frame = f"PLANES={bit_planes}", f"COARSE={is_coarse:d}", f"PORTABLE={portable and bit_planes > 0:d}"
     if screen == Screen.LINEAR:
-        return Build(("screen.cu", "screen_linear.cu"), (*frame, f"COUNTED={is_calls:d}"))
+        return Build(("screen.cu", "screen_linear.cu"), (*frame, f"COUNTED={is_calls:d}", f"ADJUSTED={is_adjusted:d}"))
     return Build(("screen.cu", "screen_classes.cu"), (*frame, f"INTERACTION={screen == Screen.INTERACTION:d}"))
 
 
@@ -40,9 +42,12 @@ SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
 REFIT = Build(("refit.cu",))
 COARSE = Build(("coarse.cu",))
 SCREENS = tuple(
-    screen_build(screen, bit_planes, is_calls, is_coarse, False)
-    for screen, is_calls in (*((screen, True) for screen in Screen), (Screen.LINEAR, False))
-    for bit_planes in ((2, 3) if is_calls else (0, 2, 3))
-    for is_coarse in (False, True)
+    dict.fromkeys(
+        screen_build(screen, bit_planes, is_calls, is_adjusted, is_coarse, False)
+        for screen, is_calls in (*((screen, True) for screen in Screen), (Screen.LINEAR, False))
+        for bit_planes in ((2, 3) if is_calls else (0, 2, 3))
+        for is_adjusted in (False, True)
+        for is_coarse in (False, True)
+    )
 )
 ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values(), *SIDES.values(), REFIT, COARSE, *SCREENS)

@@ -1,8 +1,8 @@
 // Make a side's coarse planes from its codes, a warp for each marker and plane, and measure what rounding did to them.
 //
 // A plane is in signed bytes: LEVELS times a value over the largest that the marker can have, or the square of that
-// ratio, or a class's indicator; and times a weight over its row's largest. The squares of the errors and of the bytes,
-// both times that largest weight, are added to two of the marker's tallies (see screen.cu).
+// ratio, or a class's indicator; and times a weight over its row's largest. The lengths of the errors and of the bytes,
+// both times that largest weight, go to two of the marker's tallies (see screen.cu).
 
 constexpr unsigned MISSING = 0xffffu, NO_SAMPLE = 0xfffeu;
 constexpr int VALUE = 0, SQUARE = 1, CLASS_1 = 2, TALLIES = 9;
@@ -43,5 +43,6 @@ extern "C" __global__ void __launch_bounds__(128)
   const int field = 3 + 2 * (kind.y < 0 ? 1 + kind.x : 0) + threadIdx.x % 32;
   float* tally = tallies + (marker / 64 * TALLIES + field) * 64 + marker % 64;
   // The margin is for the rounding of these very sums, and of x.
-  atomicAdd(tally, 1.01f * largest * largest * (threadIdx.x % 32 ? squares : errors + 1e-10f * squares));
+  const float total = 1.01f * largest * largest * (threadIdx.x % 32 ? squares : errors + 1e-10f * squares);
+  atomicAdd(tally, kind.y < 0 ? sqrtf(total) : total);
 }

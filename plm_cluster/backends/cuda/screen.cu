@@ -9,9 +9,9 @@
 typedef unsigned long long u64;
 
 constexpr int P = PLANES ? PLANES : 1;
-enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES, NOT_COUNTED = OUTCOMES };
-// A marker's tallies: the samples in each bit plane; then for three kinds of coarse plane, the squares of its rounding
-// errors and of itself.
+enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES };
+// A marker's tallies: the samples in each bit plane; then for three kinds of coarse plane, the length of its rounding
+// errors and of itself (squared, for the vectors together).
 enum Tally { VECTOR_ERROR = 3, VALUE_ERROR = 5, SQUARE_ERROR = 7, TALLIES = 9 };
 [[maybe_unused]] constexpr float PER_WEIGHT = 1 / 256.f, LEVELS = 126;
 
@@ -30,6 +30,7 @@ struct Settings {
   const float *group_units, *largest_weights;
   const unsigned char* aliased_cells;
   long long min_distance;
+  double exact_max_ld;
   int n_steps, n_traits, n_vectors, n_groups, n_sums;
   float n, min_cell, max_ld, product_error, moment_error, basis_error, trait_error;
 };
@@ -45,7 +46,8 @@ struct Four {
   int i, j;
   const float *row, *columns, *row_tallies, *column_tallies, *sums;
   float both[4][P][P];  // samples in each two bit planes
-  int outcome[4];
+  int left;            // a bit for each pair that is still to be tested
+  unsigned tally;      // five bits for each outcome
 
   __device__ float of_row(int field) const { return __ldg(row + 64 * field); }
   __device__ float4 of_columns(int field) const { return __ldg((const float4*)(columns + 64 * field)); }
@@ -57,9 +59,15 @@ struct Four {
     const int4 whole = __ldcs((const int4*)(sums + plane * plane_size));
     return make_float4(whole.x, whole.y, whole.z, whole.w);
   }
-  __device__ void hit(int e, int trait) const {
-    const u64 at = atomicAdd(n_hits, 1ull);
-    if (at < capacity) hits[3 * at] = i, hits[3 * at + 1] = j + e, hits[3 * at + 2] = trait;
+  __device__ void leave_out(int which, Outcome reason) {
+    tally += __popc(left & which) << 5 * reason;
+    left &= ~which;
+  }
+  __device__ void add_hits(int which, int trait) const {
+    for (which &= left; which; which &= which - 1) {
+      const u64 at = atomicAdd(n_hits, 1ull);
+      if (at < capacity) hits[3 * at] = i, hits[3 * at + 1] = j + __ffs(which) - 1, hits[3 * at + 2] = trait;
+    }
   }
 };
 
@@ -100,7 +108,7 @@ __device__ __forceinline__ void count_cells(const Four& four, int e, float (&cel
   complete(cell, four.both[e], row, column, four.settings.n);
 }
 
-// Settle each outcome that is TESTED so far. A hit on the first trait is left to the refit, as NOT_COUNTED.
+// Those that it leaves count as TESTED. It takes away the hits on the first trait, whose outcome the refit decides.
 __device__ __forceinline__ void screen_four(Four& four);
 
 #if PLANES
@@ -148,9 +156,8 @@ __device__ __forceinline__ void count_patch(int (&count)[GROUPS][2][P][P][4], co
   const uint4* source[COPIES];
 #pragma unroll
   for (int c = 0; c < COPIES; c++) {
-    const int at = 256 * c + threadIdx.x, group = at / PER_GROUP;
-    source[c] = (group < ROW_GROUPS ? a + (size_t)group * n_steps * PER_GROUP
-                                    : b + (size_t)(group - ROW_GROUPS) * n_steps * PER_GROUP) + at % PER_GROUP;
+    const unsigned at = 256 * c + threadIdx.x, group = at / PER_GROUP, is_own = group >= ROW_GROUPS;
+    source[c] = (is_own ? b : a) + ((group - is_own * ROW_GROUPS) * n_steps * PER_GROUP + at % PER_GROUP);
   }
   const auto begin = [&](int ahead, int n_left) {
 #pragma unroll
@@ -188,27 +195,64 @@ __device__ __forceinline__ void count_patch(int (&count)[GROUPS][2][P][P][4], co
 #endif
 
 // Begin to bring a block's part of some planes of sums into the L2 cache, which hides the wait for them.
-__device__ __forceinline__ void prefetch(const float* corner, int width, size_t plane_size, int start, int stop) {
+__device__ __forceinline__ void prefetch(const float* corner, int width, size_t plane_size, int n_planes) {
   constexpr int LINES = 64 * GROUPS;  // of 128 bytes, in a plane
   const float* line = corner + (size_t)(threadIdx.x % LINES / 2) * width + threadIdx.x % 2 * 32;
 #pragma unroll 1
-  for (int plane = start + threadIdx.x / LINES; plane < stop; plane += 256 / LINES)
+  for (int plane = threadIdx.x / LINES; plane < n_planes; plane += 256 / LINES)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(line + plane * plane_size));
 }
 
-// `head` gets the number of hits, and then of each outcome.
+// The row of a thread's `unit`th four pairs, from its first.
+__device__ __forceinline__ int row_of(int unit) { return unit / 2 * 16 + unit % 2 * 2; }
+
+__device__ __forceinline__ void apply_limits(Four& four, const Side& a, const Side& b) {
+  int close = 0;
+#pragma unroll
+  for (int e = 0; e < 4; e++) close |= (llabs(a.places[four.i] - b.places[four.j + e]) < four.settings.min_distance) << e;
+  four.leave_out(close, TOO_CLOSE);
+#if PLANES
+  if (four.settings.min_cell <= 1) return;
+  int small = 0;
+#pragma unroll
+  for (int e = 0; e < 4; e++) {
+    float n[3][3];
+    count_cells(four, e, n);
+#pragma unroll
+    for (int c = 0; c < 9; c++) small |= (0 < n[c / 3][c % 3] && n[c / 3][c % 3] < four.settings.min_cell) << e;
+  }
+  four.leave_out(small, SMALL_CELL);
+#endif
+}
+
+// `head` gets the number of hits, and then of each outcome. `is_all_paired` spares looking at the markers' turns.
 extern "C" __global__ void __launch_bounds__(256, 2)
     screen(const Side a, const Side b, const Settings settings, const float* sums, const float* cuts, int top, int bottom,
-           int left, int right, u64* head, int* hits, int capacity) {
+           int left, int right, int is_all_paired, u64* head, int* hits, int capacity) {
+  constexpr int UNITS = 2 * GROUPS, HEIGHT = 32 * GROUPS;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const int first_row = (top / (32 * GROUPS) + blockIdx.y) * 32 * GROUPS, first_column = (left / 64 + blockIdx.x) * 64;
-  Four four = {settings, cuts, head, hits, capacity, (size_t)a.padded * b.padded};
-  four.j = first_column + warp % 4 * 16 + lane % 4 * 4;
+  const int first_row = ((unsigned)top / HEIGHT + blockIdx.y) * HEIGHT, first_column = ((unsigned)left / 64 + blockIdx.x) * 64;
+  const int i = first_row + warp / 4 * 16 * GROUPS + lane / 8 * 4 + lane / 4 % 2, j = first_column + warp % 4 * 16 + lane % 4 * 4;
+  Four four = {settings, cuts, head, hits, capacity, (size_t)a.padded * b.padded, i, j};
   constexpr int EARLY = 12 / GROUPS;  // planes, of which the cache holds every running block's part
-  prefetch(sums + (size_t)first_row * b.padded + first_column, b.padded, four.plane_size, 0, min(settings.n_sums, EARLY));
+  prefetch(sums + (first_row * b.padded + first_column), b.padded, four.plane_size, min(settings.n_sums, EARLY));
+
+  int wanted = (1 << 4 * UNITS) - 1;  // four bits for each unit
+  if (!is_all_paired || first_row < top || first_row + HEIGHT > bottom || first_column < left || first_column + 64 > right) {
+#pragma unroll 1
+    for (int c = 0; c < 4 * UNITS; c++) {
+      const int row = i + row_of(c / 4), column = j + c % 4, turn = a.turns[row], own = b.turns[column];
+      const bool is_paired = (turn | own) < 0 || ((turn ^ own) & 1 ? own < turn : turn < own);
+      if (!is_paired || row < top || row >= bottom || column < left || column >= right) wanted ^= 1 << c;
+    }
+    if (!__syncthreads_or(wanted)) return;
+  }
+
 #if PLANES
   __shared__ uint4 shared[STAGES * PER_STAGE > WAITING ? STAGES * PER_STAGE : WAITING];
-  int count[GROUPS][2][P][P][4] = {};
+  int count[GROUPS][2][P][P][4];
+#pragma unroll
+  for (int c = 0; c < GROUPS * P * P * 8; c++) (&count[0][0][0][0][0])[c] = 0x4b000000;  // as a float, 2^23 + the count
   const size_t group_size = (size_t)settings.n_steps * P * 32;
   count_patch(count, a.bits + first_row / 16 * group_size, b.bits + first_column / 16 * group_size, settings.n_steps,
               (uint4(*)[PER_STAGE])shared);
@@ -216,69 +260,38 @@ extern "C" __global__ void __launch_bounds__(256, 2)
   __syncthreads();
   uint4 next[P * P];
 #pragma unroll
-  for (int c = 0; c < 2 * GROUPS * P * P; c++) {
+  for (int c = 0; c < UNITS * P * P; c++) {
     const int unit = c / (P * P), p = c / P % P, q = c % P, h = unit % 2 * 2;
     const int(&low)[4] = count[unit / 2][0][p][q], (&high)[4] = count[unit / 2][1][p][q];
-    (unit ? shared[(c - P * P) * 256 + threadIdx.x] : next[c % (P * P)]) = make_uint4(low[h], low[h + 1], high[h], high[h + 1]);
+    const uint4 own = make_uint4(low[h], low[h + 1], high[h], high[h + 1]);
+    (unit ? shared[(c - P * P) * 256 + threadIdx.x] : next[c % (P * P)]) = own;
   }
 #endif
-  const int4 own_turns = __ldg((const int4*)(b.turns + four.j));
-  four.columns = b.records + first_column * b.n_fields + four.j % 64;
-  four.column_tallies = b.tallies + first_column * TALLIES + four.j % 64;
-  unsigned tally = 0;  // five bits for each outcome
+  four.row = a.records + ((i & ~63) * a.n_fields + (i & 63)), four.row_tallies = a.tallies + ((i & ~63) * TALLIES + (i & 63));
+  four.columns = b.records + (first_column * b.n_fields + (j & 63));
+  four.column_tallies = b.tallies + (first_column * TALLIES + (j & 63));
+  four.sums = sums + (i * b.padded + j);
 
 #pragma unroll 1
-  for (int unit = 0; unit < 2 * GROUPS; unit++) {
-    four.i = first_row + (warp / 4 * GROUPS + unit / 2) * 16 + lane / 8 * 4 + unit % 2 * 2 + lane / 4 % 2;
-    four.row = a.records + (four.i & ~63) * a.n_fields + four.i % 64;
-    four.row_tallies = a.tallies + (four.i & ~63) * TALLIES + four.i % 64;
-    four.sums = sums + (four.i * b.padded + four.j);
-    const int turn = __ldg(a.turns + four.i);
-    const bool is_inside = top <= four.i && four.i < bottom;
-    bool is_wanted = false;
-#pragma unroll
-    for (int e = 0; e < 4; e++) {
-      const int j = four.j + e, own = e == 0 ? own_turns.x : e == 1 ? own_turns.y : e == 2 ? own_turns.z : own_turns.w;
-      const bool is_paired = ((turn | own | ((turn ^ own) & 1 ? own - turn : turn - own)) < 0) & is_inside & (left <= j) & (j < right);
-      four.outcome[e] = is_paired ? TESTED : NOT_COUNTED;
-      is_wanted |= is_paired;
-    }
+  for (int unit = 0;; wanted >>= 4) {
 #if PLANES
 #pragma unroll
-    for (int c = 0; c < P * P; c++) {
-      const unsigned counts[4] = {next[c].x, next[c].y, next[c].z, next[c].w};
-#pragma unroll
-      for (int e = 0; e < 4; e++)  // exact, and quicker than a conversion
-        four.both[e][c / P][c % P] = __uint_as_float(counts[e] | 0x4b000000) - 8388608.f;
-    }
+    for (int c = 0; c < 4 * P * P; c++) four.both[c % 4][c / 4 / P][c / 4 % P] = at((float4&)next[c / 4], c % 4) - 8388608.f;
 #endif
-    if (settings.min_distance)
-#pragma unroll
-      for (int e = 0; e < 4; e++)
-        if (four.outcome[e] == TESTED && llabs(a.places[four.i] - b.places[four.j + e]) < settings.min_distance)
-          four.outcome[e] = TOO_CLOSE;
-#if PLANES
-    if (settings.min_cell > 1)
-#pragma unroll
-      for (int e = 0; e < 4; e++) {
-        float n[3][3];
-        count_cells(four, e, n);
-#pragma unroll
-        for (int c = 0; c < 9; c++)
-          if (four.outcome[e] == TESTED && 0 < n[c / 3][c % 3] && n[c / 3][c % 3] < settings.min_cell)
-            four.outcome[e] = SMALL_CELL;
-      }
-#endif
-    if (is_wanted) screen_four(four);
-#pragma unroll
-    for (int e = 0; e < 4; e++) tally += 1u << 5 * four.outcome[e];
+    four.left = wanted & 15;
+    if (settings.min_distance || settings.min_cell > 1) apply_limits(four, a, b);
+    screen_four(four);
+    four.leave_out(15, TESTED);
+    if (++unit == UNITS) break;
+    const int down = row_of(unit) - row_of(unit - 1);
+    four.i += down, four.row += down, four.row_tallies += down, four.sums += down * b.padded;
 #if PLANES
 #pragma unroll
-    for (int c = 0; c < P * P; c++) next[c] = shared[(min(unit, 2 * GROUPS - 2) * P * P + c) * 256 + threadIdx.x];
+    for (int c = 0; c < P * P; c++) next[c] = shared[((unit - 1) * P * P + c) * 256 + threadIdx.x];
 #endif
   }
   constexpr unsigned EVEN = 31 | 31 << 10 | 31 << 20;  // a warp's totals need ten bits
-  unsigned even = tally & EVEN, odd = tally >> 5 & EVEN;
+  unsigned even = four.tally & EVEN, odd = four.tally >> 5 & EVEN;
   for (int other = 1; other < 32; other *= 2)
     even += __shfl_xor_sync(0xffffffffu, even, other), odd += __shfl_xor_sync(0xffffffffu, odd, other);
   if (lane < OUTCOMES)

@@ -10,22 +10,34 @@
 constexpr int VALUES = 0, TRAITS = 2, PER_TRAIT = 4, MISSING_SQUARES = 3;
 
 // The counts are exact, so this is the refit's own rule.
-__device__ __forceinline__ bool has_high_ld(float n11, float n12, float n21, float n22, float2 rows, float2 columns,
-                                         float n, float2 x, float2 y, float max_ld) {
-  const double a = (double)rows.x * x.x + rows.y * x.y, b = (double)columns.x * y.x + columns.y * y.y;
-  const double aa = n * ((double)rows.x * x.x * x.x + rows.y * x.y * x.y) - a * a;
-  const double bb = n * ((double)columns.x * y.x * y.x + columns.y * y.y * y.y) - b * b;
-  const double ab = n * ((double)x.x * (n11 * y.x + n12 * y.y) + (double)x.y * (n21 * y.x + n22 * y.y)) - a * b;
-  return ab * ab > (max_ld + 1e-7) * aa * bb;
+__device__ __forceinline__ void leave_out_by_ld(Four& four) {
+  int linked = 0;
+#pragma unroll
+  for (int e = 0; e < 4; e++) {
+    float n[3][3];
+    count_cells(four, e, n);
+    double total = 0, a = 0, b = 0, aa = 0, bb = 0, ab = 0;
+#pragma unroll
+    for (int c = 0; c < 9; c++) {
+      const double x = c / 3 ? four.of_row(VALUES + c / 3 - 1) : 0, y = c % 3 ? at(four.of_columns(VALUES + c % 3 - 1), e) : 0;
+      const double count = n[c / 3][c % 3];
+      total += count, a += count * x, b += count * y, aa += count * x * x, bb += count * y * y, ab += count * x * y;
+    }
+    ab = total * ab - a * b;
+    linked |= (ab * ab > four.settings.exact_max_ld * (total * aa - a * a) * (total * bb - b * b)) << e;
+  }
+  four.leave_out(linked, HIGH_LD);
 }
 
 __device__ __forceinline__ void screen_four(Four& four) {
   const Settings& settings = four.settings;
-  int is_hit = 0;
+  if (settings.max_ld < 1) leave_out_by_ld(four);
+  int first_hits = 0;
 #pragma unroll 1
   for (int trait = 0; trait < settings.n_traits; trait++) {
     const int fields = TRAITS + PER_TRAIT * (COARSE * settings.n_traits + trait);
     const float unit = COARSE ? __ldg(settings.largest_weights + settings.n_traits + trait) * (1 / (LEVELS * LEVELS)) : PER_WEIGHT;
+    int found = 0, aliased = 0;
     float4 sums[P][P];
 #pragma unroll
     for (int c = 0; c < P * P; c++) sums[c / P][c % P] = four.sum<COARSE>((c % P * settings.n_traits + trait) * P + c / P);
@@ -49,9 +61,11 @@ __device__ __forceinline__ void screen_four(Four& four) {
 #pragma unroll
       for (int c = 0; c < 9; c++) {
         const int x = c / 3, y = c % 3;
-        per_n[x][y] = n[x][y] > 0 ? inverse(n[x][y]) : 0;
-        if (!(n[x][y] > 0)) sum[x][y] = 0;
-        explained += sum[x][y] * sum[x][y] * per_n[x][y], n_cells += fminf(n[x][y], 1);
+        const float is_filled = __saturatef(n[x][y]);
+        per_n[x][y] = inverse(n[x][y] + 1e-30f);
+        // Subtraction leaves rounding error in an empty cell.
+        if (x == 0 || y == 0) sum[x][y] *= is_filled, per_n[x][y] *= is_filled;
+        explained += sum[x][y] * sum[x][y] * per_n[x][y], n_cells += is_filled;
         row_n[x] += n[x][y], row_sum[x] += sum[x][y];
       }
       const float total = row_n[0] + row_n[1] + row_n[2];
@@ -71,8 +85,8 @@ __device__ __forceinline__ void screen_four(Four& four) {
       float fitted = 0, df = n_cells, link[3] = {}, flow[3] = {};
 #pragma unroll
       for (int x = 0; x < 3; x++) {
-        const float per_row = row_n[x] > 0 ? inverse(row_n[x]) : 0, mean = row_sum[x] * per_row;
-        fitted += row_sum[x] * mean, df -= fminf(row_n[x], 1);
+        const float per_row = inverse(row_n[x] + 1e-30f), mean = row_sum[x] * per_row;
+        fitted += row_sum[x] * mean, df -= __saturatef(row_n[x]);
 #pragma unroll
         for (int y = 0; y < 3; y++)
           link[y] += n[x][(y + 1) % 3] * n[x][(y + 2) % 3] * per_row, flow[y] += sum[x][y] - n[x][y] * mean;
@@ -85,29 +99,18 @@ __device__ __forceinline__ void screen_four(Four& four) {
 #else
       const float all = row_sum[0] + row_sum[1] + row_sum[2], fitted = all * all * inverse(total), df = n_cells - 1;
 #endif
-      if (trait == 0 && four.outcome[e] == TESTED) {
-        if (settings.max_ld < 1 &&
-            has_high_ld(n[1][1], n[1][2], n[2][1], n[2][2], {row_n[1], row_n[2]},
-                        {n[0][1] + n[1][1] + n[2][1], n[0][2] + n[1][2] + n[2][2]}, total,
-                        {four.of_row(VALUES), four.of_row(VALUES + 1)},
-                        {at(four.of_columns(VALUES), e), at(four.of_columns(VALUES + 1), e)}, settings.max_ld))
-          four.outcome[e] = HIGH_LD;
-        else if (df < 1 || total - n_cells < 1)
-          four.outcome[e] = ALIASED;
-      }
+      aliased |= ((df < 1) | (total - n_cells < 1)) << e;
       const int missing = TRAITS + PER_TRAIT * trait + MISSING_SQUARES;
       float squares = 0.999999f;
       if (PLANES == 3)
         squares -= four.of_row(missing) + at(four.of_columns(missing), e);
       const float most = root(fmaxf(explained - fitted, 0) + 1e-5f * explained) + error, all_cells = root(explained) + error;
-      const float cut = __ldg(four.cuts + 9 * trait + max((int)df, 0));
-      if (four.outcome[e] == TESTED && !(most * most * (total - n_cells) < cut * df * (squares - all_cells * all_cells))) {
-        four.hit(e, trait);
-        if (trait == 0) is_hit |= 1 << e;
-      }
+      const float cut = __ldg(four.cuts + 9 * trait + (__float_as_uint(fmaxf(df, 0) + 8388608.f) & 15));
+      found |= !(most * most * (total - n_cells) < cut * df * (squares - all_cells * all_cells)) << e;
     }
+    four.leave_out(aliased, ALIASED);
+    if (trait == 0) first_hits = found;
+    four.add_hits(found, trait);
   }
-#pragma unroll
-  for (int e = 0; e < 4; e++)
-    if (is_hit >> e & 1) four.outcome[e] = NOT_COUNTED;
+  four.left &= ~first_hits;
 }

@@ -20,6 +20,7 @@ from ..tiles import (
     Tiles,
     Window,
     aliased_cells,
+    is_paired,
     padded,
 )
 from .builds import COARSE, REFIT, SIDES, screen_build
@@ -28,7 +29,7 @@ from .device import Device
 # Two operands are rounded to 11 bits, and the tensor cores may truncate where they add.
 ROUNDING, ADDITION = 1e-3, 2.0**-23
 _SIDE = np.dtype("u8,u8,u8,u8,u8,i4,i4")  # the structs of screen.cu
-_SETTINGS = np.dtype("u8,u8,u8,i8" + ",i4" * 5 + ",f4" * 7, align=True)
+_SETTINGS = np.dtype("u8,u8,u8,i8,f8" + ",i4" * 5 + ",f4" * 7, align=True)
 _TALLIES = 9  # in screen.cu
 
 
@@ -36,6 +37,7 @@ class Ready(NamedTuple):
     side: Side
     struct: np.ndarray
     arrays: tuple[Any, ...]  # that it points to
+    turns: list[int]  # the first and the last, of the markers that have one
 
 
 class CudaTiles(Tiles):
@@ -57,9 +59,14 @@ class CudaTiles(Tiles):
         errors = *recipe.errors(ROUNDING, ADDITION), coarse.trait_error
         limits = slots.sizes.sum(), recipe.limits.min_cell, recipe.limits.max_ld, *errors
         pointers = [table.data.ptr for table in self._tables]
-        self._settings = _struct((*pointers, recipe.limits.min_distance, *sizes, *limits), _SETTINGS)
+        self._settings = _struct(
+            (*pointers, recipe.limits.min_distance, recipe.limits.exact_max_ld, *sizes, *limits), _SETTINGS
+        )
+        is_adjusted = recipe.n_vectors + len(slots.sizes) > 1
         self._builds = [
-            screen_build(recipe.screen, recipe.bit_planes, recipe.coding.bits == 2, is_coarse, gpu.portable)
+            screen_build(
+                recipe.screen, recipe.bit_planes, recipe.coding.bits == 2, is_adjusted, is_coarse, gpu.portable
+            )
             for is_coarse in (False, True)
         ]
         if coarse.products:  # a rehearsal is too small to use it
@@ -91,9 +98,15 @@ class CudaTiles(Tiles):
 
     def ready(self, side: Side, described: Described) -> Ready:
         turns, places, records = described
+        own = turns[turns >= 0]
         by_stretch = records.reshape(len(records), -1, PADDING).swapaxes(0, 1)
         arrays = side.bits, side.counts, *map(self._gpu.upload, (by_stretch, turns, places))
-        return Ready(side, _struct((*(array.data.ptr for array in arrays), len(turns), len(records)), _SIDE), arrays)
+        return Ready(
+            side,
+            _struct((*(array.data.ptr for array in arrays), len(turns), len(records)), _SIDE),
+            arrays,
+            own[[0, -1]].tolist() if len(own) else [],
+        )
 
     def screen(
         self, visitors: Ready, own: Ready, window: Window, cuts: Any, capacity: int, is_coarse: bool
@@ -103,8 +116,9 @@ class CudaTiles(Tiles):
         head, pairs = gpu.zeros((1 + len(OUTCOMES),), np.int64), gpu.empty((capacity, 3), np.int32)
         height = 32 if self.recipe.bit_planes == 3 else 64  # 32 GROUPS in screen.cu
         grid = -(-window.right // 64) - window.left // 64, -(-window.bottom // height) - window.top // height
+        is_all_paired = int(all(is_paired(a, b) for a in visitors.turns for b in own.turns))
         given = visitors.struct, own.struct, self._settings, self._sums, cuts
-        gpu.launch(self._builds[is_coarse], "screen", grid, 256, *given, *window, head, pairs, capacity)
+        gpu.launch(self._builds[is_coarse], "screen", grid, 256, *given, *window, is_all_paired, head, pairs, capacity)
         sums, done = self._refit(visitors.side, own.side, head, pairs), gpu.event()
         done.record(gpu.stream)
 

@@ -55,8 +55,8 @@ class BlockMaker:
             side = self._tiles.side(rows, positions, _pad(traces.levels.T).T.copy(), is_own)
             if described is None:
                 records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
-                own = self._space.turns(traces.indices), self._places[traces.indices], records
-                described = Described(*map(_pad, own))
+                own = _pad(self._space.turns(traces.indices), -1)
+                described = Described(own, _pad(self._places[traces.indices]), _pad(records))
             made.append((parity, positions, traces, described))
             turns = described.turns[: len(positions)]
             yield Block(self._tiles.ready(side, described), traces, parity, (int(turns.min()), int(turns.max())))
@@ -77,9 +77,9 @@ class BlockMaker:
                 yield parity, own, Traces(indices[own], levels[own], css[own], sums[own]), None
 
 
-def _pad(array: np.ndarray) -> np.ndarray:
+def _pad(array: np.ndarray, value: int = 0) -> np.ndarray:
     """Along the last axis."""
-    out = np.zeros((*array.shape[:-1], padded(array.shape[-1])), array.dtype)
+    out = np.full((*array.shape[:-1], padded(array.shape[-1])), value, array.dtype)
     out[..., : array.shape[-1]] = array
     return out
 
