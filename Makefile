@@ -24,6 +24,8 @@ else
 PY := $(PYTHON)
 endif
 
+PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
+
 .PHONY: setup demo test test-gpu lint clean
 .NOTPARALLEL:
 
@@ -36,10 +38,10 @@ demo: $(BASE)
 	$(PY) examples/found_against_planted.py demo/sim demo/forward
 
 test: $(DEV)
-	$(PY) -m pytest
+	$(PYTEST)
 
 test-gpu: $(DEV)
-	$(PY) -m pytest --gpu
+	$(PYTEST) --gpu
 
 lint: $(DEV)
 	$(PY) -m ruff check .

@@ -189,7 +189,7 @@ def test_a_tagged_additive_locus_fails_the_retest():
     loci = result.loci.set_index(["marker1", "marker2"])
     phantom, real = loci.loc["a", "b"], loci.loc["c", "d"]
     assert phantom["p"] < 1e-20 and phantom["p_given"] > 0.01 and phantom["given_marker1"] == "q"
-    assert real["p_given"] == pytest.approx(real["p"]) and pd.isna(real["given_marker1"])
+    assert real["p"] < 1e-20 and real[["p_given", "given_marker1"]].isna().all()
     given_q = naive_pairs.linear(x[:, [0, 2]].astype(float), y, naive_pairs.design(3000, [x[:, 1]]))
     assert phantom["stat_given"] == pytest.approx(given_q["stat"][0])
 
@@ -254,6 +254,11 @@ def test_rounded_dosages_are_calls(mode):
     given = {"pheno": pheno, "trait": "y", "test": "genotype-full", "mode": mode, "quiet": True}
     rounded = plm_cluster.epistasis(x, round_dosages=True, **given)
     assert rounded.pairs.equals(plm_cluster.epistasis(np.rint(x), **given).pairs)
+    wider = np.where(x == 0, -0.02, np.where(x == 2, 2.02, x))
+    as_linear = given | {"test": "linear"}
+    assert plm_cluster.epistasis(wider, round_dosages=True, **as_linear).pairs.equals(
+        plm_cluster.epistasis(np.rint(x), **as_linear).pairs
+    )
     with pytest.raises(InputError, match="Add --round-dosages"):
         plm_cluster.epistasis(x, **given)
     with pytest.raises(InputError, match="range from 0 to 4"):
@@ -273,16 +278,44 @@ def test_a_perfect_pair_and_no_pair_at_all():
     result = plm_cluster.epistasis(x, pheno=x[:, 2] * x[:, 9], pair_steps=2, quiet=True)
     assert result.pair_steps[["index1", "index2"]].to_numpy().tolist() == [[3, 10]]
     assert result.pairs["neg_log10_p"][0] > 1000
+    assert any("fitted perfectly by 1 pair" in warning for warning in result.run["warnings"])
     for options in ({"max_p": 1e-30}, {"min_cell": 1000}):
         nothing = scan("outbred", "linear", "cpu", SMALL, pair_steps=1, permutations=1, **options)
         assert nothing.pairs.empty and nothing.loci.empty and nothing.pair_steps.empty
         assert nothing.pairs.dtypes.equals(result.pairs.dtypes)
 
 
-def test_a_shallow_approximate_screen_is_reported():
+def test_a_trait_with_no_pairs_does_not_cost_the_others():
+    x, pheno = population("rare", **SMALL)
+    pheno = pheno.assign(z=pheno["age"].where(x[:, :3].sum(axis=1) == 0))
+    result = plm_cluster.epistasis(x[:, :3], pheno=pheno, trait="y,z,age", test="genotype-full", quiet=True)
+    assert set(result.pairs["trait"]) == {"y", "age"}
+    assert any("z has no pair to test" in warning for warning in result.run["warnings"])
+
+
+def test_pairs_that_covariates_alias_are_counted_so():
+    x, pheno = population("outbred", m=28, n=24)
+    pheno = pheno.assign(plot=np.arange(24) // 2)
+    result = plm_cluster.epistasis(
+        x, pheno=pheno, trait="y", factors="plot", covariates="age,tag,batch,family", test="genotype-full", quiet=True
+    )
+    assert 0 < result.run["pairs_tested"] == len(result.pairs) < 27 * 26 // 2
+
+
+def test_rows_that_rest_on_imputed_dosages_are_pointed_out():
+    warnings = scan("rare dosages missing", "linear", "cpu", SMALL).run["warnings"]
+    assert any("rests on fractions or on missing calls" in warning for warning in warnings)
+
+
+def test_a_shallow_approximate_screen_is_widened_or_reported(monkeypatch):
     result = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20, candidates=25)
     assert result.run["traits"]["y"]["candidates"] == 25
     assert any("Raise --candidates" in warning for warning in result.run["warnings"])
+    whole = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
+    monkeypatch.setattr("plm_cluster.analysis.pairs.search.candidates", lambda options: 25)
+    widened = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
+    assert widened.pairs.equals(whole.pairs) and not result.pairs.equals(whole.pairs)
+    assert widened.run["traits"]["y"]["candidates"] in (125, 625)
 
 
 @pytest.mark.parametrize(
@@ -291,9 +324,10 @@ def test_a_shallow_approximate_screen_is_reported():
         ({"min_distance": 10}, "needs chromosomes and positions"),
         ({"set1": ["nothing"]}, "No name in --set1 matches"),
         ({"set1": ["3"], "set2": ["3"]}, "has no pair to test"),
-        ({"extract": ["3", "5"]}, "leave 1 marker"),
+        ({"extract": ["3", "5"]}, "leave 1 varying marker"),
         ({"permute_within": "family"}, "needs --permutations"),
         ({"permute_within": "famly", "permutations": 5}, 'Did you mean "family"'),
+        ({"permute_within": "age", "permutations": 5}, "nothing would be permuted"),
         ({"condition": "."}, "holds no finished run"),
         ({"keep": ["1", "2", "3", "4"]}, "too few degrees of freedom"),
     ],

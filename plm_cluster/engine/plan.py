@@ -103,9 +103,10 @@ def plan_slice(
             return replace(on_cpu, why=why)
 
     if host_need > host_room:
+        also, fewer = (" with its best pairs", "a smaller --top, ") if work else ("", "")
         raise InputError(
-            f"A slice of {m:,} markers needs at least {size_text(host_need * 4 / 3)} of host memory, and "
-            f"{size_text(host_room)} may be used. Use more nodes, or a larger --host-memory."
+            f"A slice of {m:,} markers{also} needs at least {size_text(host_need * 4 / 3)} of host memory, and "
+            f"{size_text(host_room)} may be used. Use more nodes, {fewer}or a larger --host-memory."
         )
     on_host = min(m - on_device, (host_room - host_need) // row)
     mode = "cpu" if device_room is None else mode

@@ -125,7 +125,7 @@ class EpistasisOptions(Common, AnalysisOptions):
     candidates: int | None = option(
         kinds.whole(1, 200_000_000),
         None,
-        "Pairs to refit after an approximate screen; by default 20 times --top, and at least 20,000.",
+        "Pairs to refit after an approximate screen; by default 20 times --top, and more if that is shallow.",
     )
 
 

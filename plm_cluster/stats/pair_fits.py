@@ -3,6 +3,7 @@
 Each function takes a batch of pairs as rows over the model's samples, and a residual of the model as their trait.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class PairFits(NamedTuple):
     df_resid: np.ndarray
     beta: np.ndarray
     se: np.ndarray
+
+    @staticmethod
+    def joined(parts: Sequence["PairFits"]) -> "PairFits":
+        none = (np.empty(0, kind) for kind in (float, int, int, float, float))
+        return PairFits(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
 def fit_products(model: Model, residual: np.ndarray, a: np.ndarray, b: np.ndarray) -> PairFits:

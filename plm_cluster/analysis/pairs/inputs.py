@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...comm import Comm
+from ...engine.pairs.space import Space
 from ...errors import InputError, count, quoted, some
 from ...formats.lists import describe, listed_markers
 from ...formats.maps import MarkerMap
@@ -23,16 +24,21 @@ _CHROMOSOME = 1 << 40  # apart on the line of places, which is more than any --m
 
 @cache
 def calls_of_codes(coding: Coding) -> np.ndarray:
-    """The nearest call for each code, and 3 for a missing one. Halfway goes to the homozygote."""
-    codes, top = np.arange(coding.missing + 1), 2 if coding.bits == 2 else coding.top
-    return np.where(codes == coding.missing, 3, (4 * codes > top) * 1 + (4 * codes >= 3 * top)).astype(np.uint8)
+    """The class of each code, as the back ends count them: the nearest of the ends and the middle, or 3 if missing."""
+    codes = np.arange(coding.missing + 1)
+    if coding.bits == 2:
+        return codes.astype(np.uint8)
+    return np.where(codes == coding.missing, 3, (4 * codes > coding.top) * 1 + (4 * codes >= 3 * coding.top)).astype(
+        np.uint8
+    )
 
 
 def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
     """The coding of what will be tested."""
     if coding.bits == 2 or (options.test == "linear" and not options.round_dosages):
         return coding
-    if coding.high - coding.low > 2:
+    low, high = round(coding.low), round(coding.high)  # imputed dosages may overshoot a little
+    if high - low > 2:
         raise InputError(
             f"The dosages range from {coding.low:g} to {coding.high:g}, which is more than the three genotype classes "
             "of a diploid. Use --test linear, without --round-dosages."
@@ -42,21 +48,25 @@ def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
             f"--test {options.test} compares genotype classes, and the genotypes are dosages. "
             "Add --round-dosages to take the nearest call, or use --test linear."
         )
-    return Coding(2, (coding.high - coding.low) / 2, coding.low, coding.high)
+    return Coding(2, (high - low) / 2, float(low), float(high))
 
 
 class Rounded:
-    """A store of dosages, read as calls."""
+    """A store of dosages, read as the nearest calls. Halfway goes to the homozygote."""
 
     def __init__(self, store: Store, coding: Coding) -> None:
         self._store, self.coding, self.n_samples = store, coding, store.n_samples
+        exact = store.coding.low + store.coding.scale * np.arange(store.coding.missing)
+        self._calls = np.append(np.rint(np.round((exact - coding.low) / coding.scale, 9)).clip(0, 2), 3).astype(
+            np.uint8
+        )
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         store, size = self._store, max(1, (1 << 22) // self._store.row_bytes)
         for start in range(0, len(indices), size):
             rows = np.empty((len(indices[start : start + size]), store.row_bytes), np.uint8)
             store.read(indices[start : start + size], rows)
-            packed = self.coding.pack(calls_of_codes(store.coding).take(store.coding.unpack(rows, self.n_samples)))
+            packed = self.coding.pack(self._calls.take(store.coding.unpack(rows, self.n_samples)))
             out[start : start + size, : packed.shape[1]] = packed
 
 
@@ -66,6 +76,10 @@ class Genome:
 
     places: np.ndarray  # on one line through all the chromosomes; negative, and far from any other, where not known
     sets: tuple[np.ndarray | None, np.ndarray | None]  # flags; None for all
+
+    def space(self, markers: np.ndarray) -> Space:
+        """The pairs to test among some markers."""
+        return Space(*(markers if flags is None else markers[flags[markers]] for flags in self.sets))
 
     @property
     def n_bytes(self) -> int:

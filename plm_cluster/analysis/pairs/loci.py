@@ -100,10 +100,11 @@ def retest(
         given.append(best[0].index if best else None)
         if best:
             add(np.array([best[0].index]), with_pair, with_nearby)
-    f, df, df_resid, *_ = (
-        array[0] for array in test(setting, with_nearby, with_nearby.residual[None]).fit(*pair[:, None])
-    )
-    return Retest(given, f, f_neg_log10_p(f, df, df_resid)) if df else Retest(given, np.nan, np.nan)
+    fits = test(setting, with_nearby, with_nearby.residual[None]).fit(*pair[:, None])
+    f, df, df_resid = fits.f[0], fits.df[0], fits.df_resid[0]
+    if not df or given == [None, None]:
+        return Retest(given, np.nan, np.nan)
+    return Retest(given, f, f_neg_log10_p(f, df, df_resid))
 
 
 def _nearby(index: int, places: np.ndarray, window: int, setting: Setting) -> np.ndarray:

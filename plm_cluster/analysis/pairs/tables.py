@@ -15,8 +15,9 @@ from ...stats.pair_fits import cell_ld
 from ...store import Store
 from ..design import Design
 from .inputs import calls_of_codes
+from .leaders import Found
 from .loci import RETESTED_LOCI, group, retest
-from .search import TESTS, Found, Scans
+from .search import TESTS, Scans
 
 PAIRS, LOCI, STEPS, PERMUTATIONS = "pairs.tsv", "loci.tsv", "pair_steps.tsv", "permutations.tsv"
 _TEXT, _WHOLE, _REAL = "string", "Int64", "float64"
@@ -47,7 +48,7 @@ COLUMNS = {
 def stack(tables: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     """Each table for all the traits."""
     return {
-        name: pd.concat([own[name] for own in tables], ignore_index=True) if tables else _frame(name, {}, 0)
+        name: pd.concat([own[name] for own in tables], ignore_index=True) if tables else _frame(name, {})
         for name in COLUMNS
     }
 
@@ -69,20 +70,15 @@ class Tables:
         self._store, self._map, self._places = store, marker_map, places
 
     def of(self, scans: Scans) -> dict[str, pd.DataFrame]:
-        pairs = self._pairs(scans.best) | {"p_adjusted": scans.adjusted(scans.best.pairs.score)}
-        loci, steps, null = self._loci(scans.best, pairs), scans.steps, scans.null_scores
-        by_step: dict[str, Any] = {}
-        if steps:
-            parts = zip(*(step.found for step in steps), strict=True)
-            by_step = self._pairs(Found(*(type(own[0])(*map(np.concatenate, zip(*own, strict=True))) for own in parts)))
-            rss = np.array([step.rss for step in steps])
-            by_step |= {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._model.tss}
+        best, steps, null = scans.best.found, scans.steps, scans.null_scores
+        pairs = self._pairs(best) | {"p_adjusted": scans.adjusted(best.pairs.score)}
+        loci, rss = self._loci(best, pairs), np.array([step.rss for step in steps])
+        by_step = self._pairs(Found.joined([step.found for step in steps]))
+        by_step |= {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._model.tss}
         permuted = {"permutation": 1 + np.arange(len(null)), "p": 10.0**-null, "neg_log10_p": null}
+        tables = {PAIRS: pairs, LOCI: loci, STEPS: by_step, PERMUTATIONS: permuted}
         return {
-            name: _frame(
-                name, columns | {"trait": [self._design.trait] * len(columns.get("p", ()))}, len(columns.get("p", ()))
-            )
-            for name, columns in {PAIRS: pairs, LOCI: loci, STEPS: by_step, PERMUTATIONS: permuted}.items()
+            name: _frame(name, own | {"trait": [self._design.trait] * len(own["p"])}) for name, own in tables.items()
         }
 
     def _markers(self, indices: np.ndarray) -> dict[str, np.ndarray]:
@@ -162,7 +158,7 @@ class Tables:
         }
 
 
-def _frame(table: str, columns: Mapping[str, Any], n_rows: int) -> pd.DataFrame:
+def _frame(table: str, columns: Mapping[str, Any]) -> pd.DataFrame:
     """A column that is short ends in NA."""
     given = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in COLUMNS[table].items()}
-    return pd.DataFrame(given, index=pd.RangeIndex(n_rows))
+    return pd.DataFrame(given, index=pd.RangeIndex(len(given["trait"])))

@@ -20,7 +20,8 @@ class TileMemory:
     n_own: int
     n_owned: int  # by all the ranks
     threads: int
-    other_host_bytes: int
+    map_bytes: int
+    result_bytes: int
 
     def __call__(self, room: int, on_gpu: bool) -> Workspace:
         recipe, row = self.recipe, pitch(self.recipe.coding, self.n_samples)
@@ -45,7 +46,8 @@ class TileMemory:
         needed = max(tile_bytes(block) - _ALLOWANCE, 0)
         # Making its own blocks again for each band would keep a GPU waiting, so it keeps those that it has room for.
         n_kept = min(self.n_own, max(room - needed - self.n_own * row, 0) // 2 // own) * on_gpu
-        host_bytes = self.other_host_bytes + max(READ_BUFFERS * 2 * block * row + n_kept * traces - _ALLOWANCE, 0)
+        on_host = READ_BUFFERS * 2 * block * row + n_kept * traces + self.result_bytes
+        host_bytes = self.map_bytes + max(on_host - _ALLOWANCE, 0)
         return Workspace(needed + n_kept * own, host_bytes, block, n_kept)
 
     def _wanted_block(self, on_gpu: bool) -> int:

@@ -54,8 +54,9 @@ class Scanner:
 
     def _bands(self) -> Iterator[tuple[Span, Array]]:
         markers, bands = self.markers, self._steps(0, len(self.space.visitors))
-        if markers.plan.on_device == len(markers) and np.array_equal(markers.indices, self.space.visitors):
-            yield from (((start, stop), markers.on_device[start:stop]) for start, stop in bands)
+        if markers.is_resident and np.array_equal(markers.indices, self.space.visitors):
+            held = markers.on_device if markers.backend.device else markers.host_rows(0, len(markers))
+            yield from (((start, stop), held[start:stop]) for start, stop in bands)
             return
         for span, rows in self._visitors.blocks(bands):
             markers.backend.put(rows, self._visitor_rows[: len(rows)])

@@ -127,8 +127,7 @@ class Statistic(ABC):
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         """The test of some pairs, from the store."""
         parts = self.setting.over_pairs(lambda a, b: self.fit_codes(a, b, self.residuals[trait]), first, second)
-        none = PairFits(*(np.empty(0, kind) for kind in (float, int, int, float, float)))
-        return PairFits(*map(np.concatenate, zip(none, *parts, strict=True)))
+        return PairFits.joined(parts)
 
     def least_f(self, scores: np.ndarray) -> np.ndarray:
         """For each score and each df, an F that no pair with that score is under."""

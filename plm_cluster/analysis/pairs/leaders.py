@@ -1,0 +1,116 @@
+"""From a scan on every rank to the best pairs with their exact tests, and to the inflation of a sample of pairs."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ...backends.tiles import OUTCOMES, PADDING
+from ...comm import Comm
+from ...engine.gains import TIE
+from ...engine.pairs.best import BestPairs, Pairs
+from ...engine.pairs.scan import Scanner
+from ...engine.pairs.space import Space
+from ...engine.pairs.statistic import Statistic
+from ...engine.slice import Slice
+from ...log import Log
+from ...stats.distributions import f_neg_log10_ps
+from ...stats.pair_fits import PairFits
+
+_SAMPLED_PAIRS, _SAMPLED_FITS = 20_000, 4000
+_DEPTH = 3  # an approximate screen's candidates should go so many times deeper than the last that was wanted
+_GROWTH, _MOST_RESCANS = 5, 2
+
+
+class Found(NamedTuple):
+    """Pairs with their exact tests."""
+
+    pairs: Pairs
+    fits: PairFits
+
+    @staticmethod
+    def joined(parts: Sequence["Found"]) -> "Found":
+        return Found(Pairs.joined([part.pairs for part in parts]), PairFits.joined([part.fits for part in parts]))
+
+    def take(self, which: np.ndarray | slice) -> "Found":
+        return Found(self.pairs.take(which), PairFits(*(array[which] for array in self.fits)))
+
+
+class Wanted(NamedTuple):
+    top: int
+    least_score: float
+    n_candidates: int  # to keep, if the screen is approximate
+
+
+class Leaders(NamedTuple):
+    """One trait's best pairs, in their final order."""
+
+    found: Found
+    n_candidates: int | None  # that were refitted, if the screen was approximate and left others out
+    deepest: int  # the worst rank in the screen of a pair that was found
+    n_aliased: int  # candidates that only their refit showed to be so
+
+    @property
+    def is_shallow(self) -> bool:
+        return self.n_candidates is not None and _DEPTH * self.deepest > self.n_candidates
+
+
+def find_leaders(
+    scanner: Scanner, statistic: Statistic, wanted: list[Wanted], may_grow: bool, log: Log, doing: str
+) -> tuple[list[Leaders], np.ndarray]:
+    """Collective. Also gives this rank's count of each of OUTCOMES.
+
+    If the best pairs of an approximate screen lay deep among its candidates, it is run again to keep more.
+    """
+    for _ in range(1 + may_grow * _MOST_RESCANS):
+        lists = [BestPairs(*own[:2]) if statistic.is_exact else BestPairs(own.n_candidates) for own in wanted]
+        with log.progress(doing, scanner.space.n_pairs, "pairs") as done:
+            outcomes = scanner.scan(statistic, lists, done)
+        n_tested = sum(scanner.comm.allgather(outcomes[OUTCOMES.index("tested")]))
+        leaders = [
+            _settle(scanner.comm, statistic, trait, lists[trait], own, n_tested) for trait, own in enumerate(wanted)
+        ]
+        if not any(own.is_shallow for own in leaders):
+            break
+        wanted = [
+            own._replace(n_candidates=_GROWTH * own.n_candidates) if found.is_shallow else own
+            for own, found in zip(wanted, leaders, strict=True)
+        ]
+    return leaders, outcomes
+
+
+def _settle(comm: Comm, statistic: Statistic, trait: int, best: BestPairs, wanted: Wanted, n_tested: int) -> Leaders:
+    """Fit the best pairs of all the ranks from their own columns, each rank a share of them."""
+    pairs = Pairs.joined(comm.allgather(best.pairs())).best(best.most)
+    mine = comm.share(len(pairs.score))
+    fits = PairFits.joined(comm.allgather(statistic.fit(*pairs.take(slice(mine.start, mine.stop))[:2], trait)))
+    ranks = np.flatnonzero(fits.df)
+    found = Found(pairs, fits).take(ranks)
+    found.pairs.score[:] = f_neg_log10_ps(*found.fits[:3])
+    order = found.pairs.ranking()[: wanted.top]
+    order = order[found.pairs.score[order] >= wanted.least_score * (1 - TIE)]
+    n_candidates = None if statistic.is_exact or n_tested <= best.most else best.most
+    return Leaders(found.take(order), n_candidates, 1 + int(ranks[order].max(initial=-1)), len(fits.df) - len(ranks))
+
+
+def inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generator) -> tuple[float, int]:
+    """The median p of some pairs, as a chi-square over its expected value; and their number."""
+    sample = scanner.space.sample(_SAMPLED_PAIRS if statistic.is_exact else _SAMPLED_FITS, random)
+    first, second, scores = every_pair(scanner, statistic, sample)
+    if not statistic.is_exact:
+        fits = statistic.fit(first, second)
+        scores = f_neg_log10_ps(*(array[fits.df > 0] for array in fits[:3]))
+    if not len(scores):
+        return math.nan, 0
+    log_tail = -np.median(scores) * math.log(10) - math.log(2)
+    return float(special.ndtri_exp(log_tail) / special.ndtri(0.25)) ** 2, len(scores)
+
+
+def every_pair(scanner: Scanner, statistic: Statistic, few: Space) -> Pairs:
+    """All that can be tested in a small space, on this rank alone."""
+    markers = Slice.of_markers(statistic.setting.backend, statistic.setting.source, few.owned)
+    everything, block = BestPairs(few.n_pairs + 1), min(scanner.markers.plan.work.block, 2 * PADDING)
+    Scanner(markers, few, scanner.places, Comm(), block).scan(statistic, [everything], lambda _: None)
+    return everything.pairs()

@@ -1,0 +1,149 @@
+"""One trait of a pair run: share out its pairs, scan them, and tabulate the best."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ..analysis.design import Design
+from ..analysis.markers import Chosen
+from ..analysis.pairs import tables
+from ..analysis.pairs.inputs import Genome
+from ..analysis.pairs.report import Report
+from ..analysis.pairs.search import LEAST_DF_RESID, TESTS, Search, candidates, traits_per_scan
+from ..backends.base import Filters
+from ..backends.tiles import Limits
+from ..engine.machine import Machine
+from ..engine.pairs.memory import TileMemory
+from ..engine.pairs.scan import Scanner
+from ..engine.pairs.statistic import Setting
+from ..engine.plan import Plan
+from ..engine.reader import Rows, read_rows
+from ..engine.sweep import Sweeper
+from ..errors import InputError, count
+from ..formats.maps import MarkerMap
+from ..log import Log
+from ..options import EpistasisOptions
+from ..stats.model import Model
+from ..store import Store
+from .job import Job
+
+_ROW_BYTES, _CANDIDATE_BYTES = 1600, 200  # of a pair in the tables, and in the lists before them
+
+
+class NoPairs(InputError):
+    """The filters leave a trait no pair to test."""
+
+
+@dataclass(frozen=True)
+class Done:
+    report: Report
+    tables: dict[str, pd.DataFrame]  # on the root
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Study:
+    """Its methods are collective."""
+
+    job: Job
+    options: EpistasisOptions
+    machine: Machine
+    store: Store
+    source: Rows
+    marker_map: MarkerMap | None
+    genome: Genome
+    chosen: Chosen
+
+    def model(self, design: Design, conditioned: list[int]) -> Model:
+        model, store = design.model(), self.store
+        for index in conditioned:
+            codes = store.coding.unpack(read_rows(store, np.array([index])), store.n_samples)[:, design.analysed]
+            model.add(model.project(store.coding.impute(codes)))
+        check_model(design, model)
+        return model
+
+    def run(self, design: Design, conditioned: list[int]) -> Done:
+        job, options, machine, comm, log = self.job, self.options, self.machine, self.job.comm, self.job.log
+        model = self.model(design, conditioned)
+        kept, left_out, has_missing = self._survey(design, model)
+        space = self.genome.space(kept)
+        if not space.n_pairs:
+            smaller = f", with {len(space.visitors):,} in the smaller set" if options.set1 or options.set2 else ""
+            raise NoPairs(
+                f"{design.trait} has no pair to test: the filters leave {count(len(kept), 'varying marker')}{smaller}."
+            )
+
+        job.clock.enter("start")
+        mine = space.share(comm.rank, comm.size)
+        setting = setting_of(self.source, machine, design, has_missing, options)
+        work = tile_memory(setting, model, options, len(mine), len(space.owned), self.genome.n_bytes)
+        markers = machine.allocate(self.source, mine, machine.plan(len(mine), self.source, log, work), log, work)
+        setting = replace(setting, backend=markers.backend)
+        scanner = Scanner(markers, space, self.genome.places, comm, markers.plan.work.block)
+        search = Search(scanner, setting, model, design.strata, options, log)
+        search.rehearse()
+        job.clock.enter("read")
+        with log.progress("Reading genotypes", markers.host_end, "markers") as done:
+            markers.load(done)
+        is_imputed = has_missing and self.source.coding.bits > 2
+        with job.computing():
+            report = Report(design, len(kept), left_out, conditioned, is_imputed, search.run(design.trait), options)
+            own = {}
+            if comm.is_root:
+                maker = tables.Tables(design, setting, model, self.store, self.marker_map, self.genome.places, options)
+                report.say(own := maker.of(report.scans), log)
+        return Done(report, own, markers.plan)
+
+    def _survey(self, design: Design, model: Model) -> tuple[np.ndarray, dict[str, int], bool]:
+        """The markers that vary and pass the filters, so that the pairs of just those can be shared evenly; the count
+        of the others; and whether any call is missing.
+        """
+        job, machine, mine, (first, second) = self.job, self.machine, self.chosen.mine, self.genome.sets
+        job.clock.enter("start")
+        machine.release()
+        wanted = mine if first is None or second is None else mine[first[mine] | second[mine]]
+        plan = machine.plan(len(wanted), self.source, Log(speaks=False))
+        markers = machine.allocate(self.source, wanted, plan.in_store_only(), job.log)
+        job.clock.enter("read")
+        markers.load(lambda _: None)
+        filters = Filters(model.n, self.source.coding.top, self.options.max_missing, self.options.min_maf)
+        sweeper = Sweeper(markers, design.analysed, filters, None, job.log)
+        for _ in sweeper.sweep(model.residual[None]):
+            pass
+        tally = {"in_neither_set": len(mine) - len(wanted)} | sweeper.tally
+        parts = job.comm.allgather((wanted[markers.backend.to_host(markers.state.css) > 0], tally))
+        del markers, sweeper
+        machine.release()
+        reasons = ("in_neither_set", "max_missing", "min_maf", "constant", "with_missing")
+        counts = {reason: sum(own.get(reason, 0) for _, own in parts) for reason in reasons}
+        has_missing = bool(counts.pop("with_missing"))
+        return np.concatenate([kept for kept, _ in parts]), self.chosen.left_out | counts, has_missing
+
+
+def check_model(design: Design, model: Model) -> None:
+    if design.strata.max() + 1 == model.n:
+        raise InputError("Every level of --permute-within has one sample, so nothing would be permuted.")
+    if model.is_perfect:
+        raise InputError(f"The covariates explain all of {design.trait}, which leaves nothing for a pair to explain.")
+    if model.df_resid < LEAST_DF_RESID:
+        raise InputError(
+            f"{design.trait} has {count(model.n, 'sample')} for {count(model.rank, 'fixed effect')}, which leaves too "
+            "few degrees of freedom to test a pair. Use fewer covariates or factors, or more samples."
+        )
+
+
+def setting_of(source: Rows, machine: Machine, design: Design, has_missing: bool, options: EpistasisOptions) -> Setting:
+    limits = Limits(options.min_distance, options.min_cell, options.max_ld)
+    return Setting(source, machine.backend, design.analysed, has_missing, limits)
+
+
+def tile_memory(
+    setting: Setting, model: Model, options: EpistasisOptions, n_own: int, n_owned: int, map_bytes: int
+) -> TileMemory:
+    residuals = np.tile(model.residual, (traits_per_scan(options, model.n), 1))
+    statistic = TESTS[options.test](setting, model, residuals)
+    growth = 3 * max(options.pair_steps - 1, 0) if options.test == "linear" else 0
+    n_rows, n_candidates = (min(n, n_owned**2) for n in (options.top, 0 if statistic.is_exact else candidates(options)))
+    sizes = growth, setting.source.n_samples, n_own, n_owned, setting.backend.threads, map_bytes
+    return TileMemory(statistic.recipe, *sizes, _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates)

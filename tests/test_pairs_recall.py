@@ -1,0 +1,79 @@
+"""With covariates, the genotype tests' screen is approximate. It must still find brute force's best pairs in mice."""
+
+import importlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plm_cluster
+
+from . import naive_pairs
+from .helpers import read_store, read_table
+
+CLASSES = np.vstack([np.repeat(np.eye(3), 3, axis=1), np.tile(np.eye(3), 3)])
+
+
+def explained(xp, squares, products, sizes):
+    """What some columns explain of the trait, and their rank, from their sums of products: pairs on the last axis."""
+    total = rank = 0
+    for term in range(len(products)):
+        is_fitted = squares[term, term] > 1e-8 * sizes[term] + 1e-9
+        slopes = squares[term] / xp.where(is_fitted, squares[term, term], xp.inf)
+        total, rank = total + products[term] ** 2 / xp.where(is_fitted, squares[term, term], xp.inf), rank + is_fitted
+        squares, products = squares - slopes[:, None] * squares[term], products - slopes * products[term]
+    return total, rank
+
+
+def brute_force(xp, calls, y, fixed, least):
+    """Both tests of every pair, for calls with none missing. Only pairs with df x F over `least` are listed."""
+    q = naive_pairs.basis(fixed)
+    r = naive_pairs.without(y, q)
+    weights, terms = xp.asarray(np.column_stack([np.ones(len(y)), r, q])), xp.asarray(CLASSES)
+    members, (n, m), rows = xp.asarray(calls[:, None] == np.arange(3)[:, None], float), calls.shape, ([], [])
+    for start in range(0, m, 32):
+        a, b = members[..., start : start + 32], members[..., start:]
+        sums = xp.tensordot(weights[:, :, None, None] * a[:, None], b, (0, 0)).transpose(0, 1, 3, 2, 4)
+        sums = sums.reshape(weights.shape[1], 9, -1)
+        squares = xp.eye(9)[..., None] * sums[0] - sum(own[:, None] * own for own in sums[2:])
+        cells, rank = explained(xp, squares, sums[1], sums[0])
+        by_class = xp.tensordot(terms, xp.tensordot(terms, squares, (1, 1)), (1, 1))
+        main, main_rank = explained(xp, by_class, terms @ sums[1], terms @ sums[0])
+        i, j = (start + 1 + part for part in xp.divmod(xp.arange(len(cells)), m - start))
+        df_resid = n - q.shape[1] - rank
+        for found, gain, df in zip(rows, (cells, cells - main), (rank, rank - main_rank), strict=True):
+            chi = gain / (r @ r - cells) * df_resid
+            own = xp.stack([i, j, chi / xp.maximum(df, 1), df, df_resid, *[0 * df] * 5], axis=1)[
+                (i < j) & (chi > least) & (df > 0)
+            ]
+            found.append(own.get() if xp is not np else own)
+    return [naive_pairs.ranked(np.vstack(found)) for found in rows]
+
+
+@pytest.mark.parametrize("n_components", [0, 10])
+def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, tmp_path):
+    """A GPU takes all the markers, and the CPU the first 600."""
+    if mode == "cpu" and n_components:
+        pytest.skip("a CPU takes half a minute")
+    bed = data / "mice" / ("first600.bed" if mode == "cpu" else "mouse_hs1940.bed")
+    store = plm_cluster.convert(bed, out=tmp_path / "mice.h5", quiet=True)
+    pheno = read_table(data / "mice/pheno.tsv").set_index("id")[["pheno1", "pheno6", "sex"]].dropna()
+    calls = read_store(store)[0].loc[pheno.index].to_numpy()
+    kept = naive_pairs.varying(calls)
+    centred = calls - calls.mean(axis=0)
+    components = np.linalg.eigh(centred @ centred.T)[1][:, ::-1][:, :n_components]
+    pheno = pheno.join(pd.DataFrame(components, pheno.index).add_prefix("pc"))
+    covariates = [name for name in pheno if name not in ("pheno1", "sex")]
+    fixed = naive_pairs.design(len(pheno), pheno[covariates].to_numpy().T, [pheno["sex"].to_numpy()])
+    xp = importlib.import_module("numpy" if mode == "cpu" else "cupy")
+    both = brute_force(xp, calls[:, kept], pheno["pheno1"].to_numpy(), fixed, 6 if mode == "cpu" else 22)
+    for test, expected in zip(("genotype-full", "genotype-interaction"), both, strict=True):
+        model = {"trait": "pheno1", "covariates": covariates, "factors": "sex"}
+        result = plm_cluster.epistasis(store, pheno=pheno, test=test, mode=mode, quiet=True, **model)
+        found = set(zip(result.pairs["index1"], result.pairs["index2"], strict=True))
+        best = set(zip(*(kept[expected[name][:1000] - 1] + 1 for name in ("index1", "index2")), strict=True))
+        print(
+            f"{test}, {n_components} components: {len(found & best)} of {len(best)}",
+            result.run["traits"]["pheno1"]["candidates"],
+        )
+        assert len(best) == 1000 and len(found & best) >= 990
