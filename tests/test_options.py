@@ -111,6 +111,8 @@ def test_the_configs_and_the_example_work(tmp_path):
     configs = shutil.copytree(ROOT / "configs", tmp_path / "configs")
     assert plm("run", configs / "simulate.toml").returncode == 0
     assert plm("run", configs / "forward.toml", ranks=2).returncode == 0
+    assert plm("run", configs / "epistasis.toml").returncode == 0
+    assert (tmp_path / "demo/nam-pairs/pairs.tsv").read_text().count("\n") == 101
     shown = python(
         ROOT / "examples/found_against_planted.py", tmp_path / "demo/nam", tmp_path / "demo/nam-forward"
     ).stdout

@@ -1,6 +1,7 @@
 """With covariates, the genotype tests' screen is approximate. It must still find brute force's best pairs in mice."""
 
 import importlib
+import os
 
 import numpy as np
 import pandas as pd
@@ -25,8 +26,8 @@ def explained(xp, squares, products, sizes):
     return total, rank
 
 
-def brute_force(xp, calls, y, fixed, least):
-    """Both tests of every pair, for calls with none missing. Only pairs with df x F over `least` are listed."""
+def brute_force(xp, calls, y, fixed):
+    """Both tests of every pair, for calls with none missing. Only pairs near the best 1,000 are listed."""
     q = naive_pairs.basis(fixed)
     r = naive_pairs.without(y, q)
     weights, terms = xp.asarray(np.column_stack([np.ones(len(y)), r, q])), xp.asarray(CLASSES)
@@ -43,18 +44,18 @@ def brute_force(xp, calls, y, fixed, least):
         df_resid = n - q.shape[1] - rank
         for found, gain, df in zip(rows, (cells, cells - main), (rank, rank - main_rank), strict=True):
             chi = gain / (r @ r - cells) * df_resid
-            own = xp.stack([i, j, chi / xp.maximum(df, 1), df, df_resid, *[0 * df] * 5], axis=1)[
-                (i < j) & (chi > least) & (df > 0)
-            ]
-            found.append(own.get() if xp is not np else own)
-    return [naive_pairs.ranked(np.vstack(found)) for found in rows]
+            own = xp.stack([i, j, chi / xp.maximum(df, 1), df, df_resid], axis=1)[(i < j) & (df > 0)]
+            own = xp.vstack([*found, own])
+            chi = own[:, 2] * own[:, 3]  # at one p, that of 8 df is less than 45 above that of 1
+            found[:] = [own[chi > xp.sort(chi)[-1000] - 45]]
+    return [naive_pairs.ranked(np.pad(own if xp is np else own.get(), ((0, 0), (0, 5)))) for (own,) in rows]
 
 
 @pytest.mark.parametrize("n_components", [0, 10])
 def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, tmp_path):
     """A GPU takes all the markers, and the CPU the first 600."""
-    if mode == "cpu" and n_components:
-        pytest.skip("a CPU takes half a minute")
+    if n_components and (mode == "cpu" or os.environ["PLM_PORTABLE_KERNELS"] == "1"):
+        pytest.skip("it takes half a minute, so only one GPU run has it")
     bed = data / "mice" / ("first600.bed" if mode == "cpu" else "mouse_hs1940.bed")
     store = plm_cluster.convert(bed, out=tmp_path / "mice.h5", quiet=True)
     pheno = read_table(data / "mice/pheno.tsv").set_index("id")[["pheno1", "pheno6", "sex"]].dropna()
@@ -66,7 +67,7 @@ def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, 
     covariates = [name for name in pheno if name not in ("pheno1", "sex")]
     fixed = naive_pairs.design(len(pheno), pheno[covariates].to_numpy().T, [pheno["sex"].to_numpy()])
     xp = importlib.import_module("numpy" if mode == "cpu" else "cupy")
-    both = brute_force(xp, calls[:, kept], pheno["pheno1"].to_numpy(), fixed, 6 if mode == "cpu" else 22)
+    both = brute_force(xp, calls[:, kept], pheno["pheno1"].to_numpy(), fixed)
     for test, expected in zip(("genotype-full", "genotype-interaction"), both, strict=True):
         model = {"trait": "pheno1", "covariates": covariates, "factors": "sex"}
         result = plm_cluster.epistasis(store, pheno=pheno, test=test, mode=mode, quiet=True, **model)

@@ -13,7 +13,7 @@ import plm_cluster
 from plm_cluster.backends.base import DeviceFull, Filters
 from plm_cluster.engine.gains import Gains
 from plm_cluster.engine.plan import plan_slice
-from plm_cluster.engine.slice import Slice
+from plm_cluster.engine.slice import Held, Slice
 from plm_cluster.genotypes import CALLS, DOSAGES
 from plm_cluster.stats.model import Model
 
@@ -117,7 +117,7 @@ def test_a_shortlists_bounds_hold_near_a_perfect_fit(backend):
     codes = 2 - rng.binomial(2, 0.05, size=(40, 256))
     model = Model(1.1 * codes[0] + 1e-7 * rng.normal(size=256), np.zeros(256, int))
     model.add(model.project(CALLS.impute(codes[:1])))
-    markers = Slice.of_rows(backend, CALLS, 256, np.arange(40), CALLS.pack(codes))
+    markers = Slice.of_rows(backend, Held(CALLS, 256, np.arange(40), CALLS.pack(codes)))
     found = Gains(markers, model, np.ones(256, bool), Filters(256, 2, 1.0, 0.0)).contenders()
     best = max(model.gain(rest) for rest in model.project(CALLS.impute(codes[1:])).rest)
     assert found.sure <= best <= found.at_most.max()

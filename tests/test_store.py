@@ -68,6 +68,19 @@ def test_a_result_of_format_1_is_known_as_ours(tmp_path, sim):
     assert set(old["steps.tsv"]) <= set(result.steps) and set(old["model.tsv"]) <= set(result.model)
 
 
+def test_pairs_can_be_conditioned_on_a_result_of_format_1(tmp_path):
+    out, stored = shutil.copytree(ROOT / "tests/stored/epistasis-1", tmp_path / "run"), ROOT / "tests/stored"
+    pheno = pd.DataFrame({"height": np.arange(9.0) ** 2}, [f"s{i}" for i in range(9)])
+    options = {"pheno": pheno, "condition": stored / "forward-1", "out": out, "quiet": True}
+    with pytest.raises(plm_cluster.InputError, match="finished run"):
+        plm_cluster.epistasis(stored / "calls-1.h5", **options)
+    old = {path.stem: path.read_text().partition("\n")[0].split("\t") for path in out.glob("*.tsv")}
+    result = plm_cluster.epistasis(stored / "calls-1.h5", overwrite=True, **options)
+    assert result.run["traits"]["height"]["conditioned_on"] == [2]
+    assert len(old) == 4 and all(set(columns) <= set(getattr(result, name)) for name, columns in old.items())
+    assert not (out / "permutations.tsv").exists()
+
+
 def test_a_changed_byte_is_noticed_or_harmless(sim, tmp_path):
     content, whole = (sim / "genotypes.h5").read_bytes(), read_all(sim / "genotypes.h5")
     rng, noticed = np.random.default_rng(0), 0
