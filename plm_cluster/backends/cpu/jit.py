@@ -13,11 +13,12 @@ from numba.extending import intrinsic
 PAIR_TABLE, WIDE_TABLE = 277, 171
 
 
-def kernel(function: Callable[..., Any] | None = None, reorder: bool = False) -> Any:
+def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, inline: bool = False) -> Any:
     """Compile on first use, to run without Python's lock. `reorder` lets sums be taken in vector lanes."""
     if function is None:
-        return partial(kernel, reorder=reorder)
+        return partial(kernel, reorder=reorder, inline=inline)
     compile_with = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", *["reassoc"] * reorder}}
+    compile_with["forceinline"] = inline
     try:
         return numba.njit(cache=True, **compile_with)(function)
     except RuntimeError:  # no folder is writable, as on some compute nodes

@@ -1,17 +1,24 @@
 """The frame of every pair screen. Each screen is the twin of a CUDA file of its name, which describes its arrays.
 
-A call takes some rows of a window. `sums` is planes x rows x columns of that part, and `head` gets the number of hits
-and then of each outcome. It stops early once `hits` has overflowed.
+A call takes one group of LANES visitors and a window's columns. `sums` is planes x columns x visitors, in which the
+group begins at `lane`. `head` gets the number of hits and then of each outcome; it stops early once `hits` overflows.
+
+The visitors are vector lanes. Their numbers lie in one flat array `s`, LANES apart, because the compiler vectorises a
+loop only if it can see that what is written is not read.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..tiles import Side, Window, is_paired
-from .jit import kernel, popcount
+from ..tiles import PADDING, Side, Window, is_paired
+from .bit_loops import MOST_QUADS, shared_bits
+from .jit import kernel
 
+LANES = PADDING
 TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, NOT_COUNTED = range(6)
+# Places in `s`: the samples in each two bit planes and in each two classes (3 x 3), and in each bit plane.
+BOTH, CELL, COUNTS, OUTCOME, FOUND, FIRST_HIT, FRAME_END = (LANES * place for place in (0, 9, 18, 21, 22, 23, 24))
 _is_paired = kernel(is_paired)
 
 
@@ -38,70 +45,99 @@ class Ready(NamedTuple):
     records: np.ndarray
 
 
-class Row(NamedTuple):
-    """One visitor's pairs. The last axis of each array is the window's columns."""
-
-    both: np.ndarray  # 3 x 3: samples in each two bit planes
-    cell: np.ndarray  # 3 x 3: samples in each two classes
-    outcome: np.ndarray
+@kernel
+def met_columns(visitor_turns: np.ndarray, own_turns: np.ndarray, window: Window) -> np.ndarray:
+    """The columns of a window that are paired with any of its rows."""
+    is_met = np.zeros(len(own_turns), np.bool_)
+    for j in range(window.left, window.right):
+        for turn in visitor_turns[window.top : window.bottom]:
+            is_met[j] |= _is_paired(turn, own_turns[j])
+    return np.flatnonzero(is_met)
 
 
 @kernel
-def new_row(window: Window) -> Row:
-    width = window.right - window.left
-    return Row(np.zeros((3, 3, width)), np.zeros((3, 3, width)), np.empty(width, np.int64))
+def load(s: np.ndarray, place: int, rows: np.ndarray, first: int) -> None:
+    """Copy the lanes of some rows."""
+    for row in range(len(rows)):
+        for v in range(LANES):
+            s[place + row * LANES + v] = rows[row, first + v]
 
 
 @kernel
-def _count(a: np.ndarray, bits: np.ndarray, both: np.ndarray) -> None:
-    for j in range(len(bits)):
-        n11 = n12 = n21 = n22 = 0
-        for w in range(a.shape[1]):
-            n11, n12 = n11 + popcount(a[0, w] & bits[j, 0, w]), n12 + popcount(a[0, w] & bits[j, 1, w])
-            n21, n22 = n21 + popcount(a[1, w] & bits[j, 0, w]), n22 + popcount(a[1, w] & bits[j, 1, w])
-        both[0, 0, j], both[0, 1, j], both[1, 0, j], both[1, 1, j] = n11, n12, n21, n22
-        if len(a) == 3:
-            n13 = n23 = n31 = n32 = n33 = 0
-            for w in range(a.shape[1]):
-                n13, n23 = n13 + popcount(a[0, w] & bits[j, 2, w]), n23 + popcount(a[1, w] & bits[j, 2, w])
-                n31, n32 = n31 + popcount(a[2, w] & bits[j, 0, w]), n32 + popcount(a[2, w] & bits[j, 1, w])
-                n33 += popcount(a[2, w] & bits[j, 2, w])
-            both[0, 2, j], both[1, 2, j], both[2, 0, j], both[2, 1, j], both[2, 2, j] = n13, n23, n31, n32, n33
+def _count(s: np.ndarray, bits: np.ndarray, b: np.ndarray) -> None:
+    n_planes, size = b.shape
+    s[BOTH:CELL] = 0
+    for start in range(0, size, 4 * MOST_QUADS):
+        n_quads = min((size - start) // 4, MOST_QUADS)
+        for v in range(LANES):
+            at = v * n_planes * size + start
+            if n_planes == 2:
+                four = shared_bits(bits, (at, at + size), b, (start, start + size), n_quads)
+                for c in range(4):
+                    s[BOTH + (c + c // 2) * LANES + v] += four[c]
+            else:
+                for p in range(3):
+                    three = shared_bits(bits, (at + p * size,), b, (start, start + size, start + 2 * size), n_quads)
+                    for q in range(3):
+                        s[BOTH + (3 * p + q) * LANES + v] += three[q]
 
 
 @kernel
-def complete(cell: np.ndarray, both: np.ndarray, row: np.ndarray, columns: np.ndarray, left: int, total: float) -> None:
-    """The nine cells, from the sums over each two bit planes, over each bit plane, and over all the samples."""
-    cell[0, 0] = total
-    for p in range(len(row)):
-        for j in range(cell.shape[2]):
-            column_rest = columns[p, left + j] - both[0, p, j] - both[1, p, j] - both[2, p, j]
-            cell[0, 0, j] -= row[p] + column_rest
-            if p < 2:
-                cell[1 + p, 0, j] = row[p] - both[p, 0, j] - both[p, 1, j] - both[p, 2, j]
-                cell[0, 1 + p, j], cell[1 + p, 1, j], cell[1 + p, 2, j] = column_rest, both[p, 0, j], both[p, 1, j]
+def complete(s: np.ndarray, own: np.ndarray, total: float) -> None:
+    """Fill CELL from BOTH and COUNTS, given the own marker's sums over each bit plane and that over all the samples."""
+    b1, b2, b3 = own[0], own[1], own[2] if len(own) > 2 else 0.0
+    for v in range(LANES):
+        n11, n12, n13 = s[v], s[LANES + v], s[2 * LANES + v]
+        n21, n22, n23 = s[3 * LANES + v], s[4 * LANES + v], s[5 * LANES + v]
+        n01, n02 = b1 - n11 - n21 - s[6 * LANES + v], b2 - n12 - n22 - s[7 * LANES + v]
+        n03 = b3 - n13 - n23 - s[8 * LANES + v]
+        a1, a2, a3 = s[COUNTS + v], s[COUNTS + LANES + v], s[COUNTS + 2 * LANES + v]
+        s[CELL + v], s[CELL + LANES + v], s[CELL + 2 * LANES + v] = total - a1 - a2 - a3 - n01 - n02 - n03, n01, n02
+        s[CELL + 3 * LANES + v], s[CELL + 4 * LANES + v], s[CELL + 5 * LANES + v] = a1 - n11 - n12 - n13, n11, n12
+        s[CELL + 6 * LANES + v], s[CELL + 7 * LANES + v], s[CELL + 8 * LANES + v] = a2 - n21 - n22 - n23, n21, n22
 
 
 @kernel
-def begin_row(a: Ready, b: Ready, settings: Settings, i: int, window: Window, row: Row) -> None:
-    """Count the classes, and apply the filters that all the tests share."""
+def begin_column(s: np.ndarray, a: Ready, b: Ready, settings: Settings, window: Window, j: int) -> None:
+    """Count the classes, and apply the filters that all the tests share. COUNTS must have been loaded."""
+    first, turn, place = window.top // LANES * LANES, b.turns[j], b.places[j]
+    turns, places = a.turns[first:], a.places[first:]
     if len(a.side.counts):
-        _count(a.side.bits[i], b.side.bits[window.left : window.right], row.both)
-        complete(row.cell, row.both, a.side.counts[:, i], b.side.counts, window.left, settings.n)
-    for at, j in enumerate(range(window.left, window.right)):
-        outcome = TESTED
-        if not _is_paired(a.turns[i], b.turns[j]):
-            outcome = NOT_COUNTED
-        elif abs(a.places[i] - b.places[j]) < settings.min_distance:
-            outcome = TOO_CLOSE
-        elif settings.min_cell > 1:
-            for c in range(9):
-                outcome = SMALL_CELL if 0 < row.cell[c // 3, c % 3, at] < settings.min_cell else outcome
-        row.outcome[at] = outcome
+        _count(s, a.side.bits[first:], b.side.bits[j])
+        complete(s, b.side.counts[:, j], settings.n)
+    for v in range(LANES):
+        is_wanted = _is_paired(turns[v], turn) & (window.top <= first + v) & (first + v < window.bottom)
+        is_close = abs(places[v] - place) < settings.min_distance
+        s[OUTCOME + v] = NOT_COUNTED if not is_wanted else TOO_CLOSE if is_close else TESTED
+    for c in range(9 * (settings.min_cell > 1)):
+        for v in range(LANES):
+            leave_out(s, v, 0 < s[CELL + c * LANES + v] < settings.min_cell, SMALL_CELL)
+
+
+@kernel(inline=True)
+def leave_out(s: np.ndarray, v: int, applies: bool, reason: int) -> None:
+    s[OUTCOME + v] = reason if applies & (s[OUTCOME + v] == TESTED) else s[OUTCOME + v]
 
 
 @kernel
-def add_hit(head: np.ndarray, hits: np.ndarray, i: int, j: int, trait: int) -> None:
-    if head[0] < len(hits):
-        hits[head[0], 0], hits[head[0], 1], hits[head[0], 2] = i, j, trait
-    head[0] += 1
+def add_hits(s: np.ndarray, window: Window, j: int, trait: int, head: np.ndarray, hits: np.ndarray) -> None:
+    """List the lanes that are FOUND and still to be tested."""
+    for v in range(LANES):
+        if s[FOUND + v] and s[OUTCOME + v] == TESTED:
+            if head[0] < len(hits):
+                hits[head[0], 0], hits[head[0], 1], hits[head[0], 2] = window.top // LANES * LANES + v, j, trait
+            head[0] += 1
+    for v in range(LANES * (trait == 0)):
+        s[FIRST_HIT + v] = s[FOUND + v]
+
+
+@kernel
+def end_column(s: np.ndarray, head: np.ndarray) -> None:
+    """A hit on the first trait is left to the refit to count."""
+    n_tested = 0
+    for v in range(LANES):
+        if s[OUTCOME + v] == TESTED:
+            n_tested += s[FIRST_HIT + v] == 0
+        else:
+            head[1 + int(s[OUTCOME + v])] += 1
+    head[1 + TESTED] += n_tested

@@ -6,9 +6,31 @@ import numpy as np
 
 from ..tiles import WEIGHT_SCALE, Window
 from .jit import kernel
-from .screen import ALIASED, HIGH_LD, NOT_COUNTED, TESTED, Ready, Settings, add_hit, begin_row, new_row
+from .screen import (
+    ALIASED,
+    BOTH,
+    CELL,
+    COUNTS,
+    FOUND,
+    FRAME_END,
+    HIGH_LD,
+    LANES,
+    Ready,
+    Settings,
+    add_hits,
+    begin_column,
+    end_column,
+    leave_out,
+    load,
+)
 
-UNIT, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS = 0, 2, 3, 4, 5, 6, 9
+UNIT, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS = 0, 2, 3, 4, 5, 6, 9  # fields of a record
+# Places in `s`: with z = ab, four moments and what the basis explains of them; then what the traits share of the bound.
+AB, ZA, ZB, ZZ, FIT_AB, FIT_ZA, FIT_ZB, FIT_ZZ, *_LATER = range(FRAME_END, FRAME_END + 15 * LANES, LANES)
+IS_UNSURE, ALPHA, BETA, SLACK, DRIFT, WIDE, RECORD = _LATER
+A_UNIT, A_IS_TERM, A_REST, A_MEAN, A_PER_SPREAD, A_VALUES, A_TRAITS = (
+    RECORD + LANES * field for field in (UNIT, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS)
+)
 
 
 @kernel
@@ -17,90 +39,119 @@ def screen_linear(
     b: Ready,
     settings: Settings,
     sums: np.ndarray,
+    lane: int,
     cuts: np.ndarray,
     window: Window,
+    columns: np.ndarray,
     head: np.ndarray,
     hits: np.ndarray,
 ) -> None:
-    row, n_traits, n_basis = new_row(window), settings.n_traits, settings.n_vectors + len(settings.group_units)
-    is_mean_counted = settings.is_counted and n_basis == settings.n_vectors + 1
-    fit = np.empty((5, len(row.outcome)))  # what the basis explains of ab, za, zb and zz; and ab over the groups
-    of_a, of_b = a.records, b.records
-    for place, i in enumerate(range(window.top, window.bottom)):
+    s, own = np.zeros(RECORD + LANES * len(a.records)), np.empty(len(b.records))
+    load(s, COUNTS, a.side.counts, window.top // LANES * LANES)
+    load(s, RECORD, a.records, window.top // LANES * LANES)
+    for j in columns:
         if head[0] > len(hits):
             return
-        begin_row(a, b, settings, i, window, row)
-        fit[:] = 0
-        for k in range(n_basis - is_mean_counted):
-            x, ys = np.float64(of_a[TRAITS + n_traits + k, i]), of_b[TRAITS + n_traits + k, window.left :]
-            raw, is_group = sums[n_traits + k, place], k >= settings.n_vectors
-            unit = settings.group_units[k - settings.n_vectors] if is_group else 1 / WEIGHT_SCALE
-            for at in range(len(raw)):
-                z = np.float64(raw[at]) * unit
-                fit[0, at] += x * ys[at]
-                fit[1, at] += z * x
-                fit[2, at] += z * ys[at]
-                fit[3, at] += z * z
-                fit[4, at] += raw[at] if is_group else 0
+        begin_column(s, a, b, settings, window, j)
+        own[:], at = b.records[:, j], j - window.left
+        s[AB : IS_UNSURE + LANES] = 0
+        if settings.is_counted:
+            _count_moments(s, own, len(a.side.counts), settings.aliased_cells)
+        _explain(s, own, settings, sums, at, lane)
+        if settings.max_ld < 1 or not settings.is_counted:
+            _leave_out_by_moments(s, own, settings)
+        _bound(s, own, settings)
+        for trait in range(settings.n_traits):
+            _find(s, own, trait, sums[trait, at, lane:], cuts[trait, 1])
+            add_hits(s, window, j, trait, head, hits)
+        end_column(s, head)
 
-        unit_a, aa, mean_a = np.float64(of_a[UNIT, i]), np.float64(of_a[REST, i]), np.float64(of_a[MEAN, i])
-        for at, j in enumerate(range(window.left, window.right)):
-            if row.outcome[at] != TESTED:
-                continue
-            unit, bb, mean_b = unit_a * of_b[UNIT, j], np.float64(of_b[REST, j]), of_b[MEAN, j]
-            ab = za = zb = zz = 0.0
-            if settings.is_counted:
-                filled = 0
-                for p in range(3):
-                    x = np.float64(of_a[VALUES + p, i])
-                    for q in range(3):
-                        filled |= int(row.cell[p, q, at] > 0) << 3 * p + q
-                        y = of_b[VALUES + q, j]
-                        term = row.both[p, q, at] * x * y
-                        ab, za, zb, zz = ab + term, za + term * x, zb + term * y, zz + term * x * y
-                if settings.aliased_cells[filled]:
-                    row.outcome[at] = ALIASED
-                    continue
-            else:
-                ab, za = fit[4, at] * unit, sums[-3, place, at] * unit * unit_a
-                zb, zz = sums[-2, place, at] * unit * of_b[UNIT, j], sums[-1, place, at] * unit * unit
-            is_sure, squares, length = True, zz, math.sqrt(zz)
-            if settings.max_ld < 1:
-                per_spread = of_a[PER_SPREAD, i] * of_b[PER_SPREAD, j]
-                over = abs(ab - mean_a * mean_b) * per_spread - math.sqrt(settings.max_ld)
-                is_sure = abs(over) > settings.moment_error * per_spread + 5e-4
-                if is_sure and over > 0:
-                    row.outcome[at] = HIGH_LD
-                    continue
-            if is_sure and squares == 0:
-                row.outcome[at] = ALIASED
-                continue
 
-            za, zb, zz = za - fit[1, at] * unit, zb - fit[2, at] * unit, zz - fit[3, at] * unit * unit
-            if is_mean_counted:
-                z = ab * settings.group_units[0]
-                ab, za, zb, zz = ab - mean_a * mean_b, za - z * mean_a, zb - z * mean_b, zz - z * z
-            za, zb = za * of_a[IS_TERM, i], zb * of_b[IS_TERM, j]
-            ab = (ab - fit[0, at]) * of_a[IS_TERM, i] * of_b[IS_TERM, j]
-            per_det = 1 / (aa * bb - ab * ab)
-            alpha, beta = (za * bb - zb * ab) * per_det, (zb * aa - za * ab) * per_det
+@kernel
+def _count_moments(s: np.ndarray, own: np.ndarray, n_planes: int, aliased_cells: np.ndarray) -> None:
+    y1, y2, y3 = own[VALUES], own[VALUES + 1], own[VALUES + 2]
+    for p in range(n_planes):
+        both, values = s[BOTH + 3 * p * LANES :], s[A_VALUES + p * LANES :]
+        for v in range(LANES):
+            n1, n2, n3, x = both[v] * y1, both[LANES + v] * y2, both[2 * LANES + v] * y3, values[v]
+            b, bb = n1 + n2 + n3, n1 * y1 + n2 * y2 + n3 * y3
+            s[AB + v] += x * b
+            s[ZA + v] += x * x * b
+            s[ZB + v] += x * bb
+            s[ZZ + v] += x * x * bb
+    for v in range(LANES):
+        filled = 0
+        for c in range(9):
+            filled |= int(s[CELL + c * LANES + v] > 0) << c
+        leave_out(s, v, aliased_cells[np.uint64(filled)] > 0, ALIASED)
 
-            kappa, size = 8 / 3 * (aa + bb) * per_det, length + abs(alpha) + abs(beta)
-            error, in_basis = settings.moment_error + 3e-7 * kappa, settings.basis_error * length
-            drift, widen = error * size + in_basis, 1 + error * kappa
-            zz -= (
-                alpha * za + beta * zb + error * size * size + in_basis * (2 * size + in_basis) + drift * drift * kappa
-            )
-            is_sure &= 0 < settings.moment_error * kappa < 1 / 3 and zz > 2e-8 * squares + 2e-7 / settings.n
-            for trait in range(n_traits):
-                ar, br = np.float64(of_a[TRAITS + trait, i]), np.float64(of_b[TRAITS + trait, j])
-                on_a, on_b = (ar * bb - br * ab) * per_det, (br * aa - ar * ab) * per_det
-                zr = sums[trait, place, at] * unit / WEIGHT_SCALE - alpha * ar - beta * br
-                most = abs(zr) + settings.product_error * length + drift * widen * (abs(on_a) + abs(on_b))
-                if not (
-                    is_sure and most * most < cuts[trait, 1] * (0.999999 - widen * abs(on_a * ar + on_b * br)) * zz
-                ):
-                    add_hit(head, hits, i, j, trait)
-                    row.outcome[at] = NOT_COUNTED if trait == 0 else row.outcome[at]
-        for outcome in row.outcome:
-            head[1 + outcome] += 1
+
+@kernel
+def _explain(s: np.ndarray, own: np.ndarray, settings: Settings, sums: np.ndarray, at: int, lane: int) -> None:
+    """For dosages this also gives the moments."""
+    n_traits, n_vectors, n_groups = settings.n_traits, settings.n_vectors, len(settings.group_units)
+    unit_b, is_counted = own[UNIT], settings.is_counted
+    if not is_counted:
+        aab, abb, aabb = sums[-3, at, lane:], sums[-2, at, lane:], sums[-1, at, lane:]
+        for v in range(LANES):
+            unit = s[A_UNIT + v] * unit_b
+            s[ZA + v], s[ZB + v], s[ZZ + v] = aab[v] * unit * s[A_UNIT + v], abb[v] * unit * unit_b, aabb[v] * unit**2
+    for k in range(n_vectors + n_groups):
+        xs, y = s[A_TRAITS + (n_traits + k) * LANES :], own[TRAITS + n_traits + k]
+        unit = settings.group_units[k - n_vectors] if k >= n_vectors else 1 / WEIGHT_SCALE
+        is_ab = is_counted and n_groups == 1 and k == n_vectors
+        raw, in_ab = sums[0 if is_ab else n_traits + k, at, lane:], 1.0 * (k >= n_vectors and not is_counted)
+        for v in range(LANES):
+            total = s[AB + v] if is_ab else raw[v] * s[A_UNIT + v] * unit_b
+            x, z = xs[v], total * unit
+            s[AB + v] += in_ab * total
+            s[FIT_AB + v] += x * y
+            s[FIT_ZA + v] += z * x
+            s[FIT_ZB + v] += z * y
+            s[FIT_ZZ + v] += z * z
+
+
+@kernel
+def _leave_out_by_moments(s: np.ndarray, own: np.ndarray, settings: Settings) -> None:
+    mean_b, per_spread_b, limit = own[MEAN], own[PER_SPREAD], math.sqrt(settings.max_ld) if settings.max_ld < 1 else 1e9
+    for v in range(LANES):
+        per_spread = s[A_PER_SPREAD + v] * per_spread_b
+        over = abs(s[AB + v] - s[A_MEAN + v] * mean_b) * per_spread - limit
+        is_sure = abs(over) > settings.moment_error * per_spread + 5e-4
+        s[IS_UNSURE + v] = not is_sure
+        leave_out(s, v, is_sure & (over > 0), HIGH_LD)
+        leave_out(s, v, is_sure & (s[ZZ + v] == 0), ALIASED)
+
+
+@kernel
+def _bound(s: np.ndarray, own: np.ndarray, settings: Settings) -> None:
+    """Leaves in AB and ZZ what the basis does not explain of them, ZZ at its least."""
+    bb, has_b, moment_error, least_zz = own[REST], own[IS_TERM], settings.moment_error, 2e-7 / settings.n
+    for v in range(LANES):
+        aa, has_a, squares = s[A_REST + v], s[A_IS_TERM + v], s[ZZ + v]
+        za, zb = (s[ZA + v] - s[FIT_ZA + v]) * has_a, (s[ZB + v] - s[FIT_ZB + v]) * has_b
+        ab = (s[AB + v] - s[FIT_AB + v]) * has_a * has_b
+        det = aa * bb - ab * ab
+        per_det, length = 1 / det, math.sqrt(squares)
+        alpha, beta = (za * bb - zb * ab) * per_det, (zb * aa - za * ab) * per_det
+        kappa, size = 8 / 3 * (aa + bb) * per_det, length + abs(alpha) + abs(beta)
+        error, in_basis = moment_error + 3e-7 * kappa, settings.basis_error * length
+        drift, wide = error * size + in_basis, (1 + error * kappa) * per_det
+        loss = error * size * size + in_basis * (2 * size + in_basis) + drift * drift * kappa
+        zz = squares - s[FIT_ZZ + v] - alpha * za - beta * zb - loss
+        is_sure = (det > 8 * moment_error * (aa + bb)) & (zz > 2e-8 * squares + least_zz)
+        s[IS_UNSURE + v] += not is_sure
+        s[AB + v], s[ZZ + v], s[ALPHA + v], s[BETA + v] = ab, zz, alpha, beta
+        s[SLACK + v], s[DRIFT + v], s[WIDE + v] = settings.product_error * length, drift * wide, wide
+
+
+@kernel
+def _find(s: np.ndarray, own: np.ndarray, trait: int, raw: np.ndarray, cut: float) -> None:
+    of_a, br, bb, unit_b = s[A_TRAITS + trait * LANES :], own[TRAITS + trait], own[REST], own[UNIT] / WEIGHT_SCALE
+    for v in range(LANES):
+        ar = of_a[v]
+        on_a, on_b = ar * bb - br * s[AB + v], br * s[A_REST + v] - ar * s[AB + v]
+        zr = raw[v] * s[A_UNIT + v] * unit_b - s[ALPHA + v] * ar - s[BETA + v] * br
+        most = abs(zr) + s[SLACK + v] + s[DRIFT + v] * (abs(on_a) + abs(on_b))
+        least_rss = 0.999999 - s[WIDE + v] * abs(on_a * ar + on_b * br)
+        s[FOUND + v] = s[IS_UNSURE + v] + (not most * most < cut * least_rss * s[ZZ + v])

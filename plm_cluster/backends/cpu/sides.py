@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..tiles import MISSING, NO_SAMPLE, Kind, Side
-from .jit import kernel
+from .jit import kernel, popcount
 
 
 @kernel
@@ -21,38 +21,44 @@ def expand(
     """`rows` are bytes of calls or words of dosages. The side's arrays hold zeros."""
     n_slots = len(samples)
     values, classes = np.empty(n_slots, np.float32), np.empty(n_slots, np.uint8)
+    eights = classes.view(np.uint64)  # a sample's class is the bit of its bit plane
     for marker in range(start, stop):
         row, codes = rows[positions[marker]], side.codes[marker]
         mean, shift, unit, commonest = side.levels[marker]
-        for slot, sample in enumerate(samples):
-            if sample < 0:
-                codes[slot] = NO_SAMPLE
-            elif rows.itemsize == 2:
+        for slot in range(n_slots):
+            sample = np.uint32(max(samples[slot], 0))
+            if rows.itemsize == 2:
                 codes[slot] = row[sample]
             else:
-                call = row[sample >> 2] >> 2 * (sample & 3) & 3
-                codes[slot] = MISSING if call == 3 else call
-        first = int(commonest)
+                codes[slot] = row[np.uint32(sample >> 2)] >> 2 * (sample & 3) & 3
+        first, missing = np.int32(commonest), np.int32(MISSING if rows.itemsize == 2 else 3)
+        fill, zero, step = np.float32((mean - shift) * unit), np.float32(shift), np.float32(unit)
         for slot in range(n_slots):
-            code = np.int64(codes[slot])
-            values[slot] = 0 if code == NO_SAMPLE else ((mean if code == MISSING else code) - shift) * unit
-            call = int(4 * code > top) + int(4 * code >= 3 * top) - first
-            classes[slot] = 0 if code == NO_SAMPLE else 3 if code == MISSING else call + 3 * (call < 0)
+            code, is_sample = np.int32(codes[slot]), samples[slot] >= 0
+            call = np.int32(np.int32(code > top // 4) + np.int32(code >= (3 * top + 3) // 4) - first)
+            flag = 4 if code == missing else call + 3 if call < 0 else call
+            value = fill if code == missing else (np.float32(code) - zero) * step
+            codes[slot] = NO_SAMPLE if not is_sample else MISSING if code == missing else code
+            values[slot], classes[slot] = value if is_sample else np.float32(0), flag if is_sample else 0
         for p in range(side.bits.shape[1]):
+            n_members = 0
             for word in range(n_slots // 64):
-                members, part = np.uint64(0), classes[64 * word : 64 * word + 64]
-                for bit in range(64):
-                    members |= np.uint64(part[bit] == p + 1) << np.uint64(bit)
+                members = np.uint64(0)
+                for at in range(8):  # the product gathers one bit of each byte in the top byte
+                    flags = eights[8 * word + at] >> np.uint64(p) & np.uint64(0x0101010101010101)
+                    members |= flags * np.uint64(0x0102040810204080) >> np.uint64(56) << np.uint64(8 * at)
                 side.bits[marker, p, word] = members
-            side.counts[p, marker] = np.count_nonzero(classes == p + 1)
+                n_members += popcount(members)
+            side.counts[p, marker] = n_members
         for p, (kind, weight) in enumerate(kinds):
-            plane = side.planes[p, marker]
+            plane, flag = side.planes[p, marker], 1 << max(kind - Kind.CLASS_1, 0)
             for slot in range(n_slots):
-                x = values[slot]
-                is_member = np.float32(classes[slot] == kind - Kind.CLASS_1 + 1)
+                x, is_member = values[slot], np.float32(classes[slot] == flag)
                 plane[slot] = x if kind == Kind.VALUE else x * x if kind == Kind.SQUARE else is_member
             if weight >= 0:
-                plane *= weights[weight]
+                factors = weights[weight]
+                for slot in range(n_slots):
+                    plane[slot] *= factors[slot]
 
 
 @kernel(reorder=True)

@@ -1,6 +1,6 @@
-"""Runs the pair kernels, each thread on its own rows of a tile. The products of planes are BLAS's, in float32."""
+"""Runs the pair kernels, each thread on its own rows of a tile. Products are in float32, and BLAS's for dosages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..tiles import (
     WEIGHT_SCALE,
     Described,
     Hits,
+    Kind,
     Recipe,
     Screen,
     Side,
@@ -21,7 +22,8 @@ from ..tiles import (
     padded,
 )
 from . import sides
-from .screen import Ready, Settings
+from .products import sparse_product
+from .screen import LANES, Ready, Settings, met_columns
 from .screen_classes import screen_classes
 from .screen_linear import screen_linear
 
@@ -53,6 +55,8 @@ class CpuTiles(Tiles):
     def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         recipe, samples = self.recipe, self.recipe.slots.samples
         planes = recipe.own_planes if is_own else recipe.visitor_planes
+        if is_own and recipe.coding.bits == 2:
+            planes = ()
         m, n_slots = padded(len(positions)), len(samples)
         side = Side(
             levels,
@@ -63,12 +67,20 @@ class CpuTiles(Tiles):
         )
         rows = genotypes if recipe.coding.bits == 2 else genotypes.view(np.uint16)
         source = rows, recipe.top, positions.astype(np.int64), samples, self._plane_weights
-        self._backend.spread(partial(sides.expand, *source, np.array(planes, np.int64), side), len(positions), 16)
-        return side
+        self._backend.spread(
+            partial(sides.expand, *source, np.array(planes, np.int64).reshape(-1, 2), side), len(positions), 16
+        )
+        if recipe.coding.bits > 2:
+            return side
+        if is_own:  # in place of its planes, the bits as `sparse_product` takes them
+            words = np.zeros((n_slots // 64, m, 3), np.uint64)
+            words[..., : recipe.bit_planes] = side.bits.transpose(2, 0, 1)
+            return side._replace(planes=words)
+        return side._replace(planes=_aligned(side.planes.reshape(len(planes), -1, LANES, n_slots).mT))
 
     def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
         recipe, out = self.recipe, np.empty((len(pairs), self.recipe.refit_width))
-        given = visitors, own, recipe.weights, recipe.n_traits, recipe.slots.edges
+        given = _bare(visitors), _bare(own), recipe.weights, recipe.n_traits, recipe.slots.edges
         self._backend.spread(lambda a, b: self._refit(*given, pairs[a:b], out[a:b]), len(pairs), 32)
         return out
 
@@ -79,17 +91,29 @@ class CpuTiles(Tiles):
         self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray, capacity: int, is_coarse: bool
     ) -> Callable[[int], Hits]:
         found: list[tuple[np.ndarray, np.ndarray]] = []
+        sides, first = [ready._replace(side=_bare(ready.side)) for ready in (visitors, own)], window.top // LANES
+        is_calls, n_groups = self.recipe.coding.bits == 2, -(-window.bottom // LANES) - first
+        groups = iter(range(first, first + n_groups))
 
         def work(start: int, stop: int) -> None:
-            part = window._replace(top=window.top + start, bottom=window.top + stop)
+            """Dosages are multiplied a thread's part at once. For calls, the threads take turns at the groups."""
             head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
-            self._screen(
-                visitors, own, self._settings, self._multiply(visitors.side, own.side, part), cuts, part, head, hits
-            )
+            if not is_calls:
+                sums = self._dense(
+                    visitors.side, own.side, slice((first + start) * LANES, (first + stop) * LANES), window
+                )
+            for group in groups if is_calls else range(first + start, first + stop):
+                part = window._replace(
+                    top=max(window.top, group * LANES), bottom=min(window.bottom, (group + 1) * LANES)
+                )
+                columns, lane = met_columns(visitors.turns, own.turns, part), (group - first - start) * LANES
+                if is_calls and head[0] <= capacity:
+                    sums, lane = self._sparse(visitors.side, own.side, group, part, columns), 0
+                self._screen(*sides, self._settings, sums, lane, cuts, part, columns, head, hits)
             found.append((head, hits[: head[0]]))
 
         def wait(sample: int) -> Hits:
-            self._backend.spread(work, window.bottom - window.top, 32)
+            self._backend.spread(work, n_groups, 1)
             head = np.sum([head for head, _ in found], axis=0)
             pairs = np.concatenate([hits for _, hits in found])
             pairs = pairs if head[0] <= capacity else pairs[:sample]
@@ -97,17 +121,41 @@ class CpuTiles(Tiles):
 
         return wait
 
-    def _multiply(self, visitors: Side, own: Side, window: Window) -> np.ndarray:
-        rows, columns = slice(window.top, window.bottom), slice(window.left, window.right)
-        sums = np.empty((self.recipe.n_sums, window.bottom - window.top, window.right - window.left), np.float32)
-        done = 0
-        for planes, own_plane, slots, _ in self.recipe.products:
-            out, done = sums[done : done + len(planes)], done + len(planes)
-            for start in slots[::SEGMENT]:
-                part = slice(start, min(start + SEGMENT, slots.stop))
-                left = visitors.planes[planes.start : planes.stop, rows, part]
-                if start == slots.start:
-                    np.matmul(left, own.planes[own_plane, columns, part].T, out=out)
-                else:
-                    out += left @ own.planes[own_plane, columns, part].T
+    def _dense(self, visitors: Side, own: Side, rows: slice, window: Window) -> np.ndarray:
+        sums = np.zeros((self.recipe.n_sums, window.right - window.left, rows.stop - rows.start), np.float32)
+        for out, plane, own_plane, slots in self._segments(sums):
+            part = slice(*slots)
+            out += own.planes[own_plane, window.left : window.right, part] @ visitors.planes[plane, rows, part].T
         return sums
+
+    def _sparse(self, visitors: Side, own: Side, group: int, window: Window, columns: np.ndarray) -> np.ndarray:
+        sums = np.zeros((self.recipe.n_sums, window.right - window.left, LANES), np.float32)
+        mean, shift, unit, commonest = own.levels.T
+        classes = (np.stack([(commonest + 1) % 3, (commonest + 2) % 3, mean], axis=1) - shift[:, None]) * unit[:, None]
+        values = [
+            (classes if kind == Kind.VALUE else np.tile(np.eye(3)[kind - Kind.CLASS_1], (len(mean), 1))).astype("f4")
+            for kind, _ in self.recipe.own_planes
+        ]
+        for out, plane, own_plane, slots in self._segments(sums):
+            out += sparse_product(visitors.planes[plane, group], own.planes, values[own_plane], slots, columns, window)
+        return sums
+
+    def _segments(self, sums: np.ndarray) -> Iterator[tuple[np.ndarray, int, int, tuple[int, int]]]:
+        """Each plane of sums, with the two planes whose product it is and each stretch of its slots."""
+        each = ((plane, product) for product in self.recipe.products for plane in product.planes)
+        for out, (plane, (_, own_plane, slots, _)) in zip(sums, each, strict=True):
+            for start in slots[::SEGMENT]:
+                yield out, plane, own_plane, (start, min(start + SEGMENT, slots.stop))
+
+
+def _bare(side: Side) -> Side:
+    """Without its planes, so that a kernel is compiled once for all their forms."""
+    return side._replace(planes=None)
+
+
+def _aligned(values: np.ndarray) -> np.ndarray:
+    """A copy that begins on a cache line, so that no vector lies across two."""
+    space = np.empty(values.size + 16, np.float32)
+    out = space[-space.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    out[:] = values
+    return out

@@ -7,6 +7,7 @@ from ...backends.tiles import PADDING, Plane, Recipe, padded
 from ..plan import READ_BUFFERS, Workspace
 
 _MOST_BYTES = 8 << 30  # more makes no scan quicker
+_MOST_KEPT_BYTES = 1 << 28  # on the CPU, where only a small scan gains much
 _ALLOWANCE = 32 << 20  # so much is among what a rank uses beside its plan
 
 
@@ -30,7 +31,8 @@ class TileMemory:
             planes = 2 * len(fine) + len(coarse) + 3 * extra if on_gpu else 4 * (len(fine) + extra)
             return len(recipe.slots.samples) * (3 + planes)
 
-        own = marker_bytes(recipe.own_planes, recipe.coarse.own_planes, 0)
+        is_sparse = recipe.coding.bits == 2 and not on_gpu
+        own = marker_bytes(() if is_sparse else recipe.own_planes, recipe.coarse.own_planes, 0)
         visitor = marker_bytes(recipe.visitor_planes, recipe.coarse.visitor_planes, self.extra_planes) + row
         traces = 100 + 16 * (len(recipe.weights) + len(recipe.slots.sizes) + self.extra_planes)
 
@@ -44,8 +46,9 @@ class TileMemory:
         while block > PADDING and tile_bytes(block) > min(room // 2, _MOST_BYTES) + _ALLOWANCE:
             block = padded(block // 2)
         needed = max(tile_bytes(block) - _ALLOWANCE, 0)
-        # Making its own blocks again for each band would keep a GPU waiting, so it keeps those that it has room for.
-        n_kept = min(self.n_own, max(room - needed - self.n_own * row, 0) // 2 // own) * on_gpu
+        # Its own blocks are made again for each band, but for those that it has room to keep.
+        spare = max(room - needed - self.n_own * row, 0) // 2
+        n_kept = min(self.n_own, (spare if on_gpu else min(spare, _MOST_KEPT_BYTES)) // own)
         on_host = READ_BUFFERS * 2 * block * row + n_kept * traces + self.result_bytes
         host_bytes = self.map_bytes + max(on_host - _ALLOWANCE, 0)
         return Workspace(needed + n_kept * own, host_bytes, block, n_kept)
@@ -56,7 +59,7 @@ class TileMemory:
         if on_gpu:
             wanted = min(max(2048, min(m // 16, 4096), m // 64), 8192)
         else:
-            wanted = min(max(m // 16, 256), max(512, 128 * self.threads), 4096)
+            wanted = min(max(m // 8, 512), max(1024, 128 * self.threads), 4096)
         return min(wanted // 256 * 256, padded(m // 2 + 1))
 
 

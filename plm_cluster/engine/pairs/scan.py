@@ -1,13 +1,12 @@
 """One scan of all of a rank's pairs, tile by tile."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
 from ...backends.base import Array, pitch
 from ...comm import Comm
-from ..reader import Reader, Span
+from ..reader import Reader, Span, spans
 from ..slice import Slice
 from .best import BestPairs
 from .blocks import Block, BlockMaker
@@ -55,31 +54,31 @@ class Scanner:
     def _bands(self) -> Iterator[tuple[Span, Array]]:
         markers, bands = self.markers, self._steps(0, len(self.space.visitors))
         if markers.is_resident and np.array_equal(markers.indices, self.space.visitors):
-            held = markers.on_device if markers.backend.device else markers.host_rows(0, len(markers))
-            yield from (((start, stop), held[start:stop]) for start, stop in bands)
+            yield from ((span, self._resident(*span)) for span in bands)
             return
         for span, rows in self._visitors.blocks(bands):
             markers.backend.put(rows, self._visitor_rows[: len(rows)])
             yield span, self._visitor_rows[: len(rows)]
 
     def _own_blocks(self, maker: BlockMaker, kept: dict[int, list[Block]]) -> Iterator[Block]:
-        make = partial(maker.blocks, is_own=True)
         markers, plan = self.markers, self.markers.plan
-        for start, stop in self._steps(0, plan.on_device):
+        n_resident = plan.on_device if markers.backend.device else plan.on_host
+        for start, stop in self._steps(0, n_resident):
             is_kept = stop <= plan.work.n_kept
-            blocks = kept.get(start) or make(
-                markers.indices[start:stop], markers.on_device[start:stop], remember=is_kept
+            blocks = kept.get(start) or maker.blocks(
+                markers.indices[start:stop], self._resident(start, stop), True, is_kept
             )
             if is_kept:
                 kept[start] = blocks = list(blocks)
             yield from blocks
-        size = min(plan.block, 2 * self._block) if markers.backend.device else 2 * self._block
-        on_host = [
-            (start, min(start + size, markers.host_end)) for start in range(plan.on_device, markers.host_end, size)
-        ]
-        for (first, last), rows in markers.stream(on_host) if plan.on_device < len(markers) else ():
+        on_host = spans(n_resident, markers.host_end, min(plan.block, 2 * self._block))
+        for (first, last), rows in () if markers.is_resident else markers.stream(on_host):
             for start, stop in self._steps(first, last):
-                yield from make(markers.indices[start:stop], rows[start - first : stop - first])
+                yield from maker.blocks(markers.indices[start:stop], rows[start - first : stop - first], True)
+
+    def _resident(self, start: int, stop: int) -> Array:
+        markers = self.markers
+        return markers.on_device[start:stop] if markers.backend.device else markers.host_rows(start, stop)
 
     def _steps(self, start: int, stop: int) -> list[Span]:
         """Spans that make two blocks each."""
