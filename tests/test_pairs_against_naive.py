@@ -149,11 +149,23 @@ def test_sets(first, second, mode):
 
 @pytest.mark.parametrize(("kind", "test"), [("missing", TESTS[0]), ("dosages", TESTS[0]), ("missing", TESTS[2])])
 def test_more_samples_than_one_product_takes(kind, test, mode):
-    size = {"m": 28 if test == "linear" else 29, "n": 20_000 if test == "linear" else 9500}
+    size = {"m": 28, "n": 9500}
     model = {"factors": ("batch",)} if kind == "dosages" else {}
     expected = brute_force(kind, test, **model, **size)
     result = scan(kind, test, mode, size, max_p=10 ** -expected["neg_log10_p"][8:10].mean(), **model)
     check(result, expected, 9)
+
+
+def test_counts_past_16_bits(mode):
+    random = np.random.default_rng(0)
+    x = np.repeat([0.0, 1, 2], [70_000, 68_000, 2000])[:, None] * np.ones(4)
+    x[random.random(x.shape) < 0.01] = 2
+    y = random.standard_normal(len(x))
+    expected = naive_pairs.linear(x, y, np.ones((len(x), 1)))
+    result = plm_cluster.epistasis(
+        x, pheno=pd.DataFrame({"y": y}), max_p=10 ** -expected["neg_log10_p"][1:3].mean(), mode=mode, quiet=True
+    )
+    check(result, expected, 2)
 
 
 def test_a_block_of_twins_is_settled_in_file_order(mode):

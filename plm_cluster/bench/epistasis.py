@@ -43,7 +43,7 @@ def run(options: BenchEpistasisOptions, comm: Comm, started: float) -> None:
     if unknown := [name for name in options.cases if name not in CASES]:
         raise InputError(f"There is no case {unknown[0]}. The cases are {', '.join(CASES)}.")
     with Workbench(options, comm, options.mode) as bench:
-        n_markers, log, data, rows = options.markers or (500_000 if bench.device else 5000), bench.log, None, []
+        n_markers, log, data, rows = options.markers or (500_000 if bench.device else 10_000), bench.log, None, []
         log.say(
             f"{n_markers:,} markers x {options.samples:,} samples, {options.design} design (nam for families); "
             f"{bench.device or 'no GPU'}, {count(bench.threads, 'core')}. Times include refits and output."

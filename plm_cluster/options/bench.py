@@ -65,7 +65,9 @@ class BenchEpistasisOptions(BenchOptions):
 
     design: str = option(kinds.choice("nam", "panel"), "panel", "The simulated population.")
     mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
-    markers: int | None = option(kinds.whole(100, 2**31 - 1), None, "By default 500,000 on a GPU and 5,000 on the CPU.")
+    markers: int | None = option(
+        kinds.whole(100, 2**31 - 1), None, "By default 500,000 on a GPU and 10,000 on the CPU."
+    )
     cases: tuple[str, ...] = option(
         kinds.NAMES,
         (),

@@ -1,6 +1,6 @@
-"""The two inner loops of a pair scan, written as portable vector instructions, since numba's own are twice as slow."""
+"""The inner loops of a pair scan: add up the rows that a word's bits name, in registers, as portable vector code."""
 
-import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -8,96 +8,80 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-WORD_LANES = 64  # float32 values that `add_rows` keeps in registers
-MOST_QUADS = 31  # of four words, so that a count fits in a byte
+from ..tiles import PADDING
+
+LANES = PADDING  # visitors that are taken together
+_I64, _I32 = ir.IntType(64), ir.IntType(32)
 
 
-def _flat(context: Any, builder: Any, array_type: Any, array: Any, at: Any, element: Any) -> Any:
-    """A pointer to `element`, at a flat place in an array."""
-    return builder.bitcast(
-        builder.gep(context.make_array(array_type)(context, builder, array).data, [at]), element.as_pointer()
-    )
+def _flat(context: Any, builder: Any, signature: Any, args: Any, place: int, element: Any) -> Any:
+    """A pointer to `element`, from the array and the flat index that are the arguments at `place`."""
+    data = context.make_array(signature.args[place])(context, builder, args[place]).data
+    return builder.bitcast(builder.gep(data, [args[place + 1]]), element.as_pointer())
 
 
-@intrinsic
-def shared_bits(_context: Any, a: Any, rows: Any, b: Any, columns: Any, n_quads: Any) -> Any:
-    """For each of a tuple of rows and each of columns, the bits that `a` and `b` share from those flat words on.
-
-    Operands are cut into half bytes once, and AVX2 counts those with a single lookup.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        octets, wide = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(32), 32)
-        count = cgutils.get_or_insert_function(builder.module, ir.FunctionType(octets, [octets]), "llvm.ctpop.v32i8")
-        add_up = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ir.IntType(32), [wide]), "llvm.vector.reduce.add.v32i32"
-        )
-        starts = [
-            [
-                _flat(context, builder, signature.args[k], args[k], at, octets)
-                for at in cgutils.unpack_tuple(builder, args[k + 1])
-            ]
-            for k in (0, 2)
-        ]
-        totals = [cgutils.alloca_once_value(builder, octets(None)) for _ in range(len(rows) * len(columns))]
-        with cgutils.for_range(builder, args[4]) as loop:
-
-            def halves(start: Any) -> tuple[Any, Any]:
-                whole = builder.load(builder.gep(start, [loop.index]), align=8)
-                return builder.and_(whole, octets([15] * 32)), builder.lshr(whole, octets([4] * 32))
-
-            for total, (x, y) in zip(totals, itertools.product(*(map(halves, side) for side in starts)), strict=True):
-                low, high = (builder.call(count, [builder.and_(*pair)]) for pair in zip(x, y, strict=True))
-                builder.store(builder.add(builder.load(total), builder.add(low, high)), total)
-        sums = [builder.call(add_up, [builder.zext(builder.load(total), wide)]) for total in totals]
-        return context.make_tuple(builder, signature.return_type, sums)
-
-    return numba.types.UniTuple(numba.int32, len(rows) * len(columns))(a, rows, b, columns, numba.int64), generate
+def _over_bits(builder: Any, word: Any, start: Any, add: Callable[[Any, Any], Any]) -> Any:
+    """`start`, after `add(total, bit)` for each bit of a word."""
+    left, total = cgutils.alloca_once_value(builder, word), cgutils.alloca_once_value(builder, start)
+    test, body, after = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    bits = builder.load(left)
+    builder.cbranch(builder.icmp_unsigned("!=", bits, _I64(0)), body, after)
+    builder.position_at_end(body)
+    builder.store(add(builder.load(total), builder.cttz(bits, ir.IntType(1)(1))), total)
+    builder.store(builder.and_(bits, builder.sub(bits, _I64(1))), left)
+    builder.branch(test)
+    builder.position_at_end(after)
+    return builder.load(total)
 
 
 @intrinsic
 def add_rows(
-    _context: Any,
-    out: Any,
-    at: Any,
-    rows: Any,
-    first: Any,
-    members: Any,
-    second: Any,
-    third: Any,
-    values: Any,
-    own: Any,
+    _context: Any, out: Any, at: Any, rows: Any, first: Any, values: Any, own: Any, word: Any, second: Any, third: Any
 ) -> Any:
-    """For each bit i of `members`, which has one at least: out[at:] += rows[first + i WORD_LANES:] values[own + c].
+    """For each bit i of `word`: out[at:] += rows[first + i LANES:] values[own + c], on LANES float32 values.
 
-    All are flat float32 arrays, taken WORD_LANES at a time. c is 1 if `second` has the bit, 2 if `third` has, or 0.
+    c is 1 if `second` has the bit, 2 if `third` has, and otherwise 0.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        i64, i32, vector = ir.IntType(64), ir.IntType(32), ir.VectorType(ir.FloatType(), WORD_LANES)
-        target, table, factors = (
-            _flat(context, builder, signature.args[k], args[k], args[k + 1], element)
-            for k, element in ((0, vector), (2, vector), (7, ir.FloatType()))
-        )
-        start, before = builder.load(target, align=4), builder.block
-        loop, after = builder.append_basic_block(), builder.append_basic_block()
-        builder.branch(loop)
-        builder.position_at_end(loop)
-        left, total = builder.phi(i64), builder.phi(vector)
-        bit = builder.cttz(left, ir.IntType(1)(1))
-        is_second, is_third = (builder.and_(builder.lshr(args[k], bit), i64(1)) for k in (5, 6))
-        factor = builder.load(builder.gep(factors, [builder.add(is_second, builder.shl(is_third, i64(1)))]))
-        alone = builder.insert_element(vector(ir.Undefined), factor, i32(0))
-        spread = builder.shuffle_vector(alone, alone, ir.VectorType(i32, WORD_LANES)(None))
-        term = builder.fmul(builder.load(builder.gep(table, [bit]), align=4), spread, flags=["contract"])
-        new_total = builder.fadd(total, term, flags=["contract"])
-        new_left = builder.and_(left, builder.sub(left, i64(1)))
-        for phi, first_value, next_value in ((left, args[4], new_left), (total, start, new_total)):
-            phi.add_incoming(first_value, before)
-            phi.add_incoming(next_value, loop)
-        builder.cbranch(builder.icmp_unsigned("!=", new_left, i64(0)), loop, after)
-        builder.position_at_end(after)
-        builder.store(new_total, target, align=4)
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        target, table = (_flat(context, builder, signature, args, place, vector) for place in (0, 2))
+        factors = _flat(context, builder, signature, args, 4, ir.FloatType())
 
-    word, index = numba.uint64, numba.int64
-    return numba.void(out, index, rows, index, word, word, word, values, index), generate
+        def add(total: Any, bit: Any) -> Any:
+            is_second, is_third = (builder.and_(builder.lshr(mask, bit), _I64(1)) for mask in args[7:])
+            factor = builder.load(builder.gep(factors, [builder.add(is_second, builder.shl(is_third, _I64(1)))]))
+            alone = builder.insert_element(vector(ir.Undefined), factor, _I32(0))
+            spread = builder.shuffle_vector(alone, alone, ir.VectorType(_I32, LANES)(None))
+            term = builder.fmul(builder.load(builder.gep(table, [bit]), align=4), spread, flags=["contract"])
+            return builder.fadd(total, term, flags=["contract"])
+
+        builder.store(_over_bits(builder, args[6], builder.load(target, align=4), add), target, align=4)
+
+    index, bits = numba.int64, numba.uint64
+    return numba.void(out, index, rows, index, values, index, bits, bits, bits), generate
+
+
+@intrinsic
+def count_rows(_context: Any, out: Any, at: Any, rows: Any, first: Any, word: Any, planes: Any) -> Any:
+    """The same with no factor, from bytes of 0 or 1 into uint16, on LANES values for each of the tuple `planes`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        narrow, wide = (ir.VectorType(ir.IntType(bits), LANES) for bits in (8, 16))
+        target, table = (_flat(context, builder, signature, args, *given) for given in ((0, wide), (2, narrow)))
+
+        def add(totals: Any, bit: Any) -> Any:
+            row = builder.gep(table, [builder.mul(bit, _I64(len(planes)))])
+            for p in range(len(planes)):
+                term = builder.load(builder.gep(row, [_I64(p)]), align=1)
+                totals = builder.insert_value(totals, builder.add(builder.extract_value(totals, p), term), p)
+            return totals
+
+        totals = _over_bits(builder, args[4], ir.ArrayType(narrow, len(planes))(None), add)
+        for p in range(len(planes)):
+            own, more = builder.gep(target, [_I64(p)]), builder.zext(builder.extract_value(totals, p), wide)
+            builder.store(builder.add(builder.load(own, align=2), more), own, align=2)
+
+    return numba.void(out, numba.int64, rows, numba.int64, numba.uint64, planes), generate

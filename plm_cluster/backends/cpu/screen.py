@@ -1,7 +1,8 @@
 """The frame of every pair screen. Each screen is the twin of a CUDA file of its name, which describes its arrays.
 
 A call takes one group of LANES visitors and a window's columns. `sums` is planes x columns x visitors, in which the
-group begins at `lane`. `head` gets the number of hits and then of each outcome; it stops early once `hits` overflows.
+group begins at `lane`, and `counts` is as `count_shared` gives it.
+`head` gets the number of hits and then of each outcome; it stops early once `hits` overflows.
 
 The visitors are vector lanes. Their numbers lie in one flat array `s`, LANES apart, because the compiler vectorises a
 loop only if it can see that what is written is not read.
@@ -11,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tiles import PADDING, Side, Window, is_paired
-from .bit_loops import MOST_QUADS, shared_bits
+from ..tiles import Side, Window, is_paired
+from .bit_loops import LANES
 from .jit import kernel
 
-LANES = PADDING
 TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, NOT_COUNTED = range(6)
 # Places in `s`: the samples in each two bit planes and in each two classes (3 x 3), and in each bit plane.
 BOTH, CELL, COUNTS, OUTCOME, FOUND, FIRST_HIT, FRAME_END = (LANES * place for place in (0, 9, 18, 21, 22, 23, 24))
@@ -64,25 +64,6 @@ def load(s: np.ndarray, place: int, rows: np.ndarray, first: int) -> None:
 
 
 @kernel
-def _count(s: np.ndarray, bits: np.ndarray, b: np.ndarray) -> None:
-    n_planes, size = b.shape
-    s[BOTH:CELL] = 0
-    for start in range(0, size, 4 * MOST_QUADS):
-        n_quads = min((size - start) // 4, MOST_QUADS)
-        for v in range(LANES):
-            at = v * n_planes * size + start
-            if n_planes == 2:
-                four = shared_bits(bits, (at, at + size), b, (start, start + size), n_quads)
-                for c in range(4):
-                    s[BOTH + (c + c // 2) * LANES + v] += four[c]
-            else:
-                for p in range(3):
-                    three = shared_bits(bits, (at + p * size,), b, (start, start + size, start + 2 * size), n_quads)
-                    for q in range(3):
-                        s[BOTH + (3 * p + q) * LANES + v] += three[q]
-
-
-@kernel
 def complete(s: np.ndarray, own: np.ndarray, total: float) -> None:
     """Fill CELL from BOTH and COUNTS, given the own marker's sums over each bit plane and that over all the samples."""
     b1, b2, b3 = own[0], own[1], own[2] if len(own) > 2 else 0.0
@@ -98,12 +79,18 @@ def complete(s: np.ndarray, own: np.ndarray, total: float) -> None:
 
 
 @kernel
-def begin_column(s: np.ndarray, a: Ready, b: Ready, settings: Settings, window: Window, j: int) -> None:
-    """Count the classes, and apply the filters that all the tests share. COUNTS must have been loaded."""
+def begin_column(
+    s: np.ndarray, a: Ready, b: Ready, settings: Settings, counts: np.ndarray, window: Window, j: int
+) -> None:
+    """Fill in the cells, and apply the filters that all the tests share. COUNTS must have been loaded."""
     first, turn, place = window.top // LANES * LANES, b.turns[j], b.places[j]
     turns, places = a.turns[first:], a.places[first:]
     if len(a.side.counts):
-        _count(s, a.side.bits[first:], b.side.bits[j])
+        for p in range(counts.shape[1]):
+            for q in range(counts.shape[1]):
+                out, own = s[BOTH + (3 * p + q) * LANES :], counts[j - window.left, q, p]
+                for v in range(LANES):
+                    out[v] = own[v]
         complete(s, b.side.counts[:, j], settings.n)
     for v in range(LANES):
         is_wanted = _is_paired(turns[v], turn) & (window.top <= first + v) & (first + v < window.bottom)

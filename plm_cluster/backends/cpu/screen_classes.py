@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..tiles import WEIGHT_SCALE, Window
+from .bit_loops import LANES
 from .jit import kernel
 from .screen import (
     ALIASED,
@@ -14,7 +15,6 @@ from .screen import (
     FOUND,
     FRAME_END,
     HIGH_LD,
-    LANES,
     Ready,
     Settings,
     add_hits,
@@ -38,6 +38,7 @@ def screen_classes(
     settings: Settings,
     sums: np.ndarray,
     lane: int,
+    counts: np.ndarray,
     cuts: np.ndarray,
     window: Window,
     columns: np.ndarray,
@@ -50,7 +51,7 @@ def screen_classes(
     for j in columns:
         if head[0] > len(hits):
             return
-        begin_column(s, a, b, settings, window, j)
+        begin_column(s, a, b, settings, counts, window, j)
         if settings.max_ld < 1:
             _leave_out_by_ld(s, b.records[0, j], b.records[1, j], settings.max_ld)
         for trait in range(settings.n_traits):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..tiles import WEIGHT_SCALE, Window
+from .bit_loops import LANES
 from .jit import kernel
 from .screen import (
     ALIASED,
@@ -14,7 +15,6 @@ from .screen import (
     FOUND,
     FRAME_END,
     HIGH_LD,
-    LANES,
     Ready,
     Settings,
     add_hits,
@@ -40,6 +40,7 @@ def screen_linear(
     settings: Settings,
     sums: np.ndarray,
     lane: int,
+    counts: np.ndarray,
     cuts: np.ndarray,
     window: Window,
     columns: np.ndarray,
@@ -52,7 +53,7 @@ def screen_linear(
     for j in columns:
         if head[0] > len(hits):
             return
-        begin_column(s, a, b, settings, window, j)
+        begin_column(s, a, b, settings, counts, window, j)
         own[:], at = b.records[:, j], j - window.left
         s[AB : IS_UNSURE + LANES] = 0
         if settings.is_counted:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..tiles import MISSING, NO_SAMPLE, Kind, Side
-from .jit import kernel, popcount
+from .jit import kernel
 
 
 @kernel
@@ -18,12 +18,14 @@ def expand(
     start: int,
     stop: int,
 ) -> None:
-    """`rows` are bytes of calls or words of dosages. The side's arrays hold zeros."""
+    """`rows` are bytes of calls or words of dosages, and the side's arrays hold zeros.
+
+    `bits` gets a byte for each sample: its class, or 3 if it is missing.
+    """
     n_slots = len(samples)
-    values, classes = np.empty(n_slots, np.float32), np.empty(n_slots, np.uint8)
-    eights = classes.view(np.uint64)  # a sample's class is the bit of its bit plane
+    values = np.empty(n_slots, np.float32)
     for marker in range(start, stop):
-        row, codes = rows[positions[marker]], side.codes[marker]
+        row, codes, classes = rows[positions[marker]], side.codes[marker], side.bits[marker]
         mean, shift, unit, commonest = side.levels[marker]
         for slot in range(n_slots):
             sample = np.uint32(max(samples[slot], 0))
@@ -36,22 +38,12 @@ def expand(
         for slot in range(n_slots):
             code, is_sample = np.int32(codes[slot]), samples[slot] >= 0
             call = np.int32(np.int32(code > top // 4) + np.int32(code >= (3 * top + 3) // 4) - first)
-            flag = 4 if code == missing else call + 3 if call < 0 else call
+            flag = 3 if code == missing else call + 3 if call < 0 else call
             value = fill if code == missing else (np.float32(code) - zero) * step
             codes[slot] = NO_SAMPLE if not is_sample else MISSING if code == missing else code
             values[slot], classes[slot] = value if is_sample else np.float32(0), flag if is_sample else 0
-        for p in range(side.bits.shape[1]):
-            n_members = 0
-            for word in range(n_slots // 64):
-                members = np.uint64(0)
-                for at in range(8):  # the product gathers one bit of each byte in the top byte
-                    flags = eights[8 * word + at] >> np.uint64(p) & np.uint64(0x0101010101010101)
-                    members |= flags * np.uint64(0x0102040810204080) >> np.uint64(56) << np.uint64(8 * at)
-                side.bits[marker, p, word] = members
-                n_members += popcount(members)
-            side.counts[p, marker] = n_members
         for p, (kind, weight) in enumerate(kinds):
-            plane, flag = side.planes[p, marker], 1 << max(kind - Kind.CLASS_1, 0)
+            plane, flag = side.planes[p, marker], kind - Kind.CLASS_1 + 1
             for slot in range(n_slots):
                 x, is_member = values[slot], np.float32(classes[slot] == flag)
                 plane[slot] = x if kind == Kind.VALUE else x * x if kind == Kind.SQUARE else is_member

@@ -22,8 +22,9 @@ from ..tiles import (
     padded,
 )
 from . import sides
-from .products import sparse_product
-from .screen import LANES, Ready, Settings, met_columns
+from .bit_loops import LANES
+from .products import COUNTED_WORDS, count_shared, sparse_product
+from .screen import Ready, Settings, met_columns
 from .screen_classes import screen_classes
 from .screen_linear import screen_linear
 
@@ -62,20 +63,26 @@ class CpuTiles(Tiles):
             levels,
             np.zeros((m, n_slots), np.uint16),
             np.zeros((len(planes), m, n_slots), np.float32),
-            np.zeros((m, recipe.bit_planes, n_slots // 64), np.uint64),
-            np.zeros((recipe.bit_planes, m), np.float32),
+            np.zeros((m, n_slots), np.uint8),
+            None,
         )
         rows = genotypes if recipe.coding.bits == 2 else genotypes.view(np.uint16)
         source = rows, recipe.top, positions.astype(np.int64), samples, self._plane_weights
         self._backend.spread(
             partial(sides.expand, *source, np.array(planes, np.int64).reshape(-1, 2), side), len(positions), 16
         )
+        members = side.bits == np.arange(1, 1 + recipe.bit_planes, dtype=np.uint8)[:, None, None]
+        packed = np.packbits(members, axis=2, bitorder="little").view("<u8")
+        side = side._replace(counts=np.bitwise_count(packed).sum(axis=2, dtype=np.float32))
+        if is_own:
+            words = np.zeros((n_slots // 64, m, 3), np.uint64)
+            words[..., : recipe.bit_planes] = packed.T
+            return side._replace(bits=words)
+        # Visitors are the lanes of vectors, so they go on the last axis, a group at a time.
+        by_group = members.view(np.uint8).reshape(recipe.bit_planes, m // LANES, LANES, n_slots)
+        side = side._replace(bits=_aligned(by_group.transpose(1, 3, 0, 2)))
         if recipe.coding.bits > 2:
             return side
-        if is_own:  # in place of its planes, the bits as `sparse_product` takes them
-            words = np.zeros((n_slots // 64, m, 3), np.uint64)
-            words[..., : recipe.bit_planes] = side.bits.transpose(2, 0, 1)
-            return side._replace(planes=words)
         return side._replace(planes=_aligned(side.planes.reshape(len(planes), -1, LANES, n_slots).mT))
 
     def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
@@ -107,9 +114,12 @@ class CpuTiles(Tiles):
                     top=max(window.top, group * LANES), bottom=min(window.bottom, (group + 1) * LANES)
                 )
                 columns, lane = met_columns(visitors.turns, own.turns, part), (group - first - start) * LANES
-                if is_calls and head[0] <= capacity:
+                if head[0] > capacity:
+                    break
+                counts = _counts(visitors.side.bits[group], own.side.bits, columns, part)
+                if is_calls:
                     sums, lane = self._sparse(visitors.side, own.side, group, part, columns), 0
-                self._screen(*sides, self._settings, sums, lane, cuts, part, columns, head, hits)
+                self._screen(*sides, self._settings, sums, lane, counts, cuts, part, columns, head, hits)
             found.append((head, hits[: head[0]]))
 
         def wait(sample: int) -> Hits:
@@ -137,7 +147,7 @@ class CpuTiles(Tiles):
             for kind, _ in self.recipe.own_planes
         ]
         for out, plane, own_plane, slots in self._segments(sums):
-            out += sparse_product(visitors.planes[plane, group], own.planes, values[own_plane], slots, columns, window)
+            out += sparse_product(visitors.planes[plane, group], own.bits, values[own_plane], slots, columns, window)
         return sums
 
     def _segments(self, sums: np.ndarray) -> Iterator[tuple[np.ndarray, int, int, tuple[int, int]]]:
@@ -148,14 +158,21 @@ class CpuTiles(Tiles):
                 yield out, plane, own_plane, (start, min(start + SEGMENT, slots.stop))
 
 
+def _counts(rows: np.ndarray, words: np.ndarray, columns: np.ndarray, window: Window) -> np.ndarray:
+    total = np.zeros((window.right - window.left, rows.shape[1], rows.shape[1], LANES), np.int32)
+    for start in range(0, len(words), COUNTED_WORDS) if rows.size else ():
+        total += count_shared(rows[64 * start :], words[start : start + COUNTED_WORDS], columns, window)
+    return total
+
+
 def _bare(side: Side) -> Side:
-    """Without its planes, so that a kernel is compiled once for all their forms."""
-    return side._replace(planes=None)
+    """Without its planes and bits, so that a kernel is compiled once for all their forms."""
+    return side._replace(planes=None, bits=None)
 
 
 def _aligned(values: np.ndarray) -> np.ndarray:
     """A copy that begins on a cache line, so that no vector lies across two."""
-    space = np.empty(values.size + 16, np.float32)
-    out = space[-space.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    space = np.empty(values.size + 64, values.dtype)
+    out = space[-space.ctypes.data % 64 // values.itemsize :][: values.size].reshape(values.shape)
     out[:] = values
     return out
