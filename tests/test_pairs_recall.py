@@ -54,8 +54,8 @@ def brute_force(xp, calls, y, fixed):
 @pytest.mark.parametrize("n_components", [0, 10])
 def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, tmp_path):
     """A GPU takes all the markers, and the CPU the first 600."""
-    if n_components and (mode == "cpu" or os.environ["PLM_PORTABLE_KERNELS"] == "1"):
-        pytest.skip("it takes half a minute, so only one GPU run has it")
+    if os.environ["PLM_PORTABLE_KERNELS"] == "1" or (mode == "cpu" and n_components):
+        pytest.skip("this is slow, and the kernels do not decide which candidates are kept")
     bed = data / "mice" / ("first600.bed" if mode == "cpu" else "mouse_hs1940.bed")
     store = plm_cluster.convert(bed, out=tmp_path / "mice.h5", quiet=True)
     pheno = read_table(data / "mice/pheno.tsv").set_index("id")[["pheno1", "pheno6", "sex"]].dropna()

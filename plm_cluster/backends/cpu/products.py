@@ -11,7 +11,7 @@ from .bit_loops import LANES, add_rows, count_rows
 from .jit import kernel
 
 COUNTED_WORDS = 1000  # the most for which a count fits in 16 bits
-_COLUMNS = 256
+_COLUMNS = 128
 
 
 @kernel

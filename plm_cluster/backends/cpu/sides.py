@@ -11,22 +11,20 @@ def expand(
     rows: np.ndarray,
     top: int,
     positions: np.ndarray,
+    levels: np.ndarray,
     samples: np.ndarray,
     weights: np.ndarray,
     kinds: np.ndarray,
-    side: Side,
-    start: int,
-    stop: int,
+    all_codes: np.ndarray,
+    all_classes: np.ndarray,
+    planes: np.ndarray,
 ) -> None:
-    """`rows` are bytes of calls or words of dosages, and the side's arrays hold zeros.
-
-    `bits` gets a byte for each sample: its class, or 3 if it is missing.
-    """
+    """`rows` are bytes of calls or words of dosages. A sample's class is given as 3 where it is missing."""
     n_slots = len(samples)
     values = np.empty(n_slots, np.float32)
-    for marker in range(start, stop):
-        row, codes, classes = rows[positions[marker]], side.codes[marker], side.bits[marker]
-        mean, shift, unit, commonest = side.levels[marker]
+    for marker, position in enumerate(positions):
+        row, codes, classes = rows[position], all_codes[marker], all_classes[marker]
+        mean, shift, unit, commonest = levels[marker]
         for slot in range(n_slots):
             sample = np.uint32(max(samples[slot], 0))
             if rows.itemsize == 2:
@@ -43,7 +41,7 @@ def expand(
             codes[slot] = NO_SAMPLE if not is_sample else MISSING if code == missing else code
             values[slot], classes[slot] = value if is_sample else np.float32(0), flag if is_sample else 0
         for p, (kind, weight) in enumerate(kinds):
-            plane, flag = side.planes[p, marker], kind - Kind.CLASS_1 + 1
+            plane, flag = planes[p, marker], kind - Kind.CLASS_1 + 1
             for slot in range(n_slots):
                 x, is_member = values[slot], np.float32(classes[slot] == flag)
                 plane[slot] = x if kind == Kind.VALUE else x * x if kind == Kind.SQUARE else is_member

@@ -1,7 +1,8 @@
 """Runs the pair kernels, each thread on its own rows of a tile. Products are in float32, and BLAS's for dosages."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from .screen_classes import screen_classes
 from .screen_linear import screen_linear
 
 ROUNDING, ADDITION = 4e-7, 2.0**-24
+_DENSE_ROWS = 4 * LANES  # fewer keep BLAS from its speed
 
 
 class CpuTiles(Tiles):
@@ -54,36 +56,41 @@ class CpuTiles(Tiles):
         self._refit = sides.product_sums if is_linear else sides.cell_sums
 
     def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
-        recipe, samples = self.recipe, self.recipe.slots.samples
-        planes = recipe.own_planes if is_own else recipe.visitor_planes
-        if is_own and recipe.coding.bits == 2:
-            planes = ()
-        m, n_slots = padded(len(positions)), len(samples)
+        """Visitors are the lanes of vectors, so their bits, and their planes of calls, are groups x slots x lanes."""
+        recipe, samples, is_calls = self.recipe, self.recipe.slots.samples, self.recipe.coding.bits == 2
+        planes = recipe.visitor_planes if not is_own else () if is_calls else recipe.own_planes
+        m, n_slots, n_bits = padded(len(positions)), len(samples), recipe.bit_planes
         side = Side(
             levels,
             np.zeros((m, n_slots), np.uint16),
-            np.zeros((len(planes), m, n_slots), np.float32),
-            np.zeros((m, n_slots), np.uint8),
-            None,
+            _aligned((len(planes), m // LANES, *((n_slots, LANES) if is_calls else (LANES, n_slots))), np.float32),
+            np.zeros((n_slots // 64, m, 3), np.uint64)
+            if is_own
+            else _aligned((m // LANES, n_slots, n_bits, LANES), np.uint8),
+            np.empty((n_bits, m), np.float32),
         )
-        rows = genotypes if recipe.coding.bits == 2 else genotypes.view(np.uint16)
-        source = rows, recipe.top, positions.astype(np.int64), samples, self._plane_weights
-        self._backend.spread(
-            partial(sides.expand, *source, np.array(planes, np.int64).reshape(-1, 2), side), len(positions), 16
-        )
-        members = side.bits == np.arange(1, 1 + recipe.bit_planes, dtype=np.uint8)[:, None, None]
-        packed = np.packbits(members, axis=2, bitorder="little").view("<u8")
-        side = side._replace(counts=np.bitwise_count(packed).sum(axis=2, dtype=np.float32))
-        if is_own:
-            words = np.zeros((n_slots // 64, m, 3), np.uint64)
-            words[..., : recipe.bit_planes] = packed.T
-            return side._replace(bits=words)
-        # Visitors are the lanes of vectors, so they go on the last axis, a group at a time.
-        by_group = members.view(np.uint8).reshape(recipe.bit_planes, m // LANES, LANES, n_slots)
-        side = side._replace(bits=_aligned(by_group.transpose(1, 3, 0, 2)))
-        if recipe.coding.bits > 2:
-            return side
-        return side._replace(planes=_aligned(side.planes.reshape(len(planes), -1, LANES, n_slots).mT))
+        rows, kinds = genotypes if is_calls else genotypes.view(np.uint16), np.array(planes, np.int64).reshape(-1, 2)
+
+        def work(start: int, stop: int) -> None:
+            for group in range(start, stop):
+                own, values = (
+                    slice(group * LANES, (group + 1) * LANES),
+                    np.zeros((len(planes), LANES, n_slots), np.float32),
+                )
+                classes, where = np.zeros((LANES, n_slots), np.uint8), positions[own].astype(np.int64)
+                given = rows, recipe.top, where, levels[own], samples, self._plane_weights, kinds
+                sides.expand(*given, side.codes[own], classes, values)
+                members = classes == np.arange(1, 1 + n_bits, dtype=np.uint8)[:, None, None]
+                words = np.packbits(members, axis=2, bitorder="little").view("<u8")
+                side.counts[:, own] = np.bitwise_count(words).sum(axis=2)
+                side.planes[:, group] = values.mT if is_calls else values
+                if is_own:
+                    side.bits[:, own, :n_bits] = words.T
+                else:
+                    side.bits[group] = members.view(np.uint8).transpose(2, 0, 1)
+
+        self._backend.spread(work, m // LANES, 1)
+        return side if is_calls else side._replace(planes=side.planes.reshape(len(planes), m, n_slots))
 
     def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
         recipe, out = self.recipe, np.empty((len(pairs), self.recipe.refit_width))
@@ -98,32 +105,28 @@ class CpuTiles(Tiles):
         self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray, capacity: int, is_coarse: bool
     ) -> Callable[[int], Hits]:
         found: list[tuple[np.ndarray, np.ndarray]] = []
-        sides, first = [ready._replace(side=_bare(ready.side)) for ready in (visitors, own)], window.top // LANES
-        is_calls, n_groups = self.recipe.coding.bits == 2, -(-window.bottom // LANES) - first
-        groups = iter(range(first, first + n_groups))
+        is_calls, both = (
+            self.recipe.coding.bits == 2,
+            [ready._replace(side=_bare(ready.side)) for ready in (visitors, own)],
+        )
+        parts = _parts(window, LANES if is_calls else _DENSE_ROWS, self._backend.threads)
+        to_do = iter(parts)
 
-        def work(start: int, stop: int) -> None:
-            """Dosages are multiplied a thread's part at once. For calls, the threads take turns at the groups."""
+        def work(*_: int) -> None:
+            """The threads take turns, since parts on the diagonal have less to do."""
             head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
-            if not is_calls:
-                sums = self._dense(
-                    visitors.side, own.side, slice((first + start) * LANES, (first + stop) * LANES), window
-                )
-            for group in groups if is_calls else range(first + start, first + stop):
-                part = window._replace(
-                    top=max(window.top, group * LANES), bottom=min(window.bottom, (group + 1) * LANES)
-                )
-                columns, lane = met_columns(visitors.turns, own.turns, part), (group - first - start) * LANES
-                if head[0] > capacity:
-                    break
-                counts = _counts(visitors.side.bits[group], own.side.bits, columns, part)
-                if is_calls:
-                    sums, lane = self._sparse(visitors.side, own.side, group, part, columns), 0
-                self._screen(*sides, self._settings, sums, lane, counts, cuts, part, columns, head, hits)
+            while head[0] <= capacity and (part := next(to_do, None)):
+                dense = None if is_calls else self._dense(visitors.side, own.side, part)
+                for lanes in _parts(part, LANES, 1):
+                    group, columns = lanes.top // LANES, met_columns(visitors.turns, own.turns, lanes)
+                    counts = _counts(visitors.side.bits[group], own.side.bits, columns, lanes)
+                    sums = self._sparse(visitors.side, own.side, group, lanes, columns) if dense is None else dense
+                    lane = (group - part.top // LANES) * LANES
+                    self._screen(*both, self._settings, sums, lane, counts, cuts, lanes, columns, head, hits)
             found.append((head, hits[: head[0]]))
 
         def wait(sample: int) -> Hits:
-            self._backend.spread(work, n_groups, 1)
+            self._backend.spread(work, len(parts), 1)
             head = np.sum([head for head, _ in found], axis=0)
             pairs = np.concatenate([hits for _, hits in found])
             pairs = pairs if head[0] <= capacity else pairs[:sample]
@@ -131,7 +134,8 @@ class CpuTiles(Tiles):
 
         return wait
 
-    def _dense(self, visitors: Side, own: Side, rows: slice, window: Window) -> np.ndarray:
+    def _dense(self, visitors: Side, own: Side, window: Window) -> np.ndarray:
+        rows = slice(window.top // LANES * LANES, padded(window.bottom))
         sums = np.zeros((self.recipe.n_sums, window.right - window.left, rows.stop - rows.start), np.float32)
         for out, plane, own_plane, slots in self._segments(sums):
             part = slice(*slots)
@@ -158,6 +162,18 @@ class CpuTiles(Tiles):
                 yield out, plane, own_plane, (start, min(start + SEGMENT, slots.stop))
 
 
+def _parts(window: Window, height: int, threads: int) -> list[Window]:
+    """Stretches of whole groups of rows, and of columns too if the threads would otherwise lack work."""
+    tops, width = range(window.top // height * height, window.bottom, height), window.right - window.left
+    n_across = 1 if threads == 1 else min(-(-2 * threads // len(tops)), -(-width // LANES))
+    edges = [window.left + width * part // n_across for part in range(n_across + 1)]
+    return [
+        Window(max(top, window.top), min(top + height, window.bottom), left, right)
+        for top in tops
+        for left, right in itertools.pairwise(edges)
+    ]
+
+
 def _counts(rows: np.ndarray, words: np.ndarray, columns: np.ndarray, window: Window) -> np.ndarray:
     total = np.zeros((window.right - window.left, rows.shape[1], rows.shape[1], LANES), np.int32)
     for start in range(0, len(words), COUNTED_WORDS) if rows.size else ():
@@ -170,9 +186,7 @@ def _bare(side: Side) -> Side:
     return side._replace(planes=None, bits=None)
 
 
-def _aligned(values: np.ndarray) -> np.ndarray:
-    """A copy that begins on a cache line, so that no vector lies across two."""
-    space = np.empty(values.size + 64, values.dtype)
-    out = space[-space.ctypes.data % 64 // values.itemsize :][: values.size].reshape(values.shape)
-    out[:] = values
-    return out
+def _aligned(shape: tuple[int, ...], kind: type) -> np.ndarray:
+    """An empty array that begins on a cache line, so that no vector lies across two."""
+    space = np.empty(math.prod(shape) * np.dtype(kind).itemsize + 64, np.uint8)
+    return space[-space.ctypes.data % 64 :][: len(space) - 64].view(kind).reshape(shape)

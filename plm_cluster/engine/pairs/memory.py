@@ -29,12 +29,11 @@ class TileMemory:
 
         def marker_bytes(fine: tuple[Plane, ...], coarse: tuple[Plane, ...], extra: int) -> int:
             planes = 2 * len(fine) + len(coarse) + 3 * extra if on_gpu else 4 * (len(fine) + extra)
-            return len(recipe.slots.samples) * (3 + planes)
+            return len(recipe.slots.samples) * (planes + (3 if on_gpu else 5))
 
         is_sparse = recipe.coding.bits == 2 and not on_gpu
         own = marker_bytes(() if is_sparse else recipe.own_planes, recipe.coarse.own_planes, 0)
         visitor = marker_bytes(recipe.visitor_planes, recipe.coarse.visitor_planes, self.extra_planes) + row
-        visitor *= 1 if on_gpu else 2  # the CPU's are copied once, as they are turned on their side
         traces = 100 + 16 * (len(recipe.weights) + len(recipe.slots.sizes) + self.extra_planes)
 
         def tile_bytes(block: int) -> int:
