@@ -23,7 +23,7 @@ ONLY_IN = {
     "h5py": ("store/",),
     "cupy": ("backends/cuda/", "bench/dense"),
     "matplotlib": ("bench/scaling",),
-    "numba": ("backends/cpu/jit", "backends/cpu/bit_loops"),
+    "numba": ("backends/cpu/jit", "backends/cpu/class_sums"),
 }
 
 

@@ -1,7 +1,7 @@
 """The frame of every pair screen. Each screen is the twin of a CUDA file of its name, which describes its arrays.
 
 A call takes one group of LANES visitors and a window's columns. `sums` is planes x columns x visitors, in which the
-group begins at `lane`, and `counts` is as `count_shared` gives it.
+group begins at `lane`, and `counts` is as in products.py.
 `head` gets the number of hits and then of each outcome; it stops early once `hits` overflows.
 
 The visitors are vector lanes. Their numbers lie in one flat array `s`, LANES apart, because the compiler vectorises a
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..tiles import Side, Window, is_paired
-from .bit_loops import LANES
+from .class_sums import LANES
 from .jit import kernel
 
 TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, NOT_COUNTED = range(6)

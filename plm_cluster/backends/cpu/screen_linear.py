@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..tiles import WEIGHT_SCALE, Window
-from .bit_loops import LANES
+from .class_sums import LANES
 from .jit import kernel
 from .screen import (
     ALIASED,

@@ -1,19 +1,17 @@
-"""Runs the pair kernels, each thread on its own rows of a tile. Products are in float32, and BLAS's for dosages."""
+"""Runs the pair kernels, each thread on its own rows of a tile."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from ..base import Backend
 from ..tiles import (
     OUTCOMES,
-    SEGMENT,
     WEIGHT_SCALE,
     Described,
     Hits,
-    Kind,
     Recipe,
     Screen,
     Side,
@@ -23,8 +21,8 @@ from ..tiles import (
     padded,
 )
 from . import sides
-from .bit_loops import LANES
-from .products import COUNTED_WORDS, count_shared, sparse_product
+from .class_sums import LANES
+from .products import call_sums, counts_alone, dense_sums
 from .screen import Ready, Settings, met_columns
 from .screen_classes import screen_classes
 from .screen_linear import screen_linear
@@ -64,7 +62,7 @@ class CpuTiles(Tiles):
             levels,
             np.zeros((m, n_slots), np.uint16),
             _aligned((len(planes), m // LANES, *((n_slots, LANES) if is_calls else (LANES, n_slots))), np.float32),
-            np.zeros((n_slots // 64, m, 3), np.uint64)
+            np.zeros((n_slots // 64, n_bits, m), np.uint64)
             if is_own
             else _aligned((m // LANES, n_slots, n_bits, LANES), np.uint8),
             np.empty((n_bits, m), np.float32),
@@ -85,7 +83,7 @@ class CpuTiles(Tiles):
                 side.counts[:, own] = np.bitwise_count(words).sum(axis=2)
                 side.planes[:, group] = values.mT if is_calls else values
                 if is_own:
-                    side.bits[:, own, :n_bits] = words.T
+                    side.bits[..., own] = words.transpose(2, 0, 1)
                 else:
                     side.bits[group] = members.view(np.uint8).transpose(2, 0, 1)
 
@@ -116,12 +114,12 @@ class CpuTiles(Tiles):
             """The threads take turns, since parts on the diagonal have less to do."""
             head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
             while head[0] <= capacity and (part := next(to_do, None)):
-                dense = None if is_calls else self._dense(visitors.side, own.side, part)
+                dense = None if is_calls else dense_sums(self.recipe, visitors.side, own.side, part)
                 for lanes in _parts(part, LANES, 1):
-                    group, columns = lanes.top // LANES, met_columns(visitors.turns, own.turns, lanes)
-                    counts = _counts(visitors.side.bits[group], own.side.bits, columns, lanes)
-                    sums = self._sparse(visitors.side, own.side, group, lanes, columns) if dense is None else dense
-                    lane = (group - part.top // LANES) * LANES
+                    columns = met_columns(visitors.turns, own.turns, lanes)
+                    given = visitors.side, own.side, lanes, columns
+                    sums, counts = call_sums(self.recipe, *given) if dense is None else (dense, counts_alone(*given))
+                    lane = (lanes.top // LANES - part.top // LANES) * LANES
                     self._screen(*both, self._settings, sums, lane, counts, cuts, lanes, columns, head, hits)
             found.append((head, hits[: head[0]]))
 
@@ -134,33 +132,6 @@ class CpuTiles(Tiles):
 
         return wait
 
-    def _dense(self, visitors: Side, own: Side, window: Window) -> np.ndarray:
-        rows = slice(window.top // LANES * LANES, padded(window.bottom))
-        sums = np.zeros((self.recipe.n_sums, window.right - window.left, rows.stop - rows.start), np.float32)
-        for out, plane, own_plane, slots in self._segments(sums):
-            part = slice(*slots)
-            out += own.planes[own_plane, window.left : window.right, part] @ visitors.planes[plane, rows, part].T
-        return sums
-
-    def _sparse(self, visitors: Side, own: Side, group: int, window: Window, columns: np.ndarray) -> np.ndarray:
-        sums = np.zeros((self.recipe.n_sums, window.right - window.left, LANES), np.float32)
-        mean, shift, unit, commonest = own.levels.T
-        classes = (np.stack([(commonest + 1) % 3, (commonest + 2) % 3, mean], axis=1) - shift[:, None]) * unit[:, None]
-        values = [
-            (classes if kind == Kind.VALUE else np.tile(np.eye(3)[kind - Kind.CLASS_1], (len(mean), 1))).astype("f4")
-            for kind, _ in self.recipe.own_planes
-        ]
-        for out, plane, own_plane, slots in self._segments(sums):
-            out += sparse_product(visitors.planes[plane, group], own.bits, values[own_plane], slots, columns, window)
-        return sums
-
-    def _segments(self, sums: np.ndarray) -> Iterator[tuple[np.ndarray, int, int, tuple[int, int]]]:
-        """Each plane of sums, with the two planes whose product it is and each stretch of its slots."""
-        each = ((plane, product) for product in self.recipe.products for plane in product.planes)
-        for out, (plane, (_, own_plane, slots, _)) in zip(sums, each, strict=True):
-            for start in slots[::SEGMENT]:
-                yield out, plane, own_plane, (start, min(start + SEGMENT, slots.stop))
-
 
 def _parts(window: Window, height: int, threads: int) -> list[Window]:
     """Stretches of whole groups of rows, and of columns too if the threads would otherwise lack work."""
@@ -172,13 +143,6 @@ def _parts(window: Window, height: int, threads: int) -> list[Window]:
         for top in tops
         for left, right in itertools.pairwise(edges)
     ]
-
-
-def _counts(rows: np.ndarray, words: np.ndarray, columns: np.ndarray, window: Window) -> np.ndarray:
-    total = np.zeros((window.right - window.left, rows.shape[1], rows.shape[1], LANES), np.int32)
-    for start in range(0, len(words), COUNTED_WORDS) if rows.size else ():
-        total += count_shared(rows[64 * start :], words[start : start + COUNTED_WORDS], columns, window)
-    return total
 
 
 def _bare(side: Side) -> Side:
