@@ -50,6 +50,8 @@ def screen_linear(
     s, own = np.zeros(RECORD + LANES * len(a.records)), np.empty(len(b.records))
     load(s, COUNTS, a.side.counts, window.top // LANES * LANES)
     load(s, RECORD, a.records, window.top // LANES * LANES)
+    # With no call missing, a pair that its cells alias also fails the bound, and need only be looked for then.
+    is_late = settings.is_counted and len(a.side.counts) == 2 and settings.max_ld >= 1
     for j in columns:
         if head[0] > len(hits):
             return
@@ -57,11 +59,15 @@ def screen_linear(
         own[:], at = b.records[:, j], j - window.left
         s[AB : IS_UNSURE + LANES] = 0
         if settings.is_counted:
-            _count_moments(s, own, len(a.side.counts), settings.aliased_cells)
+            _count_moments(s, own, len(a.side.counts))
+        if settings.is_counted and not is_late:
+            _leave_out_by_cells(s, settings.aliased_cells)
         _explain(s, own, settings, sums, at, lane)
         if settings.max_ld < 1 or not settings.is_counted:
             _leave_out_by_moments(s, own, settings)
         _bound(s, own, settings)
+        if is_late and s[IS_UNSURE : IS_UNSURE + LANES].any():
+            _leave_out_by_cells(s, settings.aliased_cells)
         for trait in range(settings.n_traits):
             _find(s, own, trait, sums[trait, at, lane:], cuts[trait, 1])
             add_hits(s, window, j, trait, head, hits)
@@ -69,7 +75,7 @@ def screen_linear(
 
 
 @kernel
-def _count_moments(s: np.ndarray, own: np.ndarray, n_planes: int, aliased_cells: np.ndarray) -> None:
+def _count_moments(s: np.ndarray, own: np.ndarray, n_planes: int) -> None:
     y1, y2, y3 = own[VALUES], own[VALUES + 1], own[VALUES + 2]
     for p in range(n_planes):
         both, values = s[BOTH + 3 * p * LANES :], s[A_VALUES + p * LANES :]
@@ -80,6 +86,10 @@ def _count_moments(s: np.ndarray, own: np.ndarray, n_planes: int, aliased_cells:
             s[ZA + v] += x * x * b
             s[ZB + v] += x * bb
             s[ZZ + v] += x * x * bb
+
+
+@kernel
+def _leave_out_by_cells(s: np.ndarray, aliased_cells: np.ndarray) -> None:
     for v in range(LANES):
         filled = 0
         for c in range(9):
