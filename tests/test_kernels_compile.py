@@ -36,10 +36,11 @@ def compile_log(nvrtc, source, options):
 def test_every_build_compiles_without_warnings(nvrtc):
     """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
     architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
-    jobs = [
-        (b, sm) for b in builds.ALL if b not in builds.SCREENS for sm in architectures if "PORTABLE=1" not in b.macros
-    ]
-    jobs += [(b, 90) for b in builds.ALL if "PORTABLE=1" in b.macros]
+    jobs = []
+    for build in (build for build in builds.ALL if build not in builds.SCREENS):
+        varies = "__CUDA_ARCH__" in build.source
+        chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
+        jobs += [(build, sm) for sm in chosen]
     # The screens share all that depends on the architecture, so they take turns.
     jobs += zip(builds.SCREENS, itertools.cycle(architectures), strict=False)
     with ThreadPoolExecutor(4) as pool:
