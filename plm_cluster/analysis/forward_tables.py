@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..engine.reader import read_codes
 from ..errors import count
 from ..formats.maps import MarkerMap
 from ..genotypes import NO_POSITION
@@ -16,6 +17,7 @@ from ..store import Store
 from .design import reasons_text
 from .forward import Fit
 
+STEPS, MODEL = "steps.tsv", "model.tsv"
 FEW_CARRIERS = 10
 _SHOWN_STEPS = 20
 _TEXT, _WHOLE, _REAL = "string", "Int64", "float64"
@@ -130,9 +132,7 @@ class Tables:
 
 def _carriers(store: Store, index: int, analysed: np.ndarray) -> int:
     """The called samples that are half an allele copy or more from the median (a quarter, in a range of 0 to 1)."""
-    coding, row = store.coding, np.empty((1, store.row_bytes), np.uint8)
-    store.read(np.array([index]), row)
-    codes = coding.unpack(row, store.n_samples)[0, analysed]
+    coding, codes = store.coding, read_codes(store, np.array([index]))[0, analysed]
     called = np.sort(codes[codes != coding.missing].astype(np.int32))
     return int(np.count_nonzero(4 * np.abs(called - called[len(called) // 2]) >= min(coding.top, 2 / coding.scale)))
 

@@ -57,8 +57,12 @@ def choose_markers(
     left_out = {reason: sum(part[1][reason] for part in parts) for reason in filters}
     for reason, (column, listed, keep) in filters.items():
         unknown = sorted(listed.difference(*(part[2][reason] for part in parts)))
-        if unknown:
-            _report_unknown(store, options, reason, unknown, keep and len(unknown) == len(listed), column, log)
+        if unknown and column == "name":
+            option = reason.rpartition("_")[2]
+            source = describe(getattr(options, option), f"--{option}")
+            report_unknown_names(store, source, unknown, keep and len(unknown) == len(listed), log)
+        elif unknown:
+            _refuse_unknown_chromosomes(store, unknown)
     total = store.n_markers - sum(left_out.values())
     if not total:
         raise InputError(f"--chrom, --extract and --exclude leave none of the {store.n_markers:,} markers.")
@@ -71,18 +75,18 @@ def choose_markers(
     return Chosen(np.concatenate(indices), total, left_out)
 
 
-def _report_unknown(
-    store: Store, options: AnalysisOptions, reason: str, unknown: list[str], none_known: bool, column: str, log: Log
-) -> None:
-    if column == "chrom":
-        known = dict.fromkeys(chrom for page in range(store.n_pages) for chrom in store.texts("chrom", page) if chrom)
-        hint = f"The chromosomes are {some(known, 30)}." if known else "Chromosomes come from the file or from --map."
-        raise InputError(f"--chrom: no marker is on {some(unknown)}. {hint}")
-    option = reason.rpartition("_")[2]
-    source = describe(getattr(options, option), f"--{option}")
-    if none_known:
+def report_unknown_names(store: Store, source: str, unknown: list[str], leaves_none: bool, log: Log) -> None:
+    """Warn of the names in a list that match no marker, or refuse it if that leaves none to test."""
+    if leaves_none:
         raise InputError(
             f"No name in {source} matches a marker. It has {some(unknown)}; "
             f"the genotypes have {some(store.texts('name', 0)[:5])}."
         )
-    log.warn(f"{count(len(unknown), 'name')} in {source} matched no marker: {some(unknown)}.")
+    if unknown:
+        log.warn(f"{count(len(unknown), 'name')} in {source} matched no marker: {some(unknown)}.")
+
+
+def _refuse_unknown_chromosomes(store: Store, unknown: list[str]) -> None:
+    known = dict.fromkeys(chrom for page in range(store.n_pages) for chrom in store.texts("chrom", page) if chrom)
+    hint = f"The chromosomes are {some(known, 30)}." if known else "Chromosomes come from the file or from --map."
+    raise InputError(f"--chrom: no marker is on {some(unknown)}. {hint}")

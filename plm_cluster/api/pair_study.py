@@ -18,7 +18,7 @@ from ..engine.pairs.memory import TileMemory
 from ..engine.pairs.scan import Scanner
 from ..engine.pairs.statistic import Setting
 from ..engine.plan import Plan
-from ..engine.reader import Rows, read_rows
+from ..engine.reader import Rows, read_codes
 from ..engine.sweep import Sweeper
 from ..errors import InputError, count
 from ..formats.maps import MarkerMap
@@ -58,7 +58,7 @@ class Study:
     def model(self, design: Design, conditioned: list[int]) -> Model:
         model, store = design.model(), self.store
         for index in conditioned:
-            codes = store.coding.unpack(read_rows(store, np.array([index])), store.n_samples)[:, design.analysed]
+            codes = read_codes(store, np.array([index]))[:, design.analysed]
             model.add(model.project(store.coding.impute(codes)))
         check_model(design, model)
         return model

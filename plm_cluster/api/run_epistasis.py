@@ -8,9 +8,10 @@ import pandas as pd
 
 from .. import conversion
 from ..analysis.design import Designs
+from ..analysis.forward_tables import MODEL
 from ..analysis.markers import choose_markers
 from ..analysis.pairs import tables
-from ..analysis.pairs.inputs import MODEL, Rounded, coding_for, conditioned_markers, read_genome
+from ..analysis.pairs.inputs import Rounded, coding_for, conditioned_markers, read_genome
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import Rows

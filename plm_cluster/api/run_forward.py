@@ -8,7 +8,7 @@ import pandas as pd
 from .. import conversion
 from ..analysis.design import Designs
 from ..analysis.forward import fit_trait
-from ..analysis.forward_tables import Tables
+from ..analysis.forward_tables import MODEL, STEPS, Tables
 from ..analysis.markers import choose_markers
 from ..comm import Comm
 from ..engine.machine import Machine
@@ -17,8 +17,6 @@ from ..options import ForwardOptions
 from . import ForwardResult
 from .inputs import CONVERTED, open_map, open_store, preview
 from .job import Job
-
-STEPS, MODEL = "steps.tsv", "model.tsv"
 
 
 def run(options: ForwardOptions, comm: Comm, started: float) -> ForwardResult:

@@ -80,6 +80,11 @@ def read_rows(source: Rows, indices: np.ndarray) -> np.ndarray:
     return rows
 
 
+def read_codes(source: Rows, indices: np.ndarray) -> np.ndarray:
+    """The codes of a few markers, in rising order, for all the samples."""
+    return source.coding.unpack(read_rows(source, indices), source.n_samples)
+
+
 def spans(start: int, stop: int, most: int) -> list[Span]:
     """A range cut evenly into the fewest parts of at most `most`."""
     n_parts = -(-(stop - start) // max(most, 1))

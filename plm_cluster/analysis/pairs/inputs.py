@@ -17,8 +17,9 @@ from ...log import Log
 from ...options import EpistasisOptions
 from ...results import as_text, finished_table
 from ...store import Store
+from ..forward_tables import MODEL
+from ..markers import report_unknown_names
 
-MODEL = "model.tsv"
 _CHROMOSOME = 1 << 40  # apart on the line of places, which is more than any --min-distance or --window
 
 
@@ -119,17 +120,8 @@ def read_genome(store: Store, marker_map: MarkerMap | None, options: EpistasisOp
         log.warn(f"--min-distance cannot apply to the {count(n_unknown, 'marker')} with no position.")
 
     for option, wanted in listed.items():
-        unknown, source = (
-            sorted(wanted.difference(*(part[1][option] for part in parts))),
-            describe(given[option], option),
-        )
-        if len(unknown) == len(wanted):
-            raise InputError(
-                f"No name in {source} matches a marker. It has {some(unknown)}; "
-                f"the genotypes have {some(store.texts('name', 0)[:5])}."
-            )
-        if unknown:
-            log.warn(f"{count(len(unknown), 'name')} in {source} matched no marker: {some(unknown)}.")
+        unknown = sorted(wanted.difference(*(part[1][option] for part in parts)))
+        report_unknown_names(store, describe(given[option], option), unknown, len(unknown) == len(wanted), log)
     first, second = (np.concatenate([page[3][o] for page in pages]) if o in listed else None for o in given)
     return Genome(places, (first, second))
 

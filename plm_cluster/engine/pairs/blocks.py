@@ -87,9 +87,8 @@ def _pad(array: np.ndarray, value: int = 0) -> np.ndarray:
 def _levels(moments: np.ndarray, coding: Coding, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Each marker's levels, as in `Side`, and its centred squares.
 
-    The code that counts as 0 is the commonest call, or for dosages the mean unless a call is near it. Then
-    the product of two rare markers is mostly 0, and its
-    rounding error is in proportion to the little that is left.
+    The code that counts as 0 is the commonest call, or for dosages the mean unless a call is near it. Then the product
+    of two rare markers is mostly 0, and its rounding error is in proportion to the little that is left.
     """
     count, total, squares = moments
     mean = total / count

@@ -17,7 +17,7 @@ from .statistic import Statistic
 
 
 class Scanner:
-    """A rank's share of a space: its slice of the owned markers, with every visitor. `places` are as in `Side`."""
+    """A rank's share of a space: its slice of the owned markers, with every visitor. `places` are as in `Described`."""
 
     def __init__(self, markers: Slice, space: Space, places: np.ndarray, comm: Comm, block: int) -> None:
         self.markers, self.space, self.places, self.comm = markers, space, places, comm
