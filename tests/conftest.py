@@ -10,7 +10,7 @@ import plm_cluster
 from plm_cluster.backends import find_gpus, open_backend
 from plm_cluster.comm import connect
 
-pytest.register_assert_rewrite("tests.naive", "tests.helpers")
+pytest.register_assert_rewrite("tests.naive", "tests.naive_cases", "tests.helpers")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -133,3 +133,33 @@ def check_r_pairs(data, **options):
         assert len(found) == len(expected)
         found = found.set_index(names).loc[pd.MultiIndex.from_frame(expected[names])]
         np.testing.assert_allclose(found[["stat", "p", "df", "df_resid"]].astype(float), expected[columns], rtol=1e-7)
+
+
+def check_r_cases(data, **options):
+    """Compare the tests of cases and controls with R's loglin and glm, and with PLINK."""
+    folder = data / "casecontrol"
+    options |= {"pheno": folder / "pheno.tsv", "trait": "case", "top": 50, "quiet": True}
+    in_r = {"stat": "wald", "p": "p_wald"} | {name: name for name in ("n", "beta", "se", "odds_ratio", "lrt", "p_lrt")}
+    for test, references in {
+        "boost": [
+            ("boost_R", {"stat": "lrt", "p": "p", "df": "df", "n": "n"}, 1e-6),
+            ("boost_plink_pairs_R", {"stat": "glm_lrt"}, 1e-9),
+            ("boost_plink", {"stat": "STAT", "df": "DF"}, 1e-5),
+        ],
+        "logistic": [
+            ("logistic_plink_pairs_R", in_r, 1e-5),
+            ("logistic_plink", {"stat": "STAT", "odds_ratio": "OR_INT"}, 2e-4),
+        ],
+        "odds-ratio": [("fast_epistasis_plink", {"stat": "STAT"}, 1e-5)],
+    }.items():
+        found = plm_cluster.epistasis(folder / "exercise.bed", test=test, **options).pairs.set_index(
+            ["marker1", "marker2"]
+        )
+        for name, columns, tolerance in references:
+            expected = read_table(folder / f"expected/{name}.tsv").rename(
+                columns={"SNP1": "marker1", "SNP2": "marker2"}
+            )
+            expected = expected.set_index(["marker1", "marker2"])
+            assert sorted(found.index) == sorted(expected.index)
+            ours = found.loc[expected.index, list(columns)].astype(float)
+            np.testing.assert_allclose(ours, expected[list(columns.values())], rtol=tolerance, err_msg=name)

@@ -14,6 +14,7 @@ from ..genotypes import Samples
 from ..log import Log
 from ..options import AnalysisOptions
 from ..stats.model import Model
+from .status import Classes, Status
 
 MAX_LEVELS = 2000
 
@@ -34,6 +35,7 @@ class Design:
     covariates: dict[str, np.ndarray]
     factors: dict[str, tuple[list[str], np.ndarray]]  # the levels, and each sample's
     strata: np.ndarray  # each sample's set, within which it may be permuted
+    classes: Classes | None  # if the values are 1 for a case and 0 for a control
 
     @property
     def terms(self) -> list[Term]:
@@ -62,8 +64,15 @@ class Design:
 class Designs:
     """The traits that the options ask for. Making this checks all of them, before any long work."""
 
-    def __init__(self, options: AnalysisOptions, samples: Samples, log: Log, strata: str | None = None) -> None:
-        self._options, self._n = options, len(samples)
+    def __init__(
+        self,
+        options: AnalysisOptions,
+        samples: Samples,
+        log: Log,
+        strata: str | None = None,
+        status: Status | None = None,
+    ) -> None:
+        self._options, self._n, self._status = options, len(samples), status
         self._pheno = SampleTable(options.pheno, "pheno", samples, options.id_column, options.missing_value, log)
         tables = [self._pheno]
         if options.covariate_file is not None:
@@ -87,13 +96,21 @@ class Designs:
         self._factors = {name: _holder(tables, name).labels(name) for name in options.factors}
         self._strata = {strata: _holder(tables, strata).labels(strata)} if strata else {}
         self.traits = self._trait_names(log)
-        self._values = {name: _holder([self._pheno], name).numbers(name) for name in self.traits}
+        self._columns = {name: self._column(name) for name in self.traits}
         for design in self:
             design.model()
+            _say_classes(design, log)
             _warn_of_slips(design, log)
 
     def __iter__(self) -> Iterator[Design]:
         return (self._design(trait) for trait in self.traits)
+
+    def _column(self, name: str) -> tuple[np.ndarray, list[str] | None]:
+        """Its numbers, or its places among some words."""
+        table, status = _holder([self._pheno], name), self._status
+        if status and table.has_words(name) and (status.is_required or not table.is_trait(name)):
+            return table.words(name)
+        return table.numbers(name), None
 
     def _trait_names(self, log: Log) -> list[str]:
         names, fixed = list(self._options.trait), [*self._covariates, *self._factors, *self._strata]
@@ -103,6 +120,10 @@ class Designs:
             return names
         others = [name for name in self._pheno.columns if name not in fixed]
         found = [name for name in others if self._pheno.is_trait(name)]
+        if self._status and self._status.is_required:  # 0, 1 and 2 is a status with a slip, which must be reported
+            found = [name for name in found if len(self._pheno.words(name)[1]) <= 4]
+        if self._status and not names and len(others) == 1:
+            return others
         if not found or (not names and len(found) > 1):
             raise InputError(
                 f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(others, 12)}."
@@ -112,9 +133,9 @@ class Designs:
         return found
 
     def _design(self, trait: str) -> Design:
-        none = np.zeros(self._n, bool)
+        none, (values, words) = np.zeros(self._n, bool), self._columns[trait]
         reasons = self._reasons | {
-            "missing_trait": np.isnan(self._values[trait]),
+            "missing_trait": np.isnan(values),
             "missing_covariate": np.any([none, *map(np.isnan, self._covariates.values())], axis=0),
             "missing_factor": np.any(
                 [none, *(labels == "" for labels in (self._factors | self._strata).values())], axis=0
@@ -124,12 +145,21 @@ class Designs:
         for reason, applies in reasons.items():
             left_out[reason] = int(np.count_nonzero(analysed & applies))
             analysed &= ~applies
-        values = self._values[trait][analysed]
+        values, classes = values[analysed], None
         if len(values) < 3:
             raise InputError(
                 f"{trait} has {count(len(values), 'sample')} to analyse, and needs at least 3. "
                 f"Of {self._n:,} genotyped, left out were: {reasons_text(left_out)}."
             )
+        if self._status and (values == values[0]).all():
+            only = quoted(words[int(values[0])]) if words else f"{values[0]:g}"
+            raise InputError(
+                f"{trait} is {only} in all {len(values):,} samples to analyse, so it lacks either cases or controls. "
+                f"Left out were: {reasons_text(left_out)}."
+            )
+        if self._status:
+            samples = np.flatnonzero(analysed)
+            values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
         if (values == values[0]).all():
             raise InputError(
                 f"{trait} is {values[0]:g} in all {len(values):,} samples, so there is nothing to explain."
@@ -137,7 +167,8 @@ class Designs:
         covariates = {name: column[analysed] for name, column in self._covariates.items()}
         factors = {name: _levels(name, labels[analysed]) for name, labels in self._factors.items()}
         labels = next(iter(self._strata.values()), none)[analysed]
-        return Design(trait, analysed, left_out, values, covariates, factors, np.unique(labels, return_inverse=True)[1])
+        strata = np.unique(labels, return_inverse=True)[1]
+        return Design(trait, analysed, left_out, values, covariates, factors, strata, classes)
 
 
 def reasons_text(counts: dict[str, int]) -> str:
@@ -165,6 +196,19 @@ def _levels(name: str, labels: np.ndarray) -> tuple[list[str], np.ndarray]:
         levels = sorted(levels, key=float)
     codes = {level: code for code, level in enumerate(levels)}
     return levels, np.array([codes[label] for label in labels], np.intp)
+
+
+def _say_classes(design: Design, log: Log) -> None:
+    if classes := design.classes:
+        n_cases = int(design.values.sum())
+        log.say(
+            f"{design.trait}: {quoted(classes.case)} is a case ({count(n_cases, 'sample')}), and "
+            f"{quoted(classes.control)} a control ({len(design.values) - n_cases:,})."
+        )
+        if classes.is_guess:
+            log.warn(
+                f"{design.trait}: {quoted(classes.case)} is taken as the case because it sorts last. --case chooses."
+            )
 
 
 def _warn_of_slips(design: Design, log: Log) -> None:

@@ -5,7 +5,7 @@ import inspect
 import textwrap
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _empty() -> "pd.DataFrame":
+    return importlib.import_module("pandas").DataFrame()
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class EpistasisResult:
     pair_steps: "pd.DataFrame"
     permutations: "pd.DataFrame"
     run: dict[str, Any]
+    folds: "pd.DataFrame" = field(default_factory=_empty)
+    separated: "pd.DataFrame" = field(default_factory=_empty)
 
 
 def call(module: str, options_type: type[Options], given: Mapping[str, Any], comm: Any = None) -> Any:

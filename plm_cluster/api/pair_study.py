@@ -8,15 +8,16 @@ import pandas as pd
 from ..analysis.design import Design
 from ..analysis.markers import Chosen
 from ..analysis.pairs import tables
+from ..analysis.pairs.choices import candidates, check_model, statistic_of, traits_per_scan
 from ..analysis.pairs.inputs import Genome
 from ..analysis.pairs.report import Report
-from ..analysis.pairs.search import LEAST_DF_RESID, TESTS, Search, candidates, traits_per_scan
+from ..analysis.pairs.search import Search
 from ..backends.base import Filters
-from ..backends.tiles import Limits
+from ..backends.tiles import Limits, Screen
 from ..engine.machine import Machine
 from ..engine.pairs.memory import TileMemory
 from ..engine.pairs.scan import Scanner
-from ..engine.pairs.statistic import Setting
+from ..engine.pairs.setting import Setting
 from ..engine.plan import Plan
 from ..engine.reader import Rows, read_codes
 from ..engine.sweep import Sweeper
@@ -60,7 +61,7 @@ class Study:
         for index in conditioned:
             codes = read_codes(store, np.array([index]))[:, design.analysed]
             model.add(model.project(store.coding.impute(codes)))
-        check_model(design, model)
+        check_model(design, model, self.options)
         return model
 
     def run(self, design: Design, conditioned: list[int]) -> Done:
@@ -91,8 +92,8 @@ class Study:
             report = Report(design, len(kept), left_out, conditioned, is_imputed, search.run(design.trait), options)
             own = {}
             if comm.is_root:
-                maker = tables.Tables(design, setting, model, self.store, self.marker_map, self.genome.places, options)
-                report.say(own := maker.of(report.scans), log)
+                maker = tables.Tables(design, report.scans, self.store, self.marker_map, self.genome.places, options)
+                report.say(own := maker.all(), log)
         return Done(report, own, markers.plan)
 
     def _survey(self, design: Design, model: Model) -> tuple[np.ndarray, dict[str, int], bool]:
@@ -121,29 +122,16 @@ class Study:
         return np.concatenate([kept for kept, _ in parts]), self.chosen.left_out | counts, has_missing
 
 
-def check_model(design: Design, model: Model) -> None:
-    if design.strata.max() + 1 == model.n:
-        raise InputError("Every level of --permute-within has one sample, so nothing would be permuted.")
-    if model.is_perfect:
-        raise InputError(f"The covariates explain all of {design.trait}, which leaves nothing for a pair to explain.")
-    if model.df_resid < LEAST_DF_RESID:
-        raise InputError(
-            f"{design.trait} has {count(model.n, 'sample')} for {count(model.rank, 'fixed effect')}, which leaves too "
-            "few degrees of freedom to test a pair. Use fewer covariates or factors, or more samples."
-        )
-
-
 def setting_of(source: Rows, machine: Machine, design: Design, has_missing: bool, options: EpistasisOptions) -> Setting:
     limits = Limits(options.min_distance, options.min_cell, options.max_ld)
-    return Setting(source, machine.backend, design.analysed, has_missing, limits)
+    return Setting(source, machine.backend, design.analysed, design.values, bool(design.classes), has_missing, limits)
 
 
 def tile_memory(
     setting: Setting, model: Model, options: EpistasisOptions, n_own: int, n_owned: int, map_bytes: int
 ) -> TileMemory:
-    residuals = np.tile(model.residual, (traits_per_scan(options, model.n), 1))
-    statistic = TESTS[options.test](setting, model, residuals)
-    growth = 3 * max(options.pair_steps - 1, 0) if options.test == "linear" else 0
-    n_rows, n_candidates = (min(n, n_owned**2) for n in (options.top, 0 if statistic.is_exact else candidates(options)))
+    statistic = statistic_of(setting, model, options, [None] * traits_per_scan(options, model.n))
+    growth = 3 * max(options.pair_steps - 1, 0) if statistic.recipe.screen == Screen.LINEAR else 0
+    n_rows, n_candidates = (min(n, n_owned**2) for n in (options.top, candidates(options) if statistic.doubt else 0))
     sizes = growth, setting.source.n_samples, n_own, n_owned, setting.backend.threads, map_bytes
     return TileMemory(statistic.recipe, *sizes, _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates)

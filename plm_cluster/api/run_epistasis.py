@@ -11,6 +11,7 @@ from ..analysis.design import Designs
 from ..analysis.forward_tables import MODEL
 from ..analysis.markers import choose_markers
 from ..analysis.pairs import tables
+from ..analysis.pairs.choices import TESTS, check_model, check_options, n_folds, status_of
 from ..analysis.pairs.inputs import Rounded, coding_for, conditioned_markers, read_genome
 from ..comm import Comm
 from ..engine.machine import Machine
@@ -23,24 +24,23 @@ from ..store import Store
 from . import EpistasisResult
 from .inputs import CONVERTED, input_record, open_map, open_store, preview
 from .job import Job
-from .pair_study import Done, NoPairs, Study, check_model, setting_of, tile_memory
+from .pair_study import Done, NoPairs, Study, setting_of, tile_memory
 
 
 def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResult:
     job = Job("epistasis", options, comm, started)
     log = job.log
-    if options.permute_within and not options.permutations:
-        raise InputError("--permute-within needs --permutations, to say how many.")
-    with job.running(options.out, (*tables.COLUMNS, CONVERTED), options.dry_run), ExitStack() as stack:
+    check_options(options)
+    with job.running(options.out, (*tables.NAMES, CONVERTED), options.dry_run), ExitStack() as stack:
         machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
         stack.enter_context(machine)
         if options.dry_run:
-            return _result(tables.stack([]), _dry_run(job, options, machine))
+            return _result(tables.stack([], TESTS[options.test]), _dry_run(job, options, machine))
         job.clock.enter("read")
         store, inputs = open_store(stack, job, options, machine.threads)
         log.say(f"Genotypes: {conversion.summary(store)}.")
         coding = coding_for(store.coding, options)
-        designs = Designs(options, store.samples, log, options.permute_within)
+        designs = Designs(options, store.samples, log, options.permute_within, status_of(options))
         marker_map = open_map(job, options, store)
         chosen = choose_markers(store, marker_map, options, comm, log)
         conditioned = _conditioned(comm, options, designs, store)
@@ -52,7 +52,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
             Study(job, options, machine, store, source, marker_map, genome, chosen), designs, conditioned
         )
 
-        result = comm.on_root(lambda: tables.stack([own.tables for own in done]))
+        result = comm.on_root(lambda: tables.stack([own.tables for own in done], TESTS[options.test]))
         facts = {
             "inputs": inputs,
             "n_samples": store.n_samples,
@@ -62,8 +62,11 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
             "traits": {own.report.design.trait: own.report.record() for own in done},
         }
         unasked = {tables.STEPS: not options.pair_steps, tables.PERMUTATIONS: not options.permutations}
+        unasked |= {tables.FOLDS: result[tables.FOLDS].empty, tables.SEPARATED: result[tables.SEPARATED].empty}
         written = {name: table for name, table in result.items() if not unasked.get(name)}
-        record = job.finish(written, facts, {"trait": designs.traits, "threads": machine.threads})
+        record = job.finish(
+            written, facts, {"trait": designs.traits, "threads": machine.threads, "folds": n_folds(options)}
+        )
         return _result(result, record)
 
 
@@ -96,7 +99,7 @@ def _dry_run(job: Job, options: EpistasisOptions, machine: Machine) -> dict[str,
     """Check the inputs and plan for the worst case, in which every marker varies and calls are missing."""
     with preview(job, options) as seen:
         coding, n_samples = coding_for(seen.coding, options), seen.n_samples
-        designs = Designs(options, seen.samples, job.log, options.permute_within)
+        designs = Designs(options, seen.samples, job.log, options.permute_within, status_of(options))
         n_pairs, host_bytes = seen.n_markers * (seen.n_markers - 1) // 2, 0
         if seen.store and seen.chosen:
             _conditioned(job.comm, options, designs, seen.store)
@@ -108,7 +111,7 @@ def _dry_run(job: Job, options: EpistasisOptions, machine: Machine) -> dict[str,
         elif options.set1 or options.set2 or options.condition:
             job.log.say("--set1, --set2 and --condition are checked only against a store, so they are ignored here.")
     design = max(designs, key=lambda design: len(design.values))
-    check_model(design, model := design.model())
+    check_model(design, model := design.model(), options)
     source = Held(coding, n_samples, np.empty(0), np.empty(0))
     setting = setting_of(source, machine, design, True, options)
     work = tile_memory(setting, model, options, seen.n_mine, seen.n_markers, host_bytes)

@@ -7,7 +7,11 @@ these. Counts of genotype classes come from bit planes. A screen turns them into
 A GPU multiplies bytes twice as fast as half precision, so a recipe may also have coarse planes for some of its sums.
 Their bound is wider, but as sure.
 
+A screen of tables needs only bit planes. Its groups are each fold's cases and then each fold's controls, and its traits
+are everyone and then, if there are several folds, all but each fold.
+
 A marker's classes are numbered from its commonest: that is 0, and the next two dosages, cyclically, are 1 and 2.
+In a table, they are its copies.
 """
 
 from abc import ABC, abstractmethod
@@ -37,6 +41,16 @@ class Screen(IntEnum):
     LINEAR = 0
     FULL = 1
     INTERACTION = 2
+    HSIC = 3
+    BOOST = 4
+    MDR = 5
+    ODDS_RATIO = 6
+    CORRELATION = 7
+
+    @property
+    def is_of_tables(self) -> bool:
+        """Whether it needs only the cases and the controls in each cell."""
+        return self >= Screen.BOOST
 
 
 class Kind(IntEnum):
@@ -115,6 +129,11 @@ class Recipe:
         return 2 if self.coding.bits == 2 else self.coding.top
 
     @property
+    def lookahead(self) -> int:
+        """How many tiles a GPU may have queued while an earlier one's hits are worked on."""
+        return 12 if self.screen.is_of_tables else 3
+
+    @property
     def n_sums(self) -> int:
         return sum(len(product.planes) for product in self.products)
 
@@ -128,7 +147,10 @@ class Recipe:
 
         Linear, of centred codes: ab, a²b, ab², a²b², ab times the trait and each vector, and ab in each group.
         Classes: the count and the trait's sum in each of the nine cells, and its squares in all of them.
+        Tables: the cases in each cell, and then the controls.
         """
+        if self.screen.is_of_tables:
+            return 18
         return 5 + self.n_vectors + len(self.slots.sizes) if self.screen == Screen.LINEAR else 19
 
     def errors(self, rounding: float, addition: float) -> tuple[float, float, float]:
@@ -210,8 +232,6 @@ def padded(n_markers: int) -> int:
 class Tiles(ABC):
     """A back end's pair kernels, for one recipe."""
 
-    lookahead = 0  # how many tiles may be queued while an earlier one's hits are worked on
-
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
 
@@ -219,9 +239,9 @@ class Tiles(ABC):
     def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         """Expand some packed rows. The side does not refer to them afterwards."""
 
-    @abstractmethod
     def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
-        """The float64 sums of some pairs, as in `Hits`."""
+        """The float64 sums of some pairs, as in `Hits`. Only a recipe with products is sure to have this."""
+        raise NotImplementedError
 
     @abstractmethod
     def ready(self, side: Side, described: Described) -> Any:
@@ -234,6 +254,6 @@ class Tiles(ABC):
         """Begin a screen, and give the function that waits for it. That is told how many hits to give if there are more
         than `capacity`.
 
-        `cuts` is float32, traits x (1 + MAX_DF): for each df, the share of the unexplained squares (linear) or the F
-        (classes) below which a pair is of no interest.
+        `cuts` is float32, traits x (1 + MAX_DF): for each df, the share of the unexplained squares (linear) or the
+        size of the statistic below which a pair is of no interest.
         """

@@ -95,6 +95,6 @@ def _baseline(bench: Workbench, name: str, n_markers: int) -> float | None:
         a, b = imputed(store, np.arange(m)), imputed(store, np.arange(n_markers - m, n_markers))
     rate, rough = time_tile(a, b, model)
     exact = fit_products(model, model.residual, a[[0] * 256], b[:256])
-    if not np.median(np.abs(rough[:256] - exact.f)[exact.df > 0]) < 0.01:
+    if not np.median(np.abs(rough[:256] - exact.stat)[exact.df > 0]) < 0.01:
         raise PlmError("The baseline's F differs from plm's, which is a fault in plm. Please report it.")
     return rate

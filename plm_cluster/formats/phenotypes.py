@@ -53,10 +53,7 @@ class SampleTable:
 
     def labels(self, column: str) -> np.ndarray:
         """A factor's level for each sample; empty where it is missing."""
-        mark = self._missing if self._missing is not None else f"{self._reserved:g}" if self._reserved else ""
-        # "None" is a fair name for a level, and "-" for one of "+" and "-".
-        marks = {mark, f"{mark}.0", "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", ".", "?"}
-        labels = ["" if cell in marks else text.plain(cell) for cell in self._cells(column)]
+        labels = self._labels(column)
         spellings: dict[str, str] = {}
         for level in sorted(set(labels)):
             if (other := spellings.setdefault(level.lower().removesuffix(".0"), level)) != level:
@@ -71,6 +68,19 @@ class SampleTable:
                 )
         return np.array(labels, object)
 
+    def words(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """Each sample's place among a column's sorted words, or NaN; and the words. Capitals make no difference."""
+        labels = self._labels(column)
+        keys = [label.casefold() for label in labels]
+        spelt = {key: label for key, label in zip(keys[::-1], labels[::-1], strict=True) if key}
+        # A mark such as "-" or "none" can be one of two classes, but is never a third.
+        known = sorted(key for key in spelt if key not in text.MISSING or (key in ("-", "none") and len(spelt) == 2))
+        places = {key: place for place, key in enumerate(known)}
+        return np.array([places.get(key, np.nan) for key in keys], float), [spelt[key] for key in known]
+
+    def has_words(self, column: str) -> bool:
+        return any(text.number(cell) is None for cell in set(self._cells(column)) - {self._missing})
+
     def is_trait(self, column: str) -> bool:
         """Whether a column is mostly numbers. A slip in such a column is then reported, and not passed over."""
         values = [text.number(cell) for cell in self._cells(column) if cell != self._missing]
@@ -84,7 +94,7 @@ class SampleTable:
         if None in parsed:
             sample = parsed.index(None)
             raise InputError(
-                f"{self._where(column, sample, cells)}, which is not a number. Write it with no unit or thousands "
+                f"{self.where(column, sample)}, which is not a number. Write it with no unit or thousands "
                 "separator, or write NA, or name your own mark with --missing-value. Categories go in --factors."
             )
         self._check_separators(column, cells)
@@ -92,18 +102,24 @@ class SampleTable:
         if self._missing is not None:
             values[values == text.number(self._missing)] = np.nan
         else:
-            self._settle_sentinels(column, values, cells)
+            self._settle_sentinels(column, values)
         return values
+
+    def where(self, column: str, sample: int) -> str:
+        row = self._rows[sample]
+        return f"{self._table.where(row)}: {column} of {self._ids[row]} is {quoted(self._cells(column)[sample])}"
+
+    def _labels(self, column: str) -> list[str]:
+        mark = self._missing if self._missing is not None else f"{self._reserved:g}" if self._reserved else ""
+        # "None" is a fair name for a level, and "-" for one of "+" and "-".
+        marks = {mark, f"{mark}.0", "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", ".", "?"}
+        return ["" if cell in marks else text.plain(cell) for cell in self._cells(column)]
 
     def _cells(self, column: str) -> list[str]:
         if self._table.header.count(column) > 1:
             raise InputError(f"{self.name} has more than one column named {quoted(column)}. Rename all but one.")
         cells = [*self._table.column(self._places[column]), ""]  # row -1 is for a sample with no row
         return [cells[row] for row in self._rows]
-
-    def _where(self, column: str, sample: int, cells: list[str]) -> str:
-        row = self._rows[sample]
-        return f"{self._table.where(row)}: {column} of {self._ids[row]} is {quoted(cells[sample])}"
 
     def _check_separators(self, column: str, cells: list[str]) -> None:
         """Refuse 1,234 unless the rest of the table shows that commas are decimal, and 1.234 beside such commas."""
@@ -119,11 +135,11 @@ class SampleTable:
             doubt = len(unsure) == len(points) and any(text.number(cell) is not None for cell in others)
         if doubt:
             raise InputError(
-                f"{self._where(column, unsure[0], cells)}, which may have decimals or a thousands separator. "
+                f"{self.where(column, unsure[0])}, which may have decimals or a thousands separator. "
                 "Write the column with decimal points and no separators."
             )
 
-    def _settle_sentinels(self, column: str, values: np.ndarray, cells: list[str]) -> None:
+    def _settle_sentinels(self, column: str, values: np.ndarray) -> None:
         """Decide what -9, -999 and the like mean, and say so."""
         ordinary = values[~np.isnan(values) & ~np.isin(values, _SENTINELS)]
         low, high = (ordinary.min(), ordinary.max()) if len(ordinary) else (0.0, 0.0)
@@ -140,7 +156,7 @@ class SampleTable:
                 self._log.warn(f"{cases} is taken as a value. If it is missing, add --missing-value={sentinel:g}.")
             else:
                 raise InputError(
-                    f"{self._where(column, int(found.argmax()), cells)}, which may be a value or mark a missing one; "
+                    f"{self.where(column, int(found.argmax()))}, which may be a value or mark a missing one; "
                     f"the others run from {low:g} to {high:g}. "
                     f"Add --missing-value={sentinel:g} if it is missing, or --missing-value=NA if it is a value."
                 )

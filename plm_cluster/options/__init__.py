@@ -95,10 +95,17 @@ class EpistasisOptions(Common, AnalysisOptions):
     """Test every pair of markers for an interaction."""
 
     test: str = option(
-        kinds.choice("linear", "genotype-full", "genotype-interaction"),
+        kinds.choice(
+            *("linear", "genotype-full", "genotype-interaction"),
+            *("boost", "logistic", "mdr", "odds-ratio", "correlation", "hsic"),
+        ),
         "linear",
-        "The product of two dosages; all their genotype classes; or those classes beyond the main effects.",
+        "The first three are for a quantitative trait, hsic for either kind, and the rest for cases and controls.",
     )
+    case: str | None = option(
+        kinds.TEXT, None, "The trait's value in the cases; by default the higher number, or a word such as case or yes."
+    )
+    folds: int | None = option(kinds.whole(1, 100), None, "Folds of mdr's cross-validation; 10 by default, 1 for none.")
     top: int = option(kinds.whole(1, 10_000_000), 1000, "Report at most this many pairs for each trait.")
     max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only pairs with at most this p.")
     set1: Any = option(kinds.LIST, None, "File of marker names: test only pairs with one marker among them.")
@@ -110,7 +117,9 @@ class EpistasisOptions(Common, AnalysisOptions):
     min_cell: int = option(
         kinds.whole(0, 2_000_000), 0, "Leave out pairs with a two-locus genotype that occurs, but in fewer samples."
     )
-    round_dosages: bool = option(kinds.FLAG, False, "Round dosages to the nearest call, as the genotype tests need.")
+    round_dosages: bool = option(
+        kinds.FLAG, False, "Round dosages to the nearest call, as every test but linear needs."
+    )
     condition: Path | None = option(kinds.PATH, None, "The folder of a forward run, whose markers become covariates.")
     pair_steps: int = option(
         kinds.whole(0, 100), 0, "Select this many pairs in turn, each given those before it. A step is a scan."

@@ -37,3 +37,15 @@ def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
         if m:
             fraction = 1 + m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / fraction
     return -a * np.log1p(odds) - b * np.log1p(1 / odds) - np.log(a * fraction) - special.betaln(a, b)
+
+
+def chi2_neg_log10_ps(x: np.ndarray, df: np.ndarray | int) -> np.ndarray:
+    """-log10 of the upper tail of the chi-square distribution, for 1, 2 or 4 degrees of freedom."""
+    x = np.maximum(x, 0)
+    even = x / 2 - np.log1p(x / 2) * (df == 4)
+    return np.abs(np.where(df == 1, special.log_ndtr(-np.sqrt(x)) + math.log(2), even)) / math.log(10)
+
+
+def least_chi2(scores: np.ndarray, df: int) -> np.ndarray:
+    """A chi-square that none with so high a score is under. Far out, it lacks less than 40 of twice -ln p."""
+    return np.where(scores < 300, special.chdtri(df, 10.0 ** -scores.clip(0, 300)), 2 * math.log(10) * scores - 40)

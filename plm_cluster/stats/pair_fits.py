@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .distributions import f_neg_log10_ps
 from .model import ALIASED, PERFECT, Model
 
 NOT_CALLED = 9  # the cell of a sample that lacks either call
@@ -16,17 +17,18 @@ CLASS_FLOOR = 1e-12  # the least share of the trait's squares that a fit from su
 
 
 class PairFits(NamedTuple):
-    """A pair that cannot be tested has a df of 0."""
+    """A pair that cannot be tested has a df of 0, and an infinite beta too if that is for separation."""
 
-    f: np.ndarray
+    stat: np.ndarray
     df: np.ndarray
-    df_resid: np.ndarray
+    df_resid: np.ndarray  # 0 unless the statistic is F
+    score: np.ndarray  # what pairs are ranked by: -log10 p, if there is a p
     beta: np.ndarray
     se: np.ndarray
 
     @staticmethod
     def joined(parts: Sequence["PairFits"]) -> "PairFits":
-        none = (np.empty(0, kind) for kind in (float, int, int, float, float))
+        none = (np.empty(0, kind) for kind in (float, int, int, float, float, float))
         return PairFits(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
@@ -53,7 +55,8 @@ def fit_products(model: Model, residual: np.ndarray, a: np.ndarray, b: np.ndarra
         earlier.append((column, per_square))
     df = ((per_square > 0) & (df_resid > 0)).astype(int)
     variance = np.maximum(np.vecdot(rest, rest), PERFECT * model.tss) / np.maximum(df_resid, 1)
-    return PairFits(beta * beta * squares / variance, df, df_resid, beta, np.sqrt(variance * per_square))
+    f = beta * beta * squares / variance
+    return PairFits(f, df, df_resid, f_neg_log10_ps(f, df, df_resid), beta, np.sqrt(variance * per_square))
 
 
 # Each class of either marker and then each cell, as a sum of cells.
@@ -80,8 +83,8 @@ def fit_cells(model: Model, residual: np.ndarray, cells: np.ndarray, beyond_clas
             df += is_fitted
     df[df_resid < 1] = 0
     rss = np.maximum(products[:, -1, -1], CLASS_FLOOR * np.maximum(total, residual @ residual))
-    none = np.full(len(cells), np.nan)
-    return PairFits(explained / np.maximum(df, 1) / rss * np.maximum(df_resid, 1), df, df_resid, none, none)
+    f, none = explained / np.maximum(df, 1) / rss * np.maximum(df_resid, 1), np.full(len(cells), np.nan)
+    return PairFits(f, df, df_resid, f_neg_log10_ps(f, df, df_resid), none, none)
 
 
 def _cell_products(model: Model, residual: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -116,6 +119,22 @@ def _cell_products(model: Model, residual: np.ndarray, cells: np.ndarray) -> tup
     in_terms, n_called = in_cells @ _TERMS.T, sizes.sum(axis=1)
     centred_ss = np.hstack([np.ones((n_pairs, k)), in_terms * (1 - in_terms / np.maximum(n_called, 1)[:, None])])
     return terms @ products @ terms.T, centred_ss, n_called - np.count_nonzero(sizes, axis=1)
+
+
+def cells_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Each sample's cell, from two markers' calls."""
+    return _CELLS.take(4 * a + b)
+
+
+_CELLS = np.array([NOT_CALLED if 3 in (a, b) else 3 * a + b for a in range(4) for b in range(4)], np.uint8)
+
+
+def cell_sums(cells: np.ndarray, *weights: np.ndarray | None) -> list[np.ndarray]:
+    """Pairs x 3 x 3 sums of each weight, or counts for None."""
+    m = len(cells)
+    keys = (cells + 10 * np.arange(m)[:, None]).ravel()
+    sums = (np.bincount(keys, None if own is None else np.tile(own, m), 10 * m) for own in weights)
+    return [own.reshape(m, 10)[:, :9].reshape(m, 3, 3) for own in sums]
 
 
 def cell_ld(counts: np.ndarray) -> np.ndarray:

@@ -5,16 +5,18 @@ A scan ranks pairs by the test of the model's residual with no covariate. That i
 
 import numpy as np
 
-from ...backends.tiles import LEVELS, OUTCOMES, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
-from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
+from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.setting import Setting
+from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...stats.model import Model
-from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cell_ld, fit_cells
+from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cell_ld, cells_of, fit_cells
+from .residuals import OnResiduals
 
 
-class Full(Statistic):
-    """The cells against the model alone."""
+class OnCells(OnResiduals):
+    """A test from the count and the trait's sum in each cell."""
 
-    screen = Screen.FULL
+    screen: Screen
     most_traits = 4
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
@@ -48,13 +50,6 @@ class Full(Statistic):
             coarse,
         )
 
-    @property
-    def is_exact(self) -> bool:
-        return self.model.rank == 1
-
-    def columns(self) -> np.ndarray:
-        return np.empty((0, self.model.n))
-
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
         """A marker paired with itself has its classes' sums on the diagonal."""
         commonest, m, n_traits = traces.levels[:, 3].astype(int), len(traces.indices), len(self.recipe.weights)
@@ -64,26 +59,31 @@ class Full(Statistic):
         by_class, absent = sums[:, np.arange(m), 9 + 4 * classes], [-sums[..., 9:18].sum(axis=2), 1 - sums[..., 18]]
         return np.vstack([classes - commonest, np.hstack([by_class, np.stack(absent, axis=1)]).reshape(-1, m)])
 
-    def judge(self, hits: Refits, least_f: np.ndarray) -> Judged:
+
+class Full(OnCells):
+    """The cells against the model alone."""
+
+    screen = Screen.FULL
+
+    @property
+    def doubt(self) -> str:
+        return "With covariates this test's screen is approximate." if self.model.rank > 1 else ""
+
+    def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         counts, sums = hits.sums[:, :9].reshape(-1, 3, 3), hits.sums[:, 9:18].reshape(-1, 3, 3)
         means, n_cells = sums / np.maximum(counts, 1), np.count_nonzero(counts, axis=(1, 2))
         fitted, rank = self._null_fit(counts, sums)
         explained = (counts * (means - fitted) ** 2).sum(axis=(1, 2))
         rss = np.maximum(hits.sums[:, 18] - (means * sums).sum(axis=(1, 2)), CLASS_FLOOR)
         df, df_resid = np.maximum(n_cells - rank, 0), counts.sum(axis=(1, 2)).astype(int) - n_cells
-        reasons = [cell_ld(counts) > self.setting.limits.exact_max_ld, np.minimum(df, df_resid) < 1]
-        outcome = np.select(reasons, [OUTCOMES.index("high_ld"), OUTCOMES.index("aliased")], 0)
+        outcome = outcomes_of(cell_ld(counts) > self.setting.limits.exact_max_ld, np.minimum(df, df_resid) < 1)
         return Judged(outcome, explained / np.maximum(df, 1) / rss * df_resid, df, df_resid)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
         return fit_cells(self.model, residual, cells_of(a, b), self.screen == Screen.INTERACTION)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """A sample that lacks a call gets each column's mean."""
-        cells = cells_of(a, b)
-        called = cells != NOT_CALLED
-        columns = cells == np.unique(cells[called])[1:, None]
-        return np.where(called, columns, columns[:, called].mean(axis=1, keepdims=True))
+        return cell_terms(a, b)
 
     def _null_fit(self, counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
         """Each cell's mean in the smaller model, and that model's rank."""
@@ -93,10 +93,7 @@ class Full(Statistic):
 class Interaction(Full):
     """The cells against the model and both markers' own classes."""
 
-    screen = Screen.INTERACTION
-
-    def dfs(self) -> range:
-        return range(1, 5)
+    screen, dfs = Screen.INTERACTION, range(1, 5)
 
     def _null_fit(self, counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
         """With the rows' means out, the columns are three points joined by conductances, and their effects voltages."""
@@ -120,9 +117,9 @@ def _rounded(traits: np.ndarray) -> np.ndarray:
     return whole * steps
 
 
-def cells_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Each sample's cell, from two markers' calls."""
-    return _CELLS.take(4 * a + b)
-
-
-_CELLS = np.array([NOT_CALLED if 3 in (a, b) else 3 * a + b for a in range(4) for b in range(4)], np.uint8)
+def cell_terms(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """An indicator of each filled cell but one. A sample that lacks a call gets each column's mean."""
+    cells = cells_of(a, b)
+    called = cells != NOT_CALLED
+    columns = cells == np.unique(cells[called])[1:, None]
+    return np.where(called, columns, columns[:, called].mean(axis=1, keepdims=True))

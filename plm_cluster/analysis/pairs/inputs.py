@@ -19,6 +19,7 @@ from ...results import as_text, finished_table
 from ...store import Store
 from ..forward_tables import MODEL
 from ..markers import report_unknown_names
+from .choices import TESTS
 
 _CHROMOSOME = 1 << 40  # apart on the line of places, which is more than any --min-distance or --window
 
@@ -36,7 +37,7 @@ def calls_of_codes(coding: Coding) -> np.ndarray:
 
 def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
     """The coding of what will be tested."""
-    if coding.bits == 2 or (options.test == "linear" and not options.round_dosages):
+    if coding.bits == 2 or (TESTS[options.test].imputes and not options.round_dosages):
         return coding
     low, high = round(coding.low), round(coding.high)  # imputed dosages may overshoot a little
     if high - low > 2:
@@ -46,7 +47,7 @@ def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
         )
     if not options.round_dosages:
         raise InputError(
-            f"--test {options.test} compares genotype classes, and the genotypes are dosages. "
+            f"--test {options.test} needs calls, and the genotypes are dosages. "
             "Add --round-dosages to take the nearest call, or use --test linear."
         )
     return Coding(2, (high - low) / 2, float(low), float(high))

@@ -16,7 +16,6 @@ from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
 from ...engine.slice import Slice
 from ...log import Log
-from ...stats.distributions import f_neg_log10_ps
 from ...stats.pair_fits import PairFits
 
 _SAMPLED_PAIRS, _SAMPLED_FITS = 20_000, 4000
@@ -51,6 +50,7 @@ class Leaders(NamedTuple):
     n_candidates: int | None  # that were refitted, if the screen was approximate and left others out
     deepest: int  # the worst rank in the screen of a pair that was found
     n_aliased: int  # candidates that only their refit showed to be so
+    separated: Found  # those that it showed to have no finite estimate, in the screen's order
 
     @property
     def is_shallow(self) -> bool:
@@ -65,7 +65,7 @@ def find_leaders(
     If the best pairs of an approximate screen lay deep among its candidates, it is run again to keep more.
     """
     for _ in range(1 + may_grow * _MOST_RESCANS):
-        lists = [BestPairs(*own[:2]) if statistic.is_exact else BestPairs(own.n_candidates) for own in wanted]
+        lists = [BestPairs(own.n_candidates) if statistic.doubt else BestPairs(*own[:2]) for own in wanted]
         with log.progress(doing, scanner.space.n_pairs, "pairs") as done:
             outcomes = scanner.scan(statistic, lists, done)
         n_tested = sum(scanner.comm.allgather(outcomes[OUTCOMES.index("tested")]))
@@ -86,22 +86,24 @@ def _settle(comm: Comm, statistic: Statistic, trait: int, best: BestPairs, wante
     pairs = Pairs.joined(comm.allgather(best.pairs())).best(best.most)
     mine = comm.share(len(pairs.score))
     fits = PairFits.joined(comm.allgather(statistic.fit(*pairs.take(slice(mine.start, mine.stop))[:2], trait)))
-    ranks = np.flatnonzero(fits.df)
-    found = Found(pairs, fits).take(ranks)
-    found.pairs.score[:] = f_neg_log10_ps(*found.fits[:3])
+    ranks, refitted = np.flatnonzero(fits.df), Found(pairs._replace(score=fits.score), fits)
+    found, separated = refitted.take(ranks), refitted.take(np.isinf(fits.beta))
     order = found.pairs.ranking()[: wanted.top]
     order = order[found.pairs.score[order] >= wanted.least_score * (1 - TIE)]
-    n_candidates = None if statistic.is_exact or n_tested <= best.most else best.most
-    return Leaders(found.take(order), n_candidates, 1 + int(ranks[order].max(initial=-1)), len(fits.df) - len(ranks))
+    n_candidates = best.most if statistic.doubt and n_tested > best.most else None
+    deepest, n_aliased = 1 + int(ranks[order].max(initial=-1)), len(fits.df) - len(ranks) - len(separated.fits.df)
+    return Leaders(found.take(order), n_candidates, deepest, n_aliased, separated)
 
 
 def inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generator) -> tuple[float, int]:
     """The median p of some pairs, as a chi-square over its expected value; and their number."""
-    sample = scanner.space.sample(_SAMPLED_PAIRS if statistic.is_exact else _SAMPLED_FITS, random)
+    if not statistic.has_p:
+        return math.nan, 0
+    sample = scanner.space.sample(_SAMPLED_FITS if statistic.doubt else _SAMPLED_PAIRS, random)
     first, second, scores = every_pair(scanner, statistic, sample)
-    if not statistic.is_exact:
+    if statistic.doubt:
         fits = statistic.fit(first, second)
-        scores = f_neg_log10_ps(*(array[fits.df > 0] for array in fits[:3]))
+        scores = fits.score[fits.df > 0]
     if not len(scores):
         return math.nan, 0
     log_tail = -np.median(scores) * math.log(10) - math.log(2)
@@ -111,6 +113,7 @@ def inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generato
 def every_pair(scanner: Scanner, statistic: Statistic, few: Space) -> Pairs:
     """All that can be tested in a small space, on this rank alone."""
     markers = Slice.of_markers(statistic.setting.backend, statistic.setting.source, few.owned)
-    everything, block = BestPairs(few.n_pairs + 1), min(scanner.markers.plan.work.block, 2 * PADDING)
-    Scanner(markers, few, scanner.places, Comm(), block).scan(statistic, [everything], lambda _: None)
-    return everything.pairs()
+    lists = [BestPairs(few.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
+    block = min(scanner.markers.plan.work.block, 2 * PADDING)
+    Scanner(markers, few, scanner.places, Comm(), block).scan(statistic, lists, lambda _: None)
+    return lists[0].pairs()

@@ -4,17 +4,20 @@ import itertools
 
 import numpy as np
 
-from ...backends.tiles import LEVELS, OUTCOMES, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
-from ...engine.pairs.statistic import Judged, Refits, Setting, Statistic, Traces
+from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.setting import Setting
+from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
+from ...genotypes import Coding
 from ...stats.model import ALIASED, Model
 from ...stats.pair_fits import PairFits, fit_products
+from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
 
 
-class Linear(Statistic):
-    most_traits = 32
+class Linear(OnResiduals):
+    most_traits, imputes, dfs = 32, True, range(1, 2)
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
         super().__init__(setting, model, residuals)
@@ -51,11 +54,8 @@ class Linear(Statistic):
             coarse,
         )
 
-    def dfs(self) -> range:
-        return range(1, 2)
-
-    def cuts(self, least_f: np.ndarray) -> np.ndarray:
-        return least_f / (least_f + self.most_df_resid)
+    def cuts(self, least: np.ndarray) -> np.ndarray:
+        return least / (least + self.most_df_resid)
 
     def columns(self) -> np.ndarray:
         groups = np.empty((len(self.model.group_sizes), self.model.n))
@@ -63,7 +63,7 @@ class Linear(Statistic):
         return np.vstack([self.unit_traits, self.model.vectors, groups])
 
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
-        (mean, shift, unit, commonest), n, n_traits = traces.levels.T, self.model.n, len(self.residuals)
+        (mean, shift, unit, commonest), n, n_traits = traces.levels.T, self.model.n, len(self.traits)
         length = np.sqrt(traces.css + n * (mean - shift) ** 2)
         rest, sums = self._rest(traces.css, traces.sums), traces.sums.T / length
         sums[:n_traits] *= rest > 0
@@ -73,11 +73,11 @@ class Linear(Statistic):
         own = [rest > 0, np.where(rest > 0, rest / length**2, 1), (mean - shift) * n**0.5 / length]
         return np.vstack([units / length, *own, length / np.sqrt(traces.css), values / length, sums])
 
-    def judge(self, hits: Refits, least_f: np.ndarray) -> Judged:
+    def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full."""
         (ab, za, zb, squares, zr), trait, model = hits.sums.T[:5], hits.trait, self.model
         z = hits.sums[:, 5:] * np.append(np.ones(model.n_vectors), model.group_sizes**-0.5)
-        a, b = hits.marker_sums[..., len(self.residuals) :].swapaxes(0, 1)
+        a, b = hits.marker_sums[..., len(self.traits) :].swapaxes(0, 1)
         ar, br = hits.marker_sums[np.arange(len(trait)), :, trait].T
         (css_a, css_b), (aa, bb), css = (
             hits.css.T,
@@ -100,28 +100,31 @@ class Linear(Statistic):
         is_aliased = zz + error <= ALIASED * css
         is_rough = (zz - error > ALIASED * css) & (error < 1e-4 * zz) & (rss > 1e-3)
         is_precise = is_rough & (error < 2e-11 * zz * rss)
-        unsure = ~(is_linked | is_aliased | is_precise | (is_rough & (1.2 * f + 1 < least_f[trait, 1])))
+        unsure = ~(is_linked | is_aliased | is_precise | (is_rough & (1.2 * f + 1 < least[trait, 1])))
         for number in np.unique(trait[unsure]).tolist():
             rows = np.flatnonzero(unsure & (trait == number))
-            fits = self.fit(hits.indices[rows].min(axis=1), hits.indices[rows].max(axis=1), number)
-            f[rows], df_resid[rows], is_aliased[rows] = fits.f, fits.df_resid, fits.df == 0
-        outcome = np.select([is_linked, is_aliased], [OUTCOMES.index("high_ld"), OUTCOMES.index("aliased")], 0)
-        return Judged(outcome, f, np.ones(len(f), int), df_resid)
+            fits = super().fit(hits.indices[rows].min(axis=1), hits.indices[rows].max(axis=1), number)
+            f[rows], df_resid[rows], is_aliased[rows] = fits.stat, fits.df_resid, fits.df == 0
+        return Judged(outcomes_of(is_linked, is_aliased), f, np.ones(len(f), int), df_resid)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
         impute = self.setting.source.coding.impute
         return fit_products(self.model, residual, impute(a), impute(b))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        both = self.setting.source.coding.impute(np.stack([a, b]))
-        both -= both.mean(axis=1, keepdims=True)
-        return np.vstack([both, both.prod(axis=0)])
+        return product_terms(self.setting.source.coding, a, b)
 
     def _rest(self, css: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """The squares of some markers that the model leaves."""
-        coordinates = sums[..., len(self.residuals) :]
+        coordinates = sums[..., len(self.traits) :]
         rest = css - np.vecdot(coordinates, coordinates)
         return np.where(rest > _SURELY_ALIASED * css, rest, 0)
+
+
+def product_terms(coding: Coding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    both = coding.impute(np.stack([a, b]))
+    both -= both.mean(axis=1, keepdims=True)
+    return np.vstack([both, both.prod(axis=0)])
 
 
 def _coarse(products: list[Product], n_traits: int, k: int, is_calls: bool, slots: range) -> Coarse:

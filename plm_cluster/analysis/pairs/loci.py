@@ -8,10 +8,10 @@ from ...backends.base import Filters
 from ...comm import Comm
 from ...engine.gains import Gains
 from ...engine.pairs.best import Pairs
-from ...engine.pairs.statistic import Setting, Statistic
+from ...engine.pairs.setting import Setting
+from ...engine.pairs.statistic import Statistic
 from ...engine.reader import read_rows, spans
 from ...engine.slice import Slice
-from ...stats.distributions import f_neg_log10_p
 from ...stats.model import Model
 from ..search import best_marker
 
@@ -32,7 +32,7 @@ class Locus(NamedTuple):
 
 class Retest(NamedTuple):
     given: list[int | None]  # the best marker near each of the two, if any is left
-    f: float
+    stat: float
     neg_log10_p: float
 
 
@@ -100,11 +100,10 @@ def retest(
         given.append(best[0].index if best else None)
         if best:
             add(np.array([best[0].index]), with_pair, with_nearby)
-    fits = test(setting, with_nearby, with_nearby.residual[None]).fit(*pair[:, None])
-    f, df, df_resid = fits.f[0], fits.df[0], fits.df_resid[0]
-    if not df or given == [None, None]:
+    fits = test(setting, with_nearby, test.trait(setting, with_nearby, None)[None]).fit(*pair[:, None])
+    if not fits.df[0] or given == [None, None]:
         return Retest(given, np.nan, np.nan)
-    return Retest(given, f, f_neg_log10_p(f, df, df_resid))
+    return Retest(given, fits.stat[0], fits.score[0])
 
 
 def _nearby(index: int, places: np.ndarray, window: int, setting: Setting) -> np.ndarray:

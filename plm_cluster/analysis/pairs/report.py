@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ...backends.tiles import aliased_cells
+from ...engine.pairs.statistic import Adjusts, Trait
 from ...errors import count
 from ...log import Log
 from ...options import EpistasisOptions
 from ...results import p_text
 from ..design import Design, reasons_text
 from .search import LEVEL, Scans
-from .tables import LOCI, PAIRS, STEPS
+from .tables import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 
 FEW_IN_CELL = 5
 _SHOWN = 10
@@ -38,14 +39,19 @@ class Report:
         return LEVEL / max(self.scans.outcomes["tested"], 1)
 
     def record(self) -> dict[str, Any]:
-        scans, left_out = self.scans, dict(self.scans.outcomes)
+        scans, left_out, has_p = self.scans, dict(self.scans.outcomes), self.scans.statistic.has_p
+        status: dict[str, Any] = {}
+        if classes := self.design.classes:
+            status = {"case": classes.case, "control": classes.control, "n_cases": int(self.design.values.sum())}
         return {
             "n": len(self.design.values),
+            **status,
             "markers_tested": self.n_markers,
             "conditioned_on": [index + 1 for index in self.conditioned],
             "pairs_tested": left_out.pop("tested"),
-            "bonferroni_p": self.bonferroni,
-            "permutation_p": None if scans.threshold is None else 10**-scans.threshold,
+            "bonferroni_p": self.bonferroni if has_p else None,
+            "permutation_p": 10**-scans.threshold if has_p and scans.threshold is not None else None,
+            **({} if has_p else {"permutation_stat": scans.threshold}),
             "inflation": None if math.isnan(scans.inflation) else scans.inflation,
             "inflation_pairs": scans.n_sampled,
             "candidates": scans.best.n_candidates,
@@ -63,6 +69,11 @@ class Report:
         )
         for what in ("samples", "markers", "pairs"):
             log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out']).replace(' ld', ' LD')}.")
+        if n_separated := record["pairs_left_out"].get("separated"):
+            log.warn(
+                f"{self.design.trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
+                f"controls, so that the odds ratio has no finite estimate. They are not hits, and are in {SEPARATED}."
+            )
         if not record["pairs_tested"]:
             log.warn(f"{self.design.trait}: no pair could be tested.")
             return
@@ -71,6 +82,11 @@ class Report:
             self._show_loci(tables[LOCI], leads, len(pairs), log)
         else:
             log.say(f"No pair has p at most {options.max_p:g}.")
+        if len(folds := tables[FOLDS]):
+            log.say(
+                f"The best pair of each of the {len(folds)} training sets has a mean test accuracy of "
+                f"{folds['test_accuracy'].mean():.4f}. Only that is free of selection."
+            )
         self._say_thresholds(pairs, log)
         if options.pair_steps:
             rows = [
@@ -79,27 +95,41 @@ class Report:
             ]
             if rows:
                 log.say()
-                log.table(("step", "marker1", "marker2", "F", "p", "r2"), rows)
+                log.table(("step", "marker1", "marker2", self.scans.statistic.label, "p", "r2"), rows)
             log.say(f"\nStopped after {count(len(rows), 'pair')}: {self.scans.stop}.")
         self._warn(pairs, leads, log)
 
     def _show_loci(self, loci: pd.DataFrame, leads: pd.DataFrame, n_rows: int, log: Log) -> None:
-        rows = [
-            [
-                *(row.locus, row.n_pairs, row.marker1, _place(row.chrom1, row.pos1)),
-                *(row.marker2, _place(row.chrom2, row.pos2), f"{row.stat:.5g}", lead.df, p_text(row.neg_log10_p, 2)),
-                *(p_text(row.neg_log10_p_given, 2), f"{lead.ld_r2:.2f}", lead.min_cell),
-            ]
-            for row, lead in zip(loci[:_SHOWN].itertuples(), leads.itertuples(), strict=False)
-        ]
+        test, shown = self.scans.statistic, loci[:_SHOWN]
+        columns = {"locus": shown["locus"], "pairs": shown["n_pairs"]}
+        for side in (1, 2):
+            columns[f"marker{side}"] = shown[f"marker{side}"]
+            columns[f"place{side}"] = map(_place, shown[f"chrom{side}"], shown[f"pos{side}"])
+        columns[test.label] = map("{:.5g}".format, shown["stat"])
+        if test.has_p:
+            columns |= {"df": leads["df"], "p": [p_text(score, 2) for score in leads["neg_log10_p"]]}
+        elif leads["cv_consistency"].notna().all():
+            columns |= {"test": map("{:.5g}".format, leads["test_accuracy"]), "folds_won": leads["cv_consistency"]}
+        if "p_regression" in leads:
+            columns["p_regression"] = [p_text(score, 2) for score in leads["neg_log10_p_regression"]]
+        if test.adjusts == Adjusts.TEST:
+            columns["p_given"] = [p_text(score, 2) for score in shown["neg_log10_p_given"]]
+        columns |= {"ld_r2": map("{:.2f}".format, leads["ld_r2"]), "min_cell": leads["min_cell"]}
         n_grouped = int(loci["n_pairs"].sum())
         later = f" (the other {n_rows - n_grouped:,} rows are not grouped)" if n_rows > n_grouped else ""
         log.say(f"\nThe best {count(n_grouped, 'pair')}, as {count(len(loci), 'pair')} of loci{later}:")
-        header = "locus pairs marker1 place1 marker2 place2 F df p p_given ld_r2 min_cell"
-        log.table(header.split(), rows)
-        log.say(
-            "p_given is the same test with the best single marker near each of the two as a covariate, if any is.\n"
-        )
+        log.table(list(columns), list(zip(*columns.values(), strict=True)))
+        if "p_regression" in columns:
+            only = " Only it saw the covariates." if test.adjusts == Adjusts.REGRESSION and test.model.rank > 1 else ""
+            log.say(
+                f"This test's p is miscalibrated under LD. Trust p_regression, the product's in a "
+                f"{'logistic' if self.design.classes else 'linear'} regression.{only}"
+            )
+        if "p_given" in columns:
+            log.say(
+                "p_given is the same test with the best single marker near each of the two as a covariate, if any is."
+            )
+        log.say()
 
     def _say_thresholds(self, pairs: pd.DataFrame, log: Log) -> None:
         scans, options = self.scans, self.options
@@ -107,14 +137,16 @@ class Report:
         def passed(n: int, p: float) -> str:
             return f"passed by {'at least ' if n == options.top or options.max_p < p else ''}{count(n, 'pair')}"
 
-        n_passed = int((pairs["neg_log10_p"] >= -math.log10(self.bonferroni)).sum())
-        log.say(f"Bonferroni threshold at {LEVEL:.0%}: p = {self.bonferroni:.3g}, {passed(n_passed, self.bonferroni)}.")
+        if has_p := scans.statistic.has_p:
+            n_passed, p = int((pairs["neg_log10_p"] >= -math.log10(self.bonferroni)).sum()), self.bonferroni
+            log.say(f"Bonferroni threshold at {LEVEL:.0%}: p = {p:.3g}, {passed(n_passed, p)}.")
         if scans.threshold is not None:
             within = f" within {options.permute_within}" if options.permute_within else ""
             n_passed = int((pairs["p_adjusted"] <= LEVEL).sum())
+            value = f"p = {p_text(scans.threshold, 3)}" if has_p else f"an accuracy of {scans.threshold:.4f}"
             log.say(
                 f"Threshold at {LEVEL:.0%} from {options.permutations:,} permutations{within}: "
-                f"p = {p_text(scans.threshold, 3)}, {passed(n_passed, 10**-scans.threshold)}."
+                f"{value}, {passed(n_passed, 10**-scans.threshold)}."
             )
         elif options.permutations:
             log.warn(f"A threshold at {LEVEL:.0%} needs at least {round(1 / LEVEL) - 1} permutations.")
@@ -124,30 +156,38 @@ class Report:
             log.say(f"Inflation factor: {scans.inflation:.2f}, from {count(scans.n_sampled, 'sampled pair')}.")
         if n_candidates := scans.best.n_candidates:
             log.say(
-                f"With covariates this test's screen is approximate. Its best {count(n_candidates, 'pair')} were "
+                f"{scans.statistic.doubt} Its best {count(n_candidates, 'pair')} were "
                 f"refitted exactly, and the rows come from its first {scans.best.deepest:,}."
             )
+        elif scans.statistic.doubt:
+            log.say(f"{scans.statistic.doubt} The pairs were so few that all were refitted exactly.")
         if scans.n_approximate:
             log.say(
-                f"For {scans.n_approximate:,} of the steps and permutations the screen was approximate, because their "
-                "models have covariates. Its best pairs were refitted exactly."
+                f"For {scans.n_approximate:,} of the steps and permutations the screen was approximate. "
+                "Its best pairs were refitted exactly."
             )
 
     def _warn(self, pairs: pd.DataFrame, leads: pd.DataFrame, log: Log) -> None:
         scans, options, trait = self.scans, self.options, self.design.trait
         if scans.n_sampled and scans.inflation > _INFLATED + 7 / math.sqrt(scans.n_sampled):
             also = " Main effects raise it too, in this test." if options.test == "genotype-full" else ""
+            if scans.statistic.adjusts != Adjusts.TEST:
+                also = " That takes --test logistic or boost."
             log.warn(
                 f"{trait}: the inflation factor is {scans.inflation:.2f}, so many hits may be false. Fit families with "
                 f"--factors, principal components with --covariates, and the main loci with --condition.{also}"
             )
         if scans.is_shallow:
+            other = {"boost": ", or use --test logistic, whose screen sees the covariates", "logistic": ""}
             log.warn(
                 f"{trait}: some of the best pairs were far down the approximate screen, which may have missed others. "
-                "Raise --candidates, or use --test linear, whose screen is exact."
+                f"Raise --candidates{other.get(options.test, ', or use --test linear, whose screen is exact')}."
             )
-        if len(np.unique(self.design.values)) == 2:
-            log.warn(f"{trait} has only two values, so p from an F test is too small where a cell has few of either.")
+        if scans.statistic.takes == Trait.NUMBER and len(np.unique(self.design.values)) == 2:
+            log.warn(
+                f"{trait} has only two values, so p from an F test is too small where a cell has few of either. "
+                "--test logistic and boost are for cases and controls."
+            )
         if n_perfect := int((pairs["stat"] * pairs["df"] > _PERFECT * pairs["df_resid"]).sum()):
             log.warn(
                 f"{trait} is fitted perfectly by {count(n_perfect, 'pair')}, so F and p say nothing more than that."

@@ -1,6 +1,7 @@
 """The scans of one trait: its best pairs, the least p of each permutation, and forward selection over pairs."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,30 +10,31 @@ import numpy as np
 from ...backends.tiles import OUTCOMES
 from ...engine.gains import TIE
 from ...engine.pairs.scan import Scanner
+from ...engine.pairs.setting import Setting
 from ...engine.pairs.space import Space
-from ...engine.pairs.statistic import Setting, Statistic
+from ...engine.pairs.statistic import Statistic
 from ...engine.reader import read_rows, spans
 from ...log import Log
 from ...options import EpistasisOptions
 from ...stats.model import Model
-from .classes import Full, Interaction
+from .choices import LEAST_DF_RESID, PERMUTING, SAMPLING, candidates, statistic_of, traits_per_scan
 from .leaders import Found, Leaders, Wanted, every_pair, find_leaders, inflation
-from .linear import Linear
+from .logistic import Logistic
 
-TESTS: dict[str, type[Statistic]] = {"linear": Linear, "genotype-full": Full, "genotype-interaction": Interaction}
 LEVEL = 0.05  # of the thresholds
-LEAST_DF_RESID = 4  # two main effects, their product, and one to test it by
-_PERMUTATIONS, _SAMPLE = range(2)  # streams of random numbers
 
 
 class Step(NamedTuple):
     found: Found
+    statistic: Statistic  # that found it
     rss: float  # once the pair is in the model
 
 
 @dataclass(frozen=True)
 class Scans:
+    statistic: Statistic  # of the first scan
     best: Leaders
+    folds: list[Found]  # the best pair of each training set
     outcomes: dict[str, int]
     own_pairs: int  # that this rank looked at
     n_approximate: int  # steps and permutations whose screen was approximate
@@ -54,16 +56,6 @@ class Scans:
         return (1 + n - np.searchsorted(np.sort(self.null_scores), scores * (1 - TIE))) / (n + 1 if n else np.nan)
 
 
-def traits_per_scan(options: EpistasisOptions, n_samples: int) -> int:
-    """Permutations share all of a tile's work but their own products, and each takes planes of its own."""
-    return min(1 + options.permutations, TESTS[options.test].most_traits, max(1, (1 << 20) // n_samples))
-
-
-def candidates(options: EpistasisOptions) -> int:
-    """How many pairs an approximate screen keeps at first."""
-    return max(options.candidates or max(20 * options.top, 20_000), options.top)
-
-
 class Search:
     """Its methods are collective. `strata` numbers the sets of samples within which a trait is permuted."""
 
@@ -71,14 +63,15 @@ class Search:
         self, scanner: Scanner, setting: Setting, model: Model, strata: np.ndarray, options: EpistasisOptions, log: Log
     ) -> None:
         self._scanner, self._setting, self._model, self._strata = scanner, setting, model, strata
-        self._options, self._log, self._comm, self._test = options, log, scanner.comm, TESTS[options.test]
+        self._options, self._log, self._comm = options, log, scanner.comm
         self._least_score = -math.log10(options.max_p)
         self._n_approximate, self._is_shallow = 0, False
 
     def rehearse(self) -> None:
         """Use every kernel on a few pairs, so that compiling is not timed as computing."""
         few = self._scanner.space.owned[:3]
-        every_pair(self._scanner, self._statistic(self._model), Space(few, few))
+        for replicate in range(1 + bool(self._options.permutations)):
+            every_pair(self._scanner, self._statistic(self._model, [replicate]), Space(few, few))
 
     def run(self, trait: str) -> Scans:
         options, null_scores = self._options, []
@@ -86,34 +79,41 @@ class Search:
         for_permutation = Wanted(1, 0.0, -(-candidates(options) // 100))
         # Replicate 0 is the trait itself.
         for start, stop in spans(0, 1 + options.permutations, traits_per_scan(options, self._model.n)):
-            statistic = self._test(self._setting, self._model, np.array([*map(self._residual, range(start, stop))]))
+            statistic = self._statistic(self._model, range(start, stop))
             wanted = [for_permutation if number else for_trait for number in range(start, stop)]
+            wanted += [for_permutation] * (statistic.recipe.n_traits - len(wanted))  # the training sets
             leaders, counts = self._find(statistic, wanted, f"Permutations {start} to {stop - 1}" if start else trait)
             if not start:
-                best, own = leaders.pop(0), counts
+                first, best, own = statistic, leaders[0], counts
+                leaders, folds = leaders[1:stop], [fold.found for fold in leaders[stop:]]
                 self._n_approximate -= best.n_candidates is not None
             null_scores += [null.found.pairs.score.max(initial=0.0) for null in leaders]
         outcomes = dict(zip(OUTCOMES, np.sum(self._comm.allgather(own), axis=0).tolist(), strict=True))
         outcomes["tested"] -= best.n_aliased
         outcomes["aliased"] += best.n_aliased
-        random = np.random.default_rng([options.seed, _SAMPLE])
+        if isinstance(first, Logistic):
+            outcomes["separated"] = len(best.separated.fits.df)
+            outcomes["tested"] -= outcomes["separated"]
+        random = np.random.default_rng([options.seed, SAMPLING])
         factor, n_sampled = self._comm.on_root(lambda: inflation(self._scanner, self._statistic(self._model), random))
-        steps, why = self._select(best.found) if options.pair_steps else ([], "")
+        steps, why = self._select(best.found, first) if options.pair_steps else ([], "")
         doubts = self._n_approximate, self._is_shallow
-        return Scans(best, outcomes, int(own.sum()), *doubts, np.array(null_scores), factor, n_sampled, steps, why)
+        counted = outcomes, int(own.sum()), *doubts
+        return Scans(first, best, folds, *counted, np.array(null_scores), factor, n_sampled, steps, why)
 
-    def _select(self, best: Found) -> tuple[list[Step], str]:
+    def _select(self, best: Found, statistic: Statistic) -> tuple[list[Step], str]:
         """Every rank has the best pair, and adds its terms to its own copy of the model."""
-        model, steps = self._model.copy(), list[Step]()
+        model, steps = self._model, list[Step]()
         wanted = Wanted(1, self._least_score, -(-candidates(self._options) // 10))
         while len(best.pairs.score):
             pair = np.array([best.pairs.first[0], best.pairs.second[0]])
-            for column in self._statistic(model).terms(*self._setting.codes(read_rows(self._setting.source, pair))):
+            model = model.copy()
+            for column in statistic.terms(*self._setting.codes(read_rows(self._setting.source, pair))):
                 model.add(model.project(column[None]))
-            steps.append(Step(best.take(slice(1)), model.rss))
+            steps.append(Step(best.take(slice(1)), statistic, model.rss))
             if stop := self._comm.broadcast(self._limit(model, len(steps))):
                 return steps, stop
-            best = self._find(self._statistic(model), [wanted], f"Pair step {len(steps) + 1}")[0][0].found
+            best = self._find(statistic := self._statistic(model), [wanted], f"Pair step {len(steps) + 1}")[0][0].found
         return steps, f"no pair is left with p at most {self._options.max_p:g}"
 
     def _find(self, statistic: Statistic, wanted: list[Wanted], doing: str) -> tuple[list[Leaders], np.ndarray]:
@@ -130,15 +130,14 @@ class Search:
             return "the model fits the trait perfectly"
         return "no degrees of freedom are left for another pair" if model.df_resid < LEAST_DF_RESID else ""
 
-    def _statistic(self, model: Model) -> Statistic:
-        return self._test(self._setting, model, model.residual[None])
+    def _statistic(self, model: Model, replicates: Iterable[int] = (0,)) -> Statistic:
+        return statistic_of(self._setting, model, self._options, [*map(self._order, replicates)])
 
-    def _residual(self, replicate: int) -> np.ndarray:
-        """What the model leaves of its own residual, shuffled within the strata."""
+    def _order(self, replicate: int) -> np.ndarray | None:
+        """The samples, shuffled within the strata."""
         if not replicate:
-            return self._model.residual
-        random = np.random.default_rng([self._options.seed, _PERMUTATIONS, replicate])
-        shuffled = np.empty(self._model.n)
-        drawn = np.lexsort((random.random(self._model.n), self._strata))
-        shuffled[np.argsort(self._strata, kind="stable")] = self._model.residual[drawn]
-        return self._model.project(shuffled[None]).rest[0]
+            return None
+        random = np.random.default_rng([self._options.seed, PERMUTING, replicate])
+        order = np.empty(self._model.n, int)
+        order[np.argsort(self._strata, kind="stable")] = np.lexsort((random.random(self._model.n), self._strata))
+        return order

@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...engine.pairs.statistic import Setting
+from ...backends.tiles import Screen
+from ...engine.pairs.statistic import Adjusts, Statistic
 from ...formats.maps import MarkerMap
 from ...genotypes import NO_POSITION
 from ...options import EpistasisOptions
-from ...stats.model import Model
-from ...stats.pair_fits import cell_ld
+from ...stats.pair_fits import cell_ld, cell_sums, cells_of
 from ...store import Store
 from ..design import Design
+from .contingency import Mdr
 from .inputs import calls_of_codes
 from .leaders import Found
 from .loci import RETESTED_LOCI, group, retest
-from .search import TESTS, Scans
+from .search import Scans
 
 PAIRS, LOCI, STEPS, PERMUTATIONS = "pairs.tsv", "loci.tsv", "pair_steps.tsv", "permutations.tsv"
+FOLDS, SEPARATED = "folds.tsv", "separated.tsv"
+NAMES = (PAIRS, LOCI, STEPS, PERMUTATIONS, FOLDS, SEPARATED)
 _TEXT, _WHOLE, _REAL = "string", "Int64", "float64"
 _CELLS = [f"{a}{b}" for a in range(3) for b in range(3)]
 
@@ -33,23 +36,35 @@ _P = {"p": _REAL, "neg_log10_p": _REAL}
 _TEST = {"n": "int64", "stat": _REAL, "df": "int64", "df_resid": "int64", **_P, "beta": _REAL, "se": _REAL}
 _PAIR = {**_MARKERS, **_TEST, **_sides(effect_allele=_TEXT), "ld_r2": _REAL, "distance": _WHOLE, "min_cell": "int64"}
 _BY_CELL = {f"{name}_{cell}": kind for name, kind in (("n", "int64"), ("mean", _REAL)) for cell in _CELLS}
-COLUMNS = {
-    PAIRS: {"trait": _TEXT, **_PAIR, "p_adjusted": _REAL, "locus": _WHOLE, **_BY_CELL},
-    LOCI: {
-        **{"trait": _TEXT, "locus": "int64", "n_pairs": "int64", **_MARKERS, **_sides(start=_WHOLE, end=_WHOLE)},
-        **{"stat": _REAL, **_P, "p_adjusted": _REAL, **_sides(given_marker=_TEXT, given_index=_WHOLE)},
-        **{"stat_given": _REAL, "p_given": _REAL, "neg_log10_p_given": _REAL},
-    },
-    STEPS: {"trait": _TEXT, "step": "int64", **_PAIR, "rss": _REAL, "r2": _REAL, **_BY_CELL},
-    PERMUTATIONS: {"trait": _TEXT, "permutation": "int64", **_P},
-}
 
 
-def stack(tables: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+def _columns(test: type[Statistic]) -> dict[str, dict[str, str]]:
+    own = {**test.own_columns, **({} if test.label == "F" else {"df": _WHOLE, "df_resid": _WHOLE})}
+    return {
+        PAIRS: {"trait": _TEXT, **_PAIR, **own, "p_adjusted": _REAL, "locus": _WHOLE, **_BY_CELL},
+        LOCI: {
+            **{"trait": _TEXT, "locus": "int64", "n_pairs": "int64", **_MARKERS, **_sides(start=_WHOLE, end=_WHOLE)},
+            **{"stat": _REAL, **_P, "p_adjusted": _REAL, **_sides(given_marker=_TEXT, given_index=_WHOLE)},
+            **{"stat_given": _REAL, "p_given": _REAL, "neg_log10_p_given": _REAL},
+        },
+        STEPS: {"trait": _TEXT, "step": "int64", **_PAIR, **own, "rss": _REAL, "r2": _REAL, **_BY_CELL},
+        PERMUTATIONS: {"trait": _TEXT, "permutation": "int64", **_P, **({} if test.has_p else {"stat": _REAL})},
+        FOLDS: {"trait": _TEXT, "fold": "int64", **_MARKERS, "train_accuracy": _REAL, "test_accuracy": _REAL},
+        SEPARATED: {
+            "trait": _TEXT,
+            **_MARKERS,
+            "n": "int64",
+            **dict.fromkeys(("lrt", "p_lrt", "neg_log10_p_lrt"), _REAL),
+            **_BY_CELL,
+        },
+    }
+
+
+def stack(tables: Sequence[Mapping[str, pd.DataFrame]], test: type[Statistic]) -> dict[str, pd.DataFrame]:
     """Each table for all the traits."""
     return {
-        name: pd.concat([own[name] for own in tables], ignore_index=True) if tables else _frame(name, {})
-        for name in COLUMNS
+        name: pd.concat([own[name] for own in tables], ignore_index=True) if tables else _frame(kinds, {})
+        for name, kinds in _columns(test).items()
     }
 
 
@@ -59,27 +74,51 @@ class Tables:
     def __init__(
         self,
         design: Design,
-        setting: Setting,
-        model: Model,
+        scans: Scans,
         store: Store,
         marker_map: MarkerMap | None,
         places: np.ndarray,
         options: EpistasisOptions,
     ) -> None:
-        self._design, self._setting, self._model, self._options = design, setting, model, options
-        self._store, self._map, self._places = store, marker_map, places
+        self._design, self._scans, self._test, self._setting = design, scans, scans.statistic, scans.statistic.setting
+        self._store, self._map, self._places, self._options = store, marker_map, places, options
 
-    def of(self, scans: Scans) -> dict[str, pd.DataFrame]:
+    def all(self) -> dict[str, pd.DataFrame]:
+        scans, kinds = self._scans, _columns(type(self._test))
         best, steps, null = scans.best.found, scans.steps, scans.null_scores
-        pairs = self._pairs(best) | {"p_adjusted": scans.adjusted(best.pairs.score)}
-        loci, rss = self._loci(best, pairs), np.array([step.rss for step in steps])
-        by_step = self._pairs(Found.joined([step.found for step in steps]))
-        by_step |= {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._model.tss}
-        permuted = {"permutation": 1 + np.arange(len(null)), "p": 10.0**-null, "neg_log10_p": null}
-        tables = {PAIRS: pairs, LOCI: loci, STEPS: by_step, PERMUTATIONS: permuted}
-        return {
-            name: _frame(name, own | {"trait": [self._design.trait] * len(own["p"])}) for name, own in tables.items()
-        }
+        pairs = self._pairs(best, self._test) | {"p_adjusted": scans.adjusted(best.pairs.score)}
+        tables = {PAIRS: pairs, LOCI: self._loci(best, pairs)}
+        if steps:
+            each, rss = (
+                [self._pairs(step.found, step.statistic) for step in steps],
+                np.array([step.rss for step in steps]),
+            )
+            tables[STEPS] = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+            tables[STEPS] |= {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._test.model.tss}
+        tables[PERMUTATIONS] = {"permutation": 1 + np.arange(len(null)), "stat": null, **self._p(null)}
+        if scans.folds and isinstance(self._test, Mdr):
+            tables[FOLDS] = self._folds(self._test, pairs)
+        if len(scans.best.separated.fits.df):
+            tables[SEPARATED] = self._pairs(scans.best.separated.take(slice(self._options.top)), self._test)
+        for own in tables.values():
+            own["trait"] = [self._design.trait] * len(next(iter(own.values())))
+        return {name: _frame(kinds[name], tables.get(name, {})) for name in NAMES}
+
+    def _p(self, scores: np.ndarray) -> dict[str, np.ndarray]:
+        known = scores if self._test.has_p else np.full(len(scores), np.nan)
+        return {"p": 10.0**-known, "neg_log10_p": known}
+
+    def _both(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+        both = self._markers(np.stack([first, second]))
+        return {f"{name}{side + 1}": own[side] for name, own in both.items() for side in (0, 1)}
+
+    def _folds(self, test: Mdr, pairs: dict[str, Any]) -> dict[str, Any]:
+        """Also gives each row of `pairs` the number of folds that it won."""
+        folds = np.flatnonzero([len(own.fits.df) for own in self._scans.folds])
+        (first, second, _), (a, b, _) = Found.joined(self._scans.folds).pairs, self._scans.best.found.pairs
+        pairs["cv_consistency"] = sum(((a == i) & (b == j) for i, j in zip(first, second, strict=True)), 0 * a)
+        training, testing = (own[np.arange(len(folds)), folds] for own in test.by_fold(first, second))
+        return self._both(first, second) | {"fold": 1 + folds, "train_accuracy": training, "test_accuracy": testing}
 
     def _markers(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         distinct, which = np.unique(indices, return_inverse=True)
@@ -91,38 +130,45 @@ class Tables:
         columns |= {"index": distinct + 1, "pos": np.where(found.pos == NO_POSITION, None, found.pos)}  # type: ignore[call-overload]
         return {name: column[which] for name, column in columns.items()}
 
-    def _pairs(self, found: Found) -> dict[str, Any]:
+    def _pairs(self, found: Found, test: Statistic) -> dict[str, Any]:
         (first, second, score), fits = found.pairs, found.fits
-        both = self._markers(np.stack([first, second]))
-        columns: dict[str, Any] = {f"{name}{side + 1}": own[side] for name, own in both.items() for side in (0, 1)}
-        details = np.vstack([np.empty((0, 19)), *self._setting.over_pairs(self._details, first, second)])
-        counts, a, b = details[:, :9].astype(int), self._places[first], self._places[second]
+        columns, (counts, sums, ld) = self._both(first, second), self._cells(first, second)
+        a, b = self._places[first], self._places[second]
         is_placed = (a >= 0) & (b >= 0) & (columns["chrom1"] == columns["chrom2"])
         return columns | {
-            "n": np.full(len(score), self._model.n) if self._options.test == "linear" else counts.sum(axis=1),
-            **{"stat": fits.f, "df": fits.df, "df_resid": fits.df_resid, "p": 10.0**-score, "neg_log10_p": score},
-            **{"beta": fits.beta, "se": fits.se, "ld_r2": details[:, 18]},
+            "n": np.full(len(score), test.model.n) if test.imputes else counts.sum(axis=1),
+            **{"stat": fits.stat, **self._p(score), "beta": fits.beta, "se": fits.se, "ld_r2": ld},
+            "df": np.where(test.has_p, fits.df, np.nan),
+            "df_resid": np.where(fits.df_resid, fits.df_resid, np.nan),
             "distance": np.where(is_placed, np.abs(a - b), np.nan),
             "min_cell": np.where(counts > 0, counts, counts.max(axis=1, keepdims=True, initial=0)).min(axis=1),
-            **{f"n_{cell}": counts[:, place] for place, cell in enumerate(_CELLS)},
-            **{f"mean_{cell}": details[:, 9 + place] for place, cell in enumerate(_CELLS)},
+            **{f"n_{cell}": own for cell, own in zip(_CELLS, counts.T, strict=True)},
+            **{
+                f"mean_{cell}": own
+                for cell, own in zip(_CELLS, (sums / np.where(counts, counts, np.nan)).T, strict=True)
+            },
+            **test.details(first, second),
         }
 
-    def _details(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """Each pair's nine counts, nine means of the trait, and r² over the samples as its test takes them."""
-        coding, n_pairs = self._setting.source.coding, len(a)
-        x, y = (a, b) if coding.bits == 2 else map(calls_of_codes(coding).take, (a, b))
-        keys = (4 * x + y + 16 * np.arange(n_pairs)[:, None]).ravel()
-        counts, sums = (
-            np.bincount(keys, weights, 16 * n_pairs).reshape(-1, 4, 4)[:, :3, :3].reshape(-1, 9)
-            for weights in (None, np.tile(self._design.values, n_pairs))
-        )
-        if self._options.test == "linear" and (self._setting.has_missing or coding.bits > 2):
-            x, y = (values - values.mean(axis=1, keepdims=True) for values in map(coding.impute, (a, b)))
-            ld = np.vecdot(x, y) ** 2 / (np.vecdot(x, x) * np.vecdot(y, y))
-        else:
-            ld = cell_ld(counts.reshape(-1, 3, 3))
-        return np.column_stack([counts, sums / np.where(counts, counts, np.nan), ld])
+    def _cells(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each pair's nine counts, nine sums of the trait, and r² over the samples as its screen takes them."""
+        setting, coding = self._setting, self._setting.source.coding
+        is_imputed = self._test.recipe.screen == Screen.LINEAR and (setting.has_missing or coding.bits > 2)
+        if setting.is_status and not is_imputed:
+            cases, controls = setting.tables(first, second, setting.values == [[1], [0]]).swapaxes(0, 1)
+            return (cases + controls).reshape(-1, 9), cases.reshape(-1, 9), cell_ld(cases + controls)
+
+        def from_codes(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            calls = (a, b) if coding.bits == 2 else map(calls_of_codes(coding).take, (a, b))
+            counts, sums = cell_sums(cells_of(*calls), None, setting.values)
+            ld = cell_ld(counts)
+            if is_imputed:
+                x, y = (values - values.mean(axis=1, keepdims=True) for values in map(coding.impute, (a, b)))
+                ld = np.vecdot(x, y) ** 2 / (np.vecdot(x, x) * np.vecdot(y, y))
+            return np.column_stack([counts.reshape(-1, 9), sums.reshape(-1, 9), ld])
+
+        found = np.vstack([np.empty((0, 19)), *setting.over_pairs(from_codes, first, second)])
+        return found[:, :9].astype(int), found[:, 9:18], found[:, 18]
 
     def _loci(self, found: Found, pairs: dict[str, Any]) -> dict[str, Any]:
         """Also gives each row of `pairs` its locus."""
@@ -141,10 +187,9 @@ class Tables:
             columns[f"start{side}"] = [min(own, default=None) for own in known]
             columns[f"end{side}"] = [max(own, default=None) for own in known]
 
-        test = TESTS[self._options.test]
-        retests = [
-            retest(test, self._setting, self._model, ends[:, lead], places, window) for lead in leads[:RETESTED_LOCI]
-        ]
+        test, model = type(self._test), self._test.model
+        retested = leads[: RETESTED_LOCI if test.adjusts == Adjusts.TEST else 0]
+        retests = [retest(test, self._setting, model, ends[:, lead], places, window) for lead in retested]
         given = [index for own in retests for index in own.given if index is not None]
         names = dict(zip(given, self._markers(np.array(given, int))["marker"], strict=True))
         for side in (0, 1):
@@ -152,13 +197,13 @@ class Tables:
             columns[f"given_index{side + 1}"] = [None if (at := own.given[side]) is None else at + 1 for own in retests]
         scores = np.array([own.neg_log10_p for own in retests])
         return columns | {
-            "stat_given": [own.f for own in retests],
+            "stat_given": [own.stat for own in retests],
             "p_given": 10.0**-scores,
             "neg_log10_p_given": scores,
         }
 
 
-def _frame(table: str, columns: Mapping[str, Any]) -> pd.DataFrame:
+def _frame(kinds: Mapping[str, str], columns: Mapping[str, Any]) -> pd.DataFrame:
     """A column that is short ends in NA."""
-    given = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in COLUMNS[table].items()}
+    given = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in kinds.items()}
     return pd.DataFrame(given, index=pd.RangeIndex(len(given["trait"])))

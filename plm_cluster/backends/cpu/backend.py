@@ -6,8 +6,9 @@ import numpy as np
 
 from ...genotypes import Coding
 from ..base import STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
-from ..tiles import Recipe
+from ..tiles import Recipe, Tiles
 from . import gains, sums
+from .table_tiles import CpuTableTiles
 from .tiles import CpuTiles
 
 _NO_MEANS = np.empty(0)
@@ -103,8 +104,8 @@ class CpuBackend(Backend):
     def mark(self, rivalry: np.ndarray, positions: np.ndarray) -> None:
         rivalry[positions] = -1
 
-    def tiles(self, recipe: Recipe) -> CpuTiles:
-        return CpuTiles(self, recipe)
+    def tiles(self, recipe: Recipe) -> Tiles:
+        return (CpuTableTiles if recipe.screen.is_of_tables else CpuTiles)(self, recipe)
 
 
 def _dosage_sums(

@@ -29,7 +29,7 @@ class Settings(NamedTuple):
     n_traits: int
     n_vectors: int
     is_counted: bool
-    is_interaction: bool
+    screen: int
     n: float
     min_cell: int
     max_ld: float
@@ -83,8 +83,6 @@ def begin_column(
     s: np.ndarray, a: Ready, b: Ready, settings: Settings, counts: np.ndarray, window: Window, j: int
 ) -> None:
     """Fill in the cells, and apply the filters that all the tests share. COUNTS must have been loaded."""
-    first, turn, place = window.top // LANES * LANES, b.turns[j], b.places[j]
-    turns, places = a.turns[first:], a.places[first:]
     if len(a.side.counts):
         for p in range(counts.shape[1]):
             for q in range(counts.shape[1]):
@@ -92,6 +90,13 @@ def begin_column(
                 for v in range(LANES):
                     out[v] = own[v]
         complete(s, b.side.counts[:, j], settings.n)
+    apply_limits(s, a, b, settings, window, j)
+
+
+@kernel
+def apply_limits(s: np.ndarray, a: Ready, b: Ready, settings: Settings, window: Window, j: int) -> None:
+    first, turn, place = window.top // LANES * LANES, b.turns[j], b.places[j]
+    turns, places = a.turns[first:], a.places[first:]
     for v in range(LANES):
         is_wanted = _is_paired(turns[v], turn) & (window.top <= first + v) & (first + v < window.bottom)
         is_close = abs(places[v] - place) < settings.min_distance
@@ -99,6 +104,19 @@ def begin_column(
     for c in range(9 * (settings.min_cell > 1)):
         for v in range(LANES):
             leave_out(s, v, 0 < s[CELL + c * LANES + v] < settings.min_cell, SMALL_CELL)
+
+
+@kernel
+def leave_out_by_ld(s: np.ndarray, dosages: int, y1: float, y2: float, max_ld: float) -> None:
+    """The dosages of classes 1 and 2, less that of class 0, are at a place in `s` for the visitors."""
+    for v in range(LANES):
+        total = a = b = aa = bb = ab = 0.0
+        for c in range(9):
+            n, x = s[CELL + c * LANES + v], s[np.uint64(dosages + (c // 6) * LANES + v)] * (c >= 3)
+            y = y1 * (c % 3 == 1) + y2 * (c % 3 == 2)
+            total, a, b = total + n, a + n * x, b + n * y
+            aa, bb, ab = aa + n * x * x, bb + n * y * y, ab + n * x * y
+        leave_out(s, v, (total * ab - a * b) ** 2 > max_ld * (total * aa - a * a) * (total * bb - b * b), HIGH_LD)
 
 
 @kernel(inline=True)

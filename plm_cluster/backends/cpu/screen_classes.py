@@ -1,10 +1,10 @@
-"""The genotype tests' screen."""
+"""The screen of the genotype tests and HSIC."""
 
 import math
 
 import numpy as np
 
-from ..tiles import WEIGHT_SCALE, Window
+from ..tiles import WEIGHT_SCALE, Screen, Window
 from .class_sums import LANES
 from .jit import kernel
 from .screen import (
@@ -14,7 +14,6 @@ from .screen import (
     COUNTS,
     FOUND,
     FRAME_END,
-    HIGH_LD,
     Ready,
     Settings,
     add_hits,
@@ -22,6 +21,7 @@ from .screen import (
     complete,
     end_column,
     leave_out,
+    leave_out_by_ld,
     load,
 )
 
@@ -53,7 +53,7 @@ def screen_classes(
             return
         begin_column(s, a, b, settings, counts, window, j)
         if settings.max_ld < 1:
-            _leave_out_by_ld(s, b.records[0, j], b.records[1, j], settings.max_ld)
+            leave_out_by_ld(s, RECORD, b.records[0, j], b.records[1, j], settings.max_ld)
         for trait in range(settings.n_traits):
             fields = TRAITS + PER_TRAIT * trait
             for p in range(n_planes):
@@ -65,24 +65,16 @@ def screen_classes(
             load(s, SUMS + COUNTS, a.records[fields : fields + n_planes], first)
             complete(s[SUMS:], b.records[fields : fields + n_planes, j], 0.0)
             _fit_cells(s)
-            if settings.is_interaction:
+            if settings.screen == Screen.INTERACTION:
                 _fit_classes(s)
             squares = 0.999999 - b.records[fields + MISSING_SQUARES, j]
-            _find(s, squares, s[RECORD + (fields + MISSING_SQUARES) * LANES :], cuts[trait], settings)
+            missing_squares = s[RECORD + (fields + MISSING_SQUARES) * LANES :]
+            if settings.screen == Screen.HSIC:
+                _find_hsic(s, squares, missing_squares, b.records[0, j], b.records[1, j], cuts[trait, 1], settings)
+            else:
+                _find(s, squares, missing_squares, cuts[trait], settings)
             add_hits(s, window, j, trait, head, hits)
         end_column(s, head)
-
-
-@kernel
-def _leave_out_by_ld(s: np.ndarray, y1: float, y2: float, max_ld: float) -> None:
-    for v in range(LANES):
-        total = a = b = aa = bb = ab = 0.0
-        for c in range(9):
-            n, x = s[CELL + c * LANES + v], s[RECORD + (c // 6) * LANES + v] * (c >= 3)
-            y = y1 * (c % 3 == 1) + y2 * (c % 3 == 2)
-            total, a, b = total + n, a + n * x, b + n * y
-            aa, bb, ab = aa + n * x * x, bb + n * y * y, ab + n * x * y
-        leave_out(s, v, (total * ab - a * b) ** 2 > max_ld * (total * aa - a * a) * (total * bb - b * b), HIGH_LD)
 
 
 @kernel(inline=True)
@@ -141,3 +133,28 @@ def _find(s: np.ndarray, squares: float, missing_squares: np.ndarray, cuts: np.n
         most = math.sqrt(max(explained - s[FITTED + v], 0) + 1e-5 * explained) + error
         least_rss = squares - missing_squares[v] - (math.sqrt(explained) + error) ** 2
         s[FOUND + v] = not most * most * df_resid < cuts[max(int(df), 0)] * df * least_rss
+
+
+@kernel
+def _find_hsic(
+    s: np.ndarray, squares: float, missing_squares: np.ndarray, y1: float, y2: float, cut: float, settings: Settings
+) -> None:
+    floor = 1e-6 * math.sqrt(settings.n)
+    for v in range(LANES):
+        total, a, b, everyone = s[TOTAL + v], 0.0, 0.0, 0.0
+        for c in range(9):
+            n, everyone = s[CELL + c * LANES + v], everyone + s[SUMS + CELL + c * LANES + v]
+            a, b = a + n * s[RECORD + (c // 6) * LANES + v] * (c >= 3), b + n * (y1 * (c % 3 == 1) + y2 * (c % 3 == 2))
+        aa = bb = along = length = 0.0
+        for c in range(9):
+            # Times the total, the centred dosages are whole, so a marker of one class has exactly no squares.
+            n, x = s[CELL + c * LANES + v], total * s[RECORD + (c // 6) * LANES + v] * (c >= 3) - a
+            y = total * (y1 * (c % 3 == 1) + y2 * (c % 3 == 2)) - b
+            aa, bb, length = aa + n * x * x, bb + n * y * y, length + n * (x * y) ** 2
+            along += x * y * (s[SUMS + CELL + c * LANES + v] - n * everyone / total)
+        leave_out(s, v, aa * bb == 0, ALIASED)
+        error = settings.product_error * math.sqrt(s[SPREAD + v]) + floor
+        most, least_ss = abs(along) + error * math.sqrt(length), squares - (math.sqrt(s[FITTED + v]) + error) ** 2
+        s[FOUND + v] = not most * most * (total - 1) ** 3 < cut * cut * total * aa * bb * (
+            least_ss - missing_squares[v]
+        )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -31,11 +32,12 @@ ROUNDING, ADDITION = 4e-7, 2.0**-24
 _DENSE_ROWS = 4 * LANES  # fewer keep BLAS from its speed
 
 
-class CpuTiles(Tiles):
+class ThreadedTiles(Tiles):
+    _part_rows = LANES
+
     def __init__(self, backend: Backend, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._backend = backend
-        self._plane_weights = (recipe.weights * WEIGHT_SCALE).astype(np.float32)
         self._settings = Settings(
             recipe.group_units(),
             aliased_cells(),
@@ -43,12 +45,51 @@ class CpuTiles(Tiles):
             recipe.n_traits,
             recipe.n_vectors,
             recipe.coding.bits == 2,
-            recipe.screen == Screen.INTERACTION,
+            int(recipe.screen),
             float(recipe.slots.sizes.sum()),
             recipe.limits.min_cell,
             recipe.limits.exact_max_ld,
             *recipe.errors(ROUNDING, ADDITION),
         )
+
+    def ready(self, side: Side, described: Described) -> Ready:
+        return Ready(side, *described)
+
+    def screen(
+        self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray, capacity: int, is_coarse: bool
+    ) -> Callable[[int], Hits]:
+        found: list[tuple[np.ndarray, np.ndarray]] = []
+        parts = _parts(window, self._part_rows, self._backend.threads)
+        to_do = iter(parts)
+
+        def work(*_: int) -> None:
+            """The threads take turns, since parts on the diagonal have less to do."""
+            head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
+            while head[0] <= capacity and (part := next(to_do, None)):
+                self._screen_part(visitors, own, part, cuts, head, hits)
+            found.append((head, hits[: head[0]]))
+
+        def wait(sample: int) -> Hits:
+            self._backend.spread(work, len(parts), 1)
+            head = np.sum([head for head, _ in found], axis=0)
+            pairs = np.concatenate([hits for _, hits in found])
+            pairs = pairs if head[0] <= capacity else pairs[:sample]
+            return Hits(head[0] <= capacity, head[1:-1], pairs, self.sums(visitors.side, own.side, pairs))
+
+        return wait
+
+    @abstractmethod
+    def _screen_part(
+        self, visitors: Ready, own: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
+    ) -> None:
+        """Add to `head` and `hits`, as screen.py says."""
+
+
+class CpuTiles(ThreadedTiles):
+    def __init__(self, backend: Backend, recipe: Recipe) -> None:
+        super().__init__(backend, recipe)
+        self._plane_weights = (recipe.weights * WEIGHT_SCALE).astype(np.float32)
+        self._part_rows = LANES if recipe.coding.bits == 2 else _DENSE_ROWS
         is_linear = recipe.screen == Screen.LINEAR
         self._screen = screen_linear if is_linear else screen_classes
         self._refit = sides.product_sums if is_linear else sides.cell_sums
@@ -61,10 +102,10 @@ class CpuTiles(Tiles):
         side = Side(
             levels,
             np.zeros((m, n_slots), np.uint16),
-            _aligned((len(planes), m // LANES, *((n_slots, LANES) if is_calls else (LANES, n_slots))), np.float32),
+            aligned((len(planes), m // LANES, *((n_slots, LANES) if is_calls else (LANES, n_slots))), np.float32),
             np.zeros((n_slots // 64, n_bits, m), np.uint64)
             if is_own
-            else _aligned((m // LANES, n_slots, n_bits, LANES), np.uint8),
+            else aligned((m // LANES, n_slots, n_bits, LANES), np.uint8),
             np.empty((n_bits, m), np.float32),
         )
         rows, kinds = genotypes if is_calls else genotypes.view(np.uint16), np.array(planes, np.int64).reshape(-1, 2)
@@ -96,41 +137,17 @@ class CpuTiles(Tiles):
         self._backend.spread(lambda a, b: self._refit(*given, pairs[a:b], out[a:b]), len(pairs), 32)
         return out
 
-    def ready(self, side: Side, described: Described) -> Ready:
-        return Ready(side, *described)
-
-    def screen(
-        self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray, capacity: int, is_coarse: bool
-    ) -> Callable[[int], Hits]:
-        found: list[tuple[np.ndarray, np.ndarray]] = []
-        is_calls, both = (
-            self.recipe.coding.bits == 2,
-            [ready._replace(side=_bare(ready.side)) for ready in (visitors, own)],
-        )
-        parts = _parts(window, LANES if is_calls else _DENSE_ROWS, self._backend.threads)
-        to_do = iter(parts)
-
-        def work(*_: int) -> None:
-            """The threads take turns, since parts on the diagonal have less to do."""
-            head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
-            while head[0] <= capacity and (part := next(to_do, None)):
-                dense = None if is_calls else dense_sums(self.recipe, visitors.side, own.side, part)
-                for lanes in _parts(part, LANES, 1):
-                    columns = met_columns(visitors.turns, own.turns, lanes)
-                    given = visitors.side, own.side, lanes, columns
-                    sums, counts = call_sums(self.recipe, *given) if dense is None else (dense, counts_alone(*given))
-                    lane = (lanes.top // LANES - part.top // LANES) * LANES
-                    self._screen(*both, self._settings, sums, lane, counts, cuts, lanes, columns, head, hits)
-            found.append((head, hits[: head[0]]))
-
-        def wait(sample: int) -> Hits:
-            self._backend.spread(work, len(parts), 1)
-            head = np.sum([head for head, _ in found], axis=0)
-            pairs = np.concatenate([hits for _, hits in found])
-            pairs = pairs if head[0] <= capacity else pairs[:sample]
-            return Hits(head[0] <= capacity, head[1:-1], pairs, self.sums(visitors.side, own.side, pairs))
-
-        return wait
+    def _screen_part(
+        self, visitors: Ready, own: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
+    ) -> None:
+        both = [ready._replace(side=_bare(ready.side)) for ready in (visitors, own)]
+        dense = None if self.recipe.coding.bits == 2 else dense_sums(self.recipe, visitors.side, own.side, part)
+        for lanes in _parts(part, LANES, 1):
+            columns = met_columns(visitors.turns, own.turns, lanes)
+            given = visitors.side, own.side, lanes, columns
+            sums, counts = call_sums(self.recipe, *given) if dense is None else (dense, counts_alone(*given))
+            lane = (lanes.top // LANES - part.top // LANES) * LANES
+            self._screen(*both, self._settings, sums, lane, counts, cuts, lanes, columns, head, hits)
 
 
 def _parts(window: Window, height: int, threads: int) -> list[Window]:
@@ -150,7 +167,7 @@ def _bare(side: Side) -> Side:
     return side._replace(planes=None, bits=None)
 
 
-def _aligned(shape: tuple[int, ...], kind: type) -> np.ndarray:
+def aligned(shape: tuple[int, ...], kind: type) -> np.ndarray:
     """An empty array that begins on a cache line, so that no vector lies across two."""
     space = np.empty(math.prod(shape) * np.dtype(kind).itemsize + 64, np.uint8)
     return space[-space.ctypes.data % 64 :][: len(space) - 64].view(kind).reshape(shape)

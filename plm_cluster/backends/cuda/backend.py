@@ -19,9 +19,10 @@ from ..base import (
     Weights,
     pitch,
 )
-from ..tiles import Recipe
+from ..tiles import Recipe, Tiles
 from .builds import GAINS, ROWS, SHORTLIST, SUMS
 from .device import Device
+from .table_tiles import CudaTableTiles
 from .tiles import CudaTiles
 
 _THREADS = 256
@@ -192,8 +193,8 @@ class CudaBackend(Backend):
         on_device = self._gpu.upload(positions.astype(np.int64))
         self._gpu.launch(SHORTLIST, "mark", _blocks(len(positions)), _THREADS, rivalry, on_device, len(positions))
 
-    def tiles(self, recipe: Recipe) -> CudaTiles:
-        return CudaTiles(self._gpu, recipe)
+    def tiles(self, recipe: Recipe) -> Tiles:
+        return (CudaTableTiles if recipe.screen.is_of_tables else CudaTiles)(self._gpu, recipe)
 
     def _sums_space(self, n_values: int) -> Array:
         if self._scratch is None or len(self._scratch) < n_values:

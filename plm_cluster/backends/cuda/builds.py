@@ -1,5 +1,6 @@
 """The kernel sources and the ways in which they are compiled. This needs no CuPy, so that CI can check them all."""
 
+from enum import IntEnum
 from importlib import resources
 from typing import NamedTuple
 
@@ -8,9 +9,25 @@ from ..tiles import Screen
 OLDEST_CAPABILITY = 61  # for dp4a
 
 
+class Instruction(IntEnum):
+    """What counts the bits that two markers share."""
+
+    POPC = 0
+    MMA = 1
+    WGMMA = 2  # Hopper's own
+
+    @staticmethod
+    def best(capability: int) -> "Instruction":
+        return Instruction.WGMMA if capability == 90 else Instruction.MMA if capability >= 80 else Instruction.POPC
+
+
 class Build(NamedTuple):
     files: tuple[str, ...]  # compiled as one
     macros: tuple[str, ...] = ()
+
+    @property
+    def needs_hopper(self) -> bool:
+        return f"INSTRUCTION={Instruction.WGMMA:d}" in self.macros
 
     @property
     def source(self) -> str:
@@ -26,8 +43,14 @@ def screen_build(
 ) -> Build:
     frame = f"PLANES={bit_planes}", f"COARSE={is_coarse:d}", f"PORTABLE={portable and bit_planes > 0:d}"
     if screen == Screen.LINEAR:
-        return Build(("screen.cu", "screen_linear.cu"), (*frame, f"COUNTED={is_calls:d}", f"ADJUSTED={is_adjusted:d}"))
-    return Build(("screen.cu", "screen_classes.cu"), (*frame, f"INTERACTION={screen == Screen.INTERACTION:d}"))
+        own = f"COUNTED={is_calls:d}", f"ADJUSTED={is_adjusted:d}"
+        return Build(("pairs.cu", "screen.cu", "screen_linear.cu"), (*frame, *own))
+    return Build(("pairs.cu", "screen.cu", "screen_classes.cu"), (*frame, screen.name))
+
+
+def table_build(screen: Screen, bit_planes: int, has_folds: bool, is_wide: bool, instruction: Instruction) -> Build:
+    macros = f"PLANES={bit_planes}", f"FOLDS={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
+    return Build(("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*macros, screen.name))
 
 
 GAINS = Build(("gains.cu",))
@@ -41,13 +64,26 @@ SUMS = {
 SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
 REFIT = Build(("refit.cu",))
 COARSE = Build(("coarse.cu",))
+BITS = Build(("bits.cu",))
 SCREENS = tuple(
     dict.fromkeys(
         screen_build(screen, bit_planes, is_calls, is_adjusted, is_coarse, False)
-        for screen, is_calls in (*((screen, True) for screen in Screen), (Screen.LINEAR, False))
+        for screen, is_calls in (
+            *((screen, True) for screen in Screen if not screen.is_of_tables),
+            (Screen.LINEAR, False),
+        )
         for bit_planes in ((2, 3) if is_calls else (0, 2, 3))
         for is_adjusted in (False, True)
         for is_coarse in (False, True)
     )
 )
-ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values(), *SIDES.values(), REFIT, COARSE, *SCREENS)
+TABLES = tuple(
+    table_build(screen, bit_planes, has_folds, is_wide, instruction)
+    for screen in Screen
+    if screen.is_of_tables
+    for has_folds in (False, True)[: 1 + (screen == Screen.MDR)]
+    for bit_planes in (2, 3)
+    for is_wide in (False, True)
+    for instruction in Instruction
+)
+ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values(), *SIDES.values(), REFIT, COARSE, BITS, *SCREENS, *TABLES)

@@ -8,14 +8,16 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
+from cupy.cuda import driver, runtime
 
 from ...errors import PlmError
 from ..base import DeviceFull
-from .builds import OLDEST_CAPABILITY, Build
+from .builds import OLDEST_CAPABILITY, Build, Instruction
+from .hopper import hopper_module
 
 Shape = tuple[int, int, int]
 _CUDA_R_32I = 10  # from library_types.h; CuPy has no name for it
+_PLAIN_SHARED = 48 << 10  # a kernel must ask for more shared memory than this
 _FULL = "The GPU ran out of memory, which another process may have taken. Run again with a smaller --device-memory."
 
 
@@ -24,7 +26,7 @@ def _needing_memory() -> Iterator[None]:
     """A context and the kernels' code take device memory too."""
     try:
         yield
-    except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+    except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
         if error.status != 2:  # out of memory, in both of CUDA's interfaces
             raise
         raise DeviceFull(_FULL) from None
@@ -76,6 +78,8 @@ class Device:
         if self.capability < OLDEST_CAPABILITY:
             raise PlmError(f"{self.name} is too old: it needs compute capability 6.1 or later. Use --mode cpu.")
         self.portable = os.environ.get("PLM_PORTABLE_KERNELS") == "1"
+        self.instruction = Instruction.POPC if self.portable else Instruction.best(self.capability)
+        self._shared_memory = properties["sharedMemPerMultiprocessor"], properties["sharedMemPerBlockOptin"]
         self._previous = cupy.cuda.Device()
         with _needing_memory():
             cupy.cuda.Device(number).use()
@@ -103,6 +107,11 @@ class Device:
 
     def free_memory(self) -> int:
         return runtime.memGetInfo()[0] + self._pool.free_bytes()
+
+    def shared_memory(self, blocks: int) -> int:
+        """The most bytes for each of so many blocks on a multiprocessor. CUDA keeps up to 1 KB a block for itself."""
+        in_all, for_one = self._shared_memory
+        return min(in_all // blocks - 1024, max(for_one, _PLAIN_SHARED))
 
     def peak_memory(self) -> int:
         return max(self._peak, self._pool.total_bytes())
@@ -172,12 +181,23 @@ class Device:
         if kernel is None:
             with _needing_memory():
                 if build not in self._modules:
-                    self._modules[build] = cupy.RawModule(code=build.source, options=build.options)
+                    self._modules[build] = (
+                        hopper_module(build)
+                        if build.needs_hopper
+                        else cupy.RawModule(code=build.source, options=build.options)
+                    )
                 kernel = self._kernels[build, name] = self._modules[build].get_function(name)
         return kernel
 
-    def launch(self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any) -> None:
+    def launch(
+        self, build: Build, name: str, blocks: int | tuple[int, int], threads: int, *args: Any, shared: int = 0
+    ) -> None:
         """Queue a kernel. Python's ints are passed as C's int, and floats as double."""
         grid = blocks if isinstance(blocks, tuple) else (blocks,)
-        if grid[0]:
-            self.kernel(build, name)(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]))
+        if not grid[0]:
+            return
+        kernel = self.kernel(build, name)
+        if shared > _PLAIN_SHARED:
+            function = kernel if build.needs_hopper else kernel.kernel
+            driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+        kernel(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]), shared_mem=shared)

@@ -1,15 +1,12 @@
-// The frame of every pair screen: count the genotype classes of a tile's pairs, apply the filters, and hand each
-// thread's pairs to `screen_four`, which the file that follows this one defines. backends/tiles.py defines the arrays.
+// The frame of the screens that take matrix products: count the genotype classes of a tile's pairs, apply the filters,
+// and hand each thread's pairs to `screen_four`, which the next file defines. backends/tiles.py defines the arrays.
 //
 // Macros: PLANES (0, 2 or 3) of bits; PORTABLE 1 uses popc in place of the 1-bit tensor cores, as it must before sm_80.
 // COARSE 1 says that some of the sums are whole numbers, from the planes of coarse.cu.
 // Tallies and records are [64 markers][field][marker], so that a field is at a fixed offset.
 // Precision: counts are exact. The products in `sums` carry the errors in Settings, which each screen allows for.
 
-typedef unsigned long long u64;
-
 constexpr int P = PLANES ? PLANES : 1;
-enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES };
 // A marker's tallies: the samples in each bit plane; then for three kinds of coarse plane, the length of its rounding
 // errors and of itself (squared, for the vectors together).
 enum Tally { VECTOR_ERROR = 3, VALUE_ERROR = 5, SQUARE_ERROR = 7, TALLIES = 9 };
@@ -70,18 +67,6 @@ struct Four {
     }
   }
 };
-
-__device__ __forceinline__ float at(const float4& four, int e) {
-  return e == 0 ? four.x : e == 1 ? four.y : e == 2 ? four.z : four.w;
-}
-__device__ __forceinline__ float root(float x) {
-  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-__device__ __forceinline__ float inverse(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 // The nine cells, from the sums over each two bit planes, over each bit plane, and over all the samples.
 __device__ __forceinline__ void complete(float (&cell)[3][3], const float (&both)[P][P], const float (&row)[P],
@@ -218,8 +203,7 @@ __device__ __forceinline__ void apply_limits(Four& four, const Side& a, const Si
   for (int e = 0; e < 4; e++) {
     float n[3][3];
     count_cells(four, e, n);
-#pragma unroll
-    for (int c = 0; c < 9; c++) small |= (0 < n[c / 3][c % 3] && n[c / 3][c % 3] < four.settings.min_cell) << e;
+    small |= has_small_cell(n, four.settings.min_cell) << e;
   }
   four.leave_out(small, SMALL_CELL);
 #endif
@@ -241,9 +225,9 @@ extern "C" __global__ void __launch_bounds__(256, 2)
   if (!is_all_paired || first_row < top || first_row + HEIGHT > bottom || first_column < left || first_column + 64 > right) {
 #pragma unroll 1
     for (int c = 0; c < 4 * UNITS; c++) {
-      const int row = i + row_of(c / 4), column = j + c % 4, turn = a.turns[row], own = b.turns[column];
-      const bool is_paired = (turn | own) < 0 || ((turn ^ own) & 1 ? own < turn : turn < own);
-      if (!is_paired || row < top || row >= bottom || column < left || column >= right) wanted ^= 1 << c;
+      const int row = i + row_of(c / 4), column = j + c % 4;
+      const bool is_inside = top <= row && row < bottom && left <= column && column < right;
+      if (!(is_paired(a.turns[row], b.turns[column]) & is_inside)) wanted ^= 1 << c;
     }
     if (!__syncthreads_or(wanted)) return;
   }

@@ -1,32 +1,37 @@
 
-// The genotype tests' screen, which follows screen.cu. docs/methods.md derives its bound, and analysis/pairs/classes.py
-// makes the records. Each trait's residual has a length of 1.
+// The screen of the genotype tests and HSIC, which follows screen.cu. docs/methods.md derives its bound, and
+// analysis/pairs/classes.py makes the records. Each trait's residual has a length of 1.
 //
-// Macro: INTERACTION 1 tests the cells against both markers' classes; 0 against the mean.
+// Macro: FULL tests the cells against the mean, INTERACTION against both markers' classes, and HSIC one contrast of them.
 // Planes of `sums`: [own bit plane][trait][visitor's bit plane].
 
 // Fields of a record: the dosages of classes 1 and 2 less that of class 0; then for each trait, its sum over each bit
 // plane, and its squares over the missing calls; and then the same for each trait as it is rounded in COARSE planes.
 constexpr int VALUES = 0, TRAITS = 2, PER_TRAIT = 4, MISSING_SQUARES = 3;
 
-// The counts are exact, so this is the refit's own rule.
+__device__ __forceinline__ void dosages(const Four& four, int e, float (&x)[3], float (&y)[3]) {
+  x[0] = y[0] = 0;
+#pragma unroll
+  for (int p = 0; p < 2; p++) x[1 + p] = four.of_row(VALUES + p), y[1 + p] = at(four.of_columns(VALUES + p), e);
+}
+
 __device__ __forceinline__ void leave_out_by_ld(Four& four) {
   int linked = 0;
 #pragma unroll
   for (int e = 0; e < 4; e++) {
-    float n[3][3];
-    count_cells(four, e, n);
-    double total = 0, a = 0, b = 0, aa = 0, bb = 0, ab = 0;
-#pragma unroll
-    for (int c = 0; c < 9; c++) {
-      const double x = c / 3 ? four.of_row(VALUES + c / 3 - 1) : 0, y = c % 3 ? at(four.of_columns(VALUES + c % 3 - 1), e) : 0;
-      const double count = n[c / 3][c % 3];
-      total += count, a += count * x, b += count * y, aa += count * x * x, bb += count * y * y, ab += count * x * y;
-    }
-    ab = total * ab - a * b;
-    linked |= (ab * ab > four.settings.exact_max_ld * (total * aa - a * a) * (total * bb - b * b)) << e;
+    float n[3][3], x[3], y[3];
+    count_cells(four, e, n), dosages(four, e, x, y);
+    linked |= is_linked(n, x, y, four.settings.exact_max_ld) << e;
   }
   four.leave_out(linked, HIGH_LD);
+}
+
+// Take the mean from a marker's dosages, and give their squares. Those are exactly 0 if it has one class.
+__device__ __forceinline__ float centre(const float (&n)[3], float per_total, float (&x)[3]) {
+  const float mean = (n[1] * x[1] + n[2] * x[2]) * per_total, step = x[2] - x[1];
+  const float squares = (n[0] * (n[1] * x[1] * x[1] + n[2] * x[2] * x[2]) + n[1] * n[2] * step * step) * per_total;
+  x[0] -= mean, x[1] -= mean, x[2] -= mean;
+  return squares;
 }
 
 __device__ __forceinline__ void screen_four(Four& four) {
@@ -79,8 +84,28 @@ __device__ __forceinline__ void screen_four(Four& four) {
         spread += in_row * per_n[1 + p][0] + in_column * per_n[0][1 + p];
       }
       const float error = (COARSE ? settings.trait_error : settings.product_error * root(spread)) + 1e-6f * root(settings.n);
+      const int missing = TRAITS + PER_TRAIT * trait + MISSING_SQUARES;
+      float squares = 0.999999f;
+      if (PLANES == 3) squares -= four.of_row(missing) + at(four.of_columns(missing), e);
 
-#if INTERACTION
+#ifdef HSIC
+      float x[3], y[3], column_n[3], along = 0, length = 0;
+      dosages(four, e, x, y);
+#pragma unroll
+      for (int c = 0; c < 3; c++) column_n[c] = n[0][c] + n[1][c] + n[2][c];
+      const float per_total = inverse(total), spreads = centre(row_n, per_total, x) * centre(column_n, per_total, y);
+      const float mean = (row_sum[0] + row_sum[1] + row_sum[2]) * per_total;
+#pragma unroll
+      for (int c = 0; c < 9; c++) {
+        const float z = x[c / 3] * y[c % 3];
+        along += z * (sum[c / 3][c % 3] - n[c / 3][c % 3] * mean), length += z * z * n[c / 3][c % 3];
+      }
+      const float most = (fabsf(along) + (error + 1e-5f) * root(length)) * (total - 1), level = fabsf(mean) * root(total) + error;
+      const float cut = __ldg(four.cuts + CUTS * trait + 1);
+      aliased |= !(spreads > 0) << e;
+      found |= !(1.0001f * most * most * (1 - per_total) < cut * cut * spreads * (squares - level * level)) << e;
+#else
+#ifdef INTERACTION
       // With the rows' means out, the columns are three points joined by conductances.
       float fitted = 0, df = n_cells, link[3] = {}, flow[3] = {};
 #pragma unroll
@@ -100,13 +125,10 @@ __device__ __forceinline__ void screen_four(Four& four) {
       const float all = row_sum[0] + row_sum[1] + row_sum[2], fitted = all * all * inverse(total), df = n_cells - 1;
 #endif
       aliased |= ((df < 1) | (total - n_cells < 1)) << e;
-      const int missing = TRAITS + PER_TRAIT * trait + MISSING_SQUARES;
-      float squares = 0.999999f;
-      if (PLANES == 3)
-        squares -= four.of_row(missing) + at(four.of_columns(missing), e);
       const float most = root(fmaxf(explained - fitted, 0) + 1e-5f * explained) + error, all_cells = root(explained) + error;
-      const float cut = __ldg(four.cuts + 9 * trait + (__float_as_uint(fmaxf(df, 0) + 8388608.f) & 15));
+      const float cut = __ldg(four.cuts + CUTS * trait + (__float_as_uint(fmaxf(df, 0) + 8388608.f) & 15));
       found |= !(most * most * (total - n_cells) < cut * df * (squares - all_cells * all_cells)) << e;
+#endif
     }
     four.leave_out(aliased, ALIASED);
     if (trait == 0) first_hits = found;

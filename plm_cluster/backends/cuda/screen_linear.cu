@@ -178,7 +178,7 @@ __device__ __forceinline__ void screen_four(Four& four) {
 #pragma unroll 1
   for (int trait = 0; trait < settings.n_traits; trait++) {
     const float4 br = four.of_columns(TRAITS + trait), unit_b = four.of_columns(UNIT);
-    const float ar = four.of_row(TRAITS + trait), cut = __ldg(four.cuts + 9 * trait + 1);
+    const float ar = four.of_row(TRAITS + trait), cut = __ldg(four.cuts + CUTS * trait + 1);
     int found = unsure | near_limit;
 #pragma unroll
     for (int e = 0; e < 4; e++) {

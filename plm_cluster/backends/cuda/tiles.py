@@ -41,8 +41,6 @@ class Ready(NamedTuple):
 
 
 class CudaTiles(Tiles):
-    lookahead = 3
-
     def __init__(self, gpu: Device, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._gpu, slots, coarse = gpu, recipe.slots, recipe.coarse
@@ -98,15 +96,9 @@ class CudaTiles(Tiles):
 
     def ready(self, side: Side, described: Described) -> Ready:
         turns, places, records = described
-        own = turns[turns >= 0]
         by_stretch = records.reshape(len(records), -1, PADDING).swapaxes(0, 1)
         arrays = side.bits, side.counts, *map(self._gpu.upload, (by_stretch, turns, places))
-        return Ready(
-            side,
-            _struct((*(array.data.ptr for array in arrays), len(turns), len(records)), _SIDE),
-            arrays,
-            own[[0, -1]].tolist() if len(own) else [],
-        )
+        return made_ready(side, turns, arrays, (len(turns), len(records)), _SIDE)
 
     def screen(
         self, visitors: Ready, own: Ready, window: Window, cuts: Any, capacity: int, is_coarse: bool
@@ -116,9 +108,8 @@ class CudaTiles(Tiles):
         head, pairs = gpu.zeros((1 + len(OUTCOMES),), np.int64), gpu.empty((capacity, 3), np.int32)
         height = 32 if self.recipe.bit_planes == 3 else 64  # 32 GROUPS in screen.cu
         grid = -(-window.right // 64) - window.left // 64, -(-window.bottom // height) - window.top // height
-        is_all_paired = int(all(is_paired(a, b) for a in visitors.turns for b in own.turns))
-        given = visitors.struct, own.struct, self._settings, self._sums, cuts
-        gpu.launch(self._builds[is_coarse], "screen", grid, 256, *given, *window, is_all_paired, head, pairs, capacity)
+        given = visitors.struct, own.struct, self._settings, self._sums, cuts, *window, is_all_paired(visitors, own)
+        gpu.launch(self._builds[is_coarse], "screen", grid, 256, *given, head, pairs, capacity)
         sums, done = self._refit(visitors.side, own.side, head, pairs), gpu.event()
         done.record(gpu.stream)
 
@@ -155,6 +146,18 @@ class CudaTiles(Tiles):
         name = "product_sums" if recipe.screen == Screen.LINEAR else "cell_sums"
         gpu.launch(REFIT, name, 8 * gpu.multiprocessors, 128, *sides, *model, n_pairs, len(pairs), pairs, out)
         return out
+
+
+def made_ready(
+    side: Side, turns: np.ndarray, arrays: tuple[Any, ...], sizes: tuple[int, ...], layout: np.dtype
+) -> Ready:
+    own = turns[turns >= 0]
+    struct = _struct((*(array.data.ptr for array in arrays), *sizes), layout)
+    return Ready(side, struct, arrays, own[[0, -1]].tolist() if len(own) else [])
+
+
+def is_all_paired(visitors: Ready, own: Ready) -> int:
+    return int(all(is_paired(a, b) for a in visitors.turns for b in own.turns))
 
 
 def _struct(values: tuple[Any, ...], layout: np.dtype) -> np.ndarray:

@@ -11,7 +11,7 @@ from ..gains import TIE
 class Pairs(NamedTuple):
     first: np.ndarray  # places in the file, the first before the second
     second: np.ndarray
-    score: np.ndarray  # -log10 p
+    score: np.ndarray  # -log10 p, or an accuracy
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -28,6 +28,8 @@ class TileMemory:
         recipe, row = self.recipe, pitch(self.recipe.coding, self.n_samples)
 
         def marker_bytes(fine: tuple[Plane, ...], coarse: tuple[Plane, ...], extra: int) -> int:
+            if recipe.screen.is_of_tables:
+                return len(recipe.slots.samples) * recipe.bit_planes // 8 + 32 * recipe.n_traits + 16
             planes = 2 * len(fine) + len(coarse) + 3 * extra if on_gpu else 4 * (len(fine) + extra)
             return len(recipe.slots.samples) * (planes + (3 if on_gpu else 5))
 
@@ -35,11 +37,12 @@ class TileMemory:
         own = marker_bytes(() if is_sparse else recipe.own_planes, recipe.coarse.own_planes, 0)
         visitor = marker_bytes(recipe.visitor_planes, recipe.coarse.visitor_planes, self.extra_planes) + row
         traces = 100 + 16 * (len(recipe.weights) + len(recipe.slots.sizes) + self.extra_planes)
+        in_use = 2 + recipe.lookahead * on_gpu
 
         def tile_bytes(block: int) -> int:
             """On a GPU, the blocks and hits of the tiles that are queued count too."""
-            hits = (5 if on_gpu else 2) * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
-            blocks = (4 * visitor + 6 * own if on_gpu else 2 * visitor + 2 * own) + 8 * traces
+            hits = in_use * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
+            blocks = (4 * visitor + (1 + in_use) * own if on_gpu else 2 * visitor + 2 * own) + 8 * traces
             return block * (4 * block * (recipe.n_sums + self.extra_planes) + blocks) + hits
 
         block = self._wanted_block(on_gpu)
@@ -56,7 +59,9 @@ class TileMemory:
     def _wanted_block(self, on_gpu: bool) -> int:
         """Tiles on the diagonal are half wasted, and small ones cost more to launch than to compute."""
         m = self.n_owned
-        if on_gpu:
+        if on_gpu and self.recipe.screen.is_of_tables:
+            wanted = min(max(8192, m // 16), 32768)
+        elif on_gpu:
             wanted = min(max(2048, min(m // 16, 4096), m // 64), 8192)
         else:
             wanted = min(max(m // 8, 512), max(1024, 128 * self.threads), 4096)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.tiles import OUTCOMES, Hits, Recipe, Window
-from ...stats.distributions import f_neg_log10_ps
 from .best import BestPairs, Pairs
 from .blocks import Block
 from .statistic import Refits, Statistic
@@ -40,6 +39,7 @@ class Queue:
         self._pause = self._next_pause = 0
         self.outcomes = np.zeros(len(OUTCOMES), np.int64)
         self._running: deque[tuple[_Task, Callable[[int], Hits]]] = deque()
+        self._lookahead = statistic.recipe.lookahead if self._backend.device else 0
         self._ahead = 0  # tiles are queued behind others only while they do not overflow
         self._sample = max(16 * sum(own.most for own in best), 4 * _BATCH)  # hits of an overflow that raise the cuts
         self._waiting: list[Refits] = []
@@ -70,8 +70,8 @@ class Queue:
 
     def _follow_cuts(self) -> None:
         if (scores := [best.cut for best in self._best]) != self._scores:
-            self._scores, self._least_f = scores, self._statistic.least_f(np.array(scores))
-            self._cuts = self._backend.to_backend((self._statistic.cuts(self._least_f) * (1 - 1e-5)).astype(np.float32))
+            self._scores, self._least = scores, self._statistic.least(np.array(scores))
+            self._cuts = self._backend.to_backend((self._statistic.cuts(self._least) * (1 - 1e-5)).astype(np.float32))
 
     def _take(self, task: _Task, hits: Hits) -> list[_Task]:
         """Keep a window's hits or, if they are not all there, give the tasks that replace it."""
@@ -80,7 +80,7 @@ class Queue:
             if not hits.is_whole:
                 self._pause = self._next_pause - 1
                 return [task._replace(is_coarse=False)]
-        self._ahead = min(self._ahead + 1, self.tiles.lookahead) if hits.is_whole else 0
+        self._ahead = min(self._ahead + 1, self._lookahead) if hits.is_whole else 0
         if not hits.is_whole:
             for number, pairs in self._judge(_refits(task, hits))[1]:
                 self._best[number].foresee(pairs.score)
@@ -102,10 +102,12 @@ class Queue:
 
     def _judge(self, hits: Refits) -> tuple[np.ndarray, list[tuple[int, Pairs]]]:
         """The outcomes on the first trait, and for each trait the pairs that may reach its cut."""
-        judged = self._statistic.judge(hits, self._least_f)
-        good = np.flatnonzero((judged.outcome == 0) & (judged.f >= self._least_f[hits.trait, judged.df]))
+        judged = self._statistic.judge(hits, self._least)
+        good = np.flatnonzero((judged.outcome == 0) & (judged.stat >= self._least[hits.trait, judged.df]))
         (a, b), trait = hits.indices[good].T, hits.trait[good]
-        pairs = Pairs(np.minimum(a, b), np.maximum(a, b), f_neg_log10_ps(*(array[good] for array in judged[1:])))
+        pairs = Pairs(
+            np.minimum(a, b), np.maximum(a, b), self._statistic.scores(*(array[good] for array in judged[1:]))
+        )
         outcomes = np.bincount(judged.outcome[hits.trait == 0], minlength=len(OUTCOMES))
         return outcomes, [(number, pairs.take(trait == number)) for number in np.unique(trait).tolist()]
 

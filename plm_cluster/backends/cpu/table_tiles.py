@@ -1,0 +1,92 @@
+"""Runs the screens of cases and controls, from bit planes and vector popcounts."""
+
+from functools import partial
+
+import numpy as np
+
+from ..tiles import Side, Window, padded
+from .class_sums import LANES
+from .jit import kernel, popcount
+from .screen import Ready, met_columns
+from .screen_tables import screen_tables
+from .tiles import ThreadedTiles, aligned
+
+
+class CpuTableTiles(ThreadedTiles):
+    """A side's bits are groups of LANES markers x words x bit planes x lanes. Its counts are traits x cases and
+    controls x bit planes x markers.
+    """
+
+    def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
+        recipe, slots, m = self.recipe, self.recipe.slots, padded(len(positions))
+        bits = aligned((m // LANES, len(slots.samples) // 64, recipe.bit_planes, LANES), np.uint64)
+        self._backend.spread(partial(_bit_planes, genotypes, positions, slots.samples, bits), len(bits), 1)
+        in_groups = np.add.reduceat(np.bitwise_count(bits), slots.edges[:-1] // 64, axis=1, dtype=np.int32)
+        counts = self._by_trait(in_groups.transpose(1, 2, 0, 3).reshape(len(slots.sizes), recipe.bit_planes, m))
+        return Side(None, None, None, bits, counts)
+
+    def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
+        out, slots = np.empty((len(pairs), 2, 3, 3), np.int32), self.recipe.slots
+        given = visitors.bits, own.bits, slots.edges // 64, self._by_trait(slots.sizes), pairs, out
+        self._backend.spread(partial(_tables, *given), len(pairs), 512)
+        return out.reshape(len(pairs), 18)
+
+    def _screen_part(
+        self, visitors: Ready, own: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
+    ) -> None:
+        slots, columns = self.recipe.slots, met_columns(visitors.turns, own.turns, part)
+        groups = slots.edges // 64, self._by_trait(slots.sizes)
+        screen_tables(visitors, own, self._settings, *groups, cuts, part, columns, head, hits)
+
+    def _by_trait(self, in_groups: np.ndarray) -> np.ndarray:
+        """From the groups' counts: those of all cases and all controls, and then of all but each fold."""
+        in_folds = in_groups.reshape(2, -1, *in_groups.shape[1:]).swapaxes(0, 1)
+        everyone = in_folds.sum(axis=0, keepdims=True)
+        return np.concatenate([everyone, everyone - in_folds])[: self.recipe.n_traits].astype(np.float32, order="C")
+
+
+@kernel
+def _bit_planes(
+    rows: np.ndarray, positions: np.ndarray, samples: np.ndarray, bits: np.ndarray, start: int, stop: int
+) -> None:
+    for marker in range(start * LANES, stop * LANES):
+        row = rows[positions[min(marker, len(positions) - 1)]]
+        for word in range(bits.shape[1]):
+            low = high = np.uint64(0)
+            for bit in range(64):
+                sample = samples[np.uint64(64 * word + bit)]
+                call = np.uint64(row[np.uint32(max(sample, 0) >> 2)] >> 2 * (sample & 3) & 3 * (sample >= 0))
+                low |= (call & np.uint64(1)) << np.uint64(bit)
+                high |= call >> np.uint64(1) << np.uint64(bit)
+            planes = low & ~high, high & ~low, low & high
+            for p in range(bits.shape[2]):
+                bits[marker // LANES, word, p, marker % LANES] = planes[p]
+
+
+@kernel
+def _tables(
+    a: np.ndarray,
+    b: np.ndarray,
+    edges: np.ndarray,
+    sizes: np.ndarray,
+    pairs: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    n_folds, none = len(edges) // 2, np.uint64(0)
+    for hit in range(start, stop):
+        i, j, trait = pairs[hit, 0], pairs[hit, 1], pairs[hit, 2]
+        x, y = a[i // LANES, :, :, i % LANES], b[j // LANES, :, :, j % LANES]
+        for status in range(2):
+            n00, n01, n02, n10, n11, n12, n20, n21, n22 = int(sizes[trait, status]), 0, 0, 0, 0, 0, 0, 0, 0
+            for group in range(status * n_folds, (status + 1) * n_folds):
+                for word in range(edges[group], edges[group + 1] * (group % n_folds != trait - 1)):
+                    x1, x2, x3 = x[word, 0], x[word, 1], x[word, 2] if x.shape[1] > 2 else none
+                    y1, y2, y3 = y[word, 0], y[word, 1], y[word, 2] if x.shape[1] > 2 else none
+                    x0, y0 = ~(x1 | x2 | x3), ~(y1 | y2 | y3)
+                    n00, n01, n02 = n00 - popcount(~(x0 & y0)), n01 + popcount(x0 & y1), n02 + popcount(x0 & y2)
+                    n10, n11, n12 = n10 + popcount(x1 & y0), n11 + popcount(x1 & y1), n12 + popcount(x1 & y2)
+                    n20, n21, n22 = n20 + popcount(x2 & y0), n21 + popcount(x2 & y1), n22 + popcount(x2 & y2)
+            for c, count in enumerate((n00, n01, n02, n10, n11, n12, n20, n21, n22)):
+                out[hit, status, c // 3, c % 3] = count

@@ -1,0 +1,45 @@
+// Packed calls to bit planes (one copy, two copies, missing) for either side of a tile of tables, a marker per warp.
+//
+// A step is 256 slots, and every group of samples fills whole steps: each fold's cases, and then each fold's controls.
+// Visitors lie as the tensor cores' A fragments: [16 markers][step][plane][lane][4 words]. Own markers lie as the B
+// operand does in shared memory: [8 markers][step][plane][half of the step][marker][4 words].
+// Tallies are [marker][trait][cases, controls][0, 1, 2 copies, missing]. Trait 0 is everyone, and 1 + f all but fold f.
+
+extern "C" __global__ void __launch_bounds__(128)
+    bit_planes(const unsigned char* rows, int pitch, const int* positions, int n_markers, const int* samples,
+               const int* edges, int n_folds, int n_traits, int n_planes, int is_own, unsigned* bits, float* tallies) {
+  const int marker = blockIdx.x * 4 + threadIdx.x / 32, lane = threadIdx.x % 32, n_steps = edges[2 * n_folds];
+  const unsigned char* row = rows + (size_t)positions[min(marker, n_markers - 1)] * pitch;
+  // A lane keeps one word of one plane in each step. The last eight count the calls with no copy.
+  const int plane = lane / 8, word = lane % 8, code = (plane + 1) % 4, size = is_own ? 64 : 128;
+  const int within = is_own ? word / 4 * 32 + marker % 8 * 4 + word % 4
+                            : (marker % 8 * 4 + word % 4) * 4 + marker / 8 % 2 + word / 4 * 2;
+  unsigned* out = bits + ((size_t)(marker >> (is_own ? 3 : 4)) * n_steps * n_planes + plane) * size + within;
+
+  for (int status = 0; status < 2; status++) {
+    float* tally = tallies + ((size_t)marker * n_traits * 2 + status) * 4 + code;
+    int everyone = 0;
+    for (int fold = 0; fold < n_folds; fold++) {
+      int count = 0;
+      for (int step = edges[status * n_folds + fold]; step < edges[status * n_folds + fold + 1]; step++) {
+        unsigned low = 0, high = 0, present = 0;
+#pragma unroll
+        for (int w = 0; w < 8; w++) {
+          const int sample = __ldg(samples + 256 * step + 32 * w + lane), s = max(sample, 0);
+          const unsigned call = __ldg(row + (s >> 2)) >> 2 * (s & 3);
+          const unsigned x = __ballot_sync(~0u, call & 1), y = __ballot_sync(~0u, call & 2);
+          const unsigned z = __ballot_sync(~0u, sample >= 0);
+          if (w == word) low = x, high = y, present = z;
+        }
+        const unsigned members = (code & 1 ? low : ~low) & (code & 2 ? high : ~high) & present;
+        if (plane < n_planes) out[(size_t)step * n_planes * size] = members;
+        count += __popc(members);
+      }
+      for (int other = 1; other < 8; other *= 2) count += __shfl_xor_sync(~0u, count, other);
+      everyone += count;
+      if (word == 0 && n_traits > 1) tally[8 * (1 + fold)] = count;
+    }
+    if (word == 0)
+      for (int trait = 0; trait < n_traits; trait++) tally[8 * trait] = everyone - (trait ? tally[8 * trait] : 0);
+  }
+}

@@ -1,0 +1,275 @@
+"""Logistic regression on the nine cells of two markers, with covariates or without, for a batch of pairs at once.
+
+The pairs are the last axis of every array here. A fit may have no finite estimate. It then runs to its limit, in which
+the deviance is still defined, and so is any coefficient that keeps its information.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from .model import ALIASED, Model
+from .pair_fits import NOT_CALLED
+from .tables import interaction_df
+
+_A, _B = np.divmod(np.arange(9), 3)
+_PRODUCT = np.column_stack([np.ones(9), _A - 1, _B - 1, (_A - 1) * (_B - 1)])
+_CLASSES = np.column_stack([_A == 0, _A == 1, _A == 2, _B == 0, _B == 2]).astype(float)
+_SETTLED = 1e-10  # a fall in deviance that is not worth a step
+_NO_PIVOT = 1e-13  # of a column's squares, what is rounding error
+_SEPARATED = 1e-6  # the information of a coefficient that has run off
+_LONGEST_STEP = 5.0  # in a cell's log odds
+_MOST_STEPS = 200
+_CHUNK_VALUES = 1 << 18
+
+
+class Rows(ABC):
+    """What is fitted: `cases` and `totals` are rows x pairs. Coefficients are the covariates' and then the terms'."""
+
+    cases: np.ndarray
+    totals: np.ndarray
+
+    @property
+    @abstractmethod
+    def cells(self) -> "Cells": ...
+
+    @abstractmethod
+    def take(self, pairs: np.ndarray) -> Self: ...
+
+    @abstractmethod
+    def only(self, cells: np.ndarray) -> Self:
+        """Without the samples of the other cells."""
+
+    @abstractmethod
+    def start(self, terms: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """The upper triangle of X'WX, with X'r as one more column."""
+
+
+class Cells(Rows):
+    def __init__(self, cases: np.ndarray, totals: np.ndarray) -> None:
+        self.cases, self.totals = cases, totals
+
+    @property
+    def cells(self) -> "Cells":
+        return self
+
+    @staticmethod
+    def of(tables: np.ndarray) -> "Cells":
+        cases, controls = tables.reshape(-1, 2, 9).transpose(1, 2, 0).astype(float, order="C")
+        return Cells(cases, cases + controls)
+
+    @property
+    def tables(self) -> np.ndarray:
+        return np.stack([self.cases.T, (self.totals - self.cases).T], axis=1).astype(np.int64).reshape(-1, 2, 3, 3)
+
+    def mixed(self, sets: np.ndarray) -> np.ndarray:
+        """Whether each cell's set, by a 9 x 9 relation, has both cases and controls."""
+        return (sets @ self.cases) * (sets @ (self.totals - self.cases)) > 0
+
+    def take(self, pairs: np.ndarray) -> Self:
+        return type(self)(self.cases.compress(pairs, axis=1), self.totals.compress(pairs, axis=1))
+
+    def only(self, cells: np.ndarray) -> Self:
+        return type(self)(self.cases * cells, self.totals * cells)
+
+    def start(self, terms: np.ndarray) -> np.ndarray:
+        overall = special.logit((self.cases.sum(axis=0) + 0.5) / (self.totals.sum(axis=0) + 1))
+        return np.linalg.lstsq(terms, np.ones(9))[0][:, None] * overall
+
+    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        return terms @ coefs
+
+    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return _cell_equations(terms, weights, residuals)
+
+
+def _cell_equations(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    q = terms.shape[1]
+    products = (terms[:, :, None] * terms[:, None]).reshape(9, q * q).T @ weights
+    return np.concatenate([products.reshape(q, q, weights.shape[1]), (terms.T @ residuals)[:, None]], axis=1)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """A model's columns, and their fit to the samples' status."""
+
+    columns: np.ndarray  # samples x columns
+    status: np.ndarray
+    coefs: np.ndarray
+    is_open: np.ndarray  # a sample whose status the covariates settle takes no part in a fit
+
+    @staticmethod
+    def of(model: Model, status: np.ndarray) -> "Covariates":
+        groups = np.arange(len(model.group_sizes))
+        columns = np.column_stack([model.groups[:, None] == groups, model.vectors.T * model.n**0.5])
+        coefs = np.zeros(model.rank)
+        coefs[groups] = special.logit((np.bincount(model.groups, status) + 0.5) / (model.group_sizes + 1))
+        everyone = Samples(Covariates(columns, status, coefs, np.ones(model.n, bool)), np.zeros((model.n, 1), np.int32))
+        coefs = _newton(everyone, np.empty((9, 0)), True).coefs[:, 0]
+        return Covariates(columns, status, coefs, np.abs(status - special.expit(columns @ coefs)) > _SETTLED)
+
+    @property
+    def residual(self) -> np.ndarray:
+        return (self.status - special.expit(self.columns @ self.coefs)) * self.is_open
+
+
+class Samples(Rows):
+    """`in_cells` is samples x pairs."""
+
+    def __init__(self, covariates: Covariates, in_cells: np.ndarray) -> None:
+        self._given, self._in_cells, self._n_pairs = covariates, in_cells, in_cells.shape[1]
+        self._keys = (in_cells + 10 * np.arange(self._n_pairs, dtype=np.int32)).astype(np.int32, order="C")
+        self.totals = ((in_cells != NOT_CALLED) & covariates.is_open[:, None]).astype(float, order="C")
+        self.cases = self.totals * covariates.status[:, None]
+
+    @property
+    def cells(self) -> Cells:
+        return Cells(self._by_cell(self.cases), self._by_cell(self.totals))
+
+    def take(self, pairs: np.ndarray) -> Self:
+        return type(self)(self._given, self._in_cells.compress(pairs, axis=1))
+
+    def only(self, cells: np.ndarray) -> Self:
+        return type(self)(self._given, np.where(self._by_sample(cells), self._in_cells, NOT_CALLED))
+
+    def start(self, terms: np.ndarray) -> np.ndarray:
+        return np.append(self._given.coefs, np.zeros(terms.shape[1]))[:, None].repeat(self._n_pairs, axis=1)
+
+    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        k = len(self._given.coefs)
+        return self._given.columns @ coefs[:k] + self._by_sample(terms @ coefs[k:])
+
+    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        x, m = self._given.columns, self._n_pairs
+        (n, k), q = x.shape, terms.shape[1]
+        out, upper = np.zeros((k + q, k + q + 1, m)), np.triu_indices(k)
+        for start in range(0, n, size := max(_CHUNK_VALUES // len(upper[0]), 64)):
+            part = x[start : start + size].T.copy()
+            out[upper] += (part[upper[0]] * part[upper[1]]) @ weights[start : start + size]
+        members = sparse.csc_array(
+            (weights.ravel(), self._keys.ravel(), np.arange(n + 1, dtype=np.int32) * m), (10 * m, n)
+        )
+        out[:k, k:-1], out[:k, -1] = (
+            ((members @ x).reshape(m, 10, k)[:, :9].mT @ terms).transpose(1, 2, 0),
+            x.T @ residuals,
+        )
+        out[k:, k:] = _cell_equations(terms, self._by_cell(weights), self._by_cell(residuals))
+        return out
+
+    def _by_cell(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._keys.ravel(), values.ravel(), 10 * self._n_pairs).reshape(-1, 10)[:, :9].T
+
+    def _by_sample(self, of_cells: np.ndarray) -> np.ndarray:
+        return np.vstack([of_cells, np.zeros_like(of_cells[:1])]).T.ravel().take(self._keys)
+
+
+class _Fit(NamedTuple):
+    deviance: np.ndarray  # -2 log likelihood
+    coefs: np.ndarray
+    information: np.ndarray  # of the last coefficient, given the others
+    is_aliased: np.ndarray  # whether that one is
+
+
+class ProductFit(NamedTuple):
+    """`beta` is infinite where the product separates cases from controls, and NaN where it is aliased."""
+
+    beta: np.ndarray
+    se: np.ndarray
+    deviance: np.ndarray
+
+
+def fit_product(rows: Rows) -> ProductFit:
+    """The product of the two markers' copies, given both of them."""
+    fit = _newton(rows, _PRODUCT, True)
+    is_aliased, is_finite = fit.is_aliased | lacks_rank(rows.cells.totals.T), fit.information > _SEPARATED
+    beta = np.where(is_aliased, np.nan, np.where(is_finite, fit.coefs[-1], np.inf))
+    return ProductFit(beta, np.where(np.isfinite(beta), fit.information, np.nan) ** -0.5, fit.deviance)
+
+
+def product_ratio(rows: Rows, fit: ProductFit) -> np.ndarray:
+    """Its likelihood ratio chi-square."""
+    return np.where(np.isnan(fit.beta), np.nan, np.maximum(_newton(rows, _PRODUCT[:, :3]).deviance - fit.deviance, 0))
+
+
+def cells_ratio(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The likelihood ratio chi-square of the cells, given both markers' genotypes, and its df.
+
+    A genotype or a cell that is all of one status would be fitted exactly in the limit, so it is taken out first.
+    """
+    cells = rows.cells
+    is_open = cells.mixed(np.equal.outer(_A, _A).astype(float)) & cells.mixed(np.equal.outer(_B, _B).astype(float))
+    if isinstance(rows, Cells):
+        shares = rows.cases / np.maximum(rows.totals, 1)
+        least = -2 * (special.xlogy(rows.cases, shares) + special.xlog1py(rows.totals - rows.cases, -shares)).sum(
+            axis=0
+        )
+    else:
+        least = _newton(rows.only(cells.mixed(np.eye(9))), np.eye(9)).deviance
+    return np.maximum(_newton(rows.only(is_open), _CLASSES).deviance - least, 0), interaction_df(cells.tables)
+
+
+def lacks_rank(counts: np.ndarray) -> np.ndarray:
+    """Whether 1, a, b and ab lack full rank over each pair's filled cells. The determinant is a whole number."""
+    return np.linalg.det((_PRODUCT.T * (counts.reshape(-1, 1, 9) > 0)) @ _PRODUCT) < 0.5
+
+
+def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False) -> _Fit:
+    """A step that raises the deviance is halved. Coefficients need one step more than the deviance does."""
+    coefs, is_filled = rows.start(terms), rows.cells.totals > 0
+    (size, m), q = coefs.shape, terms.shape[1]
+    fit, active = _Fit(np.empty(m), np.empty((size, m)), np.empty(m), np.empty(m, bool)), np.arange(m)
+    step, lowest, last_fall = np.zeros((size, m)), np.full(m, np.inf), np.full(m, np.inf)
+    for turn in range(_MOST_STEPS):
+        deviance, weights, residuals = _evaluate(rows, rows.predict(terms, coefs))
+        equations = rows.equations(terms, weights, residuals)
+        squares = equations[-1, -2].copy()
+        new_step, fall, information = _solve(equations)
+        if not turn:
+            fit.is_aliased[:] = information <= ALIASED * squares
+        is_worse = deviance > lowest * (1 + 1e-9) + 1e-9
+        fit.deviance[active], fit.information[active], fit.coefs[:, active] = deviance - fall, information, coefs
+        goes_on = is_worse | ((np.where(fall < _SETTLED**2, 0, last_fall) if wants_coefs else fall) > _SETTLED)
+        if not goes_on.any():
+            break
+        longest = (np.abs(terms @ new_step[size - q :]) * is_filled).max(axis=0)
+        step = np.where(is_worse, step / 2, new_step * (_LONGEST_STEP / np.maximum(longest, _LONGEST_STEP)))
+        coefs = coefs + np.where(is_worse, -step, step)
+        lowest, last_fall = np.where(is_worse, lowest, deviance), np.where(is_worse, np.inf, fall)
+        if not goes_on.all():
+            rows, state = rows.take(goes_on), (coefs, step, lowest, last_fall, is_filled, active)
+            coefs, step, lowest, last_fall, is_filled, active = (array.compress(goes_on, axis=-1) for array in state)
+    return fit
+
+
+def _evaluate(rows: Rows, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The deviance, weights and residuals, all from the less likely status so that no digit is lost in the tails."""
+    size = np.abs(log_odds)
+    odds = np.exp(-size)
+    surprises = np.where(log_odds > 0, rows.totals - rows.cases, rows.cases)
+    deviance = 2 * (np.einsum("rp,rp->p", rows.totals, np.log1p(odds)) + np.einsum("rp,rp->p", surprises, size))
+    likely = 1 / (1 + odds)
+    expected = rows.totals * odds * likely
+    excess = surprises - expected
+    return deviance, expected * likely, np.where(log_odds > 0, -excess, excess)
+
+
+def _solve(equations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Newton's step, the fall in deviance that it promises, and the last pivot. A column with no pivot stays still."""
+    size = len(equations)
+    least = _NO_PIVOT * equations[range(size), range(size)] + 1e-200
+    per_pivot, step = np.zeros_like(least), np.zeros_like(least)
+    for k in range(size):
+        np.divide(1, equations[k, k], out=per_pivot[k], where=equations[k, k] > least[k])
+        equations[k + 1 :, k + 1 :] -= (equations[k, k + 1 : -1] * per_pivot[k])[:, None] * equations[k, k + 1 :]
+    for k in reversed(range(size)):
+        step[k] = (equations[k, -1] - (equations[k, k + 1 : -1] * step[k + 1 :]).sum(axis=0)) * per_pivot[k]
+    return step, (equations[:, -1] ** 2 * per_pivot).sum(axis=0), equations[-1, -2]
