@@ -204,6 +204,7 @@ class Hits(NamedTuple):
     outcomes: np.ndarray  # a count for each of OUTCOMES, without the hits on the first trait
     pairs: np.ndarray  # int32, hits x 3: the row, the column and the trait
     sums: np.ndarray  # hits x refit_width
+    bounds: np.ndarray | None = None  # on their statistics, from a screen that gives all the hits that fit
 
 
 def is_paired(visitor: Any, own: Any) -> Any:

@@ -207,14 +207,25 @@ def cells_ratio(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """
     cells = rows.cells
     is_open = cells.mixed(np.equal.outer(_A, _A).astype(float)) & cells.mixed(np.equal.outer(_B, _B).astype(float))
+    start = None
     if isinstance(rows, Cells):
+        start = _kirkwood(rows)
         shares = rows.cases / np.maximum(rows.totals, 1)
         least = -2 * (special.xlogy(rows.cases, shares) + special.xlog1py(rows.totals - rows.cases, -shares)).sum(
             axis=0
         )
     else:
         least = _newton(rows.only(cells.mixed(np.eye(9))), np.eye(9)).deviance
-    return np.maximum(_newton(rows.only(is_open), _CLASSES).deviance - least, 0), interaction_df(cells.tables)
+    return np.maximum(_newton(rows.only(is_open), _CLASSES, start=start).deviance - least, 0), interaction_df(
+        cells.tables
+    )
+
+
+def _kirkwood(cells: Cells) -> np.ndarray:
+    """Coefficients of _CLASSES, from each marker's own odds."""
+    sets = np.vstack([_CLASSES.T, _B == 1, np.ones(9)])
+    *own, reference, overall = special.logit((sets @ cells.cases + 0.5) / (sets @ cells.totals + 1))
+    return np.array([*(own[:3] + (reference - overall)), *(own[3:] - reference)])
 
 
 def lacks_rank(counts: np.ndarray) -> np.ndarray:
@@ -222,9 +233,9 @@ def lacks_rank(counts: np.ndarray) -> np.ndarray:
     return np.linalg.det((_PRODUCT.T * (counts.reshape(-1, 1, 9) > 0)) @ _PRODUCT) < 0.5
 
 
-def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False) -> _Fit:
+def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False, start: np.ndarray | None = None) -> _Fit:
     """A step that raises the deviance is halved. Coefficients need one step more than the deviance does."""
-    coefs, is_filled = rows.start(terms), rows.cells.totals > 0
+    coefs, is_filled = rows.start(terms) if start is None else start, rows.cells.totals > 0
     (size, m), q = coefs.shape, terms.shape[1]
     fit, active = _Fit(np.empty(m), np.empty((size, m)), np.empty(m), np.empty(m, bool)), np.arange(m)
     step, lowest, last_fall = np.zeros((size, m)), np.full(m, np.inf), np.full(m, np.inf)

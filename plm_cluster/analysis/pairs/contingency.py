@@ -15,6 +15,8 @@ from .classes import cell_terms
 from .regression import REGRESSION, LogisticFits, regression
 from .scales import Accuracy, ChiSquare, Normal
 
+_IN_CACHE = 4096  # tables that are fitted at once
+
 
 class OnTables(Statistic):
     """Its first trait is the status. Any others are training sets: the same, with NaN for the samples of one fold."""
@@ -59,7 +61,8 @@ class Boost(ChiSquare, OnTables):
         return "The screen did not see the covariates." if self.model.rank > 1 else ""
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        return self.fits(*logistic.cells_ratio(logistic.Cells.of(tables)))
+        parts = np.array_split(tables, 1 + len(tables) // _IN_CACHE)
+        return PairFits.joined([self.fits(*logistic.cells_ratio(logistic.Cells.of(part))) for part in parts])
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         return self.fits(

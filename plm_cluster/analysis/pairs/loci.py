@@ -1,5 +1,7 @@
 """Group neighbouring hits into pairs of loci, and retest the leading ones beside the best single markers near them."""
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ GROUPED_ROWS, RETESTED_LOCI = 2000, 10
 LINKED = 0.5  # the r² from which two markers count as one locus
 _NEAR_IN_FILE = 50  # markers on either side of one that has no position
 _NEARBY_BYTES = 1 << 25
-_UNPACKED_VALUES = 1 << 22
+_UNPACKED_VALUES = 1 << 20
 
 
 class Locus(NamedTuple):
@@ -55,25 +57,38 @@ def group(pairs: Pairs, chroms: dict[int, str], places: np.ndarray, window: int,
 
 def _linked(markers: np.ndarray, chroms: np.ndarray, setting: Setting) -> np.ndarray:
     """Which markers are in LD, among those of one chromosome. Those with none count as one more."""
-    linked, coding = np.zeros((len(markers), len(markers)), bool), setting.source.coding
+    linked, source = np.zeros((len(markers), len(markers)), bool), setting.source
     sets = [np.flatnonzero(chroms == name) for name in dict.fromkeys(chroms)]
-
-    def unit_rows(members: np.ndarray) -> np.ndarray:
-        values = coding.impute(setting.codes(read_rows(setting.source, markers[members])))
-        values -= values.mean(axis=1, keepdims=True)
-        return (values / np.sqrt(np.vecdot(values, values))[:, None]).astype(np.float32)
 
     def work(start: int, stop: int) -> None:
         for members in sets[start:stop]:
-            parts = [members[a:b] for a, b in spans(0, len(members), _UNPACKED_VALUES // setting.source.n_samples)]
-            for number, rows in enumerate(parts):
-                values = unit_rows(rows)
-                for columns in parts[number:]:
-                    block = (values @ (values if columns is rows else unit_rows(columns)).T) ** 2 > LINKED - 1e-4
-                    linked[np.ix_(rows, columns)], linked[np.ix_(columns, rows)] = block, block.T
+            most = _NEARBY_BYTES // 2 // source.coding.row_bytes(source.n_samples)
+            parts = [members[a:b] for a, b in spans(0, len(members), most)]
+            # Two parts of a large set are taken together, so that every two markers meet.
+            for own in map(np.concatenate, itertools.combinations(parts, min(len(parts), 2))):
+                linked[np.ix_(own, own)] = _correlations(read_rows(source, markers[own]), setting) ** 2 > LINKED - 1e-4
 
     setting.backend.spread(work, len(sets), 1)
     return linked
+
+
+def _correlations(rows: np.ndarray, setting: Setting) -> np.ndarray:
+    """Among packed rows, with a missing call at its marker's mean. They are unpacked a few samples at a time."""
+    coding, n, width = setting.source.coding, setting.source.n_samples, _UNPACKED_VALUES // len(rows) // 4 * 4
+
+    def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in range(0, n, width):
+            codes = coding.unpack(rows[:, coding.row_bytes(start) : coding.row_bytes(start + width)], n - start)
+            yield codes, (codes != coding.missing) & setting.analysed[start : start + width]
+
+    sums = sum(np.array([(codes * known).sum(axis=1), np.count_nonzero(known, axis=1)]) for codes, known in pieces())
+    means, products = np.divide(*np.asarray(sums)).astype(np.float32)[:, None], np.zeros((len(rows), len(rows)))
+    for codes, known in pieces():
+        values = codes - means
+        values *= known
+        products += values @ values.T
+    lengths = np.sqrt(products.diagonal())
+    return products / lengths / lengths[:, None]
 
 
 def retest(

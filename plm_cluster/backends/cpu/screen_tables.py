@@ -145,15 +145,15 @@ def _boost(s: np.ndarray, cuts: np.ndarray) -> None:
     _leave_out_bare(s)
     df1, df2, df4 = cuts[1], cuts[2], cuts[4]
     for v in range(LANES):
-        against, pearson = 1 / _odds(s, TOTAL + v), 0.0
-        for x in range(3):
-            s[ODDS + x * LANES + v] = _odds(s, ROW + x * LANES + v) * against
-            s[ODDS + (3 + x) * LANES + v] = _odds(s, COLUMN + x * LANES + v)
-        for c in range(9):
-            cases, controls = s[CASES + CELL + c * LANES + v], s[CONTROLS + CELL + c * LANES + v]
-            odds = s[ODDS + c // 3 * LANES + v] * s[ODDS + (3 + c % 3) * LANES + v]
-            pearson += (cases - odds * controls) ** 2 / ((cases + controls) * odds + 1e-300)
-        s[FOUND + v] = 2 * pearson >= (df4 if s[DF + v] > 2 else df2 if s[DF + v] > 1 else df1)
+        most = 1e-8
+        for i in range(3):
+            cases, controls, squares = s[CASES + ROW + i * LANES + v], s[CONTROLS + ROW + i * LANES + v], 0.0
+            p = cases / max(cases + controls, 1.0)
+            for j in range(3):
+                at = CELL + (3 * i + j) * LANES + v
+                squares += (s[CASES + at] - p * s[at]) ** 2 / max(s[at], 1.0)
+            most += squares * (1.57 + 2 * (cases + controls) / max(min(cases, controls), 1.0))
+        s[FOUND + v] = most >= (df4 if s[DF + v] > 2 else df2 if s[DF + v] > 1 else df1)
     for v in range(LANES):
         if s[FOUND + v] and not s[OUTCOME + v]:
             s[FOUND + v] = _may_reach(s[v:], cuts[int(s[DF + v])] - 1e-8)
@@ -164,6 +164,8 @@ def _may_reach(s: np.ndarray, cut: float) -> bool:
     """Whether the first lane's deviance still reaches the cut, with Kirkwood's odds and after each of a few rounds of
     proportional fitting.
     """
+    for x in range(6):  # the rows and then the columns
+        s[ODDS + x * LANES] = _odds(s, ROW + x * LANES) / (_odds(s, TOTAL) if x < 3 else 1)
     for _ in range(4):
         deviance = 0.0
         for c in range(9):
@@ -173,7 +175,7 @@ def _may_reach(s: np.ndarray, cut: float) -> bool:
             deviance += cases * math.log(max(cases, 1) * share / odds) + controls * math.log(max(controls, 1) * share)
         if 2 * deviance < cut or cut <= 0:
             return cut <= 0
-        for x in range(6):  # the rows and then the columns
+        for x in range(6):
             cases = controls = 1e-3
             for y in range(3):
                 c = 3 * x + y if x < 3 else 3 * y + x - 3

@@ -3,7 +3,7 @@
 // A step is 256 slots, and every group of samples fills whole steps: each fold's cases, and then each fold's controls.
 // Visitors lie as the tensor cores' A fragments: [16 markers][step][plane][lane][4 words]. Own markers lie as the B
 // operand does in shared memory: [8 markers][step][plane][half of the step][marker][4 words].
-// Tallies are [marker][trait][cases, controls][0, 1, 2 copies, missing]. Trait 0 is everyone, and 1 + f all but fold f.
+// Tallies are [marker][trait][cases, all][0, 1, 2 copies, missing]. Trait 0 is every fold, and 1 + f all but fold f.
 
 extern "C" __global__ void __launch_bounds__(128)
     bit_planes(const unsigned char* rows, int pitch, const int* positions, int n_markers, const int* samples,
@@ -16,10 +16,12 @@ extern "C" __global__ void __launch_bounds__(128)
                             : (marker % 8 * 4 + word % 4) * 4 + marker / 8 % 2 + word / 4 * 2;
   unsigned* out = bits + ((size_t)(marker >> (is_own ? 3 : 4)) * n_steps * n_planes + plane) * size + within;
 
-  for (int status = 0; status < 2; status++) {
-    float* tally = tallies + ((size_t)marker * n_traits * 2 + status) * 4 + code;
-    int everyone = 0;
-    for (int fold = 0; fold < n_folds; fold++) {
+  float* tally = tallies + (size_t)marker * n_traits * 8 + code;
+  int whole[2] = {};
+  for (int fold = 0; fold < n_folds; fold++) {
+    int so_far = 0;
+#pragma unroll
+    for (int status = 0; status < 2; status++) {
       int count = 0;
       for (int step = edges[status * n_folds + fold]; step < edges[status * n_folds + fold + 1]; step++) {
         unsigned low = 0, high = 0, present = 0;
@@ -36,10 +38,9 @@ extern "C" __global__ void __launch_bounds__(128)
         count += __popc(members);
       }
       for (int other = 1; other < 8; other *= 2) count += __shfl_xor_sync(~0u, count, other);
-      everyone += count;
-      if (word == 0 && n_traits > 1) tally[8 * (1 + fold)] = count;
+      whole[status] += so_far += count;
+      if (word == 0 && n_traits > 1) tally[8 * (1 + fold) + 4 * status] = so_far;
     }
-    if (word == 0)
-      for (int trait = 0; trait < n_traits; trait++) tally[8 * trait] = everyone - (trait ? tally[8 * trait] : 0);
   }
+  for (int c = 0; word == 0 && c < 2 * n_traits; c++) tally[4 * c] = (c % 2 ? whole[1] : whole[0]) - (c > 1 ? tally[4 * c] : 0);
 }

@@ -48,9 +48,13 @@ def screen_build(
     return Build(("pairs.cu", "screen.cu", "screen_classes.cu"), (*frame, screen.name))
 
 
-def table_build(screen: Screen, bit_planes: int, has_folds: bool, is_wide: bool, instruction: Instruction) -> Build:
+def table_build(
+    screen: Screen, bit_planes: int, has_folds: bool, is_wide: bool, is_filtered: bool, instruction: Instruction
+) -> Build:
     macros = f"PLANES={bit_planes}", f"FOLDS={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
-    return Build(("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*macros, screen.name))
+    return Build(
+        ("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*macros, f"FILTERED={is_filtered:d}", screen.name)
+    )
 
 
 GAINS = Build(("gains.cu",))
@@ -78,12 +82,13 @@ SCREENS = tuple(
     )
 )
 TABLES = tuple(
-    table_build(screen, bit_planes, has_folds, is_wide, instruction)
+    table_build(screen, bit_planes, has_folds, is_wide, is_filtered, instruction)
     for screen in Screen
     if screen.is_of_tables
     for has_folds in (False, True)[: 1 + (screen == Screen.MDR)]
     for bit_planes in (2, 3)
     for is_wide in (False, True)
+    for is_filtered in (False, True)
     for instruction in Instruction
 )
 ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values(), *SIDES.values(), REFIT, COARSE, BITS, *SCREENS, *TABLES)

@@ -1,14 +1,14 @@
 // Count the samples that two markers' bit planes share, for 64 visitors and WIDTH own markers. bits.cu gives the layouts.
 //
-// A block is four warps, each with 16 visitors. Their bits go straight to registers. The own markers' bits lie in
-// shared memory, where they stay for all of the block's tiles if they fit.
+// A block is four warps, each with 16 visitors, whose bits go straight to registers. The own markers' bits lie in shared
+// memory, where they stay for all of the block's tiles if they fit.
 // Macros: PLANES (2 or 3); FOLDS 1 halves the width, to leave registers for a second set of counts; INSTRUCTION is the
 // Instruction of builds.py: plain popc, mma.sync (sm_80) or wgmma (sm_90a). All three leave the counts in the same places.
 
 constexpr int P = PLANES;
-constexpr int UNITS = (P == 2 ? 8 : 4) >> FOLDS, WIDTH = 8 * UNITS;  // a unit is eight own markers
-constexpr int PER_UNIT = 16 * P, PER_STEP = UNITS * PER_UNIT;        // uint4s
-constexpr int DEPTH = 5;                                             // steps of visitors in registers
+constexpr int WIDTH = (P == 2 ? 64 : 32) >> FOLDS, UNITS = WIDTH / 8;  // a unit is eight own markers
+constexpr int PER_UNIT = 16 * P, PER_STEP = UNITS * PER_UNIT;          // uint4s
+constexpr int DEPTH = FOLDS ? 3 : 7 - 2 * (P - 2);                                  // steps of visitors in registers
 
 // A thread has two rows, 8 apart, and two columns of each unit: [visitor's plane][unit][own plane][row][column].
 typedef int Counts[P][UNITS * P * 4];
@@ -21,9 +21,9 @@ extern __shared__ __align__(128) uint4 panel[];
 #define TWENTY_FOUR "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23"
 
 // It returns once the step before is done, and `finish` waits for the last.
-__device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int step) {
+__device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int b) {
   // No swizzle; 128 bytes from one half of a step to the other, and 256 from one plane of a unit to the next.
-  const unsigned operand = (unsigned)__cvta_generic_to_shared(panel) / 16 + (8 << 16) + step * PER_STEP;
+  const unsigned operand = b + (8 << 16);
   constexpr int AT_ONCE = P == 2 ? 4 : 2;  // units
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
@@ -51,8 +51,8 @@ __device__ __forceinline__ void finish(Counts& count) {
   for (int c = 0; c < P * UNITS * P * 4; c++) asm volatile("" : "+r"((&count[0][0])[c]));
 }
 #elif INSTRUCTION == 1
-__device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int step) {
-  const unsigned* words = (const unsigned*)(panel + step * PER_STEP) + threadIdx.x % 32;
+__device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int b) {
+  const unsigned* words = (const unsigned*)(panel + b) + threadIdx.x % 32;
 #pragma unroll
   for (int c = 0; c < UNITS * P * P; c++) {
     const int p = c % P, plane = c / P;
@@ -63,10 +63,10 @@ __device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], i
   }
 }
 #else
-__device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int step) {
+__device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int b) {
 #pragma unroll 1
   for (int word = 0; word < 8; word++) {
-    const unsigned* words = (const unsigned*)(panel + step * PER_STEP) + word / 4 * 32 + threadIdx.x % 4 * 8 + word % 4;
+    const unsigned* words = (const unsigned*)(panel + b) + word / 4 * 32 + threadIdx.x % 4 * 8 + word % 4;
 #pragma unroll
     for (int p = 0; p < P; p++) {
       const unsigned upper = __shfl_sync(~0u, word < 4 ? a[p].x : a[p].z, word % 4, 4);
@@ -91,7 +91,7 @@ struct Strip {
     __syncthreads();
 #pragma unroll 2
     for (unsigned at = threadIdx.x; at < (stop - start) * PER_STEP; at += 128) {
-      const uint4* from = bits + ((at / PER_UNIT % UNITS * n_steps + start + at / PER_STEP) * PER_UNIT + at % PER_UNIT);
+      const uint4* from = bits + ((at % PER_STEP / PER_UNIT * n_steps + start + at / PER_STEP) * PER_UNIT + at % PER_UNIT);
 #if INSTRUCTION
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((unsigned)__cvta_generic_to_shared(panel + at)), "l"(from));
 #else
@@ -108,26 +108,27 @@ struct Strip {
   }
 };
 
-// Add some steps to the counts. `visitors` is this lane's first word.
+// Add some steps to the counts. `visitors` is this lane's first word. Up to DEPTH - 1 steps more are read, which brings
+// the next group's first to the cache.
 __device__ __forceinline__ void count_steps(Counts& count, const uint4* visitors, const Strip& strip, int start, int stop) {
-#pragma unroll 1
   do {
-    const int n = min(stop - start, strip.room), first = strip.is_resident() ? start : 0;
     const uint4* next = visitors + start * P * 32;
     uint4 ahead[DEPTH][P];
 #pragma unroll
-    for (int c = 0; c < (DEPTH - 1) * P; c++) ahead[c / P][c % P] = __ldg(next + (min(c / P, n - 1) * P + c % P) * 32);
-    if (!strip.is_resident()) strip.fill(start, start + n);
+    for (int c = 0; c < (DEPTH - 1) * P; c++) ahead[c / P][c % P] = __ldg(next + 32 * c);
+    int n = min(stop - start, strip.room), b = INSTRUCTION == 2 ? __cvta_generic_to_shared(panel) / 16 : 0;
+    asm volatile("" : "+r"(b));  // where the step lies; it would otherwise be worked out for each
+    if (strip.is_resident()) b += start * PER_STEP;
+    else strip.fill(start, start + n);
     finish(count);
 #pragma unroll 1
-    for (int k = 0;; next += DEPTH * P * 32) {
+    for (;; next += DEPTH * P * 32) {
 #pragma unroll
-      for (int d = 0; d < DEPTH; d++) {
-        count_step(count, ahead[d], first + k);
-        const uint4* later = k + DEPTH - 1 < n ? next + (d + DEPTH - 1) * P * 32 : next;
+      for (int d = 0; d < DEPTH; d++, b += PER_STEP) {
+        count_step(count, ahead[d], b);
+        if (--n == 0) goto done;
 #pragma unroll
-        for (int p = 0; p < P; p++) ahead[(d + DEPTH - 1) % DEPTH][p] = __ldg(later + 32 * p);
-        if (++k == n) goto done;
+        for (int p = 0; p < P; p++) ahead[(d + DEPTH - 1) % DEPTH][p] = __ldg(next + ((d + DEPTH - 1) * P + p) * 32);
       }
     }
   done:

@@ -18,6 +18,7 @@ from .hopper import hopper_module
 Shape = tuple[int, int, int]
 _CUDA_R_32I = 10  # from library_types.h; CuPy has no name for it
 _PLAIN_SHARED = 48 << 10  # a kernel must ask for more shared memory than this
+_DECLARED_SHARED = 128  # the most that such a kernel declares for itself
 _FULL = "The GPU ran out of memory, which another process may have taken. Run again with a smaller --device-memory."
 
 
@@ -111,7 +112,7 @@ class Device:
     def shared_memory(self, blocks: int) -> int:
         """The most bytes for each of so many blocks on a multiprocessor. CUDA keeps up to 1 KB a block for itself."""
         in_all, for_one = self._shared_memory
-        return min(in_all // blocks - 1024, max(for_one, _PLAIN_SHARED))
+        return min(in_all // blocks - 1024, max(for_one, _PLAIN_SHARED)) - _DECLARED_SHARED
 
     def peak_memory(self) -> int:
         return max(self._peak, self._pool.total_bytes())
@@ -197,7 +198,7 @@ class Device:
         if not grid[0]:
             return
         kernel = self.kernel(build, name)
-        if shared > _PLAIN_SHARED:
+        if shared > _PLAIN_SHARED - _DECLARED_SHARED:
             function = kernel if build.needs_hopper else kernel.kernel
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         kernel(grid, (threads,), tuple([np.int32(a) if type(a) is int else a for a in args]), shared_mem=shared)

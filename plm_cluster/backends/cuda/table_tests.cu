@@ -1,100 +1,107 @@
 // The statistics of a table of cases and controls, which follow tables.cu. stats/tables.py has them in float64.
 //
 // Macro: BOOST, MDR, ODDS_RATIO or CORRELATION.
-// Precision: float32, with the margins that docs/methods.md derives. A value that is not a number passes.
+// Precision: float32, with the margins that docs/methods.md derives.
 
 // One less than the genotypes that occur.
-__device__ __forceinline__ float free_classes(const float (&margin)[2][3]) {
-  return __saturatef(margin[0][0] + margin[1][0]) + __saturatef(margin[0][1] + margin[1][1]) +
-         __saturatef(margin[0][2] + margin[1][2]) - 1;
+__device__ __forceinline__ float free_classes(const float (&n)[3]) {
+  return __saturatef(n[0]) + __saturatef(n[1]) + __saturatef(n[2]) - 1;
 }
 
-// Only missing calls can take away a whole class, or all of a marker's variation.
-__device__ __forceinline__ bool lacks_class(const Table& t) { return P == 3 && t.total[0] * t.total[1] == 0; }
+// Only missing calls can take away a whole status, or all of a marker's variation.
+__device__ __forceinline__ bool lacks_status(const Table& t) { return P == 3 && t.cases.total * t.controls.total == 0; }
 __device__ __forceinline__ bool is_bare(const Table& t) {
-  return lacks_class(t) | (P == 3 && free_classes(t.row) * free_classes(t.column) == 0);
+  return lacks_status(t) | (P == 3 && free_classes(t.all.row) * free_classes(t.all.column) == 0);
 }
 
 #ifdef BOOST
 // Odds of a case that are a row's factor times a column's make a table with no interaction. Whatever the factors are,
-// its deviance is at least that of the best such table, which is the statistic. They begin as Kirkwood's.
+// its deviance is at least that of the best such table, which is the statistic.
+
+__device__ __forceinline__ float cut_of(const Table& t, const Cuts& cuts) {
+  const bool has_row = t.all.row[0] * t.all.row[1] * t.all.row[2] > 0;
+  const bool has_column = t.all.column[0] * t.all.column[1] * t.all.column[2] > 0;
+  return has_column ? (has_row ? cuts.df4 : cuts.df2) : (has_row ? cuts.df2 : cuts.df1);
+}
+
+// With the row's own shares of cases p, a cell's deviance is at most 2 (0.78 + 1 / min(p, 1 - p)) (cases - p n)² / n.
+__device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
+  float most = 0;
+#pragma unroll
+  for (int i = 0; i < 3; i++) {
+    const float cases = at(t.row_cases, i), all = at(t.row_all, i), p = cases * inverse(all + 1e-30f);
+    const float weight = __saturatef(cases * (all - cases)) * (1.57f + 2.0001f * inverse(fminf(p, 1 - p) + 1e-30f));
+    float squares = p * p * t.all.row[i] + (4e-6f - 2 * p) * t.cases.row[i];
+#pragma unroll
+    for (int j = 0; j < 3; j++)  // saturation makes an empty cell's share 0
+      squares += t.cases.n[i][j] * __saturatef(t.cases.n[i][j] * inverse(t.all.n[i][j]));
+    most += weight * squares;
+  }
+  return {is_bare(t), most, cut_of(t, cuts)};
+}
+
 struct Odds {
   float row[3], column[3];
 
   __device__ static float ratio(float x, float y) { return (x + 1e-3f) * inverse(y + 1e-3f); }
 
+  // Kirkwood's.
   __device__ Odds(const Table& t) {
-    const float against = ratio(t.total[1], t.total[0]);
+    const float against = ratio(t.controls.total, t.cases.total);
 #pragma unroll
     for (int x = 0; x < 3; x++)
-      row[x] = ratio(t.row[0][x], t.row[1][x]) * against, column[x] = ratio(t.column[0][x], t.column[1][x]);
+      row[x] = ratio(t.cases.row[x], t.controls.row[x]) * against, column[x] = ratio(t.cases.column[x], t.controls.column[x]);
   }
 
   // One step of proportional fitting.
   template <bool IS_ROWS>
   __device__ void improve(const Table& t) {
-    const float(&seen)[2][3] = IS_ROWS ? t.row : t.column;
 #pragma unroll
     for (int x = 0; x < 3; x++) {
       float cases = 0, controls = 0;
 #pragma unroll
       for (int y = 0; y < 3; y++) {
         const int i = IS_ROWS ? x : y, j = IS_ROWS ? y : x;
-        const float odds = row[i] * column[j], share = (t.n[0][i][j] + t.n[1][i][j]) * inverse(1 + odds);
+        const float odds = row[i] * column[j], share = t.all.n[i][j] * inverse(1 + odds);
         cases += share * odds, controls += share;
       }
-      (IS_ROWS ? row : column)[x] *= ratio(seen[0][x], cases) * ratio(controls, seen[1][x]);
+      if (IS_ROWS) row[x] *= ratio(t.cases.row[x], cases) * ratio(controls, t.controls.row[x]);
+      else column[x] *= ratio(t.cases.column[x], cases) * ratio(controls, t.controls.column[x]);
     }
   }
 };
 
-__device__ __forceinline__ float cut_of(const Table& t, const Cuts& cuts) {
-  const bool has_row = free_classes(t.row) > 1;
-  return free_classes(t.column) > 1 ? (has_row ? cuts.df4 : cuts.df2) : (has_row ? cuts.df2 : cuts.df1);
-}
-
-// A deviance is at most twice Pearson's chi-square, which needs no logarithm.
-__device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
-  const Odds fit(t);
-  float pearson = 0.01f;
-#pragma unroll
-  for (int c = 0; c < 9; c++) {
-    const float cases = t.n[0][c / 3][c % 3], controls = t.n[1][c / 3][c % 3], odds = fit.row[c / 3] * fit.column[c % 3];
-    const float excess = cases - odds * controls;
-    pearson += excess * inverse((cases + controls) * odds + 1e-30f) * excess;
-  }
-  return {is_bare(t), !(2.002f * pearson < cut_of(t, cuts))};
-}
-
-__device__ __forceinline__ bool confirm(const Table& t, const Cuts& cuts) {
-  const float least = cut_of(t, cuts) * (1 - 1e-5f) - 2e-6f * (t.total[0] + t.total[1]);
+__device__ __forceinline__ Verdict confirm(const Table& t, const Cuts& cuts) {
+  const float cut = cut_of(t, cuts);
   Odds fit(t);
 #pragma unroll 1
   for (int round = 0;; round++) {
     float bits = 0;
 #pragma unroll
     for (int c = 0; c < 9; c++) {
-      const float cases = t.n[0][c / 3][c % 3], controls = t.n[1][c / 3][c % 3], odds = fit.row[c / 3] * fit.column[c % 3];
-      const float share = inverse(cases + controls);
+      const int i = c / 3, j = c % 3;
+      const float cases = t.cases.n[i][j], controls = t.controls.n[i][j];
+      const float odds = fit.row[i] * fit.column[j], share = inverse(t.all.n[i][j]);
       if (cases > 0) bits += cases * __log2f(cases * share * (1 + inverse(odds)));
       if (controls > 0) bits += controls * __log2f(controls * share * (1 + odds));
     }
-    if (1.38629436f * bits < least) return false;
-    if (round == 3) return true;
+    const float most = 1.00001f * 1.38629436f * bits + 2e-6f * t.all.total;
+    if (most < cut || round == 3) return {false, most, cut};
     fit.improve<true>(t), fit.improve<false>(t);
   }
 }
 #else
-__device__ __forceinline__ bool confirm(const Table&, const Cuts&) { return true; }
+__device__ __forceinline__ Verdict confirm(const Table& t, const Cuts& cuts) { return look(t, cuts); }
 #endif
 
 #ifdef MDR
+// The accuracy is a half, and a quarter of Σ |a cell's share of the cases - its share of the controls|.
 __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
-  const float ratio = t.total[0] * inverse(t.total[1]);
-  float excess = 0;  // four times the accuracy over a half, in cases
+  const float p = t.cases.total * inverse(t.all.total), unit = 0.25f * inverse(p * t.controls.total);
+  float excess = 4e-7f * t.cases.total;
 #pragma unroll
-  for (int c = 0; c < 9; c++) excess += fabsf(t.n[0][c / 3][c % 3] - ratio * t.n[1][c / 3][c % 3]);
-  return {lacks_class(t), !(excess < (4 * cuts.df1 - 2.00001f) * t.total[0])};
+  for (int c = 0; c < 9; c++) excess += fabsf(t.cases.n[c / 3][c % 3] - p * t.all.n[c / 3][c % 3]);
+  return {lacks_status(t), 0.500002f + excess * unit, cuts.df1};
 }
 #endif
 
@@ -108,7 +115,7 @@ __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
   float odds[2], variance = 0;
 #pragma unroll
   for (int s = 0; s < 2; s++) {
-    const float(&n)[3][3] = t.n[s];
+    const float(&n)[3][3] = (s ? t.controls : t.cases).n;
     float least = n[0][0], alleles[2][2], weight[2][2];
 #pragma unroll
     for (int c = 1; c < 9; c++) least = fminf(least, n[c / 3][c % 3]);
@@ -128,7 +135,7 @@ __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
     }
   }
   const float most = 0.693147181f * fabsf(__log2f(odds[0] * odds[1])) + 1e-5f;
-  return {is_bare(t), !(1.001f * most * most < cuts.df1 * variance)};
+  return {is_bare(t), 1.001f * most * most * inverse(variance), cuts.df1};
 }
 #endif
 
@@ -144,13 +151,14 @@ __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
   bool is_constant = false;
 #pragma unroll
   for (int s = 0; s < 2; s++) {
+    const Cells& own = s ? t.controls : t.cases;
     float x[3], y[3], product = 0;
-    const float xx = centre(t.row[s], x), yy = centre(t.column[s], y);
+    const float xx = centre(own.row, x), yy = centre(own.column, y);
 #pragma unroll
-    for (int i = 0; i < 3; i++) product += x[i] * (t.n[s][i][0] * y[0] + t.n[s][i][1] * y[1] + t.n[s][i][2] * y[2]);
-    r[s] = product * rsqrtf(xx * yy) * inverse(t.total[s]), variance += inverse(t.total[s] - 1);
+    for (int i = 0; i < 3; i++) product += x[i] * (own.n[i][0] * y[0] + own.n[i][1] * y[1] + own.n[i][2] * y[2]);
+    r[s] = product * rsqrtf(xx * yy) * inverse(own.total), variance += inverse(own.total - 1);
     is_constant |= xx * yy == 0;
   }
-  return {is_constant, !(fabsf(r[0] - r[1]) + 1e-5f < cuts.df1 * root(variance))};
+  return {is_constant, (fabsf(r[0] - r[1]) + 1e-5f) * rsqrtf(variance), cuts.df1};
 }
 #endif

@@ -12,6 +12,7 @@ from .tiles import Ready, is_all_paired, made_ready
 
 _SIDE = np.dtype("u8,u8,u8,u8")  # in tables.cu
 _BLOCKS = 2  # that a multiprocessor runs at once
+_READ_PAST = 1 << 13  # bytes after the last step, which counts.cu may read and does not use
 _MOST_TILES = 16  # of 64 rows, for one block
 
 
@@ -21,8 +22,9 @@ class CudaTableTiles(Tiles):
         slots, has_folds = recipe.slots, recipe.n_traits > 1
         self._gpu, self._n_folds = gpu, len(slots.sizes) // 2
         self._samples, self._edges = gpu.upload(slots.samples), gpu.upload(slots.edges // SLOT_STEP)
-        is_wide = slots.sizes.reshape(2, -1).sum(axis=1).max() >= 1 << 16
-        self._build = table_build(recipe.screen, recipe.bit_planes, has_folds, bool(is_wide), gpu.instruction)
+        is_wide = slots.sizes.sum() >= 1 << 16
+        kind = has_folds, bool(is_wide), recipe.limits.min_cell > 1 or recipe.limits.max_ld < 1
+        self._build = table_build(recipe.screen, recipe.bit_planes, *kind, gpu.instruction)
         self._width = (64 if recipe.bit_planes == 2 else 32) >> has_folds  # WIDTH in counts.cu
         step_bytes = self._width * recipe.bit_planes * SLOT_STEP // 8
         self._room = min(len(slots.samples) // SLOT_STEP, gpu.shared_memory(_BLOCKS) // step_bytes)
@@ -30,7 +32,7 @@ class CudaTableTiles(Tiles):
 
     def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         gpu, recipe, m = self._gpu, self.recipe, padded(len(positions))
-        bits = gpu.empty((recipe.bit_planes * m * len(self._samples) // 8,), np.uint8)
+        bits = gpu.empty((recipe.bit_planes * m * len(self._samples) // 8 + _READ_PAST,), np.uint8)
         tallies = gpu.empty((m, recipe.n_traits, 2, 4), np.float32)
         source = genotypes, genotypes.shape[1], gpu.upload(positions.astype(np.int32)), len(positions)
         layout = self._samples, self._edges, self._n_folds, recipe.n_traits, recipe.bit_planes, int(is_own)
@@ -45,7 +47,7 @@ class CudaTableTiles(Tiles):
         self, visitors: Ready, own: Ready, window: Window, cuts: Any, capacity: int, is_coarse: bool
     ) -> Callable[[int], Hits]:
         gpu, limits = self._gpu, self.recipe.limits
-        head, hits = gpu.zeros((1 + len(OUTCOMES),), np.int64), gpu.empty((capacity, 21), np.int32)
+        head, hits = gpu.zeros((1 + len(OUTCOMES),), np.int64), gpu.empty((capacity, 22), np.int32)
         across = -(-window.right // self._width) - window.left // self._width
         down = -(-window.bottom // PADDING) - window.top // PADDING
         # Tall blocks read their own markers' bits less often, and short ones end more evenly.
@@ -61,7 +63,9 @@ class CudaTableTiles(Tiles):
         def wait(sample: int) -> Hits:
             done.synchronize()
             counts = gpu.fetch(head, len(head))
-            found = gpu.fetch(hits, int(counts[0]) if counts[0] <= capacity else min(sample, capacity))
-            return Hits(len(found) == counts[0], counts[1:], found[:, :3], found[:, 3:])
+            found = gpu.fetch(hits, min(int(counts[0]), capacity))
+            return Hits(
+                len(found) == counts[0], counts[1:], found[:, :3], found[:, 3:21], found.view(np.float32)[:, 21]
+            )
 
         return wait

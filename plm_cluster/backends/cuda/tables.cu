@@ -1,7 +1,8 @@
 // The frame of the screens of cases and controls, after counts.cu: make each pair's table, apply the filters, and ask
-// `look` and `confirm`, which table_tests.cu defines. A hit is its row, its column, its trait and its table's 18 counts.
+// `look` and `confirm`, which table_tests.cu defines. A hit is its row, column and trait, 18 counts, and the bound.
 //
-// Macro: WIDE 1 is for 65,536 cases or controls and more. With fewer, both counts share a register.
+// Macros: WIDE 1 is for 65,536 samples and more; with fewer, a cell's cases and total share a register. FILTERED 1 applies
+// min_cell and max_ld.
 // Precision: the tables are exact.
 
 struct Side {
@@ -11,9 +12,14 @@ struct Side {
   const long long* places;
 };
 
-// Of the samples that are called at both markers, by status (cases first) and by copies.
+// Some of the samples that are called at both markers, by their copies.
+struct Cells {
+  float n[3][3], row[3], column[3], total;
+};
+
 struct Table {
-  float n[2][3][3], row[2][3], column[2][3], total[2];
+  Cells cases, all, controls;
+  float4 row_cases, row_all;  // the row's own tallies
 };
 
 struct Cuts {
@@ -21,19 +27,25 @@ struct Cuts {
 };
 
 struct Verdict {
-  bool is_aliased, may_reach;
+  bool is_aliased;
+  float most, cut;  // of the statistic's size; a bound that is not a number passes
 };
 
 __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts);
 // A second look, for the few pairs that pass the first.
-__device__ __forceinline__ bool confirm(const Table& t, const Cuts& cuts);
+__device__ __forceinline__ Verdict confirm(const Table& t, const Cuts& cuts);
+
+// With no branch among them, the pairs of so many units fill each other's waits. More would not fit in the cache of
+// instructions, and where counting takes far longer one is enough.
+constexpr int AT_A_TIME = WIDE || !INSTRUCTION ? 1 : P == 2 ? 4 : 2;
 
 typedef int UnitCounts[P][P * 4];
 
 // A thread's four pairs of one unit.
 struct Four {
   UnitCounts count[1 + WIDE];
-  float4 rows[2][2], columns[2][2];  // tallies, by status
+  unsigned zero;  // 2^23 as a float, which has whole numbers in its low bits
+  float4 rows[2][2], columns[2][2];  // tallies
 
   template <class T>
   static __device__ T either(bool is_second, const T& first, const T& second) {
@@ -43,23 +55,24 @@ struct Four {
   __device__ float both(int e, int status, int p, int q) const {
     const int* four = count[WIDE * status][p] + 4 * q;
     const int own = either(e & 2, either(e & 1, four[0], four[1]), either(e & 1, four[2], four[3]));
-    return WIDE ? own : __int_as_float(__byte_perm(own, 0x4b000000, status ? 0x7610 : 0x7632)) - 8388608.f;
+    return WIDE ? own : __int_as_float(__byte_perm(own, zero, status ? 0x7610 : 0x7632)) - 8388608.f;
   }
 
   __device__ Table table(int e) const {
     Table t;
+    t.row_cases = either(e & 2, rows[0][0], rows[1][0]), t.row_all = either(e & 2, rows[0][1], rows[1][1]);
 #pragma unroll
     for (int s = 0; s < 2; s++) {
       const float4 a = either(e & 2, rows[0][s], rows[1][s]), b = either(e & 1, columns[0][s], columns[1][s]);
-      float(&n)[3][3] = t.n[s], (&row)[3] = t.row[s], (&column)[3] = t.column[s];
+      auto& [n, row, column, total] = s ? t.all : t.cases;
 #pragma unroll
       for (int x = 0; x < 3; x++) row[x] = at(a, x), column[x] = at(b, x);
-      t.total[s] = a.x + a.y + a.z;
+      total = a.x + a.y + a.z;
 #if PLANES == 3
 #pragma unroll
       for (int p = 0; p < 2; p++) row[1 + p] -= both(e, s, p, 2), column[1 + p] -= both(e, s, 2, p);
-      t.total[s] -= b.w - both(e, s, 2, 2);
-      row[0] = t.total[s] - row[1] - row[2], column[0] = t.total[s] - column[1] - column[2];
+      total -= b.w - both(e, s, 2, 2);
+      row[0] = total - row[1] - row[2], column[0] = total - column[1] - column[2];
 #endif
 #pragma unroll
       for (int c = 0; c < 4; c++) n[1 + c / 2][1 + c % 2] = both(e, s, c / 2, c % 2);
@@ -67,20 +80,27 @@ struct Four {
       for (int x = 1; x < 3; x++) n[x][0] = row[x] - n[x][1] - n[x][2], n[0][x] = column[x] - n[1][x] - n[2][x];
       n[0][0] = row[0] - n[0][1] - n[0][2];
     }
+#pragma unroll
+    for (int x = 0; x < 3; x++) {
+      t.controls.row[x] = t.all.row[x] - t.cases.row[x], t.controls.column[x] = t.all.column[x] - t.cases.column[x];
+#pragma unroll
+      for (int y = 0; y < 3; y++) t.controls.n[x][y] = t.all.n[x][y] - t.cases.n[x][y];
+    }
+    t.controls.total = t.all.total - t.cases.total;
     return t;
   }
 };
 
-// Registers cannot be indexed. This jump costs less than a copy of the statistic for every unit.
-template <int FIRST = 0, int N = UNITS>
+// Registers cannot be indexed, so a loop that is not unrolled jumps to its unit.
+template <int FIRST = 0, int N = AT_A_TIME>
 __device__ __forceinline__ void take(const Counts& count, int unit, UnitCounts& out) {
   if constexpr (N > 1) {
     if (unit < FIRST + N / 2) take<FIRST, N / 2>(count, unit, out);
     else take<FIRST + N / 2, N / 2>(count, unit, out);
   } else {
 #pragma unroll
-    for (int c = 0; c < P * P * 4; c++)
-      asm volatile("mov.b32 %0, %1;" : "=r"(out[c / (P * 4)][c % (P * 4)]) : "r"(count[c / (P * 4)][FIRST * P * 4 + c % (P * 4)]));
+    for (int c = 0; c < P * P * 4; c++) out[c / (P * 4)][c % (P * 4)] = count[c / (P * 4)][FIRST * P * 4 + c % (P * 4)];
+    asm volatile("" : "+r"(out[0][0]));  // or the jumps would be merged into an index
   }
 }
 
@@ -90,17 +110,22 @@ extern "C" __global__ void __launch_bounds__(128, 2)
     screen(const Side a, const Side b, const int* edges, int n_folds, int room, int min_distance, int min_cell,
            double max_ld, const float* all_cuts, int top, int bottom, int left, int right, int height, int is_all_paired,
            u64* head, int* hits, int capacity) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, n_traits = FOLDS ? 1 + n_folds : 1;
-  const int first_column = (left / WIDTH + blockIdx.x) * WIDTH, j = first_column + lane % 4 * 2;
+  const int n_traits = FOLDS ? 1 + n_folds : 1;
+  const int first_column = (left / WIDTH + blockIdx.x) * WIDTH;
   const int n_steps = edges[2 * n_folds], start = top / 64 * 64 + blockIdx.y * height;
   const Strip strip = {b.bits + (size_t)(first_column / 8) * n_steps * PER_UNIT, n_steps, room};
-  int tally[OUTCOMES] = {};
+  __shared__ int tally[OUTCOMES];
+  if (threadIdx.x < OUTCOMES) tally[threadIdx.x] = 0;
+  int n_tested = 0;
   bool is_filled = false, is_full = *(volatile u64*)head > capacity;
 
 #pragma unroll 1
   for (int first_row = start; first_row < min(start + height, bottom); first_row += 64) {
     if (__syncthreads_or(is_full)) return;
-    const int i = first_row + 16 * warp + lane / 4;
+    unsigned thread = threadIdx.x;
+    asm volatile("" : "+r"(thread));  // What follows from it is quicker to work out again than to keep.
+    const int lane = thread % 32, i = first_row + thread / 32 * 16 + lane / 4;
+    const int j = first_column + lane % 4 * 2;
     const auto row_of = [&](int c) { return i + (c & 2) * 4; };
     const auto column_of = [&](int c) { return j + c / 4 * 8 + (c & 1); };
     unsigned wanted = ~0u >> 32 - 4 * UNITS;  // four bits for each unit
@@ -113,7 +138,9 @@ extern "C" __global__ void __launch_bounds__(128, 2)
       }
       if (!__syncthreads_or(wanted)) continue;
     }
-    const auto leave_out = [&](unsigned which, Outcome reason) { tally[reason] += __popc(wanted & which), wanted &= ~which; };
+    const auto leave_out = [&](unsigned which, Outcome reason) {
+      if (wanted & which) atomicAdd(tally + reason, __popc(wanted & which)), wanted &= ~which;
+    };
     if (min_distance) {
       unsigned close = 0;
 #pragma unroll 8
@@ -128,6 +155,8 @@ extern "C" __global__ void __launch_bounds__(128, 2)
     [[maybe_unused]] int cases[1 + FOLDS][UNITS][P * P * 4];  // if WIDE; being indexed, it is not in registers
 #pragma unroll 1
     for (int trait = 0; trait < n_traits; trait++) {
+      const float* own_cuts = all_cuts + CUTS * trait;
+      const Cuts cuts = {__ldg(own_cuts + 1), __ldg(own_cuts + 2), __ldg(own_cuts + 4)};
 #pragma unroll
       for (int c = 0; c < P * UNITS * P * 4; c++) (&count[0][0])[c] = 0;
 #pragma unroll 1
@@ -139,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
         for (int c = 0; c < P * UNITS * P * 4; c++) {
           const int p = c / (UNITS * P * 4), place = c % (UNITS * P * 4);
           if (WIDE) cases[trait > 0][place / (P * 4)][p * P * 4 + place % (P * 4)] = count[p][place];
-          count[p][place] = WIDE ? 0 : count[p][place] << 16;
+          else count[p][place] *= 65537u;
         }
       }
 #if FOLDS
@@ -150,62 +179,75 @@ extern "C" __global__ void __launch_bounds__(128, 2)
         else all = own;
       }
 #endif
-      const float* own_cuts = all_cuts + CUTS * trait;
-      const Cuts cuts = {__ldg(own_cuts + 1), __ldg(own_cuts + 2), __ldg(own_cuts + 4)};
       Four four;
+      four.zero = 0x4b000000 | (unsigned)top >> 31;  // not a constant, which would have to be loaded for each use
 #pragma unroll
       for (int c = 0; c < 4; c++) four.rows[c / 2][c % 2] = __ldg(a.tallies + (row_of(c) * n_traits + trait) * 2 + c % 2);
 
 #pragma unroll 1
-      for (int unit = 0; unit < UNITS; unit++) {
+      for (int first = 0;;) {
+        const auto load = [&](int unit) {
+          const float4* tallies = b.tallies + ((j + 8 * first) * n_traits + trait) * 2;
 #pragma unroll
-        for (int c = 0; c < 4; c++)
-          four.columns[c / 2][c % 2] = __ldg(b.tallies + ((j + 8 * unit + c / 2) * n_traits + trait) * 2 + c % 2);
-        take(count, unit, four.count[WIDE]);
+          for (int c = 0; c < 4; c++) four.columns[c / 2][c % 2] = __ldg(tallies + (8 * unit + c / 2) * n_traits * 2 + c % 2);
+          take(count, unit, four.count[WIDE]);
 #if WIDE
 #pragma unroll
-        for (int c = 0; c < P * P * 4; c++)
-          (&four.count[0][0][0])[c] = cases[0][unit][c] - (trait ? cases[FOLDS][unit][c] : 0);
+          for (int c = 0; c < P * P * 4; c++)
+            (&four.count[0][0][0])[c] = cases[0][first][c] - (trait ? cases[FOLDS][first][c] : 0);
 #endif
-        if (trait == 0 && (min_cell > 1 || max_ld < 1)) {
-#pragma unroll 1
-          for (int e = 0; e < 4; e++) {
-            const Table t = four.table(e);
-            float n[3][3];
-#pragma unroll
-            for (int c = 0; c < 9; c++) n[c / 3][c % 3] = t.n[0][c / 3][c % 3] + t.n[1][c / 3][c % 3];
-            leave_out((unsigned)has_small_cell(n, min_cell) << 4 * unit + e, SMALL_CELL);
-            if (max_ld < 1) leave_out((unsigned)is_linked(n, {0, 1, 2}, {0, 1, 2}, max_ld) << 4 * unit + e, HIGH_LD);
-          }
-        }
+        };
         unsigned found = 0, aliased = 0;
 #pragma unroll
-        for (int e = 0; e < 4; e++) {
-          const Verdict verdict = look(four.table(e), cuts);
-          found |= verdict.may_reach << e, aliased |= verdict.is_aliased << e;
-        }
-        if (trait == 0) leave_out(aliased << 4 * unit, ALIASED);
-        for (found &= ~aliased & wanted >> 4 * unit; found && !is_full; found &= found - 1) {
-          const int e = __ffs(found) - 1;
-          const Table t = four.table(e);
-          if (!confirm(t, cuts)) continue;
-          tally[TESTED] -= trait == 0;  // the refit counts it
-          const u64 place = atomicAdd(head, 1ull);
-          if ((is_full = place >= capacity)) break;
-          int* hit = hits + 21 * place;
-          hit[0] = row_of(e), hit[1] = column_of(4 * unit + e), hit[2] = trait;
+        for (int unit = 0; unit < AT_A_TIME; unit++) {
+          load(unit);
 #pragma unroll
-          for (int c = 0; c < 18; c++) hit[3 + c] = t.n[c / 9][c / 3 % 3][c % 3];
+          for (int e = 0; e < 4; e++) {
+            const Verdict verdict = look(four.table(e), cuts);
+            if (!(verdict.most < verdict.cut)) found |= 1 << 4 * unit + e;
+            if (verdict.is_aliased) aliased |= 1 << 4 * unit + e;
+          }
         }
+#pragma unroll 1
+        for (int unit = 0; FILTERED && trait == 0 && unit < AT_A_TIME; unit++) {
+          load(unit);
+          unsigned small = 0, linked = 0;
+#pragma unroll
+          for (int e = 0; e < 4; e++) {
+            const Table t = four.table(e);
+            small |= has_small_cell(t.all.n, min_cell) << e;
+            if (max_ld < 1) linked |= is_linked(t.all.n, {0, 1, 2}, {0, 1, 2}, max_ld) << e;
+          }
+          leave_out(small << 4 * (first + unit), SMALL_CELL), leave_out(linked << 4 * (first + unit), HIGH_LD);
+        }
+        if (trait == 0) leave_out(aliased << 4 * first, ALIASED);
+
+#pragma unroll 1
+        for (found &= wanted >> 4 * first & ~aliased; __any_sync(~0u, found && !is_full); found &= found - 1) {
+          const int c = max(__ffs(found) - 1, 0);
+          load(c / 4);
+          const Table t = four.table(c % 4);
+          const Verdict verdict = found ? confirm(t, cuts) : Verdict();
+          if (found && !is_full && !(verdict.most < verdict.cut)) {
+            n_tested -= trait == 0;  // the refit counts it
+            const u64 place = atomicAdd(head, 1ull);
+            if (!(is_full = place >= capacity)) {
+              int* hit = hits + 22 * place;
+              hit[0] = row_of(c), hit[1] = column_of(4 * first + c), hit[2] = trait, hit[21] = __float_as_int(verdict.most);
+#pragma unroll
+              for (int k = 0; k < 9; k++) hit[3 + k] = t.cases.n[k / 3][k % 3], hit[12 + k] = t.controls.n[k / 3][k % 3];
+            }
+          }
+        }
+        if ((first += AT_A_TIME) == UNITS) break;
+#pragma unroll
+        for (int c = 0; c < (UNITS - AT_A_TIME) * P * 4 * P; c++) count[c % P][c / P] = count[c % P][c / P + AT_A_TIME * P * 4];
       }
-      __syncwarp();
     }
-    leave_out(~0u, TESTED);
+    n_tested += __popc(wanted);
   }
-#pragma unroll
-  for (int outcome = 0; outcome < OUTCOMES; outcome++) {
-    for (int other = 1; other < 32; other *= 2) tally[outcome] += __shfl_xor_sync(~0u, tally[outcome], other);
-    if (lane == 0 && tally[outcome]) atomicAdd(head + 1 + outcome, (u64)tally[outcome]);
-  }
+  atomicAdd(tally + TESTED, n_tested);
+  __syncthreads();
+  if (threadIdx.x < OUTCOMES && tally[threadIdx.x]) atomicAdd(head + 1 + threadIdx.x, (u64)tally[threadIdx.x]);
 }
 

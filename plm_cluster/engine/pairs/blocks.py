@@ -65,8 +65,11 @@ class BlockMaker:
 
     def _traces(self, indices: np.ndarray, rows: Array) -> Iterator[_Half]:
         backend, turns = self._backend, self._space.turns(indices)
-        moments = backend.to_host(backend.moments(rows, self._coding, self._left_out))
-        levels, css = _levels(moments, self._coding, self._n)
+        if self._statistic.recipe.screen.is_of_tables:  # which need none of it, and so never wait for the back end
+            levels, css = np.zeros((len(indices), 0)), np.zeros(len(indices))
+        else:
+            moments = backend.to_host(backend.moments(rows, self._coding, self._left_out))
+            levels, css = _levels(moments, self._coding, self._n)
         sums = np.empty((len(indices), 0))
         if self._weights:
             means = backend.to_backend(levels[:, 0].copy()) if self._statistic.setting.has_missing else None

@@ -24,11 +24,13 @@ class _Task(NamedTuple):
     own: Block
     window: Window
     is_coarse: bool
+    is_retry: bool = False
 
 
 class Queue:
     """No hit is ever lost. A tile with too many hits for its coarse planes to pay is done again with the fine ones,
-    and the coarse ones pause. One whose hits overflow is done again in halves.
+    and the coarse ones pause. One whose hits overflow is done again in halves. So is, once and whole, one with many hits
+    whose bounds tell which few would raise the cuts.
     """
 
     def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
@@ -58,7 +60,7 @@ class Queue:
         while tasks or len(self._running) > (0 if to_end else self._ahead):
             if tasks and len(self._running) <= self._ahead:
                 self._follow_cuts()
-                visitors, own, window, is_coarse = task = tasks.pop()
+                visitors, own, window, is_coarse, _ = task = tasks.pop()
                 most = int(self._coarse_share * window.bottom * window.right) if is_coarse else self._capacity
                 wait = self.tiles.screen(
                     visitors.ready, own.ready, window, self._cuts, min(most, self._capacity), is_coarse
@@ -80,10 +82,13 @@ class Queue:
             if not hits.is_whole:
                 self._pause = self._next_pause - 1
                 return [task._replace(is_coarse=False)]
-        self._ahead = min(self._ahead + 1, self._lookahead) if hits.is_whole else 0
-        if not hits.is_whole:
-            for number, pairs in self._judge(_refits(task, hits))[1]:
+        is_crowded = hits.bounds is not None and len(hits.pairs) > self._sample // 4 and not task.is_retry
+        self._ahead = min(self._ahead + 1, self._lookahead) if hits.is_whole and not is_crowded else 0
+        if is_crowded or not hits.is_whole:
+            for number, pairs in self._judge(_refits(task, self._leading(hits)))[1]:
                 self._best[number].foresee(pairs.score)
+            if hits.is_whole:
+                return [task._replace(is_retry=True)]
             return [task._replace(window=half) for half in _halves(task.window)]
         self.outcomes += hits.outcomes
         if len(hits.pairs):
@@ -91,6 +96,16 @@ class Queue:
             if sum(len(refits.trait) for refits in self._waiting) >= _BATCH or len(self._waiting) >= 64:
                 self._keep_waiting()
         return []
+
+    def _leading(self, hits: Hits) -> Hits:
+        """Enough of the best to fill each list, though a few fall short of their bounds."""
+        if hits.bounds is None:
+            return hits
+        chosen = []
+        for trait, best in enumerate(self._best):
+            own, n = np.flatnonzero(hits.pairs[:, 2] == trait), best.most + best.most // 8 + 8
+            chosen.append(own[np.argpartition(-hits.bounds[own], n)[:n]] if len(own) > n else own)
+        return hits._replace(pairs=hits.pairs[rows := np.concatenate(chosen)], sums=hits.sums[rows])
 
     def _keep_waiting(self) -> None:
         if self._waiting:
