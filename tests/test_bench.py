@@ -21,7 +21,7 @@ def test_bench_forward(mode):
 
 def test_bench_epistasis(mode):
     small = ["--markers", 600, "--samples", 300, "--repeats", 1, "--mode", mode]
-    done = plm("bench", "epistasis", *small, "--cases", "calls" if mode == "cpu" else "calls,families")
+    done = plm("bench", "epistasis", *small, "--cases", "calls,boost" + ",families" * (mode == "gpu"))
     assert done.returncode == 0, done.stderr
     *_, ours, theirs, ratio = done.stdout.splitlines()[-1].split()
     if mode == "gpu" or shutil.which("plink1.9"):

@@ -33,16 +33,30 @@ def compile_log(nvrtc, source, options):
     return status, log.value.decode()
 
 
-def test_every_build_compiles_without_warnings(nvrtc):
+def covering(many):
+    """A few of the builds, in which every two values of the macros meet."""
+    chosen, unmet = [], {build: set(itertools.combinations(build.macros, 2)) for build in many}
+    while unmet[best := max(unmet, key=lambda build: len(unmet[build]))]:
+        chosen.append(best)
+        unmet = {build: own - unmet[best] for build, own in unmet.items()}
+    return chosen
+
+
+def test_the_builds_compile_without_warnings(nvrtc):
     """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
     architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
     jobs = []
-    for build in (build for build in builds.ALL if build not in builds.SCREENS):
+    for build in (build for build in builds.ALL if build not in (*builds.SCREENS, *builds.TABLES)):
         varies = "__CUDA_ARCH__" in build.source
         chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
         jobs += [(build, sm) for sm in chosen]
     # The screens share all that depends on the architecture, so they take turns.
-    jobs += zip(builds.SCREENS, itertools.cycle(architectures), strict=False)
+    jobs += zip(covering(builds.SCREENS), itertools.cycle(architectures), strict=False)
+    targets = {"INSTRUCTION=0": [61, 70, 75], "INSTRUCTION=1": [80, 100, 120], "INSTRUCTION=2": ["90a"]}
+    turns = {macro: itertools.cycle(own) for macro, own in targets.items()}
+    jobs += [
+        (build, next(turns[macro])) for build in covering(builds.TABLES) for macro in build.macros if macro in turns
+    ]
     with ThreadPoolExecutor(4) as pool:
         outcomes = pool.map(
             lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]), jobs

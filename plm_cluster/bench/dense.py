@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.reader import read_codes
 from ..store import Store
 
 _BLOCK_VALUES = 1 << 22
@@ -18,9 +19,7 @@ _BLOCK_VALUES = 1 << 22
 
 def imputed(store: Store, indices: np.ndarray) -> np.ndarray:
     """Some markers, in rising order, as float64 rows."""
-    rows = np.empty((len(indices), store.row_bytes), np.uint8)
-    store.read(indices, rows)
-    return store.coding.impute(store.coding.unpack(rows, store.n_samples))
+    return store.coding.impute(read_codes(store, indices))
 
 
 class DenseForward:

@@ -1,9 +1,9 @@
-"""The baseline for pairs: dense centred genotypes in half precision, k + 5 cuBLAS products, and one finishing kernel.
-
-It is timed on one tile whose operands are ready. Its F is rough, and it neither refits, ranks nor writes.
+"""The GPU's baselines for pairs, on cuBLAS. Each is timed on one tile whose operands are ready, and does not refit,
+rank or write.
 """
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -34,8 +34,10 @@ _F = cupy.RawKernel(
 )
 
 
-def time_tile(a: np.ndarray, b: np.ndarray, model: Model, seconds: float = 1.0) -> tuple[float, np.ndarray]:
-    """Pairs a second for two blocks of imputed markers, and the F of the first marker with all of the other block."""
+def time_tile(a: np.ndarray, b: np.ndarray, model: Model) -> tuple[float, np.ndarray]:
+    """Pairs a second for two blocks of imputed markers, from k + 5 products in half precision and one finishing kernel;
+    and the rough F of the first marker with all of the other block.
+    """
     (m, n), gpu = a.shape, Device(0)
     groups = np.empty((len(model.group_sizes), n))
     model.contrasts(0, groups)
@@ -53,19 +55,42 @@ def time_tile(a: np.ndarray, b: np.ndarray, model: Model, seconds: float = 1.0) 
     (left, of_a), (right, of_b) = prepared(a, weights), prepared(b, [])
     sums, f = cupy.empty((k + 4, m, m), np.float32), cupy.zeros(m + 1, np.float32)
 
+    def tile() -> None:
+        gpu.multiply(left.data.ptr, right.data.ptr, 2, pitch, ((k + 2) * m, m, pitch), sums.data.ptr, add=False)
+        gpu.multiply(left[k].data.ptr, right[1].data.ptr, 2, pitch, (2 * m, m, pitch), sums[k + 2].data.ptr, add=False)
+        _F((m // 256, m), (256,), (sums, of_a, of_b, np.int32(k), np.float32(model.df_resid - 3), f))
+
+    result = m * m * _tiles_a_second(gpu, tile), f[:m].get()
+    gpu.close()
+    return result
+
+
+def time_counts(codes: np.ndarray, n_planes: int, n_groups: int) -> float:
+    """Pairs a second for the counts of classes alone, from products of bytes, with no statistic."""
+    (m, n), gpu = codes.shape, Device(0)
+    depth = -(-n // (32 * n_groups)) * 32
+    planes, calls = cupy.zeros((n_planes, m, n_groups * depth), np.int8), cupy.asarray(codes)
+    for code, plane in enumerate(planes, 1):
+        plane[:, :n] = calls == code
+    counts, shape = cupy.empty((n_planes * m, n_planes * m), np.int32), (n_planes * m, n_planes * m, depth)
+
+    def tile() -> None:
+        for start in range(planes.data.ptr, planes.data.ptr + n_groups * depth, depth):
+            gpu.multiply(start, start, 1, n_groups * depth, shape, counts.data.ptr, add=False)
+
+    rate = m * m * _tiles_a_second(gpu, tile)
+    gpu.close()
+    return rate
+
+
+def _tiles_a_second(gpu: Device, tile: Callable[[], None]) -> float:
     def rate(n_tiles: int) -> float:
         gpu.stream.synchronize()
         began = time.perf_counter()
         for _ in range(n_tiles):
-            gpu.multiply(left.data.ptr, right.data.ptr, 2, pitch, ((k + 2) * m, m, pitch), sums.data.ptr, add=False)
-            gpu.multiply(
-                left[k].data.ptr, right[1].data.ptr, 2, pitch, (2 * m, m, pitch), sums[k + 2].data.ptr, add=False
-            )
-            _F((m // 256, m), (256,), (sums, of_a, of_b, np.int32(k), np.float32(model.df_resid - 3), f))
+            tile()
         gpu.stream.synchronize()
-        return n_tiles * m * m / (time.perf_counter() - began)
+        return n_tiles / (time.perf_counter() - began)
 
     rate(1)
-    result = rate(max(1, round(seconds * rate(3) / m**2))), f[:m].get()
-    gpu.close()
-    return result
+    return rate(max(1, round(rate(3))))

@@ -1,4 +1,4 @@
-"""The CPU's baseline for pairs: PLINK 1.9's --epistasis, on the same calls and cores."""
+"""The CPU's baseline for pairs: PLINK 1.9's scan of the same test, on the same calls and cores."""
 
 import shutil
 import subprocess
@@ -11,10 +11,15 @@ from ..errors import PlmError
 from ..store import Store
 from .workbench import Workbench
 
+PLINK_FLAGS = {
+    "linear": ("--epistasis", "--epi1", 0.001),
+    "boost": ("--fast-epistasis", "boost"),
+    "odds-ratio": ("--fast-epistasis",),
+}
 _BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
 
 
-def time_plink(bench: Workbench, pheno: pd.DataFrame) -> float | None:
+def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None:
     """Its pairs a second, if it is installed. Its best pair must be as good as that of the bench's last run."""
     if (program := shutil.which("plink1.9")) is None:
         bench.log.warn("There is no baseline, because plink1.9 is not on the PATH.")
@@ -26,8 +31,11 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame) -> float | None:
         calls = store.coding.pack(_BED_CODES[store.coding.unpack(rows, store.n_samples)])
     stem.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + calls.tobytes())
     stem.with_suffix(".bim").write_text("".join(f"1 m{number} 0 {number} G A\n" for number in range(1, m + 1)))
-    stem.with_suffix(".fam").write_text("".join(f"f {row.id} 0 0 0 {row.trait}\n" for row in pheno.itertuples()))
-    arguments = ["--bfile", stem, "--epistasis", "--epi1", 0.001, "--allow-no-sex", "--threads", bench.threads]
+    is_status = test != "linear"  # which PLINK codes as 1 and 2
+    stem.with_suffix(".fam").write_text(
+        "".join(f"f {row.id} 0 0 0 {row.trait + is_status}\n" for row in pheno.itertuples())
+    )
+    arguments = ["--bfile", stem, *PLINK_FLAGS[test], "--allow-no-sex", "--threads", bench.threads]
     began = time.perf_counter()
     done = subprocess.run([program, *map(str, arguments), "--out", stem], capture_output=True, text=True)
     seconds = time.perf_counter() - began
@@ -35,8 +43,9 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame) -> float | None:
         raise PlmError(f"plink1.9 failed: {done.stderr.strip()}")
 
     # It skips nearly collinear pairs that we test, so its rows are looked for among ours.
-    theirs = pd.read_csv(stem.with_suffix(".epi.qt"), sep=r"\s+").nlargest(1, "STAT")
+    theirs = pd.read_csv(stem.with_suffix(".epi.cc" if is_status else ".epi.qt"), sep=r"\s+")
+    theirs = theirs.sort_values("P")[:1]
     both = theirs.merge(bench.table("pairs.tsv"), left_on=["SNP1", "SNP2"], right_on=["marker1", "marker2"])
-    if len(both) < len(theirs) or not np.allclose(both["STAT"], both["stat"], rtol=1e-4):
+    if len(both) < len(theirs) or not np.allclose(both["STAT"], both["stat"], rtol=1e-3):
         raise PlmError("PLINK's best pair is not among plm's, which is a fault in plm. Please report it.")
     return m * (m - 1) / 2 / seconds

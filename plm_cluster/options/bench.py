@@ -61,17 +61,19 @@ class BenchScalingOptions(BenchStepsOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BenchEpistasisOptions(BenchOptions):
-    """Time pair scans beside half-precision cuBLAS, or on the CPU beside PLINK 1.9."""
+    """Time pair scans beside cuBLAS, or on the CPU beside PLINK 1.9."""
 
     design: str = option(kinds.choice("nam", "panel"), "panel", "The simulated population.")
     mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
     markers: int | None = option(
-        kinds.whole(100, 2**31 - 1), None, "By default 500,000 on a GPU and 10,000 on the CPU."
+        kinds.whole(100, 2**31 - 1),
+        None,
+        "By default 10,000 on the CPU; on a GPU 500,000, or 1,000,000 for tests of tables.",
     )
     cases: tuple[str, ...] = option(
         kinds.NAMES,
         (),
-        "Some of calls, missing, dosages, families, covariates, full, interaction and interaction-missing.",
+        "Some of the cases, such as calls, families, boost and mdr-folds. A wrong name lists them all.",
     )
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 

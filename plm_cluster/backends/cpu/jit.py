@@ -6,11 +6,13 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 # Entries from one table to the next, by the lanes of an entry. Two lanes serve every byte. With more, missing calls are
 # cleared, so that a byte is at most 170. Odd lengths spread eight tables over the cache's sets.
 PAIR_TABLE, WIDE_TABLE = 277, 171
+BIT_LANES = 8  # words in a cache line
 
 
 def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, inline: bool = False) -> Any:
@@ -48,6 +50,51 @@ def prefetch(_context: Any, array: Any, at: Any) -> Any:
         builder.call(function, [builder.bitcast(address, byte), i32(0), i32(2), i32(1)])  # to read, into L2, as data
 
     return numba.void(array, numba.int64), generate
+
+
+@intrinsic
+def shared_bits(
+    _context: Any, x: Any, x_at: Any, y: Any, y_at: Any, stride: Any, n_words: Any, out: Any, at: Any
+) -> Any:
+    """out[at + v] = the bits that x[x_at + v] shares with y[y_at], for BIT_LANES values of v. That is summed over
+    `n_words`, a positive multiple of 4, which lie `stride` apart in both. The arrays are taken as flat.
+
+    Carry-save adders leave one popcount for four words (Harley and Seal).
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        i64, vector = ir.IntType(64), ir.VectorType(ir.IntType(64), BIT_LANES)
+        xs, ys, outs = (
+            builder.gep(context.make_array(signature.args[k])(context, builder, args[k]).data, [args[k + 1]])
+            for k in (0, 2, 6)
+        )
+        ctpop = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector, [vector]), f"llvm.ctpop.v{BIT_LANES}i64"
+        )
+        ones, twos, fours = (cgutils.alloca_once_value(builder, vector(None)) for _ in range(3))
+
+        def both(word: Any) -> Any:
+            place, first = [builder.mul(word, args[4])], ir.VectorType(ir.IntType(32), BIT_LANES)(None)
+            own = builder.insert_element(vector(None), builder.load(builder.gep(ys, place)), i64(0))
+            lanes = builder.load(builder.bitcast(builder.gep(xs, place), vector.as_pointer()), align=8)
+            return builder.and_(lanes, builder.shuffle_vector(own, own, first))
+
+        def carry(total: Any, a: Any, b: Any) -> Any:
+            before, either = builder.load(total), builder.xor(a, b)
+            builder.store(builder.xor(before, either), total)
+            return builder.or_(builder.and_(a, b), builder.and_(before, either))
+
+        with cgutils.for_range_slice(builder, i64(0), args[5], i64(4)) as (word, _):
+            low, high = (carry(ones, *(both(builder.add(word, i64(k))) for k in two)) for two in ((0, 1), (2, 3)))
+            builder.store(builder.add(builder.load(fours), builder.call(ctpop, [carry(twos, low, high)])), fours)
+        total = builder.load(fours)
+        for lower in (twos, ones):
+            total = builder.add(builder.add(total, total), builder.call(ctpop, [builder.load(lower)]))
+        counts = ir.VectorType(ir.IntType(32), BIT_LANES)
+        builder.store(builder.trunc(total, counts), builder.bitcast(outs, counts.as_pointer()), align=4)
+
+    whole = numba.int64
+    return numba.void(x, whole, y, whole, whole, whole, out, whole), generate
 
 
 def _vectors(context: Any, builder: Any, array_type: Any, array: Any, lanes: int) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..tiles import Screen, Window
 from .class_sums import LANES
-from .jit import kernel, popcount
+from .jit import BIT_LANES, kernel, shared_bits
 from .screen import (
     ALIASED,
     BOTH,
@@ -48,13 +48,13 @@ def screen_tables(
 ) -> None:
     """`edges` are the groups' first words, and `sizes` each trait's cases and controls."""
     s, first, n_planes = np.zeros(ODDS + 6 * LANES), window.top // LANES * LANES, a.side.bits.shape[2]
-    counts, n_folds = np.empty((len(edges) + 1, n_planes * n_planes * LANES), np.int64), len(edges) // 2
+    counts, n_folds = np.empty((len(edges) + 1, n_planes * n_planes * LANES), np.int32), len(edges) // 2
     for v in range(LANES):
         s[DOSAGES + v], s[DOSAGES + LANES + v] = 1, 2
     for j in columns:
         if head[0] > len(hits):
             return
-        _count(a.side.bits[first // LANES], b.side.bits[j // LANES], j % LANES, edges, counts)
+        _count(a.side.bits, first, b.side.bits, j, edges, counts)
         for trait in range(settings.n_traits):
             for status in range(2):
                 own, is_fold = s[CASES + status * STATUS :], trait > 0
@@ -86,30 +86,22 @@ def screen_tables(
 
 
 @kernel
-def _count(visitors: np.ndarray, own: np.ndarray, lane: int, edges: np.ndarray, counts: np.ndarray) -> None:
+def _count(visitors: np.ndarray, first: int, own: np.ndarray, j: int, edges: np.ndarray, counts: np.ndarray) -> None:
     """Fill a row of `counts` for each group, and then one for all the cases and one for all the controls."""
-    n_planes, n_folds = visitors.shape[1], len(edges) // 2
-    counts[:] = 0
+    (_, n_words, n_planes, _), n_folds, width = visitors.shape, len(edges) // 2, counts.shape[1]
+    stride = n_planes * BIT_LANES
+    for lane in range(0, LANES, BIT_LANES):
+        for group in range(2 * n_folds):
+            x = ((first + lane) // BIT_LANES * n_words + edges[group]) * stride
+            y = (j // BIT_LANES * n_words + edges[group]) * stride + j % BIT_LANES
+            for p in range(n_planes):
+                for q in range(n_planes):
+                    at, size = group * width + (p * n_planes + q) * LANES + lane, edges[group + 1] - edges[group]
+                    shared_bits(visitors, x + p * BIT_LANES, own, y + q * BIT_LANES, stride, size, counts, at)
+    counts[2 * n_folds :] = 0
     for group in range(2 * n_folds):
         row, total = counts[group], counts[2 * n_folds + group // n_folds]
-        for word in range(edges[group], edges[group + 1], 4):
-            for q in range(n_planes):
-                y0, y1 = own[word, q, lane], own[word + 1, q, lane]
-                y2, y3 = own[word + 2, q, lane], own[word + 3, q, lane]
-                for p in range(n_planes):
-                    x0, x1, x2, x3 = (
-                        visitors[word, p],
-                        visitors[word + 1, p],
-                        visitors[word + 2, p],
-                        visitors[word + 3, p],
-                    )
-                    out = row[(p * n_planes + q) * LANES :]
-                    for v in range(LANES):
-                        # Three words make one of ones and one of twos, which saves a popcount.
-                        u0, u1, u2 = x0[v] & y0, x1[v] & y1, x2[v] & y2
-                        twos = (u0 & u1) | ((u0 ^ u1) & u2)
-                        out[v] += popcount(u0 ^ u1 ^ u2) + 2 * popcount(twos) + popcount(x3[v] & y3)
-        for v in range(len(row)):
+        for v in range(width):
             total[v] += row[v]
 
 

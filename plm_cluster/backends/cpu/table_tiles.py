@@ -5,22 +5,21 @@ from functools import partial
 import numpy as np
 
 from ..tiles import Side, Window, padded
-from .class_sums import LANES
-from .jit import kernel, popcount
+from .jit import BIT_LANES, kernel, popcount
 from .screen import Ready, met_columns
 from .screen_tables import screen_tables
 from .tiles import ThreadedTiles, aligned
 
 
 class CpuTableTiles(ThreadedTiles):
-    """A side's bits are groups of LANES markers x words x bit planes x lanes. Its counts are traits x cases and
+    """A side's bits are groups of BIT_LANES markers x words x bit planes x lanes. Its counts are traits x cases and
     controls x bit planes x markers.
     """
 
     def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         recipe, slots, m = self.recipe, self.recipe.slots, padded(len(positions))
-        bits = aligned((m // LANES, len(slots.samples) // 64, recipe.bit_planes, LANES), np.uint64)
-        self._backend.spread(partial(_bit_planes, genotypes, positions, slots.samples, bits), len(bits), 1)
+        bits = aligned((m // BIT_LANES, len(slots.samples) // 64, recipe.bit_planes, BIT_LANES), np.uint64)
+        self._backend.spread(partial(_bit_planes, genotypes, positions, slots.samples, bits), len(bits), 8)
         in_groups = np.add.reduceat(np.bitwise_count(bits), slots.edges[:-1] // 64, axis=1, dtype=np.int32)
         counts = self._by_trait(in_groups.transpose(1, 2, 0, 3).reshape(len(slots.sizes), recipe.bit_planes, m))
         return Side(None, None, None, bits, counts)
@@ -49,7 +48,7 @@ class CpuTableTiles(ThreadedTiles):
 def _bit_planes(
     rows: np.ndarray, positions: np.ndarray, samples: np.ndarray, bits: np.ndarray, start: int, stop: int
 ) -> None:
-    for marker in range(start * LANES, stop * LANES):
+    for marker in range(start * BIT_LANES, stop * BIT_LANES):
         row = rows[positions[min(marker, len(positions) - 1)]]
         for word in range(bits.shape[1]):
             low = high = np.uint64(0)
@@ -60,7 +59,7 @@ def _bit_planes(
                 high |= call >> np.uint64(1) << np.uint64(bit)
             planes = low & ~high, high & ~low, low & high
             for p in range(bits.shape[2]):
-                bits[marker // LANES, word, p, marker % LANES] = planes[p]
+                bits[marker // BIT_LANES, word, p, marker % BIT_LANES] = planes[p]
 
 
 @kernel
@@ -77,7 +76,7 @@ def _tables(
     n_folds, none = len(edges) // 2, np.uint64(0)
     for hit in range(start, stop):
         i, j, trait = pairs[hit, 0], pairs[hit, 1], pairs[hit, 2]
-        x, y = a[i // LANES, :, :, i % LANES], b[j // LANES, :, :, j % LANES]
+        x, y = a[i // BIT_LANES, :, :, i % BIT_LANES], b[j // BIT_LANES, :, :, j % BIT_LANES]
         for status in range(2):
             n00, n01, n02, n10, n11, n12, n20, n21, n22 = int(sizes[trait, status]), 0, 0, 0, 0, 0, 0, 0, 0
             for group in range(status * n_folds, (status + 1) * n_folds):

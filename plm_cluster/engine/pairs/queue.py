@@ -29,8 +29,8 @@ class _Task(NamedTuple):
 
 class Queue:
     """No hit is ever lost. A tile with too many hits for its coarse planes to pay is done again with the fine ones,
-    and the coarse ones pause. One whose hits overflow is done again in halves. So is, once and whole, one with many hits
-    whose bounds tell which few would raise the cuts.
+    and the coarse ones pause. One whose hits overflow is done again in halves. If many hits come with bounds, the best
+    few raise the cuts, and the tile is done once more.
     """
 
     def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
