@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 from scipy import integrate, special
 
-from plm_cluster.stats.distributions import f_neg_log10_p
+from plm_cluster.stats.distributions import chi2_neg_log10_ps, f_neg_log10_p, least_chi2
 
 
 @pytest.mark.parametrize(
@@ -21,3 +22,14 @@ def test_against_quadrature(f, df, df_resid):
     area = integrate.quad(lambda t: math.exp(log_density(f * math.exp(t)) - log_density(f)), 0, reach, epsrel=1e-10)[0]
     expected = -(log_density(f) + math.log(area) - special.betaln(df / 2, df_resid / 2)) / math.log(10)
     assert f_neg_log10_p(f, df, df_resid) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("df", [1, 2, 4])
+def test_chi_square_tails_and_their_inverse(df):
+    x = np.geomspace(0.01, 3e6, 30)
+    areas = [integrate.quad(lambda t, x=own: (1 + t / x) ** (df / 2 - 1) * math.exp(-t / 2), 0, np.inf)[0] for own in x]
+    log_tail = (df / 2 - 1) * np.log(x / 2) - x / 2 - math.lgamma(df / 2) + np.log(areas) - math.log(2)
+    scores = chi2_neg_log10_ps(x, df)
+    np.testing.assert_allclose(scores, -log_tail / math.log(10), rtol=1e-7)
+    least = least_chi2(scores, df)
+    assert (least <= x * (1 + 1e-9)).all() and (least > 0.95 * x).all()

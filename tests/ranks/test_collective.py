@@ -41,14 +41,18 @@ def test_epistasis_equals_r(data, mode):
         {"factors": "family", "min_maf": 0.15, "permutations": 2, "pair_steps": 2},
         {"test": "genotype-interaction", "factors": "family", "candidates": 60, "set1": ["m7", "m800"]},
         {"extract": ["m1", "m790", "m1400"]},  # some ranks have no pair
+        {"test": "mdr", "folds": 3, "permutations": 1},
+        {"test": "logistic", "candidates": 100},
     ],
 )
 def test_pairs_are_those_of_one_rank(sim, options, mode):
     from mpi4py import MPI
 
     given = {"pheno": sim / "pheno.tsv", "top": 30, "mode": mode, "quiet": True, "chrom": "1,6,10"} | options
+    if options.get("test") in ("mdr", "logistic"):
+        given["pheno"] = pd.read_csv(given["pheno"], sep="\t", index_col=0)[["trait"]] > 0.5
     shared, alone = (plm_cluster.epistasis(sim / "genotypes.h5", comm=comm, **given) for comm in (None, MPI.COMM_SELF))
-    for table in ("pairs", "loci", "pair_steps", "permutations"):
+    for table in ("pairs", "loci", "pair_steps", "permutations", "folds", "separated"):
         pd.testing.assert_frame_equal(getattr(shared, table), getattr(alone, table), rtol=1e-11)
     assert shared.run["traits"] == alone.run["traits"]
     loads = [rank["pairs"] for rank in shared.run["ranks"]]
