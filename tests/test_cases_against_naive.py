@@ -22,7 +22,7 @@ from .naive_cases import assert_same_rows
 from .test_pairs_against_naive import planes, population  # noqa: F401 (a fixture)
 
 TESTS = ("boost", "logistic", "mdr", "odds-ratio", "correlation", "hsic")
-MODELS = {"plain": {}, "adjusted": {"covariates": ("age",), "factors": ("family",)}}
+MODELS = {"factors": {"factors": ("batch",)}, "adjusted": {"covariates": ("age",), "factors": ("family",)}}
 
 
 def study(kind, m=28, n=230):
@@ -66,8 +66,9 @@ def test_the_best(kind, test, mode):
 
 
 @pytest.mark.parametrize("test", ["boost", "logistic", "hsic"])
-def test_with_covariates(test, mode):
-    size, model = {"m": 14}, MODELS["adjusted"]
+@pytest.mark.parametrize("name", ["adjusted", "factors"])
+def test_with_covariates(test, name, mode):
+    size, model = {"m": 14}, MODELS[name]
     result = scan("balanced missing", test, mode, size, top=40, **model)
     check(result, brute_force("balanced missing", test, **model, **size), 40)
 

@@ -132,6 +132,8 @@ def tile_memory(
 ) -> TileMemory:
     statistic = statistic_of(setting, model, options, [None] * traits_per_scan(options, model.n))
     growth = 3 * max(options.pair_steps - 1, 0) if statistic.recipe.screen == Screen.LINEAR else 0
-    n_rows, n_candidates = (min(n, n_owned**2) for n in (options.top, candidates(options) if statistic.doubt else 0))
+    n_rows, n_candidates = (
+        min(n, n_owned**2) for n in (options.top, candidates(statistic, options) if statistic.doubt else 0)
+    )
     sizes = growth, setting.source.n_samples, n_own, n_owned, setting.backend.threads, map_bytes
     return TileMemory(statistic.recipe, *sizes, _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates)

@@ -134,7 +134,7 @@ class EpistasisOptions(Common, AnalysisOptions):
     candidates: int | None = option(
         kinds.whole(1, 200_000_000),
         None,
-        "Pairs to refit after an approximate screen; by default 20 times --top, and more if that is shallow.",
+        "Pairs to refit after an approximate screen; by default 5 to 20 times --top, and more if that is shallow.",
     )
 
 

@@ -5,7 +5,7 @@ the deviance is still defined, and so is any coefficient that keeps its informat
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ _NO_PIVOT = 1e-13  # of a column's squares, what is rounding error
 _SEPARATED = 1e-6  # the information of a coefficient that has run off
 _LONGEST_STEP = 5.0  # in a cell's log odds
 _MOST_STEPS = 200
-_CHUNK_VALUES = 1 << 18
+_CHUNK_VALUES = 1 << 21
 
 
 class Rows(ABC):
@@ -98,48 +98,68 @@ def _cell_equations(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarra
     return np.concatenate([products.reshape(q, q, weights.shape[1]), (terms.T @ residuals)[:, None]], axis=1)
 
 
-@dataclass(frozen=True)
 class Covariates:
-    """A model's columns, and their fit to the samples' status."""
+    """A model's columns, and their fit to the samples' status.
 
-    columns: np.ndarray  # samples x columns
-    status: np.ndarray
-    coefs: np.ndarray
-    is_open: np.ndarray  # a sample whose status the covariates settle takes no part in a fit
+    Where few distinct rows of them occur, as with factors alone, what is fitted is the nine cells of each such row.
+    """
 
-    @staticmethod
-    def of(model: Model, status: np.ndarray) -> "Covariates":
+    def __init__(self, model: Model, status: np.ndarray) -> None:
         groups = np.arange(len(model.group_sizes))
         columns = np.column_stack([model.groups[:, None] == groups, model.vectors.T * model.n**0.5])
-        coefs = np.zeros(model.rank)
-        coefs[groups] = special.logit((np.bincount(model.groups, status) + 0.5) / (model.group_sizes + 1))
-        everyone = Samples(Covariates(columns, status, coefs, np.ones(model.n, bool)), np.zeros((model.n, 1), np.int32))
-        coefs = _newton(everyone, np.empty((9, 0)), True).coefs[:, 0]
-        return Covariates(columns, status, coefs, np.abs(status - special.expit(columns @ coefs)) > _SETTLED)
+        mixed = columns @ np.random.default_rng(0).random(model.rank)
+        _, first, kinds = np.unique(mixed.round(9), return_index=True, return_inverse=True)
+        are_few = 18 * len(first) < model.n and np.abs(columns[first][kinds] - columns).max() < 1e-12
+        self.columns = columns[first].repeat(9, axis=0) if are_few else columns
+        self._kinds, self._status, self._products = kinds if are_few else None, status, list[tuple[slice, np.ndarray]]()
+        self.coefs, self.is_open = np.zeros(model.rank), np.ones(model.n, bool)
+        self.coefs[groups] = special.logit((np.bincount(model.groups, status) + 0.5) / (model.group_sizes + 1))
+        self.coefs = _newton(self.rows(np.zeros((1, model.n), np.uint8)), np.empty((9, 0)), True).coefs[:, 0]
+        self.residual = status - special.expit(columns @ self.coefs)
+        self.is_open = np.abs(self.residual) > _SETTLED  # a sample whose status they settle takes no part in a fit
+        self.residual *= self.is_open
 
-    @property
-    def residual(self) -> np.ndarray:
-        return (self.status - special.expit(self.columns @ self.coefs)) * self.is_open
+    def rows(self, cells: np.ndarray) -> "Samples":
+        """From each pair's row of its samples' cells."""
+        is_counted = (cells != NOT_CALLED) & self.is_open
+        if self._kinds is None:
+            totals = is_counted.T.astype(float, order="C")
+            return Samples(self, cells.T, totals * self._status[:, None], totals)
+        m, size = len(cells), len(self.columns)
+        keys = ((9 * self._kinds + np.minimum(cells, 8)) * m + np.arange(m)[:, None]).ravel()
+        counts = (np.bincount(keys, own.ravel(), size * m) for own in (is_counted * self._status, is_counted))
+        return Samples(self, np.arange(size).repeat(m).reshape(size, m) % 9, *(own.reshape(size, m) for own in counts))
+
+    def products(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Of each two columns, for some rows at a time. They are kept if that is all of the rows."""
+        n, (i, j) = len(self.columns), np.triu_indices(self.columns.shape[1])
+        yield from self._products
+        for start in () if self._products else range(0, n, size := max(_CHUNK_VALUES // len(i), 64)):
+            part = self.columns[start : start + size].T.copy()
+            yield (found := (slice(start, start + size), part[i] * part[j]))
+            self._products = [found] * (size >= n)
 
 
 class Samples(Rows):
-    """`in_cells` is samples x pairs."""
+    """Each row is in one cell for each pair."""
 
-    def __init__(self, covariates: Covariates, in_cells: np.ndarray) -> None:
-        self._given, self._in_cells, self._n_pairs = covariates, in_cells, in_cells.shape[1]
+    def __init__(self, given: Covariates, in_cells: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
+        self._given, self._in_cells, self._n_pairs = given, in_cells, in_cells.shape[1]
         self._keys = (in_cells + 10 * np.arange(self._n_pairs, dtype=np.int32)).astype(np.int32, order="C")
-        self.totals = ((in_cells != NOT_CALLED) & covariates.is_open[:, None]).astype(float, order="C")
-        self.cases = self.totals * covariates.status[:, None]
+        self.cases, self.totals = cases, totals
 
     @property
     def cells(self) -> Cells:
         return Cells(self._by_cell(self.cases), self._by_cell(self.totals))
 
     def take(self, pairs: np.ndarray) -> Self:
-        return type(self)(self._given, self._in_cells.compress(pairs, axis=1))
+        return type(self)(
+            self._given, *(own.compress(pairs, axis=1) for own in (self._in_cells, self.cases, self.totals))
+        )
 
     def only(self, cells: np.ndarray) -> Self:
-        return type(self)(self._given, np.where(self._by_sample(cells), self._in_cells, NOT_CALLED))
+        is_kept = self._by_sample(cells)
+        return type(self)(self._given, self._in_cells, self.cases * is_kept, self.totals * is_kept)
 
     def start(self, terms: np.ndarray) -> np.ndarray:
         return np.append(self._given.coefs, np.zeros(terms.shape[1]))[:, None].repeat(self._n_pairs, axis=1)
@@ -152,9 +172,8 @@ class Samples(Rows):
         x, m = self._given.columns, self._n_pairs
         (n, k), q = x.shape, terms.shape[1]
         out, upper = np.zeros((k + q, k + q + 1, m)), np.triu_indices(k)
-        for start in range(0, n, size := max(_CHUNK_VALUES // len(upper[0]), 64)):
-            part = x[start : start + size].T.copy()
-            out[upper] += (part[upper[0]] * part[upper[1]]) @ weights[start : start + size]
+        for rows, products in self._given.products():
+            out[upper] += products @ weights[rows]
         members = sparse.csc_array(
             (weights.ravel(), self._keys.ravel(), np.arange(n + 1, dtype=np.int32) * m), (10 * m, n)
         )
@@ -263,14 +282,15 @@ def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False, start: np.
 
 def _evaluate(rows: Rows, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The deviance, weights and residuals, all from the less likely status so that no digit is lost in the tails."""
-    size = np.abs(log_odds)
+    size, away = np.abs(log_odds), np.copysign(1.0, -log_odds)
     odds = np.exp(-size)
-    surprises = np.where(log_odds > 0, rows.totals - rows.cases, rows.cases)
-    deviance = 2 * (np.einsum("rp,rp->p", rows.totals, np.log1p(odds)) + np.einsum("rp,rp->p", surprises, size))
-    likely = 1 / (1 + odds)
-    expected = rows.totals * odds * likely
-    excess = surprises - expected
-    return deviance, expected * likely, np.where(log_odds > 0, -excess, excess)
+    surprises = rows.cases * away - rows.totals * np.minimum(away, 0)
+    deviance = np.einsum("rp,rp->p", rows.totals, np.log(total := 1 + odds)) + np.einsum("rp,rp->p", surprises, size)
+    expected = np.multiply(rows.totals, odds, out=odds)
+    expected /= total
+    surprises -= expected
+    surprises *= away
+    return 2 * deviance, np.divide(expected, total, out=total), surprises
 
 
 def _solve(equations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -77,7 +77,7 @@ def check_model(design: Design, model: Model, options: EpistasisOptions) -> None
             f"{trait} has {model.rank:,} fixed effects, and the limit for a logistic fit is {_MOST_LOGISTIC_EFFECTS}. "
             "Use fewer covariates, or a factor with fewer levels."
         )
-    if model.rank > 1 and not Covariates.of(model, design.values).is_open.any():
+    if model.rank > 1 and not Covariates(model, design.values).is_open.any():
         raise InputError(f"The covariates tell every case of {trait} from every control, so no pair can add to them.")
 
 
@@ -95,9 +95,9 @@ def traits_per_scan(options: EpistasisOptions, n_samples: int) -> int:
     return min(1 + options.permutations, TESTS[options.test].most_traits, max(1, (1 << 20) // n_samples))
 
 
-def candidates(options: EpistasisOptions) -> int:
+def candidates(statistic: Statistic, options: EpistasisOptions) -> int:
     """How many pairs an approximate screen keeps at first."""
-    return max(options.candidates or max(20 * options.top, 20_000), options.top)
+    return max(options.candidates or statistic.n_candidates * max(options.top, 1000), options.top)
 
 
 def statistic_of(

@@ -60,6 +60,11 @@ class Boost(ChiSquare, OnTables):
     def doubt(self) -> str:
         return "The screen did not see the covariates." if self.model.rank > 1 else ""
 
+    @property
+    def n_candidates(self) -> int:
+        """Their fits take milliseconds."""
+        return 10
+
     def fit_tables(self, tables: np.ndarray) -> PairFits:
         parts = np.array_split(tables, 1 + len(tables) // _IN_CACHE)
         return PairFits.joined([self.fits(*logistic.cells_ratio(logistic.Cells.of(part))) for part in parts])

@@ -28,6 +28,11 @@ class Logistic(Linear):
     def doubt(self) -> str:
         return "The screen is a score test, which only approximates the Wald test."
 
+    @property
+    def n_candidates(self) -> int:
+        """A fit with covariates takes a millisecond or more."""
+        return 5 if self.model.rank > 1 else super().n_candidates
+
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         beta, se, _ = self._fits[trait].each(fit_product, first, second)
         wald, df = (beta / se) ** 2, np.isfinite(beta).astype(int)

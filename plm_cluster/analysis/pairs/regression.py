@@ -13,7 +13,7 @@ from ...stats.model import Model
 from ...stats.pair_fits import PairFits, cells_of, fit_products
 
 REGRESSION = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
-_BATCH = 32  # pairs, to share the products of the covariates with each other
+_BATCH = 16  # pairs
 _MOST_BATCH_VALUES = 1 << 20
 
 
@@ -25,7 +25,7 @@ class LogisticFits:
 
     @cached_property
     def covariates(self) -> logistic.Covariates:
-        return logistic.Covariates.of(self._model, self._status)
+        return logistic.Covariates(self._model, self._status)
 
     def each(
         self, fit: Callable[[logistic.Rows], tuple[np.ndarray, ...]], first: np.ndarray, second: np.ndarray
@@ -34,9 +34,7 @@ class LogisticFits:
         if self._model.rank == 1 or not len(first):
             return list(fit(logistic.Cells.of(self._setting.tables(first, second, self._status == [[1], [0]]))))
         given, batch = self.covariates, max(1, min(_BATCH, _MOST_BATCH_VALUES // self._model.n))
-        parts = self._setting.over_pairs(
-            lambda a, b: fit(logistic.Samples(given, cells_of(a, b).T)), first, second, batch
-        )
+        parts = self._setting.over_pairs(lambda a, b: fit(given.rows(cells_of(a, b))), first, second, batch)
         return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
     def products(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:

@@ -75,11 +75,11 @@ class Search:
 
     def run(self, trait: str) -> Scans:
         options, null_scores = self._options, []
-        for_trait = Wanted(options.top, self._least_score, candidates(options))
-        for_permutation = Wanted(1, 0.0, -(-candidates(options) // 100))
         # Replicate 0 is the trait itself.
         for start, stop in spans(0, 1 + options.permutations, traits_per_scan(options, self._model.n)):
             statistic = self._statistic(self._model, range(start, stop))
+            for_trait = Wanted(options.top, self._least_score, candidates(statistic, options))
+            for_permutation = Wanted(1, 0.0, -(-for_trait.n_candidates // 100))
             wanted = [for_permutation if number else for_trait for number in range(start, stop)]
             wanted += [for_permutation] * (statistic.recipe.n_traits - len(wanted))  # the training sets
             leaders, counts = self._find(statistic, wanted, f"Permutations {start} to {stop - 1}" if start else trait)
@@ -104,7 +104,6 @@ class Search:
     def _select(self, best: Found, statistic: Statistic) -> tuple[list[Step], str]:
         """Every rank has the best pair, and adds its terms to its own copy of the model."""
         model, steps = self._model, list[Step]()
-        wanted = Wanted(1, self._least_score, -(-candidates(self._options) // 10))
         while len(best.pairs.score):
             pair = np.array([best.pairs.first[0], best.pairs.second[0]])
             model = model.copy()
@@ -113,7 +112,9 @@ class Search:
             steps.append(Step(best.take(slice(1)), statistic, model.rss))
             if stop := self._comm.broadcast(self._limit(model, len(steps))):
                 return steps, stop
-            best = self._find(statistic := self._statistic(model), [wanted], f"Pair step {len(steps) + 1}")[0][0].found
+            statistic = self._statistic(model)
+            wanted = Wanted(1, self._least_score, -(-candidates(statistic, self._options) // 10))
+            best = self._find(statistic, [wanted], f"Pair step {len(steps) + 1}")[0][0].found
         return steps, f"no pair is left with p at most {self._options.max_p:g}"
 
     def _find(self, statistic: Statistic, wanted: list[Wanted], doing: str) -> tuple[list[Leaders], np.ndarray]:

@@ -78,6 +78,11 @@ class Statistic(ABC):
         """Why a scan does not rank pairs as `fit` does, if it does not."""
         return ""
 
+    @property
+    def n_candidates(self) -> int:
+        """How many pairs such a scan keeps at first, for each that is wanted."""
+        return 20
+
     def columns(self) -> np.ndarray:
         """The weights, as rows over the analysed samples, whose sums with each marker go into its `Traces`."""
         return np.empty((0, self.model.n))
