@@ -53,7 +53,11 @@ def boost(a, b, y, fixed):
 def logistic(a, b, y, fixed):
     """Its beta is infinite if the product separates the cases from the controls."""
     x = np.column_stack([fixed, a, b, a * b])
-    if np.linalg.matrix_rank(design(len(y), (a, b, a * b))) < 4 or basis(x).shape[1] == basis(x[:, :-1]).shape[1]:
+    if (
+        not np.ptp(y)
+        or np.linalg.matrix_rank(design(len(y), (a, b, a * b))) < 4
+        or basis(x).shape[1] == basis(x[:, :-1]).shape[1]
+    ):
         return None
     deviance, beta, se = glm(x, y)
     lrt = glm(x[:, :-1], y)[0] - deviance

@@ -12,6 +12,7 @@ from scipy import special
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.stats import logistic
+from plm_cluster.stats.model import Model
 
 from . import naive_cases, naive_pairs
 from .helpers import assert_refused, plm, read_table
@@ -46,10 +47,13 @@ def from_file(tmp_path, of_controls, of_cases, missing="NA", header="id\tstatus"
         ("1", "2", {"header": "IID\tstatus", "missing": "-9"}),
         ("1", "2", {"missing": "0", "missing_value": 0}),
         ("1", "0", {"case": "0.0"}),
+        ("1", "0", {"case": False}),
         (["control", "Control "], ["case", "CASE"], {"missing": "-"}),
         ("healthy", "AD", {"test": "hsic", "missing": ""}),
         ("FALSE", "TRUE", {}),
-        ("-", "+", {}),
+        ("-", "+", {"missing": "na"}),
+        ("U", "A", {}),
+        ("1", "2", {"header": "IID\tstatus", "missing": "0", "change": {0: "-9"}, "missing_value": 0}),
         ("none", "blight", {}),
         ("susceptible", "resistant", {"case": "Resistant"}),
     ],
@@ -64,8 +68,8 @@ def test_codings_of_the_status(control, case, options, tmp_path, capsys):
 
 
 def test_a_guess_at_the_case_is_pointed_out(tmp_path):
-    result = from_file(tmp_path, "early", "late")
-    assert '"late" is taken as the case because it sorts last' in result.run["warnings"][0]
+    result = from_file(tmp_path, "A", "B")
+    assert '"B" is taken as the case because it sorts last' in result.run["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -73,9 +77,10 @@ def test_a_guess_at_the_case_is_pointed_out(tmp_path):
     [
         ("control", "case", {"change": {9: "csae"}}, 'line 11: status of 9 is "csae". status has 3 values'),
         ("0", "1", {"change": {9: "l"}}, 'line 11: status of 9 is "l"'),
+        ("none", "severe", {"change": {9: "missing"}}, "status has 3 values"),
         ("1", "2", {"missing": "0"}, "as in PLINK, add --missing-value=0"),
         ("0", "1", {"missing": "-9"}, "--missing-value=-9"),
-        ("control", "NA", {}, 'is "control" in all 173 samples to analyse, so it lacks either cases or controls'),
+        ("control", "NA", {}, 'is "control" in all 173 samples, so it lacks either cases or controls'),
         ("0", "1", {"case": "2"}, '--case is "2", but the values of status are "0"'),
         ("0", "1", {"test": "hsic", "change": {9: "1 cm"}}, "which is not a number"),
     ],
@@ -83,6 +88,17 @@ def test_a_guess_at_the_case_is_pointed_out(tmp_path):
 def test_a_status_that_is_refused(control, case, options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         from_file(tmp_path, control, case, **options)
+
+
+@pytest.mark.parametrize("test", ["odds-ratio", "hsic"])
+def test_a_status_in_words_is_not_passed_over(test):
+    x, pheno = analysed("outbred", **SMALL)
+    columns = {"status": np.where(pheno["status"], "case", "control"), "sex": pheno["batch"] % 2 + 1}
+    pheno = pd.DataFrame(columns | {"site": np.where(pheno["family"] > 1, "north", "south")}).reset_index(drop=True)
+    with pytest.raises(InputError, match="Say which column"):
+        plm_cluster.epistasis(x, pheno=pheno[["status", "sex"]], test=test, quiet=True)
+    result = plm_cluster.epistasis(x, pheno=pheno, trait="all", test=test, top=1, quiet=True)
+    assert list(result.run["traits"]) == ["status", "sex"]
 
 
 def test_a_third_value_may_be_removed(tmp_path):
@@ -99,6 +115,7 @@ def test_a_third_value_may_be_removed(tmp_path):
         ("correlation", {"pair_steps": 2}, "cannot take --pair-steps"),
         ("mdr", {"max_p": 0.01}, "gives no p"),
         ("mdr", {"folds": 44}, "has 43 cases, and each of 44 folds needs one"),
+        ("boost", {"permutations": 5, "permute_within": "arm"}, "No level of --permute-within has both"),
         ("boost", {"folds": 5}, "--folds is for --test mdr"),
         ("linear", {"case": 1}, "--case is for a test of cases and controls"),
         ("logistic", {"covariates": "y"}, "The covariates tell every case of status from every control"),
@@ -135,6 +152,29 @@ def test_pair_steps_equal_naive_selection(test, mode):
         assert_same_rows(steps[step : step + 1], expected)
         a, b = x[:, expected["index1"][0] - 1], x[:, expected["index2"][0] - 1]
         fixed = naive_pairs.design(len(x), *([[a, b, a * b]] if test == "logistic" else [(), [3 * a + b]]))
+
+
+@pytest.mark.parametrize("test", ["boost", "hsic"])
+def test_no_pair_is_selected_twice(test):
+    assert len(scan("balanced", test, "cpu", SMALL, extract=["1", "2"], pair_steps=3).pair_steps) == 1
+
+
+def test_a_pair_with_no_cases_is_aliased():
+    x, pheno = analysed("balanced", **SMALL)
+    x = np.where(pheno[["status"]], np.nan, x[:, :2])
+    result = plm_cluster.epistasis(x, pheno=pheno["status"].to_numpy(), test="logistic", quiet=True)
+    (record,) = result.run["traits"].values()
+    assert (record["pairs_left_out"]["aliased"], record["pairs_left_out"]["separated"]) == (1, 0)
+
+
+def test_a_narrow_separation_is_followed_to_its_limit():
+    """The covariate and one marker tell the cases from the controls, but only just, so the cells add nothing."""
+    random = np.random.default_rng(0)
+    (a, b), edge = random.binomial(2, 0.5, (2, 120)), random.normal(size=120) * np.resize([1, 1e-3], 120)
+    model = Model(status := (edge > 0).astype(float), np.zeros(120, int))
+    model.add(model.project((edge - 2.0 * a)[None]))
+    (ratio,), _ = logistic.cells_ratio(logistic.Covariates(model, status).rows((3 * a + b)[None].astype(np.uint8)))
+    assert ratio < 1e-7
 
 
 @pytest.mark.parametrize("test", ["boost", "logistic"])

@@ -29,7 +29,7 @@ def study(kind, m=28, n=230):
     """Unless they are balanced, a fifth of the samples are cases."""
     x, pheno = population(kind, m=max(m, 28), n=n)
     status = pheno["y"] > pheno["y"].quantile(0.5 if "balanced" in kind else 0.8)
-    return x[:, :m], pheno.assign(status=status.astype(float).where(pheno["y"].notna()))
+    return x[:, :m], pheno.assign(status=status.astype(float).where(pheno["y"].notna()), arm=status)
 
 
 @functools.cache
@@ -57,6 +57,7 @@ def check(result, expected, top):
         both = result.separated.merge(separated, on=["index1", "index2"])
         assert len(both) == min(top, len(separated))
         np.testing.assert_allclose(both["lrt_x"], both["lrt_y"], atol=1e-7)
+        np.testing.assert_allclose(both["lrt_x"], separated["lrt"].nlargest(top), atol=1e-7)
 
 
 @pytest.mark.parametrize("test", TESTS)

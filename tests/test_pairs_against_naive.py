@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import plm_cluster
-from plm_cluster.backends.tiles import aliased_cells
+from plm_cluster.stats.tables import aliased_cells
 
 from . import naive_pairs
 from .helpers import check_r_pairs, read_store

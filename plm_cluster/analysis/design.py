@@ -14,7 +14,7 @@ from ..genotypes import Samples
 from ..log import Log
 from ..options import AnalysisOptions
 from ..stats.model import Model
-from .status import Classes, Status
+from .status import Classes, Status, names_a_status
 
 MAX_LEVELS = 2000
 
@@ -110,7 +110,7 @@ class Designs:
         table, status = _holder([self._pheno], name), self._status
         if status and table.has_words(name) and (status.is_required or not table.is_trait(name)):
             return table.words(name)
-        return table.numbers(name), None
+        return table.numbers(name, bool(status and status.is_required)), None
 
     def _trait_names(self, log: Log) -> list[str]:
         names, fixed = list(self._options.trait), [*self._covariates, *self._factors, *self._strata]
@@ -119,11 +119,7 @@ class Designs:
         if names and (names != ["all"] or "all" in self._pheno.columns):
             return names
         others = [name for name in self._pheno.columns if name not in fixed]
-        found = [name for name in others if self._pheno.is_trait(name)]
-        if self._status and self._status.is_required:  # 0, 1 and 2 is a status with a slip, which must be reported
-            found = [name for name in found if len(self._pheno.words(name)[1]) <= 4]
-        if self._status and not names and len(others) == 1:
-            return others
+        found = [name for name in others if self._may_be_trait(name, is_all=bool(names))]
         if not found or (not names and len(found) > 1):
             raise InputError(
                 f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(others, 12)}."
@@ -131,6 +127,16 @@ class Designs:
         if names and len(found) < len(others):
             log.say(f"Not taken as traits: {some((name for name in others if name not in found), 12)}.")
         return found
+
+    def _may_be_trait(self, name: str, is_all: bool) -> bool:
+        """A status with a slip or two in it counts, so that they are reported."""
+        is_numeric = self._pheno.is_trait(name)
+        if not self._status or (is_numeric and not self._status.is_required):
+            return is_numeric
+        words = self._pheno.words(name)[1]
+        if is_numeric or not self._pheno.has_words(name):
+            return is_numeric and len(words) <= 4
+        return len(words) <= 4 if names_a_status(words) else len(words) == 2 and not is_all
 
     def _design(self, trait: str) -> Design:
         none, (values, words) = np.zeros(self._n, bool), self._columns[trait]
@@ -151,19 +157,14 @@ class Designs:
                 f"{trait} has {count(len(values), 'sample')} to analyse, and needs at least 3. "
                 f"Of {self._n:,} genotyped, left out were: {reasons_text(left_out)}."
             )
-        if self._status and (values == values[0]).all():
+        if (values == values[0]).all():
             only = quoted(words[int(values[0])]) if words else f"{values[0]:g}"
-            raise InputError(
-                f"{trait} is {only} in all {len(values):,} samples to analyse, so it lacks either cases or controls. "
-                f"Left out were: {reasons_text(left_out)}."
-            )
+            lack = f"it lacks either cases or controls. Left out were: {reasons_text(left_out)}"
+            why = lack if self._status and self._status.is_required else "there is nothing to explain"
+            raise InputError(f"{trait} is {only} in all {len(values):,} samples, so {why}.")
         if self._status:
             samples = np.flatnonzero(analysed)
             values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
-        if (values == values[0]).all():
-            raise InputError(
-                f"{trait} is {values[0]:g} in all {len(values):,} samples, so there is nothing to explain."
-            )
         covariates = {name: column[analysed] for name, column in self._covariates.items()}
         factors = {name: _levels(name, labels[analysed]) for name, labels in self._factors.items()}
         labels = next(iter(self._strata.values()), none)[analysed]

@@ -9,9 +9,10 @@ import numpy as np
 from ..errors import InputError, count, quoted, some
 from ..formats import text
 
-_CASES = "case cases affected aff a disease diseased sick patient patients yes y true t positive pos present +"
-_CONTROLS = "control controls ctrl ctl unaffected unaff u healthy normal no n false f negative neg absent none -"
+_CASES = "case cases affected aff disease diseased sick patient patients yes true positive pos present +"
+_CONTROLS = "control controls ctrl ctl unaffected unaff healthy normal no false negative neg absent none -"
 _HINTS = dict.fromkeys(_CASES.split(), 1) | dict.fromkeys(_CONTROLS.split(), -1)
+_INITIALS: dict[tuple[str, ...], list[int]] = {("a", "u"): [1, -1], ("f", "t"): [-1, 1], ("n", "y"): [-1, 1]}
 
 
 class Classes(NamedTuple):
@@ -37,7 +38,7 @@ class Status:
             raise InputError(
                 f"{where(int(np.argmax(values == distinct[sizes.argmin()])))}. {self._too_many(trait, names)}"
             )
-        hints = [_HINTS.get(name.casefold(), 0) if words else rank for rank, name in enumerate(names)]
+        hints = _hints(names) if words else [0, 1]
         if self.case is not None:
             hints = [_same(name, self.case) for name in names]
             if not any(hints):
@@ -54,6 +55,18 @@ class Status:
         return f"{problem} Correct it, write NA, or name your mark for a missing one with --missing-value."
 
 
+def names_a_status(words: list[str]) -> bool:
+    return any(_hints(words))
+
+
+def _hints(words: list[str]) -> list[int]:
+    keys = tuple(word.casefold() for word in words)
+    return _INITIALS.get(keys) or [_HINTS.get(key, 0) for key in keys]
+
+
 def _same(name: str, given: str) -> bool:
-    number = text.number(name)
-    return text.plain(given).casefold() == name.casefold() or (number is not None and number == text.number(given))
+    """Python's True and False come from a data frame as 1 and 0."""
+    number, key = text.number(name), text.plain(given).casefold()
+    return key == name.casefold() or (
+        number is not None and number == {"true": 1, "false": 0}.get(key, text.number(key))
+    )

@@ -8,7 +8,7 @@ A GPU multiplies bytes twice as fast as half precision, so a recipe may also hav
 Their bound is wider, but as sure.
 
 A screen of tables needs only bit planes. Its groups are each fold's cases and then each fold's controls, and its traits
-are everyone and then, if there are several folds, all but each fold.
+are everyone and then, if there are several folds, all but each fold. No group may be empty.
 
 A marker's classes are numbered from its commonest: that is 0, and the next two dosages, cyclically, are 1 and 2.
 In a table, they are its copies.
@@ -214,16 +214,6 @@ def is_paired(visitor: Any, own: Any) -> Any:
     visitors of its own parity and the later ones of the other, so every marker and every stretch has equal work.
     """
     return (visitor < 0) | (own < 0) | ((visitor != own) & ((visitor ^ own) & 1 == (visitor > own)))
-
-
-def aliased_cells() -> np.ndarray:
-    """For each set of filled cells, as nine bits, whether 1, a, b and ab lack full rank over them.
-
-    They do if the cells lie on a curve on which some sum of the four is 0: any three, or a row and a column.
-    """
-    masks = np.arange(512)
-    crosses = [0b111 << 3 * row | 0b1001001 << column for row in range(3) for column in range(3)]
-    return ((np.bitwise_count(masks) < 4) | np.any([masks & ~cross == 0 for cross in crosses], axis=0)).astype(np.uint8)
 
 
 def padded(n_markers: int) -> int:

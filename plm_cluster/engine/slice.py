@@ -47,7 +47,7 @@ class Slice:
         m, scratch = len(held.indices), backend.scratch_values
         plan = Plan(backend.mode, "", *((m, 0) if backend.device else (0, m)), 0, m, scratch, 0, 0)
         small = cls(backend, held, held.indices, plan)
-        backend.put(held.rows, small.on_device if backend.device else small._on_host)
+        backend.put(held.rows, small.resident_rows(0, m))
         return small
 
     @classmethod
@@ -61,9 +61,16 @@ class Slice:
         return len(self.indices)
 
     @property
+    def n_resident(self) -> int:
+        """How many of its first markers are where their sums are computed."""
+        return self.plan.on_device if self.backend.device else self.plan.on_host
+
+    @property
     def is_resident(self) -> bool:
-        """Whether all of it is where its sums are computed."""
-        return len(self) == (self.plan.on_device if self.backend.device else self.plan.on_host)
+        return len(self) == self.n_resident
+
+    def resident_rows(self, start: int, stop: int) -> Array:
+        return self.on_device[start:stop] if self.backend.device else self.host_rows(start, stop)
 
     def load(self, done: Callable[[int], object]) -> None:
         """Read the parts that live in memory."""

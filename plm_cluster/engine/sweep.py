@@ -43,6 +43,15 @@ def left_out_row(coding: Coding, analysed: np.ndarray) -> np.ndarray:
     return coding.pack(codes)[0]
 
 
+def over_all_samples(columns: np.ndarray, analysed: np.ndarray) -> np.ndarray:
+    """Weights of the analysed samples, with 0 for the others."""
+    if columns.shape[1] == len(analysed):
+        return columns
+    spread = np.zeros((len(columns), len(analysed)))
+    spread[:, analysed] = columns
+    return spread
+
+
 class Sweeper:
     """Sums over the analysed samples. The first pass also finds each marker's mean, filters, and starts its state."""
 
@@ -51,6 +60,7 @@ class Sweeper:
     ) -> None:
         self.markers, self._filters, self._helper, self._log = markers, filters, helper, log
         self.samples = slice(None) if analysed.all() else np.flatnonzero(analysed)
+        self._analysed = analysed
         self.tally: Counter[str] = Counter()
         self._host_mask = left_out_row(markers.coding, analysed)
         self._mask = markers.backend.to_backend(self._host_mask)
@@ -61,9 +71,7 @@ class Sweeper:
         """Each block's running numbers and its sums (columns x markers), which are valid until the next block."""
         markers, backend = self.markers, self.markers.backend
         markers.passes += 1
-        if self._filters.n_samples < markers.n_samples:
-            given, columns = columns, np.zeros((len(columns), markers.n_samples))
-            columns[:, self.samples] = given
+        columns = over_all_samples(columns, self._analysed)
         weights = backend.weights(columns, markers.coding)
         most = markers.plan.scratch_values // max(len(columns), 3 if self._is_first else 1)
         if markers.plan.on_device == len(markers):

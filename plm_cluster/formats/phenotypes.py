@@ -73,8 +73,8 @@ class SampleTable:
         labels = self._labels(column)
         keys = [label.casefold() for label in labels]
         spelt = {key: label for key, label in zip(keys[::-1], labels[::-1], strict=True) if key}
-        # A mark such as "-" or "none" can be one of two classes, but is never a third.
-        known = sorted(key for key in spelt if key not in text.MISSING or (key in ("-", "none") and len(spelt) == 2))
+        marks = text.MISSING - ({"none", "-"} if "+" in spelt else {"none"})
+        known = sorted(spelt.keys() - marks)
         places = {key: place for place, key in enumerate(known)}
         return np.array([places.get(key, np.nan) for key in keys], float), [spelt[key] for key in known]
 
@@ -87,8 +87,8 @@ class SampleTable:
         n_numbers = sum(value is not None and not np.isnan(value) for value in values)
         return column not in self._not_traits and n_numbers > values.count(None)
 
-    def numbers(self, column: str) -> np.ndarray:
-        """A value for each sample; NaN where it is missing."""
+    def numbers(self, column: str, is_status: bool = False) -> np.ndarray:
+        """A value for each sample; NaN where it is missing. In a status, the format's own mark always is."""
         cells = self._cells(column)
         parsed = [np.nan if cell == self._missing else text.number(cell) for cell in cells]
         if None in parsed:
@@ -100,7 +100,7 @@ class SampleTable:
         self._check_separators(column, cells)
         values = np.array(parsed, np.float64)
         if self._missing is not None:
-            values[values == text.number(self._missing)] = np.nan
+            values[(values == text.number(self._missing)) | (is_status & (values == self._reserved))] = np.nan
         else:
             self._settle_sentinels(column, values)
         return values

@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 from .model import ALIASED, Model
 from .pair_fits import NOT_CALLED
-from .tables import interaction_df
+from .tables import interaction_df, lacks_rank
 
 _A, _B = np.divmod(np.arange(9), 3)
 _PRODUCT = np.column_stack([np.ones(9), _A - 1, _B - 1, (_A - 1) * (_B - 1)])
@@ -21,7 +21,7 @@ _CLASSES = np.column_stack([_A == 0, _A == 1, _A == 2, _B == 0, _B == 2]).astype
 _SETTLED = 1e-10  # a fall in deviance that is not worth a step
 _NO_PIVOT = 1e-13  # of a column's squares, what is rounding error
 _SEPARATED = 1e-6  # the information of a coefficient that has run off
-_LONGEST_STEP = 5.0  # in a cell's log odds
+_LONGEST_STEP = 5.0  # in a cell's log odds; it doubles while steps of that length do well
 _MOST_STEPS = 200
 _CHUNK_VALUES = 1 << 21
 
@@ -72,7 +72,7 @@ class Cells(Rows):
         return np.stack([self.cases.T, (self.totals - self.cases).T], axis=1).astype(np.int64).reshape(-1, 2, 3, 3)
 
     def mixed(self, sets: np.ndarray) -> np.ndarray:
-        """Whether each cell's set, by a 9 x 9 relation, has both cases and controls."""
+        """Whether each cell's set, a row of flags, has both cases and controls."""
         return (sets @ self.cases) * (sets @ (self.totals - self.cases)) > 0
 
     def take(self, pairs: np.ndarray) -> Self:
@@ -192,7 +192,7 @@ class Samples(Rows):
 
 
 class _Fit(NamedTuple):
-    deviance: np.ndarray  # -2 log likelihood
+    deviance: np.ndarray  # -2 log likelihood; NaN if the fit did not settle
     coefs: np.ndarray
     information: np.ndarray  # of the last coefficient, given the others
     is_aliased: np.ndarray  # whether that one is
@@ -209,8 +209,9 @@ class ProductFit(NamedTuple):
 def fit_product(rows: Rows) -> ProductFit:
     """The product of the two markers' copies, given both of them."""
     fit = _newton(rows, _PRODUCT, True)
-    is_aliased, is_finite = fit.is_aliased | lacks_rank(rows.cells.totals.T), fit.information > _SEPARATED
-    beta = np.where(is_aliased, np.nan, np.where(is_finite, fit.coefs[-1], np.inf))
+    cells = rows.cells
+    is_aliased = fit.is_aliased | lacks_rank(cells.totals.T) | ~cells.mixed(np.ones((1, 9)))[0] | np.isnan(fit.deviance)
+    beta = np.where(is_aliased, np.nan, np.where(fit.information > _SEPARATED, fit.coefs[-1], np.inf))
     return ProductFit(beta, np.where(np.isfinite(beta), fit.information, np.nan) ** -0.5, fit.deviance)
 
 
@@ -247,17 +248,13 @@ def _kirkwood(cells: Cells) -> np.ndarray:
     return np.array([*(own[:3] + (reference - overall)), *(own[3:] - reference)])
 
 
-def lacks_rank(counts: np.ndarray) -> np.ndarray:
-    """Whether 1, a, b and ab lack full rank over each pair's filled cells. The determinant is a whole number."""
-    return np.linalg.det((_PRODUCT.T * (counts.reshape(-1, 1, 9) > 0)) @ _PRODUCT) < 0.5
-
-
 def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False, start: np.ndarray | None = None) -> _Fit:
     """A step that raises the deviance is halved. Coefficients need one step more than the deviance does."""
     coefs, is_filled = rows.start(terms) if start is None else start, rows.cells.totals > 0
     (size, m), q = coefs.shape, terms.shape[1]
     fit, active = _Fit(np.empty(m), np.empty((size, m)), np.empty(m), np.empty(m, bool)), np.arange(m)
     step, lowest, last_fall = np.zeros((size, m)), np.full(m, np.inf), np.full(m, np.inf)
+    reach = np.full(m, _LONGEST_STEP)
     for turn in range(_MOST_STEPS):
         deviance, weights, residuals = _evaluate(rows, rows.predict(terms, coefs))
         equations = rows.equations(terms, weights, residuals)
@@ -271,12 +268,17 @@ def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False, start: np.
         if not goes_on.any():
             break
         longest = (np.abs(terms @ new_step[size - q :]) * is_filled).max(axis=0)
-        step = np.where(is_worse, step / 2, new_step * (_LONGEST_STEP / np.maximum(longest, _LONGEST_STEP)))
+        step = np.where(is_worse, step / 2, new_step * (reach / np.maximum(longest, reach)))
+        reach = np.where(is_worse | (longest < reach), _LONGEST_STEP, 2 * reach)
         coefs = coefs + np.where(is_worse, -step, step)
         lowest, last_fall = np.where(is_worse, lowest, deviance), np.where(is_worse, np.inf, fall)
         if not goes_on.all():
-            rows, state = rows.take(goes_on), (coefs, step, lowest, last_fall, is_filled, active)
-            coefs, step, lowest, last_fall, is_filled, active = (array.compress(goes_on, axis=-1) for array in state)
+            rows, state = rows.take(goes_on), (coefs, step, lowest, last_fall, reach, is_filled, active)
+            coefs, step, lowest, last_fall, reach, is_filled, active = (
+                array.compress(goes_on, axis=-1) for array in state
+            )
+    else:
+        fit.deviance[active] = np.nan
     return fit
 
 

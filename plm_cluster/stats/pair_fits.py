@@ -135,11 +135,3 @@ def cell_sums(cells: np.ndarray, *weights: np.ndarray | None) -> list[np.ndarray
     keys = (cells + 10 * np.arange(m)[:, None]).ravel()
     sums = (np.bincount(keys, None if own is None else np.tile(own, m), 10 * m) for own in weights)
     return [own.reshape(m, 10)[:, :9].reshape(m, 3, 3) for own in sums]
-
-
-def cell_ld(counts: np.ndarray) -> np.ndarray:
-    """The squared correlation of two markers' calls, from tables of counts (pairs x 3 x 3); NaN if one is constant."""
-    x, rows, columns = np.arange(3.0), counts.sum(axis=2), counts.sum(axis=1)
-    n, a, b = rows.sum(axis=1), rows @ x, columns @ x
-    with np.errstate(invalid="ignore"):
-        return (n * (counts @ x @ x) - a * b) ** 2 / ((n * (rows @ x**2) - a * a) * (n * (columns @ x**2) - b * b))

@@ -32,6 +32,21 @@ def totals(tables: np.ndarray) -> np.ndarray:
     return np.einsum("...ij->...", tables)
 
 
+def aliased_cells() -> np.ndarray:
+    """For each set of filled cells, as nine bits, whether 1, a, b and ab lack full rank over them.
+
+    They do if the cells lie on a curve on which some sum of the four is 0: any three, or a row and a column.
+    """
+    masks = np.arange(512)
+    crosses = [0b111 << 3 * row | 0b1001001 << column for row in range(3) for column in range(3)]
+    return ((np.bitwise_count(masks) < 4) | np.any([masks & ~cross == 0 for cross in crosses], axis=0)).astype(np.uint8)
+
+
+def lacks_rank(counts: np.ndarray) -> np.ndarray:
+    """The same, from each pair's nine counts."""
+    return aliased_cells()[(counts.reshape(-1, 9) > 0) @ (1 << np.arange(9))].astype(bool)
+
+
 def interaction_df(tables: np.ndarray) -> np.ndarray:
     """4, but less for a genotype that does not occur, and 0 if there are no cases or no controls."""
     rows, columns = (np.count_nonzero(np.einsum(f"psij->p{axis}", tables), axis=1) - 1 for axis in "ij")
@@ -57,7 +72,7 @@ class Estimate(NamedTuple):
 
 
 def log_odds_ratios(tables: np.ndarray) -> Estimate:
-    """Between the two markers' alleles, in cases and in controls, with Ueki and Cordell's (2012) variance."""
+    """Between the two markers' alleles, in cases and in controls, with the delta method's variance."""
     counts = (tables + 0.5 * (tables == 0).any(axis=(2, 3), keepdims=True)).reshape(-1, 9)
     copies, signs = np.kron(_ALLELES, _ALLELES), np.array([1, -1, -1, 1])
     alleles = counts @ copies
@@ -70,6 +85,10 @@ def correlations(counts: np.ndarray) -> np.ndarray:
     (a, aa), (b, bb) = _centred(counts.sum(axis=-1)), _centred(counts.sum(axis=-2))
     with np.errstate(invalid="ignore"):
         return np.einsum("...i,...ij,...j->...", a, counts, b) / np.sqrt(aa * bb)
+
+
+def cell_ld(counts: np.ndarray) -> np.ndarray:
+    return np.minimum(correlations(counts) ** 2, 1)
 
 
 def hsic(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, least_squares: float) -> np.ndarray:

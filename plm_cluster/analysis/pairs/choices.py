@@ -69,6 +69,10 @@ def check_model(design: Design, model: Model, options: EpistasisOptions) -> None
         )
     if not design.classes:
         return
+    if len(np.unique(2 * design.strata + design.values)) == design.strata.max() + 1:
+        raise InputError(
+            f"No level of --permute-within has both cases and controls of {trait}, so nothing would be permuted."
+        )
     fewest, status = min((int((design.values == value).sum()), name) for value, name in enumerate(("control", "case")))
     if fewest < (folds := n_folds(options) or 1):
         raise InputError(f"{trait} has {count(fewest, status)}, and each of {folds} folds needs one. Lower --folds.")

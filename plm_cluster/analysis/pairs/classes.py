@@ -9,7 +9,8 @@ from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Scre
 from ...engine.pairs.setting import Setting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...stats.model import Model
-from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cell_ld, cells_of, fit_cells
+from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cells_of, fit_cells
+from ...stats.tables import cell_ld
 from .residuals import OnResiduals
 
 

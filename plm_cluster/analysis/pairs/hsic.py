@@ -4,8 +4,8 @@ import numpy as np
 
 from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Columns, Judged, Refits, Trait, outcomes_of
-from ...stats.pair_fits import CLASS_FLOOR, PairFits, cell_ld, cell_sums, cells_of
-from ...stats.tables import hsic
+from ...stats.pair_fits import CLASS_FLOOR, PairFits, cell_sums, cells_of
+from ...stats.tables import cell_ld, hsic
 from .classes import OnCells
 from .linear import product_terms
 from .regression import REGRESSION, regression

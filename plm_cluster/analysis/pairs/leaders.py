@@ -50,7 +50,7 @@ class Leaders(NamedTuple):
     n_candidates: int | None  # that were refitted, if the screen was approximate and left others out
     deepest: int  # the worst rank in the screen of a pair that was found
     n_aliased: int  # candidates that only their refit showed to be so
-    separated: Found  # those that it showed to have no finite estimate, in the screen's order
+    separated: Found  # those that it showed to have no finite estimate
 
     @property
     def is_shallow(self) -> bool:

@@ -11,6 +11,7 @@ from ...stats import logistic
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.model import Model
 from ...stats.pair_fits import PairFits, cells_of, fit_products
+from ...stats.tables import lacks_rank
 
 REGRESSION = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
 _BATCH = 16  # pairs
@@ -58,6 +59,6 @@ def regression(setting: Setting, model: Model, first: np.ndarray, second: np.nda
             lambda a, b: fit_products(model, model.residual, impute(a), impute(b)), first, second
         )
         fits = PairFits.joined(parts)
-        is_tested = (fits.df > 0) & ~logistic.lacks_rank(setting.tables(first, second, np.ones((1, model.n)))[:, 0])
+        is_tested = (fits.df > 0) & ~lacks_rank(setting.tables(first, second, np.ones((1, model.n)))[:, 0])
         beta, se, scores = (np.where(is_tested, own, np.nan) for own in (fits.beta, fits.se, fits.score))
     return {"beta": beta, "se": se, "p_regression": 10.0**-scores, "neg_log10_p_regression": scores}

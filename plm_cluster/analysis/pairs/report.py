@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...backends.tiles import aliased_cells
 from ...engine.pairs.statistic import Adjusts, Trait
 from ...errors import count
 from ...log import Log
 from ...options import EpistasisOptions
 from ...results import p_text
+from ...stats.tables import lacks_rank
 from ..design import Design, reasons_text
 from .search import LEVEL, Scans
 from .tables import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
@@ -72,7 +72,8 @@ class Report:
         if n_separated := record["pairs_left_out"].get("separated"):
             log.warn(
                 f"{self.design.trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
-                f"controls, so that the odds ratio has no finite estimate. They are not hits, and are in {SEPARATED}."
+                f"controls, so that the odds ratio has no finite estimate. They are not hits. "
+                f"{SEPARATED} has the {len(tables[SEPARATED]):,} with the highest likelihood ratios."
             )
         if not record["pairs_tested"]:
             log.warn(f"{self.design.trait}: no pair could be tested.")
@@ -192,13 +193,12 @@ class Report:
             log.warn(
                 f"{trait} is fitted perfectly by {count(n_perfect, 'pair')}, so F and p say nothing more than that."
             )
-        if self.has_imputed_dosages:
-            filled = (pairs.filter(regex="^n_").to_numpy() > 0) @ (1 << np.arange(9))
-            if n_bare := int(aliased_cells()[filled].sum()):
-                log.warn(
-                    f"{trait}: in {count(n_bare, 'row')}, too few cells are filled to show an interaction, so that it "
-                    "rests on fractions or on missing calls. --round-dosages leaves such pairs out."
-                )
+        n_bare = int(lacks_rank(pairs.filter(regex="^n_").to_numpy()).sum()) if self.has_imputed_dosages else 0
+        if n_bare:
+            log.warn(
+                f"{trait}: in {count(n_bare, 'row')}, too few cells are filled to show an interaction, so that it "
+                "rests on fractions or on missing calls. --round-dosages leaves such pairs out."
+            )
         if options.max_p < 1 and len(pairs) == options.top:
             log.warn(f"{trait}: --top {options.top} was reached, so more pairs may pass --max-p. Raise --top.")
         if n_thin := int((leads["min_cell"] < FEW_IN_CELL).sum()):

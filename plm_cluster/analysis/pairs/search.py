@@ -106,9 +106,11 @@ class Search:
         model, steps = self._model, list[Step]()
         while len(best.pairs.score):
             pair = np.array([best.pairs.first[0], best.pairs.second[0]])
-            model = model.copy()
+            model, rank = model.copy(), model.rank
             for column in statistic.terms(*self._setting.codes(read_rows(self._setting.source, pair))):
                 model.add(model.project(column[None]))
+            if self._comm.broadcast(model.rank == rank):
+                return steps, "the best pair that is left adds nothing to the model"
             steps.append(Step(best.take(slice(1)), statistic, model.rss))
             if stop := self._comm.broadcast(self._limit(model, len(steps))):
                 return steps, stop

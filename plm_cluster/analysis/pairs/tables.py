@@ -11,7 +11,8 @@ from ...engine.pairs.statistic import Adjusts, Statistic
 from ...formats.maps import MarkerMap
 from ...genotypes import NO_POSITION
 from ...options import EpistasisOptions
-from ...stats.pair_fits import cell_ld, cell_sums, cells_of
+from ...stats.pair_fits import cell_sums, cells_of
+from ...stats.tables import cell_ld
 from ...store import Store
 from ..design import Design
 from .contingency import Mdr
@@ -98,8 +99,11 @@ class Tables:
         tables[PERMUTATIONS] = {"permutation": 1 + np.arange(len(null)), "stat": null, **self._p(null)}
         if scans.folds and isinstance(self._test, Mdr):
             tables[FOLDS] = self._folds(self._test, pairs)
-        if len(scans.best.separated.fits.df):
-            tables[SEPARATED] = self._pairs(scans.best.separated.take(slice(self._options.top)), self._test)
+        if len((separated := scans.best.separated).fits.df):
+            ranked = separated.pairs._replace(
+                score=self._test.details(*separated.pairs[:2])["neg_log10_p_lrt"]
+            ).ranking()
+            tables[SEPARATED] = self._pairs(separated.take(ranked[: self._options.top]), self._test)
         for own in tables.values():
             own["trait"] = [self._design.trait] * len(next(iter(own.values())))
         return {name: _frame(kinds[name], tables.get(name, {})) for name in NAMES}

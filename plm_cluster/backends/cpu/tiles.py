@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...stats.tables import aliased_cells
 from ..base import Backend
 from ..tiles import (
     OUTCOMES,
@@ -18,7 +19,6 @@ from ..tiles import (
     Side,
     Tiles,
     Window,
-    aliased_cells,
     padded,
 )
 from . import sides

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...stats.tables import aliased_cells
 from ..tiles import (
     OUTCOMES,
     PADDING,
@@ -19,7 +20,6 @@ from ..tiles import (
     Side,
     Tiles,
     Window,
-    aliased_cells,
     is_paired,
     padded,
 )

@@ -54,7 +54,7 @@ class Scanner:
     def _bands(self) -> Iterator[tuple[Span, Array]]:
         markers, bands = self.markers, self._steps(0, len(self.space.visitors))
         if markers.is_resident and np.array_equal(markers.indices, self.space.visitors):
-            yield from ((span, self._resident(*span)) for span in bands)
+            yield from ((span, markers.resident_rows(*span)) for span in bands)
             return
         for span, rows in self._visitors.blocks(bands):
             markers.backend.put(rows, self._visitor_rows[: len(rows)])
@@ -62,23 +62,18 @@ class Scanner:
 
     def _own_blocks(self, maker: BlockMaker, kept: dict[int, list[Block]]) -> Iterator[Block]:
         markers, plan = self.markers, self.markers.plan
-        n_resident = plan.on_device if markers.backend.device else plan.on_host
-        for start, stop in self._steps(0, n_resident):
+        for start, stop in self._steps(0, markers.n_resident):
             is_kept = stop <= plan.work.n_kept
             blocks = kept.get(start) or maker.blocks(
-                markers.indices[start:stop], self._resident(start, stop), True, is_kept
+                markers.indices[start:stop], markers.resident_rows(start, stop), True, is_kept
             )
             if is_kept:
                 kept[start] = blocks = list(blocks)
             yield from blocks
-        on_host = spans(n_resident, markers.host_end, min(plan.block, 2 * self._block))
+        on_host = spans(markers.n_resident, markers.host_end, min(plan.block, 2 * self._block))
         for (first, last), rows in () if markers.is_resident else markers.stream(on_host):
             for start, stop in self._steps(first, last):
                 yield from maker.blocks(markers.indices[start:stop], rows[start - first : stop - first], True)
-
-    def _resident(self, start: int, stop: int) -> Array:
-        markers = self.markers
-        return markers.on_device[start:stop] if markers.backend.device else markers.host_rows(start, stop)
 
     def _steps(self, start: int, stop: int) -> list[Span]:
         """Spans that make two blocks each."""
