@@ -15,8 +15,8 @@ from .naive_pairs import basis, design, smallest_cell, varying, without
 
 def glm(x, y):
     """The deviance, the last coefficient and its standard error, by reweighted least squares on distinct rows."""
-    x, row = np.unique(x, axis=0, return_inverse=True)
-    n, cases = np.bincount(row), np.bincount(row, y)
+    _, first, row = np.unique((x * np.cos(np.arange(x.shape[1]))).sum(axis=1), return_index=True, return_inverse=True)
+    x, n, cases = x[first], np.bincount(row), np.bincount(row, y)
     eta, q = special.logit((cases + 0.5) / (n + 1)), basis(x)
     before = np.inf
     for _ in range(100):

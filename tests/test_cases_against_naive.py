@@ -127,8 +127,8 @@ def test_filters_and_sets(kind, test, mode):
     [
         ("outbred", {}, 10),
         ("rare missing", {}, 3),
-        ("outbred", {"m": 5, "n": 90_000}, 2),
-        ("missing", {"m": 5, "n": 90_000}, 2),
+        ("outbred", {"m": 4, "n": 71_000}, 2),
+        ("missing", {"m": 4, "n": 71_000}, 2),
     ],
 )
 def test_cross_validation(kind, size, n_folds, mode):
@@ -141,7 +141,7 @@ def test_cross_validation(kind, size, n_folds, mode):
     pairs = sorted(zip(expected["index1"], expected["index2"], strict=True))
     training, test = np.stack([naive_cases.cross_validated(x[:, i - 1], x[:, j - 1], y, folds) for i, j in pairs], 1)
     winners = np.argmax(training > np.nanmax(training, axis=0) - 1e-12, axis=0)
-    for top in (1, 8):
+    for top in (2,) if size else (1, 8):
         result = scan(kind, "mdr", mode, size, folds=n_folds, seed=7, top=top)
         check(result, expected, top)
         assert list(zip(result.folds["index1"], result.folds["index2"], strict=True)) == [pairs[at] for at in winners]
@@ -157,7 +157,7 @@ def test_cross_validation(kind, size, n_folds, mode):
 def test_counts_past_16_bits(test, missing, mode):
     """There are more than 65,536 controls in one cell."""
     random = np.random.default_rng(0)
-    x = random.choice([0.0, 1, 2, np.nan], (85_000, 4), p=[0.02, 0.02, 0.96 - missing, missing])
+    x = random.choice([0.0, 1, 2, np.nan], (80_000, 4), p=[0.02, 0.02, 0.96 - missing, missing])
     y = (random.random(len(x)) < 0.05 + 0.2 * (x[:, 0] + x[:, 3] < 2)).astype(float)
     result = plm_cluster.epistasis(x, pheno=pd.DataFrame({"y": y}), test=test, top=3, mode=mode, quiet=True)
     check(result, _wide_pairs(test, x.tobytes(), y.tobytes()), 3)

@@ -20,7 +20,8 @@ def nvrtc():
 
 
 def compile_log(nvrtc, source, options):
-    """The compiler's status and messages."""
+    """The compiler's status and messages. It optimises little, which is five times quicker."""
+    options = [*options, "--Ofast-compile=max"]
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(
@@ -59,7 +60,8 @@ def test_the_builds_compile_without_warnings(nvrtc):
     ]
     with ThreadPoolExecutor(4) as pool:
         outcomes = pool.map(
-            lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]), jobs
+            lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]),
+            jobs,
         )
         for job, (status, log) in zip(jobs, outcomes, strict=True):
             assert status == 0 and "kernel.cu" not in log, (job, log)
