@@ -14,8 +14,8 @@ from ...stats.pair_fits import PairFits, cells_of, fit_products
 from ...stats.tables import lacks_rank
 
 REGRESSION = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
-_BATCH = 16  # pairs
-_MOST_BATCH_VALUES = 1 << 20
+_BATCH = 48  # pairs
+_MOST_BATCH_VALUES = 1 << 18
 
 
 class LogisticFits:
