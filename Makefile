@@ -26,7 +26,7 @@ endif
 
 PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-gpu lint clean
+.PHONY: setup demo test test-gpu test-openmpi lint clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -42,6 +42,11 @@ test: $(DEV)
 
 test-gpu: $(DEV)
 	$(PYTEST) --gpu
+
+# The MPI tests again, under Debian's Open MPI. It is installed if it is not there, which needs root.
+test-openmpi: $(DEV)
+	command -v mpiexec.openmpi >/dev/null || { apt-get update -qq && apt-get install -y -qq openmpi-bin; }
+	PLM_TEST_MPIEXEC=mpiexec.openmpi MPI4PY_LIBMPI=libmpi.so.40 $(PYTEST) tests/test_mpi.py
 
 lint: $(DEV)
 	$(PY) -m ruff check .

@@ -100,20 +100,22 @@ class ResultFolder:
         (self.path / _UNFINISHED).unlink(missing_ok=True)
 
     def _read_record(self) -> tuple[str, list[str]]:
-        return _read_record(self.path, "choose another --out")
+        record = read_record(self.path / RECORD, "choose another --out")
+        return record["command"], record["files"]
 
 
-def _read_record(folder: Path, remedy: str) -> tuple[str, list[str]]:
-    """A finished run's command and files."""
+def read_record(path: Path, remedy: str) -> dict[str, Any]:
+    """A finished run's record, of which the command and the files are sure to be there."""
     try:
-        record = json.loads((folder / RECORD).read_bytes())
+        with reading(path):
+            record = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} holds a run of a newer plm-cluster. Upgrade, or {remedy}.")
-        return record["command"], list(record["files"])
+            raise InputError(f"{path.parent} holds a run of a newer plm-cluster. Upgrade, or {remedy}.")
+        return record | {"command": str(record["command"]), "files": list(record["files"])}
     except InputError:
         raise
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder} has a {RECORD} that plm did not write. {remedy.capitalize()}.") from None
+        raise InputError(f"{path.parent} has a {path.name} that plm did not write. {remedy.capitalize()}.") from None
 
 
 def finished_table(folder: Path, command: str, name: str, columns: Sequence[str]) -> pd.DataFrame:
@@ -122,7 +124,7 @@ def finished_table(folder: Path, command: str, name: str, columns: Sequence[str]
     with reading(folder):
         if not (folder / RECORD).is_file():
             raise InputError(f"{folder} holds no finished run. {remedy.capitalize()}.")
-        if (owner := _read_record(folder, remedy)[0]) != command:
+        if (owner := read_record(folder / RECORD, remedy)["command"]) != command:
             raise InputError(f"{folder} holds a run of `plm {owner}`. {remedy.capitalize()}.")
     try:
         with reading(folder / name):

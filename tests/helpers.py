@@ -26,7 +26,7 @@ def python(*arguments, ranks=1, env=None, **settings):
     """Run Python, under mpiexec for several ranks. A hang fails the test."""
     command = [sys.executable, *map(str, arguments)]
     if ranks > 1:
-        command = ["mpiexec", "-n", str(ranks), *command]
+        command = [os.environ.get("PLM_TEST_MPIEXEC", "mpiexec"), "-n", str(ranks), *command]
     lenient = {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "MPIEXEC_TIMEOUT": "200",

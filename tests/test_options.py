@@ -117,5 +117,3 @@ def test_the_configs_and_the_example_work(tmp_path):
         ROOT / "examples/found_against_planted.py", tmp_path / "demo/nam", tmp_path / "demo/nam-forward"
     ).stdout
     assert int(shown.partition(" of 10 planted")[0].split()[-1]) >= 7
-    (configs / "bad.toml").write_text('command = "forward"\nout = "x"\nminmaf = 0.1\n')
-    assert_refused(plm("run", configs / "bad.toml"), 'Did you mean "min_maf"')

@@ -160,7 +160,8 @@ def test_a_full_disk(sim, tmp_path, command, limit):
     assert names(tmp_path) == ["g.csv"]
 
 
-def test_a_signal_leaves_no_partial_file(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_leaves_no_partial_file(stop, tmp_path):
     command = [
         sys.executable,
         "-m",
@@ -176,7 +177,7 @@ def test_a_signal_leaves_no_partial_file(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not any(tmp_path.glob("out/*.partial")):
             time.sleep(0.02)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(stop)
     assert process.returncode == 75
     assert names(tmp_path) == []
 

@@ -13,10 +13,12 @@ from ..errors import PlmError
 from ..launcher import Launch
 from .commands import plm
 
+_SCHEDULERS_SIGNALS = signal.SIGTERM, signal.SIGUSR1
+
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
-    # A scheduler's SIGTERM then unwinds like Ctrl-C, which removes partial files.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in _SCHEDULERS_SIGNALS:  # they then unwind like Ctrl-C, which removes partial files
+        signal.signal(stop, signal.default_int_handler)
     launch = Launch.detect()
     speaks = launch is None or launch.rank == 0
     try:
@@ -34,9 +36,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     except click.Abort:
         status = STOPPED
         if speaks:
-            click.echo("Stopped by a signal. The same command will continue the run.", err=True)
+            click.echo("Stopped by a signal. The same command starts again, and keeps a finished conversion.", err=True)
     if not speaks:
-        for stop in (signal.SIGTERM, signal.SIGINT):
+        for stop in (*_SCHEDULERS_SIGNALS, signal.SIGINT):
             signal.signal(stop, signal.SIG_IGN)
         time.sleep(1)  # a launcher may end all ranks when one exits, and the first must have time to speak
     sys.exit(status)

@@ -11,11 +11,11 @@ from .. import options
 from ..api import call
 from ..comm import connect
 from ..errors import InputError
-from ..options.base import REQUIRED, Option, Options, flag
+from ..options.base import REQUIRED, Options, flag
 from ..options.bench import BENCHMARKS
 from ..options.config import read_config
-from ..options.kinds import FLAG, NAMES
 from ..version import __version__
+from .parameters import overrides, parameter, values
 
 # The commands that a config file can name.
 RUNS: dict[str, type[Options]] = {
@@ -40,37 +40,40 @@ def bench() -> None:
     """Measure speed beside a baseline."""
 
 
-@plm.command()
+@plm.command(context_settings={"ignore_unknown_options": True})
 @click.argument("config", type=click.Path(path_type=Path))
-def run(config: Path) -> None:
-    """Run the command in a TOML config file."""
+@click.argument("words", metavar="[OVERRIDES]", nargs=-1, type=click.UNPROCESSED)
+def run(config: Path, words: tuple[str, ...]) -> None:
+    """Run the command in a TOML config file, or repeat the run of a run.json.
+
+    Any of that command's options may follow the file, and then replace its own: --top 50, --no-overwrite, -o DIR.
+    """
+    if config.name.startswith("-"):
+        raise click.UsageError("The config file must come before the options that override it.")
     with (ranks := connect()).job():
-        command, given = ranks.on_root(lambda: read_config(config, RUNS))
+        is_record = config.suffix == ".json"
+        command, given = ranks.on_root(lambda: (_repeat().read_run if is_record else read_config)(config, RUNS))
+        given |= (replaced := overrides(command, RUNS[command], words))
         for name, option in RUNS[command].declared().items():
-            if option.required_in_shell and name not in given:
-                raise InputError(f"{config} needs the key {name}. {option.help}")
+            if (option.required_in_shell or option.default is REQUIRED) and given.get(name) is None:
+                raise InputError(f"{config} needs the key {name}, or {flag(name)} after it. {option.help}")
+        if is_record and ranks.is_root:
+            _repeat().check_inputs(config, RUNS[command], replaced)
     call(f".run_{command}", RUNS[command], given)
 
 
-def _parameter(name: str, option: Option) -> click.Parameter:
-    """Values stay text here, so that the options check them in the same way for every caller."""
-    if option.positional:
-        return click.Argument([name])
-    flags = ["-o", flag(name)] if name == "out" else [flag(name)]
-    if option.kind is FLAG:
-        return click.Option(flags, is_flag=True, help=option.help)
-    required = option.default is REQUIRED or option.required_in_shell
-    default = ",".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
-    text = option.help if required or default in (None, "") else f"{option.help}  [default: {default}]"
-    return click.Option(flags, metavar=option.kind.metavar, required=required, multiple=option.kind is NAMES, help=text)
+def _repeat() -> Any:
+    """It needs the numerical libraries, which `plm --help` must not wait for."""
+    from ..api import repeat
+
+    return repeat
 
 
 def _add(group: click.Group, name: str, module: str, options_type: type[Options]) -> None:
     def callback(**given: Mapping[str, Any]) -> None:
-        joined = {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
-        call(module, options_type, joined)
+        call(module, options_type, values(given))
 
-    parameters = [_parameter(*item) for item in options_type.declared().items()]
+    parameters = [parameter(*item) for item in options_type.declared().items()]
     text = inspect.getdoc(options_type) or ""
     for argument, option in options_type.declared().items():
         text += f"\n\n{argument.upper()}: {option.help}" if option.positional else ""

@@ -1,6 +1,7 @@
 """How an option is declared, checked and recorded."""
 
 import dataclasses
+import difflib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,6 +26,14 @@ class Option:
 
     def label(self, name: str) -> str:
         return name.upper() if self.positional else flag(name)
+
+    def parse(self, value: Any, label: str) -> Any:
+        try:
+            return self.kind.parse(value)
+        except (TypeError, ValueError, OverflowError):
+            near = difflib.get_close_matches(str(value).lower(), self.kind.words, n=1)
+            hint = f" Did you mean {quoted(near[0])}?" if near else ""
+            raise InputError(f"{label} must be {self.kind.wanted}, not {quoted(value)}.{hint}") from None
 
 
 def option(kind: Kind, default: Any, help: str, **traits: bool) -> Any:
@@ -53,11 +62,7 @@ class Options:
             if name not in declared:
                 raise InputError(f"There is no option {quoted(name)}. {suggest(name, list(declared), 'options')}")
             if value is not None:
-                try:
-                    values[name] = declared[name].kind.parse(value)
-                except (TypeError, ValueError, OverflowError):
-                    wanted = declared[name].kind.wanted
-                    raise InputError(f"{declared[name].label(name)} must be {wanted}, not {quoted(value)}.") from None
+                values[name] = declared[name].parse(value, declared[name].label(name))
                 if isinstance(values[name], Path) and _is_stream(values[name]):
                     raise InputError(
                         f"{declared[name].label(name)} {value} is a pipe or a device, which only one rank could use, "

@@ -16,6 +16,7 @@ class Kind:
     wanted: str
     parse: Callable[[Any], Any]
     is_path: bool = False
+    words: tuple[str, ...] = ()  # if it must be one of them
 
 
 def _checked(value: Any, valid: bool) -> Any:
@@ -49,7 +50,9 @@ def number(least: float, most: float, above: bool = False) -> Kind:
 
 
 def choice(*words: str) -> Kind:
-    return Kind("|".join(words), "one of " + ", ".join(words), lambda value: _checked(value, value in words))
+    return Kind(
+        "|".join(words), "one of " + ", ".join(words), lambda value: _checked(value, value in words), words=words
+    )
 
 
 def _path(value: Any) -> Path:

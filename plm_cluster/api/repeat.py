@@ -1,0 +1,46 @@
+"""What it takes to repeat a finished run from its record."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, some
+from ..files import checksum
+from ..log import Log
+from ..options.base import Options, flag
+from ..results import read_record
+from ..store import Store, is_store
+
+_NOT_REPEATED = ("threads", "overwrite", "out")  # the first was chosen for one machine, and the folder may have moved
+_REMEDY = "give a config file, or the run.json of a finished run"
+
+
+def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, dict[str, Any]]:
+    """The command and its options."""
+    record = read_record(path, _REMEDY)
+    if (command := record["command"]) not in commands or not isinstance(record.get("options"), dict):
+        raise InputError(f"{path} is of `plm {command}`, and only {some(commands)} can be repeated.")
+    given = {name: value for name, value in record["options"].items() if name not in _NOT_REPEATED}
+    return command, given | {"out": path.parent}
+
+
+def check_inputs(path: Path, options_type: type[Options], replaced: Collection[str]) -> None:
+    """Warn of each input that has changed, but for those of the options that are `replaced`."""
+    record = read_record(path, _REMEDY)
+    for name, option in options_type.declared().items():
+        if option.kind.is_path and name not in replaced and str(value := record["options"].get(name)).startswith("<"):
+            raise InputError(f"{path}: {name} was a {value.strip('<>')} in Python. Give a file with {flag(name)}.")
+    for own in record.get("inputs", ()):
+        if own["option"] not in replaced and own["path"] and _has_changed(Path(own["path"]), own["checksum"]):
+            Log().warn(f"{own['path']} has changed since the run in {path.parent}, so the results may differ.")
+
+
+def _has_changed(path: Path, recorded: str) -> bool:
+    """The run itself reports a file that cannot be read."""
+    with suppress(InputError):
+        if not is_store(path):
+            return checksum(path) != recorded
+        with Store(path) as store:
+            return store.checksum != recorded
+    return False

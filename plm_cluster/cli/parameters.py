@@ -1,0 +1,44 @@
+"""Declared options as the parameters of a command. Values stay text, so that every caller's are checked alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from ..options.base import REQUIRED, Option, Options, flag
+from ..options.kinds import FLAG, NAMES
+
+
+def parameter(name: str, option: Option) -> click.Parameter:
+    if option.positional:
+        return click.Argument([name])
+    if option.kind is FLAG:
+        return click.Option(_flags(name), is_flag=True, help=option.help)
+    required = option.default is REQUIRED or option.required_in_shell
+    default = ",".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
+    text = option.help if required or default in (None, "") else f"{option.help}  [default: {default}]"
+    is_list = option.kind is NAMES
+    return click.Option(_flags(name), metavar=option.kind.metavar, required=required, multiple=is_list, help=text)
+
+
+def values(parsed: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given. A list may have come in several parts."""
+    given = {name: value for name, value in parsed.items() if value not in (None, ())}
+    return {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
+
+
+def overrides(command: str, options_type: type[Options], words: Sequence[str]) -> dict[str, Any]:
+    """Some of a command's options. Each has a flag, a switch can be turned off, and "" gives None, the default."""
+    parameters: list[click.Parameter] = [
+        click.Option([f"{flag(name)}/{flag(f'no_{name}')}"], default=None)
+        if option.kind is FLAG
+        else click.Option(_flags(name), multiple=option.kind is NAMES)
+        for name, option in options_type.declared().items()
+    ]
+    parser = click.Command(command, params=parameters, add_help_option=False)
+    given = values(parser.make_context("plm run CONFIG", list(words)).params)
+    return {name: None if value == "" else value for name, value in given.items()}
+
+
+def _flags(name: str) -> list[str]:
+    return ["-o", flag(name)] if name == "out" else [flag(name)]
