@@ -10,7 +10,7 @@ from .. import conversion
 from ..analysis.design import Designs
 from ..analysis.forward_tables import MODEL
 from ..analysis.markers import choose_markers
-from ..analysis.pairs import tables
+from ..analysis.pairs import layout
 from ..analysis.pairs.choices import TESTS, check_model, check_options, n_folds, status_of
 from ..analysis.pairs.inputs import Rounded, coding_for, conditioned_markers, read_genome
 from ..comm import Comm
@@ -31,11 +31,11 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
     job = Job("epistasis", options, comm, started)
     log = job.log
     check_options(options)
-    with job.running(options.out, (*tables.NAMES, CONVERTED), options.dry_run), ExitStack() as stack:
+    with job.running(options.out, (*layout.NAMES, CONVERTED), options.dry_run), ExitStack() as stack:
         machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
         stack.enter_context(machine)
         if options.dry_run:
-            return _result(tables.stack([], TESTS[options.test]), _dry_run(job, options, machine))
+            return _result(layout.stack([], TESTS[options.test]), _dry_run(job, options, machine))
         job.clock.enter("read")
         store, inputs = open_store(stack, job, options, machine.threads)
         log.say(f"Genotypes: {conversion.summary(store)}.")
@@ -52,7 +52,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
             Study(job, options, machine, store, source, marker_map, genome, chosen), designs, conditioned
         )
 
-        result = comm.on_root(lambda: tables.stack([own.tables for own in done], TESTS[options.test]))
+        result = comm.on_root(lambda: layout.stack([own.tables for own in done], TESTS[options.test]))
         facts = {
             "inputs": inputs,
             "n_samples": store.n_samples,
@@ -61,8 +61,8 @@ def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResul
             "pairs_tested": sum(own.report.scans.outcomes["tested"] for own in done),
             "traits": {own.report.design.trait: own.report.record() for own in done},
         }
-        unasked = {tables.STEPS: not options.pair_steps, tables.PERMUTATIONS: not options.permutations}
-        unasked |= {tables.FOLDS: result[tables.FOLDS].empty, tables.SEPARATED: result[tables.SEPARATED].empty}
+        unasked = {layout.STEPS: not options.pair_steps, layout.PERMUTATIONS: not options.permutations}
+        unasked |= {layout.FOLDS: result[layout.FOLDS].empty, layout.SEPARATED: result[layout.SEPARATED].empty}
         written = {name: table for name, table in result.items() if not unasked.get(name)}
         record = job.finish(
             written, facts, {"trait": designs.traits, "threads": machine.threads, "folds": n_folds(options)}

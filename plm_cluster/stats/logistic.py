@@ -1,57 +1,36 @@
-"""Logistic regression on the nine cells of two markers, with covariates or without, for a batch of pairs at once.
+"""Logistic regression on the nine cells of two markers, with covariates or without, for a batch of pairs at once."""
 
-The pairs are the last axis of every array here. A fit may have no finite estimate. It then runs to its limit, in which
-the deviance is still defined, and so is any coefficient that keeps its information.
-"""
-
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse, special
 
-from .model import ALIASED, Model
+from .model import Model
+from .newton import SETTLED, Problem, newton
 from .pair_fits import NOT_CALLED
 from .tables import interaction_df, lacks_rank
 
 _A, _B = np.divmod(np.arange(9), 3)
 _PRODUCT = np.column_stack([np.ones(9), _A - 1, _B - 1, (_A - 1) * (_B - 1)])
 _CLASSES = np.column_stack([_A == 0, _A == 1, _A == 2, _B == 0, _B == 2]).astype(float)
-_SETTLED = 1e-10  # a fall in deviance that is not worth a step
-_NO_PIVOT = 1e-13  # of a column's squares, what is rounding error
 _SEPARATED = 1e-6  # the information of a coefficient that has run off
-_LONGEST_STEP = 5.0  # in a cell's log odds; it doubles while steps of that length do well
-_MOST_STEPS = 200
 _CHUNK_VALUES = 1 << 21
 
 
-class Rows(ABC):
-    """What is fitted: `cases` and `totals` are rows x pairs. Coefficients are the covariates' and then the terms'."""
-
-    cases: np.ndarray
-    totals: np.ndarray
-
+class Rows(Problem):
     @property
     @abstractmethod
     def cells(self) -> "Cells": ...
 
-    @abstractmethod
-    def take(self, pairs: np.ndarray) -> Self: ...
+    @property
+    def filled(self) -> np.ndarray:
+        return self.cells.totals > 0
 
     @abstractmethod
     def only(self, cells: np.ndarray) -> Self:
         """Without the samples of the other cells."""
-
-    @abstractmethod
-    def start(self, terms: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """The upper triangle of X'WX, with X'r as one more column."""
 
 
 class Cells(Rows):
@@ -114,9 +93,9 @@ class Covariates:
         self._kinds, self._status, self._products = kinds if are_few else None, status, list[tuple[slice, np.ndarray]]()
         self.coefs, self.is_open = np.zeros(model.rank), np.ones(model.n, bool)
         self.coefs[groups] = special.logit((np.bincount(model.groups, status) + 0.5) / (model.group_sizes + 1))
-        self.coefs = _newton(self.rows(np.zeros((1, model.n), np.uint8)), np.empty((9, 0)), True).coefs[:, 0]
+        self.coefs = newton(self.rows(np.zeros((1, model.n), np.uint8)), np.empty((9, 0)), True).coefs[:, 0]
         self.residual = status - special.expit(columns @ self.coefs)
-        self.is_open = np.abs(self.residual) > _SETTLED  # a sample whose status they settle takes no part in a fit
+        self.is_open = np.abs(self.residual) > SETTLED  # a sample whose status they settle takes no part in a fit
         self.residual *= self.is_open
 
     def rows(self, cells: np.ndarray) -> "Samples":
@@ -191,13 +170,6 @@ class Samples(Rows):
         return np.vstack([of_cells, np.zeros_like(of_cells[:1])]).T.ravel().take(self._keys)
 
 
-class _Fit(NamedTuple):
-    deviance: np.ndarray  # -2 log likelihood; NaN if the fit did not settle
-    coefs: np.ndarray
-    information: np.ndarray  # of the last coefficient, given the others
-    is_aliased: np.ndarray  # whether that one is
-
-
 class ProductFit(NamedTuple):
     """`beta` is infinite where the product separates cases from controls, and NaN where it is aliased."""
 
@@ -208,7 +180,7 @@ class ProductFit(NamedTuple):
 
 def fit_product(rows: Rows) -> ProductFit:
     """The product of the two markers' copies, given both of them."""
-    fit = _newton(rows, _PRODUCT, True)
+    fit = newton(rows, _PRODUCT, True)
     cells = rows.cells
     is_aliased = fit.is_aliased | lacks_rank(cells.totals.T) | ~cells.mixed(np.ones((1, 9)))[0] | np.isnan(fit.deviance)
     beta = np.where(is_aliased, np.nan, np.where(fit.information > _SEPARATED, fit.coefs[-1], np.inf))
@@ -217,7 +189,7 @@ def fit_product(rows: Rows) -> ProductFit:
 
 def product_ratio(rows: Rows, fit: ProductFit) -> np.ndarray:
     """Its likelihood ratio chi-square."""
-    return np.where(np.isnan(fit.beta), np.nan, np.maximum(_newton(rows, _PRODUCT[:, :3]).deviance - fit.deviance, 0))
+    return np.where(np.isnan(fit.beta), np.nan, np.maximum(newton(rows, _PRODUCT[:, :3]).deviance - fit.deviance, 0))
 
 
 def cells_ratio(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -235,8 +207,8 @@ def cells_ratio(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
             axis=0
         )
     else:
-        least = _newton(rows.only(cells.mixed(np.eye(9))), np.eye(9)).deviance
-    return np.maximum(_newton(rows.only(is_open), _CLASSES, start=start).deviance - least, 0), interaction_df(
+        least = newton(rows.only(cells.mixed(np.eye(9))), np.eye(9)).deviance
+    return np.maximum(newton(rows.only(is_open), _CLASSES, start=start).deviance - least, 0), interaction_df(
         cells.tables
     )
 
@@ -246,63 +218,3 @@ def _kirkwood(cells: Cells) -> np.ndarray:
     sets = np.vstack([_CLASSES.T, _B == 1, np.ones(9)])
     *own, reference, overall = special.logit((sets @ cells.cases + 0.5) / (sets @ cells.totals + 1))
     return np.array([*(own[:3] + (reference - overall)), *(own[3:] - reference)])
-
-
-def _newton(rows: Rows, terms: np.ndarray, wants_coefs: bool = False, start: np.ndarray | None = None) -> _Fit:
-    """A step that raises the deviance is halved. Coefficients need one step more than the deviance does."""
-    coefs, is_filled = rows.start(terms) if start is None else start, rows.cells.totals > 0
-    (size, m), q = coefs.shape, terms.shape[1]
-    fit, active = _Fit(np.empty(m), np.empty((size, m)), np.empty(m), np.empty(m, bool)), np.arange(m)
-    step, lowest, last_fall = np.zeros((size, m)), np.full(m, np.inf), np.full(m, np.inf)
-    reach = np.full(m, _LONGEST_STEP)
-    for turn in range(_MOST_STEPS):
-        deviance, weights, residuals = _evaluate(rows, rows.predict(terms, coefs))
-        equations = rows.equations(terms, weights, residuals)
-        squares = equations[-1, -2].copy()
-        new_step, fall, information = _solve(equations)
-        if not turn:
-            fit.is_aliased[:] = information <= ALIASED * squares
-        is_worse = deviance > lowest * (1 + 1e-9) + 1e-9
-        fit.deviance[active], fit.information[active], fit.coefs[:, active] = deviance - fall, information, coefs
-        goes_on = is_worse | ((np.where(fall < _SETTLED**2, 0, last_fall) if wants_coefs else fall) > _SETTLED)
-        if not goes_on.any():
-            break
-        longest = (np.abs(terms @ new_step[size - q :]) * is_filled).max(axis=0)
-        step = np.where(is_worse, step / 2, new_step * (reach / np.maximum(longest, reach)))
-        reach = np.where(is_worse | (longest < reach), _LONGEST_STEP, 2 * reach)
-        coefs = coefs + np.where(is_worse, -step, step)
-        lowest, last_fall = np.where(is_worse, lowest, deviance), np.where(is_worse, np.inf, fall)
-        if not goes_on.all():
-            rows, state = rows.take(goes_on), (coefs, step, lowest, last_fall, reach, is_filled, active)
-            coefs, step, lowest, last_fall, reach, is_filled, active = (
-                array.compress(goes_on, axis=-1) for array in state
-            )
-    else:
-        fit.deviance[active] = np.nan
-    return fit
-
-
-def _evaluate(rows: Rows, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The deviance, weights and residuals, all from the less likely status so that no digit is lost in the tails."""
-    size, away = np.abs(log_odds), np.copysign(1.0, -log_odds)
-    odds = np.exp(-size)
-    surprises = rows.cases * away - rows.totals * np.minimum(away, 0)
-    deviance = np.einsum("rp,rp->p", rows.totals, np.log(total := 1 + odds)) + np.einsum("rp,rp->p", surprises, size)
-    expected = np.multiply(rows.totals, odds, out=odds)
-    expected /= total
-    surprises -= expected
-    surprises *= away
-    return 2 * deviance, np.divide(expected, total, out=total), surprises
-
-
-def _solve(equations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Newton's step, the fall in deviance that it promises, and the last pivot. A column with no pivot stays still."""
-    size = len(equations)
-    least = _NO_PIVOT * equations[range(size), range(size)] + 1e-200
-    per_pivot, step = np.zeros_like(least), np.zeros_like(least)
-    for k in range(size):
-        np.divide(1, equations[k, k], out=per_pivot[k], where=equations[k, k] > least[k])
-        equations[k + 1 :, k + 1 :] -= (equations[k, k + 1 : -1] * per_pivot[k])[:, None] * equations[k, k + 1 :]
-    for k in reversed(range(size)):
-        step[k] = (equations[k, -1] - (equations[k, k + 1 : -1] * step[k + 1 :]).sum(axis=0)) * per_pivot[k]
-    return step, (equations[:, -1] ** 2 * per_pivot).sum(axis=0), equations[-1, -2]

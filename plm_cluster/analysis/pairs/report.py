@@ -15,8 +15,8 @@ from ...options import EpistasisOptions
 from ...results import p_text
 from ...stats.tables import lacks_rank
 from ..design import Design, reasons_text
+from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 from .search import LEVEL, Scans
-from .tables import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 
 FEW_IN_CELL = 5
 _SHOWN = 10

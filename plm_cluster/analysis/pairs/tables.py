@@ -1,6 +1,5 @@
 """A trait's best pairs as tables, with what it takes to judge them."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,56 +16,23 @@ from ...store import Store
 from ..design import Design
 from .contingency import Mdr
 from .inputs import calls_of_codes
+from .layout import (
+    CELLS,
+    FOLDS,
+    LOCI,
+    MARKERS,
+    NAMES,
+    P_COLUMNS,
+    PAIRS,
+    PERMUTATIONS,
+    SEPARATED,
+    STEPS,
+    columns_of,
+    frame_of,
+)
 from .leaders import Found
 from .loci import RETESTED_LOCI, group, retest
 from .search import Scans
-
-PAIRS, LOCI, STEPS, PERMUTATIONS = "pairs.tsv", "loci.tsv", "pair_steps.tsv", "permutations.tsv"
-FOLDS, SEPARATED = "folds.tsv", "separated.tsv"
-NAMES = (PAIRS, LOCI, STEPS, PERMUTATIONS, FOLDS, SEPARATED)
-_TEXT, _WHOLE, _REAL = "string", "Int64", "float64"
-_CELLS = [f"{a}{b}" for a in range(3) for b in range(3)]
-
-
-def _sides(**columns: str) -> dict[str, str]:
-    return {f"{name}{side}": kind for side in (1, 2) for name, kind in columns.items()}
-
-
-_MARKERS = _sides(marker=_TEXT, index="int64", chrom=_TEXT, pos=_WHOLE)
-_P = {"p": _REAL, "neg_log10_p": _REAL}
-_TEST = {"n": "int64", "stat": _REAL, "df": "int64", "df_resid": "int64", **_P, "beta": _REAL, "se": _REAL}
-_PAIR = {**_MARKERS, **_TEST, **_sides(effect_allele=_TEXT), "ld_r2": _REAL, "distance": _WHOLE, "min_cell": "int64"}
-_BY_CELL = {f"{name}_{cell}": kind for name, kind in (("n", "int64"), ("mean", _REAL)) for cell in _CELLS}
-
-
-def _columns(test: type[Statistic]) -> dict[str, dict[str, str]]:
-    own = {**test.own_columns, **({} if test.label == "F" else {"df": _WHOLE, "df_resid": _WHOLE})}
-    return {
-        PAIRS: {"trait": _TEXT, **_PAIR, **own, "p_adjusted": _REAL, "locus": _WHOLE, **_BY_CELL},
-        LOCI: {
-            **{"trait": _TEXT, "locus": "int64", "n_pairs": "int64", **_MARKERS, **_sides(start=_WHOLE, end=_WHOLE)},
-            **{"stat": _REAL, **_P, "p_adjusted": _REAL, **_sides(given_marker=_TEXT, given_index=_WHOLE)},
-            **{"stat_given": _REAL, "p_given": _REAL, "neg_log10_p_given": _REAL},
-        },
-        STEPS: {"trait": _TEXT, "step": "int64", **_PAIR, **own, "rss": _REAL, "r2": _REAL, **_BY_CELL},
-        PERMUTATIONS: {"trait": _TEXT, "permutation": "int64", **_P, **({} if test.has_p else {"stat": _REAL})},
-        FOLDS: {"trait": _TEXT, "fold": "int64", **_MARKERS, "train_accuracy": _REAL, "test_accuracy": _REAL},
-        SEPARATED: {
-            "trait": _TEXT,
-            **_MARKERS,
-            "n": "int64",
-            **dict.fromkeys(("lrt", "p_lrt", "neg_log10_p_lrt"), _REAL),
-            **_BY_CELL,
-        },
-    }
-
-
-def stack(tables: Sequence[Mapping[str, pd.DataFrame]], test: type[Statistic]) -> dict[str, pd.DataFrame]:
-    """Each table for all the traits."""
-    return {
-        name: pd.concat([own[name] for own in tables], ignore_index=True) if tables else _frame(kinds, {})
-        for name, kinds in _columns(test).items()
-    }
 
 
 class Tables:
@@ -85,28 +51,25 @@ class Tables:
         self._store, self._map, self._places, self._options = store, marker_map, places, options
 
     def all(self) -> dict[str, pd.DataFrame]:
-        scans, kinds = self._scans, _columns(type(self._test))
+        scans, kinds = self._scans, columns_of(type(self._test))
         best, steps, null = scans.best.found, scans.steps, scans.null_scores
         pairs = self._pairs(best, self._test) | {"p_adjusted": scans.adjusted(best.pairs.score)}
         tables = {PAIRS: pairs, LOCI: self._loci(best, pairs)}
         if steps:
-            each, rss = (
-                [self._pairs(step.found, step.statistic) for step in steps],
-                np.array([step.rss for step in steps]),
-            )
+            each = [self._pairs(step.found, step.statistic) for step in steps]
+            rss = np.array([step.rss for step in steps])
             tables[STEPS] = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
             tables[STEPS] |= {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._test.model.tss}
         tables[PERMUTATIONS] = {"permutation": 1 + np.arange(len(null)), "stat": null, **self._p(null)}
         if scans.folds and isinstance(self._test, Mdr):
             tables[FOLDS] = self._folds(self._test, pairs)
         if len((separated := scans.best.separated).fits.df):
-            ranked = separated.pairs._replace(
-                score=self._test.details(*separated.pairs[:2])["neg_log10_p_lrt"]
-            ).ranking()
-            tables[SEPARATED] = self._pairs(separated.take(ranked[: self._options.top]), self._test)
+            scores = self._test.details(*separated.pairs[:2])["neg_log10_p_lrt"]
+            leading = separated.pairs._replace(score=scores).ranking()[: self._options.top]
+            tables[SEPARATED] = self._pairs(separated.take(leading), self._test)
         for own in tables.values():
             own["trait"] = [self._design.trait] * len(next(iter(own.values())))
-        return {name: _frame(kinds[name], tables.get(name, {})) for name in NAMES}
+        return {name: frame_of(kinds[name], tables.get(name, {})) for name in NAMES}
 
     def _p(self, scores: np.ndarray) -> dict[str, np.ndarray]:
         known = scores if self._test.has_p else np.full(len(scores), np.nan)
@@ -146,10 +109,10 @@ class Tables:
             "df_resid": np.where(fits.df_resid, fits.df_resid, np.nan),
             "distance": np.where(is_placed, np.abs(a - b), np.nan),
             "min_cell": np.where(counts > 0, counts, counts.max(axis=1, keepdims=True, initial=0)).min(axis=1),
-            **{f"n_{cell}": own for cell, own in zip(_CELLS, counts.T, strict=True)},
+            **{f"n_{cell}": own for cell, own in zip(CELLS, counts.T, strict=True)},
             **{
                 f"mean_{cell}": own
-                for cell, own in zip(_CELLS, (sums / np.where(counts, counts, np.nan)).T, strict=True)
+                for cell, own in zip(CELLS, (sums / np.where(counts, counts, np.nan)).T, strict=True)
             },
             **test.details(first, second),
         }
@@ -183,7 +146,7 @@ class Tables:
         for number, locus in enumerate(loci, 1):
             pairs["locus"][locus.rows] = number
         leads = np.array([locus.rows[0] for locus in loci], int)
-        columns = {name: pairs[name][leads] for name in (*_MARKERS, "stat", *_P, "p_adjusted")}
+        columns = {name: pairs[name][leads] for name in (*MARKERS, "stat", *P_COLUMNS, "p_adjusted")}
         columns |= {"locus": 1 + np.arange(len(loci)), "n_pairs": [len(locus.rows) for locus in loci]}
         positions = dict(zip(ends.ravel().tolist(), [*pairs["pos1"], *pairs["pos2"]], strict=True))
         for side in (1, 2):
@@ -205,9 +168,3 @@ class Tables:
             "p_given": 10.0**-scores,
             "neg_log10_p_given": scores,
         }
-
-
-def _frame(kinds: Mapping[str, str], columns: Mapping[str, Any]) -> pd.DataFrame:
-    """A column that is short ends in NA."""
-    given = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in kinds.items()}
-    return pd.DataFrame(given, index=pd.RangeIndex(len(given["trait"])))
