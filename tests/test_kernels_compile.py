@@ -52,7 +52,7 @@ def test_the_builds_compile_without_warnings(nvrtc):
         chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
         jobs += [(build, sm) for sm in chosen]
     # The screens share all that depends on the architecture, so they take turns.
-    jobs += zip(covering(builds.SCREENS), itertools.cycle(architectures), strict=False)
+    jobs += zip(builds.SCREENS, itertools.cycle(architectures), strict=False)
     targets = {"INSTRUCTION=0": [61, 70, 75], "INSTRUCTION=1": [80, 100, 120], "INSTRUCTION=2": ["90a"]}
     turns = {macro: itertools.cycle(own) for macro, own in targets.items()}
     jobs += [
