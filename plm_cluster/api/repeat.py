@@ -12,7 +12,7 @@ from ..options.base import Options, flag
 from ..results import read_record
 from ..store import Store, is_store
 
-_NOT_REPEATED = ("threads", "overwrite", "out")  # the first was chosen for one machine, and the folder may have moved
+_NOT_REPEATED = ("threads", "overwrite")  # the first was chosen for one machine
 _REMEDY = "give a config file, or the run.json of a finished run"
 
 
@@ -22,7 +22,7 @@ def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, di
     if (command := record["command"]) not in commands or not isinstance(record.get("options"), dict):
         raise InputError(f"{path} is of `plm {command}`, and only {some(commands)} can be repeated.")
     given = {name: value for name, value in record["options"].items() if name not in _NOT_REPEATED}
-    return command, given | {"out": path.parent}
+    return command, given | {"out": path.parent}  # the folder may have moved
 
 
 def check_inputs(path: Path, options_type: type[Options], replaced: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """Logistic regression on the nine cells of two markers, with covariates or without, for a batch of pairs at once."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -90,7 +90,10 @@ class Covariates:
         _, first, kinds = np.unique(mixed.round(9), return_index=True, return_inverse=True)
         are_few = 18 * len(first) < model.n and np.abs(columns[first][kinds] - columns).max() < 1e-12
         self.columns = columns[first].repeat(9, axis=0) if are_few else columns
-        self._kinds, self._status, self._products = kinds if are_few else None, status, list[tuple[slice, np.ndarray]]()
+        self._kinds, self._status = kinds if are_few else None, status
+        size = max(_CHUNK_VALUES // (model.rank * (model.rank + 1) // 2), 64)
+        self._chunks = [slice(start, start + size) for start in range(0, len(self.columns), size)]
+        self._kept = [self._products_in(self._chunks[0])] if len(self._chunks) == 1 else []
         self.coefs, self.is_open = np.zeros(model.rank), np.ones(model.n, bool)
         self.coefs[groups] = special.logit((np.bincount(model.groups, status) + 0.5) / (model.group_sizes + 1))
         self.coefs = newton(self.rows(np.zeros((1, model.n), np.uint8)), np.empty((9, 0)), True).coefs[:, 0]
@@ -109,14 +112,13 @@ class Covariates:
         counts = (np.bincount(keys, own.ravel(), size * m) for own in (is_counted * self._status, is_counted))
         return Samples(self, np.arange(size).repeat(m).reshape(size, m) % 9, *(own.reshape(size, m) for own in counts))
 
-    def products(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def products(self) -> Iterable[tuple[slice, np.ndarray]]:
         """Of each two columns, for some rows at a time. They are kept if that is all of the rows."""
-        n, (i, j) = len(self.columns), np.triu_indices(self.columns.shape[1])
-        yield from self._products
-        for start in () if self._products else range(0, n, size := max(_CHUNK_VALUES // len(i), 64)):
-            part = self.columns[start : start + size].T.copy()
-            yield (found := (slice(start, start + size), part[i] * part[j]))
-            self._products = [found] * (size >= n)
+        return self._kept or map(self._products_in, self._chunks)
+
+    def _products_in(self, rows: slice) -> tuple[slice, np.ndarray]:
+        part, (i, j) = self.columns[rows].T.copy(), np.triu_indices(self.columns.shape[1])
+        return rows, part[i] * part[j]
 
 
 class Samples(Rows):

@@ -4,8 +4,6 @@ Tables are whole numbers: pairs x (cases, controls) x the first marker's copies 
 that are called at both markers.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 _COPIES = np.arange(3.0)
@@ -66,18 +64,13 @@ def rightly_called(tables: np.ndarray, is_high: np.ndarray) -> np.ndarray:
         return totals(tables * np.stack([is_high, ~is_high], axis=-3)) / totals(tables)
 
 
-class Estimate(NamedTuple):
-    value: np.ndarray
-    variance: np.ndarray
-
-
-def log_odds_ratios(tables: np.ndarray) -> Estimate:
+def log_odds_ratios(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Between the two markers' alleles, in cases and in controls, with the delta method's variance."""
     counts = (tables + 0.5 * (tables == 0).any(axis=(2, 3), keepdims=True)).reshape(-1, 9)
     copies, signs = np.kron(_ALLELES, _ALLELES), np.array([1, -1, -1, 1])
     alleles = counts @ copies
     variance = np.vecdot(counts, (signs / alleles @ copies.T) ** 2)
-    return Estimate((np.log(alleles) @ signs).reshape(-1, 2), variance.reshape(-1, 2))
+    return (np.log(alleles) @ signs).reshape(-1, 2), variance.reshape(-1, 2)
 
 
 def correlations(counts: np.ndarray) -> np.ndarray:

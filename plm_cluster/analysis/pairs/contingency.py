@@ -48,7 +48,7 @@ class OnTables(Statistic):
         return self.fit_tables(self.tables(first, second, trait))
 
     def tables(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
-        return self.setting.tables(first, second, self.traits[trait] == [[1], [0]])
+        return self.setting.by_status(first, second, self.traits[trait])
 
 
 class Boost(ChiSquare, OnTables):

@@ -33,7 +33,7 @@ class LogisticFits:
     ) -> list[np.ndarray]:
         """With no covariate, the pairs' tables are enough."""
         if self._model.rank == 1 or not len(first):
-            return list(fit(logistic.Cells.of(self._setting.tables(first, second, self._status == [[1], [0]]))))
+            return list(fit(logistic.Cells.of(self._setting.by_status(first, second, self._status))))
         given, batch = self.covariates, max(1, min(_BATCH, _MOST_BATCH_VALUES // self._model.n))
         parts = self._setting.over_pairs(lambda a, b: fit(given.rows(cells_of(a, b))), first, second, batch)
         return [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -122,7 +122,7 @@ class Tables:
         setting, coding = self._setting, self._setting.source.coding
         is_imputed = self._test.recipe.screen == Screen.LINEAR and (setting.has_missing or coding.bits > 2)
         if setting.is_status and not is_imputed:
-            cases, controls = setting.tables(first, second, setting.values == [[1], [0]]).swapaxes(0, 1)
+            cases, controls = setting.by_status(first, second, setting.values).swapaxes(0, 1)
             return (cases + controls).reshape(-1, 9), cases.reshape(-1, 9), cell_ld(cases + controls)
 
         def from_codes(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -48,6 +48,10 @@ class Setting:
         parts = self._over_rows(lambda a, b: count_cells(a, b, packed), first, second, size)
         return np.concatenate([np.empty((0, len(groups), 3, 3), np.int64), *parts])
 
+    def by_status(self, first: np.ndarray, second: np.ndarray, status: np.ndarray) -> np.ndarray:
+        """The same for the cases and the controls. A sample whose status is NaN is in neither."""
+        return self.tables(first, second, status == [[1], [0]])
+
     def _over_rows(
         self, work: Callable[[np.ndarray, np.ndarray], T], first: np.ndarray, second: np.ndarray, size: int
     ) -> list[T]:
