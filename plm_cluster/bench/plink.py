@@ -43,7 +43,8 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
         raise PlmError(f"plink1.9 failed: {done.stderr.strip()}")
 
     # It skips nearly collinear pairs that we test, so its rows are looked for among ours.
-    theirs = pd.read_csv(stem.with_suffix(".epi.cc" if is_status else ".epi.qt"), sep=r"\s+").nlargest(1, "STAT")
+    report = stem.with_suffix(".epi.cc" if is_status else ".epi.qt")  # which may have no rows
+    theirs = pd.read_csv(report, sep=r"\s+", dtype={"STAT": float}).nlargest(1, "STAT")
     both = theirs.merge(bench.table("pairs.tsv"), left_on=["SNP1", "SNP2"], right_on=["marker1", "marker2"])
     if len(both) < len(theirs) or not np.allclose(both["STAT"], both["stat"], rtol=1e-4):
         raise PlmError("PLINK's best pair is not among plm's, which is a fault in plm. Please report it.")
