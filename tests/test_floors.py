@@ -6,11 +6,11 @@ from importlib.util import resolve_name
 from .helpers import ROOT
 
 FLOORS = [
-    "version errors",
-    "files genotypes log launcher",
+    "version errors stopping",
+    "files genotypes log launcher lock",
     "stats comm hardware options results",
     "backends formats store",
-    "engine",
+    "engine work schedulers",
     "analysis conversion simulation",
     "api",
     "bench",
