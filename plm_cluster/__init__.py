@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-from .api import EpistasisResult, ForwardResult, convert, epistasis, forward, simulate
+from .api import EpistasisResult, ForwardResult, convert, epistasis, forward, merge, simulate
 from .errors import InputError, PlmError
 from .version import __version__
 
@@ -16,5 +16,6 @@ __all__ = [
     "convert",
     "epistasis",
     "forward",
+    "merge",
     "simulate",
 ]

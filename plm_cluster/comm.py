@@ -1,7 +1,8 @@
 """The only MPI calls: a maximum, a broadcast and a gather, none of which can be left waiting for a failed rank.
 
 Every collective begins with the same small reduction, which also carries a flag. A rank that fails joins that
-reduction with the flag set, so the others learn of it wherever they are, and all raise the same error.
+reduction with the flag set, so the others learn of it wherever they are, and all raise the same error. A signal
+stops them in the same way.
 """
 
 import os
@@ -13,10 +14,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from . import stopping
 from .errors import InputError, PlmError
 from .launcher import Launch, is_wheel
 
 T = TypeVar("T")
+_Agreed = PlmError | stopping.Stopped
 STOPPED = 75  # the exit status after a signal
 
 
@@ -58,7 +61,8 @@ class Comm:
     @contextmanager
     def job(self) -> Iterator[None]:
         """Wrap collective work. A `PlmError` on one rank is raised on all; anything else ends them all."""
-        yield
+        with stopping.stops(stopping.When.AT_ONCE):
+            yield
 
 
 class MpiComm(Comm):
@@ -69,7 +73,7 @@ class MpiComm(Comm):
             raise InputError("comm must be an mpi4py communicator that this process is part of.")
         self._mpi, self._comm = MPI, mpi_comm
         self.rank, self.size = mpi_comm.Get_rank(), mpi_comm.Get_size()
-        self._agreed: PlmError | None = None
+        self._agreed: _Agreed | None = None
 
     def max(self, value: float) -> float:
         return self._collective(lambda: None, value)[0]
@@ -85,10 +89,15 @@ class MpiComm(Comm):
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        try:
+        with stopping.stops(stopping.When.AT_CHECKS), self._agreeing():
             yield
             self.barrier()
-        except PlmError as error:
+
+    @contextmanager
+    def _agreeing(self) -> Iterator[None]:
+        try:
+            yield
+        except (PlmError, stopping.Stopped) as error:
             if error is not self._agreed:
                 self._reduce(0.0, error)
             raise
@@ -102,12 +111,13 @@ class MpiComm(Comm):
             self._comm.Abort(STOPPED if stopped else 1)
 
     def _collective(self, exchange: Callable[[], Any], value: float = 0.0) -> tuple[float, Any]:
+        stopping.check()
         began = time.perf_counter()
         results = self._reduce(value, None), exchange()
         self.seconds += time.perf_counter() - began
         return results
 
-    def _reduce(self, value: float, error: PlmError | None) -> float:
+    def _reduce(self, value: float, error: _Agreed | None) -> float:
         reduced = array("d", [value, error is not None])
         request = self._comm.Iallreduce(self._mpi.IN_PLACE, reduced, self._mpi.MAX)
         began = time.perf_counter()

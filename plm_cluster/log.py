@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from tabulate import tabulate
 from tqdm import tqdm
 
+from . import stopping
+
 PHASES = ("start", "read", "compute", "communicate", "write")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -24,6 +26,10 @@ def size_text(n_bytes: float) -> str:
     return f"{n_bytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
+def _warning_line(text: str) -> str:
+    return printable(f"Warning: {text}")
+
+
 class Log:
     """Keeps every line for `run.log`, and shows them on the rank that speaks."""
 
@@ -31,6 +37,7 @@ class Log:
         self.lines: list[str] = []
         self.warnings: list[str] = []
         self._speaks = speaks
+        self._report = 0, 0
         self._shown = speaks and not quiet
 
     def say(self, text: str = "") -> None:
@@ -41,9 +48,25 @@ class Log:
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
-        self.lines.append(printable(f"Warning: {text}"))
+        self.lines.append(_warning_line(text))
         if self._speaks:
             print(self.lines[-1], file=sys.stderr, flush=True)
+
+    def begin_report(self) -> None:
+        self._report = len(self.lines), len(self.warnings)
+
+    def report(self) -> tuple[list[str], list[str]]:
+        """The lines and the warnings since `begin_report`."""
+        return self.lines[self._report[0] :], self.warnings[self._report[1] :]
+
+    def repeat(self, lines: Sequence[str], warnings: Sequence[str]) -> None:
+        """Say again what another job reported."""
+        by_line = {_warning_line(text): text for text in warnings}
+        for line in lines:
+            if line in by_line:
+                self.warn(by_line[line])
+            else:
+                self.say(line)
 
     def text(self, last_line: str) -> str:
         return "".join(f"{line}\n" for line in [*self.lines, printable(last_line)])
@@ -54,7 +77,10 @@ class Log:
 
     @contextmanager
     def progress(self, doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], object]]:
-        """Give a function that counts work done. A bar with the time left appears once the work proves long."""
+        """Give a function that counts work done, and is a safe point for a signal.
+
+        A bar with the time left appears once the work proves long.
+        """
         terminal = sys.stderr.isatty()
         with tqdm(
             desc=printable(doing),
@@ -66,7 +92,12 @@ class Log:
             mininterval=0.2 if terminal else 10,
             disable=not self._shown,
         ) as bar:
-            yield bar.update
+
+            def done(n: int) -> None:
+                bar.update(n)
+                stopping.check()
+
+            yield done
 
 
 class Clock:

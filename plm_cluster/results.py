@@ -13,11 +13,13 @@ import pandas as pd
 
 from .errors import InputError, some
 from .files import partial_name, reading, replacing, writing
+from .lock import WHOLE, Lock, holders
 from .version import __version__
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
 LOG = "run.log"
+PARTS = "parts"  # a folder, which holds checkpoints too
 _UNFINISHED = ".unfinished"  # holds the command's name, and shows that files with its names are ours
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
 
@@ -28,25 +30,26 @@ def run_record(command: str, files: list[str]) -> dict[str, Any]:
 
 
 class ResultFolder:
-    """The folder of one run: `names`, the log and the record."""
+    """The folder of one run: `names`, the log and the record. `job` names the part that this job does of it."""
 
-    def __init__(self, path: Path, command: str, names: Collection[str]) -> None:
-        self.path, self._command = path, command
+    def __init__(self, path: Path, command: str, names: Collection[str], job: str = WHOLE) -> None:
+        self.path, self._command, self._job = path, command, job
+        self.lock = Lock(path, job)
         self._names = [*names, LOG]
         self._staged: dict[str, Path] = {}
         self._is_new = self._is_claimed = False
 
     def check(self, overwrite: bool) -> None:
         """Refuse the folder if anything in it would be lost unasked."""
-        record, mark = self.path / RECORD, self.path / _UNFINISHED
+        record = self.path / RECORD
         with writing(self.path):
             if self.path.exists() and not self.path.is_dir():
                 raise InputError(f"{self.path} is a file, and --out must name a folder.")
             owner, ours = self._read_record() if record.exists() else (self._command, [])
             if record.exists() and owner == self._command and not overwrite:
                 raise InputError(f"{self.path} holds a finished run. Choose another --out, or add --overwrite.")
-            if mark.exists():
-                owner, ours = mark.read_text(errors="replace") or owner, self._names
+            if (begun := unfinished_command(self.path)) is not None:
+                owner, ours = begun or owner, self._names
             if owner != self._command:
                 raise InputError(f"{self.path} holds a run of `plm {owner}`. Choose another --out.")
             if foreign := [name for name in self._names if name not in ours and (self.path / name).exists()]:
@@ -59,10 +62,13 @@ class ResultFolder:
             self._is_new = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
             self._is_claimed = True
-            for name in (RECORD, *self._names):
+            self.lock.take()
+            self.check(overwrite)  # the job that had the folder may just have finished
+            for name in (RECORD, *self._names) if self._job == WHOLE else ():
                 for partial in self.path.glob(f"{name}.{'[0-9a-f]' * 8}.partial"):
                     partial.unlink()
-            (self.path / _UNFINISHED).write_text(self._command)
+            if not unfinished_command(self.path):
+                (self.path / _UNFINISHED).write_text(self._command)
 
     def stage(self, name: str, keep_if_unfinished: bool) -> Path:
         """Where to write a large file. A finished run's own file of that name stays until `finish`."""
@@ -71,18 +77,21 @@ class ResultFolder:
         self._staged[name] = partial_name(self.path / name)
         return self._staged[name]
 
-    def abandon(self) -> None:
-        """After a failure, leave no trace unless there is work to continue from."""
+    def close(self) -> None:
+        """Give up the folder. A run that failed leaves no trace, unless there is work to continue from."""
         if not self._is_claimed:
             return
-        with suppress(OSError):
+        with suppress(OSError, InputError):
+            is_ours = self.lock.is_held
+            self.lock.release()
             for staged in self._staged.values():
                 staged.unlink(missing_ok=True)
             finished = self._read_record()[1] if (self.path / RECORD).exists() else []
-            if not any((self.path / name).exists() for name in self._names if name not in finished):
+            kept = [name for name in (PARTS, *self._names) if name not in finished and (self.path / name).exists()]
+            if is_ours and not kept and not holders(self.path):
                 (self.path / _UNFINISHED).unlink(missing_ok=True)
-                if self._is_new:
-                    self.path.rmdir()
+            if self._is_new:
+                self.path.rmdir()
 
     def finish(self, texts: Mapping[str, str], record: Mapping[str, Any]) -> None:
         """Write the files, and remove those of an earlier run that this one's record does not list."""
@@ -92,6 +101,7 @@ class ResultFolder:
                     file.write(text)
                     file.flush()
                     os.fsync(file.fileno())
+            self.lock.check()
             for name in (RECORD, *self._names):
                 if name not in record["files"]:
                     (self.path / name).unlink(missing_ok=True)
@@ -102,6 +112,13 @@ class ResultFolder:
     def _read_record(self) -> tuple[str, list[str]]:
         record = read_record(self.path / RECORD, "choose another --out")
         return record["command"], record["files"]
+
+
+def unfinished_command(folder: Path) -> str | None:
+    """Of the run that has begun in a folder, if one has."""
+    with reading(folder), suppress(FileNotFoundError):
+        return (folder / _UNFINISHED).read_text(errors="replace")
+    return None
 
 
 def read_record(path: Path, remedy: str) -> dict[str, Any]:
@@ -118,14 +135,18 @@ def read_record(path: Path, remedy: str) -> dict[str, Any]:
         raise InputError(f"{path.parent} has a {path.name} that plm did not write. {remedy.capitalize()}.") from None
 
 
-def finished_table(folder: Path, command: str, name: str, columns: Sequence[str]) -> pd.DataFrame:
-    """Some columns of an earlier run's table, as the text that was written."""
+def check_finished(folder: Path, command: str) -> None:
     remedy = f"give the --out folder of a finished `plm {command}`"
     with reading(folder):
         if not (folder / RECORD).is_file():
             raise InputError(f"{folder} holds no finished run. {remedy.capitalize()}.")
         if (owner := read_record(folder / RECORD, remedy)["command"]) != command:
             raise InputError(f"{folder} holds a run of `plm {owner}`. {remedy.capitalize()}.")
+
+
+def finished_table(folder: Path, command: str, name: str, columns: Sequence[str]) -> pd.DataFrame:
+    """Some columns of an earlier run's table, as the text that was written."""
+    check_finished(folder, command)
     try:
         with reading(folder / name):
             return pd.read_csv(folder / name, sep="\t", usecols=columns, dtype=str, keep_default_na=False)

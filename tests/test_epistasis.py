@@ -15,7 +15,8 @@ from plm_cluster.backends.tiles import is_paired
 from plm_cluster.engine.pairs.best import BestPairs, Pairs
 from plm_cluster.engine.pairs.space import Space
 
-from . import naive_pairs
+from . import naive_pairsfrom plm_cluster.work.split import ALL
+
 from .helpers import assert_refused, plm, read_store, read_table
 from .naive_pairs import assert_same_pairs
 from .test_pairs_against_naive import TESTS, population, scan
@@ -35,7 +36,7 @@ def test_each_pair_belongs_to_one_rank(first, second, n_ranks):
     found = [
         tuple(sorted((visitor, own)))
         for rank in range(n_ranks)
-        for own in space.share(rank, n_ranks)
+        for own in space.owned_in(ALL.cut(rank, n_ranks))
         for visitor in space.visitors[is_paired(space.turns(space.visitors), space.turns(np.array([own])))]
     ]
     assert sorted(found) == sorted({tuple(sorted((a, b))) for a in first for b in second if a != b})
@@ -46,7 +47,7 @@ def test_each_pair_belongs_to_one_rank(first, second, n_ranks):
 def test_ranks_are_balanced(first):
     space = Space(np.array(first), np.arange(3000))
     visitors = space.turns(space.visitors)[:, None]
-    loads = [is_paired(visitors, space.turns(space.share(rank, 13))).sum() for rank in range(13)]
+    loads = [is_paired(visitors, space.turns(space.owned_in(ALL.cut(rank, 13)))).sum() for rank in range(13)]
     assert max(loads) < 1.02 * min(loads)
 
 

@@ -22,6 +22,7 @@ def test_the_public_interface():
         "convert",
         "epistasis",
         "forward",
+        "merge",
         "simulate",
     ]
     assert inspect.signature(plm_cluster.forward).parameters["steps"].default == 50

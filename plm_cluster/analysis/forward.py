@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..backends.base import Filters
 from ..comm import Comm
 from ..engine.gains import Gains
+from ..engine.reader import read_codes
 from ..engine.slice import Slice
 from ..engine.sweep import Helper
 from ..log import Log
 from ..options import ForwardOptions
 from ..stats.model import Model
 from ..stats.summary import TermFit, fit_terms
+from ..work.ledger import Page
 from .design import Design
 from .markers import Chosen
 from .search import Best, FewPass, Plain, Winner, wants_few_passes
@@ -55,14 +59,25 @@ class Fit:
 
 
 def fit_trait(
-    design: Design, markers: Slice, helper: Helper | None, chosen: Chosen, options: ForwardOptions, comm: Comm, log: Log
+    design: Design,
+    markers: Slice,
+    helper: Helper | None,
+    chosen: Chosen,
+    options: ForwardOptions,
+    comm: Comm,
+    log: Log,
+    page: Page,
 ) -> Fit:
-    """Collective."""
-    model = design.model()
+    """Collective. The page holds the winners so far, from whose own columns a later job builds the same model."""
+    model, kept, steps = design.model(), page.recall(), list[Step]()
     base_rss, base_rank = model.rss, model.rank
+    for winner in (Winner(**entry) for entry in kept["winners"]) if kept else ():
+        codes = read_codes(markers.source, np.array([winner.index]))[:, design.analysed]
+        model.add(model.project(markers.coding.impute(codes)))
+        steps.append(Step(winner, model.rss, model.df_resid))
     filters = Filters(model.n, markers.coding.top, options.max_missing, options.min_maf)
     gains = Gains(markers, model, design.analysed, filters, helper, log)
-    counts = comm.allgather(gains.left_out())
+    counts = [kept["left_out"]] if kept else comm.allgather(gains.left_out())
     left_out = {reason: sum(own[reason] for own in counts) for reason in counts[0]}
     n_filtered = chosen.total - left_out["max_missing"] - left_out["min_maf"]
     rule = Rule(base_rank, options.steps, options.enter or 0.05 / max(n_filtered, 1))
@@ -71,11 +86,13 @@ def fit_trait(
         return list(itertools.islice(rule.select(search), most))
 
     search = FewPass(gains, comm, guess) if wants_few_passes(markers, comm) else Plain(gains, comm)
-    steps = []
-    with log.progress(f"Selecting for {design.trait}", options.steps, "steps") as done:
+    winners = [vars(step.winner) for step in steps]
+    with log.progress(f"Selecting for {design.trait}", options.steps - len(steps), "steps") as done:
         for winner, _ in rule.select(search):
             if rule.admits(winner):
                 steps.append(Step(winner, model.rss, model.df_resid))
+                winners = [*winners, vars(winner)]
+                page.keep({"winners": winners, "left_out": left_out}, len(steps) / options.steps)
                 done(1)
     terms = fit_terms(model, [len(term.levels) for term in design.terms] + [1] * len(steps))
     n_tested = chosen.total - sum(left_out.values())

@@ -1,7 +1,7 @@
 """A forward run's outcome as tables, and as a summary for the log."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,11 +90,8 @@ class Tables:
             for level, beta, se in zip(levels, term.beta, term.se, strict=True)
         ]
 
-    @staticmethod
-    def stack(tables: Sequence["Tables"]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The steps and the model of all the traits."""
-        steps = [row for table in tables for row in table.steps]
-        return _frame(steps, _STEPS), _frame([row for table in tables for row in table.model], _MODEL)
+    def frames(self) -> dict[str, pd.DataFrame]:
+        return {STEPS: _frame(self.steps, _STEPS), MODEL: _frame(self.model, _MODEL)}
 
     def report(self, log: Log) -> None:
         fit, trait = self._fit, self._fit.design.trait
@@ -128,6 +125,15 @@ class Tables:
             )
         if fit.is_perfect:
             log.warn(f"{trait} is fitted perfectly, so the last F and the final model's tests are only lower bounds.")
+
+
+def stack(frames: Sequence[Mapping[str, pd.DataFrame]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The steps and the model of all the traits."""
+    steps, model = (
+        pd.concat([own[name] for own in frames], ignore_index=True) if frames else _frame([], columns)
+        for name, columns in ((STEPS, _STEPS), (MODEL, _MODEL))
+    )
+    return steps, model
 
 
 def _carriers(store: Store, index: int, analysed: np.ndarray) -> int:

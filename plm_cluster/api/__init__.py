@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..comm import connect
-from ..options import ConvertOptions, EpistasisOptions, ForwardOptions, SimulateOptions
+from ..options import ConvertOptions, EpistasisOptions, ForwardOptions, MergeOptions, SimulateOptions
 from ..options.base import REQUIRED, Options
 
 if TYPE_CHECKING:
@@ -91,6 +91,15 @@ def epistasis(genotypes: Any, *, comm: Any = None, **options: Any) -> EpistasisR
     It takes its inputs as `forward` does, and a set of markers may be a list of their names.
     """
     return call(".run_epistasis", EpistasisOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(MergeOptions)
+def merge(folder: Any, *, comm: Any = None, **options: Any) -> ForwardResult | EpistasisResult:
+    """Join the parts in a folder, and give what the run would have given without `part`.
+
+    An input that the parts had as a data frame or an array must be given again.
+    """
+    return call(".run_merge", MergeOptions, {"folder": folder, **options}, comm)
 
 
 @_takes(ConvertOptions)

@@ -5,9 +5,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xxhash
 
 from .. import conversion
+from ..analysis.forward_tables import MODEL
 from ..analysis.markers import Chosen, choose_markers
 from ..comm import Comm
 from ..errors import InputError
@@ -16,26 +21,43 @@ from ..formats.maps import MarkerMap
 from ..genotypes import Coding, Samples
 from ..options import AnalysisOptions
 from ..options.kinds import PATH
+from ..results import check_finished
 from ..store import Store, is_store
 from .job import Job
 
 CONVERTED = "converted.h5"
 
 
-def input_record(option: str, path: Path | None, digest: str) -> dict[str, Any]:
-    return {"option": option, "path": path and str(path.absolute()), "checksum": digest}
+def input_checksums(options: AnalysisOptions) -> dict[str, str]:
+    """Of each input but the genotypes, by its option."""
+    files = {name: checksum(path) for name, path in _input_files(options).items()}
+    others = {name: getattr(options, name) for name in options.declared() if name != "genotypes"}
+    return files | {name: _data_checksum(value) for name, value in others.items() if hasattr(value, "shape")}
 
 
-def _input_paths(options: AnalysisOptions) -> dict[str, Path]:
-    """The files; a PATH is a folder."""
-    values = {name: getattr(options, name) for name, option in options.declared().items() if option.kind is not PATH}
-    return {name: value for name, value in values.items() if isinstance(value, Path)}
+def _input_files(options: AnalysisOptions) -> dict[str, Path]:
+    files = {}
+    for name, option in options.declared().items():
+        if isinstance(path := getattr(options, name), Path) and option.scientific and name != "genotypes":
+            if option.kind is PATH:  # the folder of a forward run
+                check_finished(path, "forward")
+            files[name] = path / MODEL if option.kind is PATH else path
+    return files
 
 
-def open_store(
-    stack: ExitStack, job: Job, options: AnalysisOptions, threads: int
-) -> tuple[Store, list[dict[str, Any]]]:
-    """Collective. Also gives the record of the input files."""
+def _data_checksum(data: Any) -> str:
+    """Of an array, a series or a data frame."""
+    table = pd.DataFrame(data if isinstance(data, pd.Series | pd.DataFrame) else np.reshape(data, (len(data), -1)))
+    return xxhash.xxh3_64_hexdigest(table.to_csv().encode(errors="surrogatepass"))
+
+
+class Inputs(NamedTuple):
+    record: list[dict[str, Any]]  # of the files
+    checksums: dict[str, str]  # by option, and that of the genotypes from their store
+
+
+def open_store(stack: ExitStack, job: Job, options: AnalysisOptions, threads: int) -> tuple[Store, Inputs]:
+    """Collective."""
     comm, genotypes = job.comm, options.genotypes
     checksums: dict[Path, str] = {}
     if isinstance(genotypes, Path) and is_store(genotypes):
@@ -61,11 +83,13 @@ def open_store(
     if len(set(comm.allgather(store.checksum))) > 1:
         raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
 
-    def record() -> list[dict[str, Any]]:
+    def record() -> Inputs:
+        others = input_checksums(options)
         files: list[tuple[str, Path | None, str]] = [("genotypes", file, digest) for file, digest in checksums.items()]
         files = files or [("genotypes", genotypes if path is genotypes else None, store.checksum)]
-        files += [(name, file, checksum(file)) for name, file in _input_paths(options).items() if name != "genotypes"]
-        return [input_record(*file) for file in files]
+        files += [(name, file, others[name]) for name, file in _input_files(options).items()]
+        listed = [{"option": name, "path": file and str(file.absolute()), "checksum": own} for name, file, own in files]
+        return Inputs(listed, {"genotypes": store.checksum} | others)
 
     return store, comm.on_root(record)
 

@@ -2,6 +2,7 @@
 
 import datetime
 import shlex
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +11,11 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from .. import stopping
 from ..comm import Comm
 from ..errors import count
 from ..hardware import peak_memory
+from ..lock import WHOLE, Lock
 from ..log import Clock, Log, size_text
 from ..options import Common
 from ..options.base import flag
@@ -21,17 +24,22 @@ from ..version import __version__
 
 
 class Job:
-    def __init__(self, command: str, options: Common, comm: Comm, started: float) -> None:
-        self.command, self.options, self.comm = command, options, comm
+    def __init__(self, command: str, options: Common, comm: Comm, started: float, name: str = WHOLE) -> None:
+        self.command, self.options, self.comm, self._name = command, options, comm, name
         self.log, self.clock = Log(comm.is_root, options.quiet), Clock(started)
         self.placed: list[str] = []  # files that are written before the end
+        self.earlier: dict[str, float] = defaultdict(float)  # the seconds of the jobs whose work this one takes up
         self._folder: ResultFolder | None = None
+
+    @property
+    def lock(self) -> Lock | None:
+        return self._folder.lock if self._folder else None
 
     @contextmanager
     def running(self, out: Path | None, names: Collection[str], dry: bool = False) -> Iterator[None]:
         """Collective. `names` are the files that the run may write in `out`; a dry run only checks that it could."""
         if out is not None and self.comm.is_root:
-            folder = ResultFolder(out, self.command, names)
+            folder = ResultFolder(out, self.command, names, self._name)
             if dry:
                 folder.check(self.options.overwrite)
             else:
@@ -44,10 +52,9 @@ class Job:
             # We divide the work among threads ourselves. One BLAS thread also rounds alike on any number of cores.
             with threadpool_limits(1, "blas"):
                 yield
-        except BaseException:
+        finally:
             if self._folder:
-                self._folder.abandon()
-            raise
+                self._folder.close()
 
     def stage(self, name: str, keep_if_unfinished: bool = False) -> Path:
         """Collective. A path for a large file, which gets its name in the folder when the run finishes."""
@@ -71,20 +78,20 @@ class Job:
 
         `resolved` holds the values that options took where the run chose them.
         """
+        if getattr(self.options, "out", None):
+            stopping.go_to_end()
         texts = {name: table_text(table) for name, table in tables.items()} if self._folder else {}
-        usage = self.comm.allgather((self.clock.seconds(), peak_memory()))
-        seconds = max((seconds for seconds, _ in usage), key=lambda seconds: seconds["compute"])
-        phases = ", ".join(f"{phase} {value:.2f}" for phase, value in seconds.items() if phase != "total" and value)
-        memory = size_text(max(peak for _, peak in usage))
+        seconds, usage = self.usage()
+        earlier = f" Earlier jobs took {self.earlier['total']:.1f} s." if self.earlier else ""
         where = f" The results are in {self._folder.path}." if self._folder else ""
-        last_line = f"Done in {seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank.{where}"
+        last_line = f"Done in {usage}.{earlier}{where}"
 
         def write() -> dict[str, Any]:
             record = run_record(self.command, [*self.placed, *texts, LOG] if self._folder else []) | {
                 "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
                 "options": self.options.record() | dict(resolved),
                 **facts,
-                "seconds": {phase: round(value, 6) for phase, value in seconds.items()},
+                "seconds": self.with_earlier(seconds),
                 "warnings": self.log.warnings,
             }
             if self._folder:
@@ -94,6 +101,17 @@ class Job:
         record = self.comm.on_root(write)
         self.log.say(last_line)
         return record
+
+    def usage(self) -> tuple[dict[str, float], str]:
+        """Collective. The seconds of the rank that computed longest, and a phrase with those and the memory."""
+        usage = self.comm.allgather((self.clock.seconds(), peak_memory()))
+        seconds = max((seconds for seconds, _ in usage), key=lambda seconds: seconds["compute"])
+        phases = ", ".join(f"{phase} {value:.2f}" for phase, value in seconds.items() if phase != "total" and value)
+        memory = size_text(max(peak for _, peak in usage))
+        return seconds, f"{seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank"
+
+    def with_earlier(self, seconds: Mapping[str, float]) -> dict[str, float]:
+        return {phase: round(value + self.earlier.get(phase, 0), 6) for phase, value in seconds.items()}
 
     def _command_line(self) -> str:
         """A command that repeats the run."""

@@ -1,17 +1,19 @@
 """One trait of a pair run: share out its pairs, scan them, and tabulate the best."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..analysis.design import Design
 from ..analysis.markers import Chosen
 from ..analysis.pairs import tables
 from ..analysis.pairs.choices import candidates, check_model, statistic_of, traits_per_scan
 from ..analysis.pairs.inputs import Genome
+from ..analysis.pairs.leaders import Wanted
 from ..analysis.pairs.report import Report
 from ..analysis.pairs.search import Search
+from ..analysis.pairs.tally import Merging, Scanning
 from ..backends.base import Filters
 from ..backends.tiles import Limits, Screen
 from ..engine.machine import Machine
@@ -27,7 +29,9 @@ from ..log import Log
 from ..options import EpistasisOptions
 from ..stats.model import Model
 from ..store import Store
-from .job import Job
+from ..work.ledger import Page
+from ..work.split import Duty
+from .resumable import Finished, ResumableJob
 
 _ROW_BYTES, _CANDIDATE_BYTES = 1600, 200  # of a pair in the tables, and in the lists before them
 
@@ -36,18 +40,11 @@ class NoPairs(InputError):
     """The filters leave a trait no pair to test."""
 
 
-@dataclass(frozen=True)
-class Done:
-    report: Report
-    tables: dict[str, pd.DataFrame]  # on the root
-    plan: Plan
-
-
-@dataclass(frozen=True)
+@dataclass
 class Study:
     """Its methods are collective."""
 
-    job: Job
+    job: ResumableJob
     options: EpistasisOptions
     machine: Machine
     store: Store
@@ -55,6 +52,8 @@ class Study:
     marker_map: MarkerMap | None
     genome: Genome
     chosen: Chosen
+    plan: Plan | None = None  # of the last trait that was scanned
+    own_pairs: int = 0  # that this rank has looked at
 
     def model(self, design: Design, conditioned: list[int]) -> Model:
         model, store = design.model(), self.store
@@ -64,9 +63,39 @@ class Study:
         check_model(design, model, self.options)
         return model
 
-    def run(self, design: Design, conditioned: list[int]) -> Done:
+    def run(self, design: Design, conditioned: list[int], duty: Duty, page: Page) -> Finished | None:
+        """None if other parts have a share of the trait."""
+        job, options, model = self.job, self.options, self.model(design, conditioned)
+        facts_page = page.sub("facts")
+        if job.is_merge:
+            facts = facts_page.recall()
+            setting = setting_of(self.source, self.machine, design, facts["has_missing"], options)
+            search = Search(Merging(job.comm, facts["n_pairs"]), setting, model, design.strata, options)
+        else:
+            search, facts = self._load(design, model, duty)
+        with job.computing():
+            if duty.is_first and not job.is_merge:
+                facts["inflation"], facts["n_sampled"] = search.inflation()
+            if not duty.is_whole:
+                if duty.is_first:
+                    facts_page.keep(facts, 0)
+                search.run_part(design.trait, duty, page)
+                self.own_pairs += search.own_pairs
+                return None
+            scans = search.run(design.trait, page, facts["inflation"], facts["n_sampled"])
+            self.own_pairs += search.own_pairs
+            is_imputed = facts["has_missing"] and self.source.coding.bits > 2
+            report = Report(design, facts["n_markers"], facts["left_out"], conditioned, is_imputed, scans, options)
+            own = {}
+            job.log.begin_report()
+            if job.comm.is_root:
+                maker = tables.Tables(design, scans, self.store, self.marker_map, self.genome.places, options)
+                report.say(own := maker.all(), job.log)
+        return Finished(own, report.record())
+
+    def _load(self, design: Design, model: Model, duty: Duty) -> tuple[Search, dict[str, Any]]:
+        """Put this rank's markers in place. Also gives what a merge must know of them."""
         job, options, machine, comm, log = self.job, self.options, self.machine, self.job.comm, self.job.log
-        model = self.model(design, conditioned)
         kept, left_out, has_missing = self._survey(design, model)
         space = self.genome.space(kept)
         if not space.n_pairs:
@@ -76,25 +105,23 @@ class Study:
             )
 
         job.clock.enter("start")
-        mine = space.share(comm.rank, comm.size)
+        mine = space.owned_in(duty.strip.cut(comm.rank, comm.size))
         setting = setting_of(self.source, machine, design, has_missing, options)
-        work = tile_memory(setting, model, options, len(mine), len(space.owned), self.genome.n_bytes)
+        work = tile_memory(setting, model, options, len(mine), len(space.owned), self.genome.n_bytes, duty.is_whole)
         markers = machine.allocate(self.source, mine, machine.plan(len(mine), self.source, log, work), log, work)
-        setting = replace(setting, backend=markers.backend)
+        setting, self.plan = replace(setting, backend=markers.backend), markers.plan
         scanner = Scanner(markers, space, self.genome.places, comm, markers.plan.work.block)
-        search = Search(scanner, setting, model, design.strata, options, log)
+        search = Search(Scanning(scanner, log), setting, model, design.strata, options)
         search.rehearse()
         job.clock.enter("read")
         with log.progress("Reading genotypes", markers.host_end, "markers") as done:
             markers.load(done)
-        is_imputed = has_missing and self.source.coding.bits > 2
-        with job.computing():
-            report = Report(design, len(kept), left_out, conditioned, is_imputed, search.run(design.trait), options)
-            own = {}
-            if comm.is_root:
-                maker = tables.Tables(design, report.scans, self.store, self.marker_map, self.genome.places, options)
-                report.say(own := maker.all(), log)
-        return Done(report, own, markers.plan)
+        return search, {
+            "n_markers": len(kept),
+            "n_pairs": space.n_pairs,
+            "left_out": left_out,
+            "has_missing": has_missing,
+        }
 
     def _survey(self, design: Design, model: Model) -> tuple[np.ndarray, dict[str, int], bool]:
         """The markers that vary and pass the filters, so that the pairs of just those can be shared evenly; the count
@@ -128,12 +155,12 @@ def setting_of(source: Rows, machine: Machine, design: Design, has_missing: bool
 
 
 def tile_memory(
-    setting: Setting, model: Model, options: EpistasisOptions, n_own: int, n_owned: int, map_bytes: int
+    setting: Setting, model: Model, options: EpistasisOptions, n_own: int, n_owned: int, map_bytes: int, is_whole: bool
 ) -> TileMemory:
     statistic = statistic_of(setting, model, options, [None] * traits_per_scan(options, model.n))
     growth = 3 * max(options.pair_steps - 1, 0) if statistic.recipe.screen == Screen.LINEAR else 0
-    n_rows, n_candidates = (
-        min(n, n_owned**2) for n in (options.top, candidates(statistic, options) if statistic.doubt else 0)
-    )
+    wanted = Wanted(options.top, 0.0, candidates(statistic, options) if statistic.doubt else 0)
+    wanted = wanted.deepest(not is_whole and options.candidates is None)
+    n_rows, n_candidates = (min(n, n_owned**2) for n in (wanted.top, wanted.n_candidates))
     sizes = growth, setting.source.n_samples, n_own, n_owned, setting.backend.threads, map_bytes
     return TileMemory(statistic.recipe, *sizes, _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates)

@@ -1,5 +1,6 @@
 """`epistasis`: open the inputs and, for each trait in turn, find its best pairs."""
 
+import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -7,59 +8,64 @@ import numpy as np
 import pandas as pd
 
 from .. import conversion
-from ..analysis.design import Designs
-from ..analysis.forward_tables import MODEL
-from ..analysis.markers import choose_markers
+from ..analysis.design import Design, Designs
+from ..analysis.markers import Chosen, choose_markers
 from ..analysis.pairs import layout
-from ..analysis.pairs.choices import TESTS, check_model, check_options, n_folds, status_of
-from ..analysis.pairs.inputs import Rounded, coding_for, conditioned_markers, read_genome
+from ..analysis.pairs.choices import TESTS, batches, check_model, check_options, n_folds, status_of
+from ..analysis.pairs.inputs import Genome, Rounded, coding_for, conditioned_markers, read_genome
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import Rows
 from ..engine.slice import Held
 from ..errors import InputError, count
-from ..files import checksum
 from ..options import EpistasisOptions
 from ..store import Store
+from ..work.ledger import Page
+from ..work.split import Duty, duties
 from . import EpistasisResult
-from .inputs import CONVERTED, input_record, open_map, open_store, preview
-from .job import Job
-from .pair_study import Done, NoPairs, Study, setting_of, tile_memory
+from .inputs import CONVERTED, open_map, open_store, preview
+from .pair_study import NoPairs, Study, setting_of, tile_memory
+from .resumable import Finished, ResumableJob
 
 
-def run(options: EpistasisOptions, comm: Comm, started: float) -> EpistasisResult:
-    job = Job("epistasis", options, comm, started)
-    log = job.log
+def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = False) -> EpistasisResult:
+    job = ResumableJob("epistasis", options, comm, started, is_merge)
+    log, test = job.log, TESTS[options.test]
     check_options(options)
     with job.running(options.out, (*layout.NAMES, CONVERTED), options.dry_run), ExitStack() as stack:
         machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
         stack.enter_context(machine)
         if options.dry_run:
-            return _result(layout.stack([], TESTS[options.test]), _dry_run(job, options, machine))
+            return _result(layout.stack([], test), _dry_run(job, options, machine))
         job.clock.enter("read")
         store, inputs = open_store(stack, job, options, machine.threads)
+        stack.enter_context(job.keeping(inputs.checksums))
         log.say(f"Genotypes: {conversion.summary(store)}.")
         coding = coding_for(store.coding, options)
         designs = Designs(options, store.samples, log, options.permute_within, status_of(options))
         marker_map = open_map(job, options, store)
         chosen = choose_markers(store, marker_map, options, comm, log)
         conditioned = _conditioned(comm, options, designs, store)
-        if options.condition:
-            inputs.append(input_record("condition", options.condition / MODEL, checksum(options.condition / MODEL)))
         genome = read_genome(store, marker_map, options, comm, log)
         source: Rows = store if coding == store.coding else Rounded(store, coding)
-        done = _each_trait(
-            Study(job, options, machine, store, source, marker_map, genome, chosen), designs, conditioned
-        )
+        study = Study(job, options, machine, store, source, marker_map, genome, chosen)
+        mine = _duties(job, options, designs, _aspect(comm, chosen, genome))
+        done = _each_trait(study, designs, mine, conditioned)
+        ranks = machine.usage(study.plan, pairs=study.own_pairs)
+        if job.part:
+            return _result(layout.stack([], test), job.finish_part(ranks))
 
-        result = comm.on_root(lambda: layout.stack([own.tables for own in done], TESTS[options.test]))
+        records = {trait: own.record for trait, own in done.items() if own.record}
+        if not records:
+            raise InputError("No trait has a pair to test.")
+        result = comm.on_root(lambda: layout.stack([done[trait].tables for trait in records], test))
         facts = {
-            "inputs": inputs,
+            "inputs": inputs.record,
             "n_samples": store.n_samples,
             "n_markers": chosen.total,
-            "ranks": machine.usage(done[-1].plan, pairs=sum(own.report.scans.own_pairs for own in done)),
-            "pairs_tested": sum(own.report.scans.outcomes["tested"] for own in done),
-            "traits": {own.report.design.trait: own.report.record() for own in done},
+            "ranks": ranks,
+            "pairs_tested": sum(record["pairs_tested"] for record in records.values()),
+            "traits": records,
         }
         unasked = {layout.STEPS: not options.pair_steps, layout.PERMUTATIONS: not options.permutations}
         unasked |= {layout.FOLDS: result[layout.FOLDS].empty, layout.SEPARATED: result[layout.SEPARATED].empty}
@@ -74,19 +80,37 @@ def _result(found: dict[str, pd.DataFrame], record: dict[str, Any]) -> Epistasis
     return EpistasisResult(**{name.removesuffix(".tsv"): table for name, table in found.items()}, run=record)
 
 
-def _each_trait(study: Study, designs: Designs, conditioned: dict[str, list[int]]) -> list[Done]:
-    """A trait with no pairs must not cost the others' scans."""
+def _aspect(comm: Comm, chosen: Chosen, genome: Genome) -> float:
+    """The larger set of markers over the smaller."""
+    own = [len(chosen.mine) if flags is None else int(flags[chosen.mine].sum()) for flags in genome.sets]
+    sizes = np.sum(comm.allgather(own), axis=0)
+    return int(sizes.max()) / max(int(sizes.min()), 1)
+
+
+def _duties(job: ResumableJob, options: EpistasisOptions, designs: Designs, aspect: float) -> list[Duty]:
+    """A unit is the scan of one batch of replicates. A step needs all of the scan before it."""
+    n_units = [len(batches(options, len(design.values))) for design in designs]
+    if options.pair_steps > 1:
+        job.warn_of_idle_parts(sum(n_units), "With --pair-steps a run splits only by trait and batch of permutations")
+    return duties(job.part, n_units, None if options.pair_steps > 1 else aspect)
+
+
+def _each_trait(
+    study: Study, designs: Designs, mine: list[Duty], conditioned: dict[str, list[int]]
+) -> dict[str, Finished]:
+    def work(design: Design, duty: Duty, page: Page) -> Finished | None:
+        try:
+            return study.run(design, conditioned[design.trait], duty, page)
+        except NoPairs as error:  # which must not cost the other traits' scans
+            if len(designs.traits) == 1:
+                raise InputError(str(error)) from None
+            study.job.log.begin_report()
+            study.job.log.warn(str(error))
+            return Finished({}, None) if study.job.part and duty.is_first else None  # for the merge
+
     for design in designs:  # before any long work
         study.model(design, conditioned[design.trait])
-    done = []
-    for design in designs:
-        try:
-            done.append(study.run(design, conditioned[design.trait]))
-        except NoPairs as error:
-            if not done and design.trait == designs.traits[-1]:
-                raise InputError(str(error)) from None
-            study.job.log.warn(str(error))
-    return done
+    return study.job.each_trait(designs, mine, work)
 
 
 def _conditioned(comm: Comm, options: EpistasisOptions, designs: Designs, store: Store) -> dict[str, list[int]]:
@@ -95,15 +119,17 @@ def _conditioned(comm: Comm, options: EpistasisOptions, designs: Designs, store:
     return comm.on_root(lambda: conditioned_markers(folder, designs.traits, store))
 
 
-def _dry_run(job: Job, options: EpistasisOptions, machine: Machine) -> dict[str, Any]:
+def _dry_run(job: ResumableJob, options: EpistasisOptions, machine: Machine) -> dict[str, Any]:
     """Check the inputs and plan for the worst case, in which every marker varies and calls are missing."""
     with preview(job, options) as seen:
         coding, n_samples = coding_for(seen.coding, options), seen.n_samples
         designs = Designs(options, seen.samples, job.log, options.permute_within, status_of(options))
         n_pairs, host_bytes = seen.n_markers * (seen.n_markers - 1) // 2, 0
+        aspect = 1.0
         if seen.store and seen.chosen:
             _conditioned(job.comm, options, designs, seen.store)
             genome = read_genome(seen.store, seen.map, options, job.comm, job.log)
+            aspect = _aspect(job.comm, seen.chosen, genome)
             n_pairs, host_bytes = (
                 genome.space(np.concatenate(job.comm.allgather(seen.chosen.mine))).n_pairs,
                 genome.n_bytes,
@@ -114,8 +140,13 @@ def _dry_run(job: Job, options: EpistasisOptions, machine: Machine) -> dict[str,
     check_model(design, model := design.model(), options)
     source = Held(coding, n_samples, np.empty(0), np.empty(0))
     setting = setting_of(source, machine, design, True, options)
-    work = tile_memory(setting, model, options, seen.n_mine, seen.n_markers, host_bytes)
-    ranks = machine.planned(machine.plan(seen.n_mine, source, job.log, work))
+    duty = _duties(job, options, designs, aspect)[0]
+    n_mine = math.ceil(seen.n_mine * (duty.strip.stop - duty.strip.start))
+    work = tile_memory(setting, model, options, n_mine, seen.n_markers, host_bytes, not job.part)
+    ranks = machine.planned(machine.plan(n_mine, source, job.log, work))
     job.log.say(f"There are up to {count(n_pairs, 'pair')} to test for each trait.")
+    n_scans = sum(len(batches(options, len(own.values))) + max(options.pair_steps - 1, 0) for own in designs)
+    shared = f", shared among {count(job.part.of, 'part')}" if job.part else ""
+    job.log.say(f"The run makes {count(n_scans, 'scan')} of them{shared}.")
     job.log.say("This was a dry run, so nothing was computed or written.")
     return {"n_samples": n_samples, "n_markers": seen.n_markers, "pairs": n_pairs, "ranks": ranks}

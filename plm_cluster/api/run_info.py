@@ -1,6 +1,7 @@
-"""`info`: describe a store."""
+"""`info`: describe a store, or the run in a folder."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
@@ -9,18 +10,27 @@ from ..errors import InputError, count, some
 from ..log import Log, size_text
 from ..options import InfoOptions
 from ..store import Store, is_store
+from .standing import describe
 
 _VERIFY_BYTES = 1 << 24
 
 
 def run(options: InfoOptions, comm: Comm, started: float) -> None:
     log, path = Log(comm.is_root), options.store
+    if path.is_dir() and options.verify:
+        raise InputError(f"--verify is for a store, and {path} is a folder.")
+    facts = comm.on_root(lambda: describe(path)) if path.is_dir() else _of_store(path, options.verify, comm, log)
+    for name, text in facts.items():
+        log.say(f"{name:12} {text}")
+
+
+def _of_store(path: Path, verify: bool, comm: Comm, log: Log) -> dict[str, str]:
     if path.exists() and not is_store(path):
         raise InputError(f"{path} is not a store. Make one from a genotype file with `plm convert`.")
     with Store(path) as store:
         chromosomes: Counter[str] = Counter()
         for page in comm.share(store.n_pages):
-            chromosomes.update(store.page(page).chrom if options.verify else store.texts("chrom", page))
+            chromosomes.update(store.page(page).chrom if verify else store.texts("chrom", page))
         chromosomes = sum(comm.allgather(chromosomes), Counter())
         unplaced, coding = chromosomes.pop("", 0), store.coding
         listed = [f"{name} ({n:,})" for name, n in chromosomes.items()]
@@ -35,12 +45,11 @@ def run(options: InfoOptions, comm: Comm, started: float) -> None:
             "markers": f"{store.n_markers:,}: {some(store.texts('name', 0)[:3])}, ...",
             "chromosomes": ", ".join(listed),
         }
-        if options.verify:
+        if verify:
             n_missing = sum(comm.allgather(_verify(store, comm.share(store.n_markers), log)))
             facts["missing"] = f"{n_missing / store.n_markers / store.n_samples:.2%} of the calls"
             facts["verified"] = "every checksum is right"
-    for name, text in facts.items():
-        log.say(f"{name:12} {text}")
+    return facts
 
 
 def _verify(store: Store, mine: range, log: Log) -> int:

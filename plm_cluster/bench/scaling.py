@@ -39,9 +39,8 @@ def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
         last_line = f"\nThe tables and the plot are in {options.out}."
         record = run_record("bench scaling", [*texts, PLOT, LOG]) | {"options": options.record()}
         folder.finish(texts | {LOG: bench.log.text(last_line)}, record)
-    except BaseException:
-        folder.abandon()
-        raise
+    finally:
+        folder.close()
     bench.log.say(last_line)
 
 

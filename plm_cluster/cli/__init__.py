@@ -8,37 +8,45 @@ from typing import NoReturn
 
 import click
 
+from .. import options, stopping
 from ..comm import STOPPED
 from ..errors import PlmError
 from ..launcher import Launch
-from .commands import plm
+from .commands import _add, plm
 
-_SCHEDULERS_SIGNALS = signal.SIGTERM, signal.SIGUSR1
+_add(plm, "merge", ".run_merge", options.MergeOptions)
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
-    for stop in _SCHEDULERS_SIGNALS:  # they then unwind like Ctrl-C, which removes partial files
-        signal.signal(stop, signal.default_int_handler)
     launch = Launch.detect()
     speaks = launch is None or launch.rank == 0
-    try:
-        sys.exit(plm.main(args, "plm", standalone_mode=False) or 0)
-    except click.ClickException as error:
-        status = error.exit_code
+    for number in (signal.SIGTERM, signal.SIGUSR1):  # they then act like Ctrl-C
+        signal.signal(number, signal.default_int_handler)
+    # A rank that left before MPI had started would leave the others waiting.
+    with stopping.stops(stopping.When.AT_CHECKS if launch else stopping.When.AT_ONCE):
+        try:
+            status, failure = plm.main(args, "plm", standalone_mode=False) or 0, None
+        except (click.ClickException, click.Abort, PlmError, KeyboardInterrupt) as error:
+            failure = error
+        stopping.go_to_end()
+        for number in stopping.SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+    if failure:
+        status = _report(failure, speaks)
+        if not speaks:
+            time.sleep(1)  # a launcher may end all ranks when one exits, and the first must have time to speak
+    sys.exit(status)
+
+
+def _report(error: BaseException, speaks: bool) -> int:
+    if isinstance(error, click.ClickException):
         if speaks:
             error.show()
-    except PlmError as error:
-        status = error.status
-        if speaks:
-            from ..log import printable
+        return error.exit_code
+    if speaks:
+        from ..log import printable
 
-            click.echo(printable(f"Error: {error}"), err=True)
-    except click.Abort:
-        status = STOPPED
-        if speaks:
-            click.echo("Stopped by a signal. The same command starts again, and keeps a finished conversion.", err=True)
-    if not speaks:
-        for stop in (*_SCHEDULERS_SIGNALS, signal.SIGINT):
-            signal.signal(stop, signal.SIG_IGN)
-        time.sleep(1)  # a launcher may end all ranks when one exits, and the first must have time to speak
-    sys.exit(status)
+        text = f"Error: {error}" if isinstance(error, PlmError) else "Stopped by a signal."
+        cause = error.__cause__ if isinstance(error, click.Abort) else error
+        click.echo(printable(" ".join([text, *getattr(cause, "__notes__", ())])), err=True)
+    return error.status if isinstance(error, PlmError) else STOPPED

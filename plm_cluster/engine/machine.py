@@ -105,8 +105,9 @@ class Machine:
         """Each rank's entry in the record of a dry run."""
         return self._entries(plan, plan.host_bytes + _HOST_SPARE, plan.device_bytes + _DEVICE_SPARE, {})
 
-    def usage(self, plan: Plan, **facts: int) -> list[dict[str, Any]]:
-        """Each rank's entry in the record of a finished run."""
+    def usage(self, plan: Plan | None, **facts: int) -> list[dict[str, Any]]:
+        """Each rank's entry in the record of a finished run. It has no plan if it found nothing left to do."""
+        plan = plan or Plan(self.backend.mode, "", 0, 0, 0, 0, 0, 0, 0)
         return self._entries(plan, peak_memory(), self.backend.peak_memory(), facts)
 
     def _entries(

@@ -13,7 +13,9 @@ class Common(Options):
     threads: int | None = option(
         kinds.whole(1, 4096), None, "CPU threads per rank; by default its share of the cores.", scientific=False
     )
-    overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.", scientific=False)
+    overwrite: bool = option(
+        kinds.FLAG, False, "Replace a finished result, or the unfinished work of another run.", scientific=False
+    )
     quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
 
 
@@ -39,7 +41,7 @@ class ConvertOptions(Common, GenotypeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnalysisOptions(GenotypeOptions):
+class AnalysisOptions(Common, GenotypeOptions):
     pheno: Any = option(kinds.DATA, REQUIRED, "Table of traits, joined to the genotypes by sample ID.")
     trait: tuple[str, ...] = option(
         kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."
@@ -74,12 +76,21 @@ class AnalysisOptions(GenotypeOptions):
     host_memory: int | None = option(
         kinds.SIZE, None, "Most host memory per rank; what does not fit is read on each pass.", scientific=False
     )
+    part: str | None = option(
+        kinds.PART, None, "Do part I of N, for a job array. `plm merge` then joins the parts.", scientific=False
+    )
+    checkpoint_interval: float = option(
+        kinds.number(0, 1e6),
+        60,
+        "Seconds between checkpoints, from which the same command continues.",
+        scientific=False,
+    )
     dry_run: bool = option(kinds.FLAG, False, "Check the inputs, show the memory plan, and stop.", scientific=False)
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForwardOptions(Common, AnalysisOptions):
+class ForwardOptions(AnalysisOptions):
     """Select markers by forward regression."""
 
     steps: int = option(kinds.whole(1, 10_000), 50, "Stop after this many markers.")
@@ -91,7 +102,7 @@ class ForwardOptions(Common, AnalysisOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EpistasisOptions(Common, AnalysisOptions):
+class EpistasisOptions(AnalysisOptions):
     """Test every pair of markers for an interaction."""
 
     test: str = option(
@@ -159,12 +170,33 @@ class SimulateOptions(Common):
     out: Path = option(kinds.PATH, REQUIRED, "The folder to write.", scientific=False)
 
 
+_MOVED = "The same input as the parts had, if it is no longer where they found it."
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeOptions(Common):
+    """Join the parts of a run into the files of one that was not split."""
+
+    folder: Path = option(kinds.PATH, REQUIRED, "The --out folder of the parts.", positional=True)
+    genotypes: Path | None = option(kinds.PATH, None, _MOVED)
+    map: Any = option(kinds.DATA, None, "Likewise.")
+    pheno: Any = option(kinds.DATA, None, "Likewise.")
+    covariate_file: Any = option(kinds.DATA, None, "Likewise.")
+    keep: Any = option(kinds.LIST, None, "Likewise.")
+    remove: Any = option(kinds.LIST, None, "Likewise.")
+    extract: Any = option(kinds.LIST, None, "Likewise.")
+    exclude: Any = option(kinds.LIST, None, "Likewise.")
+    set1: Any = option(kinds.LIST, None, "Likewise.")
+    set2: Any = option(kinds.LIST, None, "Likewise.")
+    condition: Path | None = option(kinds.PATH, None, "Likewise.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class InfoOptions(Options):
-    """Describe a store."""
+    """Describe a store, or show how far the run in a folder has come."""
 
-    store: Path = option(kinds.PATH, REQUIRED, "The store.", positional=True)
-    verify: bool = option(kinds.FLAG, False, "Read all of it and check every checksum.")
+    store: Path = option(kinds.PATH, REQUIRED, "A store, or a result folder.", positional=True)
+    verify: bool = option(kinds.FLAG, False, "Read all of a store and check every checksum.")
 
 
 @dataclass(frozen=True, kw_only=True)

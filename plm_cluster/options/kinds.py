@@ -9,6 +9,8 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
+MOST_PARTS = 10_000
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -82,6 +84,11 @@ def wholes(least: int, most: int) -> Kind:
     return Kind("N,N", f"a list, each {one.wanted}", lambda value: tuple(sorted(set(map(one.parse, _names(value))))))
 
 
+def _part(value: Any) -> str:
+    number, of = map(whole(1, MOST_PARTS).parse, value.split("/") if isinstance(value, str) else value)
+    return _checked(f"{number}/{of}", number <= of)
+
+
 def _data(value: Any) -> Any:
     """A path, or an array or data frame."""
     return value if hasattr(value, "shape") else _path(value)
@@ -100,6 +107,7 @@ DATA = Kind("FILE", "a path, an array or a data frame", _data, is_path=True)
 LIST = Kind("FILE", "a path or a list of names", _list, is_path=True)
 MODE = choice("auto", "gpu", "hybrid", "cpu")
 SIZE = Kind("SIZE", "a size with its unit, such as 8G or 500M", _size)
+PART = Kind("I/N", f"I/N, such as 3/16, with I from 1 to N and N at most {MOST_PARTS:,}", _part)
 SEED = whole(0, 2**63 - 1)
 MARKERS = whole(1, 2**31 - 1)
 SAMPLES = whole(4, 2_000_000)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...engine.pairs.setting import Setting
 from ...engine.pairs.statistic import Adjusts, Statistic, Trait
+from ...engine.reader import Span, spans
 from ...errors import InputError, count
 from ...options import EpistasisOptions
 from ...options.base import flag
@@ -97,6 +98,11 @@ def n_folds(options: EpistasisOptions) -> int | None:
 def traits_per_scan(options: EpistasisOptions, n_samples: int) -> int:
     """Permutations share all of a tile's work but their own products, and each takes planes of its own."""
     return min(1 + options.permutations, TESTS[options.test].most_traits, max(1, (1 << 20) // n_samples))
+
+
+def batches(options: EpistasisOptions, n_samples: int) -> list[Span]:
+    """The replicates of each scan. Replicate 0 is the trait itself. Stored parts and checkpoints rely on these."""
+    return spans(0, 1 + options.permutations, traits_per_scan(options, n_samples))
 
 
 def candidates(statistic: Statistic, options: EpistasisOptions) -> int:

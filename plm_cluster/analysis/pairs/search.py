@@ -1,25 +1,26 @@
 """The scans of one trait: its best pairs, the least p of each permutation, and forward selection over pairs."""
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES
 from ...engine.gains import TIE
-from ...engine.pairs.scan import Scanner
 from ...engine.pairs.setting import Setting
 from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
-from ...engine.reader import read_rows, spans
-from ...log import Log
+from ...engine.reader import Span, read_rows
 from ...options import EpistasisOptions
 from ...stats.model import Model
-from .choices import LEAST_DF_RESID, PERMUTING, SAMPLING, candidates, statistic_of, traits_per_scan
+from ...work.ledger import Page
+from ...work.split import ALL, Duty
+from .choices import LEAST_DF_RESID, PERMUTING, SAMPLING, batches, candidates, statistic_of
 from .leaders import Found, Leaders, Wanted, every_pair, find_leaders, inflation
 from .logistic import Logistic
+from .tally import PIECE, Merging, Scanning
 
 LEVEL = 0.05  # of the thresholds
 
@@ -36,7 +37,6 @@ class Scans:
     best: Leaders
     folds: list[Found]  # the best pair of each training set
     outcomes: dict[str, int]
-    own_pairs: int  # that this rank looked at
     n_approximate: int  # steps and permutations whose screen was approximate
     is_shallow: bool  # whether any screen may have kept too few candidates
     null_scores: np.ndarray  # the best of each permutation
@@ -60,50 +60,108 @@ class Search:
     """Its methods are collective. `strata` numbers the sets of samples within which a trait is permuted."""
 
     def __init__(
-        self, scanner: Scanner, setting: Setting, model: Model, strata: np.ndarray, options: EpistasisOptions, log: Log
+        self, source: Scanning | Merging, setting: Setting, model: Model, strata: np.ndarray, options: EpistasisOptions
     ) -> None:
-        self._scanner, self._setting, self._model, self._strata = scanner, setting, model, strata
-        self._options, self._log, self._comm = options, log, scanner.comm
-        self._least_score = -math.log10(options.max_p)
+        self._source, self._setting, self._model, self._strata = source, setting, model, strata
+        self._options, self._comm = options, source.comm
+        self._least_score, self._may_grow = -math.log10(options.max_p), options.candidates is None
+        self._batches = batches(options, model.n)
         self._n_approximate, self._is_shallow = 0, False
+        self.own_pairs = 0  # that this rank looked at, for the trait itself
 
     def rehearse(self) -> None:
         """Use every kernel on a few pairs, so that compiling is not timed as computing."""
-        few = self._scanner.space.owned[:3]
+        assert isinstance(self._source, Scanning)
+        few = self._source.scanner.space.owned[:3]
         for replicate in range(1 + bool(self._options.permutations)):
-            every_pair(self._scanner, self._statistic(self._model, [replicate]), Space(few, few))
+            every_pair(self._source.scanner, self._statistic(self._model, [replicate]), Space(few, few))
 
-    def run(self, trait: str) -> Scans:
-        options, null_scores = self._options, []
-        # Replicate 0 is the trait itself.
-        for start, stop in spans(0, 1 + options.permutations, traits_per_scan(options, self._model.n)):
-            statistic = self._statistic(self._model, range(start, stop))
-            for_trait = Wanted(options.top, self._least_score, candidates(statistic, options))
-            for_permutation = Wanted(1, 0.0, -(-for_trait.n_candidates // 100))
-            wanted = [for_permutation if number else for_trait for number in range(start, stop)]
-            wanted += [for_permutation] * (statistic.recipe.n_traits - len(wanted))  # the training sets
-            leaders, counts = self._find(statistic, wanted, f"Permutations {start} to {stop - 1}" if start else trait)
-            if not start:
-                first, best, own = statistic, leaders[0], counts
-                leaders, folds = leaders[1:stop], [fold.found for fold in leaders[stop:]]
-                self._n_approximate -= best.n_candidates is not None
-            null_scores += [null.found.pairs.score.max(initial=0.0) for null in leaders]
-        outcomes = dict(zip(OUTCOMES, np.sum(self._comm.allgather(own), axis=0).tolist(), strict=True))
+    def inflation(self) -> tuple[float, int]:
+        assert isinstance(self._source, Scanning)
+        scanner, random = self._source.scanner, np.random.default_rng([self._options.seed, SAMPLING])
+        return self._comm.on_root(lambda: inflation(scanner, self._statistic(self._model), random))
+
+    def run(self, trait: str, page: Page, factor: float, n_sampled: int) -> Scans:
+        first = self._statistic(self._model, range(*self._batches[0]))
+        pages = self._pages(page, range(len(self._batches)))
+        entries = [self._batch(trait, self._batches[0], next(pages), first)]
+        best, outcomes = Leaders.of(entries[0]["best"]), dict(entries[0]["outcomes"])
+        self._n_approximate -= best.n_candidates is not None
+        steps, why = self._select(best.found, first, pages)
+        entries += [self._batch(trait, batch, own) for batch, own in zip(self._batches[1:], pages, strict=True)]
         outcomes["tested"] -= best.n_aliased
         outcomes["aliased"] += best.n_aliased
         if isinstance(first, Logistic):
             outcomes["separated"] = len(best.separated.fits.df)
             outcomes["tested"] -= outcomes["separated"]
-        random = np.random.default_rng([options.seed, SAMPLING])
-        factor, n_sampled = self._comm.on_root(lambda: inflation(self._scanner, self._statistic(self._model), random))
-        steps, why = self._select(best.found, first) if options.pair_steps else ([], "")
+        folds, null_scores = [*map(Found.of, entries[0]["folds"])], [own for e in entries for own in e["null_scores"]]
         doubts = self._n_approximate, self._is_shallow
-        counted = outcomes, int(own.sum()), *doubts
-        return Scans(first, best, folds, *counted, np.array(null_scores), factor, n_sampled, steps, why)
+        return Scans(first, best, folds, outcomes, *doubts, np.array(null_scores), factor, n_sampled, steps, why)
 
-    def _select(self, best: Found, statistic: Statistic) -> tuple[list[Step], str]:
+    def run_part(self, trait: str, duty: Duty, page: Page) -> None:
+        """Leave in the ledger this part's share of what `run` will ask for."""
+        assert isinstance(self._source, Scanning)
+        pages = self._pages(page, duty.units)
+        for number, visitors in duty.units.items():
+            batch, own = self._batches[number], next(pages)
+            if visitors != ALL or duty.strip != ALL:
+                statistic, patch = (
+                    self._statistic(self._model, range(*batch)),
+                    self._source.scanner.space.patch(visitors, duty.strip),
+                )
+                lists = [wanted.deepest(self._may_grow).best(statistic) for wanted in self._wanted(statistic, batch)]
+                self._source.scan(statistic, lists, patch, own.sub(PIECE), _doing(trait, batch))
+                self.own_pairs += 0 if number else self._source.own_pairs
+            elif number:
+                self._batch(trait, batch, own)
+            else:
+                first = self._statistic(self._model, range(*batch))
+                self._select(Leaders.of(self._batch(trait, batch, own, first)["best"]).found, first, pages)
+
+    def _pages(self, page: Page, numbers: Collection[int]) -> Iterator[Page]:
+        """For some batches, and after the first of all for the steps that follow from it."""
+        names = ["replicates {} to {}".format(*self._batches[number]) for number in numbers]
+        names[1:1] = [f"step {step}" for step in range(2, 1 + self._options.pair_steps) if 0 in numbers]
+        return (page.sub(name, place, len(names)) for place, name in enumerate(names))
+
+    def _wanted(self, statistic: Statistic, batch: Span) -> list[Wanted]:
+        """For each replicate, and then for each training set."""
+        for_trait = Wanted(self._options.top, self._least_score, candidates(statistic, self._options))
+        for_others = Wanted(1, 0.0, -(-for_trait.n_candidates // 100))
+        return [for_others if batch[0] + place else for_trait for place in range(statistic.recipe.n_traits)]
+
+    def _batch(self, trait: str, batch: Span, page: Page, statistic: Statistic | None = None) -> dict[str, Any]:
+        start, stop = batch
+
+        def find() -> tuple[list[Leaders], dict[str, Any]]:
+            own = statistic or self._statistic(self._model, range(start, stop))
+            leaders, outcomes = self._find(own, self._wanted(own, batch), page, _doing(trait, batch))
+            nulls = leaders if start else leaders[1:stop]
+            entry: dict[str, Any] = {"null_scores": [null.found.pairs.score.max(initial=0.0) for null in nulls]}
+            if not start:
+                self.own_pairs = self._source.own_pairs
+                folds = [fold.found.entry() for fold in leaders[stop:]]
+                entry |= {"best": leaders[0].entry(), "folds": folds, "outcomes": outcomes}
+            return leaders, entry
+
+        return self._once(page, find)
+
+    def _once(self, page: Page, find: Callable[[], tuple[list[Leaders], dict[str, Any]]]) -> dict[str, Any]:
+        """The entry for a search that an earlier job may have made."""
+        if not (entry := page.recall()):
+            leaders, entry = find()
+            entry["n_approximate"] = sum(own.n_candidates is not None for own in leaders)
+            entry["is_shallow"] = any(own.is_shallow for own in leaders)
+            page.keep(entry)
+        self._n_approximate += entry["n_approximate"]
+        self._is_shallow |= entry["is_shallow"]
+        return entry
+
+    def _select(self, best: Found, statistic: Statistic, pages: Iterator[Page]) -> tuple[list[Step], str]:
         """Every rank has the best pair, and adds its terms to its own copy of the model."""
-        model, steps = self._model, list[Step]()
+        if not self._options.pair_steps:
+            return [], ""
+        model, steps, own_pages = self._model, list[Step](), [*itertools.islice(pages, self._options.pair_steps - 1)]
         while len(best.pairs.score):
             pair = np.array([best.pairs.first[0], best.pairs.second[0]])
             model, rank = model.copy(), model.rank
@@ -115,16 +173,21 @@ class Search:
             if stop := self._comm.broadcast(self._limit(model, len(steps))):
                 return steps, stop
             statistic = self._statistic(model)
-            wanted = Wanted(1, self._least_score, -(-candidates(statistic, self._options) // 10))
-            best = self._find(statistic, [wanted], f"Pair step {len(steps) + 1}")[0][0].found
+            best = self._step(statistic, len(steps) + 1, own_pages[len(steps) - 1])
         return steps, f"no pair is left with p at most {self._options.max_p:g}"
 
-    def _find(self, statistic: Statistic, wanted: list[Wanted], doing: str) -> tuple[list[Leaders], np.ndarray]:
-        may_grow = self._options.candidates is None
-        leaders, outcomes = find_leaders(self._scanner, statistic, wanted, may_grow, self._log, doing)
-        self._n_approximate += sum(own.n_candidates is not None for own in leaders)
-        self._is_shallow |= any(own.is_shallow for own in leaders)
-        return leaders, outcomes
+    def _step(self, statistic: Statistic, step: int, page: Page) -> Found:
+        def find() -> tuple[list[Leaders], dict[str, Any]]:
+            wanted = Wanted(1, self._least_score, -(-candidates(statistic, self._options) // 10))
+            leaders, _ = self._find(statistic, [wanted], page, f"Pair step {step}")
+            return leaders, {"best": leaders[0].entry()}
+
+        return Leaders.of(self._once(page, find)["best"]).found
+
+    def _find(
+        self, statistic: Statistic, wanted: list[Wanted], page: Page, doing: str
+    ) -> tuple[list[Leaders], dict[str, int]]:
+        return find_leaders(self._source, statistic, wanted, self._may_grow, page, doing)
 
     def _limit(self, model: Model, step: int) -> str:
         if step == self._options.pair_steps:
@@ -144,3 +207,7 @@ class Search:
         order = np.empty(self._model.n, int)
         order[np.argsort(self._strata, kind="stable")] = np.lexsort((random.random(self._model.n), self._strata))
         return order
+
+
+def _doing(trait: str, batch: Span) -> str:
+    return f"Permutations {batch[0]} to {batch[1] - 1}" if batch[0] else trait

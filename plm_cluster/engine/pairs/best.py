@@ -53,6 +53,11 @@ class BestPairs:
         if len(scores) >= self.most:
             self.cut = max(self.cut, _lowered(float(np.partition(scores, -self.most)[-self.most])))
 
+    def held(self) -> Pairs:
+        """In no order, and with a few more than `most`."""
+        pairs = Pairs.joined(self._parts)
+        return pairs.take(pairs.score >= self.cut)
+
     def pairs(self) -> Pairs:
         return Pairs.joined(self._parts).best(self.most)
 

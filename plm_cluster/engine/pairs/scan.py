@@ -1,6 +1,8 @@
-"""One scan of all of a rank's pairs, tile by tile."""
+"""One scan of a rank's pairs, tile by tile, which can be left between any two rounds and taken up on other ranks."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import time
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -12,47 +14,26 @@ from .best import BestPairs
 from .blocks import Block, BlockMaker
 from .memory import hit_capacity
 from .queue import Queue
-from .space import Space
+from .space import Patch, Space
 from .statistic import Statistic
+
+_ROUND = 0.2  # seconds, to within a factor of 2; Open MPI allows one between its SIGTERM and its SIGKILL
 
 
 class Scanner:
-    """A rank's share of a space: its slice of the owned markers, with every visitor. `places` are as in `Described`."""
+    """A rank's share of a space: its slice of the owned markers, with any visitor. `places` are as in `Described`."""
 
     def __init__(self, markers: Slice, space: Space, places: np.ndarray, comm: Comm, block: int) -> None:
         self.markers, self.space, self.places, self.comm = markers, space, places, comm
-        self._block = round(-comm.max(-block))
-        size = min(2 * self._block, len(space.visitors))
+        self.block = round(-comm.max(-block))
+        self.first = int(np.searchsorted(space.owned, markers.indices[0])) if len(markers) else 0
+        size = min(2 * self.block, len(space.visitors))
         self._visitors = Reader(markers.backend, markers.source, space.visitors, size)
         self._visitor_rows = markers.backend.allocate(size, pitch(markers.coding, markers.n_samples))
 
-    def scan(self, statistic: Statistic, best: Sequence[BestPairs], done: Callable[[int], object]) -> np.ndarray:
-        """Collective. Fill a list for each trait, and count this rank's pairs by OUTCOMES.
-
-        The ranks take the visitors in step, a band at a time, and share their cuts after each.
-        """
-        recipe, backend = statistic.recipe, self.markers.backend
-        queue = Queue(statistic, best, hit_capacity(recipe, self._block, bool(backend.device)))
-        maker = BlockMaker(statistic, queue.tiles, self.space, self.places)
-        kept: dict[int, list[Block]] = {}
-        for (start, stop), rows in self._bands():
-            band = list(maker.blocks(self.space.visitors[start:stop], rows, is_own=False))
-            for own in self._own_blocks(maker, kept):
-                for visitors in band:
-                    if visitors.meets(own):
-                        queue.put(visitors, own)
-            band.clear()
-            for own_best, cut in zip(best, np.max(self.comm.allgather([b.cut for b in best]), axis=0), strict=True):
-                own_best.cut = cut
-            done(
-                self.space.n_pairs * stop // len(self.space.visitors)
-                - self.space.n_pairs * start // len(self.space.visitors)
-            )
-        queue.finish()
-        return queue.outcomes
-
-    def _bands(self) -> Iterator[tuple[Span, Array]]:
-        markers, bands = self.markers, self._steps(0, len(self.space.visitors))
+    def bands(self, start: int, stop: int) -> Iterator[tuple[Span, Array]]:
+        """Some of the visitors, with their rows."""
+        markers, bands = self.markers, self._steps(start, stop)
         if markers.is_resident and np.array_equal(markers.indices, self.space.visitors):
             yield from ((span, markers.resident_rows(*span)) for span in bands)
             return
@@ -60,21 +41,84 @@ class Scanner:
             markers.backend.put(rows, self._visitor_rows[: len(rows)])
             yield span, self._visitor_rows[: len(rows)]
 
-    def _own_blocks(self, maker: BlockMaker, kept: dict[int, list[Block]]) -> Iterator[Block]:
-        markers, plan = self.markers, self.markers.plan
-        for start, stop in self._steps(0, markers.n_resident):
-            is_kept = stop <= plan.work.n_kept
-            blocks = kept.get(start) or maker.blocks(
-                markers.indices[start:stop], markers.resident_rows(start, stop), True, is_kept
-            )
-            if is_kept:
-                kept[start] = blocks = list(blocks)
-            yield from blocks
-        on_host = spans(markers.n_resident, markers.host_end, min(plan.block, 2 * self._block))
+    def own_rows(self) -> Iterator[tuple[Span, Array]]:
+        """All of the slice, in order."""
+        markers = self.markers
+        yield from ((span, markers.resident_rows(*span)) for span in self._steps(0, markers.n_resident))
+        on_host = spans(markers.n_resident, markers.host_end, min(markers.plan.block, 2 * self.block))
         for (first, last), rows in () if markers.is_resident else markers.stream(on_host):
-            for start, stop in self._steps(first, last):
-                yield from maker.blocks(markers.indices[start:stop], rows[start - first : stop - first], True)
+            yield from (((start, stop), rows[start - first : stop - first]) for start, stop in self._steps(first, last))
 
     def _steps(self, start: int, stop: int) -> list[Span]:
         """Spans that make two blocks each."""
-        return [(first, min(first + 2 * self._block, stop)) for first in range(start, stop, 2 * self._block)]
+        return [(first, min(first + 2 * self.block, stop)) for first in range(start, stop, 2 * self.block)]
+
+
+class Scan:
+    """Fills a list for each trait from some patches, which all the ranks are given.
+
+    A step pairs a band of visitors with a span of the slice. The ranks take as many steps as each other in a round, and
+    then share their cuts.
+    """
+
+    def __init__(
+        self, scanner: Scanner, statistic: Statistic, best: Sequence[BestPairs], patches: Sequence[Patch]
+    ) -> None:
+        self._scanner, self._best, backend = scanner, best, scanner.markers.backend
+        self._queue = Queue(statistic, best, hit_capacity(statistic.recipe, scanner.block, bool(backend.device)))
+        self._maker = BlockMaker(statistic, self._queue.tiles, scanner.space, scanner.places)
+        self._kept: dict[Span, list[Block]] = {}
+        first, last = scanner.first, scanner.first + len(scanner.markers)
+        mine = [patch._replace(left=max(patch.left, first), right=min(patch.right, last)) for patch in patches]
+        self.left = [patch for patch in mine if patch.area]  # this rank's
+
+    def rounds(self) -> Generator[int, None, None]:
+        """Collective. Gives the area that all the ranks have left after each, until that is none."""
+        steps, n_steps, area = self._steps(), 1, 1
+        while area:
+            began = time.perf_counter()
+            for _ in itertools.islice(steps, n_steps):
+                pass
+            own = [best.cut for best in self._best], sum(patch.area for patch in self.left), time.perf_counter() - began
+            cuts, areas, seconds = zip(*self._scanner.comm.allgather(own), strict=True)
+            for best, cut in zip(self._best, np.max(cuts, axis=0).tolist(), strict=True):
+                best.cut = cut
+            n_steps = max(1, min(2 * n_steps, int(n_steps * _ROUND / max(*seconds, 1e-6))))
+            if area := sum(areas):
+                yield area
+        for _ in steps:  # there are none, but the streams end
+            pass
+
+    def settle(self) -> np.ndarray:
+        """Wait until the lists have all that is not `left`, and count this rank's pairs by OUTCOMES."""
+        self._queue.finish()
+        return self._queue.outcomes.copy()
+
+    def _steps(self) -> Iterator[None]:
+        scanner, patches = self._scanner, self.left
+        for place, patch in enumerate(patches):
+            for (top, bottom), rows in scanner.bands(patch.top, patch.bottom):
+                band = list(self._maker.blocks(scanner.space.visitors[top:bottom], rows, is_own=False))
+                for reached, blocks in self._own_blocks(patch.left - scanner.first, patch.right - scanner.first):
+                    for own in blocks:
+                        for visitors in band:
+                            if visitors.meets(own):
+                                self._queue.put(visitors, own)
+                    rest = Patch(top, bottom, scanner.first + reached, patch.right), patch._replace(top=bottom)
+                    self.left = [*(other for other in rest if other.area), *patches[place + 1 :]]
+                    yield
+                band.clear()
+
+    def _own_blocks(self, left: int, right: int) -> Iterator[tuple[int, Iterator[Block] | list[Block]]]:
+        """The blocks of each span of the slice between two positions, and where it ends."""
+        markers = self._scanner.markers
+        for (first, last), rows in self._scanner.own_rows():
+            start, stop = span = max(first, left), min(last, right)
+            if start < stop:
+                is_kept = span == (first, last) and stop <= min(markers.plan.work.n_kept, markers.n_resident)
+                blocks = self._kept.get(span) or self._maker.blocks(
+                    markers.indices[start:stop], rows[start - first : stop - first], True, is_kept
+                )
+                if is_kept:
+                    self._kept[span] = blocks = list(blocks)
+                yield stop, blocks

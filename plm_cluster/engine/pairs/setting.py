@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ... import stopping
 from ...backends.base import Backend, pitch
 from ...backends.tiles import Limits
 from ...stats.tables import count_cells
@@ -62,6 +63,7 @@ class Setting:
 
             def run(start: int, stop: int) -> None:
                 for number in range(start, stop):
+                    stopping.check()
                     part = slice(*batches[number])  # noqa: B023 (all is done before the loop goes on)
                     done[number] = work(rows[a[part]], rows[b[part]])  # noqa: B023
 

@@ -1,9 +1,36 @@
 """The pairs of one set of markers with another, each once, and an even share of them for each rank."""
 
 import bisect
-from typing import Self
+from fractions import Fraction
+from typing import NamedTuple, Self
 
 import numpy as np
+
+Shares = tuple[Fraction, Fraction]
+_ALL = Fraction(0), Fraction(1)
+
+
+class Patch(NamedTuple):
+    """Some of a space's visitors with some of its owned markers, by their positions in those."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def area(self) -> int:
+        return max(self.bottom - self.top, 0) * max(self.right - self.left, 0)
+
+
+def coalesced(patches: list[Patch]) -> list[Patch]:
+    """Join those that lie side by side, as neighbouring ranks leave them."""
+    joined: list[Patch] = []
+    for patch in sorted(patches):
+        if joined and joined[-1][:2] == patch[:2] and joined[-1].right == patch.left:
+            patch = patch._replace(left=joined.pop().left)
+        joined.append(patch)
+    return joined
 
 
 class Space:
@@ -24,18 +51,23 @@ class Space:
         """Each marker's number among those that are in both sets, or -1."""
         return _find(self._shared, indices).astype(np.int32)
 
-    def share(self, rank: int, n_ranks: int) -> np.ndarray:
-        """A stretch of the owned markers, with an even part of the pairs."""
+    def patch(self, visitors: Shares = _ALL, owned: Shares = _ALL) -> Patch:
+        """From one share of each set to another. The owned markers count by their pairs."""
 
-        def pairs_before(position: int) -> float:
+        def pairs_before(position: int) -> Fraction:
             n_shared = int(np.searchsorted(self._shared, self.owned[position]))
-            return position * len(self.visitors) - n_shared * (len(self._shared) + 1) / 2
+            return position * len(self.visitors) - Fraction(n_shared * (len(self._shared) + 1), 2)
 
-        start, stop = (
-            bisect.bisect_left(range(len(self.owned)), self.n_pairs * edge / n_ranks, key=pairs_before)
-            for edge in (rank, rank + 1)
+        everyone = range(len(self.owned))
+        top, bottom = (int(share * len(self.visitors)) for share in visitors)
+        left, right = (
+            bisect.bisect_left(everyone, self.n_pairs * share, key=pairs_before) if share < 1 else len(everyone)
+            for share in owned
         )
-        return self.owned[start : stop if rank + 1 < n_ranks else None]
+        return Patch(top, bottom, left, right)
+
+    def owned_in(self, owned: Shares) -> np.ndarray:
+        return self.owned[slice(*self.patch(owned=owned)[2:])]
 
     def sample(self, n_pairs: int, random: np.random.Generator) -> Self:
         """About so many of the pairs: all those of some markers, drawn at random."""

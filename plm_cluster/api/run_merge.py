@@ -1,0 +1,53 @@
+"""`merge`: run the parts' own command once more, which finds all its work done."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from ..comm import Comm
+from ..errors import InputError
+from ..options import EpistasisOptions, ForwardOptions, MergeOptions
+from ..options.base import Options
+from ..results import RECORD
+from ..work.identity import Identity
+from ..work.shelf import Shelf
+from ..work.split import ranges_text
+from .repeat import check_files
+
+SPLIT: dict[str, type[Options]] = {"forward": ForwardOptions, "epistasis": EpistasisOptions}
+
+
+def run(options: MergeOptions, comm: Comm, started: float) -> Any:
+    command, recorded = comm.on_root(lambda: _run_of(options.folder))
+    declared = SPLIT[command].declared()
+    given = {name: value for name in options.declared() if (value := getattr(options, name)) is not None}
+    folder, overwrite = given.pop("folder"), options.overwrite or recorded["overwrite"]
+    if unknown := [name for name in given if name not in declared]:
+        raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
+    check_files(folder, recorded, SPLIT[command], given)
+    scientific = {name: value for name, value in recorded.items() if declared[name].scientific}
+    own = SPLIT[command].of(scientific | given | {"out": folder, "mode": "cpu", "overwrite": overwrite})
+    return importlib.import_module(f".run_{command}", __package__).run(own, comm, started, is_merge=True)
+
+
+def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
+    """The command and the options that all the parts share."""
+    shelf = Shelf(folder)
+    if not (n_parts := shelf.n_parts()):
+        if shelf.files():
+            raise InputError(f"{folder} holds a run that is not split. The command that began it continues it.")
+        if (folder / RECORD).exists():
+            raise InputError(f"{folder} holds a finished run, and no parts to merge.")
+        raise InputError(f"{folder} holds no parts. Give the --out folder of a run with --part.")
+    header = shelf.all_parts(n_parts)[0].header
+    command, recorded = header["command"], header["options"]
+    if command not in SPLIT or not set(recorded) <= set(SPLIT[command].declared()):
+        raise InputError(f"The parts in {folder} were written by plm-cluster {header['version']}. Upgrade to merge.")
+    first = Identity(command, SPLIT[command].of(recorded), header["checksums"])
+    if foreign := shelf.foreign(first, n_parts, shelf.files()):
+        numbers = {file.part.number for file in foreign if file.part}
+        raise InputError(
+            f"In {folder}, the parts {ranges_text(numbers)} are of another run than part 1, for which "
+            f"{next(iter(foreign.values()))}. Do the wrong ones again, with --overwrite."
+        )
+    return command, recorded

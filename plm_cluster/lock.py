@@ -1,0 +1,98 @@
+"""One job at a time for a folder, or for one part of its run.
+
+A job makes a file of its own in the folder and locks it, and the system drops that lock however the job ends. A rival
+that finds the lock held is refused. One that finds it free deletes the file. Some shared file systems have no locks,
+or keep them within one host, so that a live job's lock looks free. That job then misses its file before it next
+writes, and gives way.
+"""
+
+import errno
+import fcntl
+import os
+import random
+import secrets
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .errors import InputError, PlmError
+
+WHOLE = "run"  # the name of a job that has all of the folder
+_TRIES = 6  # two jobs that start together see each other, and a killed job's ranks take a moment to end
+
+
+class Holder(NamedTuple):
+    path: Path
+    name: str
+    who: str
+
+    @property
+    def is_alive(self) -> bool:
+        with suppress(OSError), self.path.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+
+def holders(folder: Path) -> list[Holder]:
+    """The jobs that have a file in the folder, whether or not they still run."""
+    found = []
+    for path in folder.glob(".lock.*.*.*.*"):
+        name, _, pid, host = path.name.split(".", 5)[2:]
+        found.append(Holder(path, name, f"process {pid} on {host}"))
+    return found
+
+
+class Lock:
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name = folder, name
+        self._path = folder / f".lock.{name}.{secrets.token_hex(4)}.{os.getpid()}.{socket.gethostname()}"
+        self._descriptor: int | None = None
+
+    def take(self) -> None:
+        for attempt in range(_TRIES):
+            time.sleep(random.SystemRandom().uniform(0.1, 0.3) if attempt else 0)
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            with suppress(OSError):  # a file system without locks
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            rivals = [other for other in holders(self._folder) if self._is_rival(other)]
+            alive = [other for other in rivals if other.is_alive]
+            if not alive and self.is_held:
+                for other in rivals:
+                    other.path.unlink(missing_ok=True)
+                return
+            self.release()
+        which = f" ({alive[0].who}{'' if alive[0].name == WHOLE else ', part ' + alive[0].name})" if alive else ""
+        raise InputError(
+            f"Another job is at work in {self._folder}{which}. Wait for it to end, or choose another --out."
+        )
+
+    @property
+    def is_held(self) -> bool:
+        """Opening a file asks an NFS server, where looking it up may ask only a cache."""
+        try:
+            self._path.open("rb").close()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            return error.errno != errno.ESTALE
+        return True
+
+    def check(self) -> None:
+        if not self.is_held:
+            raise PlmError(
+                f"Another job has taken over this work in {self._folder}, or the folder is gone. This one stops here."
+            )
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)  # first, or NFS would keep the open file under another name
+            self._descriptor = None
+            self._path.unlink(missing_ok=True)
+
+    def _is_rival(self, other: Holder) -> bool:
+        return other.path != self._path and (other.name == self._name or WHOLE in (other.name, self._name))

@@ -1,0 +1,132 @@
+"""What a run has done so far, as entries that the root keeps and saves. A checkpoint and a finished part are both that.
+
+A method asks its page for an entry before a piece of work, and gives it one afterwards. So the same code starts a run,
+continues it, and merges it from its parts.
+"""
+
+import datetime
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ..comm import Comm
+from ..files import replacing, writing
+from . import saved
+from .saved import Key, Saved
+from .shelf import CHECKPOINT, PREVIOUS, Shelf
+from .split import Part
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where and when the root saves."""
+
+    shelf: Shelf
+    part: Part | None
+    interval: float
+    header: Callable[[], dict[str, Any]]
+    check_lock: Callable[[], None]
+
+
+class Ledger:
+    """Making one is collective. `sources` are the root's: a checkpoint, or every part."""
+
+    def __init__(self, comm: Comm, home: Home | None = None, sources: Sequence[Saved] = ()) -> None:
+        self.comm, self._home = comm, home
+        self._entries: dict[Key, Any] = {}  # bytes, once they have been saved
+        self._sources: dict[Key, list[Saved]] = {}
+        self.done, self.doing = 0.0, ""
+        for source in sources:
+            if home:  # which is going to replace the file
+                self._entries = dict(zip(source.places, source.raw(source.places), strict=True))
+                self.done, self.doing = source.header["done"], source.header["doing"]
+            else:
+                for key in source.places:
+                    self._sources.setdefault(key, []).append(source)
+        self.known = comm.broadcast({*self._entries, *self._sources})
+        self._saved_at = self._looked_at = time.monotonic()
+        self._is_saved, self._is_due = True, False
+        self.has_saved_work = bool(self._entries)
+
+    def values(self, key: Key) -> Iterator[Any]:
+        """The root's, one for each source that has the entry."""
+        if key in self._entries:
+            yield saved.decode(self._entries[key])
+        for source in self._sources.get(key, ()):
+            yield saved.decode(*source.raw([key]))
+
+    def keep(self, key: Key, value: Any, done: float) -> None:
+        if self._home is None:
+            return
+        # The entries within this one came last. A signal may come at any line here, so they go only once it is in.
+        within = []
+        for other in reversed(self._entries):
+            if other[: len(key)] != key:
+                break
+            within.append(other)
+        self._is_saved, self._entries[key] = False, value
+        for other in set(within) - {key}:
+            del self._entries[other]
+        self.done, self.doing = max(self.done, done), key[0]
+        if self.is_due():
+            self.save()
+
+    def is_due(self) -> bool:
+        """Whether the next chance to save would be too late, if it is as far off as the last one was."""
+        now, last = time.monotonic(), self._looked_at
+        self._looked_at = now
+        self._is_due |= self._home is not None and now + (now - last) >= self._saved_at + self._home.interval
+        return self._is_due
+
+    def save(self, kind: str = CHECKPOINT, **facts: Any) -> None:
+        """The checkpoint before this one stays, for a file system that loses the end of a file in a crash."""
+        if (home := self._home) is None:
+            return
+        began, path = time.monotonic(), home.shelf.path(home.part, kind)
+        for key, value in self._entries.items():
+            self._entries[key] = value if isinstance(value, bytes) else saved.encode(value)
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        header = home.header() | {"saved": now, "done": self.done, "doing": self.doing} | facts
+        home.check_lock()
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+        with replacing(path) as partial:
+            saved.write(partial, header, self._entries.items())
+            home.check_lock()
+            if kind == CHECKPOINT:
+                with suppress(FileNotFoundError):
+                    path.replace(home.shelf.path(home.part, PREVIOUS))
+        self._saved_at, self._is_saved, self._is_due, self.has_saved_work = began, True, False, bool(self._entries)
+
+    def save_changes(self) -> None:
+        if not self._is_saved:
+            self.save()
+
+
+@dataclass(frozen=True)
+class Page:
+    """The place of one piece of work in a ledger, and its stretch of the whole for telling how far that has come."""
+
+    ledger: Ledger
+    key: Key = ()
+    start: float = 0.0
+    width: float = 1.0
+
+    def sub(self, name: str, place: int = 0, of: int = 1) -> "Page":
+        return Page(self.ledger, (*self.key, name), self.start + self.width * place / of, self.width / of)
+
+    def recall(self) -> Any:
+        """Collective. The entry that an earlier job left, or None."""
+        if self.key not in self.ledger.known:
+            return None
+        return self.ledger.comm.on_root(lambda: next(self.ledger.values(self.key)))
+
+    def pieces(self) -> Iterator[Any]:
+        """On the root, the entry of every part that has one."""
+        return self.ledger.values(self.key)
+
+    def keep(self, value: Any, done: float = 1.0) -> None:
+        """The root's value replaces this entry and those within it. It must not be changed afterwards."""
+        self.ledger.keep(self.key, value, self.start + self.width * done)
