@@ -14,9 +14,9 @@ from plm_cluster import InputError
 from plm_cluster.backends.tiles import is_paired
 from plm_cluster.engine.pairs.best import BestPairs, Pairs
 from plm_cluster.engine.pairs.space import Space
+from plm_cluster.work.split import ALL
 
-from . import naive_pairsfrom plm_cluster.work.split import ALL
-
+from . import naive_pairs
 from .helpers import assert_refused, plm, read_store, read_table
 from .naive_pairs import assert_same_pairs
 from .test_pairs_against_naive import TESTS, population, scan
