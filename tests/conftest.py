@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -69,3 +71,16 @@ def sim(tmp_path_factory):
     """A small simulated population, which tests must not change."""
     out = connect().on_root(lambda: tmp_path_factory.mktemp("sim"))
     return plm_cluster.simulate(markers=1500, samples=203, families=4, qtl=5, missing=0.02, quiet=True, out=out)
+
+
+@pytest.fixture(scope="session")
+def traits(sim):
+    """Options for a fifth of `sim`'s markers, and a table with more traits, each on samples of its own."""
+    pheno = pd.read_csv(sim / "pheno.tsv", sep="\t", index_col=0)
+    rng = np.random.default_rng(0)
+    pheno["noisy"] = (pheno["trait"] + rng.normal(size=len(pheno))).mask(rng.random(len(pheno)) < 0.1)
+    pheno["noise"] = rng.normal(size=len(pheno))
+    pheno["status"] = (pheno["trait"] > pheno["trait"].median()).astype(int)
+    path = sim.with_name(f"{sim.name}-traits.tsv")
+    connect().on_root(lambda: pheno.to_csv(path, sep="\t", na_rep="NA"))
+    return {"genotypes": sim / "genotypes.h5", "pheno": path, "trait": "trait", "chrom": "1,6", "quiet": True}

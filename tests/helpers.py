@@ -1,7 +1,9 @@
 """What several test files need: running the command, reading a store with plain h5py, and R's results."""
 
+import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ import pandas as pd
 import pytest
 
 import plm_cluster
+from plm_cluster.work.ledger import Ledger
 
 ROOT = Path(__file__).parents[1]
 R_CASES = [
@@ -22,8 +25,8 @@ R_CASES = [
 ]
 
 
-def python(*arguments, ranks=1, env=None, **settings):
-    """Run Python, under mpiexec for several ranks. A hang fails the test."""
+def launch(*arguments, ranks=1, env=None):
+    """What `subprocess` needs to run Python, under mpiexec for several ranks."""
     command = [sys.executable, *map(str, arguments)]
     if ranks > 1:
         command = [os.environ.get("PLM_TEST_MPIEXEC", "mpiexec"), "-n", str(ranks), *command]
@@ -35,10 +38,12 @@ def python(*arguments, ranks=1, env=None, **settings):
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     }
-    env = os.environ | lenient | (env or {})
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=220, env=env, stdin=subprocess.DEVNULL, **settings
-    )
+    return {"args": command, "env": os.environ | lenient | (env or {}), "stdin": subprocess.DEVNULL, "text": True}
+
+
+def python(*arguments, ranks=1, env=None, **settings):
+    """A hang fails the test."""
+    return subprocess.run(**launch(*arguments, ranks=ranks, env=env), capture_output=True, timeout=220, **settings)
 
 
 def plm(*arguments, **settings):
@@ -73,6 +78,40 @@ def read_store(path):
 
 def read_table(path):
     return pd.read_csv(path, sep="\t")
+
+
+def assert_same_tables(folder, other):
+    for name in {path.name for own in (folder, other) for path in own.glob("*.tsv")}:
+        pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
+
+
+def assert_same_run(folder, other):
+    """The same files and record, but for where and how long it ran."""
+    assert sorted(os.listdir(folder)) == sorted(os.listdir(other))
+    assert_same_tables(folder, other)
+    ours, theirs = (json.loads((own / "run.json").read_text()) for own in (folder, other))
+    for key in ("files", "n_markers", "pairs_tested", "warnings"):
+        assert ours.get(key) == theirs.get(key)
+    assert list(ours["traits"]) == list(theirs["traits"])
+    for trait, record in theirs["traits"].items():
+        assert ours["traits"][trait] == {k: pytest.approx(v) if isinstance(v, float) else v for k, v in record.items()}
+
+
+def stop_at(monkeypatch, n_entries):
+    """Press Ctrl-C when the ledger is given its next entry but so many. Every round of a scan is one step."""
+    keep, countdown = Ledger.keep, itertools.count(n_entries, -1)
+
+    def counted(*arguments):
+        keep(*arguments)
+        if not next(countdown):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Ledger, "keep", counted)
+    monkeypatch.setattr("plm_cluster.engine.pairs.scan._ROUND", 0)
+
+
+def small_tiles(monkeypatch, block):
+    monkeypatch.setattr("plm_cluster.engine.pairs.memory.TileMemory._wanted_block", lambda *_: block)
 
 
 def check_r_case(data, name, **options):

@@ -14,8 +14,8 @@ from ..errors import InputError, PlmError, count
 from ..options import AnalysisOptions
 from ..store import is_store
 from ..work.identity import Identity
-from ..work.ledger import Home, Ledger, Page
-from ..work.saved import Saved
+from ..work.ledger import Home, Ledger, Page, percent
+from ..work.saved import Damaged, Saved
 from ..work.shelf import DONE, Shelf, job_name
 from ..work.split import Duty, Part
 from .job import Job
@@ -135,9 +135,9 @@ class ResumableJob(Job):
         shelf.remove([*discarded, *(file for file in shelf.files(True) if file.is_partial and file.part == self.part)])
         if self.part and shelf.path(self.part, DONE).exists():
             try:
-                self.is_done = bool(Saved(shelf.path(self.part, DONE)))
+                self.is_done = bool(shelf.part(self.part))
                 return None, []
-            except InputError as error:
+            except Damaged as error:
                 self.log.warn(f"{error} The part is done again.")
         latest, faults = shelf.checkpoint(self.part)
         if faults:
@@ -178,4 +178,4 @@ def _parts_of(shelf: Shelf, identity: Identity) -> list[Saved]:
 
 
 def _how_far(ledger: Ledger) -> str:
-    return f"with {int(100 * ledger.done)}% done"
+    return f"with {percent(ledger.done)} done"

@@ -44,7 +44,7 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
             markers = _load(job, machine, store, chosen) if markers is None else markers
             passes = markers.passes
             with job.computing():
-                fit = fit_trait(design, markers, machine.helper, chosen, options, comm, log, page)
+                fit = fit_trait(design, markers, machine.helper, chosen, options, comm, log, page.sub("steps"))
                 markers.backend.synchronise()
             log.begin_report()
             if tables := Tables(fit, store, marker_map) if comm.is_root else None:

@@ -47,7 +47,7 @@ def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
     if foreign := shelf.foreign(first, n_parts, shelf.files()):
         numbers = {file.part.number for file in foreign if file.part}
         raise InputError(
-            f"In {folder}, the parts {ranges_text(numbers)} are of another run than part 1, for which "
-            f"{next(iter(foreign.values()))}. Do the wrong ones again, with --overwrite."
+            f"In {folder}, part {ranges_text(numbers)} is of another run than part 1: from that to this, "
+            f"{next(iter(foreign.values()))}. Delete the wrong ones from {shelf.folder}, and run them again."
         )
     return command, recorded

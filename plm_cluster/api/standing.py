@@ -6,6 +6,7 @@ from pathlib import Path
 from ..errors import InputError, count
 from ..lock import WHOLE, holders
 from ..results import RECORD, read_record, unfinished_command
+from ..work.ledger import percent
 from ..work.shelf import Shelf, job_name
 from ..work.split import Part, ranges_text
 
@@ -34,7 +35,7 @@ def _of_one_job(shelf: Shelf, running: dict[str, str]) -> dict[str, str]:
     if latest is None:
         return {"state": state, "done": "nothing that was saved"}
     where = f", at {latest.header['doing']}" if latest.header["doing"] else ""
-    return {"state": state, "done": f"{int(100 * latest.header['done'])}%{where}, by {latest.header['saved']}"}
+    return {"state": state, "done": f"{percent(latest.header['done'])}{where}, by {latest.header['saved']}"}
 
 
 def _of_parts(shelf: Shelf, n_parts: int, running: dict[str, str]) -> dict[str, str]:
@@ -48,7 +49,7 @@ def _of_parts(shelf: Shelf, n_parts: int, running: dict[str, str]) -> dict[str, 
             done += latest.header["done"]
         state = "running" if job_name(part) in running else "stopped" if part in begun else "not begun"
         states[state].append(part.number)
-    facts = {"done": f"{int(100 * done / n_parts)}%"}
+    facts = {"done": percent(done / n_parts)}
     facts |= {
         name: ranges_text(states[name]) for name in ("finished", "running", "stopped", "not begun") if states[name]
     }

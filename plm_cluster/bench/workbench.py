@@ -72,9 +72,10 @@ class Workbench:
         command = ["simulate", *arguments, "--seed", 1, *["--dosages"] * dosages, *more]
         return self._plm(command, self.store.parent, ranks, {}), ranks
 
-    def epistasis(self, *arguments: object) -> Run:
+    def epistasis(self, *arguments: object, n_parts: int = 0) -> Run:
         command = ["epistasis", self.store, "--pheno", self.pheno, "--trait", "trait", *arguments]
-        wall = self._plm(command, self._out, 1, {})
+        parts = [[*command, "--part", f"{part}/{n_parts}"] for part in range(1, n_parts + 1)]
+        wall = sum(self._plm(own, self._out, 1, {}) for own in ([*parts, ["merge"]] if parts else [command]))
         return Run(json.loads((self._out / "run.json").read_text()), wall, [])
 
     def table(self, name: str) -> pd.DataFrame:
@@ -83,7 +84,8 @@ class Workbench:
 
     def _plm(self, arguments: Sequence[object], out: Path, ranks: int, env: Mapping[str, str]) -> float:
         command = shlex.split(self.options.launcher.replace("{ranks}", str(ranks))) if ranks > 1 else []
-        command += [sys.executable, "-m", "plm_cluster", *map(str, arguments), "--quiet", "--overwrite", "-o", str(out)]
+        command += [sys.executable, "-m", "plm_cluster", *map(str, arguments), "--quiet", "--overwrite"]
+        command += [str(out)] if arguments[0] == "merge" else ["-o", str(out)]
         began = time.perf_counter()
         try:
             done = subprocess.run(

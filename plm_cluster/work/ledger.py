@@ -30,6 +30,11 @@ class Home:
     check_lock: Callable[[], None]
 
 
+def percent(done: float) -> str:
+    """Of a run that is not finished."""
+    return f"{min(int(100 * done), 99)}%"
+
+
 class Ledger:
     """Making one is collective. `sources` are the root's: a checkpoint, or every part."""
 

@@ -91,14 +91,19 @@ class Shelf:
             "choose another --out, or add --overwrite to discard it."
         )
 
+    def part(self, part: Part) -> Saved:
+        saved = Saved(self.path(part, DONE))
+        if saved.header["part"] != str(part):
+            raise Damaged(f"{saved.path} holds part {saved.header['part']}.")
+        return saved
+
     def finished(self, n_parts: int) -> dict[int, Saved]:
         """The parts that are done, and whose files are whole."""
         found = {}
         for file in self.files():
             if file.kind == DONE and file.part and file.part.of == n_parts:
                 with suppress(Damaged):
-                    if (saved := Saved(file.path)).header["part"] == str(file.part):  # and not another's, renamed
-                        found[file.part.number] = saved
+                    found[file.part.number] = self.part(file.part)
         return found
 
     def checkpoint(self, part: Part | None) -> tuple[Saved | None, list[str]]:

@@ -9,7 +9,7 @@ from plm_cluster.comm import connect
 from plm_cluster.store import Store
 
 from .. import naive
-from ..helpers import R_CASES, check_r_case, check_r_pairs, read_store
+from ..helpers import R_CASES, assert_same_run, check_r_case, check_r_pairs, read_store, small_tiles, stop_at
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
@@ -58,6 +58,41 @@ def test_pairs_are_those_of_one_rank(sim, options, mode):
     loads = [rank["pairs"] for rank in shared.run["ranks"]]
     assert sum(loads) == alone.run["ranks"][0]["pairs"]
     assert max(loads) <= 1.05 * min(loads) or "extract" in options
+
+
+@pytest.mark.parametrize("command", ["forward", "epistasis"])
+def test_a_run_goes_on_with_other_ranks(command, traits, mode, world, mpi_tmp_path, monkeypatch):
+    """All the ranks and one take turns, and only the last rank gets the signal."""
+    from mpi4py import MPI
+
+    run, out = getattr(plm_cluster, command), mpi_tmp_path / "run"
+    options = traits | {"mode": mode, "checkpoint_interval": 0}
+    options |= {"enter": 1, "steps": 12} if command == "forward" else {"top": 20, "chrom": "1,2,6,7"}
+    small_tiles(monkeypatch, 64)
+    for together in (True, False, True):
+        with monkeypatch.context() as patch:
+            stop_at(patch, 1 if not together or world.rank == world.size - 1 else -1)
+            if together or world.rank == 0:
+                with pytest.raises(KeyboardInterrupt):
+                    run(**options, out=out, comm=None if together else MPI.COMM_SELF)
+        connect().barrier()
+    run(**options, out=out)
+    run(**options, out=mpi_tmp_path / "plain")
+    assert "Continuing from the checkpoint" in (out / "run.log").read_text()
+    assert_same_run(out, mpi_tmp_path / "plain")
+
+
+def test_parts_and_their_merge_take_any_ranks(traits, mode, world, mpi_tmp_path):
+    from mpi4py import MPI
+
+    options = traits | {"mode": mode, "top": 20, "permutations": 2}
+    for part in (1, 2, 4):
+        plm_cluster.epistasis(**options, part=(part, 4), out=mpi_tmp_path / "parts")
+    if world.rank == 0:
+        plm_cluster.epistasis(**options, part="3/4", out=mpi_tmp_path / "parts", comm=MPI.COMM_SELF)
+    merged = plm_cluster.merge(mpi_tmp_path / "parts", quiet=True)
+    pd.testing.assert_frame_equal(merged.pairs, plm_cluster.epistasis(**options, out=mpi_tmp_path / "plain").pairs)
+    assert_same_run(mpi_tmp_path / "parts", mpi_tmp_path / "plain")
 
 
 @pytest.mark.parametrize("m", [1, 2, 3, 17, 40])  # some with more ranks than markers

@@ -41,6 +41,9 @@ class Scanning:
     def scan(self, statistic: Statistic, lists: Sequence[BestPairs], patch: Patch, page: Page, doing: str) -> Any:
         """Go on with a patch from where the page says, to its end or to a signal. The root gets the last entry."""
         space, before = self.scanner.space, page.recall()
+        self.own_pairs = 0
+        if before and not before["left"]:
+            return before
         patches = [Patch(*own) for own in before["left"]] if before else [patch]
         for best, cut, pairs in zip(lists, before["cuts"], before["lists"], strict=True) if before else ():
             best.cut = cut

@@ -1,0 +1,207 @@
+"""Checkpoints: a run that is stopped anywhere goes on to the same result, and two jobs leave each other's work whole."""
+
+import errno
+import fcntl
+import itertools
+import shutil
+import threading
+from dataclasses import replace
+
+import pytest
+
+import plm_cluster
+from plm_cluster import InputError, PlmError
+from plm_cluster.api.standing import describe
+from plm_cluster.engine.pairs.queue import Queue
+from plm_cluster.engine.plan import plan_slice
+from plm_cluster.lock import Lock
+from plm_cluster.work.ledger import Ledger
+
+from .helpers import ROOT, assert_same_run, read_table, small_tiles, stop_at
+
+RUNS = {
+    "forward": ("forward", {"trait": "trait,noisy", "factors": "family", "enter": 1, "steps": 7}),
+    "linear": ("epistasis", {"trait": "trait,noisy", "top": 20, "permutations": 1, "pair_steps": 2, "chrom": 1}),
+    "one set": ("epistasis", {"top": 20, "set1": ["m3", "m800"], "chrom": ()}),
+    "boost": ("epistasis", {"trait": "status", "test": "boost", "top": 20}),
+    "two scans": ("epistasis", {"test": "genotype-full", "factors": "family", "top": 20}),
+}
+
+
+def stopped(monkeypatch, n_entries, run, **options):
+    """Whether it was."""
+    with monkeypatch.context() as patch:
+        stop_at(patch, n_entries)
+        try:
+            run(**options, checkpoint_interval=0)
+        except KeyboardInterrupt:
+            return True
+    return False
+
+
+def scattered(*arguments):
+    """A plan with a third of the slice in each of its homes."""
+    plan = plan_slice(*arguments)
+    n = plan.on_device + plan.on_host
+    homes = {"on_device": plan.on_device // 3, "on_host": n // 3, "in_store": n - n // 3 - plan.on_device // 3}
+    return replace(plan, **homes, block=40, mode="hybrid" if plan.on_device else plan.mode)
+
+
+@pytest.mark.parametrize("case", RUNS)
+def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_path, monkeypatch):
+    """Each start has other tiles, memory, search and, if there is a GPU, back end."""
+    run, options = getattr(plm_cluster, RUNS[case][0]), traits | RUNS[case][1]
+    monkeypatch.setattr("plm_cluster.analysis.pairs.search.candidates", lambda *_: 25)
+    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 8)
+    run(**options, mode=mode, out=tmp_path / "plain")
+    shares = []
+    for start in range(40):
+        small_tiles(monkeypatch, (64, 128)[start % 2])
+        monkeypatch.setenv("PLM_SEARCH", ("plain", "few-pass")[start % 2])
+        monkeypatch.setattr("plm_cluster.engine.machine.plan_slice", (plan_slice, scattered)[start % 3 > 0])
+        own = {"mode": "cpu" if start % 3 == 2 else mode, "out": tmp_path / "run"}
+        if not stopped(monkeypatch, 1 + start % 2, run, **options, **own):
+            break
+        shares.append(int(describe(tmp_path / "run")["done"].partition("%")[0]))
+    assert len(set(shares)) > 1 and shares == sorted(shares)
+    assert_same_run(tmp_path / "run", tmp_path / "plain")
+
+
+@pytest.fixture
+def pairs(traits, tmp_path, monkeypatch):
+    """Options for a scan of nine steps."""
+    small_tiles(monkeypatch, 64)
+    return traits | {"top": 20, "mode": "cpu", "out": tmp_path / "run"}
+
+
+@pytest.fixture(scope="module")
+def plain(traits, tmp_path_factory):
+    plm_cluster.epistasis(**traits, top=20, mode="cpu", out=(out := tmp_path_factory.mktemp("plain")))
+    return out
+
+
+def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
+    tiles, put = [], Queue.put
+    monkeypatch.setattr(Queue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
+    monkeypatch.setattr("plm_cluster.analysis.pairs.search.Search.inflation", lambda _: (1.0, 0))
+    monkeypatch.setattr("plm_cluster.analysis.pairs.search.Search.rehearse", lambda _: None)
+    plm_cluster.epistasis(**pairs | {"out": None})
+    n_tiles = len(tiles)
+    assert stopped(monkeypatch, 3, plm_cluster.epistasis, **pairs)
+    assert n_tiles < len(tiles) < 2 * n_tiles
+    plm_cluster.epistasis(**pairs)
+    assert len(tiles) == 2 * n_tiles
+
+
+def test_checkpoints_come_no_later_than_the_interval(traits, tmp_path, monkeypatch):
+    """Each step takes 25 s of a clock that is ours."""
+    now, saves, keep, save = [0], [], Ledger.keep, Ledger.save
+    monkeypatch.setattr("plm_cluster.work.ledger.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(Ledger, "keep", lambda *arguments: (now.insert(0, now[0] + 25), keep(*arguments)))
+    monkeypatch.setattr(Ledger, "save", lambda self: (saves.append(now[0]), save(self)))
+    plm_cluster.forward(**traits, enter=1, steps=6, mode="cpu", out=tmp_path)
+    assert saves == [0, 50, 100, 150]
+
+
+@pytest.mark.parametrize("damage", ["cut", "changed", "both cut"])
+def test_a_damaged_checkpoint_is_passed_over(damage, pairs, plain, monkeypatch, capsys):
+    assert stopped(monkeypatch, 3, plm_cluster.epistasis, **pairs)
+    for path in pairs["out"].glob("parts/*" if damage == "both cut" else "parts/*.checkpoint"):
+        content = path.read_bytes()
+        path.write_bytes(content.replace(b'"tested":', b'"tested":1') if damage == "changed" else content[:-40])
+    plm_cluster.epistasis(**pairs)
+    assert ("starts again" if damage == "both cut" else "the one before") in capsys.readouterr().err
+    assert (pairs["out"] / "pairs.tsv").read_text() == (plain / "pairs.tsv").read_text()
+
+
+def test_changed_inputs_are_refused_unless_overwritten(pairs, plain, tmp_path, monkeypatch):
+    table, pheno = read_table(pairs["pheno"]), tmp_path / "pheno.tsv"
+    table[1:].to_csv(pheno, sep="\t", index=False)
+    assert stopped(monkeypatch, 2, plm_cluster.epistasis, **pairs | {"pheno": pheno})
+    before = (pairs["out"] / "parts/run.checkpoint").read_bytes()
+    other = plm_cluster.simulate(markers=60, samples=203, families=4, quiet=True, out=tmp_path / "other")
+    with pytest.raises(InputError, match=r"GENOTYPES .* differs from"):
+        plm_cluster.epistasis(**pairs | {"pheno": pheno, "genotypes": other / "genotypes.h5"})
+    shutil.copy(pairs["pheno"], pheno)
+    with pytest.raises(InputError, match=r"--pheno .*pheno.tsv has changed"):
+        plm_cluster.epistasis(**pairs | {"pheno": pheno})
+    with pytest.raises(InputError, match="a run of `plm epistasis`"):
+        plm_cluster.forward(pairs["genotypes"], pheno=pheno, trait="trait", out=pairs["out"], overwrite=True)
+    assert (pairs["out"] / "parts/run.checkpoint").read_bytes() == before
+
+    assert stopped(monkeypatch, 2, plm_cluster.epistasis, **pairs, overwrite=True)
+    plm_cluster.epistasis(**pairs | {"pheno": pheno}, overwrite=True)  # the same table in another place
+    assert "Continuing" in (pairs["out"] / "run.log").read_text()
+    assert_same_run(pairs["out"], plain)
+
+
+def meanwhile(monkeypatch, rival):
+    """Call `rival` in the middle of a run's scan, on a thread of its own, and list what it raised."""
+    keep, calls, raised = Ledger.keep, itertools.count(), []
+
+    def attempt():
+        try:
+            rival()
+        except PlmError as error:
+            raised.append(error)
+
+    def interrupted(*arguments):
+        keep(*arguments)
+        if next(calls) == 2:
+            (thread := threading.Thread(target=attempt)).start()
+            thread.join()
+
+    monkeypatch.setattr(Ledger, "keep", interrupted)
+    monkeypatch.setattr("plm_cluster.engine.pairs.scan._ROUND", 0)
+    monkeypatch.setattr("plm_cluster.lock._TRIES", 1)
+    return raised
+
+
+def test_a_second_job_on_the_same_part_is_refused(pairs, plain, monkeypatch):
+    states = []
+
+    def rival():
+        plm_cluster.epistasis(**pairs, part="2/2")
+        states.append(describe(pairs["out"]))
+        with pytest.raises(InputError, match="Another job"):
+            plm_cluster.epistasis(**pairs, overwrite=True)
+        plm_cluster.epistasis(**pairs, part="1/2")
+
+    raised = meanwhile(monkeypatch, rival)
+    plm_cluster.epistasis(**pairs, part="1/2", checkpoint_interval=0)
+    assert "Another job is at work" in str(*raised) and "part 1-of-2" in str(*raised)
+    assert (states[0]["running"], states[0]["finished"]) == ("1", "2")
+    plm_cluster.merge(pairs["out"], quiet=True)
+    assert_same_run(pairs["out"], plain)
+
+
+@pytest.mark.parametrize("interval", [0, 60])
+def test_without_locks_the_older_job_gives_way(interval, pairs, plain, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "as on Lustre without its flock option")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    raised = meanwhile(monkeypatch, lambda: plm_cluster.epistasis(**pairs, overwrite=True))
+    with pytest.raises(PlmError, match="Another job has taken over"):
+        plm_cluster.epistasis(**pairs | {"top": 5, "pair_steps": 3}, checkpoint_interval=interval)
+    assert not raised
+    assert (pairs["out"] / "pairs.tsv").read_text() == (plain / "pairs.tsv").read_text()
+    assert sorted(path.name for path in pairs["out"].iterdir()) == sorted(path.name for path in plain.iterdir())
+
+
+def test_of_jobs_that_start_together_one_gets_the_folder(tmp_path):
+    locks, winners, start = [Lock(tmp_path, "run") for _ in range(4)], [], threading.Barrier(4)
+
+    def take(lock):
+        start.wait()
+        try:
+            lock.take()
+            winners.append(lock)
+        except InputError:
+            pass
+
+    threads = [threading.Thread(target=take, args=(lock,)) for lock in locks]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert len(winners) == len(list(tmp_path.iterdir())) == 1 and winners[0].is_held
