@@ -26,7 +26,7 @@ endif
 
 PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-gpu test-openmpi lint clean
+.PHONY: setup demo test test-gpu test-openmpi test-slurm lint clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -47,6 +47,12 @@ test-gpu: $(DEV)
 test-openmpi: $(DEV)
 	command -v mpiexec.openmpi >/dev/null || { apt-get update -qq && apt-get install -y -qq openmpi-bin; }
 	PLM_TEST_MPIEXEC=mpiexec.openmpi MPI4PY_LIBMPI=libmpi.so.40 $(PYTEST) tests/test_mpi.py
+
+# plm submit and jobs/ on a real Slurm, which is installed if it is not there, and started and stopped. It needs root.
+test-slurm: $(DEV)
+	ls /usr/sbin/slurmctld /usr/sbin/slurmd /usr/sbin/munged /bin/ip >/dev/null 2>&1 || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends slurm-wlm munge iproute2; }
+	tests/schedulers/with-slurm.sh env $(PYTEST) tests/schedulers/real_slurm.py
 
 lint: $(DEV)
 	$(PY) -m ruff check .

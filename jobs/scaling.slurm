@@ -1,6 +1,7 @@
 #!/bin/bash
 # Strong scaling over the GPUs of an allocation: sbatch jobs/scaling.slurm /shared/scratch
 # The folder must be one that every node sees, with room for 10 GB. The tables and the plot go to scaling-JOBID.
+# Further arguments go to `plm bench scaling`.
 #SBATCH --job-name=plm-scaling
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=4
@@ -12,9 +13,13 @@ set -euo pipefail
 # module load openmpi
 # source /path/to/plm-cluster/.venv/bin/activate
 
+plm=(plm)
+case $("${plm[@]}" doctor) in
+  *"MPI library: Open MPI"*) plm_launch=(srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK") ;;
+  *) plm_launch=(srun --mpi=pmi2 --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK") ;;
+esac
+
 ranks=1
 for ((n = 2; n <= SLURM_NTASKS; n *= 2)); do ranks+=",$n"; done
-# pmix suits Open MPI, and pmi2 suits MPICH.
-launcher="srun --mpi=${PLM_SRUN_MPI:-pmix} --kill-on-bad-exit --cpus-per-task=$SLURM_CPUS_PER_TASK --ntasks={ranks}"
-plm bench scaling --markers "${PLM_MARKERS:-8000000}" --ranks "$ranks" --launcher "$launcher" \
-  --scratch "${1:?give a shared scratch folder}" -o "scaling-$SLURM_JOB_ID"
+plm bench scaling --markers "${PLM_MARKERS:-8000000}" --ranks "$ranks" --launcher "${plm_launch[*]} --ntasks={ranks}" \
+  --scratch "${1:?give a shared scratch folder}" -o "scaling-$SLURM_JOB_ID" "${@:2}"

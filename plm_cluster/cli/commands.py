@@ -1,7 +1,7 @@
 """The commands, each built from its declared options."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 
 from .. import options
 from ..api import call
-from ..comm import connect
+from ..comm import Comm, connect
 from ..errors import InputError
 from ..options.base import REQUIRED, Options, flag
 from ..options.bench import BENCHMARKS
@@ -48,18 +48,43 @@ def run(config: Path, words: tuple[str, ...]) -> None:
 
     Any of that command's options may follow the file, and then replace its own: --top 50, --no-overwrite, -o DIR.
     """
-    if config.name.startswith("-"):
-        raise click.UsageError("The config file must come before the options that override it.")
     with (ranks := connect()).job():
         is_record = config.suffix == ".json"
-        command, given = ranks.on_root(lambda: (_repeat().read_run if is_record else read_config)(config, RUNS))
-        given |= (replaced := overrides(command, RUNS[command], words))
-        for name, option in RUNS[command].declared().items():
-            if (option.required_in_shell or option.default is REQUIRED) and given.get(name) is None:
-                raise InputError(f"{config} needs the key {name}, or {flag(name)} after it. {option.help}")
+        command, given, replaced = _read(ranks, _repeat().read_run if is_record else read_config, config, words)
         if is_record and ranks.is_root:
             _repeat().check_inputs(config, RUNS[command], replaced)
     call(f".run_{command}", RUNS[command], given)
+
+
+@plm.command(context_settings={"ignore_unknown_options": True})
+@click.argument("config", type=click.Path(path_type=Path))
+@click.argument("words", metavar="[OVERRIDES]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--dry-run", is_flag=True, help="Print the scripts, and write and submit nothing.")
+def submit(config: Path, words: tuple[str, ...], dry_run: bool) -> None:
+    """Send the run in a TOML config file to Slurm, PBS or Grid Engine, as its [job] table asks.
+
+    Options may follow the file, as for `plm run`. Run it again to submit only what is still missing.
+    """
+    from ..api import run_submit
+
+    with (ranks := connect()).job():
+        command, given, _ = _read(ranks, read_config, config, words)
+        dry_run = given.pop("dry_run", False) or dry_run
+        ranks.on_root(lambda: run_submit.submit(config, command, RUNS[command].of(given), dry_run))
+
+
+def _read(
+    ranks: Comm, reader: Callable[..., tuple[str, dict[str, Any]]], config: Path, words: Sequence[str]
+) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """Collective. The command, all its given options, and those of them that came after the file."""
+    if config.name.startswith("-"):
+        raise click.UsageError("The config file must come before the options that override it.")
+    command, given = ranks.on_root(lambda: reader(config, RUNS))
+    given |= (replaced := overrides(command, RUNS[command], words))
+    for name, option in RUNS[command].declared().items():
+        if (option.required_in_shell or option.default is REQUIRED) and given.get(name) is None:
+            raise InputError(f"{config} needs the key {name}, or {flag(name)} after it. {option.help}")
+    return command, given, replaced
 
 
 def _repeat() -> Any:

@@ -1,0 +1,96 @@
+"""What `submit` can find wrong in a second, before a job waits hours to find it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import conversion
+from ..analysis.design import Designs
+from ..analysis.pairs.choices import check_options, status_of
+from ..analysis.pairs.inputs import coding_for, conditioned_markers
+from ..errors import InputError
+from ..files import reading
+from ..log import Log
+from ..options import AnalysisOptions, Common, ConvertOptions, EpistasisOptions
+from ..options.config import read_config, read_job
+from ..options.job import JobOptions
+from ..results import ResultFolder
+from ..schedulers.base import Scheduler
+from ..schedulers.request import word
+from ..schedulers.roster import Queued
+from ..schedulers.sending import CONFIG
+from ..store import Store, is_store
+
+
+def check_job(config: Path, command: str, options: Common, job: JobOptions, log: Log) -> None:
+    if not job.time:
+        raise InputError(f'{config} needs a [job] table with a time limit, such as time = "2h".')
+    if isinstance(options, AnalysisOptions) and options.part:
+        raise InputError("`plm submit` chooses the parts itself. Leave out part, and set array in [job].")
+    if job.array and not isinstance(options, AnalysisOptions):
+        raise InputError(f"{config}: `plm {command}` cannot be split into parts. Take array out of [job].")
+    mode = getattr(options, "mode", "cpu")
+    if mode in ("gpu", "hybrid") and not job.gpus:
+        log.warn(f"The mode is {mode}, but [job] asks for no gpus.")
+    if mode == "cpu" and job.gpus:
+        log.warn("[job] asks for gpus, which this run will not use.")
+
+
+def check_inputs(command: str, options: Common, out: Path) -> None:
+    for name, option in options.declared().items():
+        if (
+            option.kind.is_path
+            and name not in ("out", "condition")
+            and isinstance(path := getattr(options, name), Path)
+        ):
+            for file in conversion.genotype_files(path) if name == "genotypes" else [path]:
+                with reading(file):
+                    file.open("rb").close()
+    if isinstance(options, EpistasisOptions):
+        check_options(options)
+    if isinstance(options, AnalysisOptions):
+        if is_store(options.genotypes):  # any other file may have to be read whole to learn its samples
+            _check_traits(options)
+    elif not isinstance(options, ConvertOptions):
+        ResultFolder(out, command, ()).check(options.overwrite)
+    elif out.exists() and not options.overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
+
+
+def _check_traits(options: AnalysisOptions) -> None:
+    log = Log(speaks=False)
+    with Store(options.genotypes) as store:
+        if not isinstance(options, EpistasisOptions):
+            Designs(options, store.samples, log)
+            return
+        coding_for(store.coding, options)
+        designs = Designs(options, store.samples, log, options.permute_within, status_of(options))
+        if options.condition:
+            conditioned_markers(options.condition, designs.traits, store)
+
+
+def check_same_run(
+    queued: Sequence[Queued], command: str, options: Common, job: JobOptions, scheduler: Scheduler
+) -> None:
+    """Queued jobs have written nothing yet, so only their config can show that they are of another run."""
+    for folder in {own.folder for own in queued}:
+        differing = ["command"]
+        with reading(folder / CONFIG):
+            is_same_command = (folder / CONFIG).read_bytes().startswith(f'command = "{command}"'.encode())
+        if is_same_command:
+            theirs = type(options).of(read_config(folder / CONFIG, {command: type(options)})[1]).record()
+            ours, declared = options.record(), options.declared()
+            differing = [key for key in ours if declared[key].scientific and not _same(ours[key], theirs[key])]
+            differing += ["array"] * (read_job(folder / CONFIG).array != job.array)
+        if differing:
+            ids = " ".join(word(own.id) for own in queued)
+            raise InputError(
+                f"The queued jobs of {folder} differ from this run in {', '.join(differing)}. "
+                f"Choose another --out, or cancel them: {scheduler.canceller} {ids}"
+            )
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    """A path depends on the folder that the command was given in."""
+    are_paths = all(isinstance(value, str) and value.startswith("/") for value in (ours, theirs))
+    return Path(ours).resolve() == Path(theirs).resolve() if are_paths else ours == theirs

@@ -1,0 +1,98 @@
+"""The [job] table of a config file: what `plm submit` asks the scheduler for."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from . import kinds
+from .base import Options, option
+
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_UNITS = re.compile(r"(?:(\d+)d *)?(?:(\d+)h *)?(?:(\d+)m(?:in)? *)?(?:(\d+)s)?")
+_NAME = re.compile(r"[\w@*][\w@*.,:/+=-]*", re.ASCII)
+
+
+def _seconds(value: Any) -> int:
+    """The schedulers disagree on what 90 and 2:00 mean, so neither is taken."""
+    text = str(value).strip().lower()
+    if not (match := _CLOCK.fullmatch(text) or _UNITS.fullmatch(text)):
+        raise ValueError(value)
+    seconds = sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    return kinds.whole(1, 366 * 86400).parse(seconds)
+
+
+def _memory(value: Any) -> int:
+    """A bare number is megabytes to Slurm and bytes to the others, so it is not taken."""
+    if not re.search("[MGT]", str(value).upper()):
+        raise ValueError(value)
+    return kinds.SIZE.parse(value)
+
+
+def _name(value: Any) -> str:
+    """It goes into a directive, and the schedulers have no way of quoting in common."""
+    if type(value) not in (str, int) or not _NAME.fullmatch(str(value)):
+        raise ValueError(value)
+    return str(value)
+
+
+def _lines(value: Any) -> tuple[str, ...]:
+    text = "\n".join(value if isinstance(value, list) else [value]).replace("\r\n", "\n")
+    if re.search(r"[\x00-\x08\x0b-\x1f]", text):
+        raise ValueError(value)
+    return tuple(text.strip("\n").split("\n")) if text.strip() else ()
+
+
+def _line(value: Any) -> str:
+    (line,) = _lines([value])
+    return line
+
+
+DURATION = kinds.Kind("TIME", 'a time with its units, such as "90m", "2h", "1d12h" or "02:00:00"', _seconds)
+MEMORY = kinds.Kind("SIZE", 'a size with its unit, such as "64G" or "500M"', _memory)
+NAME = kinds.Kind("NAME", "a name of letters, digits and _@*.,:/+=- only", _name)
+LINES = kinds.Kind("LINES", "text, or a list of lines", _lines)
+LINE = kinds.Kind("LINE", "one line of text", _line)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(Options):
+    """The sizes are those of one job, which in an array is one part."""
+
+    scheduler: str | None = option(kinds.choice("slurm", "pbs", "sge"), None, "By default the one on the PATH.")
+    time: int = option(DURATION, 0, "The time limit of each job.")
+    nodes: int = option(kinds.whole(1, 100_000), 1, "Nodes.")
+    gpus: int = option(kinds.whole(0, 1024), 0, "GPUs on each node.")
+    ranks: int | None = option(kinds.whole(1, 4096), None, "Ranks on each node; by default one for each GPU, or one.")
+    cpus: int = option(kinds.whole(1, 4096), 1, "Cores for each rank.")
+    memory: int | None = option(MEMORY, None, "Memory on each node.")
+    array: int | None = option(
+        kinds.whole(1, kinds.MOST_PARTS), None, "Split the run into this many parts, and merge them."
+    )
+    account: str | None = option(NAME, None, "The account to charge.")
+    queue: str | None = option(NAME, None, "The queue, or partition.")
+    setup: tuple[str, ...] = option(LINES, (), "Lines of bash that each job runs first.")
+    launcher: str | None = option(LINE, None, "The command that starts the ranks; by default srun or mpiexec.")
+    directives: tuple[str, ...] = option(LINES, (), "More options for sbatch or qsub, one on a line.")
+    cpu_queue: str | None = option(NAME, None, "Replaces queue for the conversion and the merge.")
+    cpu_directives: tuple[str, ...] | None = option(LINES, None, "Replaces directives for those two.")
+    warning: int | None = option(
+        DURATION, None, "How long before its limit a job stops; by default a quarter of the time, and at most 5m."
+    )
+    requeues: int = option(kinds.whole(0, 10_000), 20, "How often a job that has stopped may go back into the queue.")
+
+    @property
+    def node_ranks(self) -> int:
+        return self.ranks or self.gpus or 1
+
+    @property
+    def total_ranks(self) -> int:
+        return self.nodes * self.node_ranks
+
+    @property
+    def total_cpus(self) -> int:
+        return self.total_ranks * self.cpus
+
+    @property
+    def notice(self) -> int:
+        """Seconds from the warning to the limit."""
+        return self.warning or min(300, self.time // 4)
