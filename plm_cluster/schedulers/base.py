@@ -58,10 +58,11 @@ class Scheduler(ABC):
         return [*lines, f"plm_log={word(request.folder)}/{request.log('$plm_part')}", 'exec >>"$plm_log" 2>&1']
 
     def launchers(self, job: JobOptions) -> tuple[str, str]:
-        """For Open MPI, and for MPICH and its kin. A library in Python's own environment hides the site's."""
-        own = Path(sys.executable).with_name("mpiexec")
-        start = f"{word(own) if own.exists() else 'mpiexec'} -n {job.total_ranks}"
-        return f"{start} --map-by ppr:{job.node_ranks}:node --bind-to none", f"{start} -ppn {job.node_ranks}"
+        """For Open MPI, and for MPICH and its kin."""
+        return (
+            f"{_mpiexec('ompi_info')} -n {job.total_ranks} --map-by ppr:{job.node_ranks}:node --bind-to none",
+            f"{_mpiexec('hydra_pmi_proxy')} -n {job.total_ranks} -ppn {job.node_ranks}",
+        )
 
     def submit(self, request: Request, after: Sequence[str]) -> str:
         """Give the new job's ID."""
@@ -92,3 +93,9 @@ def ask(command: Sequence[str]) -> str:
         raise InputError(f"{command[0]} failed with status {done.returncode}: {(done.stderr or done.stdout).strip()}")
     print(done.stderr, end="", file=sys.stderr)  # a site's warnings
     return done.stdout
+
+
+def _mpiexec(sign: str) -> str:
+    """A library in Python's own environment hides the site's, and `sign` is a program that comes with it."""
+    folder = Path(sys.executable).parent
+    return word(folder / "mpiexec") if folder != Path("/usr/bin") and (folder / sign).exists() else "mpiexec"

@@ -39,9 +39,8 @@ def send(scheduler: Scheduler, requests: Sequence[Request], config: str, queued:
         _cancel(scheduler, new[::-1], log)  # the last first, or the end of one would release the next
         raise
     for request, job_id in zip(requests, new, strict=True):
-        log.say(
-            f"Submitted {count(len(request.parts), 'part') if request.parts else _TITLES[request.role]} as job {job_id}."
-        )
+        what = count(len(request.parts), "part") if request.parts else _TITLES[request.role]
+        log.say(f"Submitted {what} as job {job_id}.")
     # An earlier merge does not wait for the new parts.
     _cancel(scheduler, [own.id for own in queued if own.role == "merge"], log)
 

@@ -49,7 +49,8 @@ def submit(config):
 
 
 def assert_same_tables(out, whole):
-    assert (tables := [path.name for path in whole.glob("*.tsv")])
+    tables = [path.name for path in whole.glob("*.tsv")]
+    assert tables
     for name in tables:
         pd.testing.assert_frame_equal(read_table(out / name), read_table(whole / name), rtol=1e-9)
 
@@ -101,12 +102,12 @@ def test_slurm_warns_of_the_time_limit(inputs, tmp_path):
 
 
 def test_ranks_on_two_nodes_are_signalled_requeued_and_merged(inputs, tmp_path):
-    keys, out = inputs | PAIRS | {"permutations": 150, "checkpoint_interval": 0.1}, tmp_path / "out"
+    keys, out = inputs | PAIRS | {"permutations": 300, "checkpoint_interval": 0.1}, tmp_path / "out"
     plm_cluster.epistasis(**keys, out=tmp_path / "whole")
     array, merge = submit(
         write_config(tmp_path, keys | {"command": "epistasis", "out": out}, time="20m", array=2, nodes=2)
     )
-    until(lambda: any(out.glob("parts/2-*")))
+    until((out / "parts/2-of-2.previous").exists)  # the first checkpoint has no work in it
     slurm("scancel", "--batch", "--signal=USR1", f"{array}_2")
     await_end(array, merge)
     assert [shown(f"{array}_{part}", "Restarts") for part in (1, 2)] == [["0"], ["1"]]
