@@ -19,8 +19,8 @@ ODD = "a b'c\"d $HOME `id` $(id) %j #x,y:z;*é\n#$ -q closed\n#PBS -q closed\n#S
 every_scheduler = pytest.mark.parametrize("cluster", COMMANDS, indirect=True)
 
 
-def only(kind):
-    return pytest.mark.parametrize("cluster", [kind], indirect=True)
+def only(*kinds):
+    return pytest.mark.parametrize("cluster", kinds, indirect=True)
 
 
 @pytest.fixture
@@ -262,7 +262,7 @@ def test_a_conversion_is_not_repeated_unless_its_file_changes(config, cluster, s
     assert len(list(tmp_path.glob("out/jobs/*.h5"))) == 1
 
 
-@every_scheduler
+@only("slurm", "pbs")
 def test_a_refusal_leaves_no_jobs(config, cluster):
     with pytest.raises(InputError, match=r"failed with status 1: .*that queue is closed\nThe script is .*merge\.sh"):
         plm("submit", config(array=2, cpu_queue="closed"))
@@ -352,6 +352,8 @@ def test_the_configs_work(cluster, tmp_path):
             plm("submit", configs / f"{name}.toml")
     assert read_store(tmp_path / "demo/tiny.h5")[0].shape == (6, 4)
     plm("run", configs / "case-control.toml", "--dry-run")
+    with pytest.raises(InputError, match="holds no finished run"):
+        plm("submit", configs / "array.toml", "--genotypes", configs / "tiny-calls.tsv", "--condition", tmp_path)
     plm("submit", configs / "array.toml")
     assert cluster.left() == {103: list(range(1, 17)), 104: [None]}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import conversion
 from ..analysis.design import Designs
+from ..analysis.forward_tables import MODEL
 from ..analysis.pairs.choices import check_options, status_of
 from ..analysis.pairs.inputs import coding_for, conditioned_markers
 from ..errors import InputError
@@ -14,7 +15,7 @@ from ..log import Log
 from ..options import AnalysisOptions, Common, ConvertOptions, EpistasisOptions
 from ..options.config import read_config, read_job
 from ..options.job import JobOptions
-from ..results import ResultFolder
+from ..results import ResultFolder, finished_table
 from ..schedulers.base import Scheduler
 from ..schedulers.request import word
 from ..schedulers.roster import Queued
@@ -48,6 +49,8 @@ def check_inputs(command: str, options: Common, out: Path) -> None:
                     file.open("rb").close()
     if isinstance(options, EpistasisOptions):
         check_options(options)
+        if options.condition:
+            finished_table(options.condition, "forward", MODEL, ["term"])
     if isinstance(options, AnalysisOptions):
         if is_store(options.genotypes):  # any other file may have to be read whole to learn its samples
             _check_traits(options)
