@@ -87,7 +87,7 @@ def assert_same_tables(folder, other):
 
 def assert_same_run(folder, other):
     """The same files and record, but for where and how long it ran."""
-    assert sorted(os.listdir(folder)) == sorted(os.listdir(other))
+    assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
     assert_same_tables(folder, other)
     ours, theirs = (json.loads((own / "run.json").read_text()) for own in (folder, other))
     for key in ("files", "n_markers", "pairs_tested", "warnings"):

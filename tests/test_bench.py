@@ -30,6 +30,11 @@ def test_bench_epistasis(mode):
         assert "plink1.9 is not on the PATH" in done.stderr
 
 
+def test_bench_parts():
+    done = plm("bench", "parts", "--markers", 600, "--samples", 100, "--parts", 1, "--intervals", "", "--mode", "cpu")
+    assert "1 part, merged" in done.stdout and "All find the same 1,000 pairs" in done.stdout, done.stderr
+
+
 def test_another_selection_fails_the_benchmark(sim):
     model = Model(read_table(sim / "pheno.tsv")["trait"].to_numpy(), np.zeros(203, int))
     with Store(sim / "genotypes.h5") as store, pytest.raises(PlmError, match="no near-tie"):

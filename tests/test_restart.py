@@ -1,4 +1,4 @@
-"""Checkpoints: a run that is stopped anywhere goes on to the same result, and two jobs leave each other's work whole."""
+"""Checkpoints: a run that is stopped anywhere goes on to the same result, and two jobs do not harm each other."""
 
 import errno
 import fcntl

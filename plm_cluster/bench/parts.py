@@ -14,7 +14,7 @@ _NEVER = 1e6
 
 def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
-        n_markers = options.markers or (2_000_000 if bench.device else 40_000)
+        n_markers = options.markers or (5_000_000 if bench.device else 40_000)
         is_status = TESTS[options.test].takes == Trait.STATUS
         bench.simulate_data(n_markers, options.samples, "panel", 0.0, False, "--pairs", 5, *["--binary"] * is_status)
         bench.log.say(
@@ -28,7 +28,7 @@ def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
         for interval in options.intervals:
             runs[f"a checkpoint every {interval} s"] = bench.epistasis(*arguments, "--checkpoint-interval", interval)
             tables.append(bench.table("pairs.tsv"))
-        runs[f"{count(options.parts, 'part')} and their merge"] = bench.epistasis(*arguments, n_parts=options.parts)
+        runs[f"{count(options.parts, 'part')}, merged"] = bench.epistasis(*arguments, n_parts=options.parts)
         tables.append(bench.table("pairs.tsv"))
     if not all(_same(table, tables[0]) for table in tables):
         raise PlmError("The runs found different pairs, which is a fault in plm. Please report it.")

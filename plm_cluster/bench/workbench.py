@@ -75,7 +75,8 @@ class Workbench:
     def epistasis(self, *arguments: object, n_parts: int = 0) -> Run:
         command = ["epistasis", self.store, "--pheno", self.pheno, "--trait", "trait", *arguments]
         parts = [[*command, "--part", f"{part}/{n_parts}"] for part in range(1, n_parts + 1)]
-        wall = sum(self._plm(own, self._out, 1, {}) for own in ([*parts, ["merge"]] if parts else [command]))
+        wall = sum(self._plm(own, self._out, 1, {}) for own in parts or [command])
+        wall += self._plm(["merge"], self._out, 1, {}) if parts else 0
         return Run(json.loads((self._out / "run.json").read_text()), wall, [])
 
     def table(self, name: str) -> pd.DataFrame:

@@ -43,13 +43,17 @@ class Reader:
         with ThreadPoolExecutor(self._backend.threads) as pool:
             _finish(self._submit(pool, first, out))
 
-    def blocks(self, blocks: list[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-        """Each block is valid until the next is asked for, and the following ones are being read."""
+    def reserve(self, n_blocks: int) -> None:
+        """Take the buffers for reading so many."""
         # A GPU pads rows as it copies them, so the store can be read straight into its buffers.
         width = self._row_bytes if self._backend.device else pitch(self._source.coding, self._source.n_samples)
-        while len(self._buffers) < min(len(blocks), READ_BUFFERS):
+        while len(self._buffers) < min(n_blocks, READ_BUFFERS):
             self._buffers.append(np.zeros((self._block, width), np.uint8))
             self._backend.pin(self._buffers[-1])
+
+    def blocks(self, blocks: list[Span]) -> Iterator[tuple[Span, np.ndarray]]:
+        """Each block is valid until the next is asked for, and the following ones are being read."""
+        self.reserve(len(blocks))
         waiting: deque[tuple[Span, np.ndarray, list[Future[None]]]] = deque()
         with ThreadPoolExecutor(self._backend.threads) as pool:
             for turn in range(len(blocks) + READ_BUFFERS - 1):

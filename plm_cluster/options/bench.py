@@ -82,11 +82,13 @@ class BenchEpistasisOptions(BenchOptions):
 class BenchPartsOptions(BenchOptions):
     """Time a scan of pairs with checkpoints, and in parts, beside one run with neither."""
 
-    test: str = option(kinds.choice("linear", "boost", "logistic"), "linear", "The test of pairs.")
+    test: str = option(kinds.choice("linear", "boost", "logistic"), "boost", "The test of pairs.")
     mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where it computes.")
-    markers: int | None = option(kinds.whole(500, 2**31 - 1), None, "By default 2,000,000 on a GPU, 40,000 on the CPU.")
+    markers: int | None = option(kinds.whole(500, 2**31 - 1), None, "By default 5,000,000 on a GPU, 40,000 on the CPU.")
     parts: int = option(kinds.whole(1, kinds.MOST_PARTS), 64, "Number of parts, which run one after another.")
-    intervals: tuple[int, ...] = option(kinds.wholes(0, 3600), (60,), "Seconds between checkpoints, for a run each.")
+    intervals: tuple[int, ...] = option(
+        kinds.wholes(0, 3600), (60,), "Seconds between checkpoints, for a run each, or none."
+    )
 
 
 BENCHMARKS: dict[str, type[Options]] = {

@@ -30,11 +30,13 @@ class Scanner:
         size = min(2 * self.block, len(space.visitors))
         self._visitors = Reader(markers.backend, markers.source, space.visitors, size)
         self._visitor_rows = markers.backend.allocate(size, pitch(markers.coding, markers.n_samples))
+        self._has_visitors = markers.is_resident and np.array_equal(markers.indices, space.visitors)
+        self._visitors.reserve(0 if self._has_visitors else len(self._steps(0, len(space.visitors))))
 
     def bands(self, start: int, stop: int) -> Iterator[tuple[Span, Array]]:
         """Some of the visitors, with their rows."""
         markers, bands = self.markers, self._steps(start, stop)
-        if markers.is_resident and np.array_equal(markers.indices, self.space.visitors):
+        if self._has_visitors:
             yield from ((span, markers.resident_rows(*span)) for span in bands)
             return
         for span, rows in self._visitors.blocks(bands):

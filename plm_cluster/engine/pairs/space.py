@@ -49,6 +49,9 @@ class Space:
 
     def turns(self, indices: np.ndarray) -> np.ndarray:
         """Each marker's number among those that are in both sets, or -1."""
+        first = int(np.searchsorted(self._shared, indices[0])) if len(indices) else 0
+        if np.array_equal(self._shared[first : first + len(indices)], indices):
+            return np.arange(first, first + len(indices), dtype=np.int32)
         return _find(self._shared, indices).astype(np.int32)
 
     def patch(self, visitors: Shares = _ALL, owned: Shares = _ALL) -> Patch:
