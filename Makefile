@@ -26,7 +26,7 @@ endif
 
 PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-gpu test-openmpi test-slurm lint clean
+.PHONY: setup demo test test-bench test-gpu test-openmpi test-slurm test-faults lint clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -38,7 +38,11 @@ demo: $(BASE)
 	$(PY) examples/found_against_planted.py demo/sim demo/forward
 
 test: $(DEV)
-	$(PYTEST)
+	$(PYTEST) --ignore tests/test_bench.py
+
+# Each benchmark on a toy problem. They start many processes, which takes a minute.
+test-bench: $(DEV)
+	$(PYTEST) tests/test_bench.py
 
 test-gpu: $(DEV)
 	$(PYTEST) --gpu
@@ -53,6 +57,11 @@ test-slurm: $(DEV)
 	ls /usr/sbin/slurmctld /usr/sbin/slurmd /usr/sbin/munged /bin/ip >/dev/null 2>&1 || { apt-get update -qq && \
 		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends slurm-wlm munge iproute2; }
 	tests/schedulers/with-slurm.sh env $(PYTEST) tests/schedulers/real_slurm.py
+
+# Seeded trials that kill, stop and starve real runs. The first six have every fault between them.
+SEEDS ?= 0 6
+test-faults: $(DEV)
+	$(PY) -m tests.faults $(SEEDS)
 
 lint: $(DEV)
 	$(PY) -m ruff check .

@@ -1,6 +1,7 @@
 """The failures that we expect, and the phrases that their messages share."""
 
 import difflib
+import itertools
 from collections.abc import Iterable, Sequence
 
 
@@ -41,3 +42,10 @@ def suggest(name: str, known: Sequence[str], what: str) -> str:
 def count(number: int, noun: str) -> str:
     """A number with its noun, as in "1 marker" and "3,093 markers"."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def ranges_text(numbers: Iterable[int]) -> str:
+    """As in "3,7-9", which Slurm's --array takes."""
+    ordered = enumerate(sorted(numbers))
+    runs = [[number for _, number in run] for _, run in itertools.groupby(ordered, lambda item: item[1] - item[0])]
+    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

@@ -2,10 +2,12 @@
 
 import os
 import re
+import signal
+import subprocess
 
 import pytest
 
-from .helpers import ROOT, assert_refused, plm, python
+from .helpers import ROOT, assert_refused, launch, plm, python
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
@@ -57,6 +59,39 @@ def test_one_rank_failing_ends_them_all(sim, tmp_path, fault, message):
     assert done.returncode not in (0, 2, 255), done.stderr  # mpiexec gives 255 at its time limit
     assert message in done.stderr
     assert not (tmp_path / "run.json").exists()
+
+
+def test_a_warning_signal_stops_all_the_ranks(sim, tmp_path):
+    """The launcher passes it on. The last rank does not begin its scan until it has come."""
+    script = (
+        "import time; from mpi4py import MPI; from plm_cluster import cli, stopping\n"
+        "from plm_cluster.analysis.pairs.tally import Scanning\n"
+        "def slow(*given, scan=Scanning.scan):\n"
+        "    if MPI.COMM_WORLD.rank == 1:\n"
+        "        print('scanning', flush=True)\n"
+        "        while not stopping.is_asked(): time.sleep(0.01)\n"
+        "    return scan(*given)\n"
+        "Scanning.scan = slow; cli.main()"
+    )
+    words = [
+        "epistasis",
+        sim / "genotypes.h5",
+        "--pheno",
+        sim / "pheno.tsv",
+        "--mode",
+        "cpu",
+        "--quiet",
+        "-o",
+        tmp_path,
+    ]
+    with subprocess.Popen(
+        **launch("-c", script, *words, ranks=2), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as job:
+        assert job.stdout.readline() == "scanning\n"
+        job.send_signal(signal.SIGUSR1)
+        errors = job.communicate(timeout=60)[1]
+    assert (job.returncode, errors.count("Stopped by a signal. The same command continues")) == (75, 1), errors
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".unfinished", "parts"]
 
 
 def test_separate_copies_are_refused(sim, tmp_path):

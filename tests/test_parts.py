@@ -14,7 +14,8 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.api.standing import describe
 from plm_cluster.engine.pairs.space import Space
-from plm_cluster.work.split import ALL, Part, duties, ranges_text
+from plm_cluster.errors import ranges_text
+from plm_cluster.work.split import ALL, Part, duties
 
 from .helpers import assert_refused, assert_same_run, plm, read_table
 
@@ -72,6 +73,7 @@ def test_merged_pairs_equal_one_run(case, traits, mode, tmp_path):
         for table in ("pairs", "loci", "pair_steps", "permutations", "folds", "separated"):
             pd.testing.assert_frame_equal(getattr(merged, table), getattr(whole, table), rtol=1e-9)
         assert sum(rank["pairs"] for rank in merged.run["ranks"]) == whole.run["ranks"][0]["pairs"]
+        assert merged.run["options"] == whole.run["options"] | {"out": str(out)}
 
 
 def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, monkeypatch):

@@ -135,6 +135,40 @@ def test_changed_inputs_are_refused_unless_overwritten(pairs, plain, tmp_path, m
     assert_same_run(pairs["out"], plain)
 
 
+@pytest.mark.parametrize(
+    ("name", "n_parts", "options"),
+    [
+        ("forward", 0, {"trait": "a,b", "steps": 3, "enter": 1}),
+        ("steps", 0, {"trait": "a,b", "top": 3, "pair_steps": 2}),
+        ("traits", 4, {"trait": "a,b,c", "top": 3, "permutations": 39}),
+        ("strips", 5, {"trait": "a", "top": 3}),
+    ],
+)
+def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, tmp_path, capsys):
+    """These files were written by the first release that had them. They are never written again."""
+    stored = ROOT / "tests/stored/parts-1"
+    inputs, out = {"genotypes": stored / "genotypes.h5", "pheno": stored / "pheno.tsv"}, tmp_path / "run"
+    run = plm_cluster.forward if name == "forward" else plm_cluster.epistasis
+    shutil.copytree(stored / name, out)
+    for part in [f"{number}/{n_parts}" for number in range(1, n_parts + 1)] or [None]:
+        run(**inputs, **options, mode="cpu", part=part, out=out)
+    if n_parts:
+        plm_cluster.merge(out, **inputs)
+    shown = capsys.readouterr().out
+    assert "Continuing" in shown and ("was done before" in shown) == bool(n_parts)
+    run(**inputs, **options, mode="cpu", out=tmp_path / "plain")
+    assert_same_run(out, tmp_path / "plain")
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    stored = ROOT / "tests/stored/parts-1"
+    path = shutil.copytree(stored / "forward", tmp_path / "run") / "parts/run.checkpoint"
+    path.write_bytes(newer := path.read_bytes().replace(b'"format_version":1', b'"format_version":2'))
+    with pytest.raises(InputError, match="newer plm-cluster"):
+        plm_cluster.forward(stored / "genotypes.h5", pheno=stored / "pheno.tsv", out=tmp_path / "run", overwrite=True)
+    assert path.read_bytes() == newer
+
+
 def meanwhile(monkeypatch, rival):
     """Call `rival` in the middle of a run's scan, on a thread of its own, and list what it raised."""
     keep, calls, raised = Ledger.keep, itertools.count(), []

@@ -10,6 +10,7 @@ import pandas as pd
 from .. import stopping
 from ..analysis.design import Design
 from ..comm import Comm
+from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
 from ..options import AnalysisOptions
 from ..store import is_store
@@ -45,6 +46,11 @@ class ResumableJob(Job):
         self._ledger = Ledger(comm)
         self._parts: list[Saved] = []
         self.is_done = False  # whether this part was finished before
+
+    def machine(self) -> Machine:
+        """A merge never scans, so it takes no GPU."""
+        options, mode = self.options, "cpu" if self.is_merge else self.options.mode
+        return Machine(self.comm, mode, options.threads, options.host_memory, options.device_memory)
 
     @contextmanager
     def keeping(self, checksums: Mapping[str, str]) -> Iterator[None]:
@@ -162,12 +168,12 @@ class ResumableJob(Job):
         except PlmError as failure:
             if not isinstance(error, PlmError):
                 error.add_note(str(failure))
-        if ledger.has_saved_work or not isinstance(error, PlmError):
+        if ledger.has_saved_work:
             error.add_note(f"The same command continues from the last checkpoint{how_far}.")
-            return
-        with suppress(PlmError):
-            own = [file for file in home.shelf.files() if file.part == self.part and file.kind != DONE]
-            home.shelf.remove(own, and_folder=True)
+        elif isinstance(error, PlmError):
+            with suppress(PlmError):
+                own = [file for file in home.shelf.files() if file.part == self.part and file.kind != DONE]
+                home.shelf.remove(own, and_folder=True)
 
 
 def _parts_of(shelf: Shelf, identity: Identity) -> list[Saved]:

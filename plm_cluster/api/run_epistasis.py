@@ -33,7 +33,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
     log, test = job.log, TESTS[options.test]
     check_options(options)
     with job.running(options.out, (*layout.NAMES, CONVERTED), options.dry_run), ExitStack() as stack:
-        machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
+        machine = job.machine()
         stack.enter_context(machine)
         if options.dry_run:
             return _result(layout.stack([], test), _dry_run(job, options, machine))

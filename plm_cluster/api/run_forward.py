@@ -26,7 +26,7 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
     job = ResumableJob("forward", options, comm, started, is_merge)
     log = job.log
     with job.running(options.out, (STEPS, MODEL, CONVERTED), options.dry_run), ExitStack() as opened:
-        machine = Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
+        machine = job.machine()
         opened.enter_context(machine)
         if options.dry_run:
             return ForwardResult(*stack([]), _dry_run(job, options, machine))

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ..comm import Comm
-from ..errors import InputError
+from ..errors import InputError, ranges_text
 from ..options import EpistasisOptions, ForwardOptions, MergeOptions
 from ..options.base import Options
 from ..results import RECORD
 from ..work.identity import Identity
 from ..work.shelf import Shelf
-from ..work.split import ranges_text
 from .repeat import check_files
 
 SPLIT: dict[str, type[Options]] = {"forward": ForwardOptions, "epistasis": EpistasisOptions}
@@ -25,8 +24,9 @@ def run(options: MergeOptions, comm: Comm, started: float) -> Any:
     if unknown := [name for name in given if name not in declared]:
         raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
     check_files(folder, recorded, SPLIT[command], given)
-    scientific = {name: value for name, value in recorded.items() if declared[name].scientific}
-    own = SPLIT[command].of(scientific | given | {"out": folder, "mode": "cpu", "overwrite": overwrite})
+    own = SPLIT[command].of(
+        recorded | {"threads": None} | given | {"out": folder, "part": None, "overwrite": overwrite}
+    )
     return importlib.import_module(f".run_{command}", __package__).run(own, comm, started, is_merge=True)
 
 

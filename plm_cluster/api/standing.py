@@ -3,12 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
-from ..errors import InputError, count
+from ..errors import InputError, count, ranges_text
 from ..lock import WHOLE, holders
 from ..results import RECORD, read_record, unfinished_command
 from ..work.ledger import percent
 from ..work.shelf import Shelf, job_name
-from ..work.split import Part, ranges_text
+from ..work.split import Part
 
 
 def describe(folder: Path) -> dict[str, str]:

@@ -8,13 +8,11 @@ from typing import NoReturn
 
 import click
 
-from .. import options, stopping
+from .. import stopping
 from ..comm import STOPPED
 from ..errors import PlmError
 from ..launcher import Launch
-from .commands import _add, plm
-
-_add(plm, "merge", ".run_merge", options.MergeOptions)
+from .commands import plm
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:

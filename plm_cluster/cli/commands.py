@@ -98,14 +98,20 @@ def _add(group: click.Group, name: str, module: str, options_type: type[Options]
     def callback(**given: Mapping[str, Any]) -> None:
         call(module, options_type, values(given))
 
-    parameters = [parameter(*item) for item in options_type.declared().items()]
+    declared = sorted(options_type.declared().items(), key=lambda item: not item[1].scientific)
+    parameters = [parameter(*item) for item in declared]
     text = inspect.getdoc(options_type) or ""
     for argument, option in options_type.declared().items():
         text += f"\n\n{argument.upper()}: {option.help}" if option.positional else ""
     group.add_command(click.Command(name, callback=callback, params=parameters, help=text))
 
 
-for _name, _type in (RUNS | {"info": options.InfoOptions, "doctor": options.DoctorOptions}).items():
+_OTHERS: dict[str, type[Options]] = {
+    "merge": options.MergeOptions,
+    "info": options.InfoOptions,
+    "doctor": options.DoctorOptions,
+}
+for _name, _type in (RUNS | _OTHERS).items():
     _add(plm, _name, f".run_{_name}", _type)
 for _name, _type in BENCHMARKS.items():
     _add(bench, _name, f"..bench.{_name}", _type)

@@ -1,9 +1,8 @@
 """Slurm."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
-from ..errors import InputError
+from ..errors import InputError, ranges_text
 from ..options.job import JobOptions
 from .base import Scheduler, Task, ask
 from .request import Request, clock, megabytes
@@ -24,7 +23,7 @@ class Slurm(Scheduler):
             "job-name": request.name,
             "account": job.account,
             "partition": job.queue,
-            "array": _ranges(request.parts),
+            "array": ranges_text(request.parts),
             "nodes": job.nodes,
             "ntasks-per-node": job.node_ranks,
             "gpus-per-node": 0 if any("{gpus}" in line for line in job.directives) else job.gpus,
@@ -66,8 +65,3 @@ class Slurm(Scheduler):
         # A killed rank would leave the others waiting, and some releases of srun do not inherit the cores.
         flags = '--kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK"'
         return f"srun --mpi=pmix {flags}", f"srun --mpi=pmi2 {flags}"
-
-
-def _ranges(parts: Sequence[int]) -> str:
-    runs = ([part for _, part in run] for _, run in groupby(enumerate(parts), lambda item: item[1] - item[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError, count
+from ..errors import InputError, count, ranges_text
 from ..files import reading, writing
 from ..lock import WHOLE
 from ..results import PARTS
 from .identity import Identity
 from .saved import Damaged, Saved, read_header
-from .split import Part, ranges_text
+from .split import Part
 
 DONE, CHECKPOINT, PREVIOUS = "part", "checkpoint", "previous"
 _NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({DONE}|{CHECKPOINT}|{PREVIOUS})(\.[0-9a-f]{{8}}\.partial)?")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -69,10 +69,3 @@ def duties(part: Part | None, n_units: Sequence[int], aspect: float | None) -> l
         }
         found.append(Duty(units, strip, strip == ALL and start <= offset and end <= stop))
     return found
-
-
-def ranges_text(numbers: Iterable[int]) -> str:
-    """As in "3,7-9", which Slurm's --array takes."""
-    ordered = enumerate(sorted(numbers))
-    runs = [[number for _, number in run] for _, run in itertools.groupby(ordered, lambda item: item[1] - item[0])]
-    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

@@ -120,7 +120,7 @@ class Search:
 
     def _pages(self, page: Page, numbers: Collection[int]) -> Iterator[Page]:
         """For some batches, and after the first of all for the steps that follow from it."""
-        names = ["replicates {} to {}".format(*self._batches[number]) for number in numbers]
+        names = [f"replicates {start} to {stop - 1}" for start, stop in map(self._batches.__getitem__, numbers)]
         names[1:1] = [f"step {step}" for step in range(2, 1 + self._options.pair_steps) if 0 in numbers]
         return (page.sub(name, place, len(names)) for place, name in enumerate(names))
 
