@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from .version import __version__
 FORMAT_VERSION = 1
 RECORD = "run.json"
 LOG = "run.log"
-PARTS = "parts"  # a folder, which holds checkpoints too
 _UNFINISHED = ".unfinished"  # holds the command's name, and shows that files with its names are ours
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
 
@@ -77,7 +76,7 @@ class ResultFolder:
         self._staged[name] = partial_name(self.path / name)
         return self._staged[name]
 
-    def close(self) -> None:
+    def close(self, has_saved_work: Callable[[], bool] = bool) -> None:
         """Give up the folder. A run that failed leaves no trace, unless there is work to continue from."""
         if not self._is_claimed:
             return
@@ -87,8 +86,8 @@ class ResultFolder:
             for staged in self._staged.values():
                 staged.unlink(missing_ok=True)
             finished = self._read_record()[1] if (self.path / RECORD).exists() else []
-            kept = [name for name in (PARTS, *self._names) if name not in finished and (self.path / name).exists()]
-            if is_ours and not kept and not holders(self.path):
+            kept = [name for name in self._names if name not in finished and (self.path / name).exists()]
+            if is_ours and not kept and not has_saved_work() and not holders(self.path):
                 (self.path / _UNFINISHED).unlink(missing_ok=True)
             if self._is_new:
                 self.path.rmdir()

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.api.standing import describe
+from plm_cluster.engine.pairs.scan import Scan
 from plm_cluster.engine.pairs.space import Space
 from plm_cluster.errors import ranges_text
 from plm_cluster.work.split import ALL, Part, duties
@@ -74,6 +75,16 @@ def test_merged_pairs_equal_one_run(case, traits, mode, tmp_path):
             pd.testing.assert_frame_equal(getattr(merged, table), getattr(whole, table), rtol=1e-9)
         assert sum(rank["pairs"] for rank in merged.run["ranks"]) == whole.run["ranks"][0]["pairs"]
         assert merged.run["options"] == whole.run["options"] | {"out": str(out)}
+
+
+def test_a_part_starts_from_the_cut_of_a_finished_one(traits, tmp_path, monkeypatch):
+    cuts, start = [], Scan.__init__
+    monkeypatch.setattr(Scan, "__init__", lambda *given: (cuts.append(given[3][0].cut), start(*given))[1])
+    highest = []
+    for part in ("2/3", "3/3"):
+        plm_cluster.epistasis(**traits, top=5, mode="cpu", part=part, out=tmp_path)
+        highest.append(max(cuts))
+    assert highest[0] < 0 and highest[1] > 2
 
 
 def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, monkeypatch):
@@ -146,7 +157,7 @@ def test_missing_and_damaged_parts_are_named(small, tmp_path, capsys):
     [
         ({"top": 7}, "--top was 1000, and is now 7"),
         ({"seed": 1}, "--seed was 0"),
-        ({"extract": FEW[1:]}, "--extract was"),
+        ({"extract": FEW[1:]}, "--extract has changed"),
         ({"covariates": "noise"}, '--covariates was not given, and is now ."noise".'),
         ({"part": "2/3"}, "it has 2 parts, and this one has 3 parts"),
         ({"part": None}, "this one is not split.*`plm merge"),
@@ -157,7 +168,7 @@ def test_another_run_is_refused_before_it_starts(small, tmp_path, change, messag
     plm_cluster.epistasis(**options, part="1/2")
     with pytest.raises(InputError, match=message):
         plm_cluster.epistasis(**options | {"part": "2/2"} | change)
-    plm_cluster.epistasis(**options | {"part": "2/2", "threads": 1, "host_memory": "1G"})
+    plm_cluster.epistasis(**options | {"part": "2/2", "extract": FEW[::-1], "threads": 1, "host_memory": "1G"})
     plm_cluster.merge(options["out"], quiet=True)
 
 
@@ -187,6 +198,9 @@ def test_overwrite_keeps_the_old_result_until_the_merge(small, tmp_path):
         plm_cluster.epistasis(**small, part="1/2", out=out)
     in_parts("epistasis", small | {"top": 2, "overwrite": True}, 5, out, only=(1, 5))
     (out / "parts/notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="no column"):
+        plm_cluster.epistasis(**small | {"trait": "typo"}, overwrite=True, out=out)
+    assert describe(out)["finished"] == "1,5"
     in_parts("epistasis", small | {"top": 3, "overwrite": True}, 2, out)
     assert len(read_table(out / "pairs.tsv")) == 1
     assert len(plm_cluster.merge(out, quiet=True).pairs) == len(read_table(out / "pairs.tsv")) == 3
@@ -208,3 +222,7 @@ def test_a_part_needs_a_store_and_a_folder(small, tmp_path):
     with pytest.raises(InputError, match="no column"):
         plm_cluster.forward(**small | {"trait": "typo"}, part="1/2", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+    (tmp_path / "run/parts").mkdir(parents=True)  # the user's own
+    with pytest.raises(InputError):
+        plm_cluster.forward(**small | {"pheno": np.array([])}, out=tmp_path / "run")
+    assert not (tmp_path / "run/.unfinished").exists()

@@ -17,7 +17,7 @@ from plm_cluster.engine.plan import plan_slice
 from plm_cluster.lock import Lock
 from plm_cluster.work.ledger import Ledger
 
-from .helpers import ROOT, assert_same_run, read_table, small_tiles, stop_at
+from .helpers import ROOT, assert_same_run, assert_same_tables, read_store, read_table, small_tiles, stop_at
 
 RUNS = {
     "forward": ("forward", {"trait": "trait,noisy", "factors": "family", "enter": 1, "steps": 7}),
@@ -110,7 +110,7 @@ def test_a_damaged_checkpoint_is_passed_over(damage, pairs, plain, monkeypatch, 
         content = path.read_bytes()
         path.write_bytes(content.replace(b'"tested":', b'"tested":1') if damage == "changed" else content[:-40])
     plm_cluster.epistasis(**pairs)
-    assert ("starts again" if damage == "both cut" else "the one before") in capsys.readouterr().err
+    assert ("without it" if damage == "both cut" else "the one before") in capsys.readouterr().err
     assert (pairs["out"] / "pairs.tsv").read_text() == (plain / "pairs.tsv").read_text()
 
 
@@ -167,6 +167,35 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     with pytest.raises(InputError, match="newer plm-cluster"):
         plm_cluster.forward(stored / "genotypes.h5", pheno=stored / "pheno.tsv", out=tmp_path / "run", overwrite=True)
     assert path.read_bytes() == newer
+
+
+def test_finished_traits_are_written_once(traits, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("plm_cluster.work.home._TRAITS_BYTES", 1)
+    options = traits | {"trait": "trait,noisy,noise", "enter": 1, "steps": 2, "mode": "cpu"}
+    assert stopped(monkeypatch, 6, plm_cluster.forward, **options, out=tmp_path / "run")
+    assert b'"tables"' not in (tmp_path / "run/parts/run.checkpoint").read_bytes()
+    (damaged,) = (path for path in tmp_path.glob("run/parts/run.traits-*") if b'["trait"]\t' in path.read_bytes())
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    assert plm_cluster.forward(**options, out=tmp_path / "run").run["passes"] == 2 + 2 + 1
+    assert "Its traits are done again" in capsys.readouterr().err
+    plm_cluster.forward(**options, out=tmp_path / "plain")
+    assert_same_tables(tmp_path / "run", tmp_path / "plain")
+    assert not (tmp_path / "run/parts").exists()
+
+
+def test_a_refused_run_leaves_the_conversion_alone(pairs, sim, tmp_path, monkeypatch):
+    table, path = read_store(sim / "genotypes.h5")[0].iloc[:, :300], tmp_path / "calls.csv"
+    options, converted = pairs | {"genotypes": path, "chrom": ()}, pairs["out"] / "converted.h5"
+    table.to_csv(path)
+    assert stopped(monkeypatch, 2, plm_cluster.epistasis, **options)
+    before = converted.read_bytes()
+    table.iloc[:, 1:].to_csv(path)
+    for dry_run in (True, False):
+        with pytest.raises(InputError, match=r"calls\.csv has changed"):
+            plm_cluster.epistasis(**options, dry_run=dry_run)
+    assert converted.read_bytes() == before
+    assert plm_cluster.epistasis(**options | {"genotypes": converted}).run["n_markers"] == 300
+    assert "Continuing" in (pairs["out"] / "run.log").read_text()
 
 
 def meanwhile(monkeypatch, rival):

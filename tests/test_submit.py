@@ -253,13 +253,16 @@ def test_a_conversion_is_not_repeated_unless_its_file_changes(config, cluster, s
     cluster.update(106, left=[])
     cluster.update(107, left=[])
     write_calls(sim, tmp_path / "calls.tsv", markers=30)
-    with pytest.raises(InputError, match=r"calls\.tsv has changed"):
+    with pytest.raises(InputError, match=r"GENOTYPES .* differs from .*jobs/genotypes-"):
         plm("submit", path)
     plm("submit", path, "--overwrite")
-    for task in ((108,), (109, 1), (109, 2), (110,)):
+    for job in (108, 109, 110):
+        cluster.update(job, left=[])
+    plm("submit", path, "--overwrite")  # the part that is done is still of the old genotypes
+    for task in ((111,), (112, 1), (112, 2), (113,)):
         cluster.replay(*task)
     assert json.loads((tmp_path / "out/run.json").read_text())["n_markers"] == 30
-    assert len(list(tmp_path.glob("out/jobs/*.h5"))) == 1
+    assert len(list(tmp_path.glob("out/jobs/*.h5"))) == 2
 
 
 @only("slurm", "pbs")

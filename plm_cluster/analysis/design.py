@@ -97,13 +97,14 @@ class Designs:
         self._strata = {strata: _holder(tables, strata).labels(strata)} if strata else {}
         self.traits = self._trait_names(log)
         self._columns = {name: self._column(name) for name in self.traits}
+        self.sizes = []  # each trait's samples
         for design in self:
-            design.model()
+            self.sizes.append(design.model().n)
             _say_classes(design, log)
             _warn_of_slips(design, log)
 
     def __iter__(self) -> Iterator[Design]:
-        return (self._design(trait) for trait in self.traits)
+        return (self[trait] for trait in self.traits)
 
     def _column(self, name: str) -> tuple[np.ndarray, list[str] | None]:
         """Its numbers, or its places among some words."""
@@ -138,7 +139,7 @@ class Designs:
             return is_numeric and len(words) <= 4
         return len(words) <= 4 if names_a_status(words) else len(words) == 2 and not is_all
 
-    def _design(self, trait: str) -> Design:
+    def __getitem__(self, trait: str) -> Design:
         none, (values, words) = np.zeros(self._n, bool), self._columns[trait]
         reasons = self._reasons | {
             "missing_trait": np.isnan(values),

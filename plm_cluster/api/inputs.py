@@ -1,7 +1,8 @@
 """Open an analysis's genotypes, converting them first if they are not a store, and record all its inputs."""
 
+import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,19 +21,33 @@ from ..files import checksum
 from ..formats.maps import MarkerMap
 from ..genotypes import Coding, Samples
 from ..options import AnalysisOptions
-from ..options.kinds import PATH
+from ..options.kinds import DATA, LIST, PATH
 from ..results import check_finished
 from ..store import Store, is_store
 from .job import Job
+from .resumable import ResumableJob
 
 CONVERTED = "converted.h5"
 
 
-def input_checksums(options: AnalysisOptions) -> dict[str, str]:
-    """Of each input but the genotypes, by its option."""
-    files = {name: checksum(path) for name, path in _input_files(options).items()}
-    others = {name: getattr(options, name) for name in options.declared() if name != "genotypes"}
-    return files | {name: _data_checksum(value) for name, value in others.items() if hasattr(value, "shape")}
+def input_checksums(options: AnalysisOptions, genotypes: str) -> dict[str, str]:
+    """Of each input, by its option, and given that of the genotypes. What is not a file counts only beside a folder."""
+    found = {"genotypes": genotypes} | {name: checksum(path) for name, path in _input_files(options).items()}
+    for name, option in options.declared().items():
+        value = getattr(options, name)
+        if option.kind in (DATA, LIST) and name not in found and value is not None and options.out:
+            found[name] = _text_checksum(_as_text(value))
+    return found
+
+
+def known_checksums(options: AnalysisOptions) -> dict[str, str]:
+    """The same, without converting anything."""
+    if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, conversion.genotype_files(path))):
+        return input_checksums(options, "")
+    if not is_store(path):
+        return input_checksums(options, files_checksum(conversion.file_checksums(path)))
+    with Store(path) as store:
+        return input_checksums(options, store.checksum)
 
 
 def _input_files(options: AnalysisOptions) -> dict[str, Path]:
@@ -45,21 +60,31 @@ def _input_files(options: AnalysisOptions) -> dict[str, Path]:
     return files
 
 
-def _data_checksum(data: Any) -> str:
-    """Of an array, a series or a data frame."""
-    table = pd.DataFrame(data if isinstance(data, pd.Series | pd.DataFrame) else np.reshape(data, (len(data), -1)))
-    return xxhash.xxh3_64_hexdigest(table.to_csv().encode(errors="surrogatepass"))
+def _as_text(data: Any) -> str:
+    """A list of names, whose order does not matter; a series or a data frame; or an array."""
+    if isinstance(data, tuple):
+        return json.dumps(sorted(set(data)))
+    return data.to_csv() if isinstance(data, pd.Series | pd.DataFrame) else str(np.asarray(data).tolist())
+
+
+def files_checksum(checksums: Mapping[Path, str], *more: object) -> str:
+    return _text_checksum(json.dumps([*checksums.values(), *more]))
+
+
+def _text_checksum(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
 
 
 class Inputs(NamedTuple):
     record: list[dict[str, Any]]  # of the files
-    checksums: dict[str, str]  # by option, and that of the genotypes from their store
+    checksums: dict[str, str]  # as in `Identity`
 
 
-def open_store(stack: ExitStack, job: Job, options: AnalysisOptions, threads: int) -> tuple[Store, Inputs]:
+def open_store(stack: ExitStack, job: ResumableJob, options: AnalysisOptions, threads: int) -> tuple[Store, Inputs]:
     """Collective."""
     comm, genotypes = job.comm, options.genotypes
     checksums: dict[Path, str] = {}
+    source = ""
     if isinstance(genotypes, Path) and is_store(genotypes):
         path = genotypes
         if options.out is not None and path.resolve() == (options.out / CONVERTED).resolve():
@@ -67,6 +92,7 @@ def open_store(stack: ExitStack, job: Job, options: AnalysisOptions, threads: in
     else:
         if isinstance(genotypes, Path):
             checksums = comm.on_root(lambda: conversion.file_checksums(genotypes))
+            source = files_checksum(checksums)
         origin = conversion.origin(options, list(checksums.values())) if checksums else ""
         if options.out is None:  # no folder is known that all the ranks can see, so each converts for itself
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="plm-"))) / CONVERTED
@@ -77,6 +103,7 @@ def open_store(stack: ExitStack, job: Job, options: AnalysisOptions, threads: in
                 job.log.say(f"{path} is a conversion of these genotypes, and is used again.")
                 job.placed.append(CONVERTED)
             else:
+                job.check_folder(lambda: input_checksums(options, source))  # before its conversion is replaced
                 path = job.stage(CONVERTED, keep_if_unfinished=True)
                 conversion.convert(options, None, path, comm, job.log, threads, origin)
     store = stack.enter_context(Store(path))
@@ -84,12 +111,12 @@ def open_store(stack: ExitStack, job: Job, options: AnalysisOptions, threads: in
         raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
 
     def record() -> Inputs:
-        others = input_checksums(options)
+        others = input_checksums(options, f"{store.checksum} {source}".strip())
         files: list[tuple[str, Path | None, str]] = [("genotypes", file, digest) for file, digest in checksums.items()]
         files = files or [("genotypes", genotypes if path is genotypes else None, store.checksum)]
         files += [(name, file, others[name]) for name, file in _input_files(options).items()]
         listed = [{"option": name, "path": file and str(file.absolute()), "checksum": own} for name, file, own in files]
-        return Inputs(listed, {"genotypes": store.checksum} | others)
+        return Inputs(listed, others)
 
     return store, comm.on_root(record)
 
@@ -122,8 +149,9 @@ class Preview:
 
 
 @contextmanager
-def preview(job: Job, options: AnalysisOptions) -> Iterator[Preview]:
+def preview(job: ResumableJob, options: AnalysisOptions) -> Iterator[Preview]:
     """Collective."""
+    job.check_folder(lambda: known_checksums(options))
     if isinstance(options.genotypes, Path) and is_store(options.genotypes):
         with Store(options.genotypes) as store:
             marker_map = open_map(job, options, store)

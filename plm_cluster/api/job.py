@@ -54,7 +54,7 @@ class Job:
                 yield
         finally:
             if self._folder:
-                self._folder.close()
+                self._folder.close(self.has_saved_work)
 
     def stage(self, name: str, keep_if_unfinished: bool = False) -> Path:
         """Collective. A path for a large file, which gets its name in the folder when the run finishes."""
@@ -109,6 +109,10 @@ class Job:
         phases = ", ".join(f"{phase} {value:.2f}" for phase, value in seconds.items() if phase != "total" and value)
         memory = size_text(max(peak for _, peak in usage))
         return seconds, f"{seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank"
+
+    def has_saved_work(self) -> bool:
+        """In the folder, beside the files with the result's names."""
+        return False
 
     def with_earlier(self, seconds: Mapping[str, float]) -> dict[str, float]:
         return {phase: round(value + self.earlier.get(phase, 0), 6) for phase, value in seconds.items()}

@@ -160,7 +160,7 @@ def tile_memory(
     statistic = statistic_of(setting, model, options, [None] * traits_per_scan(options, model.n))
     growth = 3 * max(options.pair_steps - 1, 0) if statistic.recipe.screen == Screen.LINEAR else 0
     wanted = Wanted(options.top, 0.0, candidates(statistic, options) if statistic.doubt else 0)
-    wanted = wanted.deepest(not is_whole and options.candidates is None)
+    wanted = wanted.grown(not is_whole and options.candidates is None)
     n_rows, n_candidates = (min(n, n_owned**2) for n in (wanted.top, wanted.n_candidates))
     sizes = growth, setting.source.n_samples, n_own, n_owned, setting.backend.threads, map_bytes
     return TileMemory(statistic.recipe, *sizes, _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates)

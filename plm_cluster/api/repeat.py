@@ -28,17 +28,17 @@ def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, di
 def check_inputs(path: Path, options_type: type[Options], replaced: Collection[str]) -> None:
     """Warn of each input that has changed, but for those of the options that are `replaced`."""
     record = read_record(path, _REMEDY)
-    check_files(path, record["options"], options_type, replaced)
+    for name, kind in not_files(record["options"], options_type, replaced).items():
+        raise InputError(f"{path}: {name} was a {kind} in Python. Give a file with {flag(name)}.")
     for own in record.get("inputs", ()):
         if own["option"] not in replaced and own["path"] and _has_changed(Path(own["path"]), own["checksum"]):
             Log().warn(f"{own['path']} has changed since the run in {path.parent}, so the results may differ.")
 
 
-def check_files(where: Path, recorded: Mapping[str, Any], options_type: type[Options], given: Collection[str]) -> None:
-    """Refuse to do without an input that was not a file."""
-    for name, option in options_type.declared().items():
-        if option.kind.is_path and name not in given and (value := str(recorded.get(name))).startswith("<"):
-            raise InputError(f"{where}: {name} was a {value.strip('<>')} in Python. Give a file with {flag(name)}.")
+def not_files(recorded: Mapping[str, Any], options_type: type[Options], given: Collection[str]) -> dict[str, str]:
+    """The inputs that were not files and are not given again, with what they were."""
+    paths = [name for name, option in options_type.declared().items() if option.kind.is_path and name not in given]
+    return {name: value.strip("<>") for name in paths if (value := str(recorded.get(name))).startswith("<")}
 
 
 def _has_changed(path: Path, recorded: str) -> bool:

@@ -1,22 +1,23 @@
 """An analysis as a job that can be stopped, continued, split into parts, and merged."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from .. import stopping
-from ..analysis.design import Design
+from ..analysis.design import Design, Designs
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
 from ..options import AnalysisOptions
 from ..store import is_store
+from ..work.home import Home
 from ..work.identity import Identity
-from ..work.ledger import Home, Ledger, Page, percent
-from ..work.saved import Damaged, Saved
+from ..work.ledger import Ledger, Page, percent
+from ..work.saved import Saved
 from ..work.shelf import DONE, Shelf, job_name
 from ..work.split import Duty, Part
 from .job import Job
@@ -31,7 +32,7 @@ class Finished(NamedTuple):
 
 
 class ResumableJob(Job):
-    """Its public methods are collective."""
+    """Its public methods are collective, but for the last."""
 
     options: AnalysisOptions
 
@@ -42,7 +43,7 @@ class ResumableJob(Job):
             raise InputError("--part needs --out, the folder that all the parts share.")
         if self.part and (hasattr(options.genotypes, "shape") or not is_store(options.genotypes)):
             raise InputError("--part needs a store, or each part would convert the genotypes. Run `plm convert` first.")
-        self._shelf = Shelf(options.out) if options.out and comm.is_root and not options.dry_run else None
+        self._shelf = Shelf(options.out) if options.out and comm.is_root else None
         self._ledger = Ledger(comm)
         self._parts: list[Saved] = []
         self.is_done = False  # whether this part was finished before
@@ -52,21 +53,33 @@ class ResumableJob(Job):
         options, mode = self.options, "cpu" if self.is_merge else self.options.mode
         return Machine(self.comm, mode, options.threads, options.host_memory, options.device_memory)
 
+    def check_folder(self, checksums: Callable[[], Mapping[str, str]]) -> None:
+        """Refuse the folder of another unfinished run, ahead of `keeping`."""
+        if self._shelf and self._shelf.files():
+            self._shelf.in_the_way(Identity(self.command, self.options, checksums()), self.part)
+        self.comm.barrier()
+
     @contextmanager
     def keeping(self, checksums: Mapping[str, str]) -> Iterator[None]:
         """Take up what earlier jobs did, and save what this one does, however it ends."""
-        identity = Identity(self.command, self.options, checksums)
-        home, sources = self._open(self._shelf, identity) if self._shelf else (None, [])
-        for source in sources:
+        identity, home, sources = Identity(self.command, self.options, checksums), None, []
+        if self._shelf and self.is_merge:
+            self._parts = sources = _parts_of(self._shelf, identity)
+            self.log.say(f"Merging {count(len(sources), 'part')}.")
+        elif self._shelf and self.lock:
+            home = Home(self._shelf, self.part, identity, self.lock, self._seconds_so_far, self.log)
+            self.is_done = home.is_done()
+            sources = [] if self.is_done else home.earlier()
+        for source in sources if self.is_merge else sources[-1:]:
             for phase, seconds in source.header["seconds"].items():
                 self.earlier[phase] += seconds
+        self.is_done = self.comm.broadcast(self.is_done)
         self._ledger = ledger = Ledger(self.comm, home, sources)
         try:
             if ledger.known and home:
-                self.log.say(f"Continuing from the checkpoint of {sources[0].header['saved']}, {_how_far(ledger)}.")
-            elif home:
+                self.log.say(f"Continuing from the checkpoint of {sources[-1].header['saved']}, {_how_far(ledger)}.")
+            elif not self.is_done:
                 ledger.save()  # so that other jobs see whose folder it is
-            self.is_done = self.comm.broadcast(self.is_done)
             yield
         except BaseException as error:
             if home and self.lock and self.lock.is_held:
@@ -78,21 +91,21 @@ class ResumableJob(Job):
             self.log.warn(f"{why}, so only {n_units:,} of the {self.part.of:,} parts can have anything to do.")
 
     def each_trait(
-        self, designs: Iterable[Design], duties: Sequence[Duty], work: Callable[[Design, Duty, Page], Finished | None]
+        self, designs: Designs, duties: Sequence[Duty], work: Callable[[Design, Duty, Page], Finished | None]
     ) -> dict[str, Finished]:
         """`work` gives None for a trait of which other parts have a share."""
         finished, place, n_mine = {}, 0, sum(bool(duty.units) for duty in duties)
-        for design, duty in zip(designs, duties, strict=True):
+        for trait, duty in zip(designs.traits, duties, strict=True):
             if not duty.units or self.is_done:
                 continue
-            page, place = Page(self._ledger).sub(design.trait, place, n_mine), place + 1
+            page, place = Page(self._ledger).sub(trait, place, n_mine), place + 1
             if kept := page.recall():
                 self.log.repeat(kept["lines"], kept["warnings"])
-                finished[design.trait] = Finished(kept["tables"], kept["record"], kept["passes"])
-            elif own := work(design, duty, page):
+                finished[trait] = Finished(kept["tables"], kept["record"], kept["passes"])
+            elif own := work(designs[trait], duty, page):
                 lines, warnings = self.log.report()
                 page.keep(own._asdict() | {"lines": lines, "warnings": warnings})
-                finished[design.trait] = own
+                finished[trait] = own
         return finished
 
     def finish_part(self, ranks: list[dict[str, Any]]) -> dict[str, Any]:
@@ -102,12 +115,11 @@ class ResumableJob(Job):
         facts = {"part": str(self.part), "ranks": ranks, "seconds": self.with_earlier(seconds)}
 
         def write() -> int:
-            assert self._shelf and self.part
+            assert self._shelf and self._ledger.home
             if not self.is_done:
                 self._ledger.save(DONE, **facts, done=1.0)
-            files = self._shelf.files(partial=True)
-            self._shelf.remove(file for file in files if file.part == self.part and file.kind != DONE)
-            return sum(file.kind == DONE and not file.is_partial for file in files)
+            self._ledger.home.clear()
+            return sum(file.kind == DONE for file in self._shelf.files())
 
         n_done, merge = self.comm.on_root(write), f"`plm merge {shlex.quote(str(self.options.out))}`"
         assert self.part
@@ -131,33 +143,11 @@ class ResumableJob(Job):
                 self._shelf.remove(self._shelf.files(partial=True), and_folder=True)
         return record
 
-    def _open(self, shelf: Shelf, identity: Identity) -> tuple[Home | None, list[Saved]]:
-        if self.is_merge:
-            self._parts = _parts_of(shelf, identity)
-            self.log.say(f"Merging {count(len(self._parts), 'part')}.")
-            return None, self._parts
-        if discarded := shelf.in_the_way(identity, self.part, self.options.overwrite):
-            self.log.warn(f"--overwrite discards the unfinished work of another run in {shelf.folder}.")
-        shelf.remove([*discarded, *(file for file in shelf.files(True) if file.is_partial and file.part == self.part)])
-        if self.part and shelf.path(self.part, DONE).exists():
-            try:
-                self.is_done = bool(shelf.part(self.part))
-                return None, []
-            except Damaged as error:
-                self.log.warn(f"{error} The part is done again.")
-        latest, faults = shelf.checkpoint(self.part)
-        if faults:
-            self.log.warn(f"{' '.join(faults)} The run {'goes on from the one before' if latest else 'starts again'}.")
-            shelf.remove(
-                file for file in shelf.files() if file.part == self.part and file.path != getattr(latest, "path", None)
-            )
+    def has_saved_work(self) -> bool:
+        return bool(self._shelf and self._shelf.files())
 
-        def header() -> dict[str, Any]:
-            return identity.header() | {"seconds": self.with_earlier(self.clock.seconds())}
-
-        assert self.lock
-        home = Home(shelf, self.part, self.options.checkpoint_interval, header, self.lock.check)
-        return home, [latest] if latest else []
+    def _seconds_so_far(self) -> dict[str, float]:
+        return self.with_earlier(self.clock.seconds())
 
     def _leave(self, home: Home, error: BaseException) -> None:
         """The other ranks may have gone, so this must raise nothing new."""
@@ -172,8 +162,7 @@ class ResumableJob(Job):
             error.add_note(f"The same command continues from the last checkpoint{how_far}.")
         elif isinstance(error, PlmError):
             with suppress(PlmError):
-                own = [file for file in home.shelf.files() if file.part == self.part and file.kind != DONE]
-                home.shelf.remove(own, and_folder=True)
+                home.clear()
 
 
 def _parts_of(shelf: Shelf, identity: Identity) -> list[Saved]:

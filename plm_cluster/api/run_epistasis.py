@@ -89,7 +89,7 @@ def _aspect(comm: Comm, chosen: Chosen, genome: Genome) -> float:
 
 def _duties(job: ResumableJob, options: EpistasisOptions, designs: Designs, aspect: float) -> list[Duty]:
     """A unit is the scan of one batch of replicates. A step needs all of the scan before it."""
-    n_units = [len(batches(options, len(design.values))) for design in designs]
+    n_units = [len(batches(options, n)) for n in designs.sizes]
     if options.pair_steps > 1:
         job.warn_of_idle_parts(sum(n_units), "With --pair-steps a run splits only by trait and batch of permutations")
     return duties(job.part, n_units, None if options.pair_steps > 1 else aspect)
@@ -108,8 +108,9 @@ def _each_trait(
             study.job.log.warn(str(error))
             return Finished({}, None) if study.job.part and duty.is_first else None  # for the merge
 
-    for design in designs:  # before any long work
-        study.model(design, conditioned[design.trait])
+    for trait, duty in zip(designs.traits, mine, strict=True):  # before any long work
+        if duty.units:
+            study.model(designs[trait], conditioned[trait])
     return study.job.each_trait(designs, mine, work)
 
 
@@ -145,7 +146,7 @@ def _dry_run(job: ResumableJob, options: EpistasisOptions, machine: Machine) -> 
     work = tile_memory(setting, model, options, n_mine, seen.n_markers, host_bytes, not job.part)
     ranks = machine.planned(machine.plan(n_mine, source, job.log, work))
     job.log.say(f"There are up to {count(n_pairs, 'pair')} to test for each trait.")
-    n_scans = sum(len(batches(options, len(own.values))) + max(options.pair_steps - 1, 0) for own in designs)
+    n_scans = sum(len(batches(options, n)) + max(options.pair_steps - 1, 0) for n in designs.sizes)
     shared = f", shared among {count(job.part.of, 'part')}" if job.part else ""
     job.log.say(f"The run makes {count(n_scans, 'scan')} of them{shared}.")
     job.log.say("This was a dry run, so nothing was computed or written.")

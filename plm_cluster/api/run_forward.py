@@ -92,7 +92,7 @@ def _say_cpu_share(ranks: list[dict[str, Any]], log: Log) -> None:
         log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
 
 
-def _dry_run(job: Job, options: ForwardOptions, machine: Machine) -> dict[str, Any]:
+def _dry_run(job: ResumableJob, options: ForwardOptions, machine: Machine) -> dict[str, Any]:
     """Check the inputs and make the plan, writing nothing."""
     with preview(job, options) as seen:
         Designs(options, seen.samples, job.log)

@@ -6,14 +6,14 @@ from typing import Any
 
 from ..comm import Comm
 from ..errors import InputError, ranges_text
-from ..options import EpistasisOptions, ForwardOptions, MergeOptions
-from ..options.base import Options
+from ..options import AnalysisOptions, EpistasisOptions, ForwardOptions, MergeOptions
 from ..results import RECORD
 from ..work.identity import Identity
 from ..work.shelf import Shelf
-from .repeat import check_files
+from ..work.split import Part
+from .repeat import not_files
 
-SPLIT: dict[str, type[Options]] = {"forward": ForwardOptions, "epistasis": EpistasisOptions}
+SPLIT: dict[str, type[AnalysisOptions]] = {"forward": ForwardOptions, "epistasis": EpistasisOptions}
 
 
 def run(options: MergeOptions, comm: Comm, started: float) -> Any:
@@ -23,7 +23,8 @@ def run(options: MergeOptions, comm: Comm, started: float) -> Any:
     folder, overwrite = given.pop("folder"), options.overwrite or recorded["overwrite"]
     if unknown := [name for name in given if name not in declared]:
         raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
-    check_files(folder, recorded, SPLIT[command], given)
+    for name, kind in not_files(recorded, SPLIT[command], given).items():
+        raise InputError(f"{folder}: {name} was a {kind} in Python. Give it again, to plm_cluster.merge({name}=...).")
     own = SPLIT[command].of(
         recorded | {"threads": None} | given | {"out": folder, "part": None, "overwrite": overwrite}
     )
@@ -39,7 +40,10 @@ def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
         if (folder / RECORD).exists():
             raise InputError(f"{folder} holds a finished run, and no parts to merge.")
         raise InputError(f"{folder} holds no parts. Give the --out folder of a run with --part.")
-    header = shelf.all_parts(n_parts)[0].header
+    try:
+        header = shelf.part(Part(1, n_parts)).header
+    except InputError:
+        header = shelf.all_parts(n_parts)[0].header  # which names all that are missing
     command, recorded = header["command"], header["options"]
     if command not in SPLIT or not set(recorded) <= set(SPLIT[command].declared()):
         raise InputError(f"The parts in {folder} were written by plm-cluster {header['version']}. Upgrade to merge.")

@@ -9,22 +9,18 @@ from typing import Any
 import xxhash
 
 from .. import conversion
-from ..errors import InputError, count
-from ..files import writing
+from ..errors import count
 from ..log import Log
 from ..options import AnalysisOptions, ConvertOptions
 from ..options.base import Options, flag
 from ..options.config import config_text, read_job
-from ..options.job import JobOptions
 from ..schedulers import find_scheduler, roster
 from ..schedulers.request import Request, without_gpus
 from ..schedulers.sending import CONFIG, send, show
 from ..store import is_store
-from ..work.shelf import Shelf
+from .inputs import files_checksum
 from .remaining import parts_to_do
 from .submit_checks import check_inputs, check_job, check_same_run
-
-_STORES = "genotypes-{}.h5"
 
 
 def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
@@ -37,12 +33,11 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
     frozen = dataclasses.replace(options, out=out, threads=options.threads or job.cpus)
     if store := _store_to_make(options, root):
         frozen = dataclasses.replace(frozen, genotypes=store)
-    outdated = [path for path in root.glob(_STORES.format("*")) if store and path != store]
 
     folder, name = roster.next_folder(root), _job_name(out)
     queued = roster.queued(root, scheduler, name)  # before the parts are counted, or one that ends would be in neither
     check_same_run(queued, command, frozen, job, scheduler)
-    to_do = _to_do(command, frozen, job, changed=options.genotypes if outdated else None)
+    to_do = parts_to_do(command, frozen, job.array) if isinstance(frozen, AnalysisOptions) else [1]
     parts = tuple(sorted(set(to_do).difference(*(own.parts for own in queued)))) if job.array else ()
     if job.array and len(parts) < job.array:
         done, waiting = job.array - len(to_do), len(to_do) - len(parts)
@@ -66,9 +61,6 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
         show(scheduler, requests, text, queued)
     else:
         send(scheduler, requests, text, queued, log)
-        for path in outdated:
-            with writing(path):
-                path.unlink()
         log.say(f"The jobs are named {name}. Their scripts and logs are in {folder}.")
 
 
@@ -77,21 +69,7 @@ def _store_to_make(options: Options, root: Path) -> Path | None:
     if not isinstance(options, AnalysisOptions) or is_store(options.genotypes):
         return None
     checksums = conversion.file_checksums(options.genotypes)
-    return root / _STORES.format(conversion.origin(options, list(checksums.values())))
-
-
-def _to_do(command: str, options: Options, job: JobOptions, changed: Path | None) -> list[int]:
-    """`changed` is a genotype file whose new store is not made yet, so that it cannot be compared with saved work."""
-    if not isinstance(options, AnalysisOptions):
-        return [1]
-    to_do = parts_to_do(command, options, job.array)
-    if not (changed and options.out and Shelf(options.out).files()):
-        return to_do
-    if not options.overwrite:
-        raise InputError(
-            f"{changed} has changed since the work in {options.out} began. Choose another --out, or add --overwrite."
-        )
-    return list(range(1, (job.array or 1) + 1))
+    return root / f"genotypes-{files_checksum(checksums, options.markers_in, options.missing_call)}.h5"
 
 
 def _job_name(out: Path) -> str:

@@ -26,7 +26,8 @@ def describe(folder: Path) -> dict[str, str]:
     n_parts = shelf.n_parts()
     split = f", in {count(n_parts, 'part')}" if n_parts else ""
     facts["unfinished"] = f"{f'`plm {command}`' if command else 'a run'}{split}"
-    return facts | (_of_parts(shelf, n_parts, running) if n_parts else _of_one_job(shelf, running))
+    facts |= _of_parts(shelf, n_parts, running) if n_parts else _of_one_job(shelf, running)
+    return facts | ({"note": "it needs --overwrite, and replaces the result when it finishes"} if is_finished else {})
 
 
 def _of_one_job(shelf: Shelf, running: dict[str, str]) -> dict[str, str]:

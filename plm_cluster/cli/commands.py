@@ -26,7 +26,15 @@ RUNS: dict[str, type[Options]] = {
 }
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as error:  # or click would print a blank line on every rank
+            raise click.Abort from error
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="plm-cluster")
 def plm() -> None:
     """Find the markers, and pairs of markers, that explain a trait, on GPUs and across MPI ranks.

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from ..options.base import Options
+from ..options import AnalysisOptions
 
 
 @dataclass(frozen=True)
 class Identity:
     command: str
-    options: Options
-    checksums: Mapping[str, str | None]  # by option; None for an input that does not exist yet
+    options: AnalysisOptions
+    # By option. The genotypes have that of their store and that of the files it came from, as far as those are known.
+    checksums: Mapping[str, str]
 
     def header(self) -> dict[str, Any]:
         return {"command": self.command, "options": self.options.record(), "checksums": dict(self.checksums)}
@@ -25,12 +27,18 @@ class Identity:
         for name, option in self.options.declared().items():
             label, before = option.label(name), header["options"].get(name, option.default)
             if name in self.checksums and name in header["checksums"]:
-                if self.checksums[name] not in (None, header["checksums"][name]):
-                    source = "has changed" if before == now[name] else f"differs from {before}"
-                    found.append(f"{label} {now[name]} {source}")
+                if not _is_same(self.checksums[name].split(), header["checksums"][name].split(), now[name], before):
+                    where = f" {now[name]}" if isinstance(now[name], str) else ""
+                    how = f"differs from {before}" if isinstance(before, str) and before != now[name] else "has changed"
+                    found.append(f"{label}{where} {how}")
             elif option.scientific and _shown(before) != _shown(now[name]):
                 found.append(f"{label} was {_cut(_shown(before))}, and is now {_cut(_shown(now[name]))}")
         return "; ".join(found)
+
+
+def _is_same(ours: list[str], theirs: list[str], path: Any, their_path: Any) -> bool:
+    """A store that is still to be made has only its name, which `submit` takes from its source."""
+    return bool({*ours} & {*theirs}) if ours else Path(path).name == Path(their_path).name
 
 
 def _shown(value: Any) -> str:

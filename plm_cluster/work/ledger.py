@@ -4,30 +4,16 @@ A method asks its page for an entry before a piece of work, and gives it one aft
 continues it, and merges it from its parts.
 """
 
-import datetime
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..comm import Comm
-from ..files import replacing, writing
 from . import saved
+from .home import Home
 from .saved import Key, Saved
-from .shelf import CHECKPOINT, PREVIOUS, Shelf
-from .split import Part
-
-
-@dataclass(frozen=True)
-class Home:
-    """Where and when the root saves."""
-
-    shelf: Shelf
-    part: Part | None
-    interval: float
-    header: Callable[[], dict[str, Any]]
-    check_lock: Callable[[], None]
+from .shelf import CHECKPOINT
 
 
 def percent(done: float) -> str:
@@ -36,16 +22,17 @@ def percent(done: float) -> str:
 
 
 class Ledger:
-    """Making one is collective. `sources` are the root's: a checkpoint, or every part."""
+    """Making one is collective. Only the root has a home, and sources: what it saved there, or else the parts."""
 
     def __init__(self, comm: Comm, home: Home | None = None, sources: Sequence[Saved] = ()) -> None:
-        self.comm, self._home = comm, home
+        self.comm, self.home = comm, home
         self._entries: dict[Key, Any] = {}  # bytes, once they have been saved
         self._sources: dict[Key, list[Saved]] = {}
         self.done, self.doing = 0.0, ""
         for source in sources:
             if home:  # which is going to replace the file
-                self._entries = dict(zip(source.places, source.raw(source.places), strict=True))
+                for key, value in zip(source.places, source.raw(source.places), strict=True):
+                    self._entries[key] = value
                 self.done, self.doing = source.header["done"], source.header["doing"]
             else:
                 for key in source.places:
@@ -63,7 +50,7 @@ class Ledger:
             yield saved.decode(*source.raw([key]))
 
     def keep(self, key: Key, value: Any, done: float) -> None:
-        if self._home is None:
+        if self.home is None:
             return
         # The entries within this one came last. A signal may come at any line here, so they go only once it is in.
         within = []
@@ -82,28 +69,17 @@ class Ledger:
         """Whether the next chance to save would be too late, if it is as far off as the last one was."""
         now, last = time.monotonic(), self._looked_at
         self._looked_at = now
-        self._is_due |= self._home is not None and now + (now - last) >= self._saved_at + self._home.interval
+        self._is_due |= self.home is not None and now + (now - last) >= self._saved_at + self.home.interval
         return self._is_due
 
     def save(self, kind: str = CHECKPOINT, **facts: Any) -> None:
-        """The checkpoint before this one stays, for a file system that loses the end of a file in a crash."""
-        if (home := self._home) is None:
+        if self.home is None:
             return
-        began, path = time.monotonic(), home.shelf.path(home.part, kind)
         for key, value in self._entries.items():
             self._entries[key] = value if isinstance(value, bytes) else saved.encode(value)
-        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        header = home.header() | {"saved": now, "done": self.done, "doing": self.doing} | facts
-        home.check_lock()
-        with writing(path):
-            path.parent.mkdir(exist_ok=True)
-        with replacing(path) as partial:
-            saved.write(partial, header, self._entries.items())
-            home.check_lock()
-            if kind == CHECKPOINT:
-                with suppress(FileNotFoundError):
-                    path.replace(home.shelf.path(home.part, PREVIOUS))
-        self._saved_at, self._is_saved, self._is_due, self.has_saved_work = began, True, False, bool(self._entries)
+        self.home.save(kind, {"done": self.done, "doing": self.doing} | facts, self._entries)
+        self._saved_at = self._looked_at = time.monotonic()
+        self._is_saved, self._is_due, self.has_saved_work = True, False, bool(self._entries)
 
     def save_changes(self) -> None:
         if not self._is_saved:
@@ -131,6 +107,10 @@ class Page:
     def pieces(self) -> Iterator[Any]:
         """On the root, the entry of every part that has one."""
         return self.ledger.values(self.key)
+
+    def neighbours(self) -> Iterator[Any]:
+        """On the root of a part, the entry of some others that have finished."""
+        return self.ledger.home.neighbours(self.key) if self.ledger.home else iter(())
 
     def keep(self, value: Any, done: float = 1.0) -> None:
         """The root's value replaces this entry and those within it. It must not be changed afterwards."""

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from ..errors import InputError, count, ranges_text
 from ..files import reading, writing
 from ..lock import WHOLE
-from ..results import PARTS
 from .identity import Identity
 from .saved import Damaged, Saved, read_header
 from .split import Part
 
-DONE, CHECKPOINT, PREVIOUS = "part", "checkpoint", "previous"
-_NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({DONE}|{CHECKPOINT}|{PREVIOUS})(\.[0-9a-f]{{8}}\.partial)?")
+DONE, CHECKPOINT, PREVIOUS, TRAITS = "part", "checkpoint", "previous", "traits"
+_KINDS = f"{DONE}|{CHECKPOINT}|{PREVIOUS}|{TRAITS}-[0-9a-f]{{8}}"
+_NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({_KINDS})(\.[0-9a-f]{{8}}\.partial)?")
 _SAMPLED = 3  # other parts' files that a part looks at; were it all, an array would read the square of its size
 
 
@@ -37,7 +37,7 @@ def job_name(part: Part | None) -> str:
 
 class Shelf:
     def __init__(self, out: Path) -> None:
-        self.out, self.folder = out, out / PARTS
+        self.out, self.folder = out, out / "parts"
 
     def path(self, part: Part | None, kind: str) -> Path:
         return self.folder / f"{job_name(part)}.{kind}"
@@ -76,13 +76,13 @@ class Shelf:
                     found[file] = why or f"it {_split_text(file.n_parts)}, and this one {_split_text(n_parts)}"
         return found
 
-    def in_the_way(self, identity: Identity, part: Part | None, overwrite: bool) -> list[File]:
+    def in_the_way(self, identity: Identity, part: Part | None) -> list[File]:
         """The files of other runs, which are refused unless they may be discarded."""
         files, n_parts = self.files(), part.of if part else None
         telling = [file for file in files if file.part == part or file.n_parts != n_parts] + files[:_SAMPLED]
         if not (foreign := self.foreign(identity, n_parts, telling)):
             return []
-        if overwrite:
+        if identity.options.overwrite:
             return list(self.foreign(identity, n_parts, files))
         file, why = next(iter(foreign.items()))
         merge = f" (`plm merge {shlex.quote(str(self.out))}` joins its parts)" if file.part and not part else ""
@@ -106,14 +106,14 @@ class Shelf:
                     found[file.part.number] = self.part(file.part)
         return found
 
-    def checkpoint(self, part: Part | None) -> tuple[Saved | None, list[str]]:
+    def checkpoint(self, part: Part | None) -> tuple[Saved | None, dict[Path, str]]:
         """The latest that is whole, and what is wrong with any later ones."""
-        faults: list[str] = []
+        faults: dict[Path, str] = {}
         for path in (self.path(part, kind) for kind in (CHECKPOINT, PREVIOUS)):
             try:
                 return Saved(path), faults
             except Damaged as error:
-                faults.append(str(error))
+                faults[path] = str(error)
             except InputError:
                 if path.exists():
                     raise

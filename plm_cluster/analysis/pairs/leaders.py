@@ -53,7 +53,7 @@ class Wanted(NamedTuple):
     def best(self, statistic: Statistic) -> BestPairs:
         return BestPairs(self.n_candidates) if statistic.doubt else BestPairs(self.top, self.least_score)
 
-    def deepest(self, may_grow: bool) -> "Wanted":
+    def grown(self, may_grow: bool) -> "Wanted":
         """As in the last of `find_leaders`'s attempts."""
         return self._replace(n_candidates=self.n_candidates * _GROWTH ** (may_grow * _MOST_RESCANS))
 

@@ -109,7 +109,7 @@ class Search:
                     self._statistic(self._model, range(*batch)),
                     self._source.scanner.space.patch(visitors, duty.strip),
                 )
-                lists = [wanted.deepest(self._may_grow).best(statistic) for wanted in self._wanted(statistic, batch)]
+                lists = [wanted.grown(self._may_grow).best(statistic) for wanted in self._wanted(statistic, batch)]
                 self._source.scan(statistic, lists, patch, own.sub(PIECE), _doing(trait, batch))
                 self.own_pairs += 0 if number else self._source.own_pairs
             elif number:

@@ -49,6 +49,10 @@ class Scanning:
             best.cut = cut
             if self.comm.is_root:
                 best.add(Pairs(**pairs))
+        if patch != space.patch():  # no pair under another part's cut can be among the best of all
+            for cuts in self.comm.on_root(lambda: [other["cuts"] for other in page.neighbours()]):
+                for best, cut in zip(lists, cuts, strict=True):
+                    best.cut = max(best.cut, cut)
         scan, density = Scan(self.scanner, statistic, lists, patches), space.n_pairs / space.patch().area
 
         def keep(area: int) -> Any:

@@ -45,8 +45,9 @@ class BestPairs:
         self._parts.append(pairs.take(pairs.score >= self.cut))
         self._n_new += len(self._parts[-1].score)
         if self._n_new > self.most // 8 or len(self._parts) > 1000:
-            self._parts, self._n_new = [self.pairs()], 0
-            self.foresee(self._parts[0].score)
+            self.foresee(np.concatenate([part.score for part in self._parts]))
+            held = self.held()  # sorted only if ties at the cut are too many
+            self._parts, self._n_new = [held.best(self.most) if 8 * len(held.score) > 9 * self.most else held], 0
 
     def foresee(self, scores: np.ndarray) -> None:
         """Raise the cut by the scores of some distinct pairs, which have been or will be added somewhere."""

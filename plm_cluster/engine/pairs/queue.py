@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES, Hits, Recipe, Window
+from ...backends.tiles import OUTCOMES, PADDING, Hits, Recipe, Window
 from .best import BestPairs, Pairs
 from .blocks import Block
 from .statistic import Refits, Statistic
@@ -30,7 +30,7 @@ class _Task(NamedTuple):
 class Queue:
     """No hit is ever lost. A tile with too many hits for its coarse planes to pay is done again with the fine ones,
     and the coarse ones pause. One whose hits overflow is done again in halves. If many hits come with bounds, the best
-    few raise the cuts, and the tile is done once more.
+    few raise the cuts, and the tile is done once more. A scan begins with small windows, which grow as the cuts rise.
     """
 
     def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
@@ -46,11 +46,19 @@ class Queue:
         self._sample = max(16 * sum(own.most for own in best), 4 * _BATCH)  # hits of an overflow that raise the cuts
         self._waiting: list[Refits] = []
         self._scores: list[float] = []
+        self._most = sum(own.most for own in best)
+        self._good_hits = max(min(self._capacity // 2, max(2 * self._most, 2 * _BATCH)), 1)
+        self._n_seen, self._room = 0, max(self._good_hits // len(best), PADDING**2)  # in pairs
 
     def put(self, visitors: Block, own: Block) -> None:
         window, self._pause = Window(0, len(visitors.traces.indices), 0, len(own.traces.indices)), self._pause - 1
-        is_coarse = self._pause < 0 and self._coarse_share * window.bottom * window.right >= 1
-        self._run([_Task(visitors, own, window, is_coarse)], False)
+        windows = [window]
+        while windows:
+            if _area(window := windows.pop()) > self._room:
+                windows += _halves(window)
+                continue
+            is_coarse = self._pause < 0 and self._coarse_share * _area(window) >= 1
+            self._run([_Task(visitors, own, window, is_coarse)], bool(windows))
 
     def finish(self) -> None:
         self._run([], True)
@@ -61,7 +69,7 @@ class Queue:
             if tasks and len(self._running) <= self._ahead:
                 self._follow_cuts()
                 visitors, own, window, is_coarse, _ = task = tasks.pop()
-                most = int(self._coarse_share * window.bottom * window.right) if is_coarse else self._capacity
+                most = int(self._coarse_share * _area(window)) if is_coarse else self._capacity
                 wait = self.tiles.screen(
                     visitors.ready, own.ready, window, self._cuts, min(most, self._capacity), is_coarse
                 )
@@ -91,6 +99,10 @@ class Queue:
                 return [task._replace(is_retry=True)]
             return [task._replace(window=half) for half in _halves(task.window)]
         self.outcomes += hits.outcomes
+        # Of the next n pairs, about `most` in `n_seen` can be among the best so far; fewer if the cuts began high.
+        self._n_seen += (area := _area(task.window))
+        expected, seen = self._n_seen // self._most, area // (len(hits.pairs) + self._good_hits // 16 + 1)
+        self._room = max(self._room, self._good_hits * max(expected, seen))
         if len(hits.pairs):
             self._waiting.append(_refits(task, hits))
             if sum(len(refits.trait) for refits in self._waiting) >= _BATCH or len(self._waiting) >= 64:
@@ -137,6 +149,10 @@ def _refits(task: _Task, hits: Hits) -> Refits:
     (i, j, trait), a, b = hits.pairs.T, task.visitors.traces, task.own.traces
     sides = (a.indices, b.indices), (a.css, b.css), (a.sums, b.sums)
     return Refits(trait, hits.sums, *(np.stack([of_a[i], of_b[j]], axis=1) for of_a, of_b in sides))
+
+
+def _area(window: Window) -> int:
+    return (window.bottom - window.top) * (window.right - window.left)
 
 
 def _halves(window: Window) -> tuple[Window, Window]:
