@@ -77,13 +77,14 @@ def test_merged_pairs_equal_one_run(case, traits, mode, tmp_path):
         assert merged.run["options"] == whole.run["options"] | {"out": str(out)}
 
 
-def test_a_part_starts_from_the_cut_of_a_finished_one(traits, tmp_path, monkeypatch):
+def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path, monkeypatch):
     cuts, start = [], Scan.__init__
     monkeypatch.setattr(Scan, "__init__", lambda *given: (cuts.append(given[3][0].cut), start(*given))[1])
     highest = []
     for part in ("2/3", "3/3"):
         plm_cluster.epistasis(**traits, top=5, mode="cpu", part=part, out=tmp_path)
         highest.append(max(cuts))
+        monkeypatch.delattr("plm_cluster.api.pair_study.Study._survey", raising=False)
     assert highest[0] < 0 and highest[1] > 2
 
 

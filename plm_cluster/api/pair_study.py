@@ -1,5 +1,7 @@
 """One trait of a pair run: share out its pairs, scan them, and tabulate the best."""
 
+import itertools
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,7 +74,7 @@ class Study:
             setting = setting_of(self.source, self.machine, design, facts["has_missing"], options)
             search = Search(Merging(job.comm, facts["n_pairs"]), setting, model, design.strata, options)
         else:
-            search, facts = self._load(design, model, duty)
+            search, facts = self._load(design, model, duty, page.sub("markers"))
         with job.computing():
             if duty.is_first and not job.is_merge:
                 facts["inflation"], facts["n_sampled"] = search.inflation()
@@ -93,10 +95,10 @@ class Study:
                 report.say(own := maker.all(), job.log)
         return Finished(own, report.record())
 
-    def _load(self, design: Design, model: Model, duty: Duty) -> tuple[Search, dict[str, Any]]:
+    def _load(self, design: Design, model: Model, duty: Duty, page: Page) -> tuple[Search, dict[str, Any]]:
         """Put this rank's markers in place. Also gives what a merge must know of them."""
         job, options, machine, comm, log = self.job, self.options, self.machine, self.job.comm, self.job.log
-        kept, left_out, has_missing = self._survey(design, model)
+        kept, left_out, has_missing = self._surveyed(design, model, page)
         space = self.genome.space(kept)
         if not space.n_pairs:
             smaller = f", with {len(space.visitors):,} in the smaller set" if options.set1 or options.set2 else ""
@@ -122,6 +124,22 @@ class Study:
             "left_out": left_out,
             "has_missing": has_missing,
         }
+
+    def _surveyed(self, design: Design, model: Model, page: Page) -> tuple[np.ndarray, dict[str, int], bool]:
+        """A survey reads all the markers, so a part takes that of a finished one if it can."""
+        if not self.job.part:
+            return self._survey(design, model)
+        entry = self.job.comm.on_root(lambda: next(itertools.chain(page.pieces(), page.neighbours()), None))
+        if entry is None:
+            kept, left_out, has_missing = self._survey(design, model)
+            flags = np.zeros(self.store.n_markers, bool)
+            flags[kept] = True
+            packed = np.frombuffer(zlib.compress(np.packbits(flags).tobytes(), 1), np.uint8)
+            entry = {"kept": packed, "left_out": left_out, "has_missing": has_missing}
+        page.keep(entry, 0)
+        self.machine.release()
+        kept = np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(entry["kept"]), np.uint8)))
+        return kept.astype(np.int32), entry["left_out"], entry["has_missing"]
 
     def _survey(self, design: Design, model: Model) -> tuple[np.ndarray, dict[str, int], bool]:
         """The markers that vary and pass the filters, so that the pairs of just those can be shared evenly; the count

@@ -1,5 +1,7 @@
 """`bench parts`: what checkpoints and a job array add to a scan of pairs, beside one run with neither."""
 
+import statistics
+
 import pandas as pd
 
 from ..analysis.pairs.choices import TESTS
@@ -39,6 +41,11 @@ def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
         for name, own in runs.items()
     ]
     bench.log.table(("run", "compute", "more", "read", "commands"), rows)
+    parts = [part["seconds"]["compute"] for part in [*runs.values()][-1].record["parts"]]
+    bench.log.say(
+        f"An even share of one run is {first.compute / len(parts):.2f} s, and the median part computes for "
+        f"{statistics.median(parts):.2f} s. The first, with no finished part to start from, takes {parts[0]:.2f} s."
+    )
     bench.log.say(f"All find the same {count(len(tables[0]), 'pair')}.")
 
 

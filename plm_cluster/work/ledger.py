@@ -105,7 +105,7 @@ class Page:
         return self.ledger.comm.on_root(lambda: next(self.ledger.values(self.key)))
 
     def pieces(self) -> Iterator[Any]:
-        """On the root, the entry of every part that has one."""
+        """On the root, the same; in a merge, that of every part which has one."""
         return self.ledger.values(self.key)
 
     def neighbours(self) -> Iterator[Any]:

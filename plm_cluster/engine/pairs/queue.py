@@ -1,5 +1,6 @@
 """Tiles on their way through the back end: screen each, refit what may reach the cut, and keep the best."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -30,7 +31,8 @@ class _Task(NamedTuple):
 class Queue:
     """No hit is ever lost. A tile with too many hits for its coarse planes to pay is done again with the fine ones,
     and the coarse ones pause. One whose hits overflow is done again in halves. If many hits come with bounds, the best
-    few raise the cuts, and the tile is done once more. A scan begins with small windows, which grow as the cuts rise.
+    few raise the cuts, and the tile is done once more. Lists that are too long for an overflow to raise their cuts
+    are begun with small windows, which grow as the cuts rise.
     """
 
     def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
@@ -47,8 +49,10 @@ class Queue:
         self._waiting: list[Refits] = []
         self._scores: list[float] = []
         self._most = sum(own.most for own in best)
-        self._good_hits = max(min(self._capacity // 2, max(2 * self._most, 2 * _BATCH)), 1)
-        self._n_seen, self._room = 0, max(self._good_hits // len(best), PADDING**2)  # in pairs
+        self._good_hits, self._n_seen = self._capacity // 2, 0
+        self._room = (
+            max(self._good_hits // len(best), PADDING**2) if self._most > self._good_hits else math.inf
+        )  # pairs
 
     def put(self, visitors: Block, own: Block) -> None:
         window, self._pause = Window(0, len(visitors.traces.indices), 0, len(own.traces.indices)), self._pause - 1
