@@ -12,6 +12,8 @@ from .helpers import ROOT, assert_refused, launch, plm, python
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_the_collective_tests(mode, ranks):
+    if (mode, ranks) == ("cpu", 4) and "PLM_TEST_MPIEXEC" not in os.environ:
+        pytest.skip("`make test-openmpi` runs four ranks")
     portable = os.environ["PLM_PORTABLE_KERNELS"] == "1"
     which = "not gpu" if mode == "cpu" else "gpu-portable" if portable else "gpu and not portable"
     which += "" if ranks == 3 else " and (equals_r or twins or modes)"  # all of them once, to save time

@@ -30,7 +30,7 @@ def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
         for interval in options.intervals:
             runs[f"a checkpoint every {interval} s"] = bench.epistasis(*arguments, "--checkpoint-interval", interval)
             tables.append(bench.table("pairs.tsv"))
-        runs[f"{count(options.parts, 'part')}, merged"] = bench.epistasis(*arguments, n_parts=options.parts)
+        runs[f"{count(options.parts, 'part')}, merged"] = merged = bench.epistasis(*arguments, n_parts=options.parts)
         tables.append(bench.table("pairs.tsv"))
     if not all(_same(table, tables[0]) for table in tables):
         raise PlmError("The runs found different pairs, which is a fault in plm. Please report it.")
@@ -41,10 +41,11 @@ def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
         for name, own in runs.items()
     ]
     bench.log.table(("run", "compute", "more", "read", "commands"), rows)
-    parts = [part["seconds"]["compute"] for part in [*runs.values()][-1].record["parts"]]
+    parts = [part["seconds"]["compute"] for part in merged.record["parts"]]
     bench.log.say(
         f"An even share of one run is {first.compute / len(parts):.2f} s, and the median part computes for "
-        f"{statistics.median(parts):.2f} s. The first, with no finished part to start from, takes {parts[0]:.2f} s."
+        f"{statistics.median(parts):.2f} s. The first, with no finished part to start from, takes {parts[0]:.2f} s. "
+        f"The merge takes {merged.compute - sum(parts):.2f} s, on the CPU."
     )
     bench.log.say(f"All find the same {count(len(tables[0]), 'pair')}.")
 
