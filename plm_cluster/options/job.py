@@ -93,6 +93,11 @@ class JobOptions(Options):
         return self.total_ranks * self.cpus
 
     @property
+    def has_gpu_directive(self) -> bool:
+        """Whether the user asks for the GPUs in the site's own words."""
+        return any("{gpus}" in line for line in self.directives)
+
+    @property
     def notice(self) -> int:
         """Seconds from the warning to the limit."""
         return self.warning or min(300, self.time // 4)

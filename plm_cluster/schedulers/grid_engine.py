@@ -25,7 +25,7 @@ class GridEngine(Scheduler):
                 f"For {job.total_cpus} cores, Grid Engine needs one of the site's parallel environments, which "
                 '`qconf -spl` lists. Add it to [job], as in directives = ["-pe mpi {total_cpus}"].'
             )
-        if job.gpus and "{gpus}" not in theirs:
+        if job.gpus and not job.has_gpu_directive:
             raise InputError(
                 "Each Grid Engine site has its own name for GPUs, which `qconf -sc` lists. "
                 'Add it to [job], as in directives = ["-l gpu={gpus}"].'

@@ -21,7 +21,7 @@ class Pbs(Scheduler):
             "ncpus": job.node_ranks * job.cpus,
             "mpiprocs": job.node_ranks,
             "ompthreads": job.cpus,
-            "ngpus": 0 if any("{gpus}" in line for line in job.directives) else job.gpus,
+            "ngpus": 0 if job.has_gpu_directive else job.gpus,
             "mem": job.memory and f"{megabytes(job.memory)}mb",
         }
         resources = {
@@ -39,8 +39,7 @@ class Pbs(Scheduler):
         ]
 
     def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
-        kind = "afterany" if request.role == "merge" else "afterok"
-        return ["qsub", *(["-W", f"depend={kind}:{':'.join(after)}"] if after else []), str(request.script)]
+        return ["qsub", *(["-W", f"depend={request.dependency(after)}"] if after else []), str(request.script)]
 
     def opening(self, request: Request) -> list[str]:
         lines = [*super().opening(request), "PATH=$PATH:${PBS_O_PATH:-$PATH}  # for qsub"]

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -29,6 +30,10 @@ class Request:
     @property
     def script(self) -> Path:
         return self.folder / f"{self.role}.sh"
+
+    def dependency(self, after: Sequence[str]) -> str:
+        """On some jobs, as Slurm and PBS both write it."""
+        return ":".join(["afterany" if self.role == "merge" else "afterok", *after])
 
     def log(self, part: str) -> str:
         """The log's name, given the text that stands for the part's number."""

@@ -26,7 +26,7 @@ class Slurm(Scheduler):
             "array": ranges_text(request.parts),
             "nodes": job.nodes,
             "ntasks-per-node": job.node_ranks,
-            "gpus-per-node": 0 if any("{gpus}" in line for line in job.directives) else job.gpus,
+            "gpus-per-node": 0 if job.has_gpu_directive else job.gpus,
             "cpus-per-task": job.cpus,
             "mem": job.memory and f"{megabytes(job.memory)}M",
             "time": clock(job.time),
@@ -42,8 +42,7 @@ class Slurm(Scheduler):
             )
         words = ["sbatch", "--parsable", f"--output={str(request.folder).replace('%', '%%')}/{request.log('%a')}"]
         if after:
-            kind = "afterany" if request.role == "merge" else "afterok"
-            words += [f"--dependency={kind}:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
+            words += [f"--dependency={request.dependency(after)}", "--kill-on-invalid-dep=yes"]
         return [*words, str(request.script)]
 
     def requeue(self, request: Request) -> list[str]:

@@ -80,8 +80,9 @@ class Home:
                 others = [Saved(file.path) for file in files]
                 self._neighbours = [own for own in others if not self._identity.difference(own.header)]
         for other in self._neighbours:
-            with suppress(InputError):
-                yield from map(saved.decode, other.raw([key] * (key in other.places)))
+            if key in other.places:
+                with suppress(InputError):
+                    yield saved.decode(*other.raw([key]))
 
     def save(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, bytes]) -> None:
         self._lock.check()
