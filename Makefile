@@ -18,7 +18,7 @@ WANTED = $(sort $(subst $(comma), ,$(EXTRAS)))
 ifneq ($(VENV),)
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
 PY := $(RUN) python
-BASE := $(VENV)/.installed $(WANTED:%=$(VENV)/.with-%)
+BASE := $(VENV)/.installed $(VENV)/.with-formats $(WANTED:%=$(VENV)/.with-%)
 DEV := $(BASE) $(VENV)/.with-dev
 else
 PY := $(PYTHON)
@@ -37,6 +37,7 @@ demo: $(BASE)
 		--pheno demo/sim/pheno.tsv --trait trait --factors family --overwrite -o demo/forward
 	$(PY) examples/found_against_planted.py demo/sim demo/forward
 
+# The tests that need bcftools or PLINK skip without them.
 test: $(DEV)
 	$(PYTEST) --ignore tests/test_bench.py
 

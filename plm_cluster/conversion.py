@@ -1,8 +1,9 @@
-"""From a genotype file or an array to a store."""
+"""From genotype files or an array to a store."""
 
 import dataclasses
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -13,29 +14,46 @@ import xxhash
 from .comm import Comm
 from .errors import InputError, count
 from .files import checksum, partial_name, writing
+from .formats.bgen import read_bgen
+from .formats.filesets import genotype_files
 from .formats.frames import open_table
 from .formats.hapmap import is_hapmap, read_hapmap
+from .formats.joining import check_same_samples, joined
 from .formats.maps import MarkerMap
 from .formats.numeric import read_array, read_numeric
-from .formats.plink import plink_files, read_plink
+from .formats.pgen import read_pgen
+from .formats.plink import read_plink
+from .formats.spool import Stream, spooled
+from .formats.text import format_suffix
+from .formats.vcf import is_vcf, read_bcf, read_vcf
 from .genotypes import Batch, Source
 from .log import Log
 from .options import GenotypeOptions
+from .options.base import flag, paths_in
+from .options.kinds import names_text
 from .store import Store, is_store, write_store
 from .version import __version__
 
-_UNREAD = (".vcf", ".bcf", ".pgen", ".bgen", ".ped")
+# Text formats that PLINK reads, and how.
+_UNREAD = {
+    ".ped": "plink --file NAME --allow-extra-chr --make-bed",
+    ".tped": "plink --tfile NAME --allow-extra-chr --make-bed",
+    ".gen": "plink2 --data NAME ref-first --allow-extra-chr --make-pgen",
+}
 
 
-def genotype_files(path: Path) -> list[Path]:
-    """All the files that `path` stands for."""
-    return list(plink_files(path) or [path])
+def flags(options: GenotypeOptions) -> list[str]:
+    """The options that say how the genotypes are to be read, as a command takes them."""
+    return [
+        f"{flag(name)}={names_text(value) if isinstance(value, tuple) else value}"
+        for name, option in GenotypeOptions.declared().items()
+        if not option.kind.is_path and (value := getattr(options, name)) != option.default
+    ]
 
 
 def origin(options: GenotypeOptions, checksums: list[str]) -> str:
     """Identifies a conversion, from its files' checksums and what else can change its outcome."""
-    parts = [__version__, checksums, options.markers_in, options.missing_call]
-    return xxhash.xxh3_64_hexdigest(json.dumps(parts).encode())
+    return xxhash.xxh3_64_hexdigest(json.dumps([__version__, checksums, flags(options)]).encode())
 
 
 def file_checksums(path: Path) -> dict[Path, str]:
@@ -54,20 +72,21 @@ def convert(
     """Collective."""
     with ExitStack() as stack:
         stack.enter_context(writing(out))
-        spool = comm.on_root(lambda: partial_name(out))
-        if comm.is_root:
+
+        def new_spool() -> Path:
+            spool = comm.on_root(lambda: partial_name(out))
             stack.callback(spool.unlink, missing_ok=True)
-        source = _open(options, spool, comm, log)
-        for note in source.notes:
-            log.say(note)
+            return spool
+
+        source = _open_all(options, new_spool, comm, log, threads)
         if marker_map:
             source = _with_map(source, marker_map, comm, log)
         write_store(out, source, comm, log, threads, origin)
 
 
-def survey(options: GenotypeOptions, comm: Comm, log: Log) -> Source:
+def survey(options: GenotypeOptions, comm: Comm, log: Log, threads: int) -> Source:
     """Collective. The samples, size and coding that a conversion would have."""
-    return _open(options, Path(os.devnull), comm, log)
+    return _open_all(options, lambda: Path(os.devnull), comm, log, threads)
 
 
 def summary(store: Store) -> str:
@@ -76,19 +95,47 @@ def summary(store: Store) -> str:
     return f"{shape}, {coding.kind} from {coding.low:g} to {coding.high:g}"
 
 
-def _open(options: GenotypeOptions, spool: Path, comm: Comm, log: Log) -> Source:
-    path = options.genotypes
-    if not isinstance(path, Path):
-        return read_array(path, options.markers_in, options.missing_call)
-    if files := plink_files(path):
+def _open_all(options: GenotypeOptions, new_spool: Callable[[], Path], comm: Comm, log: Log, threads: int) -> Source:
+    """Every file's samples are checked before any stream is read. The ranks then take the streams in turn."""
+    paths = paths_in(options.genotypes)
+    for path, times in Counter(os.path.realpath(genotype_files(path)[0]) for path in paths).items():
+        if times > 1:
+            raise InputError(f"{path} is given {times} times. Name each file once, and PLINK's by .bed or .pgen alone.")
+    spools = [new_spool() for _ in paths]
+    opened = [_open(path, options, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
+    opened = opened or [read_array(options.genotypes, options.markers_in, options.missing_call)]
+    for other in opened[1:]:
+        check_same_samples(opened[0].name, opened[0].samples, other.name, other.samples)
+        if other.samples == opened[0].samples:
+            other.samples = opened[0].samples  # one copy for thousands of scaffolds
+    streams = [(place, own) for place, own in enumerate(opened) if isinstance(own, Stream)]
+    mine = {place: spooled(stream, spools[place], threads, log) for place, stream in streams[comm.rank :: comm.size]}
+    read = {place: own for part in comm.allgather(mine) for place, own in part.items()}
+    sources = [own if isinstance(own, Source) else read[place].source(own) for place, own in enumerate(opened)]
+    for source in sources:
+        for note in source.notes:
+            log.say(note)
+    return sources[0] if len(sources) == 1 else joined(f"{sources[0].name} with the other files", sources)
+
+
+def _open(path: Path, options: GenotypeOptions, spool: Path, comm: Comm, log: Log) -> Source | Stream:
+    files = genotype_files(path)
+    suffix = format_suffix(files[0])
+    if suffix == ".bed":
         return read_plink(*files)
+    if suffix == ".pgen":
+        return read_pgen(*files)
+    if suffix == ".bgen":
+        return read_bgen(*files)
+    if suffix == ".bcf":
+        return read_bcf(path, options.vcf_field)
     if is_store(path):
         raise InputError(f"{path} is a store already, or is named like one. Analyses take a store as it is.")
-    if path.name.lower().removesuffix(".gz").endswith(_UNREAD):
-        raise InputError(
-            f"{path} is in a format that plm does not read. Write it as PLINK .bed, with `plink2 --make-bed`."
-        )
-    table = open_table(path, log)
+    if suffix in _UNREAD:
+        raise InputError(f"{path} is in a format that plm does not read. Write it again with `{_UNREAD[suffix]}`.")
+    if is_vcf(path):
+        return read_vcf(path, options.vcf_field)
+    table = open_table(path, log, options.sheet)
     if is_hapmap(table):
         return read_hapmap(table)
     return read_numeric(table, options.markers_in, options.missing_call, spool, comm, log)
@@ -104,8 +151,8 @@ def _with_map(source: Source, marker_map: MarkerMap, comm: Comm, log: Log) -> So
         names.extend(markers.name[: max(0, 5 - len(names))])
         return rows, markers
 
-    def batches(size: int) -> Iterator[Callable[[], Batch]]:
-        return (partial(place, make) for make in source.batches(size))
+    def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
+        return (partial(place, make) for make in source.batches(sizes))
 
     def check() -> None:
         marker_map.report(sum(comm.allgather(sum(placed))), source.n_markers, comm.broadcast(names), log)

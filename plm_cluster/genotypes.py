@@ -1,8 +1,10 @@
 """How genotypes are held: a row of small whole-number codes per marker, and what is known of markers and samples."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +81,12 @@ CALLS = Coding(2)
 DOSAGES = Coding(16, scale=1e-4)
 
 
+def dosage_coding(low: float, high: float) -> Coding:
+    """With as many decimals as the range leaves room for, so that typed values are kept exactly."""
+    decimals = next(d for d in (4, 3, 2) if (high - low) * 10**d <= MAX_DOSAGE_CODE)
+    return Coding(16, 10.0**-decimals, float(low), float(high))
+
+
 @dataclass(frozen=True)
 class Samples:
     """Sample IDs in file order, with PLINK's family IDs if the file has them."""
@@ -118,6 +126,18 @@ class Markers:
         m = len(names)
         return cls(list(names), [""] * m, np.full(m, NO_POSITION), np.full(m, np.nan), [""] * m, [""] * m)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Markers"]) -> "Markers":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(_chained(own) for own in columns))
+
+    def __getitem__(self, stretch: slice) -> "Markers":
+        return Markers(*(column[stretch] for column in vars(self).values()))
+
+
+def _chained(parts: Sequence[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(itertools.chain(*parts))
+
 
 Batch = tuple[np.ndarray, Markers]
 
@@ -126,28 +146,36 @@ Batch = tuple[np.ndarray, Markers]
 class Source:
     """Genotypes on their way into a store.
 
-    `batches(size)` yields, in file order, one function per `size` markers. Calling it does the costly work and gives
-    the packed rows with their map, so ranks and threads share a conversion by calling different ones.
+    `batches(sizes)` yields, in file order, one function for as many markers as each of the endless `sizes` says.
+    Calling it does the costly work and gives the packed rows with their map, so ranks and threads share a conversion by
+    calling different ones.
     """
 
     name: str
     samples: Samples
     n_markers: int
     coding: Coding
-    batches: Callable[[int], Iterator[Callable[[], Batch]]]
+    batches: Callable[[Iterator[int]], Iterator[Callable[[], Batch]]]
     notes: list[str] = field(default_factory=list)
+    has_ploidy: bool = False  # whether the highest dosage is known to be all of a sample's copies
+    is_packed: bool = False  # whether a batch is made without unpacking it, and so may be larger
     check: Callable[[], None] = lambda: None  # called on every rank after the last batch, before the store is kept
 
 
-def by_ranges(batch: Callable[[int, int], Batch], n_markers: int, size: int) -> Iterator[Callable[[], Batch]]:
+def by_ranges(
+    batch: Callable[[int, int], Batch], n_markers: int, sizes: Iterator[int]
+) -> Iterator[Callable[[], Batch]]:
     """The batches of a source that can make any range of its markers."""
-    return (partial(batch, start, min(start + size, n_markers)) for start in range(0, n_markers, size))
+    start = 0
+    while start < n_markers:
+        stop = min(start + next(sizes), n_markers)
+        yield partial(batch, start, stop)
+        start = stop
 
 
-def check_size(name: object, n_samples: int, n_markers: int) -> None:
-    """Refuse genotypes that are empty or past the limits."""
-    for number, limit, what in ((n_samples, MAX_SAMPLES, "samples"), (n_markers, MAX_MARKERS, "markers")):
-        if not number:
-            raise InputError(f"{name} holds no {what}.")
-        if number > limit:
-            raise InputError(f"{name} holds {number:,} {what}, and the limit is {limit:,}.")
+def check_count(name: object, number: int, what: str) -> None:
+    """Refuse genotypes whose "samples" or "markers" are none, or past the limit."""
+    if not number:
+        raise InputError(f"{name} holds no {what}.")
+    if number > (limit := MAX_SAMPLES if what == "samples" else MAX_MARKERS):
+        raise InputError(f"{name} holds more than {limit:,} {what}, which is the limit.")

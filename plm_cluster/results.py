@@ -167,7 +167,8 @@ def p_text(neg_log10_p: float, digits: int = 12) -> str:
 
 
 def as_text(name: str) -> str:
-    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """A name that a spreadsheet would run as a formula gets a leading apostrophe. No name breaks a line."""
+    name = name.replace("\r", " ").replace("\n", " ")
     return f"'{name}" if _FORMULA.match(name) else name
 
 

@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, settings
 import plm_cluster
 from plm_cluster.backends import find_gpus, open_backend
 from plm_cluster.comm import connect
+from plm_cluster.formats import spool, vcf
+from plm_cluster.store import layout, writer
 
 pytest.register_assert_rewrite("tests.naive", "tests.naive_cases", "tests.helpers")
 settings.register_profile(
@@ -57,6 +59,29 @@ def backend(mode):
     opened = open_backend(None if mode == "cpu" else 0, threads=3)
     yield opened
     opened.close()
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Convert paths, a file's text or an array, and give the dosages and the map."""
+    from .helpers import read_store
+
+    def run(source, **options):
+        if isinstance(text := source, str):
+            (source := tmp_path / "g.txt").write_bytes(text.encode())
+        return read_store(plm_cluster.convert(source, out=tmp_path / "g.h5", overwrite=True, **options))
+
+    return run
+
+
+@pytest.fixture(params=["one batch", "several batches"])
+def batches(request, monkeypatch):
+    """The sizes are such that batches, pieces and files end in different places."""
+    if request.param == "several batches":
+        monkeypatch.setattr(writer, "BATCH_GENOTYPES", 24)
+        monkeypatch.setattr(layout, "block_markers", lambda *_: 4)
+        monkeypatch.setattr(spool, "_PIECE_MARKERS", 3 if "ploidy" not in request.node.name else 1)
+        monkeypatch.setattr(vcf, "_CHARACTERS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,12 @@ def test_bench_epistasis(mode):
         assert "plink1.9 is not on the PATH" in done.stderr
 
 
+def test_bench_convert():
+    done = plm("bench", "convert", "--markers", 640, "--samples", 50, "--repeats", 1)
+    assert "All the stores hold the simulated calls" in done.stdout, done.stderr
+    assert ("bcftools view" in done.stdout) == bool(shutil.which("bcftools"))
+
+
 def test_bench_parts():
     done = plm("bench", "parts", "--markers", 600, "--samples", 100, "--parts", 1, "--intervals", "", "--mode", "cpu")
     assert "1 part, merged" in done.stdout and "All find the same 1,000 pairs" in done.stdout, done.stderr

@@ -10,9 +10,6 @@ from hypothesis import strategies as st
 
 import plm_cluster
 from plm_cluster.errors import InputError
-from plm_cluster.store import layout, writer
-
-from .helpers import read_store
 
 N, M = 11, 30
 IDS = ["007", *(f"L{sample}" for sample in range(1, N))]
@@ -64,24 +61,6 @@ def numeric(values, markers_in, missing="NA", delimiter="\t"):
     if markers_in == "rows":
         rows = [["marker", *IDS], *list(zip(*rows, strict=True))[1:]]
     return joined(rows, delimiter)
-
-
-@pytest.fixture
-def convert(tmp_path):
-    """Convert a path, a table's text or an array, and give the dosages and the map."""
-
-    def run(source, **options):
-        source = save(tmp_path / "g.txt", source) if isinstance(source, str) else source
-        return read_store(plm_cluster.convert(source, out=tmp_path / "g.h5", overwrite=True, quiet=True, **options))
-
-    return run
-
-
-@pytest.fixture(params=["one batch", "several batches"])
-def batches(request, monkeypatch):
-    if request.param == "several batches":
-        monkeypatch.setattr(writer, "BATCH_GENOTYPES", 8 * N)
-        monkeypatch.setattr(layout, "block_markers", lambda *_: 4)
 
 
 def assert_dosages(found, expected):
@@ -167,6 +146,10 @@ def test_data_frames_and_arrays(convert, batches):
         "<Numeric>\n<Marker>\tA1\tA2\na\t0\t1\nb\t2\tNA\n",
         "FID IID PAT MAT SEX PHENOTYPE A1 A2\nF a 0 0 1 -9 0 1\nF b 0 0 2 -9 2 NA\n",
         "id,family,A1,A2\na,7,0,1\nb,25,2,NA\n",
+        "A1,A2,taxa\n0,1,a\n2,NA,b\n",
+        "a,b,marker\n0,2,A1\n1,NA,A2\n",
+        "marker,a,b,chrom,cM\nA1,0,2,1,5\nA2,1,NA,3,9\n",
+        "pos,a,SNP,b,chr\n50,0,A1,2,1\n90,1,A2,NA,3\n",
         "SNP,A1,A2,a,b\nA1,C,T,0,2\nA2,G,A,1,NA\n",
         "CHROM\tPOS\tID\tREF\tALT\ta\tb\n1\t5\tA1\tC\tT\t0\t2\n1\t9\tA2\tG\tA\t1\tNA\n",
     ],
@@ -177,6 +160,10 @@ def test_columns_that_are_not_genotypes(convert, table):
 
 def test_samples_named_for_their_wells(convert):
     assert convert("marker,A1,A2,A3\nm,0,1,2\n")[0]["m"].to_dict() == {"A1": 0, "A2": 1, "A3": 2}
+
+
+def test_markers_with_no_column_of_names_are_named_for_their_places(convert):
+    assert convert("chrom,pos,a,CM\n1,5,0,1\n")[0].to_dict() == {"1:5": {"a": 0, "CM": 1}}
 
 
 def test_a_wide_table_with_quoted_names(convert):
@@ -191,6 +178,35 @@ def test_hapmap_indels_third_alleles_and_dashes(convert):
     dosages, markers = convert("\n".join([f"{HAPMAP_HEADER} a b c d e", *rows]))
     np.testing.assert_array_equal(dosages.T, [[0, 2, 1, 2, np.nan], [0, 2, 1, 2, np.nan], [0, np.nan, 2, np.nan, 1]])
     assert markers["effect_allele"].tolist() == ["-", "C", "T"]
+
+
+def test_a_bed_is_read_as_bed_reader_reads_it(tmp_path, convert, batches):
+    bed_reader = pytest.importorskip("bed_reader")
+    for n in (1, 4, 30, 33):
+        bed_reader.to_bed(tmp_path / "g.bed", np.random.default_rng(n).choice([0, 1, 2, np.nan], (n, 21)))
+        np.testing.assert_array_equal(convert(tmp_path / "g.bed")[0], bed_reader.open_bed(tmp_path / "g.bed").read())
+
+
+def write_workbook(path, **sheets):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append([None if cell != cell else cell for cell in row])
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("markers_in", ["rows", "columns"])
+def test_a_numeric_table_in_a_workbook(tmp_path, convert, markers_in):
+    values = CODINGS["fractions"]
+    rows = [
+        ["marker" if markers_in == "rows" else "taxa", *NAMES],
+        *([name, *row] for name, row in zip(IDS, values, strict=True)),
+    ]
+    rows = list(zip(*rows, strict=True)) if markers_in == "rows" else rows
+    book = write_workbook(tmp_path / "g.xlsx", notes=[["see the next"]], calls=[["Array of 2021"], [], *rows])
+    assert_dosages(convert(book, sheet="calls")[0], values)
 
 
 def test_a_fam_with_a_header_and_spaces_in_names(tmp_path, convert):
@@ -234,6 +250,7 @@ REFUSED = {
     'line 3: the genotype of b at m2 is "AG"': "id,m1,m2\na,0,1\nb,1,AG\n",
     "line 3: the row has 2 cells, but the header": "id,m1,m2\na,0,1\nb,1",
     "line 3: the row has no sample ID": "id,m1,m2\na,0,1\n,1,2\n",
+    "line 2: the row has no name and no genotypes": "marker,pos,a\n,-,\nm,5,1\n",
     'line 4: "Total" seems to sum up': "id,m1,m2\na,2,1\nb,2,2\nTotal,4,3\n",
     "line 1: the header holds genotypes": numeric(CALLS, "columns").partition("\n")[2],
     "the first column holds genotypes": joined([NAMES, *CALLS]),
@@ -254,9 +271,10 @@ def test_refused_tables(tmp_path, convert, message):
     [
         ("g.txt", "id,m\na,0\n".encode("utf-16"), "Save it as UTF-8"),
         ("g.txt.gz", gzip.compress(hapmap(1).encode())[:-30], "cut short"),
-        ("g.xlsx", b"PK", "workbook"),
+        ("g.xlsx", b"PK", "damaged, cut short or no .xlsx file"),
+        ("g.ped", b"F a 0 0 1 -9 A C", "plink --file NAME"),
     ],
-    ids=["utf-16", "cut gzip", "workbook"],
+    ids=["utf-16", "cut gzip", "workbook", "ped"],
 )
 def test_refused_files(tmp_path, convert, name, data, message):
     (tmp_path / name).write_bytes(data)

@@ -15,7 +15,7 @@ from plm_cluster.formats.phenotypes import SampleTable
 from plm_cluster.genotypes import Samples
 from plm_cluster.log import Log
 
-from .test_genotype_formats import DAMAGE, damaged, save
+from .test_genotype_formats import DAMAGE, damaged, save, write_workbook
 
 SAMPLES = Samples(["B73", "007", "Mo17", "Oh43"])
 HEIGHT = [1.5, 20, np.nan, np.nan]
@@ -52,9 +52,9 @@ def log():
 
 @pytest.fixture
 def read(tmp_path, log):
-    def run(source, samples=SAMPLES, id_column=None, missing=None):
+    def run(source, samples=SAMPLES, id_column=None, missing=None, **more):
         source = save(tmp_path / "pheno.txt", source) if isinstance(source, str) else source
-        return SampleTable(source, "pheno", samples, id_column, missing, log)
+        return SampleTable(source, "pheno", samples, id_column, missing, log, **more)
 
     return run
 
@@ -78,6 +78,60 @@ def test_data_frames_and_arrays(read):
         assert read(source).labels("family").tolist() == ["", "1", "2", ""]
     np.testing.assert_array_equal(read(frame.set_index("id")["height"]).numbers("height"), HEIGHT)
     np.testing.assert_array_equal(read(np.array(HEIGHT), Samples(list("0123"))).numbers("trait"), HEIGHT)
+
+
+def test_workbooks(tmp_path, read, log):
+    rows = [["id", "family", "height"], ["Mo17", 2, None], ["007", 1, 20], ["B73", 1, 1.5], [7, 3, 99]]
+    other = [[], [None, "Trial\tof 2022"], [], [None, "id", "height"], [None, "B73", "tall"], [None, "007", 20]]
+    book = write_workbook(tmp_path / "p.xlsx", first=rows, second=other)
+    np.testing.assert_array_equal(read(book).numbers("height"), HEIGHT)
+    assert read(book).labels("family").tolist() == ["1", "1", "2", ""]
+    assert 'the sheet "first" is read, and not "second". --sheet chooses' in log.warnings[0]
+    with pytest.raises(InputError, match='line 5: height of B73 is "tall"'):
+        read(book, sheets=["map", "second"]).numbers("height")
+    with pytest.raises(InputError, match=r'none of the sheets .* "first", "second"'):
+        read(book, sheets=["third"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "trait"),
+    [
+        ("g.fam", "F Mo17 0 0 0 -9\nF B73 0 0 1 1.5\nF 007 0 0 2 20\n", "PHENO1"),
+        ("g.psam", "##x=1\n#IID\tSEX\theight\nB73\t1\t1.5\n007\t2\t20\nMo17\tNA\tNA\n", "height"),
+        ("g.sample", "ID_1 ID_2 missing SEX height\n0 0 0 D P\nF B73 0 1 1.5\nF 007 0 2 20\n", "height"),
+    ],
+)
+def test_traits_in_the_genotypes_own_files(tmp_path, read, name, content, trait):
+    table = read(save(tmp_path / name, content))
+    assert [column for column in table.columns if table.is_trait(column)] == [trait]
+    np.testing.assert_array_equal(table.numbers(trait), HEIGHT)
+    assert table.labels("SEX").tolist() == ["1", "2", "", ""]
+
+
+def test_zero_is_a_missing_status_in_a_fam(tmp_path, read, log):
+    fam = save(tmp_path / "g.fam", "F B73 0 0 1 1 0\nF 007 0 0 1 2 1\nF Mo17 0 0 1 0 1\n")
+    np.testing.assert_array_equal(read(fam).numbers("PHENO1"), [1, 2, np.nan, np.nan])
+    assert "0 in PHENO1 (1 row) is taken as missing" in log.lines[-1]
+    assert read(fam, missing="-9").numbers("PHENO1")[2] == read(fam).numbers("PHENO2")[0] == 0
+
+
+@pytest.mark.parametrize("family", ["F", "0", "{}"])
+def test_plinks_table_needs_no_header(read, family):
+    rows = "".join(
+        f"{family.format(name)} {name} {value}\n" for name, value in (("007", 20), ("B73", 1.5), ("Mo17", -9))
+    )
+    np.testing.assert_array_equal(read(rows, Samples(SAMPLES.ids, ["F"] * 4)).numbers("PHENO1"), HEIGHT)
+
+
+def test_repeated_rows_are_averaged_on_request(read):
+    rows = "Taxa site family height\nB73 A a 1\n007 A a -999\nMo17 A b NaN\nB73 B a 2\n007 B NA 20\nMo17 B b NaN\n"
+    table = read("<Phenotype>\ntaxa factor factor data\n" + rows, average=True)
+    np.testing.assert_array_equal(table.numbers("height"), HEIGHT)
+    assert table.labels("family").tolist() == ["a", "a", "b", ""]
+    with pytest.raises(InputError, match='line 7: site of B73 is "B", but "A" in another of its rows'):
+        table.labels("site")
+    with pytest.raises(InputError, match="must agree"):
+        table.numbers("height", is_status=True)
 
 
 def test_row_numbers_never_pass_for_ids(read):
@@ -127,7 +181,7 @@ def test_minus_nine_among_like_values_is_kept_with_a_warning(read, log):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (CSV + "B73,a,2\n", 'lines 4 and 6: the sample "B73" appears more than once'),
+        (CSV + "B73,a,2\n", 'lines 4 and 6: the sample "B73" appears more than once.* --average-repeats'),
         ("id,height\nx,1\ny,2\n", 'It has "x", "y"; the genotypes have "B73", "007"'),
         ("plot,entry,height\n1,B73,1\n2,Mo17,2\n", 'The column "entry" has IDs that match'),
         (heights(1, "12,5 cm"), 'line 3: height of 007 is "12,5 cm", which is not a number'),

@@ -32,7 +32,7 @@ def names(folder):
 def test_the_folder_holds_what_python_returns(options):
     result = plm_cluster.forward(**options)
     out = options["out"]
-    assert names(out) == ["model.tsv", "run.json", "run.log", "steps.tsv"]
+    assert names(out) == ["left_out.tsv", "model.tsv", "run.json", "run.log", "steps.tsv"]
     assert json.loads((out / "run.json").read_text()) == result.run
     for name, table in (("steps.tsv", result.steps), ("model.tsv", result.model)):
         written = read_table(out / name)
@@ -88,7 +88,7 @@ def test_overwrite_touches_only_our_files(options, sim):
         plm_cluster.forward(**options | {"genotypes": out / "converted.h5"}, overwrite=True)
     assert names(out) == list(before)
     plm_cluster.forward(**options, overwrite=True)
-    assert names(out) == ["model.tsv", "notes.txt", "run.json", "run.log", "steps.tsv"]
+    assert names(out) == ["left_out.tsv", "model.tsv", "notes.txt", "run.json", "run.log", "steps.tsv"]
 
 
 def test_other_files_are_never_replaced(options, sim, tmp_path):
@@ -117,7 +117,7 @@ def test_what_a_killed_run_left_is_cleared_away(options):
     for name in (".unfinished", "converted.h5.0a1b2c3d.partial", "my.partial"):
         (options["out"] / name).write_text("forward")
     plm_cluster.forward(**options)
-    assert names(options["out"]) == ["model.tsv", "my.partial", "run.json", "run.log", "steps.tsv"]
+    assert names(options["out"]) == ["left_out.tsv", "model.tsv", "my.partial", "run.json", "run.log", "steps.tsv"]
 
 
 def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(options, sim, tmp_path):

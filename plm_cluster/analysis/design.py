@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..genotypes import Samples
 from ..log import Log
 from ..options import AnalysisOptions
 from ..stats.model import Model
+from .left_out import SAMPLE_REASONS, keys_of
 from .status import Classes, Status, names_a_status
 
 MAX_LEVELS = 2000
@@ -31,6 +33,7 @@ class Design:
     trait: str
     analysed: np.ndarray  # a flag per genotyped sample
     left_out: dict[str, int]  # genotyped samples, each under its first reason
+    left_out_keys: np.ndarray
     values: np.ndarray
     covariates: dict[str, np.ndarray]
     factors: dict[str, tuple[list[str], np.ndarray]]  # the levels, and each sample's
@@ -73,10 +76,19 @@ class Designs:
         status: Status | None = None,
     ) -> None:
         self._options, self._n, self._status = options, len(samples), status
-        self._pheno = SampleTable(options.pheno, "pheno", samples, options.id_column, options.missing_value, log)
+        table = partial(
+            SampleTable,
+            samples=samples,
+            missing=options.missing_value,
+            log=log,
+            sheets=options.sheet,
+            average=options.average_repeats,
+        )
+        self._pheno = table(options.pheno, "pheno", id_column=options.id_column)
+        self.not_genotyped = self._pheno.not_genotyped
         tables = [self._pheno]
         if options.covariate_file is not None:
-            second = SampleTable(options.covariate_file, "covariate_file", samples, None, options.missing_value, log)
+            second = table(options.covariate_file, "covariate_file", id_column=None)
             if not options.covariates and not options.factors and not strata:
                 raise InputError(
                     f"--covariate-file needs --covariates or --factors to say which columns to fit. "
@@ -98,10 +110,14 @@ class Designs:
         self.traits = self._trait_names(log)
         self._columns = {name: self._column(name) for name in self.traits}
         self.sizes = []  # each trait's samples
+        self.left_out_keys = {}
         for design in self:
             self.sizes.append(design.model().n)
+            self.left_out_keys[design.trait] = design.left_out_keys
             _say_classes(design, log)
-            _warn_of_slips(design, log)
+            _warn_of_levels(design, log)
+        for name, values in self._covariates.items():
+            _warn_of_codes(name, values, log)
 
     def __iter__(self) -> Iterator[Design]:
         return (self[trait] for trait in self.traits)
@@ -134,7 +150,7 @@ class Designs:
         is_numeric = self._pheno.is_trait(name)
         if not self._status or (is_numeric and not self._status.is_required):
             return is_numeric
-        words = self._pheno.words(name)[1]
+        words = self._pheno.distinct_words(name)
         if is_numeric or not self._pheno.has_words(name):
             return is_numeric and len(words) <= 4
         return len(words) <= 4 if names_a_status(words) else len(words) == 2 and not is_all
@@ -148,9 +164,10 @@ class Designs:
                 [none, *(labels == "" for labels in (self._factors | self._strata).values())], axis=0
             ),
         }
-        analysed, left_out = ~none, {}
+        analysed, left_out, keys = ~none, {}, []
         for reason, applies in reasons.items():
-            left_out[reason] = int(np.count_nonzero(analysed & applies))
+            keys.append(keys_of(np.flatnonzero(analysed & applies), SAMPLE_REASONS.index(reason)))
+            left_out[reason] = len(keys[-1])
             analysed &= ~applies
         values, classes = values[analysed], None
         if len(values) < 3:
@@ -170,7 +187,9 @@ class Designs:
         factors = {name: _levels(name, labels[analysed]) for name, labels in self._factors.items()}
         labels = next(iter(self._strata.values()), none)[analysed]
         strata = np.unique(labels, return_inverse=True)[1]
-        return Design(trait, analysed, left_out, values, covariates, factors, strata, classes)
+        return Design(
+            trait, analysed, left_out, np.sort(np.concatenate(keys)), values, covariates, factors, strata, classes
+        )
 
 
 def reasons_text(counts: dict[str, int]) -> str:
@@ -213,7 +232,19 @@ def _say_classes(design: Design, log: Log) -> None:
             )
 
 
-def _warn_of_slips(design: Design, log: Log) -> None:
+def _warn_of_codes(name: str, values: np.ndarray, log: Log) -> None:
+    """Codes are a few whole numbers, or a run of them from 0 or 1. With just two, a slope is as good as a factor."""
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    is_run = len(distinct) and distinct[0] in (0, 1) and distinct[-1] - distinct[0] < 1.25 * len(distinct)
+    if 3 <= len(distinct) <= len(values) / 2 and not (distinct % 1).any() and (len(distinct) <= 10 or is_run):
+        log.warn(
+            f"The covariate {name} has only {len(distinct):,} whole values, from {distinct[0]:.0f} to "
+            f"{distinct[-1]:.0f}, and is fitted as one slope. If they stand for groups, give it in --factors."
+        )
+
+
+def _warn_of_levels(design: Design, log: Log) -> None:
     for name, (levels, codes) in design.factors.items():
         if 2 * len(levels) > len(codes):
             log.warn(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.base import Filters
+from ..backends.base import REASONS, Filters
 from ..comm import Comm
 from ..engine.gains import Gains
 from ..engine.reader import read_codes
@@ -20,6 +20,7 @@ from ..stats.model import Model
 from ..stats.summary import TermFit, fit_terms
 from ..work.ledger import Page
 from .design import Design
+from .left_out import gathered, keys_of
 from .markers import Chosen
 from .search import Best, FewPass, Plain, Winner, wants_few_passes
 
@@ -40,6 +41,7 @@ class Fit:
     stop: str  # why the selection ended
     enter: float
     markers_left_out: dict[str, int]
+    left_out_keys: np.ndarray | None  # packed, on the root
     n_tested: int
     tss: float
     base_rss: float  # before any marker
@@ -77,8 +79,7 @@ def fit_trait(
         steps.append(Step(winner, model.rss, model.df_resid))
     filters = Filters(model.n, markers.coding.top, options.max_missing, options.min_maf)
     gains = Gains(markers, model, design.analysed, filters, helper, log)
-    counts = [kept["left_out"]] if kept else comm.allgather(gains.left_out())
-    left_out = {reason: sum(own[reason] for own in counts) for reason in counts[0]}
+    left_out, keys = (kept["left_out"], kept.get("left_out_keys")) if kept else _left_out(gains, comm)
     n_filtered = chosen.total - left_out["max_missing"] - left_out["min_maf"]
     rule = Rule(base_rank, options.steps, options.enter or 0.05 / max(n_filtered, 1))
 
@@ -92,12 +93,20 @@ def fit_trait(
             if rule.admits(winner):
                 steps.append(Step(winner, model.rss, model.df_resid))
                 winners = [*winners, vars(winner)]
-                page.keep({"winners": winners, "left_out": left_out}, len(steps) / options.steps)
+                page.keep({"winners": winners, "left_out": left_out, "left_out_keys": keys}, len(steps) / options.steps)
                 done(1)
     terms = fit_terms(model, [len(term.levels) for term in design.terms] + [1] * len(steps))
     n_tested = chosen.total - sum(left_out.values())
     left_out = chosen.left_out | left_out
-    return Fit(design, steps, rule.stop, rule.enter, left_out, n_tested, model.tss, base_rss, model.is_perfect, terms)
+    variances = model.tss, base_rss, model.is_perfect
+    return Fit(design, steps, rule.stop, rule.enter, left_out, keys, n_tested, *variances, terms)
+
+
+def _left_out(gains: Gains, comm: Comm) -> tuple[dict[str, int], np.ndarray]:
+    """Collective. The count for each reason, and the packed keys."""
+    indices, reasons = gains.left_out()
+    counts = np.sum(comm.allgather(np.bincount(reasons, minlength=len(REASONS))), axis=0)
+    return dict(zip(REASONS, counts.tolist(), strict=True)), gathered(comm, keys_of(indices, reasons))
 
 
 @dataclass

@@ -11,6 +11,7 @@ from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import AnalysisOptions
 from ..store import Store
+from .left_out import LEFT_OUT, MARKER_REASONS, MOST_UNCHOSEN, gathered, keys_of
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,17 @@ class Chosen:
     mine: np.ndarray  # this rank's slice, as places in the file
     total: int
     left_out: dict[str, int]
+    left_out_keys: np.ndarray  # packed, on the root; none if there are too many
 
 
 def choose_markers(
     store: Store, marker_map: MarkerMap | None, options: AnalysisOptions, comm: Comm, log: Log
 ) -> Chosen:
     """Collective. The chosen markers are split evenly, wherever in the file they lie."""
+    keys = [np.empty(0, np.int64)]
     if options.extract is None and options.exclude is None and not options.chrom:
         mine = comm.share(store.n_markers)
-        return Chosen(np.arange(mine.start, mine.stop, dtype=np.int32), store.n_markers, {})
+        return Chosen(np.arange(mine.start, mine.stop, dtype=np.int32), store.n_markers, {}, gathered(comm, keys[0]))
 
     # Each filter: the column it looks at, the texts it lists, and whether those are the ones to keep.
     filters: dict[str, tuple[str, set[str], bool]] = {}
@@ -51,6 +54,8 @@ def choose_markers(
             fails = kept & (np.fromiter(map(listed.__contains__, texts), bool, len(texts)) != keep)
             left_out[reason] += int(fails.sum())
             kept &= ~fails
+            if sum(left_out.values()) <= MOST_UNCHOSEN:
+                keys.append(keys_of(number * store.page_markers + np.flatnonzero(fails), MARKER_REASONS.index(reason)))
         flags.append(np.packbits(kept))
 
     parts = comm.allgather((flags, left_out, matched))
@@ -72,7 +77,15 @@ def choose_markers(
         places = np.flatnonzero(np.unpackbits(packed)).astype(np.int32)
         indices.append(number * store.page_markers + places[max(mine.start - seen, 0) : max(mine.stop - seen, 0)])
         seen += len(places)
-    return Chosen(np.concatenate(indices), total, left_out)
+    if not is_listed(store.n_markers - total, "--chrom, --extract and --exclude", log):
+        del keys[1:]
+    return Chosen(np.concatenate(indices), total, left_out, gathered(comm, np.concatenate(keys)))
+
+
+def is_listed(n_unchosen: int, options: str, log: Log) -> bool:
+    if n_unchosen > MOST_UNCHOSEN:
+        log.say(f"{options} leave out more than {MOST_UNCHOSEN:,} markers, so {LEFT_OUT} does not name those.")
+    return n_unchosen <= MOST_UNCHOSEN
 
 
 def report_unknown_names(store: Store, source: str, unknown: list[str], leaves_none: bool, log: Log) -> None:

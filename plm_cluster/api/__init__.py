@@ -104,7 +104,7 @@ def merge(folder: Any, *, comm: Any = None, **options: Any) -> ForwardResult | E
 
 @_takes(ConvertOptions)
 def convert(genotypes: Any, *, comm: Any = None, **options: Any) -> Path:
-    """Convert a genotype file, an array or a data frame to a store, and return the store's path."""
+    """Convert a genotype file, a list of them, an array or a data frame to a store, and return the store's path."""
     return call(".run_convert", ConvertOptions, {"genotypes": genotypes, **options}, comm)
 
 

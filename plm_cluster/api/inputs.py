@@ -18,6 +18,7 @@ from ..analysis.markers import Chosen, choose_markers
 from ..comm import Comm
 from ..errors import InputError
 from ..files import checksum
+from ..formats.filesets import genotype_files
 from ..formats.maps import MarkerMap
 from ..genotypes import Coding, Samples
 from ..options import AnalysisOptions
@@ -42,7 +43,7 @@ def input_checksums(options: AnalysisOptions, genotypes: str) -> dict[str, str]:
 
 def known_checksums(options: AnalysisOptions) -> dict[str, str]:
     """The same, without converting anything."""
-    if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, conversion.genotype_files(path))):
+    if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, genotype_files(path))):
         return input_checksums(options, "")
     if not is_store(path):
         return input_checksums(options, files_checksum(conversion.file_checksums(path)))
@@ -125,7 +126,7 @@ def open_map(job: Job, options: AnalysisOptions, store: Store) -> MarkerMap | No
     """Collective."""
     if options.map is None:
         return None
-    marker_map = MarkerMap(options.map, job.log)
+    marker_map = MarkerMap(options.map, options.sheet, job.log)
     mine = sum(marker_map.place(store.page(page)) for page in job.comm.share(store.n_pages))
     marker_map.report(sum(job.comm.allgather(mine)), store.n_markers, store.texts("name", 0), job.log)
     return marker_map
@@ -149,7 +150,7 @@ class Preview:
 
 
 @contextmanager
-def preview(job: ResumableJob, options: AnalysisOptions) -> Iterator[Preview]:
+def preview(job: ResumableJob, options: AnalysisOptions, threads: int) -> Iterator[Preview]:
     """Collective."""
     job.check_folder(lambda: known_checksums(options))
     if isinstance(options.genotypes, Path) and is_store(options.genotypes):
@@ -158,7 +159,7 @@ def preview(job: ResumableJob, options: AnalysisOptions) -> Iterator[Preview]:
             chosen = choose_markers(store, marker_map, options, job.comm, job.log)
             yield Preview(store.samples, store.coding, chosen.total, len(chosen.mine), store, marker_map, chosen)
     else:
-        source = conversion.survey(options, job.comm, job.log)
+        source = conversion.survey(options, job.comm, job.log, threads)
         yield Preview(source.samples, source.coding, source.n_markers, len(job.comm.share(source.n_markers)))
 
 

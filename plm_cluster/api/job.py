@@ -19,6 +19,7 @@ from ..lock import WHOLE, Lock
 from ..log import Clock, Log, size_text
 from ..options import Common
 from ..options.base import flag
+from ..options.kinds import names_text
 from ..results import LOG, ResultFolder, run_record, table_text
 from ..version import __version__
 
@@ -127,10 +128,6 @@ class Job:
             elif value == option.default:
                 continue
             elif isinstance(value, tuple):
-                value = "<list>" if option.kind.is_path else ",".join(map(_csv_cell, value))
+                value = "<list>" if option.kind.is_path else names_text(value)
             words += [str(value)] if option.positional else [flag(name)] if value is True else [flag(name), str(value)]
         return shlex.join(words)
-
-
-def _csv_cell(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"' if "," in name or '"' in name else name

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..analysis.design import Design
-from ..analysis.markers import Chosen
+from ..analysis.left_out import MARKER_REASONS, gathered, keys_of
+from ..analysis.markers import Chosen, is_listed
 from ..analysis.pairs import tables
 from ..analysis.pairs.choices import candidates, check_model, statistic_of, traits_per_scan
 from ..analysis.pairs.inputs import Genome
@@ -16,7 +17,7 @@ from ..analysis.pairs.leaders import Wanted
 from ..analysis.pairs.report import Report
 from ..analysis.pairs.search import Search
 from ..analysis.pairs.tally import Merging, Scanning
-from ..backends.base import Filters
+from ..backends.base import Filters, Margins
 from ..backends.tiles import Limits, Screen
 from ..engine.machine import Machine
 from ..engine.pairs.memory import TileMemory
@@ -36,6 +37,7 @@ from ..work.split import Duty
 from .resumable import Finished, ResumableJob
 
 _ROW_BYTES, _CANDIDATE_BYTES = 1600, 200  # of a pair in the tables, and in the lists before them
+_NEVER_ALIASED = Margins(0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 class NoPairs(InputError):
@@ -93,12 +95,12 @@ class Study:
             if job.comm.is_root:
                 maker = tables.Tables(design, scans, self.store, self.marker_map, self.genome.places, options)
                 report.say(own := maker.all(), job.log)
-        return Finished(own, report.record())
+        return Finished(own, report.record(), left_out_keys=facts.get("left_out_keys"))
 
     def _load(self, design: Design, model: Model, duty: Duty, page: Page) -> tuple[Search, dict[str, Any]]:
         """Put this rank's markers in place. Also gives what a merge must know of them."""
         job, options, machine, comm, log = self.job, self.options, self.machine, self.job.comm, self.job.log
-        kept, left_out, has_missing = self._surveyed(design, model, page)
+        kept, facts = self._surveyed(design, model, page)
         space = self.genome.space(kept)
         if not space.n_pairs:
             smaller = f", with {len(space.visitors):,} in the smaller set" if options.set1 or options.set2 else ""
@@ -108,7 +110,7 @@ class Study:
 
         job.clock.enter("start")
         mine = space.owned_in(duty.strip.cut(comm.rank, comm.size))
-        setting = setting_of(self.source, machine, design, has_missing, options)
+        setting = setting_of(self.source, machine, design, facts["has_missing"], options)
         work = tile_memory(setting, model, options, len(mine), len(space.owned), self.genome.n_bytes, duty.is_whole)
         markers = machine.allocate(self.source, mine, machine.plan(len(mine), self.source, log, work), log, work)
         setting, self.plan = replace(setting, backend=markers.backend), markers.plan
@@ -118,37 +120,33 @@ class Study:
         job.clock.enter("read")
         with log.progress("Reading genotypes", markers.host_end, "markers") as done:
             markers.load(done)
-        return search, {
-            "n_markers": len(kept),
-            "n_pairs": space.n_pairs,
-            "left_out": left_out,
-            "has_missing": has_missing,
-        }
+        return search, facts | {"n_markers": len(kept), "n_pairs": space.n_pairs}
 
-    def _surveyed(self, design: Design, model: Model, page: Page) -> tuple[np.ndarray, dict[str, int], bool]:
+    def _surveyed(self, design: Design, model: Model, page: Page) -> tuple[np.ndarray, dict[str, Any]]:
         """A survey reads all the markers, so a part takes that of a finished one if it can."""
         if not self.job.part:
             return self._survey(design, model)
         entry = self.job.comm.on_root(lambda: next(itertools.chain(page.pieces(), page.neighbours()), None))
         if entry is None:
-            kept, left_out, has_missing = self._survey(design, model)
+            kept, facts = self._survey(design, model)
             flags = np.zeros(self.store.n_markers, bool)
             flags[kept] = True
             packed = np.frombuffer(zlib.compress(np.packbits(flags).tobytes(), 1), np.uint8)
-            entry = {"kept": packed, "left_out": left_out, "has_missing": has_missing}
+            entry = facts | {"kept": packed}
         page.keep(entry, 0)
         self.machine.release()
         kept = np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(entry["kept"]), np.uint8)))
-        return kept.astype(np.int32), entry["left_out"], entry["has_missing"]
+        return kept.astype(np.int32), {name: value for name, value in entry.items() if name != "kept"}
 
-    def _survey(self, design: Design, model: Model) -> tuple[np.ndarray, dict[str, int], bool]:
-        """The markers that vary and pass the filters, so that the pairs of just those can be shared evenly; the count
-        of the others; and whether any call is missing.
+    def _survey(self, design: Design, model: Model) -> tuple[np.ndarray, dict[str, Any]]:
+        """The markers that vary and pass the filters, so that the pairs of just those can be shared evenly; and the
+        counts and keys of the others, with whether any call is missing.
         """
         job, machine, mine, (first, second) = self.job, self.machine, self.chosen.mine, self.genome.sets
         job.clock.enter("start")
         machine.release()
-        wanted = mine if first is None or second is None else mine[first[mine] | second[mine]]
+        in_a_set = np.ones(len(mine), bool) if first is None or second is None else first[mine] | second[mine]
+        wanted = mine[in_a_set]
         plan = machine.plan(len(wanted), self.source, Log(speaks=False))
         markers = machine.allocate(self.source, wanted, plan.in_store_only(), job.log)
         job.clock.enter("read")
@@ -158,13 +156,18 @@ class Study:
         for _ in sweeper.sweep(model.residual[None]):
             pass
         tally = {"in_neither_set": len(mine) - len(wanted)} | sweeper.tally
-        parts = job.comm.allgather((wanted[markers.backend.to_host(markers.state.css) > 0], tally))
+        why = markers.backend.reasons(markers.state, _NEVER_ALIASED) if len(wanted) else np.empty(0, np.int8)
+        parts = job.comm.allgather((wanted[why < 0], tally))
         del markers, sweeper
         machine.release()
         reasons = ("in_neither_set", "max_missing", "min_maf", "constant", "with_missing")
         counts = {reason: sum(own.get(reason, 0) for _, own in parts) for reason in reasons}
-        has_missing = bool(counts.pop("with_missing"))
-        return np.concatenate([kept for kept, _ in parts]), self.chosen.left_out | counts, has_missing
+        keys = [keys_of(wanted[why >= 0], why[why >= 0])]
+        if is_listed(counts["in_neither_set"], "--set1 and --set2", job.log):
+            keys.append(keys_of(mine[~in_a_set], MARKER_REASONS.index("in_neither_set")))
+        facts = {"has_missing": bool(counts.pop("with_missing")), "left_out": self.chosen.left_out | counts}
+        facts["left_out_keys"] = gathered(job.comm, np.concatenate(keys))
+        return np.concatenate([kept for kept, _ in parts]), facts
 
 
 def setting_of(source: Rows, machine: Machine, design: Design, has_missing: bool, options: EpistasisOptions) -> Setting:

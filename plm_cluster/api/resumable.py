@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from .. import stopping
 from ..analysis.design import Design, Designs
+from ..analysis.left_out import LEFT_OUT, gathered, say_left_out, write_left_out
+from ..analysis.markers import Chosen
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
 from ..options import AnalysisOptions
-from ..store import is_store
+from ..store import Store, is_store
 from ..work.home import Home
 from ..work.identity import Identity
 from ..work.ledger import Ledger, Page, percent
@@ -29,6 +32,7 @@ class Finished(NamedTuple):
     tables: dict[str, pd.DataFrame]
     record: dict[str, Any] | None  # None if there was nothing to test
     passes: int = 0
+    left_out_keys: np.ndarray | None = None  # of markers, packed; None in saved work that has only their counts
 
 
 class ResumableJob(Job):
@@ -101,12 +105,24 @@ class ResumableJob(Job):
             page, place = Page(self._ledger).sub(trait, place, n_mine), place + 1
             if kept := page.recall():
                 self.log.repeat(kept["lines"], kept["warnings"])
-                finished[trait] = Finished(kept["tables"], kept["record"], kept["passes"])
+                finished[trait] = Finished(kept["tables"], kept["record"], kept["passes"], kept.get("left_out_keys"))
             elif own := work(designs[trait], duty, page):
                 lines, warnings = self.log.report()
                 page.keep(own._asdict() | {"lines": lines, "warnings": warnings})
                 finished[trait] = own
         return finished
+
+    def name_left_out(self, store: Store, designs: Designs, chosen: Chosen, done: Mapping[str, Finished]) -> None:
+        if self.options.out is None:
+            return
+        path, none = self.stage(LEFT_OUT), gathered(self.comm, np.empty(0, np.int64))
+        if self.comm.is_root:
+            known = {trait: own.left_out_keys for trait, own in done.items() if own.left_out_keys is not None}
+            markers = {trait: known.get(trait, none) for trait in designs.traits}
+            samples = designs.left_out_keys, designs.not_genotyped
+            written = write_left_out(path, store, *samples, chosen.left_out_keys, markers)
+            unlisted = [trait for trait, own in done.items() if own.record and trait not in known]
+            say_left_out(written, unlisted, self.log)
 
     def finish_part(self, ranks: list[dict[str, Any]]) -> dict[str, Any]:
         """In place of `finish`."""

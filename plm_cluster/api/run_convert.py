@@ -8,7 +8,7 @@ from ..comm import Comm
 from ..errors import InputError
 from ..files import writing
 from ..formats.maps import MarkerMap
-from ..hardware import Seat, assign
+from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
 from ..options import ConvertOptions
 from ..store import Store, is_ours
@@ -18,12 +18,14 @@ def run(options: ConvertOptions, comm: Comm, started: float) -> Path:
     log, out = Log(comm.is_root, options.quiet), options.out
     comm.on_root(lambda: _make_way(out, options.overwrite))
     threads = assign(comm.allgather(Seat.here(())), comm.rank).threads
-    marker_map = None if options.map is None else MarkerMap(options.map, log)
+    marker_map = None if options.map is None else MarkerMap(options.map, options.sheet, log)
     conversion.convert(options, marker_map, out, comm, log, options.threads or threads)
+    memory = size_text(comm.max(peak_memory()))
     if comm.is_root:
         with Store(out) as store:
             size, seconds = size_text(out.stat().st_size), time.perf_counter() - started
-            log.say(f"Wrote {out}: {conversion.summary(store)}; {size} in {seconds:.1f} s.")
+            log.say(f"Wrote {out}: {conversion.summary(store)}; {size}.")
+            log.say(f"Done in {seconds:.1f} s, with up to {memory} of memory a rank.")
     return out
 
 

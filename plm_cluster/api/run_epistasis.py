@@ -9,6 +9,7 @@ import pandas as pd
 
 from .. import conversion
 from ..analysis.design import Design, Designs
+from ..analysis.left_out import LEFT_OUT
 from ..analysis.markers import Chosen, choose_markers
 from ..analysis.pairs import layout
 from ..analysis.pairs.choices import TESTS, batches, check_model, check_options, n_folds, status_of
@@ -32,7 +33,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
     job = ResumableJob("epistasis", options, comm, started, is_merge)
     log, test = job.log, TESTS[options.test]
     check_options(options)
-    with job.running(options.out, (*layout.NAMES, CONVERTED), options.dry_run), ExitStack() as stack:
+    with job.running(options.out, (*layout.NAMES, LEFT_OUT, CONVERTED), options.dry_run), ExitStack() as stack:
         machine = job.machine()
         stack.enter_context(machine)
         if options.dry_run:
@@ -58,6 +59,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
         records = {trait: own.record for trait, own in done.items() if own.record}
         if not records:
             raise InputError("No trait has a pair to test.")
+        job.name_left_out(store, designs, chosen, done)
         result = comm.on_root(lambda: layout.stack([done[trait].tables for trait in records], test))
         facts = {
             "inputs": inputs.record,
@@ -122,7 +124,7 @@ def _conditioned(comm: Comm, options: EpistasisOptions, designs: Designs, store:
 
 def _dry_run(job: ResumableJob, options: EpistasisOptions, machine: Machine) -> dict[str, Any]:
     """Check the inputs and plan for the worst case, in which every marker varies and calls are missing."""
-    with preview(job, options) as seen:
+    with preview(job, options, machine.threads) as seen:
         coding, n_samples = coding_for(seen.coding, options), seen.n_samples
         designs = Designs(options, seen.samples, job.log, options.permute_within, status_of(options))
         n_pairs, host_bytes = seen.n_markers * (seen.n_markers - 1) // 2, 0

@@ -7,6 +7,7 @@ from .. import conversion
 from ..analysis.design import Design, Designs
 from ..analysis.forward import fit_trait
 from ..analysis.forward_tables import MODEL, STEPS, Tables, stack
+from ..analysis.left_out import LEFT_OUT
 from ..analysis.markers import Chosen, choose_markers
 from ..comm import Comm
 from ..engine.machine import Machine
@@ -25,7 +26,7 @@ from .resumable import Finished, ResumableJob
 def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = False) -> ForwardResult:
     job = ResumableJob("forward", options, comm, started, is_merge)
     log = job.log
-    with job.running(options.out, (STEPS, MODEL, CONVERTED), options.dry_run), ExitStack() as opened:
+    with job.running(options.out, (STEPS, MODEL, LEFT_OUT, CONVERTED), options.dry_run), ExitStack() as opened:
         machine = job.machine()
         opened.enter_context(machine)
         if options.dry_run:
@@ -49,7 +50,8 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
             log.begin_report()
             if tables := Tables(fit, store, marker_map) if comm.is_root else None:
                 tables.report(log)
-            return Finished(tables.frames() if tables else {}, fit.record(), round(comm.max(markers.passes - passes)))
+            passes = round(comm.max(markers.passes - passes))
+            return Finished(tables.frames() if tables else {}, fit.record(), passes, fit.left_out_keys)
 
         job.warn_of_idle_parts(len(designs.traits), "Forward regression splits only by trait")
         done = job.each_trait(designs, duties(job.part, [1] * len(designs.traits), None), work)
@@ -61,6 +63,7 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
         if len(steps):
             log.say("\nP-values after selection are optimistic, because each marker was the best of many.")
         _say_cpu_share(ranks, log)
+        job.name_left_out(store, designs, chosen, done)
         records = {trait: own.record or {} for trait, own in done.items()}
         facts = {
             "inputs": inputs.record,
@@ -94,7 +97,7 @@ def _say_cpu_share(ranks: list[dict[str, Any]], log: Log) -> None:
 
 def _dry_run(job: ResumableJob, options: ForwardOptions, machine: Machine) -> dict[str, Any]:
     """Check the inputs and make the plan, writing nothing."""
-    with preview(job, options) as seen:
+    with preview(job, options, machine.threads) as seen:
         Designs(options, seen.samples, job.log)
     ranks = machine.planned(machine.plan(seen.n_mine, seen, job.log))
     job.log.say("This was a dry run, so nothing was computed or written.")

@@ -12,7 +12,7 @@ from .. import conversion
 from ..errors import count
 from ..log import Log
 from ..options import AnalysisOptions, ConvertOptions
-from ..options.base import Options, flag
+from ..options.base import Options
 from ..options.config import config_text, read_job
 from ..schedulers import find_scheduler, roster
 from ..schedulers.request import Request, without_gpus
@@ -69,7 +69,7 @@ def _store_to_make(options: Options, root: Path) -> Path | None:
     if not isinstance(options, AnalysisOptions) or is_store(options.genotypes):
         return None
     checksums = conversion.file_checksums(options.genotypes)
-    return root / f"genotypes-{files_checksum(checksums, options.markers_in, options.missing_call)}.h5"
+    return root / f"genotypes-{files_checksum(checksums, *conversion.flags(options))}.h5"
 
 
 def _job_name(out: Path) -> str:
@@ -80,6 +80,4 @@ def _job_name(out: Path) -> str:
 
 def _conversion(options: AnalysisOptions, store: Path) -> list[str]:
     """The map is left to the analysis, so that a new one needs no new store."""
-    given = {name: getattr(options, name) for name in ("markers_in", "missing_call")}
-    flags = [f"{flag(name)}={value}" for name, value in given.items() if value is not None]
-    return [str(options.genotypes.absolute()), *flags, f"--out={store}", "--overwrite"]
+    return [str(options.genotypes.absolute()), *conversion.flags(options), f"--out={store}", "--overwrite"]

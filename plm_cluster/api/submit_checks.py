@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import conversion
 from ..analysis.design import Designs
 from ..analysis.forward_tables import MODEL
 from ..analysis.pairs.choices import check_options, status_of
 from ..analysis.pairs.inputs import coding_for, conditioned_markers
 from ..errors import InputError
 from ..files import reading
+from ..formats.filesets import genotype_files
 from ..log import Log
 from ..options import AnalysisOptions, Common, ConvertOptions, EpistasisOptions
+from ..options.base import paths_in
 from ..options.config import read_config, read_job
 from ..options.job import JobOptions
 from ..results import ResultFolder, finished_table
@@ -38,13 +39,9 @@ def check_job(config: Path, command: str, options: Common, job: JobOptions, log:
 
 
 def check_inputs(command: str, options: Common, out: Path) -> None:
-    for name, option in options.declared().items():
-        if (
-            option.kind.is_path
-            and name not in ("out", "condition")
-            and isinstance(path := getattr(options, name), Path)
-        ):
-            for file in conversion.genotype_files(path) if name == "genotypes" else [path]:
+    for name in options.declared():
+        for path in paths_in(getattr(options, name)) if name not in ("out", "condition") else ():
+            for file in genotype_files(path) if name == "genotypes" else [path]:
                 with reading(file):
                     file.open("rb").close()
     if isinstance(options, EpistasisOptions):
@@ -95,5 +92,7 @@ def check_same_run(
 
 def _same(ours: Any, theirs: Any) -> bool:
     """A path depends on the folder that the command was given in."""
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
     are_paths = all(isinstance(value, str) and value.startswith("/") for value in (ours, theirs))
     return Path(ours).resolve() == Path(theirs).resolve() if are_paths else ours == theirs

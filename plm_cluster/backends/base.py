@@ -19,6 +19,8 @@ from .tiles import Recipe, Tiles
 Array = Any  # NumPy's or CuPy's
 T = TypeVar("T")
 STREAM_BUFFERS = 2  # on a device: one is filled while the other is worked on
+# Why a marker cannot be tested. The first three are those of `Tally`.
+REASONS = ("max_missing", "min_maf", "constant", "aliased")
 STATE_TYPES = (np.float64,) * 4 + (np.float32,)
 STATE_BYTES = sum(np.dtype(kind).itemsize for kind in STATE_TYPES)
 
@@ -35,7 +37,7 @@ def pitch(coding: Coding, n_samples: int) -> int:
 class State(NamedTuple):
     """The running numbers per marker x, with Q the model's basis and r its residual."""
 
-    mean: Array  # over the analysed samples; it stands in for a missing call
+    mean: Array  # over the analysed samples; it stands in for a missing call. If left out: -1 - its reason
     css: Array  # the centred sum of squares; 0 marks a marker that is left out
     s: Array  # |x|² - |Q'x|²
     c: Array  # x'r
@@ -191,6 +193,10 @@ class Backend(ABC):
 
     @abstractmethod
     def contenders(self, state: State, margins: Margins) -> Contenders: ...
+
+    @abstractmethod
+    def reasons(self, state: State, margins: Margins) -> np.ndarray:
+        """As a NumPy array of int8, each marker's place among `REASONS`, or -1 if it can be tested."""
 
     @abstractmethod
     def check(

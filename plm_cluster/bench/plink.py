@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..errors import PlmError
 from ..store import Store
+from .exports import write_bed
 from .workbench import Workbench
 
 PLINK_FLAGS = {
@@ -16,7 +17,6 @@ PLINK_FLAGS = {
     "boost": ("--fast-epistasis", "boost"),
     "odds-ratio": ("--fast-epistasis",),
 }
-_BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
 
 
 def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None:
@@ -26,11 +26,7 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
         return None
     stem = bench.store.with_name("plink")
     with Store(bench.store) as store:
-        m, rows = store.n_markers, np.empty((store.n_markers, store.row_bytes), np.uint8)
-        store.read(np.arange(m), rows)
-        calls = store.coding.pack(_BED_CODES[store.coding.unpack(rows, store.n_samples)])
-    stem.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + calls.tobytes())
-    stem.with_suffix(".bim").write_text("".join(f"1 m{number} 0 {number} G A\n" for number in range(1, m + 1)))
+        write_bed(store, m := store.n_markers, stem.with_suffix(".bed"))
     is_status = test != "linear"  # which PLINK codes as 1 and 2
     stem.with_suffix(".fam").write_text(
         "".join(f"f {row.id} 0 0 0 {row.trait + is_status}\n" for row in pheno.itertuples())

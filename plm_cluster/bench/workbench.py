@@ -54,7 +54,7 @@ class Workbench:
         with writing(options.scratch or Path(tempfile.gettempdir())):
             self._scratch = tempfile.TemporaryDirectory(prefix="plm-bench-", dir=options.scratch)
         self._folder = Path(self._scratch.name)
-        self._out = self._folder / "run"
+        self._out, self._shown = self._folder / "run", ""
         self.store, self.pheno = self._folder / "data/genotypes.h5", self._folder / "data/pheno.tsv"
 
     def __enter__(self) -> Self:
@@ -79,13 +79,18 @@ class Workbench:
         wall += self._plm(["merge"], self._out, 1, {}) if parts else 0
         return Run(json.loads((self._out / "run.json").read_text()), wall, [])
 
+    def convert(self, path: Path, out: Path, threads: int) -> tuple[float, str]:
+        """The seconds, and the memory that it says it took."""
+        wall = self._plm(["convert", path, "--threads", threads], out, 1, {})
+        return wall, self._shown.rpartition("with up to ")[2].partition(" of memory")[0]
+
     def table(self, name: str) -> pd.DataFrame:
         """Of the last run."""
         return pd.read_csv(self._out / name, sep="\t")
 
     def _plm(self, arguments: Sequence[object], out: Path, ranks: int, env: Mapping[str, str]) -> float:
         command = shlex.split(self.options.launcher.replace("{ranks}", str(ranks))) if ranks > 1 else []
-        command += [sys.executable, "-m", "plm_cluster", *map(str, arguments), "--quiet", "--overwrite"]
+        command += [sys.executable, "-m", "plm_cluster", *map(str, arguments), "--overwrite"]
         command += [str(out)] if arguments[0] == "merge" else ["-o", str(out)]
         began = time.perf_counter()
         try:
@@ -95,7 +100,8 @@ class Workbench:
         except OSError as error:
             raise InputError(f"{command[0]} cannot be run: {error.strerror}. Name yours with --launcher.") from None
         if done.returncode:
-            raise PlmError(f"`plm {arguments[0]}` failed: {done.stderr.strip()}")
+            raise PlmError(f"`plm {arguments[0]}` failed: {done.stderr.rpartition('Error: ')[2].strip()}")
+        self._shown = done.stdout
         return time.perf_counter() - began
 
 

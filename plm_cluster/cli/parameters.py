@@ -6,10 +6,12 @@ from typing import Any
 import click
 
 from ..options.base import REQUIRED, Option, Options, flag
-from ..options.kinds import FLAG, NAMES
+from ..options.kinds import FILES, FLAG, NAMES
 
 
 def parameter(name: str, option: Option) -> click.Parameter:
+    if option.kind is FILES:
+        return click.Argument([name], nargs=-1, required=True, callback=_as_list)
     if option.positional:
         return click.Argument([name])
     if option.kind is FLAG:
@@ -32,12 +34,18 @@ def overrides(command: str, options_type: type[Options], words: Sequence[str]) -
     parameters: list[click.Parameter] = [
         click.Option([f"{flag(name)}/{flag(f'no_{name}')}"], default=None)
         if option.kind is FLAG
+        else click.Option(_flags(name), multiple=True, callback=_as_list)
+        if option.kind is FILES
         else click.Option(_flags(name), multiple=option.kind is NAMES)
         for name, option in options_type.declared().items()
     ]
     parser = click.Command(command, params=parameters, add_help_option=False)
     given = values(parser.make_context("plm run CONFIG", list(words)).params)
     return {name: None if value == "" else value for name, value in given.items()}
+
+
+def _as_list(_context: object, _parameter: object, paths: tuple[str, ...]) -> list[str] | None:
+    return list(paths) or None
 
 
 def _flags(name: str) -> list[str]:

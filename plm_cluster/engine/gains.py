@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from ..backends.base import Contenders, Filters, Margins
+from ..backends.base import REASONS, Contenders, Filters, Margins
 from ..log import Log
 from ..stats.model import ALIASED, Model, Projection
 from .plan import COLUMNS_PER_PASS
@@ -58,10 +58,14 @@ class Gains:
         """Gains that differ by more than this cannot tie in F."""
         return 2 * TIE * self.model.rss
 
-    def left_out(self) -> dict[str, int]:
-        """This slice's markers that cannot enter the model as it now stands, each under its first reason."""
-        tally = {reason: self._sweeper.tally[reason] for reason in ("max_missing", "min_maf", "constant")}
-        return tally | {"aliased": self.contenders().n_aliased}
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places in the file of this slice's markers that cannot now enter the model, and each one's reason."""
+        markers, tally = self.markers, self._sweeper.tally
+        if not self.contenders().n_aliased and not any(tally[reason] for reason in REASONS):
+            return markers.indices[:0], np.empty(0, np.int8)
+        reasons = markers.backend.reasons(markers.state, self._margins())
+        positions = np.flatnonzero(reasons >= 0)
+        return markers.indices[positions], reasons[positions]
 
     def project_out(self, column: Projection) -> None:
         """Begin the pass for a column that is about to enter the model. A GPU does it while the host goes on."""

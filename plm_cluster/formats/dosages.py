@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..errors import InputError, quoted
-from ..genotypes import MAX_DOSAGE_CODE, Coding
+from ..genotypes import Coding, dosage_coding
 from . import text
 
 LARGEST = 100  # no dosage is further from zero
@@ -64,10 +64,10 @@ class Survey:
             for scale in (1.0, 0.5):
                 if high - low <= 2 * scale and all(value % scale == 0 for value in self._halves):
                     return Coding(2, scale, float(low), float(high)), notes
-        decimals = next(d for d in (4, 3, 2) if (high - low) * 10**d <= MAX_DOSAGE_CODE)
-        if self._finest > decimals:
+        coding = dosage_coding(low, high)
+        if self._finest > (decimals := round(-math.log10(coding.scale))):
             notes.append(f"{self._name}: dosages are rounded to {decimals} decimals.")
-        return Coding(16, 10.0**-decimals, float(low), float(high)), notes
+        return coding, notes
 
     def _refuse_likely_marks(self) -> None:
         """Other programs write a missing call as -1, 3, 5 or 9: one whole number outside the range of the rest."""

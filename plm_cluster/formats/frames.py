@@ -1,5 +1,7 @@
 """Small tables, from a file or from Python, as text cells. One path then reads both."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..genotypes import MAX_SAMPLES
 from ..log import Log
-from .text import TextTable
+from .sheets import WORKBOOKS, SheetTable
+from .text import LONGEST_LINE, TextTable
+
+_LONGEST_ROW = 10_000_000  # characters: room for 400,000 traits
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Cells:
     delimiter: str = ""
     tags: list[str] = field(default_factory=list)
     types: list[str] | None = None
+    header_line: int = 0
 
     def column(self, place: int) -> list[str]:
         return [row[place].strip() for row in self.rows]
@@ -31,13 +38,17 @@ class Cells:
         return f"{self.name}, {'line' if self.line_numbers else 'row'}{'s' if len(rows) > 1 else ''} {numbers}"
 
 
-def read_cells(source: Path | Any, option: str, log: Log) -> Cells:
-    """A data frame's index becomes a first column with no name, as in a file that R wrote."""
+def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] = (), most: int = MAX_SAMPLES) -> Cells:
+    """Up to `most` rows. A data frame's index becomes a first column with no name, as in a file that R wrote."""
     if isinstance(source, Path):
-        table = open_table(source, log)
-        lines = list(table.lines())
+        table = open_table(source, log, sheets, _LONGEST_ROW)
+        lines = list(itertools.islice(table.lines(), most + 1))
+        if len(lines) > most:
+            raise InputError(f"{source} has more than {most:,} rows, which is the limit.")
         rows, numbers = [table.cells(line) for line in lines], [line[0] for line in lines]
-        cells = Cells(str(source), table.header, rows, numbers, table.delimiter, table.tags, table.types)
+        cells = Cells(
+            str(source), table.header, rows, numbers, table.delimiter, table.tags, table.types, table.header_line
+        )
     else:
         frame = as_frame(source, option)
         names = [as_text(name) for name in (*frame.index.names, *frame.columns)]
@@ -50,10 +61,8 @@ def read_cells(source: Path | Any, option: str, log: Log) -> Cells:
     return cells
 
 
-def open_table(path: Path, log: Log) -> TextTable:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a workbook. Save its sheet as CSV (UTF-8).")
-    table = TextTable(path)
+def open_table(path: Path, log: Log, sheets: Sequence[str] = (), longest: int = LONGEST_LINE) -> TextTable:
+    table = SheetTable(path, sheets, log) if path.suffix.lower() in WORKBOOKS else TextTable(path, longest)
     if table.titles:
         log.say(f"{path}: the header is line {table.header_line}, and what is above it is taken as a title.")
     if table.short_header:

@@ -11,10 +11,10 @@ from functools import cache, partial
 import numpy as np
 
 from ..errors import InputError, quoted
-from ..genotypes import CALLS, Batch, Samples, Source, check_size
+from ..genotypes import CALLS, Batch, Markers, Samples, Source, check_count
 from .columns import refuse_summary
 from .maps import markers_from
-from .text import Line, TextTable, key
+from .text import Line, TextTable, in_batches, key
 
 _LEAD = 11
 _ALLELES = "+-ACDGIT"
@@ -23,6 +23,8 @@ _PAIRS = list(itertools.combinations_with_replacement(range(len(_ALLELES)), 2)) 
 _MISSING, _INVALID = len(_PAIRS), len(_PAIRS) + 1
 _COPIES = np.array([[pair.count(allele) for allele in range(len(_ALLELES))] for pair in _PAIRS] + [[0] * 8] * 2)
 _PLUS, _MINUS = 0, 1
+_LETTERS = np.array(list(_ALLELES))
+_CACHED = 1 << 17  # calls that are decoded together
 
 
 def is_hapmap(table: TextTable) -> bool:
@@ -40,15 +42,14 @@ def read_hapmap(table: TextTable) -> Source:
             "the samples, from rs# to QCcode. Restore them; those after pos may hold NA."
         )
     samples = Samples(table.header[_LEAD:])
+    check_count(table.path, len(samples), "samples")
     n_markers = sum(1 for _ in table.lines())
-    check_size(table.path, len(samples), n_markers)
+    check_count(table.path, n_markers, "markers")
 
-    def batches(size: int) -> Iterator[Callable[[], Batch]]:
-        rest = table.lines()
-        while lines := list(itertools.islice(rest, size)):
-            yield partial(_decode, table, lines)
+    def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
+        return (partial(_decode, table, lines) for lines in in_batches(table.lines(), sizes))
 
-    return Source(str(table.path), samples, n_markers, CALLS, batches)
+    return Source(str(table.path), samples, n_markers, CALLS, batches, has_ploidy=True)
 
 
 def _class_of(cell: str) -> int:
@@ -76,14 +77,18 @@ def _classes_of_bytes() -> tuple[np.ndarray, np.ndarray]:
     return one, two.ravel()
 
 
-def _regular_classes(calls: str, n: int, delimiter: str) -> np.ndarray | None:
-    """The classes of calls that all have the same width, found without splitting them."""
-    data = calls.rstrip(delimiter).encode()
-    width, spare = divmod(len(data) + 1, n)
-    if spare or width not in (2, 3) or data[width - 1 :: width] != delimiter.encode() * (n - 1):
+def _regular_classes(calls: list[str], n: int, delimiter: str) -> np.ndarray | None:
+    """The classes in some rows whose calls all have the same width, found without splitting them."""
+    calls = [own.rstrip(delimiter) for own in calls]
+    data = delimiter.join(calls).encode()
+    width, spare = divmod(len(data) + 1, n * len(calls))
+    if spare or width not in (2, 3) or len(set(map(len, calls))) > 1:
         return None
-    classes = _classes_of_bytes()[width - 2].take(np.ndarray(n, "u1" if width == 2 else "<u2", data, 0, (width,)))
-    return None if classes.max() == _INVALID else classes
+    if (np.frombuffer(data, np.uint8)[width - 1 :: width] != ord(delimiter)).any():
+        return None
+    letters = np.ndarray(n * len(calls), "u1" if width == 2 else "<u2", data, 0, (width,))
+    classes = _classes_of_bytes()[width - 2].take(letters)
+    return None if classes.max() == _INVALID else classes.reshape(-1, n)
 
 
 def _classes(table: TextTable, line: Line, cells: list[str]) -> np.ndarray:
@@ -99,19 +104,32 @@ def _classes(table: TextTable, line: Line, cells: list[str]) -> np.ndarray:
 
 
 def _decode(table: TextTable, lines: list[Line]) -> Batch:
-    n = len(table.header) - _LEAD
-    classes, counts = np.empty((len(lines), n), np.uint8), np.empty((len(lines), len(_COPIES)), np.int64)
-    leads = []
-    for row, line in enumerate(lines):
-        cells = line[1].split(table.delimiter, _LEAD)
-        found = _regular_classes(cells[-1], n, table.delimiter) if len(cells) > _LEAD and '"' not in line[1] else None
-        if found is None:
-            cells = table.cells(line)
-            found = _classes(table, line, cells)
-        classes[row], counts[row] = found, np.bincount(found, minlength=len(_COPIES))
-        leads.append(cells[:4])
-        refuse_summary(table, line, cells[0])
-    name, declared, chrom, pos = zip(*leads, strict=True)
+    size = max(1, _CACHED // len(table.header))
+    rows, markers = zip(*(_decode_few(table, lines[at : at + size]) for at in range(0, len(lines), size)), strict=True)
+    return np.concatenate(rows), Markers.joined(markers)
+
+
+def _split(table: TextTable, lines: list[Line]) -> tuple[list[list[str]], np.ndarray]:
+    """Each line's leading cells, and its classes."""
+    rows = [text.split(table.delimiter, _LEAD) for _, text in lines if '"' not in text]
+    if len(rows) == len(lines) and min(map(len, rows)) > _LEAD:
+        found = _regular_classes([cells[-1] for cells in rows], len(table.header) - _LEAD, table.delimiter)
+        if found is not None:
+            return rows, found
+    if len(lines) == 1:
+        return [cells := table.cells(lines[0])], _classes(table, lines[0], cells)[None]
+    each = [_split(table, [line]) for line in lines]
+    return [cells for (cells,), _ in each], np.concatenate([classes for _, classes in each])
+
+
+def _decode_few(table: TextTable, lines: list[Line]) -> Batch:
+    leads, classes = _split(table, lines)
+    name, declared, chrom, pos = ([cells[place] for cells in leads] for place in range(4))
+    for line, own in zip(lines, name, strict=True):
+        refuse_summary(table, line, own)
+    # Each call's place in a table of the markers by the classes.
+    places = classes + len(_COPIES) * np.arange(len(lines))[:, None]
+    counts = np.bincount(places.ravel(), minlength=len(lines) * len(_COPIES)).reshape(len(lines), -1)
 
     copies = counts @ _COPIES
     # A dash is a deletion at a marker that is declared or seen to be an indel. Elsewhere it is a missing call.
@@ -123,12 +141,10 @@ def _decode(table: TextTable, lines: list[Line]) -> Batch:
     other = commonest.sum(axis=1) - effect
     of_effect, of_other = _COPIES.T[effect] * seen[:, :1], _COPIES.T[other] * seen[:, 1:]
     code_of_class = np.where(of_effect + of_other == 2, of_effect, CALLS.missing).astype(np.uint8)
-    for row, codes in enumerate(code_of_class):
-        classes[row] = codes.take(classes[row])
 
     markers = markers_from(
         {"name": name, "chrom": chrom, "pos": pos}, lambda row: f"{table.path}, line {lines[row][0]}"
     )
-    markers.effect_allele = [_ALLELES[allele] * bool(there) for allele, there in zip(effect, seen[:, 0], strict=True)]
-    markers.other_allele = [_ALLELES[allele] * bool(there) for allele, there in zip(other, seen[:, 1], strict=True)]
-    return CALLS.pack(classes), markers
+    markers.effect_allele = np.where(seen[:, 0], _LETTERS[effect], "").tolist()
+    markers.other_allele = np.where(seen[:, 1], _LETTERS[other], "").tolist()
+    return CALLS.pack(code_of_class.take(places)), markers

@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, quoted, some
-from ..genotypes import NO_POSITION, Markers
+from ..genotypes import MAX_MARKERS, NO_POSITION, Markers
 from ..log import Log
 from . import text
 from .columns import map_role
@@ -23,7 +23,7 @@ def chromosomes(cells: Sequence[str]) -> list[str]:
     """pandas writes chromosome 1 as 1.0 as soon as one in the column is missing."""
     names = {cell: re.sub(r"^(\d+)\.0$", r"\1", cell.strip()) for cell in set(cells)}
     names = {cell: "" if name.lower() in text.MISSING else name for cell, name in names.items()}
-    return [names[cell] for cell in cells]
+    return list(map(names.__getitem__, cells))
 
 
 def positions(cells: Sequence[str], where: Where) -> np.ndarray:
@@ -59,9 +59,9 @@ def _numbers(cells: Sequence[str], what: str, where: Where) -> np.ndarray:
     return np.array(values, np.float64)
 
 
-def markers_from(columns: dict[str, Sequence[str]], where: Where) -> Markers:
+def markers_from(columns: Mapping[str, Sequence[str]], where: Where) -> Markers:
     """Markers from the cells of whichever of name, chrom, pos and cm there are."""
-    markers = Markers.named([name.strip() for name in columns["name"]])
+    markers = Markers.named(list(map(str.strip, columns["name"])))
     if "chrom" in columns:
         markers.chrom = chromosomes(columns["chrom"])
     if "pos" in columns:
@@ -71,11 +71,41 @@ def markers_from(columns: dict[str, Sequence[str]], where: Where) -> Markers:
     return markers
 
 
+class Site(NamedTuple):
+    """A record of a VCF, PLINK 2 or BGEN file. It gives a marker for each of its `alts`, of which there may be none."""
+
+    chrom: str
+    pos: int
+    name: str
+    ref: str
+    alts: Sequence[str]
+    cm: float = math.nan
+
+    @property
+    def n_markers(self) -> int:
+        return max(len(self.alts), 1)
+
+
+def alt_alleles(cell: str) -> list[str]:
+    return [] if cell == "." else cell.split(",")
+
+
+def markers_of(sites: Sequence[Site]) -> Markers:
+    """A marker with no name is given one: CHROM:POS:REF:ALT."""
+    rows = [
+        (name if name not in ("", ".") else f"{chrom}:{pos}:{ref}:{alt or '.'}", chrom, pos, cm, alt, ref)
+        for chrom, pos, name, ref, alts, cm in sites
+        for alt in alts or [""]
+    ]
+    names, chroms, places, cms, effect, other = map(list, zip(*rows, strict=True))
+    return Markers(names, chromosomes(chroms), np.array(places, np.int64), np.array(cms, np.float64), effect, other)
+
+
 class MarkerMap:
     """Places by marker name. What the map gives replaces what the genotypes carry."""
 
-    def __init__(self, source: Path | Any, log: Log) -> None:
-        table = read_cells(source, "map", log)
+    def __init__(self, source: Path | Any, sheets: Sequence[str], log: Log) -> None:
+        table = read_cells(source, "map", log, sheets, MAX_MARKERS)
         self.name = table.name
         roles = [map_role(name) for name in table.header]
         places = {role: roles.index(role) for role in ("name", "chrom", "pos", "cm") if role in roles}

@@ -1,9 +1,7 @@
 """Numeric genotypes, as written: a table with markers in its columns or in its rows, an array, or a data frame."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +10,14 @@ import numpy as np
 
 from ..comm import Comm
 from ..errors import InputError, some
-from ..genotypes import Batch, Coding, Markers, Samples, Source, by_ranges, check_size
+from ..genotypes import MAX_SAMPLES, Batch, Coding, Markers, Samples, Source, by_ranges, check_count
 from ..log import Log
 from . import text
-from .columns import ABOUT_SAMPLE, SAMPLE_ID, id_columns, map_role, refuse_summary
+from .columns import SAMPLE_ID, id_columns, refuse_summary
 from .dosages import LARGEST, Survey, not_a_dosage
 from .frames import as_frame, as_text
 from .maps import markers_from
+from .numeric_layout import Layout
 from .text import Line, TextTable
 
 _NOT_A_NUMBER = 1e30  # stands for a cell of text until the survey refuses it
@@ -41,39 +40,6 @@ class _Values(dict[str, float]):
         return np.fromiter(map(self.__getitem__, cells), np.float32, len(cells))
 
 
-@dataclass(frozen=True)
-class _Layout:
-    markers_in_rows: bool
-    lead: int  # columns before the genotypes
-    places: dict[str, int]  # of the labels among them
-
-
-def _layout(table: TextTable, markers_in: str | None) -> _Layout:
-    header = table.header
-    roles = [_role(table, place) for place in range(min(12, len(header)))]
-    if markers_in == "rows" or (markers_in is None and "marker" not in table.tags and any(roles[:2])):
-        if "name" not in roles:
-            roles = [
-                role or ("name" if text.key(header[at]) in ("id", "name") else None) for at, role in enumerate(roles)
-            ]
-        lead = 1 + len(list(itertools.takewhile(bool, roles[1:])))
-        places = {role: place for place, role in enumerate(roles[:lead]) if role}
-        return _Layout(True, lead, {"name": 0} | places)
-    id_place, family_place = id_columns(header[:2])
-    places = {"name": id_place} | ({} if family_place is None else {"family": family_place})
-    lead = max(places.values()) + 1
-    about = itertools.takewhile(lambda name: text.key(name) in ABOUT_SAMPLE, header[lead:])
-    return _Layout(False, lead + len(list(about)), places)
-
-
-def _role(table: TextTable, place: int) -> str | None:
-    """A1 and A2 head the alleles if they hold letters. Otherwise they are markers, or samples named for their wells."""
-    cells = [cell for row in table.first_rows for cell in row[place : place + 1]]
-    if text.key(table.header[place]) in ("a1", "a2") and None not in map(text.number, cells):
-        return None
-    return map_role(table.header[place])
-
-
 def _are_genotypes(names: list[str]) -> bool:
     """Whether what stands in the place of names is a row or column of genotypes. Numbers that serve as names differ."""
     values = [text.number(name) for name in names[:1000]]
@@ -89,11 +55,12 @@ def read_numeric(
 
     A table with samples in rows is kept meanwhile in the file `spool`, as float32, to be read back by columns.
     """
-    layout, survey = _layout(table, markers_in), Survey(str(table.path), missing_call)
-    across = table.header[layout.lead :]
+    layout, survey = Layout(table, markers_in), Survey(str(table.path), missing_call)
+    across = layout.header[layout.lead :]
     if not across:
         raise InputError(f"{table.path} has no columns of genotypes: its header has only {len(table.header)}.")
-    if not layout.markers_in_rows and text.key(table.header[0]) not in SAMPLE_ID and _are_genotypes(across):
+    check_count(table.path, len(across), "samples" if layout.markers_in_rows else "markers")
+    if not layout.markers_in_rows and text.key(layout.header[0]) not in SAMPLE_ID and _are_genotypes(across):
         raise InputError(
             f"{table.path}, line {table.header_line}: the header holds genotypes, such as {some(across)}. "
             "Add a first line with the name of every column."
@@ -101,18 +68,21 @@ def read_numeric(
     n_rows, samples, coding, notes = comm.on_root(lambda: _first_reading(table, layout, survey, spool, log))
     n_markers = n_rows if layout.markers_in_rows else len(across)
     notes.insert(0, f"{table.path} is read with markers in {'rows' if layout.markers_in_rows else 'columns'}.")
-    if skipped := [name for at, name in enumerate(table.header[: layout.lead]) if at > max(layout.places.values())]:
+    if skipped := [name for at, name in enumerate(layout.header[: layout.lead]) if at > max(layout.places.values())]:
         notes.insert(1, f"{table.path}: not taken as genotypes: {some(skipped)}.")
 
     def from_lines(lines: list[Line]) -> Batch:
         parser, values = _Values(survey.mark), np.empty((len(lines), len(across)), np.float32)
         leads = []
         for row, line in zip(values, lines, strict=True):
-            cells = table.cells(line)
+            cells = layout.cells(line)
             row[:] = parser.of(cells[layout.lead :])
             leads.append(cells[: layout.lead])
         columns = {role: [cells[place] for cells in leads] for role, place in layout.places.items()}
-        markers = markers_from(dict(columns), lambda row: f"{table.path}, line {lines[row][0]}")
+        if "name" not in columns:
+            parts = (columns[role] for role in ("chrom", "pos") if role in columns)
+            columns["name"] = [":".join(map(str.strip, own)) for own in zip(*parts, strict=True)]
+        markers = markers_from(columns, lambda row: f"{table.path}, line {lines[row][0]}")
         return coding.encode(survey.clean(values)), markers
 
     def from_spool(start: int, stop: int) -> Batch:
@@ -122,42 +92,43 @@ def read_numeric(
                 os.preadv(file.fileno(), [row.data], 4 * (sample * n_markers + start))
         return coding.encode(survey.clean(values.T)), Markers.named(across[start:stop])
 
-    def batches(size: int) -> Iterator[Callable[[], Batch]]:
+    def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
         if layout.markers_in_rows:
-            rest = table.lines()
-            while lines := list(itertools.islice(rest, size)):
-                yield partial(from_lines, lines)
-        else:
-            yield from by_ranges(from_spool, n_markers, size)
+            return (partial(from_lines, lines) for lines in text.in_batches(table.lines(), sizes))
+        return by_ranges(from_spool, n_markers, sizes)
 
     return Source(str(table.path), samples, n_markers, coding, batches, notes)
 
 
 def _first_reading(
-    table: TextTable, layout: _Layout, survey: Survey, spool: Path, log: Log
+    table: TextTable, layout: Layout, survey: Survey, spool: Path, log: Log
 ) -> tuple[int, Samples, Coding, list[str]]:
-    across, parser = table.header[layout.lead :], _Values(survey.mark)
+    across, parser = layout.header[layout.lead :], _Values(survey.mark)
     labels: dict[str, list[str]] = {role: [] for role in layout.places}
     n_rows = 0
     with spool.open("wb") as file, log.progress(f"Reading {table.path}", None, "rows") as done:
         for line in table.lines():
-            cells = table.cells(line)
-            refuse_summary(table, line, cells[layout.places["name"]])
-            if not layout.markers_in_rows and not cells[layout.places["name"]].strip():
+            cells = layout.cells(line)
+            refuse_summary(table, line, name := cells[layout.places.get("name", 0)].strip())
+            if not layout.markers_in_rows and not name:
                 raise InputError(f"{table.path}, line {line[0]}: the row has no sample ID. Add one, or delete the row.")
             values = parser.of(cells[layout.lead :])
             if (wrong := survey.see(values)) is not None:
-                names = (cells[layout.places["name"]], across[wrong])
+                names = (name, across[wrong])
                 sample, marker = names[::-1] if layout.markers_in_rows else names
                 raise not_a_dosage(f"{table.path}, line {line[0]}", sample, marker, cells[layout.lead + wrong])
+            if not name and np.isnan(values).all():
+                raise InputError(f"{table.path}, line {line[0]}: the row has no name and no genotypes. Delete it.")
             if not layout.markers_in_rows:
                 file.write(values.data)
                 for role, place in layout.places.items():
                     labels[role].append(cells[place].strip())
+                if n_rows == MAX_SAMPLES:
+                    check_count(table.path, n_rows + 1, "samples")
             n_rows += 1
             done(1)
     samples = Samples(across) if layout.markers_in_rows else Samples(labels["name"], labels.get("family"))
-    check_size(table.path, len(samples), n_rows if layout.markers_in_rows else len(across))
+    check_count(table.path, n_rows, "markers" if layout.markers_in_rows else "samples")
     if not layout.markers_in_rows and not samples.family_ids and _are_genotypes(samples.ids):
         raise InputError(
             f"{table.path}: the first column holds genotypes, such as {some(samples.ids)}. "
@@ -173,7 +144,8 @@ def read_array(genotypes: Any, markers_in: str | None, missing_call: str | None)
         frame = frame.set_index(frame.columns[0])
     frame = frame.T if markers_in == "rows" else frame
     samples, n_markers = Samples([as_text(label) for label in frame.index]), frame.shape[1]
-    check_size(name, len(samples), n_markers)
+    check_count(name, len(samples), "samples")
+    check_count(name, n_markers, "markers")
     survey = Survey(name, missing_call)
 
     def columns(start: int, stop: int) -> np.ndarray:

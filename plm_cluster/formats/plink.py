@@ -1,6 +1,8 @@
-"""PLINK 1 binary files: .bed with .bim and .fam. The allele in column 5 of the .bim is counted."""
+"""PLINK 1 binary files: .bed with .bim and .fam. The allele in column 5 of the .bim is counted.
 
-import itertools
+A .bed is packed as a store is, but for the meaning of the four codes, so its calls are never unpacked.
+"""
+
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,26 +12,13 @@ import numpy as np
 
 from ..errors import InputError, count
 from ..files import reading
-from ..genotypes import CALLS, Batch, Samples, Source, check_size
-from .maps import markers_from
-from .text import Line, key, lines, opened
+from ..genotypes import CALLS, Batch, Markers, Source
+from .plink_text import MarkerLines, read_samples
+from .text import opened
 
 _MAGIC = b"\x6c\x1b\x01"
-
-
-def plink_files(path: Path) -> tuple[Path, Path, Path] | None:
-    """The .bed, .bim and .fam, given one of them or their shared prefix. Each may be gzipped."""
-    name = os.fspath(path).removesuffix(".gz")
-    prefix = name[:-4] if name.endswith((".bed", ".bim", ".fam")) else None if path.is_file() else name
-    if prefix is None:
-        return None
-    bed, bim, fam = (
-        next(filter(Path.exists, (plain, Path(f"{plain}.gz"))), plain)
-        for plain in (Path(prefix + suffix) for suffix in (".bed", ".bim", ".fam"))
-    )
-    if path.name.endswith((".bed", ".bed.gz")):
-        return path, bim, fam
-    return (bed, bim, fam) if prefix != name or bed.exists() else None
+_CACHED = 1 << 18  # bytes that stay in a core's cache from one step to the next
+_NO_ALLELE = frozenset(("0", "."))
 
 
 def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
@@ -43,12 +32,8 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
             else "is no PLINK .bed file"
         )
         raise InputError(f"{bed} {cause}. Write it again with `plink --make-bed`.")
-    people = [_fields(fam, line, 2, None) for line in lines(fam)]
-    if people and [key(name) for name in people[0][:2]] == ["fid", "iid"]:
-        del people[0]
-    samples = Samples([fields[1] for fields in people], [fields[0] for fields in people])
-    n_markers, row_bytes = sum(1 for _ in lines(bim)), CALLS.row_bytes(len(samples))
-    check_size(bed, len(samples), n_markers)
+    samples, marker_lines = read_samples(fam), MarkerLines(bim)
+    n_markers, row_bytes = marker_lines.count(), CALLS.row_bytes(len(samples))
     if size != (expected := 3 + n_markers * row_bytes):
         raise InputError(
             f"{bed} has {size:,} bytes, but {count(n_markers, 'marker')} in {bim.name} and "
@@ -56,17 +41,16 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
             "It is cut short, or the three files do not belong together."
         )
 
-    def read_plain(start: int, length: int) -> bytes:
+    def read_plain(start: int, length: int) -> np.ndarray:
+        data = np.empty(length, np.uint8)
         with reading(bed), bed.open("rb") as file:
             file.seek(start)
-            return file.read(length)
+            return data[: file.readinto(data.data)]
 
-    def decode(read: Callable[[], bytes], bim_lines: list[Line]) -> Batch:
-        data = np.frombuffer(read(), np.uint8)
-        if len(data) != len(bim_lines) * row_bytes:
+    def decode(read: Callable[[], np.ndarray], length: int, parse: Callable[[], Markers]) -> Batch:
+        if len(data := read()) != length:
             raise InputError(f"{bed} changed while it was being read.")
-        # PLINK's 00, 01, 10 and 11 are two copies, missing, one and none: our 10, 11, 01 and 00.
-        rows = (data ^ (data >> 1 & 0x55) ^ 0xAA).reshape(-1, row_bytes)
+        rows = _recoded(data).reshape(-1, row_bytes)
         used = 0xFF >> 2 * (-len(samples) % 4)
         # The size cannot show that up to three lines of the .fam are lost, but calls in the place of padding do.
         if np.ptp(rows[:, -1] | used):
@@ -75,31 +59,35 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
                 "Restore the lines that it has lost, and leave samples out with --remove."
             )
         rows[:, -1] &= used
-        chrom, name, cm, pos, effect, other = zip(*(_fields(bim, line, 6, 6) for line in bim_lines), strict=True)
-        columns = {"name": name, "chrom": chrom, "pos": pos, "cm": cm}
-        markers = markers_from(dict(columns), lambda row: f"{bim}, line {bim_lines[row][0]}")
-        markers.effect_allele, markers.other_allele = (
-            ["" if allele in ("0", ".") else allele for allele in alleles] for alleles in (effect, other)
-        )
+        markers = parse()
+        for alleles in (markers.effect_allele, markers.other_allele):
+            if not _NO_ALLELE.isdisjoint(alleles):
+                alleles[:] = ["" if allele in _NO_ALLELE else allele for allele in alleles]
         return rows, markers
 
-    def batches(size: int) -> Iterator[Callable[[], Batch]]:
-        rest, start = lines(bim), 3
+    def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
+        start, is_zipped = len(_MAGIC), bed.suffix.lower() != ".bed"
         with opened(bed, "rb") as file:
             file.seek(start)
-            while bim_lines := list(itertools.islice(rest, size)):
-                length = len(bim_lines) * row_bytes
-                read = partial(bytes, file.read(length)) if bed.suffix == ".gz" else partial(read_plain, start, length)
-                yield partial(decode, read, bim_lines)
+            for n_lines, parse in marker_lines.batches(sizes):
+                length = n_lines * row_bytes
+                read = (
+                    np.frombuffer(file.read(length), np.uint8).copy if is_zipped else partial(read_plain, start, length)
+                )
+                yield partial(decode, read, length, parse)
                 start += length
 
-    return Source(str(bed), samples, n_markers, CALLS, batches)
+    return Source(str(bed), samples, n_markers, CALLS, batches, has_ploidy=True, is_packed=True)
 
 
-def _fields(path: Path, line: Line, least: int, most: int | None) -> list[str]:
-    fields = line[1].split()
-    if len(fields) > 6 and line[1].strip().count("\t") >= 5:  # a name with a space in it
-        fields = [field.strip() for field in line[1].strip().split("\t")]
-    if not least <= len(fields) <= (most or len(fields)):
-        raise InputError(f"{path}, line {line[0]}: the row has {count(len(fields), 'field')}, and PLINK writes 6.")
-    return fields
+def _recoded(data: np.ndarray) -> np.ndarray:
+    """In place. PLINK's 00, 01, 10 and 11 are two copies, missing, one and none: our 10, 11, 01 and 00."""
+    for start in range(0, len(data), _CACHED):
+        part = data[start : start + _CACHED]
+        part = part if len(part) % 8 else part.view(np.uint64)
+        low_bits = np.iinfo(part.dtype).max // 3
+        high = part >> 1
+        high &= low_bits
+        high |= 2 * low_bits
+        part ^= high
+    return data

@@ -10,10 +10,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from ..errors import InputError, count
 from ..files import reading
+from .readers import require
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", ".", "-", "--", "?", "*"))
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
@@ -22,14 +23,27 @@ _OPENING_QUOTE = re.compile(r'(?:^|[\t,; ])"')
 _TASSEL_TAG = re.compile(r'"?<(\w+)>"?[\s,;"]*')
 _HEADER_STARTS = ("id", "fid", "iid", "taxa", "trait", "sample", "marker")
 _LOOK_AHEAD = 40
+_BLANK = ' \t,;"\x1a'
+_BLOCK = 1 << 16  # characters read at once
+LONGEST_LINE = 200_000_000
 
 Line = tuple[int, str]
+T = TypeVar("T")
+
+
+def format_suffix(path: Path) -> str:
+    """The suffix before any that stands for compression, in lower case."""
+    return (path.with_suffix("") if path.suffix.lower() in (".gz", ".bgz", ".zst") else path).suffix.lower()
 
 
 @contextmanager
 def opened(path: Path, mode: str) -> Iterator[IO[Any]]:
-    """Open a file, plain or gzipped, as text ("rt") or bytes ("rb")."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    """Open a file, plain or compressed, as text ("rt") or bytes ("rb")."""
+    opener: Any = gzip.open if path.suffix.lower() in (".gz", ".bgz") else open
+    damage: tuple[type[Exception], ...] = EOFError, zlib.error, gzip.BadGzipFile
+    if path.suffix.lower() == ".zst":
+        zstd = require("pyzstd", path)
+        opener, damage = zstd.open, (EOFError, zstd.ZstdError)
     with reading(path):
         try:
             with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None) as file:
@@ -38,18 +52,39 @@ def opened(path: Path, mode: str) -> Iterator[IO[Any]]:
             raise InputError(
                 f"{path} is not UTF-8 text. Save it as UTF-8, and end a gzipped file's name in .gz."
             ) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise InputError(f"{path} is cut short, damaged or not gzipped. Copy it again.") from None
+        except damage:
+            raise InputError(
+                f"{path} is cut short, damaged or not compressed as its name says. Copy it again."
+            ) from None
 
 
-def lines(path: Path) -> Iterator[Line]:
+def lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[Line]:
     """The lines that hold anything but delimiters, with their numbers."""
+    return itertools.chain.from_iterable(_blocks_of_lines(path, longest))
+
+
+def _blocks_of_lines(path: Path, longest: int) -> Iterator[Iterator[Line]]:
+    """No Python runs for each line, since a .bim may have 50 million."""
     with opened(path, "rt") as file:
-        for number, line in enumerate(file, 1):
-            if "\0" in line:
+        first = 1
+        while block := file.read(_BLOCK):
+            texts, rest = block.split("\n"), "" if "\0" in block else file.readline(longest + 1)
+            if "\0" in block or "\0" in rest:
+                number = first + block.partition("\0")[0].count("\n")
                 raise InputError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
-            if line.strip(' \t\n,;"\x1a'):
-                yield number, line.removesuffix("\n")
+            if len(texts[-1]) + len(rest) - rest.endswith("\n") > longest:
+                raise InputError(
+                    f"{path}, line {first + len(texts) - 1}: the line has more than {longest:,} characters, which is "
+                    "the limit. Check that this is the right file, and that it has line ends."
+                )
+            texts[-1] += rest.removesuffix("\n")
+            yield itertools.compress(enumerate(texts, first), map(str.strip, texts, itertools.repeat(_BLANK)))
+            first += len(texts)
+
+
+def in_batches(rest: Iterator[T], sizes: Iterator[int]) -> Iterator[list[T]]:
+    while batch := list(itertools.islice(rest, next(sizes))):
+        yield batch
 
 
 def number(cell: str) -> float | None:
@@ -79,15 +114,18 @@ def plain(name: str) -> str:
 class TextTable:
     """A table with one header line, which may lie below a title or TASSEL's tags. The body is read only on demand."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    delimiters = "\t;, "
+
+    def __init__(self, path: Path, longest: int = LONGEST_LINE) -> None:
+        self.path, self._longest = path, longest
         head = self._first_lines()
         self.tags = [match[1].lower() for _, line in head[:3] if (match := _TASSEL_TAG.fullmatch(line))]
         head = [(n, line) for place, (n, line) in enumerate(head) if place >= 3 or not _TASSEL_TAG.fullmatch(line)]
         if not head:
             raise InputError(f"{path} is empty.")
         self.types: list[str] | None = None  # the row of column types under TASSEL's <Phenotype>
-        for self.delimiter in "\t;, ":
+        for delimiter in self.delimiters:
+            self.delimiter = delimiter
             split = [self._trial_split(line) for line in head]
             place = _header_place(split, self.delimiter) if "phenotype" not in self.tags else min(1, len(head) - 1)
             divided = sum(len(cells) > 1 for cells in split[place:])
@@ -149,7 +187,7 @@ class TextTable:
 
     def _records(self) -> Iterator[Line]:
         """The lines, joined where a quoted cell runs over several."""
-        rest = lines(self.path)
+        rest = lines(self.path, self._longest)
         for first, text in rest:
             joined = 0
             while '"' in text and text.count('"') % 2 and _OPENING_QUOTE.search(text):

@@ -7,6 +7,8 @@ from typing import Any
 from . import kinds
 from .base import REQUIRED, Options, option
 
+_FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Common(Options):
@@ -21,9 +23,7 @@ class Common(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class GenotypeOptions(Options):
-    genotypes: Any = option(
-        kinds.DATA, REQUIRED, "A store, or a PLINK .bed, HapMap or numeric genotype file.", positional=True
-    )
+    genotypes: Any = option(kinds.DATA, REQUIRED, f"A store, or a file of genotypes: {_FORMATS}.", positional=True)
     map: Any = option(kinds.DATA, None, "Table of marker, chrom and pos, for genotypes that carry none.")
     markers_in: str | None = option(
         kinds.choice("rows", "columns"), None, "Where a numeric table has its markers; by default its header tells."
@@ -31,12 +31,21 @@ class GenotypeOptions(Options):
     missing_call: str | None = option(
         kinds.TEXT, None, "The number that marks a missing call in a numeric table; NA if no number does."
     )
+    vcf_field: str = option(
+        kinds.choice("GT", "DS"), "GT", "Whether to read calls or dosages, where a VCF or BCF record has both."
+    )
+    sheet: tuple[str, ...] = option(
+        kinds.NAMES, (), "Sheets to read: each workbook gives the first of these that it has. By default its first."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConvertOptions(Common, GenotypeOptions):
-    """Convert a genotype file to a store."""
+    """Convert genotypes to a store."""
 
+    genotypes: Any = option(
+        kinds.FILES, REQUIRED, f"{_FORMATS}. Several files of the same samples are joined, in order.", positional=True
+    )
     out: Path = option(kinds.PATH, REQUIRED, "The store to write.", scientific=False)
 
 
@@ -53,6 +62,7 @@ class AnalysisOptions(Common, GenotypeOptions):
     missing_value: str | None = option(
         kinds.TEXT, None, "A mark for missing traits and covariates, such as -999; NA if no number is one."
     )
+    average_repeats: bool = option(kinds.FLAG, False, "Take the mean of a sample's rows, if it has several.")
     keep: Any = option(kinds.LIST, None, "File of the sample IDs to analyse.")
     remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
     extract: Any = option(kinds.LIST, None, "File of the marker names to test.")

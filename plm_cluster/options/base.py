@@ -63,9 +63,9 @@ class Options:
                 raise InputError(f"There is no option {quoted(name)}. {suggest(name, list(declared), 'options')}")
             if value is not None:
                 values[name] = declared[name].parse(value, declared[name].label(name))
-                if isinstance(values[name], Path) and _is_stream(values[name]):
+                for path in filter(_is_stream, paths_in(values[name])):
                     raise InputError(
-                        f"{declared[name].label(name)} {value} is a pipe or a device, which only one rank could use, "
+                        f"{declared[name].label(name)} {path} is a pipe or a device, which only one rank could use, "
                         "and only once. Use a file."
                     )
         for name, spec in declared.items():
@@ -78,6 +78,11 @@ class Options:
         return {name: _as_json(getattr(self, name)) for name in self.declared()}
 
 
+def paths_in(value: Any) -> list[Path]:
+    """Those that an option's value is, or lists."""
+    return [part for part in (value if isinstance(value, tuple) else [value]) if isinstance(part, Path)]
+
+
 def _is_stream(path: Path) -> bool:
     with suppress(OSError):  # whoever opens it says why it cannot be opened
         return path.is_fifo() or path.is_char_device()
@@ -88,5 +93,5 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Path):
         return os.fspath(value.absolute())
     if isinstance(value, tuple):
-        return list(value)
+        return list(map(_as_json, value))
     return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"

@@ -91,7 +91,16 @@ class BenchPartsOptions(BenchOptions):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class BenchConvertOptions(BenchOptions):
+    """Time the conversion of a .bed, a VCF and a HapMap file, beside a copy and `bcftools view`."""
+
+    markers: int = option(kinds.whole(256, 2**31 - 1), 2_000_000, "In the .bed. The text files have fewer.")
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
+
+
 BENCHMARKS: dict[str, type[Options]] = {
+    "convert": BenchConvertOptions,
     "forward": BenchForwardOptions,
     "epistasis": BenchEpistasisOptions,
     "parts": BenchPartsOptions,

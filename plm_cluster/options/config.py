@@ -10,7 +10,7 @@ from ..errors import InputError, quoted, some, suggest
 from ..files import reading
 from .base import Options
 from .job import JobOptions
-from .kinds import LIST, NAMES
+from .kinds import FILES, LIST, NAMES
 
 
 def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, dict[str, Any]]:
@@ -29,12 +29,13 @@ def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str,
             raise InputError(f"{path}: `plm {command}` has no key {quoted(key)}. {hint}")
         option = declared[key]
         # Python's lists and tables can be made into text, so the kinds would let them pass.
-        parts = value if isinstance(value, list) and option.kind in (NAMES, LIST) else [value]
+        parts = value if isinstance(value, list) and option.kind in (NAMES, LIST, FILES) else [value]
         if any(isinstance(part, list | dict) for part in parts):
             raise InputError(f"{path}: {key} must be {option.kind.wanted}, not {quoted(value)}.")
         option.parse(value, f"{path}: {key}")
-        if option.kind.is_path and isinstance(value, str) and not value.startswith("~"):
-            given[key] = path.parent / value
+        if option.kind is FILES or (option.kind.is_path and isinstance(value, str)):
+            paths = [part if part.startswith("~") else path.parent / part for part in parts]
+            given[key] = paths if isinstance(value, list) else paths[0]
     _job(path, table, declared)
     return command, given
 

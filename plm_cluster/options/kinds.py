@@ -70,6 +70,11 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in (str(name).strip() for name in value) if name))
 
 
+def names_text(names: Iterable[str]) -> str:
+    """As they are typed."""
+    return ",".join('"' + name.replace('"', '""') + '"' if "," in name or '"' in name else name for name in names)
+
+
 def _size(value: Any) -> int:
     """Bytes. Units are powers of 1024, as in schedulers. A small bare number is refused: its unit was forgotten."""
     match = re.fullmatch(r"([0-9.]+) *(?:([KMGT])I?)?B?", str(value).strip().upper())
@@ -94,6 +99,14 @@ def _data(value: Any) -> Any:
     return value if hasattr(value, "shape") else _path(value)
 
 
+def _files(value: Any) -> Any:
+    """The same, or several paths."""
+    if not isinstance(value, list | tuple):
+        return _data(value)
+    paths = tuple(map(_path, _checked(value, bool(value))))
+    return paths if len(paths) > 1 else paths[0]
+
+
 def _list(value: Any) -> Path | tuple[str, ...]:
     """A path, or the names themselves."""
     return _path(value) if isinstance(value, str | os.PathLike) else tuple(str(name) for name in value)
@@ -104,6 +117,7 @@ TEXT = Kind("TEXT", "text", lambda value: str(value).strip())
 NAMES = Kind("A,B", "a list of names", _names)
 PATH = Kind("PATH", "a path", _path, is_path=True)
 DATA = Kind("FILE", "a path, an array or a data frame", _data, is_path=True)
+FILES = Kind("FILE", "a path or a list of paths, an array or a data frame", _files, is_path=True)
 LIST = Kind("FILE", "a path or a list of names", _list, is_path=True)
 MODE = choice("auto", "gpu", "hybrid", "cpu")
 SIZE = Kind("SIZE", "a size with its unit, such as 8G or 500M", _size)

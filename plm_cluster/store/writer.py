@@ -4,7 +4,7 @@ import io
 import itertools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +38,7 @@ def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, 
     n_samples = len(source.samples)
     row_bytes = source.coding.row_bytes(n_samples)
     block = layout.block_markers(row_bytes, source.n_markers)
-    size = block * max(1, min(BATCH_GENOTYPES // n_samples, 1 << 15) // block)
+    size = block * max(1, min(BATCH_GENOTYPES // (row_bytes if source.is_packed else n_samples), 1 << 15) // block)
     with ExitStack() as stack:
         stack.enter_context(writing(path))
         partial = comm.on_root(lambda: stack.enter_context(replacing(path)))
@@ -60,23 +60,25 @@ def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, 
 
         turns = comm.allgather(threads)
         first = sum(turns[: comm.rank])
-        batches = enumerate(source.batches(size))
+        batches = enumerate(source.batches(itertools.repeat(size)))
         with (
             ThreadPoolExecutor(threads) as pool,
             log.progress("Writing the store", source.n_markers, "markers") as done,
         ):
+            last: list[Future[_Written] | None] = []
             while True:
                 # Other ranks' batches are dropped as they come, so that they take no memory here.
                 turn = [
                     pool.submit(write, *batch) if first <= place < first + threads else None
                     for place, batch in enumerate(itertools.islice(batches, sum(turns)))
                 ]
-                if not turn:
-                    break
-                for written in itertools.chain(*comm.gather([future.result() for future in turn if future])):
+                # The threads have this turn to do while the last one is recorded.
+                for written in itertools.chain(*comm.gather([future.result() for future in last if future])):
                     assert index
                     index.append(written)
                     done(written.n_markers)
+                if not (last := turn):
+                    break
         source.check()
         os.fsync(rows_file.fileno())
         comm.barrier()
@@ -180,7 +182,7 @@ class _Index:
         self._lengths[name] = self._lengths.get(name, 0) + len(values)
         pending = self._pending.setdefault(name, [])
         pending.append(values)
-        if len(pending) > 64:
+        if len(pending) > 64 or len(pending) * values.nbytes > 1 << 20:
             self._flush(name)
 
     def _flush(self, name: str) -> None:

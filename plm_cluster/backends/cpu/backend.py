@@ -79,6 +79,9 @@ class CpuBackend(Backend):
         positions = np.flatnonzero(at_most >= max(sure - margins.slack, 0.0))
         return Contenders(sure, positions, at_most[positions], sum(n_aliased for _, n_aliased in parts))
 
+    def reasons(self, state: State, margins: Margins) -> np.ndarray:
+        return gains.reasons(state, margins)
+
     def check(
         self,
         state: State,

@@ -15,15 +15,18 @@ def start(state: State, moments: np.ndarray, filters: Filters) -> np.ndarray:
         # About a whole number near the mean, the sum of squares is exact in integers.
         near = (total + n // 2) // n
         css = squares - near * (2 * total - near * called) - (total - near * called) ** 2 / n
+        reason = -1
         if (filters.n_samples - called) / filters.n_samples > filters.max_missing:
-            tally[0], css = tally[0] + 1, 0.0
+            reason = 0
         elif min(total, full - total) / max(full, 1) < filters.min_maf:
-            tally[1], css = tally[1] + 1, 0.0
+            reason = 1
         elif css == 0:
-            tally[2] += 1
+            reason = 2
+        if reason >= 0:
+            tally[reason], css = tally[reason] + 1, 0.0
         elif called < filters.n_samples:
             tally[3] += 1
-        state.mean[i], state.css[i], state.s[i], state.c[i] = total / n, css, css, 0.0
+        state.mean[i], state.css[i], state.s[i], state.c[i] = total / n if reason < 0 else -1 - reason, css, css, 0.0
         state.rivalry[i] = 0
     return tally
 
@@ -58,6 +61,15 @@ def bounds(state: State, margins: Margins, most: np.ndarray, start: int, stop: i
             sure = max(sure, max(abs(c) - c_error, 0.0) ** 2 / (s + s_error))
         n_aliased += (most[i] < 0) & (css > 0)
     return sure, n_aliased
+
+
+@kernel
+def reasons(state: State, margins: Margins) -> np.ndarray:
+    found, most = np.empty(len(state.s), np.int8), np.empty(len(state.s))
+    bounds(state, margins, most, 0, len(most))
+    for i in range(len(found)):
+        found[i] = -1 if most[i] >= 0 else 3 if state.css[i] > 0 else -1 - state.mean[i]
+    return found
 
 
 @kernel

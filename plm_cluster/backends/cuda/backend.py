@@ -163,6 +163,13 @@ class CudaBackend(Backend):
         listed = words[_HEAD : _HEAD + 2 * n_found]
         return Contenders(float(words.view(np.float64)[0]), listed[::2], listed.view(np.float64)[1::2], n_aliased)
 
+    def reasons(self, state: State, margins: Margins) -> np.ndarray:
+        m, found = len(state.s), self._gpu.empty((len(state.s),), np.int8)
+        self._gpu.launch(
+            GAINS, "reasons", _blocks(m), _THREADS, *state[:4], m, np.array(tuple(margins), _MARGINS), found
+        )
+        return found.get()
+
     def check(
         self,
         state: State,

@@ -49,8 +49,9 @@ extern "C" __global__ void start(double* mean, double* css, double* s, double* c
              : centred == 0                                                ? 2
              : called < n_samples                                          ? 3
                                                                            : -1;
-    mean[i] = (double)total / n;
-    css[i] = s[i] = reason == 0 || reason == 1 ? 0 : centred;
+    const bool is_left_out = 0 <= reason && reason <= 2;
+    mean[i] = is_left_out ? -1 - reason : (double)total / n;
+    css[i] = s[i] = is_left_out ? 0 : centred;
     c[i] = 0;
     rivalry[i] = 0;
   }
@@ -114,6 +115,15 @@ extern "C" __global__ void collect(const double* mean, const double* css, const 
   if (at_most < fmax(__longlong_as_double(head->sure) - margins.slack, 0.0)) return;
   const u64 slot = atomicAdd(&head->n_found, 1ull);
   if (slot < capacity) ((Contender*)(head + 1))[slot] = {i, at_most};
+}
+
+// Each marker's place among `REASONS`, or -1 if it can be tested.
+extern "C" __global__ void reasons(const double* mean, const double* css, const double* s, const double* c,
+                                   int n_markers, Margins margins, signed char* found) {
+  const long long i = thread_index();
+  if (i >= n_markers) return;
+  const double at_most = Errors(mean[i], css[i], margins).bound(s[i], c[i]).at_most;
+  found[i] = at_most >= 0 ? -1 : css[i] > 0 ? 3 : (int)(-1 - mean[i]);
 }
 
 // `sums` is [n_columns][n_markers] and `cuts` is [2][n_steps].

@@ -1,0 +1,106 @@
+"""`bench convert`: whole commands on a .bed, a VCF and a HapMap file, beside a copy and `bcftools view`."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.reader import read_codes
+from ..errors import PlmError, count
+from ..log import size_text
+from ..options.bench import BenchConvertOptions
+from ..store import Store
+from .exports import write_bed, write_hapmap, write_vcf
+from .workbench import Workbench
+
+
+def _copy(path: Path) -> None:
+    """To the disk, as a store is."""
+    with Path(shutil.copyfile(path, path.with_name("copy"))).open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _view(path: Path) -> None:
+    done = subprocess.run(["bcftools", "view", path], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise PlmError(f"bcftools failed: {done.stderr.strip()}")
+
+
+class _Case(NamedTuple):
+    file: str
+    write: Callable[[Store, int, Path], None]
+    share: int  # it has one in so many of the markers, so that the files are of like size
+    threads: int | None
+    baseline: str
+    run_baseline: Callable[[Path], None]
+
+
+_CASES = (
+    _Case("g.bed", write_bed, 1, None, "a copy", _copy),
+    _Case("GT.vcf", write_vcf, 16, 1, "bcftools view", _view),
+    _Case("GT-AD-DP.vcf", partial(write_vcf, has_depths=True), 64, 1, "bcftools view", _view),
+    _Case("g.hmp.txt", write_hapmap, 8, 1, "a copy", _copy),
+)
+
+
+def run(options: BenchConvertOptions, comm: Comm, started: float) -> None:
+    with Workbench(options, comm, "cpu") as bench:
+        bench.simulate_data(options.markers, options.samples, "panel", 0.01, False)
+        bench.log.say(f"{options.samples:,} samples, 1% missing; {count(bench.threads, 'core')}.")
+        if not (has_bcftools := bool(shutil.which("bcftools"))):
+            bench.log.warn("VCF has no baseline, because bcftools is not on the PATH.")
+        with Store(bench.store) as store:
+            rows = [
+                _measure(bench, store, case, options, has_bcftools or case.run_baseline is _copy) for case in _CASES
+            ]
+    header = "file", "markers", "size", "threads", "seconds", "MB/s", "memory", "at a quarter", "baseline", "ratio"
+    bench.log.table(header, rows)
+    bench.log.say("The ratio is of our time to the baseline's. All the stores hold the simulated calls.")
+
+
+def _measure(bench: Workbench, store: Store, case: _Case, options: BenchConvertOptions, compares: bool) -> list[object]:
+    path, out, threads = (
+        bench.store.with_name(case.file),
+        bench.store.with_name("out.h5"),
+        case.threads or bench.threads,
+    )
+    n_markers = options.markers // case.share
+    case.write(store, n_markers // 4, path)
+    small_memory = bench.convert(path, out, threads)[1]
+    case.write(store, n_markers, path)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())  # or its own way to the disk would slow the first runs
+    ours, theirs = [], []
+    for _ in range(options.repeats):
+        out.unlink()
+        ours.append(bench.convert(path, out, threads))
+        began = time.perf_counter()
+        if compares:
+            case.run_baseline(path)
+        theirs.append(time.perf_counter() - began)
+        path.with_name("copy").unlink(missing_ok=True)
+    _check(store, out, n_markers)
+    size, (seconds, memory), baseline = path.stat().st_size, statistics.median_low(ours), statistics.median_low(theirs)
+    path.unlink()
+    beside = [f"{case.baseline}, {baseline:.2f} s", f"{seconds / baseline:.2f}"] if compares else ["none", "NA"]
+    speed = [f"{seconds:.2f}", f"{size / seconds / 1e6:.0f}"]
+    return [case.file, f"{n_markers:,}", size_text(size), threads, *speed, memory, small_memory, *beside]
+
+
+def _check(store: Store, converted: Path, n_markers: int) -> None:
+    """In HapMap, a marker that has only the allele A counts that."""
+    with Store(converted) as other:
+        for page, start in enumerate(range(0, n_markers, other.page_markers)):
+            indices = np.arange(start, min(start + other.page_markers, n_markers))
+            codes, is_a = read_codes(other, indices), np.array(other.texts("effect_allele", page)) == "A"
+            codes[is_a] = np.where(codes[is_a] == 2, 0, codes[is_a])
+            if not np.array_equal(codes, read_codes(store, indices)):
+                raise PlmError("A conversion changed the calls, which is a fault in plm. Please report it.")

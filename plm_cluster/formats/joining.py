@@ -1,0 +1,99 @@
+"""Several sources of the same samples as one: a file for each chromosome, or the pieces of a spool."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ..errors import InputError, count, some
+from ..genotypes import Batch, Coding, Markers, Samples, Source, check_count, dosage_coding
+
+
+def check_same_samples(first: str, ours: Samples, second: str, theirs: Samples) -> None:
+    """Their order may differ, if the IDs tell them apart."""
+    labels, others = ours.labels, theirs.labels
+    if labels == others or (sorted(labels) == sorted(others) and len(set(labels)) == len(labels)):
+        return
+    cause = "Their IDs repeat, and not in the same order."
+    for name, own, rest in ((second, others, set(labels)), (first, labels, set(others))):
+        if alone := [label for label in own if label not in rest]:
+            cause = f"{count(len(alone), 'sample')} only in {name}: {some(alone)}."
+    raise InputError(
+        f"{first} and {second} cannot be joined, because they do not hold the same samples. {cause} "
+        "Give them the same samples, as `bcftools view -S` or PLINK's --keep can."
+    )
+
+
+def joined(name: str, sources: Sequence[Source]) -> Source:
+    """With the samples in the order of the first, and a coding that holds them all."""
+    samples, n_markers = sources[0].samples, sum(source.n_markers for source in sources)
+    check_count(name, n_markers, "markers")
+    high = max(source.coding.high for source in sources)
+    # A haploid call among diploids counts 0 or 2, also where it is in a file or a piece of its own.
+    meant = [_stretched(source.coding, high) if source.has_ploidy else source.coding for source in sources]
+    coding = _holding(meant)
+
+    def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
+        waiting, room = [], next(sizes)
+
+        def rooms() -> Iterator[int]:
+            while True:
+                yield room
+
+        for source, own in zip(sources, meant, strict=True):
+            rest, order = source.n_markers, _order(samples, source.samples)
+            for make in source.batches(rooms()):
+                if not rest:
+                    raise InputError(f"{source.name} changed while it was being read.")
+                waiting.append(partial(_recoded, make, own, coding, len(samples), order))
+                rest, room = max(rest - room, 0), max(room - rest, 0)
+                if not room:
+                    yield partial(_together, waiting)
+                    waiting, room = [], next(sizes)
+        if waiting:
+            yield partial(_together, waiting)
+
+    has_ploidy = all(source.has_ploidy for source in sources)
+    is_packed = all(source.is_packed and source.coding == coding and source.samples is samples for source in sources)
+    return Source(name, samples, n_markers, coding, batches, has_ploidy=has_ploidy, is_packed=is_packed)
+
+
+def _stretched(coding: Coding, high: float) -> Coding:
+    return replace(coding, scale=coding.scale * high / coding.high, high=high)
+
+
+def _holding(codings: Sequence[Coding]) -> Coding:
+    low, high = min(own.low for own in codings), max(own.high for own in codings)
+    step = min(own.scale for own in codings)
+    are_calls = all(own.bits == 2 and own.scale % step == 0 for own in codings) and high - low <= 2 * step
+    return Coding(2, step, low, high) if are_calls else dosage_coding(low, high)
+
+
+def _order(wanted: Samples, own: Samples) -> np.ndarray | None:
+    if own is wanted or own.labels == wanted.labels:
+        return None
+    places = dict(zip(own.labels, itertools.count()))
+    return np.array([places[label] for label in wanted.labels])
+
+
+@lru_cache(8)
+def _new_codes(old: Coding, new: Coding) -> np.ndarray:
+    codes = np.rint((old.low + old.scale * np.arange(old.missing) - new.low) / new.scale)
+    return np.append(np.minimum(codes, new.top), new.missing).astype(np.uint16)
+
+
+def _recoded(make: Callable[[], Batch], old: Coding, new: Coding, n_samples: int, order: np.ndarray | None) -> Batch:
+    rows, markers = make()
+    if old == new and order is None:
+        return rows, markers
+    codes = old.unpack(rows, n_samples)
+    return new.pack(_new_codes(old, new)[codes if order is None else codes[:, order]]), markers
+
+
+def _together(makers: Sequence[Callable[[], Batch]]) -> Batch:
+    if len(makers) == 1:
+        return makers[0]()
+    rows, markers = zip(*(make() for make in makers), strict=True)
+    return np.concatenate(rows), Markers.joined(markers)

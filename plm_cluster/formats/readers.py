@@ -1,0 +1,40 @@
+"""The libraries that read some formats, and that need not be installed until one of those is met."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, PlmError
+from ..files import reading
+
+
+def require(module: str, path: Path) -> Any:
+    """The module that reads `path`, which must be there too."""
+    with reading(path):
+        path.open("rb").close()
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.replace("_", "-")
+        raise InputError(
+            f"{path} needs the reader {package}, which cannot be imported ({error}). Install it with "
+            f"`pip install {package}`, or all the readers with `pip install '.[formats]'` in plm-cluster's folder."
+        ) from None
+
+
+@contextmanager
+def understood(path: Path, kind: str) -> Iterator[None]:
+    """Turn a reader's failure into a message. Some of them raise a bare Exception."""
+    try:
+        yield
+    except PlmError:
+        raise
+    except Exception as error:
+        cause = (
+            error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+        )
+        raise InputError(
+            f"{path} is damaged, cut short or no {kind} file ({' '.join(cause.split()).rstrip('.')}). Copy it again."
+        ) from None
