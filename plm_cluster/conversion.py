@@ -18,7 +18,7 @@ from .formats.bgen import read_bgen
 from .formats.filesets import genotype_files
 from .formats.frames import open_table
 from .formats.hapmap import is_hapmap, read_hapmap
-from .formats.joining import check_same_samples, joined
+from .formats.joining import check_same_samples, check_same_scale, joined
 from .formats.maps import MarkerMap
 from .formats.numeric import read_array, read_numeric
 from .formats.pgen import read_pgen
@@ -112,6 +112,7 @@ def _open_all(options: GenotypeOptions, new_spool: Callable[[], Path], comm: Com
     mine = {place: spooled(stream, spools[place], threads, log) for place, stream in streams[comm.rank :: comm.size]}
     read = {place: own for part in comm.allgather(mine) for place, own in part.items()}
     sources = [own if isinstance(own, Source) else read[place].source(own) for place, own in enumerate(opened)]
+    check_same_scale(sources)
     for source in sources:
         for note in source.notes:
             log.say(note)

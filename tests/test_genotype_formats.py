@@ -150,6 +150,9 @@ def test_data_frames_and_arrays(convert, batches):
         "a,b,marker\n0,2,A1\n1,NA,A2\n",
         "marker,a,b,chrom,cM\nA1,0,2,1,5\nA2,1,NA,3,9\n",
         "pos,a,SNP,b,chr\n50,0,A1,2,1\n90,1,A2,NA,3\n",
+        ",marker,a,b,chrom,pos\n0,A1,0,2,1,5\n1,A2,1,NA,3,9\n",
+        ",a,b,marker\n0,0,2,A1\n1,1,NA,A2\n",
+        '"","A1","A2","id"\n"1",0,1,"a"\n"2",2,NA,"b"\n',
         "SNP,A1,A2,a,b\nA1,C,T,0,2\nA2,G,A,1,NA\n",
         "CHROM\tPOS\tID\tREF\tALT\ta\tb\n1\t5\tA1\tC\tT\t0\t2\n1\t9\tA2\tG\tA\t1\tNA\n",
     ],
@@ -160,6 +163,11 @@ def test_columns_that_are_not_genotypes(convert, table):
 
 def test_samples_named_for_their_wells(convert):
     assert convert("marker,A1,A2,A3\nm,0,1,2\n")[0]["m"].to_dict() == {"A1": 0, "A2": 1, "A3": 2}
+
+
+def test_a_sample_named_like_a_column_of_the_map(convert):
+    dosages, markers = convert("marker,chrom,pos,Neg,Pos\nm,1,50,0,2\n")
+    assert (dosages["m"].to_dict(), markers["pos"].tolist()) == ({"Neg": 0, "Pos": 2}, [50])
 
 
 def test_markers_with_no_column_of_names_are_named_for_their_places(convert):
@@ -207,6 +215,20 @@ def test_a_numeric_table_in_a_workbook(tmp_path, convert, markers_in):
     rows = list(zip(*rows, strict=True)) if markers_in == "rows" else rows
     book = write_workbook(tmp_path / "g.xlsx", notes=[["see the next"]], calls=[["Array of 2021"], [], *rows])
     assert_dosages(convert(book, sheet="calls")[0], values)
+
+
+def test_a_sheet_with_a_far_stray_cell(tmp_path, convert):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "id", "note"
+    book.save(tmp_path / "g.xlsx")
+    with pytest.raises(InputError, match="more than 100,000,000 cells"):
+        convert(tmp_path / "g.xlsx")
+
+
+def test_a_name_that_two_sets_share(tmp_path, convert):
+    write_bed(tmp_path).with_suffix(".pgen").touch()
+    with pytest.raises(InputError, match=r"both .*g\.bed and .*g\.pgen"):
+        convert(tmp_path / "g")
 
 
 def test_a_fam_with_a_header_and_spaces_in_names(tmp_path, convert):

@@ -113,13 +113,26 @@ def test_zero_is_a_missing_status_in_a_fam(tmp_path, read, log):
     np.testing.assert_array_equal(read(fam).numbers("PHENO1"), [1, 2, np.nan, np.nan])
     assert "0 in PHENO1 (1 row) is taken as missing" in log.lines[-1]
     assert read(fam, missing="-9").numbers("PHENO1")[2] == read(fam).numbers("PHENO2")[0] == 0
+    assert "0 in PHENO1 (1 row) is taken as a value" in log.warnings[0]
 
 
+def test_a_mark_of_the_users_leaves_the_formats_own(tmp_path, read):
+    rows = "#IID status height site\nB73 1 1.5 a\n007 2 20 NONE\nMo17 0 -9 -9\nOh43 x x x\n"
+    table = read(save(tmp_path / "g.psam", rows), missing="x")
+    np.testing.assert_array_equal([table.numbers("status"), table.numbers("height")], [[1, 2, np.nan, np.nan], HEIGHT])
+    assert table.labels("site").tolist() == ["a", "", "", ""]
+
+
+def test_a_fam_has_the_limit_on_lines_too(tmp_path, read):
+    with pytest.raises(InputError, match="more than 10,000,000 characters"):
+        read(save(tmp_path / "g.fam", "F B73 0 0 1" + " 1" * 5_000_000))
+
+
+@pytest.mark.parametrize("first", [[], [("ungenotyped", 3)]])
 @pytest.mark.parametrize("family", ["F", "0", "{}"])
-def test_plinks_table_needs_no_header(read, family):
-    rows = "".join(
-        f"{family.format(name)} {name} {value}\n" for name, value in (("007", 20), ("B73", 1.5), ("Mo17", -9))
-    )
+def test_plinks_table_needs_no_header(read, family, first):
+    values = [*first, ("007", 20), ("B73", 1.5), ("Mo17", -9)]
+    rows = "".join(f"{family.format(name)} {name} {value}\n" for name, value in values)
     np.testing.assert_array_equal(read(rows, Samples(SAMPLES.ids, ["F"] * 4)).numbers("PHENO1"), HEIGHT)
 
 

@@ -148,6 +148,10 @@ MEANINGS = {
     "GT before DS": (["C GT:DS 0/1:0.9 ./.:0.5 1/1", "C DS 0.25 . 2"], [[1, NA, 2], [0.25, NA, 2]]),
     "DS alone": (["C,G DS 0.5,1 . 0,2", "C DS 3.5 4 0.001"], [[0.5, NA, 0], [1, NA, 2], [3.5, 4, 0.001]]),
     "DS asked for": (["C GT:DS 0/1:0.9 .:0.5 1/1", "C GT 0/1 0/0 ./."], [[0.9, 0.5, 2], [1, 0, NA]]),
+    "DS asked for beside dots": (
+        ["C GT:DS 0/0/0/1:1.1 ./.:1.5 ./.:3.5", "C GT:DS ./.:1 .:2 ./.:0.5"],
+        [[1.1, 1.5, 3.5], [1, 2, 0.5]],
+    ),
     "DS asked for on X": (["C GT:DS 0/1:0.9 1:0.8 .:0.4", "C GT:DS 0:0.1 1:1 0:0"], [[0.9, 1.6, 0.8], [0.2, 2, 0]]),
 }
 
@@ -243,6 +247,7 @@ def test_the_samples_of_a_bgen(tmp_path, convert):
         (records("C GT 0/0 0/x 1/1"), 'line 7: "GT" of b is "0/x"'),
         (records("C GT 0/0 0/0 0/0", "C DS 1 1,5 0"), "line 8: DS has 2 values for 1 ALT allele"),
         (records("C DS 1 high 0"), 'line 7: "DS" of b is "high"'),
+        (records("C DS 1 9 0.2"), "line 7: DS of b is 9.* Write a dot"),
         (records("C DS 1 -1 0"), "line 7: DS of b is -1"),
         (records("C GT 0/0 0/1 0/2"), "line 7: the call of c has allele 2, but the record has 1 ALT allele"),
         (records("C GT 0/0 0/1"), "line 7: the record has 11 columns, but the header has 12"),
@@ -326,6 +331,20 @@ def test_files_that_cannot_be_joined(tmp_path, convert):
         convert([bed, save(tmp_path / "g.vcf", vcf(samples=range(1, N)))])
     with pytest.raises(InputError, match=r"g\.bed is given 2 times"):
         convert([bed, bed.with_suffix(".bim")])
+
+
+@pytest.mark.parametrize("calls", ["-1 0 1", "0 0.5 1"])
+def test_files_that_are_coded_differently(tmp_path, convert, calls):
+    paths = [save(tmp_path / f"{at}.txt", f"marker a b c\nm{at} {own}\n") for at, own in enumerate([calls, "0 1 2"])]
+    with pytest.raises(InputError, match=r"to 1, and .* from 0 to 2\. Code them alike"):
+        convert(paths)
+
+
+def test_suffixes_in_capitals(tmp_path, convert):
+    written(tmp_path, "v12.bgen", vcf())
+    for name in ("v12.bgen", "v12.sample"):
+        (tmp_path / name).rename(tmp_path / name.upper())
+    assert_dosages(convert(tmp_path / "V12.BGEN")[0], CALLS)
 
 
 def test_ranks_share_the_files_of_a_command_or_a_config(tmp_path):

@@ -24,7 +24,7 @@ class _Record(NamedTuple):
 
 
 def read_bgen(path: Path, sample_file: Path | None = None) -> Stream:
-    if path.suffix != ".bgen":
+    if path.suffix.lower() != ".bgen":
         raise InputError(f"{path} is compressed, and a .bgen is read only as it is. Unpack it.")
     opened = partial(require("bgen", path).BgenReader, path.absolute(), delay_parsing=True)
     with understood(path, "BGEN"), opened() as reader:

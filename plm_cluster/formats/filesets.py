@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from ..errors import InputError
+
 _BIM, _FAM = (".bim",), (".fam",)
 _SETS = {".bed": (_BIM, _FAM), ".pgen": ((".pvar", *_BIM), (".psam", *_FAM))}
 _PACKED = ("", ".gz", ".zst")
@@ -15,6 +17,7 @@ def genotype_files(path: Path) -> list[Path]:
     """
     name = os.fspath(path).removesuffix(".gz").removesuffix(".zst")
     stem, suffix = os.path.splitext(name)  # noqa: PTH122 (the folder is part of the stem)
+    suffix = suffix.lower()
     if suffix == ".bgen":
         return [path, *filter(os.path.exists, [_found(stem, (".sample",))])]
     if suffix in _SETS:
@@ -22,11 +25,13 @@ def genotype_files(path: Path) -> list[Path]:
     is_side = suffix in (".bim", ".fam", ".pvar", ".psam")
     if is_side or not os.path.isfile(path):  # noqa: PTH113 (never raises)
         main = _found(stem if is_side else name, (".pgen",) if suffix in (".pvar", ".psam") else tuple(_SETS))
+        if not is_side and all(Path(name + own).exists() for own in _SETS):
+            raise InputError(f"There are both {name}.bed and {name}.pgen. Name the one to read.")
         if is_side or os.path.exists(main):  # noqa: PTH110
             return genotype_files(main)
     return [path]
 
 
 def _found(stem: str, suffixes: tuple[str, ...]) -> Path:
-    paths = [Path(stem + suffix + packed) for suffix in suffixes for packed in _PACKED]
+    paths = [Path(stem + own + packed) for own in (*suffixes, *map(str.upper, suffixes)) for packed in _PACKED]
     return next(filter(os.path.exists, paths), paths[0])

@@ -13,9 +13,7 @@ from ..errors import InputError
 from ..genotypes import MAX_SAMPLES
 from ..log import Log
 from .sheets import WORKBOOKS, SheetTable
-from .text import LONGEST_LINE, TextTable
-
-_LONGEST_ROW = 10_000_000  # characters: room for 400,000 traits
+from .text import LONGEST_LINE, LONGEST_ROW, TextTable
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Cells:
 def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] = (), most: int = MAX_SAMPLES) -> Cells:
     """Up to `most` rows. A data frame's index becomes a first column with no name, as in a file that R wrote."""
     if isinstance(source, Path):
-        table = open_table(source, log, sheets, _LONGEST_ROW)
+        table = open_table(source, log, sheets, LONGEST_ROW)
         lines = list(itertools.islice(table.lines(), most + 1))
         if len(lines) > most:
             raise InputError(f"{source} has more than {most:,} rows, which is the limit.")

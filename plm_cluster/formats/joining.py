@@ -26,6 +26,19 @@ def check_same_samples(first: str, ours: Samples, second: str, theirs: Samples) 
     )
 
 
+def check_same_scale(sources: Sequence[Source]) -> None:
+    """Calls of -1/0/1 or 0/0.5/1 beside 0/1/2 would make up a range that no file has, and spoil every frequency."""
+    widest = max(sources, key=lambda source: source.coding.high)
+    for source in sources:
+        own, other = source.coding, widest.coding
+        is_shifted, is_halved = own.low <= -1 < other.low, own.scale == 0.5 and not source.has_ploidy
+        if (is_shifted or is_halved) and own.high <= 1 and other.high > 1.5:
+            raise InputError(
+                f"{source.name} has calls from {own.low:g} to {own.high:g}, and {widest.name} from {other.low:g} to "
+                f"{other.high:g}. Code them alike{', or add --missing-call=-1 if -1 is missing' * is_shifted}."
+            )
+
+
 def joined(name: str, sources: Sequence[Source]) -> Source:
     """With the samples in the order of the first, and a coding that holds them all."""
     samples, n_markers = sources[0].samples, sum(source.n_markers for source in sources)

@@ -63,9 +63,10 @@ def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
     first, genotyped = table.header, set(samples.ids)
     if not first[0] or text.key(first[0]) in SAMPLE_ID:
         return table
-    if len(first) > 2 and first[1] in genotyped and genotyped.intersection(table.column(1)):
-        pairs = set(zip(samples.family_ids or (), samples.ids, strict=False))
-        if all(row[0] in ("0", row[1]) for row in [first, *table.rows]) or (first[0], first[1]) in pairs:
+    if len(first) > 2 and text.key(first[1]) not in SAMPLE_ID and genotyped.intersection(table.column(1)):
+        pairs, rows = set(zip(samples.family_ids or (), samples.ids, strict=False)), [first, *table.rows]
+        is_row = first[1] in genotyped or all(cell and text.number(cell) is not None for cell in first[2:])
+        if is_row and (all(row[0] in ("0", row[1]) for row in rows) or any((row[0], row[1]) in pairs for row in rows)):
             names = [f"{stem}{number}" for number in range(1, len(first) - 1)]
             log.say(f"{table.name} has no header, so its columns are FID, IID and {some(names)}, as in PLINK.")
             numbers = [table.header_line, *(table.line_numbers or ())]

@@ -70,6 +70,8 @@ def read_numeric(
     notes.insert(0, f"{table.path} is read with markers in {'rows' if layout.markers_in_rows else 'columns'}.")
     if skipped := [name for at, name in enumerate(layout.header[: layout.lead]) if at > max(layout.places.values())]:
         notes.insert(1, f"{table.path}: not taken as genotypes: {some(skipped)}.")
+    if layout.strays:
+        notes.insert(1, f"{table.path}: taken as labels, though not at the start: {some(layout.strays)}.")
 
     def from_lines(lines: list[Line]) -> Batch:
         parser, values = _Values(survey.mark), np.empty((len(lines), len(across)), np.float32)

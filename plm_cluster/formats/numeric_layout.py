@@ -12,14 +12,19 @@ _ID = SAMPLE_ID - {"trait"}
 class Layout:
     """`header` and `cells` have the `lead` columns of labels first, wherever they are in the file.
 
-    `places` says where among them the name is, and the family or the parts of a map.
+    `places` says where among them the name is, and the family or the parts of a map. `strays` names those that stand
+    among the genotypes.
     """
 
     def __init__(self, table: TextTable, markers_in: str | None) -> None:
-        self._table, self._moved = table, list[int]()
+        self._table, self._moved, self._dropped, self.strays = table, list[int](), list[int](), list[str]()
         self._arrange(markers_in)
         if strays := self._strays():
+            self.strays = [self.header[place] for place in strays]
             labels = [place for place in range(self.lead) if self._role(place) or self._has_words(place)]
+            # A first column with no name and no words holds R's or pandas's row numbers.
+            if not self.header[0] and 0 not in labels:
+                (self._dropped if self._is_named(strays) else labels).insert(0, 0)
             self._moved = labels + strays
             self._arrange(markers_in)
 
@@ -29,7 +34,7 @@ class Layout:
     def _in_order(self, cells: list[str]) -> list[str]:
         if self._moved:
             cells, labels = cells.copy(), [cells[place] for place in self._moved]
-            for place in reversed(self._moved):
+            for place in sorted(self._moved + self._dropped, reverse=True):
                 del cells[place]
             cells[:0] = labels
         return cells
@@ -68,11 +73,19 @@ class Layout:
     def _has_words(self, place: int) -> bool:
         return any(text.number(cell) is None for row in self._table.first_rows for cell in row[place : place + 1])
 
+    def _is_named(self, strays: list[int]) -> bool:
+        """Whether a column besides the first has the rows' names."""
+        names = [self.header[at] for at in [*range(1, self.lead), *strays]]
+        return any(map_role(name) == "name" or text.key(name) in _ID for name in names)
+
     def _strays(self) -> list[int]:
         """Labels among or after the genotypes, as a join leaves them. Alone, CM or BP may be the name of a sample."""
         short = [at for at in range(self.lead, len(self.header)) if self.header[at][-1:].isalpha()]
         roles = {at: role for at in short if (role := map_role(self.header[at])) not in (None, "allele")}
-        roles = {at: role for at, role in roles.items() if role != "name" or self._has_words(at)}
+        taken = {self._role(at) for at in range(self.lead)}
+        roles = {
+            at: role for at, role in roles.items() if role not in taken and (role != "name" or self._has_words(at))
+        }
         if self.markers_in_rows or "name" in roles.values():
             is_map = any(role in ("name", "chrom") or "pos" in text.key(self.header[at]) for at, role in roles.items())
             return list(roles) if is_map else []

@@ -19,7 +19,7 @@ _LINES = 4096
 
 
 def read_pgen(pgen: Path, pvar: Path, psam: Path) -> Stream:
-    if pgen.suffix != ".pgen":
+    if pgen.suffix.lower() != ".pgen":
         raise InputError(f"{pgen} is compressed, and PLINK too reads a .pgen only as it is. Unpack it.")
     pgenlib, samples = require("pgenlib", pgen), read_samples(psam)
 

@@ -39,6 +39,7 @@ class SampleTable:
         if isinstance(source, Path):
             table = with_header(table, samples, "PHENO" if option == "pheno" else "COVAR", log)
         self._table, self.name, self._log, self._missing = table, table.name, log, missing
+        self._no_number_is_missing = missing is not None and missing.upper() == "NA"
         self._match = match = Match(table, samples, id_column, average, log)
         self._places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
         self.columns = list(self._places)
@@ -61,7 +62,7 @@ class SampleTable:
                     f"{self.name}: {column} has the levels {quoted(other)} and {quoted(level)}. "
                     "If they are one, write them alike."
                 )
-            if self._missing is None and text.number(level) in _SENTINELS:
+            if not self._no_number_is_missing and text.number(level) in _SENTINELS:
                 self._log.warn(
                     f"{self.name}: {level} in {column} is taken as a level. "
                     f"If it is missing, add --missing-value={level}."
@@ -102,7 +103,7 @@ class SampleTable:
         values = np.array(parsed, np.float64)
         if self._missing is not None:
             values[(values == text.number(self._missing)) | (is_status & (values == self._reserved))] = np.nan
-        else:
+        if not self._no_number_is_missing:
             self._settle_sentinels(column, values)
             self._settle_zeros(column, values)
         is_there, n = ~np.isnan(values), len(self.has_row)
@@ -134,10 +135,10 @@ class SampleTable:
         return found
 
     def _labels(self, column: str) -> list[str]:
-        mark = self._missing if self._missing is not None else f"{self._reserved:g}" if self._reserved else ""
+        own = [self._missing or "", f"{self._reserved:g}" if self._reserved and not self._no_number_is_missing else ""]
         # "None" is a fair name for a level, and "-" for one of "+" and "-".
-        marks = {mark, f"{mark}.0", "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", ".", "?"}
-        marks |= {"0"} if self._is_plinks and text.key(column) == "sex" else set()
+        marks = {*own, *(f"{mark}.0" for mark in own), "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL"}
+        marks |= {".", "?", *["NONE"] * self._is_plinks, *["0"] * (self._is_plinks and text.key(column) == "sex")}
         return ["" if cell in marks else text.plain(cell) for cell in self._cells(column)]
 
     def _cells(self, column: str) -> list[str]:
@@ -177,7 +178,7 @@ class SampleTable:
             if sentinel == self._reserved and not plausible:
                 values[found] = np.nan
                 self._log.say(f"{cases} is taken as missing, as in {'TASSEL' if self._table.tags else 'PLINK'}.")
-            elif sentinel != self._reserved and plausible:
+            elif (sentinel != self._reserved and plausible) or self._missing is not None:
                 self._log.warn(f"{cases} is taken as a value. If it is missing, add --missing-value={sentinel:g}.")
             else:
                 raise InputError(
@@ -189,9 +190,11 @@ class SampleTable:
     def _settle_zeros(self, column: str, values: np.ndarray) -> None:
         """In PLINK's own files, 0 beside 1 and 2 is an unknown status or sex."""
         distinct = set(values[~np.isnan(values)].tolist())
-        if self._is_plinks and {0, 2} <= distinct <= {0, 1, 2}:
-            self._log.say(
-                f"{self.name}: 0 in {column} ({count(int((values == 0).sum()), 'row')}) is taken as missing, as in "
-                "PLINK. If it is a value, add --missing-value=-9."
-            )
+        if not (self._is_plinks and {0, 2} <= distinct <= {0, 1, 2}):
+            return
+        cases = f"{self.name}: 0 in {column} ({count(int((values == 0).sum()), 'row')})"
+        if self._missing == "-9":
+            self._log.warn(f"{cases} is taken as a value. If it is missing, as in PLINK, leave --missing-value out.")
+        else:
+            self._log.say(f"{cases} is taken as missing, as in PLINK. If it is a value, add --missing-value=-9.")
             values[values == 0] = np.nan

@@ -10,7 +10,7 @@ from ..errors import InputError, count
 from ..genotypes import MAX_SAMPLES, Markers, Samples, check_count
 from .frames import Cells
 from .maps import markers_from
-from .text import Line, format_suffix, in_batches, key, lines
+from .text import LONGEST_ROW, Line, format_suffix, in_batches, key, lines
 
 SAMPLE_FILES = (".fam", ".psam", ".sample")
 _BIM_COLUMNS = ("chrom", "name", "cm", "pos", "alt", "ref")
@@ -25,7 +25,7 @@ def read_samples(path: Path) -> Samples:
 
 def sample_cells(path: Path, only_ids: bool = False) -> Cells:
     """A .fam, .psam or Oxford .sample file as a table. Columns that it does not name get PLINK 2's names."""
-    rest = itertools.dropwhile(_is_comment, lines(path))
+    rest = itertools.dropwhile(_is_comment, lines(path, LONGEST_ROW))
     body = list(itertools.islice(rest, MAX_SAMPLES + 3))
     first = body[0][1].split() if body else []
     is_oxford = format_suffix(path) == ".sample"

@@ -35,6 +35,11 @@ def understood(path: Path, kind: str) -> Iterator[None]:
         cause = (
             error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
         )
+        if cause.startswith("Cell limit exceeded"):
+            raise InputError(
+                f"{path} has a sheet that spans more than 100,000,000 cells, which is the limit. "
+                "Delete any stray cell far from the table, or save the sheet as text."
+            ) from None
         raise InputError(
             f"{path} is damaged, cut short or no {kind} file ({' '.join(cause.split()).rstrip('.')}). Copy it again."
         ) from None

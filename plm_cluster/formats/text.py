@@ -25,7 +25,8 @@ _HEADER_STARTS = ("id", "fid", "iid", "taxa", "trait", "sample", "marker")
 _LOOK_AHEAD = 40
 _BLANK = ' \t,;"\x1a'
 _BLOCK = 1 << 16  # characters read at once
-LONGEST_LINE = 200_000_000
+LONGEST_LINE = 200_000_000  # characters
+LONGEST_ROW = 10_000_000  # of a table that is held whole: room for 400,000 traits
 
 Line = tuple[int, str]
 T = TypeVar("T")

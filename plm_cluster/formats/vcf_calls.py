@@ -49,8 +49,10 @@ def record_of(where: str, site: Site, variant: Any, field: str) -> Record:
 
 
 def pieces(records: Sequence[Record], samples: Samples) -> list[Piece]:
-    """Only GT shows the ploidy, so dosages that have none beside them are pieces apart, and are never scaled."""
-    runs = itertools.groupby(records, lambda own: own.alleles is None and own.dosages is not None)
+    """Only a call shows the ploidy, so dosages that have none beside them are pieces apart, and are never scaled."""
+    runs = itertools.groupby(
+        records, lambda own: own.dosages is not None and (own.alleles is None or own.alleles.max() < 2)
+    )
     return [_piece(list(run), samples, not is_bare) for is_bare, run in runs]
 
 
@@ -132,16 +134,22 @@ def _dosages(records: list[Record], n_samples: int) -> np.ndarray:
 
 
 def _ploidy_of(dosages: np.ndarray, called: np.ndarray, written: np.ndarray) -> np.ndarray:
-    """Beside a dosage, a GT that is a lone dot is haploid only if the record has haploid calls and the dosage fits."""
+    """Many programs write a missing GT as . or ./. at any ploidy, so it has that of the record's other calls.
+
+    Where those are mixed, a lone dot is haploid if its dosage fits.
+    """
     others = called.max(axis=1, keepdims=True)
-    may_be_haploid = (called == 1).any(axis=1, keepdims=True) & ~(dosages > 1 + _OVERSHOOT)
-    is_unsure = (called == 0) & (written <= 1) & ~may_be_haploid
-    return np.where(is_unsure, np.where(others > 1, others, np.uint8(2)), np.maximum(written, 1))
+    fits_haploid = (called == 1).any(axis=1, keepdims=True) & ~(dosages > 1 + _OVERSHOOT)
+    guess = np.where(fits_haploid & ((written <= 1) | (others == 1)), np.uint8(1), np.maximum(others, 2))
+    return np.where((called == 0) & (written <= 2), guess, written)
 
 
 def _range_of(dosages: np.ndarray) -> np.ndarray:
-    """0 to 2, unless the values show more."""
-    highest = np.clip(np.ceil(np.fmax.reduce(dosages, axis=None, initial=0) - _OVERSHOOT), 2, MAX_PLOIDY)
+    """0 to 2, unless the values show more. A 9 or 99 far above the rest marks a missing one, and shows nothing."""
+    highest = np.fmax.reduce(dosages, axis=None, initial=0)
+    if highest in (9, 99) and (below := np.fmax.reduce(dosages[dosages < highest], initial=0)) < highest - 2:
+        highest = below
+    highest = np.clip(np.ceil(highest - _OVERSHOOT), 2, MAX_PLOIDY)
     return np.full(dosages.shape, highest, np.uint8)
 
 
