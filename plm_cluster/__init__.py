@@ -3,19 +3,42 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-from .api import EpistasisResult, ForwardResult, convert, epistasis, forward, merge, simulate
+from .api import convert, cor, dist, epistasis, fit, forward, kinship, merge, project, resample, scan, simulate
+from .api.outcomes import (
+    CorResult,
+    DistResult,
+    EpistasisResult,
+    FitResult,
+    ForwardResult,
+    KinshipResult,
+    ResampleResult,
+    ScanResult,
+)
 from .errors import InputError, PlmError
 from .version import __version__
 
 __all__ = [
+    "CorResult",
+    "DistResult",
     "EpistasisResult",
+    "FitResult",
     "ForwardResult",
     "InputError",
+    "KinshipResult",
     "PlmError",
+    "ResampleResult",
+    "ScanResult",
     "__version__",
     "convert",
+    "cor",
+    "dist",
     "epistasis",
+    "fit",
     "forward",
+    "kinship",
     "merge",
+    "project",
+    "resample",
+    "scan",
     "simulate",
 ]

@@ -1,4 +1,4 @@
-"""The only MPI calls: a maximum, a broadcast and a gather, none of which can be left waiting for a failed rank.
+"""The only MPI calls: a maximum, a sum, a broadcast and a gather, none of which can be left waiting for a failed rank.
 
 Every collective begins with the same small reduction, which also carries a flag. A rank that fails joins that
 reduction with the flag set, so the others learn of it wherever they are, and all raise the same error. A signal
@@ -47,6 +47,9 @@ class Comm:
     def allgather(self, value: T) -> list[T]:
         return [value]
 
+    def add_up(self, array: Any) -> None:
+        """Add the other ranks' NumPy arrays to the root's."""
+
     def barrier(self) -> None:
         self.max(0.0)
 
@@ -86,6 +89,10 @@ class MpiComm(Comm):
 
     def allgather(self, value: T) -> list[T]:
         return self._collective(lambda: self._comm.allgather(value))[1]
+
+    def add_up(self, array: Any) -> None:
+        given, total = (self._mpi.IN_PLACE, array) if self.is_root else (array, None)
+        self._collective(lambda: self._comm.Reduce(given, total, root=0))
 
     @contextmanager
     def job(self) -> Iterator[None]:

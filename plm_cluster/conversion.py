@@ -5,10 +5,11 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
 from .comm import Comm
@@ -26,7 +27,7 @@ from .formats.plink import read_plink
 from .formats.spool import Stream, spooled
 from .formats.text import format_suffix
 from .formats.vcf import is_vcf, read_bcf, read_vcf
-from .genotypes import Batch, Source
+from .genotypes import Batch, Markers, Source, by_ranges
 from .log import Log
 from .options import GenotypeOptions
 from .options.base import flag, paths_in
@@ -70,6 +71,21 @@ def convert(
     origin: str = "",
 ) -> None:
     """Collective."""
+    with opened(options, marker_map, out, comm, log, threads) as source:
+        write_store(out, source, comm, log, threads, origin)
+
+
+@contextmanager
+def opened(
+    options: GenotypeOptions,
+    marker_map: MarkerMap | None,
+    out: Path,
+    comm: Comm,
+    log: Log,
+    threads: int,
+    takes_store: bool = False,
+) -> Iterator[Source]:
+    """Collective. Any scratch files lie beside `out`."""
     with ExitStack() as stack:
         stack.enter_context(writing(out))
 
@@ -78,10 +94,11 @@ def convert(
             stack.callback(spool.unlink, missing_ok=True)
             return spool
 
-        source = _open_all(options, new_spool, comm, log, threads)
-        if marker_map:
-            source = _with_map(source, marker_map, comm, log)
-        write_store(out, source, comm, log, threads, origin)
+        if takes_store and isinstance(options.genotypes, Path) and is_store(options.genotypes):
+            source = _of_store(stack.enter_context(Store(options.genotypes, expand=True)))
+        else:
+            source = _open_all(options, new_spool, comm, log, threads)
+        yield _with_map(source, marker_map, comm, log) if marker_map else source
 
 
 def survey(options: GenotypeOptions, comm: Comm, log: Log, threads: int) -> Source:
@@ -102,16 +119,16 @@ def _open_all(options: GenotypeOptions, new_spool: Callable[[], Path], comm: Com
         if times > 1:
             raise InputError(f"{path} is given {times} times. Name each file once, and PLINK's by .bed or .pgen alone.")
     spools = [new_spool() for _ in paths]
-    opened = [_open(path, options, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
-    opened = opened or [read_array(options.genotypes, options.markers_in, options.missing_call)]
-    for other in opened[1:]:
-        check_same_samples(opened[0].name, opened[0].samples, other.name, other.samples)
-        if other.samples == opened[0].samples:
-            other.samples = opened[0].samples  # one copy for thousands of scaffolds
-    streams = [(place, own) for place, own in enumerate(opened) if isinstance(own, Stream)]
+    files = [_open(path, options, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
+    files = files or [read_array(options.genotypes, options.markers_in, options.missing_call)]
+    for other in files[1:]:
+        check_same_samples(files[0].name, files[0].samples, other.name, other.samples)
+        if other.samples == files[0].samples:
+            other.samples = files[0].samples  # one copy for thousands of scaffolds
+    streams = [(place, own) for place, own in enumerate(files) if isinstance(own, Stream)]
     mine = {place: spooled(stream, spools[place], threads, log) for place, stream in streams[comm.rank :: comm.size]}
     read = {place: own for part in comm.allgather(mine) for place, own in part.items()}
-    sources = [own if isinstance(own, Source) else read[place].source(own) for place, own in enumerate(opened)]
+    sources = [own if isinstance(own, Source) else read[place].source(own) for place, own in enumerate(files)]
     check_same_scale(sources)
     for source in sources:
         for note in source.notes:
@@ -140,6 +157,18 @@ def _open(path: Path, options: GenotypeOptions, spool: Path, comm: Comm, log: Lo
     if is_hapmap(table):
         return read_hapmap(table)
     return read_numeric(table, options.markers_in, options.missing_call, spool, comm, log)
+
+
+def _of_store(store: Store) -> Source:
+    def batch(start: int, stop: int) -> Batch:
+        store.read(np.arange(start, stop), rows := np.empty((stop - start, store.row_bytes), np.uint8))
+        first, skipped = divmod(start, store.page_markers)
+        pages = [store.page(number) for number in range(first, -(-stop // store.page_markers))]
+        return rows, Markers.joined(pages)[skipped : skipped + len(rows)]
+
+    return Source(
+        str(store.path), store.samples, store.n_markers, store.coding, partial(by_ranges, batch, store.n_markers)
+    )
 
 
 def _with_map(source: Source, marker_map: MarkerMap, comm: Comm, log: Log) -> Source:

@@ -27,6 +27,7 @@ class Coding:
     scale: float = 1.0
     low: float = 0.0
     high: float = 2.0
+    alignment = 64  # bytes that a row is padded to a multiple of, in memory: a cache line
 
     @property
     def kind(self) -> str:
@@ -62,6 +63,10 @@ class Coding:
         """Dosages (markers x samples, NaN for missing) to rows of bytes."""
         codes = np.rint((dosages.astype(np.float64) - self.low) / self.scale)
         return self.pack(np.nan_to_num(codes, nan=self.missing, copy=False))
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """Codes to dosages, with NaN for missing."""
+        return np.where(codes == self.missing, np.nan, self.low + self.scale * codes)
 
     def impute(self, codes: np.ndarray) -> np.ndarray:
         """Codes to float64 dosages, with each missing call replaced by the mean of its row."""
@@ -133,6 +138,13 @@ class Markers:
 
     def __getitem__(self, stretch: slice) -> "Markers":
         return Markers(*(column[stretch] for column in vars(self).values()))
+
+    def take(self, rows: np.ndarray) -> "Markers":
+        listed = rows.tolist()
+        columns = (
+            own[rows] if isinstance(own, np.ndarray) else [own[row] for row in listed] for own in vars(self).values()
+        )
+        return Markers(*columns)  # type: ignore[arg-type]
 
 
 def _chained(parts: Sequence[Any]) -> Any:

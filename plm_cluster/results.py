@@ -1,14 +1,17 @@
 """Result folders. Files get their final names only when all are whole, and `run.json` comes last."""
 
+import csv
+import io
 import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .errors import InputError, some
@@ -21,6 +24,7 @@ RECORD = "run.json"
 LOG = "run.log"
 _UNFINISHED = ".unfinished"  # holds the command's name, and shows that files with its names are ours
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
+_UNSAFE = re.compile(r"\0[=@+-]|[\r\n]")  # in cells that follow a NUL each
 
 
 def run_record(command: str, files: list[str]) -> dict[str, Any]:
@@ -172,12 +176,35 @@ def as_text(name: str) -> str:
     return f"'{name}" if _FORMULA.match(name) else name
 
 
-def table_text(table: pd.DataFrame) -> str:
+def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
     """A table as tab-separated text. A column of p is written from its logarithm, where that stands beside it."""
-    shown = table.copy()
-    for name, column in table.items():
-        if f"neg_log10_{name}" in table:
-            shown[name] = [p_text(value) for value in table[f"neg_log10_{name}"]]
-        elif not pd.api.types.is_numeric_dtype(column):
-            shown[name] = [as_text(cell) if isinstance(cell, str) else cell for cell in column]
-    return shown.to_csv(sep="\t", index=False, na_rep="NA", float_format="%.12g", lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    writer.writerows([[as_text(str(name)) for name in table]] * has_header)
+    columns = (
+        list(map(p_text, table[log].tolist())) if (log := f"neg_log10_{name}") in table else _cells(column)
+        for name, column in table.items()
+    )
+    writer.writerows(zip(*columns, strict=True))
+    return text.getvalue()
+
+
+def matrix_lines(labels: Sequence[str], matrix: np.ndarray) -> Iterator[str]:
+    """The same for a square matrix, with the labels as its header and first column."""
+    names = table_text(pd.DataFrame({"id": labels}, dtype=object), False).split("\n")[:-1]
+    yield "\t".join(["id", *names]) + "\n"
+    row_format = "\t%.12g" * len(labels) + "\n"
+    for label, row in zip(names, matrix, strict=True):
+        yield label + (row_format % tuple(row.tolist())).replace("nan", "NA")
+
+
+def _cells(column: pd.Series) -> list[str]:
+    if pd.api.types.is_float_dtype(column):
+        cells = list(map("%.12g".__mod__, column.to_numpy(float, na_value=np.nan).tolist()))
+    else:
+        cells = list(map(str, column.tolist()))
+        if not pd.api.types.is_numeric_dtype(column) and _UNSAFE.search("\0" + "\0".join(cells)):
+            cells = list(map(as_text, cells))
+    for row in np.flatnonzero(column.isna()).tolist():
+        cells[row] = "NA"
+    return cells

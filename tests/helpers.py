@@ -92,9 +92,11 @@ def assert_same_run(folder, other):
     ours, theirs = (json.loads((own / "run.json").read_text()) for own in (folder, other))
     for key in ("files", "n_markers", "pairs_tested", "warnings"):
         assert ours.get(key) == theirs.get(key)
-    assert list(ours["traits"]) == list(theirs["traits"])
-    for trait, record in theirs["traits"].items():
+    assert list(ours.get("traits", ())) == list(theirs.get("traits", ()))
+    for trait, record in theirs.get("traits", {}).items():
         assert ours["traits"][trait] == {k: pytest.approx(v) if isinstance(v, float) else v for k, v in record.items()}
+    for path in other.glob("*.npy"):
+        np.testing.assert_allclose(np.load(folder / path.name), np.load(path), atol=1e-12)
 
 
 def stop_at(monkeypatch, n_entries):

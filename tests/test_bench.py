@@ -30,6 +30,19 @@ def test_bench_epistasis(mode):
         assert "plink1.9 is not on the PATH" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["scan", "--columns", 20], "best p agree with the baseline's"),
+        (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
+        (["project", "--linkage", 40, "--steps", 3], "`plm project` takes"),
+    ],
+)
+def test_the_benchmarks_of_a_study(words, said, mode):
+    done = plm("bench", *words, "--markers", 1000, "--samples", 520, "--repeats", 1, "--mode", mode)
+    assert done.returncode == 0 and said in done.stdout, done.stderr
+
+
 def test_bench_convert():
     done = plm("bench", "convert", "--markers", 640, "--samples", 50, "--repeats", 1)
     assert "All the stores hold the simulated calls" in done.stdout, done.stderr

@@ -8,7 +8,7 @@ from .helpers import ROOT
 FLOORS = [
     "version errors stopping",
     "files genotypes log launcher lock",
-    "stats comm hardware options results",
+    "stats comm hardware options projection results",
     "backends formats store",
     "engine work schedulers",
     "analysis conversion simulation",

@@ -97,6 +97,22 @@ def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, mon
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
 
 
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("scan", {"trait": "trait,noisy", "permutations": 130, "max_p": 0.1}),
+        ("resample", {"trait": "trait,noisy", "replicates": 3, "steps": 2, "enter": 1}),
+        ("kinship", {"pheno": None, "trait": None, "loco": True, "components": 2}),
+    ],
+)
+def test_other_merged_runs_equal_one_run(command, options, traits, mode, tmp_path):
+    options = {name: value for name, value in (traits | options | {"mode": mode}).items() if value is not None}
+    getattr(plm_cluster, command)(**options, out=tmp_path / "whole")
+    in_parts(command, options, 3 if command == "resample" else 4, tmp_path / "parts")
+    plm_cluster.merge(tmp_path / "parts", quiet=True)
+    assert_same_run(tmp_path / "parts", tmp_path / "whole")
+
+
 @pytest.mark.parametrize("n_parts", [1, 3, 7])
 def test_merged_forward_runs_equal_one_run(n_parts, traits, mode, tmp_path, capsys):
     options = traits | {"trait": "all", "factors": "family", "enter": 0.01, "steps": 4, "mode": mode}
@@ -106,7 +122,7 @@ def test_merged_forward_runs_equal_one_run(n_parts, traits, mode, tmp_path, caps
     merged = plm_cluster.merge(tmp_path / "parts", quiet=True)
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
     pd.testing.assert_frame_equal(merged.model, whole.model)
-    assert merged.run["passes"] == whole.run["passes"]
+    assert (merged.run["passes"] == whole.run["passes"]) == (n_parts == 1)  # traits share passes
     reports = ((tmp_path / name / "run.log").read_text().partition("\n\ntrait:")[2] for name in ("parts", "whole"))
     assert len({report.partition("Done in")[0] for report in reports}) == 1
 

@@ -118,7 +118,7 @@ def test_a_shortlists_bounds_hold_near_a_perfect_fit(backend):
     model = Model(1.1 * codes[0] + 1e-7 * rng.normal(size=256), np.zeros(256, int))
     model.add(model.project(CALLS.impute(codes[:1])))
     markers = Slice.of_rows(backend, Held(CALLS, 256, np.arange(40), CALLS.pack(codes)))
-    found = Gains(markers, model, np.ones(256, bool), Filters(256, 2, 1.0, 0.0)).contenders()
+    found = Gains.alone(markers, model, np.ones(256, bool), Filters(256, 2, 1.0, 0.0)).contenders()
     best = max(model.gain(rest) for rest in model.project(CALLS.impute(codes[1:])).rest)
     assert found.sure <= best <= found.at_most.max()
 

@@ -21,6 +21,11 @@ from .helpers import ROOT, assert_same_run, assert_same_tables, read_store, read
 
 RUNS = {
     "forward": ("forward", {"trait": "trait,noisy", "factors": "family", "enter": 1, "steps": 7}),
+    "stepwise": ("forward", {"permutations": 130, "alpha": 0.5, "exit": 1e-3, "support": True, "chrom": ()}),
+    "nested": ("forward", {"nest": "family", "enter": 1, "steps": 4}),
+    "scan": ("scan", {"trait": "trait,noisy,noise", "permutations": 20}),
+    "resample": ("resample", {"replicates": 4, "steps": 3, "enter": 1}),
+    "kinship": ("kinship", {"pheno": None, "trait": None, "chrom": ()}),
     "linear": ("epistasis", {"trait": "trait,noisy", "top": 20, "permutations": 1, "pair_steps": 2, "chrom": 1}),
     "one set": ("epistasis", {"top": 20, "set1": ["m3", "m800"], "chrom": ()}),
     "boost": ("epistasis", {"trait": "status", "test": "boost", "top": 20}),
@@ -51,6 +56,8 @@ def scattered(*arguments):
 def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_path, monkeypatch):
     """Each start has other tiles, memory, search and, if there is a GPU, back end."""
     run, options = getattr(plm_cluster, RUNS[case][0]), traits | RUNS[case][1]
+    options = {name: value for name, value in options.items() if value is not None}
+    monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
     monkeypatch.setattr("plm_cluster.analysis.pairs.search.candidates", lambda *_: 25)
     monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 8)
     run(**options, mode=mode, out=tmp_path / "plain")
@@ -172,6 +179,7 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
 def test_finished_traits_are_written_once(traits, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("plm_cluster.work.home._TRAITS_BYTES", 1)
     options = traits | {"trait": "trait,noisy,noise", "enter": 1, "steps": 2, "mode": "cpu"}
+    monkeypatch.setattr("plm_cluster.api.run_forward.MOST_IN_TEAM", 1)
     assert stopped(monkeypatch, 6, plm_cluster.forward, **options, out=tmp_path / "run")
     assert b'"tables"' not in (tmp_path / "run/parts/run.checkpoint").read_bytes()
     (damaged,) = (path for path in tmp_path.glob("run/parts/run.traits-*") if b'["trait"]\t' in path.read_bytes())

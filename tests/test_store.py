@@ -113,8 +113,8 @@ def test_rows_that_were_never_written_are_noticed(sim, tmp_path):
 
 def test_newer_and_foreign_files_are_refused(sim, tmp_path):
     with h5py.File(shutil.copy(sim / "genotypes.h5", tmp_path / "a.h5"), "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(plm_cluster.InputError, match=r"newer plm-cluster.*version 2"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(plm_cluster.InputError, match=r"newer plm-cluster.*version 3"):
         Store(tmp_path / "a.h5")
     h5py.File(tmp_path / "b.h5", "w").close()
     with pytest.raises(plm_cluster.InputError, match="not a store"):

@@ -1,8 +1,9 @@
 """From tables of traits and covariates to the samples and fixed effects of each trait's model."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from ..formats.lists import listed_samples
 from ..formats.phenotypes import SampleTable
 from ..genotypes import Samples
 from ..log import Log
-from ..options import AnalysisOptions
-from ..stats.model import Model
+from ..options import AnalysisOptions, FitOptions, SampleOptions
+from ..stats.model import Mixing, Model
 from .left_out import SAMPLE_REASONS, keys_of
 from .status import Classes, Status, names_a_status
 
@@ -31,7 +32,7 @@ class Design:
     """One trait's samples, and its model before any marker."""
 
     trait: str
-    analysed: np.ndarray  # a flag per genotyped sample
+    analysed: np.ndarray  # a flag per genotyped sample or, in a bootstrap sample, a count
     left_out: dict[str, int]  # genotyped samples, each under its first reason
     left_out_keys: np.ndarray
     values: np.ndarray
@@ -46,14 +47,30 @@ class Design:
         factors = [Term(name, list(levels[1:])) for name, (levels, _) in self.factors.items()]
         return [Term("(Intercept)", [None]), *factors, *(Term(name, [None]) for name in self.covariates)]
 
-    def model(self) -> Model:
-        factors = [codes for _, codes in self.factors.values()] or [np.zeros(len(self.values), np.intp)]
-        model = Model(self.values, factors[0])
-        for codes in factors[1:]:
-            for level in range(1, codes.max() + 1):
-                model.add(model.project((codes == level)[None].astype(np.float64)))
-        for column in self.covariates.values():
-            model.add(model.project(column[None]))
+    @property
+    def samples(self) -> np.ndarray:
+        """The place among the genotyped samples of each value."""
+        return np.repeat(np.arange(len(self.analysed)), self.analysed)
+
+    def drawn(self, counts: np.ndarray) -> "Design":
+        """With each of its samples so many times."""
+        rows, analysed = np.repeat(np.arange(len(counts)), counts), np.zeros(len(self.analysed), int)
+        analysed[self.analysed], factors = counts, {}
+        for name, (levels, codes) in self.factors.items():
+            is_drawn = np.bincount(codes, counts) > 0
+            factors[name] = list(itertools.compress(levels, is_drawn)), (is_drawn.cumsum() - 1)[codes[rows]]
+        covariates = {name: column[rows] for name, column in self.covariates.items()}
+        own = {"values": self.values[rows], "covariates": covariates, "factors": factors, "strata": self.strata[rows]}
+        return replace(self, analysed=analysed if counts.max() > 1 else analysed > 0, **own)  # type: ignore[arg-type]
+
+    def model(self, mixing: Mixing | None = None) -> Model:
+        factors = [codes for _, codes in self.factors.values()]
+        groups = factors.pop(0) if factors and not mixing else np.zeros(len(self.values), np.intp)
+        model = Model(self.values, groups, mixing)
+        for codes in factors:
+            model.extend((codes == np.arange(1, codes.max() + 1)[:, None]).astype(np.float64))
+        if self.covariates:
+            model.extend(np.array(list(self.covariates.values())))
         if model.tss < 1e-200:
             raise InputError(f"The values of {self.trait} differ too little to compute with. Use a smaller unit.")
         if model.df_resid < 2:
@@ -69,11 +86,12 @@ class Designs:
 
     def __init__(
         self,
-        options: AnalysisOptions,
+        options: AnalysisOptions | FitOptions,
         samples: Samples,
         log: Log,
         strata: str | None = None,
         status: Status | None = None,
+        in_kinship: np.ndarray | None = None,
     ) -> None:
         self._options, self._n, self._status = options, len(samples), status
         table = partial(
@@ -98,15 +116,12 @@ class Designs:
         if both := [name for name in options.covariates if name in options.factors]:
             raise InputError(f"{some(both)} cannot be in both --covariates and --factors. Choose one.")
 
-        self._reasons: dict[str, np.ndarray] = {}
-        if options.keep is not None:
-            self._reasons["not_in_keep"] = ~listed_samples(options.keep, "--keep", samples, log)
-        if options.remove is not None:
-            self._reasons["in_remove"] = listed_samples(options.remove, "--remove", samples, log)
-        self._reasons["no_phenotype_row"] = ~self._pheno.has_row
-        self._covariates = {name: _holder(tables, name).numbers(name) for name in options.covariates}
-        self._factors = {name: _holder(tables, name).labels(name) for name in options.factors}
-        self._strata = {strata: _holder(tables, strata).labels(strata)} if strata else {}
+        self.unwanted = unwanted_samples(options, samples, log)
+        self._reasons = self.unwanted | {"no_phenotype_row": ~self._pheno.has_row}
+        self._reasons |= {} if in_kinship is None else {"not_in_kinship": ~in_kinship}
+        self.covariates = {name: holder_of(tables, name).numbers(name) for name in options.covariates}
+        self.factors = {name: holder_of(tables, name).labels(name) for name in options.factors}
+        self._strata = {strata: holder_of(tables, strata).labels(strata)} if strata else {}
         self.traits = self._trait_names(log)
         self._columns = {name: self._column(name) for name in self.traits}
         self.sizes = []  # each trait's samples
@@ -116,7 +131,7 @@ class Designs:
             self.left_out_keys[design.trait] = design.left_out_keys
             _say_classes(design, log)
             _warn_of_levels(design, log)
-        for name, values in self._covariates.items():
+        for name, values in self.covariates.items():
             _warn_of_codes(name, values, log)
 
     def __iter__(self) -> Iterator[Design]:
@@ -124,13 +139,13 @@ class Designs:
 
     def _column(self, name: str) -> tuple[np.ndarray, list[str] | None]:
         """Its numbers, or its places among some words."""
-        table, status = _holder([self._pheno], name), self._status
+        table, status = holder_of([self._pheno], name), self._status
         if status and table.has_words(name) and (status.is_required or not table.is_trait(name)):
             return table.words(name)
         return table.numbers(name, bool(status and status.is_required)), None
 
     def _trait_names(self, log: Log) -> list[str]:
-        names, fixed = list(self._options.trait), [*self._covariates, *self._factors, *self._strata]
+        names, fixed = list(self._options.trait), [*self.covariates, *self.factors, *self._strata]
         if clash := [name for name in names if name in fixed]:
             raise InputError(f"{some(clash)} cannot be both a trait and a covariate or factor.")
         if names and (names != ["all"] or "all" in self._pheno.columns):
@@ -159,16 +174,12 @@ class Designs:
         none, (values, words) = np.zeros(self._n, bool), self._columns[trait]
         reasons = self._reasons | {
             "missing_trait": np.isnan(values),
-            "missing_covariate": np.any([none, *map(np.isnan, self._covariates.values())], axis=0),
+            "missing_covariate": np.any([none, *map(np.isnan, self.covariates.values())], axis=0),
             "missing_factor": np.any(
-                [none, *(labels == "" for labels in (self._factors | self._strata).values())], axis=0
+                [none, *(labels == "" for labels in (self.factors | self._strata).values())], axis=0
             ),
         }
-        analysed, left_out, keys = ~none, {}, []
-        for reason, applies in reasons.items():
-            keys.append(keys_of(np.flatnonzero(analysed & applies), SAMPLE_REASONS.index(reason)))
-            left_out[reason] = len(keys[-1])
-            analysed &= ~applies
+        analysed, left_out, keys = sifted(self._n, reasons)
         values, classes = values[analysed], None
         if len(values) < 3:
             raise InputError(
@@ -183,20 +194,38 @@ class Designs:
         if self._status:
             samples = np.flatnonzero(analysed)
             values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
-        covariates = {name: column[analysed] for name, column in self._covariates.items()}
-        factors = {name: _levels(name, labels[analysed]) for name, labels in self._factors.items()}
+        covariates = {name: column[analysed] for name, column in self.covariates.items()}
+        factors = {name: _levels(name, labels[analysed]) for name, labels in self.factors.items()}
         labels = next(iter(self._strata.values()), none)[analysed]
         strata = np.unique(labels, return_inverse=True)[1]
-        return Design(
-            trait, analysed, left_out, np.sort(np.concatenate(keys)), values, covariates, factors, strata, classes
-        )
+        return Design(trait, analysed, left_out, keys, values, covariates, factors, strata, classes)
+
+
+def unwanted_samples(options: SampleOptions, samples: Samples, log: Log) -> dict[str, np.ndarray]:
+    """Flags, by reason."""
+    reasons = {}
+    if options.keep is not None:
+        reasons["not_in_keep"] = ~listed_samples(options.keep, "--keep", samples, log)
+    if options.remove is not None:
+        reasons["in_remove"] = listed_samples(options.remove, "--remove", samples, log)
+    return reasons
+
+
+def sifted(n_samples: int, reasons: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int], np.ndarray]:
+    """Flags for the samples to which no reason applies; and the counts and keys of the others, each under its first."""
+    analysed, left_out, keys = np.ones(n_samples, bool), {}, [np.empty(0, np.int64)]
+    for reason, applies in reasons.items():
+        keys.append(keys_of(np.flatnonzero(analysed & applies), SAMPLE_REASONS.index(reason)))
+        left_out[reason] = len(keys[-1])
+        analysed &= ~applies
+    return analysed, left_out, np.sort(np.concatenate(keys))
 
 
 def reasons_text(counts: dict[str, int]) -> str:
     return ", ".join(f"{n:,} {reason.replace('_', ' ')}" for reason, n in counts.items() if n) or "none"
 
 
-def _holder(tables: list[SampleTable], column: str) -> SampleTable:
+def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
     for table in tables:
         if column in table.columns:
             return table

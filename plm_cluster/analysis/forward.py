@@ -1,151 +1,143 @@
-"""Forward regression: add the marker with the largest F, again and again."""
+"""Forward regression for one trait: its threshold, its selection, and what is asked of the final model."""
 
-import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..backends.base import REASONS, Filters
 from ..comm import Comm
 from ..engine.gains import Gains
-from ..engine.reader import read_codes
-from ..engine.slice import Slice
-from ..engine.sweep import Helper
-from ..log import Log
+from ..engine.marker_tests import MarkerTests
+from ..engine.nested import MAX_FAMILIES
+from ..engine.sweep import Sweeper
+from ..engine.teams import Task
+from ..errors import InputError
 from ..options import ForwardOptions
-from ..stats.model import Model
-from ..stats.summary import TermFit, fit_terms
+from ..stats.summary import TermFit
 from ..work.ledger import Page
+from .bases import Base
 from .design import Design
-from .left_out import gathered, keys_of
+from .left_out import tallied
 from .markers import Chosen
-from .search import Best, FewPass, Plain, Winner, wants_few_passes
-
-
-@dataclass(frozen=True)
-class Step:
-    winner: Winner
-    rss: float
-    df_resid: int
+from .permutations import Permuter, batches_of, check_permutations, threshold
+from .places import Places
+from .search import Winner
+from .selection import Rule, Selection, Step
+from .support import Support
 
 
 @dataclass(frozen=True)
 class Fit:
     """The outcome for one trait."""
 
-    design: Design
+    base: Base
+    rule: Rule
     steps: list[Step]
+    inside: list[Winner]  # the final model's markers
     stop: str  # why the selection ended
-    enter: float
     markers_left_out: dict[str, int]
     left_out_keys: np.ndarray | None  # packed, on the root
     n_tested: int
     tss: float
-    base_rss: float  # before any marker
+    base_rss: float  # before any selected marker
     is_perfect: bool
-    terms: list[TermFit]  # the design's, then one per step
+    terms: list[TermFit]  # the design's, then one for each marker
+    null_scores: np.ndarray
+    support: list[tuple[int, int] | None]  # on the root, like the next
+    residuals: dict[str, np.ndarray]  # by chromosome
 
     def record(self) -> dict[str, Any]:
         return {
-            "n": len(self.design.values),
+            "n": len(self.base.design.values),
             "markers_tested": self.n_tested,
-            "enter": self.enter,
+            "enter": self.rule.enter,
             "steps": len(self.steps),
             "stop": self.stop,
-            "samples_left_out": self.design.left_out,
+            **self.base.record(),
+            "samples_left_out": self.base.design.left_out,
             "markers_left_out": self.markers_left_out,
         }
 
 
-def fit_trait(
-    design: Design,
-    markers: Slice,
-    helper: Helper | None,
-    chosen: Chosen,
-    options: ForwardOptions,
-    comm: Comm,
-    log: Log,
-    page: Page,
-) -> Fit:
-    """Collective. The page holds the winners so far, from whose own columns a later job builds the same model."""
-    model, kept, steps = design.model(), page.recall(), list[Step]()
-    base_rss, base_rank = model.rss, model.rank
-    for winner in (Winner(**entry) for entry in kept["winners"]) if kept else ():
-        codes = read_codes(markers.source, np.array([winner.index]))[:, design.analysed]
-        model.add(model.project(markers.coding.impute(codes)))
-        steps.append(Step(winner, model.rss, model.df_resid))
-    filters = Filters(model.n, markers.coding.top, options.max_missing, options.min_maf)
-    gains = Gains(markers, model, design.analysed, filters, helper, log)
-    left_out, keys = (kept["left_out"], kept.get("left_out_keys")) if kept else _left_out(gains, comm)
-    n_filtered = chosen.total - left_out["max_missing"] - left_out["min_maf"]
-    rule = Rule(base_rank, options.steps, options.enter or 0.05 / max(n_filtered, 1))
-
-    def guess(search: Plain, most: int) -> list[Best]:
-        return list(itertools.islice(rule.select(search), most))
-
-    search = FewPass(gains, comm, guess) if wants_few_passes(markers, comm) else Plain(gains, comm)
-    winners = [vars(step.winner) for step in steps]
-    with log.progress(f"Selecting for {design.trait}", options.steps - len(steps), "steps") as done:
-        for winner, _ in rule.select(search):
-            if rule.admits(winner):
-                steps.append(Step(winner, model.rss, model.df_resid))
-                winners = [*winners, vars(winner)]
-                page.keep({"winners": winners, "left_out": left_out, "left_out_keys": keys}, len(steps) / options.steps)
-                done(1)
-    terms = fit_terms(model, [len(term.levels) for term in design.terms] + [1] * len(steps))
-    n_tested = chosen.total - sum(left_out.values())
-    left_out = chosen.left_out | left_out
-    variances = model.tss, base_rss, model.is_perfect
-    return Fit(design, steps, rule.stop, rule.enter, left_out, keys, n_tested, *variances, terms)
+def check_options(options: ForwardOptions) -> None:
+    check_permutations(options)
+    if options.permutations and options.enter:
+        raise InputError("--permutations sets the threshold, so it cannot go with --enter. Choose one.")
+    if options.nest and options.kinship is not None:
+        raise InputError("--nest cannot go with --kinship. Choose one; the factor itself accounts for the families.")
 
 
-def _left_out(gains: Gains, comm: Comm) -> tuple[dict[str, int], np.ndarray]:
-    """Collective. The count for each reason, and the packed keys."""
-    indices, reasons = gains.left_out()
-    counts = np.sum(comm.allgather(np.bincount(reasons, minlength=len(REASONS))), axis=0)
-    return dict(zip(REASONS, counts.tolist(), strict=True)), gathered(comm, keys_of(indices, reasons))
+def n_families(design: Design, options: ForwardOptions) -> int:
+    """Of --nest."""
+    if (n := len(design.factors[options.nest or ""][0])) > MAX_FAMILIES:
+        raise InputError(f"The factor {options.nest} has {n:,} levels, and the limit for --nest is {MAX_FAMILIES}.")
+    return n
 
 
 @dataclass
-class Rule:
-    """When to stop."""
+class Forward:
+    """What the traits of a run share. There are `places` if the options need them."""
 
-    base_rank: int
-    max_steps: int
-    enter: float
-    stop: str = ""  # why the last selection ended
+    options: ForwardOptions
+    chosen: Chosen
+    places: Places | None
+    comm: Comm
 
-    def select(self, search: Plain) -> Iterator[Best]:
-        """Collective. Gives each best marker once it has entered the model, or has been refused and so is the last.
+    def fit(self, base: Base, page: Page, done: Callable[[int], object], sweeper: Sweeper) -> Task[Fit]:
+        """Collective."""
+        options, chosen, comm = self.options, self.chosen, self.comm
+        selection = Selection(base, sweeper, options, comm, page.sub("steps"))
+        gains, model, facts = selection.gains, selection.model, selection.kept
+        yield
+        if not facts:
+            facts = dict(zip(("left_out", "left_out_keys"), tallied(comm, *gains.left_out()), strict=True))
+        best = MarkerTests(gains).best if isinstance(gains, Gains) else gains.best
+        permuter = Permuter(best, selection.member, model, options.seed, comm)
+        batches = batches_of(options.permutations)
+        null = np.concatenate([[], *(yield from permuter.scores(model.residual, base.design.strata, batches, page))])
+        left_out = facts["left_out"]
+        n_filtered = chosen.total - left_out["max_missing"] - left_out["min_maf"]
+        rule = Rule(options, model.n, n_filtered, threshold(null, options.alpha))
+        yield from selection.run(rule, facts, done)
 
-        Every rank holds the same model, and every decision is taken from values that all of them have.
-        """
-        model = search.gains.model
-        while not (stop := search.comm.broadcast(self._limit(model))):
-            best = search.best()
-            if best is None:
-                stop = "no marker is left that the model does not explain"
-                break
-            winner, column = best
-            if not self.admits(winner):
-                yield best
-                stop = (
-                    f"the best remaining marker has p = {10**-winner.neg_log10_p:.3g}, above --enter {self.enter:.3g}"
-                )
-                break
-            search.enter(column, is_last=model.rank + 1 == self.base_rank + self.max_steps)
-            yield best
-        self.stop = stop
+        model, inside = selection.model, [winner.index for winner in selection.inside]
+        support, residuals = [], {}
+        if self.places and options.support:
+            walker = Support(base, model, inside, self.places, self._all_chosen)
+            support = [own for part in comm.gather([*map(walker.ends, comm.share(len(inside)))]) for own in part]
+        if self.places and options.residuals and comm.is_root:
+            residuals = self._residuals(base, inside, self.places)
+        return Fit(
+            base,
+            rule,
+            selection.steps,
+            selection.inside,
+            selection.stop,
+            markers_left_out=chosen.left_out | left_out,
+            left_out_keys=facts.get("left_out_keys"),
+            n_tested=chosen.total - sum(left_out.values()),
+            tss=model.tss,
+            base_rss=selection.base_rss,
+            is_perfect=model.is_perfect,
+            terms=selection.terms(),
+            null_scores=null,
+            support=support,
+            residuals=residuals,
+        )
 
-    def admits(self, winner: Winner) -> bool:
-        return winner.neg_log10_p >= -math.log10(self.enter)
+    @cached_property
+    def _all_chosen(self) -> np.ndarray:
+        return np.concatenate(self.comm.allgather(self.chosen.mine))
 
-    def _limit(self, model: Model) -> str:
-        if model.is_perfect:
-            return "the model fits the trait perfectly"
-        if model.rank == self.base_rank + self.max_steps:
-            return f"--steps {self.max_steps} was reached"
-        return "no degree of freedom is left for another marker" if model.df_resid < 2 else ""
+    def _residuals(self, base: Base, inside: list[int], places: Places) -> dict[str, np.ndarray]:
+        """The trait less the fit of the model without each chromosome's markers."""
+        found, known = {}, dict[tuple[int, ...], np.ndarray]()
+        markers = [*base.conditioned, *inside]
+        for number, name in enumerate(places.chromosomes):
+            if (others := tuple(index for index in markers if places.chrom[index] != number)) not in known:
+                model = Base(base.design, base.source, [], base.is_nested, base.mixing).model(others)
+                known[others] = base.mixing.power(model.residual, 0.5) if base.mixing else model.residual
+            found[name] = known[others]
+        return found

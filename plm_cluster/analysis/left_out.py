@@ -31,6 +31,7 @@ SAMPLE_REASONS = (
     "missing_trait",
     "missing_covariate",
     "missing_factor",
+    "not_in_kinship",
 )
 MOST_UNCHOSEN = 1_000_000  # beyond this, markers that the user's own lists leave out are only counted
 _BITS = 4
@@ -44,8 +45,23 @@ def keys_of(indices: np.ndarray, reasons: np.ndarray | int) -> np.ndarray:
 
 def gathered(comm: Comm, keys: np.ndarray) -> np.ndarray:
     """Collective. On the root, all the ranks' keys, packed small enough to be kept for each of many traits."""
-    steps = np.diff(np.sort(np.concatenate(comm.gather(keys) or [keys[:0]]), kind="stable"), prepend=0)
+    return _packed(comm.gather(keys) or [keys[:0]])
+
+
+def joined_keys(packed: Sequence[np.ndarray]) -> np.ndarray:
+    return packed[0] if len(packed) == 1 else _packed([np.empty(0, np.int64), *map(_unpacked, packed)])
+
+
+def _packed(parts: Sequence[np.ndarray]) -> np.ndarray:
+    steps = np.diff(np.sort(np.concatenate(parts), kind="stable"), prepend=0)
     return np.frombuffer(zlib.compress(steps.astype("<i8").data, 1), np.uint8)
+
+
+def tallied(comm: Comm, indices: np.ndarray, reasons: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
+    """Collective. From the markers that each rank's back end left out: the count for each reason, and the packed keys.
+    """
+    counts = np.sum(comm.allgather(np.bincount(reasons, minlength=len(REASONS))), axis=0)
+    return dict(zip(REASONS, counts.tolist(), strict=True)), gathered(comm, keys_of(indices, reasons))
 
 
 def _unpacked(packed: np.ndarray) -> np.ndarray:

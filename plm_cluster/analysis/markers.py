@@ -9,7 +9,7 @@ from ..errors import InputError, count, some
 from ..formats.lists import describe, listed_markers
 from ..formats.maps import MarkerMap
 from ..log import Log
-from ..options import AnalysisOptions
+from ..options import MarkerOptions
 from ..store import Store
 from .left_out import LEFT_OUT, MARKER_REASONS, MOST_UNCHOSEN, gathered, keys_of
 
@@ -22,9 +22,7 @@ class Chosen:
     left_out_keys: np.ndarray  # packed, on the root; none if there are too many
 
 
-def choose_markers(
-    store: Store, marker_map: MarkerMap | None, options: AnalysisOptions, comm: Comm, log: Log
-) -> Chosen:
+def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerOptions, comm: Comm, log: Log) -> Chosen:
     """Collective. The chosen markers are split evenly, wherever in the file they lie."""
     keys = [np.empty(0, np.int64)]
     if options.extract is None and options.exclude is None and not options.chrom:

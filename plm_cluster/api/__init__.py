@@ -5,53 +5,56 @@ import inspect
 import textwrap
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..comm import connect
-from ..options import ConvertOptions, EpistasisOptions, ForwardOptions, MergeOptions, SimulateOptions
+from ..options import (
+    ConvertOptions,
+    CorOptions,
+    DistOptions,
+    EpistasisOptions,
+    FitOptions,
+    ForwardOptions,
+    KinshipOptions,
+    MergeOptions,
+    ProjectOptions,
+    ResampleOptions,
+    ScanOptions,
+    SimulateOptions,
+)
 from ..options.base import REQUIRED, Options
-
-if TYPE_CHECKING:
-    import pandas as pd
+from .outcomes import (
+    CorResult,
+    DistResult,
+    EpistasisResult,
+    FitResult,
+    ForwardResult,
+    KinshipResult,
+    ResampleResult,
+    ScanResult,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
+_IS_FOR_SHELL = ContextVar("is_for_shell", default=False)
 
 
-def _empty() -> "pd.DataFrame":
-    return importlib.import_module("pandas").DataFrame()
-
-
-@dataclass(frozen=True)
-class ForwardResult:
-    """What `forward` found: the contents of `steps.tsv`, `model.tsv` and `run.json`."""
-
-    steps: "pd.DataFrame"
-    model: "pd.DataFrame"
-    run: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class EpistasisResult:
-    """What `epistasis` found: the contents of the tables with these names, and of `run.json`."""
-
-    pairs: "pd.DataFrame"
-    loci: "pd.DataFrame"
-    pair_steps: "pd.DataFrame"
-    permutations: "pd.DataFrame"
-    run: dict[str, Any]
-    folds: "pd.DataFrame" = field(default_factory=_empty)
-    separated: "pd.DataFrame" = field(default_factory=_empty)
-
-
-def call(module: str, options_type: type[Options], given: Mapping[str, Any], comm: Any = None) -> Any:
+def call(
+    module: str, options_type: type[Options], given: Mapping[str, Any], comm: Any = None, is_shell: bool = False
+) -> Any:
     """Run the command that `module` holds, as one collective job."""
     started = time.perf_counter()
     ranks = connect(comm)
+    _IS_FOR_SHELL.set(is_shell)
     with ranks.job():
         options = options_type.of(given)
         return importlib.import_module(module, __package__).run(options, ranks, started)
+
+
+def is_for_shell() -> bool:
+    """Whether nobody will see what the command returns, so that a large table need only be written."""
+    return _IS_FOR_SHELL.get()
 
 
 def _takes(options_type: type[Options]) -> Callable[[F], F]:
@@ -93,8 +96,52 @@ def epistasis(genotypes: Any, *, comm: Any = None, **options: Any) -> EpistasisR
     return call(".run_epistasis", EpistasisOptions, {"genotypes": genotypes, **options}, comm)
 
 
+@_takes(ScanOptions)
+def scan(genotypes: Any, *, comm: Any = None, **options: Any) -> ScanResult:
+    """Test each marker alone, for one trait or many. It takes its inputs as `forward` does."""
+    return call(".run_scan", ScanOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(ResampleOptions)
+def resample(genotypes: Any, *, comm: Any = None, **options: Any) -> ResampleResult:
+    """Select markers in many subsamples, and give how often each marker and window is included."""
+    return call(".run_resample", ResampleOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(KinshipOptions)
+def kinship(genotypes: Any, *, comm: Any = None, **options: Any) -> KinshipResult:
+    """Compute the relationship matrix, for the option `kinship`, and principal components, for `covariate_file`."""
+    return call(".run_kinship", KinshipOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(FitOptions)
+def fit(genotypes: Any = None, *, comm: Any = None, **options: Any) -> FitResult:
+    """Fit a linear model of named covariates, factors, markers and products."""
+    return call(".run_fit", FitOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(CorOptions)
+def cor(genotypes: Any = None, *, comm: Any = None, **options: Any) -> CorResult:
+    """Correlate the traits of `pheno` or, without it, markers. Each pair uses the samples that have both."""
+    return call(".run_cor", CorOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(DistOptions)
+def dist(genotypes: Any, *, comm: Any = None, **options: Any) -> DistResult:
+    """Compute the distances between samples. Each pair uses the markers that are called in both."""
+    return call(".run_dist", DistOptions, {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(ProjectOptions)
+def project(genotypes: Any, *, comm: Any = None, **options: Any) -> Path:
+    """Project the founders' genotypes onto the lines of their families, and return the path of the store."""
+    return call(".run_project", ProjectOptions, {"genotypes": genotypes, **options}, comm)
+
+
 @_takes(MergeOptions)
-def merge(folder: Any, *, comm: Any = None, **options: Any) -> ForwardResult | EpistasisResult:
+def merge(
+    folder: Any, *, comm: Any = None, **options: Any
+) -> ForwardResult | EpistasisResult | ScanResult | ResampleResult | KinshipResult:
     """Join the parts in a folder, and give what the run would have given without `part`.
 
     An input that the parts had as a data frame or an array must be given again.

@@ -13,27 +13,32 @@ import pandas as pd
 import xxhash
 
 from .. import conversion
-from ..analysis.forward_tables import MODEL
+from ..analysis.bases import Bases
+from ..analysis.design import Designs
 from ..analysis.markers import Chosen, choose_markers
+from ..analysis.named import MODEL
+from ..analysis.status import Status
 from ..comm import Comm
 from ..errors import InputError
 from ..files import checksum
 from ..formats.filesets import genotype_files
+from ..formats.kinship import KINSHIP
 from ..formats.maps import MarkerMap
+from ..formats.phenotypes import samples_in
 from ..genotypes import Coding, Samples
-from ..options import AnalysisOptions
-from ..options.kinds import DATA, LIST, PATH
+from ..options import AnalysisOptions, CorOptions, FitOptions, MarkerOptions, SampleOptions
+from ..options.kinds import DATA, LIST
 from ..results import check_finished
 from ..store import Store, is_store
 from .job import Job
-from .resumable import ResumableJob
 
 CONVERTED = "converted.h5"
+_FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP)}  # the command, and the file that counts
 
 
-def input_checksums(options: AnalysisOptions, genotypes: str) -> dict[str, str]:
+def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
     """Of each input, by its option, and given that of the genotypes. What is not a file counts only beside a folder."""
-    found = {"genotypes": genotypes} | {name: checksum(path) for name, path in _input_files(options).items()}
+    found = {"genotypes": genotypes} | {name: checksum(path) for name, path in input_files(options).items()}
     for name, option in options.declared().items():
         value = getattr(options, name)
         if option.kind in (DATA, LIST) and name not in found and value is not None and options.out:
@@ -41,7 +46,7 @@ def input_checksums(options: AnalysisOptions, genotypes: str) -> dict[str, str]:
     return found
 
 
-def known_checksums(options: AnalysisOptions) -> dict[str, str]:
+def known_checksums(options: SampleOptions) -> dict[str, str]:
     """The same, without converting anything."""
     if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, genotype_files(path))):
         return input_checksums(options, "")
@@ -51,13 +56,14 @@ def known_checksums(options: AnalysisOptions) -> dict[str, str]:
         return input_checksums(options, store.checksum)
 
 
-def _input_files(options: AnalysisOptions) -> dict[str, Path]:
+def input_files(options: SampleOptions) -> dict[str, Path]:
     files = {}
     for name, option in options.declared().items():
         if isinstance(path := getattr(options, name), Path) and option.scientific and name != "genotypes":
-            if option.kind is PATH:  # the folder of a forward run
-                check_finished(path, "forward")
-            files[name] = path / MODEL if option.kind is PATH else path
+            if name in _FOLDERS and path.is_dir():
+                check_finished(path, _FOLDERS[name][0])
+                path = path / _FOLDERS[name][1]
+            files[name] = path
     return files
 
 
@@ -81,7 +87,9 @@ class Inputs(NamedTuple):
     checksums: dict[str, str]  # as in `Identity`
 
 
-def open_store(stack: ExitStack, job: ResumableJob, options: AnalysisOptions, threads: int) -> tuple[Store, Inputs]:
+def open_store(
+    stack: ExitStack, job: Job, options: SampleOptions, threads: int, expand: bool = False
+) -> tuple[Store, Inputs]:
     """Collective."""
     comm, genotypes = job.comm, options.genotypes
     checksums: dict[Path, str] = {}
@@ -107,22 +115,43 @@ def open_store(stack: ExitStack, job: ResumableJob, options: AnalysisOptions, th
                 job.check_folder(lambda: input_checksums(options, source))  # before its conversion is replaced
                 path = job.stage(CONVERTED, keep_if_unfinished=True)
                 conversion.convert(options, None, path, comm, job.log, threads, origin)
-    store = stack.enter_context(Store(path))
+    store = stack.enter_context(Store(path, expand))
     if len(set(comm.allgather(store.checksum))) > 1:
         raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
 
     def record() -> Inputs:
         others = input_checksums(options, f"{store.checksum} {source}".strip())
         files: list[tuple[str, Path | None, str]] = [("genotypes", file, digest) for file, digest in checksums.items()]
-        files = files or [("genotypes", genotypes if path is genotypes else None, store.checksum)]
-        files += [(name, file, others[name]) for name, file in _input_files(options).items()]
-        listed = [{"option": name, "path": file and str(file.absolute()), "checksum": own} for name, file, own in files]
-        return Inputs(listed, others)
+        return _recorded(
+            options, files or [("genotypes", genotypes if path is genotypes else None, store.checksum)], others
+        )
 
     return store, comm.on_root(record)
 
 
-def open_map(job: Job, options: AnalysisOptions, store: Store) -> MarkerMap | None:
+def open_samples(
+    stack: ExitStack, job: Job, options: FitOptions | CorOptions, threads: int
+) -> tuple[Store | None, Samples, Inputs]:
+    """Collective. With no genotypes, the samples are those of --pheno."""
+    job.clock.enter("read")
+    if options.genotypes is not None:
+        store, inputs = open_store(stack, job, options, threads)
+        return store, store.samples, inputs
+    samples = samples_in(options.pheno, options.id_column, options.sheet)
+    return None, samples, _recorded(options, [], input_checksums(options, ""))
+
+
+def _recorded(
+    options: SampleOptions, genotypes: list[tuple[str, Path | None, str]], checksums: dict[str, str]
+) -> Inputs:
+    files = genotypes + [(name, file, checksums[name]) for name, file in input_files(options).items()]
+    return Inputs(
+        [{"option": name, "path": file and str(file.absolute()), "checksum": own} for name, file, own in files],
+        checksums,
+    )
+
+
+def open_map(job: Job, options: SampleOptions, store: Store) -> MarkerMap | None:
     """Collective."""
     if options.map is None:
         return None
@@ -148,13 +177,28 @@ class Preview:
     def n_samples(self) -> int:
         return len(self.samples)
 
+    def designs(
+        self,
+        job: Job,
+        options: AnalysisOptions,
+        strata: str | None,
+        status: Status | None = None,
+        nest: str | None = None,
+    ) -> Designs:
+        """Collective."""
+        if self.store:
+            return Bases(options, self.store, job.comm, job.log, 1, strata, status, nest).designs
+        if options.condition or getattr(options, "kinship", None) is not None:
+            job.log.say("--condition and --kinship are checked only against a store, so they are ignored here.")
+        return Designs(options, self.samples, job.log, strata or nest, status)
+
 
 @contextmanager
-def preview(job: ResumableJob, options: AnalysisOptions, threads: int) -> Iterator[Preview]:
+def preview(job: Job, options: MarkerOptions, threads: int, expand: bool = False) -> Iterator[Preview]:
     """Collective."""
     job.check_folder(lambda: known_checksums(options))
     if isinstance(options.genotypes, Path) and is_store(options.genotypes):
-        with Store(options.genotypes) as store:
+        with Store(options.genotypes, expand) as store:
             marker_map = open_map(job, options, store)
             chosen = choose_markers(store, marker_map, options, job.comm, job.log)
             yield Preview(store.samples, store.coding, chosen.total, len(chosen.mine), store, marker_map, chosen)

@@ -1,26 +1,31 @@
 """What the commands that leave a result share: the log, the clock, the folder and the record."""
 
 import datetime
+import os
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from .. import stopping
+from ..analysis.left_out import LEFT_OUT, gathered, say_left_out, write_left_out
 from ..comm import Comm
 from ..errors import count
+from ..files import writing
 from ..hardware import peak_memory
 from ..lock import WHOLE, Lock
 from ..log import Clock, Log, size_text
 from ..options import Common
 from ..options.base import flag
-from ..options.kinds import names_text
+from ..options.kinds import FILES, LIST, names_text
 from ..results import LOG, ResultFolder, run_record, table_text
+from ..store import Store
 from ..version import __version__
 
 
@@ -61,6 +66,37 @@ class Job:
         """Collective. A path for a large file, which gets its name in the folder when the run finishes."""
         self.placed.append(name)
         return self.comm.broadcast(self._folder.stage(name, keep_if_unfinished) if self._folder else None)
+
+    def write_text(self, name: str, pieces: Iterable[str]) -> None:
+        """Collective. Write a large file of the folder from the root's pieces, if there is a folder."""
+        if getattr(self.options, "out", None) is None:
+            return
+        path = self.stage(name)
+        if self.comm.is_root:
+            with writing(path), path.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def write_left_out(
+        self,
+        store: Store,
+        samples: Mapping[str, np.ndarray],
+        not_genotyped: Sequence[str],
+        unchosen: np.ndarray,
+        markers: Mapping[str, np.ndarray],
+        unlisted: Sequence[str] = (),
+    ) -> None:
+        """Collective. The keys are as `analysis.left_out` has them."""
+        if getattr(self.options, "out", None) is None:
+            return
+        path, none = self.stage(LEFT_OUT), gathered(self.comm, np.empty(0, np.int64))
+        if self.comm.is_root:
+            markers = {trait: markers.get(trait, none) for trait in samples}
+            say_left_out(write_left_out(path, store, samples, not_genotyped, unchosen, markers), unlisted, self.log)
+
+    def check_folder(self, checksums: Callable[[], Mapping[str, str]]) -> None:
+        """Refuse the folder of another unfinished run, if this kind of job leaves any."""
 
     @contextmanager
     def computing(self) -> Iterator[None]:
@@ -128,6 +164,6 @@ class Job:
             elif value == option.default:
                 continue
             elif isinstance(value, tuple):
-                value = "<list>" if option.kind.is_path else names_text(value)
+                value = "<list>" if option.kind in (FILES, LIST) else names_text(value)
             words += [str(value)] if option.positional else [flag(name)] if value is True else [flag(name), str(value)]
         return shlex.join(words)

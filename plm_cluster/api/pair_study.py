@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.bases import Bases
 from ..analysis.design import Design
 from ..analysis.left_out import MARKER_REASONS, gathered, keys_of
 from ..analysis.markers import Chosen, is_listed
@@ -24,7 +25,7 @@ from ..engine.pairs.memory import TileMemory
 from ..engine.pairs.scan import Scanner
 from ..engine.pairs.setting import Setting
 from ..engine.plan import Plan
-from ..engine.reader import Rows, read_codes
+from ..engine.reader import Rows
 from ..engine.sweep import Sweeper
 from ..errors import InputError, count
 from ..formats.maps import MarkerMap
@@ -52,6 +53,7 @@ class Study:
     options: EpistasisOptions
     machine: Machine
     store: Store
+    bases: Bases
     source: Rows
     marker_map: MarkerMap | None
     genome: Genome
@@ -59,17 +61,13 @@ class Study:
     plan: Plan | None = None  # of the last trait that was scanned
     own_pairs: int = 0  # that this rank has looked at
 
-    def model(self, design: Design, conditioned: list[int]) -> Model:
-        model, store = design.model(), self.store
-        for index in conditioned:
-            codes = read_codes(store, np.array([index]))[:, design.analysed]
-            model.add(model.project(store.coding.impute(codes)))
-        check_model(design, model, self.options)
-        return model
+    def check(self, design: Design) -> None:
+        check_model(design, self.bases.plain(design).model(), self.options)
 
-    def run(self, design: Design, conditioned: list[int], duty: Duty, page: Page) -> Finished | None:
+    def run(self, design: Design, duty: Duty, page: Page) -> Finished | None:
         """None if other parts have a share of the trait."""
-        job, options, model = self.job, self.options, self.model(design, conditioned)
+        job, options, base = self.job, self.options, self.bases.of(design)
+        model = base.model()
         facts_page = page.sub("facts")
         if job.is_merge:
             facts = facts_page.recall()
@@ -89,7 +87,8 @@ class Study:
             scans = search.run(design.trait, page, facts["inflation"], facts["n_sampled"])
             self.own_pairs += search.own_pairs
             is_imputed = facts["has_missing"] and self.source.coding.bits > 2
-            report = Report(design, facts["n_markers"], facts["left_out"], conditioned, is_imputed, scans, options)
+            given = base.conditioned, base.components
+            report = Report(design, facts["n_markers"], facts["left_out"], *given, is_imputed, scans, options)
             own = {}
             job.log.begin_report()
             if job.comm.is_root:
@@ -152,13 +151,13 @@ class Study:
         job.clock.enter("read")
         markers.load(lambda _: None)
         filters = Filters(model.n, self.source.coding.top, self.options.max_missing, self.options.min_maf)
-        sweeper = Sweeper(markers, design.analysed, filters, None, job.log)
-        for _ in sweeper.sweep(model.residual[None]):
-            pass
-        tally = {"in_neither_set": len(mine) - len(wanted)} | sweeper.tally
-        why = markers.backend.reasons(markers.state, _NEVER_ALIASED) if len(wanted) else np.empty(0, np.int8)
+        member = Sweeper(markers, None, job.log).member(design.analysed, filters)
+        member.ask(model.residual[None], lambda *_: None)
+        member.sweeper.flush()
+        tally = {"in_neither_set": len(mine) - len(wanted)} | member.tally
+        why = markers.backend.reasons(member.state, _NEVER_ALIASED)
         parts = job.comm.allgather((wanted[why < 0], tally))
-        del markers, sweeper
+        del markers, member
         machine.release()
         reasons = ("in_neither_set", "max_missing", "min_maf", "constant", "with_missing")
         counts = {reason: sum(own.get(reason, 0) for _, own in parts) for reason in reasons}

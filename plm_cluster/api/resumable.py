@@ -1,7 +1,8 @@
 """An analysis as a job that can be stopped, continued, split into parts, and merged."""
 
+import itertools
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -10,12 +11,11 @@ import pandas as pd
 
 from .. import stopping
 from ..analysis.design import Design, Designs
-from ..analysis.left_out import LEFT_OUT, gathered, say_left_out, write_left_out
 from ..analysis.markers import Chosen
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
-from ..options import AnalysisOptions
+from ..options import PartOptions
 from ..store import Store, is_store
 from ..work.home import Home
 from ..work.identity import Identity
@@ -35,12 +35,15 @@ class Finished(NamedTuple):
     left_out_keys: np.ndarray | None = None  # of markers, packed; None in saved work that has only their counts
 
 
+Team = list[tuple[Design, Duty, Page]]
+
+
 class ResumableJob(Job):
     """Its public methods are collective, but for the last."""
 
-    options: AnalysisOptions
+    options: PartOptions
 
-    def __init__(self, command: str, options: AnalysisOptions, comm: Comm, started: float, is_merge: bool) -> None:
+    def __init__(self, command: str, options: PartOptions, comm: Comm, started: float, is_merge: bool) -> None:
         self.part, self.is_merge = Part.parse(options.part), is_merge
         super().__init__(command, options, comm, started, job_name(self.part))
         if self.part and options.out is None:
@@ -98,31 +101,48 @@ class ResumableJob(Job):
         self, designs: Designs, duties: Sequence[Duty], work: Callable[[Design, Duty, Page], Finished | None]
     ) -> dict[str, Finished]:
         """`work` gives None for a trait of which other parts have a share."""
-        finished, place, n_mine = {}, 0, sum(bool(duty.units) for duty in duties)
-        for trait, duty in zip(designs.traits, duties, strict=True):
-            if not duty.units or self.is_done:
-                continue
-            page, place = Page(self._ledger).sub(trait, place, n_mine), place + 1
-            if kept := page.recall():
-                self.log.repeat(kept["lines"], kept["warnings"])
-                finished[trait] = Finished(kept["tables"], kept["record"], kept["passes"], kept.get("left_out_keys"))
-            elif own := work(designs[trait], duty, page):
-                lines, warnings = self.log.report()
-                page.keep(own._asdict() | {"lines": lines, "warnings": warnings})
-                finished[trait] = own
+        return self.each_team(designs, duties, 1, lambda team: [work(*team[0])])
+
+    def each_team(
+        self, designs: Designs, duties: Sequence[Duty], size: int, work: Callable[[Team], Iterable[Finished | None]]
+    ) -> dict[str, Finished]:
+        """The same for up to `size` traits at once. `work` reports on each just before it gives it."""
+        mine = [own for own in zip(designs.traits, duties, strict=True) if own[1].units and not self.is_done]
+        finished, place = {}, 0
+        for is_kept, run in itertools.groupby(mine, lambda own: (own[0],) in self._ledger.known):
+            while traits := list(itertools.islice(run, 1 if is_kept else size)):
+                stretch, place = (place / len(mine), len(traits) / len(mine)), place + len(traits)
+                pages = {trait: Page(self._ledger, (trait,), *stretch) for trait, _ in traits}
+                if kept := pages[trait := traits[0][0]].recall():
+                    self.log.repeat(kept["lines"], kept["warnings"])
+                    finished[trait] = Finished(
+                        kept["tables"], kept["record"], kept["passes"], kept.get("left_out_keys")
+                    )
+                    continue
+                team = [(designs[trait], duty, pages[trait]) for trait, duty in traits]
+                for (trait, page), own in zip(pages.items(), work(team), strict=True):
+                    if own:
+                        lines, warnings = self.log.report()
+                        page.keep(own._asdict() | {"lines": lines, "warnings": warnings})
+                        finished[trait] = own
         return finished
 
-    def name_left_out(self, store: Store, designs: Designs, chosen: Chosen, done: Mapping[str, Finished]) -> None:
-        if self.options.out is None:
-            return
-        path, none = self.stage(LEFT_OUT), gathered(self.comm, np.empty(0, np.int64))
-        if self.comm.is_root:
-            known = {trait: own.left_out_keys for trait, own in done.items() if own.left_out_keys is not None}
-            markers = {trait: known.get(trait, none) for trait in designs.traits}
-            samples = designs.left_out_keys, designs.not_genotyped
-            written = write_left_out(path, store, *samples, chosen.left_out_keys, markers)
-            unlisted = [trait for trait, own in done.items() if own.record and trait not in known]
-            say_left_out(written, unlisted, self.log)
+    def page(self) -> Page:
+        """For a run that has no traits."""
+        return Page(self._ledger).sub(self.command)
+
+    def name_left_out(
+        self,
+        store: Store,
+        samples: Mapping[str, np.ndarray],
+        not_genotyped: Sequence[str],
+        chosen: Chosen,
+        done: Mapping[str, Finished],
+    ) -> None:
+        """`samples` has each trait's keys."""
+        known = {trait: own.left_out_keys for trait, own in done.items() if own.left_out_keys is not None}
+        unlisted = [trait for trait, own in done.items() if own.record and trait not in known]
+        self.write_left_out(store, samples, not_genotyped, chosen.left_out_keys, known, unlisted)
 
     def finish_part(self, ranks: list[dict[str, Any]]) -> dict[str, Any]:
         """In place of `finish`."""

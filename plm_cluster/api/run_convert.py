@@ -1,6 +1,8 @@
 """`convert`: write a store from a genotype file or an array."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .. import conversion
@@ -10,23 +12,31 @@ from ..files import writing
 from ..formats.maps import MarkerMap
 from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
-from ..options import ConvertOptions
+from ..options import ConvertOptions, ProjectOptions
 from ..store import Store, is_ours
 
 
 def run(options: ConvertOptions, comm: Comm, started: float) -> Path:
-    log, out = Log(comm.is_root, options.quiet), options.out
+    log = Log(comm.is_root, options.quiet)
+    with writing_store(options, comm, log, started) as threads:
+        marker_map = None if options.map is None else MarkerMap(options.map, options.sheet, log)
+        conversion.convert(options, marker_map, options.out, comm, log, threads)
+    return options.out
+
+
+@contextmanager
+def writing_store(options: ConvertOptions | ProjectOptions, comm: Comm, log: Log, started: float) -> Iterator[int]:
+    """Collective. Make way for the store, give the threads, and say what was written."""
+    out = options.out
     comm.on_root(lambda: _make_way(out, options.overwrite))
     threads = assign(comm.allgather(Seat.here(())), comm.rank).threads
-    marker_map = None if options.map is None else MarkerMap(options.map, options.sheet, log)
-    conversion.convert(options, marker_map, out, comm, log, options.threads or threads)
+    yield options.threads or threads
     memory = size_text(comm.max(peak_memory()))
     if comm.is_root:
         with Store(out) as store:
             size, seconds = size_text(out.stat().st_size), time.perf_counter() - started
             log.say(f"Wrote {out}: {conversion.summary(store)}; {size}.")
             log.say(f"Done in {seconds:.1f} s, with up to {memory} of memory a rank.")
-    return out
 
 
 def _make_way(out: Path, overwrite: bool) -> None:

@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 
 from .. import conversion
+from ..analysis.bases import Bases
 from ..analysis.design import Design, Designs
 from ..analysis.left_out import LEFT_OUT
 from ..analysis.markers import Chosen, choose_markers
 from ..analysis.pairs import layout
 from ..analysis.pairs.choices import TESTS, batches, check_model, check_options, n_folds, status_of
-from ..analysis.pairs.inputs import Genome, Rounded, coding_for, conditioned_markers, read_genome
+from ..analysis.pairs.inputs import Genome, Rounded, coding_for, read_genome
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import Rows
 from ..engine.slice import Held
 from ..errors import InputError, count
 from ..options import EpistasisOptions
-from ..store import Store
 from ..work.ledger import Page
 from ..work.split import Duty, duties
-from . import EpistasisResult
 from .inputs import CONVERTED, open_map, open_store, preview
+from .outcomes import EpistasisResult
 from .pair_study import NoPairs, Study, setting_of, tile_memory
 from .resumable import Finished, ResumableJob
 
@@ -39,19 +39,19 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
         if options.dry_run:
             return _result(layout.stack([], test), _dry_run(job, options, machine))
         job.clock.enter("read")
-        store, inputs = open_store(stack, job, options, machine.threads)
+        store, inputs = open_store(stack, job, options, machine.threads, expand=True)
         stack.enter_context(job.keeping(inputs.checksums))
         log.say(f"Genotypes: {conversion.summary(store)}.")
         coding = coding_for(store.coding, options)
-        designs = Designs(options, store.samples, log, options.permute_within, status_of(options))
+        bases = Bases(options, store, comm, log, machine.threads, options.permute_within, status_of(options))
+        designs = bases.designs
         marker_map = open_map(job, options, store)
         chosen = choose_markers(store, marker_map, options, comm, log)
-        conditioned = _conditioned(comm, options, designs, store)
         genome = read_genome(store, marker_map, options, comm, log)
         source: Rows = store if coding == store.coding else Rounded(store, coding)
-        study = Study(job, options, machine, store, source, marker_map, genome, chosen)
+        study = Study(job, options, machine, store, bases, source, marker_map, genome, chosen)
         mine = _duties(job, options, designs, _aspect(comm, chosen, genome))
-        done = _each_trait(study, designs, mine, conditioned)
+        done = _each_trait(study, designs, mine)
         ranks = machine.usage(study.plan, pairs=study.own_pairs)
         if job.part:
             return _result(layout.stack([], test), job.finish_part(ranks))
@@ -59,7 +59,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
         records = {trait: own.record for trait, own in done.items() if own.record}
         if not records:
             raise InputError("No trait has a pair to test.")
-        job.name_left_out(store, designs, chosen, done)
+        job.name_left_out(store, designs.left_out_keys, designs.not_genotyped, chosen, done)
         result = comm.on_root(lambda: layout.stack([done[trait].tables for trait in records], test))
         facts = {
             "inputs": inputs.record,
@@ -97,12 +97,10 @@ def _duties(job: ResumableJob, options: EpistasisOptions, designs: Designs, aspe
     return duties(job.part, n_units, None if options.pair_steps > 1 else aspect)
 
 
-def _each_trait(
-    study: Study, designs: Designs, mine: list[Duty], conditioned: dict[str, list[int]]
-) -> dict[str, Finished]:
+def _each_trait(study: Study, designs: Designs, mine: list[Duty]) -> dict[str, Finished]:
     def work(design: Design, duty: Duty, page: Page) -> Finished | None:
         try:
-            return study.run(design, conditioned[design.trait], duty, page)
+            return study.run(design, duty, page)
         except NoPairs as error:  # which must not cost the other traits' scans
             if len(designs.traits) == 1:
                 raise InputError(str(error)) from None
@@ -112,33 +110,26 @@ def _each_trait(
 
     for trait, duty in zip(designs.traits, mine, strict=True):  # before any long work
         if duty.units:
-            study.model(designs[trait], conditioned[trait])
+            study.check(designs[trait])
     return study.job.each_trait(designs, mine, work)
-
-
-def _conditioned(comm: Comm, options: EpistasisOptions, designs: Designs, store: Store) -> dict[str, list[int]]:
-    if (folder := options.condition) is None:
-        return {trait: [] for trait in designs.traits}
-    return comm.on_root(lambda: conditioned_markers(folder, designs.traits, store))
 
 
 def _dry_run(job: ResumableJob, options: EpistasisOptions, machine: Machine) -> dict[str, Any]:
     """Check the inputs and plan for the worst case, in which every marker varies and calls are missing."""
-    with preview(job, options, machine.threads) as seen:
+    with preview(job, options, machine.threads, expand=True) as seen:
         coding, n_samples = coding_for(seen.coding, options), seen.n_samples
-        designs = Designs(options, seen.samples, job.log, options.permute_within, status_of(options))
+        designs = seen.designs(job, options, options.permute_within, status_of(options))
         n_pairs, host_bytes = seen.n_markers * (seen.n_markers - 1) // 2, 0
         aspect = 1.0
         if seen.store and seen.chosen:
-            _conditioned(job.comm, options, designs, seen.store)
             genome = read_genome(seen.store, seen.map, options, job.comm, job.log)
             aspect = _aspect(job.comm, seen.chosen, genome)
             n_pairs, host_bytes = (
                 genome.space(np.concatenate(job.comm.allgather(seen.chosen.mine))).n_pairs,
                 genome.n_bytes,
             )
-        elif options.set1 or options.set2 or options.condition:
-            job.log.say("--set1, --set2 and --condition are checked only against a store, so they are ignored here.")
+        elif options.set1 or options.set2:
+            job.log.say("--set1 and --set2 are checked only against a store, so they are ignored here.")
     design = max(designs, key=lambda design: len(design.values))
     check_model(design, model := design.model(), options)
     source = Held(coding, n_samples, np.empty(0), np.empty(0))

@@ -1,104 +1,106 @@
-"""`forward`: open the inputs, load each rank's slice, select markers for each trait, and write the result."""
+"""`forward`: select markers for each trait, several traits at a time, and write the result."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from .. import conversion
-from ..analysis.design import Design, Designs
-from ..analysis.forward import fit_trait
-from ..analysis.forward_tables import MODEL, STEPS, Tables, stack
-from ..analysis.left_out import LEFT_OUT
-from ..analysis.markers import Chosen, choose_markers
+import pandas as pd
+
+from ..analysis.design import Design
+from ..analysis.forward import Fit, Forward, check_options, n_families
+from ..analysis.forward_tables import NAMES, RESIDUALS, Tables, stack
+from ..analysis.permutations import PERMUTATIONS
+from ..analysis.places import Places, read_places
 from ..comm import Comm
-from ..engine.machine import Machine
-from ..engine.slice import Slice
-from ..log import Log
+from ..engine.nested import bytes_per_marker
+from ..engine.plan import Workspace
+from ..engine.sweep import Sweeper
+from ..engine.teams import MOST_IN_TEAM, Task
+from ..errors import InputError
+from ..log import size_text
 from ..options import ForwardOptions
-from ..store import Store
 from ..work.ledger import Page
-from ..work.split import Duty, duties
-from . import ForwardResult
-from .inputs import CONVERTED, open_map, open_store, preview
-from .job import Job
-from .resumable import Finished, ResumableJob
+from ..work.split import duties
+from .marker_study import MarkerStudy, dry_run, started_job
+from .outcomes import ForwardResult
+from .resumable import Finished, ResumableJob, Team
+
+_MOST_RESIDUALS = 1000  # chromosomes
 
 
 def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = False) -> ForwardResult:
     job = ResumableJob("forward", options, comm, started, is_merge)
-    log = job.log
-    with job.running(options.out, (STEPS, MODEL, LEFT_OUT, CONVERTED), options.dry_run), ExitStack() as opened:
-        machine = job.machine()
-        opened.enter_context(machine)
+    check_options(options)
+    with started_job(job, NAMES) as (opened, machine):
         if options.dry_run:
-            return ForwardResult(*stack([]), _dry_run(job, options, machine))
-        job.clock.enter("read")
-        store, inputs = open_store(opened, job, options, machine.threads)
-        opened.enter_context(job.keeping(inputs.checksums))
-        log.say(f"Genotypes: {conversion.summary(store)}.")
-        designs = Designs(options, store.samples, log)
-        marker_map = open_map(job, options, store)
-        chosen = choose_markers(store, marker_map, options, comm, log)
-        markers: Slice | None = None  # until a trait needs them
+            return _result(stack([]), dry_run(job, options, machine, options.permute_within, options.nest))
+        study = MarkerStudy(job, options, opened, machine, options.permute_within, options.nest)
+        forward, traits = Forward(options, study.chosen, _places(study, options), comm), study.designs.traits
+        size, nested_bytes = _team(study, options)
 
-        def work(design: Design, _: Duty, page: Page) -> Finished:
-            nonlocal markers
-            markers = _load(job, machine, store, chosen) if markers is None else markers
-            passes = markers.passes
-            with job.computing():
-                fit = fit_trait(design, markers, machine.helper, chosen, options, comm, log, page.sub("steps"))
-                markers.backend.synchronise()
-            log.begin_report()
-            if tables := Tables(fit, store, marker_map) if comm.is_root else None:
-                tables.report(log)
-            passes = round(comm.max(markers.passes - passes))
-            return Finished(tables.frames() if tables else {}, fit.record(), passes, fit.left_out_keys)
+        def work(team: Team) -> Iterator[Finished]:
+            study.load(len(team), work=lambda *_: Workspace(host_bytes=nested_bytes))
+            doing = team[0][0].trait if len(team) == 1 else f"{len(team)} traits"
+            with job.log.progress(f"Selecting for {doing}", options.steps * len(team), "steps") as done:
 
-        job.warn_of_idle_parts(len(designs.traits), "Forward regression splits only by trait")
-        done = job.each_trait(designs, duties(job.part, [1] * len(designs.traits), None), work)
-        ranks = machine.usage(None if markers is None else markers.plan)
+                def task(design: Design, page: Page, sweeper: Sweeper) -> Task[Fit]:
+                    return forward.fit(study.bases.of(design), page, done, sweeper)
+
+                fits = study.together([partial(task, design, page) for design, _, page in team])
+            for fit in fits:
+                job.log.begin_report()
+                if tables := Tables(fit, study.store, study.map, options) if comm.is_root else None:
+                    tables.report(job.log)
+                yield Finished(tables.frames() if tables else {}, fit.record(), study.new_passes(), fit.left_out_keys)
+
+        job.warn_of_idle_parts(len(traits), "Forward regression splits only by trait")
+        done = job.each_team(study.designs, duties(job.part, [1] * len(traits), None), size, work)
         if job.part:
-            return ForwardResult(*stack([]), job.finish_part(ranks))
+            return _result(stack([]), study.finish_part())
 
-        steps, model = comm.on_root(lambda: stack([own.tables for own in done.values()]))
-        if len(steps):
-            log.say("\nP-values after selection are optimistic, because each marker was the best of many.")
-        _say_cpu_share(ranks, log)
-        job.name_left_out(store, designs, chosen, done)
-        records = {trait: own.record or {} for trait, own in done.items()}
-        facts = {
-            "inputs": inputs.record,
-            "n_samples": store.n_samples,
-            "n_markers": chosen.total,
-            "ranks": ranks,
-            "passes": sum(own.passes for own in done.values()),
-            "traits": records,
-        }
-        resolved = {"trait": designs.traits, "threads": machine.threads}
-        if len(enter := {record["enter"] for record in records.values()}) == 1:
-            resolved["enter"] = enter.pop()
-        return ForwardResult(steps, model, job.finish({STEPS: steps, MODEL: model}, facts, resolved))
+        tables = comm.on_root(lambda: stack([own.tables for own in done.values()], study.store))
+        records = [own.record or {} for own in done.values()]
+        if any(record["steps"] for record in records):
+            job.log.say("\nP-values after selection are optimistic, because each marker was the best of many.")
+        enter = {record["enter"] for record in records}
+        resolved = {"enter": enter.pop()} if len(enter) == 1 and not options.permutations else {}
+        unasked = {PERMUTATIONS: not options.permutations, RESIDUALS: not options.residuals}
+        return _result(
+            tables, study.finish({name: own for name, own in tables.items() if not unasked.get(name)}, done, **resolved)
+        )
 
 
-def _load(job: Job, machine: Machine, store: Store, chosen: Chosen) -> Slice:
-    job.clock.enter("start")
-    markers = machine.allocate(store, chosen.mine, machine.plan(len(chosen.mine), store, job.log), job.log)
-    machine.call_helper(markers)
-    job.clock.enter("read")
-    with job.log.progress("Reading genotypes", markers.host_end, "markers") as done:
-        markers.load(done)
-    return markers
+def _result(tables: dict[str, pd.DataFrame], record: dict[str, Any]) -> ForwardResult:
+    return ForwardResult(**{name.removesuffix(".tsv"): table for name, table in tables.items()}, run=record)
 
 
-def _say_cpu_share(ranks: list[dict[str, Any]], log: Log) -> None:
-    if shared := [(rank["cpu_share"], rank["markers_on_host"]) for rank in ranks if rank["cpu_share"] is not None]:
-        share = sum(share * n for share, n in shared) / sum(n for _, n in shared)
-        log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
+def _places(study: MarkerStudy, options: ForwardOptions) -> Places | None:
+    if not (options.support or options.residuals):
+        return None
+    places = read_places(study.store, study.map, study.job.comm)
+    if not places.chromosomes or (options.support and places.pos.max() <= 0):
+        wanted = "--support needs chromosomes and positions" if options.support else "--residuals needs chromosomes"
+        raise InputError(f"{wanted}, which the genotypes lack. Give --map.")
+    if options.residuals and len(places.chromosomes) > _MOST_RESIDUALS:
+        raise InputError(
+            f"The genotypes have {len(places.chromosomes):,} chromosomes, and the limit for --residuals is "
+            f"{_MOST_RESIDUALS:,}."
+        )
+    return places
 
 
-def _dry_run(job: ResumableJob, options: ForwardOptions, machine: Machine) -> dict[str, Any]:
-    """Check the inputs and make the plan, writing nothing."""
-    with preview(job, options, machine.threads) as seen:
-        Designs(options, seen.samples, job.log)
-    ranks = machine.planned(machine.plan(seen.n_mine, seen, job.log))
-    job.log.say("This was a dry run, so nothing was computed or written.")
-    return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": ranks}
+def _team(study: MarkerStudy, options: ForwardOptions) -> tuple[int, int]:
+    """How many traits may advance together, and the host memory that --nest then takes on this rank."""
+    most = 1 if study.bases.is_mixed else min(MOST_IN_TEAM, len(study.designs.traits))
+    if not options.nest:
+        return most, 0
+    families = max(n_families(design, options) for design in study.designs)
+    each, room = max(len(study.chosen.mine), 1) * bytes_per_marker(families), study.machine.host_room
+    if each > room and not study.job.is_merge:
+        raise InputError(
+            f"With {families} families, --nest needs {size_text(each)} for a slice of {len(study.chosen.mine):,} "
+            "markers, "
+            f"and {size_text(room)} may be used. It is meant for linkage markers: use --extract, or more nodes."
+        )
+    size = round(-study.job.comm.max(-min(most, max(room // 4 // each, 1))))
+    return size, size * each

@@ -6,14 +6,28 @@ from typing import Any
 
 from ..comm import Comm
 from ..errors import InputError, ranges_text
-from ..options import AnalysisOptions, EpistasisOptions, ForwardOptions, MergeOptions
+from ..options import (
+    EpistasisOptions,
+    ForwardOptions,
+    KinshipOptions,
+    MergeOptions,
+    PartOptions,
+    ResampleOptions,
+    ScanOptions,
+)
 from ..results import RECORD
 from ..work.identity import Identity
 from ..work.shelf import Shelf
 from ..work.split import Part
 from .repeat import not_files
 
-SPLIT: dict[str, type[AnalysisOptions]] = {"forward": ForwardOptions, "epistasis": EpistasisOptions}
+SPLIT: dict[str, type[PartOptions]] = {
+    "forward": ForwardOptions,
+    "epistasis": EpistasisOptions,
+    "scan": ScanOptions,
+    "resample": ResampleOptions,
+    "kinship": KinshipOptions,
+}
 
 
 def run(options: MergeOptions, comm: Comm, started: float) -> Any:

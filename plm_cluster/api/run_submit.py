@@ -11,7 +11,7 @@ import xxhash
 from .. import conversion
 from ..errors import count
 from ..log import Log
-from ..options import AnalysisOptions, ConvertOptions
+from ..options import ConvertOptions, PartOptions, ProjectOptions
 from ..options.base import Options
 from ..options.config import config_text, read_job
 from ..schedulers import find_scheduler, roster
@@ -28,7 +28,7 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
     check_job(config, command, options, job, log)
     scheduler = find_scheduler(job.scheduler)
     check_inputs(command, options, out)
-    root = out.with_name(f"{out.name}.jobs") if isinstance(options, ConvertOptions) else out / "jobs"
+    root = out.with_name(f"{out.name}.jobs") if isinstance(options, ConvertOptions | ProjectOptions) else out / "jobs"
     # Not every scheduler keeps a job to the cores that it was given.
     frozen = dataclasses.replace(options, out=out, threads=options.threads or job.cpus)
     if store := _store_to_make(options, root):
@@ -37,7 +37,7 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
     folder, name = roster.next_folder(root), _job_name(out)
     queued = roster.queued(root, scheduler, name)  # before the parts are counted, or one that ends would be in neither
     check_same_run(queued, command, frozen, job, scheduler)
-    to_do = parts_to_do(command, frozen, job.array) if isinstance(frozen, AnalysisOptions) else [1]
+    to_do = parts_to_do(command, frozen, job.array) if isinstance(frozen, PartOptions) else [1]
     parts = tuple(sorted(set(to_do).difference(*(own.parts for own in queued)))) if job.array else ()
     if job.array and len(parts) < job.array:
         done, waiting = job.array - len(to_do), len(to_do) - len(parts)
@@ -49,7 +49,7 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
     if store and not store.exists() and "convert" not in roles:
         requests.append(request("convert", side, ("convert", *_conversion(options, store), threads)))
     if parts or not (job.array or "run" in roles):
-        continues = isinstance(options, AnalysisOptions)
+        continues = isinstance(options, PartOptions)
         requests.append(request("run", job, ("run", str(folder / CONFIG)), continues=continues, parts=parts))
     if job.array and (requests or "merge" not in roles):
         requests.append(request("merge", side, ("merge", str(out), *["--overwrite"] * options.overwrite, threads)))
@@ -66,7 +66,7 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
 
 def _store_to_make(options: Options, root: Path) -> Path | None:
     """Its name comes from the contents of the genotypes, so a changed file never meets the old store."""
-    if not isinstance(options, AnalysisOptions) or is_store(options.genotypes):
+    if not isinstance(options, PartOptions) or is_store(options.genotypes):
         return None
     checksums = conversion.file_checksums(options.genotypes)
     return root / f"genotypes-{files_checksum(checksums, *conversion.flags(options))}.h5"
@@ -78,6 +78,6 @@ def _job_name(out: Path) -> str:
     return f"plm-{re.sub(r'[^A-Za-z0-9]+', '_', out.name)[:24]}-{digest[:6]}"
 
 
-def _conversion(options: AnalysisOptions, store: Path) -> list[str]:
+def _conversion(options: PartOptions, store: Path) -> list[str]:
     """The map is left to the analysis, so that a new one needs no new store."""
     return [str(options.genotypes.absolute()), *conversion.flags(options), f"--out={store}", "--overwrite"]

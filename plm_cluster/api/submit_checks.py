@@ -4,32 +4,44 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..analysis.design import Designs
-from ..analysis.forward_tables import MODEL
+from ..analysis import forward, scan
+from ..analysis.bases import Bases
 from ..analysis.pairs.choices import check_options, status_of
-from ..analysis.pairs.inputs import coding_for, conditioned_markers
+from ..analysis.pairs.inputs import coding_for
+from ..comm import Comm
 from ..errors import InputError
 from ..files import reading
 from ..formats.filesets import genotype_files
 from ..log import Log
-from ..options import AnalysisOptions, Common, ConvertOptions, EpistasisOptions
+from ..options import (
+    AnalysisOptions,
+    Common,
+    ConvertOptions,
+    EpistasisOptions,
+    ForwardOptions,
+    PartOptions,
+    ProjectOptions,
+    SampleOptions,
+    ScanOptions,
+)
 from ..options.base import paths_in
 from ..options.config import read_config, read_job
 from ..options.job import JobOptions
-from ..results import ResultFolder, finished_table
+from ..results import ResultFolder
 from ..schedulers.base import Scheduler
 from ..schedulers.request import word
 from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
+from .inputs import input_files
 
 
 def check_job(config: Path, command: str, options: Common, job: JobOptions, log: Log) -> None:
     if not job.time:
         raise InputError(f'{config} needs a [job] table with a time limit, such as time = "2h".')
-    if isinstance(options, AnalysisOptions) and options.part:
+    if isinstance(options, PartOptions) and options.part:
         raise InputError("`plm submit` chooses the parts itself. Leave out part, and set array in [job].")
-    if job.array and not isinstance(options, AnalysisOptions):
+    if job.array and not isinstance(options, PartOptions):
         raise InputError(f"{config}: `plm {command}` cannot be split into parts. Take array out of [job].")
     mode = getattr(options, "mode", "cpu")
     if mode in ("gpu", "hybrid") and not job.gpus:
@@ -39,34 +51,36 @@ def check_job(config: Path, command: str, options: Common, job: JobOptions, log:
 
 
 def check_inputs(command: str, options: Common, out: Path) -> None:
+    files = input_files(options) if isinstance(options, SampleOptions) else {}
     for name in options.declared():
-        for path in paths_in(getattr(options, name)) if name not in ("out", "condition") else ():
-            for file in genotype_files(path) if name == "genotypes" else [path]:
+        for path in paths_in(files.get(name, getattr(options, name))) if name != "out" else ():
+            for file in genotype_files(path) if name in ("genotypes", "linkage") else [path]:
                 with reading(file):
                     file.open("rb").close()
     if isinstance(options, EpistasisOptions):
         check_options(options)
-        if options.condition:
-            finished_table(options.condition, "forward", MODEL, ["term"])
-    if isinstance(options, AnalysisOptions):
-        if is_store(options.genotypes):  # any other file may have to be read whole to learn its samples
+    elif isinstance(options, ForwardOptions):
+        forward.check_options(options)
+    elif isinstance(options, ScanOptions):
+        scan.check_options(options)
+    if isinstance(options, PartOptions):
+        # Any other file may have to be read whole to learn its samples.
+        if isinstance(options, AnalysisOptions) and is_store(options.genotypes):
             _check_traits(options)
-    elif not isinstance(options, ConvertOptions):
+    elif not isinstance(options, ConvertOptions | ProjectOptions):
         ResultFolder(out, command, ()).check(options.overwrite)
     elif out.exists() and not options.overwrite:
         raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
 
 
 def _check_traits(options: AnalysisOptions) -> None:
-    log = Log(speaks=False)
-    with Store(options.genotypes) as store:
-        if not isinstance(options, EpistasisOptions):
-            Designs(options, store.samples, log)
-            return
-        coding_for(store.coding, options)
-        designs = Designs(options, store.samples, log, options.permute_within, status_of(options))
-        if options.condition:
-            conditioned_markers(options.condition, designs.traits, store)
+    strata = getattr(options, "within", None) or getattr(options, "permute_within", None)
+    with Store(options.genotypes, expand=True) as store:
+        status = None
+        if isinstance(options, EpistasisOptions):
+            coding_for(store.coding, options)
+            status = status_of(options)
+        Bases(options, store, Comm(), Log(speaks=False), 1, strata, status, getattr(options, "nest", None))
 
 
 def check_same_run(

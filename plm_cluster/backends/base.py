@@ -30,8 +30,8 @@ class DeviceFull(PlmError):
 
 
 def pitch(coding: Coding, n_samples: int) -> int:
-    """Bytes per padded row: whole cache lines."""
-    return -(-coding.row_bytes(n_samples) // 64) * 64
+    """Bytes per padded row."""
+    return -(-coding.row_bytes(n_samples) // coding.alignment) * coding.alignment
 
 
 class State(NamedTuple):
@@ -85,12 +85,19 @@ class Contenders(NamedTuple):
     n_aliased: int
 
 
+# A marker's running numbers, with its sum `c` over one weight column.
+HIT = np.dtype(
+    [("column", np.int32), ("position", np.int32), ("c", np.float64), ("s", np.float64), ("mean", np.float64)]
+)
+
+
 @dataclass(frozen=True)
 class Weights:
     """Weight columns in the form that a back end's `sums` takes."""
 
     n_columns: int
     data: Any
+    offsets: Array  # of each column's means
 
 
 class Backend(ABC):
@@ -169,7 +176,9 @@ class Backend(ABC):
     def moments(self, genotypes: Array, coding: Coding, left_out: Array) -> Array:
         """The count, sum and sum of squares of each marker's calls (3 x markers, exact).
 
-        `left_out` is one padded row with a missing call for each sample that is not analysed, and for the padding.
+        `left_out` is one padded row with a missing call for each sample that is not analysed, and for the padding. With
+        several such rows, the moments are added up. For projected markers it is their `moment_table`, and the moments
+        are float64, with centred squares.
         """
 
     @abstractmethod
@@ -177,8 +186,11 @@ class Backend(ABC):
         """Set the running numbers for a model of the mean alone and a residual of zero."""
 
     @abstractmethod
-    def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
-        """Prepare weight columns (columns x samples). A sample that is not analysed has a weight of zero."""
+    def weights(self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None) -> Weights:
+        """Prepare weight columns (columns x samples). A sample that is not analysed has a weight of zero.
+
+        A column's offset says where its means begin in those that `sums` is given.
+        """
 
     @abstractmethod
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
@@ -197,6 +209,24 @@ class Backend(ABC):
     @abstractmethod
     def reasons(self, state: State, margins: Margins) -> np.ndarray:
         """As a NumPy array of int8, each marker's place among `REASONS`, or -1 if it can be tested."""
+
+    @abstractmethod
+    def peaks(self, state: State, sums: Array, least: float, best: Array) -> None:
+        """Raise each column's `best` to the largest sum² / s of the markers whose s is over `least` times their css."""
+
+    @abstractmethod
+    def hits(self, state: State, sums: Array, least: float, cuts: Array, stride: int, phase: int) -> np.ndarray:
+        """As a NumPy array of `HIT` in no order, those of the same gains that reach their column's cut, and all of the
+        markers whose position and `phase` add up to a multiple of `stride`.
+        """
+
+    @abstractmethod
+    def unpacked(self, genotypes: Array, coding: Coding, samples: Array, centres: Array, scales: Array) -> Array:
+        """Markers x some samples (int32) in float64: (code - centre) * scale, and 0 for a missing call."""
+
+    @abstractmethod
+    def add_product(self, total: Array, left: Array, right: Array | None = None) -> None:
+        """total += left' right, in float64. With no `right` it is left' left, of which only the lower half is sure."""
 
     @abstractmethod
     def check(

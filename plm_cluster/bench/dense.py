@@ -14,7 +14,7 @@ import numpy as np
 from ..engine.reader import read_codes
 from ..store import Store
 
-_BLOCK_VALUES = 1 << 22
+_BLOCK_VALUES, _BLOCK_MARKERS = 1 << 22, 50_000
 
 
 def imputed(store: Store, indices: np.ndarray) -> np.ndarray:
@@ -42,6 +42,23 @@ class DenseForward:
             list(pool.map(fill, range(0, store.n_markers, size)))
         self.n_bytes = self._genotypes.nbytes
 
+    def best_gains(self, basis: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each residual's largest gain, given the orthonormal columns of a design; and the seconds taken."""
+        xp, best = self._xp, []
+        basis, residuals = xp.asarray(basis, np.float32), xp.asarray(residuals.T, np.float32)
+        began = time.perf_counter()
+        for start in range(0, len(self._genotypes), _BLOCK_MARKERS):
+            markers = self._genotypes[start : start + _BLOCK_MARKERS]
+            rest = self._squares(markers) - ((markers @ basis) ** 2).sum(axis=1)
+            best.append(((markers @ residuals) ** 2 / xp.where(rest > 1, rest, np.inf)[:, None]).max(axis=0))
+        return np.array(xp.stack(best).max(axis=0).tolist()), time.perf_counter() - began
+
+    def _squares(self, markers: Any) -> Any:
+        if self._xp is np:
+            return np.vecdot(markers, markers)
+        starts = range(0, len(markers), _BLOCK_MARKERS)
+        return self._xp.concatenate([(markers[start : start + _BLOCK_MARKERS] ** 2).sum(axis=1) for start in starts])
+
     def select(self, design: np.ndarray, trait: np.ndarray, path: Sequence[int]) -> tuple[list[int], float]:
         """Its own choice at each step, and the seconds taken. It then enters `path`'s marker, to stay comparable."""
         xp, markers = self._xp, self._genotypes
@@ -49,13 +66,7 @@ class DenseForward:
         began, choices = time.perf_counter(), []
         cross = xp.empty((len(markers), x.shape[1] + len(path)), np.float32)
         cross[:, : x.shape[1]] = markers @ x
-        if xp is np:
-            squares = np.vecdot(markers, markers)
-        else:
-            squares = xp.concatenate(
-                [(markers[s : s + 50_000] ** 2).sum(axis=1) for s in range(0, len(markers), 50_000)]
-            )
-        with_trait = markers @ y
+        squares, with_trait = self._squares(markers), markers @ y
         for step, winner in enumerate(path):
             known = cross[:, : x.shape[1]]
             solved = known @ xp.linalg.inv(x.T @ x)

@@ -1,4 +1,4 @@
-"""The CPU's baseline for pairs: PLINK 1.9's scan of the same test, on the same calls and cores."""
+"""The CPU's baselines: PLINK's scan of the same test, on the same calls and cores."""
 
 import shutil
 import subprocess
@@ -32,11 +32,7 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
         "".join(f"f {row.id} 0 0 0 {row.trait + is_status}\n" for row in pheno.itertuples())
     )
     arguments = ["--bfile", stem, *PLINK_FLAGS[test], "--allow-no-sex", "--threads", bench.threads]
-    began = time.perf_counter()
-    done = subprocess.run([program, *map(str, arguments), "--out", stem], capture_output=True, text=True)
-    seconds = time.perf_counter() - began
-    if done.returncode:
-        raise PlmError(f"plink1.9 failed: {done.stderr.strip()}")
+    seconds = _timed(program, *arguments, "--out", stem)
 
     # It skips nearly collinear pairs that we test, so its rows are looked for among ours.
     report = stem.with_suffix(".epi.cc" if is_status else ".epi.qt")  # which may have no rows
@@ -45,3 +41,38 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
     if len(both) < len(theirs) or not np.allclose(both["STAT"], both["stat"], rtol=1e-4):
         raise PlmError("PLINK's best pair is not among plm's, which is a fault in plm. Please report it.")
     return m * (m - 1) / 2 / seconds
+
+
+def time_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
+    """PLINK 2's seconds for the trait and covariates in a table, if it is installed.
+
+    It must agree with the last run.
+    """
+    if (program := shutil.which("plink2")) is None:
+        bench.log.warn("There is no baseline for covariates, because plink2 is not on the PATH.")
+        return None
+    stem = bench.store.with_name("plink")
+    with Store(bench.store) as store:
+        write_bed(store, store.n_markers, stem.with_suffix(".bed"))
+    table.insert(0, "#FID", "f")
+    table.rename(columns={"id": "IID"}).to_csv(path := stem.with_suffix(".txt"), sep="\t", index=False)
+    columns = "--pheno", path, "--pheno-name", "trait", "--covar", path, "--covar-name", *table.columns[3:]
+    seconds = _timed(
+        program, "--bfile", stem, *columns, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem
+    )
+    both = pd.read_csv(f"{stem}.trait.glm.linear", sep="\t").merge(
+        bench.table("scan.tsv"), left_on="ID", right_on="marker"
+    )
+    both = both[both["OBS_CT"] == both["n"]].dropna(subset="BETA")  # it leaves out a sample whose call is missing
+    if not np.allclose(both[["BETA", "SE"]], both[["beta", "se"]], rtol=1e-4, atol=1e-9):
+        raise PlmError("PLINK's effects differ from plm's, which is a fault in plm. Please report it.")
+    bench.log.say(f"PLINK gives the same effects for the {len(both):,} markers that have no missing call.")
+    return seconds
+
+
+def _timed(program: str, *arguments: object) -> float:
+    began = time.perf_counter()
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise PlmError(f"{program} failed: {done.stderr.strip()}")
+    return time.perf_counter() - began

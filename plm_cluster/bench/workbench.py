@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -78,6 +79,28 @@ class Workbench:
         wall = sum(self._plm(own, self._out, 1, {}) for own in parts or [command])
         wall += self._plm(["merge"], self._out, 1, {}) if parts else 0
         return Run(json.loads((self._out / "run.json").read_text()), wall, [])
+
+    def say_data(self, n_markers: int, more: str) -> None:
+        hardware = f"{self.device or 'no GPU'}, {count(self.threads, 'core')}"
+        self.log.say(f"{n_markers:,} markers x {self.options.samples:,} samples, {more}; {hardware}.")
+
+    def median_of(self, repeats: int, command: str, *arguments: object) -> Run:
+        """The middle one, by compute, of some runs on the store.
+
+        With more than one, an extra first fills the caches.
+        """
+        runs = []
+        shutil.rmtree(self._out, ignore_errors=True)  # which may be another command's
+        for _ in range(repeats + (repeats > 1)):
+            wall = self._plm([command, self.store, *arguments], self._out, 1, {})
+            runs.append(Run(json.loads((self._out / "run.json").read_text()), wall, []))
+        return sorted(runs[-repeats:], key=lambda run: run.compute)[repeats // 2]
+
+    def project(self) -> float:
+        """Make the store from simulated inputs, and give the seconds."""
+        data = self.store.parent
+        given = "--linkage", data / "linkage.h5", "--lines", self.pheno, "--families", data / "families.tsv"
+        return self._plm(["project", data / "founders.h5", *given], self.store, 1, {})
 
     def convert(self, path: Path, out: Path, threads: int) -> tuple[float, str]:
         """The seconds, and the memory that it says it took."""

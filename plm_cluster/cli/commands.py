@@ -21,8 +21,15 @@ from .parameters import overrides, parameter, values
 RUNS: dict[str, type[Options]] = {
     "convert": options.ConvertOptions,
     "simulate": options.SimulateOptions,
+    "project": options.ProjectOptions,
     "forward": options.ForwardOptions,
     "epistasis": options.EpistasisOptions,
+    "scan": options.ScanOptions,
+    "resample": options.ResampleOptions,
+    "kinship": options.KinshipOptions,
+    "fit": options.FitOptions,
+    "cor": options.CorOptions,
+    "dist": options.DistOptions,
 }
 
 
@@ -61,7 +68,7 @@ def run(config: Path, words: tuple[str, ...]) -> None:
         command, given, replaced = _read(ranks, _repeat().read_run if is_record else read_config, config, words)
         if is_record and ranks.is_root:
             _repeat().check_inputs(config, RUNS[command], replaced)
-    call(f".run_{command}", RUNS[command], given)
+    call(f".run_{command}", RUNS[command], given, is_shell=True)
 
 
 @plm.command(context_settings={"ignore_unknown_options": True})
@@ -104,7 +111,7 @@ def _repeat() -> Any:
 
 def _add(group: click.Group, name: str, module: str, options_type: type[Options]) -> None:
     def callback(**given: Mapping[str, Any]) -> None:
-        call(module, options_type, values(given))
+        call(module, options_type, values(given), is_shell=True)
 
     declared = sorted(options_type.declared().items(), key=lambda item: not item[1].scientific)
     parameters = [parameter(*item) for item in declared]

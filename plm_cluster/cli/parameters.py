@@ -13,7 +13,7 @@ def parameter(name: str, option: Option) -> click.Parameter:
     if option.kind is FILES:
         return click.Argument([name], nargs=-1, required=True, callback=_as_list)
     if option.positional:
-        return click.Argument([name])
+        return click.Argument([name], required=option.default is REQUIRED)
     if option.kind is FLAG:
         return click.Option(_flags(name), is_flag=True, help=option.help)
     required = option.default is REQUIRED or option.required_in_shell

@@ -1,6 +1,7 @@
 """Give each rank its back end, plan where its slice will live, and put it there."""
 
 import itertools
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,11 @@ from ..errors import InputError, count
 from ..genotypes import Coding
 from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
+from ..projection import Projected
 from ..stats.model import Model
 from ..stats.summary import fit_terms
 from .gains import Gains
-from .plan import Plan, Work, plan_slice
+from .plan import Plan, Work, plan_slice, room_for_states
 from .reader import Rows, Shape
 from .slice import Held, Slice
 from .sweep import Helper
@@ -64,9 +66,15 @@ class Machine:
         if self.helper:
             self.helper.cpu.close()
 
-    def plan(self, n_markers: int, source: Shape, log: Log, work: Work | None = None) -> Plan:
-        """Decide where this rank's markers will live, and say it for all the ranks."""
+    def plan(self, n_markers: int, source: Shape, log: Log, work: Work | None = None, n_models: int = 1) -> Plan:
+        """Decide where this rank's markers will live, and say it for all the ranks.
+
+        All get the same number of states: one for each of `n_models`, or as many as there is room for.
+        """
         plan = self._plan(n_markers, source, work)
+        if n_models > 1:
+            most = min(n_models, room_for_states(plan, self.host_room, self.device_room))
+            plan = self._plan(n_markers, source, work, round(-self._comm.max(-most)))
         self._announce(plan, log)
         return plan
 
@@ -85,7 +93,7 @@ class Machine:
                 pass  # outside this clause, the half-made slice has been freed
             self.backend.release()
             self.device_room = min(self._free_share() or 0, plan.device_bytes * 3 // 4)
-            plan = self._plan(len(indices), source, work)
+            plan = self._plan(len(indices), source, work, plan.n_states)
         if self._comm.max(plan is not first):
             log.warn("Another process took memory on a GPU, so there is a new plan.")
             self._announce(plan, log)
@@ -93,7 +101,7 @@ class Machine:
 
     def call_helper(self, markers: Slice) -> None:
         """Let the CPU take part in passes, if a GPU's slice has markers in host memory."""
-        if markers.plan.mode == "hybrid" and markers.plan.on_host:
+        if markers.plan.mode == "hybrid" and markers.plan.on_host and not self.helper:
             self.helper = Helper(open_backend(None, self.threads))
             _rehearse(self.helper.cpu, markers.coding)
 
@@ -135,9 +143,9 @@ class Machine:
         free = self.backend.free_memory()
         return None if free is None else max(free // self.share.device_sharers * 49 // 50 - _DEVICE_SPARE, 0)
 
-    def _plan(self, n_markers: int, source: Shape, work: Work | None) -> Plan:
+    def _plan(self, n_markers: int, source: Shape, work: Work | None, n_states: int = 1) -> Plan:
         rooms = self.host_room, self.device_room
-        return plan_slice(n_markers, source.coding, source.n_samples, self._mode, self.threads, *rooms, work)
+        return plan_slice(n_markers, source.coding, source.n_samples, self._mode, self.threads, *rooms, work, n_states)
 
     def _announce(self, plan: Plan, log: Log) -> None:
         """One line for each run of ranks that are alike."""
@@ -164,17 +172,26 @@ class Machine:
 
 def _rehearse(backend: Backend, coding: Coding) -> None:
     """Use every kernel on a toy problem, so that compiling is done before the genotypes are read."""
-    rows = np.zeros((3, pitch(coding, 6)), np.uint8)
     codes = np.array([[0, 1, 2, 0, 1, coding.missing], [1, 0, 0, 2, 1, 1], [2, 0, 0, 0, 1, 1]])
-    rows[:, : coding.row_bytes(6)] = coding.pack(codes)
+    if isinstance(coding, Projected):
+        coding = replace(
+            coding, shares=codes.T % 3 / 2, families=np.zeros(6, int), parents=np.array([[0, 1]], np.int32)
+        )
+        packed = coding.rows(np.arange(3.0), np.array([[0, 2]] * 3))
+        codes = coding.unpack(packed, 6)
+    else:
+        packed = coding.pack(codes)
+    rows = np.zeros((3, pitch(coding, 6)), np.uint8)
+    rows[:, : packed.shape[1]] = packed
     model, markers = (
         Model(np.arange(6.0), np.arange(6) % 2),
         Slice.of_rows(backend, Held(coding, 6, np.arange(3), rows)),
     )
-    gains = Gains(markers, model, np.ones(6, bool), Filters(6, coding.top, 1.0, 0.0))
+    gains = Gains.alone(markers, model, np.ones(6, bool), Filters(6, coding.top, 1.0, 0.0))
     column, short = model.project(coding.impute(codes[:1])), gains.shortlist(2)
     short.project_out(column)
     short.model.add(column)
     short.contenders()
-    gains.check(short.model, [1.0, 1.0])
+    gains.check(short.model, [1.0, 1.0])()
+    gains.left_out()
     fit_terms(short.model, [1, 1, 1])

@@ -43,6 +43,7 @@ class Plan:
     device_bytes: int
     host_bytes: int
     work: Workspace = Workspace()
+    n_states: int = 1  # models whose running numbers it holds at once
 
     def in_store_only(self) -> "Plan":
         """For a single pass."""
@@ -58,13 +59,14 @@ def plan_slice(
     host_room: int,
     device_room: int | None,
     work: Work | None = None,
+    n_states: int = 1,
 ) -> Plan:
     """`device_room` is None for the CPU. Buffers take at most a quarter of a room, so that small ones work too."""
     m, row = n_markers, pitch(coding, n_samples)
-    host_need = m * (_INDEX_BYTES + _CPU_BYTES + (STATE_BYTES if device_room is None else 0))
+    host_need = m * (_INDEX_BYTES + _CPU_BYTES + (n_states * STATE_BYTES if device_room is None else 0))
     space = work(host_room if device_room is None else device_room, device_room is not None) if work else Workspace()
     host_need += space.host_bytes + (space.n_bytes if device_room is None else 0)
-    device_need = m * STATE_BYTES + space.n_bytes
+    device_need = m * n_states * STATE_BYTES + space.n_bytes
     least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - device_need, 0)
     most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH
     scratch = max(COLUMNS_PER_PASS, min(most_scratch, m * COLUMNS_PER_PASS, least_room // 8 // _SCRATCH_BYTES))
@@ -98,12 +100,12 @@ def plan_slice(
                 f"{size_text(device_room)} may be used. Use --mode auto, more GPUs, or a larger --device-memory."
             )
         else:
-            on_cpu = plan_slice(m, coding, n_samples, "cpu", threads, host_room, None, work)
+            on_cpu = plan_slice(m, coding, n_samples, "cpu", threads, host_room, None, work, n_states)
             why = f"the least it needs is {size_text(least)} on the GPU, and {size_text(device_room)} may be used"
             return replace(on_cpu, why=why)
 
     if host_need > host_room:
-        also, fewer = (" with its best pairs", "a smaller --top, ") if work else ("", "")
+        also, fewer = (" with its best pairs", "a smaller --top, ") if space.block else ("", "")
         raise InputError(
             f"A slice of {m:,} markers{also} needs at least {size_text(host_need * 4 / 3)} of host memory, and "
             f"{size_text(host_room)} may be used. Use more nodes, {fewer}or a larger --host-memory."
@@ -111,4 +113,16 @@ def plan_slice(
     on_host = min(m - on_device, (host_room - host_need) // row)
     mode = "cpu" if device_room is None else mode
     in_store = m - on_device - on_host
-    return Plan(mode, why, on_device, on_host, in_store, block, scratch, device_bytes, host_need + on_host * row, space)
+    host_need += on_host * row
+    return Plan(mode, why, on_device, on_host, in_store, block, scratch, device_bytes, host_need, space, n_states)
+
+
+def room_for_states(plan: Plan, host_room: int, device_room: int | None) -> int:
+    """How many models could share a pass. They never displace markers from a slice that fits, and otherwise take a
+    quarter of the room, since each of them saves passes that are slow.
+    """
+    m, is_on_cpu = plan.on_device + plan.on_host + plan.in_store, plan.mode == "cpu" or device_room is None
+    room, used = (host_room, plan.host_bytes) if is_on_cpu else (device_room or 0, plan.device_bytes)
+    fits = m == (plan.on_host if is_on_cpu else plan.on_device)
+    spare = (room - used) * 3 // 4 if fits else (room - m * (STATE_BYTES + _INDEX_BYTES + _CPU_BYTES)) // 4
+    return 1 + max(spare - (0 if fits else plan.work.host_bytes), 0) // max(m * STATE_BYTES, 1)

@@ -35,7 +35,7 @@ class Slice:
         self._reader, self._pitch = Reader(backend, source, indices, plan.block), pitch(self.coding, self.n_samples)
         self.passes = 0
         self.host_end = plan.on_device + plan.on_host
-        self.state = backend.new_state(len(indices))
+        self.states = backend.new_state(len(indices) * plan.n_states)  # those of one model after another
         self.on_device = backend.allocate(plan.on_device, self._pitch)
         streamed = plan.block if plan.on_device < len(indices) else 0
         backend.reserve(plan.scratch_values, streamed, self._pitch)

@@ -25,9 +25,13 @@ def map_role(name: str) -> str | None:
     return _ROLES.get(key(name))
 
 
-def refuse_summary(table: TextTable, line: Line, name: str) -> None:
+def is_summary(name: str) -> bool:
     """A spreadsheet's row of totals would pass for a sample or a marker."""
-    if name.strip().lower() in ("total", "totals", "grand total", "sum", "mean", "average"):
+    return name.strip().lower() in ("total", "totals", "grand total", "sum", "mean", "average")
+
+
+def refuse_summary(table: TextTable, line: Line, name: str) -> None:
+    if is_summary(name):
         raise InputError(f"{table.path}, line {line[0]}: {quoted(name)} seems to sum up the other rows. Delete it.")
 
 

@@ -18,7 +18,7 @@ class Match:
     """`rows` are those of genotyped samples, and `samples` says whose each is, in rising order."""
 
     def __init__(self, table: Cells, samples: Samples, id_column: str | None, may_repeat: bool, log: Log) -> None:
-        self.id_place, self.family_place = _id_places(table, samples, id_column)
+        self.id_place, self.family_place = id_places(table, samples, id_column)
         self.ids = table.column(self.id_place)
         ours: Sequence[Hashable] = [text.plain(name) for name in self.ids]
         theirs: Sequence[Hashable] = [text.plain(name) for name in samples.ids]
@@ -80,7 +80,7 @@ def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
     return table
 
 
-def _id_places(table: Cells, samples: Samples, id_column: str | None) -> tuple[int, int | None]:
+def id_places(table: Cells, samples: Samples, id_column: str | None) -> tuple[int, int | None]:
     id_place, family_place = id_columns(table.header)
     if id_column is not None:
         if id_column not in table.header:

@@ -10,11 +10,30 @@ from ..errors import InputError, count, quoted
 from ..genotypes import Samples
 from ..log import Log
 from . import text
+from .columns import is_summary
 from .frames import read_cells
-from .matching import Match, with_header
+from .matching import Match, id_places, with_header
 from .plink_text import SAMPLE_FILES, sample_cells
 
 _SENTINELS = (-9.0, -99.0, -999.0, -9999.0)
+
+
+def samples_in(source: Path | Any, id_column: str | None, sheets: Sequence[str]) -> Samples:
+    """Those that a table of traits names, for an analysis with no genotypes to say which rows are samples."""
+    table = sample_cells(source) if _is_plinks(source) else read_cells(source, "pheno", Log(speaks=False), sheets)
+    if any((text.number(name) or 0) % 1 > 0 for name in table.header):
+        raise InputError(f"{table.name} has no header: its first row holds values. Add a line that names every column.")
+    id_place, family_place = id_places(table, Samples([]), id_column)
+    ids = [text.plain(name) for name in table.column(id_place)]
+    for row in (row for row, name in enumerate(ids) if is_summary(name)):
+        raise InputError(f"{table.where(row)}: {quoted(ids[row])} seems to sum up the other rows. Delete it.")
+    families = [""] * len(ids) if family_place is None else table.column(family_place)
+    pairs = [pair for pair in dict.fromkeys(zip(ids, families, strict=True)) if pair[0]]
+    return Samples([name for name, _ in pairs], None if family_place is None else [family for _, family in pairs])
+
+
+def _is_plinks(source: Path | Any) -> bool:
+    return isinstance(source, Path) and text.format_suffix(source) in SAMPLE_FILES
 
 
 class SampleTable:
@@ -34,7 +53,7 @@ class SampleTable:
         sheets: Sequence[str] = (),
         average: bool = False,
     ) -> None:
-        self._is_plinks = isinstance(source, Path) and text.format_suffix(source) in SAMPLE_FILES
+        self._is_plinks = _is_plinks(source)
         table = sample_cells(source) if self._is_plinks else read_cells(source, option, log, sheets)
         if isinstance(source, Path):
             table = with_header(table, samples, "PHENO" if option == "pheno" else "COVAR", log)

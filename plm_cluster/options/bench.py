@@ -99,10 +99,49 @@ class BenchConvertOptions(BenchOptions):
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BenchStudyOptions(BenchOptions):
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchScanOptions(BenchStudyOptions):
+    """Time permutations and many traits beside a dense product and, on the CPU, covariates beside PLINK 2."""
+
+    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 100,000 on the CPU.")
+    columns: int | None = option(
+        kinds.whole(19, 100_000), None, "Permutations, and traits; by default 1,000 on a GPU and 100 on the CPU."
+    )
+    missing: float = option(kinds.number(0, 0.9), 0.0, "Share of the calls that are missing.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchResampleOptions(BenchStudyOptions):
+    """Time subsamples that advance together, beside a forward run for each."""
+
+    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 20,000 on the CPU.")
+    replicates: int = option(kinds.whole(1, 10_000), 100, "Number of subsamples.")
+    steps: int = option(kinds.whole(1, 1000), 30, "Number of steps.")
+    missing: float = option(kinds.number(0, 0.9), 0.0, "Share of the calls that are missing.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchProjectOptions(BenchStudyOptions):
+    """Time forward regression on a projected store, beside calls that are written out."""
+
+    markers: int = option(kinds.MARKERS, 50_000_000, "Number of markers.")
+    linkage: int = option(kinds.whole(20, 65_535), 1100, "Number of linkage markers.")
+    steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
+
+
 BENCHMARKS: dict[str, type[Options]] = {
     "convert": BenchConvertOptions,
     "forward": BenchForwardOptions,
     "epistasis": BenchEpistasisOptions,
+    "scan": BenchScanOptions,
+    "resample": BenchResampleOptions,
+    "project": BenchProjectOptions,
     "parts": BenchPartsOptions,
     "hybrid": BenchHybridOptions,
     "large": BenchLargeOptions,

@@ -1,6 +1,7 @@
 """Config files: TOML with `command`, that command's options as keys, and perhaps a [job] table."""
 
 import json
+import os
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from ..errors import InputError, quoted, some, suggest
 from ..files import reading
 from .base import Options
 from .job import JobOptions
-from .kinds import FILES, LIST, NAMES
+from .kinds import FILES, GIVEN, LIST, NAMES
 
 
 def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, dict[str, Any]]:
@@ -29,11 +30,12 @@ def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str,
             raise InputError(f"{path}: `plm {command}` has no key {quoted(key)}. {hint}")
         option = declared[key]
         # Python's lists and tables can be made into text, so the kinds would let them pass.
-        parts = value if isinstance(value, list) and option.kind in (NAMES, LIST, FILES) else [value]
+        parts = value if isinstance(value, list) and option.kind in (NAMES, LIST, FILES, GIVEN) else [value]
         if any(isinstance(part, list | dict) for part in parts):
             raise InputError(f"{path}: {key} must be {option.kind.wanted}, not {quoted(value)}.")
         option.parse(value, f"{path}: {key}")
-        if option.kind is FILES or (option.kind.is_path and isinstance(value, str)):
+        is_names = option.kind is GIVEN and not os.path.exists(path.parent / str(value))  # noqa: PTH110 (never raises)
+        if option.kind is FILES or (not is_names and option.kind.is_path and isinstance(value, str)):
             paths = [part if part.startswith("~") else path.parent / part for part in parts]
             given[key] = paths if isinstance(value, list) else paths[0]
     _job(path, table, declared)

@@ -112,6 +112,12 @@ def _list(value: Any) -> Path | tuple[str, ...]:
     return _path(value) if isinstance(value, str | os.PathLike) else tuple(str(name) for name in value)
 
 
+def _given(value: Any) -> Path | tuple[str, ...]:
+    """A text is a path if there is one of that name, and otherwise a list of names."""
+    is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.exists(_path(value)))  # noqa: PTH110
+    return _path(value) if is_path else _names(value)
+
+
 FLAG = Kind("", "true or false", lambda value: _checked(value, isinstance(value, bool)))
 TEXT = Kind("TEXT", "text", lambda value: str(value).strip())
 NAMES = Kind("A,B", "a list of names", _names)
@@ -119,6 +125,7 @@ PATH = Kind("PATH", "a path", _path, is_path=True)
 DATA = Kind("FILE", "a path, an array or a data frame", _data, is_path=True)
 FILES = Kind("FILE", "a path or a list of paths, an array or a data frame", _files, is_path=True)
 LIST = Kind("FILE", "a path or a list of names", _list, is_path=True)
+GIVEN = Kind("A,B|PATH", "a path or a list of names", _given, is_path=True)
 MODE = choice("auto", "gpu", "hybrid", "cpu")
 SIZE = Kind("SIZE", "a size with its unit, such as 8G or 500M", _size)
 PART = Kind("I/N", f"I/N, such as 3/16, with I from 1 to N and N at most {MOST_PARTS:,}", _part)

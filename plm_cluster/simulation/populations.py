@@ -76,7 +76,7 @@ class Population(ABC):
         padded[:, : self.n] = codes
         return CALLS.pack(padded).view("<u8")
 
-    def _founder_alleles(self, number: int, n_markers: int, n_founders: int) -> np.ndarray:
+    def founder_alleles(self, number: int, n_markers: int, n_founders: int) -> np.ndarray:
         """Markers x founders, with many rare alleles and no marker that lacks either."""
         random = self.random(_ALLELES, number)
         alleles = random.random((n_markers, n_founders), np.float32) < random.beta(0.6, 0.9, (n_markers, 1))
@@ -135,15 +135,18 @@ class Nam(Population):
         return [f"F{family + 1:0{len(str(self.options.families))}d}" for family in self._family]
 
     def _calls(self, number: int, markers: np.ndarray) -> np.ndarray:
-        at = np.add(*self._locate(markers))
+        alleles = self.founder_alleles(number, len(markers), self.options.families)
+        return self.from_founder(np.add(*self._locate(markers))) & (alleles @ self._members)
+
+    def from_founder(self, at: np.ndarray) -> np.ndarray:
+        """As words, each line's copies of its own founder's genome at some rising places, in units of chromosomes."""
         before, end = np.searchsorted(self._switch_at, at[[0, -1]], side="right")
-        switches = np.zeros((len(markers), self._words), np.uint64)
+        switches = np.zeros((len(at), self._words), np.uint64)
         switches[0] = self._as_words(2 * (np.bincount(self._switch_line[:before], minlength=self.n) % 2)[None])
         lines = self._switch_line[before:end]
         bits = np.uint64(2) << (2 * (lines % 32)).astype(np.uint64)
         np.bitwise_xor.at(switches, (np.searchsorted(at, self._switch_at[before:end]), lines // 32), bits)
-        from_founder = np.bitwise_xor.accumulate(switches, axis=0)
-        return from_founder & (self._founder_alleles(number, len(markers), self.options.families) @ self._members)
+        return np.bitwise_xor.accumulate(switches, axis=0)
 
 
 class Panel(Population):
@@ -159,7 +162,7 @@ class Panel(Population):
 
     def _calls(self, number: int, markers: np.ndarray) -> np.ndarray:
         random = self.random(_FOUNDERS, number)
-        alleles = self._founder_alleles(number, len(markers), self.ANCESTORS)
+        alleles = self.founder_alleles(number, len(markers), self.ANCESTORS)
         alleles[alleles.all(axis=1), 0] = 0
         fresh = np.isin(markers, self._edges) | (markers == markers[0])
         starts = np.flatnonzero(fresh | (markers % self.SEGMENT == 0))

@@ -25,6 +25,16 @@ def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | i
     return scores
 
 
+def least_f(p: float, df_resid: int) -> float:
+    """An F with one degree of freedom that none with so small a p is under."""
+    return float(special.stdtrit(df_resid, max(p, 1e-100) / 2)) ** 2 * (1 - 1e-6) if p < 1 else 0.0
+
+
+def inflation_factor(median_score: float) -> float:
+    """The median -log10 p as a chi-square, over its expected value."""
+    return float(special.ndtri_exp(-median_score * math.log(10) - math.log(2)) / special.ndtri(0.25)) ** 2
+
+
 def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
     """log I_x(a, b) at x = 1 / (1 + odds), from the continued fraction (DLMF 8.17.22).
 

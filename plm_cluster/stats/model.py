@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,15 +24,28 @@ class Projection:
         return self if len(self.rest) == 1 else Projection(*(array[[row]] for array in vars(self).values()))
 
 
+class Mixing(NamedTuple):
+    """The samples' covariance, up to a factor: the identity, plus `excess` along some orthonormal centred `vectors`."""
+
+    vectors: np.ndarray
+    excess: np.ndarray
+
+    def power(self, rows: np.ndarray, exponent: float) -> np.ndarray:
+        """Rows times a power of the covariance. -1/2 makes them uncorrelated."""
+        return rows + (rows @ self.vectors.T * ((1 + self.excess) ** exponent - 1)) @ self.vectors
+
+
 class Model:
     """An orthonormal basis of the design, and the trait's residual.
 
     The basis begins with one vector per group of samples: the levels of the first factor, or everyone for an intercept
     alone. Those are never formed, since taking out group means does their work in one sweep however many there are.
+
+    With `mixing` it is generalised least squares: there is one group, and every column is whitened as it is projected.
     """
 
-    def __init__(self, trait: np.ndarray, groups: np.ndarray) -> None:
-        self.n = len(trait)
+    def __init__(self, trait: np.ndarray, groups: np.ndarray, mixing: Mixing | None = None) -> None:
+        self.n, self.mixing = len(trait), mixing
         self.groups = groups
         self.group_sizes = np.bincount(groups)
         self._group_roots, self._group_starts = np.sqrt(self.group_sizes), self.group_sizes.cumsum() - self.group_sizes
@@ -89,11 +103,22 @@ class Model:
             else:
                 row[:] = self._vectors[place - len(sizes)] if place < self.rank else self.residual
 
+    def as_weights(self, rows: np.ndarray) -> np.ndarray:
+        """Weights whose sums with a column are those of these rows with it as the model sees it."""
+        return self.mixing.power(rows, -0.5) if self.mixing else rows
+
+    def shuffled(self, residual: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """What the model leaves of a residual, in each of some orders."""
+        rows = residual.take(orders)
+        self._take_out(rows)
+        return rows
+
     def project(self, columns: np.ndarray) -> Projection:
         """Orthogonalise columns, given as rows, against the model."""
         mean = columns.sum(axis=1) / self.n
         rest = columns - mean[:, None]
         centred_ss = _squares(rest)
+        rest = self.as_weights(rest)
         coordinates = self._take_out(rest)
         rest_ss = _squares(rest)
         # Once leaves rounding error in proportion to the column, and passes on that of the vectors in proportion to
@@ -133,6 +158,18 @@ class Model:
             f[row] = gain / max(rss, self.rss_floor) * (self.df_resid - 1)
         return f
 
+    def extend(self, columns: np.ndarray) -> None:
+        """Add some columns in turn. They meet the basis together, unless those before one explain much of it."""
+        split, first, limits = self.project(columns), self.n_vectors, aliasing_limits(columns)
+        for row in range(len(columns)):
+            column, new = split[row], self.vectors[first:]
+            if _squares(along := column.rest @ new.T) > column.rest_ss / 2:
+                column = self.project(columns[row : row + 1])
+            elif len(new):
+                ss = _squares(rest := column.rest - along @ new)
+                column = Projection(column.mean, np.hstack([column.coordinates, along]), rest, ss, ss <= limits[row])
+            self.add(column)
+
     def add(self, column: Projection) -> None:
         """Add one column, as projected on the model as it now stands. An aliased one costs no degree of freedom."""
         coordinates = column.coordinates
@@ -147,6 +184,21 @@ class Model:
             self.rss = float(self.residual @ self.residual)
             coordinates = np.concatenate((coordinates, [[length]]), axis=1)
         self.columns.append(Projection(column.mean, coordinates, np.empty((1, 0)), column.rest_ss, column.aliased))
+
+
+def aliasing_limits(columns: np.ndarray) -> np.ndarray:
+    return ALIASED * _squares(columns - columns.mean(axis=1, keepdims=True))
+
+
+def unexplained(target: np.ndarray, rows: np.ndarray, limits: np.ndarray) -> tuple[float, int]:
+    """The squares that some rows leave of a target, and how many were fitted: those that kept more than their limit."""
+    basis, rank = np.empty_like(rows), 0
+    for row, limit in zip(rows, limits, strict=True):
+        for _ in range(2):
+            row = row - basis[:rank] @ row @ basis[:rank]
+        if (ss := row @ row) > limit > 0:
+            basis[rank], rank = row / np.sqrt(ss), rank + 1
+    return float(_squares(target - basis[:rank] @ target @ basis[:rank])), rank
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

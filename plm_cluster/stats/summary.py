@@ -24,15 +24,21 @@ class TermFit(NamedTuple):
     neg_log10_p: float
 
 
-def fit_terms(model: Model, widths: Sequence[int]) -> list[TermFit]:
-    """`widths` counts the columns of each term, the intercept first."""
+def fit_terms(model: Model, widths: Sequence[int], first: int = 0) -> list[TermFit]:
+    """`widths` counts the columns of each term, the intercept first. Terms before `first` are passed over."""
     summary, fits = _Summary(model), []
-    for start, stop in itertools.pairwise([0, *itertools.accumulate(widths)]):
+    for start, stop in itertools.pairwise([0, *itertools.accumulate(widths)][first:]):
         beta, se = summary.beta[start:stop], summary.se[start:stop]
         ss, df = summary.drop(range(start, stop)) if start else (float(beta[0] / se[0]) ** 2 * summary.variance, 1)
         f = ss / df / summary.variance if df else np.nan
         fits.append(TermFit(beta, se, ss, df, f, f_neg_log10_p(f, df, model.df_resid) if df else np.nan))
     return fits
+
+
+def own_directions(model: Model, widths: Sequence[int], first: int) -> list[np.ndarray]:
+    """For the same terms, orthonormal rows of coordinates that span what each adds to all the others."""
+    summary, edges = _Summary(model), [0, *itertools.accumulate(widths)][first:]
+    return [summary.lost(range(start, stop)) for start, stop in itertools.pairwise(edges)]
 
 
 class _Summary:
@@ -65,9 +71,13 @@ class _Summary:
 
     def drop(self, columns: range) -> tuple[float, int]:
         """The sum of squares and the degrees of freedom that the model would lose without these columns."""
+        along = self.lost(columns) @ self._effects
+        return float(along @ along), len(along)
+
+    def lost(self, columns: range) -> np.ndarray:
         inside = [column for column in columns if self._fitted[column]]
         if not inside:
-            return 0.0, 0
+            return self._inverse[:0]
         # These rows of the inverse span what is orthogonal to every other fitted column.
         rows = self._inverse[inside]
         lost = rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T)[0].T
@@ -77,5 +87,4 @@ class _Summary:
             along = lost @ row
             if other not in columns and along @ along > ALIASED * (row @ row):
                 lost = np.linalg.qr(along[:, None], mode="complete")[0].T[1:] @ lost
-        along = lost @ self._effects
-        return float(along @ along), len(lost)
+        return lost

@@ -6,7 +6,8 @@ import numpy as np
 import xxhash
 
 FORMAT = "plm-cluster store"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of projected genotypes; others are still written in version 1, which older releases read
+PROJECTION = {"shares": "<f8", "families": "<i4", "parents": "<i4"}
 PAGE_MARKERS = 4096  # the map is read a page at a time, so that all the names never exist at once
 TEXT_COLUMNS = ("name", "chrom", "effect_allele", "other_allele")
 NUMBER_COLUMNS = {"pos": "<i8", "cm": "<f8"}

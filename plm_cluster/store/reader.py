@@ -12,7 +12,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..files import reading
-from ..genotypes import Coding, Markers, Samples
+from ..genotypes import Coding, Markers, Samples, dosage_coding
+from ..projection import Projected
 from . import layout
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -45,7 +46,9 @@ def _has_signature(path: Path) -> bool:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
+    """With `expand`, projected genotypes are read as dosages like any others."""
+
+    def __init__(self, path: Path, expand: bool = False) -> None:
         self.path = path
         with ExitStack() as stack:
             with reading(path):
@@ -55,6 +58,10 @@ class Store:
                 self._file = stack.enter_context(h5py.File(self._raw, "r"))
                 self._read_header()
             self._stack = stack.pop_all()
+        self.coding = self._coding
+        if expand and isinstance(self._coding, Projected):
+            self.coding = dosage_coding(self._coding.low, self._coding.high)
+        self.row_bytes = self.coding.row_bytes(self.n_samples)
 
     def __enter__(self) -> Self:
         return self
@@ -73,8 +80,12 @@ class Store:
                 f"and this release reads up to {layout.FORMAT_VERSION}. Upgrade plm-cluster."
             )
         self.n_samples, self.n_markers = int(header["n_samples"]), int(header["n_markers"])
-        self.coding = Coding(int(header["bits"]), float(header["scale"]), float(header["low"]), float(header["high"]))
-        self.row_bytes = self.coding.row_bytes(self.n_samples)
+        self._coding = Coding(int(header["bits"]), float(header["scale"]), float(header["low"]), float(header["high"]))
+        if self._coding.bits == Projected.bits:
+            shares, families, parents = (self._file[f"projection/{name}"][:] for name in layout.PROJECTION)
+            shares, parents = shares.reshape(self.n_samples, -1), parents.reshape(-1, 2)
+            self._coding = Projected(**vars(self._coding), shares=shares, families=families, parents=parents)
+        self._row_bytes = self._coding.row_bytes(self.n_samples)
         self.checksum: str = header["checksum"].decode()
         self.origin: str = header["origin"].decode()
         self.written_by: str = header["written_by"].decode()
@@ -82,7 +93,7 @@ class Store:
         self._checksums = self._file["checksums"][:]
         rows = self._file["genotypes"]
         self._offset = rows.id.get_offset()
-        if self._offset is None or rows.nbytes != self.n_markers * self.row_bytes:
+        if self._offset is None or rows.nbytes != self.n_markers * self._row_bytes:
             raise self._damage("its genotypes are not one contiguous dataset of the size in its header")
         if len(self._checksums) != -(-self.n_markers // self._block):
             raise self._damage("some of its checksums are missing")
@@ -105,11 +116,21 @@ class Store:
 
         A block is read whole and checked the first time that any of it is wanted.
         """
+        if self.coding is self._coding:
+            self._read(indices, out)
+            return
+        rows, size = np.empty((len(indices), self._row_bytes), np.uint8), max(1, _READ_BYTES // self.row_bytes // 4)
+        self._read(indices, rows)
+        for start in range(0, len(rows), size):
+            dosages = self._coding.decode(self._coding.unpack(rows[start : start + size], self.n_samples))
+            out[start : start + size, : self.row_bytes] = self.coding.encode(dosages)
+
+    def _read(self, indices: np.ndarray, out: np.ndarray) -> None:
         if not len(indices):
             return
         first, stop = int(indices[0]), int(indices[-1]) + 1
         blocks = slice(first // self._block, -(-stop // self._block))
-        if stop - first == len(indices) and out.shape[1] == self.row_bytes and out.flags.c_contiguous:
+        if stop - first == len(indices) and out.shape[1] == self._row_bytes and out.flags.c_contiguous:
             is_checked = self._checked[blocks].all()
             if is_checked or (first % self._block, stop % self._block) == (0, 0):
                 self._read_rows(first, out)
@@ -117,14 +138,14 @@ class Store:
                     self._check(blocks, out)
                 return
         if stop - first > _SPARSE * len(indices) and self._checked[indices // self._block].all():
-            for index, row in zip(indices.tolist(), out[:, : self.row_bytes], strict=True):
+            for index, row in zip(indices.tolist(), out[:, : self._row_bytes], strict=True):
                 self._read_rows(index, row)
         else:
-            self._read_through_buffer(indices, out[:, : self.row_bytes])
+            self._read_through_buffer(indices, out[:, : self._row_bytes])
 
     def _read_through_buffer(self, indices: np.ndarray, out: np.ndarray) -> None:
-        span = self._block * max(1, _READ_BYTES // (self._block * self.row_bytes))
-        buffer, done = np.empty((span, self.row_bytes), np.uint8), 0
+        span = self._block * max(1, _READ_BYTES // (self._block * self._row_bytes))
+        buffer, done = np.empty((span, self._row_bytes), np.uint8), 0
         while done < len(indices):
             start = int(indices[done]) // self._block * self._block
             wanted = indices[done : done + span] - start
@@ -141,7 +162,7 @@ class Store:
             done += len(wanted)
 
     def _read_rows(self, start: int, rows: np.ndarray) -> None:
-        rest, offset = rows.data.cast("B"), self._offset + start * self.row_bytes
+        rest, offset = rows.data.cast("B"), self._offset + start * self._row_bytes
         with reading(self.path):
             while rest:
                 if not (got := os.preadv(self._raw.fileno(), [rest], offset)):
@@ -170,17 +191,13 @@ class Store:
             start, stop = self._dataset(f"pages/{column}")[page : page + 2]
             return layout.split_lines(self._dataset(f"markers/{column}")[start:stop])
 
-    def markers(self, indices: Sequence[int]) -> Markers:
-        """The map of a few markers, in the order given."""
-        found = Markers.named([""] * len(indices))
-        number, page = -1, found
-        for place in np.argsort(indices):
-            if indices[place] // self.page_markers != number:
-                number = indices[place] // self.page_markers
-                page = self.page(number)
-            for name, column in vars(found).items():
-                column[place] = getattr(page, name)[indices[place] % self.page_markers]
-        return found
+    def markers(self, indices: Sequence[int] | np.ndarray) -> Markers:
+        """The map of some markers, in the order given."""
+        distinct, order = np.unique(np.asarray(indices, np.int64), return_inverse=True)
+        pages, starts = np.unique(distinct // self.page_markers, return_index=True)
+        rows = np.split(distinct % self.page_markers, starts)[1:]
+        parts = [self.page(number).take(own) for number, own in zip(pages.tolist(), rows, strict=True)]
+        return Markers.joined([Markers.named([]), *parts]).take(order)
 
     def _dataset(self, name: str) -> Any:
         if name not in self._datasets:

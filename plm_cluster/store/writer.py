@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..files import replacing, write_at, writing
 from ..genotypes import Batch, Source
 from ..log import Log
+from ..projection import Projected
 from ..version import __version__
 from . import layout
 
@@ -127,7 +128,7 @@ class _Index:
         coding, samples = source.coding, source.samples
         self._header = {
             "format": np.bytes_(layout.FORMAT),
-            "format_version": layout.FORMAT_VERSION,
+            "format_version": layout.FORMAT_VERSION if isinstance(coding, Projected) else 1,
             "n_samples": len(samples),
             "n_markers": source.n_markers,
             "bits": coding.bits,
@@ -142,11 +143,13 @@ class _Index:
                 self._add(f"samples/{name}", np.frombuffer(layout.join_lines(texts), np.uint8))
         for name in layout.TEXT_COLUMNS:
             self._add(f"pages/{name}", np.zeros(1, "<i8"))
+        for name, dtype in layout.PROJECTION.items() if isinstance(coding, Projected) else ():
+            self._add(f"projection/{name}", np.asarray(getattr(coding, name), dtype).ravel())
 
         # Allocated at once and never filled, so that every rank can write its rows straight to the file.
         early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        width, dtype = (coding.row_bytes(len(samples)), "u1") if coding.bits == 2 else (len(samples), "<u2")
+        width, dtype = (coding.row_bytes(len(samples)), "u1") if coding.bits < 16 else (len(samples), "<u2")
         rows = self._file.create_dataset("genotypes", (source.n_markers, width), dtype, dcpl=early, fill_time="never")
         self.genotypes_offset: int = rows.id.get_offset()
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..options import AnalysisOptions
+from ..options import PartOptions
 
 
 @dataclass(frozen=True)
 class Identity:
     command: str
-    options: AnalysisOptions
+    options: PartOptions
     # By option. The genotypes have that of their store and that of the files it came from, as far as those are known.
     checksums: Mapping[str, str]
 

@@ -27,12 +27,13 @@ class Ledger:
     def __init__(self, comm: Comm, home: Home | None = None, sources: Sequence[Saved] = ()) -> None:
         self.comm, self.home = comm, home
         self._entries: dict[Key, Any] = {}  # bytes, once they have been saved
+        self._within: dict[Key, set[Key]] = {}
         self._sources: dict[Key, list[Saved]] = {}
         self.done, self.doing = 0.0, ""
         for source in sources:
             if home:  # which is going to replace the file
                 for key, value in zip(source.places, source.raw(source.places), strict=True):
-                    self._entries[key] = value
+                    self._put(key, value)
                 self.done, self.doing = source.header["done"], source.header["doing"]
             else:
                 for key in source.places:
@@ -52,18 +53,19 @@ class Ledger:
     def keep(self, key: Key, value: Any, done: float) -> None:
         if self.home is None:
             return
-        # The entries within this one came last. A signal may come at any line here, so they go only once it is in.
-        within = []
-        for other in reversed(self._entries):
-            if other[: len(key)] != key:
-                break
-            within.append(other)
-        self._is_saved, self._entries[key] = False, value
-        for other in set(within) - {key}:
-            del self._entries[other]
+        self._is_saved = False
+        self._put(key, value)
+        # A signal may come at any line here, so the entries within this one go only once it is in.
+        for other in self._within.pop(key, ()):
+            self._entries.pop(other, None)
         self.done, self.doing = max(self.done, done), key[0]
         if self.is_due():
             self.save()
+
+    def _put(self, key: Key, value: Any) -> None:
+        self._entries[key] = value
+        for length in range(1, len(key)):
+            self._within.setdefault(key[:length], set()).add(key)
 
     def is_due(self) -> bool:
         """Whether the next chance to save would be too late, if it is as far off as the last one was."""
@@ -98,9 +100,18 @@ class Page:
     def sub(self, name: str, place: int = 0, of: int = 1) -> "Page":
         return Page(self.ledger, (*self.key, name), self.start + self.width * place / of, self.width / of)
 
+    def stretch(self, start: float, width: float) -> "Page":
+        """The same place, for a share of its work."""
+        return Page(self.ledger, self.key, self.start + self.width * start, self.width * width)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether an earlier job left an entry."""
+        return self.key in self.ledger.known
+
     def recall(self) -> Any:
         """Collective. The entry that an earlier job left, or None."""
-        if self.key not in self.ledger.known:
+        if not self.is_known:
             return None
         return self.ledger.comm.on_root(lambda: next(self.ledger.values(self.key)))
 

@@ -10,6 +10,7 @@ from plm_cluster.store import Store
 
 from .. import naive
 from ..helpers import R_CASES, assert_same_run, check_r_case, check_r_pairs, read_store, small_tiles, stop_at
+from ..naive_models import population
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
@@ -29,6 +30,34 @@ def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
     assert sum(sizes) == result.run["n_markers"]
     assert max(sizes) - min(sizes) <= 1
     assert {rank["mode"] for rank in result.run["ranks"]} == {mode}
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("forward", {"trait": "y,z", "nest": "family", "permutations": 19, "support": True, "residuals": True}),
+        ("forward", {"trait": "y,z", "enter": 0.5, "exit": 0.1, "kinship": True, "extract": ["m3", "m30"]}),
+        ("scan", {"trait": "y,z", "permutations": 19, "max_p": 0.01, "kinship": True, "loco": True}),
+        ("scan", {"trait": "y,z", "extract": ["m3", "m30"]}),  # a rank has no marker
+        ("resample", {"trait": "z", "replicates": 3, "enter": 0.01, "exit": 0.01}),
+        ("kinship", {"components": 2}),
+        ("dist", {"metric": "maximum"}),
+        ("cor", {"method": "spearman", "extract": ["m3", "m30"]}),
+    ],
+)
+def test_other_analyses_are_those_of_one_rank(command, options, mode, mpi_tmp_path):
+    from mpi4py import MPI
+
+    x, pheno, places = population(0)
+    given = {"genotypes": x, "map": places, "mode": mode, "quiet": True}
+    if options.get("kinship"):
+        plm_cluster.kinship(**given, loco=True, out=mpi_tmp_path / "kinship")
+        options = options | {"kinship": mpi_tmp_path / "kinship"}
+    given |= options | ({"pheno": pheno} if "trait" in options else {})
+    shared = getattr(plm_cluster, command)(**given, out=mpi_tmp_path / "run")
+    for name, table in vars(getattr(plm_cluster, command)(**given, comm=MPI.COMM_SELF)).items():
+        if name != "run":
+            pd.testing.assert_frame_equal(getattr(shared, name), table, rtol=1e-9)
 
 
 def test_epistasis_equals_r(data, mode):

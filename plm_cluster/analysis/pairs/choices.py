@@ -11,12 +11,14 @@ from ...options.base import flag
 from ...stats.logistic import Covariates
 from ...stats.model import Model
 from ..design import Design
+from ..permutations import FOLDING, check_permutations, check_strata
 from ..status import Status
 from .classes import Full, Interaction
 from .contingency import Boost, Correlation, Mdr, OddsRatio, training_sets
 from .hsic import Hsic
 from .linear import Linear
 from .logistic import Logistic
+from .mixed import Mixed
 
 TESTS: dict[str, type[Statistic]] = {
     "linear": Linear,
@@ -30,15 +32,15 @@ TESTS: dict[str, type[Statistic]] = {
     "hsic": Hsic,
 }
 LEAST_DF_RESID = 4  # two main effects, their product, and one to test it by
-PERMUTING, SAMPLING, FOLDING = range(3)  # streams of random numbers
 _FOLDS = 10
 _MOST_LOGISTIC_EFFECTS = 200  # a fit's time grows with their square
 
 
 def check_options(options: EpistasisOptions) -> None:
     test, name = TESTS[options.test], f"--test {options.test}"
-    if options.permute_within and not options.permutations:
-        raise InputError("--permute-within needs --permutations, to say how many.")
+    check_permutations(options)
+    if options.kinship is not None and test is not Linear:
+        raise InputError(f"--kinship is for --test linear. For {name}, fit principal components with --covariate-file.")
     if options.folds and test is not Mdr:
         raise InputError(f"--folds is for --test mdr, and not for {name}.")
     if options.case is not None and test.takes == Trait.NUMBER:
@@ -59,8 +61,7 @@ def check_options(options: EpistasisOptions) -> None:
 
 def check_model(design: Design, model: Model, options: EpistasisOptions) -> None:
     trait = design.trait
-    if design.strata.max() + 1 == model.n:
-        raise InputError("Every level of --permute-within has one sample, so nothing would be permuted.")
+    check_strata(design.strata)
     if model.is_perfect:
         raise InputError(f"The covariates explain all of {trait}, which leaves nothing for a pair to explain.")
     if model.df_resid < LEAST_DF_RESID:
@@ -114,7 +115,7 @@ def statistic_of(
     setting: Setting, model: Model, options: EpistasisOptions, orders: list[np.ndarray | None]
 ) -> Statistic:
     """The test of some replicates, each an order of the samples. The trait itself has None, and brings its folds."""
-    test = TESTS[options.test]
+    test = Mixed if model.mixing else TESTS[options.test]
     traits = [test.trait(setting, model, order) for order in orders]
     if orders[0] is None and (folds := n_folds(options)):
         traits += training_sets(traits[0], folds, np.random.default_rng([options.seed, FOLDING]))

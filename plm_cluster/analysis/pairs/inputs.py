@@ -1,24 +1,21 @@
-"""What a pair scan needs beyond a forward run's inputs: two sets, places on the genome, calls, and an earlier run."""
+"""What a pair scan needs beyond a forward run's inputs: two sets, places on the genome, and calls."""
 
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from ...comm import Comm
 from ...engine.pairs.space import Space
-from ...errors import InputError, count, quoted, some
+from ...errors import InputError, count
 from ...formats.lists import describe, listed_markers
 from ...formats.maps import MarkerMap
 from ...genotypes import Coding
 from ...log import Log
 from ...options import EpistasisOptions
-from ...results import as_text, finished_table
 from ...store import Store
-from ..forward_tables import MODEL
 from ..markers import report_unknown_names
+from ..places import read_places
 from .choices import TESTS
 
 _CHROMOSOME = 1 << 40  # apart on the line of places, which is more than any --min-distance or --window
@@ -93,28 +90,18 @@ def read_genome(store: Store, marker_map: MarkerMap | None, options: EpistasisOp
     """Collective."""
     given = {"--set1": options.set1, "--set2": options.set2}
     listed = {option: listed_markers(value) for option, value in given.items() if value is not None}
-    pages, matched = [], {option: set[str]() for option in listed}
-    for number in comm.share(store.n_pages):
-        if marker_map:
-            marker_map.place(page := store.page(number))
-            chrom, pos = page.chrom, page.pos
-        else:
-            chrom, pos = store.texts("chrom", number), store.numbers("pos", number)
-        names, flags = store.texts("name", number) if listed else [], {}
+    flags, matched = {option: [np.empty(0, bool)] for option in listed}, {option: set[str]() for option in listed}
+    for number in comm.share(store.n_pages) if listed else ():
+        names = store.texts("name", number)
         for option, wanted in listed.items():
             matched[option].update(wanted.intersection(names))
-            flags[option] = np.fromiter(map(wanted.__contains__, names), bool, len(names))
-        codes, chromosomes = pd.factorize(np.array(chrom, object))
-        pages.append((codes.astype(np.int32), chromosomes, pos, flags))
-    parts = comm.allgather((pages, matched))
-    pages = [page for part in parts for page in part[0]]
+            flags[option].append(np.fromiter(map(wanted.__contains__, names), bool, len(names)))
+    parts = comm.allgather((flags, matched))
 
-    numbers = {"": -1}
-    places = -(1 + np.arange(store.n_markers)) << 32
-    for number, (codes, chromosomes, pos, _) in enumerate(pages):
-        chrom = np.array([numbers.setdefault(name, len(numbers)) for name in chromosomes])[codes]
-        known = (chrom >= 0) & (pos > 0)  # PLINK writes 0 for a position that is not known
-        np.copyto(places[number * store.page_markers :][: len(pos)], chrom * _CHROMOSOME + pos, where=known)
+    _, chrom, places = read_places(store, marker_map, comm)
+    unplaced = np.flatnonzero((chrom < 0) | (places <= 0))  # PLINK writes 0 for a position that is not known
+    places += chrom * np.int64(_CHROMOSOME)
+    places[unplaced] = -(1 + unplaced) << 32
     if options.min_distance and (n_unknown := int(np.count_nonzero(places < 0))):
         if n_unknown == store.n_markers:
             raise InputError("--min-distance needs chromosomes and positions, which the genotypes lack. Give --map.")
@@ -123,37 +110,7 @@ def read_genome(store: Store, marker_map: MarkerMap | None, options: EpistasisOp
     for option, wanted in listed.items():
         unknown = sorted(wanted.difference(*(part[1][option] for part in parts)))
         report_unknown_names(store, describe(given[option], option), unknown, len(unknown) == len(wanted), log)
-    first, second = (np.concatenate([page[3][o] for page in pages]) if o in listed else None for o in given)
+    first, second = (
+        np.concatenate([own for part in parts for own in part[0][o]]) if o in listed else None for o in given
+    )
     return Genome(places, (first, second))
-
-
-def conditioned_markers(folder: Path, traits: list[str], store: Store) -> dict[str, list[int]]:
-    """For each trait, the places in this store of the markers in a forward run's final model."""
-    model = finished_table(folder, "forward", MODEL, ("trait", "term", "index"))
-    known = list(dict.fromkeys(model["trait"]))
-    if absent := [trait for trait in traits if as_text(trait) not in known]:
-        raise InputError(f"--condition: {folder} has no model for {some(absent)}. It has {some(known)}.")
-    rows = model[model["trait"].isin(map(as_text, traits)) & model["index"].str.fullmatch("[0-9]{1,10}")]
-    markers = list(dict.fromkeys(zip(rows["term"], map(int, rows["index"]), strict=True)))
-    inside = [(name, index) for name, index in markers if 0 < index <= store.n_markers]
-    names = store.markers([index - 1 for _, index in inside]).name
-    found = {key: [key[1] - 1] for key, name in zip(inside, names, strict=True) if as_text(name) == key[0]}
-    if moved := {key[0]: list[int]() for key in markers if key not in found}:  # the run was of other genotypes
-        for page in range(store.n_pages):
-            for index, name in enumerate(map(as_text, store.texts("name", page)), page * store.page_markers):
-                if name in moved:
-                    moved[name].append(index)
-        for name, indices in moved.items():
-            if len(indices) != 1:
-                raise InputError(
-                    f"--condition: the marker {quoted(name)} of {folder} is "
-                    f"{'in these genotypes more than once' if indices else 'not in these genotypes'}. "
-                    "Run `plm forward` on these genotypes, and condition on that."
-                )
-    return {
-        trait: [
-            (found.get((name, int(index))) or moved[name])[0]
-            for name, index in rows.loc[rows["trait"] == as_text(trait), ["term", "index"]].to_numpy()
-        ]
-        for trait in traits
-    }

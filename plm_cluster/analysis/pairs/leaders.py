@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from ...backends.tiles import PADDING
 from ...comm import Comm
@@ -15,6 +14,7 @@ from ...engine.pairs.scan import Scan, Scanner
 from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
 from ...engine.slice import Slice
+from ...stats.distributions import inflation_factor
 from ...stats.pair_fits import PairFits
 from ...work.ledger import Page
 from .tally import Merging, Scanning
@@ -125,8 +125,7 @@ def inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generato
         scores = fits.score[fits.df > 0]
     if not len(scores):
         return math.nan, 0
-    log_tail = -np.median(scores) * math.log(10) - math.log(2)
-    return float(special.ndtri_exp(log_tail) / special.ndtri(0.25)) ** 2, len(scores)
+    return inflation_factor(float(np.median(scores))), len(scores)
 
 
 def every_pair(scanner: Scanner, statistic: Statistic, few: Space) -> Pairs:

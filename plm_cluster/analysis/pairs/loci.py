@@ -111,7 +111,7 @@ def retest(
         nearby = Slice.of_markers(setting.backend, source, _nearby(index, places, window, setting))
         filters = Filters(model.n, source.coding.top, 1.0, 0.0)
         is_possible = with_pair.df_resid > 2 and not with_pair.is_perfect
-        best = best_marker(Gains(nearby, with_pair, setting.analysed, filters), Comm()) if is_possible else None
+        best = best_marker(Gains.alone(nearby, with_pair, setting.analysed, filters), Comm()) if is_possible else None
         given.append(best[0].index if best else None)
         if best:
             add(np.array([best[0].index]), with_pair, with_nearby)

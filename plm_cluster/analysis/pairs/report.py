@@ -14,6 +14,7 @@ from ...log import Log
 from ...options import EpistasisOptions
 from ...results import p_text
 from ...stats.tables import lacks_rank
+from ..bases import say_components
 from ..design import Design, reasons_text
 from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 from .search import LEVEL, Scans
@@ -30,6 +31,7 @@ class Report:
     n_markers: int
     markers_left_out: dict[str, int]
     conditioned: list[int]
+    components: dict[str, float] | None
     has_imputed_dosages: bool
     scans: Scans
     options: EpistasisOptions
@@ -48,6 +50,7 @@ class Report:
             **status,
             "markers_tested": self.n_markers,
             "conditioned_on": [index + 1 for index in self.conditioned],
+            **(self.components or {}),
             "pairs_tested": left_out.pop("tested"),
             "bonferroni_p": self.bonferroni if has_p else None,
             "permutation_p": 10**-scans.threshold if has_p and scans.threshold is not None else None,
@@ -62,13 +65,14 @@ class Report:
 
     def say(self, tables: Mapping[str, pd.DataFrame], log: Log) -> None:
         record, options, pairs = self.record(), self.options, tables[PAIRS]
-        given = f", given {count(len(self.conditioned), 'marker')} of {options.condition}" if options.condition else ""
+        given = f", given {count(len(self.conditioned), 'marker')}" if options.condition else ""
         log.say(
             f"\n{self.design.trait}: {count(record['pairs_tested'], 'pair')} of {count(self.n_markers, 'marker')} "
             f"tested in {count(record['n'], 'sample')}{given}."
         )
         for what in ("samples", "markers", "pairs"):
             log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out']).replace(' ld', ' LD')}.")
+        say_components(self.components, log)
         if n_separated := record["pairs_left_out"].get("separated"):
             log.warn(
                 f"{self.design.trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
@@ -176,10 +180,14 @@ class Report:
                 also = " That takes --test logistic or boost."
             log.warn(
                 f"{trait}: the inflation factor is {scans.inflation:.2f}, so many hits may be false. Fit families with "
-                f"--factors, principal components with --covariates, and the main loci with --condition.{also}"
+                f"--factors, relatedness with --kinship or components, and the main loci with --condition.{also}"
             )
         if scans.is_shallow:
-            other = {"boost": ", or use --test logistic, whose screen sees the covariates", "logistic": ""}
+            other = {
+                "boost": ", or use --test logistic, whose screen sees the covariates",
+                "logistic": "",
+                "linear": "",
+            }
             log.warn(
                 f"{trait}: some of the best pairs were far down the approximate screen, which may have missed others. "
                 f"Raise --candidates{other.get(options.test, ', or use --test linear, whose screen is exact')}."

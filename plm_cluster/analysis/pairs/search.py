@@ -17,7 +17,8 @@ from ...options import EpistasisOptions
 from ...stats.model import Model
 from ...work.ledger import Page
 from ...work.split import ALL, Duty
-from .choices import LEAST_DF_RESID, PERMUTING, SAMPLING, batches, candidates, statistic_of
+from ..permutations import SAMPLING, order_of, threshold
+from .choices import LEAST_DF_RESID, batches, candidates, statistic_of
 from .leaders import Found, Leaders, Wanted, every_pair, find_leaders, inflation
 from .logistic import Logistic
 from .tally import PIECE, Merging, Scanning
@@ -48,8 +49,7 @@ class Scans:
     @property
     def threshold(self) -> float | None:
         """The score to beat for an adjusted p of at most LEVEL, if there are permutations enough for that."""
-        n_above = math.floor(LEVEL * (len(self.null_scores) + 1) + 1e-9)
-        return float(np.sort(self.null_scores)[-n_above]) if n_above else None
+        return threshold(self.null_scores, LEVEL)
 
     def adjusted(self, scores: np.ndarray) -> np.ndarray:
         n = len(self.null_scores)
@@ -200,13 +200,8 @@ class Search:
         return statistic_of(self._setting, model, self._options, [*map(self._order, replicates)])
 
     def _order(self, replicate: int) -> np.ndarray | None:
-        """The samples, shuffled within the strata."""
-        if not replicate:
-            return None
-        random = np.random.default_rng([self._options.seed, PERMUTING, replicate])
-        order = np.empty(self._model.n, int)
-        order[np.argsort(self._strata, kind="stable")] = np.lexsort((random.random(self._model.n), self._strata))
-        return order
+        by_stratum = np.argsort(self._strata, kind="stable")
+        return order_of(self._options.seed, replicate, self._strata, by_stratum) if replicate else None
 
 
 def _doing(trait: str, batch: Span) -> str:

@@ -8,12 +8,12 @@ import pandas as pd
 from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Adjusts, Statistic
 from ...formats.maps import MarkerMap
-from ...genotypes import NO_POSITION
 from ...options import EpistasisOptions
 from ...stats.pair_fits import cell_sums, cells_of
 from ...stats.tables import cell_ld
 from ...store import Store
 from ..design import Design
+from ..places import marker_columns
 from .contingency import Mdr
 from .inputs import calls_of_codes
 from .layout import (
@@ -88,14 +88,8 @@ class Tables:
         return self._both(first, second) | {"fold": 1 + folds, "train_accuracy": training, "test_accuracy": testing}
 
     def _markers(self, indices: np.ndarray) -> dict[str, np.ndarray]:
-        distinct, which = np.unique(indices, return_inverse=True)
-        found = self._store.markers(distinct.tolist())
-        if self._map:
-            self._map.place(found)
-        texts = {"marker": found.name, "chrom": found.chrom, "effect_allele": found.effect_allele}
-        columns = {name: np.array([text or None for text in column], object) for name, column in texts.items()}
-        columns |= {"index": distinct + 1, "pos": np.where(found.pos == NO_POSITION, None, found.pos)}  # type: ignore[call-overload]
-        return {name: column[which] for name, column in columns.items()}
+        table = marker_columns(self._store, self._map, indices.ravel()).drop(columns="other_allele").astype(object)
+        return {name: own.to_numpy(na_value=None).reshape(indices.shape) for name, own in table.items()}
 
     def _pairs(self, found: Found, test: Statistic) -> dict[str, Any]:
         (first, second, score), fits = found.pairs, found.fits

@@ -3,11 +3,13 @@
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from ...genotypes import Coding
-from ..base import STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
+from ...genotypes import DOSAGES, Coding
+from ...projection import Projected
+from ..base import HIT, STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
 from ..tiles import Recipe, Tiles
-from . import gains, sums
+from . import gains, projected, sums
 from .table_tiles import CpuTableTiles
 from .tiles import CpuTiles
 
@@ -37,34 +39,47 @@ class CpuBackend(Backend):
         return genotypes[positions]
 
     def moments(self, genotypes: np.ndarray, coding: Coding, left_out: np.ndarray) -> np.ndarray:
+        if isinstance(coding, Projected):
+            real = np.empty((3, len(genotypes)))
+            self.spread(partial(projected.moments, genotypes, coding.parents, left_out, real), len(genotypes), 4096)
+            return real
         kernel, unit = (sums.call_moments, np.uint64) if coding.bits == 2 else (sums.dosage_moments, np.uint16)
-        out = np.empty((3, len(genotypes)), np.int64)
-        self.spread(partial(kernel, genotypes.view(unit), left_out.view(unit), out), len(genotypes), 256)
-        return out
+        layers = np.atleast_2d(left_out).view(unit)
+        out = np.empty((len(layers), 3, len(genotypes)), np.int64)
+        for layer, own in zip(layers, out, strict=True):
+            self.spread(partial(kernel, genotypes.view(unit), layer, own), len(genotypes), 256)
+        return out[0] if len(out) == 1 else out.sum(axis=0)
 
     def start(self, state: State, moments: np.ndarray, filters: Filters) -> Tally:
-        return Tally(*gains.start(state, moments, filters).tolist())
+        return Tally(
+            *gains.start(state, moments if moments.dtype == float else gains.centred(moments), filters).tolist()
+        )
 
-    def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
+    def weights(self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None) -> Weights:
         k, n = columns.shape
+        offsets = np.zeros(k, np.int64) if offsets is None else offsets
+        if isinstance(coding, Projected):
+            return Weights(k, coding.sum_table(columns), offsets)
         padded_n = pitch(coding, n) * 8 // coding.bits
         if coding.bits == 16 or k == 1:
             padded = np.zeros((k, padded_n))
             padded[:, :n] = columns
-            return Weights(k, padded)
+            return Weights(k, padded, offsets)
         by_sample = np.zeros((padded_n, k + -k % sums.LANES))
         by_sample[:n, :k] = columns.T
-        return Weights(k, by_sample.reshape(padded_n, -1, sums.LANES))
+        return Weights(k, by_sample.reshape(padded_n, -1, sums.LANES), offsets)
 
     def sums(self, genotypes: np.ndarray, coding: Coding, weights: Weights, means: np.ndarray | None) -> np.ndarray:
-        out = np.empty((weights.n_columns, len(genotypes)))
+        out, offsets = np.empty((weights.n_columns, len(genotypes))), weights.offsets
         means = _NO_MEANS if means is None else means
-        if coding.bits == 16:
-            work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, means, out)
+        if isinstance(coding, Projected):
+            work = partial(projected.sums, genotypes, coding.parents, weights.data, means, offsets, out)
+        elif coding.bits == 16:
+            work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, means, offsets, out)
         elif weights.n_columns == 1:
-            work = partial(sums.one_call_sum, genotypes.view(np.uint64), weights.data[0], means, out)
+            work = partial(sums.one_call_sum, genotypes.view(np.uint64), weights.data[0], means[offsets[0] :], out)
         else:
-            work = partial(sums.call_sums, genotypes.view(np.uint64), weights.data, means, out)
+            work = partial(sums.call_sums, genotypes.view(np.uint64), weights.data, means, offsets, out)
         self.spread(work, len(genotypes), 128)
         return out
 
@@ -81,6 +96,34 @@ class CpuBackend(Backend):
 
     def reasons(self, state: State, margins: Margins) -> np.ndarray:
         return gains.reasons(state, margins)
+
+    def peaks(self, state: State, sums: np.ndarray, least: float, best: np.ndarray) -> None:
+        parts = [best]
+        self.spread(lambda *part: parts.append(gains.peaks(state, sums, least, *part)), len(state.s), _GRAIN // 8)
+        best[:] = np.max(parts, axis=0)
+
+    def hits(
+        self, state: State, sums: np.ndarray, least: float, cuts: np.ndarray, stride: int, phase: int
+    ) -> np.ndarray:
+        columns, positions = np.nonzero(gains.hits(state, sums, least, cuts, stride, phase))
+        values = sums[columns, positions], state.s[positions], state.mean[positions]
+        return np.rec.fromarrays([columns, positions, *values], HIT).view(np.ndarray)
+
+    def unpacked(
+        self, genotypes: np.ndarray, coding: Coding, samples: np.ndarray, centres: np.ndarray, scales: np.ndarray
+    ) -> np.ndarray:
+        out = np.empty((len(genotypes), len(samples)))
+        self.spread(partial(sums.unpack, genotypes, coding.bits, samples, centres, scales, out), len(out), 64)
+        return out
+
+    def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
+        from scipy.linalg import blas  # which takes a while, and has a BLAS of its own
+
+        with threadpool_limits(self.threads, "blas"):  # which sees a C array as its transpose
+            if right is None:
+                blas.dsyrk(1.0, left.T, 1.0, total.T, overwrite_c=True)
+            else:
+                total += left.T @ right
 
     def check(
         self,
@@ -112,11 +155,22 @@ class CpuBackend(Backend):
 
 
 def _dosage_sums(
-    codes: np.ndarray, weights: np.ndarray, means: np.ndarray, out: np.ndarray, start: int, stop: int
+    codes: np.ndarray,
+    weights: np.ndarray,
+    means: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     # One column is bound by the cache, so its tile is small. Several want enough rows for a matrix product.
     tile = np.empty((max(1, (1 << 15 if len(weights) == 1 else 1 << 19) // codes.shape[1]), codes.shape[1]))
+    is_shared = not len(means) or (offsets == offsets[0]).all()
     for first in range(start, stop, len(tile)):
         rows = tile[: stop - first]
-        sums.impute_dosages(codes, means, first, rows)
-        out[:, first : first + len(rows)] = np.dot(weights, rows.T)
+        own = slice(first, first + len(rows))
+        sums.impute_dosages(codes, means[offsets[0] :] if is_shared else _NO_MEANS, first, rows)
+        out[:, own] = np.dot(weights, rows.T)
+        if not is_shared:
+            np.equal(codes[own], DOSAGES.missing, out=rows)
+            out[:, own] += np.dot(weights, rows.T) * means[offsets[:, None] + np.arange(own.start, own.stop)]

@@ -7,18 +7,28 @@ from .jit import kernel
 
 
 @kernel
+def centred(moments: np.ndarray) -> np.ndarray:
+    """Whole moments as float64, with centred squares."""
+    out = moments.astype(np.float64)
+    for i in range(out.shape[1]):
+        called, total, squares = moments[0, i], moments[1, i], moments[2, i]
+        n = max(called, 1)
+        # About a whole number near the mean, the sum of squares is exact in integers.
+        near = (total + n // 2) // n
+        out[2, i] = squares - near * (2 * total - near * called) - (total - near * called) ** 2 / n
+    return out
+
+
+@kernel
 def start(state: State, moments: np.ndarray, filters: Filters) -> np.ndarray:
     tally = np.zeros(4, np.int64)
     for i in range(len(state.s)):
-        called, total, squares = moments[0, i], moments[1, i], moments[2, i]
+        called, total, css = moments[0, i], moments[1, i], moments[2, i]
         n, full = max(called, 1), called * filters.top
-        # About a whole number near the mean, the sum of squares is exact in integers.
-        near = (total + n // 2) // n
-        css = squares - near * (2 * total - near * called) - (total - near * called) ** 2 / n
         reason = -1
         if (filters.n_samples - called) / filters.n_samples > filters.max_missing:
             reason = 0
-        elif min(total, full - total) / max(full, 1) < filters.min_maf:
+        elif max(min(total, full - total), 0) / max(full, 1) < filters.min_maf:
             reason = 1
         elif css == 0:
             reason = 2
@@ -70,6 +80,29 @@ def reasons(state: State, margins: Margins) -> np.ndarray:
     for i in range(len(found)):
         found[i] = -1 if most[i] >= 0 else 3 if state.css[i] > 0 else -1 - state.mean[i]
     return found
+
+
+@kernel
+def peaks(state: State, sums: np.ndarray, least: float, start: int, stop: int) -> np.ndarray:
+    css, s, best = state.css[start:stop], state.s[start:stop], np.zeros(len(sums))
+    factors = np.where((css > 0) & (s > least * css), 1 / s, 0.0)
+    for k in range(len(sums)):
+        c, most = sums[k, start:stop], 0.0
+        for i in range(len(c)):
+            most = max(most, c[i] * c[i] * factors[i])
+        best[k] = most
+    return best
+
+
+@kernel
+def hits(state: State, sums: np.ndarray, least: float, cuts: np.ndarray, stride: int, phase: int) -> np.ndarray:
+    """A flag for each sum."""
+    is_precise, flags = (state.css > 0) & (state.s > least * state.css), np.empty(sums.shape, np.bool_)
+    is_sampled = (np.arange(len(state.s)) + phase) % stride == 0
+    for k in range(len(sums)):
+        for i in range(len(state.s)):
+            flags[k, i] = is_precise[i] & (is_sampled[i] | (sums[k, i] ** 2 >= cuts[k] * state.s[i]))
+    return flags
 
 
 @kernel

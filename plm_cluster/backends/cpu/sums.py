@@ -78,7 +78,13 @@ def one_call_sum(
 
 @kernel
 def call_sums(
-    words: np.ndarray, weights: np.ndarray, means: np.ndarray, out: np.ndarray, start: int, stop: int
+    words: np.ndarray,
+    weights: np.ndarray,
+    means: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     """`weights` is samples x groups x LANES. Empty `means` skip the missing calls."""
     n_words, n_groups, size = words.shape[1], weights.shape[1], _tile_size(stop - start)
@@ -118,8 +124,9 @@ def call_sums(
                 for i in range(count):
                     add_lookups(totals, i, tables, by_word, w * stride + i, _WIDE)
             for lane in range(min(LANES, len(out) - group * LANES)):
+                at = first + offsets[group * LANES + lane]
                 for i in range(count):
-                    filled = means[first + i] * imputed[(i * n_groups + group) * LANES + lane] if len(means) else 0.0
+                    filled = means[at + i] * imputed[(i * n_groups + group) * LANES + lane] if len(means) else 0.0
                     out[group * LANES + lane, first + i] = totals[i * LANES + lane] + filled
 
 
@@ -176,3 +183,21 @@ def impute_dosages(codes: np.ndarray, means: np.ndarray, first: int, out: np.nda
         for i in range(len(row)):
             code = np.int32(row[i])
             values[i] = mean if code == 0xFFFF else np.float64(code)
+
+
+@kernel
+def unpack(
+    rows: np.ndarray,
+    bits: int,
+    samples: np.ndarray,
+    centres: np.ndarray,
+    scales: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for marker in range(start, stop):
+        row, centre, scale = rows[marker], centres[marker], scales[marker]
+        for k, i in enumerate(samples):
+            code = row[i >> 2] >> 2 * (i & 3) & 3 if bits == 2 else row[2 * i] | np.int64(row[2 * i + 1]) << 8
+            out[marker, k] = 0.0 if code == (1 << bits) - 1 else (code - centre) * scale

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...genotypes import Coding
+from ...projection import Projected
 from ..base import (
+    HIT,
     STATE_TYPES,
     STREAM_BUFFERS,
     Array,
@@ -20,7 +22,7 @@ from ..base import (
     pitch,
 )
 from ..tiles import Recipe, Tiles
-from .builds import GAINS, ROWS, SHORTLIST, SUMS
+from .builds import GAINS, PROJECTED, ROWS, SHORTLIST, SUMS, UNPACK
 from .device import Device
 from .table_tiles import CudaTableTiles
 from .tiles import CudaTiles
@@ -117,18 +119,30 @@ class CudaBackend(Backend):
 
     def moments(self, genotypes: Array, coding: Coding, left_out: Array) -> Array:
         m, chunks = len(genotypes), genotypes.shape[1] // 16
-        out = self._gpu.empty((3, m), np.int64)
+        out = self._gpu.empty((3, m), np.float64 if isinstance(coding, Projected) else np.int64)
+        if isinstance(coding, Projected):
+            families = self._gpu.upload(coding.parents), len(coding.parents), left_out, left_out.shape[1]
+            self._gpu.launch(PROJECTED, "moments", _blocks(m), _THREADS, genotypes, m, chunks, *families, out)
+            return out
         build = SUMS[coding.bits, self._gpu.portable]
-        self._gpu.launch(build, "moments", _blocks(8 * m), _THREADS, genotypes, m, chunks, left_out, out)
+        for layer, row in enumerate([left_out] if left_out.ndim == 1 else left_out):
+            self._gpu.launch(build, "moments", _blocks(8 * m), _THREADS, genotypes, m, chunks, row, layer, out)
         return out
 
     def start(self, state: State, moments: Array, filters: Filters) -> Tally:
         m, tally = len(state.s), self._gpu.zeros((len(Tally._fields),), np.int64)
-        self._gpu.launch(GAINS, "start", _blocks(m), _THREADS, *state, m, moments, *filters, tally)
+        is_real = int(moments.dtype == np.float64)
+        self._gpu.launch(GAINS, "start", _blocks(m), _THREADS, *state, m, moments, is_real, *filters, tally)
         return Tally(*tally.get().tolist())
 
-    def weights(self, columns: np.ndarray, coding: Coding) -> Weights:
+    def weights(self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None) -> Weights:
         k, n = columns.shape
+        own_offsets = self._gpu.zeros((k,), np.int64) if offsets is None else self._gpu.upload(offsets)
+        if isinstance(coding, Projected):
+            table = self._gpu.upload(coding.sum_table(columns))
+            return Weights(
+                k, (self._gpu.upload(coding.parents), len(coding.parents), table, table.shape[1]), own_offsets
+            )
         values = self._gpu.upload(columns)
         units = self._gpu.empty((k,), np.float64)
         width, row_pitch = 1 if k == 1 else _WIDE, pitch(coding, n)
@@ -136,13 +150,20 @@ class CudaBackend(Backend):
         digits = self._gpu.empty((padded_k, padded_n, 8), np.int8)
         build, grid = SUMS[coding.bits, self._gpu.portable], (min(_blocks(padded_n), 32), padded_k)
         self._gpu.launch(build, "digits", grid, _THREADS, values, k, n, row_pitch // 16, width, digits, units)
-        return Weights(k, (digits, units, k))
+        return Weights(k, (digits, units, k), own_offsets)
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
         m, k = len(genotypes), weights.n_columns
         out = self._gpu.view(self._sums_space(k * m), (k, m))
-        name = ("sums_one" if k == 1 else "sums_wide") + ("" if means is None else "_missing")
-        arguments = (genotypes, m, genotypes.shape[1] // 16, *weights.data, out if means is None else means, out)
+        name, rows = "sums_one" if k == 1 else "sums_wide", (genotypes, m, genotypes.shape[1] // 16)
+        if isinstance(coding, Projected):
+            filling = weights.offsets, k, out if means is None else means, int(means is not None)
+            self._gpu.launch(
+                PROJECTED, name, (_blocks(m), _blocks(k, _WIDE)), _THREADS, *rows, *weights.data, *filling, out
+            )
+            return out
+        name += "" if means is None else "_missing"
+        arguments = (*rows, *weights.data, weights.offsets, out if means is None else means, out)
         blocks = _blocks(m, _SUMS_MARKERS[coding.bits]) * _blocks(k, _WIDE)
         self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, _SUMS_THREADS, *arguments)
         return out
@@ -169,6 +190,38 @@ class CudaBackend(Backend):
             GAINS, "reasons", _blocks(m), _THREADS, *state[:4], m, np.array(tuple(margins), _MARGINS), found
         )
         return found.get()
+
+    def peaks(self, state: State, sums: Array, least: float, best: Array) -> None:
+        k, m = sums.shape
+        self._gpu.launch(
+            GAINS, "peaks", (_blocks(m, 16 * _THREADS), k), _THREADS, state.css, state.s, m, sums, least, best
+        )
+
+    def hits(self, state: State, sums: Array, least: float, cuts: Array, stride: int, phase: int) -> np.ndarray:
+        (k, m), pieces = sums.shape, []
+        capacity = max(sums.size // 8, min(m, 1 << 16))  # so that the list takes half as much memory as the sums
+        n_found, found = self._gpu.zeros((1,), np.uint32), self._gpu.empty((capacity, HIT.itemsize), np.uint8)
+        arguments = *state[:3], m, sums, least, cuts, stride, phase, n_found, found, capacity
+        self._gpu.launch(GAINS, "hits", (_blocks(m), k), _THREADS, *arguments)
+        if (n := int(n_found.get()[0])) <= capacity:
+            return self._gpu.fetch(found, n).view(HIT).ravel()
+        del found, arguments
+        for column in range(k):
+            for start in range(0, m, 1 << 16):
+                stop = min(start + (1 << 16), m)
+                own = state.part(start, stop), sums[column : column + 1, start:stop], least, cuts[column:]
+                pieces.append(self.hits(*own, stride, (phase + start) % stride))
+                pieces[-1]["column"], pieces[-1]["position"] = column, pieces[-1]["position"] + start
+        return np.concatenate(pieces)
+
+    def unpacked(self, genotypes: Array, coding: Coding, samples: Array, centres: Array, scales: Array) -> Array:
+        out = self._gpu.empty((len(genotypes), len(samples)), np.float64)
+        rows = genotypes, genotypes.shape[1], coding.bits
+        self._gpu.launch(UNPACK, "unpack", len(out), _THREADS, *rows, samples, len(samples), centres, scales, out)
+        return out
+
+    def add_product(self, total: Array, left: Array, right: Array | None = None) -> None:
+        self._gpu.add_product(total, left, right)
 
     def check(
         self,

@@ -60,6 +60,8 @@ def table_build(
 GAINS = Build(("gains.cu",))
 SHORTLIST = Build(("shortlist.cu",))
 ROWS = Build(("rows.cu",))
+PROJECTED = Build(("projected.cu",))
+UNPACK = Build(("unpack.cu",))
 SUMS = {
     (bits, portable): Build(("sums.cu",), (f"BITS={bits}", f"PORTABLE={portable:d}"))
     for bits in (2, 16)
@@ -91,4 +93,17 @@ TABLES = tuple(
     for is_filtered in (False, True)
     for instruction in Instruction
 )
-ALL = (GAINS, SHORTLIST, ROWS, *SUMS.values(), *SIDES.values(), REFIT, COARSE, BITS, *SCREENS, *TABLES)
+ALL = (
+    GAINS,
+    SHORTLIST,
+    ROWS,
+    PROJECTED,
+    UNPACK,
+    *SUMS.values(),
+    *SIDES.values(),
+    REFIT,
+    COARSE,
+    BITS,
+    *SCREENS,
+    *TABLES,
+)

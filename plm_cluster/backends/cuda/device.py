@@ -48,6 +48,7 @@ class _Blas:
         from cupy.cuda import cublas
 
         self._cublas, self._factors = cublas, {1: np.array([0, 1], np.int32), 2: np.array([0, 1], np.float32)}
+        self._one = np.ones(1)
         try:
             self._handle = cublas.create()
         except cublas.CUBLASError:
@@ -68,6 +69,18 @@ class _Blas:
             *(zero + 4, right, given, pitch, left, given, pitch, zero + 4 * add, out, found, columns),
             *(sums, cublas.CUBLAS_GEMM_DEFAULT),
         )
+
+    def add_product(self, total: Any, left: Any, right: Any) -> None:
+        """cuBLAS sees each array as its transpose."""
+        cublas, (depth, rows), one = self._cublas, left.shape, self._one.ctypes.data
+        given, out = (left.data.ptr, rows), (one, total.data.ptr, total.shape[1])
+        if right is None:
+            cublas.dsyrk(
+                self._handle, cublas.CUBLAS_FILL_MODE_UPPER, cublas.CUBLAS_OP_N, rows, depth, one, *given, *out
+            )
+        else:
+            turns, columns = (cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T), right.shape[1]
+            cublas.dgemm(self._handle, *turns, columns, rows, depth, one, right.data.ptr, columns, *given, *out)
 
 
 class Device:
@@ -175,6 +188,10 @@ class Device:
         """
         self._blas = self._blas or _Blas()
         self._blas.multiply(left, right, size, pitch, shape, out, add)
+
+    def add_product(self, total: Any, left: Any, right: Any) -> None:
+        self._blas = self._blas or _Blas()
+        self._blas.add_product(total, left, right)
 
     def kernel(self, build: Build, name: str) -> Any:
         """Compile it, unless that has been done."""

@@ -32,25 +32,32 @@ struct Errors {
   }
 };
 
-// `moments` is [3][n_markers]. `tally`, zero on entry, counts the markers by the fields of `Tally`.
+// About a whole number near the mean, the sum of squares is exact in integers.
+__device__ double centred_squares(long long called, long long total, long long squares) {
+  const long long n = max(called, 1ll), near = (total + n / 2) / n, off = total - near * called;
+  return (double)(squares - near * (2 * total - near * called)) - (double)(off * off) / n;
+}
+
+// `moments` is [3][n_markers]: doubles with centred squares if it `is_real`, and otherwise whole numbers. `tally`, zero
+// on entry, counts the markers by the fields of `Tally`.
 extern "C" __global__ void start(double* mean, double* css, double* s, double* c, float* rivalry, int n_markers,
-                                 const long long* moments, int n_samples, int top, double max_missing, double min_maf,
-                                 u64* tally) {
+                                 const long long* moments, int is_real, int n_samples, int top, double max_missing,
+                                 double min_maf, u64* tally) {
   const long long i = thread_index();
   int reason = -1;
   if (i < n_markers) {
-    const long long called = moments[i], total = moments[n_markers + i], squares = moments[2ll * n_markers + i];
-    const long long n = max(called, 1ll), full = called * top;
-    // About a whole number near the mean, the sum of squares is exact in integers.
-    const long long near = (total + n / 2) / n, off = total - near * called;
-    const double centred = (double)(squares - near * (2 * total - near * called)) - (double)(off * off) / n;
-    reason = (double)(n_samples - called) / n_samples > max_missing     ? 0
-             : (double)min(total, full - total) / max(full, 1ll) < min_maf ? 1
-             : centred == 0                                                ? 2
-             : called < n_samples                                          ? 3
-                                                                           : -1;
+    const long long first = moments[i], second = moments[n_markers + i], third = moments[2ll * n_markers + i];
+    const double called = is_real ? __longlong_as_double(first) : first;
+    const double total = is_real ? __longlong_as_double(second) : second;
+    const double centred = is_real ? __longlong_as_double(third) : centred_squares(first, second, third);
+    const double n = fmax(called, 1.0), full = called * top;
+    reason = (n_samples - called) / n_samples > max_missing                     ? 0
+             : fmax(fmin(total, full - total), 0.0) / fmax(full, 1.0) < min_maf ? 1
+             : centred == 0                                                     ? 2
+             : called < n_samples                                               ? 3
+                                                                                : -1;
     const bool is_left_out = 0 <= reason && reason <= 2;
-    mean[i] = is_left_out ? -1 - reason : (double)total / n;
+    mean[i] = is_left_out ? -1 - reason : total / n;
     css[i] = s[i] = is_left_out ? 0 : centred;
     c[i] = 0;
     rivalry[i] = 0;
@@ -124,6 +131,39 @@ extern "C" __global__ void reasons(const double* mean, const double* css, const 
   if (i >= n_markers) return;
   const double at_most = Errors(mean[i], css[i], margins).bound(s[i], c[i]).at_most;
   found[i] = at_most >= 0 ? -1 : css[i] > 0 ? 3 : (int)(-1 - mean[i]);
+}
+
+__device__ __forceinline__ bool is_precise(double css, double s, double least) { return css > 0 && s > least * css; }
+
+// blockIdx.y is the column of `sums`, and of `best`.
+extern "C" __global__ void peaks(const double* css, const double* s, int n_markers, const double* sums, double least,
+                                 u64* best) {
+  double squares = 0, over = 1;  // the largest gain, as a fraction
+  sums += (long long)blockIdx.y * n_markers;
+  for (long long i = thread_index(); i < n_markers; i += (long long)gridDim.x * blockDim.x) {
+    const double c = sums[i], own = s[i];
+    if (is_precise(css[i], own, least) && c * c * over > squares * own) squares = c * c, over = own;
+  }
+  double gain = squares / over;
+  for (int other = 1; other < 32; other *= 2) gain = fmax(gain, __shfl_xor_sync(ALL_LANES, gain, other));
+  if (!(threadIdx.x & 31)) atomicMax(best + blockIdx.y, (u64)__double_as_longlong(gain));
+}
+
+struct Hit {
+  int column, position;
+  double c, s, mean;
+};
+
+// Counts every hit in `n_found`, and lists the first `capacity` of them. blockIdx.y is the column.
+extern "C" __global__ void hits(const double* mean, const double* css, const double* s, int n_markers,
+                                const double* sums, double least, const double* cuts, int stride, int phase,
+                                unsigned* n_found, Hit* found, int capacity) {
+  const long long i = thread_index();
+  if (i >= n_markers || !is_precise(css[i], s[i], least)) return;
+  const double c = sums[(long long)blockIdx.y * n_markers + i];
+  if (c * c < cuts[blockIdx.y] * s[i] && ((unsigned)i + phase) % stride) return;
+  const unsigned slot = atomicAdd(n_found, 1u);
+  if (slot < capacity) found[slot] = {(int)blockIdx.y, (int)i, c, s[i], mean[i]};
 }
 
 // `sums` is [n_columns][n_markers] and `cuts` is [2][n_steps].

@@ -20,8 +20,9 @@ constexpr int DEPTH_WIDE = BITS == 2 ? 2 : 1;  // and for several
 constexpr int WIDE = 4;                        // weight columns per warp, where there are several
 
 // Count, sum and sum of squares of the calls: out[3][n_markers]. Eight threads share a marker.
-// `left_out` is a row with a missing call wherever a sample is not analysed.
-extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks, const uint4* left_out, u64* out) {
+// `left_out` is a row with a missing call wherever a sample is not analysed. They are added to `out` if that `is_begun`.
+extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks, const uint4* left_out, int is_begun,
+                                   u64* out) {
   const long long marker = (blockIdx.x * (long long)blockDim.x + threadIdx.x) >> 3;
   const uint4* row = rows + min(marker, n_markers - 1ll) * chunks;
   unsigned absent = 0;
@@ -61,9 +62,8 @@ extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks,
     squares += __shfl_xor_sync(ALL_LANES, squares, other);
   }
   if (marker < n_markers && !(threadIdx.x & 7)) {
-    out[marker] = (u64)chunks * PER_CHUNK - absent;
-    out[n_markers + marker] = total;
-    out[2ll * n_markers + marker] = squares;
+    const u64 found[3] = {(u64)chunks * PER_CHUNK - absent, total, squares};
+    for (long long k = 0; k < 3; k++) out[k * n_markers + marker] = found[k] + (is_begun ? out[k * n_markers + marker] : 0);
   }
 }
 
@@ -190,10 +190,12 @@ __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MI
   }
 }
 
-// out[column][marker] = Σ w x. With MISSING, `means` take the place of the missing calls.
+// out[column][marker] = Σ w x. With MISSING, `means` take the place of the missing calls, from each
+// column's offset on.
 template <int WIDTH, bool MISSING>
 __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
-                                     const double* units, int n_columns, const double* means, double* out) {
+                                     const double* units, int n_columns, const long long* offsets, const double* means,
+                                     double* out) {
   constexpr int PLANES = CODE_PLANES + MISSING, DEPTH = WIDTH == 1 ? DEPTH_ONE : DEPTH_WIDE;
   const int lane = threadIdx.x & 31, t = lane & 3;
   // Blocks that run together do the same markers, so that the rows come from memory once for all the columns.
@@ -228,9 +230,10 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
 #pragma unroll
     for (int i = 0; i < 2 * TILES; i++) {
       const int marker = first + 8 * i;
-      const double mean = MISSING ? means[min(marker, n_markers - 1)] : 0;
 #pragma unroll
       for (int c = 0; c < WIDTH; c++) {
+        const int column = group * WIDTH + c;
+        const double mean = MISSING ? means[offsets[min(column, n_columns - 1)] + min(marker, n_markers - 1)] : 0;
         long long plane[PLANES];
 #pragma unroll
         for (int p = 0; p < PLANES; p++)
@@ -240,7 +243,6 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
         double sum = ((double)(codes - ((1 << BITS) - 1) * absent) + mean * (double)absent) * place_value;
         sum += __shfl_xor_sync(ALL_LANES, sum, 1);
         sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-        const int column = group * WIDTH + c;
         if (t == (c & 3) && marker < n_markers && column < n_columns) {
           double* to = out + (long long)column * n_markers + marker;
           *to = sum * units[column] + (segment ? *to : 0);
@@ -253,8 +255,8 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
 #define SUMS(name, width, missing)                                                                              \
   extern "C" __global__ void __launch_bounds__(128)                                                             \
       name(const uint4* rows, int n_markers, int chunks, const uint2* digits, const double* units, int n_columns, \
-           const double* means, double* out) {                                                                  \
-    sums<width, missing>(rows, n_markers, chunks, digits, units, n_columns, means, out);                        \
+           const long long* offsets, const double* means, double* out) {                                        \
+    sums<width, missing>(rows, n_markers, chunks, digits, units, n_columns, offsets, means, out);               \
   }
 SUMS(sums_one, 1, false)
 SUMS(sums_one_missing, 1, true)

@@ -1,0 +1,115 @@
+"""Permutations of a trait, and the threshold that their best markers or pairs give."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..comm import Comm
+from ..engine.plan import COLUMNS_PER_PASS
+from ..engine.sweep import Member
+from ..engine.teams import Task
+from ..errors import InputError
+from ..options import ForwardOptions, ScanningOptions, ScanOptions
+from ..stats.model import Model
+from ..work.ledger import Page
+
+PERMUTATIONS = "permutations.tsv"
+PERMUTING, SAMPLING, FOLDING, DRAWING = range(4)  # streams of random numbers
+_HELD_VALUES = 1 << 23  # of shuffled residuals that wait for a pass
+
+
+def order_of(seed: int, replicate: int, strata: np.ndarray, by_stratum: np.ndarray) -> np.ndarray:
+    """The samples, shuffled within the strata. `by_stratum` is their stable order."""
+    order = np.empty(len(strata), np.intp)
+    order[by_stratum] = np.argsort(strata + np.random.default_rng([seed, PERMUTING, replicate]).random(len(strata)))
+    return order
+
+
+def n_above(level: float, n_permutations: int) -> int:
+    return math.floor(level * (n_permutations + 1) + 1e-9)
+
+
+def threshold(null_scores: np.ndarray, level: float) -> float | None:
+    """The score that a trait with no loci beats with a chance of at most `level`, if the permutations are enough."""
+    return float(np.sort(null_scores)[-rank]) if (rank := n_above(level, len(null_scores))) else None
+
+
+def check_permutations(options: ScanningOptions) -> None:
+    if options.permute_within and not options.permutations:
+        raise InputError("--permute-within needs --permutations, to say how many.")
+    if not isinstance(options, ForwardOptions | ScanOptions):
+        return
+    if options.permutations and not n_above(options.alpha, options.permutations):
+        least = math.ceil(1 / options.alpha - 1e-9) - 1
+        raise InputError(f"A threshold at --alpha {options.alpha:g} needs at least {least:,} --permutations.")
+
+
+def check_strata(strata: np.ndarray) -> None:
+    if strata.max() + 1 == len(strata):
+        raise InputError("Every level of --permute-within has one sample, so nothing would be permuted.")
+
+
+def batches_of(n_permutations: int) -> list[range]:
+    """Stored parts and checkpoints rely on these."""
+    everything = range(1, n_permutations + 1)
+    return [everything[start : start + COLUMNS_PER_PASS] for start in range(0, n_permutations, COLUMNS_PER_PASS)]
+
+
+def page_of(page: Page, batch: range) -> Page:
+    return page.sub(f"permutations {batch[0]} to {batch[-1]}")
+
+
+class Permuter:
+    """`best` asks for some residuals' largest -log10 p on this rank."""
+
+    def __init__(
+        self,
+        best: Callable[[np.ndarray], Callable[[], np.ndarray]],
+        member: Member,
+        model: Model,
+        seed: int,
+        comm: Comm,
+    ) -> None:
+        self._best, self._member, self._model, self._seed, self._comm = best, member, model, seed, comm
+
+    def scores(
+        self, residual: np.ndarray, strata: np.ndarray, batches: Sequence[range], page: Page
+    ) -> Task[list[np.ndarray]]:
+        """Collective. For each batch, the best score of each permutation, which the page keeps."""
+        found = {batch: page_of(page, batch).recall() for batch in batches}
+        rest, size = (
+            [batch for batch in batches if found[batch] is None],
+            _HELD_VALUES // COLUMNS_PER_PASS // len(strata) + 1,
+        )
+        for start in range(0, len(rest), size):
+            outcomes = {batch: self._ask(residual, strata, batch) for batch in rest[start : start + size]}
+            yield
+            for batch, outcome in outcomes.items():
+                found[batch] = np.max(self._comm.allgather(outcome()), axis=0)
+                page_of(page, batch).keep(found[batch], 0)
+        return list(found.values())
+
+    def _ask(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> Callable[[], np.ndarray]:
+        markers, rows, by_stratum = (
+            self._member.markers,
+            np.empty((len(batch), len(strata))),
+            np.argsort(strata, kind="stable"),
+        )
+
+        def shuffle(start: int, stop: int) -> None:
+            orders = [order_of(self._seed, replicate, strata, by_stratum) for replicate in batch[start:stop]]
+            rows[start:stop] = self._model.shuffled(residual, np.array(orders))
+
+        markers.backend.spread(shuffle, len(batch), 32)
+        outcome = self._best(rows)
+        if markers.backend.device and markers.is_resident:  # which works on these while the next are shuffled
+            self._member.settle()
+        return outcome
+
+
+def permutation_table(trait: str, scores: Iterable[float]) -> pd.DataFrame:
+    own = np.fromiter(scores, float)
+    columns = {"permutation": 1 + np.arange(len(own)), "p": 10.0**-own, "neg_log10_p": own}
+    return pd.DataFrame({"trait": pd.array([trait] * len(own), "string"), **columns})

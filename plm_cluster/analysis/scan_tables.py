@@ -1,0 +1,185 @@
+"""A scan's outcome as tables, and as a summary for the log.
+
+Rows are held as numbers, and named only as they are written.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import count
+from ..formats.maps import MarkerMap
+from ..log import Log
+from ..options import ScanOptions
+from ..results import p_text
+from ..stats.distributions import inflation_factor
+from ..store import Store
+from .bases import say_components
+from .design import Design, reasons_text
+from .left_out import joined_keys
+from .markers import Chosen
+from .permutations import PERMUTATIONS, permutation_table, threshold
+from .places import marker_columns
+from .scan import fdr_score
+
+SCAN, THRESHOLDS = "scan.tsv", "thresholds.tsv"
+NAMES = SCAN, THRESHOLDS, PERMUTATIONS
+INFLATED = 1.1  # and three standard errors of the estimate, which are 7 / √markers
+_ROWS = {"index": np.int32, **dict.fromkeys(("freq", "beta", "se", "F", "neg_log10_p"), np.float64)}
+_KINDS = "bonferroni", "fdr", "permutation"
+_COMPONENTS = "vg", "ve", "heritability"
+_PIECE_ROWS = 1 << 17
+_SHOWN = 10
+
+
+class Outcome:
+    """One trait's, from what was found in each section of the markers. A section's name is its chromosome, or empty."""
+
+    def __init__(
+        self, design: Design, sections: Mapping[str, dict[str, Any]], chosen: Chosen, options: ScanOptions
+    ) -> None:
+        self._design, self._options, scans = design, options, [own["scan"] for own in sections.values()]
+        rows = pd.DataFrame({name: np.concatenate([own["rows"][name] for own in scans]) for name in _ROWS})
+        scores = rows["neg_log10_p"].to_numpy()
+        left_out = Counter[str]()
+        for own in scans:
+            left_out.update(own["left_out"])
+        self.left_out_keys, n_tested = (
+            joined_keys([own["left_out_keys"] for own in scans]),
+            chosen.total - left_out.total(),
+        )
+        null = np.max([np.concatenate([[], *own["null"]]) for own in sections.values()], axis=0)
+        cuts = (
+            -math.log10(options.alpha / max(n_tested, 1)),
+            fdr_score(scores, n_tested, options.alpha),
+            threshold(null, options.alpha),
+        )
+        self._cuts, middle = dict(zip(_KINDS, cuts, strict=True)), np.concatenate([own["middle"] for own in scans])
+        self.record: dict[str, Any] = {"n": len(design.values), "markers_tested": n_tested}
+        self.record |= {
+            key: scans[0][key] for key in ("conditioned_on", *_COMPONENTS * (not options.loco)) if key in scans[0]
+        }
+        if options.loco:
+            self.record["loco"] = {
+                name: {key: own["scan"][key] for key in _COMPONENTS} for name, own in sections.items()
+            }
+        self.record["inflation"] = inflation_factor(float(np.median(middle))) if len(middle) else None
+        self.record["inflation_markers"] = sum(own["n_sampled"] for own in scans)
+        for kind, cut in self._cuts.items():
+            self.record[f"{kind}_p"] = None if cut is None else 10.0**-cut
+            self.record[f"n_{kind}"] = int((scores >= cut).sum()) if cut is not None else 0 if kind == "fdr" else None
+        self._n_are_known = {
+            kind: cut is None or 10.0**-cut <= min(own["kept_p"] for own in scans) for kind, cut in self._cuts.items()
+        }
+        self.record |= {f"n_{kind}": None for kind, is_known in self._n_are_known.items() if not is_known}
+        self.record |= {"samples_left_out": design.left_out, "markers_left_out": chosen.left_out | dict(left_out)}
+        self._best = rows.take(
+            np.argsort(-scores.round(9), kind="stable")[:_SHOWN] if len(rows) < 1000 else _leaders(scores)
+        )
+        rows = rows[scores >= -math.log10(options.max_p)] if options.max_p < 1 else rows
+        self.tables = {
+            SCAN: rows.sort_values("index") if len(scans) > 1 else rows,
+            PERMUTATIONS: permutation_table(design.trait, null),
+        }
+
+    def report(self, store: Store, marker_map: MarkerMap | None, is_brief: bool, log: Log) -> None:
+        record, options, trait = self.record, self._options, self._design.trait
+        analysed = f"{trait}: {count(record['n'], 'sample')} and {count(record['markers_tested'], 'marker')} analysed."
+        if is_brief:
+            log.say(f"{analysed} Bonferroni's threshold is passed by {record['n_bonferroni']}.")
+            return
+        log.say(f"\n{analysed}")
+        for what in ("samples", "markers"):
+            log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out'])}.")
+        say_components({key: record[key] for key in _COMPONENTS if key in record}, log)
+        if len(self._best):
+            best = _named({trait: (record["n"], self._best)}, store, marker_map)
+            rows = [
+                [
+                    *("NA" if pd.isna(cell) else cell for cell in (row.marker, row.chrom, row.pos)),
+                    *(
+                        f"{row.freq:.3f}",
+                        f"{row.beta:.4g}",
+                        f"{row.se:.3g}",
+                        f"{row.F:.5g}",
+                        p_text(row.neg_log10_p, 2),
+                    ),
+                ]
+                for row in best.itertuples()
+            ]
+            log.say()
+            log.table(("marker", "chrom", "pos", "freq", "beta", "se", "F", "p"), rows)
+            log.say()
+        within = f" within {options.permute_within}" if options.permute_within else ""
+        for kind, name in zip(
+            _KINDS, ("Bonferroni", "FDR", f"From {options.permutations:,} permutations{within}, the"), strict=True
+        ):
+            if (cut := self._cuts[kind]) is not None:
+                passed = f", passed by {count(record[f'n_{kind}'], 'marker')}" if self._n_are_known[kind] else ""
+                log.say(f"{name} threshold at {options.alpha:g}: p = {p_text(cut, 3)}{passed}.")
+            elif kind == "fdr":
+                log.say(f"No marker passes an FDR of {options.alpha:g}.")
+        if record["inflation"] is not None:
+            log.say(
+                f"Inflation factor: {record['inflation']:.2f}, from {count(record['inflation_markers'], 'marker')}."
+            )
+
+
+def _leaders(scores: np.ndarray) -> np.ndarray:
+    near = np.flatnonzero(scores >= np.partition(scores, -_SHOWN)[-_SHOWN] - 1e-9)
+    return near[np.argsort(-scores[near].round(9), kind="stable")[:_SHOWN]]
+
+
+def warn_of_inflation(records: Mapping[str, dict[str, Any]], is_mixed: bool, log: Log) -> None:
+    high = {
+        trait: own["inflation"]
+        for trait, own in records.items()
+        if own["inflation"] and own["inflation"] > INFLATED + 7 / math.sqrt(own["inflation_markers"])
+    }
+    if high and not is_mixed:
+        worst = max(high, key=high.__getitem__)
+        others = f", and high for {count(len(high) - 1, 'other trait')}" if len(high) > 1 else ""
+        log.warn(
+            f"The inflation factor is {high[worst]:.2f} for {worst}{others}, so many hits may be false. If the samples "
+            "are related, run `plm kinship` and give its folder with --kinship. Long linkage raises the factor too."
+        )
+
+
+def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
+    kinds = {"n": "int64", "markers_tested": "int64", "inflation": "float64"}
+    for kind in _KINDS:
+        kinds |= {f"{kind}_p": "float64", f"n_{kind}": "Int64"}
+    columns = {
+        name: pd.array([own.get(name) for own in records.values()], kind)
+        for name, kind in (kinds | dict.fromkeys(_COMPONENTS, "float64")).items()
+    }
+    return pd.DataFrame({"trait": pd.array(list(records), "string"), **columns})
+
+
+def pieces(
+    traits: Mapping[str, tuple[int, pd.DataFrame]], store: Store, marker_map: MarkerMap | None
+) -> Iterator[pd.DataFrame]:
+    """`scan.tsv`, from each trait's number of samples and rows. There is always a first piece."""
+    waiting, size = dict[str, tuple[int, pd.DataFrame]](), 0
+    for trait, (n, rows) in traits.items():
+        for start in range(0, max(len(rows), 1), _PIECE_ROWS):
+            if size >= _PIECE_ROWS:
+                yield _named(waiting, store, marker_map)
+                waiting, size = {}, 0
+            waiting[trait] = n, rows[start : start + _PIECE_ROWS]
+            size += len(waiting[trait][1])
+    yield _named(waiting, store, marker_map)
+
+
+def _named(traits: Mapping[str, tuple[int, pd.DataFrame]], store: Store, marker_map: MarkerMap | None) -> pd.DataFrame:
+    parts: Sequence[pd.DataFrame] = [rows for _, rows in traits.values()]
+    rows = {name: np.concatenate([own[name].to_numpy(kind) for own in parts]) for name, kind in _ROWS.items()}
+    which, scores = np.repeat(np.arange(len(parts)), list(map(len, parts))), rows.pop("neg_log10_p")
+    table = marker_columns(store, marker_map, rows.pop("index"))
+    table.insert(0, "trait", pd.array(list(traits), "string").take(which))
+    sizes = np.array([n for n, _ in traits.values()], np.int64)[which]
+    return table.assign(freq=rows.pop("freq"), n=sizes, **rows, p=10.0**-scores, neg_log10_p=scores)

@@ -1,0 +1,133 @@
+"""What `forward`, `scan` and `resample` share: their inputs, each rank's slice, and their record."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from .. import conversion
+from ..analysis.bases import Bases
+from ..analysis.left_out import LEFT_OUT
+from ..analysis.markers import choose_markers
+from ..analysis.permutations import check_strata
+from ..engine.machine import Machine
+from ..engine.plan import Plan, Work
+from ..engine.slice import Slice
+from ..engine.sweep import Sweeper
+from ..engine.teams import MOST_IN_TEAM, Task, in_teams
+from ..log import Log
+from ..options import AnalysisOptions
+from .inputs import CONVERTED, open_map, open_store, preview
+from .resumable import Finished, ResumableJob
+
+T = TypeVar("T")
+
+
+@contextmanager
+def started_job(job: ResumableJob, names: Collection[str]) -> Iterator[tuple[ExitStack, Machine]]:
+    """Collective. `names` are the command's own files."""
+    with job.running(job.options.out, (*names, LEFT_OUT, CONVERTED), job.options.dry_run), ExitStack() as stack:
+        yield stack, stack.enter_context(job.machine())
+
+
+def dry_run(
+    job: ResumableJob, options: AnalysisOptions, machine: Machine, strata: str | None, nest: str | None = None
+) -> dict[str, Any]:
+    """Check the inputs and make the plan, writing nothing."""
+    with preview(job, options, machine.threads) as seen:
+        seen.designs(job, options, strata, nest=nest)
+    ranks = machine.planned(machine.plan(seen.n_mine, seen, job.log))
+    job.log.say("This was a dry run, so nothing was computed or written.")
+    return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": ranks}
+
+
+class MarkerStudy:
+    """Making one, and its methods, are collective.
+
+    `strata` names the column within which samples are permuted or drawn.
+    """
+
+    def __init__(
+        self,
+        job: ResumableJob,
+        options: AnalysisOptions,
+        stack: ExitStack,
+        machine: Machine,
+        strata: str | None,
+        nest: str | None = None,
+    ) -> None:
+        self.job, self.machine, comm, log = job, machine, job.comm, job.log
+        job.clock.enter("read")
+        self.store, self._inputs = open_store(stack, job, options, machine.threads)
+        stack.enter_context(job.keeping(self._inputs.checksums))
+        log.say(f"Genotypes: {conversion.summary(self.store)}.")
+        self.bases = Bases(options, self.store, comm, log, machine.threads, strata, nest=nest)
+        self.designs = self.bases.designs
+        for design in self.designs if getattr(options, "permute_within", None) else ():
+            check_strata(design.strata)
+        self.map = open_map(job, options, self.store)
+        self.chosen = choose_markers(self.store, self.map, options, comm, log)
+        self._markers: Slice | None = None  # until a trait needs them
+        self._plan: Plan | None = None
+        self._passes = 0
+
+    def load(self, n_models: int, indices: np.ndarray | None = None, work: Work | None = None) -> None:
+        """This rank's slice, unless it is there, or else other markers; with room for some models at once."""
+        job, machine = self.job, self.machine
+        if self._markers is not None:
+            if indices is None:
+                return
+            self._passes, self._markers = self._passes + self._markers.passes, None
+            machine.release()
+        job.clock.enter("start")
+        mine, n_models = (
+            self.chosen.mine if indices is None else indices,
+            1 if self.bases.is_mixed else min(n_models, MOST_IN_TEAM),
+        )
+        plan = machine.plan(len(mine), self.store, Log(speaks=False) if self._plan else job.log, work, n_models)
+        self._markers = markers = machine.allocate(self.store, mine, plan, job.log, work)
+        self._plan = markers.plan
+        machine.call_helper(markers)
+        job.clock.enter("read")
+        with job.log.progress("Reading genotypes", markers.host_end, "markers") as done:
+            markers.load(done)
+
+    def together(self, tasks: Sequence[Callable[[Sweeper], Task[T]]]) -> list[T]:
+        """Do some tasks on the markers that are loaded, as many at once as there is room for."""
+        markers, job = self._markers, self.job
+        assert markers is not None
+        with job.computing():
+            results = list(
+                in_teams(tasks, markers.plan.n_states, lambda: Sweeper(markers, self.machine.helper, job.log))
+            )
+            markers.backend.synchronise()
+        return results
+
+    def new_passes(self) -> int:
+        """Since this was last called."""
+        made = self._markers.passes if self._markers is not None else 0
+        new, self._passes = self._passes + made, -made
+        return round(self.job.comm.max(new))
+
+    def finish_part(self) -> dict[str, Any]:
+        return self.job.finish_part(self.machine.usage(self._plan))
+
+    def finish(
+        self, tables: Mapping[str, pd.DataFrame], done: Mapping[str, Finished], **resolved: Any
+    ) -> dict[str, Any]:
+        job, designs, ranks = self.job, self.designs, self.machine.usage(self._plan)
+        if shared := [(own["cpu_share"], own["markers_on_host"]) for own in ranks if own["cpu_share"] is not None]:
+            share = sum(share * n for share, n in shared) / max(sum(n for _, n in shared), 1)
+            job.log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
+        job.name_left_out(self.store, designs.left_out_keys, designs.not_genotyped, self.chosen, done)
+        facts = {
+            "inputs": self._inputs.record,
+            "n_samples": self.store.n_samples,
+            "n_markers": self.chosen.total,
+            "ranks": ranks,
+            "passes": sum(own.passes for own in done.values()),
+            "traits": {trait: own.record for trait, own in done.items()},
+        }
+        return job.finish(tables, facts, {"trait": designs.traits, "threads": self.machine.threads, **resolved})

@@ -1,0 +1,96 @@
+"""What the public functions return.
+
+Each table holds the contents of the file with its name, and `run` of `run.json`.
+"""
+
+import importlib
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _empty() -> "pd.DataFrame":
+    return importlib.import_module("pandas").DataFrame()
+
+
+@dataclass(frozen=True)
+class ForwardResult:
+    """What `forward` found."""
+
+    steps: "pd.DataFrame"
+    model: "pd.DataFrame"
+    run: dict[str, Any]
+    permutations: "pd.DataFrame" = field(default_factory=_empty)
+    residuals: "pd.DataFrame" = field(default_factory=_empty)
+
+
+@dataclass(frozen=True)
+class EpistasisResult:
+    """What `epistasis` found."""
+
+    pairs: "pd.DataFrame"
+    loci: "pd.DataFrame"
+    pair_steps: "pd.DataFrame"
+    permutations: "pd.DataFrame"
+    run: dict[str, Any]
+    folds: "pd.DataFrame" = field(default_factory=_empty)
+    separated: "pd.DataFrame" = field(default_factory=_empty)
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    """What `scan` found."""
+
+    scan: "pd.DataFrame"
+    thresholds: "pd.DataFrame"
+    permutations: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ResampleResult:
+    """What `resample` found."""
+
+    rmip: "pd.DataFrame"
+    windows: "pd.DataFrame"
+    replicates: "pd.DataFrame"
+    draws: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class KinshipResult:
+    """What `kinship` found. `kinship` and `components` have the samples as their index."""
+
+    kinship: "pd.DataFrame"
+    components: "pd.DataFrame"
+    eigenvalues: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """What `fit` found."""
+
+    model: "pd.DataFrame"
+    anova: "pd.DataFrame"
+    fitted: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CorResult:
+    """What `cor` found."""
+
+    cor: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class DistResult:
+    """What `dist` found. The samples are the index and the columns."""
+
+    dist: "pd.DataFrame"
+    run: dict[str, Any]

@@ -1,0 +1,116 @@
+"""`cor`: write the correlations between traits, or between markers."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis.correlations import MAX_PAIRS_ALONE, MAX_ROWS, correlations, pairs_alone
+from ..analysis.design import holder_of, sifted, unwanted_samples
+from ..analysis.left_out import LEFT_OUT, tallied
+from ..analysis.places import marker_columns
+from ..comm import Comm
+from ..engine.machine import Machine
+from ..engine.products import Unpacker, product_backend
+from ..engine.reader import read_codes
+from ..errors import InputError, count, some
+from ..formats.phenotypes import SampleTable
+from ..options import CorOptions
+from .inputs import CONVERTED, open_samples
+from .job import Job
+from .outcomes import CorResult
+from .sample_study import SampleStudy
+
+COR = "cor.tsv"
+_SHOWN = 10
+
+
+def run(options: CorOptions, comm: Comm, started: float) -> CorResult:
+    job = Job("cor", options, comm, started)
+    if options.pheno is None and (options.genotypes is None or options.trait):
+        raise InputError("Give --pheno to correlate traits, or GENOTYPES alone to correlate markers.")
+    if options.pheno is not None and any(
+        own is not None for own in (options.extract, options.exclude, options.chrom or None)
+    ):
+        raise InputError("With --pheno, traits are correlated. To correlate the markers that you chose, leave it out.")
+    with job.running(options.out, (COR, LEFT_OUT, CONVERTED)), ExitStack() as stack:
+        machine = stack.enter_context(
+            Machine(comm, options.mode, options.threads, options.host_memory, options.device_memory)
+        )
+        return (_of_markers if options.pheno is None else _of_traits)(job, options, stack, machine)
+
+
+def _of_traits(job: Job, options: CorOptions, stack: ExitStack, machine: Machine) -> CorResult:
+    _, samples, inputs = open_samples(stack, job, options, machine.threads)
+    table = SampleTable(
+        options.pheno,
+        "pheno",
+        samples,
+        options.id_column,
+        options.missing_value,
+        job.log,
+        options.sheet,
+        options.average_repeats,
+    )
+    names = (
+        [name for name in table.columns if table.is_trait(name)]
+        if options.trait in ((), ("all",))
+        else list(options.trait)
+    )
+    _check_count(len(names), "traits", "--trait")
+    job.log.say(f"Traits: {some(names, 12)}.")
+    analysed, left_out, _ = sifted(
+        len(samples), unwanted_samples(options, samples, job.log) | {"no_phenotype_row": ~table.has_row}
+    )
+    values = np.array([holder_of([table], name).numbers(name)[analysed] for name in names])
+    found = _table(job, options, machine, values, pd.DataFrame({"trait": names}, dtype="string"))
+    facts: dict[str, Any] = {
+        "inputs": inputs.record,
+        "n": int(analysed.sum()),
+        "samples_left_out": left_out,
+        "ranks": machine.usage(None),
+    }
+    return CorResult(found, job.finish({COR: found}, facts, {"trait": names, "threads": machine.threads}))
+
+
+def _of_markers(job: Job, options: CorOptions, stack: ExitStack, machine: Machine) -> CorResult:
+    study = SampleStudy(job, options, stack, machine, are_paired=False)
+    _check_count(study.chosen.total, "markers", "--extract or --chrom")
+    store, mine = study.store, study.chosen.mine
+    unpacker = Unpacker(machine.backend, store, study.analysed, options.max_missing, options.min_maf)
+    unpacker.read(mine)
+    is_used = unpacker.reasons < 0
+    left_out, keys = tallied(job.comm, mine[~is_used], unpacker.reasons[~is_used])
+    study.n_used(left_out)
+    indices = np.concatenate(job.comm.allgather(mine[is_used]))
+    values = store.coding.decode(read_codes(store, indices)[:, study.analysed])
+    found = _table(
+        job, options, machine, values, marker_columns(store, study.map, indices)[["marker", "index", "chrom", "pos"]]
+    )
+    found["r2"] = found["r"] ** 2
+    return CorResult(found, study.finish({COR: found}, left_out, keys))
+
+
+def _check_count(n: int, what: str, option: str) -> None:
+    if not 2 <= n <= MAX_ROWS:
+        raise InputError(f"`plm cor` takes 2 to {MAX_ROWS:,} {what}, and was given {n:,}. Choose them with {option}.")
+
+
+def _table(job: Job, options: CorOptions, machine: Machine, values: np.ndarray, labels: pd.DataFrame) -> pd.DataFrame:
+    if (n_alone := int(pairs_alone(values, options.method).sum())) > MAX_PAIRS_ALONE:
+        raise InputError(
+            f"--method {options.method} would rank {n_alone:,} pairs one by one, and the limit is {MAX_PAIRS_ALONE:,}. "
+            "Choose fewer, or use pearson."
+        )
+    with product_backend(machine, options.mode, len(values), 1, 20, job.log) as backend, job.computing():
+        n, r = correlations(values, options.method, backend, job.comm, job.log)
+    pairs = np.triu_indices(len(values), 1)
+    sides = [labels.take(own).add_suffix(str(side)).reset_index(drop=True) for side, own in enumerate(pairs, 1)]
+    table = pd.concat(sides, axis=1).assign(n=n[pairs], r=r[pairs])
+    shown = table.loc[
+        table["r"].abs().round(9).nlargest(_SHOWN).index, [sides[0].columns[0], sides[1].columns[0], "n", "r"]
+    ]
+    job.log.say(f"\nThe strongest of {count(len(table), 'correlation')}:")
+    job.log.table(list(shown), ([*row[:3], f"{row[3]:.4f}"] for row in shown.to_numpy(object)))
+    return table

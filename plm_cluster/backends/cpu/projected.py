@@ -1,0 +1,122 @@
+"""Sums over projected markers, from the tables of `Projected`. `projected.cu` is the same arithmetic for the GPU."""
+
+from typing import Any
+
+import numpy as np
+
+from ...projection import FRACTION_BITS, PLACE_BYTES
+from .jit import kernel
+
+_TILE = 64  # markers between the same two points, which are the lanes of the inner loops
+_CONSTANT = 1e-11  # centred squares under this for each sample are rounding error
+
+
+@kernel(inline=True)
+def _place(rows: np.ndarray, marker: int) -> tuple[Any, Any]:
+    place = np.int64(0)
+    for byte in range(PLACE_BYTES):
+        place |= np.int64(rows[marker, byte]) << 8 * byte
+    return place >> FRACTION_BITS, (place & (1 << FRACTION_BITS) - 1) / (1 << FRACTION_BITS)
+
+
+@kernel
+def _tile(
+    rows: np.ndarray,
+    parents: np.ndarray,
+    first: int,
+    stop: int,
+    packed: np.ndarray,
+    ways: np.ndarray,
+    calls: np.ndarray,
+) -> tuple[int, int, bool]:
+    """Unpack the markers from `first` on that share its point. Give their number, the point, and whether any family is
+    missing. `calls` gets, for each family, the first parent's call, the second's less that, and 1 if either is missing.
+    """
+    point, count = _place(rows, first)[0], 0
+    while count < min(_TILE, stop - first):
+        own, ways[count] = _place(rows, first + count)
+        if own != point:
+            break
+        for byte in range(len(packed)):
+            packed[byte, count] = rows[first + count, PLACE_BYTES + byte]
+        count += 1
+    has_missing = False
+    for family in range(len(parents)):
+        p, q = parents[family]
+        of_p, of_q, base, step, absent = (
+            packed[p >> 2],
+            packed[q >> 2],
+            calls[0, family],
+            calls[1, family],
+            calls[2, family],
+        )
+        for i in range(count):
+            a, b = np.int32(of_p[i] >> 2 * (p & 3) & 3), np.int32(of_q[i] >> 2 * (q & 3) & 3)
+            is_missing = (a == 3) | (b == 3)
+            base[i], step[i], absent[i] = (
+                np.int32(0 if is_missing else a),
+                np.int32(0 if is_missing else b - a),
+                is_missing,
+            )
+            has_missing |= is_missing
+    return count, point, has_missing
+
+
+@kernel
+def sums(
+    rows: np.ndarray,
+    parents: np.ndarray,
+    table: np.ndarray,
+    means: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, len(parents), _TILE))
+    ways, at_left, rise = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    while start < stop:
+        count, point, has_missing = _tile(rows, parents, start, stop, packed, ways, calls)
+        for column in range(len(table)):
+            at_left[:], rise[:] = 0, 0
+            for family in range(len(parents)):
+                total, left = table[column, 0, family], table[column, 1 + point, family]
+                slope, base, step = table[column, 2 + point, family] - left, calls[0, family], calls[1, family]
+                for i in range(count):
+                    at_left[i] += base[i] * total + step[i] * left
+                    rise[i] += step[i] * slope
+            for i in range(count):
+                out[column, start + i] = at_left[i] + ways[i] * rise[i]
+            if has_missing and len(means):
+                rise[:] = 0
+                for family in range(len(parents)):
+                    total, absent = table[column, 0, family], calls[2, family]
+                    for i in range(count):
+                        rise[i] += absent[i] * total
+                for i in range(count):
+                    out[column, start + i] += rise[i] * means[offsets[column] + start + i]
+        start += count
+
+
+@kernel
+def moments(rows: np.ndarray, parents: np.ndarray, table: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, len(parents), _TILE))
+    ways, called, totals, squares = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    while start < stop:
+        count, point, _ = _tile(rows, parents, start, stop, packed, ways, calls)
+        called[:], totals[:], squares[:] = 0, 0, 0
+        for family in range(len(parents)):
+            n, (left, left_squares, across) = table[0, 0, family], table[:, 1 + point, family]
+            right, right_squares = table[0, 2 + point, family], table[1, 2 + point, family]
+            base, step, absent = calls[0, family], calls[1, family], calls[2, family]
+            for i in range(count):
+                t, u = ways[i], 1 - ways[i]
+                h, hh = u * left + t * right, u * u * left_squares + 2 * t * u * across + t * t * right_squares
+                called[i] += n - n * absent[i]
+                totals[i] += n * base[i] + step[i] * h
+                squares[i] += n * base[i] * base[i] + step[i] * (2 * base[i] * h + step[i] * hh)
+        for i in range(count):
+            css = squares[i] - totals[i] ** 2 / max(called[i], 1)
+            out[0, start + i], out[1, start + i] = called[i], totals[i]
+            out[2, start + i] = css if css > _CONSTANT * called[i] else 0
+        start += count

@@ -1,0 +1,13 @@
+// Packed rows as float64, for cuBLAS: out[marker][k] = (the code of samples[k] - centres[marker]) * scales[marker], and
+// 0 for a missing call. blockIdx.x is the marker, and a code has 2 or 16 `bits`.
+
+extern "C" __global__ void unpack(const unsigned char* rows, int pitch, int bits, const int* samples, int n_samples,
+                                  const double* centres, const double* scales, double* out) {
+  const unsigned char* row = rows + (long long)blockIdx.x * pitch;
+  const double centre = centres[blockIdx.x], scale = scales[blockIdx.x];
+  for (int k = threadIdx.x; k < n_samples; k += blockDim.x) {
+    const int sample = samples[k];
+    const int code = bits == 2 ? row[sample / 4] >> 2 * (sample & 3) & 3 : ((const unsigned short*)row)[sample];
+    out[(long long)blockIdx.x * n_samples + k] = code == (1 << bits) - 1 ? 0 : (code - centre) * scale;
+  }
+}

@@ -1,0 +1,120 @@
+"""A relationship matrix: the folder of a kinship run, or a square table with the samples' IDs before its rows."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, count, quoted, some
+from ..files import reading
+from ..genotypes import Samples
+from ..log import Log
+from ..results import RECORD, as_text, check_finished, read_record
+from . import text
+from .frames import as_frame, open_table
+from .frames import as_text as cell_text
+
+KINSHIP, LOCO = "kinship.tsv", "loco.npy"
+MAX_MIXED_SAMPLES = 15_000
+
+
+class Kinship:
+    """`rows` has each genotyped sample's, or -1."""
+
+    def __init__(self, source: Path | Any, samples: Samples, sheets: Sequence[str], log: Log) -> None:
+        self.name, self._folder = str(source) if isinstance(source, Path) else "the kinship table", None
+        self.chromosomes: list[str] = []  # that it can be had without
+        if isinstance(source, Path) and source.is_dir():
+            check_finished(source, "kinship")
+            self.chromosomes = read_record(source / RECORD, "give the folder of a kinship run").get("loco") or []
+            self._folder, source = source, source / KINSHIP
+        ids, self._matrix = _from_file(source, sheets) if isinstance(source, Path) else _from_frame(source)
+        for name, times in Counter(ids).most_common(1):
+            if times > 1:
+                raise InputError(f"{self.name} has the sample {quoted(name)} {times} times. Keep one row and column.")
+        for row, values in enumerate(self._matrix):
+            is_wrong = ~(
+                np.abs(values - self._matrix[:, row]) <= 1e-4 * np.abs(values).max(initial=0, where=values == values)
+            )
+            if is_wrong.any():
+                raise InputError(
+                    f"{self.name}: the two entries for {quoted(ids[row])} and {quoted(ids[is_wrong.argmax()])} are "
+                    "missing or differ. A relationship matrix is whole and symmetric."
+                )
+        if not (self._matrix.diagonal() > 0).any():
+            raise InputError(
+                f"{self.name} has nothing above 0 on its diagonal, so it may hold distances. Give a kinship."
+            )
+        places = {text.plain(name): row for row, name in enumerate(ids)}
+        names = map(text.plain, samples.labels)
+        self.rows = np.array([places.get(name, places.get(as_text(name), -1)) for name in names])
+        if (self.rows < 0).all():
+            raise InputError(
+                f"No sample ID in {self.name} matches one in the genotypes. It has {some(ids)}; "
+                f"the genotypes have {some(samples.labels)}."
+            )
+        log.say(
+            f"{self.name}: {count(len(ids), 'sample')}, of which {np.count_nonzero(self.rows >= 0):,} are genotyped."
+        )
+
+    def among(self, analysed: np.ndarray, without: str | None) -> np.ndarray:
+        """A copy for some samples, and without a chromosome if it had that."""
+        matrix, rows = self._matrix, self.rows[analysed]
+        if self._folder and without in self.chromosomes:
+            try:
+                with reading(self._folder / LOCO):
+                    matrix = np.load(self._folder / LOCO, mmap_mode="r")[self.chromosomes.index(without)]
+            except (ValueError, IndexError, EOFError):
+                matrix = matrix[:0]
+            if matrix.shape != self._matrix.shape:
+                raise InputError(
+                    f"{self._folder / LOCO} cannot be read as plm wrote it. Run `plm kinship --loco` again."
+                )
+        return np.array(matrix[np.ix_(rows, rows)])
+
+
+def _from_frame(source: Any) -> tuple[list[str], np.ndarray]:
+    frame = as_frame(source, "kinship")
+    ids = list(map(cell_text, frame.index))
+    if ids != list(map(cell_text, frame.columns)):
+        raise InputError(
+            "The kinship table needs the same sample IDs, in the same order, as its index and its columns."
+        )
+    try:
+        return ids, frame.to_numpy(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The kinship table must hold only numbers: {error}.") from None
+
+
+def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """TASSEL and GAPIT write no header, so the first line may be a row."""
+    table = open_table(path, Log(speaks=False), sheets)
+    n, cells = len(table.header) - 1, map(table.cells, table.lines())
+    if n > 2 * MAX_MIXED_SAMPLES:
+        raise InputError(
+            f"{path} has {n:,} samples, and the limit is {2 * MAX_MIXED_SAMPLES:,}. Give it only those to analyse."
+        )
+    first = [cell.strip() for cell in next(cells, [""])]
+    has_header = first[0] in table.header[1:]
+    rows: Iterator[list[str]] = itertools.chain([] if has_header else [table.header], [first], cells)
+    ids, matrix = list[str](), np.empty((n, n))
+    for values, (name, *own) in zip(matrix, rows, strict=False):
+        ids.append(name.strip())
+        try:
+            values[:] = own
+        except ValueError:
+            values[:] = (
+                [np.nan if (value := text.number(cell)) is None else value for cell in own] if len(own) == n else np.nan
+            )
+    if len(ids) != n or next(rows, None) or (has_header and sorted(ids) != sorted(table.header[1:])):
+        raise InputError(
+            f"{path} is not a square table with a sample's ID before each row, and the same IDs in any header. "
+            "Samples are matched by ID, never by order."
+        )
+    if has_header and ids != table.header[1:]:
+        places = {name: place for place, name in enumerate(table.header[1:])}
+        matrix = matrix[:, [places[name] for name in ids]]
+    return ids, matrix

@@ -1,0 +1,156 @@
+"""The options of the analyses."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from . import kinds
+from .base import Options, option
+from .shared import (
+    FORMATS,
+    AnalysisOptions,
+    MarkerOptions,
+    PartOptions,
+    SampleOptions,
+    ScanningOptions,
+    TableOptions,
+    TraitOptions,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelOptions(Options):
+    alpha: float = option(kinds.number(0, 0.5, above=True), 0.05, "The genome-wide level of the thresholds.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepOptions(LevelOptions):
+    steps: int = option(kinds.whole(1, 10_000), 50, "Stop once the model has this many markers.")
+    enter: float | None = option(
+        kinds.number(0, 1, above=True),
+        None,
+        "Stop when the best p exceeds this; by default --alpha over the number of markers. 1 never stops.",
+    )
+    exit: float | None = option(
+        kinds.number(0, 1, above=True), None, "After each step, drop markers whose p given the others exceeds this."
+    )
+    criterion: str = option(
+        kinds.choice("p", "bic", "ebic"), "p", "bic and ebic stop when the best marker does not lower that criterion."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForwardOptions(StepOptions, ScanningOptions):
+    """Select markers by forward regression."""
+
+    nest: str | None = option(
+        kinds.TEXT, None, "A factor, such as family, in each level of which a marker has a slope."
+    )
+    support: bool = option(kinds.FLAG, False, "Give each marker a support interval.")
+    residuals: bool = option(kinds.FLAG, False, "Write each chromosome's residuals: those without its markers.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(LevelOptions, ScanningOptions):
+    """Test each marker alone, for one trait or many."""
+
+    max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only markers with at most this p.")
+    loco: bool = option(kinds.FLAG, False, "Leave the tested chromosome out of --kinship, from `plm kinship --loco`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResampleOptions(StepOptions, AnalysisOptions):
+    """Select markers in many subsamples, and give how often each is included."""
+
+    replicates: int = option(kinds.whole(1, 10_000), 100, "Number of subsamples.")
+    fraction: float | None = option(
+        kinds.number(0, 1, above=True), None, "Share of each family to draw; by default 0.8, or 1 with --bootstrap."
+    )
+    bootstrap: bool = option(kinds.FLAG, False, "Draw with replacement.")
+    within: str | None = option(
+        kinds.TEXT, None, "The column of families; by default the first of --factors, or those of a projected store."
+    )
+    window: int = option(kinds.whole(1, 2_000_000_000), 2_000_000, "Base pairs in a window.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpistasisOptions(ScanningOptions):
+    """Test every pair of markers for an interaction."""
+
+    test: str = option(
+        kinds.choice(
+            *("linear", "genotype-full", "genotype-interaction"),
+            *("boost", "logistic", "mdr", "odds-ratio", "correlation", "hsic"),
+        ),
+        "linear",
+        "The first three are for a quantitative trait, hsic for either kind, and the rest for cases and controls.",
+    )
+    case: str | None = option(
+        kinds.TEXT, None, "The trait's value in the cases; by default the higher number, or a word such as case or yes."
+    )
+    folds: int | None = option(kinds.whole(1, 100), None, "Folds of mdr's cross-validation; 10 by default, 1 for none.")
+    top: int = option(kinds.whole(1, 10_000_000), 1000, "Report at most this many pairs for each trait.")
+    max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only pairs with at most this p.")
+    set1: Any = option(kinds.LIST, None, "File of marker names: test only pairs with one marker among them.")
+    set2: Any = option(kinds.LIST, None, "File of marker names: test only pairs with the other marker among them.")
+    min_distance: int = option(
+        kinds.whole(0, 2_000_000_000), 0, "Leave out pairs that are fewer base pairs apart on one chromosome."
+    )
+    max_ld: float = option(kinds.number(0, 1), 1.0, "Leave out pairs with a larger squared correlation.")
+    min_cell: int = option(
+        kinds.whole(0, 2_000_000), 0, "Leave out pairs with a two-locus genotype that occurs, but in fewer samples."
+    )
+    round_dosages: bool = option(
+        kinds.FLAG, False, "Round dosages to the nearest call, as every test but linear needs."
+    )
+    pair_steps: int = option(
+        kinds.whole(0, 100), 0, "Select this many pairs in turn, each given those before it. A step is a scan."
+    )
+    window: int = option(
+        kinds.whole(0, 2_000_000_000), 2_000_000, "Base pairs within which hits are grouped, and markers are nearby."
+    )
+    candidates: int | None = option(
+        kinds.whole(1, 200_000_000),
+        None,
+        "Pairs to refit after an approximate screen; by default 5 to 20 times --top, and more if that is shallow.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class KinshipOptions(PartOptions):
+    """Compute the samples' relationship matrix and principal components."""
+
+    components: int = option(kinds.whole(0, 1000), 10, "Number of principal components.")
+    loco: bool = option(kinds.FLAG, False, "Also save the matrix without each chromosome, for `plm scan --loco`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(SampleOptions, TraitOptions):
+    """Fit a linear model of named terms, and predict the samples that lack the trait."""
+
+    genotypes: Any = option(kinds.DATA, None, f"Needed for markers: a store, {FORMATS}.", positional=True)
+    markers: tuple[str, ...] = option(kinds.NAMES, (), "Markers to fit, by name.")
+    products: tuple[str, ...] = option(
+        kinds.NAMES, (), "Products of two markers, covariates or factors, as in R: a:b alone, or a*b with a and b."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorOptions(MarkerOptions, TableOptions):
+    """Correlate traits or, with no --pheno, markers."""
+
+    genotypes: Any = option(kinds.DATA, None, f"Needed for markers: a store, {FORMATS}.", positional=True)
+    pheno: Any = option(kinds.DATA, None, "Table of traits.")
+    trait: tuple[str, ...] = option(kinds.NAMES, (), "Columns to correlate; by default every numeric one.")
+    method: str = option(kinds.choice("pearson", "spearman", "kendall"), "pearson", "Kendall's is tau-b.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistOptions(MarkerOptions):
+    """Compute the distances between samples."""
+
+    metric: str = option(
+        kinds.choice("euclidean", "manhattan", "maximum", "minkowski", "ibs"),
+        "euclidean",
+        "ibs is 1 less the share of alleles that are identical by state.",
+    )
+    power: float | None = option(kinds.number(1, 20), None, "The power of minkowski, which needs one.")

@@ -1,0 +1,125 @@
+"""The options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import kinds
+from .base import REQUIRED, Options, option
+
+FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Common(Options):
+    threads: int | None = option(
+        kinds.whole(1, 4096), None, "CPU threads per rank; by default its share of the cores.", scientific=False
+    )
+    overwrite: bool = option(
+        kinds.FLAG, False, "Replace a finished result, or the unfinished work of another run.", scientific=False
+    )
+    quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenotypeOptions(Options):
+    genotypes: Any = option(kinds.DATA, REQUIRED, f"A store, or a file of genotypes: {FORMATS}.", positional=True)
+    map: Any = option(kinds.DATA, None, "Table of marker, chrom and pos, for genotypes that carry none.")
+    markers_in: str | None = option(
+        kinds.choice("rows", "columns"), None, "Where a numeric table has its markers; by default its header tells."
+    )
+    missing_call: str | None = option(
+        kinds.TEXT, None, "The number that marks a missing call in a numeric table; NA if no number does."
+    )
+    vcf_field: str = option(
+        kinds.choice("GT", "DS"), "GT", "Whether to read calls or dosages, where a VCF or BCF record has both."
+    )
+    sheet: tuple[str, ...] = option(
+        kinds.NAMES, (), "Sheets to read: each workbook gives the first of these that it has. By default its first."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(Options):
+    pheno: Any = option(kinds.DATA, REQUIRED, "Table of traits, joined to the genotypes by sample ID.")
+    trait: tuple[str, ...] = option(
+        kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."
+    )
+    id_column: str | None = option(kinds.TEXT, None, "The column of --pheno with the sample IDs, if not the first.")
+    missing_value: str | None = option(
+        kinds.TEXT, None, "A mark for missing traits and covariates, such as -999; NA if no number is one."
+    )
+    average_repeats: bool = option(kinds.FLAG, False, "Take the mean of a sample's rows, if it has several.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraitOptions(TableOptions):
+    covariates: tuple[str, ...] = option(kinds.NAMES, (), "Numeric columns to fit as fixed effects.")
+    factors: tuple[str, ...] = option(kinds.NAMES, (), "Categorical columns to fit as fixed effects.")
+    covariate_file: Any = option(kinds.DATA, None, "A second table that holds covariates or factors.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(Common, GenotypeOptions):
+    keep: Any = option(kinds.LIST, None, "File of the sample IDs to analyse.")
+    remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
+    out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerOptions(SampleOptions):
+    extract: Any = option(kinds.LIST, None, "File of the marker names to test.")
+    exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
+    chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to test.")
+    min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
+    max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+    mode: str = option(
+        kinds.MODE,
+        "auto",
+        "auto takes gpu where a slice fits, hybrid where not, and cpu with no GPU.",
+        scientific=False,
+    )
+    device_memory: int | None = option(
+        kinds.SIZE,
+        None,
+        "Most GPU memory per rank, such as 8G; by default its share of what is free.",
+        scientific=False,
+    )
+    host_memory: int | None = option(
+        kinds.SIZE, None, "Most host memory per rank; what does not fit is read on each pass.", scientific=False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartOptions(MarkerOptions):
+    """Of a run that can be stopped, continued and split."""
+
+    seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
+    part: str | None = option(
+        kinds.PART, None, "Do part I of N, for a job array. `plm merge` then joins the parts.", scientific=False
+    )
+    checkpoint_interval: float = option(
+        kinds.number(0, 1e6),
+        60,
+        "Seconds between checkpoints, from which the same command continues.",
+        scientific=False,
+    )
+    dry_run: bool = option(kinds.FLAG, False, "Check the inputs, show the memory plan, and stop.", scientific=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalysisOptions(PartOptions, TraitOptions):
+    condition: Path | tuple[str, ...] | None = option(
+        kinds.GIVEN, None, "Markers to fit as covariates: their names, a file of them, or the folder of a forward run."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanningOptions(AnalysisOptions):
+    kinship: Any = option(
+        kinds.DATA, None, "The folder of a kinship run, or a square table with IDs: fit a mixed model."
+    )
+    permutations: int = option(
+        kinds.whole(0, 100_000), 0, "Scan this many permuted traits, for a genome-wide threshold."
+    )
+    permute_within: str | None = option(kinds.TEXT, None, "A categorical column, within whose levels to permute.")

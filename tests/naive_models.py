@@ -1,0 +1,108 @@
+"""Mixed, nested and stepwise models the slow and obvious way, and a small population with families to try them on."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, optimize, stats
+
+
+def population(seed, n=90, m=40, n_families=3, missing=0.03):
+    """Genotypes with linkage, a table with two traits, a family and a covariate, and a map of two chromosomes."""
+    rng = np.random.default_rng(seed)
+    family = np.sort(rng.integers(n_families, size=n))
+    switches = rng.random((2, n, m)) < np.where(np.arange(m) % (m // 2), 0.15, 0.5)
+    calls = (switches.cumsum(axis=2) % 2).sum(axis=0)
+    calls = calls * (rng.random((n_families, m)) < 0.85)[family]
+    pheno = pd.DataFrame({"family": [f"F{own}" for own in family], "age": rng.normal(size=n)})
+    for trait in ("y", "z"):
+        pheno[trait] = calls[:, rng.choice(m, 5, False)] @ rng.normal(0, 0.7, 5) + family + rng.normal(size=n)
+    pheno.loc[:3, "z"] = np.nan
+    x = pd.DataFrame(np.where(rng.random((n, m)) < missing, np.nan, calls), columns=[f"m{j}" for j in range(m)])
+    ids = [f"s{i}" for i in range(n)]
+    places = pd.DataFrame({"chrom": np.arange(m) // (m // 2) + 1, "pos": 100 * (1 + np.arange(m))}, x.columns)
+    return x.set_axis(ids), pheno.set_axis(ids), places
+
+
+def imputed(x):
+    return x.fillna(x.mean()).fillna(0)
+
+
+def kinship(x):
+    centred = imputed(x) - imputed(x).mean()
+    return centred @ centred.T / (centred.std() > 0).sum()
+
+
+class Models:
+    """Of one trait, on the family, the age and some markers."""
+
+    def __init__(self, x, pheno, trait, nest=False, relationship=None, condition=()):
+        pheno = pheno.dropna(subset=trait)
+        self.x, self.n, self.nest = imputed(x.loc[pheno.index]), len(pheno), nest
+        self.families = pd.get_dummies(pheno["family"]).to_numpy(float)
+        self.fixed, self.y = np.column_stack([self.families, pheno["age"]]), pheno[trait].to_numpy()
+        self.whiten = np.eye(self.n)
+        if relationship is not None:
+            centring = np.eye(self.n) - 1 / self.n
+            self._reml(centring @ relationship.loc[pheno.index, pheno.index].to_numpy() @ centring, condition)
+
+    def _reml(self, k, condition):
+        contrasts = linalg.null_space(self.design(condition).T)
+        y, own = contrasts.T @ self.y, contrasts.T @ k @ contrasts
+
+        def deviance(ratio):
+            v = np.eye(len(y)) + ratio * own
+            return np.linalg.slogdet(v)[1] + len(y) * np.log(y @ np.linalg.solve(v, y))
+
+        self.ratio = optimize.minimize_scalar(deviance, bounds=(0, 50), options={"xatol": 1e-10}).x
+        self.whiten = np.linalg.inv(np.linalg.cholesky(np.eye(self.n) + self.ratio * k))
+
+    def design(self, markers):
+        columns = [self.x[[name]].to_numpy() * (self.families if self.nest else 1) for name in markers]
+        return np.hstack([self.fixed, *columns])
+
+    def fit(self, markers, *more):
+        """The coefficients, the rss and the rank."""
+        x, y = self.whiten @ np.column_stack([self.design(markers), *more]), self.whiten @ self.y
+        beta, _, rank, _ = np.linalg.lstsq(x, y, rcond=1e-9)
+        return beta, np.sum((y - x @ beta) ** 2), rank
+
+    def test(self, name, given):
+        """p, F and df."""
+        (_, before, low), (_, after, high) = self.fit(given), self.fit([*given, name])
+        f = (before - after) / max(high - low, 1) / after * (self.n - high)
+        return stats.f.sf(f, high - low, self.n - high) if high > low else 2, f, high - low
+
+    def criterion(self, markers, kind):
+        _, rss, rank = self.fit(markers)
+        extra = 2 * math.log(math.comb(self.x.shape[1], len(markers))) * (kind == "ebic")
+        return self.n * math.log(rss / self.n) + rank * math.log(self.n) + extra
+
+    def stepwise(self, steps, enter=1, exit=None, criterion="p", condition=()):
+        """Rows of action, marker, F and df."""
+        inside, rows, seen = [], [], []
+        while len(inside) < steps:
+            tests = {name: self.test(name, [*condition, *inside]) for name in self.x}
+            best = min(tests, key=lambda name: round(math.log(tests[name][0]), 8))
+            is_worse = criterion != "p" and self.criterion([*inside, best], criterion) >= self.criterion(
+                inside, criterion
+            )
+            if tests[best][0] > enter or is_worse or {*inside, best} in seen:
+                break
+            inside.append(best)
+            seen.append(set(inside))
+            rows.append(("add", best, *tests[best][1:]))
+            while exit and inside:
+                tests = {name: self.test(name, [*condition, *(set(inside) - {name})]) for name in inside}
+                if tests[worst := max(tests, key=tests.get)][0] <= exit:
+                    break
+                inside.remove(worst)
+                rows.append(("drop", worst, *tests[worst][1:]))
+        return rows
+
+    def support_end(self, name, inside, neighbours):
+        others = [own for own in inside if own != name]
+        for neighbour in neighbours:
+            if self.test(neighbour, others)[2] and self.test(name, [*others, neighbour])[0] <= 0.05:
+                return neighbour
+        return neighbours[-1] if neighbours else name

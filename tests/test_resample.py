@@ -1,0 +1,68 @@
+"""`resample`: its draws, and each replicate against a forward run of its own."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plm_cluster
+from plm_cluster import InputError
+
+from .naive_models import population
+
+FIXED = {"trait": "z", "factors": "family", "covariates": "age", "quiet": True}
+
+
+@pytest.mark.parametrize("own", [{}, {"bootstrap": True}, {"fraction": 0.5, "dosages": True}])
+def test_each_replicate_equals_its_own_run(own, mode):
+    x, pheno, _ = population(0, n=120, missing=0.1)
+    x = x * 0.9 if own.get("dosages") else x
+    rule = {"steps": 5, "exit": 0.01, "alpha": 0.4, "min_maf": 0.3, "condition": "m9", "mode": mode}
+    result = plm_cluster.resample(
+        x, pheno=pheno, replicates=5, bootstrap=own.get("bootstrap"), fraction=own.get("fraction"), **rule, **FIXED
+    )
+    draws, sizes = result.draws.set_index("id"), pheno["family"][4:].value_counts()
+    for number, rows in result.replicates.groupby("replicate"):
+        ids = draws.index.repeat(draws[f"replicate{number}"])
+        share = own.get("fraction", 1 if own.get("bootstrap") else 0.8)
+        assert pheno.loc[ids, "family"].value_counts().to_dict() == np.floor(share * sizes + 0.5).to_dict()
+        assert ids.has_duplicates == bool(own.get("bootstrap"))
+        tables = (table.loc[ids].set_axis([f"n{i}" for i in range(len(ids))]) for table in (x, pheno))
+        alone = plm_cluster.forward(next(tables), pheno=next(tables), **rule, **FIXED)
+        assert rows["marker"].tolist() == alone.model["term"][5:].tolist()
+        np.testing.assert_allclose(rows["beta"], alone.model["beta"][5:], rtol=1e-9)
+        np.testing.assert_allclose(rows["F"], alone.steps.groupby("marker")["F"].last()[rows["marker"]], rtol=1e-9)
+    assert number == 5 and result.run["passes"] < len(result.replicates)
+
+
+def test_shares_are_counted_by_marker_and_by_window(monkeypatch):
+    x, pheno, places = population(1)
+    given = {"pheno": pheno, "map": places, "enter": 0.02, "window": 500, "mode": "cpu"} | FIXED
+    result = plm_cluster.resample(x, replicates=10, **given)
+    each = result.replicates
+    for row in result.rmip.itertuples():
+        betas = each["beta"][each["marker"] == row.marker]
+        assert (row.rmip, row.mean_beta) == (len(betas) / 10, pytest.approx(betas.mean()))
+    for row in result.windows.itertuples():
+        inside = each[(each["chrom"] == row.chrom) & each["pos"].between(row.start, row.end)]
+        assert (row.rmip, row.n_markers) == (inside["replicate"].nunique() / 10, inside["marker"].nunique())
+        assert (
+            row.end - row.start == 499
+            and (inside["marker"] == row.marker).sum() == inside["marker"].value_counts().max()
+        )
+    assert result.rmip["rmip"].is_monotonic_decreasing and result.windows["n_markers"].sum() == each["marker"].nunique()
+
+    monkeypatch.setattr("plm_cluster.api.run_resample.MOST_IN_TEAM", 2)
+    pd.testing.assert_frame_equal(
+        plm_cluster.resample(x, replicates=3, **given).replicates, each.query("replicate <= 3")
+    )
+    assert not plm_cluster.resample(x, replicates=1, seed=1, **given).draws.equals(result.draws.iloc[:, :3])
+    assert plm_cluster.resample(x, replicates=2, **given | {"enter": 1e-90}).rmip.empty
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"fraction": 0.01}, "Raise it"), ({"within": "y"}, "every draw has all")]
+)
+def test_refusals(options, message):
+    x, pheno, _ = population(0)
+    with pytest.raises(InputError, match=message):
+        plm_cluster.resample(x, pheno=pheno, mode="cpu", **FIXED, **options)
