@@ -5,7 +5,7 @@ share of Q's genome at that place. That is known at linkage markers, the `points
 over a family's lines needs only that sum at two points. A row holds the place, and the founders' calls.
 """
 
-import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -54,36 +54,49 @@ class Projected(Coding):
         points, steps = np.divmod(rows[:, :PLACE_BYTES] @ 256 ** np.arange(PLACE_BYTES), 1 << FRACTION_BITS)
         calls = CALLS.unpack(rows[:, PLACE_BYTES:], self.n_founders)[:, self.parents].astype(np.float64)
         calls[(calls == CALLS.missing).any(axis=2)] = self.missing
-        left, right = self._by_point[points], self._by_point[points + 1]
+        by_point = self._by_point if len(rows) > 16 else self.shares.T
+        left, right = by_point[points], by_point[np.minimum(points + 1, len(by_point) - 1)]
         codes = left + (right - left) * (steps / (1 << FRACTION_BITS))[:, None]
         codes *= (calls[..., 1] - calls[..., 0]).take(self.families, axis=1)
         codes += calls[..., 0].take(self.families, axis=1)
         return codes
 
-    def sum_table(self, columns: np.ndarray) -> np.ndarray:
-        """Columns x (1 + points + 1) x families: the sum of the weights, and then of their products with the shares."""
-        table = np.empty((len(columns), 1 + len(self._by_point), len(self.parents)))
-        for family, (members, shares) in enumerate(self._by_family):
-            own = columns[:, members]
-            table[:, 0, family], table[:, 1:, family] = own.sum(axis=1), own @ shares
+    def sum_table(
+        self, columns: np.ndarray, spread: Callable[[Callable[[int, int], None], int, int], None]
+    ) -> np.ndarray:
+        """Columns x (1 + points + 1) x families: the sum of the weights, and then of their products with the shares.
+
+        The last row is there so that every place has a point on its right. `spread` shares work among threads.
+        """
+        table, by_family = np.zeros((len(columns), self.shares.shape[1] + 2, len(self.parents))), self._by_family
+
+        def fill(start: int, stop: int) -> None:
+            for family, (members, shares) in enumerate(by_family[start:stop], start):
+                own = columns[:, members]
+                table[:, 0, family], table[:, 1:-1, family] = own.sum(axis=1), np.dot(own, shares)
+
+        spread(fill, len(by_family), 4)
         return table
 
     def moment_table(self, counts: np.ndarray) -> np.ndarray:
         """The same for the samples' counts times a share h, times h², and times h and the next point's."""
-        table = np.zeros((3, 1 + len(self._by_point), len(self.parents)))
+        table = np.zeros((3, self.shares.shape[1] + 2, len(self.parents)))
         for family, (members, shares) in enumerate(self._by_family):
-            own = counts[members].astype(np.float64)
-            table[0, 0, family], table[0, 1:, family], table[1, 1:, family] = own.sum(), own @ shares, own @ shares**2
-            table[2, 1:-1, family] = own @ (shares[:, :-1] * shares[:, 1:])
+            if (own := counts[members].astype(np.float64)).any():
+                weighted = shares * own[:, None]
+                table[0, 0, family], table[0, 1:-1, family] = own.sum(), own @ shares
+                table[1, 1:-1, family] = np.einsum("sp,sp->p", weighted, shares)
+                table[2, 1:-2, family] = np.einsum("sp,sp->p", weighted[:, :-1], shares[:, 1:])
         return table
 
     @cached_property
     def _by_point(self) -> np.ndarray:
-        """The last point is there twice, so that every place has one on its right."""
-        return np.ascontiguousarray(np.vstack([self.shares.T, self.shares.T[-1:]]), np.float64)
+        return np.ascontiguousarray(self.shares.T)
 
     @cached_property
     def _by_family(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        order, edges = np.argsort(self.families, kind="stable"), np.append(0, np.bincount(self.families).cumsum())
-        members = (order[start:stop] for start, stop in itertools.pairwise(edges))
-        return [(own, np.ascontiguousarray(self._by_point[:, own].T)) for own in members]
+        """Where a family's samples are together, its shares are not copied."""
+        members = (np.flatnonzero(self.families == family) for family in range(len(self.parents)))
+        return [
+            (own, self.shares[own[0] : own[-1] + 1] if np.ptp(own) < len(own) else self.shares[own]) for own in members
+        ]

@@ -1,7 +1,5 @@
 """Result folders. Files get their final names only when all are whole, and `run.json` comes last."""
 
-import csv
-import io
 import json
 import math
 import os
@@ -24,7 +22,8 @@ RECORD = "run.json"
 LOG = "run.log"
 _UNFINISHED = ".unfinished"  # holds the command's name, and shows that files with its names are ours
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
-_UNSAFE = re.compile(r"\0[=@+-]|[\r\n]")  # in cells that follow a NUL each
+_UNSAFE = "\0=", "\0@", "\0+", "\0-", "\r", "\n", "\t", '"'  # in cells that each follow a NUL
+_REAL = "%.12g"
 
 
 def run_record(command: str, files: list[str]) -> dict[str, Any]:
@@ -178,33 +177,49 @@ def as_text(name: str) -> str:
 
 def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
     """A table as tab-separated text. A column of p is written from its logarithm, where that stands beside it."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerows([[as_text(str(name)) for name in table]] * has_header)
-    columns = (
-        list(map(p_text, table[log].tolist())) if (log := f"neg_log10_{name}") in table else _cells(column)
+    columns = [
+        _p_cells(table[log].to_numpy(float)) if (log := f"neg_log10_{name}") in table else _cells(column)
         for name, column in table.items()
-    )
-    writer.writerows(zip(*columns, strict=True))
-    return text.getvalue()
+    ]
+    row_format = "\t".join(own for own, _ in columns) + "\n"
+    rows = map(row_format.__mod__, zip(*(cells for _, cells in columns), strict=True))
+    return "".join(["\t".join(_texts(list(table))) + "\n" if has_header else "", *rows])
 
 
-def matrix_lines(labels: Sequence[str], matrix: np.ndarray) -> Iterator[str]:
+def matrix_lines(labels: list[str], matrix: np.ndarray) -> Iterator[str]:
     """The same for a square matrix, with the labels as its header and first column."""
-    names = table_text(pd.DataFrame({"id": labels}, dtype=object), False).split("\n")[:-1]
+    names, row_format = _texts(labels), f"\t{_REAL}" * len(labels) + "\n"
     yield "\t".join(["id", *names]) + "\n"
-    row_format = "\t%.12g" * len(labels) + "\n"
-    for label, row in zip(names, matrix, strict=True):
-        yield label + (row_format % tuple(row.tolist())).replace("nan", "NA")
+    for name, row in zip(names, matrix, strict=True):
+        yield name + (row_format % tuple(row.tolist())).replace("nan", "NA")
 
 
-def _cells(column: pd.Series) -> list[str]:
+def _p_cells(scores: np.ndarray) -> tuple[str, list[Any]]:
+    cells = list(map(_REAL.__mod__, (10.0 ** -scores.clip(max=300)).tolist()))
+    for row in np.flatnonzero(~(scores < 300)).tolist():
+        cells[row] = p_text(scores[row])
+    return "%s", cells
+
+
+def _cells(column: pd.Series) -> tuple[str, list[Any]]:
+    """With their format. To format a row at once is three times as fast as the csv module."""
+    is_missing = column.isna().to_numpy()
     if pd.api.types.is_float_dtype(column):
-        cells = list(map("%.12g".__mod__, column.to_numpy(float, na_value=np.nan).tolist()))
+        cells = column.to_numpy(float, na_value=np.nan).tolist()
+        if not is_missing.any():
+            return _REAL, cells
+        cells = list(map(_REAL.__mod__, cells))
     else:
-        cells = list(map(str, column.tolist()))
-        if not pd.api.types.is_numeric_dtype(column) and _UNSAFE.search("\0" + "\0".join(cells)):
-            cells = list(map(as_text, cells))
-    for row in np.flatnonzero(column.isna()).tolist():
+        cells = column.to_numpy(object, na_value="").tolist()
+        cells = cells if pd.api.types.is_numeric_dtype(column) else _texts(cells)
+    for row in np.flatnonzero(is_missing).tolist():
         cells[row] = "NA"
-    return cells
+    return "%s", cells
+
+
+def _texts(cells: list[Any]) -> list[Any]:
+    joined = "\0" + "\0".join(map(str, cells))
+    if not any(own in joined for own in _UNSAFE):
+        return cells
+    safe = (as_text(cell) if isinstance(cell, str) else str(cell) for cell in cells)
+    return ['"' + cell.replace('"', '""') + '"' if "\t" in cell or '"' in cell else cell for cell in safe]

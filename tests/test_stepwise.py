@@ -6,6 +6,7 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError
+from plm_cluster.analysis.permutations import orders_of
 
 from .helpers import read_table
 from .naive_models import Models, kinship, population
@@ -107,15 +108,13 @@ def test_support_intervals_and_residuals(kind, tmp_path):
 
 @pytest.mark.parametrize("nest", [None, "family"])
 def test_the_threshold_comes_from_shuffled_residuals(nest, mode):
-    from plm_cluster.analysis.permutations import order_of
-
     x, pheno, _ = population(4)
     given = {"pheno": pheno, "trait": "y", "nest": nest, "permute_within": "family", "seed": 5, "alpha": 0.1}
     result = plm_cluster.forward(x, **given, permutations=139, mode=mode, **FIXED)
     models, strata = Models(x, pheno, "y", bool(nest)), pd.factorize(pheno["family"])[0]
     residual = models.y - models.fixed @ models.fit([])[0]
     for number in (1, 128, 139):
-        order = order_of(5, number, strata, np.argsort(strata, kind="stable"))
+        (order,) = orders_of(5, [number], strata)
         assert (strata[order] == strata).all() and sorted(order) == list(range(90)) != list(order)
         models.y = residual[order]
         assert result.permutations["p"][number - 1] == pytest.approx(min(models.test(m, [])[0] for m in x), rel=1e-7)

@@ -114,7 +114,8 @@ class Bases:
 
         def fitted() -> tuple[dict[str, float], np.ndarray]:
             model = replace(base, mixing=Mixing(spectrum.vectors[:0], np.empty(0))).model()
-            check_residual(design.trait, model)
+            if model.is_perfect or model.df_resid < 2:
+                raise nothing_left(design.trait)
             components, mixing = fit_reml(model, spectrum)
             return components._asdict(), mixing.excess
 
@@ -127,11 +128,10 @@ class Bases:
         return replace(base, mixing=Mixing(spectrum.vectors[: len(excess)], excess), components=components)
 
 
-def check_residual(trait: str, model: Model) -> None:
-    if model.is_perfect or model.df_resid < 2:
-        raise InputError(
-            f"The covariates, factors and markers of --condition leave nothing of {trait} to explain. Use fewer."
-        )
+def nothing_left(trait: str) -> InputError:
+    return InputError(
+        f"The covariates, factors and markers of --condition leave nothing of {trait} to explain. Use fewer."
+    )
 
 
 def say_components(components: dict[str, float] | None, log: Log) -> None:

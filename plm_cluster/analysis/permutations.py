@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..comm import Comm
 from ..engine.plan import COLUMNS_PER_PASS
+from ..engine.reader import spans
 from ..engine.sweep import Member
 from ..engine.teams import Task
 from ..errors import InputError
@@ -18,13 +19,15 @@ from ..work.ledger import Page
 PERMUTATIONS = "permutations.tsv"
 PERMUTING, SAMPLING, FOLDING, DRAWING = range(4)  # streams of random numbers
 _HELD_VALUES = 1 << 23  # of shuffled residuals that wait for a pass
+_SHUFFLED_VALUES = 1 << 17  # by a thread at once, so that they stay in its cache
 
 
-def order_of(seed: int, replicate: int, strata: np.ndarray, by_stratum: np.ndarray) -> np.ndarray:
-    """The samples, shuffled within the strata. `by_stratum` is their stable order."""
-    order = np.empty(len(strata), np.intp)
-    order[by_stratum] = np.argsort(strata + np.random.default_rng([seed, PERMUTING, replicate]).random(len(strata)))
-    return order
+def orders_of(seed: int, replicates: Sequence[int], strata: np.ndarray) -> np.ndarray:
+    """For each replicate, the samples shuffled within the strata."""
+    keys = np.array([np.random.default_rng([seed, PERMUTING, own]).random(len(strata)) for own in replicates])
+    if not strata.any():
+        return np.argsort(keys, axis=1)
+    return np.argsort(keys + strata, axis=1).take(np.argsort(np.argsort(strata, kind="stable")), axis=1)
 
 
 def n_above(level: float, n_permutations: int) -> int:
@@ -79,34 +82,29 @@ class Permuter:
     ) -> Task[list[np.ndarray]]:
         """Collective. For each batch, the best score of each permutation, which the page keeps."""
         found = {batch: page_of(page, batch).recall() for batch in batches}
-        rest, size = (
-            [batch for batch in batches if found[batch] is None],
-            _HELD_VALUES // COLUMNS_PER_PASS // len(strata) + 1,
-        )
-        for start in range(0, len(rest), size):
-            outcomes = {batch: self._ask(residual, strata, batch) for batch in rest[start : start + size]}
+        rest, markers = [batch for batch in batches if found[batch] is None], self._member.markers
+        for start in range(0, len(rest), size := _HELD_VALUES // COLUMNS_PER_PASS // len(strata) + 1):
+            some, outcomes = rest[start : start + size], {}
+            rows = self._shuffled(residual, strata, [replicate for batch in some for replicate in batch])
+            for place, batch in enumerate(some):
+                outcomes[batch] = self._best(rows[place * COLUMNS_PER_PASS :][: len(batch)])
+                if markers.backend.device and markers.is_resident:  # which works on these while the next are prepared
+                    self._member.settle()
             yield
             for batch, outcome in outcomes.items():
                 found[batch] = np.max(self._comm.allgather(outcome()), axis=0)
                 page_of(page, batch).keep(found[batch], 0)
         return list(found.values())
 
-    def _ask(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> Callable[[], np.ndarray]:
-        markers, rows, by_stratum = (
-            self._member.markers,
-            np.empty((len(batch), len(strata))),
-            np.argsort(strata, kind="stable"),
-        )
+    def _shuffled(self, residual: np.ndarray, strata: np.ndarray, replicates: list[int]) -> np.ndarray:
+        rows = np.empty((len(replicates), len(strata)))
 
         def shuffle(start: int, stop: int) -> None:
-            orders = [order_of(self._seed, replicate, strata, by_stratum) for replicate in batch[start:stop]]
-            rows[start:stop] = self._model.shuffled(residual, np.array(orders))
+            for first, last in spans(start, stop, _SHUFFLED_VALUES // len(strata)):
+                rows[first:last] = self._model.shuffled(residual, orders_of(self._seed, replicates[first:last], strata))
 
-        markers.backend.spread(shuffle, len(batch), 32)
-        outcome = self._best(rows)
-        if markers.backend.device and markers.is_resident:  # which works on these while the next are shuffled
-            self._member.settle()
-        return outcome
+        self._member.markers.backend.spread(shuffle, len(rows), 64)
+        return rows
 
 
 def permutation_table(trait: str, scores: Iterable[float]) -> pd.DataFrame:

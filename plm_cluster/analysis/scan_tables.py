@@ -3,9 +3,11 @@
 Rows are held as numbers, and named only as they are written.
 """
 
+import bisect
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import ScanOptions
 from ..results import p_text
-from ..stats.distributions import inflation_factor
+from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor
 from ..store import Store
 from .bases import say_components
 from .design import Design, reasons_text
@@ -24,7 +26,7 @@ from .left_out import joined_keys
 from .markers import Chosen
 from .permutations import PERMUTATIONS, permutation_table, threshold
 from .places import marker_columns
-from .scan import fdr_score
+from .scan import SHOWN, n_discoveries
 
 SCAN, THRESHOLDS = "scan.tsv", "thresholds.tsv"
 NAMES = SCAN, THRESHOLDS, PERMUTATIONS
@@ -33,7 +35,6 @@ _ROWS = {"index": np.int32, **dict.fromkeys(("freq", "beta", "se", "F", "neg_log
 _KINDS = "bonferroni", "fdr", "permutation"
 _COMPONENTS = "vg", "ve", "heritability"
 _PIECE_ROWS = 1 << 17
-_SHOWN = 10
 
 
 class Outcome:
@@ -42,52 +43,46 @@ class Outcome:
     def __init__(
         self, design: Design, sections: Mapping[str, dict[str, Any]], chosen: Chosen, options: ScanOptions
     ) -> None:
-        self._design, self._options, scans = design, options, [own["scan"] for own in sections.values()]
-        rows = pd.DataFrame({name: np.concatenate([own["rows"][name] for own in scans]) for name in _ROWS})
-        scores = rows["neg_log10_p"].to_numpy()
-        left_out = Counter[str]()
+        self._trait, self._options, scans = design.trait, options, [own["scan"] for own in sections.values()]
+        left_out, df = Counter[str](), scans[0]["df"]
         for own in scans:
             left_out.update(own["left_out"])
-        self.left_out_keys, n_tested = (
-            joined_keys([own["left_out_keys"] for own in scans]),
-            chosen.total - left_out.total(),
-        )
-        null = np.max([np.concatenate([[], *own["null"]]) for own in sections.values()], axis=0)
-        cuts = (
-            -math.log10(options.alpha / max(n_tested, 1)),
-            fdr_score(scores, n_tested, options.alpha),
-            threshold(null, options.alpha),
-        )
-        self._cuts, middle = dict(zip(_KINDS, cuts, strict=True)), np.concatenate([own["middle"] for own in scans])
-        self.record: dict[str, Any] = {"n": len(design.values), "markers_tested": n_tested}
-        self.record |= {
-            key: scans[0][key] for key in ("conditioned_on", *_COMPONENTS * (not options.loco)) if key in scans[0]
-        }
+        self.left_out_keys = joined_keys([own["left_out_keys"] for own in scans])
+        self.record: dict[str, Any] = {"n": len(design.values), "markers_tested": chosen.total - left_out.total()}
+        given = "conditioned_on", *_COMPONENTS * (not options.loco)
+        self.record |= {key: scans[0][key] for key in given if key in scans[0]}
         if options.loco:
             self.record["loco"] = {
                 name: {key: own["scan"][key] for key in _COMPONENTS} for name, own in sections.items()
             }
-        self.record["inflation"] = inflation_factor(float(np.median(middle))) if len(middle) else None
+        middle = np.concatenate([own["middle"] for own in scans])
+        self.record["inflation"] = inflation_factor(f_neg_log10_p(np.median(middle), 1, df)) if len(middle) else None
         self.record["inflation_markers"] = sum(own["n_sampled"] for own in scans)
-        for kind, cut in self._cuts.items():
-            self.record[f"{kind}_p"] = None if cut is None else 10.0**-cut
-            self.record[f"n_{kind}"] = int((scores >= cut).sum()) if cut is not None else 0 if kind == "fdr" else None
-        self._n_are_known = {
-            kind: cut is None or 10.0**-cut <= min(own["kept_p"] for own in scans) for kind, cut in self._cuts.items()
-        }
-        self.record |= {f"n_{kind}": None for kind, is_known in self._n_are_known.items() if not is_known}
+        null = np.max([np.concatenate([[], *own["null"]]) for own in sections.values()], axis=0)
+        self._set_thresholds(np.sort(np.concatenate([own["kept"] for own in scans])), df, scans[0]["kept_p"], null)
         self.record |= {"samples_left_out": design.left_out, "markers_left_out": chosen.left_out | dict(left_out)}
-        self._best = rows.take(
-            np.argsort(-scores.round(9), kind="stable")[:_SHOWN] if len(rows) < 1000 else _leaders(scores)
-        )
-        rows = rows[scores >= -math.log10(options.max_p)] if options.max_p < 1 else rows
-        self.tables = {
-            SCAN: rows.sort_values("index") if len(scans) > 1 else rows,
-            PERMUTATIONS: permutation_table(design.trait, null),
-        }
+
+        rows = pd.DataFrame({name: np.concatenate([own["rows"][name] for own in scans]) for name in scans[0]["rows"]})
+        rows = rows.sort_values("index", ignore_index=True) if len(scans) > 1 else rows
+        rows["neg_log10_p"] = f_neg_log10_ps(rows["F"].to_numpy(), 1, df)
+        self._best = rows.loc[rows["neg_log10_p"].round(7).nlargest(SHOWN).index]
+        rows = rows[rows["neg_log10_p"] >= -math.log10(options.max_p)] if options.max_p < 1 else rows
+        self.tables = {SCAN: rows, PERMUTATIONS: permutation_table(design.trait, null)}
+
+    def _set_thresholds(self, f: np.ndarray, df: int, kept_p: float, null: np.ndarray) -> None:
+        """`f` rises, and has all whose p is at most `kept_p` and --alpha. Beyond that, markers cannot be counted."""
+        alpha, n_tested = self._options.alpha, max(self.record["markers_tested"], 1)
+        score = partial(f_neg_log10_p, df=1, df_resid=df)
+        fdr = score(f[-n]) if (n := n_discoveries(f, df, n_tested, alpha)) else None
+        self._cuts = dict(zip(_KINDS, (-math.log10(alpha / n_tested), fdr, threshold(null, alpha)), strict=True))
+        for kind, cut in self._cuts.items():
+            self.record |= {f"{kind}_p": None if cut is None else 10.0**-cut, f"n_{kind}": None}
+            if cut is not None and cut >= -math.log10(min(kept_p, alpha)):
+                self.record[f"n_{kind}"] = len(f) - bisect.bisect_left(range(len(f)), cut, key=lambda at: score(f[at]))
+        self.record["n_fdr"] = n
 
     def report(self, store: Store, marker_map: MarkerMap | None, is_brief: bool, log: Log) -> None:
-        record, options, trait = self.record, self._options, self._design.trait
+        record, options, trait = self.record, self._options, self._trait
         analysed = f"{trait}: {count(record['n'], 'sample')} and {count(record['markers_tested'], 'marker')} analysed."
         if is_brief:
             log.say(f"{analysed} Bonferroni's threshold is passed by {record['n_bonferroni']}.")
@@ -98,40 +93,24 @@ class Outcome:
         say_components({key: record[key] for key in _COMPONENTS if key in record}, log)
         if len(self._best):
             best = _named({trait: (record["n"], self._best)}, store, marker_map)
-            rows = [
-                [
-                    *("NA" if pd.isna(cell) else cell for cell in (row.marker, row.chrom, row.pos)),
-                    *(
-                        f"{row.freq:.3f}",
-                        f"{row.beta:.4g}",
-                        f"{row.se:.3g}",
-                        f"{row.F:.5g}",
-                        p_text(row.neg_log10_p, 2),
-                    ),
-                ]
-                for row in best.itertuples()
-            ]
             log.say()
-            log.table(("marker", "chrom", "pos", "freq", "beta", "se", "F", "p"), rows)
+            log.table(("marker", "chrom", "pos", "freq", "beta", "se", "F", "p"), map(_shown, best.itertuples()))
             log.say()
         within = f" within {options.permute_within}" if options.permute_within else ""
-        for kind, name in zip(
-            _KINDS, ("Bonferroni", "FDR", f"From {options.permutations:,} permutations{within}, the"), strict=True
-        ):
-            if (cut := self._cuts[kind]) is not None:
-                passed = f", passed by {count(record[f'n_{kind}'], 'marker')}" if self._n_are_known[kind] else ""
+        names = "Bonferroni", "FDR", f"From {options.permutations:,} permutations{within}, the"
+        for (kind, cut), name in zip(self._cuts.items(), names, strict=True):
+            if cut is not None:
+                passed = "" if (n := record[f"n_{kind}"]) is None else f", passed by {count(n, 'marker')}"
                 log.say(f"{name} threshold at {options.alpha:g}: p = {p_text(cut, 3)}{passed}.")
             elif kind == "fdr":
                 log.say(f"No marker passes an FDR of {options.alpha:g}.")
-        if record["inflation"] is not None:
-            log.say(
-                f"Inflation factor: {record['inflation']:.2f}, from {count(record['inflation_markers'], 'marker')}."
-            )
+        if (factor := record["inflation"]) is not None:
+            log.say(f"Inflation factor: {factor:.2f}, from {count(record['inflation_markers'], 'marker')}.")
 
 
-def _leaders(scores: np.ndarray) -> np.ndarray:
-    near = np.flatnonzero(scores >= np.partition(scores, -_SHOWN)[-_SHOWN] - 1e-9)
-    return near[np.argsort(-scores[near].round(9), kind="stable")[:_SHOWN]]
+def _shown(row: Any) -> list[object]:
+    place = ("NA" if pd.isna(cell) else cell for cell in (row.marker, row.chrom, row.pos))
+    return [*place, f"{row.freq:.3f}", f"{row.beta:.4g}", f"{row.se:.3g}", f"{row.F:.5g}", p_text(row.neg_log10_p, 2)]
 
 
 def warn_of_inflation(records: Mapping[str, dict[str, Any]], is_mixed: bool, log: Log) -> None:

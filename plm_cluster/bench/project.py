@@ -15,9 +15,9 @@ def run(options: BenchProjectOptions, comm: Comm, started: float) -> None:
         bench.simulate_data(few, options.samples, "nam", 0, False)
         plain, plain_bytes = bench.median_of(options.repeats, "forward", *common), bench.store.stat().st_size
 
-        bench.simulate_data(m, options.samples, "nam", 0, False, "--linkage", options.linkage)
+        _, ranks = bench.simulate_data(m, options.samples, "nam", 0, False, "--linkage", options.linkage)
         bench.say_data(m, f"nam design, {count(options.linkage, 'linkage marker')}, {count(options.steps, 'step')}")
-        seconds = bench.project()
+        seconds = bench.project(ranks)
         projected, n_bytes = bench.median_of(options.repeats, "forward", *common), bench.store.stat().st_size
 
     rows = [
@@ -26,4 +26,4 @@ def run(options: BenchProjectOptions, comm: Comm, started: float) -> None:
     scaled = size_text(plain_bytes * m / few), f"{plain.compute * m / few:.3g} s"
     rows.append((f"calls, scaled up from {few:,} markers", *scaled, "", plain.passes))
     bench.log.table(("", "store", "compute", "whole command", "passes"), rows)
-    bench.log.say(f"\n`plm project` takes {seconds:.3g} s.")
+    bench.log.say(f"\n`plm project` takes {seconds:.3g} s on {count(ranks, 'rank')}.")

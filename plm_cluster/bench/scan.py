@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from ..analysis.permutations import order_of
+from ..analysis.permutations import orders_of
 from ..comm import Comm
 from ..errors import PlmError, count
 from ..options.bench import BenchScanOptions
@@ -43,15 +43,15 @@ def run(options: BenchScanOptions, comm: Comm, started: float) -> None:
         bench.log.table(("marker x sample x column products", "compute", "with reading", "whole command"), rows)
         bench.log.say("\nThe permutations' best p agree with the baseline's.")
         if not bench.device:
-            _beside_plink(bench, pheno[["id", "trait"]].join(noise.iloc[:, :_COVARIATES]), options.repeats)
+            _beside_plink(bench, noise.iloc[:, :_COVARIATES], m, options.repeats)
+            bench.simulate_data(10 * m, n, "nam", options.missing, False)
+            _beside_plink(bench, noise.iloc[:, :_COVARIATES], 10 * m, options.repeats)
 
 
 def _time_dense(bench: Workbench, pheno: pd.DataFrame, ours: np.ndarray) -> float:
     family, strata = pd.factorize(pheno["family"])[0], np.zeros(len(pheno), int)
     model, numbers = Model(pheno["trait"].to_numpy(), family), range(1, len(ours) + 1)
-    residuals = model.shuffled(
-        model.residual, np.array([order_of(0, own, strata, np.arange(model.n)) for own in numbers])
-    )
+    residuals = model.shuffled(model.residual, orders_of(0, numbers, strata))
     basis = np.eye(family.max() + 1)[family] / np.sqrt(model.group_sizes)
     with Store(bench.store) as store, threadpool_limits(bench.threads, "blas"):
         dense = DenseForward(store, bench.device is not None, bench.threads)
@@ -64,12 +64,14 @@ def _time_dense(bench: Workbench, pheno: pd.DataFrame, ours: np.ndarray) -> floa
     return seconds
 
 
-def _beside_plink(bench: Workbench, table: pd.DataFrame, repeats: int) -> None:
+def _beside_plink(bench: Workbench, covariates: pd.DataFrame, n_markers: int, repeats: int) -> None:
+    table = pd.read_csv(bench.pheno, sep="\t")[["id", "trait"]].join(covariates)
     table.rename(columns={"id": "IID"}).to_csv(path := bench.pheno.with_name("covariates.tsv"), sep="\t", index=False)
     given = "--pheno", path, "--trait", "trait", "--covariates", ",".join(table.columns[2:])
     ours = bench.median_of(repeats, "scan", *given, "--mode", "cpu").wall
     if (theirs := time_glm(bench, table)) is not None:
         bench.log.say(
-            f"With {_COVARIATES} covariates and every row written, the whole command takes {ours:.3g} s, and "
+            f"With {n_markers:,} markers, {_COVARIATES} covariates and every row written, the whole command takes "
+            f"{ours:.3g} s, and "
             f"plink2 --glm {theirs:.3g} s: {theirs / ours:.1f} times as long."
         )

@@ -96,11 +96,11 @@ class Workbench:
             runs.append(Run(json.loads((self._out / "run.json").read_text()), wall, []))
         return sorted(runs[-repeats:], key=lambda run: run.compute)[repeats // 2]
 
-    def project(self) -> float:
+    def project(self, ranks: int) -> float:
         """Make the store from simulated inputs, and give the seconds."""
         data = self.store.parent
         given = "--linkage", data / "linkage.h5", "--lines", self.pheno, "--families", data / "families.tsv"
-        return self._plm(["project", data / "founders.h5", *given], self.store, 1, {})
+        return self._plm(["project", data / "founders.h5", *given], self.store, ranks, {})
 
     def convert(self, path: Path, out: Path, threads: int) -> tuple[float, str]:
         """The seconds, and the memory that it says it took."""

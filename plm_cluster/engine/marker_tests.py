@@ -59,11 +59,14 @@ class MarkerTests:
 
         def outcome() -> list[np.ndarray]:
             self.gains.member.settle()
-            found = np.concatenate([*parts, *self._refitted(self._doubtful, residuals)])
+            parts.extend(self._refitted(self._doubtful, residuals))
+            # NumPy moves words many times faster than records.
+            words = np.concatenate([own.view(np.int64) for own in parts]).reshape(-1, HIT.itemsize // 8)
             parts.clear()
-            keys = found["column"].astype(np.int64) << 32 | found["position"]
+            keys = words[:, 0] << 32 | words[:, 0] >> 32  # the column, and then the position
             order = np.argsort(keys)
-            return np.split(found[order], np.searchsorted(keys[order], np.arange(1, len(residuals)) << 32))
+            found = words.take(order, axis=0).view(HIT).ravel()
+            return np.split(found, np.searchsorted(keys[order], np.arange(1, len(residuals)) << 32))
 
         return outcome
 

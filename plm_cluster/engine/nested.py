@@ -34,8 +34,9 @@ class NestedGains:
         self.member, self.markers, self.model = member, member.markers, model
         m, n = len(member.markers), len(model.group_sizes)
         self._s, self._css, self._c = np.zeros((m, n, n)), np.zeros((m, n)), np.zeros((m, 1, n))
-        samples = np.arange(len(member.analysed))[member.samples]
-        counts = (np.bincount(samples[model.groups == family], minlength=len(member.analysed)) for family in range(n))
+        counts = (
+            np.bincount(member.samples[model.groups == family], minlength=len(member.analysed)) for family in range(n)
+        )
         self._countings = [self.markers.backend.to_backend(counting(self.markers.coding, own)) for own in counts]
         member.see_rows = self._start
         self._advance(model.vectors, 1, np.zeros(model.n_vectors))

@@ -12,6 +12,7 @@ from ..log import size_text
 COLUMNS_PER_PASS = 128
 READ_BUFFERS = 3
 _GPU_SCRATCH, _CPU_SCRATCH = 1 << 24, 1 << 19  # sums at once on a GPU, and per CPU thread
+_TEAM_SCRATCH = 8  # times as many for several models, each of which launches kernels for every piece of a pass
 _SCRATCH_BYTES = 16  # per sum: itself, and the moments beside it in the first pass
 _INDEX_BYTES = 4
 _CPU_BYTES = 9  # per marker, for the bounds on its gain or, beside a GPU, for its mean
@@ -68,7 +69,7 @@ def plan_slice(
     host_need += space.host_bytes + (space.n_bytes if device_room is None else 0)
     device_need = m * n_states * STATE_BYTES + space.n_bytes
     least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - device_need, 0)
-    most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH
+    most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH * min(n_states, _TEAM_SCRATCH)
     scratch = max(COLUMNS_PER_PASS, min(most_scratch, m * COLUMNS_PER_PASS, least_room // 8 // _SCRATCH_BYTES))
     # A block costs about a millisecond to handle, and a buffer takes time to pin, so they grow with the slice.
     buffer_bytes = min(

@@ -26,7 +26,7 @@ from .slice import Slice
 
 _CPU_SHARE = "PLM_CPU_SHARE"  # fixes the CPU's share of the queue, for tests and benchmarks
 _REFIT_VALUES = 1 << 19  # genotypes unpacked at once
-_CPU_WEIGHTS = 1 << 23  # in one pass
+_MOST_WEIGHTS = 1 << 23  # in one pass
 _HELPER_VALUES = 1 << 19  # sums that the CPU takes at once, so that the GPU never waits long for its last block
 
 
@@ -59,19 +59,6 @@ def counting(coding: Coding, counts: np.ndarray) -> np.ndarray:
     return layers[0] if len(layers) == 1 else np.array(layers)
 
 
-def over_all_samples(columns: np.ndarray, analysed: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Weights of the analysed samples, with 0 for the others. One that is analysed twice gets the sum of its two."""
-    if analysed.dtype != bool:
-        counts = analysed[analysed > 0]
-        columns, analysed = np.add.reduceat(columns, counts.cumsum() - counts, axis=1), analysed > 0
-    if columns.shape[1] < len(analysed):
-        padded = np.concatenate([np.zeros((len(columns), 1)), columns], axis=1)
-        return padded.take(analysed.cumsum() * analysed, axis=1, out=out, mode="clip")
-    if out is not None:
-        out[:] = columns
-    return columns
-
-
 Use = Callable[[int, State, Array], object]  # takes a block's first position, its running numbers and its sums
 
 
@@ -86,8 +73,10 @@ class Member:
         self.sweeper, self.markers, self.analysed, self.filters = sweeper, markers, analysed, filters
         self.offset = place * len(markers)
         self.state = markers.states.part(self.offset, self.offset + len(markers))
-        is_everyone = (analysed == 1).all()
-        self.samples = slice(None) if is_everyone else np.repeat(np.arange(len(analysed)), analysed)
+        self.samples = np.repeat(np.arange(len(analysed)), analysed)
+        self._is_everyone, self._is_analysed = bool((analysed == 1).all()), analysed > 0
+        self._firsts = np.flatnonzero(np.diff(self.samples, prepend=-1))  # among those, of each distinct one
+        self._places = np.maximum(self._is_analysed.cumsum() - 1, 0)
         self.tally: Counter[str] = Counter()
         self.host_counting = counting(markers.coding, analysed)
         self.counting = markers.backend.to_backend(self.host_counting)
@@ -98,6 +87,15 @@ class Member:
     def ask(self, columns: np.ndarray, use: Use) -> None:
         """For at most COLUMNS_PER_PASS columns over its samples. Sums (columns x markers) last only during `use`."""
         self.sweeper.add(_Ask(self, columns, use))
+
+    def over_all_samples(self, columns: np.ndarray, out: np.ndarray) -> None:
+        """Its weights, with 0 for the other samples. One that is analysed twice gets the sum of its two."""
+        if self._is_everyone:
+            out[:] = columns
+            return
+        if len(self._firsts) < len(self.samples):
+            columns = np.add.reduceat(columns, self._firsts, axis=1)
+        np.multiply(columns.take(self._places, axis=1, out=out, mode="clip"), self._is_analysed, out=out)
 
     def settle(self) -> None:
         """See that all that it has asked for is done, or queued on the device."""
@@ -112,7 +110,8 @@ class Member:
             rows = self.markers.rows(positions[start : start + size])
             which = [distinct.setdefault(row.tobytes(), len(distinct)) for row in rows]
             rows = np.frombuffer(b"".join(distinct), np.uint8).reshape(len(distinct), -1)
-            yield self.markers.coding.unpack(rows, self.markers.n_samples)[:, self.samples], which
+            codes = self.markers.coding.unpack(rows, self.markers.n_samples)
+            yield codes if self._is_everyone else codes.take(self.samples, axis=1), which
 
 
 class _Ask(NamedTuple):
@@ -132,7 +131,7 @@ class _Chunk:
             member.is_started, member.is_waiting = True, False
         self.columns = np.empty((self.edges[-1], markers.n_samples))
         for ask, first in zip(asks, self.edges, strict=False):
-            over_all_samples(ask.columns, ask.member.analysed, self.columns[first : first + len(ask.columns)])
+            ask.member.over_all_samples(ask.columns, self.columns[first : first + len(ask.columns)])
         offsets = np.repeat([ask.member.offset for ask in asks], np.diff(self.edges))
         self.weights = markers.backend.weights(self.columns, markers.coding, offsets if offsets.any() else None)
         self.most = markers.plan.scratch_values // len(self.columns)
@@ -152,7 +151,7 @@ class Sweeper:
         # On a GPU, the weights of a pass take about as much memory as its sums.
         coding, n_weights = markers.coding, markers.n_samples
         n_weights += coding.shares.shape[1] * len(coding.parents) if isinstance(coding, Projected) else 0
-        most_weights = markers.plan.scratch_values if markers.backend.device else _CPU_WEIGHTS
+        most_weights = min(markers.plan.scratch_values, _MOST_WEIGHTS) if markers.backend.device else _MOST_WEIGHTS
         self._most_columns = max(COLUMNS_PER_PASS, most_weights // n_weights)
 
     def member(self, analysed: np.ndarray, filters: Filters) -> Member:

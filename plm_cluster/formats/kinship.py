@@ -103,12 +103,7 @@ def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray
     ids, matrix = list[str](), np.empty((n, n))
     for values, (name, *own) in zip(matrix, rows, strict=False):
         ids.append(name.strip())
-        try:
-            values[:] = own
-        except ValueError:
-            values[:] = (
-                [np.nan if (value := text.number(cell)) is None else value for cell in own] if len(own) == n else np.nan
-            )
+        values[:] = np.nan_to_num(text.numbers(own), nan=np.nan, posinf=np.nan) if len(own) == n else np.nan
     if len(ids) != n or next(rows, None) or (has_header and sorted(ids) != sorted(table.header[1:])):
         raise InputError(
             f"{path} is not a square table with a sample's ID before each row, and the same IDs in any header. "

@@ -1,6 +1,7 @@
 """Tables of traits and covariates, joined to the genotyped samples by ID."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ class SampleTable:
             table = with_header(table, samples, "PHENO" if option == "pheno" else "COVAR", log)
         self._table, self.name, self._log, self._missing = table, table.name, log, missing
         self._no_number_is_missing = missing is not None and missing.upper() == "NA"
+        self._numbers: dict[str, np.ndarray] = {}
         self._match = match = Match(table, samples, id_column, average, log)
         self._places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
         self.columns = list(self._places)
@@ -101,25 +103,23 @@ class SampleTable:
         return [spelt[key] for key in sorted(spelt.keys() - marks)]
 
     def has_words(self, column: str) -> bool:
-        return any(text.number(cell) is None for cell in set(self._cells(column)) - {self._missing})
+        return bool(np.isinf(self._parsed(column)).any())
 
     def is_trait(self, column: str) -> bool:
         """Whether a column is mostly numbers. A slip in such a column is then reported, and not passed over."""
-        values = [text.number(cell) for cell in self._cells(column) if cell != self._missing]
-        n_numbers = sum(value is not None and not np.isnan(value) for value in values)
-        return column not in self._not_traits and n_numbers > values.count(None)
+        values = self._parsed(column)
+        return column not in self._not_traits and bool(np.isfinite(values).sum() > np.isinf(values).sum())
 
     def numbers(self, column: str, is_status: bool = False) -> np.ndarray:
         """A value for each sample; NaN where it is missing. In a status, the format's own mark always is."""
-        cells = self._cells(column)
-        parsed = [np.nan if cell == self._missing else text.number(cell) for cell in cells]
-        if None in parsed:
+        if np.isinf(values := self._parsed(column).copy()).any():
             raise InputError(
-                f"{self._where(column, parsed.index(None))}, which is not a number. Write it with no unit or thousands "
+                f"{self._where(column, int(np.isinf(values).argmax()))}, which is not a number. "
+                "Write it with no unit or thousands "
                 "separator, or write NA, or name your own mark with --missing-value. Categories go in --factors."
             )
-        self._check_separators(column, cells)
-        values = np.array(parsed, np.float64)
+        if self._has_decimal_commas:
+            self._check_separators(column, self._cells(column))
         if self._missing is not None:
             values[(values == text.number(self._missing)) | (is_status & (values == self._reserved))] = np.nan
         if not self._no_number_is_missing:
@@ -160,6 +160,19 @@ class SampleTable:
         marks |= {".", "?", *["NONE"] * self._is_plinks, *["0"] * (self._is_plinks and text.key(column) == "sex")}
         return ["" if cell in marks else text.plain(cell) for cell in self._cells(column)]
 
+    def _parsed(self, column: str) -> np.ndarray:
+        """As `text.numbers` gives them."""
+        if column not in self._numbers:
+            self._numbers[column] = text.numbers(
+                ["" if cell == self._missing else cell for cell in self._cells(column)]
+            )
+        return self._numbers[column]
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        rows = (row for row in self._table.rows if "," in "".join(row))
+        return any(text.number(cell) is not None for row in rows for cell in row if "," in cell)
+
     def _cells(self, column: str) -> list[str]:
         if self._table.header.count(column) > 1:
             raise InputError(f"{self.name} has more than one column named {quoted(column)}. Rename all but one.")
@@ -176,8 +189,7 @@ class SampleTable:
         if commas:
             doubt = bool(points) or (len(unsure) == len(commas) and self._table.delimiter != ";")
         else:
-            others = (cell for row in self._table.rows for cell in row if "," in cell)
-            doubt = len(unsure) == len(points) and any(text.number(cell) is not None for cell in others)
+            doubt = len(unsure) == len(points)
         if doubt:
             raise InputError(
                 f"{self._where(column, unsure[0])}, which may have decimals or a thousands separator. "

@@ -8,9 +8,11 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
+
+import numpy as np
 
 from ..errors import InputError, count
 from ..files import reading
@@ -18,6 +20,7 @@ from .readers import require
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", ".", "-", "--", "?", "*"))
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
+_PLAIN = re.compile(r"[0-9.eE+NA-]*")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _OPENING_QUOTE = re.compile(r'(?:^|[\t,; ])"')
 _TASSEL_TAG = re.compile(r'"?<(\w+)>"?[\s,;"]*')
@@ -95,6 +98,15 @@ def number(cell: str) -> float | None:
         value = float(cell.replace(",", "."))
         return value if abs(value) < 1e100 else None  # its square must be finite
     return math.nan if cell.lower() in MISSING else None
+
+
+def numbers(cells: list[str]) -> np.ndarray:
+    """The same for many, with infinity in place of None. A plain column is parsed in one call."""
+    if _PLAIN.fullmatch("".join(cells)):
+        with suppress(ValueError):
+            values = np.array(["nan" if cell in ("", "NA") else cell for cell in cells], np.float64)
+            return np.where(np.abs(values) >= 1e100, np.inf, values)
+    return np.array([np.inf if value is None else value for value in map(number, cells)], np.float64)
 
 
 def may_be_thousands(cell: str) -> bool:

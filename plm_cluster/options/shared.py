@@ -40,7 +40,7 @@ class GenotypeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableOptions(Options):
+class TableOptions(Common, GenotypeOptions):
     pheno: Any = option(kinds.DATA, REQUIRED, "Table of traits, joined to the genotypes by sample ID.")
     trait: tuple[str, ...] = option(
         kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."

@@ -17,7 +17,7 @@ from ...options import EpistasisOptions
 from ...stats.model import Model
 from ...work.ledger import Page
 from ...work.split import ALL, Duty
-from ..permutations import SAMPLING, order_of, threshold
+from ..permutations import SAMPLING, orders_of, threshold
 from .choices import LEAST_DF_RESID, batches, candidates, statistic_of
 from .leaders import Found, Leaders, Wanted, every_pair, find_leaders, inflation
 from .logistic import Logistic
@@ -200,8 +200,7 @@ class Search:
         return statistic_of(self._setting, model, self._options, [*map(self._order, replicates)])
 
     def _order(self, replicate: int) -> np.ndarray | None:
-        by_stratum = np.argsort(self._strata, kind="stable")
-        return order_of(self._options.seed, replicate, self._strata, by_stratum) if replicate else None
+        return orders_of(self._options.seed, [replicate], self._strata)[0] if replicate else None
 
 
 def _doing(trait: str, batch: Span) -> str:

@@ -59,7 +59,7 @@ class CpuBackend(Backend):
         k, n = columns.shape
         offsets = np.zeros(k, np.int64) if offsets is None else offsets
         if isinstance(coding, Projected):
-            return Weights(k, coding.sum_table(columns), offsets)
+            return Weights(k, coding.sum_table(columns, self.spread), offsets)
         padded_n = pitch(coding, n) * 8 // coding.bits
         if coding.bits == 16 or k == 1:
             padded = np.zeros((k, padded_n))

@@ -29,7 +29,7 @@ from .tiles import CudaTiles
 
 _THREADS = 256
 _SUMS_THREADS = 128
-_SUMS_MARKERS = {2: 128, 16: 64}  # per block, by the bits of a code: see TILES in sums.cu
+_SUMS_MARKERS = {2: (128, 192), 16: (64, 64)}  # per block, by the bits of a code: TILES_ONE and TILES_WIDE in sums.cu
 _WIDE = 4  # WIDE in sums.cu
 _HEAD = 3  # words in gains.cu's Head
 _MARGINS = np.dtype([(name, np.float64) for name in Margins._fields])
@@ -139,7 +139,7 @@ class CudaBackend(Backend):
         k, n = columns.shape
         own_offsets = self._gpu.zeros((k,), np.int64) if offsets is None else self._gpu.upload(offsets)
         if isinstance(coding, Projected):
-            table = self._gpu.upload(coding.sum_table(columns))
+            table = self._gpu.upload(coding.sum_table(columns, self.spread))
             return Weights(
                 k, (self._gpu.upload(coding.parents), len(coding.parents), table, table.shape[1]), own_offsets
             )
@@ -164,7 +164,7 @@ class CudaBackend(Backend):
             return out
         name += "" if means is None else "_missing"
         arguments = (*rows, *weights.data, weights.offsets, out if means is None else means, out)
-        blocks = _blocks(m, _SUMS_MARKERS[coding.bits]) * _blocks(k, _WIDE)
+        blocks = _blocks(m, _SUMS_MARKERS[coding.bits][k > 1]) * _blocks(k, _WIDE)
         self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, _SUMS_THREADS, *arguments)
         return out
 

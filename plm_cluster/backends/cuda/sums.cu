@@ -14,9 +14,9 @@ constexpr int SEGMENT = 65536 / PER_CHUNK;  // chunks whose digit sums are sure 
 constexpr int CODE_PLANES = BITS == 2 ? 1 : 2;
 
 // Tuned on an H100 at 5,000 samples. A step is 64 bytes of a row.
-constexpr int TILES = BITS == 2 ? 2 : 1;       // of 16 markers, per warp
+constexpr int TILES_ONE = BITS == 2 ? 2 : 1;   // of 16 markers, per warp, for one weight column
+constexpr int TILES_WIDE = BITS == 2 ? 3 : 1;  // and for several
 constexpr int DEPTH_ONE = BITS == 2 ? 4 : 8;   // steps loaded at once, for one weight column
-constexpr int DEPTH_WIDE = BITS == 2 ? 2 : 1;  // and for several
 constexpr int WIDE = 4;                        // weight columns per warp, where there are several
 
 // Count, sum and sum of squares of the calls: out[3][n_markers]. Eight threads share a marker.
@@ -159,7 +159,7 @@ __device__ __forceinline__ uint4 stream(const uint4* address) {
 
 // Adds 64 bytes of each of a warp's rows. They are split into planes of bytes: the calls, or the dosages' low and high
 // bytes; and, with MISSING, a last one that flags the missing calls.
-template <int WIDTH, bool MISSING>
+template <int WIDTH, bool MISSING, int TILES>
 __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MISSING)][WIDTH][4],
                                          const uint4 (&x)[2 * TILES], const uint2* digits) {
   constexpr int PLANES = CODE_PLANES + MISSING;
@@ -196,7 +196,8 @@ template <int WIDTH, bool MISSING>
 __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
                                      const double* units, int n_columns, const long long* offsets, const double* means,
                                      double* out) {
-  constexpr int PLANES = CODE_PLANES + MISSING, DEPTH = WIDTH == 1 ? DEPTH_ONE : DEPTH_WIDE;
+  constexpr int PLANES = CODE_PLANES + MISSING, DEPTH = WIDTH == 1 ? DEPTH_ONE : 1;
+  constexpr int TILES = WIDTH == 1 ? TILES_ONE : TILES_WIDE;
   const int lane = threadIdx.x & 31, t = lane & 3;
   // Blocks that run together do the same markers, so that the rows come from memory once for all the columns.
   const int n_groups = (n_columns + WIDTH - 1) / WIDTH, group = blockIdx.x % n_groups;
@@ -220,7 +221,7 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
 #pragma unroll
       for (int step = 0; step < DEPTH; step++)
         if (chunk + 4 * step < end) {
-          add_step<WIDTH, MISSING>(totals, x[step], digits);
+          add_step<WIDTH, MISSING, TILES>(totals, x[step], digits);
           digits += PRODUCTS * WIDTH * 32;
         }
     }

@@ -8,7 +8,7 @@ import numpy as np
 from ...backends.base import Array
 from ...backends.tiles import Described, Tiles, padded
 from ...genotypes import Coding
-from ..sweep import left_out_row, over_all_samples
+from ..sweep import left_out_row
 from .space import Space
 from .statistic import Statistic, Traces
 
@@ -39,7 +39,8 @@ class BlockMaker:
         setting = statistic.setting
         self._backend, self._coding, self._n = setting.backend, setting.source.coding, statistic.model.n
         self._left_out = self._backend.to_backend(left_out_row(self._coding, setting.analysed))
-        columns = over_all_samples(statistic.columns(), setting.analysed)
+        columns = np.zeros((len(own := statistic.columns()), len(setting.analysed)))
+        columns[:, setting.analysed] = own
         self._weights = self._backend.weights(columns, self._coding) if len(columns) else None
         self._known: dict[bytes, list[_Half]] = {}
 
