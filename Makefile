@@ -26,7 +26,7 @@ endif
 
 PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-bench test-gpu test-openmpi test-slurm test-faults lint clean
+.PHONY: setup demo test test-bench test-calibration test-gpu test-openmpi test-slurm test-faults lint clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -44,6 +44,10 @@ test: $(DEV)
 # Each benchmark on a toy problem. They start many processes, which takes a minute.
 test-bench: $(DEV)
 	$(PYTEST) tests/test_bench.py
+
+TRAITS ?= 1000
+test-calibration: $(DEV)
+	$(PY) -m tests.calibration $(TRAITS)
 
 test-gpu: $(DEV)
 	$(PYTEST) --gpu
