@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,8 @@ from ..work.ledger import Page
 PERMUTATIONS = "permutations.tsv"
 PERMUTING, SAMPLING, FOLDING, DRAWING = range(4)  # streams of random numbers
 _HELD_VALUES = 1 << 23  # of shuffled residuals that wait for a pass
-_SHUFFLED_VALUES = 1 << 17  # by a thread at once, so that they stay in its cache
+_MOST_THREADS = 3  # keep a GPU busy; more only wait for Python's lock
+_SHUFFLED_VALUES = 1 << 16  # by a thread at once, so that they stay in its cache
 
 
 def orders_of(seed: int, replicates: Sequence[int], strata: np.ndarray) -> np.ndarray:
@@ -84,26 +87,20 @@ class Permuter:
         found = {batch: page_of(page, batch).recall() for batch in batches}
         rest, markers = [batch for batch in batches if found[batch] is None], self._member.markers
         for start in range(0, len(rest), size := _HELD_VALUES // COLUMNS_PER_PASS // len(strata) + 1):
-            some, outcomes = rest[start : start + size], {}
-            rows = self._shuffled(residual, strata, [replicate for batch in some for replicate in batch])
-            for place, batch in enumerate(some):
-                outcomes[batch] = self._best(rows[place * COLUMNS_PER_PASS :][: len(batch)])
-                if markers.backend.device and markers.is_resident:  # which works on these while the next are prepared
-                    self._member.settle()
+            some = rest[start : start + size]
+            with ThreadPoolExecutor(min(markers.backend.threads, _MOST_THREADS)) as pool:
+                shuffled = pool.map(partial(self._shuffled, residual, strata), some)
+                outcomes = dict(zip(some, map(self._best, shuffled), strict=True))
             yield
             for batch, outcome in outcomes.items():
                 found[batch] = np.max(self._comm.allgather(outcome()), axis=0)
                 page_of(page, batch).keep(found[batch], 0)
         return list(found.values())
 
-    def _shuffled(self, residual: np.ndarray, strata: np.ndarray, replicates: list[int]) -> np.ndarray:
-        rows = np.empty((len(replicates), len(strata)))
-
-        def shuffle(start: int, stop: int) -> None:
-            for first, last in spans(start, stop, _SHUFFLED_VALUES // len(strata)):
-                rows[first:last] = self._model.shuffled(residual, orders_of(self._seed, replicates[first:last], strata))
-
-        self._member.markers.backend.spread(shuffle, len(rows), 64)
+    def _shuffled(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> np.ndarray:
+        rows = np.empty((len(batch), len(strata)))
+        for start, stop in spans(0, len(batch), _SHUFFLED_VALUES // len(strata)):
+            rows[start:stop] = self._model.shuffled(residual, orders_of(self._seed, batch[start:stop], strata))
         return rows
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from .. import conversion
 from ..analysis.bases import Bases
@@ -98,7 +99,8 @@ class MarkerStudy:
         """Do some tasks on the markers that are loaded, as many at once as there is room for."""
         markers, job = self._markers, self.job
         assert markers is not None
-        with job.computing():
+        # Loading may have brought in SciPy's own BLAS.
+        with threadpool_limits(1, "blas"), job.computing():
             results = list(
                 in_teams(tasks, markers.plan.n_states, lambda: Sweeper(markers, self.machine.helper, job.log))
             )

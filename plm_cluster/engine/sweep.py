@@ -153,6 +153,8 @@ class Sweeper:
         n_weights += coding.shares.shape[1] * len(coding.parents) if isinstance(coding, Projected) else 0
         most_weights = min(markers.plan.scratch_values, _MOST_WEIGHTS) if markers.backend.device else _MOST_WEIGHTS
         self._most_columns = max(COLUMNS_PER_PASS, most_weights // n_weights)
+        if markers.backend.device and markers.is_resident:  # nothing is gained by waiting, and the host can go on
+            self._most_columns = COLUMNS_PER_PASS
 
     def member(self, analysed: np.ndarray, filters: Filters) -> Member:
         assert self.n_members < self.markers.plan.n_states
@@ -165,6 +167,8 @@ class Sweeper:
         self._asks.append(ask)
         self._n_columns += len(ask.columns)
         ask.member.is_waiting = True
+        if self._n_columns == self._most_columns:
+            self.flush()
 
     def flush(self) -> None:
         """Make a pass, if anything has been asked."""

@@ -73,28 +73,30 @@ def sums(
     start: int,
     stop: int,
 ) -> None:
-    packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, len(parents), _TILE))
-    ways, at_left, rise = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    """A tile's sums are a matrix product: its calls with the table's rows for the two points."""
+    n, k, last_point = len(parents), len(table), -1
+    packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, n, _TILE))
+    ways, terms, totals = np.empty(_TILE), np.empty((k, 3 * n)), table[:, 0].copy()
+    terms[:, :n] = totals
     while start < stop:
         count, point, has_missing = _tile(rows, parents, start, stop, packed, ways, calls)
-        for column in range(len(table)):
-            at_left[:], rise[:] = 0, 0
-            for family in range(len(parents)):
-                total, left = table[column, 0, family], table[column, 1 + point, family]
-                slope, base, step = table[column, 2 + point, family] - left, calls[0, family], calls[1, family]
-                for i in range(count):
-                    at_left[i] += base[i] * total + step[i] * left
-                    rise[i] += step[i] * slope
+        if point != last_point:
+            terms[:, n : 2 * n], terms[:, 2 * n :] = table[:, 1 + point], table[:, 2 + point] - table[:, 1 + point]
+            last_point = point
+        if has_missing and len(means):
+            absent = np.dot(totals, calls[2] if count == _TILE else calls[2, :, :count].copy())
+        for family in range(n):
+            step, rise = calls[1, family], calls[2, family]
             for i in range(count):
-                out[column, start + i] = at_left[i] + ways[i] * rise[i]
-            if has_missing and len(means):
-                rise[:] = 0
-                for family in range(len(parents)):
-                    total, absent = table[column, 0, family], calls[2, family]
-                    for i in range(count):
-                        rise[i] += absent[i] * total
-                for i in range(count):
-                    out[column, start + i] += rise[i] * means[offsets[column] + start + i]
+                rise[i] = step[i] * ways[i]
+        factors = calls[:3].reshape(3 * n, _TILE)
+        found = np.dot(terms, factors if count == _TILE else factors[:, :count].copy())
+        for column in range(k):
+            own, to = found[column], out[column, start : start + count]
+            for i in range(count):
+                to[i] = own[i]
+            for i in range(count if has_missing and len(means) else 0):
+                to[i] += absent[column, i] * means[offsets[column] + start + i]
         start += count
 
 
