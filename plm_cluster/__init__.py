@@ -3,8 +3,9 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-from .api import convert, cor, dist, epistasis, fit, forward, kinship, merge, project, resample, scan, simulate
+from .api import align, convert, cor, dist, epistasis, fit, forward, kinship, merge, project, resample, scan, simulate
 from .api.outcomes import (
+    AlignResult,
     CorResult,
     DistResult,
     EpistasisResult,
@@ -18,6 +19,7 @@ from .errors import InputError, PlmError
 from .version import __version__
 
 __all__ = [
+    "AlignResult",
     "CorResult",
     "DistResult",
     "EpistasisResult",
@@ -29,6 +31,7 @@ __all__ = [
     "ResampleResult",
     "ScanResult",
     "__version__",
+    "align",
     "convert",
     "cor",
     "dist",

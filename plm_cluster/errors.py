@@ -17,6 +17,12 @@ class InputError(PlmError, ValueError):
     status = 2
 
 
+class OutputClosed(PlmError):
+    """Whoever read standard output has had enough, as `head` has. That needs no message."""
+
+    status = 0
+
+
 def quoted(text: object, limit: int = 60) -> str:
     """A user's text in quotes, cut short if it is long."""
     text = str(text)

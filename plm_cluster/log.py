@@ -36,6 +36,7 @@ class Log:
     def __init__(self, speaks: bool = True, quiet: bool = False) -> None:
         self.lines: list[str] = []
         self.warnings: list[str] = []
+        self.is_on_stderr = False  # where the result itself goes to standard output
         self._speaks = speaks
         self._report = 0, 0
         self._shown = speaks and not quiet
@@ -44,7 +45,7 @@ class Log:
         self.lines.append(printable(text))
         if self._shown:
             with suppress(BrokenPipeError):  # `plm ... | head` must not cost the result
-                print(self.lines[-1], flush=True)
+                print(self.lines[-1], file=sys.stderr if self.is_on_stderr else sys.stdout, flush=True)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)

@@ -43,6 +43,11 @@ def test_the_benchmarks_of_a_study(words, said, mode):
     assert done.returncode == 0 and said in done.stdout, done.stderr
 
 
+def test_bench_align(mode):
+    done = plm("bench", "align", "--bases", 100_000, "--baseline-share", 0.5, "--repeats", 1, "--mode", mode)
+    assert done.returncode == 0 and ("for the same lines" in done.stdout) == bool(shutil.which("mummer")), done.stderr
+
+
 def test_bench_convert():
     done = plm("bench", "convert", "--markers", 640, "--samples", 50, "--repeats", 1)
     assert "All the stores hold the simulated calls" in done.stdout, done.stderr

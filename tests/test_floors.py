@@ -11,7 +11,7 @@ FLOORS = [
     "stats comm hardware options projection results",
     "backends formats store",
     "engine work schedulers",
-    "analysis conversion simulation",
+    "alignment analysis conversion simulation",
     "api",
     "bench",
     "cli",
@@ -43,4 +43,6 @@ def test_modules_import_only_from_below():
         for top, *rest in imports(path):
             if top == "plm_cluster":
                 assert rest[0] == name.parts[0] or FLOOR[rest[0]] < FLOOR[name.parts[0]], (name, rest)
+            if rest[:1] == ["alignment"] and top == "plm_cluster":
+                assert name.parts[0] == "alignment" or name.as_posix() == "api/run_align"
             assert name.as_posix().startswith(ONLY_IN.get(top, "")), (name, top)

@@ -7,9 +7,12 @@ from importlib import metadata
 
 import pytest
 
+from plm_cluster.alignment.gpu import SEEDS
 from plm_cluster.backends.cuda import builds
 
 from .helpers import ROOT
+
+ALL = *builds.ALL, SEEDS
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +50,7 @@ def test_the_builds_compile_without_warnings(nvrtc):
     """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
     architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
     jobs = []
-    for build in (build for build in builds.ALL if build not in (*builds.SCREENS, *builds.TABLES)):
+    for build in (build for build in ALL if build not in (*builds.SCREENS, *builds.TABLES)):
         varies = "__CUDA_ARCH__" in build.source
         chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
         jobs += [(build, sm) for sm in chosen]
@@ -74,6 +77,4 @@ def test_an_instruction_that_a_gpu_lacks_is_caught(nvrtc):
 
 
 def test_every_source_has_a_build():
-    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == {
-        file for build in builds.ALL for file in build.files
-    }
+    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == {file for build in ALL for file in build.files}

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ..comm import connect
 from ..options import (
+    AlignOptions,
     ConvertOptions,
     CorOptions,
     DistOptions,
@@ -26,6 +27,7 @@ from ..options import (
 )
 from ..options.base import REQUIRED, Options
 from .outcomes import (
+    AlignResult,
     CorResult,
     DistResult,
     EpistasisResult,
@@ -138,10 +140,16 @@ def project(genotypes: Any, *, comm: Any = None, **options: Any) -> Path:
     return call(".run_project", ProjectOptions, {"genotypes": genotypes, **options}, comm)
 
 
+@_takes(AlignOptions)
+def align(reference: Any, queries: Any = None, *, comm: Any = None, **options: Any) -> AlignResult:
+    """Find the maximal exact matches of queries in a reference or, with `markers`, place markers by their flanks."""
+    return call(".run_align", AlignOptions, {"reference": reference, "queries": queries, **options}, comm)
+
+
 @_takes(MergeOptions)
 def merge(
     folder: Any, *, comm: Any = None, **options: Any
-) -> ForwardResult | EpistasisResult | ScanResult | ResampleResult | KinshipResult:
+) -> ForwardResult | EpistasisResult | ScanResult | ResampleResult | KinshipResult | AlignResult:
     """Join the parts in a folder, and give what the run would have given without `part`.
 
     An input that the parts had as a data frame or an array must be given again.

@@ -26,7 +26,8 @@ from ..formats.kinship import KINSHIP
 from ..formats.maps import MarkerMap
 from ..formats.phenotypes import samples_in
 from ..genotypes import Coding, Samples
-from ..options import AnalysisOptions, CorOptions, FitOptions, MarkerOptions, SampleOptions
+from ..options import AnalysisOptions, Common, CorOptions, FitOptions, MarkerOptions, SampleOptions
+from ..options.base import paths_in
 from ..options.kinds import DATA, LIST
 from ..results import check_finished
 from ..store import Store, is_store
@@ -46,8 +47,10 @@ def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
     return found
 
 
-def known_checksums(options: SampleOptions) -> dict[str, str]:
+def known_checksums(options: Common) -> dict[str, str]:
     """The same, without converting anything."""
+    if not isinstance(options, SampleOptions):
+        return plain_inputs(options).checksums
     if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, genotype_files(path))):
         return input_checksums(options, "")
     if not is_store(path):
@@ -85,6 +88,17 @@ def _text_checksum(text: str) -> str:
 class Inputs(NamedTuple):
     record: list[dict[str, Any]]  # of the files
     checksums: dict[str, str]  # as in `Identity`
+
+
+def plain_inputs(options: Common, has_checksums: bool = True) -> Inputs:
+    """Of a command that takes no genotypes. Checksums cost a reading, and count only beside a folder."""
+    found = Inputs([], {})
+    for name, option in options.declared().items():
+        if option.kind.is_path and option.scientific and (value := getattr(options, name)) is not None:
+            files = [(path, checksum(path) if has_checksums else None) for path in paths_in(value)]
+            found.record.extend({"option": name, "path": str(path.absolute()), "checksum": own} for path, own in files)
+            found.checksums[name] = _text_checksum(str([own for _, own in files]) if files else _as_text(value))
+    return found
 
 
 def open_store(

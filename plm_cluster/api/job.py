@@ -157,11 +157,14 @@ class Job:
     def _command_line(self) -> str:
         """A command that repeats the run."""
         words = ["plm", self.command]
-        for name, option in self.options.declared().items():
+        for name, option in sorted(self.options.declared().items(), key=lambda own: not own[1].positional):
             value = getattr(self.options, name)
             if hasattr(value, "shape"):
                 value = f"<{type(value).__name__}>"
             elif value == option.default:
+                continue
+            elif isinstance(value, tuple) and option.positional:
+                words += map(str, value)
                 continue
             elif isinstance(value, tuple):
                 value = "<list>" if option.kind in (FILES, LIST) else names_text(value)

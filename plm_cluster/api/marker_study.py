@@ -29,7 +29,10 @@ T = TypeVar("T")
 @contextmanager
 def started_job(job: ResumableJob, names: Collection[str]) -> Iterator[tuple[ExitStack, Machine]]:
     """Collective. `names` are the command's own files."""
-    with job.running(job.options.out, (*names, LEFT_OUT, CONVERTED), job.options.dry_run), ExitStack() as stack:
+    with (
+        job.running(job.options.out, (*names, LEFT_OUT, CONVERTED), getattr(job.options, "dry_run", False)),
+        ExitStack() as stack,
+    ):
         yield stack, stack.enter_context(job.machine())
 
 

@@ -71,6 +71,16 @@ class KinshipResult:
 
 
 @dataclass(frozen=True)
+class AlignResult:
+    """What `align` found. With `out`, the matches are only written, since they may be more than memory holds."""
+
+    matches: "pd.DataFrame"
+    map: "pd.DataFrame"
+    unplaced: "pd.DataFrame"
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class FitResult:
     """What `fit` found."""
 

@@ -1,6 +1,6 @@
 """What is left to do of a run, as far as can be told without starting it."""
 
-from ..options import PartOptions
+from ..options import SplitOptions
 from ..results import ResultFolder
 from ..work.identity import Identity
 from ..work.shelf import Shelf
@@ -8,7 +8,7 @@ from ..work.split import Part
 from .inputs import known_checksums
 
 
-def parts_to_do(command: str, options: PartOptions, n_parts: int | None) -> list[int]:
+def parts_to_do(command: str, options: SplitOptions, n_parts: int | None) -> list[int]:
     """Their numbers; a run that is not split is part 1. What its jobs would refuse is refused here."""
     assert options.out
     ResultFolder(options.out, command, ()).check(options.overwrite)

@@ -15,7 +15,7 @@ from ..analysis.markers import Chosen
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
-from ..options import PartOptions
+from ..options import SplitOptions
 from ..store import Store, is_store
 from ..work.home import Home
 from ..work.identity import Identity
@@ -41,14 +41,15 @@ Team = list[tuple[Design, Duty, Page]]
 class ResumableJob(Job):
     """Its public methods are collective, but for the last."""
 
-    options: PartOptions
+    options: SplitOptions
 
-    def __init__(self, command: str, options: PartOptions, comm: Comm, started: float, is_merge: bool) -> None:
+    def __init__(self, command: str, options: SplitOptions, comm: Comm, started: float, is_merge: bool) -> None:
         self.part, self.is_merge = Part.parse(options.part), is_merge
         super().__init__(command, options, comm, started, job_name(self.part))
         if self.part and options.out is None:
             raise InputError("--part needs --out, the folder that all the parts share.")
-        if self.part and (hasattr(options.genotypes, "shape") or not is_store(options.genotypes)):
+        genotypes = getattr(options, "genotypes", None)
+        if self.part and genotypes is not None and (hasattr(genotypes, "shape") or not is_store(genotypes)):
             raise InputError("--part needs a store, or each part would convert the genotypes. Run `plm convert` first.")
         self._shelf = Shelf(options.out) if options.out and comm.is_root else None
         self._ledger = Ledger(comm)

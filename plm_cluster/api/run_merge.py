@@ -7,13 +7,14 @@ from typing import Any
 from ..comm import Comm
 from ..errors import InputError, ranges_text
 from ..options import (
+    AlignOptions,
     EpistasisOptions,
     ForwardOptions,
     KinshipOptions,
     MergeOptions,
-    PartOptions,
     ResampleOptions,
     ScanOptions,
+    SplitOptions,
 )
 from ..results import RECORD
 from ..work.identity import Identity
@@ -21,12 +22,13 @@ from ..work.shelf import Shelf
 from ..work.split import Part
 from .repeat import not_files
 
-SPLIT: dict[str, type[PartOptions]] = {
+SPLIT: dict[str, type[SplitOptions]] = {
     "forward": ForwardOptions,
     "epistasis": EpistasisOptions,
     "scan": ScanOptions,
     "resample": ResampleOptions,
     "kinship": KinshipOptions,
+    "align": AlignOptions,
 }
 
 
@@ -39,6 +41,7 @@ def run(options: MergeOptions, comm: Comm, started: float) -> Any:
         raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
     for name, kind in not_files(recorded, SPLIT[command], given).items():
         raise InputError(f"{folder}: {name} was a {kind} in Python. Give it again, to plm_cluster.merge({name}=...).")
+    recorded.pop("save_index", None)  # which the parts have done
     own = SPLIT[command].of(
         recorded | {"threads": None} | given | {"out": folder, "part": None, "overwrite": overwrite}
     )

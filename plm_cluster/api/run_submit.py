@@ -9,9 +9,9 @@ from typing import Any
 import xxhash
 
 from .. import conversion
-from ..errors import count
+from ..errors import InputError, count
 from ..log import Log
-from ..options import ConvertOptions, PartOptions, ProjectOptions
+from ..options import ConvertOptions, PartOptions, ProjectOptions, SplitOptions
 from ..options.base import Options
 from ..options.config import config_text, read_job
 from ..schedulers import find_scheduler, roster
@@ -24,6 +24,8 @@ from .submit_checks import check_inputs, check_job, check_same_run
 
 
 def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
+    if options.out is None:
+        raise InputError(f"{config} needs the key out, or --out after it, for the result folder.")
     job, log, out = read_job(config), Log(quiet=options.quiet), options.out.resolve()
     check_job(config, command, options, job, log)
     scheduler = find_scheduler(job.scheduler)
@@ -37,7 +39,7 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
     folder, name = roster.next_folder(root), _job_name(out)
     queued = roster.queued(root, scheduler, name)  # before the parts are counted, or one that ends would be in neither
     check_same_run(queued, command, frozen, job, scheduler)
-    to_do = parts_to_do(command, frozen, job.array) if isinstance(frozen, PartOptions) else [1]
+    to_do = parts_to_do(command, frozen, job.array) if isinstance(frozen, SplitOptions) else [1]
     parts = tuple(sorted(set(to_do).difference(*(own.parts for own in queued)))) if job.array else ()
     if job.array and len(parts) < job.array:
         done, waiting = job.array - len(to_do), len(to_do) - len(parts)

@@ -19,10 +19,10 @@ from ..options import (
     ConvertOptions,
     EpistasisOptions,
     ForwardOptions,
-    PartOptions,
     ProjectOptions,
     SampleOptions,
     ScanOptions,
+    SplitOptions,
 )
 from ..options.base import paths_in
 from ..options.config import read_config, read_job
@@ -39,9 +39,9 @@ from .inputs import input_files
 def check_job(config: Path, command: str, options: Common, job: JobOptions, log: Log) -> None:
     if not job.time:
         raise InputError(f'{config} needs a [job] table with a time limit, such as time = "2h".')
-    if isinstance(options, PartOptions) and options.part:
+    if isinstance(options, SplitOptions) and options.part:
         raise InputError("`plm submit` chooses the parts itself. Leave out part, and set array in [job].")
-    if job.array and not isinstance(options, PartOptions):
+    if job.array and not isinstance(options, SplitOptions):
         raise InputError(f"{config}: `plm {command}` cannot be split into parts. Take array out of [job].")
     mode = getattr(options, "mode", "cpu")
     if mode in ("gpu", "hybrid") and not job.gpus:
@@ -63,7 +63,7 @@ def check_inputs(command: str, options: Common, out: Path) -> None:
         forward.check_options(options)
     elif isinstance(options, ScanOptions):
         scan.check_options(options)
-    if isinstance(options, PartOptions):
+    if isinstance(options, SplitOptions):
         # Any other file may have to be read whole to learn its samples.
         if isinstance(options, AnalysisOptions) and is_store(options.genotypes):
             _check_traits(options)

@@ -16,7 +16,10 @@ def run(options: BenchProjectOptions, comm: Comm, started: float) -> None:
         plain, plain_bytes = bench.median_of(options.repeats, "forward", *common), bench.store.stat().st_size
 
         _, ranks = bench.simulate_data(m, options.samples, "nam", 0, False, "--linkage", options.linkage)
-        bench.say_data(m, f"nam design, {count(options.linkage, 'linkage marker')}, {count(options.steps, 'step')}")
+        bench.say_data(
+            f"{m:,} markers x {options.samples:,} samples, nam design, {count(options.linkage, 'linkage marker')}, "
+            f"{count(options.steps, 'step')}"
+        )
         seconds = bench.project(ranks)
         projected, n_bytes = bench.median_of(options.repeats, "forward", *common), bench.store.stat().st_size
 

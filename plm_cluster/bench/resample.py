@@ -10,7 +10,7 @@ def run(options: BenchResampleOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
         m, mode = options.markers or (1_000_000 if bench.device else 20_000), "gpu" if bench.device else "cpu"
         bench.simulate_data(m, options.samples, "nam", options.missing, False)
-        bench.say_data(m, f"nam design, calls, {options.missing:.0%} missing")
+        bench.say_data(f"{m:,} markers x {options.samples:,} samples, nam design, calls, {options.missing:.0%} missing")
         common = "--pheno", bench.pheno, "--factors", "family", "--steps", options.steps, "--enter", 1, "--mode", mode
         together = bench.median_of(options.repeats, "resample", *common, "--replicates", options.replicates)
         path, draws = bench.table("replicates.tsv").query("replicate == 1")["index"].tolist(), bench.table("draws.tsv")

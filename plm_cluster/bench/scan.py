@@ -22,7 +22,7 @@ def run(options: BenchScanOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
         m, n = options.markers or (1_000_000 if bench.device else 100_000), options.samples
         bench.simulate_data(m, n, "nam", options.missing, False)
-        bench.say_data(m, f"nam design, calls, {options.missing:.0%} missing")
+        bench.say_data(f"{m:,} markers x {options.samples:,} samples, nam design, calls, {options.missing:.0%} missing")
         k, pheno = options.columns or (1000 if bench.device else 100), pd.read_csv(bench.pheno, sep="\t")
         noise = pd.DataFrame(np.random.default_rng(0).normal(size=(n, max(k, _COVARIATES))).round(4)).add_prefix("c")
         pheno[["id", "family"]].join(noise.iloc[:, :k]).to_csv(

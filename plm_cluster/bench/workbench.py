@@ -20,7 +20,7 @@ from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
 from ..files import writing
 from ..log import Log
-from ..options.bench import BenchOptions, BenchStepsOptions
+from ..options.bench import BenchPlaceOptions, BenchStepsOptions
 
 _MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate
 
@@ -45,7 +45,7 @@ class Run:
 
 
 class Workbench:
-    def __init__(self, options: BenchOptions, comm: Comm, mode: str = "auto") -> None:
+    def __init__(self, options: BenchPlaceOptions, comm: Comm, mode: str = "auto") -> None:
         if comm.size > 1:
             raise InputError("`plm bench` starts the ranks that it needs. Start it without a launcher.")
         self.options, self.log = options, Log()
@@ -55,7 +55,7 @@ class Workbench:
         with writing(options.scratch or Path(tempfile.gettempdir())):
             self._scratch = tempfile.TemporaryDirectory(prefix="plm-bench-", dir=options.scratch)
         self._folder = Path(self._scratch.name)
-        self._out, self._shown = self._folder / "run", ""
+        self.out, self._shown = self._folder / "run", ""
         self.store, self.pheno = self._folder / "data/genotypes.h5", self._folder / "data/pheno.tsv"
 
     def __enter__(self) -> Self:
@@ -76,24 +76,24 @@ class Workbench:
     def epistasis(self, *arguments: object, n_parts: int = 0) -> Run:
         command = ["epistasis", self.store, "--pheno", self.pheno, "--trait", "trait", *arguments]
         parts = [[*command, "--part", f"{part}/{n_parts}"] for part in range(1, n_parts + 1)]
-        wall = sum(self._plm(own, self._out, 1, {}) for own in parts or [command])
-        wall += self._plm(["merge"], self._out, 1, {}) if parts else 0
-        return Run(json.loads((self._out / "run.json").read_text()), wall, [])
+        wall = sum(self._plm(own, self.out, 1, {}) for own in parts or [command])
+        wall += self._plm(["merge"], self.out, 1, {}) if parts else 0
+        return Run(json.loads((self.out / "run.json").read_text()), wall, [])
 
-    def say_data(self, n_markers: int, more: str) -> None:
+    def say_data(self, what: str) -> None:
         hardware = f"{self.device or 'no GPU'}, {count(self.threads, 'core')}"
-        self.log.say(f"{n_markers:,} markers x {self.options.samples:,} samples, {more}; {hardware}.")
+        self.log.say(f"{what}; {hardware}.")
 
-    def median_of(self, repeats: int, command: str, *arguments: object) -> Run:
-        """The middle one, by compute, of some runs on the store.
+    def median_of(self, repeats: int, command: str, *arguments: object, first: Path | None = None) -> Run:
+        """The middle one, by compute, of some runs on `first` or the store.
 
         With more than one, an extra first fills the caches.
         """
         runs = []
-        shutil.rmtree(self._out, ignore_errors=True)  # which may be another command's
+        shutil.rmtree(self.out, ignore_errors=True)  # which may be another command's
         for _ in range(repeats + (repeats > 1)):
-            wall = self._plm([command, self.store, *arguments], self._out, 1, {})
-            runs.append(Run(json.loads((self._out / "run.json").read_text()), wall, []))
+            wall = self._plm([command, first or self.store, *arguments], self.out, 1, {})
+            runs.append(Run(json.loads((self.out / "run.json").read_text()), wall, []))
         return sorted(runs[-repeats:], key=lambda run: run.compute)[repeats // 2]
 
     def project(self, ranks: int) -> float:
@@ -109,7 +109,7 @@ class Workbench:
 
     def table(self, name: str) -> pd.DataFrame:
         """Of the last run."""
-        return pd.read_csv(self._out / name, sep="\t")
+        return pd.read_csv(self.out / name, sep="\t")
 
     def _plm(self, arguments: Sequence[object], out: Path, ranks: int, env: Mapping[str, str]) -> float:
         command = shlex.split(self.options.launcher.replace("{ranks}", str(ranks))) if ranks > 1 else []
@@ -146,9 +146,9 @@ class ForwardBench(Workbench):
 
     def forward(self, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Run:
         common = ["--pheno", self.pheno, "--factors", "family", "--steps", self.options.steps, "--enter", 1]
-        wall = self._plm(["forward", self.store, *common, *arguments], self._out, ranks, env or {})
+        wall = self._plm(["forward", self.store, *common, *arguments], self.out, ranks, env or {})
         path = (self.table("steps.tsv")["index"] - 1).tolist()
-        return Run(json.loads((self._out / "run.json").read_text()), wall, path)
+        return Run(json.loads((self.out / "run.json").read_text()), wall, path)
 
 
 def check_same(runs: Sequence[Run]) -> str:

@@ -10,7 +10,7 @@ import click
 
 from .. import stopping
 from ..comm import STOPPED
-from ..errors import PlmError
+from ..errors import OutputClosed, PlmError
 from ..launcher import Launch
 from .commands import plm
 
@@ -41,7 +41,7 @@ def _report(error: BaseException, speaks: bool) -> int:
         if speaks:
             error.show()
         return error.exit_code
-    if speaks:
+    if speaks and not isinstance(error, OutputClosed):
         from ..log import printable
 
         text = f"Error: {error}" if isinstance(error, PlmError) else "Stopped by a signal."

@@ -30,6 +30,7 @@ RUNS: dict[str, type[Options]] = {
     "fit": options.FitOptions,
     "cor": options.CorOptions,
     "dist": options.DistOptions,
+    "align": options.AlignOptions,
 }
 
 

@@ -11,16 +11,17 @@ from ..options.kinds import FILES, FLAG, NAMES
 
 def parameter(name: str, option: Option) -> click.Parameter:
     if option.kind is FILES:
-        return click.Argument([name], nargs=-1, required=True, callback=_as_list)
+        return click.Argument([name], nargs=-1, required=option.default is REQUIRED, callback=_as_list)
     if option.positional:
         return click.Argument([name], required=option.default is REQUIRED)
     if option.kind is FLAG:
-        return click.Option(_flags(name), is_flag=True, help=option.help)
+        return click.Option([*option.aliases, *_flags(name)], is_flag=True, help=option.help)
     required = option.default is REQUIRED or option.required_in_shell
     default = ",".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
     text = option.help if required or default in (None, "") else f"{option.help}  [default: {default}]"
     is_list = option.kind is NAMES
-    return click.Option(_flags(name), metavar=option.kind.metavar, required=required, multiple=is_list, help=text)
+    flags = [*option.aliases, *_flags(name)]
+    return click.Option(flags, metavar=option.kind.metavar, required=required, multiple=is_list, help=text)
 
 
 def values(parsed: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,4 +50,4 @@ def _as_list(_context: object, _parameter: object, paths: tuple[str, ...]) -> li
 
 
 def _flags(name: str) -> list[str]:
-    return ["-o", flag(name)] if name == "out" else [flag(name)]
+    return [*["-o"] * (name == "out"), flag(name), name]

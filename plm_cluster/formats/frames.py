@@ -36,7 +36,14 @@ class Cells:
         return f"{self.name}, {'line' if self.line_numbers else 'row'}{'s' if len(rows) > 1 else ''} {numbers}"
 
 
-def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] = (), most: int = MAX_SAMPLES) -> Cells:
+def read_cells(
+    source: Path | Any,
+    option: str,
+    log: Log,
+    sheets: Sequence[str] = (),
+    most: int = MAX_SAMPLES,
+    may_be_one_line: bool = False,
+) -> Cells:
     """Up to `most` rows. A data frame's index becomes a first column with no name, as in a file that R wrote."""
     if isinstance(source, Path):
         table = open_table(source, log, sheets, LONGEST_ROW)
@@ -54,7 +61,7 @@ def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] 
         columns += [column for _, column in frame.items()]
         rows = [list(row) for row in zip(*(map(as_text, column) for column in columns), strict=True)]
         cells = Cells(f"the {option} table", names, rows)
-    if not cells.rows or not cells.header:
+    if not (cells.rows or may_be_one_line) or not cells.header:
         raise InputError(f"{cells.name} has no rows below its header.")
     return cells
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from . import kinds
+from .align import AlignOptions
 from .analyses import (
     CorOptions,
     DistOptions,
@@ -18,9 +19,19 @@ from .analyses import (
 )
 from .base import REQUIRED, Options, option
 from .data import ConvertOptions, ProjectOptions, SimulateOptions
-from .shared import AnalysisOptions, Common, GenotypeOptions, MarkerOptions, PartOptions, SampleOptions, ScanningOptions
+from .shared import (
+    AnalysisOptions,
+    Common,
+    GenotypeOptions,
+    MarkerOptions,
+    PartOptions,
+    SampleOptions,
+    ScanningOptions,
+    SplitOptions,
+)
 
 __all__ = [
+    "AlignOptions",
     "AnalysisOptions",
     "Common",
     "ConvertOptions",
@@ -42,6 +53,7 @@ __all__ = [
     "ScanOptions",
     "ScanningOptions",
     "SimulateOptions",
+    "SplitOptions",
     "StepOptions",
 ]
 
@@ -65,6 +77,8 @@ class MergeOptions(Common):
     set2: Any = option(kinds.LIST, None, "Likewise.")
     condition: Path | None = option(kinds.PATH, None, "Likewise.")
     kinship: Any = option(kinds.DATA, None, "Likewise.")
+    reference: Path | None = option(kinds.PATH, None, "Likewise.")
+    queries: Any = option(kinds.DATA, None, "Likewise.")
 
 
 @dataclass(frozen=True, kw_only=True)

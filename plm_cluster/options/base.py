@@ -23,6 +23,7 @@ class Option:
     scientific: bool = True  # False: it says how or where to run, and cannot change the answer
     positional: bool = False
     required_in_shell: bool = False  # Python callers get the result back, so they can do without it
+    aliases: tuple[str, ...] = ()  # other flags on the command line
 
     def label(self, name: str) -> str:
         return name.upper() if self.positional else flag(name)
@@ -36,7 +37,7 @@ class Option:
             raise InputError(f"{label} must be {self.kind.wanted}, not {quoted(value)}.{hint}") from None
 
 
-def option(kind: Kind, default: Any, help: str, **traits: bool) -> Any:
+def option(kind: Kind, default: Any, help: str, **traits: Any) -> Any:
     return dataclasses.field(default=default, metadata={"option": Option(kind, default, help, **traits)})
 
 

@@ -8,10 +8,14 @@ from .base import REQUIRED, Options, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchOptions(Options):
-    samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
+class BenchPlaceOptions(Options):
     scratch: Path | None = option(kinds.PATH, None, "Where to put the data meanwhile; by default the temporary folder.")
     launcher: str = option(kinds.TEXT, "mpiexec -n {ranks}", "The command that starts several ranks.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(BenchPlaceOptions):
+    samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +139,23 @@ class BenchProjectOptions(BenchStudyOptions):
     steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BenchAlignOptions(BenchPlaceOptions):
+    """Time the matching of simulated reads beside MUMmer."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where plm computes.")
+    bases: int | None = option(
+        kinds.whole(10_000, 500_000_000),
+        None,
+        "In the genome; by default 100,000,000 on a GPU, and a tenth of that on the CPU.",
+    )
+    reads: int | None = option(kinds.whole(1, 2**31 - 1), None, "By default one for every 20 bases.")
+    baseline_share: float = option(
+        kinds.number(0, 1, above=True), 1.0, "Share of the reads that MUMmer matches; that time is scaled up."
+    )
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of plm; the median is reported.")
+
+
 BENCHMARKS: dict[str, type[Options]] = {
     "convert": BenchConvertOptions,
     "forward": BenchForwardOptions,
@@ -142,6 +163,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "scan": BenchScanOptions,
     "resample": BenchResampleOptions,
     "project": BenchProjectOptions,
+    "align": BenchAlignOptions,
     "parts": BenchPartsOptions,
     "hybrid": BenchHybridOptions,
     "large": BenchLargeOptions,

@@ -67,12 +67,7 @@ class SampleOptions(Common, GenotypeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarkerOptions(SampleOptions):
-    extract: Any = option(kinds.LIST, None, "File of the marker names to test.")
-    exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
-    chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to test.")
-    min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
-    max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+class DeviceOptions(Common):
     mode: str = option(
         kinds.MODE,
         "auto",
@@ -91,13 +86,29 @@ class MarkerOptions(SampleOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartOptions(MarkerOptions):
-    """Of a run that can be stopped, continued and split."""
+class SplitOptions(DeviceOptions):
+    """Of a run that can be split into parts."""
 
-    seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
     part: str | None = option(
         kinds.PART, None, "Do part I of N, for a job array. `plm merge` then joins the parts.", scientific=False
     )
+    out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerOptions(DeviceOptions, SampleOptions):
+    extract: Any = option(kinds.LIST, None, "File of the marker names to test.")
+    exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
+    chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to test.")
+    min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
+    max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartOptions(SplitOptions, MarkerOptions):
+    """Of a run over genotypes that can also be stopped and continued."""
+
+    seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
     checkpoint_interval: float = option(
         kinds.number(0, 1e6),
         60,

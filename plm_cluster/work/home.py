@@ -1,6 +1,7 @@
 """The files that the root of one job reads and writes: its checkpoint, its finished traits, and its part."""
 
 import datetime
+import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from ..log import Log
 from . import saved
 from .identity import Identity
 from .saved import Damaged, Key, Saved
-from .shelf import CHECKPOINT, DONE, PREVIOUS, TRAITS, Shelf
+from .shelf import CHECKPOINT, DONE, OUTPUT, PREVIOUS, TRAITS, Shelf
 from .split import Part
 
 _TRAITS_BYTES = 1 << 23  # finished traits that a checkpoint may hold, and so write again and again
@@ -33,7 +34,7 @@ class Home:
         log: Log,
     ) -> None:
         self._shelf, self._part, self._identity, self._lock, self._seconds = shelf, part, identity, lock, seconds
-        self.interval, self._log = identity.options.checkpoint_interval, log
+        self.interval, self._log = getattr(identity.options, "checkpoint_interval", math.inf), log
         self._foreign = {file.path for file in shelf.in_the_way(identity, part)}
         if self._foreign:
             log.warn(f"--overwrite replaces the unfinished work of another run in {shelf.folder}.")
@@ -103,7 +104,11 @@ class Home:
 
     def clear(self) -> None:
         """Remove all but a finished part."""
-        own = [file for file in self._shelf.files(partial=True) if file.part == self._part and file.kind != DONE]
+        own = [
+            file
+            for file in self._shelf.files(partial=True)
+            if file.part == self._part and file.kind not in (DONE, OUTPUT)
+        ]
         self._shelf.remove((file for file in own if file.path not in self._foreign), and_folder=True)
 
     def _write(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, bytes]) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..options import PartOptions
+from ..options import SplitOptions
 
 
 @dataclass(frozen=True)
 class Identity:
     command: str
-    options: PartOptions
+    options: SplitOptions
     # By option. The genotypes have that of their store and that of the files it came from, as far as those are known.
     checksums: Mapping[str, str]
 

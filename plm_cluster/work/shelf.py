@@ -15,7 +15,8 @@ from .saved import Damaged, Saved, read_header
 from .split import Part
 
 DONE, CHECKPOINT, PREVIOUS, TRAITS = "part", "checkpoint", "previous", "traits"
-_KINDS = f"{DONE}|{CHECKPOINT}|{PREVIOUS}|{TRAITS}-[0-9a-f]{{8}}"
+OUTPUT = "output"  # what a finished part has made, if that is too large for its entries
+_KINDS = f"{DONE}|{CHECKPOINT}|{PREVIOUS}|{OUTPUT}|{TRAITS}-[0-9a-f]{{8}}"
 _NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({_KINDS})(\.[0-9a-f]{{8}}\.partial)?")
 _SAMPLED = 3  # other parts' files that a part looks at; were it all, an array would read the square of its size
 
@@ -43,13 +44,13 @@ class Shelf:
         return self.folder / f"{job_name(part)}.{kind}"
 
     def files(self, partial: bool = False) -> list[File]:
-        """Those with our names, in the order of their parts."""
+        """Those with our names, in the order of their parts. Outputs count as partial: they have no header."""
         with reading(self.folder):
             matches = [(path, _NAME.fullmatch(path.name)) for path in self.folder.glob("*")]
         files = [
             File(path, Part(int(match[1]), int(match[2])) if match[1] else None, match[3], bool(match[4]))
             for path, match in matches
-            if match and (partial or not match[4])
+            if match and (partial or not (match[4] or match[3] == OUTPUT))
         ]
         return sorted(files, key=lambda file: (file.part or (), file.kind))
 

@@ -24,6 +24,7 @@ class Instruction(IntEnum):
 class Build(NamedTuple):
     files: tuple[str, ...]  # compiled as one
     macros: tuple[str, ...] = ()
+    package: str | None = __package__  # that has the files
 
     @property
     def needs_hopper(self) -> bool:
@@ -31,7 +32,7 @@ class Build(NamedTuple):
 
     @property
     def source(self) -> str:
-        return "".join(resources.files(__package__).joinpath(file).read_text() for file in self.files)
+        return "".join(resources.files(self.package or "").joinpath(file).read_text() for file in self.files)
 
     @property
     def options(self) -> tuple[str, ...]:

@@ -151,11 +151,13 @@ class Device:
 
     def upload(self, array: np.ndarray) -> Any:
         """A copy on the device. CUDA has taken the values by the time this returns, since they are not pinned."""
-        array = np.ascontiguousarray(array)
-        copy = self.empty(array.shape, array.dtype)
-        if array.nbytes:
-            copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
+        self.copy_to(copy := self.empty(array.shape, array.dtype), np.ascontiguousarray(array))
         return copy
+
+    def copy_to(self, out: Any, array: np.ndarray) -> None:
+        """Into the start of a device's array."""
+        if array.nbytes:
+            out.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
 
     def fetch(self, array: Any, n_rows: int) -> np.ndarray:
         """The first rows of an array that is finished, without waiting for the work that is queued behind it."""

@@ -1,0 +1,45 @@
+"""Maximal exact matches, by comparing every two positions and counting occurrences."""
+
+import numpy as np
+
+
+def reverse_complement(text):
+    return text[::-1].translate(str.maketrans("ACGTacgt", "TGCAtgca"))
+
+
+def random_bases(rng, n):
+    return "".join(rng.choice(list("ACGT"), n))
+
+
+def fasta(records, width=10**9):
+    lines = (
+        [f">{name}", *(text[at : at + width] for at in range(0, len(text), width))] for name, text in records.items()
+    )
+    return "".join(f"{line}\n" for own in lines for line in own)
+
+
+def occurrences(part, texts):
+    return sum(text.startswith(part, at) for text in texts for at in range(len(text)))
+
+
+def matches(references, queries, least, kind):
+    """Sorted rows of query, strand, reference, its start, the query's start on that strand, and length."""
+    references, rows = {name: text.upper() for name, text in references.items()}, []
+    for query, forward in queries.items():
+        for strand, q in ("+", forward.upper()), ("-", reverse_complement(forward.upper())):
+            for name, r in references.items():
+                same = np.zeros((len(q) + 2, len(r) + 2), bool)
+                same[1:-1, 1:-1] = np.equal.outer([ord(c) if c in "ACGT" else 0 for c in q], [*map(ord, r)])
+                for i, j in np.argwhere(same[1:, 1:] & ~same[:-1, :-1]).tolist():
+                    length = int(same[i + 1 :, j + 1 :].diagonal().argmin())
+                    part = q[i : i + length]
+                    if length < least or (kind != "maxmatch" and occurrences(part, references.values()) > 1):
+                        continue
+                    if kind != "mum" or occurrences(part, [q]) == 1:
+                        rows.append((query, strand, name, j + 1, i + 1, length))
+    return sorted(rows)
+
+
+def parsed(text):
+    """MUMmer's output as each header with its sorted lines."""
+    return [(lines[0], sorted(lines[1:])) for lines in map(str.splitlines, f"\n{text}".split("\n>")[1:])]
