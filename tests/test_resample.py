@@ -59,10 +59,19 @@ def test_shares_are_counted_by_marker_and_by_window(monkeypatch):
     assert plm_cluster.resample(x, replicates=2, **given | {"enter": 1e-90}).rmip.empty
 
 
+def test_a_replicate_in_which_the_trait_does_not_vary_is_empty():
+    x, pheno, _ = population(0)
+    result = plm_cluster.resample(
+        x, pheno=pheno.assign(z=np.arange(90) == 7), replicates=9, fraction=0.5, mode="cpu", **FIXED
+    )
+    assert result.run["traits"]["z"]["n_constant"] == (result.draws.iloc[7, 2:] == 0).sum() > 0
+
+
 @pytest.mark.parametrize(
     ("options", "message"), [({"fraction": 0.01}, "Raise it"), ({"within": "y"}, "every draw has all")]
 )
-def test_refusals(options, message):
+def test_refusals(options, message, tmp_path):
     x, pheno, _ = population(0)
     with pytest.raises(InputError, match=message):
-        plm_cluster.resample(x, pheno=pheno, mode="cpu", **FIXED, **options)
+        store = plm_cluster.convert(x, out=tmp_path / "g.h5", quiet=True)
+        plm_cluster.resample(store, pheno=pheno, mode="cpu", dry_run=True, **FIXED, **options)

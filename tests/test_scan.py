@@ -89,6 +89,13 @@ def test_thresholds_do_not_depend_on_the_rows_that_are_reported(trait, traits, m
     pd.testing.assert_frame_equal(forward.permutations, whole.permutations, rtol=1e-9)
 
 
+def test_constant_columns_are_no_traits_and_no_markers_give_no_thresholds():
+    x, pheno, _ = population(0, missing=0.2)
+    result = plm_cluster.scan(x, pheno=pheno.assign(year=2021), trait="all", max_missing=0, mode="cpu", **FIXED)
+    assert result.thresholds["trait"].tolist() == ["y", "z"] and result.thresholds["bonferroni_p"].isna().all()
+    assert result.scan.empty and "No marker could be tested" in result.run["warnings"][-1]
+
+
 def test_the_command_writes_what_the_function_gives(sim, tmp_path, monkeypatch):
     x, places = read_store(sim / "genotypes.h5")
     x.columns = ["=1+1", 'a\t"b"', *x.columns[2:]]

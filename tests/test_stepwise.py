@@ -142,6 +142,7 @@ def test_markers_are_given_by_name_by_file_or_by_an_earlier_run(tmp_path):
         ({"permute_within": "family"}, "needs --permutations"),
         ({"permutations": 20, "permute_within": "age"}, "nothing would be permuted"),
         ({"condition": "m1,nothing"}, 'the marker "nothing" is not in these genotypes'),
+        ({"condition": [f"m{j}" for j in range(40)], "nest": "family"}, "leave nothing of y to explain"),
         ({"support": True}, "--support needs chromosomes and positions"),
         ({"residuals": True}, "--residuals needs chromosomes"),
         ({"nest": "family", "kinship": pd.DataFrame()}, "--nest cannot go with --kinship"),

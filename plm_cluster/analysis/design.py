@@ -163,6 +163,8 @@ class Designs:
     def _may_be_trait(self, name: str, is_all: bool) -> bool:
         """A status with a slip or two in it counts, so that they are reported."""
         is_numeric = self._pheno.is_trait(name)
+        if is_numeric and is_all and self._pheno.is_constant(name):
+            return False
         if not self._status or (is_numeric and not self._status.is_required):
             return is_numeric
         words = self._pheno.distinct_words(name)

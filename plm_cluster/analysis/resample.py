@@ -109,6 +109,8 @@ class Resampling:
 
     def _select(self, number: int, page: Page, done: Callable[[int], object], sweeper: Sweeper) -> Task[dict[str, Any]]:
         design = self.base.design.drawn(self.draws.counts(number))
+        if not np.ptp(design.values):
+            return {"markers": [], "is_constant": True}
         base = replace(self.base, design=replace(design, trait=f"{design.trait} in replicate {number}"))
         selection = Selection(base, sweeper, self.options, self.comm, page.sub("steps"))
         yield
@@ -172,6 +174,11 @@ def report(
     for what in ("samples", "markers"):
         log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out'])}.")
     log.say(f"A model has {record['mean_markers']:.1f} markers on average, and {len(tables[RMIP]):,} are in any.")
+    if n := record["n_constant"]:
+        log.warn(
+            f"{trait} does not vary in {count(n, 'replicate')}, whose models are empty. "
+            "Raise --fraction, or draw --within it."
+        )
     for name, columns in (
         (RMIP, ["marker", "chrom", "pos", "rmip", "mean_beta"]),
         (WINDOWS, ["chrom", "start", "end", "rmip", "marker"]),

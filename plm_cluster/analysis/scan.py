@@ -10,7 +10,7 @@ import numpy as np
 from ..backends.base import Filters
 from ..comm import Comm
 from ..engine.gains import TIE, Gains
-from ..engine.marker_tests import MarkerTests
+from ..engine.marker_tests import Hits, MarkerTests
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
@@ -97,10 +97,11 @@ class Scan:
         parts = self.comm.gather([self._rows(tests, *own, least) for own in zip(outcome(), residuals, strict=True)])
         return [self._entry(own, df, kept_p) for own in zip(*parts, strict=True)] or [{}] * len(residuals)
 
-    def _rows(self, tests: MarkerTests, hits: np.ndarray, residual: np.ndarray, least: float) -> dict[str, np.ndarray]:
+    def _rows(self, tests: MarkerTests, found: Hits, residual: np.ndarray, least: float) -> dict[str, np.ndarray]:
         """This rank's: those to report, or else its best; and the F of all that are kept, and of its sampled markers.
         """
         markers, rss, df = tests.gains.markers, float(residual @ residual), tests.gains.model.df_resid - 1
+        hits = found.records
         left = rss - (gains := hits["c"] ** 2 / hits["s"])
         for row in np.flatnonzero(gains > _NEARLY_PERFECT * rss):
             left[row] = max(tests.rss_given(hits["position"][row], residual), PERFECT * rss)
@@ -108,7 +109,9 @@ class Scan:
         kept, cut = f[f >= least], least_f(self.options.max_p, df)
         if np.count_nonzero(kept >= cut) < SHOWN:
             cut = np.sort(kept)[-SHOWN:].min(initial=np.inf) * (1 - TIE)
-        own, left = hits.take(rows := np.flatnonzero(f >= cut)), left[rows]
+        rows = np.flatnonzero(f >= cut)
+        rows = rows[np.argsort(hits["position"][rows])]
+        own, left = hits.take(rows), left[rows]
         return {
             "index": markers.indices[own["position"]],
             "freq": own["mean"] * (coding.scale / (coding.high - coding.low)),
@@ -116,7 +119,7 @@ class Scan:
             "se": np.sqrt(left / df / own["s"]) / coding.scale,
             "F": f[rows],
             "kept": kept,
-            "sample": f if least == 0 else f[(hits["position"] + np.int64(self.phase)) % self.stride == 0],
+            "sample": f if least == 0 else tests.f_values(found.sample, rss),
         }
 
     def _entry(self, parts: Sequence[dict[str, np.ndarray]], df: int, kept_p: float) -> dict[str, Any]:

@@ -75,6 +75,8 @@ class Outcome:
         score = partial(f_neg_log10_p, df=1, df_resid=df)
         fdr = score(f[-n]) if (n := n_discoveries(f, df, n_tested, alpha)) else None
         self._cuts = dict(zip(_KINDS, (-math.log10(alpha / n_tested), fdr, threshold(null, alpha)), strict=True))
+        if not self.record["markers_tested"]:
+            self._cuts = dict.fromkeys(_KINDS)
         for kind, cut in self._cuts.items():
             self.record |= {f"{kind}_p": None if cut is None else 10.0**-cut, f"n_{kind}": None}
             if cut is not None and cut >= -math.log10(min(kept_p, alpha)):
@@ -85,7 +87,7 @@ class Outcome:
         record, options, trait = self.record, self._options, self._trait
         analysed = f"{trait}: {count(record['n'], 'sample')} and {count(record['markers_tested'], 'marker')} analysed."
         if is_brief:
-            log.say(f"{analysed} Bonferroni's threshold is passed by {record['n_bonferroni']}.")
+            log.say(f"{analysed} Bonferroni's threshold is passed by {record['n_bonferroni'] or 0}.")
             return
         log.say(f"\n{analysed}")
         for what in ("samples", "markers"):

@@ -21,7 +21,7 @@ from ..options import ForwardOptions, ResampleOptions, StepOptions
 from ..stats.model import Model
 from ..stats.summary import TermFit, fit_terms
 from ..work.ledger import Page
-from .bases import Base
+from .bases import Base, nothing_left
 from .search import Best, FewPass, Nested, Plain, Winner, best_marker, wants_few_passes
 
 
@@ -89,6 +89,8 @@ class Selection:
         self._base, self._options, self._comm, self._page = base, options, comm, page
         self.kept: dict[str, Any] = page.recall() or {}
         self.model, self.steps, self.inside = base.model(), list[Step](), list[Winner]()
+        if self.model.df_resid < 2:
+            raise nothing_left(base.design.trait)
         self.base_rss, self.stop, self._seen = self.model.rss, "", set[frozenset[int]]()
         for winner in (Winner(**entry) for entry in self.kept.get("winners", ())):
             if winner.is_drop:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,8 +19,10 @@ from ..engine.plan import Plan, Work
 from ..engine.slice import Slice
 from ..engine.sweep import Sweeper
 from ..engine.teams import MOST_IN_TEAM, Task, in_teams
+from ..errors import some
 from ..log import Log
-from ..options import AnalysisOptions
+from ..options import AnalysisOptions, PartOptions
+from ..store import is_store
 from .inputs import CONVERTED, open_map, open_store, preview
 from .resumable import Finished, ResumableJob
 
@@ -36,15 +39,23 @@ def started_job(job: ResumableJob, names: Collection[str]) -> Iterator[tuple[Exi
         yield stack, stack.enter_context(job.machine())
 
 
+def is_preview(options: PartOptions) -> bool:
+    """Whether this is a dry run of genotypes that would first be converted, of which less can be checked."""
+    return options.dry_run and not (isinstance(options.genotypes, Path) and is_store(options.genotypes))
+
+
 def dry_run(
     job: ResumableJob, options: AnalysisOptions, machine: Machine, strata: str | None, nest: str | None = None
 ) -> dict[str, Any]:
     """Check the inputs and make the plan, writing nothing."""
     with preview(job, options, machine.threads) as seen:
         seen.designs(job, options, strata, nest=nest)
-    ranks = machine.planned(machine.plan(seen.n_mine, seen, job.log))
+    return _planned(job, machine, machine.plan(seen.n_mine, seen, job.log), seen.n_samples, seen.n_markers)
+
+
+def _planned(job: ResumableJob, machine: Machine, plan: Plan, n_samples: int, n_markers: int) -> dict[str, Any]:
     job.log.say("This was a dry run, so nothing was computed or written.")
-    return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": ranks}
+    return {"n_samples": n_samples, "n_markers": n_markers, "ranks": machine.planned(plan)}
 
 
 class MarkerStudy:
@@ -76,6 +87,11 @@ class MarkerStudy:
         self._markers: Slice | None = None  # until a trait needs them
         self._plan: Plan | None = None
         self._passes = 0
+
+    def dry_run(self, n_models: int, work: Work | None = None) -> dict[str, Any]:
+        self.job.check_folder(lambda: self._inputs.checksums)
+        plan = self.machine.plan(len(self.chosen.mine), self.store, self.job.log, work, min(n_models, MOST_IN_TEAM))
+        return _planned(self.job, self.machine, plan, self.store.n_samples, self.chosen.total)
 
     def load(self, n_models: int, indices: np.ndarray | None = None, work: Work | None = None) -> None:
         """This rank's slice, unless it is there, or else other markers; with room for some models at once."""
@@ -126,6 +142,8 @@ class MarkerStudy:
         if shared := [(own["cpu_share"], own["markers_on_host"]) for own in ranks if own["cpu_share"] is not None]:
             share = sum(share * n for share, n in shared) / max(sum(n for _, n in shared), 1)
             job.log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
+        if untested := [trait for trait, own in done.items() if not (own.record or {}).get("markers_tested")]:
+            job.log.warn(f"No marker could be tested for {some(untested)}. {LEFT_OUT} says why.")
         job.name_left_out(self.store, designs.left_out_keys, designs.not_genotyped, self.chosen, done)
         facts = {
             "inputs": self._inputs.record,

@@ -17,13 +17,15 @@ from ..engine.reader import read_codes
 from ..errors import InputError, count, some
 from ..formats.phenotypes import SampleTable
 from ..options import CorOptions
+from ..results import table_text
+from . import is_for_shell
 from .inputs import CONVERTED, open_samples
 from .job import Job
 from .outcomes import CorResult
 from .sample_study import SampleStudy
 
 COR = "cor.tsv"
-_SHOWN = 10
+_SHOWN, _PIECE_ROWS = 10, 1 << 17
 
 
 def run(options: CorOptions, comm: Comm, started: float) -> CorResult:
@@ -71,7 +73,7 @@ def _of_traits(job: Job, options: CorOptions, stack: ExitStack, machine: Machine
         "samples_left_out": left_out,
         "ranks": machine.usage(None),
     }
-    return CorResult(found, job.finish({COR: found}, facts, {"trait": names, "threads": machine.threads}))
+    return CorResult(found, job.finish({}, facts, {"trait": names, "threads": machine.threads}))
 
 
 def _of_markers(job: Job, options: CorOptions, stack: ExitStack, machine: Machine) -> CorResult:
@@ -88,8 +90,7 @@ def _of_markers(job: Job, options: CorOptions, stack: ExitStack, machine: Machin
     found = _table(
         job, options, machine, values, marker_columns(store, study.map, indices)[["marker", "index", "chrom", "pos"]]
     )
-    found["r2"] = found["r"] ** 2
-    return CorResult(found, study.finish({COR: found}, left_out, keys))
+    return CorResult(found, study.finish({}, left_out, keys))
 
 
 def _check_count(n: int, what: str, option: str) -> None:
@@ -103,14 +104,21 @@ def _table(job: Job, options: CorOptions, machine: Machine, values: np.ndarray, 
             f"--method {options.method} would rank {n_alone:,} pairs one by one, and the limit is {MAX_PAIRS_ALONE:,}. "
             "Choose fewer, or use pearson."
         )
-    with product_backend(machine, options.mode, len(values), 1, 20, job.log) as backend, job.computing():
+    with product_backend(machine, options.mode, len(values), 1, 12, job.log) as backend, job.computing():
         n, r = correlations(values, options.method, backend, job.comm, job.log)
-    pairs = np.triu_indices(len(values), 1)
-    sides = [labels.take(own).add_suffix(str(side)).reset_index(drop=True) for side, own in enumerate(pairs, 1)]
-    table = pd.concat(sides, axis=1).assign(n=n[pairs], r=r[pairs])
-    shown = table.loc[
-        table["r"].abs().round(9).nlargest(_SHOWN).index, [sides[0].columns[0], sides[1].columns[0], "n", "r"]
-    ]
-    job.log.say(f"\nThe strongest of {count(len(table), 'correlation')}:")
+    first, second = np.triu_indices(len(values), 1)
+    n, r, sides = n[first, second], r[first, second], [labels.add_suffix(side) for side in "12"]
+
+    def rows(which: slice | np.ndarray) -> pd.DataFrame:
+        both = (side.take(own[which]).reset_index(drop=True) for side, own in zip(sides, (first, second), strict=True))
+        return pd.concat(both, axis=1).assign(
+            n=n[which], r=r[which], **{"r2": r[which] ** 2} if "marker" in labels else {}
+        )
+
+    shown = rows(pd.Series(np.abs(r).round(9)).nlargest(_SHOWN).index.to_numpy())
+    shown = shown[[sides[0].columns[0], sides[1].columns[0], "n", "r"]]
+    job.log.say(f"\nThe strongest of {count(len(r), 'correlation')}:")
     job.log.table(list(shown), ([*row[:3], f"{row[3]:.4f}"] for row in shown.to_numpy(object)))
-    return table
+    starts = range(0, max(len(r), 1), _PIECE_ROWS)
+    job.write_text(COR, (table_text(rows(slice(start, start + _PIECE_ROWS)), not start) for start in starts))
+    return pd.DataFrame() if is_for_shell() else rows(slice(None))

@@ -21,7 +21,7 @@ from ..log import size_text
 from ..options import ForwardOptions
 from ..work.ledger import Page
 from ..work.split import duties
-from .marker_study import MarkerStudy, dry_run, started_job
+from .marker_study import MarkerStudy, dry_run, is_preview, started_job
 from .outcomes import ForwardResult
 from .resumable import Finished, ResumableJob, Team
 
@@ -32,14 +32,20 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
     job = ResumableJob("forward", options, comm, started, is_merge)
     check_options(options)
     with started_job(job, NAMES) as (opened, machine):
-        if options.dry_run:
+        if is_preview(options):
             return _result(stack([]), dry_run(job, options, machine, options.permute_within, options.nest))
         study = MarkerStudy(job, options, opened, machine, options.permute_within, options.nest)
         forward, traits = Forward(options, study.chosen, _places(study, options), comm), study.designs.traits
         size, nested_bytes = _team(study, options)
 
+        def space(*_: object) -> Workspace:
+            return Workspace(host_bytes=nested_bytes)
+
+        if options.dry_run:
+            return _result(stack([]), study.dry_run(size, space))
+
         def work(team: Team) -> Iterator[Finished]:
-            study.load(len(team), work=lambda *_: Workspace(host_bytes=nested_bytes))
+            study.load(len(team), work=space)
             doing = team[0][0].trait if len(team) == 1 else f"{len(team)} traits"
             with job.log.progress(f"Selecting for {doing}", options.steps * len(team), "steps") as done:
 
@@ -99,8 +105,8 @@ def _team(study: MarkerStudy, options: ForwardOptions) -> tuple[int, int]:
     if each > room and not study.job.is_merge:
         raise InputError(
             f"With {families} families, --nest needs {size_text(each)} for a slice of {len(study.chosen.mine):,} "
-            "markers, "
-            f"and {size_text(room)} may be used. It is meant for linkage markers: use --extract, or more nodes."
+            f"markers, and {size_text(room)} may be used. "
+            "It is meant for linkage markers: use --extract, or more nodes."
         )
     size = round(-study.job.comm.max(-min(most, max(room // 4 // each, 1))))
     return size, size * each

@@ -19,7 +19,7 @@ from ..results import matrix_lines
 from ..work.split import Part
 from . import is_for_shell
 from .inputs import preview
-from .marker_study import started_job
+from .marker_study import is_preview, started_job
 from .outcomes import KinshipResult
 from .resumable import ResumableJob
 from .sample_study import SampleStudy, wanted_samples
@@ -32,16 +32,18 @@ def run(options: KinshipOptions, comm: Comm, started: float, is_merge: bool = Fa
     if options.loco and options.out is None:
         raise InputError("loco needs out, the folder in which its matrices are kept.")
     with started_job(job, (KINSHIP, LOCO, COMPONENTS, EIGENVALUES)) as (opened, machine):
-        if options.dry_run:
+        if is_preview(options):
             with preview(job, options, machine.threads) as seen:
                 n = int(wanted_samples(options, seen.samples, job.log, True)[0].sum())
             with product_backend(machine, options.mode, n, 1, 4, job.log):
-                job.log.say("This was a dry run, so nothing was computed or written.")
-            return KinshipResult(none, none, none, {"n_samples": seen.n_samples, "n_markers": seen.n_markers})
+                return _dry_run(job, seen.n_samples, seen.n_markers)
         study = SampleStudy(job, options, opened, machine)
         opened.enter_context(job.keeping(study.inputs.checksums))
         sections, n, (part, n_parts) = _sections(study, options), len(study.labels), job.part or Part(1, 1)
         backend = opened.enter_context(product_backend(machine, options.mode, n, 1, 3 + len(sections), job.log))
+        if options.dry_run:
+            job.check_folder(lambda: study.inputs.checksums)
+            return _dry_run(job, study.store.n_samples, study.chosen.total)
         unpacker, sums = Unpacker(backend, study.store, study.analysed, options.max_missing, options.min_maf), {}
         mine = {
             name: own[len(own) * (part - 1) // n_parts : len(own) * part // n_parts] for name, own in sections.items()
@@ -58,6 +60,11 @@ def run(options: KinshipOptions, comm: Comm, started: float, is_merge: bool = Fa
             return KinshipResult(none, none, none, job.finish_part(study.ranks()))
         with threadpool_limits(machine.threads, "blas"):
             return _finish(study, options, sums)
+
+
+def _dry_run(job: ResumableJob, n_samples: int, n_markers: int) -> KinshipResult:
+    job.log.say("This was a dry run, so nothing was computed or written.")
+    return KinshipResult(none := pd.DataFrame(), none, none, {"n_samples": n_samples, "n_markers": n_markers})
 
 
 def _sections(study: SampleStudy, options: KinshipOptions) -> dict[str | None, np.ndarray]:

@@ -17,7 +17,7 @@ from ..results import table_text
 from ..work.ledger import Page
 from ..work.split import Duty, duties
 from . import is_for_shell
-from .marker_study import MarkerStudy, dry_run, started_job
+from .marker_study import MarkerStudy, dry_run, is_preview, started_job
 from .outcomes import ResampleResult
 from .resumable import Finished, ResumableJob
 
@@ -25,10 +25,12 @@ from .resumable import Finished, ResumableJob
 def run(options: ResampleOptions, comm: Comm, started: float, is_merge: bool = False) -> ResampleResult:
     job, none = ResumableJob("resample", options, comm, started, is_merge), pd.DataFrame()
     with started_job(job, NAMES) as (opened, machine):
-        if options.dry_run:
+        if is_preview(options):
             return ResampleResult(none, none, none, none, dry_run(job, options, machine, options.within))
         study = MarkerStudy(job, options, opened, machine, options.within)
         draws = {design.trait: Draws(study.bases.plain(design), options) for design in study.designs}
+        if options.dry_run:
+            return ResampleResult(none, none, none, none, study.dry_run(1 + options.replicates))
         n_units = [1 + options.replicates] * len(draws)
         job.warn_of_idle_parts(sum(n_units), "Resampling splits only by trait and replicate")
         done = job.each_trait(study.designs, duties(job.part, n_units, None), partial(_trait, study, options, draws))
@@ -70,6 +72,7 @@ def _trait(
     record = {"n": len(design.values), "n_drawn": own.n, "within": own.within, **resampling.base.record()}
     record |= {"markers_tested": study.chosen.total - sum(survey["left_out"].values())}
     record |= {"samples_left_out": design.left_out, "markers_left_out": study.chosen.left_out | survey["left_out"]}
+    record["n_constant"] = sum("is_constant" in entry for entry in replicates)
     job.log.begin_report()
     tables = tables_of(design.trait, replicates, study.store, study.map, options.window) if job.comm.is_root else {}
     if tables:

@@ -20,7 +20,7 @@ from ..options import ScanOptions
 from ..results import table_text
 from ..work.split import duties
 from . import is_for_shell
-from .marker_study import MarkerStudy, dry_run, started_job
+from .marker_study import MarkerStudy, dry_run, is_preview, started_job
 from .outcomes import ScanResult
 from .resumable import Finished, ResumableJob, Team
 
@@ -33,7 +33,7 @@ def run(options: ScanOptions, comm: Comm, started: float, is_merge: bool = False
     job, none = ResumableJob("scan", options, comm, started, is_merge), pd.DataFrame()
     check_options(options)
     with started_job(job, NAMES) as (opened, machine):
-        if options.dry_run:
+        if is_preview(options):
             return ScanResult(none, none, none, dry_run(job, options, machine, options.permute_within))
         study = MarkerStudy(job, options, opened, machine, options.permute_within)
         n_units = [1 + len(batches_of(options.permutations))] * len(study.designs.traits)
@@ -41,6 +41,8 @@ def run(options: ScanOptions, comm: Comm, started: float, is_merge: bool = False
         n_hits = min(study.chosen.total, SAMPLED + study.chosen.total * max(options.max_p, options.alpha))
         size = -comm.max(-np.clip(machine.host_room / 4 / _HIT_BYTES // n_hits, 1, _MOST_TRAITS))
         work = partial(_team, study, options, _sections(study, options))
+        if options.dry_run:
+            return ScanResult(none, none, none, study.dry_run(1))
         done = job.each_team(study.designs, duties(job.part, n_units, None), round(size), work)
         if job.part:
             return ScanResult(none, none, none, study.finish_part())

@@ -215,10 +215,12 @@ class Backend(ABC):
         """Raise each column's `best` to the largest sum² / s of the markers whose s is over `least` times their css."""
 
     @abstractmethod
-    def hits(self, state: State, sums: Array, least: float, cuts: Array, stride: int, phase: int) -> np.ndarray:
-        """As a NumPy array of `HIT` in no order, those of the same gains that reach their column's cut, and all of the
-        markers whose position and `phase` add up to a multiple of `stride`.
-        """
+    def hits(self, state: State, sums: Array, least: float, cuts: Array) -> np.ndarray:
+        """As a NumPy array of `HIT` in no order, those of the same gains that reach their column's cut."""
+
+    @abstractmethod
+    def sampled(self, state: State, sums: Array, least: float, first: int, stride: int) -> np.ndarray:
+        """As a NumPy array, the same gains of the markers `first::stride`, with -1 for those that are passed over."""
 
     @abstractmethod
     def unpacked(self, genotypes: Array, coding: Coding, samples: Array, centres: Array, scales: Array) -> Array:

@@ -6,6 +6,7 @@ fitted from their own columns.
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,21 @@ from .gains import Gains
 from .plan import COLUMNS_PER_PASS
 
 _PRECISE = 1e-4  # the least share of its centred squares that a marker keeps, for its sums to be trusted
+
+
+class Hits(NamedTuple):
+    records: np.ndarray  # of `HIT`, in no order: at least those whose gain reaches the cut
+    sample: np.ndarray  # of gains
+
+
+def _by_column(parts: list[np.ndarray], n_columns: int) -> list[np.ndarray]:
+    """NumPy moves words many times faster than records."""
+    words = np.concatenate([own.view(np.int64) for own in parts]).reshape(-1, HIT.itemsize // 8)
+    if n_columns == 1:
+        return [words.view(HIT).ravel()]
+    columns = words.view(HIT)["column"].ravel().astype(np.uint8)
+    records = words.take(np.argsort(columns, kind="stable"), axis=0).view(HIT).ravel()
+    return np.split(records, np.bincount(columns, minlength=n_columns).cumsum()[:-1])
 
 
 class MarkerTests:
@@ -44,29 +60,36 @@ class MarkerTests:
 
         return outcome
 
-    def hits(self, residuals: np.ndarray, cuts: np.ndarray, stride: int, phase: int) -> Callable[[], list[np.ndarray]]:
-        """For each residual, in the order of the slice, at least what the back ends' `hits` gives."""
-        backend, parts = self._backend, [np.empty(0, HIT)]
+    def hits(self, residuals: np.ndarray, cuts: np.ndarray, stride: int, phase: int) -> Callable[[], Iterator[Hits]]:
+        """For each residual.
+
+        The sample is of the markers whose position and `phase` add up to a multiple of `stride`.
+        """
+        backend, firsts = self._backend, range(0, len(residuals), COLUMNS_PER_PASS)
+        found = {first: [np.empty(0, HIT)] for first in firsts}
+        samples = {first: [np.empty((len(residuals[first:][:COLUMNS_PER_PASS]), 0))] for first in firsts}
 
         def use(first: int, own_cuts: Array, start: int, state: State, sums: Array) -> None:
-            parts.append(found := backend.hits(state, sums, _PRECISE, own_cuts, stride, (phase + start) % stride))
-            found["column"] += first
-            found["position"] += start
+            samples[first].append(backend.sampled(state, sums, _PRECISE, -(phase + start) % stride, stride))
+            found[first].append(own := backend.hits(state, sums, _PRECISE, own_cuts))
+            own["position"] += start
 
-        for first in range(0, len(residuals), COLUMNS_PER_PASS):
+        for first in firsts:
             own = slice(first, first + COLUMNS_PER_PASS)
             self._ask(residuals[own], partial(use, first, backend.to_backend(cuts[own])))
 
-        def outcome() -> list[np.ndarray]:
+        def outcome() -> Iterator[Hits]:
             self.gains.member.settle()
-            parts.extend(self._refitted(self._doubtful, residuals))
-            # NumPy moves words many times faster than records.
-            words = np.concatenate([own.view(np.int64) for own in parts]).reshape(-1, HIT.itemsize // 8)
-            parts.clear()
-            keys = words[:, 0] << 32 | words[:, 0] >> 32  # the column, and then the position
-            order = np.argsort(keys)
-            found = words.take(order, axis=0).view(HIT).ravel()
-            return np.split(found, np.searchsorted(keys[order], np.arange(1, len(residuals)) << 32))
+            for first in firsts:
+                own = residuals[first : first + COLUMNS_PER_PASS]
+                for hits in self._refitted(self._doubtful, own):
+                    found[first].append(hits)
+                    hits = hits[(hits["position"] + np.int64(phase)) % stride == 0].reshape(len(own), -1)
+                    samples[first].append(hits["c"] ** 2 / hits["s"])
+                for hits, sample in zip(
+                    _by_column(found.pop(first), len(own)), np.hstack(samples.pop(first)), strict=True
+                ):
+                    yield Hits(hits, sample[sample >= 0])
 
         return outcome
 

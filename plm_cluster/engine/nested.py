@@ -13,6 +13,7 @@ from ..backends.base import REASONS, Array, Margins, State
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.model import Model
 from .plan import COLUMNS_PER_PASS
+from .reader import spans
 from .sweep import Member, counting
 
 MAX_FAMILIES = COLUMNS_PER_PASS
@@ -20,7 +21,12 @@ _FILTERS_ONLY = Margins(0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 def bytes_per_marker(n_families: int) -> int:
-    return 8 * (n_families + 3) * n_families + 64
+    return 8 * (n_families + 3 + _rows_at_once(n_families)) * n_families + 64
+
+
+def _rows_at_once(n_families: int) -> int:
+    """Basis vectors whose sums are held, and then taken out of s in one sweep over it."""
+    return n_families // 4 + 1
 
 
 def by_family(model: Model, rows: np.ndarray) -> np.ndarray:
@@ -29,11 +35,22 @@ def by_family(model: Model, rows: np.ndarray) -> np.ndarray:
     return (rows[:, None] * flags).reshape(-1, model.n)
 
 
+def _take_out(
+    s: np.ndarray, c: np.ndarray, sums: np.ndarray, shrink: int, shifts: np.ndarray, start: int, stop: int
+) -> None:
+    for first, last in spans(start, stop, (1 << 16) // s[0].size):
+        own = sums[first:last]
+        if shrink:
+            s[first:last] -= (shrink * own).swapaxes(1, 2) @ own
+        c[first:last, 0] += shifts @ own
+
+
 class NestedGains:
     def __init__(self, member: Member, model: Model) -> None:
         self.member, self.markers, self.model = member, member.markers, model
         m, n = len(member.markers), len(model.group_sizes)
         self._s, self._css, self._c = np.zeros((m, n, n)), np.zeros((m, n)), np.zeros((m, 1, n))
+        self._held = np.empty((m, _rows_at_once(n), n))
         counts = (
             np.bincount(member.samples[model.groups == family], minlength=len(member.analysed)) for family in range(n)
         )
@@ -122,14 +139,19 @@ class NestedGains:
         self._advance(model.vectors[first:], sign, -sign * np.array(model.effects[len(model.group_sizes) + first :]))
 
     def _advance(self, rows: np.ndarray, shrink: int, shifts: np.ndarray) -> None:
-        def use(first: int, start: int, d: np.ndarray) -> None:
-            for at in range(0, len(d), 1024):
-                own, part = slice(start + at, start + min(at + 1024, len(d))), np.ascontiguousarray(d[at : at + 1024])
-                if shrink:
-                    self._s[own] -= (shrink * part).swapaxes(1, 2) @ part
-                self._c[own, 0] += shifts[first : first + d.shape[1]] @ part
+        size = _rows_at_once(len(self.model.group_sizes))
 
-        self._ask(rows, use)
+        def use(first: int, n_rows: int, within: int, start: int, d: np.ndarray) -> None:
+            own = slice(start, start + len(d))
+            self._held[own, within : within + d.shape[1]] = d
+            if within + d.shape[1] == n_rows:
+                work = partial(
+                    _take_out, self._s[own], self._c[own], self._held[own, :n_rows], shrink, shifts[first:][:n_rows]
+                )
+                self.markers.backend.spread(work, len(d), 256)
+
+        for first in range(0, len(rows), size):
+            self._ask(some := rows[first : first + size], partial(use, first, len(some)))
 
     def _ask(self, rows: np.ndarray, use: Callable[[int, int, np.ndarray], None]) -> None:
         """`use` takes the first row, the first marker, and the sums as markers x rows x families."""

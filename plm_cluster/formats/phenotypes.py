@@ -110,6 +110,10 @@ class SampleTable:
         values = self._parsed(column)
         return column not in self._not_traits and bool(np.isfinite(values).sum() > np.isinf(values).sum())
 
+    def is_constant(self, column: str) -> bool:
+        values = self._parsed(column)
+        return len(np.unique(values[~np.isnan(values)])) < 2
+
     def numbers(self, column: str, is_status: bool = False) -> np.ndarray:
         """A value for each sample; NaN where it is missing. In a status, the format's own mark always is."""
         if np.isinf(values := self._parsed(column).copy()).any():
@@ -149,7 +153,7 @@ class SampleTable:
             elif label and label != found[sample]:
                 raise InputError(
                     f"{self._where(column, place)}, but {quoted(self._cells(column)[first])} in another of its rows. "
-                    "A category has no mean, so with --average-repeats a sample's rows must agree in it."
+                    "A category has no mean, so a sample's rows must agree in it."
                 )
         return found
 

@@ -102,10 +102,12 @@ class CpuBackend(Backend):
         self.spread(lambda *part: parts.append(gains.peaks(state, sums, least, *part)), len(state.s), _GRAIN // 8)
         best[:] = np.max(parts, axis=0)
 
-    def hits(
-        self, state: State, sums: np.ndarray, least: float, cuts: np.ndarray, stride: int, phase: int
-    ) -> np.ndarray:
-        columns, positions = np.nonzero(gains.hits(state, sums, least, cuts, stride, phase))
+    def sampled(self, state: State, sums: np.ndarray, least: float, first: int, stride: int) -> np.ndarray:
+        css, s, c = state.css[first::stride], state.s[first::stride], sums[:, first::stride]
+        return np.divide(c * c, s, out=np.full(c.shape, -1.0), where=(css > 0) & (s > least * css))
+
+    def hits(self, state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.ndarray:
+        columns, positions = np.nonzero(gains.hits(state, sums, least, cuts))
         values = sums[columns, positions], state.s[positions], state.mean[positions]
         return np.rec.fromarrays([columns, positions, *values], HIT).view(np.ndarray)
 

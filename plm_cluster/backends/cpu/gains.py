@@ -95,13 +95,12 @@ def peaks(state: State, sums: np.ndarray, least: float, start: int, stop: int) -
 
 
 @kernel
-def hits(state: State, sums: np.ndarray, least: float, cuts: np.ndarray, stride: int, phase: int) -> np.ndarray:
+def hits(state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.ndarray:
     """A flag for each sum."""
     is_precise, flags = (state.css > 0) & (state.s > least * state.css), np.empty(sums.shape, np.bool_)
-    is_sampled = (np.arange(len(state.s)) + phase) % stride == 0
     for k in range(len(sums)):
         for i in range(len(state.s)):
-            flags[k, i] = is_precise[i] & (is_sampled[i] | (sums[k, i] ** 2 >= cuts[k] * state.s[i]))
+            flags[k, i] = is_precise[i] & (sums[k, i] ** 2 >= cuts[k] * state.s[i])
     return flags
 
 

@@ -197,11 +197,19 @@ class CudaBackend(Backend):
             GAINS, "peaks", (_blocks(m, 16 * _THREADS), k), _THREADS, state.css, state.s, m, sums, least, best
         )
 
-    def hits(self, state: State, sums: Array, least: float, cuts: Array, stride: int, phase: int) -> np.ndarray:
+    def sampled(self, state: State, sums: Array, least: float, first: int, stride: int) -> np.ndarray:
+        k, m = sums.shape
+        out = self._gpu.empty((k, n := len(range(first, m, stride))), np.float64)
+        self._gpu.launch(
+            GAINS, "sampled", (_blocks(n), k), _THREADS, state.css, state.s, m, sums, least, first, stride, n, out
+        )
+        return out.get()
+
+    def hits(self, state: State, sums: Array, least: float, cuts: Array) -> np.ndarray:
         (k, m), pieces = sums.shape, []
         capacity = max(sums.size // 8, min(m, 1 << 16))  # so that the list takes half as much memory as the sums
         n_found, found = self._gpu.zeros((1,), np.uint32), self._gpu.empty((capacity, HIT.itemsize), np.uint8)
-        arguments = *state[:3], m, sums, least, cuts, stride, phase, n_found, found, capacity
+        arguments = *state[:3], m, sums, least, cuts, n_found, found, capacity
         self._gpu.launch(GAINS, "hits", (_blocks(m), k), _THREADS, *arguments)
         if (n := int(n_found.get()[0])) <= capacity:
             return self._gpu.fetch(found, n).view(HIT).ravel()
@@ -210,7 +218,7 @@ class CudaBackend(Backend):
             for start in range(0, m, 1 << 16):
                 stop = min(start + (1 << 16), m)
                 own = state.part(start, stop), sums[column : column + 1, start:stop], least, cuts[column:]
-                pieces.append(self.hits(*own, stride, (phase + start) % stride))
+                pieces.append(self.hits(*own))
                 pieces[-1]["column"], pieces[-1]["position"] = column, pieces[-1]["position"] + start
         return np.concatenate(pieces)
 

@@ -149,6 +149,15 @@ extern "C" __global__ void peaks(const double* css, const double* s, int n_marke
   if (!(threadIdx.x & 31)) atomicMax(best + blockIdx.y, (u64)__double_as_longlong(gain));
 }
 
+// out[column][j] is the gain of the marker first + j * stride, or -1. blockIdx.y is the column.
+extern "C" __global__ void sampled(const double* css, const double* s, int n_markers, const double* sums, double least,
+                                   int first, int stride, int n_sampled, double* out) {
+  const long long j = thread_index(), i = first + j * stride;
+  if (j >= n_sampled) return;
+  const double c = sums[(long long)blockIdx.y * n_markers + i];
+  out[(long long)blockIdx.y * n_sampled + j] = is_precise(css[i], s[i], least) ? c * c / s[i] : -1;
+}
+
 struct Hit {
   int column, position;
   double c, s, mean;
@@ -156,12 +165,12 @@ struct Hit {
 
 // Counts every hit in `n_found`, and lists the first `capacity` of them. blockIdx.y is the column.
 extern "C" __global__ void hits(const double* mean, const double* css, const double* s, int n_markers,
-                                const double* sums, double least, const double* cuts, int stride, int phase,
-                                unsigned* n_found, Hit* found, int capacity) {
+                                const double* sums, double least, const double* cuts, unsigned* n_found, Hit* found,
+                                int capacity) {
   const long long i = thread_index();
   if (i >= n_markers || !is_precise(css[i], s[i], least)) return;
   const double c = sums[(long long)blockIdx.y * n_markers + i];
-  if (c * c < cuts[blockIdx.y] * s[i] && ((unsigned)i + phase) % stride) return;
+  if (c * c < cuts[blockIdx.y] * s[i]) return;
   const unsigned slot = atomicAdd(n_found, 1u);
   if (slot < capacity) found[slot] = {(int)blockIdx.y, (int)i, c, s[i], mean[i]};
 }
