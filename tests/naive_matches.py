@@ -1,5 +1,7 @@
 """Maximal exact matches, by comparing every two positions and counting occurrences."""
 
+from functools import cache
+
 import numpy as np
 
 
@@ -18,6 +20,7 @@ def fasta(records, width=10**9):
     return "".join(f"{line}\n" for own in lines for line in own)
 
 
+@cache
 def occurrences(part, texts):
     return sum(text.startswith(part, at) for text in texts for at in range(len(text)))
 
@@ -30,12 +33,14 @@ def matches(references, queries, least, kind):
             for name, r in references.items():
                 same = np.zeros((len(q) + 2, len(r) + 2), bool)
                 same[1:-1, 1:-1] = np.equal.outer([ord(c) if c in "ACGT" else 0 for c in q], [*map(ord, r)])
-                for i, j in np.argwhere(same[1:, 1:] & ~same[:-1, :-1]).tolist():
-                    length = int(same[i + 1 :, j + 1 :].diagonal().argmin())
-                    part = q[i : i + length]
-                    if length < least or (kind != "maxmatch" and occurrences(part, references.values()) > 1):
+                lengths = same.astype(int)  # of the runs down the diagonals
+                for i in range(len(q), 0, -1):
+                    lengths[i, :-1] *= 1 + lengths[i + 1, 1:]
+                for i, j in np.argwhere((lengths[1:, 1:] >= least) & ~same[:-1, :-1]).tolist():
+                    part = q[i : i + (length := int(lengths[i + 1, j + 1]))]
+                    if kind != "maxmatch" and occurrences(part, (*references.values(),)) > 1:
                         continue
-                    if kind != "mum" or occurrences(part, [q]) == 1:
+                    if kind != "mum" or occurrences(part, (q,)) == 1:
                         rows.append((query, strand, name, j + 1, i + 1, length))
     return sorted(rows)
 

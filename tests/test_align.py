@@ -2,8 +2,10 @@
 
 import contextlib
 import gzip
+import itertools
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 
 import plm_cluster
 from plm_cluster import InputError
+from plm_cluster.alignment.repeats import Repeats
 
 from . import naive_matches as naive
 from .helpers import ROOT, assert_refused, launch, plm
@@ -108,6 +111,36 @@ def test_equals_the_naive_matcher(is_cramped, align, mode, monkeypatch):
             )
             assert rows(result) == naive.matches(references, queries, least, kind) != []
     assert (result.run["ranks"][0]["pages"] > 1) == is_cramped and result.run["ranks"][0]["mode"] == mode
+
+
+@pytest.mark.parametrize("crowded", [-1, 2])
+def test_the_suffix_array_gives_the_same_unique_matches(crowded, align, mode, monkeypatch):
+    """It takes all of the queries, or those stretches that have many hits."""
+    for name, value in {"STRETCH": 16, "_PROBE": 3, "_CROWDED": crowded, "_SORT_HITS": 0, "_LEAST_HITS": 0}.items():
+        monkeypatch.setattr(f"plm_cluster.alignment.repeats.{name}", value)
+    monkeypatch.setattr("plm_cluster.alignment.matches.STRETCH", 16)
+    monkeypatch.setattr("plm_cluster.alignment.seeds.CpuSeeds.capacity", 29)
+    with mock.patch.object(Repeats, "find", autospec=True, side_effect=Repeats.find) as find:
+        for (seed, least), kind in itertools.product(enumerate((25, 11, 4)), KINDS[1:]):
+            references, queries = repetitive(seed, 250)
+            queries |= {"longer": "A" * 70, "whole": references["chrX"]}
+            result = align(references, queries, min_length=least, both=True, mode=mode, **{kind: True})
+            assert rows(result) == naive.matches(references, queries, least, kind) != []
+    assert find.called
+
+
+def test_a_satellite_is_matched_with_a_suffix_array(align, capsys):
+    """The hash table alone would meet 10¹¹ hits."""
+    satellite = {"knob": "TTTAGGG" * 500_000}
+    assert rows(align(satellite, satellite, quiet=False)) == [("knob", "+", "knob", 1, 1, 3_500_000)]
+    assert "a suffix array of 14 MB is made" in capsys.readouterr().out
+
+
+def test_empty_files_and_repeated_names_are_warned_of(align, tmp_path):
+    files = [save(tmp_path / "none.fq", ""), save(tmp_path / "some.fa", ">q\nACGTAC\n")]
+    result = align(">chr 1\nACGTAC\n>chr 2\nGGGGGG\n", files, min_length=6)
+    assert len(result.matches) == 1
+    assert "none.fq" in result.run["warnings"][0] and '2 sequences named "chr"' in result.run["warnings"][1]
 
 
 SEQUENCES = st.lists(st.text("ACGTTAN", max_size=14), min_size=1, max_size=3).map(
@@ -211,6 +244,11 @@ def test_an_index_is_saved_and_used_again(align, mode, tmp_path):
             )
     with pytest.raises(InputError, match="or add --overwrite"):
         align(references, None, save_index=index)
+    align(references, queries, min_length=3, save_index=(short := tmp_path / "short.idx"), out=tmp_path / "first")
+    plm("run", tmp_path / "first/run.json", "-o", tmp_path / "again")
+    assert (tmp_path / "again/matches.txt").read_text() == (tmp_path / "first/matches.txt").read_text()
+    align(short, queries, out=tmp_path / "longer")
+    assert "was saved for -l 3, so its table is made anew" in (tmp_path / "longer/run.log").read_text()
     whole = index.read_bytes()
     for content in (whole[:-50], whole[:2000] + bytes([whole[2000] ^ 1]) + whole[2001:]):
         index.write_bytes(content)
@@ -231,6 +269,8 @@ def test_an_index_is_saved_and_used_again(align, mode, tmp_path):
         (">q\nACGT\n", {"mum": True, "maxmatch": True}, "exclude each other"),
         (">q\nACGT\n", {"forward_positions": True}, "needs -b or -r"),
         (">q\nACGT\n", {"host_memory": "2K"}, "The reference needs at least"),
+        (">q\nACGT\n", {"save_index": "nowhere/r.idx"}, "Choose another --save-index"),
+        (">q\nACGT\n", {"save_index": "r.idx", "part": "1/2", "out": "o"}, "Parts cannot save"),
         (None, {}, "QUERIES is missing"),
     ],
 )

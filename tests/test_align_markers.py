@@ -63,17 +63,24 @@ def test_markers_return_to_their_places(genome, mode):
     assert both == ["1", 5100, "+", "chrUn", 3201, "-"]
 
 
-@pytest.mark.parametrize("form", ["FASTA", "no header", "one line", "manifest"])
+@pytest.mark.parametrize("new", ["", "NNN"])
+def test_a_gap_in_a_flank_never_moves_a_marker(new, genome):
+    """Right beside the variant, a gap may leave two places as good."""
+    flanks = pd.Series({f"m{far}": changed(cut("1", 3000, width=100)[:-50], 100 - far, new) for far in range(1, 41)})
+    result = plm_cluster.align(genome, flanks, markers=True, mode="cpu", quiet=True)
+    assert set(result.map["pos"].dropna()) == {3000} and result.map[3:]["next_score"].isna().all()
+    assert set(result.unplaced["marker"]) <= {"m1", "m2", "m3"} and set(result.unplaced["reason"]) <= {"ambiguous"}
+
+
+@pytest.mark.parametrize("form", ["FASTA", "no header", "one line", "manifest", "numbered"])
 def test_files_of_flanks(form, genome, tmp_path):
     few = FLANKS[: 1 if form == "one line" else 5]
     manifest = pd.DataFrame({"IlmnID": few.index + "-0_T", "Name": few.index, "SNP": "[A/G]", "SourceSeq": few})
-    text = (
-        fasta(few, 40)
-        if form == "FASTA"
-        else manifest.to_csv(index=False)
-        if form == "manifest"
-        else few.to_csv(sep="\t", header=False)
-    )
+    text = {
+        "FASTA": fasta(few, 40),
+        "manifest": f"Illumina\n[Heading]\nLoci,5\n[Assay]\n{manifest.to_csv(index=False)}[Controls]\n1,Red\n",
+        "numbered": "Panel 2\n\n" + few.reset_index().to_csv(index_label="No.", header=["KASP", "Sequence"]),
+    }.get(form, few.to_csv(sep="\t", header=False))
     result = plm_cluster.align(genome, save(tmp_path / "flanks.txt", text), markers=True, mode="cpu", quiet=True)
     assert result.map.iloc[:, :4].to_numpy().tolist() == EXPECTED[: len(few)]
 
@@ -107,3 +114,9 @@ def test_the_map_replaces_an_older_one(genome, tmp_path):
 def test_refusals(text, options, message, genome, tmp_path):
     with pytest.raises(InputError, match=message):
         plm_cluster.align(genome, save(tmp_path / "flanks.txt", text), markers=True, mode="cpu", quiet=True, **options)
+
+
+def test_chromosomes_of_one_name_are_refused(tmp_path):
+    genome = save(tmp_path / "genome.fa", ">chr 1\nACGT\n>chr 2\nTTGA\n")
+    with pytest.raises(InputError, match='2 sequences named "chr"'):
+        plm_cluster.align(genome, FLANKS, markers=True, mode="cpu", quiet=True)

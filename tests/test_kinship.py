@@ -131,8 +131,8 @@ def test_a_kinship_folder_of_format_1_is_read():
     [
         (lambda k: k.to_csv(header=False, index=False), "not a square table|No sample ID"),
         (lambda k: k[1:].to_csv(), "not a square table"),
-        (lambda k: k.assign(s3=0.5).to_csv(), 'entries for "s0" and "s3" are missing or differ'),
-        (lambda k: k.mask(np.eye(30) > 0).to_csv(), "missing or differ"),
+        (lambda k: k.assign(s3=0.5).to_csv(), 'entry for "s0" and "s3" differs from that across'),
+        (lambda k: k.mask(np.eye(30) > 0).to_csv(), "is missing or no number"),
         (lambda k: (1 - np.eye(30) + 0 * k).to_csv(), "may hold distances"),
         (lambda k: (1 - k).to_csv(), "is no covariance"),
         (lambda k: k.rename(index=str.upper, columns=str.upper).to_csv(), "No sample ID .* matches"),

@@ -52,17 +52,24 @@ class Index:
     def n_bases(self) -> int:
         return len(self.reference.codes) - len(self.reference.starts)
 
+    @property
+    def n_bytes(self) -> int:
+        return len(self.reference.codes) + sum(page.buckets.nbytes + page.entries.nbytes for page in self.pages)
+
+    @property
+    def _rare_k(self) -> int:
+        """So many letters seldom match by chance."""
+        return math.ceil(math.log(len(self.reference.codes), 4)) + 1
+
     def serves(self, min_length: int) -> bool:
-        return 0 < self.k <= min_length - self.step + 1
+        return min(self._rare_k, min_length) <= self.k <= min_length - self.step + 1
 
     def build(self, min_length: int, most_samples: Callable[[int], int], room: int, spread: Spread) -> None:
-        """Unless its table will do. `most_samples` is that of a page, given the step. Chance matches of k are rare."""
+        """Unless its table will do. `most_samples` is that of a page, given the step."""
         codes = self.reference.codes
         if self.serves(min_length) and max(page.n_samples for page in self.pages) <= most_samples(self.step):
             return
-        self.k = min(
-            max(math.ceil(math.log(len(codes), 4)) + 1, min_length - _LONGEST_STEP + 1), min_length, _LONGEST_K
-        )
+        self.k = min(max(self._rare_k, min_length - _LONGEST_STEP + 1), min_length, _LONGEST_K)
         self.step, self.pages = min(min_length - self.k + 1, _LONGEST_STEP), ()
         n_samples = -(-len(codes) // self.step)
         _check_room(len(codes) + 12 * n_samples + 4 * min(n_samples, MOST_SAMPLES), room, "a larger -l, ")
@@ -170,13 +177,18 @@ def key_of(letters: int) -> int:
     return min(np.uint64(letters) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32), np.uint64(NO_KEY - 1))  # type: ignore[return-value]
 
 
+@kernel(inline=True)
+def key_at(codes: np.ndarray, at: int, k: int) -> int:
+    letters, n = 0, 0
+    while n < k and 0 < codes[np.uint64(at + n)] < EDGE:
+        letters, n = letters << 2 | codes[np.uint64(at + n)] - 1, n + 1
+    return key_of(letters) if n == k else np.uint64(NO_KEY)  # type: ignore[return-value]
+
+
 @kernel
 def _sample_keys(codes: np.ndarray, k: int, step: int, keys: np.ndarray, start: int, stop: int) -> None:
     for sample in range(start, stop):
-        letters, n = 0, 0
-        while n < k and 0 < codes[np.uint64(sample * step + n)] < EDGE:
-            letters, n = letters << 2 | codes[np.uint64(sample * step + n)] - 1, n + 1
-        keys[sample] = key_of(letters) if n == k else NO_KEY
+        keys[sample] = key_at(codes, sample * step, k)
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backends.cpu.jit import kernel
 from .index import PLACE_BITS
+from .repeats import STRETCH, Repeats
 from .seeds import REACH, CpuSeeds, extend
 from .sequences import Records, stranded
 
@@ -40,11 +41,13 @@ class Piece(NamedTuple):
 class Matcher:
     """Of one batch.
 
-    `kind` is maxmatch, mumreference or mum, and `capped` lists the records that had more than `cap`.
+    `kind` is maxmatch, or with `repeats` mumreference or mum. `capped` lists the records that had more than `cap`.
     """
 
-    def __init__(self, seeds: CpuSeeds, queries: Queries, kind: str, cap: int | None = None) -> None:
-        self._seeds, self._queries, self._kind, self._cap = seeds, queries, kind, cap
+    def __init__(
+        self, seeds: CpuSeeds, queries: Queries, kind: str, cap: int | None = None, repeats: Repeats | None = None
+    ) -> None:
+        self._seeds, self._queries, self._kind, self._cap, self._repeats = seeds, queries, kind, cap, repeats
         self.capped: list[int] = []
         self._start = 1  # of the next window
         self._last = -1, 0  # the last record with a match, and their number
@@ -58,17 +61,22 @@ class Matcher:
     def _all(self) -> Iterator[Piece]:
         """A window narrows until its matches fit. One position cannot, and has at most one for each sample."""
         seeds, codes = self._seeds, self._queries.codes
-        size, capacity = seeds.window, seeds.capacity
+        size, capacity, end = seeds.window, seeds.capacity, 0
+        crowded = self._repeats.crowded(codes) if self._repeats else np.zeros(1, bool)
+        changes = np.append(STRETCH * (np.flatnonzero(np.diff(crowded)) + 1), len(codes))
         while (start := self._start) < len(codes):
-            stop = min(start + size, len(codes))
-            if (found := seeds.find(codes, start, stop, capacity)) is None:
+            stop = min(start + size, int(changes[np.searchsorted(changes, start, "right")]))
+            if self._repeats and crowded[start // STRETCH]:
+                found = self._repeats.find(codes, start, stop := min(stop, start + CpuSeeds.capacity), end)
+            elif (seeded := seeds.find(codes, start, stop, capacity)) is None:
                 size, capacity = max((stop - start) // 4, 1), capacity * (4 if stop - start == 1 else 1)
                 continue
+            else:
+                extend(seeded, codes, seeds.index.reference.codes, REACH)
+                found = seeded[seeded[:, 2] >= seeds.min_length] if seeds.min_length > REACH else seeded
             if 4 * len(found) < seeds.capacity:
                 size, capacity = min(2 * size, seeds.window), seeds.capacity
-            extend(found, codes, seeds.index.reference.codes, REACH)
-            found = found[found[:, 2] >= seeds.min_length] if seeds.min_length > REACH else found
-            self._start = stop
+            self._start, end = stop, int((found[:, 0] + found[:, 2]).max(initial=end))
             yield Piece(stop, found.take(np.argsort(found[:, 0] - start << PLACE_BITS | found[:, 1]), axis=0))
 
     def _unique_in_query(self, matches: np.ndarray) -> Piece:
@@ -103,8 +111,7 @@ def _unique_in_reference(pieces: Iterator[Piece]) -> Iterator[Piece]:
 
 @kernel
 def _uncovered(starts: np.ndarray, lengths: np.ndarray, end: int) -> tuple[np.ndarray, int]:
-    """Flags for the stretches, with rising starts, that lie in no other, given the furthest end so far; and that end.
-    """
+    """Flags for the stretches, with rising starts, that lie in no other and pass `end`; and the furthest end."""
     flags, first = np.zeros(len(starts), np.bool_), 0
     while first < len(starts):
         longest, n_longest, row = first, 0, first

@@ -1,4 +1,4 @@
-"""Place markers by their flanks. Each exact match proposes a place, which is scored by both flanks with no gap."""
+"""Place markers by their flanks. Each exact match proposes a place, which is scored by both flanks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,8 @@ from .sequences import EDGE, QUERY_EDGE, QUERY_OTHER, Block, Records, parsed
 
 MAP, UNPLACED = "map.tsv", "unplaced.tsv"
 LEAST_SHARE = 0.6  # of the flanks' known bases that a place's score must reach, so that one flank is not enough
-_MISMATCH = -3
+_MISMATCH, _GAP = -3, -4  # a gap costs 1 more for each base
+_LONGEST_GAP = 10
 
 
 def place(seeds: CpuSeeds, markers: Sequence[Flanks]) -> pd.DataFrame:
@@ -81,12 +82,28 @@ def _columns(places: np.ndarray, reference: Records) -> pd.DataFrame:
 
 
 @kernel(inline=True)
+def _base_score(base: int, there: int) -> int:
+    return 1 if base == there else 0 if base == QUERY_OTHER else _MISMATCH
+
+
+@kernel
 def _flank_score(query: np.ndarray, at: int, codes: np.ndarray, there: int, way: int) -> int:
-    """The best over the stretches that go outward from the variant."""
-    score = best = 0
-    while query[at] != QUERY_EDGE and codes[there] != EDGE:
-        score += 1 if query[at] == codes[there] else 0 if query[at] == QUERY_OTHER else _MISMATCH
-        best, at, there = max(best, score), at + way, there + way
+    """The best over the stretches that go outward from the variant, with at most one gap."""
+    n_own = n_there = best = 0
+    while query[at + way * n_own] != QUERY_EDGE:
+        n_own += 1
+    while n_there < n_own + _LONGEST_GAP and codes[there + way * n_there] != EDGE:
+        n_there += 1
+    for shift in range(2 * _LONGEST_GAP + 1):
+        gap = (shift + 1) // 2
+        own, other, cost = gap * (shift % 2), gap * (1 - shift % 2), _GAP - gap if gap else 0
+        straight, gapped = 0, cost
+        for i in range(min(n_own - own, n_there - other) if best < n_own - own + cost else 0):
+            gapped = max(gapped, straight + cost) + _base_score(
+                query[at + way * (i + own)], codes[there + way * (i + other)]
+            )
+            straight += _base_score(query[at + way * i], codes[there + way * i])
+            best = max(best, gapped)
     return best
 
 
@@ -100,7 +117,10 @@ def _score(
     reference: Records,
     places: np.ndarray,
 ) -> None:
-    """The allele itself does not count, since a marker's place must not depend on which one the reference has."""
+    """The allele itself does not count, since a marker's place must not depend on which one the reference has.
+
+    The far side of a gap proposes a place close by. That is a rival only if it is as good.
+    """
     for row, strand in enumerate(strands):
         marker, left, length, right, slack = shapes[strand // 2]
         at = starts[strand] + (right if strand % 2 else left)
@@ -114,7 +134,7 @@ def _score(
         score = _flank_score(query, at - 1, reference.codes, there - 1, -1)
         score += _flank_score(query, at + length, reference.codes, there + length, 1)
         own = places[marker]
-        is_best = own[0, 0] > 0 and abs(base - own[0, 1]) <= slack
+        is_best = own[0, 0] > 0 and abs(base - own[0, 1]) <= slack + _LONGEST_GAP * (score != own[0, 0])
         if score > own[0, 0] and not is_best:
             own[1] = own[0]
         if score > own[0, 0] or (score > own[1, 0] and not is_best):

@@ -55,6 +55,11 @@ def unpacked_size(path: Path) -> int:
         return file.seek(0, os.SEEK_END)
 
 
+def is_empty(path: Path) -> bool:
+    with opened(path, "rb") as file:
+        return len(head := file.read(1 << 12)) < 1 << 12 and not head.strip()
+
+
 def blocks(path: Path, size: int) -> Iterator[Block]:
     """Of about `size` bytes, or of one longer record. They depend on nothing else."""
     with opened(path, "rb") as file:

@@ -15,6 +15,7 @@ from ..files import reading
 from ..work.split import Part
 from .listing import Layout, table, texts
 from .matches import Matcher, Queries
+from .repeats import Repeats
 from .seeds import CpuSeeds
 from .sequences import BLOCK_BYTES, Block, blocks, joined, parsed, unpacked_size
 
@@ -40,17 +41,15 @@ class Search(NamedTuple):
     kind: str
     strands: str
     cap: int | None
+    repeats: Repeats | None
     layout: Layout
     is_table: bool
 
     def outputs(self, block: Block) -> Iterator[Any]:
         """Bytes or tables, and last the counts."""
         queries, reference = Queries.of(parsed(block, True), self.strands), self.seeds.index.reference
-        matcher, first, counts = (
-            Matcher(self.seeds, queries, self.kind, self.cap),
-            0,
-            Counts(len(queries.records.names)),
-        )
+        matcher = Matcher(self.seeds, queries, self.kind, self.cap, self.repeats)
+        first, counts = 0, Counts(len(queries.records.names))
         for stop, matches in matcher.pieces():
             if self.is_table:
                 yield table(queries, matches, reference, self.layout)

@@ -12,7 +12,7 @@ from ..options.base import Options, flag
 from ..results import read_record
 from ..store import Store, is_store
 
-_NOT_REPEATED = ("threads", "overwrite")  # the first was chosen for one machine
+_NOT_REPEATED = ("threads", "overwrite", "save_index")  # the first was chosen for one machine
 _REMEDY = "give a config file, or the run.json of a finished run"
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -17,14 +18,15 @@ from ..alignment.gpu import GpuSeeds, page_samples
 from ..alignment.index import MOST_SAMPLES, is_index, open_reference
 from ..alignment.listing import Layout
 from ..alignment.placing import MAP, UNPLACED, place, tables
+from ..alignment.repeats import Repeats
 from ..alignment.seeds import CpuSeeds
-from ..alignment.sequences import blocks, looks_like_protein
+from ..alignment.sequences import blocks, is_empty, looks_like_protein
 from ..alignment.stream import Counts, Search, batches, in_order
 from ..analysis.design import reasons_text
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import spans
-from ..errors import InputError, OutputClosed, count, some
+from ..errors import InputError, OutputClosed, count, quoted, some
 from ..files import checksum, reading, replacing, writing
 from ..hardware import peak_memory
 from ..options import AlignOptions
@@ -72,7 +74,9 @@ def check_options(options: AlignOptions) -> None:
             raise InputError(f"{given[0]} and {given[1]} exclude each other. Choose one.")
     if options.forward_positions and not (options.both or options.reverse or options.markers):
         raise InputError("-c is for reverse matches, so it needs -b or -r.")
-    if options.queries is None and (options.save_index is None or options.part):
+    if options.save_index and options.part:
+        raise InputError("Parts cannot save an index. Make it first, with no QUERIES, and give it as REFERENCE.")
+    if options.queries is None and options.save_index is None:
         raise InputError("QUERIES is missing. Give sequences to match, or --save-index alone to make an index.")
     if options.markers and (given := [flag(name) for name in _OF_MATCHES if getattr(options, name)]):
         raise InputError(
@@ -84,7 +88,9 @@ def check_options(options: AlignOptions) -> None:
         and options.markers == bool(paths_in(options.queries))
     ):
         raise InputError("--markers takes one file or table of flanking sequences, and matching takes files.")
-    if (path := options.save_index) and path.exists() and not (is_index(path) and options.overwrite):
+    if (path := options.save_index) and not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path.parent} is no folder that can be written to. Choose another --save-index.")
+    if path and path.exists() and not (is_index(path) and options.overwrite):
         raise InputError(f"{path} exists. Choose another --save-index{', or add --overwrite' * is_index(path)}.")
 
 
@@ -100,11 +106,16 @@ class _Study:
         job, options, machine, log = self._job, self._options, self._machine, self._job.log
         index, room = open_reference(options.reference, machine.host_room, machine.threads, log), machine.device_room
         log.say(f"Reference: {count(index.n_bases, 'base')} in {count(len(index.reference.names), 'sequence')}.")
-        if index.k and not index.serves(options.min_length):
-            log.say(
-                f"{options.reference} is for matches of {index.k + index.step - 1} bases or more, so its table is "
-                "made anew."
+        name, times = Counter(map(index.reference.name, range(len(index.reference.names)))).most_common(1)[0]
+        if times > 1:
+            text = (
+                f"{options.reference} has {times:,} sequences named {quoted(name)}, as a name ends at the first space."
             )
+            if options.markers:
+                raise InputError(f"{text} Give each its own.")
+            log.warn(text)
+        if index.k and not index.serves(options.min_length):
+            log.say(f"{options.reference} was saved for -l {index.k + index.step - 1}, so its table is made anew.")
         with job.computing():
             most = partial(page_samples, room, index) if room is not None else lambda _: MOST_SAMPLES
             index.build(options.min_length, most, machine.host_room, machine.backend.spread)
@@ -173,6 +184,9 @@ class _Study:
     def _found(self, counts: Counts) -> Iterator[Any]:
         """The root's outputs. It adds to `counts`."""
         job, options, comm, paths = self._job, self._options, self._job.comm, paths_in(self._options.queries)
+        if (empty := [*filter(is_empty, paths)]) and len(empty) < len(paths):
+            job.log.warn(f"These files have no sequences: {some(path.name for path in empty)}.")
+            paths = [path for path in paths if path not in empty]
         for path in paths:  # before the long work
             if looks_like_protein(next(blocks(path, 10_000))):
                 job.log.warn(f"{path} looks like protein, and only A, C, G and T can match.")
@@ -182,7 +196,12 @@ class _Study:
         layout = Layout(width, options.forward_positions, options.query_lengths, options.substrings)
         kind = next((name for name in _KINDS if getattr(options, name)), _KINDS[0])
         strands = "+-" if options.both else "-" if options.reverse else "+"
-        search = Search(seeds, kind, strands, options.max_matches, layout, options.out is None and not is_for_shell())
+        repeats = (
+            None if options.maxmatch else Repeats(seeds.index, options.min_length, self._machine.host_room, job.log)
+        )
+        search = Search(
+            seeds, kind, strands, options.max_matches, repeats, layout, options.out is None and not is_for_shell()
+        )
         # Batches are larger where pages pass through a GPU for each, and then fewer are under way.
         n_bytes = round(comm.max(seeds.window)) // 2
         threads = max(1, min(self._machine.threads, 2 * self._machine.threads * CpuSeeds.window // n_bytes))

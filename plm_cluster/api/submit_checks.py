@@ -14,6 +14,7 @@ from ..files import reading
 from ..formats.filesets import genotype_files
 from ..log import Log
 from ..options import (
+    AlignOptions,
     AnalysisOptions,
     Common,
     ConvertOptions,
@@ -33,6 +34,7 @@ from ..schedulers.request import word
 from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
+from . import run_align
 from .inputs import input_files
 
 
@@ -43,6 +45,8 @@ def check_job(config: Path, command: str, options: Common, job: JobOptions, log:
         raise InputError("`plm submit` chooses the parts itself. Leave out part, and set array in [job].")
     if job.array and not isinstance(options, SplitOptions):
         raise InputError(f"{config}: `plm {command}` cannot be split into parts. Take array out of [job].")
+    if job.array and getattr(options, "save_index", None):
+        raise InputError(f"{config}: an array cannot save an index. Make it first, and give it as the reference.")
     mode = getattr(options, "mode", "cpu")
     if mode in ("gpu", "hybrid") and not job.gpus:
         log.warn(f"The mode is {mode}, but [job] asks for no gpus.")
@@ -53,7 +57,7 @@ def check_job(config: Path, command: str, options: Common, job: JobOptions, log:
 def check_inputs(command: str, options: Common, out: Path) -> None:
     files = input_files(options) if isinstance(options, SampleOptions) else {}
     for name in options.declared():
-        for path in paths_in(files.get(name, getattr(options, name))) if name != "out" else ():
+        for path in paths_in(files.get(name, getattr(options, name))) if name not in ("out", "save_index") else ():
             for file in genotype_files(path) if name in ("genotypes", "linkage") else [path]:
                 with reading(file):
                     file.open("rb").close()
@@ -63,6 +67,8 @@ def check_inputs(command: str, options: Common, out: Path) -> None:
         forward.check_options(options)
     elif isinstance(options, ScanOptions):
         scan.check_options(options)
+    elif isinstance(options, AlignOptions):
+        run_align.check_options(options)
     if isinstance(options, SplitOptions):
         # Any other file may have to be read whole to learn its samples.
         if isinstance(options, AnalysisOptions) and is_store(options.genotypes):

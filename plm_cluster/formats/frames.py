@@ -36,24 +36,10 @@ class Cells:
         return f"{self.name}, {'line' if self.line_numbers else 'row'}{'s' if len(rows) > 1 else ''} {numbers}"
 
 
-def read_cells(
-    source: Path | Any,
-    option: str,
-    log: Log,
-    sheets: Sequence[str] = (),
-    most: int = MAX_SAMPLES,
-    may_be_one_line: bool = False,
-) -> Cells:
+def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] = (), most: int = MAX_SAMPLES) -> Cells:
     """Up to `most` rows. A data frame's index becomes a first column with no name, as in a file that R wrote."""
     if isinstance(source, Path):
-        table = open_table(source, log, sheets, LONGEST_ROW)
-        lines = list(itertools.islice(table.lines(), most + 1))
-        if len(lines) > most:
-            raise InputError(f"{source} has more than {most:,} rows, which is the limit.")
-        rows, numbers = [table.cells(line) for line in lines], [line[0] for line in lines]
-        cells = Cells(
-            str(source), table.header, rows, numbers, table.delimiter, table.tags, table.types, table.header_line
-        )
+        cells = cells_of(open_table(source, log, sheets, LONGEST_ROW), most)
     else:
         frame = as_frame(source, option)
         names = [as_text(name) for name in (*frame.index.names, *frame.columns)]
@@ -61,9 +47,19 @@ def read_cells(
         columns += [column for _, column in frame.items()]
         rows = [list(row) for row in zip(*(map(as_text, column) for column in columns), strict=True)]
         cells = Cells(f"the {option} table", names, rows)
-    if not (cells.rows or may_be_one_line) or not cells.header:
+    if not cells.rows or not cells.header:
         raise InputError(f"{cells.name} has no rows below its header.")
     return cells
+
+
+def cells_of(table: TextTable, most: int) -> Cells:
+    lines = list(itertools.islice(table.lines(), most + 1))
+    if len(lines) > most:
+        raise InputError(f"{table.path} has more than {most:,} rows, which is the limit.")
+    rows, numbers = [table.cells(line) for line in lines], [line[0] for line in lines]
+    return Cells(
+        str(table.path), table.header, rows, numbers, table.delimiter, table.tags, table.types, table.header_line
+    )
 
 
 def open_table(path: Path, log: Log, sheets: Sequence[str] = (), longest: int = LONGEST_LINE) -> TextTable:

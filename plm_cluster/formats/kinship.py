@@ -35,15 +35,7 @@ class Kinship:
         for name, times in Counter(ids).most_common(1):
             if times > 1:
                 raise InputError(f"{self.name} has the sample {quoted(name)} {times} times. Keep one row and column.")
-        for row, values in enumerate(self._matrix):
-            is_wrong = ~(
-                np.abs(values - self._matrix[:, row]) <= 1e-4 * np.abs(values).max(initial=0, where=values == values)
-            )
-            if is_wrong.any():
-                raise InputError(
-                    f"{self.name}: the two entries for {quoted(ids[row])} and {quoted(ids[is_wrong.argmax()])} are "
-                    "missing or differ. A relationship matrix is whole and symmetric."
-                )
+        _check_entries(self.name, ids, self._matrix)
         if not (self._matrix.diagonal() > 0).any():
             raise InputError(
                 f"{self.name} has nothing above 0 on its diagonal, so it may hold distances. Give a kinship."
@@ -76,6 +68,18 @@ class Kinship:
         return np.array(matrix[np.ix_(rows, rows)])
 
 
+def _check_entries(name: str, ids: list[str], matrix: np.ndarray) -> None:
+    def refuse(row: int, is_wrong: np.ndarray, why: str) -> None:
+        if is_wrong.any():
+            raise InputError(f"{name}: the entry for {quoted(ids[row])} and {quoted(ids[is_wrong.argmax()])} {why}")
+
+    for row, values in enumerate(matrix):
+        refuse(row, ~np.isfinite(values), "is missing or no number. Fill in the whole matrix.")
+    for row, values in enumerate(matrix):
+        is_unlike = np.abs(values - matrix[:, row]) > 1e-4 * np.abs(values).max()
+        refuse(row, is_unlike, "differs from that across the diagonal. A relationship matrix is symmetric.")
+
+
 def _from_frame(source: Any) -> tuple[list[str], np.ndarray]:
     frame = as_frame(source, "kinship")
     ids = list(map(cell_text, frame.index))
@@ -103,7 +107,7 @@ def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray
     ids, matrix = list[str](), np.empty((n, n))
     for values, (name, *own) in zip(matrix, rows, strict=False):
         ids.append(name.strip())
-        values[:] = np.nan_to_num(text.numbers(own), nan=np.nan, posinf=np.nan) if len(own) == n else np.nan
+        values[:] = text.numbers(own) if len(own) == n else np.nan
     if len(ids) != n or next(rows, None) or (has_header and sorted(ids) != sorted(table.header[1:])):
         raise InputError(
             f"{path} is not a square table with a sample's ID before each row, and the same IDs in any header. "
