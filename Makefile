@@ -26,24 +26,26 @@ endif
 
 PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-bench test-calibration test-gpu test-openmpi test-slurm test-faults lint clean
+.PHONY: setup demo test test-slow test-calibration test-gpu test-openmpi test-slurm test-faults lint clean
 .NOTPARALLEL:
 
 setup: $(BASE)
 
+DEMO = demo/sim/genotypes.h5 --pheno demo/sim/pheno.tsv --trait trait --factors family --overwrite
+RANKS = $(RUN) mpiexec -n 2 $(if $(VENV),python,$(PYTHON)) -m plm_cluster
 demo: $(BASE)
-	$(PY) -m plm_cluster simulate --markers 50000 --samples 2000 --qtl 10 --missing 0.01 --seed 1 --overwrite -o demo/sim
-	$(RUN) mpiexec -n 2 $(if $(VENV),python,$(PYTHON)) -m plm_cluster forward demo/sim/genotypes.h5 \
-		--pheno demo/sim/pheno.tsv --trait trait --factors family --overwrite -o demo/forward
-	$(PY) examples/found_against_planted.py demo/sim demo/forward
+	$(PY) -m plm_cluster simulate --markers 5000 --samples 2000 --qtl 10 --pairs 2 --missing 0.01 --seed 1 --overwrite -o demo/sim
+	$(RANKS) forward $(DEMO) -o demo/forward
+	$(RANKS) epistasis $(DEMO) --condition demo/forward -o demo/pairs
+	$(PY) examples/found_against_planted.py demo/sim demo/forward demo/pairs
+	$(PY) -m plm_cluster report demo
 
-# The tests that need bcftools or PLINK skip without them.
+# The tests that need bcftools, PLINK, MUMmer or Chromium skip without them.
 test: $(DEV)
-	$(PYTEST) --ignore tests/test_bench.py
+	$(PYTEST) -m "not slow"
 
-# Each benchmark on a toy problem. They start many processes, which takes a minute.
-test-bench: $(DEV)
-	$(PYTEST) tests/test_bench.py
+test-slow: $(DEV)
+	$(PYTEST) -m slow
 
 TRAITS ?= 1000
 test-calibration: $(DEV)

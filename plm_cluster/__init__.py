@@ -3,7 +3,22 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-from .api import align, convert, cor, dist, epistasis, fit, forward, kinship, merge, project, resample, scan, simulate
+from .api import (
+    align,
+    convert,
+    cor,
+    dist,
+    epistasis,
+    fit,
+    forward,
+    kinship,
+    merge,
+    project,
+    report,
+    resample,
+    scan,
+    simulate,
+)
 from .api.outcomes import (
     AlignResult,
     CorResult,
@@ -41,6 +56,7 @@ __all__ = [
     "kinship",
     "merge",
     "project",
+    "report",
     "resample",
     "scan",
     "simulate",

@@ -19,7 +19,9 @@ from .version import __version__
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
-LOG = "run.log"
+LOG, LEFT_OUT = "run.log", "left_out.tsv"
+REPORT, FIGURES = "report.html", "figures"
+_REPORTED = ".report"  # lists the files of a report, and so shows that they are ours
 _UNFINISHED = ".unfinished"  # holds the command's name, and shows that files with its names are ours
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
 _UNSAFE = "\0=", "\0@", "\0+", "\0-", "\r", "\n", "\t", '"'  # in cells that each follow a NUL
@@ -38,7 +40,7 @@ class ResultFolder:
         self.path, self._command, self._job = path, command, job
         self.lock = Lock(path, job)
         self._names = [*names, LOG]
-        self._staged: dict[str, Path] = {}
+        self.staged: dict[str, Path] = {}
         self._is_new = self._is_claimed = False
 
     def check(self, overwrite: bool) -> None:
@@ -76,8 +78,8 @@ class ResultFolder:
         """Where to write a large file. A finished run's own file of that name stays until `finish`."""
         if keep_if_unfinished and not (self.path / RECORD).exists():
             return self.path / name
-        self._staged[name] = partial_name(self.path / name)
-        return self._staged[name]
+        self.staged[name] = partial_name(self.path / name)
+        return self.staged[name]
 
     def close(self, has_saved_work: Callable[[], bool] = bool) -> None:
         """Give up the folder. A run that failed leaves no trace, unless there is work to continue from."""
@@ -86,7 +88,7 @@ class ResultFolder:
         with suppress(OSError, InputError):
             is_ours = self.lock.is_held
             self.lock.release()
-            for staged in self._staged.values():
+            for staged in self.staged.values():
                 staged.unlink(missing_ok=True)
             finished = self._read_record()[1] if (self.path / RECORD).exists() else []
             kept = [name for name in self._names if name not in finished and (self.path / name).exists()]
@@ -104,16 +106,44 @@ class ResultFolder:
                     file.flush()
                     os.fsync(file.fileno())
             self.lock.check()
+            _clear_report(self.path)
             for name in (RECORD, *self._names):
                 if name not in record["files"]:
                     (self.path / name).unlink(missing_ok=True)
-            for name, staged in self._staged.items():
+            for name, staged in self.staged.items():
                 staged.replace(self.path / name)
         (self.path / _UNFINISHED).unlink(missing_ok=True)
 
     def _read_record(self) -> tuple[str, list[str]]:
         record = read_record(self.path / RECORD, "choose another --out")
         return record["command"], record["files"]
+
+
+def write_report(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
+    """It replaces an earlier one."""
+    with writing(folder / REPORT):
+        foreign = [name for name in files if (folder / name).exists() and name not in _reported(folder)]
+        if foreign and not overwrite:
+            raise InputError(f"{folder} has {some(foreign)}, which plm did not write. Move it, or add --overwrite.")
+        _clear_report(folder)
+        (folder / _REPORTED).write_text("\n".join(files))
+        (folder / FIGURES).mkdir(exist_ok=True)
+    for name, content in files.items():
+        with replacing(folder / name) as partial:
+            partial.write_bytes(content)
+
+
+def _reported(folder: Path) -> list[str]:
+    text = (folder / _REPORTED).read_text(errors="replace") if (folder / _REPORTED).exists() else ""
+    return re.findall(rf"(?m)^(?:{REPORT}|{FIGURES}/[\w-]+\.p(?:ng|df))$", text)
+
+
+def _clear_report(folder: Path) -> None:
+    if names := _reported(folder):
+        for name in (*names, _REPORTED):
+            (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):  # it may hold figures of the user's
+            (folder / FIGURES).rmdir()
 
 
 def unfinished_command(folder: Path) -> str | None:
@@ -173,6 +203,11 @@ def as_text(name: str) -> str:
     """A name that a spreadsheet would run as a formula gets a leading apostrophe. No name breaks a line."""
     name = name.replace("\r", " ").replace("\n", " ")
     return f"'{name}" if _FORMULA.match(name) else name
+
+
+def as_name(text: str) -> str:
+    """Without the apostrophe of `as_text`."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
 def table_text(table: pd.DataFrame, has_header: bool = True) -> str:

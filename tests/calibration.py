@@ -56,7 +56,7 @@ def coverage(store, x, places, lines, n_traits):
 def main(n_traits=1000):
     with tempfile.TemporaryDirectory() as folder:
         sim = plm_cluster.simulate(
-            markers=2400, samples=1000, families=5, chromosomes=4, linkage=2400, out=Path(folder), quiet=True
+            markers=2400, samples=1000, families=5, chromosomes=4, linkage_markers=2400, out=Path(folder), quiet=True
         )
         store, lines = sim / "linkage.h5", read_table(sim / "pheno.tsv").set_index("id")[["family"]]
         x, places = read_store(store)

@@ -15,6 +15,7 @@ import pytest
 
 import plm_cluster
 from plm_cluster.work.ledger import Ledger
+from plm_cluster.work.plots import read_plots
 
 ROOT = Path(__file__).parents[1]
 R_CASES = [
@@ -85,7 +86,7 @@ def assert_same_tables(folder, other):
         pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
 
 
-def assert_same_run(folder, other):
+def assert_same_run(folder, other, has_plots=True):
     """The same files and record, but for where and how long it ran."""
     assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
     assert_same_tables(folder, other)
@@ -95,6 +96,11 @@ def assert_same_run(folder, other):
     assert list(ours.get("traits", ())) == list(theirs.get("traits", ()))
     for trait, record in theirs.get("traits", {}).items():
         assert ours["traits"][trait] == {k: pytest.approx(v) if isinstance(v, float) else v for k, v in record.items()}
+    for path in other.glob("plots.json.gz") if has_plots else ():
+        (genome, each), (other_genome, other_each) = read_plots(folder / path.name), read_plots(path)
+        assert genome.equals(other_genome) and each.keys() == other_each.keys()
+        for trait, name in ((trait, name) for trait, own in other_each.items() for name in own):
+            pd.testing.assert_frame_equal(each[trait][name], other_each[trait][name], atol=2e-3)
     for path in other.glob("*.npy"):
         np.testing.assert_allclose(np.load(folder / path.name), np.load(path), atol=1e-12)
 

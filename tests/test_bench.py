@@ -3,14 +3,19 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from plm_cluster import PlmError
+from plm_cluster.analysis.pairs.choices import TESTS
 from plm_cluster.bench.forward import compare
+from plm_cluster.bench.power import _curves
 from plm_cluster.stats.model import Model
 from plm_cluster.store import Store
 
 from .helpers import plm, read_table
+
+pytestmark = pytest.mark.slow
 
 
 def test_bench_forward(mode):
@@ -35,7 +40,7 @@ def test_bench_epistasis(mode):
     [
         (["scan", "--columns", 20], "best p agree with the baseline's"),
         (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
-        (["project", "--linkage", 40, "--steps", 3], "`plm project` takes"),
+        (["project", "--linkage-markers", 40, "--steps", 3], "`plm project` takes"),
     ],
 )
 def test_the_benchmarks_of_a_study(words, said, mode):
@@ -74,6 +79,25 @@ def test_bench_scaling(tmp_path, mode):
     np.testing.assert_allclose(table["efficiency"], total[0] / total / [1, 2])
     assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "projection.tsv").exists() == (mode == "gpu")
+
+
+def test_bench_power(tmp_path, mode):
+    done = plm("bench", "power", "--markers", 40, "--samples", 1500, "--data-sets", 2, "--mode", mode, "-o", tmp_path)
+    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+    power, structure = read_table(tmp_path / "power.tsv"), read_table(tmp_path / "structure.tsv")
+    assert set(power["test"]) == set(TESTS) and (power.query("case == 'strong'")["best"] == 1).all()
+    linear = structure.query("test == 'linear'").set_index("covariates")["inflation"]
+    assert linear["none"] > 2 * linear["PC1,PC2"]
+    assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("roc.png", "structure.png"))
+
+
+def test_a_roc_curve_counts_the_pairs_at_each_threshold():
+    found = {"score": [9, 5, -np.inf], "others": [np.array(own) for own in ([6, 3], [7, 4], [8, 2])], "cut": 6}
+    curve, (power,) = _curves(pd.DataFrame(found).assign(case="", trait="", test=""), 10)
+    assert curve["threshold"].tolist() == [8, 5, 4]
+    np.testing.assert_allclose(curve["false_positive_rate"], np.array([1, 3, 4]) / 30)
+    np.testing.assert_allclose(curve["true_positive_rate"], np.array([1, 2, 2]) / 3)
+    assert power["best"] == power["bonferroni"] == 1 / 3
 
 
 def test_bench_large():

@@ -18,7 +18,7 @@ def test_fit_equals_r(data):
     nam = data / "nam"
     coef, steps = (read_table(next(nam.glob(f"expected/forward_nam3*.{name}.tsv"))) for name in ("coef", "steps"))
     given = {"pheno": nam / "nam3_pheno.tsv", "trait": "GDD_DTA", "factors": "family", "quiet": True}
-    result = plm_cluster.fit(nam / "nam3_genotypes.tsv.gz", markers=steps["marker"].tolist(), **given)
+    result = plm_cluster.fit(nam / "nam3_genotypes.tsv.gz", marker_terms=steps["marker"].tolist(), **given)
     np.testing.assert_allclose(result.model[["beta", "se"]], coef[["estimate", "se"]], rtol=1e-8)
     np.testing.assert_allclose(result.anova["sum_sq"][2:], [*-np.diff(steps["rss"]), steps["rss"].iloc[-1]], rtol=1e-8)
 
@@ -32,7 +32,12 @@ def test_products_sequential_squares_and_predictions():
     x, pheno, _ = population(0)
     x = x.rename(columns={"m2": "1:5:A:C"}).assign(twin=x["m1"])
     pheno.loc["s0", "family"], pheno.loc["s1", "age"] = "new", np.nan
-    terms = {"factors": "family", "covariates": "age", "markers": "m1,twin", "products": "m1*1:5:A:C,family:m1,age:m8"}
+    terms = {
+        "factors": "family",
+        "covariates": "age",
+        "marker_terms": "m1,twin",
+        "products": "m1*1:5:A:C,family:m1,age:m8",
+    }
     result = plm_cluster.fit(x, pheno=pheno, trait="z", remove=["s2"], quiet=True, **terms)
     x, families = x.fillna(x[4:].mean()), pd.get_dummies(pheno["family"])[["F1", "F2"]].to_numpy(float)
     blocks = [
@@ -130,8 +135,8 @@ def test_the_commands_need_no_genotypes_for_traits(tmp_path):
 def test_refusals():
     x, pheno, _ = population(0)
     for command, options, message in (
-        ("fit", {"pheno": pheno, "trait": "y", "markers": "m1"}, "--markers needs GENOTYPES"),
-        ("fit", {"genotypes": x, "pheno": pheno, "trait": "y", "markers": "m"}, 'The marker "m" is not in these'),
+        ("fit", {"pheno": pheno, "trait": "y", "marker_terms": "m1"}, "--marker-terms needs GENOTYPES"),
+        ("fit", {"genotypes": x, "pheno": pheno, "trait": "y", "marker_terms": "m"}, 'The marker "m" is not in these'),
         ("fit", {"genotypes": x, "pheno": pheno, "trait": "y", "products": "m1:age"}, "must be a:b or a\\*b"),
         ("cor", {}, "Give --pheno"),
         ("cor", {"pheno": pheno, "trait": "y"}, "takes 2 to 5,000 traits"),

@@ -11,7 +11,7 @@ FLOORS = [
     "stats comm hardware options projection results",
     "backends formats store",
     "engine work schedulers",
-    "alignment analysis conversion simulation",
+    "alignment analysis conversion reporting simulation",
     "api",
     "bench",
     "cli",
@@ -22,7 +22,7 @@ ONLY_IN = {
     "mpi4py": ("comm",),
     "h5py": ("store/",),
     "cupy": ("backends/cuda/", "bench/dense"),
-    "matplotlib": ("bench/scaling",),
+    "matplotlib": ("bench/scaling", "bench/power", "reporting/"),
     "numba": ("backends/cpu/jit", "backends/cpu/class_sums"),
 }
 

@@ -30,7 +30,7 @@ def crosses(n=72, m=60, n_founders=6):
         "linkage": linkage,
         "linkage_map": points,
         "lines": lines,
-        "families": families,
+        "parents": families,
     }
 
 
@@ -38,7 +38,7 @@ def expanded(given, unit="pos"):
     founders, places, points = given["genotypes"], given["map"], given["linkage_map"]
     x = pd.DataFrame(np.nan, given["lines"].index, founders.columns)
     for line, family in given["lines"]["family"].items():
-        p, q = founders.loc[given["families"].loc[family]].to_numpy()
+        p, q = founders.loc[given["parents"].loc[family]].to_numpy()
         shares = np.full(len(places), np.nan)
         for chrom, own in points.groupby("chrom"):
             known, here = given["linkage"].loc[line, own.index].dropna(), (places["chrom"] == chrom).to_numpy()
@@ -57,7 +57,7 @@ def study(request, tmp_path_factory):
     """With 50 founders a row is longer than the first 16 bytes, which the GPU holds in registers."""
     given = crosses(n_founders=request.param)
     if request.param == 50:
-        given["families"] = pd.DataFrame(
+        given["parents"] = pd.DataFrame(
             {"parent0": given["genotypes"].index[:25], "parent1": given["genotypes"].index[25:]},
             [f"F{i}" for i in range(25)],
         )
@@ -119,8 +119,8 @@ def test_a_store_of_format_2_opens():
 def test_simulated_inputs_project_to_nearly_the_true_genotypes(tmp_path):
     sizes = {"markers": 2500, "samples": 60, "families": 3, "qtl": 2, "quiet": True}
     truth = read_store(plm_cluster.simulate(**sizes, out=tmp_path / "true") / "genotypes.h5")[0]
-    sim = plm_cluster.simulate(**sizes, linkage=1500, out=tmp_path / "inputs")
-    tables = "--lines", sim / "pheno.tsv", "--families", sim / "families.tsv"
+    sim = plm_cluster.simulate(**sizes, linkage_markers=1500, out=tmp_path / "inputs")
+    tables = "--lines", sim / "pheno.tsv", "--parents", sim / "families.tsv"
     done = plm(
         "project", sim / "founders.h5", "--linkage", sim / "linkage.h5", *tables, "-o", tmp_path / "g.h5", ranks=2
     )
@@ -137,7 +137,7 @@ def test_the_maize_families(data, tmp_path):
         "lines": nam / "nam3_pheno.tsv",
     }
     store = plm_cluster.project(
-        nam / "nam3_founders.hmp.txt.gz", **given, families=nam / "nam3_families.tsv", out=tmp_path / "g.h5", quiet=True
+        nam / "nam3_founders.hmp.txt.gz", **given, parents=nam / "nam3_families.tsv", out=tmp_path / "g.h5", quiet=True
     )
     trait = {
         "pheno": nam / "nam3_pheno.tsv",
@@ -155,13 +155,13 @@ def test_the_maize_families(data, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("families", lambda own: own[1:], 'no row for the family "A"'),
+        ("parents", lambda own: own[1:], 'no row for the family "A"'),
         (
-            "families",
+            "parents",
             lambda own: own.replace("P1", "p1"),
             'the parent "p1" is not among the founders. Did you mean "P1"',
         ),
-        ("families", lambda own: own.set_axis(["a", "b"], axis=1), "needs the columns family, parent0 and parent1"),
+        ("parents", lambda own: own.set_axis(["a", "b"], axis=1), "needs the columns family, parent0 and parent1"),
         ("lines", lambda own: own.set_axis(["cross"], axis=1), "needs a column `family`"),
         ("genotypes", lambda own: own * 0.9, "founders need calls"),
         ("linkage", lambda own: (own - np.arange(18) % 2).abs(), "run against their neighbours"),

@@ -164,7 +164,28 @@ def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, 
     shown = capsys.readouterr().out
     assert "Continuing" in shown and ("was done before" in shown) == bool(n_parts)
     run(**inputs, **options, mode="cpu", out=tmp_path / "plain")
+    assert_same_run(out, tmp_path / "plain", has_plots=False)
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("scan", {"trait": "a,b", "permutations": 19, "max_p": 0.05}),
+        ("resample", {"trait": "a", "replicates": 3, "steps": 2, "enter": 1}),
+        ("kinship", {"components": 2}),
+        ("align", {"both": True}),
+    ],
+)
+def test_the_other_commands_parts_of_format_1_are_merged(command, options, tmp_path):
+    stored, run = ROOT / "tests/stored/parts-1", getattr(plm_cluster, command)
+    inputs = {"genotypes": stored / "genotypes.h5"} | ({"pheno": stored / "pheno.tsv"} if "trait" in options else {})
+    if command == "align":
+        inputs = dict.fromkeys(("reference", "queries"), stored / "sequences.fa")
+    run(**inputs, **options, mode="cpu", part="2/2", out=shutil.copytree(stored / command, out := tmp_path / "run"))
+    plm_cluster.merge(out, **inputs)
+    run(**inputs, **options, mode="cpu", out=tmp_path / "plain")
     assert_same_run(out, tmp_path / "plain")
+    assert all(path.read_text() == (tmp_path / "plain" / path.name).read_text() for path in out.glob("*.txt"))
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

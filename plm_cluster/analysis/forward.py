@@ -21,6 +21,7 @@ from .bases import Base
 from .design import Design
 from .left_out import tallied
 from .markers import Chosen
+from .outline import Outline, Spacing, outline_of
 from .permutations import Permuter, batches_of, check_permutations, threshold
 from .places import Places
 from .search import Winner
@@ -45,6 +46,7 @@ class Fit:
     is_perfect: bool
     terms: list[TermFit]  # the design's, then one for each marker
     null_scores: np.ndarray
+    outline: Outline | None  # of the first step's tests
     support: list[tuple[int, int] | None]  # on the root, like the next
     residuals: dict[str, np.ndarray]  # by chromosome
 
@@ -85,14 +87,18 @@ class Forward:
     places: Places | None
     comm: Comm
 
-    def fit(self, base: Base, page: Page, done: Callable[[int], object], sweeper: Sweeper) -> Task[Fit]:
+    def fit(
+        self, base: Base, is_plotted: bool, page: Page, done: Callable[[int], object], sweeper: Sweeper
+    ) -> Task[Fit]:
         """Collective."""
         options, chosen, comm = self.options, self.chosen, self.comm
         selection = Selection(base, sweeper, options, comm, page.sub("steps"))
         gains, model, facts = selection.gains, selection.model, selection.kept
         yield
         if not facts:
-            facts = dict(zip(("left_out", "left_out_keys"), tallied(comm, *gains.left_out()), strict=True))
+            spacing = Spacing(chosen.total, comm.share(chosen.total).start)
+            facts = {"outline": outline_of(gains, spacing, comm) if is_plotted else None}
+            facts["left_out"], facts["left_out_keys"] = tallied(comm, *gains.left_out())
         best = MarkerTests(gains).best if isinstance(gains, Gains) else gains.best
         permuter = Permuter(best, selection.member, model, options.seed, comm)
         batches = batches_of(options.permutations)
@@ -123,6 +129,7 @@ class Forward:
             is_perfect=model.is_perfect,
             terms=selection.terms(),
             null_scores=null,
+            outline=facts.get("outline"),
             support=support,
             residuals=residuals,
         )

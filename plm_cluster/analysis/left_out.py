@@ -18,10 +18,9 @@ from ..comm import Comm
 from ..errors import count
 from ..files import writing
 from ..log import Log
-from ..results import as_text
+from ..results import LEFT_OUT, as_text
 from ..store import Store
 
-LEFT_OUT = "left_out.tsv"
 # Checkpoints hold the numbers of these, so new ones go at the end.
 MARKER_REASONS = (*REASONS, "not_in_chrom", "not_in_extract", "in_exclude", "in_neither_set")
 SAMPLE_REASONS = (

@@ -39,14 +39,14 @@ class Formula:
             text: [(text[:at].strip(), own, text[at + 1 :].strip()) for at, own in enumerate(text) if own in ":*"]
             for text in options.products
         }
-        wanted = {*options.markers, *(name for own in splits.values() for a, _, b in own for name in (a, b))}
-        if options.markers and not store:
-            raise InputError("--markers needs GENOTYPES, the file or store that holds them.")
+        wanted = {*options.marker_terms, *(name for own in splits.values() for a, _, b in own for name in (a, b))}
+        if options.marker_terms and not store:
+            raise InputError("--marker-terms needs GENOTYPES, the file or store that holds them.")
         places = places_of(wanted - fixed, store) if store else {}
         known = fixed | {name for name, own in places.items() if own}
         self._products = [_one_reading(text, own, known) for text, own in splits.items()]
         parts = [name for a, sign, b in self._products for name in (a, b) if name not in fixed and sign == "*"]
-        self._markers = [name for name in dict.fromkeys((*options.markers, *parts)) if name not in fixed]
+        self._markers = [name for name in dict.fromkeys((*options.marker_terms, *parts)) if name not in fixed]
         used = {*self._markers, *(name for a, _, b in self._products for name in (a, b))} - fixed
         self._places = {
             name: only_place(name, places[name], "The marker {}", "Check its name.") for name in sorted(used)

@@ -10,8 +10,9 @@ from ..formats.lists import describe, listed_markers
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import MarkerOptions
+from ..results import LEFT_OUT
 from ..store import Store
-from .left_out import LEFT_OUT, MARKER_REASONS, MOST_UNCHOSEN, gathered, keys_of
+from .left_out import MARKER_REASONS, MOST_UNCHOSEN, gathered, keys_of
 
 
 @dataclass(frozen=True)

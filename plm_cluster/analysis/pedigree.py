@@ -37,7 +37,7 @@ def read_pedigree(options: ProjectOptions, lines: Samples, founders: Samples, lo
     if not 0 < len(names) <= MAX_FAMILIES:
         raise InputError(f"{table.name} has {len(names):,} families, and must have 1 to {MAX_FAMILIES}.")
 
-    crosses = read_cells(options.families, "families", log, options.sheet)
+    crosses = read_cells(options.parents, "parents", log, options.sheet)
     rows, places = _parents(crosses), [text.plain(name) for name in founders.ids]
     parents = np.empty((len(names), 2), int)
     for number, family in enumerate(names):

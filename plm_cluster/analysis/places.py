@@ -17,17 +17,20 @@ class Places(NamedTuple):
     pos: np.ndarray
 
 
+def page_places(store: Store, marker_map: MarkerMap | None, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of a page's markers: each one's place among the names of their chromosomes, those names, and the positions."""
+    if marker_map:
+        marker_map.place(page := store.page(number))
+        chrom, pos = page.chrom, page.pos
+    else:
+        chrom, pos = store.texts("chrom", number), store.numbers("pos", number)
+    codes, names = pd.factorize(np.array(chrom, object))
+    return codes.astype(np.int16), names, pos
+
+
 def read_places(store: Store, marker_map: MarkerMap | None, comm: Comm) -> Places:
     """Collective."""
-    pages = []
-    for number in comm.share(store.n_pages):
-        if marker_map:
-            marker_map.place(page := store.page(number))
-            chrom, pos = page.chrom, page.pos
-        else:
-            chrom, pos = store.texts("chrom", number), store.numbers("pos", number)
-        codes, names = pd.factorize(np.array(chrom, object))
-        pages.append((codes.astype(np.int16), names, pos))
+    pages = [page_places(store, marker_map, number) for number in comm.share(store.n_pages)]
     pages, numbers = [page for part in comm.allgather(pages) for page in part], {"": -1}
     chroms = [
         np.array([numbers.setdefault(own, len(numbers) - 1) for own in names], np.int32)[codes]

@@ -21,11 +21,12 @@ from ..work.ledger import Page
 from .bases import Base, nothing_left
 from .design import Design
 from .left_out import tallied
+from .outline import WINDOWS, Spacing, joined
 from .permutations import Permuter, check_permutations
 
-SAMPLED = 1 << 14  # markers, at most, from which the inflation factor is taken unless all are reported
 SHOWN = 10  # rows in the log
-_MANY_TRAITS, _KEPT = 5, 0.02  # with so many, p are first kept up to this share of --alpha
+_MANY_TRAITS, KEPT = 5, 0.02  # with so many, p are first kept up to this share of --alpha
+_PLOTTED_P = 0.05  # the largest in an outline, unless the markers are few
 _NEARLY_PERFECT = 0.99
 
 
@@ -40,18 +41,18 @@ class Wanted(NamedTuple):
 
     design: Design
     has_scan: bool
+    is_plotted: bool
     batches: list[range]  # of permutations
     page: Page
 
 
 @dataclass
 class Scan:
-    """`stride` and `phase` pick the sampled markers, and the second is this rank's first place among all."""
+    """The inflation factor is from the sample that `spacing` picks, unless all the markers are reported."""
 
     options: ScanOptions
     comm: Comm
-    stride: int
-    phase: int
+    spacing: Spacing
 
     def run(self, base: Base, traits: Sequence[Wanted], sweeper: Sweeper) -> Task[list[dict[str, Any]]]:
         """Collective. `base` is of the first trait. On the root, each gets its "scan" and its "null" scores."""
@@ -65,7 +66,9 @@ class Scan:
 
         found: list[dict[str, Any]] = [{"scan": own.page.sub("scan").recall()} for own in traits]
         if rows := [row for row, own in enumerate(traits) if own.has_scan and not found[row]["scan"]]:
-            entries = yield from self._entries(tests, split.rest[rows])
+            entries = yield from self._entries(
+                tests, split.rest[rows], np.array([own.is_plotted for own in traits])[rows]
+            )
             for row, entry in zip(rows, entries, strict=True):
                 found[row]["scan"] = entry | base.record()
                 traits[row].page.sub("scan").keep(found[row]["scan"], 0)
@@ -74,30 +77,36 @@ class Scan:
             entry["null"] = yield from permuter.scores(residual, own.design.strata, own.batches, own.page)
         return found
 
-    def _entries(self, tests: MarkerTests, residuals: np.ndarray) -> Task[list[dict[str, Any]]]:
+    def _entries(self, tests: MarkerTests, residuals: np.ndarray, is_plotted: np.ndarray) -> Task[list[dict[str, Any]]]:
         """The FDR needs every p up to --alpha only where many markers have effects. Of many traits, only those whose
         sample shows that are collected so far.
         """
         options, comm = self.options, self.comm
-        is_thrifty = len(residuals) >= _MANY_TRAITS and self.stride > 1 and not options.loco
-        kept_p = max(options.max_p, options.alpha * (_KEPT if is_thrifty else 1))
-        entries = yield from self._collected(tests, residuals, kept_p)
+        is_thrifty = len(residuals) >= _MANY_TRAITS and self.spacing.stride > 1 and not options.loco
+        kept_p = max(options.max_p, options.alpha * (KEPT if is_thrifty else 1))
+        entries = yield from self._collected(tests, residuals, is_plotted, kept_p)
         if dense := comm.on_root(lambda: [row for row, own in enumerate(entries) if own["is_dense"]]):
-            again = yield from self._collected(tests, residuals[dense], options.alpha)
+            again = yield from self._collected(tests, residuals[dense], is_plotted[dense], options.alpha)
             for row, entry in zip(dense, again, strict=True):
                 entries[row] = entry
         left_out, keys = tallied(comm, *tests.left_out())
         return [entry | {"left_out": left_out, "left_out_keys": keys} for entry in entries]
 
-    def _collected(self, tests: MarkerTests, residuals: np.ndarray, kept_p: float) -> Task[list[dict[str, Any]]]:
+    def _collected(
+        self, tests: MarkerTests, residuals: np.ndarray, is_plotted: np.ndarray, kept_p: float
+    ) -> Task[list[dict[str, Any]]]:
         rss, df = np.vecdot(residuals, residuals), tests.gains.model.df_resid - 1
-        least = least_f(kept_p, df)
-        outcome = tests.hits(residuals, rss * least / (least + df), self.stride, self.phase % self.stride)
+        least, (n_markers, first), stride = least_f(kept_p, df), self.spacing, self.spacing.stride
+        cuts = np.where(is_plotted, min(least, least_f(_PLOTTED_P, df) * (n_markers > 2 * WINDOWS)), least)
+        outcome = tests.hits(residuals, rss * cuts / (cuts + df), stride, first % stride)
         yield
-        parts = self.comm.gather([self._rows(tests, *own, least) for own in zip(outcome(), residuals, strict=True)])
+        each = zip(outcome(), residuals, is_plotted, strict=True)
+        parts = self.comm.gather([self._rows(tests, *own, least) for own in each])
         return [self._entry(own, df, kept_p) for own in zip(*parts, strict=True)] or [{}] * len(residuals)
 
-    def _rows(self, tests: MarkerTests, found: Hits, residual: np.ndarray, least: float) -> dict[str, np.ndarray]:
+    def _rows(
+        self, tests: MarkerTests, found: Hits, residual: np.ndarray, is_plotted: bool, least: float
+    ) -> dict[str, Any]:
         """This rank's: those to report, or else its best; and the F of all that are kept, and of its sampled markers.
         """
         markers, rss, df = tests.gains.markers, float(residual @ residual), tests.gains.model.df_resid - 1
@@ -120,17 +129,20 @@ class Scan:
             "F": f[rows],
             "kept": kept,
             "sample": f if least == 0 else tests.f_values(found.sample, rss),
+            "bests": self.spacing.bests(hits["position"], f, markers.indices) if is_plotted else None,
         }
 
-    def _entry(self, parts: Sequence[dict[str, np.ndarray]], df: int, kept_p: float) -> dict[str, Any]:
+    def _entry(self, parts: Sequence[dict[str, Any]], df: int, kept_p: float) -> dict[str, Any]:
         """Unless other sections join it, the median needs only the middle of the sample."""
+        bests = [own.pop("bests") for own in parts]
         rows, alpha = {name: np.concatenate([own[name] for own in parts]) for name in parts[0]}, self.options.alpha
         kept, sample = rows.pop("kept"), np.sort(rows.pop("sample"))
         n = len(sample)
         # Whether it has even half the share of small p that a threshold beyond those that are kept would need.
         is_dense = kept_p < alpha and 2 * alpha * n_discoveries(sample, df, n, 2 * alpha) >= kept_p * max(n, 1)
         middle = sample if self.options.loco else sample[(n - 1) // 2 : n // 2 + 1].copy()
-        facts = {"df": df, "kept_p": kept_p, "n_sampled": n, "is_dense": is_dense}
+        facts: dict[str, Any] = {"df": df, "kept_p": kept_p, "n_sampled": n, "is_dense": is_dense}
+        facts |= {"outline": joined(bests, sample, df)} if bests[0] else {}
         return facts | {"rows": rows, "kept": kept[kept >= least_f(alpha, df)], "middle": middle}
 
 

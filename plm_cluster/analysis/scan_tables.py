@@ -18,15 +18,17 @@ from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import ScanOptions
 from ..results import p_text
-from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor
+from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, least_f
 from ..store import Store
+from ..work.plots import LEADS
 from .bases import say_components
 from .design import Design, reasons_text
 from .left_out import joined_keys
 from .markers import Chosen
 from .permutations import PERMUTATIONS, permutation_table, threshold
 from .places import marker_columns
-from .scan import SHOWN, n_discoveries
+from .plots import Plots, best_of_chromosomes
+from .scan import KEPT, SHOWN, n_discoveries
 
 SCAN, THRESHOLDS = "scan.tsv", "thresholds.tsv"
 NAMES = SCAN, THRESHOLDS, PERMUTATIONS
@@ -34,7 +36,7 @@ INFLATED = 1.1  # and three standard errors of the estimate, which are 7 / √ma
 _ROWS = {"index": np.int32, **dict.fromkeys(("freq", "beta", "se", "F", "neg_log10_p"), np.float64)}
 _KINDS = "bonferroni", "fdr", "permutation"
 _COMPONENTS = "vg", "ve", "heritability"
-_PIECE_ROWS = 1 << 17
+_PIECE_ROWS, _LEADS = 1 << 17, 25
 
 
 class Outcome:
@@ -59,13 +61,17 @@ class Outcome:
         self.record["inflation"] = inflation_factor(f_neg_log10_p(np.median(middle), 1, df)) if len(middle) else None
         self.record["inflation_markers"] = sum(own["n_sampled"] for own in scans)
         null = np.max([np.concatenate([[], *own["null"]]) for own in sections.values()], axis=0)
-        self._set_thresholds(np.sort(np.concatenate([own["kept"] for own in scans])), df, scans[0]["kept_p"], null)
+        self._set_thresholds(
+            kept := np.sort(np.concatenate([own["kept"] for own in scans])), df, scans[0]["kept_p"], null
+        )
+        self._outlines = [own["outline"] for own in scans if "outline" in own]
+        self._top = kept[np.searchsorted(kept, least_f(KEPT * options.alpha, df)) :]
         self.record |= {"samples_left_out": design.left_out, "markers_left_out": chosen.left_out | dict(left_out)}
 
         rows = pd.DataFrame({name: np.concatenate([own["rows"][name] for own in scans]) for name in scans[0]["rows"]})
         rows = rows.sort_values("index", ignore_index=True) if len(scans) > 1 else rows
         rows["neg_log10_p"] = f_neg_log10_ps(rows["F"].to_numpy(), 1, df)
-        self._best = rows.loc[rows["neg_log10_p"].round(7).nlargest(SHOWN).index]
+        self._rows, self._best = rows, rows.loc[rows["neg_log10_p"].round(7).nlargest(SHOWN).index]
         rows = rows[rows["neg_log10_p"] >= -math.log10(options.max_p)] if options.max_p < 1 else rows
         self.tables = {SCAN: rows, PERMUTATIONS: permutation_table(design.trait, null)}
 
@@ -82,6 +88,19 @@ class Outcome:
             if cut is not None and cut >= -math.log10(min(kept_p, alpha)):
                 self.record[f"n_{kind}"] = len(f) - bisect.bisect_left(range(len(f)), cut, key=lambda at: score(f[at]))
         self.record["n_fdr"] = n
+
+    def plotted(
+        self, plots: Plots, design: Design, store: Store, marker_map: MarkerMap | None
+    ) -> dict[str, pd.DataFrame]:
+        if not self._outlines or not (
+            tables := plots.of_tests(self._outlines, self._top, self.record["markers_tested"])
+        ):
+            return {}
+        known, best = self._rows["index"].to_numpy(), best_of_chromosomes(tables)[:_LEADS]
+        rows = self._rows.iloc[np.searchsorted(known, best[np.isin(best, known)])]
+        rows = rows[(rows["neg_log10_p"] >= -math.log10(self._options.max_p)) | rows["index"].isin(self._best["index"])]
+        leads = _named({self._trait: (self.record["n"], rows)}, store, marker_map)
+        return tables | {LEADS: leads} | plots.of_markers(design, rows["index"].tolist())
 
     def report(self, store: Store, marker_map: MarkerMap | None, is_brief: bool, log: Log) -> None:
         record, options, trait = self.record, self._options, self._trait

@@ -21,6 +21,7 @@ from ..options import (
     KinshipOptions,
     MergeOptions,
     ProjectOptions,
+    ReportOptions,
     ResampleOptions,
     ScanOptions,
     SimulateOptions,
@@ -155,6 +156,12 @@ def merge(
     An input that the parts had as a data frame or an array must be given again.
     """
     return call(".run_merge", MergeOptions, {"folder": folder, **options}, comm)
+
+
+@_takes(ReportOptions)
+def report(folder: Any, *, comm: Any = None, **options: Any) -> Path:
+    """Write the report of the run in a folder, or of the runs in its folders, and return the path of the page."""
+    return call(".run_report", ReportOptions, {"folder": folder, **options}, comm)
 
 
 @_takes(ConvertOptions)

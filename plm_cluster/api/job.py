@@ -14,7 +14,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from .. import stopping
-from ..analysis.left_out import LEFT_OUT, gathered, say_left_out, write_left_out
+from ..analysis.left_out import gathered, say_left_out, write_left_out
 from ..comm import Comm
 from ..errors import count
 from ..files import writing
@@ -24,7 +24,7 @@ from ..log import Clock, Log, size_text
 from ..options import Common
 from ..options.base import flag
 from ..options.kinds import FILES, LIST, names_text
-from ..results import LOG, ResultFolder, run_record, table_text
+from ..results import LEFT_OUT, LOG, ResultFolder, run_record, table_text
 from ..store import Store
 from ..version import __version__
 
@@ -118,7 +118,8 @@ class Job:
         if getattr(self.options, "out", None):
             stopping.go_to_end()
         texts = {name: table_text(table) for name, table in tables.items()} if self._folder else {}
-        seconds, usage = self.usage()
+        seconds, usage, ranks = self.usage(() if "parts" in facts else facts.get("ranks", ()))
+        facts = {**facts, "ranks": ranks} if ranks else facts
         earlier = f" Earlier jobs took {self.earlier['total']:.1f} s." if self.earlier else ""
         where = f" The results are in {self._folder.path}." if self._folder else ""
         last_line = f"Done in {usage}.{earlier}{where}"
@@ -139,13 +140,19 @@ class Job:
         self.log.say(last_line)
         return record
 
-    def usage(self) -> tuple[dict[str, float], str]:
-        """Collective. The seconds of the rank that computed longest, and a phrase with those and the memory."""
+    def usage(self, ranks: Sequence[dict[str, Any]] = ()) -> tuple[dict[str, float], str, list[dict[str, Any]]]:
+        """Collective. The seconds of the rank that computed longest, a phrase with those and the memory, and the
+        ranks' entries with their own seconds.
+        """
         usage = self.comm.allgather((self.clock.seconds(), peak_memory()))
         seconds = max((seconds for seconds, _ in usage), key=lambda seconds: seconds["compute"])
         phases = ", ".join(f"{phase} {value:.2f}" for phase, value in seconds.items() if phase != "total" and value)
         memory = size_text(max(peak for _, peak in usage))
-        return seconds, f"{seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank"
+        timed = [
+            entry | {"seconds": {phase: round(value, 6) for phase, value in own.items()}}
+            for entry, (own, _) in zip(ranks, usage, strict=False)
+        ]
+        return seconds, f"{seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank", timed
 
     def has_saved_work(self) -> bool:
         """In the folder, beside the files with the result's names."""

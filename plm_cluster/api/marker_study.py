@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from .. import conversion
 from ..analysis.bases import Bases
-from ..analysis.left_out import LEFT_OUT
 from ..analysis.markers import choose_markers
 from ..analysis.permutations import check_strata
+from ..analysis.plots import Plots
 from ..engine.machine import Machine
 from ..engine.plan import Plan, Work
 from ..engine.slice import Slice
@@ -22,7 +22,9 @@ from ..engine.teams import MOST_IN_TEAM, Task, in_teams
 from ..errors import some
 from ..log import Log
 from ..options import AnalysisOptions, PartOptions
+from ..results import LEFT_OUT
 from ..store import is_store
+from ..work.plots import PLOTS
 from .inputs import CONVERTED, open_map, open_store, preview
 from .resumable import Finished, ResumableJob
 
@@ -33,7 +35,7 @@ T = TypeVar("T")
 def started_job(job: ResumableJob, names: Collection[str]) -> Iterator[tuple[ExitStack, Machine]]:
     """Collective. `names` are the command's own files."""
     with (
-        job.running(job.options.out, (*names, LEFT_OUT, CONVERTED), getattr(job.options, "dry_run", False)),
+        job.running(job.options.out, (*names, LEFT_OUT, PLOTS, CONVERTED), getattr(job.options, "dry_run", False)),
         ExitStack() as stack,
     ):
         yield stack, stack.enter_context(job.machine())
@@ -84,6 +86,7 @@ class MarkerStudy:
             check_strata(design.strata)
         self.map = open_map(job, options, self.store)
         self.chosen = choose_markers(self.store, self.map, options, comm, log)
+        self.plots = Plots(self.store, self.map, options, self.designs.traits)
         self._markers: Slice | None = None  # until a trait needs them
         self._plan: Plan | None = None
         self._passes = 0
@@ -145,6 +148,7 @@ class MarkerStudy:
         if untested := [trait for trait, own in done.items() if not (own.record or {}).get("markers_tested")]:
             job.log.warn(f"No marker could be tested for {some(untested)}. {LEFT_OUT} says why.")
         job.name_left_out(self.store, designs.left_out_keys, designs.not_genotyped, self.chosen, done)
+        job.keep_plots(self.plots, done)
         facts = {
             "inputs": self._inputs.record,
             "n_samples": self.store.n_samples,

@@ -12,6 +12,7 @@ import pandas as pd
 from .. import stopping
 from ..analysis.design import Design, Designs
 from ..analysis.markers import Chosen
+from ..analysis.plots import Plots
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
@@ -20,6 +21,7 @@ from ..store import Store, is_store
 from ..work.home import Home
 from ..work.identity import Identity
 from ..work.ledger import Ledger, Page, percent
+from ..work.plots import PLOTS, write_plots
 from ..work.saved import Saved
 from ..work.shelf import DONE, Shelf, job_name
 from ..work.split import Duty, Part
@@ -145,10 +147,16 @@ class ResumableJob(Job):
         unlisted = [trait for trait, own in done.items() if own.record and trait not in known]
         self.write_left_out(store, samples, not_genotyped, chosen.left_out_keys, known, unlisted)
 
+    def keep_plots(self, plots: Plots, done: Mapping[str, Finished]) -> None:
+        if self.options.out:
+            path = self.stage(PLOTS)
+            if self.comm.is_root:
+                write_plots(path, plots.genome(), {trait: own.tables for trait, own in done.items()})
+
     def finish_part(self, ranks: list[dict[str, Any]]) -> dict[str, Any]:
         """In place of `finish`."""
         stopping.go_to_end()
-        seconds, usage = self.usage()
+        seconds, usage, ranks = self.usage(ranks)
         facts = {"part": str(self.part), "ranks": ranks, "seconds": self.with_earlier(seconds)}
 
         def write() -> int:

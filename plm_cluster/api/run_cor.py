@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..analysis.correlations import MAX_PAIRS_ALONE, MAX_ROWS, correlations, pairs_alone
 from ..analysis.design import holder_of, sifted, unwanted_samples
-from ..analysis.left_out import LEFT_OUT, tallied
+from ..analysis.left_out import tallied
 from ..analysis.places import marker_columns
 from ..comm import Comm
 from ..engine.machine import Machine
@@ -17,7 +17,7 @@ from ..engine.reader import read_codes
 from ..errors import InputError, count, some
 from ..formats.phenotypes import SampleTable
 from ..options import CorOptions
-from ..results import table_text
+from ..results import LEFT_OUT, table_text
 from . import is_for_shell
 from .inputs import CONVERTED, open_samples
 from .job import Job

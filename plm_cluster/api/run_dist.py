@@ -5,13 +5,12 @@ from contextlib import ExitStack
 import pandas as pd
 
 from ..analysis.distances import Distances
-from ..analysis.left_out import LEFT_OUT
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.products import Unpacker, product_backend
 from ..errors import InputError
 from ..options import DistOptions
-from ..results import matrix_lines
+from ..results import LEFT_OUT, matrix_lines
 from . import is_for_shell
 from .inputs import CONVERTED
 from .job import Job

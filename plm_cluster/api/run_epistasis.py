@@ -10,18 +10,20 @@ import pandas as pd
 from .. import conversion
 from ..analysis.bases import Bases
 from ..analysis.design import Design, Designs
-from ..analysis.left_out import LEFT_OUT
 from ..analysis.markers import Chosen, choose_markers
 from ..analysis.pairs import layout
 from ..analysis.pairs.choices import TESTS, batches, check_model, check_options, n_folds, status_of
 from ..analysis.pairs.inputs import Genome, Rounded, coding_for, read_genome
+from ..analysis.plots import Plots
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import Rows
 from ..engine.slice import Held
 from ..errors import InputError, count
 from ..options import EpistasisOptions
+from ..results import LEFT_OUT
 from ..work.ledger import Page
+from ..work.plots import PLOTS
 from ..work.split import Duty, duties
 from .inputs import CONVERTED, open_map, open_store, preview
 from .outcomes import EpistasisResult
@@ -33,7 +35,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
     job = ResumableJob("epistasis", options, comm, started, is_merge)
     log, test = job.log, TESTS[options.test]
     check_options(options)
-    with job.running(options.out, (*layout.NAMES, LEFT_OUT, CONVERTED), options.dry_run), ExitStack() as stack:
+    with job.running(options.out, (*layout.NAMES, LEFT_OUT, PLOTS, CONVERTED), options.dry_run), ExitStack() as stack:
         machine = job.machine()
         stack.enter_context(machine)
         if options.dry_run:
@@ -60,6 +62,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
         if not records:
             raise InputError("No trait has a pair to test.")
         job.name_left_out(store, designs.left_out_keys, designs.not_genotyped, chosen, done)
+        job.keep_plots(Plots(store, marker_map, options, ()), {})
         result = comm.on_root(lambda: layout.stack([done[trait].tables for trait in records], test))
         facts = {
             "inputs": inputs.record,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..analysis.design import Designs, reasons_text
 from ..analysis.forward_tables import say_redundant
-from ..analysis.left_out import LEFT_OUT, joined_keys
+from ..analysis.left_out import joined_keys
 from ..analysis.linear_fit import ANOVA, FITTED, Formula
 from ..analysis.named import MODEL
 from ..analysis.places import sample_columns
@@ -16,7 +16,7 @@ from ..errors import count
 from ..hardware import Seat, assign
 from ..log import Log
 from ..options import FitOptions
-from ..results import p_text
+from ..results import LEFT_OUT, p_text
 from .inputs import CONVERTED, open_map, open_samples
 from .job import Job
 from .outcomes import FitResult

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..analysis.design import Design
@@ -50,14 +51,13 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
             with job.log.progress(f"Selecting for {doing}", options.steps * len(team), "steps") as done:
 
                 def task(design: Design, page: Page, sweeper: Sweeper) -> Task[Fit]:
-                    return forward.fit(study.bases.of(design), page, done, sweeper)
+                    return forward.fit(study.bases.of(design), design.trait in study.plots.traits, page, done, sweeper)
 
                 fits = study.together([partial(task, design, page) for design, _, page in team])
             for fit in fits:
                 job.log.begin_report()
-                if tables := Tables(fit, study.store, study.map, options) if comm.is_root else None:
-                    tables.report(job.log)
-                yield Finished(tables.frames() if tables else {}, fit.record(), study.new_passes(), fit.left_out_keys)
+                frames = _frames(study, options, fit) if comm.is_root else {}
+                yield Finished(frames, fit.record(), study.new_passes(), fit.left_out_keys)
 
         job.warn_of_idle_parts(len(traits), "Forward regression splits only by trait")
         done = job.each_team(study.designs, duties(job.part, [1] * len(traits), None), size, work)
@@ -74,6 +74,15 @@ def run(options: ForwardOptions, comm: Comm, started: float, is_merge: bool = Fa
         return _result(
             tables, study.finish({name: own for name, own in tables.items() if not unasked.get(name)}, done, **resolved)
         )
+
+
+def _frames(study: MarkerStudy, options: ForwardOptions, fit: Fit) -> dict[str, pd.DataFrame]:
+    (tables := Tables(fit, study.store, study.map, options)).report(study.job.log)
+    frames = tables.frames()
+    if fit.outline:
+        frames |= study.plots.of_tests([fit.outline], np.empty(0), fit.n_tested)
+        frames |= study.plots.of_markers(fit.base.design, [winner.index for winner in fit.inside])
+    return frames
 
 
 def _result(tables: dict[str, pd.DataFrame], record: dict[str, Any]) -> ForwardResult:

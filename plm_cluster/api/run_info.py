@@ -16,7 +16,7 @@ _VERIFY_BYTES = 1 << 24
 
 
 def run(options: InfoOptions, comm: Comm, started: float) -> None:
-    log, path = Log(comm.is_root), options.store
+    log, path = Log(comm.is_root), options.path
     if path.is_dir() and options.verify:
         raise InputError(f"--verify is for a store, and {path} is a folder.")
     facts = comm.on_root(lambda: describe(path)) if path.is_dir() else _of_store(path, options.verify, comm, log)

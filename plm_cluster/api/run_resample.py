@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..analysis.design import Design
 from ..analysis.places import sample_columns
-from ..analysis.resample import DRAWS, NAMES, REPLICATES, Draws, Resampling, fraction_of, report, tables_of
+from ..analysis.resample import DRAWS, NAMES, REPLICATES, RMIP, Draws, Resampling, fraction_of, report, tables_of
 from ..comm import Comm
 from ..engine.teams import MOST_IN_TEAM
 from ..options import ResampleOptions
@@ -78,6 +78,8 @@ def _trait(
     if tables:
         record["mean_markers"] = len(tables[REPLICATES]) / options.replicates
         report(design.trait, record, tables, options, job.log)
+        if design.trait in study.plots.traits:
+            tables |= study.plots.of_markers(design, (tables[RMIP]["index"] - 1).tolist())
     return Finished(tables, record, study.new_passes(), survey["left_out_keys"])
 
 

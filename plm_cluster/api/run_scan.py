@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..analysis.outline import SAMPLED, Spacing
 from ..analysis.permutations import PERMUTATIONS, batches_of, page_of
 from ..analysis.places import read_places
-from ..analysis.scan import SAMPLED, Scan, Wanted, check_options
+from ..analysis.scan import Scan, Wanted, check_options
 from ..analysis.scan_tables import NAMES, SCAN, THRESHOLDS, Outcome, pieces, threshold_table, warn_of_inflation
 from ..comm import Comm
 from ..engine.sweep import Sweeper
@@ -90,6 +91,7 @@ def _team(
                 own := Wanted(
                     design,
                     0 in duty.units,
+                    design.trait in study.plots.traits,
                     [batches[unit - 1] for unit in duty.units if unit],
                     page.sub(f"chrom {name}"),
                 )
@@ -105,7 +107,7 @@ def _team(
             continue
         share = comm.share(study.chosen.total if indices is None else len(indices))
         study.load(len(groups), None if indices is None else indices[share.start : share.stop])
-        scan = Scan(options, comm, -(-study.chosen.total // SAMPLED), share.start)
+        scan = Scan(options, comm, Spacing(study.chosen.total, share.start))
         tasks = [partial(_task, study, scan, name, [wanted[place] for place in places]) for places in groups.values()]
         for places, entries in zip(groups.values(), study.together(tasks), strict=True):
             for place, entry in zip(places, entries, strict=True):
@@ -119,7 +121,8 @@ def _team(
         elif comm.is_root:
             outcome = Outcome(design, own_sections, study.chosen, options)
             outcome.report(study.store, study.map, len(study.designs.traits) > _DETAILED, job.log)
-            yield Finished(outcome.tables, outcome.record, passes, outcome.left_out_keys)
+            tables = outcome.tables | outcome.plotted(study.plots, design, study.store, study.map)
+            yield Finished(tables, outcome.record, passes, outcome.left_out_keys)
         else:
             yield Finished({}, {}, passes)
 

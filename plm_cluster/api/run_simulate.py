@@ -29,8 +29,8 @@ def run(options: SimulateOptions, comm: Comm, started: float) -> Path:
             tables = dict(zip((PHENO, TRUTH), plant(people), strict=True)) if comm.is_root else {}
         batches = partial(by_ranges, people.batch, people.m)
         sources = {GENOTYPES: Source("the simulation", people.samples, people.m, people.coding, batches)}
-        if options.linkage:
-            founders, linkage, tables[FAMILIES] = crosses(people, options.linkage)
+        if options.linkage_markers:
+            founders, linkage, tables[FAMILIES] = crosses(people, options.linkage_markers)
             sources = {FOUNDERS: founders, LINKAGE: linkage}
         for name, source in sources.items():
             # A store is renamed with the tables, so that new genotypes never stand beside an older run's trait.

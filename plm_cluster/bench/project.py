@@ -15,9 +15,12 @@ def run(options: BenchProjectOptions, comm: Comm, started: float) -> None:
         bench.simulate_data(few, options.samples, "nam", 0, False)
         plain, plain_bytes = bench.median_of(options.repeats, "forward", *common), bench.store.stat().st_size
 
-        _, ranks = bench.simulate_data(m, options.samples, "nam", 0, False, "--linkage", options.linkage)
+        _, ranks = bench.simulate_data(
+            m, options.samples, "nam", 0, False, "--linkage-markers", options.linkage_markers
+        )
         bench.say_data(
-            f"{m:,} markers x {options.samples:,} samples, nam design, {count(options.linkage, 'linkage marker')}, "
+            f"{m:,} markers x {options.samples:,} samples, nam design, "
+            f"{count(options.linkage_markers, 'linkage marker')}, "
             f"{count(options.steps, 'step')}"
         )
         seconds = bench.project(ranks)

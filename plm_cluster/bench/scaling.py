@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,7 @@ from ..backends.base import pitch
 from ..comm import Comm
 from ..errors import InputError, some
 from ..genotypes import CALLS, DOSAGES
-from ..log import Log
 from ..options.bench import BenchScalingOptions
-from ..results import LOG, ResultFolder, run_record, table_text
 from .workbench import ForwardBench, Run, check_same
 
 SCALING, SAMPLES, PROJECTION, PLOT = "scaling.tsv", "samples.tsv", "projection.tsv", "scaling.png"
@@ -26,22 +23,13 @@ _PROJECTED_MARKERS = 50_000_000
 def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
     if unknown := [mode for mode in options.modes if mode not in _MODES]:
         raise InputError(f"--modes takes {some(_MODES)}, and not {some(unknown)}.")
-    folder = ResultFolder(options.out, "bench scaling", (SCALING, SAMPLES, PROJECTION, PLOT))
-    try:
-        with ForwardBench(options, comm) as bench:
-            folder.begin(options.overwrite)
-            modes = options.modes or (_MODES if bench.device else ("cpu",))
-            tables = {SCALING: _over_ranks(bench, options, modes), SAMPLES: _over_samples(bench, options, modes)}
-            if "gpu" in modes:
-                tables[PROJECTION] = _projection(bench, options)
+    names = SCALING, SAMPLES, PROJECTION, PLOT
+    with ForwardBench(options, comm) as bench, bench.result("scaling", options, names) as (folder, tables):
+        modes = options.modes or (_MODES if bench.device else ("cpu",))
+        tables |= {SCALING: _over_ranks(bench, options, modes), SAMPLES: _over_samples(bench, options, modes)}
+        if "gpu" in modes:
+            tables[PROJECTION] = _projection(bench, options)
         _plot(tables, folder.stage(PLOT, keep_if_unfinished=False))
-        texts = {name: table_text(table) for name, table in tables.items()}
-        last_line = f"\nThe tables and the plot are in {options.out}."
-        record = run_record("bench scaling", [*texts, PLOT, LOG]) | {"options": options.record()}
-        folder.finish(texts | {LOG: bench.log.text(last_line)}, record)
-    finally:
-        folder.close()
-    bench.log.say(last_line)
 
 
 def _timed(bench: ForwardBench, mode: str, ranks: int, n_markers: int, n_samples: int) -> Run:
@@ -65,7 +53,7 @@ def _over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[
             | {phase: seconds[phase] for phase in ("read", "compute", "communicate")}
             | {"speed_up": speed_up, "efficiency": speed_up * options.ranks[0] / ranks}
         )
-    table = _show(bench.log, "Strong scaling, in seconds. Speed-up is of compute and communication together.", rows)
+    table = bench.show("Strong scaling, in seconds. Speed-up is of compute and communication together.", rows)
     bench.log.say(check_same(list(runs.values())))
     return table
 
@@ -78,7 +66,7 @@ def _over_samples(bench: ForwardBench, options: BenchScalingOptions, modes: tupl
             # All the cores, since one would take long and add nothing.
             one = bench.forward("--mode", mode) if mode == "cpu" else _timed(bench, mode, 1, n_markers, n_samples)
             rows.append({"mode": mode, "samples": n_samples, "microseconds_per_marker": 1e6 * one.compute / n_markers})
-    return _show(bench.log, f"Compute per marker on one rank with all its cores, at {n_markers:,} markers.", rows)
+    return bench.show(f"Compute per marker on one rank with all its cores, at {n_markers:,} markers.", rows)
 
 
 def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFrame:
@@ -99,13 +87,7 @@ def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFra
         f"A PROJECTION, not a measurement, for {_PROJECTED_MARKERS:,} markers. A slice takes {fixed:.3g} s and "
         f"{1e6 * slope:.3g} s per million markers; each doubling of the ranks adds {doubling:.3g} s, as the first did."
     )
-    return _show(bench.log, title, rows)
-
-
-def _show(log: Log, title: str, rows: list[dict[str, Any]]) -> pd.DataFrame:
-    log.say(f"\n{title}")
-    log.table(list(rows[0]), [[f"{v:.3g}" if isinstance(v, float) else v for v in row.values()] for row in rows])
-    return pd.DataFrame(rows)
+    return bench.show(title, rows)
 
 
 def _plot(tables: dict[str, pd.DataFrame], path: Path) -> None:

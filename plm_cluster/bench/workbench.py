@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +21,8 @@ from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count
 from ..files import writing
 from ..log import Log
-from ..options.bench import BenchPlaceOptions, BenchStepsOptions
+from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
+from ..results import LOG, ResultFolder, run_record, table_text
 
 _MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate
 
@@ -84,6 +86,34 @@ class Workbench:
         hardware = f"{self.device or 'no GPU'}, {count(self.threads, 'core')}"
         self.log.say(f"{what}; {hardware}.")
 
+    def show(self, title: str, rows: list[dict[str, Any]]) -> pd.DataFrame:
+        self.log.say(f"\n{title}")
+        cells = [
+            [f"{own:.3g}".replace("nan", "NA") if isinstance(own, float) else own for own in row.values()]
+            for row in rows
+        ]
+        self.log.table(list(rows[0]), cells)
+        return pd.DataFrame(rows)
+
+    @contextmanager
+    def result(
+        self, name: str, options: BenchFolderOptions, names: Sequence[str]
+    ) -> Iterator[tuple[ResultFolder, dict[str, pd.DataFrame]]]:
+        """The folder, in which to stage plots, and a place for the tables to write in it."""
+        folder, tables = ResultFolder(options.out, f"bench {name}", names), dict[str, pd.DataFrame]()
+        try:
+            folder.begin(options.overwrite)
+            yield folder, tables
+            texts, last_line = (
+                {name: table_text(own) for name, own in tables.items()},
+                f"\nThe tables and plots are in {options.out}.",
+            )
+            record = run_record(f"bench {name}", [*texts, *folder.staged, LOG]) | {"options": options.record()}
+            folder.finish(texts | {LOG: self.log.text(last_line)}, record)
+        finally:
+            folder.close()
+        self.log.say(last_line)
+
     def median_of(self, repeats: int, command: str, *arguments: object, first: Path | None = None) -> Run:
         """The middle one, by compute, of some runs on `first` or the store.
 
@@ -99,7 +129,7 @@ class Workbench:
     def project(self, ranks: int) -> float:
         """Make the store from simulated inputs, and give the seconds."""
         data = self.store.parent
-        given = "--linkage", data / "linkage.h5", "--lines", self.pheno, "--families", data / "families.tsv"
+        given = "--linkage", data / "linkage.h5", "--lines", self.pheno, "--parents", data / "families.tsv"
         return self._plm(["project", data / "founders.h5", *given], self.store, ranks, {})
 
     def convert(self, path: Path, out: Path, threads: int) -> tuple[float, str]:

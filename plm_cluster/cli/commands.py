@@ -15,7 +15,7 @@ from ..options.base import REQUIRED, Options, flag
 from ..options.bench import BENCHMARKS
 from ..options.config import read_config
 from ..version import __version__
-from .parameters import overrides, parameter, values
+from .parameters import in_help_order, overrides, parameter, values
 
 # The commands that a config file can name.
 RUNS: dict[str, type[Options]] = {
@@ -34,7 +34,20 @@ RUNS: dict[str, type[Options]] = {
 }
 
 
+_SECTIONS = {
+    "Data": "convert info simulate project align",
+    "Analyses": "forward epistasis scan resample kinship fit cor dist",
+    "Results": "report",
+    "Clusters": "run submit merge doctor bench",
+}
+
+
 class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in names.split()])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -47,7 +60,11 @@ class _Group(click.Group):
 def plm() -> None:
     """Find the markers, and pairs of markers, that explain a trait, on GPUs and across MPI ranks.
 
-    Start any command with mpiexec or srun to run it on many ranks.
+    Start any command with mpiexec or srun to run it on many ranks. To begin:
+
+    \b
+      plm forward genotypes.vcf.gz --pheno traits.txt --trait height -o height
+      plm report height
     """
 
 
@@ -114,8 +131,7 @@ def _add(group: click.Group, name: str, module: str, options_type: type[Options]
     def callback(**given: Mapping[str, Any]) -> None:
         call(module, options_type, values(given), is_shell=True)
 
-    declared = sorted(options_type.declared().items(), key=lambda item: not item[1].scientific)
-    parameters = [parameter(*item) for item in declared]
+    parameters = [parameter(*item) for item in in_help_order(options_type)]
     text = inspect.getdoc(options_type) or ""
     for argument, option in options_type.declared().items():
         text += f"\n\n{argument.upper()}: {option.help}" if option.positional else ""
@@ -124,6 +140,7 @@ def _add(group: click.Group, name: str, module: str, options_type: type[Options]
 
 _OTHERS: dict[str, type[Options]] = {
     "merge": options.MergeOptions,
+    "report": options.ReportOptions,
     "info": options.InfoOptions,
     "doctor": options.DoctorOptions,
 }

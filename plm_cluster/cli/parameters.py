@@ -1,5 +1,6 @@
 """Declared options as the parameters of a command. Values stay text, so that every caller's are checked alike."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,19 @@ def parameter(name: str, option: Option) -> click.Parameter:
     is_list = option.kind is NAMES
     flags = [*option.aliases, *_flags(name)]
     return click.Option(flags, metavar=option.kind.metavar, required=required, multiple=is_list, help=text)
+
+
+def in_help_order(options_type: type[Options]) -> list[tuple[str, Option]]:
+    """What must be given, the traits and their model, the command's own options, shared ones, and how to run."""
+
+    def place(item: tuple[str, Option]) -> tuple[int, ...]:
+        name, option = item
+        depth = next(at for at, own in enumerate(options_type.__mro__) if name in inspect.get_annotations(own))
+        if option.positional or option.default is REQUIRED or option.required_in_shell:
+            return (0,)
+        return (1,) if name in ("trait", "covariates", "factors") else (2 if option.scientific else 3, depth)
+
+    return sorted(options_type.declared().items(), key=place)
 
 
 def values(parsed: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ The sums give a test to more digits than are reported, unless the model explains
 fitted from their own columns.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -92,6 +93,24 @@ class MarkerTests:
                     yield Hits(hits, sample[sample >= 0])
 
         return outcome
+
+    def window_bests(self, width: int, phase: int) -> tuple[np.ndarray, np.ndarray]:
+        """For the model's own residual, the position and roughly the F of the best marker in each window. One begins
+        where the position and `phase` add up to a multiple of `width`. This takes no pass.
+        """
+        model, n, parts = self._model, len(self.gains.markers), [(np.empty(0, np.int64), np.empty(0))]
+        self.gains.check(model, [model.rss], catch_up=False)()
+        head, shares = min(-phase % width, n), self.gains.member.state.rivalry
+        for start, stop in itertools.pairwise(sorted({0, head, n - (n - head) % width, n})):
+            positions, values = self._backend.window_best(shares[start:stop], -(-(stop - start) // width), False)
+            parts.append((start + positions, values))
+        positions, values = map(np.concatenate, zip(*parts, strict=True))
+        return positions, self.f_values(values * model.rss, model.rss)
+
+    def sample(self, first: int, stride: int) -> np.ndarray:
+        """Likewise, the F of the markers `first::stride`, or a negative number."""
+        state = self.gains.member.state
+        return self.f_values(self._backend.sampled(state, state.c[None], _PRECISE, first, stride)[0], self._model.rss)
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """As from `Gains`, with the markers that only their refit shows to be aliased."""

@@ -48,6 +48,7 @@ __all__ = [
     "MergeOptions",
     "PartOptions",
     "ProjectOptions",
+    "ReportOptions",
     "ResampleOptions",
     "SampleOptions",
     "ScanOptions",
@@ -82,10 +83,22 @@ class MergeOptions(Common):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    """Write report.html, with its figures as PNG and PDF, in a result folder."""
+
+    folder: Path = option(kinds.PATH, REQUIRED, "The --out folder of a run, or a folder of those.", positional=True)
+    trait: tuple[str, ...] = option(kinds.NAMES, (), "Traits to show in full, or 'all'; by default each run's first 3.")
+    overwrite: bool = option(
+        kinds.FLAG, False, "Replace files with its names even if plm did not write them.", scientific=False
+    )
+    quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class InfoOptions(Options):
     """Describe a store, or show how far the run in a folder has come."""
 
-    store: Path = option(kinds.PATH, REQUIRED, "A store, or a result folder.", positional=True)
+    path: Path = option(kinds.PATH, REQUIRED, "A store, or a result folder.", positional=True)
     verify: bool = option(kinds.FLAG, False, "Read all of a store and check every checksum.")
 
 

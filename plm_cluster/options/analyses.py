@@ -128,7 +128,7 @@ class FitOptions(SampleOptions, TraitOptions):
     """Fit a linear model of named terms, and predict the samples that lack the trait."""
 
     genotypes: Any = option(kinds.DATA, None, f"Needed for markers: a store, {FORMATS}.", positional=True)
-    markers: tuple[str, ...] = option(kinds.NAMES, (), "Markers to fit, by name.")
+    marker_terms: tuple[str, ...] = option(kinds.NAMES, (), "Markers to fit, by name.")
     products: tuple[str, ...] = option(
         kinds.NAMES, (), "Products of two markers, covariates or factors, as in R: a:b alone, or a*b with a and b."
     )

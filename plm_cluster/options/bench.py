@@ -14,6 +14,12 @@ class BenchPlaceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BenchFolderOptions(BenchPlaceOptions):
+    out: Path = option(kinds.PATH, REQUIRED, "The folder for the tables and plots.")
+    overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class BenchOptions(BenchPlaceOptions):
     samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
 
@@ -50,7 +56,7 @@ class BenchLargeOptions(BenchStepsOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchScalingOptions(BenchStepsOptions):
+class BenchScalingOptions(BenchFolderOptions, BenchStepsOptions):
     """Measure strong scaling over ranks, and time per marker over samples."""
 
     markers: int = option(kinds.MARKERS, 1_000_000, "Number of markers.")
@@ -59,8 +65,6 @@ class BenchScalingOptions(BenchStepsOptions):
     sample_counts: tuple[int, ...] = option(
         kinds.wholes(52, 2_000_000), (1000, 5000, 20_000), "Sample counts, each timed at a quarter of the markers."
     )
-    out: Path = option(kinds.PATH, REQUIRED, "The folder for the tables and the plot.")
-    overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +139,7 @@ class BenchProjectOptions(BenchStudyOptions):
     """Time forward regression on a projected store, beside calls that are written out."""
 
     markers: int = option(kinds.MARKERS, 50_000_000, "Number of markers.")
-    linkage: int = option(kinds.whole(20, 65_535), 1100, "Number of linkage markers.")
+    linkage_markers: int = option(kinds.whole(20, 65_535), 1100, "Number of linkage markers.")
     steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
 
 
@@ -156,6 +160,18 @@ class BenchAlignOptions(BenchPlaceOptions):
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of plm; the median is reported.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BenchPowerOptions(BenchFolderOptions):
+    """Measure each test of pairs' power for a planted pair, and its false hits in a structured population."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where it computes.")
+    markers: int = option(kinds.whole(20, 100_000), 10_000, "Number of markers.")
+    samples: int = option(kinds.whole(100, 30_000), 2000, "Number of samples.")
+    data_sets: int = option(kinds.whole(1, 10_000), 100, "Number of data sets. Each takes up to 36 scans.")
+    cases: tuple[str, ...] = option(kinds.NAMES, ("strong", "weak", "structured"), "Some of the cases.")
+    seed: int = option(kinds.SEED, 0, "Seed of the random draws.")
+
+
 BENCHMARKS: dict[str, type[Options]] = {
     "convert": BenchConvertOptions,
     "forward": BenchForwardOptions,
@@ -164,6 +180,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "resample": BenchResampleOptions,
     "project": BenchProjectOptions,
     "align": BenchAlignOptions,
+    "power": BenchPowerOptions,
     "parts": BenchPartsOptions,
     "hybrid": BenchHybridOptions,
     "large": BenchLargeOptions,

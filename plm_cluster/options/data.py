@@ -31,7 +31,7 @@ class ProjectOptions(Common, GenotypeOptions):
     )
     linkage_map: Any = option(kinds.DATA, None, "Table of marker, chrom and pos or cm, for the linkage markers.")
     lines: Any = option(kinds.DATA, REQUIRED, "Table of sample IDs with a column `family`. A table of traits will do.")
-    families: Any = option(kinds.DATA, REQUIRED, "Table with the columns family, parent0 and parent1.")
+    parents: Any = option(kinds.DATA, REQUIRED, "Table with the columns family, parent0 and parent1.")
     out: Path = option(kinds.PATH, REQUIRED, "The store to write.", scientific=False)
 
 
@@ -52,7 +52,7 @@ class SimulateOptions(Common):
     missing: float = option(kinds.number(0, 0.9), 0.0, "Share of the calls that are missing.")
     dosages: bool = option(kinds.FLAG, False, "Write fractional dosages in place of calls.")
     binary: bool = option(kinds.FLAG, False, "Make a case/control trait: 1 above the median liability, otherwise 0.")
-    linkage: int | None = option(
+    linkage_markers: int | None = option(
         kinds.whole(2, 65_535),
         None,
         "Write the inputs of `plm project`, with this many linkage markers, for genotypes.",

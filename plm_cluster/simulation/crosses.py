@@ -14,9 +14,9 @@ _COMMON = "P0"
 
 def crosses(people: Population, n_points: int) -> tuple[Source, Source, pd.DataFrame]:
     if not isinstance(people, Nam) or people.options.dosages or people.options.missing:
-        raise InputError("--linkage is for --design nam, with neither --dosages nor --missing.")
+        raise InputError("--linkage-markers is for --design nam, with neither --dosages nor --missing.")
     if n_points < 2 * people.n_chromosomes:
-        raise InputError(f"--linkage must be at least {2 * people.n_chromosomes}: two for each chromosome.")
+        raise InputError(f"--linkage-markers must be at least {2 * people.n_chromosomes}: two for each chromosome.")
     names = list(dict.fromkeys(people.family_names))
     families = pd.DataFrame({"family": names, "parent0": _COMMON, "parent1": [f"P{name[1:]}" for name in names]})
     samples = Samples([_COMMON, *families["parent1"]])

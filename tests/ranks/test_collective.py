@@ -38,6 +38,7 @@ def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
         ("forward", {"trait": "y,z", "nest": "family", "permutations": 19, "support": True, "residuals": True}),
         ("forward", {"trait": "y,z", "enter": 0.5, "exit": 0.1, "kinship": True, "extract": ["m3", "m30"]}),
         ("scan", {"trait": "y,z", "permutations": 19, "max_p": 0.01, "kinship": True, "loco": True}),
+        ("forward", {"trait": "y", "steps": 1}),
         ("scan", {"trait": "y,z", "extract": ["m3", "m30"]}),  # a rank has no marker
         ("resample", {"trait": "z", "replicates": 3, "enter": 0.01, "exit": 0.01}),
         ("kinship", {"components": 2}),
@@ -45,9 +46,11 @@ def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
         ("cor", {"method": "spearman", "extract": ["m3", "m30"]}),
     ],
 )
-def test_other_analyses_are_those_of_one_rank(command, options, mode, mpi_tmp_path):
+def test_other_analyses_are_those_of_one_rank(command, options, mode, world, mpi_tmp_path, monkeypatch):
     from mpi4py import MPI
 
+    monkeypatch.setattr("plm_cluster.analysis.outline.WINDOWS", 7)
+    monkeypatch.setattr("plm_cluster.analysis.outline.SAMPLED", 9)
     x, pheno, places = population(0)
     given = {"genotypes": x, "map": places, "mode": mode, "quiet": True}
     if options.get("kinship"):
@@ -55,7 +58,10 @@ def test_other_analyses_are_those_of_one_rank(command, options, mode, mpi_tmp_pa
         options = options | {"kinship": mpi_tmp_path / "kinship"}
     given |= options | ({"pheno": pheno} if "trait" in options else {})
     shared = getattr(plm_cluster, command)(**given, out=mpi_tmp_path / "run")
-    for name, table in vars(getattr(plm_cluster, command)(**given, comm=MPI.COMM_SELF)).items():
+    alone = getattr(plm_cluster, command)(**given, comm=MPI.COMM_SELF, out=mpi_tmp_path / f"rank{world.rank}")
+    assert_same_run(mpi_tmp_path / "run", mpi_tmp_path / f"rank{world.rank}")
+    assert all(own["seconds"]["total"] > 0 for own in shared.run["ranks"])
+    for name, table in vars(alone).items():
         if name != "run":
             pd.testing.assert_frame_equal(getattr(shared, name), table, rtol=1e-9)
 

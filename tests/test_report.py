@@ -1,0 +1,174 @@
+"""`report`: its words against the tables, its files, and the page in a browser."""
+
+import html
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plm_cluster
+from plm_cluster import InputError
+from plm_cluster.reporting.drawing import Genome
+from plm_cluster.reporting.page import Page
+from plm_cluster.results import p_text
+
+from .helpers import ROOT, assert_refused, plm, read_store, read_table
+
+AWKWARD = [
+    "<img src=x onerror=alert(1)>",
+    "=SUM(A1)",
+    r"$\frac{$",
+    "</td></table><script>alert(2)</script>",
+    "../高さ\t&amp;",
+    "NA",
+]
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Each by its name, with nothing drawn, since that takes most of a report's time."""
+    made = {}
+    monkeypatch.setattr(Page, "figure", lambda _, figure, name, caption: made.update({name.split()[-1]: figure}))
+    return made
+
+
+def text_of(folder, **options):
+    page = plm_cluster.report(folder, quiet=True, **options).read_text()
+    return html.unescape(re.sub("<[^>]*>", " ", page.partition("<body>")[2]))
+
+
+def test_forward(traits, figures, tmp_path):
+    result = plm_cluster.forward(**traits | {"trait": "noisy"}, factors="family", enter=0.01, out=tmp_path)
+    text, steps, pheno = text_of(tmp_path), result.steps, read_table(traits["pheno"])
+    base = 1 - (pheno["noisy"] - pheno.groupby("family")["noisy"].transform("mean")).var() / pheno["noisy"].var()
+    assert f"explains {steps['r2'].iloc[-1]:.1%} of the variance, and {base:.1%} without those markers" in text
+    assert f"{len(steps)} markers were selected" in text and all(name in text for name in steps["marker"])
+    assert (
+        f"{pheno['noisy'].isna().sum()} samples  The trait is missing  {pheno['id'][pheno['noisy'].isna()].iloc[0]}"
+        in text
+    )
+    assert (tmp_path / "run.log").read_text().splitlines()[0].partition(": ")[2] in text
+    assert list(figures) == ["manhattan", "qq", "path", "genotypes", "families", "time"]
+    np.testing.assert_allclose(figures["path"].axes[0].lines[0].get_ydata(), 100 * np.append(base, steps["r2"]))
+    assert figures["manhattan"].axes[0].lines[-1].get_ydata()[0] == 2
+
+
+def test_scan(traits, figures, tmp_path):
+    result = plm_cluster.scan(**traits | {"trait": "trait,noise,noisy,status", "chrom": None}, permutations=40, out=tmp_path)
+    text, best = text_of(tmp_path), result.scan.loc[result.scan.query("trait == 'trait'")["F"].round(6).idxmax()]
+    assert f"trait: {result.thresholds['n_permutation'][0]} of 1,500 markers pass the permutation threshold" in text
+    assert (
+        f"The strongest is {best['marker']} ({best['chrom']}:{best['pos']:,}), with p = "
+        f"{p_text(best['neg_log10_p'], 2)}" in text
+    )
+    assert "1 other trait" in text and "status: " not in text and "status: " in text_of(tmp_path, trait="status")
+    assert all(text.index(warning) < text.index("Single-marker scan") for warning in result.run["warnings"])
+    with pytest.raises(InputError, match='Did you mean "noisy"'):
+        text_of(tmp_path, trait="noisey")
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"trait": "noise"}, "None passes the Bonferroni threshold"),
+        ({"test": "genotype-full", "permutations": 19}, "the permutation threshold of p"),
+        ({"trait": "status", "test": "mdr"}, "Without --permutations there is no threshold"),
+        ({"trait": "status", "test": "boost", "max_p": 1e-30}, "None was reported"),
+    ],
+)
+def test_epistasis(options, said, traits, figures, tmp_path):
+    pairs = plm_cluster.epistasis(**traits | options | {"chrom": 1}, top=30, out=tmp_path).pairs
+    assert said in (text := text_of(tmp_path))
+    if len(pairs):
+        assert f"The best is {pairs['marker1'][0]} (1:{pairs['pos1'][0]:,}) with {pairs['marker2'][0]} " in text
+        drawn = figures["cells"].axes[0].lines[0].get_ydata()
+        np.testing.assert_allclose(drawn, pairs.loc[0, ["mean_00", "mean_10", "mean_20"]].dropna().astype(float))
+
+
+def test_a_folder_of_runs_of_every_kind(traits, figures, tmp_path):
+    genotypes, pheno, quiet = traits["genotypes"], traits["pheno"], {"quiet": True}
+    rmip = plm_cluster.resample(**traits, replicates=5, steps=2, enter=0.01, out=tmp_path / "rmip").rmip
+    plm_cluster.forward(**traits, nest="family", support=True, exit=0.5, enter=0.01, out=tmp_path / "joint")
+    plm_cluster.forward(**traits | {"trait": "noise"}, enter=1e-9, out=tmp_path / "none")
+    plm_cluster.kinship(genotypes, out=tmp_path / "kin", **quiet)
+    plm_cluster.fit(genotypes, pheno=pheno, trait="noisy", marker_terms="m5", out=tmp_path / "fit", **quiet)
+    plm_cluster.cor(pheno=pheno, out=tmp_path / "cor", **quiet)
+    plm_cluster.dist(genotypes, out=tmp_path / "dist", **quiet)
+    plm_cluster.align(
+        ROOT / "tests/stored/index-1.npz", pd.Series(["AC[A/G]T"]), markers=True, out=tmp_path / "map", **quiet
+    )
+    plm_cluster.scan(**traits, part="1/2", out=tmp_path / "begun")
+    text = text_of(tmp_path)
+    assert f"The most frequent is {rmip['marker'][0]} " in text and "noise: no marker was selected" in text
+    assert text.count("The program was plm-cluster") == 8 and '"begun" have not finished' in text
+    assert {"inclusion", "components", "fitted", "families"} <= set(figures)
+    with pytest.raises(InputError, match="`plm info` shows how to finish it"):
+        text_of(tmp_path / "begun")
+
+
+def test_stored_results_are_reported(figures, tmp_path):
+    """The first two have no plots.json.gz, and the third has one of version 1."""
+    for name in ("forward-1", "epistasis-1", "scan-1"):
+        shutil.copytree(ROOT / "tests/stored" / name, tmp_path / name)
+    assert text_of(tmp_path).count("The program was plm-cluster") == 3
+    assert {"path", "map", "cells", "manhattan", "qq", "genotypes"} <= set(figures)
+    for name, message in ("plots.json.gz", "is damaged"), ("run.json", "plm did not write"):
+        (path := tmp_path / "scan-1" / name).write_bytes(path.read_bytes()[:-30])
+        with pytest.raises(InputError, match=message):
+            text_of(tmp_path)
+
+
+def test_only_our_own_files_are_replaced(traits, tmp_path):
+    given = {"pheno": traits["pheno"], "out": tmp_path, "overwrite": True, "quiet": True}
+    plm_cluster.cor(**given)
+    (tmp_path / "report.html").write_text("mine")
+    assert_refused(plm("report", tmp_path), '"report.html", which plm did not write')
+    assert plm_cluster.report(tmp_path, overwrite=True) == plm_cluster.report(tmp_path) == tmp_path / "report.html"
+    (tmp_path / "figures/mine.png").write_text("mine")
+    plm_cluster.cor(**given)
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.png"] and not (
+        tmp_path / "report.html"
+    ).exists()
+
+
+def test_the_axis_orders_chromosomes_and_puts_the_unplaced_last():
+    points = pd.DataFrame({"chrom": ["X", "10", "2", "2", "2", ""], "pos": [5, 7, 900, 100, -1, 3], "index": range(6)})
+    assert np.argsort(Genome(points).locate(points)[0]).tolist() == [3, 2, 1, 0, 4, 5]
+
+
+@pytest.mark.slow
+def test_the_page_in_a_browser(sim, tmp_path):
+    """With names that are markup, formulas and TeX."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    genotypes, trait = (
+        read_store(sim / "genotypes.h5")[0].iloc[:, ::250].set_axis(AWKWARD, axis=1),
+        AWKWARD[0] + AWKWARD[2],
+    )
+    pheno = pd.DataFrame({trait: genotypes.sum(axis=1) + np.random.default_rng(0).normal(size=203) / 9})
+    pheno["<b>"] = np.resize(AWKWARD[:4], 203)
+    pheno.loc[AWKWARD[3]] = 1, "x"
+    given = {"pheno": pheno, "trait": [trait], "factors": "<b>", "quiet": True}
+    given["map"] = pd.DataFrame({"marker": AWKWARD, "chrom": AWKWARD[:2] * 3, "pos": range(1, 7)})
+    plm_cluster.forward(genotypes, **given, out=tmp_path / "<i>main")
+    plm_cluster.epistasis(genotypes, **given, out=tmp_path / "pairs")
+    done = plm("report", tmp_path)
+    assert done.stdout.endswith(f"{tmp_path / 'report.html'}\n") and not done.stderr
+    offline = "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-gpu"
+    with playwright.sync_playwright() as driver:
+        page, events = driver.chromium.launch(executable_path=program, args=offline).new_page(offline=True), []
+        page.on("request", lambda request: events.append(request.url))
+        page.on("console", lambda message: events.append(message.text))
+        page.goto((tmp_path / "report.html").as_uri())
+        assert [own for own in events if not own.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+        assert page.locator("script, b, i").count() == 0
+        assert set(AWKWARD) - {AWKWARD[4]} <= set(page.locator("td").all_inner_texts())
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 600).length") == 9
+        links = page.evaluate("[...document.querySelectorAll('figcaption a')].map(a => a.getAttribute('href'))")
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert sorted(links) == sorted(f"figures/{path.name}" for path in (tmp_path / "figures").iterdir())
+    assert all((tmp_path / link).read_bytes()[:4] == {"png": b"\x89PNG", "pdf": b"%PDF"}[link[-3:]] for link in links)
