@@ -90,15 +90,7 @@ def test_each_trait_has_its_own_samples(sim, mode):
     assert both.steps["n"].tolist() == [203] * 3 + [135] * 3
 
 
-def test_the_examples_in_the_docs_run(sim, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(sim / "genotypes.h5", "maize.h5")
-    names = {}
-    for page in ("python", "store"):
-        exec((ROOT / f"docs/{page}.md").read_text().split("```python")[1].partition("```")[0], names)
-    np.testing.assert_array_equal(names["first_marker"], read_store("maize.h5")[0]["m1"])
-
-
+@pytest.mark.slow
 def test_the_configs_and_the_example_work(tmp_path):
     configs = shutil.copytree(ROOT / "configs", tmp_path / "configs")
     assert plm("run", configs / "simulate.toml").returncode == 0

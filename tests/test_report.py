@@ -56,7 +56,9 @@ def test_forward(traits, figures, tmp_path):
 
 
 def test_scan(traits, figures, tmp_path):
-    result = plm_cluster.scan(**traits | {"trait": "trait,noise,noisy,status", "chrom": None}, permutations=40, out=tmp_path)
+    result = plm_cluster.scan(
+        **traits | {"trait": "trait,noise,noisy,status", "chrom": None}, permutations=40, out=tmp_path
+    )
     text, best = text_of(tmp_path), result.scan.loc[result.scan.query("trait == 'trait'")["F"].round(6).idxmax()]
     assert f"trait: {result.thresholds['n_permutation'][0]} of 1,500 markers pass the permutation threshold" in text
     assert (

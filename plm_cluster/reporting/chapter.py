@@ -31,7 +31,7 @@ _REASONS = {
     "max_missing": "More calls are missing than --max-missing allows",
     "min_maf": "They are rarer than --min-maf",
     "constant": "They do not vary",
-    "aliased": "The other terms explain them",
+    "aliased": "They cannot be told from the other terms",
     "too_close": "They are closer than --min-distance",
     "small_cell": "A genotype has fewer samples than --min-cell",
     "high_ld": "Their r² is above --max-ld",
@@ -113,7 +113,11 @@ class Chapter:
         record = self.run.record
         ranks = record.get("ranks", [])
         where = Counter(own["device"] or count(own["threads"], "CPU thread") for own in ranks)
-        used = f" It had {listed(f'''{count(n, 'rank')} on {name}''' for name, n in where.items())}." if where else ""
+        used = (
+            f" It had {listed(f'''{count(n, 'rank')} with {name}{' each' * (n > 1)}''' for name, n in where.items())}."
+            if where
+            else ""
+        )
         page.heading(3, "Time")
         page.text(
             f"The run took {record['seconds']['total']:,.1f} s{', over all its parts' * ('parts' in record)}.{used}"

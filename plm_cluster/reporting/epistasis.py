@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap
 
 from ..errors import count
 from .chapter import Chapter
@@ -13,6 +15,7 @@ from .page import Page
 from .words import cells, label, listed, model_words, named, p_of, permutation_words, places, score_of
 
 _GROUPED, _MAPPED, _LISTED, _DRAWN = 2000, 500, 20, 6  # the best rows; and of the loci, those in each view
+_COLOURS = ListedColormap(colormaps["plasma"](np.linspace(0.8, 0, 64)))  # without the yellow, which is faint
 _TESTS = {
     "linear": "an F test of their product, given both markers",
     "genotype-full": "an F test of a mean for each two-locus genotype, main effects included",
@@ -109,12 +112,13 @@ class Epistasis(Chapter):
         axes.plot([0, genome.end], [0, genome.end], color=GREY, lw=0.6)
         passes, scores = pairs["passes"].to_numpy(bool)[::-1], pairs["score"].to_numpy()[::-1]
         rings = {"edgecolors": "black", "lw": 0.7 * passes, "clip_on": False}
-        dots = axes.scatter(x[::-1], y[::-1], np.where(passes, 34, 9), scores, cmap="plasma_r", **rings)
+        dots = axes.scatter(x[::-1], y[::-1], np.where(passes, 34, 9), scores, cmap=_COLOURS, **rings)
         spots = np.column_stack([x, y])[:_DRAWN]
         firsts = (np.abs(spots[:, None] - spots).max(axis=2) < 0.05 * genome.end).argmax(axis=1)  # share a label
         for first in np.unique(firsts):
             text = ",".join(cells(pairs["locus"][:_DRAWN][firsts == first], ".0f"))
-            axes.annotate(text, spots[first], (-3, 4), textcoords="offset points", ha="right", color=RED)
+            side = "left" if spots[first, 0] < genome.end / 2 else "right"
+            axes.annotate(text, spots[first], (0, 6), textcoords="offset points", ha=side, color="black")
         for which in "xy":
             genome.mark(axes, which)
         figure.colorbar(dots, label="Balanced accuracy" if self.options["test"] == "mdr" else SCORE, shrink=0.6)
@@ -139,7 +143,7 @@ class Epistasis(Chapter):
                         first, means[first, second], 4 + 70 * n[first, second] / n.max(), colour, lw=0, zorder=3
                     )
             axes.set(xticks=range(3), xlim=(-0.25, 2.25), ymargin=0.12, xlabel=label(pair["marker1"]))
-            axes.set_title(f"{pair['locus']:.0f}", loc="left", color=RED, y=1.02)
+            axes.set_title(f"{pair['locus']:.0f}", loc="left", y=1.02)
             legend = {"ncols": 3, "handlelength": 1, "columnspacing": 0.8, "borderaxespad": 0, "borderpad": 0.1}
             axes.legend(title=label(pair["marker2"]), loc="lower center", bbox_to_anchor=(0.5, 1), **legend)
         figure.set_figheight(1.15 * figure.get_figheight())

@@ -1,0 +1,77 @@
+"""The manual's commands and examples run, and its links lead somewhere."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from plm_cluster.cli.commands import plm
+
+from .helpers import ROOT, launch, read_store, read_table
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def shell(script):
+    """With this Python's `plm`, whether or not it is installed."""
+    given = launch("-m", "plm_cluster")
+    script = re.sub(r"\bplm ", f"{' '.join(given['args'])} ", script)
+    given["env"]["PYTHONPATH"] = f"{ROOT}:{given['env'].get('PYTHONPATH', '')}"
+    done = subprocess.run(**given | {"args": ["bash", "-ec", script]}, capture_output=True, timeout=280)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_readmes_run_gives_its_output(folder):
+    command, *shown = blocks("README.md", "console")[0].split("\n$ ")[0].removeprefix("$ ").splitlines()
+    assert {line for line in shown if line != "..."} <= set(shell(command).splitlines())
+
+
+@pytest.mark.slow
+def test_the_tutorial(folder):
+    assert shell("".join(blocks("docs/tutorial.md", "sh"))).endswith("study/report.html\n")
+    assert read_table(folder / "study/forward/steps.tsv")["marker"][:2].tolist() == ["m43", "m1190"]
+    assert read_table(folder / "study/pairs/loci.tsv").loc[0, ["marker1", "marker2"]].tolist() == ["m682", "m1027"]
+
+
+@pytest.mark.slow
+def test_the_nam_study(folder):
+    assert shell("".join(blocks("docs/nam.md", "sh"))).endswith("study/report.html\n")
+    truth = read_table(folder / "sim/truth.tsv").nlargest(1, "variance").iloc[0]
+    assert (
+        read_table(folder / f"study/rmip{truth['chrom']}/rmip.tsv").set_index("marker")["rmip"][truth["marker"]] > 0.5
+    )
+
+
+def test_the_python_examples(folder, sim):
+    shutil.copy(sim / "genotypes.h5", "maize.h5")
+    names = {}
+    for example in (own for page in PAGES for own in blocks(page, "python")):
+        exec(example, names)
+    np.testing.assert_array_equal(names["first_marker"], read_store("maize.h5")[0]["m1"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_options_exist(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text := page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (target, anchor)
+    for name, rest in re.findall(r"plm (\w+) ([^`|\n]*)", text.replace("\\\n", "")):
+        if name in plm.commands and name not in ("bench", "run", "submit"):
+            known = {flag for parameter in plm.commands[name].params for flag in parameter.opts}
+            assert set(re.findall(r"(?<!\S)--[\w-]+", rest)) <= known, (name, rest)
