@@ -54,7 +54,7 @@ test-calibration: $(DEV)
 test-gpu: $(DEV)
 	$(PYTEST) --gpu
 
-# The MPI tests again, under Debian's Open MPI. It is installed if it is not there, which needs root.
+# The MPI tests of test-slow again, under Debian's Open MPI. It is installed if it is not there, which needs root.
 test-openmpi: $(DEV)
 	command -v mpiexec.openmpi >/dev/null || { apt-get update -qq && apt-get install -y -qq openmpi-bin; }
 	PLM_TEST_MPIEXEC=mpiexec.openmpi MPI4PY_LIBMPI=libmpi.so.40 $(PYTEST) tests/test_mpi.py

@@ -50,6 +50,10 @@ class Comm:
     def add_up(self, array: Any) -> None:
         """Add the other ranks' NumPy arrays to the root's."""
 
+    def min(self, value: float) -> int:
+        """Of whole numbers."""
+        return round(-self.max(-value))
+
     def barrier(self) -> None:
         self.max(0.0)
 

@@ -23,6 +23,11 @@ class OutputClosed(PlmError):
     status = 0
 
 
+def fault(what: str) -> PlmError:
+    """For a check of our own work that fails."""
+    return PlmError(f"{what}, which is a fault in plm. Please report it.")
+
+
 def quoted(text: object, limit: int = 60) -> str:
     """A user's text in quotes, cut short if it is long."""
     text = str(text)

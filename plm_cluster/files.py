@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 import xxhash
 
@@ -20,12 +21,12 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
+        raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn the system's refusal to write `path` into a message."""
+def writing(path: Path, setting: str = "--out") -> Iterator[None]:
+    """Turn the system's refusal to write `path` into a message. `setting` is what chose it."""
     try:
         yield
     except OSError as error:
@@ -33,9 +34,9 @@ def writing(path: Path) -> Iterator[None]:
         if error.errno in NO_ROOM:
             raise PlmError(
                 f"There is no room on the disk for {path} ({os.strerror(error.errno)}). "
-                "Free some space, or choose another place with --out."
+                f"Free some space, or choose another place with {setting}."
             ) from None
-        raise InputError(f"{path} cannot be written: {error.strerror or error}. Choose another --out.") from None
+        raise InputError(f"{path} cannot be written: {error.strerror or error}. Choose another {setting}.") from None
 
 
 def partial_name(path: Path) -> Path:
@@ -57,6 +58,15 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def synced(path: Path, is_text: bool = False) -> Iterator[IO[Any]]:
+    """Open a file to write, which is on the disk when the block ends."""
+    with writing(path), path.open("w", encoding="utf-8", newline="") if is_text else path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def write_at(descriptor: int, data: memoryview, offset: int) -> None:

@@ -1,6 +1,7 @@
 """Fixtures: the back ends, the public data, and a launcher."""
 
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     if config.getoption("--gpu") and not (gpus := find_gpus()).identities:
         raise pytest.UsageError(f"--gpu needs a GPU: {gpus.why_none}")
 

@@ -86,8 +86,8 @@ def assert_same_tables(folder, other):
         pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
 
 
-def assert_same_run(folder, other, has_plots=True):
-    """The same files and record, but for where and how long it ran."""
+def assert_same_run(folder, other, is_older=False):
+    """The same files and record, but for where and how long it ran. Older work lacks the figures and some keys."""
     assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
     assert_same_tables(folder, other)
     ours, theirs = (json.loads((own / "run.json").read_text()) for own in (folder, other))
@@ -95,8 +95,9 @@ def assert_same_run(folder, other, has_plots=True):
         assert ours.get(key) == theirs.get(key)
     assert list(ours.get("traits", ())) == list(theirs.get("traits", ()))
     for trait, record in theirs.get("traits", {}).items():
+        record = {key: own for key, own in record.items() if key in ours["traits"][trait] or not is_older}
         assert ours["traits"][trait] == {k: pytest.approx(v) if isinstance(v, float) else v for k, v in record.items()}
-    for path in other.glob("plots.json.gz") if has_plots else ():
+    for path in other.glob("plots.json.gz") if not is_older else ():
         (genome, each), (other_genome, other_each) = read_plots(folder / path.name), read_plots(path)
         assert genome.equals(other_genome) and each.keys() == other_each.keys()
         for trait, name in ((trait, name) for trait, own in other_each.items() for name in own):

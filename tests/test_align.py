@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.alignment.repeats import Repeats
+from plm_cluster.cli.parameters import overrides
+from plm_cluster.options import AlignOptions
 
 from . import naive_matches as naive
 from .helpers import ROOT, assert_refused, launch, plm
@@ -74,6 +76,7 @@ def test_equals_mummers_results(name, data, mode, tmp_path):
 @pytest.mark.parametrize(
     "flags", ["-maxmatch -b -c -L", "-mumreference -b -l 12", "-mum -r -c -l 30", "-mum -b -s -F -l 9", "-s"]
 )
+@pytest.mark.slow
 def test_equals_mummer_on_repeats(flags, tmp_path):
     if not shutil.which("mummer"):
         pytest.skip("mummer is not on the PATH")
@@ -244,9 +247,18 @@ def test_an_index_is_saved_and_used_again(align, mode, tmp_path):
             )
     with pytest.raises(InputError, match="or add --overwrite"):
         align(references, None, save_index=index)
-    align(references, queries, min_length=3, save_index=(short := tmp_path / "short.idx"), out=tmp_path / "first")
+    align(
+        references,
+        queries,
+        min_length=3,
+        device_memory="500K",
+        save_index=(short := tmp_path / "short.idx"),
+        out=tmp_path / "first",
+    )
     plm("run", tmp_path / "first/run.json", "-o", tmp_path / "again")
     assert (tmp_path / "again/matches.txt").read_text() == (tmp_path / "first/matches.txt").read_text()
+    changed = overrides("align", AlignOptions, ["-l", "25", "-b", "--no-mum"])
+    assert changed == {"min_length": "25", "both": True, "mum": False}
     align(short, queries, out=tmp_path / "longer")
     assert "was saved for -l 3, so its table is made anew" in (tmp_path / "longer/run.log").read_text()
     whole = index.read_bytes()

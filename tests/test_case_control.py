@@ -225,6 +225,7 @@ def test_placement_changes_nothing(planted, test, mode):
     assert capped.run["traits"] == whole.run["traits"]
 
 
+@pytest.mark.slow
 def test_a_screen_that_did_not_see_the_covariates_says_so(planted, tmp_path):
     pheno = read_table(planted / "pheno.tsv").assign(age=np.random.default_rng(0).normal(size=1500))
     pheno.to_csv(tmp_path / "pheno.csv", index=False)

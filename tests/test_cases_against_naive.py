@@ -154,6 +154,7 @@ def test_cross_validation(kind, size, n_folds, mode):
 
 @pytest.mark.parametrize("test", TESTS)
 @pytest.mark.parametrize("missing", [0, 0.01])
+@pytest.mark.slow
 def test_counts_past_16_bits(test, missing, mode):
     """There are more than 65,536 controls in one cell."""
     random = np.random.default_rng(0)
@@ -173,6 +174,7 @@ def _wide_pairs(test, x, y):
 @pytest.mark.parametrize(
     ("kind", "n"), [("linked", 700), ("rare missing", 700), ("outbred", 9000), ("missing", 11_000)]
 )
+@pytest.mark.slow
 def test_many_tiles(kind, n, instruction, mode, monkeypatch, request):
     """Hopper's instruction and the one before it fill the same tables, also where the samples are too many for shared
     memory. Each pair's accuracy is from matrix products here.

@@ -349,5 +349,13 @@ def test_the_command(planted, tmp_path):
     for phrase in ("Bonferroni threshold", "from 19 permutations", "main effects too", "Inflation factor"):
         assert phrase in done.stdout
     files = {path.name for path in (tmp_path / "out").iterdir()}
-    assert files == {"pairs.tsv", "loci.tsv", "permutations.tsv", "left_out.tsv", "run.json", "run.log"}
+    assert files == {
+        "pairs.tsv",
+        "loci.tsv",
+        "permutations.tsv",
+        "left_out.tsv",
+        "plots.json.gz",
+        "run.json",
+        "run.log",
+    }
     assert_refused(plm(*command, "--condition", tmp_path / "out", "-o", tmp_path / "other"), "a run of `plm epistasis`")

@@ -9,10 +9,40 @@ import pytest
 
 from plm_cluster.alignment.gpu import SEEDS
 from plm_cluster.backends.cuda import builds
+from plm_cluster.backends.tiles import Screen
 
 from .helpers import ROOT
 
-ALL = *builds.ALL, SEEDS
+SCREENS = tuple(
+    dict.fromkeys(
+        builds.screen_build(screen, bit_planes, is_calls, is_adjusted, is_coarse, False)
+        for screen, is_calls in (
+            *((screen, True) for screen in Screen if not screen.is_of_tables),
+            (Screen.LINEAR, False),
+        )
+        for bit_planes in ((2, 3) if is_calls else (0, 2, 3))
+        for is_adjusted in (False, True)
+        for is_coarse in (False, True)
+    )
+)
+TABLES = tuple(
+    builds.table_build(screen, bit_planes, has_folds, is_wide, is_filtered, instruction)
+    for screen in Screen
+    if screen.is_of_tables
+    for has_folds in (False, True)[: 1 + (screen == Screen.MDR)]
+    for bit_planes in (2, 3)
+    for is_wide in (False, True)
+    for is_filtered in (False, True)
+    for instruction in builds.Instruction
+)
+ALL = (
+    *(own for own in vars(builds).values() if isinstance(own, builds.Build)),
+    *builds.SUMS.values(),
+    *builds.SIDES.values(),
+    *SCREENS,
+    *TABLES,
+    SEEDS,
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,21 +76,20 @@ def covering(many):
     return chosen
 
 
+@pytest.mark.slow
 def test_the_builds_compile_without_warnings(nvrtc):
     """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
     architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
     jobs = []
-    for build in (build for build in ALL if build not in (*builds.SCREENS, *builds.TABLES)):
+    for build in (build for build in ALL if build not in (*SCREENS, *TABLES)):
         varies = "__CUDA_ARCH__" in build.source
         chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
         jobs += [(build, sm) for sm in chosen]
     # The screens share all that depends on the architecture, so they take turns.
-    jobs += zip(builds.SCREENS, itertools.cycle(architectures), strict=False)
+    jobs += zip(SCREENS, itertools.cycle(architectures), strict=False)
     targets = {"INSTRUCTION=0": [61, 70, 75], "INSTRUCTION=1": [80, 100, 120], "INSTRUCTION=2": ["90a"]}
     turns = {macro: itertools.cycle(own) for macro, own in targets.items()}
-    jobs += [
-        (build, next(turns[macro])) for build in covering(builds.TABLES) for macro in build.macros if macro in turns
-    ]
+    jobs += [(build, next(turns[macro])) for build in covering(TABLES) for macro in build.macros if macro in turns]
     with ThreadPoolExecutor(4) as pool:
         outcomes = pool.map(
             lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]),

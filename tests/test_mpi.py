@@ -9,6 +9,8 @@ import pytest
 
 from .helpers import ROOT, assert_refused, launch, plm, python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_the_collective_tests(mode, ranks):

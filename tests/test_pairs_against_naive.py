@@ -148,6 +148,7 @@ def test_sets(first, second, mode):
 
 
 @pytest.mark.parametrize(("kind", "test"), [("missing", TESTS[0]), ("dosages", TESTS[0]), ("missing", TESTS[2])])
+@pytest.mark.slow
 def test_more_samples_than_one_product_takes(kind, test, mode):
     size = {"m": 28, "n": 9500}
     model = {"factors": ("batch",)} if kind == "dosages" else {}
@@ -156,6 +157,7 @@ def test_more_samples_than_one_product_takes(kind, test, mode):
     check(result, expected, 9)
 
 
+@pytest.mark.slow
 def test_counts_past_16_bits(mode):
     random = np.random.default_rng(0)
     x = np.repeat([0.0, 1, 2], [70_000, 68_000, 2000])[:, None] * np.ones(4)

@@ -52,6 +52,7 @@ def brute_force(xp, calls, y, fixed):
 
 
 @pytest.mark.parametrize("n_components", [0, 10])
+@pytest.mark.slow
 def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, tmp_path):
     """A GPU takes all the markers, and the CPU the first 600."""
     if os.environ["PLM_PORTABLE_KERNELS"] == "1" or (mode == "cpu" and n_components):

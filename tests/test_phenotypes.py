@@ -259,3 +259,10 @@ def test_damaged_text_is_read_or_refused(tmp_path, read, log, form, damage):
             assert len(table.labels(column)) == len(SAMPLES)
             if table.is_trait(column):
                 assert not np.isinf(table.numbers(column)).any()
+
+
+def test_a_level_that_may_mean_missing_is_warned_of_and_lists_match_as_tables_do():
+    x = pd.DataFrame(np.random.default_rng(0).integers(3, size=(30, 4)), [f"\u00e9{i}" for i in range(30)])
+    pheno = pd.DataFrame({"y": np.arange(30.0), "allele": ["null", "wild"] * 15}, x.index)
+    run = plm_cluster.scan(x, pheno=pheno, factors="allele", remove=["e\u03013"], quiet=True).run
+    assert '"null" in allele is taken as a level' in run["warnings"][0] and run["traits"]["y"]["n"] == 29

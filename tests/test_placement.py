@@ -182,6 +182,7 @@ def test_a_device_that_fills_up_gets_a_smaller_plan(mode, case, monkeypatch):
 
 
 @pytest.mark.parametrize("n_markers", [40_000, 400_000])
+@pytest.mark.slow
 def test_memory_stays_within_the_caps(mode, tmp_path, n_markers):
     """NumPy's memory is traced, which leaves out the libraries themselves."""
     plm_cluster.simulate(markers=n_markers, samples=1000, qtl=3, quiet=True, out=tmp_path)
@@ -201,6 +202,7 @@ def test_memory_stays_within_the_caps(mode, tmp_path, n_markers):
     assert peak < cap + 12e6 and (rank["device_bytes"] or 0) < cap + 12e6
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_writes_nothing(sim, tmp_path):
     arguments = ["--pheno", sim / "pheno.tsv", "--mode", "cpu", "--host-memory", "120K", "-o", tmp_path / "run"]
     dry = plm("forward", sim / "genotypes.h5", *arguments, "--dry-run")

@@ -12,7 +12,7 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.reporting.drawing import Genome
 from plm_cluster.reporting.page import Page
-from plm_cluster.results import p_text
+from plm_cluster.tsv import p_text
 
 from .helpers import ROOT, assert_refused, plm, read_store, read_table
 
@@ -76,12 +76,13 @@ def test_scan(traits, figures, tmp_path):
     [
         ({"trait": "noise"}, "None passes the Bonferroni threshold"),
         ({"test": "genotype-full", "permutations": 19}, "the permutation threshold of p"),
+        ({"test": "genotype-full", "chrom": None, "set1": ["m1"]}, "At least"),
         ({"trait": "status", "test": "mdr"}, "Without --permutations there is no threshold"),
         ({"trait": "status", "test": "boost", "max_p": 1e-30}, "None was reported"),
     ],
 )
 def test_epistasis(options, said, traits, figures, tmp_path):
-    pairs = plm_cluster.epistasis(**traits | options | {"chrom": 1}, top=30, out=tmp_path).pairs
+    pairs = plm_cluster.epistasis(**traits | {"chrom": 1} | options, top=5, out=tmp_path).pairs
     assert said in (text := text_of(tmp_path))
     if len(pairs):
         assert f"The best is {pairs['marker1'][0]} (1:{pairs['pos1'][0]:,}) with {pairs['marker2'][0]} " in text
@@ -174,3 +175,19 @@ def test_the_page_in_a_browser(sim, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert sorted(links) == sorted(f"figures/{path.name}" for path in (tmp_path / "figures").iterdir())
     assert all((tmp_path / link).read_bytes()[:4] == {"png": b"\x89PNG", "pdf": b"%PDF"}[link[-3:]] for link in links)
+
+
+def test_perfect_fits_drops_and_polyploids(figures, tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.binomial(4, 0.5, (150, 5))).add_prefix("m")
+    pheno = pd.DataFrame({"perfect": x["m4"], "sum": x["m0"] + x["m1"] + rng.normal(0, 0.9, 150)})
+    x.loc[:4, "m0"] = np.nan
+    given = {"genotypes": x, "pheno": pheno, "quiet": True}
+    plm_cluster.forward(**given, trait="perfect", out=tmp_path / "perfect")
+    assert "explains 100.0% of the variance. The first of them was m4" in text_of(tmp_path / "perfect")
+    assert "fits perfect perfectly" in plm_cluster.scan(**given, trait="perfect").run["warnings"][0]
+    plm_cluster.forward(**given, trait="sum", steps=1, enter=1, exit=1e-200, out=tmp_path / "dropped")
+    assert "no marker was selected" in text_of(tmp_path / "dropped")
+    plm_cluster.epistasis(**given, trait="sum", pair_steps=1, out=tmp_path / "pairs")
+    assert "selected in turn" in text_of(tmp_path / "pairs")
+    assert [tick.get_text() for tick in figures["cells"].axes[0].get_xticklabels()] == ["0", "2", "4"]

@@ -164,7 +164,7 @@ def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, 
     shown = capsys.readouterr().out
     assert "Continuing" in shown and ("was done before" in shown) == bool(n_parts)
     run(**inputs, **options, mode="cpu", out=tmp_path / "plain")
-    assert_same_run(out, tmp_path / "plain", has_plots=False)
+    assert_same_run(out, tmp_path / "plain", is_older=True)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import plm_cluster
-from plm_cluster.results import p_text
+from plm_cluster.tsv import p_text
 
 from .helpers import assert_refused, plm, read_store, read_table
 
@@ -32,7 +32,7 @@ def names(folder):
 def test_the_folder_holds_what_python_returns(options):
     result = plm_cluster.forward(**options)
     out = options["out"]
-    assert names(out) == ["left_out.tsv", "model.tsv", "run.json", "run.log", "steps.tsv"]
+    assert names(out) == ["left_out.tsv", "model.tsv", "plots.json.gz", "run.json", "run.log", "steps.tsv"]
     assert json.loads((out / "run.json").read_text()) == result.run
     for name, table in (("steps.tsv", result.steps), ("model.tsv", result.model)):
         written = read_table(out / name)
@@ -47,6 +47,7 @@ def test_the_folder_holds_what_python_returns(options):
     assert (result.steps["p"] <= 0.05 / 1500).all() and "above --enter" in result.run["traits"]["trait"]["stop"]
 
 
+@pytest.mark.slow
 def test_the_log_is_what_the_terminal_showed_and_repeats_the_run(sim, tmp_path):
     out = tmp_path / "a $b 'c'"
     done = plm(
@@ -88,7 +89,7 @@ def test_overwrite_touches_only_our_files(options, sim):
         plm_cluster.forward(**options | {"genotypes": out / "converted.h5"}, overwrite=True)
     assert names(out) == list(before)
     plm_cluster.forward(**options, overwrite=True)
-    assert names(out) == ["left_out.tsv", "model.tsv", "notes.txt", "run.json", "run.log", "steps.tsv"]
+    assert names(out) == ["left_out.tsv", "model.tsv", "notes.txt", "plots.json.gz", "run.json", "run.log", "steps.tsv"]
 
 
 def test_other_files_are_never_replaced(options, sim, tmp_path):
@@ -117,7 +118,15 @@ def test_what_a_killed_run_left_is_cleared_away(options):
     for name in (".unfinished", "converted.h5.0a1b2c3d.partial", "my.partial"):
         (options["out"] / name).write_text("forward")
     plm_cluster.forward(**options)
-    assert names(options["out"]) == ["left_out.tsv", "model.tsv", "my.partial", "run.json", "run.log", "steps.tsv"]
+    assert names(options["out"]) == [
+        "left_out.tsv",
+        "model.tsv",
+        "my.partial",
+        "plots.json.gz",
+        "run.json",
+        "run.log",
+        "steps.tsv",
+    ]
 
 
 def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(options, sim, tmp_path):
@@ -133,6 +142,7 @@ def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(optio
 
 @pytest.mark.parametrize("limit", [0, 900, 30_000, 90_000])
 @pytest.mark.parametrize("command", ["simulate", "convert", "forward"])
+@pytest.mark.slow
 def test_a_full_disk(sim, tmp_path, command, limit):
     """A limit on file size fails writes as a full disk does, and needs no root."""
     if command == "forward" and limit > 900:

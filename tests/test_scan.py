@@ -79,7 +79,7 @@ def test_thresholds_do_not_depend_on_the_rows_that_are_reported(trait, traits, m
     assert facts["inflation"] == pytest.approx(stats.chi2.isf(np.median(p), 1) / stats.chi2.median(1), rel=1e-5)
     assert facts["permutation_p"] == pytest.approx(whole.permutations["p"].nsmallest(2).iloc[-1])
     pd.testing.assert_frame_equal(plm_cluster.scan(**given, max_p=1e-9).thresholds, whole.thresholds)
-    monkeypatch.setattr("plm_cluster.api.run_scan.SAMPLED", 500)
+    monkeypatch.setattr("plm_cluster.analysis.outline.SAMPLED", 500)
     monkeypatch.setattr("plm_cluster.analysis.scan._MANY_TRAITS", 1)
     sampled = plm_cluster.scan(**given, max_p=1e-9).thresholds
     pd.testing.assert_frame_equal(sampled.drop(columns="inflation"), whole.thresholds.drop(columns="inflation"))

@@ -58,7 +58,7 @@ def read_flanks(source: Path | Any, log: Log) -> list[Flanks]:
         if found.setdefault(name, sequence := "".join(sequence.split()).upper()) != sequence:
             raise InputError(f"{where}: the marker {quoted(name)} has another sequence above. Keep one, or rename it.")
     flanks = [
-        Flanks(name, own[1], [allele.strip("-") for allele in own[2].split("/")], own[3])
+        Flanks(name, own[1], [allele.replace("-", "") for allele in own[2].split("/")], own[3])
         if own
         else Flanks(name, "", [], "")
         for name, own in zip(found, map(_FLANKS.fullmatch, found.values()), strict=True)

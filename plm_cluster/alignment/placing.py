@@ -24,7 +24,7 @@ def place(seeds: CpuSeeds, markers: Sequence[Flanks]) -> pd.DataFrame:
     versions = [(number, own, allele) for number, own in enumerate(markers) for allele in own.alleles]
     places = np.zeros((len(markers), 2, 3), np.int64)  # the best and the next: the score, the base, and 1 for minus
     if versions:
-        fasta = "".join(f">\n{own.left}{allele.replace('-', '')}{own.right}\n" for _, own, allele in versions)
+        fasta = "".join(f">\n{own.left}{allele}{own.right}\n" for _, own, allele in versions)
         queries = Queries.of(parsed(Block(Path(), 0, False, fasta.encode()), True), "+-")
         shapes = np.array(
             [(number, len(own.left), len(allele), len(own.right), _slack(own)) for number, own, allele in versions]

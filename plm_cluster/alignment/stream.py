@@ -62,16 +62,16 @@ class Search(NamedTuple):
 
 def batches(paths: Sequence[Path], part: Part | None, n_workers: int, most_bytes: int) -> Iterator[Block]:
     """A part has the blocks that begin in its stretch of the files. Its blocks depend on nothing but those and N."""
-    (number, n_parts), before = part or Part(1, 1), 0
+    before = 0
     with reading(paths[0]):
         sizes = [unpacked_size(path) if part else path.stat().st_size for path in paths]
-    size = int(np.clip(sum(sizes) // 16 // (n_parts if part else n_workers), 256, BLOCK_BYTES))
-    start, stop = (sum(sizes) * own // n_parts for own in (number - 1, number))
+    size = int(np.clip(sum(sizes) // 16 // (part.of if part else n_workers), 256, BLOCK_BYTES))
+    mine = (part or Part(1, 1)).share(sum(sizes))
     for path, own_size in zip(paths, sizes, strict=True):
         rest = blocks(path, size)
         if part:
-            rest = itertools.takewhile(lambda block: before + block.offset < stop, rest)  # noqa: B023 (used up below)
-            rest = itertools.dropwhile(lambda block: before + block.offset < start, rest)  # noqa: B023
+            rest = itertools.takewhile(lambda block: before + block.offset < mine.stop, rest)  # noqa: B023 (used up below)
+            rest = itertools.dropwhile(lambda block: before + block.offset < mine.start, rest)  # noqa: B023
         while some := list(itertools.islice(rest, max(most_bytes // BLOCK_BYTES, 1))):
             yield joined(some)
         before += own_size

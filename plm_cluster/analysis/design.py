@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError, count, quoted, some, suggest
-from ..formats.lists import listed_samples
 from ..formats.phenotypes import SampleTable
 from ..genotypes import Samples
 from ..log import Log
-from ..options import AnalysisOptions, FitOptions, SampleOptions
+from ..options import AnalysisOptions, FitOptions
 from ..stats.model import Mixing, Model
-from .left_out import SAMPLE_REASONS, keys_of
+from .left_out import reasons_text
+from .samples import sifted, unwanted_samples
 from .status import Classes, Status, names_a_status
 
 MAX_LEVELS = 2000
@@ -201,30 +201,6 @@ class Designs:
         labels = next(iter(self._strata.values()), none)[analysed]
         strata = np.unique(labels, return_inverse=True)[1]
         return Design(trait, analysed, left_out, keys, values, covariates, factors, strata, classes)
-
-
-def unwanted_samples(options: SampleOptions, samples: Samples, log: Log) -> dict[str, np.ndarray]:
-    """Flags, by reason."""
-    reasons = {}
-    if options.keep is not None:
-        reasons["not_in_keep"] = ~listed_samples(options.keep, "--keep", samples, log)
-    if options.remove is not None:
-        reasons["in_remove"] = listed_samples(options.remove, "--remove", samples, log)
-    return reasons
-
-
-def sifted(n_samples: int, reasons: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int], np.ndarray]:
-    """Flags for the samples to which no reason applies; and the counts and keys of the others, each under its first."""
-    analysed, left_out, keys = np.ones(n_samples, bool), {}, [np.empty(0, np.int64)]
-    for reason, applies in reasons.items():
-        keys.append(keys_of(np.flatnonzero(analysed & applies), SAMPLE_REASONS.index(reason)))
-        left_out[reason] = len(keys[-1])
-        analysed &= ~applies
-    return analysed, left_out, np.sort(np.concatenate(keys))
-
-
-def reasons_text(counts: dict[str, int]) -> str:
-    return ", ".join(f"{n:,} {reason.replace('_', ' ')}" for reason, n in counts.items() if n) or "none"
 
 
 def holder_of(tables: list[SampleTable], column: str) -> SampleTable:

@@ -10,7 +10,7 @@ import numpy as np
 from ..comm import Comm
 from ..engine.gains import Gains
 from ..engine.marker_tests import MarkerTests
-from ..engine.nested import MAX_FAMILIES
+from ..engine.nested import MAX_NESTED_LEVELS
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
@@ -57,6 +57,7 @@ class Fit:
             "enter": self.rule.enter,
             "steps": len(self.steps),
             "stop": self.stop,
+            "base_r2": round(max(1 - self.base_rss / self.tss, 0), 12),
             **self.base.record(),
             "samples_left_out": self.base.design.left_out,
             "markers_left_out": self.markers_left_out,
@@ -73,8 +74,11 @@ def check_options(options: ForwardOptions) -> None:
 
 def n_families(design: Design, options: ForwardOptions) -> int:
     """Of --nest."""
-    if (n := len(design.factors[options.nest or ""][0])) > MAX_FAMILIES:
-        raise InputError(f"The factor {options.nest} has {n:,} levels, and the limit for --nest is {MAX_FAMILIES}.")
+    if (n := len(design.factors[options.nest or ""][0])) > MAX_NESTED_LEVELS:
+        raise InputError(
+            f"The factor {options.nest} has {n:,} levels, and the limit for --nest is {MAX_NESTED_LEVELS}. "
+            "Join small ones, or give it in --factors."
+        )
     return n
 
 
@@ -136,7 +140,7 @@ class Forward:
 
     @cached_property
     def _all_chosen(self) -> np.ndarray:
-        return np.concatenate(self.comm.allgather(self.chosen.mine))
+        return self.chosen.all(self.comm)
 
     def _residuals(self, base: Base, inside: list[int], places: Places) -> dict[str, np.ndarray]:
         """The trait less the fit of the model without each chromosome's markers."""

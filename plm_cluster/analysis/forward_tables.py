@@ -12,12 +12,12 @@ from ..errors import count
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import ForwardOptions
-from ..results import p_text
 from ..stats.summary import TermFit
 from ..store import Store
+from ..tsv import p_text
 from .bases import say_components
-from .design import reasons_text
 from .forward import Fit
+from .left_out import say_counts
 from .named import MODEL
 from .permutations import PERMUTATIONS, permutation_table
 from .places import marker_columns, sample_columns
@@ -119,8 +119,7 @@ class Tables:
     def report(self, log: Log) -> None:
         fit, design, options, trait = self._fit, self._fit.base.design, self._options, self._fit.base.design.trait
         log.say(f"\n{trait}: {count(len(design.values), 'sample')} and {count(fit.n_tested, 'marker')} analysed.")
-        log.say(f"Samples left out: {reasons_text(design.left_out)}.")
-        log.say(f"Markers left out: {reasons_text(fit.markers_left_out)}.")
+        say_counts(fit.record(), log)
         say_components(fit.base.components, log)
         say_redundant(self.model[self.model["index"].isna()] if options.nest else self.model, log)
         if fit.rule.threshold is not None:

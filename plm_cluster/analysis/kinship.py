@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,7 @@ def sum_products(
                 backend.add_product(total, unpacker.values(unpacker.means, scales))
                 left_out.append(np.array([own, unpacker.reasons])[:, ~is_used])
             done(stop - start)
-            if (is_stopped := comm.max(stopping.is_asked())) or comm.max(page.ledger.is_due()):
-                keep(stop)
-            if is_stopped:
-                raise stopping.Stopped
+            page.pause(partial(keep, stop))
         entry = keep(len(indices))
     stopping.check()
     return entry

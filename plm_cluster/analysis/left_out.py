@@ -5,21 +5,22 @@ They are held as sorted keys, each a place in the file with the number of a reas
 
 import csv
 import io
-import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..backends.base import REASONS
 from ..comm import Comm
 from ..errors import count
-from ..files import writing
+from ..files import synced
 from ..log import Log
-from ..results import LEFT_OUT, as_text
+from ..results import LEFT_OUT
 from ..store import Store
+from ..tsv import as_text
 
 # Checkpoints hold the numbers of these, so new ones go at the end.
 MARKER_REASONS = (*REASONS, "not_in_chrom", "not_in_extract", "in_exclude", "in_neither_set")
@@ -90,7 +91,7 @@ def write_left_out(
             names = store.texts("name", page)
             yield _rows(keys[edges[page] : edges[page + 1]], names, page * store.page_markers, MARKER_REASONS)
 
-    with writing(path), path.open("w", encoding="utf-8", newline="") as file:
+    with synced(path, is_text=True) as file:
 
         def write(trait: str, kind: str, pages: Iterable[list[Row]]) -> None:
             lead = as_text(trait), kind
@@ -113,9 +114,18 @@ def write_left_out(
         write_each("sample", {trait: own.view for trait, own in samples.items()}, sample_rows)
         write(every, "marker", marker_rows(_unpacked(unchosen)))
         write_each("marker", {trait: partial(_unpacked, own) for trait, own in markers.items()}, marker_rows)
-        file.flush()
-        os.fsync(file.fileno())
     return written
+
+
+def reasons_text(counts: Mapping[str, int]) -> str:
+    words = (f"{n:,} {reason.replace('_ld', ' LD').replace('_', ' ')}" for reason, n in counts.items() if n)
+    return ", ".join(words) or "none"
+
+
+def say_counts(record: Mapping[str, Any], log: Log) -> None:
+    for what in ("samples", "markers", "pairs"):
+        if (counts := record.get(f"{what}_left_out")) is not None:
+            log.say(f"{what.title()} left out: {reasons_text(counts)}.")
 
 
 def say_left_out(written: Mapping[str, int], unlisted: Sequence[str], log: Log) -> None:

@@ -58,7 +58,10 @@ class Formula:
         terms, model = self._terms(design), design.model()
         widths = [len(term.levels) for term in terms]
         if sum(widths) > _MOST_COLUMNS:
-            raise InputError(f"The model has {sum(widths):,} coefficients, and the limit is {_MOST_COLUMNS:,}.")
+            raise InputError(
+                f"The model has {sum(widths):,} coefficients, and the limit is {_MOST_COLUMNS:,}. "
+                "Use fewer terms or levels."
+            )
         for term in terms[len(design.terms) :]:
             model.extend(term.columns[:, design.analysed])
         if model.df_resid < 1:
@@ -94,7 +97,10 @@ class Formula:
             # As in R, a factor keeps its first level unless the other part is in the model.
             first, second = self._term(a, design, b in main), self._term(b, design, a in main)
             if len(first.levels) * len(second.levels) > _MOST_COLUMNS:
-                raise InputError(f"The product of {a} and {b} has more than {_MOST_COLUMNS:,} coefficients, the limit.")
+                raise InputError(
+                    f"The product of {a} and {b} has more than {_MOST_COLUMNS:,} coefficients, the limit. "
+                    "Use fewer levels."
+                )
             levels = [":".join(filter(None, (x, y))) or None for y in second.levels for x in first.levels]
             terms.append(
                 Term(

@@ -22,6 +22,10 @@ class Chosen:
     left_out: dict[str, int]
     left_out_keys: np.ndarray  # packed, on the root; none if there are too many
 
+    def all(self, comm: Comm) -> np.ndarray:
+        """Collective. Every rank's markers."""
+        return np.concatenate(comm.allgather(self.mine))
+
 
 def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerOptions, comm: Comm, log: Log) -> Chosen:
     """Collective. The chosen markers are split evenly, wherever in the file they lie."""
@@ -69,7 +73,9 @@ def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerOp
             _refuse_unknown_chromosomes(store, unknown)
     total = store.n_markers - sum(left_out.values())
     if not total:
-        raise InputError(f"--chrom, --extract and --exclude leave none of the {store.n_markers:,} markers.")
+        raise InputError(
+            f"--chrom, --extract and --exclude leave none of the {store.n_markers:,} markers. Check that they overlap."
+        )
 
     mine, seen, indices = comm.share(total), 0, [np.empty(0, np.int32)]
     for number, packed in enumerate(packed for part in parts for packed in part[0]):

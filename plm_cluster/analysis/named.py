@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ..errors import InputError, quoted, some
 from ..formats.lists import listed_markers
-from ..results import as_text, finished_table
+from ..results import finished_table
 from ..store import Store
+from ..tsv import as_text
 
 MODEL = "model.tsv"
 MOST_NAMED = 10_000
@@ -47,7 +48,10 @@ def _of_forward_run(folder: Path, traits: list[str], store: Store) -> dict[str, 
     model = finished_table(folder, "forward", MODEL, ("trait", "term", "index")).drop_duplicates()
     known = list(dict.fromkeys(model["trait"]))
     if absent := [trait for trait in traits if as_text(trait) not in known]:
-        raise InputError(f"--condition: {folder} has no model for {some(absent)}. It has {some(known)}.")
+        raise InputError(
+            f"--condition: {folder} has no model for {some(absent)}. It has {some(known)}. "
+            "Run `plm forward` for the trait."
+        )
     rows = model[model["trait"].isin(map(as_text, traits)) & model["index"].str.fullmatch("[0-9]{1,10}")]
     markers = list(dict.fromkeys(zip(rows["term"], map(int, rows["index"]), strict=True)))
     inside = [(name, index) for name, index in markers if 0 < index <= store.n_markers]

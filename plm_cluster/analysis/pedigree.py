@@ -42,7 +42,9 @@ def read_pedigree(options: ProjectOptions, lines: Samples, founders: Samples, lo
     parents = np.empty((len(names), 2), int)
     for number, family in enumerate(names):
         if family not in rows:
-            raise InputError(f"{crosses.name} has no row for the family {quoted(family)}. It has {some(rows, 12)}.")
+            raise InputError(
+                f"{crosses.name} has no row for the family {quoted(family)}. It has {some(rows, 12)}. Add one."
+            )
         row, pair = rows[family]
         for side, parent in enumerate(pair):
             if places.count(parent) != 1:
@@ -70,6 +72,7 @@ def _parents(crosses: Cells) -> dict[str, tuple[int, list[str]]]:
     for row, (family, *pair) in enumerate(zip(*(map(text.plain, crosses.column(own)) for own in columns), strict=True)):
         if found.setdefault(family, (row, pair))[1] != pair:
             raise InputError(
-                f"{crosses.where(found[family][0], row)}: the family {quoted(family)} has two pairs of parents."
+                f"{crosses.where(found[family][0], row)}: the family {quoted(family)} has two pairs of parents. "
+                "Keep one."
             )
     return found

@@ -54,7 +54,10 @@ def check_permutations(options: ScanningOptions) -> None:
 
 def check_strata(strata: np.ndarray) -> None:
     if strata.max() + 1 == len(strata):
-        raise InputError("Every level of --permute-within has one sample, so nothing would be permuted.")
+        raise InputError(
+            "Every level of --permute-within has one sample, so nothing would be permuted. "
+            "Name a column with larger levels."
+        )
 
 
 def batches_of(n_permutations: int) -> list[range]:

@@ -20,8 +20,7 @@ from ..projection import Projected
 from ..store import Store
 from ..work.ledger import Page
 from .bases import Base
-from .design import reasons_text
-from .left_out import tallied
+from .left_out import say_counts, tallied
 from .markers import Chosen
 from .permutations import DRAWING
 from .places import marker_columns
@@ -171,8 +170,7 @@ def report(
         f"\n{trait}: {count(options.replicates, kind)} of {record['n_drawn']:,} from "
         f"{count(record['n'], 'sample')}{within}."
     )
-    for what in ("samples", "markers"):
-        log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out'])}.")
+    say_counts(record, log)
     log.say(f"A model has {record['mean_markers']:.1f} markers on average, and {len(tables[RMIP]):,} are in any.")
     if n := record["n_constant"]:
         log.warn(

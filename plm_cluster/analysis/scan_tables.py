@@ -17,13 +17,14 @@ from ..errors import count
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import ScanOptions
-from ..results import p_text
-from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, least_f
+from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, is_inflated, least_f
+from ..stats.model import PERFECT
 from ..store import Store
+from ..tsv import p_text
 from ..work.plots import LEADS
 from .bases import say_components
-from .design import Design, reasons_text
-from .left_out import joined_keys
+from .design import Design
+from .left_out import joined_keys, say_counts
 from .markers import Chosen
 from .permutations import PERMUTATIONS, permutation_table, threshold
 from .places import marker_columns
@@ -32,7 +33,6 @@ from .scan import KEPT, SHOWN, n_discoveries
 
 SCAN, THRESHOLDS = "scan.tsv", "thresholds.tsv"
 NAMES = SCAN, THRESHOLDS, PERMUTATIONS
-INFLATED = 1.1  # and three standard errors of the estimate, which are 7 / √markers
 _ROWS = {"index": np.int32, **dict.fromkeys(("freq", "beta", "se", "F", "neg_log10_p"), np.float64)}
 _KINDS = "bonferroni", "fdr", "permutation"
 _COMPONENTS = "vg", "ve", "heritability"
@@ -47,6 +47,7 @@ class Outcome:
     ) -> None:
         self._trait, self._options, scans = design.trait, options, [own["scan"] for own in sections.values()]
         left_out, df = Counter[str](), scans[0]["df"]
+        self._df = df
         for own in scans:
             left_out.update(own["left_out"])
         self.left_out_keys = joined_keys([own["left_out_keys"] for own in scans])
@@ -105,12 +106,13 @@ class Outcome:
     def report(self, store: Store, marker_map: MarkerMap | None, is_brief: bool, log: Log) -> None:
         record, options, trait = self.record, self._options, self._trait
         analysed = f"{trait}: {count(record['n'], 'sample')} and {count(record['markers_tested'], 'marker')} analysed."
+        if (self._best["F"] > 0.5 * self._df / PERFECT).any():
+            log.warn(f"A marker fits {trait} perfectly, so its F is only a lower bound.")
         if is_brief:
             log.say(f"{analysed} Bonferroni's threshold is passed by {record['n_bonferroni'] or 0}.")
             return
         log.say(f"\n{analysed}")
-        for what in ("samples", "markers"):
-            log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out'])}.")
+        say_counts(record, log)
         say_components({key: record[key] for key in _COMPONENTS if key in record}, log)
         if len(self._best):
             best = _named({trait: (record["n"], self._best)}, store, marker_map)
@@ -138,7 +140,7 @@ def warn_of_inflation(records: Mapping[str, dict[str, Any]], is_mixed: bool, log
     high = {
         trait: own["inflation"]
         for trait, own in records.items()
-        if own["inflation"] and own["inflation"] > INFLATED + 7 / math.sqrt(own["inflation_markers"])
+        if own["inflation"] and is_inflated(own["inflation"], own["inflation_markers"])
     }
     if high and not is_mixed:
         worst = max(high, key=high.__getitem__)

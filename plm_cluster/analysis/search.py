@@ -82,7 +82,7 @@ class FewPass(Plain):
             n_right = self.gains.check(short.gains.model, [winner.gain for winner, _ in guesses])
             del short
             yield
-            self._checked.extend(guesses[: round(-self.comm.max(-n_right()))])
+            self._checked.extend(guesses[: self.comm.min(n_right())])
         return self._checked.popleft() if self._checked else (yield from super().best())
 
     def give_back(self, smaller: Model, restored: Model) -> None:
@@ -141,7 +141,7 @@ def wants_few_passes(member: Member, comm: Comm) -> bool:
     or when many models share it.
     """
     markers = member.markers
-    quick = len(markers) < 8 * _shortlist_size(markers, comm) or (markers.backend.device and markers.coding.bits < 16)
+    quick = len(markers) < 8 * _shortlist_size(markers, comm) or markers.is_swept_quickly
     wanted = not (markers.is_resident and (quick or member.sweeper.n_members >= 4))
     return bool(comm.max({"plain": False, "few-pass": True}.get(os.environ.get(_SEARCH, ""), wanted)))
 

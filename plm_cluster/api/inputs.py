@@ -1,104 +1,27 @@
 """Open an analysis's genotypes, converting them first if they are not a store, and record all its inputs."""
 
-import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-import pandas as pd
-import xxhash
 
 from .. import conversion
 from ..analysis.bases import Bases
 from ..analysis.design import Designs
 from ..analysis.markers import Chosen, choose_markers
-from ..analysis.named import MODEL
 from ..analysis.status import Status
 from ..comm import Comm
 from ..errors import InputError
-from ..files import checksum
-from ..formats.filesets import genotype_files
-from ..formats.kinship import KINSHIP
 from ..formats.maps import MarkerMap
 from ..formats.phenotypes import samples_in
 from ..genotypes import Coding, Samples
-from ..options import AnalysisOptions, Common, CorOptions, FitOptions, MarkerOptions, SampleOptions
-from ..options.base import paths_in
-from ..options.kinds import DATA, LIST
-from ..results import check_finished
+from ..options import AnalysisOptions, CorOptions, FitOptions, MarkerOptions, SampleOptions
 from ..store import Store, is_store
+from .checksums import Inputs, files_checksum, input_checksums, input_files, known_checksums
 from .job import Job
 
 CONVERTED = "converted.h5"
-_FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP)}  # the command, and the file that counts
-
-
-def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
-    """Of each input, by its option, and given that of the genotypes. What is not a file counts only beside a folder."""
-    found = {"genotypes": genotypes} | {name: checksum(path) for name, path in input_files(options).items()}
-    for name, option in options.declared().items():
-        value = getattr(options, name)
-        if option.kind in (DATA, LIST) and name not in found and value is not None and options.out:
-            found[name] = _text_checksum(_as_text(value))
-    return found
-
-
-def known_checksums(options: Common) -> dict[str, str]:
-    """The same, without converting anything."""
-    if not isinstance(options, SampleOptions):
-        return plain_inputs(options).checksums
-    if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, genotype_files(path))):
-        return input_checksums(options, "")
-    if not is_store(path):
-        return input_checksums(options, files_checksum(conversion.file_checksums(path)))
-    with Store(path) as store:
-        return input_checksums(options, store.checksum)
-
-
-def input_files(options: SampleOptions) -> dict[str, Path]:
-    files = {}
-    for name, option in options.declared().items():
-        if isinstance(path := getattr(options, name), Path) and option.scientific and name != "genotypes":
-            if name in _FOLDERS and path.is_dir():
-                check_finished(path, _FOLDERS[name][0])
-                path = path / _FOLDERS[name][1]
-            files[name] = path
-    return files
-
-
-def _as_text(data: Any) -> str:
-    """A list of names, whose order does not matter; a series or a data frame; or an array."""
-    if isinstance(data, tuple):
-        return json.dumps(sorted(set(data)))
-    return data.to_csv() if isinstance(data, pd.Series | pd.DataFrame) else str(np.asarray(data).tolist())
-
-
-def files_checksum(checksums: Mapping[Path, str], *more: object) -> str:
-    return _text_checksum(json.dumps([*checksums.values(), *more]))
-
-
-def _text_checksum(text: str) -> str:
-    return xxhash.xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
-
-
-class Inputs(NamedTuple):
-    record: list[dict[str, Any]]  # of the files
-    checksums: dict[str, str]  # as in `Identity`
-
-
-def plain_inputs(options: Common, has_checksums: bool = True) -> Inputs:
-    """Of a command that takes no genotypes. Checksums cost a reading, and count only beside a folder."""
-    found = Inputs([], {})
-    for name, option in options.declared().items():
-        if option.kind.is_path and option.scientific and (value := getattr(options, name)) is not None:
-            files = [(path, checksum(path) if has_checksums else None) for path in paths_in(value)]
-            found.record.extend({"option": name, "path": str(path.absolute()), "checksum": own} for path, own in files)
-            found.checksums[name] = _text_checksum(str([own for _, own in files]) if files else _as_text(value))
-    return found
 
 
 def open_store(

@@ -1,7 +1,6 @@
 """What the commands that leave a result share: the log, the clock, the folder and the record."""
 
 import datetime
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,16 +16,19 @@ from .. import stopping
 from ..analysis.left_out import gathered, say_left_out, write_left_out
 from ..comm import Comm
 from ..errors import count
-from ..files import writing
+from ..files import synced
 from ..hardware import peak_memory
 from ..lock import WHOLE, Lock
 from ..log import Clock, Log, size_text
 from ..options import Common
 from ..options.base import flag
 from ..options.kinds import FILES, LIST, names_text
-from ..results import LEFT_OUT, LOG, ResultFolder, run_record, table_text
+from ..results import LEFT_OUT, LOG, ResultFolder, run_record
 from ..store import Store
+from ..tsv import table_text
 from ..version import __version__
+
+DRY_RUN = "This was a dry run, so nothing was computed or written."
 
 
 class Job:
@@ -73,10 +75,8 @@ class Job:
             return
         path = self.stage(name)
         if self.comm.is_root:
-            with writing(path), path.open("w", encoding="utf-8", newline="") as file:
+            with synced(path, is_text=True) as file:
                 file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
 
     def write_left_out(
         self,

@@ -26,6 +26,7 @@ from ..results import LEFT_OUT
 from ..store import is_store
 from ..work.plots import PLOTS
 from .inputs import CONVERTED, open_map, open_store, preview
+from .job import DRY_RUN
 from .resumable import Finished, ResumableJob
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ def dry_run(
 
 
 def _planned(job: ResumableJob, machine: Machine, plan: Plan, n_samples: int, n_markers: int) -> dict[str, Any]:
-    job.log.say("This was a dry run, so nothing was computed or written.")
+    job.log.say(DRY_RUN)
     return {"n_samples": n_samples, "n_markers": n_markers, "ranks": machine.planned(plan)}
 
 

@@ -62,7 +62,10 @@ class ResampleResult:
 
 @dataclass(frozen=True)
 class KinshipResult:
-    """What `kinship` found. `kinship` and `components` have the samples as their index."""
+    """What `kinship` found. `kinship` and `components` have the samples as their index.
+
+    Where IDs repeat, `components` has the columns FID and IID instead.
+    """
 
     kinship: "pd.DataFrame"
     components: "pd.DataFrame"

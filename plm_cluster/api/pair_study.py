@@ -18,7 +18,7 @@ from ..analysis.pairs.leaders import Wanted
 from ..analysis.pairs.report import Report
 from ..analysis.pairs.search import Search
 from ..analysis.pairs.tally import Merging, Scanning
-from ..backends.base import Filters, Margins
+from ..backends.base import FILTERS_ONLY, Filters
 from ..backends.tiles import Limits, Screen
 from ..engine.machine import Machine
 from ..engine.pairs.memory import TileMemory
@@ -38,7 +38,6 @@ from ..work.split import Duty
 from .resumable import Finished, ResumableJob
 
 _ROW_BYTES, _CANDIDATE_BYTES = 1600, 200  # of a pair in the tables, and in the lists before them
-_NEVER_ALIASED = Margins(0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 class NoPairs(InputError):
@@ -104,7 +103,8 @@ class Study:
         if not space.n_pairs:
             smaller = f", with {len(space.visitors):,} in the smaller set" if options.set1 or options.set2 else ""
             raise NoPairs(
-                f"{design.trait} has no pair to test: the filters leave {count(len(kept), 'varying marker')}{smaller}."
+                f"{design.trait} has no pair to test: the filters leave "
+                f"{count(len(kept), 'varying marker')}{smaller}. Loosen them."
             )
 
         job.clock.enter("start")
@@ -155,7 +155,7 @@ class Study:
         member.ask(model.residual[None], lambda *_: None)
         member.sweeper.flush()
         tally = {"in_neither_set": len(mine) - len(wanted)} | member.tally
-        why = markers.backend.reasons(member.state, _NEVER_ALIASED)
+        why = markers.backend.reasons(member.state, FILTERS_ONLY)
         parts = job.comm.allgather((wanted[why < 0], tally))
         del markers, member
         machine.release()

@@ -5,7 +5,7 @@ from ..results import ResultFolder
 from ..work.identity import Identity
 from ..work.shelf import Shelf
 from ..work.split import Part
-from .inputs import known_checksums
+from .checksums import known_checksums
 
 
 def parts_to_do(command: str, options: SplitOptions, n_parts: int | None) -> list[int]:

@@ -20,7 +20,7 @@ def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, di
     """The command and its options."""
     record = read_record(path, _REMEDY)
     if (command := record["command"]) not in commands or not isinstance(record.get("options"), dict):
-        raise InputError(f"{path} is of `plm {command}`, and only {some(commands)} can be repeated.")
+        raise InputError(f"{path} is of `plm {command}`, and only {some(commands, len(commands))} can be repeated.")
     given = {name: value for name, value in record["options"].items() if name not in _NOT_REPEATED}
     return command, given | {"out": path.parent}  # the folder may have moved
 

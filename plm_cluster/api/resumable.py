@@ -213,7 +213,10 @@ class ResumableJob(Job):
 def _parts_of(shelf: Shelf, identity: Identity) -> list[Saved]:
     n_parts = shelf.n_parts() or 1
     if foreign := shelf.foreign(identity, n_parts, shelf.files()):
-        raise InputError(f"{next(iter(foreign)).path} cannot be merged: {next(iter(foreign.values()))}.")
+        raise InputError(
+            f"{next(iter(foreign)).path} cannot be merged: {next(iter(foreign.values()))}. "
+            "Give the inputs that the parts had, or run them again."
+        )
     return shelf.all_parts(n_parts)
 
 

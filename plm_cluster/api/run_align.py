@@ -22,20 +22,20 @@ from ..alignment.repeats import Repeats
 from ..alignment.seeds import CpuSeeds
 from ..alignment.sequences import blocks, is_empty, looks_like_protein
 from ..alignment.stream import Counts, Search, batches, in_order
-from ..analysis.design import reasons_text
+from ..analysis.left_out import reasons_text
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import spans
 from ..errors import InputError, OutputClosed, count, quoted, some
-from ..files import checksum, reading, replacing, writing
+from ..files import checksum, reading, replacing, synced, writing
 from ..hardware import peak_memory
 from ..options import AlignOptions
 from ..options.base import flag, paths_in
-from ..results import table_text
+from ..tsv import table_text
 from ..work.shelf import OUTPUT, Shelf
 from ..work.split import Part
 from . import is_for_shell
-from .inputs import plain_inputs
+from .checksums import plain_inputs
 from .outcomes import AlignResult
 from .resumable import ResumableJob
 
@@ -246,9 +246,9 @@ class _Study:
         return result, {"n_markers": len(found), "markers_left_out": left_out}
 
     def _placed(self) -> list[pd.DataFrame]:
-        job, comm, (number, n_parts) = self._job, self._job.comm, self._job.part or Part(1, 1)
+        job, comm = self._job, self._job.comm
         flanks, seeds = read_flanks(self._options.queries, job.log), self.seeds()
-        flanks = flanks[len(flanks) * (number - 1) // n_parts : len(flanks) * number // n_parts]
+        flanks = flanks[(job.part or Part(1, 1)).share(len(flanks))]
         mine, parts = comm.share(len(flanks)), [place(seeds, [])]
         self._n_queries = comm.allgather(len(mine))
         with (
@@ -280,7 +280,5 @@ def _to_file(texts: Iterator[bytes], path: Path | None) -> None:
         return
     with writing(path):
         path.parent.mkdir(exist_ok=True)
-    with replacing(path) as partial_path, partial_path.open("wb") as file:
+    with replacing(path) as partial_path, synced(partial_path) as file:
         file.writelines(texts)
-        file.flush()
-        os.fsync(file.fileno())

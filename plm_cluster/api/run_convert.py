@@ -7,10 +7,11 @@ from pathlib import Path
 
 from .. import conversion
 from ..comm import Comm
+from ..engine.machine import threads_of
 from ..errors import InputError
 from ..files import writing
 from ..formats.maps import MarkerMap
-from ..hardware import Seat, assign, peak_memory
+from ..hardware import peak_memory
 from ..log import Log, size_text
 from ..options import ConvertOptions, ProjectOptions
 from ..store import Store, is_ours
@@ -29,8 +30,7 @@ def writing_store(options: ConvertOptions | ProjectOptions, comm: Comm, log: Log
     """Collective. Make way for the store, give the threads, and say what was written."""
     out = options.out
     comm.on_root(lambda: _make_way(out, options.overwrite))
-    threads = assign(comm.allgather(Seat.here(())), comm.rank).threads
-    yield options.threads or threads
+    yield threads_of(options.threads, comm)
     memory = size_text(comm.max(peak_memory()))
     if comm.is_root:
         with Store(out) as store:

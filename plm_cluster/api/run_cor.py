@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.correlations import MAX_PAIRS_ALONE, MAX_ROWS, correlations, pairs_alone
-from ..analysis.design import holder_of, sifted, unwanted_samples
+from ..analysis.design import holder_of
 from ..analysis.left_out import tallied
 from ..analysis.places import marker_columns
+from ..analysis.samples import sifted, unwanted_samples
 from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.products import Unpacker, product_backend
@@ -17,7 +18,8 @@ from ..engine.reader import read_codes
 from ..errors import InputError, count, some
 from ..formats.phenotypes import SampleTable
 from ..options import CorOptions
-from ..results import LEFT_OUT, table_text
+from ..results import LEFT_OUT
+from ..tsv import table_text
 from . import is_for_shell
 from .inputs import CONVERTED, open_samples
 from .job import Job

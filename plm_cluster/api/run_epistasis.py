@@ -26,6 +26,7 @@ from ..work.ledger import Page
 from ..work.plots import PLOTS
 from ..work.split import Duty, duties
 from .inputs import CONVERTED, open_map, open_store, preview
+from .job import DRY_RUN
 from .outcomes import EpistasisResult
 from .pair_study import NoPairs, Study, setting_of, tile_memory
 from .resumable import Finished, ResumableJob
@@ -60,7 +61,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
 
         records = {trait: own.record for trait, own in done.items() if own.record}
         if not records:
-            raise InputError("No trait has a pair to test.")
+            raise InputError("No trait has a pair to test. Loosen the filters, or widen --set1 and --set2.")
         job.name_left_out(store, designs.left_out_keys, designs.not_genotyped, chosen, done)
         job.keep_plots(Plots(store, marker_map, options, ()), {})
         result = comm.on_root(lambda: layout.stack([done[trait].tables for trait in records], test))
@@ -68,6 +69,7 @@ def run(options: EpistasisOptions, comm: Comm, started: float, is_merge: bool = 
             "inputs": inputs.record,
             "n_samples": store.n_samples,
             "n_markers": chosen.total,
+            "dosage_range": [coding.low, coding.high],
             "ranks": ranks,
             "pairs_tested": sum(record["pairs_tested"] for record in records.values()),
             "traits": records,
@@ -128,7 +130,7 @@ def _dry_run(job: ResumableJob, options: EpistasisOptions, machine: Machine) -> 
             genome = read_genome(seen.store, seen.map, options, job.comm, job.log)
             aspect = _aspect(job.comm, seen.chosen, genome)
             n_pairs, host_bytes = (
-                genome.space(np.concatenate(job.comm.allgather(seen.chosen.mine))).n_pairs,
+                genome.space(seen.chosen.all(job.comm)).n_pairs,
                 genome.n_bytes,
             )
         elif options.set1 or options.set2:
@@ -145,5 +147,5 @@ def _dry_run(job: ResumableJob, options: EpistasisOptions, machine: Machine) -> 
     n_scans = sum(len(batches(options, n)) + max(options.pair_steps - 1, 0) for n in designs.sizes)
     shared = f", shared among {count(job.part.of, 'part')}" if job.part else ""
     job.log.say(f"The run makes {count(n_scans, 'scan')} of them{shared}.")
-    job.log.say("This was a dry run, so nothing was computed or written.")
+    job.log.say(DRY_RUN)
     return {"n_samples": n_samples, "n_markers": seen.n_markers, "pairs": n_pairs, "ranks": ranks}

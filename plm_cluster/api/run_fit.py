@@ -5,18 +5,19 @@ from contextlib import ExitStack
 import numpy as np
 import pandas as pd
 
-from ..analysis.design import Designs, reasons_text
+from ..analysis.design import Designs
 from ..analysis.forward_tables import say_redundant
-from ..analysis.left_out import joined_keys
+from ..analysis.left_out import joined_keys, say_counts
 from ..analysis.linear_fit import ANOVA, FITTED, Formula
 from ..analysis.named import MODEL
 from ..analysis.places import sample_columns
 from ..comm import Comm
+from ..engine.machine import threads_of
 from ..errors import count
-from ..hardware import Seat, assign
 from ..log import Log
 from ..options import FitOptions
-from ..results import LEFT_OUT, p_text
+from ..results import LEFT_OUT
+from ..tsv import p_text
 from .inputs import CONVERTED, open_map, open_samples
 from .job import Job
 from .outcomes import FitResult
@@ -25,8 +26,7 @@ from .outcomes import FitResult
 def run(options: FitOptions, comm: Comm, started: float) -> FitResult:
     job = Job("fit", options, comm, started)
     with job.running(options.out, (MODEL, ANOVA, FITTED, LEFT_OUT, CONVERTED)), ExitStack() as stack:
-        threads = assign(comm.allgather(Seat.here(())), comm.rank).threads
-        store, samples, inputs = open_samples(stack, job, options, options.threads or threads)
+        store, samples, inputs = open_samples(stack, job, options, threads_of(options.threads, comm))
         designs, each, records = Designs(options, samples, job.log), [], {}
         formula = Formula(options, designs, store, open_map(job, options, store) if store else None)
         is_wanted = ~np.any([np.zeros(len(samples), bool), *designs.unwanted.values()], axis=0)
@@ -42,7 +42,7 @@ def run(options: FitOptions, comm: Comm, started: float) -> FitResult:
             record = {"n": n, "n_predicted": len(table) - n, "r2": 1 - squares[-1] / squares.sum()}
             records[design.trait] = record | {"samples_left_out": design.left_out}
             job.log.say(f"\n{design.trait}: {count(n, 'sample')} analysed, and {len(table) - n:,} more predicted.")
-            job.log.say(f"Samples left out: {reasons_text(design.left_out)}.")
+            say_counts(records[design.trait], job.log)
             _report(tables, record["r2"], job.log)
         found = {name: pd.concat([own[name] for own in each], ignore_index=True) for name in each[0]}
         if store:

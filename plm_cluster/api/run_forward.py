@@ -99,7 +99,7 @@ def _places(study: MarkerStudy, options: ForwardOptions) -> Places | None:
     if options.residuals and len(places.chromosomes) > _MOST_RESIDUALS:
         raise InputError(
             f"The genotypes have {len(places.chromosomes):,} chromosomes, and the limit for --residuals is "
-            f"{_MOST_RESIDUALS:,}."
+            f"{_MOST_RESIDUALS:,}. Join the scaffolds in --map."
         )
     return places
 
@@ -117,5 +117,5 @@ def _team(study: MarkerStudy, options: ForwardOptions) -> tuple[int, int]:
             f"markers, and {size_text(room)} may be used. "
             "It is meant for linkage markers: use --extract, or more nodes."
         )
-    size = round(-study.job.comm.max(-min(most, max(room // 4 // each, 1))))
+    size = study.job.comm.min(min(most, max(room // 4 // each, 1)))
     return size, size * each

@@ -12,13 +12,14 @@ from ..analysis.places import read_places, sample_columns
 from ..comm import Comm
 from ..engine.products import Unpacker, product_backend
 from ..errors import InputError, quoted
-from ..files import writing
+from ..files import synced
 from ..formats.kinship import KINSHIP, LOCO
 from ..options import KinshipOptions
-from ..results import matrix_lines
+from ..tsv import matrix_lines
 from ..work.split import Part
 from . import is_for_shell
 from .inputs import preview
+from .job import DRY_RUN
 from .marker_study import is_preview, started_job
 from .outcomes import KinshipResult
 from .resumable import ResumableJob
@@ -39,15 +40,13 @@ def run(options: KinshipOptions, comm: Comm, started: float, is_merge: bool = Fa
                 return _dry_run(job, seen.n_samples, seen.n_markers)
         study = SampleStudy(job, options, opened, machine)
         opened.enter_context(job.keeping(study.inputs.checksums))
-        sections, n, (part, n_parts) = _sections(study, options), len(study.labels), job.part or Part(1, 1)
+        sections, n = _sections(study, options), len(study.labels)
         backend = opened.enter_context(product_backend(machine, options.mode, n, 1, 3 + len(sections), job.log))
         if options.dry_run:
             job.check_folder(lambda: study.inputs.checksums)
             return _dry_run(job, study.store.n_samples, study.chosen.total)
         unpacker, sums = Unpacker(backend, study.store, study.analysed, options.max_missing, options.min_maf), {}
-        mine = {
-            name: own[len(own) * (part - 1) // n_parts : len(own) * part // n_parts] for name, own in sections.items()
-        }
+        mine = {name: own[(job.part or Part(1, 1)).share(len(own))] for name, own in sections.items()}
         with job.computing(), job.log.progress("Multiplying", sum(map(len, mine.values())), "markers") as done:
             for place, (name, indices) in enumerate(mine.items() if not job.is_done else ()):
                 page = job.page().sub("components" if name is None else f"chrom {name}", place, len(mine))
@@ -63,14 +62,14 @@ def run(options: KinshipOptions, comm: Comm, started: float, is_merge: bool = Fa
 
 
 def _dry_run(job: ResumableJob, n_samples: int, n_markers: int) -> KinshipResult:
-    job.log.say("This was a dry run, so nothing was computed or written.")
+    job.log.say(DRY_RUN)
     return KinshipResult(none := pd.DataFrame(), none, none, {"n_samples": n_samples, "n_markers": n_markers})
 
 
 def _sections(study: SampleStudy, options: KinshipOptions) -> dict[str | None, np.ndarray]:
     """The markers of each sum: by chromosome with --loco, where "" has those on none; and under None, for components.
     """
-    chosen = np.concatenate(study.job.comm.allgather(study.chosen.mine))
+    chosen = study.chosen.all(study.job.comm)
     sections: dict[str | None, np.ndarray] = {"": chosen}
     if options.loco:
         names, chrom, _ = read_places(study.store, study.map, study.job.comm)
@@ -124,10 +123,12 @@ def _write_loco(path: Any, total: dict[str, Any], chromosomes: list[tuple[str, A
     def matrices() -> Iterable[np.ndarray]:
         for name, own in chromosomes:
             if not (n_others := n_used(total) - n_used(own)):
-                raise InputError(f"--loco: all the markers that vary are on chromosome {quoted(name)}.")
+                raise InputError(
+                    f"--loco: all the markers that vary are on chromosome {quoted(name)}. Leave --loco out."
+                )
             yield mean_matrix(total["lower"] - own["lower"], n_others, n)
 
-    with writing(path), path.open("wb") as file:
+    with synced(path) as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (len(chromosomes), n, n)}
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines(matrix.data for matrix in matrices())

@@ -7,13 +7,8 @@ from typing import Any
 from ..comm import Comm
 from ..errors import InputError, ranges_text
 from ..options import (
-    AlignOptions,
-    EpistasisOptions,
-    ForwardOptions,
-    KinshipOptions,
+    RUNS,
     MergeOptions,
-    ResampleOptions,
-    ScanOptions,
     SplitOptions,
 )
 from ..results import RECORD
@@ -22,14 +17,7 @@ from ..work.shelf import Shelf
 from ..work.split import Part
 from .repeat import not_files
 
-SPLIT: dict[str, type[SplitOptions]] = {
-    "forward": ForwardOptions,
-    "epistasis": EpistasisOptions,
-    "scan": ScanOptions,
-    "resample": ResampleOptions,
-    "kinship": KinshipOptions,
-    "align": AlignOptions,
-}
+SPLIT = {command: own for command, own in RUNS.items() if issubclass(own, SplitOptions)}
 
 
 def run(options: MergeOptions, comm: Comm, started: float) -> Any:
@@ -41,7 +29,6 @@ def run(options: MergeOptions, comm: Comm, started: float) -> Any:
         raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
     for name, kind in not_files(recorded, SPLIT[command], given).items():
         raise InputError(f"{folder}: {name} was a {kind} in Python. Give it again, to plm_cluster.merge({name}=...).")
-    recorded.pop("save_index", None)  # which the parts have done
     own = SPLIT[command].of(
         recorded | {"threads": None} | given | {"out": folder, "part": None, "overwrite": overwrite}
     )

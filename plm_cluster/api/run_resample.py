@@ -13,7 +13,7 @@ from ..analysis.resample import DRAWS, NAMES, REPLICATES, RMIP, Draws, Resamplin
 from ..comm import Comm
 from ..engine.teams import MOST_IN_TEAM
 from ..options import ResampleOptions
-from ..results import table_text
+from ..tsv import table_text
 from ..work.ledger import Page
 from ..work.split import Duty, duties
 from . import is_for_shell

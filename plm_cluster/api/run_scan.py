@@ -18,7 +18,7 @@ from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
 from ..options import ScanOptions
-from ..results import table_text
+from ..tsv import table_text
 from ..work.split import duties
 from . import is_for_shell
 from .marker_study import MarkerStudy, dry_run, is_preview, started_job
@@ -40,11 +40,11 @@ def run(options: ScanOptions, comm: Comm, started: float, is_merge: bool = False
         n_units = [1 + len(batches_of(options.permutations))] * len(study.designs.traits)
         job.warn_of_idle_parts(sum(n_units), "A scan splits only by trait and batch of permutations")
         n_hits = min(study.chosen.total, SAMPLED + study.chosen.total * max(options.max_p, options.alpha))
-        size = -comm.max(-np.clip(machine.host_room / 4 / _HIT_BYTES // n_hits, 1, _MOST_TRAITS))
+        size = comm.min(np.clip(machine.host_room / 4 / _HIT_BYTES // n_hits, 1, _MOST_TRAITS))
         work = partial(_team, study, options, _sections(study, options))
         if options.dry_run:
             return ScanResult(none, none, none, study.dry_run(1))
-        done = job.each_team(study.designs, duties(job.part, n_units, None), round(size), work)
+        done = job.each_team(study.designs, duties(job.part, n_units, None), size, work)
         if job.part:
             return ScanResult(none, none, none, study.finish_part())
 
@@ -70,7 +70,7 @@ def _sections(study: MarkerStudy, options: ScanOptions) -> dict[str, np.ndarray 
             "--loco needs the matrices without each chromosome. Give --kinship the folder of `plm kinship --loco`."
         )
     chromosomes, chrom, _ = read_places(study.store, study.map, study.job.comm)
-    chosen, known = np.concatenate(study.job.comm.allgather(study.chosen.mine)), ["", *study.bases.loco]
+    chosen, known = study.chosen.all(study.job.comm), ["", *study.bases.loco]
     section = np.array([*(known.index(name) if name in known else 0 for name in chromosomes), 0])[chrom[chosen]]
     if not section.any():
         raise InputError(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from .. import conversion
 from ..comm import Comm
+from ..engine.machine import threads_of
 from ..errors import count
 from ..genotypes import Source, by_ranges
-from ..hardware import Seat, assign
 from ..options import SimulateOptions
 from ..simulation.crosses import crosses
 from ..simulation.populations import population
@@ -22,8 +22,7 @@ FOUNDERS, LINKAGE, FAMILIES = "founders.h5", "linkage.h5", "families.tsv"
 def run(options: SimulateOptions, comm: Comm, started: float) -> Path:
     job = Job("simulate", options, comm, started)
     with job.running(options.out, (GENOTYPES, PHENO, TRUTH, FOUNDERS, LINKAGE, FAMILIES)):
-        threads = assign(comm.allgather(Seat.here(())), comm.rank).threads
-        threads = options.threads or threads
+        threads = threads_of(options.threads, comm)
         with job.computing():
             people = population(options)
             tables = dict(zip((PHENO, TRUTH), plant(people), strict=True)) if comm.is_root else {}

@@ -18,7 +18,7 @@ from ..schedulers import find_scheduler, roster
 from ..schedulers.request import Request, without_gpus
 from ..schedulers.sending import CONFIG, send, show
 from ..store import is_store
-from .inputs import files_checksum
+from .checksums import files_checksum
 from .remaining import parts_to_do
 from .submit_checks import check_inputs, check_job, check_same_run
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .. import conversion
-from ..analysis.design import reasons_text, sifted, unwanted_samples
+from ..analysis.left_out import reasons_text, say_counts
 from ..analysis.markers import choose_markers
+from ..analysis.samples import sifted, unwanted_samples
 from ..engine.machine import Machine
 from ..engine.products import MAX_SQUARE
 from ..errors import InputError, count
@@ -51,7 +52,7 @@ class SampleStudy:
 
     def n_used(self, left_out: Mapping[str, int]) -> int:
         if not (n := self.chosen.total - sum(left_out.values())):
-            raise InputError(f"No marker is left to use. Left out were: {reasons_text(dict(left_out))}.")
+            raise InputError(f"No marker is left to use. Left out were: {reasons_text(left_out)}. Loosen the filters.")
         return n
 
     def ranks(self) -> list[dict[str, Any]]:
@@ -63,10 +64,8 @@ class SampleStudy:
         """`left_out` and its packed `keys` are of the markers that the filters left out."""
         job, n_used, left_out = self.job, self.n_used(left_out), self.chosen.left_out | left_out
         job.log.say(f"\n{count(len(self.labels), 'sample')} and {count(n_used, 'marker')} analysed.")
-        job.log.say(f"Samples left out: {reasons_text(self._left_out)}.")
-        job.log.say(f"Markers left out: {reasons_text(left_out)}.")
+        say_counts(counts := {"samples_left_out": self._left_out, "markers_left_out": left_out}, job.log)
         job.write_left_out(self.store, {"NA": self._keys}, (), self.chosen.left_out_keys, {"NA": keys})
         facts |= {"inputs": self.inputs.record, "n_samples": self.store.n_samples, "n_markers": self.chosen.total}
         facts |= {"ranks": self.ranks(), "n": len(self.labels), "markers_used": n_used}
-        facts |= {"samples_left_out": self._left_out, "markers_left_out": left_out}
-        return job.finish(tables, facts, {"threads": self._machine.threads})
+        return job.finish(tables, facts | counts, {"threads": self._machine.threads})

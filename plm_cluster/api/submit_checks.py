@@ -35,7 +35,7 @@ from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
 from . import run_align
-from .inputs import input_files
+from .checksums import input_files
 
 
 def check_job(config: Path, command: str, options: Common, job: JobOptions, log: Log) -> None:

@@ -76,6 +76,9 @@ class Margins(NamedTuple):
     slack: float  # gains this close to the best may tie with it
 
 
+FILTERS_ONLY = Margins(0.0, 0.0, 0.0, 0.0, 0.0)  # with these, no marker is aliased
+
+
 class Contenders(NamedTuple):
     """The markers whose gain may reach `sure - slack`, as NumPy arrays in no particular order."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..comm import Comm
-from ..errors import PlmError
+from ..errors import PlmError, fault
 from ..options.bench import BenchAlignOptions
 from .workbench import Workbench
 
@@ -25,7 +25,7 @@ def run(options: BenchAlignOptions, comm: Comm, started: float) -> None:
         folder.mkdir()
         _simulate(n_bases, n_reads, genome := folder / "genome.fa", reads := folder / "reads.fa")
         bench.say_data(f"{n_reads:,} reads of {_READ} bases with {_ERRORS:.0%} errors, a genome of {n_bases:,} bases")
-        mode = "--mode", "gpu" if bench.device else "cpu"
+        mode = "--mode", bench.mode
         ours = bench.median_of(options.repeats, "align", reads, *_FLAGS, *mode, first=genome)
         phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in ours.record["seconds"].items())
         bench.log.say(f"plm align takes {ours.wall:.3g} s ({phases}), for {ours.record['n_matches']:,} matches.")
@@ -38,7 +38,7 @@ def run(options: BenchAlignOptions, comm: Comm, started: float) -> None:
         indexing, matching = _time_mummer(program, genome, few, theirs := folder / "mummer.txt")
         with theirs.open("rb") as first, (bench.out / "matches.txt").open("rb") as second:
             if any(line != second.readline() for line in first):
-                raise PlmError("MUMmer's matches differ from plm's, which is a fault in plm. Please report it.")
+                raise fault("MUMmer's matches differ from plm's")
     seconds = indexing + matching * n_reads / n_timed
     scaled = f", scaled up from {matching:.3g} s for the first {n_timed:,} reads" if n_timed < n_reads else ""
     bench.log.say(f"MUMmer takes {seconds:.3g} s: {indexing:.3g} s for its tree, and the rest for matching{scaled}.")

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.reader import read_codes
-from ..errors import PlmError, count
+from ..errors import PlmError, count, fault
 from ..log import size_text
 from ..options.bench import BenchConvertOptions
 from ..store import Store
@@ -103,4 +103,4 @@ def _check(store: Store, converted: Path, n_markers: int) -> None:
             codes, is_a = read_codes(other, indices), np.array(other.texts("effect_allele", page)) == "A"
             codes[is_a] = np.where(codes[is_a] == 2, 0, codes[is_a])
             if not np.array_equal(codes, read_codes(store, indices)):
-                raise PlmError("A conversion changed the calls, which is a fault in plm. Please report it.")
+                raise fault("A conversion changed the calls")

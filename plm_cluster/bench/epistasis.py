@@ -9,7 +9,7 @@ from ..analysis.pairs.choices import TESTS
 from ..comm import Comm
 from ..engine.pairs.statistic import Trait
 from ..engine.reader import read_codes
-from ..errors import InputError, PlmError, count
+from ..errors import InputError, count, fault
 from ..options.bench import BenchEpistasisOptions
 from ..stats.model import Model
 from ..stats.pair_fits import fit_products
@@ -89,7 +89,7 @@ def run(options: BenchEpistasisOptions, comm: Comm, started: float) -> None:
             if data != (data := (wanted, case.is_status)):
                 bench.simulate_data(*wanted, "--pairs", 5, *["--binary"] * case.is_status)
                 _add_covariates(bench)
-            arguments = "--test", case.test, *_MODELS[case.model], "--mode", "gpu" if bench.device else "cpu"
+            arguments = "--test", case.test, *_MODELS[case.model], "--mode", bench.mode
             runs = [bench.epistasis(*arguments) for _ in range(options.repeats)]
             ours = sorted(runs, key=_seconds)[len(runs) // 2]
             rate = sum(rank["pairs"] for rank in ours.record["ranks"]) / _seconds(ours)
@@ -134,5 +134,5 @@ def _baseline(bench: Workbench, name: str, n_markers: int) -> float | None:
     rate, rough = time_tile(a, b, model)
     exact = fit_products(model, model.residual, a[[0] * 256], b[:256])
     if not np.median(np.abs(rough[:256] - exact.stat)[exact.df > 0]) < 0.01:
-        raise PlmError("The baseline's F differs from plm's, which is a fault in plm. Please report it.")
+        raise fault("The baseline's F differs from plm's")
     return rate

@@ -26,7 +26,7 @@ def run(options: BenchForwardOptions, comm: Comm, started: float) -> None:
                 f"The baseline needs {size_text(needed)}, and {size_text(bench.room)} is free. Lower --markers."
             )
         bench.simulate(n_markers)
-        mode = ("--mode", "gpu" if bench.device else "cpu")
+        mode = ("--mode", bench.mode)
         # The first run of each fills the caches of compiled kernels, and is not counted.
         runs = [bench.forward(*mode) for _ in range(options.repeats + 1)][1:]
         search = "plain" if runs[0].passes < len(runs[0].path) else "few-pass"

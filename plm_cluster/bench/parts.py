@@ -7,7 +7,7 @@ import pandas as pd
 from ..analysis.pairs.choices import TESTS
 from ..comm import Comm
 from ..engine.pairs.statistic import Trait
-from ..errors import PlmError, count
+from ..errors import count, fault
 from ..options.bench import BenchPartsOptions
 from .workbench import Workbench
 
@@ -23,7 +23,7 @@ def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
             f"{options.test}, {n_markers:,} markers x {options.samples:,} samples; "
             f"{bench.device or 'no GPU'}, {count(bench.threads, 'core')}."
         )
-        arguments = "--test", options.test, "--mode", "gpu" if bench.device else "cpu"
+        arguments = "--test", options.test, "--mode", bench.mode
         bench.epistasis(*arguments, "--chrom", 1, "--min-maf", 0.4)  # compiles the kernels
         runs = {"one run, no checkpoint": bench.epistasis(*arguments, "--checkpoint-interval", _NEVER)}
         tables = [bench.table("pairs.tsv")]
@@ -33,7 +33,7 @@ def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
         runs[f"{count(options.parts, 'part')}, merged"] = merged = bench.epistasis(*arguments, n_parts=options.parts)
         tables.append(bench.table("pairs.tsv"))
     if not all(_same(table, tables[0]) for table in tables):
-        raise PlmError("The runs found different pairs, which is a fault in plm. Please report it.")
+        raise fault("The runs found different pairs")
     first = next(iter(runs.values()))
     rows = [
         [name, f"{own.compute:.2f} s", f"{own.compute / first.compute - 1:+.1%}"]

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from ..errors import PlmError
+from ..errors import PlmError, fault
 from ..store import Store
 from .exports import write_bed
 from .workbench import Workbench
@@ -39,7 +39,7 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
     theirs = pd.read_csv(report, sep=r"\s+", dtype={"STAT": float}).nlargest(1, "STAT")
     both = theirs.merge(bench.table("pairs.tsv"), left_on=["SNP1", "SNP2"], right_on=["marker1", "marker2"])
     if len(both) < len(theirs) or not np.allclose(both["STAT"], both["stat"], rtol=1e-4):
-        raise PlmError("PLINK's best pair is not among plm's, which is a fault in plm. Please report it.")
+        raise fault("PLINK's best pair is not among plm's")
     return m * (m - 1) / 2 / seconds
 
 
@@ -65,7 +65,7 @@ def time_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
     )
     both = both[both["OBS_CT"] == both["n"]].dropna(subset="BETA")  # it leaves out a sample whose call is missing
     if not np.allclose(both[["BETA", "SE"]], both[["beta", "se"]], rtol=1e-4, atol=1e-9):
-        raise PlmError("PLINK's effects differ from plm's, which is a fault in plm. Please report it.")
+        raise fault("PLINK's effects differ from plm's")
     bench.log.say(f"PLINK gives the same effects for the {len(both):,} markers that have no missing call.")
     return seconds
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
@@ -63,6 +64,8 @@ def run(options: BenchPowerOptions, comm: Comm, started: float) -> None:
             for of_planted, of_structured in pool.imap(work, range(options.data_sets)):
                 planted, structured = planted + of_planted, structured + of_structured
                 done(1)
+            pool.close()
+            pool.join()
         with style():
             if planted:
                 tables[ROC], power = _curves(pd.DataFrame(planted), math.comb(options.markers, 2) - 1)
@@ -159,6 +162,12 @@ def _curves(found: pd.DataFrame, n_others: int) -> tuple[pd.DataFrame, Rows]:
     return pd.concat(curves, ignore_index=True), power
 
 
+def _log_ticks(axes: Axes, form: str) -> None:
+    """The usual ones are TeX, which the style turns off."""
+    axes.xaxis.set_major_formatter(form)
+    axes.xaxis.set_minor_formatter("")
+
+
 def _plot_curves(curves: pd.DataFrame) -> Figure:
     colours = dict(zip(TESTS, (BLUE, RED, GREEN, BLUE, RED, GREEN, ORANGE, SKY, PINK), strict=True))
     figure = Figure((7.2, 2.7 * curves["case"].nunique()))
@@ -170,7 +179,9 @@ def _plot_curves(curves: pd.DataFrame) -> Figure:
         odds_ratio, r2 = _EFFECTS[case]
         title = f"Cases and controls, odds ratio {odds_ratio}" if trait == "status" else f"Quantitative, r² {r2}"
         axes.set(title=title, xscale="log", xlabel="False positive rate", ylabel="True positive rate", ylim=(0, 1.03))
-        axes.legend(loc="lower right", ncols=2)
+        _log_ticks(axes, "{x:.0e}")
+        if case == curves["case"].iloc[0]:
+            axes.legend(loc="lower right")
     return figure
 
 
@@ -188,7 +199,9 @@ def _plot_structure(means: pd.DataFrame) -> Figure:
             axes.bar_label(bars, fmt="%.3g", padding=2, size=7)
     inflation.axvline(1, color=GREY, lw=0.8, zorder=0)
     inflation.set_yticks(range(len(runs)), [f"{test} ({trait})" for trait, test in runs])
-    inflation.set(xlabel="Inflation factor", ylim=(len(runs) - 0.5, -0.5), xmargin=0.12)
-    false.set(xlabel=f"False pairs past Bonferroni's threshold, of up to {_TOP}", xmargin=0.12)
+    inflation.set(xlabel="Inflation factor", xscale="log", ylim=(len(runs) - 0.5, -0.5))
+    inflation.set_xlim(0.5, 3 * means["inflation"].max())
+    _log_ticks(inflation, "{x:g}")
+    false.set(xlabel=f"False pairs, of up to {_TOP}", xmargin=0.12)
     figure.legend(loc="outside upper right", ncols=2)
     return figure

@@ -9,7 +9,7 @@ from .workbench import Workbench
 
 def run(options: BenchProjectOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
-        m, mode = options.markers, "gpu" if bench.device else "cpu"
+        m, mode = options.markers, bench.mode
         common = "--pheno", bench.pheno, "--factors", "family", "--steps", options.steps, "--enter", 1, "--mode", mode
         few = min(m, 1_000_000 if bench.device else 200_000)
         bench.simulate_data(few, options.samples, "nam", 0, False)

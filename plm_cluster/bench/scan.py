@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from ..analysis.permutations import orders_of
 from ..comm import Comm
-from ..errors import PlmError, count
+from ..errors import count, fault
 from ..options.bench import BenchScanOptions
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.model import Model
@@ -28,7 +28,7 @@ def run(options: BenchScanOptions, comm: Comm, started: float) -> None:
         pheno[["id", "family"]].join(noise.iloc[:, :k]).to_csv(
             traits := bench.pheno.with_name("traits.tsv"), sep="\t", index=False
         )
-        common = "--factors", "family", "--max-p", 1e-6, "--mode", "gpu" if bench.device else "cpu"
+        common = "--factors", "family", "--max-p", 1e-6, "--mode", bench.mode
 
         many = bench.median_of(options.repeats, "scan", "--pheno", traits, "--trait", "all", *common)
         permuted = bench.median_of(options.repeats, "scan", "--pheno", bench.pheno, "--permutations", k, *common)
@@ -58,9 +58,7 @@ def _time_dense(bench: Workbench, pheno: pd.DataFrame, ours: np.ndarray) -> floa
         gains, seconds = [dense.best_gains(basis, residuals) for _ in range(2)][1]
     df = model.df_resid - 1
     if not np.allclose(f_neg_log10_ps(gains / (np.vecdot(residuals, residuals) - gains) * df, 1, df), ours, rtol=5e-3):
-        raise PlmError(
-            "The permutations' best p differ from the baseline's, which is a fault in plm. Please report it."
-        )
+        raise fault("The permutations' best p differ from the baseline's")
     return seconds
 
 

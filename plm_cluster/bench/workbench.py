@@ -18,11 +18,12 @@ import pandas as pd
 
 from ..comm import Comm
 from ..engine.machine import Machine
-from ..errors import InputError, PlmError, count
+from ..errors import InputError, PlmError, count, fault
 from ..files import writing
 from ..log import Log
 from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
-from ..results import LOG, ResultFolder, run_record, table_text
+from ..results import LOG, ResultFolder, run_record
+from ..tsv import table_text
 
 _MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate
 
@@ -53,8 +54,9 @@ class Workbench:
         self.options, self.log = options, Log()
         with Machine(comm, mode) as machine:
             self.threads, self.device = machine.threads, machine.backend.device
+            self.mode = "gpu" if self.device else "cpu"
             self.room = machine.device_room or machine.host_room
-        with writing(options.scratch or Path(tempfile.gettempdir())):
+        with writing(options.scratch or Path(tempfile.gettempdir()), "--scratch"):
             self._scratch = tempfile.TemporaryDirectory(prefix="plm-bench-", dir=options.scratch)
         self._folder = Path(self._scratch.name)
         self.out, self._shown = self._folder / "run", ""
@@ -161,8 +163,8 @@ class Workbench:
 class ForwardBench(Workbench):
     options: BenchStepsOptions
 
-    def simulate(self, n_markers: int, n_samples: int | None = None, announce: bool = True) -> float:
-        """Replace the data, and give the seconds that it took."""
+    def simulate(self, n_markers: int, n_samples: int | None = None, announce: bool = True) -> None:
+        """Replace the data."""
         options, n_samples = self.options, n_samples or self.options.samples
         seconds, ranks = self.simulate_data(n_markers, n_samples, options.design, 0.01, options.dosages)
         if announce:
@@ -172,7 +174,6 @@ class ForwardBench(Workbench):
                 f"{self.device or 'no GPU'}, {count(self.threads, 'core')}. "
                 f"Simulated in {seconds:.1f} s on {count(ranks, 'rank')}."
             )
-        return seconds
 
     def forward(self, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Run:
         common = ["--pheno", self.pheno, "--factors", "family", "--steps", self.options.steps, "--enter", 1]
@@ -184,5 +185,5 @@ class ForwardBench(Workbench):
 def check_same(runs: Sequence[Run]) -> str:
     """Fail unless all the runs selected the same markers."""
     if any(run.path != runs[0].path for run in runs):
-        raise PlmError("The runs selected different markers, which is a fault in plm. Please report it.")
+        raise fault("The runs selected different markers")
     return f"All {len(runs)} runs select the same {count(len(runs[0].path), 'marker')}."

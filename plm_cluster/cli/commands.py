@@ -17,23 +17,6 @@ from ..options.config import read_config
 from ..version import __version__
 from .parameters import in_help_order, overrides, parameter, values
 
-# The commands that a config file can name.
-RUNS: dict[str, type[Options]] = {
-    "convert": options.ConvertOptions,
-    "simulate": options.SimulateOptions,
-    "project": options.ProjectOptions,
-    "forward": options.ForwardOptions,
-    "epistasis": options.EpistasisOptions,
-    "scan": options.ScanOptions,
-    "resample": options.ResampleOptions,
-    "kinship": options.KinshipOptions,
-    "fit": options.FitOptions,
-    "cor": options.CorOptions,
-    "dist": options.DistOptions,
-    "align": options.AlignOptions,
-}
-
-
 _SECTIONS = {
     "Data": "convert info simulate project align",
     "Analyses": "forward epistasis scan resample kinship fit cor dist",
@@ -85,8 +68,8 @@ def run(config: Path, words: tuple[str, ...]) -> None:
         is_record = config.suffix == ".json"
         command, given, replaced = _read(ranks, _repeat().read_run if is_record else read_config, config, words)
         if is_record and ranks.is_root:
-            _repeat().check_inputs(config, RUNS[command], replaced)
-    call(f".run_{command}", RUNS[command], given, is_shell=True)
+            _repeat().check_inputs(config, options.RUNS[command], replaced)
+    call(f".run_{command}", options.RUNS[command], given, is_shell=True)
 
 
 @plm.command(context_settings={"ignore_unknown_options": True})
@@ -103,7 +86,7 @@ def submit(config: Path, words: tuple[str, ...], dry_run: bool) -> None:
     with (ranks := connect()).job():
         command, given, _ = _read(ranks, read_config, config, words)
         dry_run = given.pop("dry_run", False) or dry_run
-        ranks.on_root(lambda: run_submit.submit(config, command, RUNS[command].of(given), dry_run))
+        ranks.on_root(lambda: run_submit.submit(config, command, options.RUNS[command].of(given), dry_run))
 
 
 def _read(
@@ -112,9 +95,9 @@ def _read(
     """Collective. The command, all its given options, and those of them that came after the file."""
     if config.name.startswith("-"):
         raise click.UsageError("The config file must come before the options that override it.")
-    command, given = ranks.on_root(lambda: reader(config, RUNS))
-    given |= (replaced := overrides(command, RUNS[command], words))
-    for name, option in RUNS[command].declared().items():
+    command, given = ranks.on_root(lambda: reader(config, options.RUNS))
+    given |= (replaced := overrides(command, options.RUNS[command], words))
+    for name, option in options.RUNS[command].declared().items():
         if (option.required_in_shell or option.default is REQUIRED) and given.get(name) is None:
             raise InputError(f"{config} needs the key {name}, or {flag(name)} after it. {option.help}")
     return command, given, replaced
@@ -144,7 +127,7 @@ _OTHERS: dict[str, type[Options]] = {
     "info": options.InfoOptions,
     "doctor": options.DoctorOptions,
 }
-for _name, _type in (RUNS | _OTHERS).items():
+for _name, _type in (options.RUNS | _OTHERS).items():
     _add(plm, _name, f".run_{_name}", _type)
 for _name, _type in BENCHMARKS.items():
     _add(bench, _name, f"..bench.{_name}", _type)

@@ -47,11 +47,11 @@ def values(parsed: Mapping[str, Any]) -> dict[str, Any]:
 def overrides(command: str, options_type: type[Options], words: Sequence[str]) -> dict[str, Any]:
     """Some of a command's options. Each has a flag, a switch can be turned off, and "" gives None, the default."""
     parameters: list[click.Parameter] = [
-        click.Option([f"{flag(name)}/{flag(f'no_{name}')}"], default=None)
+        click.Option([*option.aliases, f"{flag(name)}/{flag(f'no_{name}')}", name], default=None)
         if option.kind is FLAG
         else click.Option(_flags(name), multiple=True, callback=_as_list)
         if option.kind is FILES
-        else click.Option(_flags(name), multiple=option.kind is NAMES)
+        else click.Option([*option.aliases, *_flags(name)], multiple=option.kind is NAMES)
         for name, option in options_type.declared().items()
     ]
     parser = click.Command(command, params=parameters, add_help_option=False)

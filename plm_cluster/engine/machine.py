@@ -26,6 +26,12 @@ from .sweep import Helper
 _HOST_SPARE, _DEVICE_SPARE = 900_000_000, 150_000_000
 
 
+def threads_of(given: int | None, comm: Comm) -> int:
+    """Collective. This rank's, for work that needs no back end."""
+    share = assign(comm.allgather(Seat.here(())), comm.rank)
+    return given or share.threads
+
+
 class Machine:
     """One rank's share of its host. Making it and its public methods are collective."""
 
@@ -49,7 +55,8 @@ class Machine:
             self.backend, self.why_cpu = open_backend(None, self.threads), "other processes have filled the GPU"
         if mode in ("gpu", "hybrid") and self.backend.device is None:
             raise InputError(
-                f"--mode {mode} needs a GPU, and rank {comm.rank} on {share.host} has none: {self.why_cpu}."
+                f"--mode {mode} needs a GPU, and rank {comm.rank} on {share.host} has none: {self.why_cpu}. "
+                "Use --mode auto, or see `plm doctor`."
             )
         self.host_room = host_memory or max(int(0.9 * share.memory) - _HOST_SPARE, share.memory // 4)
         comm.barrier()  # so that each sees the memory that the others' start has taken
@@ -74,7 +81,7 @@ class Machine:
         plan = self._plan(n_markers, source, work)
         if n_models > 1:
             most = min(n_models, room_for_states(plan, self.host_room, self.device_room))
-            plan = self._plan(n_markers, source, work, round(-self._comm.max(-most)))
+            plan = self._plan(n_markers, source, work, self._comm.min(most))
         self._announce(plan, log)
         return plan
 

@@ -9,15 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from ..backends.base import REASONS, Array, Margins, State
+from ..backends.base import FILTERS_ONLY, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.model import Model
 from .plan import COLUMNS_PER_PASS
 from .reader import spans
 from .sweep import Member, counting
 
-MAX_FAMILIES = COLUMNS_PER_PASS
-_FILTERS_ONLY = Margins(0.0, 0.0, 0.0, 0.0, 0.0)
+MAX_NESTED_LEVELS = COLUMNS_PER_PASS
 
 
 def bytes_per_marker(n_families: int) -> int:
@@ -79,7 +78,7 @@ class NestedGains:
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         scores, is_doubtful = self.scores()
-        reasons = self.markers.backend.reasons(self.member.state, _FILTERS_ONLY)
+        reasons = self.markers.backend.reasons(self.member.state, FILTERS_ONLY)
         reasons[(reasons < 0) & (scores < 0) & ~is_doubtful] = REASONS.index("aliased")
         return self.markers.indices[reasons >= 0], reasons[reasons >= 0]
 

@@ -19,7 +19,7 @@ _CPU_BYTES = 9  # per marker, for the bounds on its gain or, beside a GPU, for i
 
 
 class Workspace(NamedTuple):
-    """What a scan of pairs takes beside the slice."""
+    """What a scan of pairs, or --nest, takes beside the slice."""
 
     n_bytes: int = 0  # where it computes
     host_bytes: int = 0

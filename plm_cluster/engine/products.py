@@ -27,7 +27,8 @@ def product_backend(
     if on_host * matrix > machine.host_room:
         raise InputError(
             f"The matrices of {side:,} rows need {size_text(on_host * matrix)} of host memory, and "
-            f"{size_text(machine.host_room)} may be used. Use fewer with --keep, or a larger --host-memory."
+            f"{size_text(machine.host_room)} may be used. "
+            "Use fewer samples, traits or markers, or a larger --host-memory."
         )
     if machine.device_room is None or (needed := on_device * matrix + _BLOCK_BYTES) <= machine.device_room:
         log.say(f"Products run on {backend.device or f'the CPU: {machine.why_cpu}'}.")

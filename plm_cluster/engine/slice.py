@@ -66,6 +66,11 @@ class Slice:
         return self.plan.on_device if self.backend.device else self.plan.on_host
 
     @property
+    def is_swept_quickly(self) -> bool:
+        """Whether its rows are small ones for a GPU."""
+        return bool(self.backend.device) and self.coding.bits < 16
+
+    @property
     def is_resident(self) -> bool:
         return len(self) == self.n_resident
 

@@ -9,7 +9,6 @@ from ..genotypes import Coding, dosage_coding
 from . import text
 
 LARGEST = 100  # no dosage is further from zero
-_NEVER_DOSAGES = (-9, -99, -999, -9999)
 
 
 class Survey:
@@ -19,7 +18,7 @@ class Survey:
         self._name, self._given = name, missing_call is not None
         self.mark = missing_call
         own = text.number(missing_call or "")
-        self._marks = np.array([] if own is None else [own] if self._given else _NEVER_DOSAGES, np.float32)
+        self._marks = np.array([] if own is None else [own] if self._given else text.SENTINELS, np.float32)
         self._marked: set[float] = set()
         self._low, self._high = math.inf, -math.inf
         self._halves: set[float] | None = set()  # the values, while all are multiples of 0.5

@@ -42,10 +42,10 @@ def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] 
         cells = cells_of(open_table(source, log, sheets, LONGEST_ROW), most)
     else:
         frame = as_frame(source, option)
-        names = [as_text(name) for name in (*frame.index.names, *frame.columns)]
+        names = [cell_text(name) for name in (*frame.index.names, *frame.columns)]
         columns = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
         columns += [column for _, column in frame.items()]
-        rows = [list(row) for row in zip(*(map(as_text, column) for column in columns), strict=True)]
+        rows = [list(row) for row in zip(*(map(cell_text, column) for column in columns), strict=True)]
         cells = Cells(f"the {option} table", names, rows)
     if not cells.rows or not cells.header:
         raise InputError(f"{cells.name} has no rows below its header.")
@@ -86,7 +86,7 @@ def as_frame(value: Any, option: str) -> pd.DataFrame:
     return pd.DataFrame(value, columns=["trait"] if value.ndim == 1 and not value.dtype.names else None, copy=False)
 
 
-def as_text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if value is None or pd.isna(value) is True:
         return ""
     if isinstance(value, bool | np.bool_):

@@ -59,7 +59,9 @@ def joined(name: str, sources: Sequence[Source]) -> Source:
             rest, order = source.n_markers, _order(samples, source.samples)
             for make in source.batches(rooms()):
                 if not rest:
-                    raise InputError(f"{source.name} changed while it was being read.")
+                    raise InputError(
+                        f"{source.name} changed while it was being read. Run again once nothing writes to it."
+                    )
                 waiting.append(partial(_recoded, make, own, coding, len(samples), order))
                 rest, room = max(rest - room, 0), max(room - rest, 0)
                 if not room:

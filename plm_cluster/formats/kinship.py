@@ -12,10 +12,10 @@ from ..errors import InputError, count, quoted, some
 from ..files import reading
 from ..genotypes import Samples
 from ..log import Log
-from ..results import RECORD, as_text, check_finished, read_record
+from ..results import RECORD, check_finished, read_record
+from ..tsv import as_text
 from . import text
-from .frames import as_frame, open_table
-from .frames import as_text as cell_text
+from .frames import as_frame, cell_text, open_table
 
 KINSHIP, LOCO = "kinship.tsv", "loco.npy"
 MAX_MIXED_SAMPLES = 15_000

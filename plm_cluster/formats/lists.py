@@ -10,7 +10,7 @@ from ..errors import InputError, count, some
 from ..genotypes import Samples
 from ..log import Log
 from .columns import SAMPLE_ID, map_role
-from .text import key, lines
+from .text import key, lines, plain
 
 Listed = Path | tuple[str, ...]
 
@@ -35,21 +35,22 @@ def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> n
     A file of one line may hold all the IDs.
     """
     readings: list[tuple[Sequence[Hashable], Sequence[Hashable]]]
+    ids = list(map(plain, samples.ids))
     if isinstance(listed, Path):
-        whole = [line.strip(' \t,;"') for _, line in lines(listed)]
-        rows = [_words(line, ",;") or [line] for line in whole]
-        if rows and key(rows[0][0]) in SAMPLE_ID | {"fid"} and rows[0][0] not in samples.ids:
+        given = [line.strip(' \t,;"') for _, line in lines(listed)]
+        whole, rows = list(map(plain, given)), [list(map(plain, _words(line, ",;") or [line])) for line in given]
+        if rows and key(rows[0][0]) in SAMPLE_ID | {"fid"} and rows[0][0] not in ids:
             whole, rows = whole[1:], rows[1:]
-        pairs = list(zip(samples.family_ids or (), samples.ids, strict=False))
-        if len(rows) == 1 and tuple(rows[0][:2]) not in pairs and len(set(rows[0]).intersection(samples.ids)) > 1:
+        pairs = list(zip(samples.family_ids or (), ids, strict=False))
+        if len(rows) == 1 and tuple(rows[0][:2]) not in pairs and len(set(rows[0]).intersection(ids)) > 1:
             whole, rows = rows[0], [[word] for word in rows[0]]
-        readings = [(whole, samples.ids)]
+        readings = [(whole, ids)]
         if pairs:
             readings.append(([tuple(row[:2]) for row in rows], pairs))
-        readings += [([row[min(place, len(row) - 1)] for row in rows], samples.ids) for place in (0, 1)]
+        readings += [([row[min(place, len(row) - 1)] for row in rows], ids) for place in (0, 1)]
     else:
-        whole = list(listed)
-        readings = [(whole, samples.ids)]
+        whole = list(map(plain, listed))
+        readings = [(whole, ids)]
     names, known = max(readings, key=lambda reading: len(set(reading[0]).intersection(reading[1])))
     wanted, genotyped = set(names), set(known)
     unknown = [line for line, name in zip(whole, names, strict=True) if name not in genotyped]

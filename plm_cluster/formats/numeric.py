@@ -15,7 +15,7 @@ from ..log import Log
 from . import text
 from .columns import SAMPLE_ID, id_columns, refuse_summary
 from .dosages import LARGEST, Survey, not_a_dosage
-from .frames import as_frame, as_text
+from .frames import as_frame, cell_text
 from .maps import markers_from
 from .numeric_layout import Layout
 from .text import Line, TextTable
@@ -58,7 +58,10 @@ def read_numeric(
     layout, survey = Layout(table, markers_in), Survey(str(table.path), missing_call)
     across = layout.header[layout.lead :]
     if not across:
-        raise InputError(f"{table.path} has no columns of genotypes: its header has only {len(table.header)}.")
+        raise InputError(
+            f"{table.path} has no columns of genotypes: its header has only {len(table.header)}. "
+            "Check what divides its cells, and --markers-in."
+        )
     check_count(table.path, len(across), "samples" if layout.markers_in_rows else "markers")
     if not layout.markers_in_rows and text.key(layout.header[0]) not in SAMPLE_ID and _are_genotypes(across):
         raise InputError(
@@ -142,10 +145,10 @@ def _first_reading(
 def read_array(genotypes: Any, markers_in: str | None, missing_call: str | None) -> Source:
     """An array or data frame, by default of samples by markers."""
     name, frame = "the genotypes array", as_frame(genotypes, "genotypes")
-    if len(frame.columns) > 1 and id_columns(["", as_text(frame.columns[0])])[0]:
+    if len(frame.columns) > 1 and id_columns(["", cell_text(frame.columns[0])])[0]:
         frame = frame.set_index(frame.columns[0])
     frame = frame.T if markers_in == "rows" else frame
-    samples, n_markers = Samples([as_text(label) for label in frame.index]), frame.shape[1]
+    samples, n_markers = Samples([cell_text(label) for label in frame.index]), frame.shape[1]
     check_count(name, len(samples), "samples")
     check_count(name, n_markers, "markers")
     survey = Survey(name, missing_call)
@@ -161,11 +164,11 @@ def read_array(genotypes: Any, markers_in: str | None, missing_call: str | None)
     for start in range(0, n_markers, size):
         if (wrong := survey.see(columns(start, start + size))) is not None:
             marker, sample = start + wrong // len(samples), wrong % len(samples)
-            raise not_a_dosage(name, samples.ids[sample], as_text(frame.columns[marker]), frame.iloc[sample, marker])
+            raise not_a_dosage(name, samples.ids[sample], cell_text(frame.columns[marker]), frame.iloc[sample, marker])
     coding, notes = survey.coding()
 
     def batch(start: int, stop: int) -> Batch:
-        names = [as_text(label) for label in frame.columns[start:stop]]
+        names = [cell_text(label) for label in frame.columns[start:stop]]
         return coding.encode(survey.clean(columns(start, stop))), Markers.named(names)
 
     return Source(name, samples, n_markers, coding, partial(by_ranges, batch, n_markers), notes)

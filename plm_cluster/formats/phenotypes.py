@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, count, quoted
+from ..errors import InputError, count, quoted, some
 from ..genotypes import Samples
 from ..log import Log
 from . import text
@@ -15,8 +15,6 @@ from .columns import is_summary
 from .frames import read_cells
 from .matching import Match, id_places, with_header
 from .plink_text import SAMPLE_FILES, sample_cells
-
-_SENTINELS = (-9.0, -99.0, -999.0, -9999.0)
 
 
 def samples_in(source: Path | Any, id_column: str | None, sheets: Sequence[str]) -> Samples:
@@ -76,6 +74,10 @@ class SampleTable:
     def labels(self, column: str) -> np.ndarray:
         """A factor's level for each sample; empty where it is missing."""
         labels = self._agreed(column, self._labels(column))
+        if doubtful := sorted(own for own in set(labels) if own and own.lower() in text.MISSING - {"none", "-"}):
+            self._log.warn(
+                f"{self.name}: {some(doubtful)} in {column} is taken as a level. If it means missing, write NA."
+            )
         spellings: dict[str, str] = {}
         for level in sorted(set(labels)):
             if (other := spellings.setdefault(level.lower().removesuffix(".0"), level)) != level:
@@ -83,7 +85,7 @@ class SampleTable:
                     f"{self.name}: {column} has the levels {quoted(other)} and {quoted(level)}. "
                     "If they are one, write them alike."
                 )
-            if not self._no_number_is_missing and text.number(level) in _SENTINELS:
+            if not self._no_number_is_missing and text.number(level) in text.SENTINELS:
                 self._log.warn(
                     f"{self.name}: {level} in {column} is taken as a level. "
                     f"If it is missing, add --missing-value={level}."
@@ -202,9 +204,9 @@ class SampleTable:
 
     def _settle_sentinels(self, column: str, values: np.ndarray) -> None:
         """Decide what -9, -999 and the like mean, and say so."""
-        ordinary = values[~np.isnan(values) & ~np.isin(values, _SENTINELS)]
+        ordinary = values[~np.isnan(values) & ~np.isin(values, text.SENTINELS)]
         low, high = (ordinary.min(), ordinary.max()) if len(ordinary) else (0.0, 0.0)
-        for sentinel in _SENTINELS:
+        for sentinel in text.SENTINELS:
             found = values == sentinel
             if not found.any():
                 continue

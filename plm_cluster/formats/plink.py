@@ -49,7 +49,7 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
 
     def decode(read: Callable[[], np.ndarray], length: int, parse: Callable[[], Markers]) -> Batch:
         if len(data := read()) != length:
-            raise InputError(f"{bed} changed while it was being read.")
+            raise InputError(f"{bed} changed while it was being read. Run again once nothing writes to it.")
         rows = _recoded(data).reshape(-1, row_bytes)
         used = 0xFF >> 2 * (-len(samples) % 4)
         # The size cannot show that up to three lines of the .fam are lost, but calls in the place of padding do.

@@ -19,6 +19,7 @@ from ..files import reading
 from .readers import require
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", ".", "-", "--", "?", "*"))
+SENTINELS = (-9.0, -99.0, -999.0, -9999.0)  # numbers that often stand for a missing value
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _PLAIN = re.compile(r"[0-9.eE+NA-]*")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -189,7 +190,7 @@ class TextTable:
         try:
             return next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True))
         except csv.Error:
-            raise InputError(f"{self.path}, line {line[0]}: a quote is not closed.") from None
+            raise InputError(f"{self.path}, line {line[0]}: a quote is not closed. Close it, or remove it.") from None
 
     def _trial_split(self, line: Line) -> list[str]:
         """With the wrong delimiter, a wide row is one cell, and too long for the csv module."""
@@ -206,7 +207,7 @@ class TextTable:
             while '"' in text and text.count('"') % 2 and _OPENING_QUOTE.search(text):
                 following, joined = next(rest, None), joined + 1
                 if following is None or joined > 20:
-                    raise InputError(f"{self.path}, line {first}: a quote is not closed.")
+                    raise InputError(f"{self.path}, line {first}: a quote is not closed. Close it, or remove it.")
                 text += " " + following[1]
             yield first, text
 

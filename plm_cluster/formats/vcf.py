@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, count, quoted
-from ..files import reading
+from ..files import reading, writing
 from ..genotypes import Samples, check_count
 from .maps import Site, alt_alleles, positions
 from .readers import require, understood
@@ -157,8 +157,9 @@ def _plain_alleles() -> np.ndarray:
 def _records(cyvcf2: Any, header: str, samples: Samples, field: str, rows: list[tuple[str, Site, str]]) -> list[Record]:
     records = []
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="plm-", suffix=".vcf") as file:
-        file.write("".join([header, *(part for *_, rest in rows for part in (_ANY_SITE, rest, "\n"))]))
-        file.flush()
+        with writing(Path(file.name), "TMPDIR"):
+            file.write("".join([header, *(part for *_, rest in rows for part in (_ANY_SITE, rest, "\n"))]))
+            file.flush()
         with closing(cyvcf2.VCF(file.name)) as reader:
             for where, site, rest in rows:
                 try:

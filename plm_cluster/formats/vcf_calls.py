@@ -99,7 +99,8 @@ def _counted(records: list[Record], samples: Samples, facts: Counter[str]) -> np
         for row in np.flatnonzero(raw.max(axis=(1, 2)) >> 1 > n_alts + 1)[:1]:
             raise InputError(
                 f"{records[places[row]].where}: the call of {samples.ids[raw[row].max(axis=1).argmax()]} has allele "
-                f"{(raw[row].max() >> 1) - 1}, but the record has {count(n_alts[row], 'ALT allele')}."
+                f"{(raw[row].max() >> 1) - 1}, but the record has {count(n_alts[row], 'ALT allele')}. "
+                "Correct ALT or the call."
             )
         # From here on -1 is padding, 0 a dot, 1 REF, and 2 the first ALT.
         narrow = np.maximum(raw, -1, out=raw).astype(np.int8 if n_alts.max() < 62 else np.int32, copy=False)

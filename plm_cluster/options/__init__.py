@@ -31,6 +31,7 @@ from .shared import (
 )
 
 __all__ = [
+    "RUNS",
     "AlignOptions",
     "AnalysisOptions",
     "Common",
@@ -58,6 +59,21 @@ __all__ = [
     "StepOptions",
 ]
 
+# The commands that a config file can name.
+RUNS: dict[str, type[Options]] = {
+    "convert": ConvertOptions,
+    "simulate": SimulateOptions,
+    "project": ProjectOptions,
+    "forward": ForwardOptions,
+    "epistasis": EpistasisOptions,
+    "scan": ScanOptions,
+    "resample": ResampleOptions,
+    "kinship": KinshipOptions,
+    "fit": FitOptions,
+    "cor": CorOptions,
+    "dist": DistOptions,
+    "align": AlignOptions,
+}
 _MOVED = "The same input as the parts had, if it is no longer where they found it."
 
 

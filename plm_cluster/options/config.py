@@ -20,7 +20,9 @@ def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str,
     table = given.pop("job", {})
     command = given.pop("command", None)
     if not isinstance(command, str) or command not in commands:
-        raise InputError(f'{path} needs a line such as command = "forward". The commands are {some(commands)}.')
+        raise InputError(
+            f'{path} needs a line such as command = "forward". The commands are {some(commands, len(commands))}.'
+        )
     declared = commands[command].declared()
     for key, value in given.items():
         if key not in declared:

@@ -76,12 +76,18 @@ def names_text(names: Iterable[str]) -> str:
 
 
 def _size(value: Any) -> int:
-    """Bytes. Units are powers of 1024, as in schedulers. A small bare number is refused: its unit was forgotten."""
+    """Bytes. Units are powers of 1024, as in schedulers. A small bare number is refused, as its unit was forgotten,
+    unless a record may have it for one in K.
+    """
     match = re.fullmatch(r"([0-9.]+) *(?:([KMGT])I?)?B?", str(value).strip().upper())
     if not match:
         raise ValueError(value)
     size = int(_decimal(match[1]) * 1024 ** (" KMGT".index(match[2] or " ")))
-    return _checked(size, 1024 <= size < 1 << 60 and (match[2] is not None or size >= 1 << 20))
+    return _checked(
+        size,
+        1024 <= size < 1 << 60
+        and (match[2] is not None or size >= 1 << 20 or (isinstance(value, int) and not size % 1024)),
+    )
 
 
 def wholes(least: int, most: int) -> Kind:

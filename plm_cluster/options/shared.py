@@ -108,7 +108,6 @@ class MarkerOptions(DeviceOptions, SampleOptions):
 class PartOptions(SplitOptions, MarkerOptions):
     """Of a run over genotypes that can also be stopped and continued."""
 
-    seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
     checkpoint_interval: float = option(
         kinds.number(0, 1e6),
         60,
@@ -120,6 +119,7 @@ class PartOptions(SplitOptions, MarkerOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AnalysisOptions(PartOptions, TraitOptions):
+    seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
     condition: Path | tuple[str, ...] | None = option(
         kinds.GIVEN, None, "Markers to fit as covariates: their names, a file of them, or the folder of a forward run."
     )

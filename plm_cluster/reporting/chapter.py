@@ -53,10 +53,20 @@ class Chapter:
         self.run, self.traits, self.options = run, traits, run.options
 
     def findings(self) -> list[str]:
-        found = [f"{trait}: {self.finding(trait, self.run.traits[trait])}" for trait in self.traits]
+        found = [f"{trait}: {self._with_model(trait, self.run.traits[trait])}" for trait in self.traits]
         if n := len(self.run.traits) - len(self.traits):
             found.append(f"The run has {count(n, 'other trait')}, which `plm report --trait` can show.")
         return found
+
+    def _with_model(self, trait: str, record: dict[str, Any]) -> str:
+        if record.get("markers_tested") == 0:
+            return "no marker could be tested."
+        text = self.finding(trait, record)
+        if given := record.get("conditioned_on"):
+            text += f" The model began with {count(len(given), 'marker')} of --condition."
+        if "heritability" in record:
+            text += f" The mixed model's heritability is {record['heritability']:.2f}."
+        return text
 
     def finding(self, trait: str, record: dict[str, Any]) -> str:
         raise NotImplementedError
@@ -87,11 +97,14 @@ class Chapter:
         page.heading(3, "Methods")
         page.text(f"{self.method()} The program was plm-cluster {record['version']}, with this command:")
         page.code(self.run.command_line)
+        if "parts" in record:
+            page.text(f"It ran as {count(len(record['parts']), 'part')}, with --part, and `plm merge` joined those.")
         page.note(f"It finished at {record['finished']}. run.json has every option, and the checksums of the inputs.")
 
     def _show_left_out(self, page: Page) -> None:
         run, rows = self.run, []
-        samples = run.rows(LEFT_OUT, most=100_000).query("kind == 'sample'") if run.has(LEFT_OUT) else None
+        is_clear = run.has(LEFT_OUT) and ("NA" not in run.traits or len(run.traits) == 1)  # there, NA is every trait
+        samples = run.rows(LEFT_OUT, most=100_000).query("kind == 'sample'") if is_clear else None
         for trait, record in {trait: run.traits[trait] for trait in self.traits}.items() or [("NA", run.record)]:
             own = samples[samples["trait"].isin(["NA", trait])] if samples is not None else None
             names = {reason: list(rows["name"]) for reason, rows in own.groupby("reason")} if own is not None else {}

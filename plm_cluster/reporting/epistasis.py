@@ -58,7 +58,9 @@ class Epistasis(Chapter):
         if not threshold:
             text += " Without --permutations there is no threshold to judge them by."
         elif n := int(pairs["passes"].sum()):
-            least = "At least " * (n == len(pairs) and self.options["max_p"] == 1)
+            least = "At least " * (
+                n == len(pairs) and int(pairs["n_pairs"].sum()) >= min(self.options["top"], _GROUPED)
+            )
             text += f" {least}{count(n, 'pair')} of loci {'passes' if n == 1 else 'pass'} {threshold}."
             joined = pairs.query("passes and chrom1 != '' and chrom2 != ''")[["chrom1", "chrom2"]]
             if len(joined) == n > (n_joined := len(joined.drop_duplicates())):
@@ -68,6 +70,8 @@ class Epistasis(Chapter):
         best = pairs.iloc[0]
         how = f"an accuracy of {best['stat']:.3f}" if self.options["test"] == "mdr" else f"p = {p_of(best['score'])}"
         text += f" The best is {named(pairs, '1')} with {named(pairs, '2')}, at {how}."
+        if self.options["test"] in ("genotype-full", "mdr"):
+            text += " This test includes main effects, so a hit need not be an interaction."
         if best["passes"] and best["neg_log10_p_given"] < best["score"] / 2:
             text += (
                 f" Given the best single markers nearby its p is {p_of(best['neg_log10_p_given'])}, so it may be no "
@@ -81,9 +85,8 @@ class Epistasis(Chapter):
             page.text("No pair was reported.")
             return
         self._show_map(page, name, pairs[:_MAPPED], threshold)
-        rows, columns = pairs[:_LISTED], {"Locus": cells(pairs["locus"][:_LISTED], ".0f")}
-        for side in "12":
-            columns |= {f"Marker {side}": list(rows[f"marker{side}"]), f"Place {side}": places(rows, side)}
+        rows = pairs[:_LISTED]
+        columns = {"Locus": cells(rows["locus"], ".0f"), **_sides(rows)}
         columns |= {"Statistic": cells(rows["stat"], ".4g"), "p": list(map(p_of, rows["neg_log10_p"]))}
         columns |= {
             "Adjusted p": cells(rows["p_adjusted"], ".2g"),
@@ -98,6 +101,11 @@ class Epistasis(Chapter):
         )
         page.table(columns, note)
         self._show_cells(page, name, "Share of cases" if "case" in record else label(trait, 30), pairs[:_DRAWN])
+        if self.run.has("pair_steps.tsv") and len(steps := self.run.rows("pair_steps.tsv", trait, _MAPPED)):
+            columns = {"Step": cells(steps["step"], ".0f"), **_sides(steps), "p": list(map(p_of, steps["neg_log10_p"]))}
+            page.table(
+                columns | {"Variance explained": cells(steps["r2"], ".1%")}, "The pairs that were selected in turn."
+            )
 
     def _show_map(self, page: Page, name: str, pairs: pd.DataFrame, threshold: str) -> None:
         sides = [
@@ -130,7 +138,8 @@ class Epistasis(Chapter):
         page.figure(figure, f"{name} map", caption)
 
     def _show_cells(self, page: Page, name: str, what: str, pairs: pd.DataFrame) -> None:
-        figure, every = panels(len(pairs))
+        (low, high), (figure, every) = self.run.record.get("dosage_range", (0, 2)), panels(len(pairs))
+        dosages = [f"{own:.3g}" for own in np.linspace(low, high, 3)]
         for axes, (_, pair) in zip(every, pairs.iterrows(), strict=True):
             n, means = (
                 pair[[f"{kind}_{a}{b}" for a, b in itertools.product("012", "012")]].to_numpy(float).reshape(3, 3)
@@ -138,19 +147,22 @@ class Epistasis(Chapter):
             )
             for second, colour in enumerate((BLUE, GREEN, RED)):
                 if len(first := np.flatnonzero(n[:, second])):
-                    axes.plot(first, means[first, second], color=colour, lw=1, label=str(second))
+                    axes.plot(first, means[first, second], color=colour, lw=1, label=dosages[second])
                     axes.scatter(
                         first, means[first, second], 4 + 70 * n[first, second] / n.max(), colour, lw=0, zorder=3
                     )
-            axes.set(xticks=range(3), xlim=(-0.25, 2.25), ymargin=0.12, xlabel=label(pair["marker1"]))
+            axes.set(
+                xticks=range(3), xticklabels=dosages, xlim=(-0.25, 2.25), ymargin=0.12, xlabel=label(pair["marker1"])
+            )
             axes.set_title(f"{pair['locus']:.0f}", loc="left", y=1.02)
             legend = {"ncols": 3, "handlelength": 1, "columnspacing": 0.8, "borderaxespad": 0, "borderpad": 0.1}
             axes.legend(title=label(pair["marker2"]), loc="lower center", bbox_to_anchor=(0.5, 1), **legend)
         figure.set_figheight(1.15 * figure.get_figheight())
         figure.supylabel(what, size=8)
         caption = (
-            "The unadjusted means of the leading pairs, by copies of each marker's effect allele. Lines that are not "
-            "parallel show an interaction. A dot's area grows with its samples."
+            "The unadjusted means of the leading pairs, by the nearest of three dosages of each marker's effect "
+            "allele. "
+            "Lines that are not parallel show an interaction. A dot's area grows with its samples."
         )
         page.figure(figure, f"{name} cells", caption)
 
@@ -165,9 +177,18 @@ class Epistasis(Chapter):
             if options["set1"] or options["set2"]
             else "All pairs of markers were"
         )
+        steps = f" Up to {count(options['pair_steps'], 'pair')} were then selected in turn." * bool(
+            options["pair_steps"]
+        )
         return (
             f"{which} ranked by {_TESTS[options['test']]}. {model_words(options, record)}{filters}"
             f"{permutation_words(options)} Pairs within {options['window']:,} bp of a better one on both sides, or in "
-            "LD "
-            "with it, were grouped into pairs of loci."
+            f"LD with it, were grouped into pairs of loci.{steps}"
         )
+
+
+def _sides(pairs: pd.DataFrame) -> dict[str, list[str]]:
+    columns = dict[str, list[str]]()
+    for side in "12":
+        columns |= {f"Marker {side}": list(pairs[f"marker{side}"]), f"Place {side}": places(pairs, side)}
+    return columns

@@ -22,30 +22,26 @@ class Forward(Chapter):
 
     def finding(self, trait: str, record: dict[str, Any]) -> str:
         among = f"among {record['markers_tested']:,}, in {count(record['n'], 'sample')}"
-        if not len(steps := self.run.rows("steps.tsv", trait)):
+        steps = self.run.rows("steps.tsv", trait)
+        if not len(inside := _inside(steps)):
             return f"no marker was selected {among}: {record['stop']}."
-        n, base = int((steps["action"] == "add").sum() - (steps["action"] == "drop").sum()), _first_r2(steps)
+        n, base = len(inside), _base_r2(record, steps)
         left = " that kinship leaves" * bool(self.options.get("kinship"))
         alone = f", and {base:.1%} without those markers" if base >= 0.0005 else ""
         return (
             f"{count(n, 'marker')} {'was' if n == 1 else 'were'} selected {among}. The model explains "
-            f"{steps['r2'].iloc[-1]:.1%} of the variance{left}{alone}. The first to enter was {named(steps)}, with "
-            f"p = {p_of(steps['neg_log10_p'][0])}."
+            f"{steps['r2'].iloc[-1]:.1%} of the variance{left}{alone}. The first of them was {named(inside)}, which "
+            f"entered with p = {p_of(inside['neg_log10_p'].iloc[0])}."
         )
 
     def show_trait(self, page: Page, name: str, trait: str, record: dict[str, Any]) -> None:
-        steps, model, plots = (
-            self.run.rows("steps.tsv", trait),
-            self.run.rows("model.tsv", trait, 200_000),
-            self.run.plots(trait),
-        )
-        model = model[model["index"].isin(steps["index"])].rename(columns={"term": "marker"})
-        inside = steps[steps["action"] == "add"].drop_duplicates("index", keep="last")
-        inside = inside[inside["index"].isin(model["index"])]
+        steps, model = self.run.rows("steps.tsv", trait), self.run.rows("model.tsv", trait, 200_000)
+        model, inside = model[model["index"].isin(steps["index"])].rename(columns={"term": "marker"}), _inside(steps)
         enter = record["enter"] if record["enter"] < 1 else None
-        show_tests(page, name, plots, record["markers_tested"], {"Entry threshold": enter}, inside)
+        show_tests(page, name, self.run.plots(trait), record, {"Entry threshold": enter}, inside)
         if len(steps):
-            self._show_path(page, name, steps, enter)
+            self._show_path(page, name, steps, _base_r2(record, steps), enter)
+        if len(inside):
             self._show_table(page, inside, model)
         page.text(f"The selection stopped because {record['stop']}.")
         slopes, first = None, inside[:_SHOWN]
@@ -54,10 +50,10 @@ class Forward(Chapter):
             slopes = slopes.loc[first["index"], model["level"].unique()].set_axis(first["marker"])
         show_effects(page, name, self.run, trait, model, slopes)
 
-    def _show_path(self, page: Page, name: str, steps: pd.DataFrame, enter: float | None) -> None:
+    def _show_path(self, page: Page, name: str, steps: pd.DataFrame, base: float, enter: float | None) -> None:
         figure, (explained, tests) = panels(2)
         figure.set_size_inches(7.2, 2.4)
-        base, is_drop = _first_r2(steps), steps["action"] == "drop"
+        is_drop = steps["action"] == "drop"
         explained.plot(100 * np.append(base, steps["r2"]), "o-", ms=3, lw=1, color=BLUE)
         explained.axhspan(0, 100 * base, color=GREY, alpha=0.25, lw=0)
         explained.set(ylabel="Variance explained (%)", ylim=(0, None))
@@ -87,8 +83,10 @@ class Forward(Chapter):
             "Variance": cells(final["variance_explained"], ".1%"),
         }
         if "support_start" in final:
-            ends = (cells(final[f"support_{end}"] / 1e6, ".2f") for end in ("start", "end"))
-            columns["Support (Mb)"] = [f"{start} to {end}" if start else "" for start, end in zip(*ends, strict=True)]
+            ends = (cells(final[f"support_{end}"], ",.0f") for end in ("start", "end"))
+            columns["Support interval"] = [
+                f"{start} to {end}" if start else "" for start, end in zip(*ends, strict=True)
+            ]
         columns["Twins"] = cells(rows["n_twins"].replace(0, np.nan), ",.0f")
         first = f"The first {_SHOWN} of {len(inside):,}. " * (len(inside) > _SHOWN)
         note = (
@@ -125,7 +123,13 @@ def rule_words(options: dict[str, Any]) -> str:
     return f"Selection stopped {' or '.join(rules)}.{drops}"
 
 
-def _first_r2(steps: pd.DataFrame) -> float:
-    """Of the model before any step."""
+def _inside(steps: pd.DataFrame) -> pd.DataFrame:
+    """The steps at which the final model's markers entered."""
+    return steps.drop_duplicates("index", keep="last").query("action == 'add'")
+
+
+def _base_r2(record: dict[str, Any], steps: pd.DataFrame) -> float:
+    """Of the model before any step. Where the record lacks it, the first step's test gives it."""
     first = steps.iloc[0]
-    return float(max(1 - (1 - first["r2"]) * (1 + first["F"] * first["df"] / first["df_resid"]), 0))
+    worked_back = 1 - (1 - first["r2"]) * (1 + first["F"] * first["df"] / first["df_resid"])
+    return record.get("base_r2", max(float(worked_back), 0.0))

@@ -1,13 +1,14 @@
 """Manhattan and QQ plots."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
-from ..work.plots import MANHATTAN, QQ, Tables
+from ..work.plots import MANHATTAN, MOST_TRAITS, QQ, Tables
 from .drawing import BLUE, GREEN, GREY, PINK, RED, SCORE, Genome, by_turns, one_plot
 from .page import Page
 from .words import p_of, score_of
@@ -19,17 +20,19 @@ def show_tests(
     page: Page,
     name: str,
     tables: Tables,
-    n_tested: int,
+    record: Mapping[str, Any],
     thresholds: Mapping[str, float | None],
     selected: pd.DataFrame | None = None,
-    inflation: float | None = None,
 ) -> None:
     """`selected` markers are flagged with their `step`."""
+    n_tested, given = record["markers_tested"], ", given those of --condition" * ("conditioned_on" in record)
     if MANHATTAN not in tables:
+        if n_tested:
+            page.note(f"The run kept no plots for this trait. One of up to {MOST_TRAITS} traits will.")
         return
     points, (figure, axes) = tables[MANHATTAN], one_plot(2.7)
     genome, scores = Genome(points, *[] if selected is None else [selected]), points["neg_log10_p"].to_numpy()
-    (x, numbers), caption = genome.locate(points), "Each marker tested alone."
+    (x, numbers), caption = genome.locate(points), f"Each marker tested alone{given}."
     if len(points) < 0.99 * n_tested:
         caption += (
             f" Of the {n_tested:,}, the {len(points):,} that are the best among their neighbours are drawn; the "
@@ -51,7 +54,7 @@ def show_tests(
     axes.set(ylim=(0, 1.06 * top), ylabel=SCORE)
     genome.mark(axes)
     page.figure(figure, f"{name} manhattan", caption)
-    _show_quantiles(page, name, tables[QQ], n_tested, inflation)
+    _show_quantiles(page, name, tables[QQ], n_tested, record.get("inflation"))
 
 
 def _flag(axes: Axes, shares: np.ndarray, steps: np.ndarray) -> None:

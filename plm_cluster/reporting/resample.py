@@ -65,16 +65,15 @@ class Resample(Chapter):
         axes.set(ylim=(0, 1.03), ylabel="Inclusion probability")
         genome.mark(axes)
         figure.legend(loc="outside upper right", ncols=4)
-        caption = (
-            f"The share of the models that include each marker, and any marker of each window of "
-            f"{self.options['window']:,} bp. Markers in LD split a locus's share between them."
-        )
+        caption = "The share of the models that include each marker"
+        caption += f", and any marker of each window of {self.options['window']:,} bp" * bool(len(windows))
+        caption += ". Markers in LD split a locus's share between them."
         page.figure(figure, f"{name} inclusion", caption)
 
     def method(self) -> str:
         options, record = self.options, next(iter(self.run.traits.values()))
         draws = count(options["replicates"], "bootstrap sample" if options["bootstrap"] else "subsample")
-        share = "" if options["bootstrap"] else f" of {100 * options['fraction']:g}% of the samples"
+        share = "" if options["fraction"] == 1 else f" of {100 * options['fraction']:g}% of the samples"
         within = f", drawn within {record['within']}" if record["within"] else ""
         return (
             f"Forward regression was repeated in {draws}{share}{within}, and a marker's inclusion probability (RMIP) "

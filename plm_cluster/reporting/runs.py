@@ -9,7 +9,8 @@ import pandas as pd
 
 from ..errors import InputError
 from ..files import reading
-from ..results import LOG, RECORD, as_name, as_text, read_record
+from ..results import LOG, RECORD, read_record
+from ..tsv import as_name, as_text
 from ..work.plots import PLOTS, Tables, read_plots
 
 _TEXT = re.compile(
@@ -66,5 +67,7 @@ class Run:
     @property
     def command_line(self) -> str:
         """It ends the log's first line."""
+        if not self.has(LOG):
+            return f"plm run {RECORD}"
         with reading(self.folder / LOG), (self.folder / LOG).open(encoding="utf-8", errors="replace") as file:
             return file.readline().rstrip("\n").partition(": ")[2]

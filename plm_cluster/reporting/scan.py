@@ -23,8 +23,6 @@ class Scan(Chapter):
     )
 
     def finding(self, trait: str, record: dict[str, Any]) -> str:
-        if not record["markers_tested"]:
-            return "no marker could be tested."
         kind = "permutation" if record["n_permutation"] is not None else "bonferroni"
         n, leads = record[f"n_{kind}"], self.run.plots(trait).get(LEADS, ())
         text = (
@@ -39,9 +37,9 @@ class Scan(Chapter):
 
     def show_trait(self, page: Page, name: str, trait: str, record: dict[str, Any]) -> None:
         plots, thresholds = self.run.plots(trait), {label: record[f"{kind}_p"] for kind, label in _THRESHOLDS.items()}
-        if not plots:
-            page.text("The run kept no figures for this trait. A scan of it alone will.")
-        show_tests(page, name, plots, record["markers_tested"], thresholds, inflation=record["inflation"])
+        if n := record["n_fdr"]:  # the rule's own cut, and not the last p under it
+            thresholds["FDR"] = self.options["alpha"] * n / record["markers_tested"]
+        show_tests(page, name, plots, record, thresholds)
         if LEADS not in plots or not len(leads := plots[LEADS]):
             return
         columns = {
@@ -55,7 +53,8 @@ class Scan(Chapter):
             "SE": cells(leads["se"], ".2g"),
         }
         columns["p"] = list(map(p_of, leads["neg_log10_p"]))
-        note = f"The best marker{' of each chromosome' if any(columns['Place']) else 's'}. scan.tsv has the others."
+        passing = ", if it passes --max-p or is among the best 10" * (self.options["max_p"] < 1)
+        note = f"The best marker of each chromosome{passing}." if any(columns["Place"]) else "The best markers."
         page.table(columns, note)
         show_effects(page, name, self.run, trait, leads)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..errors import count
 from ..log import printable
-from ..results import p_text
+from ..tsv import p_text
 
 
 def label(name: object, most: int = 24) -> str:

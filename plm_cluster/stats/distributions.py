@@ -35,6 +35,11 @@ def inflation_factor(median_score: float) -> float:
     return float(special.ndtri_exp(-median_score * math.log(10) - math.log(2)) / special.ndtri(0.25)) ** 2
 
 
+def is_inflated(factor: float, n_tests: int) -> bool:
+    """Whether it is over 1.1 by three standard errors of the estimate."""
+    return n_tests > 0 and factor > 1.1 + 7 / math.sqrt(n_tests)
+
+
 def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
     """log I_x(a, b) at x = 1 / (1 + odds), from the continued fraction (DLMF 8.17.22).
 

@@ -1,4 +1,4 @@
-"""A least-squares model that grows one column at a time. Every reported number comes from here, in float64."""
+"""A least-squares model that grows one column at a time, in float64."""
 
 import copy
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Least-squares tests of pairs of markers, from their own columns. Every reported number of a pair comes from here.
+"""Least-squares tests of pairs of markers, from their own columns.
 
 Each function takes a batch of pairs as rows over the model's samples, and a residual of the model as their trait.
 """

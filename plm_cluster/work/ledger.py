@@ -5,10 +5,11 @@ continues it, and merges it from its parts.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import stopping
 from ..comm import Comm
 from . import saved
 from .home import Home
@@ -122,6 +123,14 @@ class Page:
     def neighbours(self) -> Iterator[Any]:
         """On the root of a part, the entry of some others that have finished."""
         return self.ledger.home.neighbours(self.key) if self.ledger.home else iter(())
+
+    def pause(self, keep: Callable[[], object]) -> None:
+        """Collective. In long work, give it the chance to keep an entry if one is due, and stop if that was asked."""
+        comm = self.ledger.comm
+        if (is_stopped := comm.max(stopping.is_asked())) or comm.max(self.ledger.is_due()):
+            keep()
+        if is_stopped:
+            raise stopping.Stopped
 
     def keep(self, value: Any, done: float = 1.0) -> None:
         """The root's value replaces this entry and those within it. It must not be changed afterwards."""

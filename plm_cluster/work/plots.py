@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import InputError
-from ..files import reading, writing
+from ..files import reading, synced
 from .saved import decode, encode
 
 PLOTS = "plots.json.gz"
@@ -21,8 +21,8 @@ Tables = Mapping[str, pd.DataFrame]
 def write_plots(path: Path, genome: pd.DataFrame, traits: Mapping[str, Tables]) -> None:
     kept = [[trait, {name: own[name] for name in OF_A_TRAIT if name in own}] for trait, own in traits.items()]
     content = {"format_version": FORMAT_VERSION, "genome": genome, "traits": [own for own in kept if own[1]]}
-    with writing(path):
-        path.write_bytes(gzip.compress(encode(content), 1, mtime=0))
+    with synced(path) as file:
+        file.write(gzip.compress(encode(content), 1, mtime=0))
 
 
 def read_plots(path: Path) -> tuple[pd.DataFrame, dict[str, Tables]]:

@@ -6,7 +6,6 @@ An entry is a key, a tab and a value. All three are JSON, in which arrays and ta
 import base64
 import itertools
 import json
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import pandas as pd
 import xxhash
 
 from ..errors import InputError
-from ..files import reading
+from ..files import reading, synced
 from ..version import __version__
 
 FORMAT_VERSION = 1
@@ -31,13 +30,11 @@ def write(path: Path, header: Mapping[str, Any], entries: Iterable[tuple[Key, by
     first = encode({"format_version": FORMAT_VERSION, "version": __version__, **header}), b"\n"
     rest = (piece for key, value in entries for piece in (encode(key), b"\t", value, b"\n"))
     digest = xxhash.xxh3_64()
-    with path.open("wb") as file:
+    with synced(path) as file:
         for piece in itertools.chain(first, rest):
             digest.update(piece)
             file.write(piece)
         file.write(digest.hexdigest().encode())
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def read_header(path: Path) -> dict[str, Any]:

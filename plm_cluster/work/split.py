@@ -15,6 +15,10 @@ class Part(NamedTuple):
     def parse(text: str | None) -> "Part | None":
         return Part(*map(int, text.split("/"))) if text else None
 
+    def share(self, total: int) -> slice:
+        """Of so many things in a row."""
+        return slice(total * (self.number - 1) // self.of, total * self.number // self.of)
+
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"
 

@@ -63,7 +63,9 @@ def check_model(design: Design, model: Model, options: EpistasisOptions) -> None
     trait = design.trait
     check_strata(design.strata)
     if model.is_perfect:
-        raise InputError(f"The covariates explain all of {trait}, which leaves nothing for a pair to explain.")
+        raise InputError(
+            f"The covariates explain all of {trait}, which leaves nothing for a pair to explain. Use fewer."
+        )
     if model.df_resid < LEAST_DF_RESID:
         raise InputError(
             f"{trait} has {count(model.n, 'sample')} for {count(model.rank, 'fixed effect')}, which leaves too "
@@ -73,7 +75,8 @@ def check_model(design: Design, model: Model, options: EpistasisOptions) -> None
         return
     if len(np.unique(2 * design.strata + design.values)) == design.strata.max() + 1:
         raise InputError(
-            f"No level of --permute-within has both cases and controls of {trait}, so nothing would be permuted."
+            f"No level of --permute-within has both cases and controls of {trait}, so nothing would be permuted. "
+            "Name a column with larger levels."
         )
     fewest, status = min((int((design.values == value).sum()), name) for value, name in enumerate(("control", "case")))
     if fewest < (folds := n_folds(options) or 1):
@@ -84,7 +87,10 @@ def check_model(design: Design, model: Model, options: EpistasisOptions) -> None
             "Use fewer covariates, or a factor with fewer levels."
         )
     if model.rank > 1 and not Covariates(model, design.values).is_open.any():
-        raise InputError(f"The covariates tell every case of {trait} from every control, so no pair can add to them.")
+        raise InputError(
+            f"The covariates tell every case of {trait} from every control, so no pair can add to them. "
+            "Take out the one that repeats the trait."
+        )
 
 
 def status_of(options: EpistasisOptions) -> Status | None:

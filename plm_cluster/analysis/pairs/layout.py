@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from ...engine.pairs.statistic import Statistic
+from ..permutations import PERMUTATIONS
 
-PAIRS, LOCI, STEPS, PERMUTATIONS = "pairs.tsv", "loci.tsv", "pair_steps.tsv", "permutations.tsv"
+PAIRS, LOCI, STEPS = "pairs.tsv", "loci.tsv", "pair_steps.tsv"
 FOLDS, SEPARATED = "folds.tsv", "separated.tsv"
 NAMES = (PAIRS, LOCI, STEPS, PERMUTATIONS, FOLDS, SEPARATED)
 _TEXT, _WHOLE, _REAL = "string", "Int64", "float64"

@@ -10,11 +10,10 @@ from ...stats.pair_fits import PairFits, fit_products
 from .linear import Linear
 from .residuals import OnResiduals
 
-_BATCH = 64  # pairs, for each of which the covariance would otherwise be read again
-
 
 class Mixed(OnResiduals):
     most_traits, imputes = Linear.most_traits, True
+    least_batch = 64  # or the covariance would be read again for each few pairs
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
         super().__init__(setting, model, residuals)
@@ -56,7 +55,3 @@ class Mixed(OnResiduals):
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
         return fit_products(self.model, residual, *map(self.setting.source.coding.impute, (a, b)))
-
-    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        parts = self.setting.over_pairs(lambda a, b: self.fit_codes(a, b, self.traits[trait]), first, second, _BATCH)
-        return PairFits.joined(parts)

@@ -12,17 +12,18 @@ from ...engine.pairs.statistic import Adjusts, Trait
 from ...errors import count
 from ...log import Log
 from ...options import EpistasisOptions
-from ...results import p_text
+from ...stats.distributions import is_inflated
 from ...stats.tables import lacks_rank
+from ...tsv import p_text
 from ..bases import say_components
-from ..design import Design, reasons_text
+from ..design import Design
+from ..left_out import say_counts
 from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 from .search import LEVEL, Scans
 
 FEW_IN_CELL = 5
 _SHOWN = 10
 _PERFECT = 1e10  # squares explained, over those left
-_INFLATED = 1.1  # and three standard errors of the estimate, which are 7 / √pairs
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,7 @@ class Report:
             f"\n{self.design.trait}: {count(record['pairs_tested'], 'pair')} of {count(self.n_markers, 'marker')} "
             f"tested in {count(record['n'], 'sample')}{given}."
         )
-        for what in ("samples", "markers", "pairs"):
-            log.say(f"{what.title()} left out: {reasons_text(record[f'{what}_left_out']).replace(' ld', ' LD')}.")
+        say_counts(record, log)
         say_components(self.components, log)
         if n_separated := record["pairs_left_out"].get("separated"):
             log.warn(
@@ -174,7 +174,7 @@ class Report:
 
     def _warn(self, pairs: pd.DataFrame, leads: pd.DataFrame, log: Log) -> None:
         scans, options, trait = self.scans, self.options, self.design.trait
-        if scans.n_sampled and scans.inflation > _INFLATED + 7 / math.sqrt(scans.n_sampled):
+        if is_inflated(scans.inflation, scans.n_sampled):
             also = " Main effects raise it too, in this test." if options.test == "genotype-full" else ""
             if scans.statistic.adjusts != Adjusts.TEST:
                 also = " That takes --test logistic or boost."

@@ -19,6 +19,7 @@ class OnResiduals(Statistic):
     """Its traits are residuals in the model, and unless it says otherwise its statistic is F."""
 
     most_df_resid: int
+    least_batch = 1  # pairs that are fitted at once
     dfs = range(1, 1 + MAX_DF)
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
@@ -35,7 +36,9 @@ class OnResiduals(Statistic):
         """The test of some pairs, from their codes."""
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        parts = self.setting.over_pairs(lambda a, b: self.fit_codes(a, b, self.traits[trait]), first, second)
+        parts = self.setting.over_pairs(
+            lambda a, b: self.fit_codes(a, b, self.traits[trait]), first, second, self.least_batch
+        )
         return PairFits.joined(parts)
 
     def scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.scan import Scan, Scanner
 from ...engine.pairs.space import Patch, coalesced
 from ...engine.pairs.statistic import Statistic
-from ...errors import PlmError
+from ...errors import fault
 from ...log import Log
 from ...work.ledger import Page
 
@@ -74,11 +75,7 @@ class Scanning:
             for left in rounds:
                 done(round(density * area) - round(density * left))
                 area = left
-                is_stopped = self.comm.max(stopping.is_asked())
-                if is_stopped or self.comm.max(page.ledger.is_due()):
-                    keep(area)
-                if is_stopped:
-                    raise stopping.Stopped
+                page.pause(partial(keep, area))
             entry = keep(0)
         stopping.check()
         return entry
@@ -95,10 +92,7 @@ class Merging:
     def tally(self, statistic: Statistic, lists: Sequence[BestPairs], page: Page, attempt: int, doing: str) -> Tally:
         tally = self.comm.on_root(lambda: _tally(page.sub(PIECE).pieces(), [best.most for best in lists]))
         if (n_seen := sum(tally.outcomes.values())) != self._n_pairs:
-            raise PlmError(
-                f"The parts cover {n_seen:,} of the {self._n_pairs:,} pairs for {doing}, which is a fault in plm. "
-                "Please report it."
-            )
+            raise fault(f"The parts cover {n_seen:,} of the {self._n_pairs:,} pairs for {doing}")
         return tally
 
 

@@ -72,39 +72,3 @@ SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
 REFIT = Build(("refit.cu",))
 COARSE = Build(("coarse.cu",))
 BITS = Build(("bits.cu",))
-SCREENS = tuple(
-    dict.fromkeys(
-        screen_build(screen, bit_planes, is_calls, is_adjusted, is_coarse, False)
-        for screen, is_calls in (
-            *((screen, True) for screen in Screen if not screen.is_of_tables),
-            (Screen.LINEAR, False),
-        )
-        for bit_planes in ((2, 3) if is_calls else (0, 2, 3))
-        for is_adjusted in (False, True)
-        for is_coarse in (False, True)
-    )
-)
-TABLES = tuple(
-    table_build(screen, bit_planes, has_folds, is_wide, is_filtered, instruction)
-    for screen in Screen
-    if screen.is_of_tables
-    for has_folds in (False, True)[: 1 + (screen == Screen.MDR)]
-    for bit_planes in (2, 3)
-    for is_wide in (False, True)
-    for is_filtered in (False, True)
-    for instruction in Instruction
-)
-ALL = (
-    GAINS,
-    SHORTLIST,
-    ROWS,
-    PROJECTED,
-    UNPACK,
-    *SUMS.values(),
-    *SIDES.values(),
-    REFIT,
-    COARSE,
-    BITS,
-    *SCREENS,
-    *TABLES,
-)

@@ -25,7 +25,7 @@ class Scanner:
 
     def __init__(self, markers: Slice, space: Space, places: np.ndarray, comm: Comm, block: int) -> None:
         self.markers, self.space, self.places, self.comm = markers, space, places, comm
-        self.block = round(-comm.max(-block))
+        self.block = comm.min(block)
         self.first = int(np.searchsorted(space.owned, markers.indices[0])) if len(markers) else 0
         size = min(2 * self.block, len(space.visitors))
         self._visitors = Reader(markers.backend, markers.source, space.visitors, size)
