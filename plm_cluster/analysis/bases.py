@@ -1,5 +1,4 @@
-"""A trait's model before any marker is tested: its design, the markers of --condition, and the covariance of --kinship.
-"""
+"""A trait's model before any test: the design, the markers of --condition and the covariance of --kinship."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -11,8 +11,7 @@ MAX_ROWS, MAX_PAIRS_ALONE = 5000, 1_000_000
 
 
 def pairs_alone(values: np.ndarray, method: str) -> np.ndarray:
-    """Flags, above the diagonal, for the pairs that no product gives: ranks depend on the samples that a pair shares.
-    """
+    """Flags, above the diagonal, for the pairs that no product gives: ranks depend on a pair's shared samples."""
     gaps = np.unique(np.packbits(np.isnan(values), axis=1), axis=0, return_inverse=True)[1].ravel()
     return np.triu((gaps[:, None] != gaps) * (method == "spearman") | (method == "kendall"), 1)
 
@@ -20,8 +19,7 @@ def pairs_alone(values: np.ndarray, method: str) -> np.ndarray:
 def correlations(
     values: np.ndarray, method: str, backend: Backend, comm: Comm, log: Log
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Collective. The matrices of n and r; the second is NaN where either row is constant, and sure above the diagonal.
-    """
+    """Collective. The matrices of n and r. r holds above the diagonal, and is NaN where either row is constant."""
     if method == "pearson":
         return _pearson(values, backend)
     from scipy import stats  # which is slow to import

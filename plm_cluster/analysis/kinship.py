@@ -26,8 +26,7 @@ def sum_products(
     page: Page,
     done: Callable[[int], object],
 ) -> Any:
-    """Collective. Go on over some markers from where the page says. The root gets the last entry, as `added` makes it.
-    """
+    """Collective. Go on over markers from where the page says. The root gets the last entry, as `added` makes it."""
     before = next(page.pieces(), None) if comm.is_root else None
     first, coding, backend = comm.broadcast(before["markers"] if before else 0), unpacker.coding, unpacker.backend
     done(first)

@@ -58,8 +58,7 @@ def _packed(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def tallied(comm: Comm, indices: np.ndarray, reasons: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
-    """Collective. From the markers that each rank's back end left out: the count for each reason, and the packed keys.
-    """
+    """Collective. From the markers that each rank left out: the count for each reason, and the packed keys."""
     counts = np.sum(comm.allgather(np.bincount(reasons, minlength=len(REASONS))), axis=0)
     return dict(zip(REASONS, counts.tolist(), strict=True)), gathered(comm, keys_of(indices, reasons))
 

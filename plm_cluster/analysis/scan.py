@@ -107,8 +107,7 @@ class Scan:
     def _rows(
         self, tests: MarkerTests, found: Hits, residual: np.ndarray, is_plotted: bool, least: float
     ) -> dict[str, Any]:
-        """This rank's: those to report, or else its best; and the F of all that are kept, and of its sampled markers.
-        """
+        """This rank's markers to report, or else its best; and the F of the kept and of the sampled markers."""
         markers, rss, df = tests.gains.markers, float(residual @ residual), tests.gains.model.df_resid - 1
         hits = found.records
         left = rss - (gains := hits["c"] ** 2 / hits["s"])

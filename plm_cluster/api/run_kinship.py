@@ -67,8 +67,7 @@ def _dry_run(job: ResumableJob, n_samples: int, n_markers: int) -> KinshipResult
 
 
 def _sections(study: SampleStudy, options: KinshipOptions) -> dict[str | None, np.ndarray]:
-    """The markers of each sum: by chromosome with --loco, where "" has those on none; and under None, for components.
-    """
+    """The markers of each sum: by chromosome with --loco ("" has those on none), and under None for components."""
     chosen = study.chosen.all(study.job.comm)
     sections: dict[str | None, np.ndarray] = {"": chosen}
     if options.loco:
