@@ -32,7 +32,10 @@ PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 setup: $(BASE)
 
 DEMO = demo/sim/genotypes.h5 --pheno demo/sim/pheno.tsv --trait trait --factors family --overwrite
-RANKS = $(RUN) mpiexec -n 2 $(if $(VENV),python,$(PYTHON)) -m plm_cluster
+# Open MPI otherwise refuses to start as root, as in a container, or on a single core.
+ANYWHERE = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 \
+	PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+RANKS = $(RUN) $(ANYWHERE) mpiexec -n 2 $(if $(VENV),python,$(PYTHON)) -m plm_cluster
 demo: $(BASE)
 	$(PY) -m plm_cluster simulate --markers 5000 --samples 2000 --qtl 10 --pairs 2 --missing 0.01 --seed 1 --overwrite -o demo/sim
 	$(RANKS) forward $(DEMO) -o demo/forward
