@@ -221,6 +221,21 @@ def test_an_unknown_column_is_answered_with_near_names(tmp_path, option):
         plm_cluster.forward(genotypes, pheno=pheno, quiet=True, **{option: "hieght"})
 
 
+@pytest.mark.parametrize("holders", [("pheno",), ("covariate_file",), ("pheno", "covariate_file")])
+def test_the_id_column_is_taken_in_each_table_that_has_it(tmp_path, holders):
+    """The plots match the samples too, but in the other order."""
+    ids, columns = SAMPLES.ids, {"pheno": {"height": [1.0, 4, 2, 9]}, "covariate_file": {"rain": [0.5, 1, 3, 2.5]}}
+    given = {"genotypes": pd.DataFrame({"m": [0, 1, 2, 0]}, ids), "trait": "height", "covariates": "rain"}
+    for option, own in columns.items():
+        first = {"plot": ids[::-1], "line": ids} if option in holders else {"id": ids}
+        given[option] = save(tmp_path / f"{option}.csv", pd.DataFrame(first | own).to_csv(index=False))
+    slope, intercept = np.polyfit(columns["covariate_file"]["rain"], columns["pheno"]["height"], 1)
+    found = plm_cluster.fit(**given, id_column="line", quiet=True)
+    assert found.model["beta"].tolist() == pytest.approx([intercept, slope])
+    with pytest.raises(InputError, match=r'no column "lnie" in .*pheno.csv or .*covariate_file.csv'):
+        plm_cluster.fit(**given, id_column="lnie", quiet=True)
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -97,16 +97,23 @@ class Designs:
         table = partial(
             SampleTable,
             samples=samples,
+            id_column=options.id_column,
             missing=options.missing_value,
             log=log,
             sheets=options.sheet,
             average=options.average_repeats,
+            is_one_of_two=options.covariate_file is not None,
         )
-        self._pheno = table(options.pheno, "pheno", id_column=options.id_column)
+        self._pheno = table(options.pheno, "pheno")
         self.not_genotyped = self._pheno.not_genotyped
         tables = [self._pheno]
         if options.covariate_file is not None:
-            second = table(options.covariate_file, "covariate_file", id_column=None)
+            second = table(options.covariate_file, "covariate_file")
+            if options.id_column is not None and not (self._pheno.has_id_column or second.has_id_column):
+                near = suggest(options.id_column, [*self._pheno.columns, *second.columns], "columns")
+                raise InputError(
+                    f"There is no column {quoted(options.id_column)} in {self._pheno.name} or {second.name}. {near}"
+                )
             if not options.covariates and not options.factors and not strata:
                 raise InputError(
                     f"--covariate-file needs --covariates or --factors to say which columns to fit. "

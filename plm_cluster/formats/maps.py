@@ -143,4 +143,4 @@ class MarkerMap:
                 f"No name in {self.name} matches a marker. It has {some(self._map.name)}; "
                 f"the genotypes have {some(first_names[:5])}."
             )
-        log.say(f"{self.name} places {n_placed:,} of the {n_markers:,} markers.")
+        log.say(f"{self.name} lists {n_placed:,} of the {n_markers:,} markers.")

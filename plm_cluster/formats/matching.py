@@ -113,7 +113,7 @@ def _refuse_row_numbers(table: Cells, samples: Samples) -> None:
     if n_matched and ((rival and len(table.header) > 2) or (numbers[0] == "0" and "0" not in genotyped)):
         raise InputError(
             f"The rows of {table.name} are numbered from {numbers[0]}, which may not be the IDs of the samples. "
-            "Name the column of IDs with --id-column or, in Python, make it the index of a data frame."
+            "Put the column of IDs first, or name it with --id-column. In Python, make it the data frame's index."
         )
 
 

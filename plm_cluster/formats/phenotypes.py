@@ -39,6 +39,7 @@ class SampleTable:
     """Columns in the order of the genotyped samples. Cells stay text until a column is asked for.
 
     With `average` a sample may have several rows. Its number is then their mean, and its words must agree.
+    A table that `is_one_of_two` may lack `id_column`, which can be meant for the other.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class SampleTable:
         log: Log,
         sheets: Sequence[str] = (),
         average: bool = False,
+        is_one_of_two: bool = False,
     ) -> None:
         self._is_plinks = _is_plinks(source)
         table = sample_cells(source) if self._is_plinks else read_cells(source, option, log, sheets)
@@ -59,6 +61,8 @@ class SampleTable:
         self._table, self.name, self._log, self._missing = table, table.name, log, missing
         self._no_number_is_missing = missing is not None and missing.upper() == "NA"
         self._numbers: dict[str, np.ndarray] = {}
+        self.has_id_column = id_column in table.header
+        id_column = None if is_one_of_two and not self.has_id_column else id_column
         self._match = match = Match(table, samples, id_column, average, log)
         self._places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
         self.columns = list(self._places)

@@ -45,7 +45,9 @@ class TableOptions(Common, GenotypeOptions):
     trait: tuple[str, ...] = option(
         kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."
     )
-    id_column: str | None = option(kinds.TEXT, None, "The column of --pheno with the sample IDs, if not the first.")
+    id_column: str | None = option(
+        kinds.TEXT, None, "The column of sample IDs in each table that has it, if not the first."
+    )
     missing_value: str | None = option(
         kinds.TEXT, None, "A mark for missing traits and covariates, such as -999; NA if no number is one."
     )
