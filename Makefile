@@ -26,7 +26,7 @@ endif
 
 PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-slow test-calibration test-gpu test-openmpi test-slurm test-faults lint clean
+.PHONY: setup demo test test-slow test-calibration test-gpu test-openmpi test-slurm test-hosts test-faults lint clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -67,6 +67,11 @@ test-slurm: $(DEV)
 	ls /usr/sbin/slurmctld /usr/sbin/slurmd /usr/sbin/munged /bin/ip >/dev/null 2>&1 || { apt-get update -qq && \
 		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends slurm-wlm munge iproute2; }
 	tests/schedulers/with-slurm.sh env $(PYTEST) tests/schedulers/real_slurm.py
+
+# A study on two hosts, which are namespaces of this one. It needs root and MPICH.
+test-hosts: $(DEV)
+	ls /bin/ip >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq iproute2; }
+	PLM_TEST_MPIEXEC=$(abspath tests/hosts/mpiexec.sh) $(PYTEST) tests/hosts/two_hosts.py
 
 # Seeded trials that kill, stop and starve real runs. The first six have every fault between them.
 SEEDS ?= 0 6

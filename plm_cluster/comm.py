@@ -6,6 +6,7 @@ stops them in the same way.
 """
 
 import os
+import socket
 import sys
 import time
 import traceback
@@ -15,7 +16,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from . import stopping
-from .errors import InputError, PlmError
+from .errors import InputError, MissingPath, PlmError
 from .launcher import Launch, is_wheel
 
 T = TypeVar("T")
@@ -140,7 +141,11 @@ class MpiComm(Comm):
             else:
                 os.sched_yield()
         if reduced[1]:
-            self._agreed = next(other for other in self._comm.allgather(error) if other is not None)
+            every = self._comm.allgather((socket.gethostname(), error))
+            host, first = next(other for other in every if other[1] is not None)
+            if isinstance(first, MissingPath) and host != every[0][0]:
+                first = InputError(f"On the host {host}, {first} It must be on a file system that every host sees.")
+            self._agreed = first
             raise self._agreed from None
         return reduced[0]
 

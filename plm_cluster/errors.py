@@ -17,6 +17,10 @@ class InputError(PlmError, ValueError):
     status = 2
 
 
+class MissingPath(InputError):
+    """A file or folder that is not there, perhaps only for the ranks of another host."""
+
+
 class OutputClosed(PlmError):
     """Whoever read standard output has had enough, as `head` has. That needs no message."""
 

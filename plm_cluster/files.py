@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import xxhash
 
-from .errors import InputError, PlmError
+from .errors import InputError, MissingPath, PlmError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -21,7 +21,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
+        raise _refusal(error, f"{path} cannot be read", "Check the path") from None
 
 
 @contextmanager
@@ -36,7 +36,12 @@ def writing(path: Path, setting: str = "--out") -> Iterator[None]:
                 f"There is no room on the disk for {path} ({os.strerror(error.errno)}). "
                 f"Free some space, or choose another place with {setting}."
             ) from None
-        raise InputError(f"{path} cannot be written: {error.strerror or error}. Choose another {setting}.") from None
+        raise _refusal(error, f"{path} cannot be written", f"Choose another {setting}") from None
+
+
+def _refusal(error: OSError, what: str, fix: str) -> InputError:
+    kind = MissingPath if error.errno == errno.ENOENT else InputError
+    return kind(f"{what}: {error.strerror or error}. {fix}.")
 
 
 def partial_name(path: Path) -> Path:
