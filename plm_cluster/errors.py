@@ -32,6 +32,10 @@ def fault(what: str) -> PlmError:
     return PlmError(f"{what}, which is a fault in plm. Please report it.")
 
 
+def changed_while_read(name: object) -> InputError:
+    return InputError(f"{name} changed while it was being read. Run again once nothing writes to it.")
+
+
 def quoted(text: object, limit: int = 60) -> str:
     """A user's text in quotes, cut short if it is long."""
     text = str(text)

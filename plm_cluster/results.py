@@ -114,7 +114,8 @@ class ResultFolder:
 def write_report(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
     """It replaces an earlier one."""
     with writing(folder / REPORT):
-        foreign = [name for name in files if (folder / name).exists() and name not in _reported(folder)]
+        ours = _reported(folder)
+        foreign = [name for name in files if (folder / name).exists() and name not in ours]
         if foreign and not overwrite:
             raise InputError(f"{folder} has {some(foreign)}, which plm did not write. Move it, or add --overwrite.")
         _clear_report(folder)

@@ -110,10 +110,7 @@ class Designs:
         if options.covariate_file is not None:
             second = table(options.covariate_file, "covariate_file")
             if options.id_column is not None and not (self._pheno.has_id_column or second.has_id_column):
-                near = suggest(options.id_column, [*self._pheno.columns, *second.columns], "columns")
-                raise InputError(
-                    f"There is no column {quoted(options.id_column)} in {self._pheno.name} or {second.name}. {near}"
-                )
+                raise _no_column([self._pheno, second], options.id_column)
             if not options.covariates and not options.factors and not strata:
                 raise InputError(
                     f"--covariate-file needs --covariates or --factors to say which columns to fit. "
@@ -214,9 +211,13 @@ def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
     for table in tables:
         if column in table.columns:
             return table
+    raise _no_column(tables, column)
+
+
+def _no_column(tables: list[SampleTable], column: str) -> InputError:
     names = " or ".join(table.name for table in tables)
     known = [name for table in tables for name in table.columns]
-    raise InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
+    return InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
 
 
 def _levels(name: str, labels: np.ndarray) -> tuple[list[str], np.ndarray]:

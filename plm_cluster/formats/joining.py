@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from ..errors import InputError, count, some
+from ..errors import InputError, changed_while_read, count, some
 from ..genotypes import Batch, Coding, Markers, Samples, Source, check_count, dosage_coding
 
 
@@ -59,9 +59,7 @@ def joined(name: str, sources: Sequence[Source]) -> Source:
             rest, order = source.n_markers, _order(samples, source.samples)
             for make in source.batches(rooms()):
                 if not rest:
-                    raise InputError(
-                        f"{source.name} changed while it was being read. Run again once nothing writes to it."
-                    )
+                    raise changed_while_read(source.name)
                 waiting.append(partial(_recoded, make, own, coding, len(samples), order))
                 rest, room = max(rest - room, 0), max(room - rest, 0)
                 if not room:

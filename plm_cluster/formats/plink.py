@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, count
+from ..errors import InputError, changed_while_read, count
 from ..files import reading
 from ..genotypes import CALLS, Batch, Markers, Source
 from .plink_text import MarkerLines, read_samples
@@ -49,7 +49,7 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
 
     def decode(read: Callable[[], np.ndarray], length: int, parse: Callable[[], Markers]) -> Batch:
         if len(data := read()) != length:
-            raise InputError(f"{bed} changed while it was being read. Run again once nothing writes to it.")
+            raise changed_while_read(bed)
         rows = _recoded(data).reshape(-1, row_bytes)
         used = 0xFF >> 2 * (-len(samples) % 4)
         # The size cannot show that up to three lines of the .fam are lost, but calls in the place of padding do.

@@ -12,7 +12,7 @@ from ..results import LEFT_OUT
 from .drawing import BLUE, GREEN, GREY, ORANGE, SKY, one_plot
 from .page import Page
 from .runs import Run
-from .words import cells, listed
+from .words import cells, listed, model_words
 
 _LISTED_TRAITS, _NAMED_SAMPLES = 200, 20
 _REASONS = {
@@ -88,6 +88,10 @@ class Chapter:
 
     def method(self) -> str:
         raise NotImplementedError
+
+    def shared_method(self) -> str:
+        """The sentences on the model, which all the traits have."""
+        return model_words(self.options, next(iter(self.run.traits.values())))
 
     def show(self, page: Page) -> None:
         record = self.run.record

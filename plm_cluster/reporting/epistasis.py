@@ -12,7 +12,7 @@ from ..errors import count
 from .chapter import Chapter
 from .drawing import BLUE, GREEN, GREY, RED, SCORE, Genome, one_plot, panels
 from .page import Page
-from .words import cells, label, listed, model_words, named, p_of, permutation_words, places, score_of
+from .words import cells, label, listed, named, p_of, permutation_words, places, score_of
 
 _GROUPED, _MAPPED, _LISTED, _DRAWN = 2000, 500, 20, 6  # the best rows; and of the loci, those in each view
 _COLOURS = ListedColormap(colormaps["plasma"](np.linspace(0.8, 0, 64)))  # without the yellow, which is faint
@@ -161,13 +161,12 @@ class Epistasis(Chapter):
         figure.supylabel(what, size=8)
         caption = (
             "The unadjusted means of the leading pairs, by the nearest of three dosages of each marker's effect "
-            "allele. "
-            "Lines that are not parallel show an interaction. A dot's area grows with its samples."
+            "allele. Lines that are not parallel show an interaction. A dot's area grows with its samples."
         )
         page.figure(figure, f"{name} cells", caption)
 
     def method(self) -> str:
-        options, record = self.options, next(iter(self.run.traits.values()))
+        options = self.options
         rules = [f"under {options['min_distance']:,} bp apart"] * bool(options["min_distance"])
         rules += [f"with r² above {options['max_ld']:g}"] * (options["max_ld"] < 1)
         rules += [f"with a genotype of fewer than {options['min_cell']} samples"] * (options["min_cell"] > 1)
@@ -181,7 +180,7 @@ class Epistasis(Chapter):
             options["pair_steps"]
         )
         return (
-            f"{which} ranked by {_TESTS[options['test']]}. {model_words(options, record)}{filters}"
+            f"{which} ranked by {_TESTS[options['test']]}. {self.shared_method()}{filters}"
             f"{permutation_words(options)} Pairs within {options['window']:,} bp of a better one on both sides, or in "
             f"LD with it, were grouped into pairs of loci.{steps}"
         )

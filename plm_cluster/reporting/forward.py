@@ -11,7 +11,7 @@ from .drawing import BLUE, GREY, RED, SCORE, panels
 from .effects import show_effects
 from .manhattan import show_tests
 from .page import Page
-from .words import cells, model_words, named, p_of, permutation_words, places, score_of
+from .words import cells, named, p_of, permutation_words, places, score_of
 
 _SHOWN = 50
 
@@ -97,11 +97,10 @@ class Forward(Chapter):
 
     def method(self) -> str:
         nested = f", with a slope in each level of {self.options['nest']}" if self.options.get("nest") else ""
-        record = next(iter(self.run.traits.values()))
         return (
             f"Markers were selected by forward regression{nested}: each step added the one with the smallest p in an F "
             f"test, given all the terms before it. {rule_words(self.options)}{permutation_words(self.options)} "
-            f"{model_words(self.options, record)} A missing call was the marker's mean."
+            f"{self.shared_method()} A missing call was the marker's mean."
         )
 
 

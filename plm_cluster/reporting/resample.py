@@ -11,7 +11,7 @@ from .drawing import GREY, RED, Genome, by_turns, one_plot
 from .effects import show_effects
 from .forward import rule_words
 from .page import Page
-from .words import cells, model_words, named, places
+from .words import cells, named, places
 
 _USUAL, _SHOWN = 0.05, 20  # the inclusion probability from which NAM studies report a marker; rows
 
@@ -27,8 +27,7 @@ class Resample(Chapter):
         n, windows = int((rmip["rmip"] >= _USUAL).sum()), self.run.rows("windows.tsv", trait, 1)
         text = (
             f"{count(n, 'marker')} of {record['markers_tested']:,} {'is' if n == 1 else 'are'} in at least "
-            f"{_USUAL:.0%} "
-            f"of the {models}. The most frequent is {named(rmip)}, in {rmip['rmip'][0]:.0%}."
+            f"{_USUAL:.0%} of the {models}. The most frequent is {named(rmip)}, in {rmip['rmip'][0]:.0%}."
         )
         for row in windows.itertuples():
             text += f" The best window, {row.chrom}:{row.start:,.0f}-{row.end:,.0f}, is in {row.rmip:.0%}."
@@ -77,6 +76,5 @@ class Resample(Chapter):
         within = f", drawn within {record['within']}" if record["within"] else ""
         return (
             f"Forward regression was repeated in {draws}{share}{within}, and a marker's inclusion probability (RMIP) "
-            "is "
-            f"the share of the final models that had it. {rule_words(options)} {model_words(options, record)}"
+            f"is the share of the final models that had it. {rule_words(options)} {self.shared_method()}"
         )

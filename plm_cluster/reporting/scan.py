@@ -8,7 +8,7 @@ from .chapter import Chapter
 from .effects import show_effects
 from .manhattan import show_tests
 from .page import Page
-from .words import cells, model_words, named, p_of, permutation_words, places, score_of
+from .words import cells, named, p_of, permutation_words, places, score_of
 
 _THRESHOLDS = {"bonferroni": "Bonferroni", "fdr": "FDR", "permutation": "Permutations"}
 
@@ -61,7 +61,7 @@ class Scan(Chapter):
     def method(self) -> str:
         options = self.options
         return (
-            f"Each marker was tested alone, by an F test. {model_words(options, next(iter(self.run.traits.values())))} "
+            f"Each marker was tested alone, by an F test. {self.shared_method()} "
             f"A missing call was the marker's mean. The Bonferroni and the Benjamini-Hochberg thresholds were at "
             f"{options['alpha']:g}.{permutation_words(options)}"
         )

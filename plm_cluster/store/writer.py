@@ -15,7 +15,7 @@ import numpy as np
 import xxhash
 
 from ..comm import Comm
-from ..errors import InputError
+from ..errors import changed_while_read
 from ..files import replacing, write_at, writing
 from ..genotypes import Batch, Source
 from ..log import Log
@@ -50,7 +50,7 @@ def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, 
         def write(number: int, make: Callable[[], Batch]) -> _Written:
             rows, markers = make()
             if number * size + len(rows) > source.n_markers:
-                raise InputError(f"{source.name} changed while it was being read. Run again once nothing writes to it.")
+                raise changed_while_read(source.name)
             write_at(rows_file.fileno(), rows.data, offset + number * size * row_bytes)
             columns = {"checksums": layout.block_checksums(rows, number * size // block, block)}
             for name in layout.TEXT_COLUMNS:
@@ -165,9 +165,7 @@ class _Index:
 
     def finish(self, origin: str) -> None:
         if self._n_written != self._source.n_markers:
-            raise InputError(
-                f"{self._source.name} changed while it was being read. Run again once nothing writes to it."
-            )
+            raise changed_while_read(self._source.name)
         if self._n_written % layout.PAGE_MARKERS:
             for name in layout.TEXT_COLUMNS:
                 self._add(f"pages/{name}", np.array([self._lengths[f"markers/{name}"]], "<i8"))
