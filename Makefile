@@ -6,6 +6,7 @@ PYTHON ?= python3
 VENV ?= .venv
 
 comma := ,
+space := $() $()
 # CUDA 13 needs driver 580 and compute capability 7.5.
 CUDA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
 	awk -F, '/^[0-9]/ { n++; if ($$1 + 0 < 580 || $$2 + 0 < 7.5) old = 1 } END { if (n) print old ? "cuda12" : "cuda13" }')
@@ -13,18 +14,20 @@ SITE_MPI = $(filter-out $(abspath $(VENV))/%,$(shell command -v mpiexec))
 ifndef EXTRAS
 EXTRAS := $(strip $(if $(SITE_MPI),,mpich) $(CUDA))
 endif
-WANTED = $(sort $(subst $(comma), ,$(EXTRAS)))
+WANTED = $(subst $(space),+,$(sort formats $(subst $(comma), ,$(EXTRAS))))
 
 ifneq ($(VENV),)
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
 PY := $(RUN) python
-BASE := $(VENV)/.installed $(VENV)/.with-formats $(WANTED:%=$(VENV)/.with-%)
-DEV := $(BASE) $(VENV)/.with-dev
+BASE := $(VENV)/.with-$(WANTED)
+DEV := $(BASE)+dev
 else
 PY := $(PYTHON)
 endif
 
-PYTEST = $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
+# The tests start Python hundreds of times, and already have a process on every core.
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST = OPENBLAS_NUM_THREADS=1 $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
 .PHONY: setup demo test test-slow test-calibration test-gpu test-sanitizer test-openmpi test-slurm test-hosts test-faults lint clean
 .NOTPARALLEL:
@@ -95,11 +98,7 @@ lint: $(DEV)
 clean:
 	rm -rf demo build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
-$(VENV)/.installed: setup.cfg
+$(VENV)/.with-%: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(PY) -m pip install --quiet --editable .
-	touch $@
-
-$(VENV)/.with-%: $(VENV)/.installed
-	$(PY) -m pip install --quiet --editable '.[$*]'
+	$(PY) -m pip install --quiet --editable '.[$(subst +,$(comma),$*)]'
 	touch $@
