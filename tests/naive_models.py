@@ -39,6 +39,7 @@ class Models:
     def __init__(self, x, pheno, trait, nest=False, relationship=None, condition=()):
         pheno = pheno.dropna(subset=trait)
         self.x, self.n, self.nest = imputed(x.loc[pheno.index]), len(pheno), nest
+        self.columns = {name: self.x[[name]].to_numpy() for name in self.x}
         self.families = pd.get_dummies(pheno["family"]).to_numpy(float)
         self.fixed, self.y = np.column_stack([self.families, pheno["age"]]), pheno[trait].to_numpy()
         self.whiten = np.eye(self.n)
@@ -58,7 +59,7 @@ class Models:
         self.whiten = np.linalg.inv(np.linalg.cholesky(np.eye(self.n) + self.ratio * k))
 
     def design(self, markers):
-        columns = [self.x[[name]].to_numpy() * (self.families if self.nest else 1) for name in markers]
+        columns = [self.columns[name] * (self.families if self.nest else 1) for name in markers]
         return np.hstack([self.fixed, *columns])
 
     def fit(self, markers, *more):

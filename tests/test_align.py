@@ -205,6 +205,7 @@ def test_a_vast_repeat_is_written_in_pieces(align, mode, tmp_path, monkeypatch):
     assert align({"r": "A" * 20_000}, {"q": "A" * 30}, mode=mode).matches.empty
 
 
+@pytest.mark.slow
 def test_ranks_and_parts_write_the_same_file(align, tmp_path):
     references, queries = repetitive(5, 3000)
     files = [save(tmp_path / "1.fq", fastq(queries)), tmp_path / "2.fa.gz"]

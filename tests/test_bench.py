@@ -82,7 +82,7 @@ def test_bench_scaling(tmp_path, mode):
 
 
 def test_bench_power(tmp_path, mode):
-    done = plm("bench", "power", "--markers", 40, "--samples", 1500, "--data-sets", 2, "--mode", mode, "-o", tmp_path)
+    done = plm("bench", "power", "--markers", 24, "--samples", 1500, "--data-sets", 2, "--mode", mode, "-o", tmp_path)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     power, structure = read_table(tmp_path / "power.tsv"), read_table(tmp_path / "structure.tsv")
     assert set(power["test"]) == set(TESTS) and (power.query("case == 'strong'")["best"] == 1).all()

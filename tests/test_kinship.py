@@ -15,6 +15,7 @@ from .naive_models import Models, imputed, kinship, population
 FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 
 
+@pytest.mark.slow
 def test_equals_gemma_and_r(data, mode, tmp_path):
     mice, common = data / "mice", {"mode": mode, "quiet": True}
     store, trait = (

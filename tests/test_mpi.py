@@ -14,11 +14,11 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_the_collective_tests(mode, ranks):
-    if (mode, ranks) == ("cpu", 4) and "PLM_TEST_MPIEXEC" not in os.environ:
-        pytest.skip("`make test-openmpi` runs four ranks")
+    if mode == "cpu" and (ranks == 4) != ("PLM_TEST_MPIEXEC" in os.environ):
+        pytest.skip("`make test-slow` runs two and three ranks, and `make test-openmpi` four")
     portable = os.environ["PLM_PORTABLE_KERNELS"] == "1"
     which = "not gpu" if mode == "cpu" else "gpu-portable" if portable else "gpu and not portable"
-    which += "" if ranks == 3 else " and (equals_r or twins or modes)"  # all of them once, to save time
+    which += "" if ranks == 3 else " and (equals_r or twins or modes or failure or bad_input)"  # to save time
     # `-m mpi4py` and -x end all ranks when one fails an assertion ahead of a collective.
     arguments = [
         "-m",

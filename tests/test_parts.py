@@ -63,6 +63,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_merged_pairs_equal_one_run(case, traits, mode, tmp_path):
     options = traits | {"top": 20, "mode": mode} | CASES[case][0]
     whole = plm_cluster.epistasis(**options, out=tmp_path / "whole")
@@ -105,6 +106,7 @@ def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, mon
         ("kinship", {"pheno": None, "trait": None, "loco": True, "components": 2}),
     ],
 )
+@pytest.mark.slow
 def test_other_merged_runs_equal_one_run(command, options, traits, mode, tmp_path):
     options = {name: value for name, value in (traits | options | {"mode": mode}).items() if value is not None}
     getattr(plm_cluster, command)(**options, out=tmp_path / "whole")

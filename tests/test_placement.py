@@ -68,6 +68,7 @@ def test_caps_change_nothing(mode, case, monkeypatch, search, cpu_share):
 
 
 @pytest.mark.parametrize("name", R_CASES)
+@pytest.mark.slow
 def test_few_passes_equal_r(data, name, mode, monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "few-pass")
     monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 256)

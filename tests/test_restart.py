@@ -53,6 +53,7 @@ def scattered(*arguments):
 
 
 @pytest.mark.parametrize("case", RUNS)
+@pytest.mark.slow
 def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_path, monkeypatch):
     """Each start has other tiles, memory, search and, if there is a GPU, back end."""
     run, options = getattr(plm_cluster, RUNS[case][0]), traits | RUNS[case][1]

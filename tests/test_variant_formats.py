@@ -347,6 +347,7 @@ def test_suffixes_in_capitals(tmp_path, convert):
     assert_dosages(convert(tmp_path / "V12.BGEN")[0], CALLS)
 
 
+@pytest.mark.slow
 def test_ranks_share_the_files_of_a_command_or_a_config(tmp_path):
     names = [save(tmp_path / f"{first}.vcf", vcf(range(first, first + 10))).name for first in (0, 10, 20)]
     (tmp_path / "c.toml").write_text(f'command = "convert"\ngenotypes = {names}\nout = "config.h5"\n')
