@@ -210,6 +210,7 @@ def test_many_tiles(kind, n, instruction, mode, monkeypatch, request):
 
 @pytest.mark.parametrize("n", [300, 5000, 400_000])
 @pytest.mark.parametrize("missing", [0, 0.05])
+@pytest.mark.slow
 def test_boosts_screen_passes_each_pair_at_its_own_statistic(n, missing, backend):
     """In the precision of the back end, and with none of the slack that a scan gives its cuts. The markers are linked,
     rare and of large effect, so Kirkwood's table is far from the fit for some pairs, and next to it for others.

@@ -336,6 +336,7 @@ def damaged(text, damage):
 
 @settings(max_examples=250)
 @given(form=st.sampled_from(["hapmap", "rows", "columns", "bim", "fam", "map"]), damage=DAMAGE)
+@pytest.mark.slow
 def test_damaged_text_is_read_or_refused(tmp_path, convert, form, damage):
     source, options = write_bed(tmp_path), {}
     if form in ("bim", "fam"):

@@ -54,6 +54,7 @@ def test_bad_options(sim, given, message):
         plm_cluster.forward(sim / "genotypes.h5", **{"pheno": sim / "pheno.tsv", "quiet": True} | given)
 
 
+@pytest.mark.slow
 def test_a_gpu_that_is_not_there(sim, tmp_path):
     arguments = ["forward", sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "-o", tmp_path / "run"]
     assert_refused(plm(*arguments, "--mode", "gpu", env={"CUDA_VISIBLE_DEVICES": ""}), "--mode gpu needs a GPU")

@@ -188,6 +188,7 @@ def test_a_block_of_twins_is_settled_in_file_order(mode):
     assert len(result.loci) == 1
 
 
+@pytest.mark.slow
 def test_the_maize_hapmap(data, mode, tmp_path):
     store = plm_cluster.convert(data / "maize/mdp_genotype.hmp.txt.gz", out=tmp_path / "maize.h5", quiet=True)
     dosages = read_store(store)[0].iloc[:, ::7]

@@ -151,6 +151,7 @@ def small(traits, tmp_path):
     return traits | {"pheno": shutil.copy(traits["pheno"], tmp_path), "extract": FEW, "mode": "cpu"}
 
 
+@pytest.mark.slow
 def test_missing_and_damaged_parts_are_named(small, tmp_path, capsys):
     out = tmp_path / "a b"
     in_parts("epistasis", small, 9, out, only=(1, 2, 4, 5, 6))

@@ -264,6 +264,7 @@ def test_lists_of_markers(tmp_path, content):
 
 @settings(max_examples=1000)
 @given(form=st.sampled_from(list(FORMS)), damage=DAMAGE)
+@pytest.mark.slow
 def test_damaged_text_is_read_or_refused(tmp_path, read, log, form, damage):
     path = save(tmp_path / "damaged.txt", damaged(FORMS[form], damage))
     with contextlib.suppress(InputError):

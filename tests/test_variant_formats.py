@@ -187,6 +187,7 @@ def test_any_calls_are_counted_as_by_hand(convert, batches, rows, sign):
         max_size=3,
     )
 )
+@pytest.mark.slow
 def test_bare_diploid_calls_are_read_as_cyvcf2_reads_them(convert, monkeypatch, calls):
     def outcome():
         with contextlib.suppress(InputError):
@@ -284,6 +285,7 @@ def test_a_pgen_with_a_line_lost_beside_it_is_refused(tmp_path, convert, side):
 
 
 @pytest.mark.parametrize("name", ["g.vcf", "g.pvar", "g.psam", "v12.sample"])
+@pytest.mark.slow
 def test_damaged_text_is_read_or_refused(tmp_path, convert, name):
     if name == "g.vcf":
         path = save(
