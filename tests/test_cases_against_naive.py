@@ -61,7 +61,10 @@ def check(result, expected, top):
 
 
 @pytest.mark.parametrize("test", TESTS)
-@pytest.mark.parametrize("kind", ["balanced", "inbred missing", "rare missing", "linked"])
+@pytest.mark.parametrize(
+    "kind",
+    ["rare missing", "linked", *(pytest.param(own, marks=pytest.mark.slow) for own in ("balanced", "inbred missing"))],
+)
 @pytest.mark.sanitized
 def test_the_best(kind, test, mode):
     check(scan(kind, test, mode, top=20, folds=1 if test == "mdr" else None), brute_force(kind, test), 20)
@@ -134,6 +137,7 @@ def test_filters_and_sets(kind, test, mode):
     ],
 )
 @pytest.mark.sanitized
+@pytest.mark.slow
 def test_cross_validation(kind, size, n_folds, mode):
     """The folds are made as docs/case-control.md says. Each one's winner is found among all the pairs, not the best."""
     x, pheno = study(kind, **size)

@@ -105,6 +105,7 @@ def test_coarse_planes_change_nothing(data_options, options, mode, monkeypatch, 
 
 
 @pytest.mark.parametrize("test", TESTS)
+@pytest.mark.slow
 def test_null_p_values_are_uniform(test):
     random = np.random.default_rng(5)
     family = random.integers(3, size=400)

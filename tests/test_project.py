@@ -88,6 +88,7 @@ ANALYSES = {
 
 @pytest.mark.parametrize("case", ANALYSES)
 @pytest.mark.sanitized
+@pytest.mark.slow
 def test_a_projected_store_gives_the_results_of_its_matrix(case, study, mode):
     (command, options, tables), (store, x, trait, places) = ANALYSES[case], study
     options = options | {"mode": mode} | ({"quiet": True} if command in ("kinship", "dist") else trait)

@@ -171,6 +171,7 @@ def test_a_full_disk(sim, tmp_path, command, limit):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.slow
 def test_a_signal_leaves_no_partial_file(stop, tmp_path):
     command = [
         sys.executable,
