@@ -69,7 +69,7 @@ test-sanitizer: $(DEV)
 		$$(test $$tool = memcheck && echo --padding 4096) \
 		env $(PY) -m pytest --gpu -m sanitized -p tests.sanitizing || exit; done
 
-# The MPI tests of test-slow again, under Debian's Open MPI. It is installed if it is not there, which needs root.
+# The launches of tests/test_mpi.py, under Debian's Open MPI. It is installed if it is not there, which needs root.
 test-openmpi: $(DEV)
 	command -v mpiexec.openmpi >/dev/null || { apt-get update -qq && apt-get install -y -qq openmpi-bin; }
 	PLM_TEST_MPIEXEC=mpiexec.openmpi MPI4PY_LIBMPI=libmpi.so.40 $(PYTEST) tests/test_mpi.py
@@ -98,7 +98,8 @@ lint: $(DEV)
 clean:
 	rm -rf demo build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
+# A stamp's name lists its extras. Those of DEV include those of BASE.
 $(VENV)/.with-%: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(PY) -m pip install --quiet --editable '.[$(subst +,$(comma),$*)]'
-	touch $@
+	touch $@ $(BASE)
