@@ -79,6 +79,21 @@ def test_a_genotypes_mean_is_given_the_other_terms(sim, tmp_path):
         )
 
 
+@pytest.mark.parametrize("command", ["scan", "forward", "resample"])
+def test_a_genotypes_mean_is_given_the_markers_of_condition(command, tmp_path):
+    """Alone, b would seem to raise the trait."""
+    rng = np.random.default_rng(0)
+    a = rng.binomial(2, 0.5, 300)
+    b = np.where(rng.random(300) < 0.7, a, rng.binomial(2, 0.5, 300))
+    y = 4 * a - b + rng.normal(0, 0.3, 300)
+    given = {"pheno": pd.DataFrame({"trait": y}), "condition": ["a"], "quiet": True, "out": tmp_path}
+    given |= {"replicates": 2} if command == "resample" else {}
+    getattr(plm_cluster, command)(pd.DataFrame({"a": a, "b": b}), **given)
+    effect = np.linalg.lstsq(np.column_stack([np.ones(300), a, b]), y)[0][1]
+    expected = pd.Series(y - effect * (a - a.mean())).groupby(b).mean()
+    np.testing.assert_allclose(kept(tmp_path)["means"].query("index == 2")["mean"], expected)
+
+
 def test_few_pages_of_a_large_map_are_read_and_its_peaks_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "PAGE_MARKERS", 16)
     for name in ("_SPREAD_PAGES", "_PEAK_PAGES", "_GENOME_PAGES"):

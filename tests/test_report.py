@@ -12,6 +12,7 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.reporting.drawing import Genome
 from plm_cluster.reporting.page import Page
+from plm_cluster.reporting.words import percent
 from plm_cluster.tsv import p_text
 
 from .helpers import ROOT, assert_refused, plm, read_store, read_table
@@ -65,6 +66,9 @@ def test_scan(traits, figures, tmp_path):
         f"The strongest is {best['marker']} ({best['chrom']}:{best['pos']:,}), with p = "
         f"{p_text(best['neg_log10_p'], 2)}" in text
     )
+    text_of(tmp_path, trait="trait")
+    lines = [own.get_label() for own in figures["manhattan"].axes[0].lines]
+    assert f"FDR: p = {p_text(-np.log10(result.thresholds['fdr_p'][0]), 2)}" in lines
     assert "1 other trait" in text and "status: " not in text and "status: " in text_of(tmp_path, trait="status")
     assert all(text.index(warning) < text.index("Single-marker scan") for warning in result.run["warnings"])
     with pytest.raises(InputError, match='Did you mean "noisy"'):
@@ -78,7 +82,9 @@ def test_scan(traits, figures, tmp_path):
         ({"test": "genotype-full", "permutations": 19}, "the permutation threshold of p"),
         ({"test": "genotype-full", "chrom": None, "set1": ["m1"]}, "At least"),
         ({"trait": "status", "test": "mdr"}, "Without --permutations there is no threshold"),
-        ({"trait": "status", "test": "boost", "max_p": 1e-30}, "None was reported"),
+        ({"trait": "status", "test": "mdr", "folds": 3}, "There was 3-fold cross-validation"),
+        ({"trait": "status", "test": "boost", "max_p": 1e-30}, 'with 101 cases ("1"). None was reported under'),
+        ({"permutations": 5}, "Adjusted p came from 5 permutations, too few for a threshold"),
     ],
 )
 def test_epistasis(options, said, traits, figures, tmp_path):
@@ -88,6 +94,41 @@ def test_epistasis(options, said, traits, figures, tmp_path):
         assert f"The best is {pairs['marker1'][0]} (1:{pairs['pos1'][0]:,}) with {pairs['marker2'][0]} " in text
         drawn = figures["cells"].axes[0].lines[0].get_ydata()
         np.testing.assert_allclose(drawn, pairs.loc[0, ["mean_00", "mean_10", "mean_20"]].dropna().astype(float))
+
+
+def test_a_count_that_max_p_cut_short_is_a_lower_bound(traits, figures, tmp_path):
+    given = traits | {"test": "genotype-full", "chrom": None, "set1": ["m1"], "top": 2000, "overwrite": True}
+    pairs = plm_cluster.epistasis(**given, out=tmp_path).pairs
+    assert re.search(r"samples\. \d+ pairs of loci pass", text_of(tmp_path))
+    plm_cluster.epistasis(**given, max_p=2 * pairs["p"][0], out=tmp_path)
+    assert "At least" in text_of(tmp_path)
+
+
+def test_a_run_without_the_chosen_trait_says_nothing_of_who_was_left_out(traits, figures, tmp_path):
+    for trait in "noisy", "trait":
+        plm_cluster.scan(**traits | {"trait": trait}, out=tmp_path / trait)
+    text = text_of(tmp_path, trait="trait")
+    assert text.count("Who was left out") == 1 and "Nothing was left out" not in text
+
+
+def test_leaving_out_each_chromosome(traits, figures, tmp_path):
+    plm_cluster.kinship(traits["genotypes"], loco=True, components=1, quiet=True, out=tmp_path / "kin")
+    scan = plm_cluster.scan(**traits, kinship=tmp_path / "kin", loco=True, out=tmp_path / "scan")
+    low, high = sorted(own["heritability"] for own in scan.run["traits"]["trait"]["loco"].values())
+    text = text_of(tmp_path)
+    assert "fitted once a chromosome" in text and f"heritability is {low:.2f} to {high:.2f}" in text
+    assert "and the first 1" not in text
+
+
+def test_only_none_and_all_are_0_and_100_percent():
+    assert list(map(percent, (1e-4, 1 / 300, 0.05, 0.566, 0.9999, 1))) == [
+        "0.01%",
+        "0.33%",
+        "5%",
+        "57%",
+        "99.99%",
+        "100%",
+    ]
 
 
 def test_a_folder_of_runs_of_every_kind(traits, figures, tmp_path):

@@ -1,6 +1,7 @@
 """The tables that a report draws from. The root makes them, and their size does not grow with the markers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..options import MarkerOptions
 from ..stats.distributions import f_neg_log10_ps
 from ..store import Store
 from ..work.plots import MANHATTAN, MEANS, MOST_TRAITS, QQ
-from .design import Design
+from .bases import Base
 from .outline import Outline
 from .places import page_places
 
@@ -63,13 +64,13 @@ class Plots:
             QQ: pd.DataFrame({"rank": ranks, "neg_log10_p": scores(np.minimum.accumulate(values))}),
         }
 
-    def of_markers(self, design: Design, indices: Sequence[int]) -> dict[str, pd.DataFrame]:
-        """The trait's mean for each genotype of the first few, given the covariates and factors: in all the samples,
-        whose family is "", and in each level of the first factor. A dosage is rounded.
+    def of_markers(self, base: Base, indices: Sequence[int]) -> dict[str, pd.DataFrame]:
+        """The trait's mean for each genotype of the first few, given the base's terms by least squares: in all the
+        samples, whose family is "", and in each level of the first factor. A dosage is rounded.
         """
         if not len(indices):
             return {}
-        coding, model = self._store.coding, design.model()
+        coding, design, model = self._store.coding, base.design, replace(base, mixing=None).model()
         levels, codes = next(iter(design.factors.values()), ([""], model.groups))
         families = ["", np.array(levels, object)[codes]] if 1 < len(levels) <= _MOST_FAMILIES else [""]
         step, parts = min(1, (coding.high - coding.low) / 2), []

@@ -22,7 +22,7 @@ from ..stats.model import PERFECT
 from ..store import Store
 from ..tsv import p_text
 from ..work.plots import LEADS
-from .bases import say_components
+from .bases import Base, say_components
 from .design import Design
 from .left_out import joined_keys, say_counts
 from .markers import Chosen
@@ -90,9 +90,7 @@ class Outcome:
                 self.record[f"n_{kind}"] = len(f) - bisect.bisect_left(range(len(f)), cut, key=lambda at: score(f[at]))
         self.record["n_fdr"] = n
 
-    def plotted(
-        self, plots: Plots, design: Design, store: Store, marker_map: MarkerMap | None
-    ) -> dict[str, pd.DataFrame]:
+    def plotted(self, plots: Plots, base: Base, store: Store, marker_map: MarkerMap | None) -> dict[str, pd.DataFrame]:
         if not self._outlines or not (
             tables := plots.of_tests(self._outlines, self._top, self.record["markers_tested"])
         ):
@@ -101,7 +99,7 @@ class Outcome:
         rows = self._rows.iloc[np.searchsorted(known, best[np.isin(best, known)])]
         rows = rows[(rows["neg_log10_p"] >= -math.log10(self._options.max_p)) | rows["index"].isin(self._best["index"])]
         leads = _named({self._trait: (self.record["n"], rows)}, store, marker_map)
-        return tables | {LEADS: leads} | plots.of_markers(design, rows["index"].tolist())
+        return tables | {LEADS: leads} | plots.of_markers(base, rows["index"].tolist())
 
     def report(self, store: Store, marker_map: MarkerMap | None, is_brief: bool, log: Log) -> None:
         record, options, trait = self.record, self._options, self._trait

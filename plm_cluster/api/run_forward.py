@@ -81,7 +81,7 @@ def _frames(study: MarkerStudy, options: ForwardOptions, fit: Fit) -> dict[str, 
     frames = tables.frames()
     if fit.outline:
         frames |= study.plots.of_tests([fit.outline], np.empty(0), fit.n_tested)
-        frames |= study.plots.of_markers(fit.base.design, [winner.index for winner in fit.inside])
+        frames |= study.plots.of_markers(fit.base, [winner.index for winner in fit.inside])
     return frames
 
 

@@ -79,7 +79,7 @@ def _trait(
         record["mean_markers"] = len(tables[REPLICATES]) / options.replicates
         report(design.trait, record, tables, options, job.log)
         if design.trait in study.plots.traits:
-            tables |= study.plots.of_markers(design, (tables[RMIP]["index"] - 1).tolist())
+            tables |= study.plots.of_markers(resampling.base, (tables[RMIP]["index"] - 1).tolist())
     return Finished(tables, record, study.new_passes(), survey["left_out_keys"])
 
 

@@ -121,7 +121,7 @@ def _team(
         elif comm.is_root:
             outcome = Outcome(design, own_sections, study.chosen, options)
             outcome.report(study.store, study.map, len(study.designs.traits) > _DETAILED, job.log)
-            tables = outcome.tables | outcome.plotted(study.plots, design, study.store, study.map)
+            tables = outcome.tables | outcome.plotted(study.plots, study.bases.plain(design), study.store, study.map)
             yield Finished(tables, outcome.record, passes, outcome.left_out_keys)
         else:
             yield Finished({}, {}, passes)

@@ -66,6 +66,8 @@ class Chapter:
             text += f" The model began with {count(len(given), 'marker')} of --condition."
         if "heritability" in record:
             text += f" The mixed model's heritability is {record['heritability']:.2f}."
+        if each := [own["heritability"] for own in record.get("loco", {}).values()]:
+            text += f" Without each chromosome in turn, the heritability is {min(each):.2f} to {max(each):.2f}."
         return text
 
     def finding(self, trait: str, record: dict[str, Any]) -> str:
@@ -96,7 +98,8 @@ class Chapter:
     def show(self, page: Page) -> None:
         record = self.run.record
         self.show_results(page)
-        self._show_left_out(page)
+        if self.traits or not self.run.traits:
+            self._show_left_out(page)
         self._show_time(page)
         page.heading(3, "Methods")
         page.text(f"{self.method()} The program was plm-cluster {record['version']}, with this command:")

@@ -20,13 +20,21 @@ def show_effects(
     factor, slopes = next(iter(factors_of(run.options)), ""), nested
     if (means := run.plots(trait).get(MEANS)) is not None:
         markers = markers.drop_duplicates("index").set_index("index")
-        _show_means(page, name, trait, factor, means, markers)
+        _show_means(page, name, trait, factor, means, markers, _given(run, trait))
         slopes = _slopes(means).rename(index=markers["marker"]) if nested is None else nested
     if slopes is not None and slopes.notna().any(axis=None):
         _show_slopes(page, name, factor, slopes, "for each marker alone" if nested is None else "in the final model")
 
 
-def _show_means(page: Page, name: str, trait: str, factor: str, means: pd.DataFrame, markers: pd.DataFrame) -> None:
+def _given(run: Run, trait: str) -> str:
+    is_conditioned = run.traits[trait].get("conditioned_on")
+    given = "covariates, factors and markers of --condition" if is_conditioned else "covariates and factors"
+    return f"given the {given} but not {'kinship or ' * bool(run.options.get('kinship'))}the other markers"
+
+
+def _show_means(
+    page: Page, name: str, trait: str, factor: str, means: pd.DataFrame, markers: pd.DataFrame, given: str
+) -> None:
     figure, every = panels(means["index"].nunique(), sharey=True)
     for axes, (index, own) in zip(every, means.groupby("index", sort=False), strict=True):
         for _, family in own[(own["family"] != "") & (own["n"] >= _FEW)].groupby("family"):
@@ -41,8 +49,8 @@ def _show_means(page: Page, name: str, trait: str, factor: str, means: pd.DataFr
     figure.supylabel(label(trait, 30), size=8)
     levels = f", and grey lines the levels of {factor}" * bool((means["family"] != "").any())
     caption = (
-        "The trait's mean for each genotype, given the covariates and factors but not the other markers. Bars are 95% "
-        f"intervals{levels}, where there are {_FEW} samples or more."
+        f"The trait's mean for each genotype, {given}. Bars are 95% intervals{levels}, where there are {_FEW} samples "
+        "or more."
     )
     page.figure(figure, f"{name} genotypes", caption)
 

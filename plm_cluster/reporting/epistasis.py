@@ -8,14 +8,15 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
-from ..errors import count
+from ..errors import count, quoted
 from .chapter import Chapter
 from .drawing import BLUE, GREEN, GREY, RED, SCORE, Genome, one_plot, panels
 from .page import Page
-from .words import cells, label, listed, named, p_of, permutation_words, places, score_of
+from .words import cells, filter_words, label, listed, named, p_of, permutation_words, places, score_of
 
 _GROUPED, _MAPPED, _LISTED, _DRAWN = 2000, 500, 20, 6  # the best rows; and of the loci, those in each view
 _COLOURS = ListedColormap(colormaps["plasma"](np.linspace(0.8, 0, 64)))  # without the yellow, which is faint
+_PERMUTED = "permutation_p", "permutation_stat"
 _TESTS = {
     "linear": "an F test of their product, given both markers",
     "genotype-full": "an F test of a mean for each two-locus genotype, main effects included",
@@ -47,20 +48,26 @@ class Epistasis(Chapter):
         cut = score_of(record["bonferroni_p"] or 1)
         return pairs.assign(passes=pairs["score"] >= cut), f"the Bonferroni threshold of p = {p_of(cut)}"
 
+    def _is_cut_short(self, pairs: pd.DataFrame, record: dict[str, Any]) -> bool:
+        """Whether --top, --max-p or the grouping may have stopped before the threshold."""
+        cut = record.get("permutation_p") or record["bonferroni_p"] or 0
+        return int(pairs["n_pairs"].sum()) >= min(self.options["top"], _GROUPED) or self.options["max_p"] < cut
+
     def finding(self, trait: str, record: dict[str, Any]) -> str:
         pairs, threshold = self._leaders(trait, record)
+        cases = f", with {count(record['n_cases'], 'case')} ({quoted(record['case'])})" if "case" in record else ""
         text = (
             f"{count(record['pairs_tested'], 'pair')} of markers {'was' if record['pairs_tested'] == 1 else 'were'} "
-            f"tested in {count(record['n'], 'sample')}."
+            f"tested in {count(record['n'], 'sample')}{cases}."
         )
         if not len(pairs):
-            return f"{text} None was reported."
+            most = self.options["max_p"]
+            return f"{text} None was reported{f' under --max-p {most:g}' * (most < 1)}."
         if not threshold:
-            text += " Without --permutations there is no threshold to judge them by."
+            lack = "With so few permutations" if self.options["permutations"] else "Without --permutations"
+            text += f" {lack} there is no threshold to judge them by."
         elif n := int(pairs["passes"].sum()):
-            least = "At least " * (
-                n == len(pairs) and int(pairs["n_pairs"].sum()) >= min(self.options["top"], _GROUPED)
-            )
+            least = "At least " * (n == len(pairs) and self._is_cut_short(pairs, record))
             text += f" {least}{count(n, 'pair')} of loci {'passes' if n == 1 else 'pass'} {threshold}."
             joined = pairs.query("passes and chrom1 != '' and chrom2 != ''")[["chrom1", "chrom2"]]
             if len(joined) == n > (n_joined := len(joined.drop_duplicates())):
@@ -133,7 +140,7 @@ class Epistasis(Chapter):
         ringed = f" Ringed ones pass {threshold}." * bool(passes.any())
         caption = (
             f"The best {count(len(pairs), 'pair')} of loci, with the first numbered.{ringed} Those on the diagonal "
-            "are close together."
+            f"are close together.{' Markers with no position are last, in file order.' * genome.has_unplaced}"
         )
         page.figure(figure, f"{name} map", caption)
 
@@ -179,10 +186,15 @@ class Epistasis(Chapter):
         steps = f" Up to {count(options['pair_steps'], 'pair')} were then selected in turn." * bool(
             options["pair_steps"]
         )
+        model = self.shared_method()
+        if options["test"] == "mdr":
+            folds = f"{options['folds']}-fold" if options["folds"] > 1 else "no"
+            model = f"There was {folds} cross-validation.{filter_words(options)}"
+        are_enough = any(own.get(key) is not None for own in self.run.traits.values() for key in _PERMUTED)
         return (
-            f"{which} ranked by {_TESTS[options['test']]}. {self.shared_method()}{filters}"
-            f"{permutation_words(options)} Pairs within {options['window']:,} bp of a better one on both sides, or in "
-            f"LD with it, were grouped into pairs of loci.{steps}"
+            f"{which} ranked by {_TESTS[options['test']]}. {model}{filters}"
+            f"{permutation_words(options, are_enough)} Pairs within {options['window']:,} bp of a better one on both "
+            f"sides, or in LD with it, were grouped into pairs of loci.{steps}"
         )
 
 

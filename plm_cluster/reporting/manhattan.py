@@ -28,7 +28,9 @@ def show_tests(
     n_tested, given = record["markers_tested"], ", given those of --condition" * ("conditioned_on" in record)
     if MANHATTAN not in tables:
         if n_tested:
-            page.note(f"The run kept no plots for this trait. One of up to {MOST_TRAITS} traits will.")
+            page.note(
+                f"The run has no plots of this trait. It keeps those of {MOST_TRAITS} traits, so run this one alone."
+            )
         return
     points, (figure, axes) = tables[MANHATTAN], one_plot(2.7)
     genome, scores = Genome(points, *[] if selected is None else [selected]), points["neg_log10_p"].to_numpy()

@@ -21,10 +21,8 @@ class Kinship(Chapter):
         )
         if self.run.has("eigenvalues.tsv"):
             shares = self.run.rows("eigenvalues.tsv")["share"]
-            text += (
-                f" The first principal component explains {shares[0]:.1%} of the variance, and the first {len(shares)} "
-                f"explain {shares.sum():.1%}."
-            )
+            together = f", and the first {len(shares)} explain {shares.sum():.1%}" * (len(shares) > 1)
+            text += f" The first principal component explains {shares[0]:.1%} of the variance{together}."
         return [text]
 
     def show_results(self, page: Page) -> None:

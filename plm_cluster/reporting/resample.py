@@ -11,7 +11,7 @@ from .drawing import GREY, RED, Genome, by_turns, one_plot
 from .effects import show_effects
 from .forward import rule_words
 from .page import Page
-from .words import cells, named, places
+from .words import cells, named, percent, places
 
 _USUAL, _SHOWN = 0.05, 20  # the inclusion probability from which NAM studies report a marker; rows
 
@@ -27,10 +27,10 @@ class Resample(Chapter):
         n, windows = int((rmip["rmip"] >= _USUAL).sum()), self.run.rows("windows.tsv", trait, 1)
         text = (
             f"{count(n, 'marker')} of {record['markers_tested']:,} {'is' if n == 1 else 'are'} in at least "
-            f"{_USUAL:.0%} of the {models}. The most frequent is {named(rmip)}, in {rmip['rmip'][0]:.0%}."
+            f"{_USUAL:.0%} of the {models}. The most frequent is {named(rmip)}, in {percent(rmip['rmip'][0])}."
         )
         for row in windows.itertuples():
-            text += f" The best window, {row.chrom}:{row.start:,.0f}-{row.end:,.0f}, is in {row.rmip:.0%}."
+            text += f" The best window, {row.chrom}:{row.start:,.0f}-{row.end:,.0f}, is in {percent(row.rmip)}."
         return text
 
     def show_trait(self, page: Page, name: str, trait: str, record: dict[str, Any]) -> None:
@@ -44,7 +44,7 @@ class Resample(Chapter):
             "Place": places(rows),
             "Allele": list(rows["effect_allele"].replace("NA", "")),
         }
-        columns |= {"Inclusion": cells(rows["rmip"], ".0%"), "Mean effect": cells(rows["mean_beta"])}
+        columns |= {"Inclusion": list(map(percent, rows["rmip"])), "Mean effect": cells(rows["mean_beta"])}
         page.table(columns, "rmip.tsv and windows.tsv have all the rows.")
         show_effects(page, name, self.run, trait, rows)
 

@@ -37,8 +37,6 @@ class Scan(Chapter):
 
     def show_trait(self, page: Page, name: str, trait: str, record: dict[str, Any]) -> None:
         plots, thresholds = self.run.plots(trait), {label: record[f"{kind}_p"] for kind, label in _THRESHOLDS.items()}
-        if n := record["n_fdr"]:  # the rule's own cut, and not the last p under it
-            thresholds["FDR"] = self.options["alpha"] * n / record["markers_tested"]
         show_tests(page, name, plots, record, thresholds)
         if LEADS not in plots or not len(leads := plots[LEADS]):
             return

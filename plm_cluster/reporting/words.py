@@ -30,6 +30,11 @@ def score_of(p: float) -> float:
     return -math.log10(max(p, 1e-323))
 
 
+def percent(share: float) -> str:
+    """With the digits to tell one model in thousands from none, and from all."""
+    return f"{100 * share:.4g}%" if share > 0.99 else f"{100 * share:.2g}%"
+
+
 def cells(values: Iterable[Any], form: str = ".3g") -> list[str]:
     return ["" if pd.isna(value) else format(value, form) for value in values]
 
@@ -59,10 +64,10 @@ def model_words(options: Mapping[str, Any], record: Mapping[str, Any]) -> str:
         terms.append(f"{count(len(given), 'marker')} chosen beforehand")
     text = f"Every model had {listed(terms)}."
     if options.get("kinship"):
-        without = ", without the tested chromosome" * bool(options.get("loco"))
+        without, each = (", without the tested chromosome", " a chromosome") if options.get("loco") else ("", "")
         text += (
-            f" A random effect had the covariance of a kinship matrix{without}. Its variance was fitted once by REML,"
-            " and the tests were by generalised least squares."
+            f" A random effect had the covariance of a kinship matrix{without}. Its variance was fitted once{each} "
+            "by REML, and the tests were by generalised least squares."
         )
     return text + filter_words(options)
 
@@ -75,9 +80,11 @@ def filter_words(options: Mapping[str, Any]) -> str:
     return f" Markers with {' or '.join(rules)} were left out." if rules else ""
 
 
-def permutation_words(options: Mapping[str, Any]) -> str:
+def permutation_words(options: Mapping[str, Any], are_enough: bool = True) -> str:
     if not options.get("permutations"):
         return ""
     within = f" within {options['permute_within']}" if options["permute_within"] else ""
-    level = options.get("alpha", 0.05)
-    return f" A genome-wide threshold at {level:g} came from {count(options['permutations'], 'permutation')}{within}."
+    made, level = count(options["permutations"], "permutation") + within, options.get("alpha", 0.05)
+    if not are_enough:
+        return f" Adjusted p came from {made}, too few for a threshold at {level:g}."
+    return f" A genome-wide threshold at {level:g} came from {made}."

@@ -55,7 +55,7 @@ def check_options(options: EpistasisOptions) -> None:
         if getattr(options, option):
             raise InputError(
                 f"{name} has no model to fit other terms in, so it cannot take {flag(option)}. "
-                "Use --test logistic or boost."
+                f"Use --test {'linear, ' * (test.takes != Trait.STATUS)}logistic or boost."
             )
 
 

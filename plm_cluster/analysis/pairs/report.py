@@ -172,15 +172,22 @@ class Report:
                 "Its best pairs were refitted exactly."
             )
 
+    def _remedy(self) -> str:
+        """For inflation: what this test can take, and the run does not have yet."""
+        options, kinship = self.options, "--kinship or " * (self.options.test == "linear")
+        terms = ["families with --factors"] * (not options.factors)
+        terms += [f"relatedness with {kinship}principal components"] * (options.kinship is None)
+        terms += ["the main loci with --condition"] * (not options.condition)
+        text = f"Fit {', or '.join(terms)}." if terms else "Look for a missing covariate, or transform the trait."
+        if self.scans.statistic.adjusts != Adjusts.TEST:
+            return f"{text} That takes --test {'logistic or boost' if self.design.classes else 'linear'}."
+        return text + " Main effects raise it too, in this test." * (options.test == "genotype-full")
+
     def _warn(self, pairs: pd.DataFrame, leads: pd.DataFrame, log: Log) -> None:
         scans, options, trait = self.scans, self.options, self.design.trait
         if is_inflated(scans.inflation, scans.n_sampled):
-            also = " Main effects raise it too, in this test." if options.test == "genotype-full" else ""
-            if scans.statistic.adjusts != Adjusts.TEST:
-                also = " That takes --test logistic or boost."
             log.warn(
-                f"{trait}: the inflation factor is {scans.inflation:.2f}, so many hits may be false. Fit families with "
-                f"--factors, relatedness with --kinship or components, and the main loci with --condition.{also}"
+                f"{trait}: the inflation factor is {scans.inflation:.2f}, so many hits may be false. {self._remedy()}"
             )
         if scans.is_shallow:
             other = {
