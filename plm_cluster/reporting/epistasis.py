@@ -172,6 +172,12 @@ class Epistasis(Chapter):
         )
         page.figure(figure, f"{name} cells", caption)
 
+    def shared_method(self) -> str:
+        if (options := self.options)["test"] != "mdr":
+            return super().shared_method()
+        folds = f"{options['folds']}-fold" if options["folds"] > 1 else "no"
+        return f"There was {folds} cross-validation.{filter_words(options)}"
+
     def method(self) -> str:
         options = self.options
         rules = [f"under {options['min_distance']:,} bp apart"] * bool(options["min_distance"])
@@ -186,13 +192,9 @@ class Epistasis(Chapter):
         steps = f" Up to {count(options['pair_steps'], 'pair')} were then selected in turn." * bool(
             options["pair_steps"]
         )
-        model = self.shared_method()
-        if options["test"] == "mdr":
-            folds = f"{options['folds']}-fold" if options["folds"] > 1 else "no"
-            model = f"There was {folds} cross-validation.{filter_words(options)}"
         are_enough = any(own.get(key) is not None for own in self.run.traits.values() for key in _PERMUTED)
         return (
-            f"{which} ranked by {_TESTS[options['test']]}. {model}{filters}"
+            f"{which} ranked by {_TESTS[options['test']]}. {self.shared_method()}{filters}"
             f"{permutation_words(options, are_enough)} Pairs within {options['window']:,} bp of a better one on both "
             f"sides, or in LD with it, were grouped into pairs of loci.{steps}"
         )
