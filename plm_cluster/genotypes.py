@@ -1,7 +1,7 @@
 """How genotypes are held: a row of small whole-number codes per marker, and what is known of markers and samples."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +15,7 @@ MAX_MARKERS = 2**31 - 1
 # The high byte of a 16-bit code is 0xFF only for a missing call, which the GPU relies on.
 MAX_DOSAGE_CODE = 0xFEFF
 NO_POSITION = -1
+UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2  # as PLINK codes them
 
 _CALLS_OF_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3).view(np.uint32)
 
@@ -94,10 +95,11 @@ def dosage_coding(low: float, high: float) -> Coding:
 
 @dataclass(frozen=True)
 class Samples:
-    """Sample IDs in file order, with PLINK's family IDs if the file has them."""
+    """Sample IDs in file order, with PLINK's family IDs and the sexes if the file has them."""
 
     ids: list[str]
     family_ids: list[str] | None = None
+    sexes: list[int] | None = None  # None if no sample's sex is known
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -112,6 +114,21 @@ class Samples:
         if self.family_ids and self.ids_repeat:
             return [f"{family} {name}" for family, name in zip(self.family_ids, self.ids, strict=True)]
         return self.ids
+
+    def take(self, places: Iterable[int]) -> "Samples":
+        """The samples at some places, in that order."""
+        places = list(places)
+        ids = [self.ids[place] for place in places]
+        family_ids = [self.family_ids[place] for place in places] if self.family_ids else None
+        sexes = [self.sexes[place] for place in places] if self.sexes else []
+        return Samples(ids, family_ids, sexes if any(sexes) else None)
+
+
+def sexes_from(cells: Iterable[str]) -> list[int] | None:
+    """The sexes in a column of PLINK's codes or of words. Anything else is unknown, as it is to PLINK."""
+    known = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
+    sexes = [known.get(cell.strip().lower(), UNKNOWN_SEX) for cell in cells]
+    return sexes if any(sexes) else None
 
 
 @dataclass

@@ -32,7 +32,7 @@ class GenotypeOptions(Options):
         kinds.TEXT, None, "The number that marks a missing call in a numeric table; NA if no number does."
     )
     vcf_field: str = option(
-        kinds.choice("GT", "DS"), "GT", "Whether to read calls or dosages, where a VCF or BCF record has both."
+        kinds.choice("GT", "DS", "HDS", "GP"), "GT", "The field to read, where a VCF or BCF record has several."
     )
     sheet: tuple[str, ...] = option(
         kinds.NAMES, (), "Sheets to read: each workbook gives the first of these that it has. By default its first."
