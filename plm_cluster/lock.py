@@ -1,4 +1,4 @@
-"""One job at a time for a folder, or for one part of its run.
+"""One job at a time for a folder, for one part of its run, or for a file.
 
 A job makes a file of its own in the folder and locks it, and the system drops that lock however the job ends. A rival
 that finds the lock held is refused. One that finds it free deletes the file. Some shared file systems have no locks,
@@ -16,6 +16,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import xxhash
 
 from .errors import InputError, PlmError
 
@@ -38,19 +40,25 @@ class Holder(NamedTuple):
         return False
 
 
-def holders(folder: Path) -> list[Holder]:
+def holders(folder: Path, prefix: str = "lock") -> list[Holder]:
     """The jobs that have a file in the folder, whether or not they still run."""
     found = []
-    for path in folder.glob(".lock.*.*.*.*"):
+    for path in folder.glob(f".{prefix}.*.*.*.*"):
         name, _, pid, host = path.name.split(".", 5)[2:]
         found.append(Holder(path, name, f"process {pid} on {host}"))
     return found
 
 
 class Lock:
-    def __init__(self, folder: Path, name: str) -> None:
-        self._folder, self._name = folder, name
-        self._path = folder / f".lock.{name}.{secrets.token_hex(4)}.{os.getpid()}.{socket.gethostname()}"
+    """On the part `name` of a folder's run. Locks with different prefixes have nothing to do with each other."""
+
+    def __init__(self, folder: Path, name: str, prefix: str = "lock") -> None:
+        self._folder = folder
+        self._name = name
+        self._prefix = prefix
+        self._place = f"in {folder}"
+        self._option = "--out"
+        self._path = folder / f".{prefix}.{name}.{secrets.token_hex(4)}.{os.getpid()}.{socket.gethostname()}"
         self._descriptor: int | None = None
 
     def take(self) -> None:
@@ -59,7 +67,7 @@ class Lock:
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
             with suppress(OSError):  # a file system without locks
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            rivals = [other for other in holders(self._folder) if self._is_rival(other)]
+            rivals = [other for other in self.others() if self._is_rival(other)]
             alive = [other for other in rivals if other.is_alive]
             if not alive and self.is_held:
                 for other in rivals:
@@ -68,8 +76,11 @@ class Lock:
             self.release()
         which = f" ({alive[0].who}{'' if alive[0].name == WHOLE else ', part ' + alive[0].name})" if alive else ""
         raise InputError(
-            f"Another job is at work in {self._folder}{which}. Wait for it to end, or choose another --out."
+            f"Another job is at work {self._place}{which}. Wait for it to end, or choose another {self._option}."
         )
+
+    def others(self) -> list[Holder]:
+        return [other for other in holders(self._folder, self._prefix) if other.path != self._path]
 
     @property
     def is_held(self) -> bool:
@@ -85,7 +96,7 @@ class Lock:
     def check(self) -> None:
         if not self.is_held:
             raise PlmError(
-                f"Another job has taken over this work in {self._folder}, or the folder is gone. This one stops here."
+                f"Another job has taken over this work {self._place}, or the folder is gone. This one stops here."
             )
 
     def release(self) -> None:
@@ -95,4 +106,13 @@ class Lock:
             self._path.unlink(missing_ok=True)
 
     def _is_rival(self, other: Holder) -> bool:
-        return other.path != self._path and (other.name == self._name or WHOLE in (other.name, self._name))
+        return other.name == self._name or WHOLE in (other.name, self._name)
+
+
+class FileLock(Lock):
+    """On a file that is to be written. `option` is what chose its name."""
+
+    def __init__(self, path: Path, option: str) -> None:
+        super().__init__(path.parent, WHOLE, f"lock-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}")
+        self._place = f"on {path}"
+        self._option = option

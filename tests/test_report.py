@@ -170,6 +170,7 @@ def test_only_our_own_files_are_replaced(traits, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     assert_refused(plm("report", tmp_path), '"report.html", which plm did not write')
     assert plm_cluster.report(tmp_path, overwrite=True) == plm_cluster.report(tmp_path) == tmp_path / "report.html"
+    assert (tmp_path / "report.kept-1.html").read_text() == "mine"
     (tmp_path / "figures/mine.png").write_text("mine")
     plm_cluster.cor(**given)
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.png"] and not (

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..backends.cpu.jit import kernel
 from ..errors import InputError
-from ..files import reading, replacing
+from ..files import reading, synced
 from ..log import Log, size_text
 from ..version import __version__
 from .sequences import BLOCK_BYTES, EDGE, Records, blocks, looks_like_protein, parsed
@@ -96,7 +96,7 @@ class Index:
         pages = {
             f"{name}{number}": own for number, page in enumerate(self.pages) for name, own in page._asdict().items()
         }
-        with replacing(path) as partial_path, partial_path.open("wb") as file:
+        with synced(path) as file:
             np.savez(file, **facts, n_pages=len(self.pages), **self.reference._asdict(), **pages)
 
 

@@ -17,7 +17,7 @@ from ..formats.kinship import KINSHIP
 from ..options import Common, SampleOptions
 from ..options.base import paths_in
 from ..options.kinds import DATA, LIST
-from ..results import check_finished
+from ..results import finished_record
 from ..store import Store, is_store
 
 _FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP)}  # the command, and the file that counts
@@ -50,7 +50,7 @@ def input_files(options: SampleOptions) -> dict[str, Path]:
     for name, option in options.declared().items():
         if isinstance(path := getattr(options, name), Path) and option.scientific and name != "genotypes":
             if name in _FOLDERS and path.is_dir():
-                check_finished(path, _FOLDERS[name][0])
+                finished_record(path, _FOLDERS[name][0])
                 path = path / _FOLDERS[name][1]
             files[name] = path
     return files

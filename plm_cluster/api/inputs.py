@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,12 +16,12 @@ from ..errors import InputError
 from ..formats.maps import MarkerMap
 from ..formats.phenotypes import samples_in
 from ..genotypes import Coding, Samples
+from ..log import Log
 from ..options import AnalysisOptions, CorOptions, FitOptions, MarkerOptions, SampleOptions
+from ..results import CONVERTED
 from ..store import Store, is_store
 from .checksums import Inputs, files_checksum, input_checksums, input_files, known_checksums
 from .job import Job
-
-CONVERTED = "converted.h5"
 
 
 def open_store(
@@ -45,13 +45,13 @@ def open_store(
             conversion.convert(options, None, path, Comm(), job.log, threads)
         else:
             path = options.out / CONVERTED
-            if comm.on_root(lambda: _has_origin(path, origin)):
+            if comm.on_root(lambda: _is_reusable(path, origin, job.log)):
                 job.log.say(f"{path} is a conversion of these genotypes, and is used again.")
                 job.placed.append(CONVERTED)
             else:
                 job.check_folder(lambda: input_checksums(options, source))  # before its conversion is replaced
-                path = job.stage(CONVERTED, keep_if_unfinished=True)
-                conversion.convert(options, None, path, comm, job.log, threads, origin)
+                conversion.convert(options, None, job.stage(CONVERTED), comm, job.log, threads, origin)
+                path = job.place_early(CONVERTED)
     store = stack.enter_context(Store(path, expand))
     if len(set(comm.allgather(store.checksum))) > 1:
         raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
@@ -144,7 +144,16 @@ def preview(job: Job, options: MarkerOptions, threads: int, expand: bool = False
         yield Preview(source.samples, source.coding, source.n_markers, len(job.comm.share(source.n_markers)))
 
 
-def _has_origin(path: Path, origin: str) -> bool:
-    with suppress(InputError), Store(path) as store:
-        return store.origin == origin
-    return False
+def _is_reusable(path: Path, origin: str, log: Log) -> bool:
+    """Whether an earlier job left a whole conversion of the same files."""
+    if not path.exists():
+        return False
+    try:
+        with Store(path) as store:
+            if store.origin != origin:
+                return False
+            store.check_whole()
+    except InputError:
+        log.warn(f"{path} is damaged, so the genotypes are converted again.")
+        return False
+    return True

@@ -23,10 +23,11 @@ from ..log import Clock, Log, size_text
 from ..options import Common
 from ..options.base import flag
 from ..options.kinds import FILES, LIST, names_text
-from ..results import LEFT_OUT, LOG, ResultFolder, run_record
+from ..results import LEFT_OUT, LOG, run_record
 from ..store import Store
 from ..tsv import table_text
 from ..version import __version__
+from ..work.folder import ResultFolder
 
 DRY_RUN = "This was a dry run, so nothing was computed or written."
 
@@ -47,7 +48,7 @@ class Job:
     def running(self, out: Path | None, names: Collection[str], dry: bool = False) -> Iterator[None]:
         """Collective. `names` are the files that the run may write in `out`; a dry run only checks that it could."""
         if out is not None and self.comm.is_root:
-            folder = ResultFolder(out, self.command, names, self._name)
+            folder = ResultFolder(out, self.command, names, self._name, self.options.input_paths())
             if dry:
                 folder.check(self.options.overwrite)
             else:
@@ -62,12 +63,16 @@ class Job:
                 yield
         finally:
             if self._folder:
-                self._folder.close(self.has_saved_work)
+                self._folder.close()
 
-    def stage(self, name: str, keep_if_unfinished: bool = False) -> Path:
+    def stage(self, name: str) -> Path:
         """Collective. A path for a large file, which gets its name in the folder when the run finishes."""
         self.placed.append(name)
-        return self.comm.broadcast(self._folder.stage(name, keep_if_unfinished) if self._folder else None)
+        return self.comm.broadcast(self._folder.stage(name) if self._folder else None)
+
+    def place_early(self, name: str) -> Path:
+        """Collective. Keep a staged file for a later start, if the folder allows that, and say where it is now."""
+        return self.comm.broadcast(self._folder.place_early(name) if self._folder else None)
 
     def write_text(self, name: str, pieces: Iterable[str]) -> None:
         """Collective. Write a large file of the folder from the root's pieces, if there is a folder."""
@@ -132,9 +137,7 @@ class Job:
                 "seconds": self.with_earlier(seconds),
                 "warnings": self.log.warnings,
             }
-            if self._folder:
-                self._folder.finish(texts | {LOG: self.log.text(last_line)}, record)
-            return record
+            return self._folder.finish(texts | {LOG: self.log.text(last_line)}, record) if self._folder else record
 
         record = self.comm.on_root(write)
         self.log.say(last_line)
@@ -153,10 +156,6 @@ class Job:
             for entry, (own, _) in zip(ranks, usage, strict=False)
         ]
         return seconds, f"{seconds['total']:.1f} s ({phases}), with up to {memory} of memory a rank", timed
-
-    def has_saved_work(self) -> bool:
-        """In the folder, beside the files with the result's names."""
-        return False
 
     def with_earlier(self, seconds: Mapping[str, float]) -> dict[str, float]:
         return {phase: round(value + self.earlier.get(phase, 0), 6) for phase, value in seconds.items()}

@@ -22,10 +22,10 @@ from ..engine.teams import MOST_IN_TEAM, Task, in_teams
 from ..errors import some
 from ..log import Log
 from ..options import AnalysisOptions, PartOptions
-from ..results import LEFT_OUT
+from ..results import CONVERTED, LEFT_OUT
 from ..store import is_store
 from ..work.plots import PLOTS
-from .inputs import CONVERTED, open_map, open_store, preview
+from .inputs import open_map, open_store, preview
 from .job import DRY_RUN
 from .resumable import Finished, ResumableJob
 

@@ -1,7 +1,7 @@
 """What is left to do of a run, as far as can be told without starting it."""
 
 from ..options import SplitOptions
-from ..results import ResultFolder
+from ..work.folder import ResultFolder
 from ..work.identity import Identity
 from ..work.shelf import Shelf
 from ..work.split import Part

@@ -182,14 +182,7 @@ class ResumableJob(Job):
                 "ranks": [rank | {"part": number} for number, header in headers for rank in header["ranks"]],
                 "parts": [{"part": number, "seconds": header["seconds"]} for number, header in headers],
             }
-        record = super().finish(tables, facts, resolved)
-        if self._shelf:
-            with suppress(PlmError):  # the result is whole
-                self._shelf.remove(self._shelf.files(partial=True), and_folder=True)
-        return record
-
-    def has_saved_work(self) -> bool:
-        return bool(self._shelf and self._shelf.files())
+        return super().finish(tables, facts, resolved)
 
     def _seconds_so_far(self) -> dict[str, float]:
         return self.with_earlier(self.clock.seconds())

@@ -27,11 +27,12 @@ from ..comm import Comm
 from ..engine.machine import Machine
 from ..engine.reader import spans
 from ..errors import InputError, OutputClosed, count, quoted, some
-from ..files import checksum, reading, replacing, synced, writing
+from ..files import checksum, reading, synced
 from ..hardware import peak_memory
 from ..options import AlignOptions
 from ..options.base import flag, paths_in
 from ..tsv import table_text
+from ..work.destination import Destination
 from ..work.shelf import OUTPUT, Shelf
 from ..work.split import Part
 from . import is_for_shell
@@ -90,8 +91,12 @@ def check_options(options: AlignOptions) -> None:
         raise InputError("--markers takes one file or table of flanking sequences, and matching takes files.")
     if (path := options.save_index) and not os.access(path.parent, os.W_OK):
         raise InputError(f"{path.parent} is no folder that can be written to. Choose another --save-index.")
-    if path and path.exists() and not (is_index(path) and options.overwrite):
-        raise InputError(f"{path} exists. Choose another --save-index{', or add --overwrite' * is_index(path)}.")
+    if path:
+        _index_destination(path).check(options.input_paths(), options.overwrite)
+
+
+def _index_destination(path: Path) -> Destination:
+    return Destination([path], "an index", is_index, "--save-index")
 
 
 class _Study:
@@ -120,7 +125,8 @@ class _Study:
             most = partial(page_samples, room, index) if room is not None else lambda _: MOST_SAMPLES
             index.build(options.min_length, most, machine.host_room, machine.backend.spread)
         if (path := options.save_index) and job.comm.is_root:
-            index.save(path)
+            with _index_destination(path).staged(options.input_paths(), options.overwrite) as (partial_path,):
+                index.save(partial_path)
             log.say(f"The index is in {path}.")
         job.clock.enter("start")
         if room is None or machine.share.device is None:
@@ -162,11 +168,12 @@ class _Study:
             found[MATCHES] = job.comm.on_root(lambda: pd.concat(frames, ignore_index=True))
         elif options.out is None:
             _to_stdout(outputs)
+        elif job.part and job.comm.is_root:
+            written = Shelf(options.out).write_output(job.part, outputs)
+            job.page().keep(vars(counts) | {"part": str(job.part), "checksum": written})
         else:
-            path = Shelf(options.out).path(job.part, OUTPUT) if job.part else job.stage(MATCHES)
+            path = None if job.part else job.stage(MATCHES)
             _to_file(outputs, path if job.comm.is_root else None)
-            if job.part and job.comm.is_root:
-                job.page().keep(vars(counts) | {"part": str(job.part), "checksum": checksum(path)})
         counts = job.comm.broadcast(counts)
         job.log.say(f"Matches: {counts.matches:,}. Queries: {counts.queries:,}.")
         if counts.n_capped:
@@ -221,7 +228,8 @@ class _Study:
             path = shelf.path(part := Part.parse(entry.pop("part")), OUTPUT)
             if not path.exists() or checksum(path) != entry.pop("checksum"):
                 raise InputError(
-                    f"{path} is missing or damaged. Delete {path.with_suffix('.part')}, and run part {part} again."
+                    f"{path} is missing or damaged. Delete it and {path.with_suffix('.part')}, "
+                    f"and run part {part} again."
                 )
             counts.add(Counts(**entry))
             with reading(path), path.open("rb") as file:
@@ -278,7 +286,5 @@ def _to_file(texts: Iterator[bytes], path: Path | None) -> None:
     if path is None:
         list(texts)
         return
-    with writing(path):
-        path.parent.mkdir(exist_ok=True)
-    with replacing(path) as partial_path, synced(partial_path) as file:
+    with synced(path) as file:
         file.writelines(texts)

@@ -18,10 +18,10 @@ from ..engine.reader import read_codes
 from ..errors import InputError, count, some
 from ..formats.phenotypes import SampleTable
 from ..options import CorOptions
-from ..results import LEFT_OUT
+from ..results import CONVERTED, LEFT_OUT
 from ..tsv import table_text
 from . import is_for_shell
-from .inputs import CONVERTED, open_samples
+from .inputs import open_samples
 from .job import Job
 from .outcomes import CorResult
 from .sample_study import SampleStudy

@@ -10,10 +10,9 @@ from ..engine.machine import Machine
 from ..engine.products import Unpacker, product_backend
 from ..errors import InputError
 from ..options import DistOptions
-from ..results import LEFT_OUT
+from ..results import CONVERTED, LEFT_OUT
 from ..tsv import matrix_lines
 from . import is_for_shell
-from .inputs import CONVERTED
 from .job import Job
 from .outcomes import DistResult
 from .sample_study import SampleStudy

@@ -21,11 +21,11 @@ from ..engine.reader import Rows
 from ..engine.slice import Held
 from ..errors import InputError, count
 from ..options import EpistasisOptions
-from ..results import LEFT_OUT
+from ..results import CONVERTED, LEFT_OUT
 from ..work.ledger import Page
 from ..work.plots import PLOTS
 from ..work.split import Duty, duties
-from .inputs import CONVERTED, open_map, open_store, preview
+from .inputs import open_map, open_store, preview
 from .job import DRY_RUN
 from .outcomes import EpistasisResult
 from .pair_study import NoPairs, Study, setting_of, tile_memory

@@ -16,9 +16,9 @@ from ..engine.machine import threads_of
 from ..errors import count
 from ..log import Log
 from ..options import FitOptions
-from ..results import LEFT_OUT
+from ..results import CONVERTED, LEFT_OUT
 from ..tsv import p_text
-from .inputs import CONVERTED, open_map, open_samples
+from .inputs import open_map, open_samples
 from .job import Job
 from .outcomes import FitResult
 

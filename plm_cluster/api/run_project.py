@@ -9,20 +9,19 @@ from .. import conversion
 from ..analysis.linkage import Projector
 from ..analysis.pedigree import read_pedigree
 from ..comm import Comm
+from ..engine.machine import threads_of
 from ..errors import InputError, count, some
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import ProjectOptions
-from ..options.base import paths_in
 from ..store import write_store
 from .run_convert import writing_store
 
 
 def run(options: ProjectOptions, comm: Comm, started: float) -> Path:
-    log, out = Log(comm.is_root, options.quiet), options.out
-    if any(path.resolve() == out.resolve() for path in (*paths_in(options.genotypes), *paths_in(options.linkage))):
-        raise InputError(f"{out} is one of the inputs. Choose another --out.")
-    with writing_store(options, comm, log, started) as threads:
+    log = Log(comm.is_root, options.quiet)
+    threads = threads_of(options.threads, comm)
+    with writing_store(options, comm, log, started) as out:
         own_map, linkage_map = (
             None if own is None else MarkerMap(own, options.sheet, log) for own in (options.map, options.linkage_map)
         )
@@ -53,4 +52,4 @@ def run(options: ProjectOptions, comm: Comm, started: float) -> Path:
                     log.warn(f"{count(unplaced, 'marker')} without {where}, and so missing in every line.")
 
             write_store(out, replace(projector.projected(founders), check=check), comm, log, threads)
-    return out
+    return options.out

@@ -28,12 +28,12 @@ from ..options import (
 from ..options.base import paths_in
 from ..options.config import read_config, read_job
 from ..options.job import JobOptions
-from ..results import ResultFolder
 from ..schedulers.base import Scheduler
 from ..schedulers.request import word
 from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
+from ..work.folder import ResultFolder
 from . import run_align
 from .checksums import input_files
 

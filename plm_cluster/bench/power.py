@@ -73,7 +73,7 @@ def run(options: BenchPowerOptions, comm: Comm, started: float) -> None:
                     "The share of data sets in which the planted pair is the best, and passes Bonferroni's threshold."
                 )
                 tables[POWER] = bench.show(title, power)
-                _plot_curves(tables[ROC]).savefig(folder.stage(ROC_PLOT, False), format="png", dpi=200)
+                _plot_curves(tables[ROC]).savefig(folder.stage(ROC_PLOT), format="png", dpi=200)
             if structured:
                 groups = pd.DataFrame(structured).groupby(["trait", "test", "covariates"], sort=False, as_index=False)
                 means = groups.agg(
@@ -84,7 +84,7 @@ def run(options: BenchPowerOptions, comm: Comm, started: float) -> None:
                     f"hits, of up to {_TOP}."
                 )
                 tables[STRUCTURE] = bench.show(title, means.to_dict("records"))
-                _plot_structure(means).savefig(folder.stage(STRUCTURE_PLOT, False), format="png", dpi=200)
+                _plot_structure(means).savefig(folder.stage(STRUCTURE_PLOT), format="png", dpi=200)
 
 
 def _data_set(folder: Path, options: BenchPowerOptions, threads: int, number: int) -> tuple[Rows, Rows]:

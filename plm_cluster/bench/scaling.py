@@ -29,7 +29,7 @@ def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
         tables |= {SCALING: _over_ranks(bench, options, modes), SAMPLES: _over_samples(bench, options, modes)}
         if "gpu" in modes:
             tables[PROJECTION] = _projection(bench, options)
-        _plot(tables, folder.stage(PLOT, keep_if_unfinished=False))
+        _plot(tables, folder.stage(PLOT))
 
 
 def _timed(bench: ForwardBench, mode: str, ranks: int, n_markers: int, n_samples: int) -> Run:

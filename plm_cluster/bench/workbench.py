@@ -22,8 +22,9 @@ from ..errors import InputError, PlmError, count, fault
 from ..files import writing
 from ..log import Log
 from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
-from ..results import LOG, ResultFolder, run_record
+from ..results import LOG, run_record
 from ..tsv import table_text
+from ..work.folder import ResultFolder
 
 _MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate
 

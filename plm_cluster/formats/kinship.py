@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..errors import InputError, count, quoted, some
 from ..files import reading
 from ..genotypes import Samples
 from ..log import Log
-from ..results import RECORD, check_finished, read_record
+from ..results import check_unchanged, damaged_result, finished_record
 from ..tsv import as_text
 from . import text
 from .frames import as_frame, cell_text, open_table
@@ -28,8 +29,9 @@ class Kinship:
         self.name, self._folder = str(source) if isinstance(source, Path) else "the kinship table", None
         self.chromosomes: list[str] = []  # that it can be had without
         if isinstance(source, Path) and source.is_dir():
-            check_finished(source, "kinship")
-            self.chromosomes = read_record(source / RECORD, "give the folder of a kinship run").get("loco") or []
+            self._record = finished_record(source, "kinship")
+            check_unchanged(source / KINSHIP, self._record)
+            self.chromosomes = self._record.get("loco") or []
             self._folder, source = source, source / KINSHIP
         ids, self._matrix = _from_file(source, sheets) if isinstance(source, Path) else _from_frame(source)
         for name, times in Counter(ids).most_common(1):
@@ -54,18 +56,29 @@ class Kinship:
 
     def among(self, analysed: np.ndarray, without: str | None) -> np.ndarray:
         """A copy for some samples, and without a chromosome if it had that."""
-        matrix, rows = self._matrix, self.rows[analysed]
+        matrix = self._matrix
         if self._folder and without in self.chromosomes:
-            try:
-                with reading(self._folder / LOCO):
-                    matrix = np.load(self._folder / LOCO, mmap_mode="r")[self.chromosomes.index(without)]
-            except (ValueError, IndexError, EOFError):
-                matrix = matrix[:0]
-            if matrix.shape != self._matrix.shape:
-                raise InputError(
-                    f"{self._folder / LOCO} cannot be read as plm wrote it. Run `plm kinship --loco` again."
-                )
+            matrix = self._loco[self.chromosomes.index(without)]
+            # The only check that is possible in a folder whose record has no checksums.
+            if not np.array_equal(matrix, matrix.T):
+                raise damaged_result(self._folder / LOCO)
+        rows = self.rows[analysed]
         return np.array(matrix[np.ix_(rows, rows)])
+
+    @cached_property
+    def _loco(self) -> np.ndarray:
+        """The matrices without each chromosome: chromosomes x samples x samples."""
+        assert self._folder
+        path = self._folder / LOCO
+        check_unchanged(path, self._record)
+        try:
+            with reading(path):
+                matrices = np.load(path, mmap_mode="r")
+        except (ValueError, EOFError):
+            raise damaged_result(path) from None
+        if matrices.shape != (len(self.chromosomes), *self._matrix.shape):
+            raise damaged_result(path)
+        return matrices
 
 
 def _check_entries(name: str, ids: list[str], matrix: np.ndarray) -> None:

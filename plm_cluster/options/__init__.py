@@ -105,7 +105,7 @@ class ReportOptions(Options):
     folder: Path = option(kinds.PATH, REQUIRED, "The --out folder of a run, or a folder of those.", positional=True)
     trait: tuple[str, ...] = option(kinds.NAMES, (), "Traits to show in full, or 'all'; by default each run's first 3.")
     overwrite: bool = option(
-        kinds.FLAG, False, "Replace files with its names even if plm did not write them.", scientific=False
+        kinds.FLAG, False, "Rename any files of yours that have the report's names.", scientific=False
     )
     quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
 

@@ -74,6 +74,11 @@ class Options:
                 raise InputError(f"{spec.label(name)} is missing. {spec.help}")
         return cls(**values)
 
+    def input_paths(self) -> list[Path]:
+        """The files and folders that the command reads."""
+        names = [name for name, option in self.declared().items() if option.scientific]
+        return [path for name in names for path in paths_in(getattr(self, name))]
+
     def record(self) -> dict[str, Any]:
         """The options as JSON values, with absolute paths."""
         return {name: _as_json(getattr(self, name)) for name in self.declared()}

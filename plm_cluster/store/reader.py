@@ -1,6 +1,7 @@
 """Read a store: the rows of a slice with their checksums checked, and the map of the few markers that are reported."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -17,6 +18,7 @@ from ..projection import Projected
 from . import layout
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)  # as HDF5 lists them in a store's first bytes
 _SPARSE = 32  # markers further apart than this are read one by one
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
 
@@ -27,9 +29,11 @@ def is_store(path: Path) -> bool:
 
 
 def is_ours(path: Path) -> bool:
-    """Whether the file's own header says that it is a store, of whatever version."""
+    """Whether the file is a store of whatever version, or what damage has left of one."""
     with suppress(OSError, KeyError, RuntimeError), h5py.File(path, "r", locking=False) as file:
         return _is_our_header(file.attrs)
+    with suppress(OSError), path.open("rb") as raw:
+        return bool(_FIRST_NAMES.search(raw.read(1024)))
     return False
 
 
@@ -177,6 +181,19 @@ class Store:
             raise self._damage(f"the checksum of markers {marker + 1:,} to {last:,} is wrong")
         self._checked[blocks] = True
 
+    def check_whole(self) -> None:
+        """Read all of the store, so that any damage is found now."""
+        size = self._block * max(1, _READ_BYTES // (self._block * self._row_bytes))
+        rows = np.empty((size, self._row_bytes), np.uint8)
+        for start in range(0, self.n_markers, size):
+            indices = np.arange(start, min(start + size, self.n_markers))
+            self._read(indices, rows[: len(indices)])
+        with self._undamaged():
+            for group in ("samples", "pages", "markers"):
+                for dataset in self._file[group].values():
+                    for start in range(0, len(dataset), _READ_BYTES):
+                        dataset[start : start + _READ_BYTES]  # HDF5 checks each chunk as it reads it
+
     def page(self, number: int) -> Markers:
         """The map of `page_markers` markers."""
         columns: dict[str, Any] = {name: self.texts(name, number) for name in layout.TEXT_COLUMNS}
@@ -215,4 +232,8 @@ class Store:
             raise self._damage("it is cut short" if cut else "HDF5 cannot read it") from None
 
     def _damage(self, cause: str) -> InputError:
-        return InputError(f"{self.path} is damaged: {cause}. Copy it again, or make it again with `plm convert`.")
+        if is_ours(self.path):
+            remedy = "make it again with `plm convert --overwrite`"
+        else:
+            remedy = "delete it and make it again with `plm convert`"
+        return InputError(f"{self.path} is damaged: {cause}. Copy it again, or {remedy}.")

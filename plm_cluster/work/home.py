@@ -35,6 +35,7 @@ class Home:
     ) -> None:
         self._shelf, self._part, self._identity, self._lock, self._seconds = shelf, part, identity, lock, seconds
         self.interval, self._log = getattr(identity.options, "checkpoint_interval", math.inf), log
+        shelf.check_ours(file.path for file in shelf.files() if file.part == part)
         self._foreign = {file.path for file in shelf.in_the_way(identity, part)}
         if self._foreign:
             log.warn(f"--overwrite replaces the unfinished work of another run in {shelf.folder}.")
@@ -120,6 +121,8 @@ class Home:
         with replacing(path) as partial:
             saved.write(partial, header | dict(facts), entries.items())
             self._lock.check()
+            previous = self._shelf.path(self._part, PREVIOUS)
+            self._shelf.check_ours([path, previous])
             if kind == CHECKPOINT:
                 with suppress(FileNotFoundError):
-                    path.replace(self._shelf.path(self._part, PREVIOUS))
+                    path.replace(previous)

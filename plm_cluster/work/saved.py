@@ -6,6 +6,7 @@ An entry is a key, a tab and a value. All three are JSON, in which arrays and ta
 import base64
 import itertools
 import json
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from ..version import __version__
 
 FORMAT_VERSION = 1
 Key = tuple[str, ...]
+_START = b'{"format_version":'
+_END = re.compile(rb"\n[0-9a-f]{16}")
+_END_BYTES = 17
 
 
 class Damaged(InputError):
@@ -38,36 +42,67 @@ def write(path: Path, header: Mapping[str, Any], entries: Iterable[tuple[Key, by
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    """Without the checksum's word for it."""
+    """The first line alone, which may be damaged: only `Saved` checks the checksum."""
     with reading(path), path.open("rb") as file:
         line = file.readline()
     try:
         header = json.loads(line)
-        is_newer, _ = header["format_version"] > FORMAT_VERSION, [header[key] for key in ("options", "checksums")]
+        version = int(header["format_version"])
+        is_complete = isinstance(header["options"], dict) and isinstance(header["checksums"], dict)
     except (ValueError, KeyError, TypeError):
-        raise Damaged(f"{path} is damaged or cut short.") from None
-    if is_newer:
+        raise _damaged(path) from None
+    if version > FORMAT_VERSION:
+        if (version ^ FORMAT_VERSION).bit_count() == 1:  # a flipped bit would look the same
+            _checked_places(path)
         raise InputError(f"{path} was written by a newer plm-cluster. Upgrade to go on with it.")
+    if not is_complete:
+        raise _damaged(path)
     return header
+
+
+def is_ours(path: Path) -> bool:
+    """Whether plm wrote the file, even if it is now damaged: it still begins or ends as ours do.
+
+    A crash can leave zeros in place of a file's contents, so those count as nothing.
+    """
+    with reading(path), path.open("rb") as file:
+        start = file.read(len(_START)).rstrip(b"\0")
+        file.seek(max(0, path.stat().st_size - _END_BYTES))
+        return _START.startswith(start) or bool(_END.fullmatch(file.read()))
+
+
+def _damaged(path: Path) -> Damaged:
+    return Damaged(f"{path} is damaged or cut short.")
+
+
+def _checked_places(path: Path) -> dict[bytes, tuple[int, int]]:
+    """The offset and the size of each entry's value, by its encoded key, if the file has the right checksum."""
+    digest = xxhash.xxh3_64()
+    places = {}
+    offset = 0
+    line = b""
+    with reading(path), path.open("rb") as file:
+        for line in file:
+            if line.endswith(b"\n"):
+                digest.update(line)
+                if offset:
+                    start = line.find(b"\t") + 1
+                    places[line[:start]] = offset + start, len(line) - start - 1
+            offset += len(line)
+    if line != digest.hexdigest().encode():
+        raise _damaged(path)
+    return places
 
 
 class Saved:
     """A file that has been found whole. Its values are read when they are asked for."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.header = path, read_header(path)
-        digest, places, offset, line = xxhash.xxh3_64(), {}, 0, b""
-        with reading(path), path.open("rb") as file:
-            for line in file:
-                if line.endswith(b"\n"):
-                    digest.update(line)
-                    if offset:
-                        start = line.find(b"\t") + 1
-                        places[line[:start]] = offset + start, len(line) - start - 1
-                offset += len(line)
-        if line != digest.hexdigest().encode():
-            raise Damaged(f"{path} is damaged or cut short.")
-        self.places: dict[Key, tuple[int, int]] = {tuple(json.loads(key)): place for key, place in places.items()}
+        self.path = path
+        self.header = read_header(path)
+        self.places: dict[Key, tuple[int, int]] = {
+            tuple(json.loads(key)): place for key, place in _checked_places(path).items()
+        }
 
     def raw(self, keys: Iterable[Key]) -> list[bytes]:
         with reading(self.path), self.path.open("rb") as file:

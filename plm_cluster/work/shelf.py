@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError, count, ranges_text
-from ..files import reading, writing
+from ..files import checksum, reading, replacing, synced, writing
 from ..lock import WHOLE
+from . import saved
 from .identity import Identity
+from .ownership import Journal, has_stamp, is_there
 from .saved import Damaged, Saved, read_header
 from .split import Part
 
@@ -55,26 +57,75 @@ class Shelf:
         return sorted(files, key=lambda file: (file.part or (), file.kind))
 
     def remove(self, files: Iterable[File], and_folder: bool = False) -> None:
+        """Delete those of the files that are ours. An output goes before the part that vouches for it."""
         with writing(self.folder):
-            for file in files:
-                file.path.unlink(missing_ok=True)
+            for file in sorted(files, key=lambda file: file.kind != OUTPUT):
+                if file.is_partial or self.is_ours(file.path):
+                    file.path.unlink(missing_ok=True)
         if and_folder:
             with suppress(OSError):
                 self.folder.rmdir()
+
+    def write_output(self, part: Part, texts: Iterable[bytes]) -> str:
+        """Write what a part has made, and give its checksum."""
+        path = self.path(part, OUTPUT)
+        self.check_ours([path])
+        with replacing(path) as partial:
+            self.folder.mkdir(exist_ok=True)
+            with synced(partial) as file:
+                file.writelines(texts)
+            written = checksum(partial)
+            Journal(self.out).enter({path.name: written})
+            self.check_ours([path])
+        return written
+
+    def is_ours(self, path: Path) -> bool:
+        """Whether plm wrote the file that has this one of our names."""
+        try:
+            if path.is_symlink() or not path.is_file():
+                return False
+            if path.suffix != f".{OUTPUT}":
+                return saved.is_ours(path)
+            stamps = Journal(self.out).stamps().get(path.name, ())
+            return has_stamp(path, stamps) or checksum(path).encode() in path.with_suffix(f".{DONE}").read_bytes()
+        except (InputError, FileNotFoundError):
+            return False
+
+    def check_ours(self, paths: Iterable[Path]) -> None:
+        """Refuse to go on if a file that is not ours is where one of ours must go."""
+        for path in paths:
+            if is_there(path) and not self.is_ours(path):
+                raise InputError(
+                    f"{path} is a file that plm did not write, or that changed after it did. "
+                    "Move it away, or choose another --out."
+                )
+
+    def has_work(self) -> bool:
+        return any(self.is_ours(file.path) for file in self.files())
+
+    def converted(self, store_checksum: str) -> bool:
+        """Whether the saved work is of a run that itself converted its genotypes to the store with this checksum."""
+        for file in self.files():
+            with suppress(InputError):
+                header = read_header(file.path)
+                was_given_a_store = str(header["options"].get("genotypes")).endswith((".h5", ".hdf5"))
+                return not was_given_a_store and store_checksum in header["checksums"].get("genotypes", "")
+        return False
 
     def foreign(self, identity: Identity, n_parts: int | None, files: Iterable[File]) -> dict[File, str]:
         """Those that are of another run, and why."""
         found = {}
         for file in files:
-            with suppress(Damaged):
-                try:
-                    why = identity.difference(read_header(file.path))
-                except InputError:
-                    if file.path.exists():
-                        raise
-                    continue  # its job has just moved on
-                if why or file.n_parts != n_parts:
-                    found[file] = why or f"it {_split_text(file.n_parts)}, and this one {_split_text(n_parts)}"
+            try:
+                why = identity.difference(read_header(file.path))
+                if why:
+                    Saved(file.path)  # which raises Damaged if the difference is a flipped bit
+            except InputError as error:
+                if isinstance(error, Damaged) or not file.path.exists():  # its job may just have moved on
+                    continue
+                raise
+            if why or file.n_parts != n_parts:
+                found[file] = why or f"it {_split_text(file.n_parts)}, and this one {_split_text(n_parts)}"
         return found
 
     def in_the_way(self, identity: Identity, part: Part | None) -> list[File]:
@@ -93,10 +144,10 @@ class Shelf:
         )
 
     def part(self, part: Part) -> Saved:
-        saved = Saved(self.path(part, DONE))
-        if saved.header["part"] != str(part):
-            raise Damaged(f"{saved.path} holds part {saved.header['part']}.")
-        return saved
+        found = Saved(self.path(part, DONE))
+        if found.header["part"] != str(part):
+            raise Damaged(f"{found.path} holds part {found.header['part']}.")
+        return found
 
     def finished(self, n_parts: int) -> dict[int, Saved]:
         """The parts that are done, and whose files are whole."""
