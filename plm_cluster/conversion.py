@@ -15,16 +15,17 @@ import xxhash
 from .comm import Comm
 from .errors import InputError, count
 from .files import checksum, partial_name, writing
+from .formats.arrays import read_array
 from .formats.bgen import read_bgen
 from .formats.filesets import genotype_files
 from .formats.frames import open_table
 from .formats.hapmap import is_hapmap, read_hapmap
 from .formats.joining import check_same_samples, check_same_scale, joined
-from .formats.maps import MarkerMap
-from .formats.numeric import read_array, read_numeric
+from .formats.maps import MarkerMap, place_by_name
 from .formats.pgen import read_pgen
 from .formats.plink import read_plink
 from .formats.spool import Stream, spooled
+from .formats.tables import has_id_column, read_table
 from .formats.text import format_suffix
 from .formats.vcf import is_vcf, read_bcf, read_vcf
 from .genotypes import Batch, Markers, Source, by_ranges
@@ -45,6 +46,8 @@ _UNREAD = {
 
 def flags(options: GenotypeOptions) -> list[str]:
     """The options that say how the genotypes are to be read, as a command takes them."""
+    if not has_id_column(options):  # it is then meant for the traits alone
+        options = dataclasses.replace(options, id_column=None)
     return [
         f"{flag(name)}={names_text(value) if isinstance(value, tuple) else value}"
         for name, option in GenotypeOptions.declared().items()
@@ -83,7 +86,6 @@ def opened(
     comm: Comm,
     log: Log,
     threads: int,
-    takes_store: bool = False,
 ) -> Iterator[Source]:
     """Collective. Any scratch files lie beside `out`."""
     with ExitStack() as stack:
@@ -94,16 +96,14 @@ def opened(
             stack.callback(spool.unlink, missing_ok=True)
             return spool
 
-        if takes_store and isinstance(options.genotypes, Path) and is_store(options.genotypes):
-            source = _of_store(stack.enter_context(Store(options.genotypes, expand=True)))
-        else:
-            source = _open_all(options, new_spool, comm, log, threads)
-        yield _with_map(source, marker_map, comm, log) if marker_map else source
+        source = _open_all(options, stack, new_spool, comm, log, threads)
+        yield _with_places(source, marker_map, comm, log)
 
 
 def survey(options: GenotypeOptions, comm: Comm, log: Log, threads: int) -> Source:
     """Collective. The samples, size and coding that a conversion would have."""
-    return _open_all(options, lambda: Path(os.devnull), comm, log, threads)
+    with ExitStack() as stack:
+        return _open_all(options, stack, lambda: Path(os.devnull), comm, log, threads)
 
 
 def summary(store: Store) -> str:
@@ -112,15 +112,17 @@ def summary(store: Store) -> str:
     return f"{shape}, {coding.kind} from {coding.low:g} to {coding.high:g}"
 
 
-def _open_all(options: GenotypeOptions, new_spool: Callable[[], Path], comm: Comm, log: Log, threads: int) -> Source:
+def _open_all(
+    options: GenotypeOptions, stack: ExitStack, new_spool: Callable[[], Path], comm: Comm, log: Log, threads: int
+) -> Source:
     """Every file's samples are checked before any stream is read. The ranks then take the streams in turn."""
     paths = paths_in(options.genotypes)
     for path, times in Counter(os.path.realpath(genotype_files(path)[0]) for path in paths).items():
         if times > 1:
             raise InputError(f"{path} is given {times} times. Name each file once, and PLINK's by .bed or .pgen alone.")
     spools = [new_spool() for _ in paths]
-    files = [_open(path, options, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
-    files = files or [read_array(options.genotypes, options.markers_in, options.missing_call)]
+    files = [_open(path, options, stack, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
+    files = files or [read_array(options)]
     for other in files[1:]:
         check_same_samples(files[0].name, files[0].samples, other.name, other.samples)
         if other.samples == files[0].samples:
@@ -136,7 +138,7 @@ def _open_all(options: GenotypeOptions, new_spool: Callable[[], Path], comm: Com
     return sources[0] if len(sources) == 1 else joined(f"{sources[0].name} with the other files", sources)
 
 
-def _open(path: Path, options: GenotypeOptions, spool: Path, comm: Comm, log: Log) -> Source | Stream:
+def _open(path: Path, options: GenotypeOptions, stack: ExitStack, spool: Path, comm: Comm, log: Log) -> Source | Stream:
     files = genotype_files(path)
     suffix = format_suffix(files[0])
     if suffix == ".bed":
@@ -148,43 +150,56 @@ def _open(path: Path, options: GenotypeOptions, spool: Path, comm: Comm, log: Lo
     if suffix == ".bcf":
         return read_bcf(path, options.vcf_field)
     if is_store(path):
-        raise InputError(f"{path} is a store already, or is named like one. Analyses take a store as it is.")
+        store = stack.enter_context(Store(path, expand=True))
+        return source_of(store, store.n_markers)
     if suffix in _UNREAD:
         raise InputError(f"{path} is in a format that plm does not read. Write it again with `{_UNREAD[suffix]}`.")
+    if suffix in (".yaml", ".json", ".zip"):
+        raise InputError(
+            f"{path} may describe a cross for R/qtl2, and plm reads its tables themselves. Give its geno file as the "
+            "genotypes, its gmap or pmap as --map, and its pheno as --pheno."
+        )
     if is_vcf(path):
         return read_vcf(path, options.vcf_field)
     table = open_table(path, log, options.sheet)
     if is_hapmap(table):
         return read_hapmap(table)
-    return read_numeric(table, options.markers_in, options.missing_call, spool, comm, log)
+    return read_table(table, options, spool, comm, log)
 
 
-def _of_store(store: Store) -> Source:
+def source_of(store: Store, n_markers: int) -> Source:
+    """The first markers of a store."""
+
     def batch(start: int, stop: int) -> Batch:
         store.read(np.arange(start, stop), rows := np.empty((stop - start, store.row_bytes), np.uint8))
         first, skipped = divmod(start, store.page_markers)
         pages = [store.page(number) for number in range(first, -(-stop // store.page_markers))]
         return rows, Markers.joined(pages)[skipped : skipped + len(rows)]
 
-    return Source(
-        str(store.path), store.samples, store.n_markers, store.coding, partial(by_ranges, batch, store.n_markers)
-    )
+    return Source(str(store.path), store.samples, n_markers, store.coding, partial(by_ranges, batch, n_markers))
 
 
-def _with_map(source: Source, marker_map: MarkerMap, comm: Comm, log: Log) -> Source:
-    placed: list[int] = []
-    names: list[str] = []
+def _with_places(source: Source, marker_map: MarkerMap | None, comm: Comm, log: Log) -> Source:
+    """A marker's place is the map's, or else the file's, or else the one in its name."""
+    in_map: list[int] = []
+    in_names: list[int] = []
+    first_names: list[str] = []
 
     def place(make: Callable[[], Batch]) -> Batch:
         rows, markers = make()
-        placed.append(marker_map.place(markers))
-        names.extend(markers.name[: max(0, 5 - len(names))])
+        if marker_map:
+            in_map.append(marker_map.place(markers))
+            first_names.extend(markers.name[: max(0, 5 - len(first_names))])
+        in_names.append(place_by_name(markers))
         return rows, markers
 
     def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
         return (partial(place, make) for make in source.batches(sizes))
 
     def check() -> None:
-        marker_map.report(sum(comm.allgather(sum(placed))), source.n_markers, comm.broadcast(names), log)
+        if marker_map:
+            marker_map.report(sum(comm.allgather(sum(in_map))), source.n_markers, comm.broadcast(first_names), log)
+        if n_named := sum(comm.allgather(sum(in_names))):
+            log.say(f"{source.name}: places are taken from names such as S1_2306949 for {count(n_named, 'marker')}.")
 
     return dataclasses.replace(source, batches=batches, check=check)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
-_UNSAFE = "\0=", "\0@", "\0+", "\0-", "\r", "\n", "\t", '"'  # in cells that each follow a NUL
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)|#(?![^ #])")  # or a comment
+_UNSAFE = "\0=", "\0#", "\0@", "\0+", "\0-", "\r", "\n", "\t", '"'  # in cells that each follow a NUL
 _REAL = "%.12g"
 
 
@@ -25,7 +25,10 @@ def p_text(neg_log10_p: float, digits: int = 12) -> str:
 
 
 def as_text(name: str) -> str:
-    """A name that a spreadsheet would run as a formula gets a leading apostrophe. No name breaks a line."""
+    """A name that a spreadsheet would run as a formula, or that would start a comment, gets a leading apostrophe.
+
+    No name breaks a line.
+    """
     name = name.replace("\r", " ").replace("\n", " ")
     return f"'{name}" if _FORMULA.match(name) else name
 
@@ -43,7 +46,11 @@ def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
     ]
     row_format = "\t".join(own for own, _ in columns) + "\n"
     rows = map(row_format.__mod__, zip(*(cells for _, cells in columns), strict=True))
-    return "".join(["\t".join(_texts(list(table))) + "\n" if has_header else "", *rows])
+    return "".join([header_line(list(table)) if has_header else "", *rows])
+
+
+def header_line(names: list[str]) -> str:
+    return "\t".join(_texts(names)) + "\n"
 
 
 def matrix_lines(labels: list[str], matrix: np.ndarray) -> Iterator[str]:

@@ -13,6 +13,8 @@ import plm_cluster
 from plm_cluster.backends import find_gpus, open_backend
 from plm_cluster.comm import connect
 from plm_cluster.formats import spool, vcf
+from plm_cluster.formats.phenotypes import SampleTable, read_samples_table
+from plm_cluster.log import Log
 from plm_cluster.store import layout, writer
 
 pytest.register_assert_rewrite("tests.naive", "tests.naive_cases", "tests.helpers")
@@ -72,6 +74,25 @@ def convert(tmp_path):
         if isinstance(text := source, str):
             (source := tmp_path / "g.txt").write_bytes(text.encode())
         return read_store(plm_cluster.convert(source, out=tmp_path / "g.h5", overwrite=True, **options))
+
+    return run
+
+
+@pytest.fixture
+def log():
+    return Log(speaks=False)
+
+
+@pytest.fixture
+def read(tmp_path, log):
+    """Read a table of traits from a path, a file's text or a Python object."""
+    from .helpers import SAMPLES
+
+    def run(source, samples=SAMPLES, id_column=None, missing=None, sheets=(), **more):
+        if isinstance(text := source, str):
+            (source := tmp_path / "pheno.txt").write_bytes(text.encode())
+        cells = read_samples_table(source, "pheno", id_column, sheets, log)
+        return SampleTable(cells, "pheno", samples, id_column, missing, log, **more)
 
     return run
 

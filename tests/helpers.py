@@ -14,10 +14,12 @@ import pandas as pd
 import pytest
 
 import plm_cluster
+from plm_cluster.genotypes import Samples
 from plm_cluster.work.ledger import Ledger
 from plm_cluster.work.plots import read_plots
 
 ROOT = Path(__file__).parents[1]
+SAMPLES = Samples(["B73", "007", "Mo17", "Oh43"])
 R_CASES = [
     *(f"maize_forward_{trait}_{form}" for form in ("hapmap", "numeric") for trait in ("EarHT", "dpoll_Q1Q2")),
     "nam_forward_nam3_GDD_DTA",

@@ -10,7 +10,7 @@ FLOORS = [
     "files genotypes log launcher lock tsv",
     "stats comm hardware options projection results",
     "backends formats store",
-    "engine work schedulers",
+    "engine work schedulers writers",
     "alignment analysis conversion reporting simulation",
     "api",
     "bench",

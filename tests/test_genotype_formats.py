@@ -255,7 +255,7 @@ def test_a_genetic_map_leaves_the_base_pairs(convert):
         ("marker,chrom,pos\nx,1,5\n", 'No name in .* It has "x"; the genotypes have "m0"'),
         ("marker,pos\nm0,5\n", "needs a header with the columns marker, chrom and pos"),
         ("marker,chrom,pos\nm0,1,5\nm0,2,5\n", 'lines 2 and 3: the marker "m0" has two places'),
-        ("marker,chrom,pos\nm0,1,5.25\n", "line 2: .* genetic positions go in a column named cm"),
+        ("marker,chrom,pos\nm0,1,5.250\n", "line 2: .* Remove any separators, or name the column cM or Mb"),
         ('marker,chrom,pos\nm0,1,"2,500,000"\n', "line 2: .* thousands separator"),
     ],
 )

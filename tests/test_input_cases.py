@@ -1,7 +1,8 @@
 """Whole runs on files as geneticists have them.
 
 Each folder in inputs/ is a small invented case. Its case.json gives the options, and either the best marker with the F
-of R's lm and anova, or words of which the refusal must have one. Line ends and byte order marks are as they are meant.
+of R's lm and anova, or words of which the refusal must have one. A case marked `either` is ambiguous: it has both, and
+either passes. Line ends and byte order marks are as they are meant.
 """
 
 import json
@@ -32,12 +33,14 @@ def run_case(name):
 @pytest.mark.parametrize("name", sorted(path.name for path in CASES.iterdir()))
 def test_case(name):
     case = json.loads((CASES / name / "case.json").read_text())
-    if "error" in case:
-        with pytest.raises(InputError, match="(?i)" + "|".join(case["error"])):
-            run_case(name)
+    assert case.get("either", False) == ("expect" in case and "error" in case)
+    try:
+        found = run_case(name)[["n", "marker", "F"]].to_dict()
+    except InputError as error:
+        assert any(words in str(error).lower() for words in case.get("error", ())), error
     else:
-        expected = case["expect"] | {"F": pytest.approx(case["expect"]["F"], rel=1e-4)}
-        assert run_case(name)[["n", "marker", "F"]].to_dict() == expected
+        assert "expect" in case, "the files must be refused"
+        assert found == case["expect"] | {"F": pytest.approx(case["expect"]["F"], rel=1e-4)}
 
 
 @pytest.mark.parametrize(
@@ -158,7 +161,7 @@ def test_names_stay_text_in_every_output(tmp_path, study, capsys, name):
     ],
 )
 def test_too_many_samples_are_refused_before_the_rest_is_read(tmp_path, convert, monkeypatch, name, content):
-    for module in ("genotypes", "formats.numeric"):
+    for module in ("genotypes", "formats.tables"):
         monkeypatch.setattr(f"plm_cluster.{module}.MAX_SAMPLES", 3)
     with pytest.raises(InputError, match="more than 3 samples, which is the limit"):
         convert(save(tmp_path / name, content))

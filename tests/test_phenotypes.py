@@ -11,13 +11,11 @@ from hypothesis import strategies as st
 import plm_cluster
 from plm_cluster.errors import InputError
 from plm_cluster.formats.lists import listed_markers, listed_samples
-from plm_cluster.formats.phenotypes import SampleTable
 from plm_cluster.genotypes import Samples
-from plm_cluster.log import Log
 
+from .helpers import SAMPLES
 from .test_genotype_formats import DAMAGE, damaged, save, write_workbook
 
-SAMPLES = Samples(["B73", "007", "Mo17", "Oh43"])
 HEIGHT = [1.5, 20, np.nan, np.nan]
 CSV = "id,family,height\nMo17,b,NA\n007,a,20\nB73,a,1.5\n7,c,99\n"
 TSV = CSV.replace(",", "\t")
@@ -43,20 +41,6 @@ FORMS = {
     "<Covariate>": "<Covariate>\n" + TSV.replace("id", "<Trait>"),
     "<Phenotype>": "<Phenotype>\t\t\ntaxa\tfactor\tdata\n" + TSV.replace("id", "Taxa").replace("NA", "NaN"),
 }
-
-
-@pytest.fixture
-def log():
-    return Log(speaks=False)
-
-
-@pytest.fixture
-def read(tmp_path, log):
-    def run(source, samples=SAMPLES, id_column=None, missing=None, **more):
-        source = save(tmp_path / "pheno.txt", source) if isinstance(source, str) else source
-        return SampleTable(source, "pheno", samples, id_column, missing, log, **more)
-
-    return run
 
 
 def heights(*cells, header="id\theight"):

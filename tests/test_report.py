@@ -178,9 +178,12 @@ def test_only_our_own_files_are_replaced(traits, tmp_path):
     ).exists()
 
 
-def test_the_axis_orders_chromosomes_and_puts_the_unplaced_last():
-    points = pd.DataFrame({"chrom": ["X", "10", "2", "2", "2", ""], "pos": [5, 7, 900, 100, -1, 3], "index": range(6)})
-    assert np.argsort(Genome(points).locate(points)[0]).tolist() == [3, 2, 1, 0, 4, 5]
+def test_the_axis_keeps_a_marker_with_no_position_on_its_chromosome():
+    chromosomes = ["X", "10", "2", "2", "2", "", "3", "3"]
+    points = pd.DataFrame({"chrom": chromosomes, "pos": [5, 7, 900, -1, 100, 3, -1, -1], "index": range(8)})
+    places, numbers = Genome(points).locate(points)
+    assert np.argsort(places).tolist() == [4, 3, 2, 6, 7, 1, 0, 5]
+    assert numbers.tolist() == [3, 2, 0, 0, 0, 4, 1, 1]
 
 
 @pytest.mark.slow

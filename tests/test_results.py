@@ -98,7 +98,7 @@ def test_other_files_are_never_replaced(options, sim, tmp_path):
     (tmp_path / "model.tsv").write_text("mine")
     with pytest.raises(plm_cluster.InputError, match="did not write"):
         plm_cluster.forward(**options | {"out": tmp_path}, overwrite=True)
-    with pytest.raises(plm_cluster.InputError, match="not a whole store"):
+    with pytest.raises(plm_cluster.InputError, match="never replaced"):
         plm_cluster.convert(np.eye(3), out=tmp_path / "model.tsv", overwrite=True)
     assert names(tmp_path) == ["model.tsv"] and (tmp_path / "model.tsv").read_text() == "mine"
 

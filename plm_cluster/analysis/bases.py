@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 from ..comm import Comm
 from ..engine.nested import by_family
 from ..engine.reader import Rows, read_codes
-from ..errors import InputError, count
+from ..errors import InputError, count, quoted
 from ..formats.kinship import MAX_MIXED_SAMPLES, Kinship
+from ..formats.lists import listed_markers
 from ..log import Log
 from ..options import AnalysisOptions, ScanningOptions
 from ..stats.model import Mixing, Model
@@ -82,6 +83,7 @@ class Bases:
         if nest:
             options = replace(options, factors=tuple(dict.fromkeys((nest, *options.factors))))
         self.designs = Designs(options, store.samples, log, strata, status, in_kinship)
+        _refuse_traits_among_markers(self.designs, store, options)
         if self.is_mixed and (most := max(self.designs.sizes)) > MAX_MIXED_SAMPLES:
             raise InputError(
                 f"There are {most:,} samples to analyse, and the limit with --kinship is {MAX_MIXED_SAMPLES:,}. "
@@ -125,6 +127,31 @@ class Bases:
             spectrum = self._spectrum[0]
             components, excess = self._comm.on_root(fitted)
         return replace(base, mixing=Mixing(spectrum.vectors[: len(excess)], excess), components=components)
+
+
+def _refuse_traits_among_markers(designs: Designs, store: Store, options: AnalysisOptions) -> None:
+    """A trait of 0 and 1 in a table of genotypes looks like a marker, and would explain itself.
+
+    It shows by its name and its values. Traits stand before or after the markers, so only the ends are looked at.
+    """
+    traits = set(designs.traits)
+    for page in sorted({0, store.n_pages - 1}):
+        for index, name in enumerate(store.texts("name", page), page * store.page_markers):
+            if name not in traits or not _is_chosen(name, options):
+                continue
+            design = designs[name]
+            dosages = store.coding.decode(read_codes(store, np.array([index]))[0, design.samples])
+            if np.ptp(dosages - design.values) < 0.02:  # a status of 1 and 2 has become 0 and 1
+                raise InputError(
+                    f"The trait {quoted(name)} is among the markers too, with the same values. If it is not a marker, "
+                    "take it out of the genotypes, or name it in a file for --exclude."
+                )
+
+
+def _is_chosen(name: str, options: AnalysisOptions) -> bool:
+    if options.exclude is not None and name in listed_markers(options.exclude):
+        return False
+    return options.extract is None or name in listed_markers(options.extract)
 
 
 def nothing_left(trait: str) -> InputError:

@@ -4,16 +4,17 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, count, quoted, some, suggest
-from ..formats.phenotypes import SampleTable
+from ..formats.frames import Cells
+from ..formats.phenotypes import SampleTable, read_samples_table
+from ..formats.tables import has_id_column
 from ..genotypes import Samples
 from ..log import Log
-from ..options import AnalysisOptions, FitOptions
+from ..options import AnalysisOptions, FitOptions, GenotypeOptions
 from ..stats.model import Mixing, Model
 from .left_out import reasons_text
 from .samples import sifted, unwanted_samples
@@ -94,23 +95,20 @@ class Designs:
         in_kinship: np.ndarray | None = None,
     ) -> None:
         self._options, self._n, self._status = options, len(samples), status
-        table = partial(
-            SampleTable,
-            samples=samples,
-            id_column=options.id_column,
-            missing=options.missing_value,
-            log=log,
-            sheets=options.sheet,
-            average=options.average_repeats,
-            is_one_of_two=options.covariate_file is not None,
+        files = {"pheno": options.pheno, "covariate_file": options.covariate_file}
+        cells = {
+            option: read_samples_table(source, option, options.id_column, options.sheet, log)
+            for option, source in files.items()
+            if source is not None
+        }
+        check_id_column(options, list(cells.values()))
+        self._pheno, *others = (
+            SampleTable(own, option, samples, options.id_column, options.missing_value, log, options.average_repeats)
+            for option, own in cells.items()
         )
-        self._pheno = table(options.pheno, "pheno")
         self.not_genotyped = self._pheno.not_genotyped
         tables = [self._pheno]
-        if options.covariate_file is not None:
-            second = table(options.covariate_file, "covariate_file")
-            if options.id_column is not None and not (self._pheno.has_id_column or second.has_id_column):
-                raise _no_column([self._pheno, second], options.id_column)
+        for second in others:
             if not options.covariates and not options.factors and not strata:
                 raise InputError(
                     f"--covariate-file needs --covariates or --factors to say which columns to fit. "
@@ -160,6 +158,9 @@ class Designs:
             raise InputError(
                 f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(others, 12)}."
             )
+        for name in (name for name in others if name not in found):
+            if why := self._pheno.why_not_numbers(name):
+                log.warn(f"{why}, which is not a number, so {name} is not taken as a trait. Write it with no unit.")
         if names and len(found) < len(others):
             log.say(f"Not taken as traits: {some((name for name in others if name not in found), 12)}.")
         return found
@@ -207,16 +208,24 @@ class Designs:
         return Design(trait, analysed, left_out, keys, values, covariates, factors, strata, classes)
 
 
+def check_id_column(options: GenotypeOptions, tables: list[Cells]) -> None:
+    """It is used in each table that has it, and at least one must."""
+    columns = [name for table in tables for name in table.header]
+    if options.id_column is None or options.id_column in columns:
+        return
+    if options.genotypes is None or not has_id_column(options):
+        raise _no_column(tables, columns, options.id_column)
+
+
 def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
     for table in tables:
         if column in table.columns:
             return table
-    raise _no_column(tables, column)
+    raise _no_column(tables, [name for table in tables for name in table.columns], column)
 
 
-def _no_column(tables: list[SampleTable], column: str) -> InputError:
+def _no_column(tables: list[SampleTable] | list[Cells], known: list[str], column: str) -> InputError:
     names = " or ".join(table.name for table in tables)
-    known = [name for table in tables for name in table.columns]
     return InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
 
 

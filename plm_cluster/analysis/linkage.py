@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..errors import InputError, count, quoted
 from ..formats.maps import MarkerMap
-from ..genotypes import CALLS, Batch, Markers, Samples, Source
+from ..genotypes import CALLS, Batch, Markers, Source
 from ..log import Log
 from ..projection import MAX_POINTS, Projected
 from .pedigree import Pedigree
@@ -92,12 +92,12 @@ class Projector:
     def projected(self, founders: Source) -> Source:
         if founders.coding.bits != 2:
             raise InputError(f"{founders.name} holds {founders.coding.kind}, and founders need calls. Round them.")
-        pedigree, ids = self._pedigree, (self._lines.ids, self._lines.family_ids)
+        pedigree = self._pedigree
         _, scale, low, high = astuple(founders.coding)
         coding = Projected(
             scale=scale, low=low, high=high, shares=self._shares.T, families=pedigree.families, parents=pedigree.parents
         )
-        samples = Samples(*(own and list(itertools.compress(own, pedigree.has_family)) for own in ids))  # type: ignore[arg-type]
+        samples = self._lines.take(np.flatnonzero(pedigree.has_family).tolist())
 
         def project(make: Callable[[], Batch]) -> Batch:
             rows, markers = make()

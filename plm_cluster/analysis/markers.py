@@ -9,7 +9,7 @@ from ..errors import InputError, count, some
 from ..formats.lists import describe, listed_markers
 from ..formats.maps import MarkerMap
 from ..log import Log
-from ..options import MarkerOptions
+from ..options.shared import MarkerFilters, MarkerOptions
 from ..results import LEFT_OUT
 from ..store import Store
 from .left_out import MARKER_REASONS, MOST_UNCHOSEN, gathered, keys_of
@@ -27,7 +27,7 @@ class Chosen:
         return np.concatenate(comm.allgather(self.mine))
 
 
-def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerOptions, comm: Comm, log: Log) -> Chosen:
+def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerFilters, comm: Comm, log: Log) -> Chosen:
     """Collective. The chosen markers are split evenly, wherever in the file they lie."""
     keys = [np.empty(0, np.int64)]
     if options.extract is None and options.exclude is None and not options.chrom:
@@ -82,7 +82,8 @@ def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerOp
         places = np.flatnonzero(np.unpackbits(packed)).astype(np.int32)
         indices.append(number * store.page_markers + places[max(mine.start - seen, 0) : max(mine.stop - seen, 0)])
         seen += len(places)
-    if not is_listed(store.n_markers - total, "--chrom, --extract and --exclude", log):
+    writes_left_out = isinstance(options, MarkerOptions)
+    if not (writes_left_out and is_listed(store.n_markers - total, "--chrom, --extract and --exclude", log)):
         del keys[1:]
     return Chosen(np.concatenate(indices), total, left_out, gathered(comm, np.concatenate(keys)))
 

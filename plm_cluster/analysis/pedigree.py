@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import InputError, count, quoted, some, suggest
 from ..formats import text
 from ..formats.frames import Cells, read_cells
-from ..formats.phenotypes import SampleTable
+from ..formats.phenotypes import SampleTable, read_samples_table
 from ..genotypes import Samples
 from ..log import Log
 from ..options import ProjectOptions
@@ -25,7 +25,8 @@ class Pedigree(NamedTuple):
 
 
 def read_pedigree(options: ProjectOptions, lines: Samples, founders: Samples, log: Log) -> Pedigree:
-    table = SampleTable(options.lines, "lines", lines, None, None, log, options.sheet, average=True)
+    cells = read_samples_table(options.lines, "lines", None, options.sheet, log)
+    table = SampleTable(cells, "lines", lines, None, None, log, average=True)
     keys = [text.key(name) for name in table.columns]
     if not (found := [keys.index(name) for name in _FAMILY if name in keys]):
         raise InputError(f"{table.name} needs a column `family`. It has {some(table.columns, 12)}.")

@@ -5,11 +5,11 @@ import numpy as np
 from ..formats.lists import listed_samples
 from ..genotypes import Samples
 from ..log import Log
-from ..options import SampleOptions
+from ..options.shared import SampleFilters
 from .left_out import SAMPLE_REASONS, keys_of
 
 
-def unwanted_samples(options: SampleOptions, samples: Samples, log: Log) -> dict[str, np.ndarray]:
+def unwanted_samples(options: SampleFilters, samples: Samples, log: Log) -> dict[str, np.ndarray]:
     """Flags, by reason."""
     reasons = {}
     if options.keep is not None:

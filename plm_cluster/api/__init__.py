@@ -166,7 +166,7 @@ def report(folder: Any, *, comm: Any = None, **options: Any) -> Path:
 
 @_takes(ConvertOptions)
 def convert(genotypes: Any, *, comm: Any = None, **options: Any) -> Path:
-    """Convert a genotype file, a list of them, an array or a data frame to a store, and return the store's path."""
+    """Convert a genotype file, a list of them, an array or a data frame to the format of `out`, and return that."""
     return call(".run_convert", ConvertOptions, {"genotypes": genotypes, **options}, comm)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.correlations import MAX_PAIRS_ALONE, MAX_ROWS, correlations, pairs_alone
-from ..analysis.design import holder_of
+from ..analysis.design import check_id_column, holder_of
 from ..analysis.left_out import tallied
 from ..analysis.places import marker_columns
 from ..analysis.samples import sifted, unwanted_samples
@@ -16,7 +16,7 @@ from ..engine.machine import Machine
 from ..engine.products import Unpacker, product_backend
 from ..engine.reader import read_codes
 from ..errors import InputError, count, some
-from ..formats.phenotypes import SampleTable
+from ..formats.phenotypes import SampleTable, read_samples_table
 from ..options import CorOptions
 from ..results import CONVERTED, LEFT_OUT
 from ..tsv import table_text
@@ -47,15 +47,10 @@ def run(options: CorOptions, comm: Comm, started: float) -> CorResult:
 
 def _of_traits(job: Job, options: CorOptions, stack: ExitStack, machine: Machine) -> CorResult:
     _, samples, inputs = open_samples(stack, job, options, machine.threads)
+    cells = read_samples_table(options.pheno, "pheno", options.id_column, options.sheet, job.log)
+    check_id_column(options, [cells])
     table = SampleTable(
-        options.pheno,
-        "pheno",
-        samples,
-        options.id_column,
-        options.missing_value,
-        job.log,
-        options.sheet,
-        options.average_repeats,
+        cells, "pheno", samples, options.id_column, options.missing_value, job.log, options.average_repeats
     )
     names = (
         [name for name in table.columns if table.is_trait(name)]

@@ -26,10 +26,8 @@ def run(options: ProjectOptions, comm: Comm, started: float) -> Path:
             None if own is None else MarkerMap(own, options.sheet, log) for own in (options.map, options.linkage_map)
         )
         with (
-            conversion.opened(options, own_map, out, comm, log, threads, takes_store=True) as founders,
-            conversion.opened(
-                replace(options, genotypes=options.linkage), None, out, comm, log, threads, takes_store=True
-            ) as linkage,
+            conversion.opened(options, own_map, out, comm, log, threads) as founders,
+            conversion.opened(replace(options, genotypes=options.linkage), None, out, comm, log, threads) as linkage,
         ):
             projector = Projector(
                 linkage, linkage_map, read_pedigree(options, linkage.samples, founders.samples, log), log

@@ -5,8 +5,7 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +14,12 @@ import numpy as np
 from ..comm import Comm
 from ..engine.reader import read_codes
 from ..errors import PlmError, count, fault
+from ..genotypes import Source
 from ..log import size_text
 from ..options.bench import BenchConvertOptions
 from ..store import Store
-from .exports import write_bed, write_hapmap, write_vcf
+from ..writers import BedWriter, HapMapWriter, VcfWriter, Writer
+from ..writers.base import CellTexts
 from .workbench import Workbench
 
 
@@ -34,9 +35,22 @@ def _view(path: Path) -> None:
         raise PlmError(f"bcftools failed: {done.stderr.strip()}")
 
 
+class _VcfWithDepths(VcfWriter):
+    """As a variant caller writes it, with read depths beside each call."""
+
+    def __init__(self, source: Source, chromosomes: Sequence[str]) -> None:
+        super().__init__(source, chromosomes)
+        self.keys = "GT:AD:DP"
+        self.declarations += [
+            '##FORMAT=<ID=AD,Number=R,Type=Integer,Description="Reads of each allele">',
+            '##FORMAT=<ID=DP,Number=1,Type=Integer,Description="Reads">',
+        ]
+        self.cells = CellTexts(("0/0:9,0:9", "0/1:4,5:9", "1/1:0,9:9", "./.:0,0:0"))
+
+
 class _Case(NamedTuple):
     file: str
-    write: Callable[[Store, int, Path], None]
+    writer: type[Writer]
     share: int  # it has one in so many of the markers, so that the files are of like size
     threads: int | None
     baseline: str
@@ -44,10 +58,10 @@ class _Case(NamedTuple):
 
 
 _CASES = (
-    _Case("g.bed", write_bed, 1, None, "a copy", _copy),
-    _Case("GT.vcf", write_vcf, 16, 1, "bcftools view", _view),
-    _Case("GT-AD-DP.vcf", partial(write_vcf, has_depths=True), 64, 1, "bcftools view", _view),
-    _Case("g.hmp.txt", write_hapmap, 8, 1, "a copy", _copy),
+    _Case("g.bed", BedWriter, 1, None, "a copy", _copy),
+    _Case("GT.vcf", VcfWriter, 16, 1, "bcftools view", _view),
+    _Case("GT-AD-DP.vcf", _VcfWithDepths, 64, 1, "bcftools view", _view),
+    _Case("g.hmp.txt", HapMapWriter, 8, 1, "a copy", _copy),
 )
 
 
@@ -73,11 +87,9 @@ def _measure(bench: Workbench, store: Store, case: _Case, options: BenchConvertO
         case.threads or bench.threads,
     )
     n_markers = options.markers // case.share
-    case.write(store, n_markers // 4, path)
+    bench.export(case.writer, path, n_markers // 4)
     small_memory = bench.convert(path, out, threads)[1]
-    case.write(store, n_markers, path)
-    with path.open("rb") as file:
-        os.fsync(file.fileno())  # or its own way to the disk would slow the first runs
+    bench.export(case.writer, path, n_markers)
     ours, theirs = [], []
     for _ in range(options.repeats):
         out.unlink()
@@ -96,11 +108,8 @@ def _measure(bench: Workbench, store: Store, case: _Case, options: BenchConvertO
 
 
 def _check(store: Store, converted: Path, n_markers: int) -> None:
-    """In HapMap, a marker that has only the allele A counts that."""
     with Store(converted) as other:
-        for page, start in enumerate(range(0, n_markers, other.page_markers)):
+        for start in range(0, n_markers, other.page_markers):
             indices = np.arange(start, min(start + other.page_markers, n_markers))
-            codes, is_a = read_codes(other, indices), np.array(other.texts("effect_allele", page)) == "A"
-            codes[is_a] = np.where(codes[is_a] == 2, 0, codes[is_a])
-            if not np.array_equal(codes, read_codes(store, indices)):
+            if not np.array_equal(read_codes(other, indices), read_codes(store, indices)):
                 raise fault("A conversion changed the calls")

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import PlmError, fault
-from ..store import Store
-from .exports import write_bed
+from ..writers import BedWriter
 from .workbench import Workbench
 
 PLINK_FLAGS = {
@@ -25,8 +24,7 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
         bench.log.warn("There is no baseline, because plink1.9 is not on the PATH.")
         return None
     stem = bench.store.with_name("plink")
-    with Store(bench.store) as store:
-        write_bed(store, m := store.n_markers, stem.with_suffix(".bed"))
+    m = bench.export(BedWriter, stem.with_suffix(".bed"))
     is_status = test != "linear"  # which PLINK codes as 1 and 2
     stem.with_suffix(".fam").write_text(
         "".join(f"f {row.id} 0 0 0 {row.trait + is_status}\n" for row in pheno.itertuples())
@@ -52,9 +50,8 @@ def time_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
         bench.log.warn("There is no baseline for covariates, because plink2 is not on the PATH.")
         return None
     stem = bench.store.with_name("plink")
-    with Store(bench.store) as store:
-        write_bed(store, store.n_markers, stem.with_suffix(".bed"))
-    table.insert(0, "#FID", "f")
+    bench.export(BedWriter, stem.with_suffix(".bed"))
+    table.insert(0, "#FID", "0")
     table.rename(columns={"id": "IID"}).to_csv(path := stem.with_suffix(".txt"), sep="\t", index=False)
     columns = "--pheno", path, "--pheno-name", "trait", "--covar", path, "--covar-name", *table.columns[3:]
     seconds = _timed(

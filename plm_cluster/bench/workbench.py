@@ -17,14 +17,17 @@ from typing import Any, Self
 import pandas as pd
 
 from ..comm import Comm
+from ..conversion import source_of
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count, fault
 from ..files import writing
 from ..log import Log
 from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
 from ..results import LOG, run_record
+from ..store import Store
 from ..tsv import table_text
 from ..work.folder import ResultFolder
+from ..writers import Writer
 
 _MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate
 
@@ -134,6 +137,14 @@ class Workbench:
         data = self.store.parent
         given = "--linkage", data / "linkage.h5", "--lines", self.pheno, "--parents", data / "families.tsv"
         return self._plm(["project", data / "founders.h5", *given], self.store, ranks, {})
+
+    def export(self, writer: type[Writer], path: Path, n_markers: int | None = None) -> int:
+        """Write the store's first markers, or all, in another program's format, and say how many they are."""
+        with Store(self.store) as store:
+            source = source_of(store, n_markers or store.n_markers)
+            chromosomes = dict.fromkeys(name for page in range(store.n_pages) for name in store.texts("chrom", page))
+            writer(source, list(chromosomes)).write(writer.paths(path), False, self.threads, Log(speaks=False))
+        return source.n_markers
 
     def convert(self, path: Path, out: Path, threads: int) -> tuple[float, str]:
         """The seconds, and the memory that it says it took."""

@@ -1,6 +1,7 @@
-"""From the numbers in a table or an array to the smallest coding that holds them."""
+"""From the numbers in a table or an array to the smallest coding that holds them, if they are all dosages."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,20 +10,28 @@ from ..genotypes import Coding, dosage_coding
 from . import text
 
 LARGEST = 100  # no dosage is further from zero
+_USUAL_MARKS = (-1, 9, 99)
+_OVERSHOOT = 0.25  # of imputed dosages
+
+
+def says_no_mark(missing_call: str | None) -> bool:
+    """`--missing-call=NA` says that every number is a dosage."""
+    return missing_call is not None and missing_call.upper() == "NA"
 
 
 class Survey:
     """Sees every value once, and then chooses the coding. `missing_call` is the user's mark, if one was given."""
 
     def __init__(self, name: str, missing_call: str | None) -> None:
-        self._name, self._given = name, missing_call is not None
+        self._name = name
         self.mark = missing_call
         own = text.number(missing_call or "")
-        self._marks = np.array([] if own is None else [own] if self._given else text.SENTINELS, np.float32)
+        marks = () if says_no_mark(missing_call) else (*text.SENTINELS, math.nan if own is None else own)
+        self._marks = np.array(marks, np.float32)
         self._marked: set[float] = set()
-        self._low, self._high = math.inf, -math.inf
+        self._lowest: list[float] = []  # the two lowest distinct values, in rising order
+        self._highest: list[float] = []  # the two highest, also in rising order
         self._halves: set[float] | None = set()  # the values, while all are multiples of 0.5
-        self._second_low, self._second_high = math.inf, -math.inf  # the next values in from those
         self._finest = 0  # decimals needed, up to 5
 
     def clean(self, values: np.ndarray) -> np.ndarray:
@@ -32,17 +41,15 @@ class Survey:
         return values
 
     def see(self, values: np.ndarray) -> int | None:
-        """Take note of some values. Give the flat place of one that cannot be a dosage, if there is any."""
+        """Take note of some values. Give the flat place of the first that cannot be a dosage, if there is any."""
         distinct = np.unique(values)
         marked = np.isin(distinct, self._marks)
         self._marked.update(distinct[marked].tolist())
         distinct = distinct[~marked & ~np.isnan(distinct)].astype(np.float64)
         if len(wild := distinct[np.abs(distinct) > LARGEST]):
-            return int(np.argmax(values == wild[0]))
-        lows = sorted({self._low, self._second_low, *distinct[:2].tolist()})
-        highs = sorted({self._high, self._second_high, *distinct[-2:].tolist()}, reverse=True)
-        self._low, self._second_low, *_ = *lows, math.inf
-        self._high, self._second_high, *_ = *highs, -math.inf
+            return int(np.argmax(np.isin(values, wild)))
+        self._lowest = sorted({*self._lowest, *distinct[:2].tolist()})[:2]
+        self._highest = sorted({*self._highest, *distinct[-2:].tolist()})[-2:]
         if self._halves is not None:
             self._halves = None if (distinct * 2 % 1).any() else self._halves.union(distinct.tolist())
         while self._finest < 5 and (np.round(distinct, self._finest).astype(np.float32) != distinct).any():
@@ -51,14 +58,19 @@ class Survey:
 
     def coding(self) -> tuple[Coding, list[str]]:
         """The coding, and what the log should say of it."""
-        if self._low > self._high:
+        if not self._lowest:
             raise InputError(f"{self._name} holds no genotypes: every call is missing.")
         self._refuse_likely_marks()
-        low, high = min(0.0, math.floor(self._low)), max(math.ceil(self._high), 1.0)
-        # Imputed dosages may overshoot a little. To round 2.01 up to 3 would spoil every allele frequency.
-        if self._halves is None and self._high - min(0, self._low) < 3 <= high - low:
-            low, high = min(0, math.floor(self._low * 100) / 100), math.ceil(self._high * 100) / 100
+        least, most = self._lowest[0], self._highest[-1]
         notes = [f"{self._name}: {value:g} is taken as a missing call." for value in sorted(self._marked)]
+        if self._halves == {1, 2, 3}:
+            return Coding(2, 1.0, 1.0, 3.0), [*notes, f"{self._name}: 1, 2 and 3 are taken as a diploid's three calls."]
+        low = min(0.0, math.floor(least))
+        high = max(math.ceil(most), 1.0)
+        # Imputed dosages may overshoot a little. To round 2.01 up to 3 would spoil every allele frequency.
+        if self._halves is None and most - min(0, least) < 3 <= high - low:
+            low = min(0, math.floor(least * 100) / 100)
+            high = math.ceil(most * 100) / 100
         if self._halves is not None:
             for scale in (1.0, 0.5):
                 if high - low <= 2 * scale and all(value % scale == 0 for value in self._halves):
@@ -69,23 +81,41 @@ class Survey:
         return coding, notes
 
     def _refuse_likely_marks(self) -> None:
-        """Other programs write a missing call as -1, 3, 5 or 9: one whole number outside the range of the rest."""
-        if self._given or self._low in (self._high, -self._high):
+        """Other programs write a missing call as -1, 3, 9 or 99: one whole number that is cut off from the rest."""
+        least, most = self._lowest[0], self._highest[-1]
+        if says_no_mark(self.mark) or least in (most, -most):
             return
-        ends = (self._low, self._second_low, self._high), (self._high, self._low, self._second_high)
-        for odd, low, high in ends:
-            spoils = abs(odd) > 2 or (odd < 0 <= low and high > 1)
-            if spoils and odd % 1 == 0 and low >= -1 and high <= min(2, low + 2):
+        for odd, low, high in ((most, least, self._highest[0]), (least, self._lowest[1], most)):
+            if odd % 1 or not self._is_cut_off(odd, low, high):
+                continue
+            cause = f"{self._name} holds {odd:g} beside calls of {low:g} to {high:g}"
+            if self.mark is None:
                 raise InputError(
-                    f"{self._name} holds {odd:g} beside calls of {low:g} to {high:g}, which may be a dosage or mark a "
-                    f"missing call. Add --missing-call={odd:g} if it is missing, "
-                    "or --missing-call=NA if it is a dosage."
+                    f"{cause}, which may be a dosage or mark a missing call. Add --missing-call={odd:g} if it is "
+                    "missing, or --missing-call=NA if it is a dosage."
                 )
+            if odd in _USUAL_MARKS:
+                raise InputError(f"{cause}, and --missing-call is {self.mark}. Write one mark for every missing call.")
+
+    def _is_cut_off(self, odd: float, low: float, high: float) -> bool:
+        """Whether the lowest or highest value stands apart from the others, which run from `low` to `high`."""
+        if odd < low:
+            is_below_dosages = low >= -_OVERSHOOT and high > 1
+            return odd < 0 and (is_below_dosages or (odd < -2 and low - odd >= 2))
+        if odd <= 2:
+            return False
+        if high <= 2 and high - low <= 2 and self._halves not in ({1, 2, 3}, {0, 2, 4}):
+            return True
+        return odd - high >= (1 if self._halves is None else 2 * _least_step(sorted(self._halves)[:-1]))
+
+
+def _least_step(values: Sequence[float]) -> float:
+    return max(1.0, float(np.diff(values).min(initial=LARGEST))) if len(values) > 1 else 1.0
 
 
 def not_a_dosage(where: str, sample: str, marker: str, cell: object) -> InputError:
     return InputError(
         f"{where}: the genotype of {sample} at {marker} is {quoted(cell)}, which is not a dosage. Write a number from "
         f"-{LARGEST} to {LARGEST} or NA, or name your own mark for a missing call with --missing-call. "
-        "Names come first, and every later column holds genotypes; calls in letters need the HapMap format."
+        "A table's calls are all numbers or all letters. Delete any row or column that is not a genotype."
     )

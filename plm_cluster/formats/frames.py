@@ -26,6 +26,7 @@ class Cells:
     tags: list[str] = field(default_factory=list)
     types: list[str] | None = None
     header_line: int = 0
+    is_plinks: bool = False  # a .fam, .psam or .sample file
 
     def column(self, place: int) -> list[str]:
         return [row[place].strip() for row in self.rows]
@@ -47,6 +48,10 @@ def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] 
         columns += [column for _, column in frame.items()]
         rows = [list(row) for row in zip(*(map(cell_text, column) for column in columns), strict=True)]
         cells = Cells(f"the {option} table", names, rows)
+    return with_rows(cells)
+
+
+def with_rows(cells: Cells) -> Cells:
     if not cells.rows or not cells.header:
         raise InputError(f"{cells.name} has no rows below its header.")
     return cells

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ..errors import InputError, changed_while_read, count, some
-from ..genotypes import Batch, Coding, Markers, Samples, Source, check_count, dosage_coding
+from ..genotypes import UNKNOWN_SEX, Batch, Coding, Markers, Samples, Source, check_count, dosage_coding
 
 
 def check_same_samples(first: str, ours: Samples, second: str, theirs: Samples) -> None:
@@ -41,7 +41,8 @@ def check_same_scale(sources: Sequence[Source]) -> None:
 
 def joined(name: str, sources: Sequence[Source]) -> Source:
     """With the samples in the order of the first, and a coding that holds them all."""
-    samples, n_markers = sources[0].samples, sum(source.n_markers for source in sources)
+    samples = sources[0].samples
+    n_markers = sum(source.n_markers for source in sources)
     check_count(name, n_markers, "markers")
     high = max(source.coding.high for source in sources)
     # A haploid call among diploids counts 0 or 2, also where it is in a file or a piece of its own.
@@ -70,7 +71,20 @@ def joined(name: str, sources: Sequence[Source]) -> Source:
 
     has_ploidy = all(source.has_ploidy for source in sources)
     is_packed = all(source.is_packed and source.coding == coding and source.samples is samples for source in sources)
-    return Source(name, samples, n_markers, coding, batches, has_ploidy=has_ploidy, is_packed=is_packed)
+    return Source(
+        name, _with_sexes(samples, sources), n_markers, coding, batches, has_ploidy=has_ploidy, is_packed=is_packed
+    )
+
+
+def _with_sexes(samples: Samples, sources: Sequence[Source]) -> Samples:
+    """Each sample has its sex from the first source that gives one."""
+    sexes = np.array(samples.sexes or [UNKNOWN_SEX] * len(samples))
+    for other in (source.samples for source in sources):
+        if other.sexes and other is not samples:
+            order = _order(samples, other)
+            theirs = np.array(other.sexes) if order is None else np.array(other.sexes)[order]
+            sexes = np.where(sexes == UNKNOWN_SEX, theirs, sexes)
+    return replace(samples, sexes=sexes.tolist()) if sexes.any() else samples
 
 
 def _stretched(coding: Coding, high: float) -> Coding:

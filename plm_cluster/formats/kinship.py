@@ -14,9 +14,11 @@ from ..files import reading
 from ..genotypes import Samples
 from ..log import Log
 from ..results import check_unchanged, damaged_result, finished_record
-from ..tsv import as_text
+from ..tsv import as_name
 from . import text
 from .frames import as_frame, cell_text, open_table
+from .ids import owners_of
+from .matching import check_same_length
 
 KINSHIP, LOCO = "kinship.tsv", "loco.npy"
 MAX_MIXED_SAMPLES = 15_000
@@ -42,9 +44,11 @@ class Kinship:
             raise InputError(
                 f"{self.name} has nothing above 0 on its diagonal, so it may hold distances. Give a kinship."
             )
-        places = {text.plain(name): row for row, name in enumerate(ids)}
-        names = map(text.plain, samples.labels)
-        self.rows = np.array([places.get(name, places.get(as_text(name), -1)) for name in names])
+        if isinstance(source, np.ndarray):
+            check_same_length(self.name, len(ids), samples)
+        owners = owners_of(ids, samples, self.name, log)
+        self.rows = np.full(len(samples), -1)
+        self.rows[owners[owners >= 0]] = np.flatnonzero(owners >= 0)
         if (self.rows < 0).all():
             raise InputError(
                 f"No sample ID in {self.name} matches one in the genotypes. It has {some(ids)}; "
@@ -114,19 +118,19 @@ def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray
         raise InputError(
             f"{path} has {n:,} samples, and the limit is {2 * MAX_MIXED_SAMPLES:,}. Give it only those to analyse."
         )
-    first = [cell.strip() for cell in next(cells, [""])]
-    has_header = first[0] in table.header[1:]
+    first = [as_name(cell.strip()) for cell in next(cells, [""])]
+    # R rewrites a header's names, and leaves those of the rows.
+    in_header = Samples(table.header[1:])
+    has_header = owners_of(first[:1], in_header, "", Log(speaks=False))[0] >= 0
     rows: Iterator[list[str]] = itertools.chain([] if has_header else [table.header], [first], cells)
     ids, matrix = list[str](), np.empty((n, n))
     for values, (name, *own) in zip(matrix, rows, strict=False):
-        ids.append(name.strip())
+        ids.append(as_name(name.strip()))
         values[:] = text.numbers(own) if len(own) == n else np.nan
-    if len(ids) != n or next(rows, None) or (has_header and sorted(ids) != sorted(table.header[1:])):
+    columns = owners_of(ids, in_header, "", Log(speaks=False)) if has_header else np.arange(n)
+    if len(ids) != n or next(rows, None) or (columns < 0).any():
         raise InputError(
             f"{path} is not a square table with a sample's ID before each row, and the same IDs in any header. "
             "Samples are matched by ID, never by order."
         )
-    if has_header and ids != table.header[1:]:
-        places = {name: place for place, name in enumerate(table.header[1:])}
-        matrix = matrix[:, [places[name] for name in ids]]
-    return ids, matrix
+    return ids, matrix if np.array_equal(columns, np.arange(n)) else matrix[:, columns]

@@ -9,8 +9,10 @@ import numpy as np
 from ..errors import InputError, count, some
 from ..genotypes import Samples
 from ..log import Log
+from ..tsv import as_name
 from .columns import SAMPLE_ID, map_role
-from .text import key, lines, plain
+from .ids import join_rewritten
+from .text import is_comment, key, lines, plain
 
 Listed = Path | tuple[str, ...]
 
@@ -23,7 +25,7 @@ def listed_markers(listed: Listed) -> set[str]:
     """The first name on each line or, in a file of one line, all of them."""
     if not isinstance(listed, Path):
         return set(listed)
-    rows = [_words(line, ",") for _, line in lines(listed)]
+    rows = [list(map(as_name, _words(line, ","))) for _, line in lines(listed) if not is_comment(line)]
     if len(rows) == 1:
         return set(rows[0])
     return {row[0] for place, row in enumerate(rows) if row and (place or map_role(row[0]) != "name")}
@@ -37,9 +39,10 @@ def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> n
     readings: list[tuple[Sequence[Hashable], Sequence[Hashable]]]
     ids = list(map(plain, samples.ids))
     if isinstance(listed, Path):
-        given = [line.strip(' \t,;"') for _, line in lines(listed)]
-        whole, rows = list(map(plain, given)), [list(map(plain, _words(line, ",;") or [line])) for line in given]
-        if rows and key(rows[0][0]) in SAMPLE_ID | {"fid"} and rows[0][0] not in ids:
+        given = [line for _, line in lines(listed) if not is_comment(line)]
+        whole = [plain(line.strip(' \t,;"')) for line in given]
+        rows = [list(map(plain, _words(line, ",;") or [line])) for line in given]
+        if rows and key(rows[0][0]) in SAMPLE_ID | {"fid", "trait"} and rows[0][0] not in ids:
             whole, rows = whole[1:], rows[1:]
         pairs = list(zip(samples.family_ids or (), ids, strict=False))
         if len(rows) == 1 and tuple(rows[0][:2]) not in pairs and len(set(rows[0]).intersection(ids)) > 1:
@@ -50,11 +53,17 @@ def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> n
         readings += [([row[min(place, len(row) - 1)] for row in rows], ids) for place in (0, 1)]
     else:
         whole = list(map(plain, listed))
+        rows = [[name] for name in whole]
         readings = [(whole, ids)]
     names, known = max(readings, key=lambda reading: len(set(reading[0]).intersection(reading[1])))
-    wanted, genotyped = set(names), set(known)
-    unknown = [line for line, name in zip(whole, names, strict=True) if name not in genotyped]
     source = describe(listed, option)
+    places = {name: place for place, name in enumerate(known)}
+    owners = np.array([places.get(name, -1) for name in names], int)
+    join_rewritten(owners, Samples([name if isinstance(name, str) else "" for name in names]), samples, source, log)
+    as_pairs = Samples([row[min(1, len(row) - 1)] for row in rows], [row[0] for row in rows])
+    join_rewritten(owners, as_pairs, samples, source, log)
+    wanted = {known[place] for place in owners[owners >= 0]}
+    unknown = [line for line, owner in zip(whole, owners, strict=True) if owner < 0]
     if option == "--keep" and len(unknown) == len(names):
         raise InputError(
             f"No ID in {source} matches a genotyped sample. It has {some(whole)}; "
@@ -67,5 +76,6 @@ def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> n
 
 def _words(line: str, delimiters: str) -> list[str]:
     """Cells between tabs if there are any, and otherwise between spaces or the given delimiters."""
-    pattern = r"[^\t]+" if "\t" in line.strip() else rf'"[^"]*"|[^\s{delimiters}]+'
-    return [word.strip(' "') for word in re.findall(pattern, line)]
+    bare = r"[^\t]+" if "\t" in line.strip() else rf"[^\s{delimiters}]+"
+    words = (word.strip(' "').replace('""', '"') for word in re.findall(rf'(?:"[^"]*")+|{bare}', line))
+    return list(filter(None, words))

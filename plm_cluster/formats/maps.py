@@ -12,11 +12,15 @@ import numpy as np
 from ..errors import InputError, quoted, some
 from ..genotypes import MAX_MARKERS, NO_POSITION, Markers
 from ..log import Log
+from ..tsv import as_name
 from . import text
-from .columns import map_role
+from .columns import POSITIONS, map_role
 from .frames import read_cells
+from .roles import position_role
 
 Where = Callable[[int], str]  # a row's place, for a message
+_BASE_PAIRS = {"kb": 1e3, "mb": 1e6}
+_TASSEL_NAME = re.compile(r"S0*(?P<chrom>\d+[A-Z]?|[XYZW]|UN|(?:CHR|SCAFFOLD|CONTIG)\w+)_(?P<pos>[1-9]\d{0,11})")
 
 
 def chromosomes(cells: Sequence[str]) -> list[str]:
@@ -36,7 +40,7 @@ def positions(cells: Sequence[str], where: Where) -> np.ndarray:
         if value % 1 > 0 or abs(value) > 2**53 or text.may_be_thousands(cell.strip()):
             raise InputError(
                 f"{where(row)}: the position {quoted(cell)} is not a plain whole number of base pairs. "
-                "Remove any separators; genetic positions go in a column named cm."
+                "Remove any separators, or name the column cM or Mb if it is in those."
             )
     return np.maximum(np.nan_to_num(values, nan=NO_POSITION), NO_POSITION).astype(np.int64)
 
@@ -60,15 +64,35 @@ def _numbers(cells: Sequence[str], what: str, where: Where) -> np.ndarray:
 
 
 def markers_from(columns: Mapping[str, Sequence[str]], where: Where) -> Markers:
-    """Markers from the cells of whichever of name, chrom, pos and cm there are."""
+    """Markers from the cells of the names, and of whichever other roles of `columns.map_role` there are."""
     markers = Markers.named(list(map(str.strip, columns["name"])))
     if "chrom" in columns:
         markers.chrom = chromosomes(columns["chrom"])
     if "pos" in columns:
         markers.pos = positions(columns["pos"], where)
+    for role in ("mb", "kb") if "pos" not in columns else ():
+        if role in columns:
+            base_pairs = np.rint(_numbers(columns[role], "position", where).clip(-1, 1e9) * _BASE_PAIRS[role])
+            markers.pos = np.where(base_pairs >= 0, base_pairs, NO_POSITION).astype(np.int64)
     if "cm" in columns:
         markers.cm = centimorgans(columns["cm"], where)
+    for role in ("effect_allele", "other_allele"):
+        if role in columns:
+            setattr(markers, role, ["" if cell == "NA" else cell for cell in columns[role]])
     return markers
+
+
+def place_by_name(markers: Markers) -> int:
+    """Give each marker that has no place the one in its name, if TASSEL named it, and count them."""
+    if "" not in markers.chrom and "0" not in markers.chrom:
+        return 0
+    n_placed = 0
+    for row in np.flatnonzero(markers.pos <= 0).tolist():
+        if markers.chrom[row] in ("", "0") and (match := _TASSEL_NAME.fullmatch(markers.name[row])):
+            markers.chrom[row] = match["chrom"]
+            markers.pos[row] = int(match["pos"])
+            n_placed += 1
+    return n_placed
 
 
 class Site(NamedTuple):
@@ -108,7 +132,7 @@ class MarkerMap:
         table = read_cells(source, "map", log, sheets, MAX_MARKERS)
         self.name = table.name
         roles = [map_role(name) for name in table.header]
-        places = {role: roles.index(role) for role in ("name", "chrom", "pos", "cm") if role in roles}
+        places = {role: roles.index(role) for role in ("name", "chrom", *POSITIONS) if role in roles}
         places.setdefault(
             "name", next((at for at, name in enumerate(table.header) if text.key(name) in ("name", "id")), 0)
         )
@@ -117,8 +141,13 @@ class MarkerMap:
                 f"{self.name} needs a header with the columns marker, chrom and pos (or cm). "
                 f"It has {some(table.header)}."
             )
-        self._map = found = markers_from({role: table.column(place) for role, place in places.items()}, table.where)
-        self._has_pos = "pos" in places
+        columns = {role: list(map(as_name, table.column(place))) for role, place in places.items()}
+        if "pos" in columns and (role := position_role("pos", columns["pos"], Path(self.name).name)) != "pos":
+            columns.setdefault(role, columns.pop("pos"))
+            unit, other = ("cM", "Mb") if role == "cm" else ("Mb", "cM")
+            log.say(f"{self.name}: positions with decimals are taken as {unit}. Head them {other} if they are.")
+        self._map = found = markers_from(columns, table.where)
+        self._has_pos = not columns.keys().isdisjoint(("pos", "kb", "mb"))
         self._rows: dict[str, int] = {}
         for row, name in enumerate(found.name):
             first = self._rows.setdefault(name, row)

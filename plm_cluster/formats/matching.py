@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import InputError, count, quoted, some, suggest
+from ..errors import InputError, count, quoted, some
 from ..genotypes import Samples
 from ..log import Log
-from . import text
-from .columns import SAMPLE_ID, id_columns
+from . import roles, text
+from .columns import SAMPLE_ID
 from .frames import Cells
+from .ids import join_rewritten
 
 
 class Match:
@@ -23,19 +24,21 @@ class Match:
         ours: Sequence[Hashable] = [text.plain(name) for name in self.ids]
         theirs: Sequence[Hashable] = [text.plain(name) for name in samples.ids]
         labels = self.ids
-        if self.family_place is not None and samples.family_ids:
-            families = table.column(self.family_place)
-            if samples.ids_repeat or len(set(ours)) < len(set(zip(families, ours, strict=True))):
-                ours = list(zip(families, ours, strict=True))
-                theirs = list(zip(samples.family_ids, theirs, strict=True))
+        families = None if self.family_place is None else table.column(self.family_place)
+        if families and samples.family_ids:
+            ids_are_reused = len(set(ours)) < len(set(zip(families, ours, strict=True)))
+            if samples.ids_repeat or ids_are_reused:
+                ours = list(zip(map(text.plain, families), ours, strict=True))
+                theirs = list(zip(map(text.plain, samples.family_ids), theirs, strict=True))
                 labels = [f"{family} {name}" for family, name in zip(families, self.ids, strict=True)]
         _refuse_twins(self.ids, ours, theirs, samples)
         places = {name: place for place, name in enumerate(theirs)}
         owners = np.array([places.get(name, -1) for name in ours])
+        join_rewritten(owners, Samples(self.ids, families), samples, table.name, log)
         order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
         self.rows: list[int] = order.tolist()
         self.samples = owners[order]
-        self.not_genotyped = list(dict.fromkeys(labels[row] for row in np.flatnonzero(owners < 0)))
+        self.not_genotyped = list(dict.fromkeys(labels[row] for row in np.flatnonzero(owners < 0) if labels[row]))
 
         repeats = np.flatnonzero(np.diff(self.samples) == 0)
         if len(repeats) and not may_repeat:
@@ -61,7 +64,7 @@ class Match:
 def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
     """A first row of values must not be lost as the header. Only PLINK's tables, of FID and IID, may lack one."""
     first, genotyped = table.header, set(samples.ids)
-    if not first[0] or text.key(first[0]) in SAMPLE_ID:
+    if not first[0] or text.key(first[0]) in SAMPLE_ID | {"trait"}:
         return table
     if len(first) > 2 and text.key(first[1]) not in SAMPLE_ID and genotyped.intersection(table.column(1)):
         pairs, rows = set(zip(samples.family_ids or (), samples.ids, strict=False)), [first, *table.rows]
@@ -81,14 +84,14 @@ def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
 
 
 def id_places(table: Cells, samples: Samples, id_column: str | None) -> tuple[int, int | None]:
-    id_place, family_place = id_columns(table.header)
+    """The places of the sample ID, and of PLINK's family ID if there is one."""
+    id_place, family_place = roles.named_id_columns(table.header)
     if id_column is not None:
-        if id_column not in table.header:
-            near = suggest(id_column, table.header, "columns")
-            raise InputError(f"There is no column {quoted(id_column)} in {table.name}. {near}")
-        return table.header.index(id_column), family_place
+        return roles.given_id_column(table.name, table.header, id_column), family_place
     if table.types and "taxa" in table.types:
-        id_place = table.types.index("taxa")
+        return table.types.index("taxa"), family_place
+    if text.key(table.header[id_place]) != "iid":
+        id_place = roles.matching_id_column(table.name, table.header, table.column, id_place, set(samples.ids))
     if not table.header[id_place]:
         _refuse_row_numbers(table, samples)
     return id_place, family_place
@@ -103,17 +106,26 @@ def _refuse_twins(ids: list[str], ours: Sequence[Hashable], theirs: Sequence[Has
 
 
 def _refuse_row_numbers(table: Cells, samples: Samples) -> None:
-    """R's and pandas's row numbers match samples that are numbered too, and would join them by order."""
-    numbers, genotyped = table.column(0), set(samples.ids)
-    if not any(numbers == [str(row + first) for row in range(len(numbers))] for first in (0, 1)):
+    """Rows with no labels are numbered from 0. They are joined only to as many samples that are numbered alike."""
+    numbers = table.column(0)
+    if numbers[0] != "0" or not roles.is_counter(numbers) or set(numbers).isdisjoint(samples.ids):
         return
-    n_matched = len(genotyped.intersection(numbers))
-    columns = (table.column(place) for place in range(1, min(len(table.header), 100)))
-    rival = any(cells != numbers and len(genotyped.intersection(cells)) >= n_matched for cells in columns)
-    if n_matched and ((rival and len(table.header) > 2) or (numbers[0] == "0" and "0" not in genotyped)):
+    if "0" not in samples.ids:
         raise InputError(
-            f"The rows of {table.name} are numbered from {numbers[0]}, which may not be the IDs of the samples. "
+            f"The rows of {table.name} are numbered from 0, which may not be the IDs of the samples. "
             "Put the column of IDs first, or name it with --id-column. In Python, make it the data frame's index."
+        )
+    if table.line_numbers is None:
+        check_same_length(table.name, len(numbers), samples)
+
+
+def check_same_length(name: str, n_rows: int, samples: Samples) -> None:
+    """For an array, which has nothing but its rows' positions to say whose they are."""
+    if n_rows != len(samples):
+        raise InputError(
+            f"{name} has {count(n_rows, 'row')} with no IDs, and the genotypes have {count(len(samples), 'sample')}, "
+            "so they cannot be matched by position. Genotypes are samples x markers, unless markers_in is "
+            '"rows". To match by ID, give pandas objects with the IDs as their index.'
         )
 
 
@@ -136,4 +148,4 @@ def _other_column(table: Cells, samples: Samples) -> str:
     for place, name in enumerate(table.header[:100]):
         if name and genotyped.intersection(table.column(place)):
             return f"The column {quoted(name)} has IDs that match: put it first, or name it with --id-column."
-    return "Samples are matched by ID, never by order."
+    return "Samples are matched by ID, never by order. If those are a table's markers, add --markers-in."

@@ -1,5 +1,7 @@
 """Tables of traits and covariates, joined to the genotyped samples by ID."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,18 +10,24 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, count, quoted, some
-from ..genotypes import Samples
+from ..genotypes import MAX_SAMPLES, Samples
 from ..log import Log
 from . import text
 from .columns import is_summary
-from .frames import read_cells
+from .frames import Cells, cells_of, open_table, read_cells, with_rows
 from .matching import Match, id_places, with_header
 from .plink_text import SAMPLE_FILES, sample_cells
+from .rqtl import MapRows
+from .sheet_faults import UNSAVED
+
+_STRAY_MARKS = ".,;:` "
+_AMOUNT = re.compile(r"[<>~$€£]?[+-]?\d[\d.,' ]*(?: ?%| [^\W\d]\S*|[ck]?[mg]|mm|mg)|[<>~$€£][\d.,]+|\d+[,' ]\d+[.,]\d+")
+_SHEET_FAULT = re.compile(rf"#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|{UNSAVED}")
 
 
 def samples_in(source: Path | Any, id_column: str | None, sheets: Sequence[str]) -> Samples:
     """Those that a table of traits names, for an analysis with no genotypes to say which rows are samples."""
-    table = sample_cells(source) if _is_plinks(source) else read_cells(source, "pheno", Log(speaks=False), sheets)
+    table = read_samples_table(source, "pheno", id_column, sheets, Log(speaks=False))
     if any((text.number(name) or 0) % 1 > 0 for name in table.header):
         raise InputError(f"{table.name} has no header: its first row holds values. Add a line that names every column.")
     id_place, family_place = id_places(table, Samples([]), id_column)
@@ -31,38 +39,43 @@ def samples_in(source: Path | Any, id_column: str | None, sheets: Sequence[str])
     return Samples([name for name, _ in pairs], None if family_place is None else [family for _, family in pairs])
 
 
-def _is_plinks(source: Path | Any) -> bool:
-    return isinstance(source, Path) and text.format_suffix(source) in SAMPLE_FILES
+def read_samples_table(
+    source: Path | Any, option: str, id_column: str | None, sheets: Sequence[str], log: Log
+) -> Cells:
+    """A table with a row for each sample: PLINK's own, the traits in R/qtl's csv, or any other."""
+    if not isinstance(source, Path):
+        return read_cells(source, option, log)
+    if text.format_suffix(source) in SAMPLE_FILES:
+        return sample_cells(source)
+    table = open_table(source, log, sheets, text.LONGEST_ROW)
+    map_rows = MapRows.of(table)
+    return with_rows(map_rows.traits(id_column) if map_rows else cells_of(table, MAX_SAMPLES))
 
 
 class SampleTable:
     """Columns in the order of the genotyped samples. Cells stay text until a column is asked for.
 
     With `average` a sample may have several rows. Its number is then their mean, and its words must agree.
-    A table that `is_one_of_two` may lack `id_column`, which can be meant for the other.
+    `id_column` is used if the table has it, since it may be meant for another.
     """
 
     def __init__(
         self,
-        source: Path | Any,
+        table: Cells,
         option: str,
         samples: Samples,
         id_column: str | None,
         missing: str | None,
         log: Log,
-        sheets: Sequence[str] = (),
         average: bool = False,
-        is_one_of_two: bool = False,
     ) -> None:
-        self._is_plinks = _is_plinks(source)
-        table = sample_cells(source) if self._is_plinks else read_cells(source, option, log, sheets)
-        if isinstance(source, Path):
+        self._is_plinks = table.is_plinks
+        if table.line_numbers:
             table = with_header(table, samples, "PHENO" if option == "pheno" else "COVAR", log)
         self._table, self.name, self._log, self._missing = table, table.name, log, missing
         self._no_number_is_missing = missing is not None and missing.upper() == "NA"
         self._numbers: dict[str, np.ndarray] = {}
-        self.has_id_column = id_column in table.header
-        id_column = None if is_one_of_two and not self.has_id_column else id_column
+        id_column = id_column if id_column in table.header else None
         self._match = match = Match(table, samples, id_column, average, log)
         self._places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
         self.columns = list(self._places)
@@ -77,27 +90,24 @@ class SampleTable:
 
     def labels(self, column: str) -> np.ndarray:
         """A factor's level for each sample; empty where it is missing."""
+        self._refuse_sheet_faults(column)
         labels = self._agreed(column, self._labels(column))
         if doubtful := sorted(own for own in set(labels) if own and own.lower() in text.MISSING - {"none", "-"}):
             self._log.warn(
                 f"{self.name}: {some(doubtful)} in {column} is taken as a level. If it means missing, write NA."
             )
-        spellings: dict[str, str] = {}
         for level in sorted(set(labels)):
-            if (other := spellings.setdefault(level.lower().removesuffix(".0"), level)) != level:
-                self._log.warn(
-                    f"{self.name}: {column} has the levels {quoted(other)} and {quoted(level)}. "
-                    "If they are one, write them alike."
-                )
             if not self._no_number_is_missing and text.number(level) in text.SENTINELS:
                 self._log.warn(
                     f"{self.name}: {level} in {column} is taken as a level. "
                     f"If it is missing, add --missing-value={level}."
                 )
+        self._check_spellings(column)
         return np.array(labels, object)
 
     def words(self, column: str) -> tuple[np.ndarray, list[str]]:
         """Each sample's place among a column's sorted words, or NaN; and the words. Capitals make no difference."""
+        self._refuse_sheet_faults(column)
         known = self.distinct_words(column)
         places = {word.casefold(): place for place, word in enumerate(known)}
         keys = [key if (key := label.casefold()) in places else "" for label in self._labels(column)]
@@ -114,7 +124,16 @@ class SampleTable:
     def is_trait(self, column: str) -> bool:
         """Whether a column is mostly numbers. A slip in such a column is then reported, and not passed over."""
         values = self._parsed(column)
-        return column not in self._not_traits and bool(np.isfinite(values).sum() > np.isinf(values).sum())
+        n_words = np.isinf(values).sum()
+        n_faults = sum(bool(_SHEET_FAULT.fullmatch(cell)) for cell in self._cells(column)) if n_words else 0
+        return column not in self._not_traits and bool(np.isfinite(values).sum() + n_faults > n_words - n_faults)
+
+    def why_not_numbers(self, column: str) -> str:
+        """A cell that keeps a column from being a trait, if most of its cells are amounts such as "12 cm"."""
+        is_amount = [bool(_AMOUNT.fullmatch(cell)) for cell in self._cells(column)]
+        if column in self._not_traits or 2 * sum(is_amount) <= np.count_nonzero(~np.isnan(self._parsed(column))):
+            return ""
+        return self._where(column, is_amount.index(True))
 
     def is_constant(self, column: str) -> bool:
         values = self._parsed(column)
@@ -123,13 +142,14 @@ class SampleTable:
     def numbers(self, column: str, is_status: bool = False) -> np.ndarray:
         """A value for each sample; NaN where it is missing. In a status, the format's own mark always is."""
         if np.isinf(values := self._parsed(column).copy()).any():
+            self._refuse_sheet_faults(column)
             raise InputError(
                 f"{self._where(column, int(np.isinf(values).argmax()))}, which is not a number. "
                 "Write it with no unit or thousands "
                 "separator, or write NA, or name your own mark with --missing-value. Categories go in --factors."
             )
         if self._has_decimal_commas:
-            self._check_separators(column, self._cells(column))
+            self._check_separators(column, text.ungrouped(self._cells(column)))
         if self._missing is not None:
             values[(values == text.number(self._missing)) | (is_status & (values == self._reserved))] = np.nan
         if not self._no_number_is_missing:
@@ -163,6 +183,31 @@ class SampleTable:
                 )
         return found
 
+    def _check_spellings(self, column: str) -> None:
+        """Levels that differ only by a stray stop or comma are refused, and other near twins get a warning."""
+        labels = self._labels(column)
+        spellings: dict[str, str] = {}
+        for level, _ in Counter(filter(None, labels)).most_common():
+            core = level.strip(_STRAY_MARKS).lower().removesuffix(".0")
+            usual = spellings.setdefault(re.sub(r"(?<=[^\W\d])[ _-](?=\w)", "", core), level)
+            if usual == level:
+                continue
+            where = self._where(column, labels.index(level))
+            if usual.strip(_STRAY_MARKS) == level.strip(_STRAY_MARKS):
+                raise InputError(f"{where}, and other rows have {quoted(usual)}. Write them alike, or further apart.")
+            self._log.warn(
+                f"{where}, so {column} has the levels {quoted(usual)} and {quoted(level)}. "
+                "If they are one, write them alike."
+            )
+
+    def _refuse_sheet_faults(self, column: str) -> None:
+        for place, cell in enumerate(self._cells(column)):
+            if cell.startswith("#") and cell != self._missing and _SHEET_FAULT.fullmatch(cell):
+                raise InputError(
+                    f"{self._where(column, place)}, where a spreadsheet has no value. Mend the cell or empty it, and "
+                    f"save the file from a spreadsheet program. If it is missing, add --missing-value={quoted(cell)}."
+                )
+
     def _labels(self, column: str) -> list[str]:
         own = [self._missing or "", f"{self._reserved:g}" if self._reserved and not self._no_number_is_missing else ""]
         # "None" is a fair name for a level, and "-" for one of "+" and "-".
@@ -173,9 +218,9 @@ class SampleTable:
     def _parsed(self, column: str) -> np.ndarray:
         """As `text.numbers` gives them."""
         if column not in self._numbers:
-            self._numbers[column] = text.numbers(
-                ["" if cell == self._missing else cell for cell in self._cells(column)]
-            )
+            cells = ["" if cell == self._missing else cell for cell in self._cells(column)]
+            values = text.numbers(cells)
+            self._numbers[column] = text.numbers(text.ungrouped(cells)) if np.isinf(values).any() else values
         return self._numbers[column]
 
     @cached_property

@@ -7,7 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from ..errors import InputError, count
-from ..genotypes import MAX_SAMPLES, Markers, Samples, check_count
+from ..genotypes import MAX_SAMPLES, Markers, Samples, check_count, sexes_from
 from .frames import Cells
 from .maps import markers_from
 from .text import LONGEST_ROW, Line, format_suffix, in_batches, key, lines
@@ -20,7 +20,11 @@ _FAM_COLUMNS = ("FID", "IID", "PAT", "MAT", "SEX")
 def read_samples(path: Path) -> Samples:
     table = sample_cells(path, only_ids=True)
     keys = list(map(key, table.header))
-    return Samples(table.column(keys.index("iid")), table.column(0) if keys[0] == "fid" else None)
+    sexes = None
+    if "sex" in keys:
+        place = keys.index("sex")
+        sexes = sexes_from(row[place] if place < len(row) else "" for row in table.rows)
+    return Samples(table.column(keys.index("iid")), table.column(0) if keys[0] == "fid" else None, sexes)
 
 
 def sample_cells(path: Path, only_ids: bool = False) -> Cells:
@@ -40,10 +44,12 @@ def sample_cells(path: Path, only_ids: bool = False) -> Cells:
         header = [*_FAM_COLUMNS, *(f"PHENO{number}" for number in range(1, width - 4))][: max(width, 2)]
     check_count(path, len(body), "samples")
     rows = [_fields(text, len(header)) for _, text in body]
+    if len(set(map(len, rows))) == 1:  # every row may have more fields than the header names
+        rows = [fields[: len(header)] for fields in rows]
     for line, fields in zip(body, rows, strict=True):
         if len(fields) < min(2, len(header)) or (len(fields) != len(header) and not only_ids):
             raise _wrong_width(f"{path}, line {line[0]}", len(fields), len(header))
-    return Cells(str(path), header, rows, [number for number, _ in body])
+    return Cells(str(path), header, rows, [number for number, _ in body], is_plinks=True)
 
 
 class MarkerLines:
@@ -60,6 +66,7 @@ class MarkerLines:
             self._skipped += 1
             if not set(_BIM_COLUMNS) <= {*self._roles, "cm"}:
                 raise InputError(f"{path}, line {number}: the header needs the columns #CHROM, POS, ID, REF and ALT.")
+        self._places = {role: self._roles.index(role) for role in _BIM_COLUMNS if role in self._roles}
 
     def count(self) -> int:
         n_lines = sum(map(bool, self._lines()))
@@ -84,23 +91,32 @@ class MarkerLines:
         if len(cells) != len(texts) * (width + 1) - 1 or cells[width :: width + 1].count("\0") != len(texts) - 1:
             cells = []
             for row, text in enumerate(texts):
-                if len(fields := _fields(text, width)) != width:
+                fields = _fields(text, width)
+                if not self._fits(fields):
                     raise _wrong_width(where(row), len(fields), width)
-                cells += [*fields, ""]
-        columns = {role: cells[place :: width + 1] for place, role in enumerate(self._roles)}
+                cells += [*fields, *[""] * width][: width + 1]
+        columns = {role: cells[place :: width + 1] for role, place in self._places.items()}
         markers = markers_from(columns, where)
         markers.effect_allele, markers.other_allele = columns["alt"], columns["ref"]
         return markers
 
+    def _fits(self, fields: list[str]) -> bool:
+        """Fields that are not read may be absent or extra. But a space in a name would move a number to an allele."""
+        if len(fields) <= max(self._places.values()):
+            return False
+        is_shifted = any(fields[self._places[role]].lstrip("0").isdecimal() for role in ("alt", "ref"))
+        return len(fields) == len(self._roles) or not is_shifted
+
 
 def _is_comment(line: Line) -> bool:
-    return line[1].startswith(("##", "# "))
+    """PLINK 2 passes over every line with # at the top of a file, but for the header."""
+    return line[1].startswith("#") and line[1].split()[0] not in ("#FID", "#IID", "#CHROM")
 
 
 def _fields(text: str, width: int) -> list[str]:
     """A name may have a space in it if tabs divide the fields."""
     text = text.strip()
-    return [field.strip() for field in text.split("\t")] if text.count("\t") + 1 == width > 1 else text.split()
+    return [field.strip() for field in text.split("\t")[:width]] if text.count("\t") + 1 >= width > 1 else text.split()
 
 
 def _wrong_width(where: str, found: int, wanted: int) -> InputError:

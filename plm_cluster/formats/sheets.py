@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import InputError, quoted, some
 from ..log import Log
 from .readers import require, understood
+from .sheet_faults import faulty_cells
 from .text import Line, TextTable
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -29,6 +30,7 @@ class SheetTable(TextTable):
             if wanted and len(filled) > 1:
                 raise InputError(f"--sheet names none of the sheets of {path}, which are {some(filled, 12)}.")
             self._sheet = book.get_sheet_by_name(filled[0])
+            self._faults = faulty_cells(path, filled[0]) if path.suffix.lower() in (".xlsx", ".xlsm") else {}
         if len(filled) > 1:
             log.warn(f"{path}: the sheet {quoted(filled[0])} is read, and not {some(filled[1:])}. --sheet chooses.")
         elif len(sheets) > 1 or wanted:
@@ -36,7 +38,12 @@ class SheetTable(TextTable):
         super().__init__(path)
 
     def _records(self) -> Iterator[Line]:
+        first_column = self._sheet.start[1] if self._sheet.height else 0
         for number, row in enumerate(self._sheet.iter_rows() if self._sheet.height else (), 1):
+            for column, fault in self._faults.get(number - 1, {}).items():
+                if column >= first_column:
+                    row += [""] * (column - first_column + 1 - len(row))
+                    row[column - first_column] = fault
             if row.count("") < len(row) and (text := "\t".join(map(_cell, row))).strip():
                 yield number, text
 

@@ -29,7 +29,8 @@ FACTS = {
     "half": "half-missing calls, which are taken as missing",
     "unread": "records that also have dosages, which --vcf-field DS reads",
     "no_ds": "records with no DS, whose GT is read",
-    "no_gt": "records with no GT, whose DS is read",
+    **{f"by_{own}": f"records that lack the field of --vcf-field, whose {own} is read" for own in ("DS", "HDS", "GP")},
+    "no_field": "records with none of GT, DS, HDS and GP, which are missing in every sample",
 }
 
 
@@ -151,6 +152,11 @@ def spooled(stream: Stream, path: Path, threads: int, log: Log) -> Spool:
             keep(threads)
         keep(0)
     check_count(stream.name, len(spool.places), "markers")
+    if not spool.facts["is_called"] and spool.facts["no_field"]:
+        raise InputError(
+            f"{stream.name} has none of the fields GT, DS, HDS and GP. Likelihoods and read depths are not genotypes: "
+            "call those first, as `bcftools call` does."
+        )
     if not spool.facts["is_called"]:
         hint = " It has dosages, which --vcf-field DS reads." if spool.facts["unread"] else ""
         raise InputError(f"{stream.name} holds no genotypes: every call is missing.{hint}")

@@ -16,6 +16,7 @@ import numpy as np
 
 from ..errors import InputError, count
 from ..files import reading
+from ..tsv import as_name
 from .readers import require
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", ".", "-", "--", "?", "*"))
@@ -23,8 +24,16 @@ SENTINELS = (-9.0, -99.0, -999.0, -9999.0)  # numbers that often stand for a mis
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _PLAIN = re.compile(r"[0-9.eE+NA-]*")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+# Ways to write a number, each with its thousands separators and its decimal sign.
+_STYLES = {
+    re.compile(rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+|\d+)(?:[{decimal}]\d+)?"): (separators, decimal)
+    for separators, decimal in ((_SPACES, "."), (_SPACES, ","), (",", "."), (".", ","))
+}
 _OPENING_QUOTE = re.compile(r'(?:^|[\t,; ])"')
 _TASSEL_TAG = re.compile(r'"?<(\w+)>"?[\s,;"]*')
+_COMMENT = re.compile(r'"?#(?:[ #]|[\s,;"]*$)')
+_COMMENTED_HEADER = re.compile(r"(?i)# (?:(?:[fi]?id|taxa|sample|marker|chrom)(?:[\t,;]| \w+ ?\w*$)|of .*[\t,;])")
 _HEADER_STARTS = ("id", "fid", "iid", "taxa", "trait", "sample", "marker")
 _LOOK_AHEAD = 40
 _BLANK = ' \t,;"\x1a'
@@ -115,14 +124,36 @@ def may_be_thousands(cell: str) -> bool:
     return _GROUPED.fullmatch(cell) is not None
 
 
+def ungrouped(cells: list[str]) -> list[str]:
+    """A column's numbers without thousands separators, if a cell such as 1,248.4 shows which sign those are.
+
+    Every number of the column must then fit that one style.
+    """
+    written = [cell for cell in cells if number(cell) is not None or any(own.fullmatch(cell) for own in _STYLES)]
+    for style, (separators, decimal) in _STYLES.items():
+        fitting = [cell for cell in written if style.fullmatch(cell)]
+        is_shown = any(number(cell) is None for cell in fitting)
+        if is_shown and all(style.fullmatch(cell) or cell.lower() in MISSING for cell in written):
+            table = str.maketrans(decimal, ".", separators)
+            return [cell.translate(table) if style.fullmatch(cell) else cell for cell in cells]
+    return cells
+
+
 def key(name: str) -> str:
     """A column's name without case and punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def plain(name: str) -> str:
-    """A name without the differences that do not show: kinds of space, and accents stored apart from their letters."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    """A name without the differences that do not show: kinds of space, accents stored apart from their letters, and the
+    apostrophe that keeps a spreadsheet from running it.
+    """
+    return as_name(" ".join(unicodedata.normalize("NFC", name).split()))
+
+
+def is_comment(text: str) -> bool:
+    """Whether a line is sure to be a comment. PLINK's header #FID and a sample #12 begin with the same sign."""
+    return _COMMENT.match(text) is not None
 
 
 class TextTable:
@@ -145,9 +176,12 @@ class TextTable:
             divided = sum(len(cells) > 1 for cells in split[place:])
             if 2 * divided > len(split) - place and not _header_differs(split, place, self.delimiter):
                 break
+        if self.delimiter == "\t" and " " in self.delimiters and _divided_by_spaces_too(head, split, place):
+            self.delimiter = " "
+            split = [self._trial_split(line) for line in head]
         self.titles = [n for n, _ in head[:place] if "phenotype" not in self.tags]
         self.header_line = head[place][0]
-        self.header = [cell.strip() for cell in _trimmed(split[place])]
+        self.header = [as_name(cell.strip()) for cell in _trimmed(split[place])]
         if not self.header:
             raise InputError(f"{path}, line {self.header_line}: the header names no columns.")
         if "phenotype" in self.tags:
@@ -156,7 +190,8 @@ class TextTable:
                 raise InputError(f"{path}: <Phenotype> needs a row of types and a row of names, of the same length.")
         if match := _TASSEL_TAG.fullmatch(self.header[0]):
             self.tags.append(match[1].lower())
-        self.first_rows = body = split[place + 1 :]
+        below = zip(head[place + 1 :], split[place + 1 :], strict=True)
+        self.first_rows = body = [cells for line, cells in below if not self._is_comment(line)]
         # R's write.table gives the column of row names no cell in the header. A spreadsheet gives every column one.
         self.short_header = (
             all(len(cells) > len(split[place]) for cells in body)
@@ -167,8 +202,9 @@ class TextTable:
             self.header.insert(0, "")
 
     def lines(self) -> Iterator[Line]:
-        """The lines below the header."""
-        return itertools.dropwhile(lambda line: line[0] <= self.header_line, self._records())
+        """The lines below the header, without any comments."""
+        below = itertools.dropwhile(lambda line: line[0] <= self.header_line, self._records())
+        return itertools.filterfalse(self._is_comment, below)
 
     def cells(self, line: Line) -> list[str]:
         """A line's cells, one per column. They may have spaces around them."""
@@ -192,6 +228,14 @@ class TextTable:
         except csv.Error:
             raise InputError(f"{self.path}, line {line[0]}: a quote is not closed. Close it, or remove it.") from None
 
+    def _is_comment(self, line: Line) -> bool:
+        """Below the header, a line that begins with # is a row only if it is as wide as one."""
+        if "#" not in line[1][:2] or not line[1].lstrip('"').startswith("#"):
+            return False
+        cells = self._trial_split(line)
+        is_as_wide = len(cells) >= len(self.header) and 1 < len(_trimmed(cells)) <= len(self.header)
+        return is_comment(line[1]) or not is_as_wide
+
     def _trial_split(self, line: Line) -> list[str]:
         """With the wrong delimiter, a wide row is one cell, and too long for the csv module."""
         try:
@@ -204,7 +248,7 @@ class TextTable:
         rest = lines(self.path, self._longest)
         for first, text in rest:
             joined = 0
-            while '"' in text and text.count('"') % 2 and _OPENING_QUOTE.search(text):
+            while '"' in text and text.count('"') % 2 and _OPENING_QUOTE.search(text) and not is_comment(text):
                 following, joined = next(rest, None), joined + 1
                 if following is None or joined > 20:
                     raise InputError(f"{self.path}, line {first}: a quote is not closed. Close it, or remove it.")
@@ -212,11 +256,19 @@ class TextTable:
             yield first, text
 
     def _first_lines(self) -> list[Line]:
+        """Of the lines with # at the top, only the last that may be the header is kept."""
         head: list[Line] = []
         for line in self._records():
+            is_at_top = all(text.startswith("#") for _, text in head)
+            if is_comment(line[1]) and not (is_at_top and _COMMENTED_HEADER.match(line[1])):
+                continue
+            if is_at_top and line[1].startswith("#") and not (head and key(head[0][1]).startswith(_HEADER_STARTS)):
+                head.clear()
             head.append(line)
             if len(head) == _LOOK_AHEAD or (len(head) > 1 and sum(len(text) for _, text in head[:-1]) > 1 << 22):
                 break
+        if head and _COMMENTED_HEADER.match(head[0][1]):
+            head[0] = head[0][0], head[0][1].removeprefix("# ")
         return head
 
 
@@ -225,6 +277,20 @@ def _trimmed(cells: list[str]) -> list[str]:
     while end and not cells[end - 1].strip():
         end -= 1
     return cells[:end]
+
+
+def _divided_by_spaces_too(head: list[Line], by_tabs: list[list[str]], place: int) -> bool:
+    """Whether spaces divide cells as well as tabs, as when columns are pasted together.
+
+    Every line must then have as many words. Since names may hold spaces, the tabs alone must also fail to give a table,
+    or give one whose first heading is two, such as "FID IID".
+    """
+    if len({len(text.split()) for _, text in head[place:]}) > 1:
+        return False
+    first = list(map(key, by_tabs[place][0].split()))
+    is_two_headings = first[:2] == ["fid", "iid"] or (len(first) > 1 and first[0] in ("id", "iid", "taxa"))
+    is_one_name = first[1:2] in (["number"], ["no"], ["name"], ["code"], ["id"])
+    return (is_two_headings and not is_one_name) or len({len(_trimmed(cells)) for cells in by_tabs[place:]}) > 1
 
 
 def _header_differs(rows: list[list[str]], place: int, delimiter: str) -> bool:
@@ -250,10 +316,16 @@ def _header_place(rows: list[list[str]], delimiter: str) -> int:
     filled = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
     width = sorted(filled)[len(filled) * 3 // 4]
     has_values = [any(cell.strip() and number(cell) is not None for cell in cells[1:50]) for cells in rows]
+    has_numbers = [any(_NUMBER.fullmatch(cell.strip()) for cell in cells[1:50]) for cells in rows]
     for place in range(len(rows) - 1):
         below = next((other for other in range(place + 1, len(rows)) if filled[other] >= width - 1), place)
-        names_below = below > place and not has_values[below] and any(has_values[below + 1 :])
+        # Units and R/qtl's chromosomes stand under the names, with nothing under that of the IDs.
+        is_under_names = filled[place] > filled[below] and not rows[below][0].strip()
+        are_names = not has_values[below] and len(set(rows[below])) > filled[below] / 2 and not is_under_names
+        names_below = below > place and are_names and any(has_numbers[below + 1 :])
         differs = delimiter == " " or filled[place] != filled[below]
-        if not (filled[place] < width - 1 or (names_below and differs)):
+        has_unnamed_map = filled[place] == width - 2 > 1 and rows[place][1:3] == ["", ""]  # R/qtl's rotated file
+        is_narrow = filled[place] < width - 1 and not has_unnamed_map
+        if not (is_narrow or (names_below and differs)):
             return place
     return 0

@@ -27,6 +27,7 @@ from .sheets import WORKBOOKS
 from .spool import Piece, Stream, groups
 from .text import Line, format_suffix, lines, number
 from .vcf_calls import Record, pieces, record_of
+from .vcf_dosages import chosen_field
 
 _LEAD = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
 _HEADER = (
@@ -37,7 +38,8 @@ _ANY_SITE = "c\t1\t.\tA\tC\t.\t.\t.\t"
 _CALL = re.compile(r"[/|]?(\d{1,4}|\.)([/|](\d{1,4}|\.))*")
 _BGZF_START = bytes.fromhex("1f8b0804"), bytes.fromhex("060042430200")
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_NO_DS = {"GT": "", "DS": "no_ds"}
+_DECLARATION = '##FORMAT=<ID={},Number=.,Type=Float,Description="">\n#CHROM'
+_LEADING_PHASE = re.compile(r"\t[/|]")  # which VCF 4.4 allows before a call's first allele
 _CHARACTERS = 1 << 22  # decoded at once, or more if the header that goes with them is long
 
 
@@ -126,7 +128,8 @@ def _decoded(cyvcf2: Any, path: Path, header: str, samples: Samples, field: str,
     if plain is None:
         records = _records(cyvcf2, header, samples, field, list(zip(places, sites, rests, strict=True)))
     else:
-        records = list(map(Record, places, sites, plain, itertools.repeat(None), itertools.repeat(_NO_DS[field])))
+        fact = "" if field == "GT" else "no_ds"
+        records = list(map(Record, places, sites, plain, itertools.repeat(None), itertools.repeat(fact)))
     by_piece = groups(records, lambda own: own.site.n_markers, len(samples))
     return [piece for group in by_piece for piece in pieces(group, samples)]
 
@@ -156,6 +159,11 @@ def _plain_alleles() -> np.ndarray:
 
 def _records(cyvcf2: Any, header: str, samples: Samples, field: str, rows: list[tuple[str, Site, str]]) -> list[Record]:
     records = []
+    plain_header = header
+    formats = {rest[: rest.index("\t")] for *_, rest in rows}
+    # htslib parses only what is declared as a number, so a field that is not read costs little.
+    for own in {chosen_field(keys.split(":"), field) for keys in formats} & {"HDS", "GP"}:
+        header = header.replace("#CHROM", _DECLARATION.format(own))
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="plm-", suffix=".vcf") as file:
         with writing(Path(file.name), "TMPDIR"):
             file.write("".join([header, *(part for *_, rest in rows for part in (_ANY_SITE, rest, "\n"))]))
@@ -167,17 +175,24 @@ def _records(cyvcf2: Any, header: str, samples: Samples, field: str, rows: list[
                 except InputError:
                     raise
                 except Exception:
-                    raise _undecoded(where, rest, samples) from None
+                    if not _LEADING_PHASE.search(rest):
+                        raise _undecoded(where, rest, samples, field) from None
+                    break
+    if rest_of_rows := rows[len(records) :]:
+        unmarked = [(where, site, _LEADING_PHASE.sub("\t", rest)) for where, site, rest in rest_of_rows]
+        records += _records(cyvcf2, plain_header, samples, field, unmarked)
     return records
 
 
-def _undecoded(where: str, columns: str, samples: Samples) -> InputError:
+def _undecoded(where: str, columns: str, samples: Samples, wanted: str) -> InputError:
     """Find what htslib could not read, which it does not say."""
     keys, *cells = columns.split("\t")
+    read = chosen_field(keys.split(":"), wanted) or "GT"
     for sample, cell in zip(samples.ids, cells, strict=True):
         found = dict(zip(keys.split(":"), values := cell.split(":"), strict=False))
         is_wrong = len(values) > len(found) or not _CALL.fullmatch(found.get("GT", "."))
-        if is_wrong or any(own != "." and not _is_number(own) for own in found.get("DS", ".").split(",")):
+        numbers = [own for field in {"DS", read} - {"GT"} for own in found.get(field, ".").split(",")]
+        if is_wrong or any(own != "." and not _is_number(own) for own in numbers):
             return InputError(
                 f"{where}: {quoted(keys)} of {sample} is {quoted(cell)}. A GT is such as 0/1 and a DS such as 0.93, "
                 "with a dot for what is missing."

@@ -1,4 +1,4 @@
-"""From the GT and DS fields of VCF and BCF records to a marker for each ALT allele."""
+"""From the calls and dosages of VCF and BCF records to a marker for each ALT allele."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ from ..errors import InputError, count
 from ..genotypes import CALLS, Samples
 from .maps import Site
 from .spool import MAX_PLOIDY, Piece, ploidy_facts
+from .vcf_dosages import FIELDS, chosen_field, dosages_of
 
 _OVERSHOOT = 0.02  # of a dosage that was rounded, which is then cut off
 
@@ -23,29 +24,30 @@ class Record(NamedTuple):
     fact: str  # a key of `spool.FACTS`, or empty
 
 
-def record_of(where: str, site: Site, variant: Any, field: str) -> Record:
-    """`field` is the one to use if there are both."""
+def record_of(where: str, site: Site, variant: Any, wanted: str) -> Record:
+    """`wanted` is the field to use if there are several."""
     keys = variant.FORMAT
-    has_gt, has_ds = "GT" in keys, "DS" in keys
-    alleles = variant.format("GT", "Integer") if has_gt else None  # six times as fast as `genotype.array()`
-    dosages = variant.format("DS") if has_ds and (field == "DS" or not has_gt) else None
+    field = chosen_field(keys, wanted)
+    alleles = variant.format("GT", "Integer") if "GT" in keys else None  # six times as fast as `genotype.array()`
     if alleles is not None and alleles.shape[1] > MAX_PLOIDY:
         raise InputError(f"{where}: a call has {alleles.shape[1]:,} alleles, and the limit is {MAX_PLOIDY}.")
-    if dosages is not None:
-        if dosages.dtype.kind == "i":
-            dosages = np.where(dosages < -(2**30), np.nan, dosages)
-        if dosages.dtype.kind != "f":
-            raise InputError(f"{where}: DS is not declared as a number. Give it Type=Float in the header.")
-        # htslib's missing value is a signalling NaN, of which NumPy would warn.
-        dosages = np.where(np.isnan(dosages), np.nan, dosages).astype(np.float32, copy=False)
-        if dosages.shape[1] != site.n_markers and not np.isnan(dosages).all():
-            raise InputError(
-                f"{where}: DS has {count(dosages.shape[1], 'value')} for {count(len(site.alts), 'ALT allele')}. "
-                "It needs one for each."
-            )
-    if field == "DS":
-        return Record(where, site, alleles, dosages, "no_ds" if has_gt and not has_ds else "")
-    return Record(where, site, alleles, dosages, "" if not has_ds else "unread" if has_gt else "no_gt")
+    if field is None:
+        return Record(where, site, None, None, "no_field")
+    if field == "GT":
+        has_dosages = any(own in keys for own in FIELDS[1:])
+        return Record(where, site, alleles, None, "no_ds" if wanted != "GT" else "unread" if has_dosages else "")
+    dosages = dosages_of(where, site, variant, field)
+    if alleles is None and dosages.ploidy is not None:
+        alleles = _calls_of_ploidy(dosages.ploidy)
+    return Record(where, site, alleles, dosages.values, "" if field == wanted else f"by_{field}")
+
+
+def _calls_of_ploidy(ploidy: np.ndarray) -> np.ndarray:
+    """Calls that say nothing but each sample's ploidy: as many REF alleles, or a dot where that is 0."""
+    padding, dot, ref = -1, 0, 2
+    alleles = np.where(np.arange(max(ploidy.max(), 1)) < ploidy[:, None], ref, padding).astype(np.int32)
+    alleles[ploidy == 0, 0] = dot
+    return alleles
 
 
 def pieces(records: Sequence[Record], samples: Samples) -> list[Piece]:
@@ -125,10 +127,7 @@ def _dosages(records: list[Record], n_samples: int) -> np.ndarray:
     """Markers x samples."""
     return np.concatenate(
         [
-            np.broadcast_to(
-                np.float32(np.nan) if own is None or own.shape[1] != site.n_markers else own.T,
-                (site.n_markers, n_samples),
-            )
+            np.broadcast_to(np.float32(np.nan) if own is None else own.T, (site.n_markers, n_samples))
             for _, site, _, own, _ in records
         ]
     )

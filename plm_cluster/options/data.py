@@ -6,17 +6,30 @@ from typing import Any
 
 from . import kinds
 from .base import REQUIRED, option
-from .shared import FORMATS, Common, GenotypeOptions
+from .shared import FORMATS, Common, GenotypeOptions, MarkerFilters, SampleFilters
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvertOptions(Common, GenotypeOptions):
-    """Convert genotypes to a store."""
+class ConvertOptions(MarkerFilters, SampleFilters, Common, GenotypeOptions):
+    """Convert genotypes to a store, or to PLINK, VCF, HapMap or a table."""
 
     genotypes: Any = option(
-        kinds.FILES, REQUIRED, f"{FORMATS}. Several files of the same samples are joined, in order.", positional=True
+        kinds.FILES,
+        REQUIRED,
+        f"A store, {FORMATS}. Several files of the same samples are joined, in order.",
+        positional=True,
     )
-    out: Path = option(kinds.PATH, REQUIRED, "The store to write.", scientific=False)
+    out: Path = option(
+        kinds.PATH,
+        REQUIRED,
+        "The file to write: NAME.bed, NAME.vcf.gz, NAME.hmp.txt, NAME.tsv or, by any other name, a store.",
+        scientific=False,
+    )
+
+    @property
+    def has_filters(self) -> bool:
+        filters = SampleFilters.declared() | MarkerFilters.declared()
+        return any(getattr(self, name) != own.default for name, own in filters.items())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any
 from . import kinds
 from .base import REQUIRED, Options, option
 
-FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers"
+FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers or letters"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +26,13 @@ class GenotypeOptions(Options):
     genotypes: Any = option(kinds.DATA, REQUIRED, f"A store, or a file of genotypes: {FORMATS}.", positional=True)
     map: Any = option(kinds.DATA, None, "Table of marker, chrom and pos, for genotypes that carry none.")
     markers_in: str | None = option(
-        kinds.choice("rows", "columns"), None, "Where a numeric table has its markers; by default its header tells."
+        kinds.choice("rows", "columns"), None, "Where a table has its markers; by default its names tell."
+    )
+    id_column: str | None = option(
+        kinds.TEXT, None, "The column of sample IDs in each table that has it, if not the first."
     )
     missing_call: str | None = option(
-        kinds.TEXT, None, "The number that marks a missing call in a numeric table; NA if no number does."
+        kinds.TEXT, None, "What marks a missing call in a table; NA if every number is a dosage."
     )
     vcf_field: str = option(
         kinds.choice("GT", "DS", "HDS", "GP"), "GT", "The field to read, where a VCF or BCF record has several."
@@ -45,9 +48,6 @@ class TableOptions(Common, GenotypeOptions):
     trait: tuple[str, ...] = option(
         kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."
     )
-    id_column: str | None = option(
-        kinds.TEXT, None, "The column of sample IDs in each table that has it, if not the first."
-    )
     missing_value: str | None = option(
         kinds.TEXT, None, "A mark for missing traits and covariates, such as -999; NA if no number is one."
     )
@@ -62,9 +62,22 @@ class TraitOptions(TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleOptions(Common, GenotypeOptions):
-    keep: Any = option(kinds.LIST, None, "File of the sample IDs to analyse.")
+class SampleFilters(Options):
+    keep: Any = option(kinds.LIST, None, "File of the sample IDs to use.")
     remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerFilters(Options):
+    extract: Any = option(kinds.LIST, None, "File of the marker names to use.")
+    exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
+    chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to use.")
+    min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
+    max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(SampleFilters, Common, GenotypeOptions):
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 
@@ -98,12 +111,8 @@ class SplitOptions(DeviceOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarkerOptions(DeviceOptions, SampleOptions):
-    extract: Any = option(kinds.LIST, None, "File of the marker names to test.")
-    exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
-    chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to test.")
-    min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
-    max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+class MarkerOptions(MarkerFilters, DeviceOptions, SampleOptions):
+    """Of a run over the markers and samples that pass the filters."""
 
 
 @dataclass(frozen=True, kw_only=True)

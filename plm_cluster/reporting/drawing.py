@@ -54,31 +54,44 @@ def panels(n: int, **shared: Any) -> tuple[Figure, list[Axes]]:
 
 
 class Genome:
-    """Chromosomes side by side: the numbered ones, the others in file order, and last the markers with no position."""
+    """Chromosomes side by side: the numbered ones, the others in file order, and last the markers that are on none.
+
+    A marker with a chromosome and no position lies between its neighbours in the file. A chromosome with no positions
+    at all has its markers in file order.
+    """
 
     def __init__(self, *tables: pd.DataFrame) -> None:
         """Each has the columns index, chrom and pos."""
-        points = pd.concat([self._keyed(own) for own in tables if len(own)]).sort_values("index")
-        spans = points.groupby("key", sort=False)["at"].agg(["min", "max"]).astype(float)
+        markers = pd.concat([own[["index", "chrom", "pos"]] for own in tables if len(own)]).sort_values("index")
+        keys, positions = _chromosomes_and_positions(markers)
+        is_placed = (keys != "") & (positions > 0)
+        self.has_unplaced = bool(is_placed.any() and not is_placed.all())
+        placed = pd.DataFrame({"index": markers["index"].to_numpy(float), "pos": positions})[is_placed]
+        self._placed = dict(iter(placed.groupby(keys[is_placed])))
+        spans = self._keyed(markers).groupby("key", sort=False)["at"].agg(["min", "max"]).astype(float)
         order = sorted(spans.index, key=lambda key: (key == "", not key.isdecimal(), key.zfill(9) * key.isdecimal()))
         self._spans = spans = spans.loc[order]
-        self.has_unplaced = "" in spans.index and len(spans) > 1
         sizes = (spans["max"] - spans["min"]).clip(lower=1)
         spans["scale"] = 1.0
-        if self.has_unplaced:
-            spans.loc["", "scale"] = 0.05 * sizes.drop("").sum() / sizes[""]
+        is_in_file_order = ~spans.index.isin(self._placed)
+        if self.has_unplaced and is_in_file_order.any():
+            width = 0.05 * sizes[~is_in_file_order].sum() / min(is_in_file_order.sum() ** 0.5, 10)
+            spans.loc[is_in_file_order, "scale"] = width / sizes[is_in_file_order]
         spans["size"] = sizes * spans["scale"]
         gap = spans["size"].sum() * min(0.008, 0.15 / len(spans))
         spans["start"] = (spans["size"] + gap).cumsum() - spans["size"]
         self.end = float(spans["start"].iloc[-1] + spans["size"].iloc[-1] + gap)
 
-    @staticmethod
-    def _keyed(table: pd.DataFrame) -> pd.DataFrame:
-        pos, chrom = table["pos"].astype(float), table["chrom"].fillna("").astype(object)
-        is_placed = (pos > 0) & (chrom != "")
-        return pd.DataFrame(
-            {"key": chrom.where(is_placed, ""), "at": pos.where(is_placed, table["index"]), "index": table["index"]}
-        )
+    def _keyed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Each marker's chromosome as `key`, and its place on that as `at`."""
+        keys, positions = _chromosomes_and_positions(table)
+        indices = table["index"].to_numpy(float)
+        at = np.where((keys != "") & (positions > 0), positions, indices)
+        unplaced = np.flatnonzero(~(positions > 0))
+        for key in set(keys[unplaced]).intersection(self._placed):
+            rows = unplaced[keys[unplaced] == key]
+            at[rows] = np.interp(indices[rows], self._placed[key]["index"], self._placed[key]["pos"])
+        return pd.DataFrame({"key": keys, "at": at})
 
     def locate(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Each marker's place on the axis, and the number of its chromosome."""
@@ -96,11 +109,12 @@ class Genome:
         axes.set(**{f"{which}lim": (0, self.end)})
         if len(spans) == 1:
             name, (low, high, *_, start) = spans.index[0], spans.iloc[0]
-            unit, unit_name = (1e6, "Mb") if name and high - low > 5e6 else (1, "bp")
+            has_positions = name in self._placed
+            unit, unit_name = (1e6, "Mb") if has_positions and high - low > 5e6 else (1, "bp")
             ticks = matplotlib.ticker.MaxNLocator(6, integer=True).tick_values(low / unit, high / unit)
             ticks = ticks[(ticks * unit >= low) & (ticks * unit <= high)]
             axis.set_ticks(start + ticks * unit - low, [f"{tick:,.0f}" for tick in ticks])
-            axis.set_label_text(f"Chromosome {label(name)} ({unit_name})" if name else "Marker, in file order")
+            axis.set_label_text(f"Chromosome {label(name)} ({unit_name})" if has_positions else "Marker, in file order")
             return
         names, middles = [label(name, 12) or "?" for name in spans.index], self.edges().mean(axis=1)
         is_turned, ticks, inches = (
@@ -115,6 +129,10 @@ class Genome:
         axis.set_ticks(middles[ticks], [names[number] for number in ticks], rotation=90 * is_turned)
         axis.set_tick_params(length=0, labelsize=7 if len(names) > 12 else 8)
         axis.set_label_text("Chromosome")
+
+
+def _chromosomes_and_positions(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    return table["chrom"].fillna("").to_numpy(object), table["pos"].to_numpy(float, na_value=np.nan)
 
 
 def by_turns(numbers: np.ndarray) -> np.ndarray:

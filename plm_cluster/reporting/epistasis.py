@@ -140,7 +140,7 @@ class Epistasis(Chapter):
         ringed = f" Ringed ones pass {threshold}." * bool(passes.any())
         caption = (
             f"The best {count(len(pairs), 'pair')} of loci, with the first numbered.{ringed} Those on the diagonal "
-            f"are close together.{' Markers with no position are last, in file order.' * genome.has_unplaced}"
+            f"are close together.{' Markers with no position go by file order.' * genome.has_unplaced}"
         )
         page.figure(figure, f"{name} map", caption)
 

@@ -43,7 +43,7 @@ def show_tests(
         floors = pd.Series(scores).groupby(numbers).quantile(0.2)
         starts, ends = genome.edges()[floors.index[:500]].T
         axes.bar(starts, floors[:500], ends - starts, align="edge", color=by_turns(floors.index[:500]), alpha=0.35)
-    caption += " Those with no position are last, in file order." * genome.has_unplaced
+    caption += " Those with no position are placed by their order in the file." * genome.has_unplaced
     size = np.clip(200 / np.sqrt(len(points)), 1.8, 4)
     for turn in 0, 1:
         own = numbers % 2 == turn

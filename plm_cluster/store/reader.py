@@ -109,7 +109,8 @@ class Store:
         with self._undamaged():
             group = self._file["samples"]
             families = layout.split_lines(group["family_id"][:]) if "family_id" in group else None
-            return Samples(layout.split_lines(group["id"][:]), families)
+            sexes = group["sex"][:].tolist() if "sex" in group else None
+            return Samples(layout.split_lines(group["id"][:]), families, sexes)
 
     @property
     def n_pages(self) -> int:

@@ -141,6 +141,8 @@ class _Index:
         for name, texts in (("id", samples.ids), ("family_id", samples.family_ids)):
             if texts:
                 self._add(f"samples/{name}", np.frombuffer(layout.join_lines(texts), np.uint8))
+        if samples.sexes:
+            self._add("samples/sex", np.array(samples.sexes, np.uint8))
         for name in layout.TEXT_COLUMNS:
             self._add(f"pages/{name}", np.zeros(1, "<i8"))
         for name, dtype in layout.PROJECTION.items() if isinstance(coding, Projected) else ():

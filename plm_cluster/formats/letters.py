@@ -1,0 +1,200 @@
+"""Calls in letters, as HapMap and every other table has them: A/H/B, AG, A/G, AAGG, IUPAC and TASSEL's indel codes.
+
+A table's letters are either bases or parents. Among bases, a marker's alleles are the two commonest in its calls, and
+the later of them in the alphabet is counted. Parents, as in A/H/B, are the same two at every marker, and the later is
+counted too. A call with a third allele, or with one that is not known, is missing.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..genotypes import CALLS, Coding, dosage_coding
+from . import text
+
+Call = tuple[str, ...]  # its alleles, in order of the alphabet; none if it is missing
+
+IUPAC = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "AC"}
+HETEROZYGOTE = "H"  # of whichever two alleles the marker has
+INDEL_HETEROZYGOTE = "0"  # TASSEL's code for any heterozygote with an insertion or a deletion
+INSERTION = "+"
+DELETION = "-"  # at a marker that is no indel, it stands for a missing call
+MAX_PLOIDY = 12
+_BASES = re.compile(r"[ACGT]+|[DI+-]")
+_NOT_KNOWN = frozenset("NXZU0.?")
+_NO_CALL = (text.MISSING - {"-", "--"}) | {"nc", "nocall", "no call", "failed", "missing", "-9"}
+_SEPARATOR = re.compile(r"\s*[/|: ]\s*")
+_PARTLY_KNOWN = ("C", "D")  # R/qtl's "not AA" and "not BB"
+_UNNAMED = ""  # the allele that only heterozygotes show
+
+
+def _split(cell: str) -> list[str]:
+    """The alleles as they are written, in capitals."""
+    cell = cell.strip()
+    if cell.lower() in _NO_CALL:
+        return []
+    parts = _SEPARATOR.split(cell.upper())
+    return parts if len(parts) > 1 else list(parts[0])
+
+
+def looks_like_call(cell: str) -> bool:
+    """Whether a word could be a call of some table."""
+    alleles = _split(cell)
+    if BASES.call(cell) is not None:
+        return True
+    is_short = len(alleles) <= MAX_PLOIDY and len(set(alleles)) <= 2 and all(len(own) == 1 for own in alleles)
+    return is_short and ("".join(alleles).isalpha() or bool(_SEPARATOR.search(cell.strip())))
+
+
+@dataclass(frozen=True)
+class Letters:
+    """What a table's letters mean: bases or, if there are `parents`, the other and the counted parent of a cross."""
+
+    ploidy: int = 2
+    parents: tuple[str, str] | None = None
+
+    @classmethod
+    def of(cls, cells: Collection[str]) -> "Letters":
+        """The reading that fits a table's distinct cells. If none does, `call` finds the cell that is wrong."""
+        written = [_split(cell) for cell in cells]
+        called = [alleles for alleles in written if not set(alleles) <= _NOT_KNOWN | {DELETION}]
+        ploidy = max([2, *(len(alleles) for alleles in called if len(alleles) <= MAX_PLOIDY)])
+        seen = {allele for alleles in called for allele in alleles} - _NOT_KNOWN - {DELETION}
+        named = seen - {HETEROZYGOTE}
+        if seen <= {"A", "B", HETEROZYGOTE} and seen & {"B", HETEROZYGOTE}:
+            return cls(ploidy, ("A", "B"))
+        if {"B", HETEROZYGOTE} <= seen <= {"A", "B", HETEROZYGOTE, *_PARTLY_KNOWN} and "A" in seen:
+            return cls(ploidy, ("A", "B"))
+        if named == {"1"}:  # as in 0/1, where 0 is an allele
+            return cls(ploidy, ("0", "1"))
+        are_bases = named & set("ACGTDI+") and all(cls(ploidy).call(cell) is not None for cell in cells)
+        if len(named) == 2 and not are_bases:
+            return cls(ploidy, (min(named), max(named)))
+        return cls(ploidy, ("A", "B") if "B" in named and len(named) <= 3 else None)
+
+    @property
+    def coding(self) -> Coding:
+        return CALLS if self.ploidy == 2 else dosage_coding(0, self.ploidy)
+
+    @property
+    def note(self) -> str:
+        if self.parents:
+            return f"the calls are letters for two parents, and {self.parents[1]} is counted."
+        return "the calls are bases. Of a marker's two alleles, the later in the alphabet is counted."
+
+    def call(self, cell: str) -> Call | None:
+        """None if the cell is no call. A shorter call is repeated up to the ploidy, so A is AA and AG is AAGG."""
+        alleles = _split(cell)
+        if len(alleles) == 1 and alleles[0] == HETEROZYGOTE:
+            return (HETEROZYGOTE,)
+        if len(alleles) == 1 and not self.parents:
+            if alleles[0] == INDEL_HETEROZYGOTE:
+                return (INDEL_HETEROZYGOTE,)
+            alleles = list(IUPAC.get(alleles[0], alleles[0]))
+        others = [allele for allele in alleles if not self._is_allele(allele)]
+        if not all(map(self._is_not_known, others)) or len(alleles) > MAX_PLOIDY:
+            return None
+        if others or not alleles:
+            return ()
+        if self.ploidy % len(alleles):
+            return () if set(alleles) == {DELETION} else None
+        return tuple(sorted(alleles * (self.ploidy // len(alleles))))
+
+    def _is_allele(self, allele: str) -> bool:
+        return allele in self.parents if self.parents else bool(_BASES.fullmatch(allele))
+
+    def _is_not_known(self, allele: str) -> bool:
+        return allele in _NOT_KNOWN or allele == DELETION or (self.parents == ("A", "B") and allele in _PARTLY_KNOWN)
+
+
+BASES = Letters()
+
+
+class Decoded(NamedTuple):
+    rows: np.ndarray  # packed in the letters' coding
+    effect_alleles: list[str]
+    other_alleles: list[str]
+
+
+class Decoder:
+    """Counts alleles in a matrix of markers x samples whose entries are places in a list of distinct calls."""
+
+    def __init__(self, letters: Letters, calls: Sequence[Call]) -> None:
+        self._letters = letters
+        named = {allele for call in calls if len(call) > 1 for allele in call}
+        self._alleles = sorted({*named, *(letters.parents or (INSERTION, DELETION))})
+        self._alleles.append(_UNNAMED)
+        # Calls x alleles.
+        self._copies = np.array([[call.count(own) * (len(call) > 1) for own in self._alleles] for call in calls])
+        self._is_heterozygote = np.array([call == (HETEROZYGOTE,) for call in calls])
+        self._is_indel_heterozygote = np.array([call == (INDEL_HETEROZYGOTE,) for call in calls])
+        self._is_half_dash = np.array([0 < call.count(DELETION) < len(call) for call in calls])
+
+    def decode(self, calls: np.ndarray, declared: Sequence[str], are_ordered: bool = False) -> Decoded:
+        """`declared` has each marker's alleles as a table lists them, such as "A/-", or nothing.
+
+        They are often wrong, so they only tell an indel. If they `are_ordered`, the second is the one to count.
+        """
+        n_markers, n_calls = len(calls), len(self._copies)
+        places = calls + n_calls * np.arange(n_markers)[:, None]  # in a table of markers x distinct calls
+        if self._letters.parents:
+            pairs = np.tile([self._alleles.index(own) for own in self._letters.parents], (n_markers, 1))
+        else:
+            counts = np.bincount(places.ravel(), minlength=n_markers * n_calls).reshape(n_markers, n_calls)
+            pairs = self._commonest(counts, declared)
+        if are_ordered:
+            pairs = self._as_declared(pairs, declared)
+        other, effect = pairs.T
+        ploidy = self._letters.ploidy
+        of_effect = self._copies.T[effect]
+        dosages = np.where(of_effect + self._copies.T[other] == ploidy, of_effect, np.nan)
+        names = np.array(self._alleles)[pairs]
+        is_indel = np.isin(names, (INSERTION, DELETION)).any(axis=1, keepdims=True)
+        dosages[self._is_heterozygote | (is_indel & self._is_indel_heterozygote)] = ploidy / 2
+        coding = self._letters.coding
+        codes = np.nan_to_num(np.rint(dosages / coding.scale), nan=coding.missing)
+        codes = codes.astype(np.uint8 if coding == CALLS else np.uint16)
+        return Decoded(coding.pack(codes.take(places)), names[:, 1].tolist(), names[:, 0].tolist())
+
+    def _commonest(self, counts: np.ndarray, declared: Sequence[str]) -> np.ndarray:
+        """Markers x 2: the places of the other allele and of the counted one. A marker's only allele is counted."""
+        insertion, deletion, unnamed = map(self._alleles.index, (INSERTION, DELETION, _UNNAMED))
+        copies = (counts @ self._copies).astype(float)
+        has_zero = counts @ self._is_indel_heterozygote > 0
+        has_h = counts @ self._is_heterozygote > 0
+        is_declared = np.array([bool(own.strip("-/ ")) for own in declared])
+        is_indel = is_declared & np.array([DELETION in own or INSERTION in own for own in declared])
+        is_indel |= copies[:, insertion] > 0
+        # One base, with dashes and heterozygotes of the two, is an indel even if nothing says so.
+        shows_indel = has_zero | (~is_declared & (counts @ self._is_half_dash > 0))
+        is_indel |= shows_indel & (copies[:, deletion] > 0) & (np.count_nonzero(copies, axis=1) <= 2)
+        copies[~is_indel, deletion] = 0
+        # A heterozygote's code names no allele. These fractions supply one only where the calls show too few.
+        copies[is_indel & has_zero, deletion] += 0.5
+        copies[is_indel & has_zero, insertion] += 0.25
+        commonest = np.argsort(-copies, axis=1, kind="stable")[:, :2]
+        is_seen = np.take_along_axis(copies, commonest, axis=1) > 0
+        pairs = np.sort(np.where(is_seen, commonest, unnamed), axis=1)
+        has_one_allele = ~is_seen[:, 1] & ~has_h
+        pairs[has_one_allele] = pairs[has_one_allele, ::-1]
+        return pairs
+
+    def _as_declared(self, pairs: np.ndarray, declared: Sequence[str]) -> np.ndarray:
+        """The declared pair of each marker whose calls fit it."""
+        places = {allele: place for place, allele in enumerate(self._alleles)}
+        unnamed = places[_UNNAMED]
+        listed = {own: [places.get(allele, -1) for allele in own.partition("/")[::2]] for own in set(declared)}
+        wanted = np.array([listed[own] for own in declared])
+        is_among = (pairs[:, :, None] == wanted[:, None, :]).any(axis=2) | (pairs == unnamed)
+        fits = is_among.all(axis=1) & (wanted >= 0).all(axis=1)
+        return np.where(fits[:, None], wanted, pairs)
+
+
+def decode_cells(
+    letters: Letters, cells: Sequence[str], places: np.ndarray, declared: Sequence[str], are_ordered: bool = False
+) -> Decoded:
+    """Decode a matrix of markers x samples whose entries are places among some cells, all of which are calls."""
+    return Decoder(letters, [letters.call(cell) or () for cell in cells]).decode(places, declared, are_ordered)

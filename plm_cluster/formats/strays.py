@@ -1,0 +1,126 @@
+"""Find a row or a column of numbers that stands among genotypes, and is too unlike the rest to be one of them.
+
+`roles.find_labels` sets such a column aside if the first rows make it plain. This sees every value, and refuses.
+"""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, quoted
+from .roles import dosage_range
+
+_MOST_STRAYS = 20  # where more stand out, or more than a quarter of all, they are the genotypes' own range
+_FEWEST = 8  # rows and columns that can show what is usual
+
+
+class _Span(NamedTuple):
+    low: float
+    high: float
+    name: str
+
+
+class _Side:
+    """The rows, or the columns: those that reach highest and lowest, and those that are mostly fractions."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._size = 0
+        self._highest: list[_Span] = []
+        self._lowest: list[_Span] = []
+        self._fractional: list[str] = []
+
+    def add(self, names: Sequence[str], lows: np.ndarray, highs: np.ndarray, is_fractional: np.ndarray) -> None:
+        kept = _MOST_STRAYS + 1
+        self._size += len(names)
+        extreme = np.union1d(np.argsort(-highs, kind="stable")[:kept], np.argsort(lows, kind="stable")[:kept])
+        spans = [_Span(float(lows[place]), float(highs[place]), names[place]) for place in extreme]
+        self._highest = heapq.nlargest(kept, self._highest + spans, key=lambda span: span.high)
+        self._lowest = heapq.nsmallest(kept, self._lowest + spans, key=lambda span: span.low)
+        self._fractional += [names[place] for place in np.flatnonzero(is_fractional)[: kept - len(self._fractional)]]
+
+    def stray(self, calls_in: str | None) -> tuple[int, str] | None:
+        """How many stand out, and a sentence on the first of them."""
+        n_allowed = min(_MOST_STRAYS, self._size // 4)
+        low, high = dosage_range(self._lowest[n_allowed].low, self._highest[n_allowed].high)
+        outside = [span for span in self._highest if span.high >= high + 1]
+        outside += [span for span in self._lowest if span.low <= low - 1 and high - span.low > 3]
+        if outside:
+            first = outside[0]
+            return len(set(outside)), (
+                f"the {self._kind} {quoted(first.name)} runs from {first.low:g} to {first.high:g}, "
+                f"and most others lie within {low:g} to {high:g}"
+            )
+        if calls_in == self._kind and 0 < len(self._fractional) <= n_allowed // 2:
+            name = quoted(self._fractional[0])
+            return len(self._fractional), f"the {self._kind} {name} holds fractions, and most others hold calls"
+        return None
+
+
+class _Summary(NamedTuple):
+    """Of each row, or of each column so far."""
+
+    low: np.ndarray
+    high: np.ndarray
+    lowest_fraction: np.ndarray
+    highest_fraction: np.ndarray
+    excess: np.ndarray  # of the fractions over the other values
+
+    @classmethod
+    def of(cls, values: np.ndarray, fractions: np.ndarray, axis: int) -> "_Summary":
+        return cls(
+            np.fmin.reduce(values, axis, initial=np.inf),
+            np.fmax.reduce(values, axis, initial=-np.inf),
+            np.fmin.reduce(fractions, axis, initial=np.inf),
+            np.fmax.reduce(fractions, axis, initial=-np.inf),
+            2 * np.count_nonzero(~np.isnan(fractions), axis) - np.count_nonzero(~np.isnan(values), axis),
+        )
+
+    def joined(self, other: "_Summary") -> "_Summary":
+        ways = np.minimum, np.maximum, np.minimum, np.maximum, np.add
+        return _Summary(*(way(ours, theirs) for way, ours, theirs in zip(ways, self, other, strict=True)))
+
+    def add_to(self, side: _Side, names: Sequence[str]) -> None:
+        """A marker whose missing calls were filled with its mean has only one fraction, and so does not count."""
+        is_fractional = (self.excess > 0) & (self.lowest_fraction < self.highest_fraction)
+        is_empty = self.low > self.high
+        side.add(names, np.where(is_empty, 0, self.low), np.where(is_empty, 0, self.high), is_fractional)
+
+
+class Strays:
+    """`kinds` are the words for a row and for a column in a message.
+
+    `calls_in` is the kind that holds a marker's calls, if one of fractions among those is to count as a stray.
+    """
+
+    def __init__(self, name: str, column_names: Sequence[str], kinds: tuple[str, str], calls_in: str | None) -> None:
+        self._name = name
+        self._column_names = column_names
+        self._column_kind = kinds[1]
+        self._calls_in = calls_in
+        self._rows = _Side(kinds[0])
+        self._n_rows = 0
+        self._columns: _Summary | None = None
+
+    def see(self, row_names: Sequence[str], values: np.ndarray) -> None:
+        """Some more rows, with NaN for each missing call."""
+        fractions = np.where(np.rint(2 * values) == 2 * values, np.nan, values)
+        _Summary.of(values, fractions, axis=1).add_to(self._rows, row_names)
+        self._n_rows += len(values)
+        columns = _Summary.of(values, fractions, axis=0)
+        self._columns = self._columns.joined(columns) if self._columns else columns
+
+    def refuse(self) -> None:
+        if not self._columns or min(self._n_rows, len(self._column_names)) < _FEWEST:
+            return
+        columns = _Side(self._column_kind)
+        self._columns.add_to(columns, self._column_names)
+        found = columns.stray(self._calls_in), self._rows.stray(self._calls_in)
+        if any(found):
+            _, cause = min(filter(None, found), key=lambda own: own[0])
+            raise InputError(
+                f"{self._name}: {cause}. If it is a trait or a part of a map, it is not a genotype: take it out of "
+                "this table. If it holds dosages too, add --missing-call=NA."
+            )

@@ -1,0 +1,215 @@
+"""A table of genotypes, in numbers or in letters, with its markers in its columns or in its rows.
+
+The coding depends on every cell, so the root reads the table once beforehand. A table with samples in rows is kept
+meanwhile in a scratch file, as float32, to be read back by columns.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..comm import Comm
+from ..errors import InputError, some
+from ..genotypes import MAX_SAMPLES, Batch, Coding, Markers, Samples, Source, by_ranges, check_count, sexes_from
+from ..log import Log
+from ..options import GenotypeOptions
+from ..options.base import paths_in
+from ..tsv import as_name
+from . import text
+from .cells import LetterCells, NumberCells
+from .columns import SAMPLE_ID, refuse_summary
+from .dosages import LARGEST
+from .frames import open_table
+from .layout import Layout
+from .maps import markers_from
+from .roles import position_role
+from .rqtl import sexes_of_cross
+from .text import Line, TextTable
+from .vcf import is_vcf
+
+_BLOCK_CELLS = 1 << 18
+
+
+@dataclass
+class _Reading:
+    """What the first reading learns, and the second needs."""
+
+    n_rows: int
+    samples: Samples
+    cells: NumberCells | LetterCells
+    coding: Coding
+    places: dict[str, int]  # as in the layout, with the unit of the positions settled
+    notes: list[str]
+
+
+def read_table(table: TextTable, options: GenotypeOptions, spool: Path, comm: Comm, log: Log) -> Source:
+    """Collective."""
+    layout = Layout(table, options.markers_in, options.id_column, options.missing_call)
+    _check_header(layout)
+    reading = comm.on_root(lambda: _first_reading(layout, options.missing_call, spool, log))
+    if layout.markers_in_rows:
+        n_markers = reading.n_rows
+        batches = partial(_batches_of_rows, layout, reading)
+    else:
+        n_markers = len(layout.across)
+        batches = partial(by_ranges, partial(_batch_of_columns, layout, reading, _map_of(layout), spool), n_markers)
+    notes = [f"{table.path} is read with markers in {'rows' if layout.markers_in_rows else 'columns'}."]
+    if not layout.markers_in_rows and "name" not in layout.places:
+        notes.append(f"{table.path} has no column of IDs, so its samples are numbered from 1.")
+    elif not layout.markers_in_rows and layout.places["name"]:
+        notes.append(f"{table.path}: the samples' IDs are in the column {some([table.header[layout.places['name']]])}.")
+    if layout.set_aside:
+        notes.append(f"{table.path}: not taken as genotypes: {some(layout.set_aside, 12)}.")
+    return Source(str(table.path), reading.samples, n_markers, reading.coding, batches, notes + reading.notes)
+
+
+def has_id_column(options: GenotypeOptions) -> bool:
+    """Whether --id-column names a column of the genotypes, which it can only if they are a table."""
+    if options.id_column is None:
+        return False
+    if not (paths := paths_in(options.genotypes)):
+        return options.id_column in getattr(options.genotypes, "columns", ())
+    with suppress(InputError):  # a binary file, or one whose reader will say what is wrong
+        if not is_vcf(paths[0]):
+            return options.id_column in open_table(paths[0], Log(speaks=False), options.sheet).header
+    return False
+
+
+def _check_header(layout: Layout) -> None:
+    table = layout.table
+    if not layout.across:
+        raise InputError(
+            f"{table.path} has no columns of genotypes: its header has only {len(table.header)}. "
+            "Check what divides its cells, and --markers-in."
+        )
+    check_count(table.path, len(layout.across), "samples" if layout.markers_in_rows else "markers")
+    is_named = layout.markers_in_rows or text.key(table.header[0]) in SAMPLE_ID
+    if not is_named and _are_genotypes(layout.across, layout.is_in_letters):
+        raise InputError(
+            f"{table.path}, line {table.header_line}: the header holds genotypes, such as {some(layout.across)}. "
+            "Add a first line with the name of every column."
+        )
+
+
+def _are_genotypes(names: list[str], is_in_letters: bool) -> bool:
+    """Whether what stands in the place of names is a row or column of genotypes. Numbers that serve as names differ."""
+    names = names[:1000]
+    do_repeat = 2 * len(set(names)) <= len(names)
+    if is_in_letters:
+        return do_repeat and all(len(name) <= 4 for name in names)
+    values = [text.number(name) for name in names]
+    if any(value is None or abs(value) > LARGEST for value in values):
+        return False
+    return do_repeat or any(value and 0 < abs(value) < 1 for value in values)
+
+
+def _first_reading(layout: Layout, missing_call: str | None, spool: Path, log: Log) -> _Reading:
+    table = layout.table
+    cells = (LetterCells if layout.is_in_letters else NumberCells)(layout, missing_call)
+    labels: dict[str, list[str]] = {role: [] for role in layout.places}
+    position_roles = set()
+    n_rows = 0
+    size = max(1, _BLOCK_CELLS // len(table.header))
+    with spool.open("wb") as file, log.progress(f"Reading {table.path}", None, "rows") as done:
+        for lines in text.in_batches(layout.lines(), itertools.repeat(size)):
+            if not layout.markers_in_rows and n_rows + len(lines) > MAX_SAMPLES:
+                check_count(table.path, n_rows + len(lines), "samples")
+            columns, rows = _split(layout, layout.places, lines)
+            names = columns.get("name") or [str(n_rows + row + 1) for row in range(len(lines))]
+            for line, name, row in zip(lines, names, rows, strict=True):
+                _check_name(layout, line, name, row)
+            values = cells.see(lines, names, rows)
+            if "pos" in columns:
+                position_roles.add(position_role("pos", columns["pos"]))
+            if not layout.markers_in_rows:
+                file.write(values.data)
+                for role, column in columns.items():
+                    labels[role] += column
+            n_rows += len(lines)
+            done(len(lines))
+    check_count(table.path, n_rows, "markers" if layout.markers_in_rows else "samples")
+    samples = Samples(layout.across) if layout.markers_in_rows else _samples_in_rows(layout, labels, n_rows)
+    coding, notes = cells.finish()
+    places = dict(layout.places)
+    if "cm" in position_roles:
+        places.setdefault("cm", places.pop("pos"))
+        notes.append(f"{table.path}: positions with decimals are taken as cM. Head them Mb if they are.")
+    return _Reading(n_rows, samples, cells, coding, places, notes)
+
+
+def _split(layout: Layout, places: dict[str, int], lines: list[Line]) -> tuple[dict[str, list[str]], list[list[str]]]:
+    """The columns of labels by their roles, and the rows of genotypes."""
+    rows = [layout.table.cells(line) for line in lines]
+    columns = {role: [as_name(row[place].strip()) for row in rows] for role, place in places.items()}
+    return columns, [layout.genotypes(row) for row in rows]
+
+
+def _check_name(layout: Layout, line: Line, name: str, genotypes: list[str]) -> None:
+    refuse_summary(layout.table, line, name)
+    if name:
+        return
+    where = f"{layout.table.path}, line {line[0]}"
+    if not layout.markers_in_rows:
+        raise InputError(f"{where}: the row has no sample ID. Add one, or delete the row.")
+    if all(cell.strip().lower() in text.MISSING for cell in genotypes):
+        raise InputError(f"{where}: the row has no name and no genotypes. Delete it.")
+
+
+def _samples_in_rows(layout: Layout, labels: dict[str, list[str]], n_rows: int) -> Samples:
+    ids = labels.get("name") or [str(row + 1) for row in range(n_rows)]
+    if "family" not in labels and _are_genotypes(ids, layout.is_in_letters):
+        raise InputError(
+            f"{layout.table.path}: the first column holds genotypes, such as {some(ids)}. "
+            "Put a column of sample IDs before it."
+        )
+    sexes = labels.get("sex", [])
+    if layout.map_rows:
+        return Samples(ids, sexes=sexes_of_cross(sexes))
+    # Outside PLINK's own tables, 0 and 1 alone could stand for either sex.
+    is_known = "family" in labels or "2" in sexes or "1" not in sexes
+    return Samples(ids, labels.get("family"), sexes_from(sexes) if is_known else None)
+
+
+def _batches_of_rows(layout: Layout, reading: _Reading, sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
+    return (partial(_batch_of_rows, layout, reading, lines) for lines in text.in_batches(layout.lines(), sizes))
+
+
+def _batch_of_rows(layout: Layout, reading: _Reading, lines: list[Line]) -> Batch:
+    values = np.empty((len(lines), len(layout.across)), np.float32)
+    columns: dict[str, list[str]] = {role: [] for role in reading.places}
+    size = max(1, _BLOCK_CELLS // len(layout.across))
+    for start in range(0, len(lines), size):  # a block at a time, since cells take far more memory than values
+        own_columns, rows = _split(layout, reading.places, lines[start : start + size])
+        values[start : start + size] = reading.cells.values(rows)
+        for role, column in own_columns.items():
+            columns[role] += column
+    if "name" not in columns:
+        parts = (columns[role] for role in ("chrom", "pos", "kb", "mb", "cm") if role in columns)
+        columns["name"] = [":".join(own[:2]) for own in zip(*parts, strict=True)]
+    markers = markers_from(columns, lambda row: f"{layout.table.path}, line {lines[row][0]}")
+    return reading.cells.encode(values, markers, reading.coding, columns.get("allele"))
+
+
+def _map_of(layout: Layout) -> Markers | None:
+    """From the rows under the header, if there are any."""
+    if not layout.map_rows:
+        return None
+    rows = [layout.genotypes(row) for row in layout.table.first_rows[: layout.map_rows.n_rows]]
+    return layout.map_rows.markers(layout.across, rows)
+
+
+def _batch_of_columns(
+    layout: Layout, reading: _Reading, whole_map: Markers | None, spool: Path, start: int, stop: int
+) -> Batch:
+    values = np.empty((reading.n_rows, stop - start), np.float32)
+    with spool.open("rb") as file:
+        for sample, row in enumerate(values):
+            os.preadv(file.fileno(), [row.data], values.itemsize * (sample * len(layout.across) + start))
+    markers = whole_map.take(np.arange(start, stop)) if whole_map else Markers.named(layout.across[start:stop])
+    return reading.cells.encode(values.T, markers, reading.coding, None)

@@ -1,0 +1,98 @@
+"""The expected count of each ALT allele, from whichever of VCF's fields DS, HDS and GP a record has."""
+
+import itertools
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, count
+from .maps import Site
+from .spool import MAX_PLOIDY
+
+FIELDS = ("GT", "DS", "HDS", "GP")  # in the order in which they stand in for the one that was asked for
+_ROUNDING = 0.1  # of the sum of a sample's probabilities
+
+
+class Dosages(NamedTuple):
+    values: np.ndarray  # samples x ALT alleles, NaN where missing
+    ploidy: np.ndarray | None  # of each sample, 0 where missing, if the field shows it
+
+
+def chosen_field(keys: Collection[str], wanted: str) -> str | None:
+    """Dosages stand in for other dosages before calls do."""
+    order = FIELDS if wanted == "GT" else (wanted, *FIELDS[1:], "GT")
+    return next((field for field in order if field in keys), None)
+
+
+def dosages_of(where: str, site: Site, variant: Any, field: str) -> Dosages:
+    values = variant.format(field)
+    if values.dtype.kind == "i":
+        values = np.where(values < -(2**30), np.nan, values)
+    if values.dtype.kind != "f":
+        raise InputError(f"{where}: {field} is not declared as a number. Give it Type=Float in the header.")
+    # htslib's missing value is a signalling NaN, of which NumPy would warn.
+    values = np.where(np.isnan(values), np.nan, values).astype(np.float32, copy=False)
+    if np.isnan(values).all():
+        return Dosages(np.full((len(values), site.n_markers), np.nan, np.float32), None)
+    if field == "HDS":
+        return _of_haplotypes(where, site, values)
+    if field == "GP":
+        return _of_probabilities(where, site, values)
+    if values.shape[1] != site.n_markers:
+        raise InputError(
+            f"{where}: DS has {count(values.shape[1], 'value')} for {count(len(site.alts), 'ALT allele')}. "
+            "It needs one for each."
+        )
+    return Dosages(values, None)
+
+
+def _of_haplotypes(where: str, site: Site, values: np.ndarray) -> Dosages:
+    """HDS has the ALT dosage of each haplotype. A missing one before another makes the call missing."""
+    if site.n_markers > 1:
+        raise InputError(
+            f"{where}: HDS is defined for one ALT allele, and the record has {len(site.alts):,}. "
+            "Split it, as `bcftools norm -m-` does."
+        )
+    if values.shape[1] > MAX_PLOIDY or (np.abs(values - 0.5) > 0.52).any():
+        raise InputError(f"{where}: HDS needs a number from 0 to 1 for each haplotype, or a dot for a missing call.")
+    ploidy = _n_leading(values)
+    return Dosages(np.where(ploidy > 0, np.nansum(values, axis=1), np.nan)[:, None], ploidy)
+
+
+def _of_probabilities(where: str, site: Site, values: np.ndarray) -> Dosages:
+    """GP has the probability of each genotype, so their number shows the ploidy. Before VCF 4.3 it was Phred-scaled."""
+    n_alleles = site.n_markers + 1
+    n_values = _n_leading(values)
+    n_values[~np.nan_to_num(values).any(axis=1)] = 0  # IMPUTE writes 0,0,0 for a missing call
+    if (values > 1 + _ROUNDING).any():
+        values = 10 ** (-values / 10)
+    ploidy_by_size = {math.comb(n_alleles + own - 1, own): own for own in range(1, MAX_PLOIDY + 1)}
+    dosages = np.full((len(values), site.n_markers), np.nan, np.float32)
+    ploidy = np.zeros(len(values), int)
+    for size in np.unique(n_values[n_values > 0]).tolist():
+        rows = n_values == size
+        probabilities = values[rows, :size]
+        totals = probabilities.sum(axis=1, keepdims=True)
+        if size not in ploidy_by_size or probabilities.min() < 0 or totals.max() > 1 + _ROUNDING:
+            raise InputError(
+                f"{where}: GP needs a probability for each genotype of the record's {n_alleles:,} alleles, "
+                "such as 0.9,0.1,0, or a dot for a missing call."
+            )
+        ploidy[rows] = ploidy_by_size[size]
+        dosages[rows] = probabilities / totals @ _alt_copies(n_alleles, ploidy_by_size[size])
+    return Dosages(dosages, ploidy)
+
+
+def _n_leading(values: np.ndarray) -> np.ndarray:
+    """How many values each sample has before its padding, or 0 if there is a gap among them."""
+    is_there = ~np.isnan(values)
+    has_gap = (is_there[:, 1:] > is_there[:, :-1]).any(axis=1)
+    return np.where(has_gap, 0, is_there.sum(axis=1))
+
+
+def _alt_copies(n_alleles: int, ploidy: int) -> np.ndarray:
+    """Genotypes x ALT alleles, with the genotypes in VCF's order: 0/0, 0/1, 1/1, 0/2, 1/2, 2/2 and so on."""
+    genotypes = sorted(itertools.combinations_with_replacement(range(n_alleles), ploidy), key=lambda own: own[::-1])
+    return np.array([[genotype.count(allele) for allele in range(1, n_alleles)] for genotype in genotypes])

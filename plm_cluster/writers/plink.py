@@ -1,0 +1,59 @@
+"""PLINK 1's .bed, .bim and .fam. The effect allele is in column 5 of the .bim, which PLINK 2 takes as ALT."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from ..genotypes import CALLS, UNKNOWN_SEX, Markers
+from .base import NO_CHROMOSOME, Writer
+from .bgzf import first_lines
+
+_MAGIC = b"\x6c\x1b\x01"
+_BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
+_UNKNOWN = "0"  # a family or an allele
+_OUR_FAM_LINE = re.compile(rb"\S+\t\S+\t0\t0\t[012]\t-9\n")
+
+
+class BedWriter(Writer):
+    kind = "PLINK's .bed"
+    groups_chromosomes = True
+
+    @staticmethod
+    def paths(out: Path) -> list[Path]:
+        return [out, out.with_suffix(".bim"), out.with_suffix(".fam")]
+
+    @staticmethod
+    def is_ours(path: Path) -> bool:
+        """The format has no place for a writer's name. Our .fam has tabs, no parents and no phenotypes."""
+        (start,) = first_lines(path, 1)
+        if path.suffix == ".fam":
+            with path.open("rb") as file:
+                return bool(start) and all(map(_OUR_FAM_LINE.fullmatch, file))
+        is_of_its_kind = start.count(b"\t") == 5 if path.suffix == ".bim" else start.startswith(_MAGIC)
+        return is_of_its_kind and BedWriter.is_ours(path.with_suffix(".fam"))
+
+    def header(self) -> list[bytes]:
+        samples = self.source.samples
+        families = self.words(samples.family_ids or [""] * len(samples), _UNKNOWN)
+        ids = self.words(samples.ids, ".")
+        names = [f"{family}\t{name}" for family, name in zip(families, ids, strict=True)]
+        self.check_distinct(names if samples.family_ids else ids)
+        sexes = samples.sexes or [UNKNOWN_SEX] * len(samples)
+        fam = "".join(f"{name}\t0\t0\t{sex}\t-9\n" for name, sex in zip(names, sexes, strict=True))
+        return [_MAGIC, b"", fam.encode()]
+
+    def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
+        bed = CALLS.pack(_BED_CODES[self.calls(rows, markers)])
+        effects, others = self.alleles(markers)
+        columns = zip(
+            self.words(markers.chrom, NO_CHROMOSOME),
+            self.words(markers.name, "."),
+            np.nan_to_num(markers.cm).tolist(),
+            markers.pos.clip(min=0).tolist(),  # PLINK would leave out a marker with a negative one
+            self.words(effects, _UNKNOWN),
+            self.words(others, _UNKNOWN),
+            strict=True,
+        )
+        bim = "".join(map("%s\t%s\t%.12g\t%d\t%s\t%s\n".__mod__, columns))
+        return [bed.tobytes(), bim.encode(), b""]

@@ -1,0 +1,46 @@
+"""A table of numbers: a row for each marker, with its place and its alleles before the samples' dosages."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..genotypes import NO_POSITION, Markers, Source
+from ..tsv import header_line, table_text
+from .base import CellTexts, Writer
+from .bgzf import first_lines
+
+_COLUMNS = ("marker", "chrom", "pos", "cm", "effect_allele", "other_allele")
+
+
+class TableWriter(Writer):
+    kind = "a table of genotypes"
+
+    def __init__(self, source: Source, chromosomes: Sequence[str]) -> None:
+        super().__init__(source, chromosomes)
+        coding = source.coding
+        self._cells = CellTexts.of_numbers(coding.decode(np.arange(coding.missing + 1)), missing="NA")
+
+    @staticmethod
+    def is_ours(path: Path) -> bool:
+        return first_lines(path, 1)[0].startswith("\t".join(_COLUMNS).encode())
+
+    def header(self) -> list[bytes]:
+        return [header_line([*_COLUMNS, *self.sample_names()]).encode()]
+
+    def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
+        columns = (
+            markers.name,
+            _known(markers.chrom),
+            pd.Series(markers.pos, dtype="Int64").mask(markers.pos == NO_POSITION),
+            markers.cm,
+            _known(markers.effect_allele),
+            _known(markers.other_allele),
+        )
+        text = table_text(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))), has_header=False)
+        return [self._cells.lines(text.split("\n")[:-1], self.codes(rows))]
+
+
+def _known(texts: list[str]) -> list[str | None]:
+    return [text or None for text in texts]
