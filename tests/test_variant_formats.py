@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import plm_cluster
 from plm_cluster.errors import InputError
+from plm_cluster.store import Store
 
 from .helpers import plm, read_store
 from .test_genotype_formats import (
@@ -117,6 +118,61 @@ def test_an_allele_that_raises_the_trait_has_a_positive_effect(tmp_path, form):
     effect = plm_cluster.forward(forms[form](tmp_path), pheno=pheno, steps=1, mode="cpu").model.iloc[-1]
     assert (effect["term"], effect["beta"]) == ("m7", pytest.approx(3, abs=0.2))
     assert form == "numeric" or effect["effect_allele"] == ALLELES[7][1]
+
+
+@pytest.mark.parametrize("name", ["g.vcf", "g.bcf"])
+@pytest.mark.parametrize(
+    ("field", "line", "expected"),
+    [
+        (None, "C HDS 0.1,0.2 1,0.75 .", [[0.3, 1.75, NA]]),
+        (None, "C HDS 0.1,0.2 0.75 .,0.5", [[0.3, 1.5, NA]]),
+        (None, "C GP 0.9,0.1,0 0,0.25,0.75 0,0,0", [[0.1, 1.75, NA]]),
+        (None, "C GP 0.9,0.1,0 0.25,0.75 .", [[0.1, 1.5, NA]]),
+        (None, "C GP 0,0,0,1,0 0.5,0.5,0,0,0 .", [[3, 0.5, NA]]),
+        (None, "C GP 0,60,90 90,3.0103,3.0103 .", [[0, 1.5, NA]]),
+        (None, "C,G GP 0,0,0,1,0,0 0,0,0.5,0,0.5,0 0,0,0,0,0,1", [[0, 1.5, 0], [1, 0.5, 2]]),
+        (None, "C GT:GP 0/1:0,0.6,0.4 0/0:1,0,0 ./.:0,0,1", [[1, 0, NA]]),
+        ("GP", "C GT:DS:GP 0/1:1:0,0.6,0.4 0/0:0:. ./.:0:0,0,1", [[1.4, 0, 2]]),
+        ("HDS", "C GT:DS:HDS 0|1:1:0.1,0.8 0|0:0:0,0.1 1:1:0.9", [[0.9, 0.1, 1.8]]),
+        ("DS", "C GT:HDS 0|1:0.1,0.8 0|0:0,0.1 1|1:1,1", [[0.9, 0.1, 2]]),
+    ],
+)
+def test_haplotype_dosages_and_probabilities(tmp_path, convert, name, field, line, expected):
+    declared = "".join(f'##FORMAT=<ID={own},Number=.,Type=Float,Description="">\n' for own in ("HDS", "GP"))
+    text = records(line).replace("#CHROM", declared + "#CHROM")
+    path = save(tmp_path / name, text) if name == "g.vcf" else written(tmp_path, name, text)
+    np.testing.assert_allclose(convert(path, vcf_field=field)[0].T, expected, atol=1e-4)
+
+
+def test_a_phase_mark_may_lead_a_call(convert):
+    text = records("C GT 0/1 0/0 1/1", "C GT |0|1 /1/1 |0", "C GT:DP /0/0:3 |1|0:4 ./.:0")
+    np.testing.assert_array_equal(convert(text)[0].T, [[1, 0, 2], [1, 2, 0], [0, 1, NA]])
+
+
+@pytest.mark.parametrize("delimiter", ["\t", " "])
+def test_comments_and_extra_fields_beside_a_pgen(tmp_path, convert, delimiter):
+    pgen = written(tmp_path, "g.pgen", vcf())
+    sexes = [str(place % 3) for place in range(N)]
+    rows = [["#note"], ["#IID", "SEX"], *([name, sex, "x"] for name, sex in zip(IDS, sexes, strict=True))]
+    save(tmp_path / "g.psam", joined(rows, delimiter))
+    sites = [[CHROM[j], POS[j], NAMES[j], *ALLELES[j], *["x"] * (j % 3)] for j in range(M)]
+    save(tmp_path / "g.pvar", joined([["#made by hand"], [*COLUMNS[:6]], *sites], delimiter))
+    assert_dosages(convert(pgen)[0], CALLS)
+    with Store(tmp_path / "g.h5") as store:
+        assert store.samples.sexes == list(map(int, sexes))
+
+
+def test_extra_fields_in_a_bim_and_the_sexes_of_joined_files(tmp_path, convert):
+    bed, bim = write_bed(tmp_path), tmp_path / "g.bim"
+    save(tmp_path / "g.fam", joined(["F", name, 0, 0, 2 - (name == "L3"), -9] for name in IDS))
+    lines = bim.read_text().replace("\t", " ")
+    save(bim, "#note\n" + lines.replace("\n", " 0.98\n"))
+    assert_dosages(convert([save(tmp_path / "g.vcf", vcf(samples=range(N)[::-1])), bed])[0].iloc[::-1, M:], CALLS)
+    with Store(tmp_path / "g.h5") as store:
+        assert store.samples.ids[store.samples.sexes.index(1)] == "L3"
+    save(bim, lines.replace("m4 ", "m 4 "))
+    with pytest.raises(InputError, match="line 5: the row has 7 fields"):
+        convert(bed)
 
 
 def test_a_bgen_with_alt_first_counts_ref(tmp_path, convert):
@@ -254,6 +310,11 @@ def test_the_samples_of_a_bgen(tmp_path, convert):
         (records("C GT 0/0 0/1"), "line 7: the record has 11 columns, but the header has 12"),
         (records("C GT 0/0 0/1 0/0 1/1"), "line 7: the record has 13 columns"),
         (records("C GT 0/0 0/1 0/0").replace("\t5\t", "\tx\t"), 'line 7: the position "x"'),
+        (records("C PL 0,9,90 9,0,9 90,9,0"), "none of the fields GT, DS, HDS and GP"),
+        (records("C GP 1,0,0 0.9,0.8,0 0,0,1"), "line 7: GP needs a probability for each genotype"),
+        (records("C GP 1,0,0 x,0,0 0,0,1"), 'line 7: "GP" of b is "x,0,0"'),
+        (records("C HDS 1,0 1.5,0 0,0"), "line 7: HDS needs a number from 0 to 1"),
+        (records("C,G HDS 1,0 1,0 0,0"), "line 7: HDS is defined for one ALT allele"),
         (records("C GT:DS ./.:1 ./.:0 ./.:2"), "every call is missing.* --vcf-field DS"),
         (records(f"C GT 0 1 {'0/' * 100}1"), "101 alleles, and the limit is 100"),
         (records().replace("\t", " "), "line 6: .* divided by tabs"),
