@@ -55,9 +55,9 @@ def flags(options: GenotypeOptions) -> list[str]:
     ]
 
 
-def origin(options: GenotypeOptions, checksums: list[str]) -> str:
+def origin(options: GenotypeOptions, checksums: list[str], version: str = __version__) -> str:
     """Identifies a conversion, from its files' checksums and what else can change its outcome."""
-    return xxhash.xxh3_64_hexdigest(json.dumps([__version__, checksums, flags(options)]).encode())
+    return xxhash.xxh3_64_hexdigest(json.dumps([version, checksums, flags(options)]).encode())
 
 
 def file_checksums(path: Path) -> dict[Path, str]:

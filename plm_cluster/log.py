@@ -37,6 +37,7 @@ class Log:
         self.lines: list[str] = []
         self.warnings: list[str] = []
         self.is_on_stderr = False  # where the result itself goes to standard output
+        self.has_joined_rewritten_ids = False
         self._speaks = speaks
         self._report = 0, 0
         self._shown = speaks and not quiet

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import xxhash
 
 from .errors import InputError, some
 from .files import checksum, reading
@@ -20,12 +21,25 @@ LEFT_OUT = "left_out.tsv"
 CONVERTED = "converted.h5"
 REPORT = "report.html"
 FIGURES = "figures"
+_SEAL = "record_checksum"
 UNFINISHED = ".unfinished"  # holds the name of the command that has begun in the folder
 
 
 def run_record(command: str, files: list[str]) -> dict[str, Any]:
     """How every `run.json` begins."""
     return {"format_version": FORMAT_VERSION, "version": __version__, "command": command, "files": files}
+
+
+def sealed(record: dict[str, Any]) -> dict[str, Any]:
+    """With a checksum of its other values, which does not depend on how the file is laid out."""
+    others = {key: value for key, value in record.items() if key != _SEAL}
+    return others | {_SEAL: xxhash.xxh3_64_hexdigest(json.dumps(others).encode())}
+
+
+def check_sealed(folder: Path, record: dict[str, Any]) -> None:
+    """Refuse a record that is no longer as its run wrote it."""
+    if (_SEAL in record or record["checksums"]) and sealed(record)[_SEAL] != record.get(_SEAL):
+        raise InputError(f"{folder / RECORD} is damaged or changed. Copy it again, or repeat the run in a new folder.")
 
 
 def unfinished_command(folder: Path) -> str | None:
@@ -64,6 +78,7 @@ def finished_record(folder: Path, command: str) -> dict[str, Any]:
     record = read_record(folder / RECORD, remedy)
     if record["command"] != command:
         raise InputError(f"{folder} holds a run of `plm {record['command']}`. {remedy.capitalize()}.")
+    check_sealed(folder, record)
     return record
 
 

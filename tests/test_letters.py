@@ -31,6 +31,11 @@ SPELLINGS = {
     "AA AB BB": (lambda a, b, n: ["AA", "AB", "BB"][n], "NC"),
     "other parents": (lambda a, b, n: ["BB", "SB", "SS"][n], "NA"),
     "B H D": (lambda a, b, n: "BHD"[n], "U"),
+    "parents that are IUPAC codes": (lambda a, b, n: "CHS"[n], "-"),
+    "the parent N": (lambda a, b, n: ["BB", "BN", "NN"][n], "-"),
+    "KASP": (lambda a, b, n: ["X:X", "X:Y", "Y:Y"][n], "Uncallable"),
+    "hk": (lambda a, b, n: ["hh", "hk", "kk"][n], "--"),
+    "11 12 22": (lambda a, b, n: ["11", "12", "22"][n], "0"),
     "AG": (lambda a, b, n: b * n + a * (2 - n), "--"),
     "AG with zeros": (lambda a, b, n: b * n + a * (2 - n), "00"),
     "A/G": (lambda a, b, n: "/".join(a * (2 - n) + b * n), "./."),
@@ -64,7 +69,7 @@ def test_every_spelling_gives_the_same_calls(convert, batches, spelling, layout,
     assert_dosages(convert(table(spelt(SPELLINGS[spelling]), layout, delimiter))[0], CALLS)
 
 
-@pytest.mark.parametrize("spelling", ["A H B", "AA AB BB", "AG", "A/G", "IUPAC", "bases and H"])
+@pytest.mark.parametrize("spelling", ["A H B", "AA AB BB", "B H D", "AG", "A/G", "IUPAC", "bases and H"])
 def test_hapmap_has_the_same_decoder(convert, spelling):
     assert_dosages(convert(table(spelt(SPELLINGS[spelling]), "hapmap"))[0], CALLS)
 
@@ -112,7 +117,18 @@ def test_backcrosses_inbreds_and_dominant_markers(convert, cells, expected):
     np.testing.assert_array_equal(convert("\n".join(["id,m1,m2", *rows]))[0]["m2"], expected)
 
 
-@pytest.mark.parametrize(("spelling", "slip"), [("A H B", "G"), ("A H B", "2"), ("AG", "AJ"), ("AG", "low signal")])
+@pytest.mark.parametrize(
+    ("spelling", "slip"),
+    [
+        ("A H B", "G"),
+        ("A H B", "X"),
+        ("A H B", "AAA"),
+        ("AG", "AAGG"),
+        ("A H B", "2"),
+        ("AG", "AJ"),
+        ("AG", "low signal"),
+    ],
+)
 def test_a_cell_that_is_no_call_is_named(convert, spelling, slip):
     cells = spelt(SPELLINGS[spelling])
     cells[4][7] = slip
@@ -168,3 +184,16 @@ def test_rqtl2s_tables(tmp_path, convert, codes):
     assert min(found["freq"][0], 1 - found["freq"][0]) == pytest.approx(0.5 - abs(np.nanmean(CALLS[:, 0]) / 2 - 0.5))
     with pytest.raises(InputError, match="its gmap or pmap as --map"):
         convert(save(tmp_path / "iron.yaml", "crosstype: f2\n"))
+
+
+def test_a_third_allele_among_numbered_ones_is_missing(convert):
+    cells = spelt(SPELLINGS["0/1"])
+    cells[4][7] = "0/2"
+    expected = CALLS.copy()
+    expected[4, 7] = NA
+    assert_dosages(convert(table(cells, "rows"))[0], expected)
+
+
+def test_rqtls_ids_are_found_by_their_values(convert):
+    dosages = convert("y,Zeile,m1,m2\n,,1,1\n,,0,2.5\n1.5,30,A,B\n2.5,7,H,A\n0.5,12,B,B\n")[0]
+    assert dosages["m1"].to_dict() == {"30": 0, "7": 1, "12": 2}

@@ -316,3 +316,65 @@ def test_a_model_that_was_cut_short_is_not_conditioned_on(study):
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
     with pytest.raises(InputError, match=r"model\.tsv is damaged"):
         plm_cluster.forward(**study | {"out": None}, condition=study["out"])
+
+
+def test_parts_are_safe_in_a_folder_that_was_copied_without_its_hidden_files(study, tmp_path):
+    store = plm_cluster.convert(study["genotypes"], out=tmp_path / "g.h5", quiet=True)
+    plm_cluster.forward(**study | {"genotypes": store}, part="1/2")
+    (study["out"] / ".unfinished").unlink()
+    with pytest.raises(InputError, match="a run of `plm forward`"):
+        plm_cluster.dist(store, out=study["out"])
+
+
+def test_any_damage_to_a_conversion_is_mended(study):
+    with suppress(InputError):
+        plm_cluster.forward(**study | {"trait": "typo"})
+    path = study["out"] / "converted.h5"
+    whole = path.read_bytes()
+    damaged = [whole[:size] for size in (0, 100, len(whole) - 1)]
+    damaged += [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 450)]
+    for data in damaged:
+        path.write_bytes(data)
+        with pytest.raises(InputError, match="typo"):
+            plm_cluster.forward(**study | {"trait": "typo"})
+        assert read_store(path)[0].shape == (40, 12)
+
+
+def test_a_conversion_that_the_user_added_to_is_not_ours(study):
+    plm_cluster.forward(**study)
+    with h5py.File(study["out"] / "converted.h5", "r+") as file:
+        file["notes"] = np.arange(99)
+    with pytest.raises(InputError, match="changed after it did"):
+        plm_cluster.forward(**study, overwrite=True)
+
+
+@pytest.mark.parametrize(("name", "old", "new"), [("run.json", b'"n": 40', b'"n": 44'), ("steps.tsv", b"m3", b"m2")])
+def test_a_report_sees_damage(study, name, old, new):
+    plm_cluster.forward(**study)
+    path = study["out"] / name
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        plm_cluster.report(study["out"])
+
+
+def test_a_conversion_of_0_1_0_is_ours_only_in_its_unfinished_run(study, monkeypatch):
+    with monkeypatch.context() as patch, suppress(InputError):
+        patch.setattr("plm_cluster.store.writer.__version__", "0.1.0")
+        plm_cluster.forward(**study | {"trait": "typo"})
+    shutil.rmtree(study["out"] / ".written")
+    with pytest.raises(InputError, match="did not write"):
+        plm_cluster.forward(**study)
+    (study["out"] / ".unfinished").write_text("forward")
+    assert len(plm_cluster.forward(**study).steps) == 6
+
+
+def test_parts_of_0_1_0_are_not_merged_if_they_left_out_rewritten_ids(study, tmp_path, monkeypatch):
+    options = study | {"genotypes": plm_cluster.convert(study["genotypes"], out=tmp_path / "g.h5", quiet=True)}
+    study["pheno"].write_text(study["pheno"].read_text().replace("\ns1", "\n0_s1"))
+    with monkeypatch.context() as patch:
+        patch.setattr("plm_cluster.work.saved.__version__", "0.1.0")
+        patch.setattr("plm_cluster.formats.ids._REWRITES", [])
+        plm_cluster.forward(**options, part="1/2")
+    plm_cluster.forward(**options, part="2/2")
+    with pytest.raises(InputError, match=r"1-of-2\.part.* came from plm-cluster 0\.1\.0"):
+        plm_cluster.merge(study["out"])

@@ -1,5 +1,7 @@
 """Which column is the ID, a map, a trait or a genotype, and which names are one sample's."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,9 +37,6 @@ def by_markers(values=CALLS):
 @pytest.mark.parametrize("name", ["Line", "Entry", "Sorte"])
 def test_a_counter_before_numbered_ids_never_passes_for_them(read, counter, name):
     table = csv(pd.DataFrame({counter: range(1, 21), name: ENTRIES, "y": ENTRIES / 2}))
-    if (counter, name) == ("ID", "Sorte"):  # one column is named for the IDs, and the other is not
-        assert read(table, NUMBERED).columns == ["Sorte", "y"]
-        return
     with pytest.raises(InputError, match=f'both the column "{counter}".* and the column "{name}".*--id-column'):
         read(table, NUMBERED)
     assert read(table, NUMBERED, name).numbers("y").tolist() == [number / 2 for number in range(1, 21)]
@@ -50,7 +49,7 @@ def test_plots_in_no_order_and_replicates_are_seen_too(read):
 
 
 def test_whole_values_of_a_trait_are_no_rival(read):
-    table = csv(pd.DataFrame({"plant": range(1, 21), "leaves": ENTRIES % 6 + 5, "y": 0.5}))
+    table = csv(pd.DataFrame({"pot": range(1, 21), "leaves": ENTRIES % 6 + 5, "y": 0.5}))
     assert read(table, NUMBERED).columns == ["leaves", "y"]
 
 
@@ -81,7 +80,7 @@ def test_two_numbered_columns_in_the_genotypes_must_be_settled(tmp_path, convert
 @pytest.mark.parametrize(
     ("values", "mark"),
     [
-        *((CODINGS["tetraploid"], mark) for mark in (9, 99, -1, 7)),
+        *((CODINGS["tetraploid"], mark) for mark in (9, 99, -1, 7, 5)),
         *((CODINGS["fractions"] * 2, mark) for mark in (9, 5, -1)),
         (CODINGS["tetraploid"] + CALLS, 9),
         (CODINGS["tetraploid"] - 2, 9),
@@ -186,6 +185,8 @@ def test_comments_units_and_mixed_delimiters(read, table):
         (Samples(["4226", "33-16", "B73"]), "id,y\nX33.16,2\nX4226,1\nB73,3\n"),
         (Samples(["A_1", "B_1", "B_2"]), "FID,IID,y\nB,1,2\nA,1,1\nB,2,3\n"),
         (Samples(["1", "1", "2"], ["A", "B", "B"]), "id,y\nB_1,2\nA_1,1\nB_2,3\n"),
+        (Samples(["F_a", "F_b", "G_c"]), "id,y\nb,2\na,1\nc,3\n"),
+        (Samples(["a:C08:6:25", "b:C08:6:26", "c"]), "id,y\nb,2\na,1\nc,3\n"),
         (Samples(["0_a", "0_b", "0_c"]), "id,y\nb,2\na,1\nc,3\n"),
         (Samples(["a_a", "b_b", "c_c"]), "id,y\nb,2\na,1\nc,3\n"),
         (Samples(["1", "2", "3"]), "id,y\n2.0,2\n1.0,1\n3.0,3\n"),
@@ -278,3 +279,69 @@ def test_every_table_of_samples_reads_back(tmp_path, read):
     plm_cluster.scan(**given, out=tmp_path / "scan")
     again = plm_cluster.scan(**given | {"map": tmp_path / "scan/scan.tsv"}, keep=tmp_path / "kinship/components.tsv")
     assert again.scan["pos"].tolist() == list(range(1, 31)) and set(again.scan["n"]) == {11}
+
+
+@pytest.mark.parametrize(
+    ("genotyped", "first", "second"),
+    [
+        ("{0}_{0}", ("Plot", range(1, 21)), ("Line", ENTRIES)),
+        ("X{0}", ("Plot", range(1, 21)), ("Line", ENTRIES)),
+        ("{0}", ("Plot", range(1, 21)), ("Line", ENTRIES * 1.0)),
+        ("{0}", ("ID", [*range(1, 6), *range(7, 22)]), ("Sorte", ENTRIES)),
+        ("{0}", ("Entry", ENTRIES), ("Line", range(1, 21))),
+    ],
+)
+def test_a_rival_is_seen_through_rewrites_gaps_and_sorting(read, genotyped, first, second):
+    with pytest.raises(InputError, match=f'--id-column="{second[0]}", or --id-column="{first[0]}"'):
+        read(csv(pd.DataFrame(dict([first, second, ("y", 0.5)]))), Samples(list(map(genotyped.format, range(1, 21)))))
+
+
+@pytest.mark.parametrize("other", [{"Strain": [1, 2] * 10}, {"line": ENTRIES % 3}, {"plot": ENTRIES}])
+def test_a_factor_or_a_plot_is_no_rival_to_named_ids(read, other):
+    table = csv(pd.DataFrame({"Animal": range(1, 21), **other, "y": np.arange(20) / 2}))
+    assert read(table, NUMBERED).numbers("y").tolist() == [number / 2 for number in range(20)]
+
+
+@pytest.mark.parametrize(
+    "before", [{"X": range(2, 24, 2)}, {"": range(1, 12), "X": range(11, 0, -1)}, {"Plot": range(101, 112), "Rep": 1}]
+)
+def test_numbered_lines_are_found_behind_other_numbers(convert, before):
+    lines = list(map(str, ENTRIES[:11]))
+    dosages = convert(csv(pd.DataFrame({**before, "Line": lines}).join(by_samples().drop(columns="id"))))[0]
+    assert (dosages.index.tolist(), list(dosages)) == (lines, NAMES)
+
+
+def test_samples_and_markers_may_have_the_names_of_other_columns(convert):
+    names = {"007": "Mb", "L1": "REF", "L5": "LG", "m0": "MB", "m3": "PAT"}
+    for frame in (by_samples().rename(columns=names), by_markers().rename(columns=names)):
+        np.testing.assert_array_equal(convert(csv(frame))[0], CALLS)
+
+
+def test_hapmaps_columns_before_numbers(convert):
+    frame = pd.read_csv(io.StringIO(hapmap(1)), sep="\t", dtype=str).iloc[:, :11].join(by_markers().iloc[:, 1:])
+    dosages, markers = convert(csv(frame))
+    assert_dosages(dosages, CALLS)
+    assert markers["pos"][1] == 1017
+
+
+def test_rare_alleles_of_a_hexaploid_and_an_imputed_marker_are_no_strays(convert):
+    rng = np.random.default_rng(0)
+    imputed = CALLS.copy()
+    imputed[:, 3] = np.abs(imputed[:, 3] - rng.uniform(0, 0.1, 11)).round(3)
+    for values in (imputed, np.column_stack([rng.binomial(4, 0.2, (11, 29)), [6, 5, *[1] * 9]])):
+        assert_dosages(convert(numeric(values, "columns"))[0], values)
+
+
+@pytest.mark.parametrize("header", ["m{0},m{0}", "m{0},m{0}.1", "m{0}_a,m{0}_b"])
+def test_a_column_for_each_allele_is_refused(convert, header):
+    with pytest.raises(InputError, match="two columns for each name"):
+        convert(f"id,{','.join(map(header.format, range(5)))}\na{',A,G' * 5}\nb{',A,A' * 5}\n")
+
+
+def test_thousands_with_a_stop_are_not_taken_for_decimals(read):
+    with pytest.raises(InputError, match="decimals or a thousands separator"):
+        read("id;height\nB73;1.099\n007;983\n").numbers("height")
+
+
+def test_units_are_not_taken_for_chromosomes(read):
+    assert read("id,rust,height,area\n,1-9,1-9,1-9\nB73,1,5,2\n007,2,7,2\n").numbers("height")[:2].tolist() == [5, 7]

@@ -161,7 +161,7 @@ def test_names_that_a_format_would_misread(export, convert, ending):
 
 def test_sex_and_family_go_through_a_store(export, tmp_path):
     bed = write_bed(tmp_path)
-    rows = [f"F{place % 2}\tL{place // 2}\t0\t0\t{place % 3}\t-9\n" for place in range(len(IDS))]
+    rows = [f"F{place % 2}\tL{place // 2}\t0\t0\t{place % 3}\tNA\n" for place in range(len(IDS))]
     save(tmp_path / "g.fam", "".join(rows))
     store = plm_cluster.convert(bed, out=tmp_path / "g.h5")
     assert export(store, ".bed").with_suffix(".fam").read_text() == "".join(rows)
@@ -188,10 +188,10 @@ def test_only_our_own_output_is_replaced(export, awkward, ending):
         export(out, ending, overwrite=True)
     export(awkward, ending, overwrite=True)
     mine = out.with_suffix(".fam") if ending == ".bed" else out
-    mine.write_text("F\tL1\t0\t0\t1\t7.5\n")
+    mine.write_text("0\tL1\t0\t0\t1\t-9\n")
     with pytest.raises(InputError, match="never replaced"):
         export(awkward, ending, overwrite=True)
-    assert mine.read_text().endswith("7.5\n")
+    assert mine.read_text().endswith("-9\n")
 
 
 def test_a_store_never_gets_the_name_of_a_format_that_we_only_read(export, awkward):
@@ -216,3 +216,22 @@ def test_ranks_write_the_same_files(sim, tmp_path):
         done = plm("convert", table, "--min-maf", 0.3, "-o", tmp_path / f"{ranks}.vcf.gz", ranks=ranks)
         assert done.returncode == 0, done.stderr
     assert (tmp_path / "1.vcf.gz").read_bytes() == (tmp_path / "3.vcf.gz").read_bytes()
+
+
+def test_our_table_is_read_with_no_guessing(export, convert):
+    values = CALLS.copy()
+    values[:, 2] = np.linspace(0.2, 1.8, len(IDS)).round(2)
+    values[3, 5] = 3
+    frame = pd.DataFrame(values, ["REF", "CM", "LG", *IDS[3:]], ["mean", *NAMES[1:]])
+    pd.testing.assert_frame_equal(convert(export(frame, ".tsv", missing_call="NA"))[0], frame)
+
+
+def test_a_vcf_keeps_the_ploidy_and_the_frequencies(export, convert):
+    tetraploid = export(numeric(CODINGS["tetraploid"], "rows"), ".vcf")
+    assert "\t0/0/0/1\t" in tetraploid.read_text()
+    shares = export(numeric(CODINGS["fractions"] / 2, "rows"), ".vcf.gz")
+    np.testing.assert_allclose(convert(shares)[0], CODINGS["fractions"], atol=1e-4)
+
+
+def test_plink_reads_an_arrays_numbered_samples(export):
+    assert by_plink(export(CALLS, ".bed")).index[:2].tolist() == ["X0", "1"]

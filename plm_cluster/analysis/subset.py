@@ -8,7 +8,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..errors import InputError, count
-from ..genotypes import Batch, Source, by_ranges
+from ..genotypes import Batch, Markers, Source, by_ranges
 from ..log import Log
 from ..options import ConvertOptions
 from ..store import Store
@@ -18,11 +18,37 @@ from .samples import sifted, unwanted_samples
 _BATCH_GENOTYPES = 1 << 22
 
 
+class _HeldMap:
+    """A store's map in memory, as bytes. Out of file order, each batch would otherwise read every page of it."""
+
+    def __init__(self, store: Store) -> None:
+        self.positions = np.empty(store.n_markers, np.int64)
+        self._centimorgans = np.empty(store.n_markers)
+        self._ends = np.zeros(store.n_markers + 1, np.int64)  # of each marker's texts
+        self._texts = bytearray()
+        for number, start in enumerate(range(0, store.n_markers, store.page_markers)):
+            page = store.page(number)
+            stop = start + len(page.name)
+            self.positions[start:stop] = page.pos
+            self._centimorgans[start:stop] = page.cm
+            texts = zip(page.name, page.chrom, page.effect_allele, page.other_allele, strict=True)
+            encoded = ["\n".join(own).encode() for own in texts]
+            self._ends[start + 1 : stop + 1] = len(self._texts) + np.cumsum(list(map(len, encoded)))
+            self._texts += b"".join(encoded)
+
+    def markers(self, indices: np.ndarray) -> Markers:
+        spans = zip(self._ends[indices].tolist(), self._ends[indices + 1].tolist(), strict=True)
+        texts = [self._texts[start:stop].decode().split("\n") for start, stop in spans]
+        names, chromosomes, effects, others = map(list, zip(*texts, strict=True))
+        return Markers(names, chromosomes, self.positions[indices], self._centimorgans[indices], effects, others)
+
+
 class Subset:
     """Making one is collective. Frequencies and missing calls are counted among the samples that are kept."""
 
     def __init__(self, store: Store, options: ConvertOptions, comm: Comm, log: Log, threads: int) -> None:
         self._store = store
+        self._map: Store | _HeldMap = store
         self._is_kept, _, _ = sifted(store.n_samples, unwanted_samples(options, store.samples, log))
         self._n_samples = int(self._is_kept.sum())
         if not self._n_samples:
@@ -56,8 +82,8 @@ class Subset:
             chromosomes.append(np.array([numbers.setdefault(names[row], len(numbers)) for row in rows], np.int32))
         chromosome = np.concatenate(chromosomes)
         if (chromosome[1:] < chromosome[:-1]).any():
-            position = np.concatenate([self._store.numbers("pos", page)[rows] for page, rows in self._pages()])
-            self._indices = self._indices[np.lexsort((position, chromosome))]
+            self._map = _HeldMap(self._store)
+            self._indices = self._indices[np.lexsort((self._map.positions[self._indices], chromosome))]
             log.say("The markers are sorted by chromosome and position, since a chromosome's must stand together.")
         return list(numbers)
 
@@ -83,7 +109,7 @@ class Subset:
 
     def _batch(self, start: int, stop: int) -> Batch:
         indices = self._indices[start:stop]
-        return self._rows(indices), self._store.markers(indices)
+        return self._rows(indices), self._map.markers(indices)
 
     def _rows(self, indices: np.ndarray) -> np.ndarray:
         """Packed rows of the kept samples, for markers in any order."""

@@ -20,6 +20,8 @@ from ..log import Log
 from ..options import AnalysisOptions, CorOptions, FitOptions, MarkerOptions, SampleOptions
 from ..results import CONVERTED
 from ..store import Store, is_store
+from ..version import __version__
+from ..work.shelf import Shelf
 from .checksums import Inputs, files_checksum, input_checksums, input_files, known_checksums
 from .job import Job
 
@@ -45,7 +47,7 @@ def open_store(
             conversion.convert(options, None, path, Comm(), job.log, threads)
         else:
             path = options.out / CONVERTED
-            if comm.on_root(lambda: _is_reusable(path, origin, job.log)):
+            if comm.on_root(lambda: _is_reusable(path, options, list(checksums.values()), job.log)):
                 job.log.say(f"{path} is a conversion of these genotypes, and is used again.")
                 job.placed.append(CONVERTED)
             else:
@@ -144,13 +146,17 @@ def preview(job: Job, options: MarkerOptions, threads: int, expand: bool = False
         yield Preview(source.samples, source.coding, source.n_markers, len(job.comm.share(source.n_markers)))
 
 
-def _is_reusable(path: Path, origin: str, log: Log) -> bool:
-    """Whether an earlier job left a whole conversion of the same files."""
-    if not path.exists():
+def _is_reusable(path: Path, options: SampleOptions, checksums: list[str], log: Log) -> bool:
+    """Whether an earlier job left a whole conversion of the same files.
+
+    Another release may read them differently, so its conversion serves only to continue the work that it saved.
+    """
+    if not checksums or not path.exists():
         return False
     try:
         with Store(path) as store:
-            if store.origin != origin:
+            version = store.written_by.split()[-1] if Shelf(path.parent).has_work() else __version__
+            if store.origin != conversion.origin(options, checksums, version):
                 return False
             store.check_whole()
     except InputError:

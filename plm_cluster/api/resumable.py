@@ -15,7 +15,7 @@ from ..analysis.markers import Chosen
 from ..analysis.plots import Plots
 from ..comm import Comm
 from ..engine.machine import Machine
-from ..errors import InputError, PlmError, count
+from ..errors import InputError, PlmError, count, some
 from ..options import SplitOptions
 from ..store import Store, is_store
 from ..work.home import Home
@@ -56,6 +56,7 @@ class ResumableJob(Job):
         self._shelf = Shelf(options.out) if options.out and comm.is_root else None
         self._ledger = Ledger(comm)
         self._parts: list[Saved] = []
+        self._older: list[Saved] = []  # the saved work of release 0.1.0 that this job takes up
         self.is_done = False  # whether this part was finished before
 
     def machine(self) -> Machine:
@@ -80,6 +81,7 @@ class ResumableJob(Job):
             home = Home(self._shelf, self.part, identity, self.lock, self._seconds_so_far, self.log)
             self.is_done = home.is_done()
             sources = [] if self.is_done else home.earlier()
+        self._older = [source for source in sources if source.header["version"] == "0.1.0" and source.places]
         for source in sources if self.is_merge else sources[-1:]:
             for phase, seconds in source.header["seconds"].items():
                 self.earlier[phase] += seconds
@@ -110,6 +112,7 @@ class ResumableJob(Job):
         self, designs: Designs, duties: Sequence[Duty], size: int, work: Callable[[Team], Iterable[Finished | None]]
     ) -> dict[str, Finished]:
         """The same for up to `size` traits at once. `work` reports on each just before it gives it."""
+        self._check_older_work()
         mine = [own for own in zip(designs.traits, duties, strict=True) if own[1].units and not self.is_done]
         finished, place = {}, 0
         for is_kept, run in itertools.groupby(mine, lambda own: (own[0],) in self._ledger.known):
@@ -132,6 +135,7 @@ class ResumableJob(Job):
 
     def page(self) -> Page:
         """For a run that has no traits."""
+        self._check_older_work()
         return Page(self._ledger).sub(self.command)
 
     def name_left_out(
@@ -183,6 +187,14 @@ class ResumableJob(Job):
                 "parts": [{"part": number, "seconds": header["seconds"]} for number, header in headers],
             }
         return super().finish(tables, facts, resolved)
+
+    def _check_older_work(self) -> None:
+        """Release 0.1.0 left out samples whose IDs were rewritten, so its work is then of other samples."""
+        if self._older and self.log.has_joined_rewritten_ids:
+            raise InputError(
+                f"{some((source.path for source in self._older), 3)} came from plm-cluster 0.1.0, which left out the "
+                "samples whose IDs were rewritten. Finish the run with 0.1.0, or repeat it with another --out."
+            )
 
     def _seconds_so_far(self) -> dict[str, float]:
         return self.with_earlier(self.clock.seconds())

@@ -15,11 +15,16 @@ from ..formats.maps import MarkerMap
 from ..log import Log
 from ..options import ProjectOptions
 from ..store import write_store
+from ..writers import writer_for
 from .run_convert import writing_store
 
 
 def run(options: ProjectOptions, comm: Comm, started: float) -> Path:
     log = Log(comm.is_root, options.quiet)
+    if writer_for(options.out):
+        raise InputError(
+            f"`plm project` writes a store. End --out in .h5, and give that to `plm convert -o {options.out}`."
+        )
     threads = threads_of(options.threads, comm)
     with writing_store(options, comm, log, started) as out:
         own_map, linkage_map = (

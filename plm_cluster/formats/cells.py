@@ -5,6 +5,7 @@ markers into packed rows, on any rank.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -88,10 +89,9 @@ class NumberCells(_Cells):
 
 def finished_survey(survey: Survey, strays: Strays) -> tuple[Coding, list[str]]:
     """The coding and its notes, unless some numbers are no dosages."""
-    coding, notes = survey.coding()
     if not says_no_mark(survey.mark):
         strays.refuse()
-    return coding, notes
+    return survey.coding()
 
 
 class LetterCells(_Cells):
@@ -101,6 +101,7 @@ class LetterCells(_Cells):
         super().__init__(layout, missing_call)
         self._places: dict[str, float] = {}
         self._first_seen: list[tuple[str, str, str]] = []
+        self._times: Counter[int] = Counter()
         self._letters = BASES
 
     def see(self, lines: list[Line], names: list[str], rows: Rows) -> np.ndarray:
@@ -110,11 +111,13 @@ class LetterCells(_Cells):
                 self._first_seen.append(self._place(line, name, row.index(cell)))
                 if cell.strip() != self._mark and not looks_like_call(cell):
                     raise self._no_call(cell)
-        return self.values(rows)
+        values = self.values(rows)
+        self._times.update(dict(enumerate(np.bincount(values.astype(np.intp).ravel()).tolist())))
+        return values
 
     def finish(self) -> tuple[Coding, list[str]]:
         cells = self._unmarked(list(self._places))
-        self._letters = Letters.of(cells)
+        self._letters = Letters.of({cell: self._times[place] for place, cell in enumerate(cells)})
         calls = list(map(self._letters.call, cells))
         if None in calls:
             raise self._no_call(cells[calls.index(None)])
@@ -154,5 +157,5 @@ class LetterCells(_Cells):
         return InputError(
             f"{where}: the genotype of {sample} at {marker} is {quoted(cell)}, which is not a call like the others. "
             "Calls in letters are A, H and B for a cross, or bases such as A, R, AG, A/G or AAGG. "
-            "Write NA for a missing one, or name your own mark with --missing-call."
+            "Write H for a heterozygote and NA for a missing call, or name your own mark with --missing-call."
         )

@@ -8,24 +8,33 @@ from .text import Line, TextTable, key
 SAMPLE_ID = frozenset(("id", "iid", "taxa", "taxon", "sample", "sampleid", "samples", "individual", "indid"))
 # These name the samples only when they head the first column; elsewhere they may be a factor.
 LIKELY_ID = SAMPLE_ID | {
-    *("line", "lineid", "lines", "genotype", "accession", "animal", "animalid", "name", "gid", "clone", "entry"),
-    *("variety", "cultivar", "germplasm", "germplasmname", "strain", "hybrid", "progeny", "ind", "mouse", "subject"),
-}
-ABOUT_SAMPLE = frozenset(
-    ("fid", "pat", "mat", "sex", "pgm", "phenotype", "family", "fam", "pop", "population", "group")
+    "line", "lineid", "lines", "genotype", "genotypeid", "geno", "accession", "animal", "animalid", "name",
+    "samplename", "gid", "clone", "entry", "variety", "cultivar", "germplasm", "germplasmname", "strain", "hybrid",
+    "progeny", "ril", "ind", "mouse", "subject",
+}  # fmt: skip
+FIELD_DESIGN = frozenset(
+    ("plot", "plotno", "plotid", "rep", "replicate", "block", "row", "col", "column", "range", "year", "site", "env")
 )
+SEX = ("sex", "gender")
+ABOUT_SAMPLE = FIELD_DESIGN | {*SEX, "fid", "pat", "mat", "phenotype", "family", "fam", "pop", "population", "group"}
+ABOUT_MARKER = frozenset((
+    "maf", "freq", "callrate", "nmissing", "missing", "pic", "qual", "filter", "info", "rsq",
+    "assembly", "center", "protlsid", "assaylsid", "panellsid", "qccode",
+))  # fmt: skip
 _MAP = {
     "name": ("marker", "markers", "markername", "markerid", "snp", "snps", "snpid", "snpname", "rs", "rsid", "variant",
-             "variantid", "locus"),
-    "chrom": ("chrom", "chr", "chromosome", "lg", "linkagegroup", "scaffold", "contig"),
-    "pos": ("pos", "position", "bp", "posbp", "positionbp", "physpos"),
+             "variantid", "locus", "locusname", "locusid", "probe", "probeid", "probesetid"),
+    "chrom": ("chrom", "chr", "chromosome", "chrno", "chrid", "chrnum", "chromid", "lg", "linkagegroup", "scaffold",
+              "contig"),
+    "pos": ("pos", "position", "bp", "posbp", "positionbp", "physpos", "physicalposition", "mapinfo"),
     "kb": ("kb", "kbp", "poskb", "positionkb"),
     "mb": ("mb", "mbp", "posmb", "positionmb", "posmbp", "positionmbp"),
-    "cm": ("cm", "poscm", "positioncm", "genpos"),
+    "cm": ("cm", "poscm", "positioncm", "genpos", "distcm", "distancecm"),
     "effect_allele": ("effectallele", "counted"),
     "other_allele": ("otherallele",),
     "allele": ("alleles", "allele", "ref", "alt", "a1", "a2", "allele1", "allele2", "strand"),
 }  # fmt: skip
+OUR_TABLE = ["marker", "chrom", "pos", "cm", "effect_allele", "other_allele"]  # how a table from `convert` begins
 _ROLES = {name: role for role, names in _MAP.items() for name in names}
 POSITIONS = ("pos", "kb", "mb", "cm")
 ALLELES = ("effect_allele", "other_allele", "allele")
@@ -43,8 +52,8 @@ def is_counter_name(name: str) -> bool:
 
 
 def is_summary(name: str) -> bool:
-    """A spreadsheet's row of totals would pass for a sample or a marker."""
-    return name.strip().lower() in ("total", "totals", "grand total", "sum", "mean", "average")
+    """A spreadsheet's row of totals, or of the markers' frequencies, would pass for a sample or a marker."""
+    return name.strip().lower() in ("total", "totals", "grand total", "sum", "mean", "average", "maf", "call rate")
 
 
 def refuse_summary(table: TextTable, line: Line, name: str) -> None:

@@ -104,7 +104,9 @@ class Survey:
             return odd < 0 and (is_below_dosages or (odd < -2 and low - odd >= 2))
         if odd <= 2:
             return False
-        if high <= 2 and high - low <= 2 and self._halves not in ({1, 2, 3}, {0, 2, 4}):
+        if self._halves in ({1, 2, 3}, {0, 2, 4}):
+            return False
+        if (high <= 2 and high - low <= 2) or (self._halves is not None and odd % 2):  # ploidy + 1 is a usual mark
             return True
         return odd - high >= (1 if self._halves is None else 2 * _least_step(sorted(self._halves)[:-1]))
 

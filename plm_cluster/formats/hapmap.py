@@ -4,6 +4,7 @@ Rows whose calls all have one letter, or all two, are looked up as bytes and nev
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
@@ -15,7 +16,7 @@ from .columns import refuse_summary
 from .letters import BASES, IUPAC, Decoded, Decoder, Letters, decode_cells
 from .maps import markers_from
 from .roles import position_role
-from .text import Line, TextTable, in_batches, key
+from .text import Line, TextTable, in_batches, key, number
 
 OUR_CENTER = "plm-cluster"  # in the column `center` of files that we wrote, whose `alleles` are other/counted
 _NAME, _ALLELES, _CHROM, _POS, _CENTER, _LEAD = 0, 1, 2, 3, 6, 11
@@ -24,8 +25,12 @@ _CACHED = 1 << 17  # calls that are decoded together
 
 
 def is_hapmap(table: TextTable) -> bool:
+    """HapMap's columns before numbers, as rrBLUP has them, make an ordinary table of dosages."""
     keys = [key(name) for name in table.header[:_LEAD]]
-    return len(keys) == _LEAD and keys[_ALLELES] == "alleles" and "strand" in keys
+    if len(keys) < _LEAD or keys[_ALLELES] != "alleles" or "strand" not in keys:
+        return False
+    values = [number(cell) for cell in {cell for row in table.first_rows for cell in row[_LEAD:]} - {"N"}]
+    return None in values or not any(value and abs(value) > 0 for value in values)
 
 
 def read_hapmap(table: TextTable) -> Source:
@@ -53,11 +58,11 @@ class _Reader:
 
     def __init__(self, table: TextTable) -> None:
         self._table = table
-        cells = {cell for row in table.first_rows for cell in row[_LEAD:]}
-        letters = Letters.of(cells)
-        # The first markers of a file of bases may hold nothing but A and H. Only a B shows parents.
-        has_parents = letters.parents == ("A", "B") and "B" in "".join(cells).upper()
-        self.letters = letters if has_parents else Letters(_ploidy_of_bases(cells))
+        letters = Letters.of(Counter(cell for row in table.first_rows for cell in row[_LEAD:]))
+        # The first markers of a file of bases may hold only two letters. It takes another letter to show parents.
+        seen = {allele for row in table.first_rows for cell in set(row[_LEAD:]) for allele in letters.call(cell) or ()}
+        has_parents = any(BASES.call(parent) is None for parent in seen.intersection(letters.parents or ()))
+        self.letters = letters if has_parents else Letters(letters.ploidy)
         self._position_role = position_role("pos", [row[_POS] for row in table.first_rows if len(row) > _POS])
 
     def batch(self, lines: list[Line]) -> Batch:
@@ -68,7 +73,8 @@ class _Reader:
     def _few(self, lines: list[Line]) -> Batch:
         leads, decoded = self._as_bytes(lines) or self._as_cells(lines)
         for line, cells in zip(lines, leads, strict=True):
-            refuse_summary(self._table, line, cells[_NAME])
+            if cells[_CENTER] != OUR_CENTER:
+                refuse_summary(self._table, line, cells[_NAME])
         places = {"name": _NAME, "chrom": _CHROM, self._position_role: _POS}
         columns = {role: [cells[place] for cells in leads] for role, place in places.items()}
         markers = markers_from(columns, lambda row: f"{self._table.path}, line {lines[row][0]}")
@@ -102,11 +108,6 @@ class _Reader:
         calls = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells)).reshape(len(rows), -1)
         declared = [row[_ALLELES] for row in rows]
         return rows, decode_cells(self.letters, list(places), calls, declared, _are_ours(rows))
-
-
-def _ploidy_of_bases(cells: set[str]) -> int:
-    """A slip such as "A7T" must be reported as one, and not raise the ploidy."""
-    return Letters.of([cell for cell in cells if set(cell.upper()) <= set("ACGT/|: ")]).ploidy
 
 
 def _are_ours(rows: list[list[str]]) -> bool:

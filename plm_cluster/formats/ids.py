@@ -24,12 +24,20 @@ def _as_r_names_columns(name: _Name) -> str:
     return prefix + re.sub(r"[^\w.]", ".", name.id)
 
 
+def _without_family(name: _Name) -> str:
+    """The IID of FID_IID. A bare number is never taken for one, since it could be that of a row or a plot."""
+    iid = name.id.partition("_")[2]
+    return "" if iid.isdecimal() else iid
+
+
 _REWRITES: list[tuple[str, Callable[[_Name], str]]] = [
     ("as PLINK joins FID and IID", lambda name: f"{name.family}_{name.id}" if name.family else ""),
     ("as FID and IID", lambda name: f"{name.family} {name.id}" if name.family else ""),
     ("as PLINK joins FID and IID", lambda name: f"{name.id}_{name.id}"),
     ("as PLINK joins FID and IID", lambda name: f"0_{name.id}"),
+    ("as PLINK joins FID and IID", _without_family),
     ("as R rewrites the names of columns", _as_r_names_columns),
+    ("as TASSEL's names begin", lambda name: name.id.partition(":")[0] if name.id.count(":") >= 3 else ""),
     ("as pandas writes whole numbers", lambda name: f"{name.id}.0" if name.id.isdecimal() else ""),
 ]
 
@@ -62,6 +70,7 @@ def join_rewritten(owners: np.ndarray, given: Samples, samples: Samples, source:
             joined = [row for row in free_rows if our_keys[ours[row]] in places]
             if joined:
                 owners[joined] = [places[our_keys[ours[row]]] for row in joined]
+                log.has_joined_rewritten_ids = True
                 example = f"{quoted(given.ids[joined[0]])} with {quoted(samples.ids[owners[joined[0]]])}"
                 log.say(f"{source}: {count(len(set(owners[joined])), 'ID')} matched {how}, such as {example}.")
 

@@ -4,11 +4,20 @@ from collections.abc import Iterator
 from itertools import islice
 
 from . import roles, text
-from .columns import ABOUT_SAMPLE, ALLELES, LIKELY_ID, POSITIONS, SAMPLE_ID, is_counter_name, map_role
+from .columns import (
+    ABOUT_MARKER,
+    ABOUT_SAMPLE,
+    ALLELES,
+    LIKELY_ID,
+    OUR_TABLE,
+    POSITIONS,
+    SAMPLE_ID,
+    SEX,
+    is_counter_name,
+    map_role,
+)
 from .rqtl import MapRows
 from .text import Line, TextTable
-
-_LEADING = 12  # columns among which a map is looked for before the genotypes
 
 
 class Layout:
@@ -21,9 +30,14 @@ class Layout:
     def __init__(self, table: TextTable, markers_in: str | None, id_column: str | None, mark: str | None) -> None:
         self.table = table
         self._header = table.header
+        self.is_ours = self._header[: len(OUR_TABLE)] == OUR_TABLE  # so nothing about it need be guessed
         self.map_rows = MapRows.of(table) if markers_in != "rows" else None
         self._rows = [row for row in table.first_rows[self._n_map_rows :] if len(row) >= len(self._header)]
-        if self.map_rows:
+        if self.is_ours:
+            self.markers_in_rows = True
+            self.places = {map_role(name) or "": place for place, name in enumerate(OUR_TABLE)}
+            labels = set(self.places.values())
+        elif self.map_rows:
             self.markers_in_rows = False
             self.places = self.map_rows.sample_places(id_column)
             labels = set(range(self.map_rows.n_traits))
@@ -33,6 +47,8 @@ class Layout:
         others = [place for place in range(len(self._header)) if place not in labels]
         self.is_in_letters, found = roles.find_labels([[row[place] for place in others] for row in self._rows], mark)
         labels.update(others[place] for place in found)
+        if not (self.markers_in_rows or self.map_rows):
+            self._add_leading_labels(labels)
         self._labels = sorted(labels)
         self.set_aside = [self._header[place] for place in self._labels if place not in self.places.values()]
         self.across = self.genotypes(self._header)
@@ -68,12 +84,13 @@ class Layout:
     def _marker_labels(self) -> tuple[dict[str, int], set[int]]:
         """The map stands before the genotypes or, as a join leaves it, among or after them."""
         header = self._header
-        found = [self._role(place) for place in range(min(_LEADING, len(header)))]
+        found = [self._role(place) for place in range(min(roles.LEADING, len(header)))]
         if header[1:3] == ["", ""]:
             found[1:3] = "chrom", "cm"
         if "name" not in found:
             found = ["name" if text.key(header[at]) in ("id", "name") else role for at, role in enumerate(found)]
-        lead = next((place for place in range(1, len(found)) if not found[place]), len(found))
+        about = {place for place, name in enumerate(header) if len(name) < 12 and text.key(name) in ABOUT_MARKER}
+        lead = next((place for place in range(1, len(found)) if not (found[place] or place in about)), len(found))
         places: dict[str, int] = {}
         for place, role in enumerate(found[:lead]):
             if role == "allele" and text.key(header[place]) != "alleles":
@@ -82,7 +99,7 @@ class Layout:
                 places.setdefault(role, place)
         strays = self._stray_map(lead, places)
         places |= strays
-        labels = {*range(lead), *strays.values()}
+        labels = {*range(lead), *strays.values(), *about}
         if not found[0] and "name" not in places:
             places["name"] = 0
         elif not found[0] and lead == 1 and not is_counter_name(header[0]) and not roles.has_words(self._column(0)):
@@ -94,7 +111,7 @@ class Layout:
         strays: dict[str, int] = {}
         for place in range(lead, len(self._header)):
             name = self._header[place]
-            role = map_role(name) if name[-1:].isalpha() or name.endswith(")") else None
+            role = self._role(place) if name[-1:].isalpha() or name.endswith(")") else None
             is_new = role is not None and role not in (*ALLELES, *taken)
             if role and is_new and (role != "name" or roles.has_words(self._column(place))):
                 strays.setdefault(role, place)
@@ -103,7 +120,7 @@ class Layout:
         return strays if is_sure else {}
 
     def _sample_labels(self, id_column: str | None) -> tuple[dict[str, int], set[int]]:
-        """The ID, a counter before it, and the leading columns that are named for something about the samples."""
+        """The ID, with its family, and a counter before it."""
         header = self._header
         name, family = roles.named_id_columns(header[:2])
         if id_column in header:
@@ -117,9 +134,14 @@ class Layout:
         labels = set(places.values())
         if name == 1 or not header[0] or (len(self._rows) > 3 and roles.is_counter(self._column(0))):
             labels.add(0)
-        for place, key in enumerate(map(text.key, header[:_LEADING])):
-            if key in ABOUT_SAMPLE or key in LIKELY_ID:
-                labels.add(place)
-            if key == "sex":
-                places["sex"] = place
         return places, labels
+
+    def _add_leading_labels(self, labels: set[int]) -> None:
+        """Before the first marker, a column's name is enough. After it, PAT or REP may be a marker's."""
+        for place, key in enumerate(map(text.key, self._header[: roles.LEADING])):
+            if not (place in labels or place < self.places["name"] or key in ABOUT_SAMPLE or key in LIKELY_ID):
+                break
+            if place >= self.places["name"] or key in ABOUT_SAMPLE or is_counter_name(key):
+                labels.add(place)
+            if key in SEX:
+                self.places["sex"] = place

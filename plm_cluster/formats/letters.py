@@ -6,7 +6,8 @@ counted too. A call with a third allele, or with one that is not known, is missi
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,9 +24,13 @@ INDEL_HETEROZYGOTE = "0"  # TASSEL's code for any heterozygote with an insertion
 INSERTION = "+"
 DELETION = "-"  # at a marker that is no indel, it stands for a missing call
 MAX_PLOIDY = 12
-_BASES = re.compile(r"[ACGT]+|[DI+-]")
-_NOT_KNOWN = frozenset("NXZU0.?")
-_NO_CALL = (text.MISSING - {"-", "--"}) | {"nc", "nocall", "no call", "failed", "missing", "-9"}
+_BASES = re.compile(r"[ACGT]+|[DI+-]|INS|DEL")
+_NOT_KNOWN = frozenset("NUZ0.?-")
+_NO_CALL = (text.MISSING - {"-", "--"}) | {
+    *("nc", "nocall", "no call", "failed", "missing", "-9"),
+    *("uncallable", "bad", "dupe", "ntc", "over", "short", "undetermined", "invalid"),  # of KASP and TaqMan
+}
+_RARE = 0.02  # calls of a length that is rarer than this are slips, and do not set the ploidy
 _SEPARATOR = re.compile(r"\s*[/|: ]\s*")
 _PARTLY_KNOWN = ("C", "D")  # R/qtl's "not AA" and "not BB"
 _UNNAMED = ""  # the allele that only heterozygotes show
@@ -46,7 +51,8 @@ def looks_like_call(cell: str) -> bool:
     if BASES.call(cell) is not None:
         return True
     is_short = len(alleles) <= MAX_PLOIDY and len(set(alleles)) <= 2 and all(len(own) == 1 for own in alleles)
-    return is_short and ("".join(alleles).isalpha() or bool(_SEPARATOR.search(cell.strip())))
+    are_numbered = bool(_SEPARATOR.search(cell.strip())) or (len(alleles) == 2 and set(alleles) <= {"1", "2"})
+    return is_short and ("".join(alleles).isalpha() or are_numbered)
 
 
 @dataclass(frozen=True)
@@ -57,23 +63,17 @@ class Letters:
     parents: tuple[str, str] | None = None
 
     @classmethod
-    def of(cls, cells: Collection[str]) -> "Letters":
-        """The reading that fits a table's distinct cells. If none does, `call` finds the cell that is wrong."""
-        written = [_split(cell) for cell in cells]
-        called = [alleles for alleles in written if not set(alleles) <= _NOT_KNOWN | {DELETION}]
-        ploidy = max([2, *(len(alleles) for alleles in called if len(alleles) <= MAX_PLOIDY)])
-        seen = {allele for alleles in called for allele in alleles} - _NOT_KNOWN - {DELETION}
-        named = seen - {HETEROZYGOTE}
-        if seen <= {"A", "B", HETEROZYGOTE} and seen & {"B", HETEROZYGOTE}:
-            return cls(ploidy, ("A", "B"))
-        if {"B", HETEROZYGOTE} <= seen <= {"A", "B", HETEROZYGOTE, *_PARTLY_KNOWN} and "A" in seen:
-            return cls(ploidy, ("A", "B"))
-        if named == {"1"}:  # as in 0/1, where 0 is an allele
-            return cls(ploidy, ("0", "1"))
-        are_bases = named & set("ACGTDI+") and all(cls(ploidy).call(cell) is not None for cell in cells)
-        if len(named) == 2 and not are_bases:
-            return cls(ploidy, (min(named), max(named)))
-        return cls(ploidy, ("A", "B") if "B" in named and len(named) <= 3 else None)
+    def of(cls, cells: Mapping[str, int]) -> "Letters":
+        """The reading that fits a table's cells, given how often each occurs. `call` finds any that it does not fit."""
+        written: Counter[Call] = Counter()
+        for cell, times in cells.items():
+            written[tuple(_split(cell))] += times
+        called = {alleles: times for alleles, times in written.items() if not _NOT_KNOWN.issuperset(alleles)}
+        lengths: Counter[int] = Counter()
+        for alleles, times in called.items():
+            lengths[len(alleles)] += times
+        usual = [size for size, times in lengths.items() if times >= _RARE * lengths.total() and size <= MAX_PLOIDY]
+        return cls(max([2, *usual]), _parents(called, written["N",] / max(written.total(), 1)))
 
     @property
     def coding(self) -> Coding:
@@ -107,7 +107,40 @@ class Letters:
         return allele in self.parents if self.parents else bool(_BASES.fullmatch(allele))
 
     def _is_not_known(self, allele: str) -> bool:
-        return allele in _NOT_KNOWN or allele == DELETION or (self.parents == ("A", "B") and allele in _PARTLY_KNOWN)
+        """Among parents, X is a heterozygote to some programs and missing to others, so it is no call."""
+        if not self.parents:
+            return allele in _NOT_KNOWN or allele == "X"
+        is_third_allele = allele.isdecimal() and self.parents[0].isdecimal()
+        return allele in _NOT_KNOWN or is_third_allele or (self.parents == ("A", "B") and allele in _PARTLY_KNOWN)
+
+
+def _parents(called: Mapping[Call, int], share_of_n: float) -> tuple[str, str] | None:
+    """From a table's calls, and the share of its cells that are N. None if the letters are bases."""
+    letters: Counter[str] = Counter()
+    for alleles, times in called.items():
+        if alleles != (HETEROZYGOTE,):
+            letters.update(dict.fromkeys(alleles, times))
+    has_h = (HETEROZYGOTE,) in called
+    named = set(letters) - _NOT_KNOWN
+    if named and all(map(str.isdecimal, named)):
+        return ("0", "1") if letters["0"] or "2" not in named else ("1", "2")
+    if (named <= {"A", "B"} and (has_h or "B" in named)) or named == {"B"}:
+        # N is a parent too if it is in calls such as BN, or is too common to mark a missing call.
+        has_n = letters["N"] or share_of_n > 0.2
+        return ("B", "N") if named == {"B"} and has_n else ("A", "B")
+    if named <= {"A", "B", *_PARTLY_KNOWN} and {"A", "B"} <= named and has_h:
+        return "A", "B"
+    commonest = sorted(sorted(named, key=lambda letter: (-letters[letter], letter))[:2])
+    are_bases = all(_BASES.fullmatch(letter) for letter in commonest)
+    are_slips = sum(letters[letter] for letter in named.difference(commonest)) < _RARE * letters.total()
+    is_coded_otherwise = any(BASES.call(letter) is None for letter in commonest)
+    if (
+        len(commonest) == 2
+        and not are_bases
+        and (len(named) == 2 or (is_coded_otherwise and (are_slips or len(named) == 3)))
+    ):
+        return commonest[0], commonest[1]
+    return None
 
 
 BASES = Letters()

@@ -133,6 +133,8 @@ class MarkerMap:
         self.name = table.name
         roles = [map_role(name) for name in table.header]
         places = {role: roles.index(role) for role in ("name", "chrom", *POSITIONS) if role in roles}
+        if "group" in (keys := list(map(text.key, table.header))):  # JoinMap's word
+            places.setdefault("chrom", keys.index("group"))
         places.setdefault(
             "name", next((at for at, name in enumerate(table.header) if text.key(name) in ("name", "id")), 0)
         )

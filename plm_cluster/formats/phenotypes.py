@@ -52,6 +52,15 @@ def read_samples_table(
     return with_rows(map_rows.traits(id_column) if map_rows else cells_of(table, MAX_SAMPLES))
 
 
+def _may_be_thousands(values: np.ndarray) -> bool:
+    """Whether whole hundreds stand beside small fractions, as 983 does beside 1.099."""
+    fractions = np.abs(values[values % 1 > 0])
+    wholes = np.abs(values[values % 1 == 0])
+    if not len(fractions) or not len(wholes):
+        return False
+    return bool(np.median(wholes) >= 100 and wholes.max() < 1000 and fractions.max() < 50)
+
+
 class SampleTable:
     """Columns in the order of the genotyped samples. Cells stay text until a column is asked for.
 
@@ -77,6 +86,8 @@ class SampleTable:
         self._numbers: dict[str, np.ndarray] = {}
         id_column = id_column if id_column in table.header else None
         self._match = match = Match(table, samples, id_column, average, log)
+        for row in (row for row, name in enumerate(match.ids) if _SHEET_FAULT.fullmatch(name)):
+            raise InputError(f"{table.where(row)}: the ID is {quoted(match.ids[row])}. Mend it, or delete the row.")
         self._places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
         self.columns = list(self._places)
         self._not_traits = {table.header[place] for place, kind in enumerate(table.types or ()) if kind != "data"}
@@ -148,7 +159,7 @@ class SampleTable:
                 "Write it with no unit or thousands "
                 "separator, or write NA, or name your own mark with --missing-value. Categories go in --factors."
             )
-        if self._has_decimal_commas:
+        if self._has_decimal_commas or _may_be_thousands(values):
             self._check_separators(column, text.ungrouped(self._cells(column)))
         if self._missing is not None:
             values[(values == text.number(self._missing)) | (is_status & (values == self._reserved))] = np.nan

@@ -4,6 +4,7 @@ Every reader of tables asks here. A column's name is weighed against its values,
 the run stops, names both, and gives the option that settles it.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
 
@@ -11,10 +12,12 @@ import numpy as np
 
 from ..errors import InputError, quoted, suggest
 from . import text
-from .columns import LIKELY_ID, SAMPLE_ID, is_counter_name, map_role
+from .columns import FIELD_DESIGN, LIKELY_ID, SAMPLE_ID, is_counter_name, map_role
 from .letters import looks_like_call
 
 Column = Callable[[int], list[str]]  # the cells of the column at a place, or of its first rows
+LEADING = 12  # columns among which labels are looked for, before the genotypes
+_NUMBERED = re.compile(r"(?:X|\d+_)?0*(\d+)(?:\.0)?")
 _RIVALS = 100  # leading columns that are tried as the IDs
 _FEW_ROWS = 4  # are too few for their values to say anything
 _LONGEST_CM = 10_000
@@ -26,7 +29,7 @@ def named_id_columns(header: Sequence[str]) -> tuple[int, int | None]:
     keys = [text.key(name) for name in header[:1000]]
     if "iid" in keys:
         return keys.index("iid"), keys.index("fid") if "fid" in keys else None
-    if keys[0] in LIKELY_ID or header[0].lower() == "<trait>":
+    if _is_named_id(header[0]):
         return 0, None
     # A first column with no name may hold R's row numbers.
     if not keys[0] and keys[1:2] and keys[1] in LIKELY_ID:
@@ -43,40 +46,73 @@ def given_id_column(name: str, header: Sequence[str], id_column: str) -> int:
 def matching_id_column(name: str, header: Sequence[str], column: Column, place: int, genotyped: Collection[str]) -> int:
     """Check the choice of `place` in a table of traits against the genotyped samples, and give the place to take."""
     cells = column(place)
-    is_named = text.key(header[place]) in LIKELY_ID or header[place].lower() == "<trait>"
-    if len(header) <= 2 or (is_named and not is_counter(cells)):
+    is_named = _is_named_id(header[place])
+    if len(header) <= 2 or (is_named and not all(map(_NUMBERED.fullmatch, filter(None, cells)))):
         return place
-    n_matched = len(set(cells).intersection(genotyped))
+    known = set(map(_bare, genotyped))
+    ours = list(map(_bare, cells))
+    n_matched = len(known.intersection(ours))
     for other in range(min(len(header), _RIVALS)):
-        other_cells = column(other)
-        n_other = len(set(other_cells).intersection(genotyped))
-        if not n_other or other_cells == cells:
+        theirs = list(map(_bare, column(other)))
+        n_other = len(known.intersection(theirs))
+        if not n_other or theirs == ours or (_is_no_id(header[other]) and not _is_no_id(header[place])):
             continue
-        is_other_named = text.key(header[other]) in LIKELY_ID
+        is_other_named = _is_named_id(header[other])
         if not n_matched and is_other_named and is_counter_name(header[place]):
             return other
-        # Whole values of a trait match numbered samples too, but only by chance, and so fewer of them.
-        if n_matched and (is_other_named or (not is_named and n_other >= 0.75 * n_matched)):
+        # A trait or a factor in whole numbers matches numbered samples too, but far fewer of them.
+        matches_as_many = n_other >= 0.75 * n_matched > 0
+        if is_named:
+            is_rival = matches_as_many and (is_other_named or _rises(ours))
+        else:
+            is_rival = matches_as_many or (n_matched > 0 and is_other_named)
+        if is_rival:
             raise _two_id_columns(name, header, cells, place, other, "match the genotyped samples")
     return place
 
 
 def genotype_id_column(name: str, header: Sequence[str], column: Column, place: int) -> int:
-    """The same in a table of genotypes with samples in rows, where nothing is known of the samples yet."""
-    other = place + 1
+    """The same in a table of genotypes with samples in rows, where nothing is known of the samples yet.
+
+    Only a column of whole numbers is in doubt. Its rivals are the leading columns that differ in every row.
+    """
     cells = column(place)
-    if other >= len(header) - 1 or not is_counter(cells) or text.key(header[place]) == "iid":
+    if not all(map(str.isdecimal, cells)) or text.key(header[place]) == "iid":
         return place
-    other_cells = column(other)
-    is_other_named = text.key(header[other]) in LIKELY_ID
-    are_distinct = len(set(other_cells)) == len(other_cells) and other_cells != cells
-    are_words = all(text.number(cell) is None and not looks_like_call(cell) for cell in other_cells)
-    are_whole = all(map(str.isdecimal, other_cells))
-    if not are_distinct or not (is_other_named or are_words or (are_whole and len(cells) > 2 * _FEW_ROWS)):
-        return place
-    if text.key(header[place]) not in LIKELY_ID and (is_other_named or are_words):
-        return other
-    raise _two_id_columns(name, header, cells, place, other, "could name the samples")
+    is_named = _is_named_id(header[place])
+    for other in range(place + 1, min(len(header) - 1, LEADING)):
+        others = column(other)
+        if _is_no_id(header[other]) or len(set(others)) < len(others) or others == cells:
+            continue
+        is_other_named = _is_named_id(header[other])
+        are_names = all(text.number(cell) is None and not looks_like_call(cell) for cell in others)
+        if (is_other_named or are_names) and _is_no_id(header[place]):
+            return other
+        are_numbered = all(map(str.isdecimal, others)) and len(others) > 2 * _FEW_ROWS
+        is_doubtful = not is_named or _rises(cells)
+        if is_other_named or (is_doubtful and (are_names or (are_numbered and (other == place + 1 or not is_named)))):
+            raise _two_id_columns(name, header, cells, place, other, "could name the samples")
+    return place
+
+
+def _is_named_id(name: str) -> bool:
+    return text.key(name) in LIKELY_ID or name.lower() == "<trait>"
+
+
+def _is_no_id(name: str) -> bool:
+    return is_counter_name(name) or text.key(name) in FIELD_DESIGN
+
+
+def _bare(name: str) -> str:
+    """A numbered sample's number, however R, PLINK, pandas or a spreadsheet has dressed it."""
+    match = _NUMBERED.fullmatch(name)
+    return match[1] if match else name
+
+
+def _rises(cells: Sequence[str]) -> bool:
+    """As a counter does, even after some of its rows were deleted."""
+    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 18]
+    return all(first < second for first, second in itertools.pairwise(numbers))
 
 
 def is_counter(cells: Sequence[str]) -> bool:
@@ -87,10 +123,10 @@ def is_counter(cells: Sequence[str]) -> bool:
 def _two_id_columns(name: str, header: Sequence[str], cells: list[str], place: int, other: int, why: str) -> InputError:
     first = f"the column {quoted(header[place])}" if header[place] else "the first column"
     counts = f", which is numbered from {cells[0]}," if is_counter(cells) else ""
-    unnamed = "" if header[place] else " If it is the first, give it a name."
+    for_first = f"--id-column={quoted(header[place])}" if header[place] else "give the first a name"
     return InputError(
         f"In {name}, both {first}{counts} and the column {quoted(header[other])} {why}. "
-        f"Say which holds their IDs, as with --id-column={quoted(header[other])}.{unnamed}"
+        f"Say which holds their IDs: --id-column={quoted(header[other])}, or {for_first}."
     )
 
 
@@ -98,21 +134,37 @@ def are_markers_in_rows(header: Sequence[str], column: Column) -> bool:
     """By the names of the first two columns or else, under a corner cell such as `id`, by the names of the markers."""
     if any(marker_role(header, column, place) for place in range(min(2, len(header)))):
         return True
-    if text.key(header[0]) not in ("", "id", "name"):
+    if _is_named_id(header[0]) and text.key(header[0]) not in ("id", "name"):
         return False
     if header[1:3] == ["", ""] and any(column(1)):  # R/qtl's rotated file has chromosome and cM under no name
+        return True
+    if len(header) > 2 and text.key(header[1]) in ("id", "name") and marker_role(header, column, 2) == "chrom":
         return True
     names = column(0)
     return bool(names) and all(map(_MARKER_NAME.fullmatch, names)) and not any(map(_MARKER_NAME.fullmatch, header))
 
 
 def marker_role(header: Sequence[str], column: Column, place: int) -> str | None:
-    """A1 and A2 head the alleles if they hold letters. Otherwise they are markers, or samples named for wells."""
-    if text.key(header[place]) in ("a1", "a2"):
-        is_in_letters = has_words(column(len(header) - 1)) and text.key(header[-1]) not in SAMPLE_ID
-        if not has_words(column(place)) or (is_in_letters and "a3" in map(text.key, header[: place + 3])):
-            return None
-    return map_role(header[place])
+    """A short name such as A1, LG or REF may also be that of a sample or a marker, and then its values are calls."""
+    key = text.key(header[place])
+    role = "chrom" if key == "group" and place == 1 and map_role(header[0]) == "name" else map_role(key)
+    if role is None or role == "name" or len(key) > 3:
+        return role
+    cells = column(place)
+    if role != "allele":
+        return None if _are_calls(cells) and key != "chr" else role
+    are_wells = key in ("a1", "a2") and "a3" in map(text.key, header[: place + 3])
+    return role if has_words(cells) and not are_wells else None
+
+
+def _are_calls(cells: Sequence[str]) -> bool:
+    """A diploid's, in no order. Chromosomes stand in runs, and positions rise or reach further."""
+    runs = [cell for cell, _ in itertools.groupby(cells)]
+    if has_words(cells):
+        return len(runs) > len(set(runs)) + 1 and all(map(looks_like_call, cells))
+    values = text.numbers(list(cells))
+    values = values[~np.isnan(values) & ~np.isin(values, text.SENTINELS)]
+    return len(cells) > _FEW_ROWS and bool((np.abs(values) <= 2).all() and (np.diff(values) < 0).sum() > 1)
 
 
 def position_role(role: str, cells: Sequence[str], file_name: str = "") -> str:
@@ -128,7 +180,7 @@ def position_role(role: str, cells: Sequence[str], file_name: str = "") -> str:
     if finite.max(initial=0) >= _LONGEST_CM:
         return role
     fractions = [cells[row].strip() for row in np.flatnonzero(finite % 1).tolist()]
-    if fractions and "pmap" in file_name.lower():
+    if "pmap" in file_name.lower():
         return "mb"
     return role if all(map(text.may_be_thousands, fractions)) else "cm"
 
@@ -150,6 +202,9 @@ def find_labels(rows: list[list[str]], mark: str | None) -> tuple[bool, list[int
     cells = ["" if cell.strip() in (mark, "N") else cell for cell in distinct]
     values = text.numbers(cells)
     values[np.isin(values, text.SENTINELS)] = np.nan
+    is_pair = np.isin(values, (11, 12, 21, 22))  # of alleles that are numbered 1 and 2
+    if 2 * is_pair[places].sum() > places.size:
+        values[is_pair] = np.inf
     is_call = np.array([np.isinf(value) and looks_like_call(cell) for cell, value in zip(cells, values, strict=True)])
     n_calls = is_call[places].sum(axis=0)
     n_words = np.isinf(values)[places].sum(axis=0)

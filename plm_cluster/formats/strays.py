@@ -13,13 +13,26 @@ from ..errors import InputError, quoted
 from .roles import dosage_range
 
 _MOST_STRAYS = 20  # where more stand out, or more than a quarter of all, they are the genotypes' own range
+_NEAR_CALL = 0.15  # most imputed dosages lie this close to a whole number, and most values of a trait do not
+_REMEDY = (
+    "If it is a trait or a part of a map, it is not a genotype: take it out of this table. "
+    "If it holds dosages too, add --missing-call=NA."
+)
 _FEWEST = 8  # rows and columns that can show what is usual
 
 
 class _Span(NamedTuple):
     low: float
     high: float
+    mean: float
     name: str
+
+
+def _is_too_high(span: _Span, usual: float) -> bool:
+    """Where alleles are rare, a polyploid's highest dosages are in a few markers, but those are low on average."""
+    if span.high > 3 * usual:
+        return True
+    return span.high > usual + (0.99 if usual == 2 else 2) and span.mean > 0.75 * usual
 
 
 class _Side:
@@ -32,30 +45,40 @@ class _Side:
         self._lowest: list[_Span] = []
         self._fractional: list[str] = []
 
-    def add(self, names: Sequence[str], lows: np.ndarray, highs: np.ndarray, is_fractional: np.ndarray) -> None:
+    def add(self, names: Sequence[str], summary: "_Summary") -> None:
+        is_empty = summary.n_values == 0
+        lows = np.where(is_empty, 0, summary.low)
+        highs = np.where(is_empty, 0, summary.high)
+        means = summary.total / np.maximum(summary.n_values, 1)
+        # A marker whose missing calls were filled with its mean has only one fraction, and so does not count.
+        is_fractional = (2 * summary.n_fractions > summary.n_values) & (
+            summary.lowest_fraction < summary.highest_fraction
+        )
         kept = _MOST_STRAYS + 1
         self._size += len(names)
         extreme = np.union1d(np.argsort(-highs, kind="stable")[:kept], np.argsort(lows, kind="stable")[:kept])
-        spans = [_Span(float(lows[place]), float(highs[place]), names[place]) for place in extreme]
+        spans = [_Span(float(lows[place]), float(highs[place]), float(means[place]), names[place]) for place in extreme]
         self._highest = heapq.nlargest(kept, self._highest + spans, key=lambda span: span.high)
         self._lowest = heapq.nsmallest(kept, self._lowest + spans, key=lambda span: span.low)
         self._fractional += [names[place] for place in np.flatnonzero(is_fractional)[: kept - len(self._fractional)]]
 
     def stray(self, calls_in: str | None) -> tuple[int, str] | None:
-        """How many stand out, and a sentence on the first of them."""
+        """How many stand out, and a message on the first of them."""
         n_allowed = min(_MOST_STRAYS, self._size // 4)
         low, high = dosage_range(self._lowest[n_allowed].low, self._highest[n_allowed].high)
-        outside = [span for span in self._highest if span.high >= high + 1]
+        outside = [span for span in self._highest if _is_too_high(span, high)]
         outside += [span for span in self._lowest if span.low <= low - 1 and high - span.low > 3]
         if outside:
             first = outside[0]
+            odd = first.high if first.high > high else first.low
+            as_mark = "" if odd % 1 else f" Add --missing-call={odd:g} if it is missing."
             return len(set(outside)), (
                 f"the {self._kind} {quoted(first.name)} runs from {first.low:g} to {first.high:g}, "
-                f"and most others lie within {low:g} to {high:g}"
+                f"and most others lie within {low:g} to {high:g}. {_REMEDY}{as_mark}"
             )
         if calls_in == self._kind and 0 < len(self._fractional) <= n_allowed // 2:
-            name = quoted(self._fractional[0])
-            return len(self._fractional), f"the {self._kind} {name} holds fractions, and most others hold calls"
+            cause = f"the {self._kind} {quoted(self._fractional[0])} holds fractions, and most others hold calls."
+            return len(self._fractional), f"{cause} {_REMEDY}"
         return None
 
 
@@ -66,7 +89,9 @@ class _Summary(NamedTuple):
     high: np.ndarray
     lowest_fraction: np.ndarray
     highest_fraction: np.ndarray
-    excess: np.ndarray  # of the fractions over the other values
+    n_fractions: np.ndarray
+    n_values: np.ndarray
+    total: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, fractions: np.ndarray, axis: int) -> "_Summary":
@@ -75,18 +100,14 @@ class _Summary(NamedTuple):
             np.fmax.reduce(values, axis, initial=-np.inf),
             np.fmin.reduce(fractions, axis, initial=np.inf),
             np.fmax.reduce(fractions, axis, initial=-np.inf),
-            2 * np.count_nonzero(~np.isnan(fractions), axis) - np.count_nonzero(~np.isnan(values), axis),
+            np.count_nonzero(~np.isnan(fractions), axis),
+            np.count_nonzero(~np.isnan(values), axis),
+            np.asarray(np.nansum(values, axis, np.float64)),
         )
 
     def joined(self, other: "_Summary") -> "_Summary":
-        ways = np.minimum, np.maximum, np.minimum, np.maximum, np.add
+        ways = np.minimum, np.maximum, np.minimum, np.maximum, np.add, np.add, np.add
         return _Summary(*(way(ours, theirs) for way, ours, theirs in zip(ways, self, other, strict=True)))
-
-    def add_to(self, side: _Side, names: Sequence[str]) -> None:
-        """A marker whose missing calls were filled with its mean has only one fraction, and so does not count."""
-        is_fractional = (self.excess > 0) & (self.lowest_fraction < self.highest_fraction)
-        is_empty = self.low > self.high
-        side.add(names, np.where(is_empty, 0, self.low), np.where(is_empty, 0, self.high), is_fractional)
 
 
 class Strays:
@@ -106,8 +127,8 @@ class Strays:
 
     def see(self, row_names: Sequence[str], values: np.ndarray) -> None:
         """Some more rows, with NaN for each missing call."""
-        fractions = np.where(np.rint(2 * values) == 2 * values, np.nan, values)
-        _Summary.of(values, fractions, axis=1).add_to(self._rows, row_names)
+        fractions = np.where((np.abs(values - np.rint(values)) < _NEAR_CALL) | (values == 0.5), np.nan, values)
+        self._rows.add(row_names, _Summary.of(values, fractions, axis=1))
         self._n_rows += len(values)
         columns = _Summary.of(values, fractions, axis=0)
         self._columns = self._columns.joined(columns) if self._columns else columns
@@ -116,11 +137,8 @@ class Strays:
         if not self._columns or min(self._n_rows, len(self._column_names)) < _FEWEST:
             return
         columns = _Side(self._column_kind)
-        self._columns.add_to(columns, self._column_names)
+        columns.add(self._column_names, self._columns)
         found = columns.stray(self._calls_in), self._rows.stray(self._calls_in)
         if any(found):
-            _, cause = min(filter(None, found), key=lambda own: own[0])
-            raise InputError(
-                f"{self._name}: {cause}. If it is a trait or a part of a map, it is not a genotype: take it out of "
-                "this table. If it holds dosages too, add --missing-call=NA."
-            )
+            _, message = min(filter(None, found), key=lambda own: own[0])
+            raise InputError(f"{self._name}: {message}")

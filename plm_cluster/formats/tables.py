@@ -52,7 +52,8 @@ def read_table(table: TextTable, options: GenotypeOptions, spool: Path, comm: Co
     """Collective."""
     layout = Layout(table, options.markers_in, options.id_column, options.missing_call)
     _check_header(layout)
-    reading = comm.on_root(lambda: _first_reading(layout, options.missing_call, spool, log))
+    missing_call = options.missing_call or ("NA" if layout.is_ours else None)
+    reading = comm.on_root(lambda: _first_reading(layout, missing_call, spool, log))
     if layout.markers_in_rows:
         n_markers = reading.n_rows
         batches = partial(_batches_of_rows, layout, reading)
@@ -64,8 +65,10 @@ def read_table(table: TextTable, options: GenotypeOptions, spool: Path, comm: Co
         notes.append(f"{table.path} has no column of IDs, so its samples are numbered from 1.")
     elif not layout.markers_in_rows and layout.places["name"]:
         notes.append(f"{table.path}: the samples' IDs are in the column {some([table.header[layout.places['name']]])}.")
-    if layout.set_aside:
-        notes.append(f"{table.path}: not taken as genotypes: {some(layout.set_aside, 12)}.")
+    if layout.markers_in_rows and len(layout.places) > 1:
+        notes.append(f"{table.path}: the map is in {some((table.header[at] for at in layout.places.values()), 12)}.")
+    if set_aside := list(filter(None, layout.set_aside)):
+        notes.append(f"{table.path}: not taken as genotypes: {some(set_aside, 12)}.")
     return Source(str(table.path), reading.samples, n_markers, reading.coding, batches, notes + reading.notes)
 
 
@@ -88,6 +91,16 @@ def _check_header(layout: Layout) -> None:
             f"{table.path} has no columns of genotypes: its header has only {len(table.header)}. "
             "Check what divides its cells, and --markers-in."
         )
+    if {"alleleid", "repavg"} <= set(map(text.key, table.header[:50])):
+        raise InputError(
+            f"{table.path} is a report of DArT, whose 2 is a heterozygote and no dosage. "
+            "Write it as VCF or PLINK first, as dartR does."
+        )
+    if _are_in_pairs(layout.across):
+        raise InputError(
+            f"{table.path} has two columns for each name, such as {some(layout.across[:2])}, as if for two alleles. "
+            "Join each pair into one call, such as A/G."
+        )
     check_count(table.path, len(layout.across), "samples" if layout.markers_in_rows else "markers")
     is_named = layout.markers_in_rows or text.key(table.header[0]) in SAMPLE_ID
     if not is_named and _are_genotypes(layout.across, layout.is_in_letters):
@@ -95,6 +108,16 @@ def _check_header(layout: Layout) -> None:
             f"{table.path}, line {table.header_line}: the header holds genotypes, such as {some(layout.across)}. "
             "Add a first line with the name of every column."
         )
+
+
+def _are_in_pairs(names: list[str]) -> bool:
+    """As in m1,m1 or m1,m1.1 or m1_a,m1_b, all the way along."""
+    pairs = list(zip(names[::2], names[1::2], strict=False))
+    is_repeat = all(second in (first, f"{first}.1", "") for first, second in pairs)
+    has_endings = all(
+        first[:-1] == second[:-1] and first[-2:] + second[-1:] in ("_ab", ".12") for first, second in pairs
+    )
+    return len(names) >= 8 and len(set(names)) > 3 and (is_repeat or has_endings)
 
 
 def _are_genotypes(names: list[str], is_in_letters: bool) -> bool:
@@ -111,7 +134,7 @@ def _are_genotypes(names: list[str], is_in_letters: bool) -> bool:
 
 def _first_reading(layout: Layout, missing_call: str | None, spool: Path, log: Log) -> _Reading:
     table = layout.table
-    cells = (LetterCells if layout.is_in_letters else NumberCells)(layout, missing_call)
+    cells = LetterCells(layout, missing_call) if layout.is_in_letters else NumberCells(layout, missing_call)
     labels: dict[str, list[str]] = {role: [] for role in layout.places}
     position_roles = set()
     n_rows = 0
@@ -151,10 +174,13 @@ def _split(layout: Layout, places: dict[str, int], lines: list[Line]) -> tuple[d
 
 
 def _check_name(layout: Layout, line: Line, name: str, genotypes: list[str]) -> None:
-    refuse_summary(layout.table, line, name)
+    if not layout.is_ours:
+        refuse_summary(layout.table, line, name)
+    where = f"{layout.table.path}, line {line[0]}"
+    if not layout.markers_in_rows and name.lower() in ("chr", "chrom", "chromosome", "position"):
+        raise InputError(f"{where}: the row {some([name])} is no sample. Put it right under the header, or use --map.")
     if name:
         return
-    where = f"{layout.table.path}, line {line[0]}"
     if not layout.markers_in_rows:
         raise InputError(f"{where}: the row has no sample ID. Add one, or delete the row.")
     if all(cell.strip().lower() in text.MISSING for cell in genotypes):

@@ -33,7 +33,10 @@ _STYLES = {
 _OPENING_QUOTE = re.compile(r'(?:^|[\t,; ])"')
 _TASSEL_TAG = re.compile(r'"?<(\w+)>"?[\s,;"]*')
 _COMMENT = re.compile(r'"?#(?:[ #]|[\s,;"]*$)')
-_COMMENTED_HEADER = re.compile(r"(?i)# (?:(?:[fi]?id|taxa|sample|marker|chrom)(?:[\t,;]| \w+ ?\w*$)|of .*[\t,;])")
+_COMMENTED_HEADER = re.compile(
+    r"(?i)# (?:[fi]?id|taxa|sample|line|genotype|accession|animal|name|marker|chrom)(?:[\t;]|,\S| \w+ ?\w*$)"
+    r"|# of .*[\t,;]"
+)
 _HEADER_STARTS = ("id", "fid", "iid", "taxa", "trait", "sample", "marker")
 _LOOK_AHEAD = 40
 _BLANK = ' \t,;"\x1a'
@@ -320,7 +323,7 @@ def _header_place(rows: list[list[str]], delimiter: str) -> int:
     for place in range(len(rows) - 1):
         below = next((other for other in range(place + 1, len(rows)) if filled[other] >= width - 1), place)
         # Units and R/qtl's chromosomes stand under the names, with nothing under that of the IDs.
-        is_under_names = filled[place] > filled[below] and not rows[below][0].strip()
+        is_under_names = filled[place] > filled[below] and (not rows[below][0].strip() or filled[place] == width)
         are_names = not has_values[below] and len(set(rows[below])) > filled[below] / 2 and not is_under_names
         names_below = below > place and are_names and any(has_numbers[below + 1 :])
         differs = delimiter == " " or filled[place] != filled[below]

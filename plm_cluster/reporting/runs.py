@@ -1,4 +1,4 @@
-"""A finished run, as a report reads it. No table is read further than is needed."""
+"""A finished run, as a report reads it. No table is parsed further than is needed."""
 
 import re
 from functools import cached_property
@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..files import reading
-from ..results import LOG, RECORD, read_record
+from ..results import LOG, RECORD, check_sealed, check_unchanged, read_record
 from ..tsv import as_name, as_text
 from ..work.plots import PLOTS, Tables, read_plots
 
@@ -23,6 +23,8 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder, self.name = folder, folder.resolve().name
         self.record = read_record(folder / RECORD, "give the --out folder of a finished run")
+        check_sealed(folder, self.record)
+        self._checked: set[str] = set()
         self.command: str = self.record["command"]
         self.options: dict[str, Any] = self.record.get("options", {})
         self.traits: dict[str, dict[str, Any]] = self.record.get("traits", {})
@@ -30,6 +32,9 @@ class Run:
     def rows(self, name: str, trait: str | None = None, most: int = 10_000) -> pd.DataFrame:
         """The first of a table's, or of one trait's. A missing chromosome is ""."""
         path, parts = self.folder / name, list[pd.DataFrame]()
+        if name not in self._checked:
+            check_unchanged(path, self.record)
+            self._checked.add(name)
         try:
             with reading(path):
                 header = pd.read_csv(path, sep="\t", nrows=0).columns

@@ -17,7 +17,7 @@ from ..genotypes import Coding, Markers, Samples, dosage_coding
 from ..projection import Projected
 from . import layout
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)  # as HDF5 lists them in a store's first bytes
 _SPARSE = 32  # markers further apart than this are read one by one
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
@@ -46,7 +46,7 @@ def _has_signature(path: Path) -> bool:
     if not path.is_file():
         return False
     with reading(path), path.open("rb") as file:
-        return file.read(len(_SIGNATURE)) == _SIGNATURE
+        return file.read(len(SIGNATURE)) == SIGNATURE
 
 
 class Store:
@@ -191,7 +191,8 @@ class Store:
             self._read(indices, rows[: len(indices)])
         with self._undamaged():
             for group in ("samples", "pages", "markers"):
-                for dataset in self._file[group].values():
+                for name in self._file[group]:
+                    dataset = self._file[group][name]
                     for start in range(0, len(dataset), _READ_BYTES):
                         dataset[start : start + _READ_BYTES]  # HDF5 checks each chunk as it reads it
 
@@ -233,8 +234,9 @@ class Store:
             raise self._damage("it is cut short" if cut else "HDF5 cannot read it") from None
 
     def _damage(self, cause: str) -> InputError:
+        command = "project" if isinstance(getattr(self, "_coding", None), Projected) else "convert"
         if is_ours(self.path):
-            remedy = "make it again with `plm convert --overwrite`"
+            remedy = f"make it again with `plm {command} --overwrite`"
         else:
-            remedy = "delete it and make it again with `plm convert`"
+            remedy = f"delete it and make it again with `plm {command}`"
         return InputError(f"{self.path} is damaged: {cause}. Copy it again, or {remedy}.")

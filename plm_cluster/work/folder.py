@@ -10,7 +10,7 @@ from ..errors import InputError, some
 from ..files import partial_name, synced, writing
 from ..lock import WHOLE, Lock, holders
 from ..options import RUNS
-from ..results import CONVERTED, LOG, RECORD, UNFINISHED, read_record, unfinished_command
+from ..results import CONVERTED, LOG, RECORD, UNFINISHED, read_record, sealed, unfinished_command
 from ..store import Store
 from .ownership import ANY_CONTENTS, Journal, has_stamp, is_there, stamp_of
 from .report_files import clear_report
@@ -43,7 +43,9 @@ class ResultFolder:
         with writing(self.path):
             self._check_runs(overwrite)
             self._check_inputs()
-            self._check_files(self._names)
+            # A part replaces none of these files, so it leaves the reading of recorded ones to the merge.
+            recorded = {} if self._job == WHOLE else self._finished_stamps()
+            self._check_files([name for name in self._names if name not in recorded])
 
     def begin(self, overwrite: bool) -> None:
         """Make and claim the folder, and clear away what a killed run left half written."""
@@ -58,6 +60,8 @@ class ResultFolder:
                 for partial in self.path.glob(f"*.{'[0-9a-f]' * 8}.partial"):
                     if partial.name.rsplit(".", 2)[0] in (RECORD, *self._names):
                         partial.unlink()
+            if older := self._older_stamps():
+                self._journal.enter(older)
             self._is_claimed = True
             if begun != self._command:
                 (self.path / UNFINISHED).write_text(self._command)
@@ -84,7 +88,7 @@ class ResultFolder:
         for name, text in texts.items():
             self._write(name, text)
         stamps = {name: stamp_of(self.staged.get(name, self.path / name), name) for name in record["files"]}
-        record = {**record, "checksums": stamps}
+        record = sealed({**record, "checksums": stamps})
         self._write(RECORD, json.dumps(record, indent=2) + "\n")
         with writing(self.path):
             self.lock.check()
@@ -129,13 +133,13 @@ class ResultFolder:
             self._check_command(record["command"])
             if not overwrite:
                 raise InputError(f"{self.path} holds a finished run. Choose another --out, or add --overwrite.")
+        self._check_command(self._shelf.other_command(self._command) or self._command)
         begun = unfinished_command(self.path)
         if not begun or begun == self._command:
             return
         if begun not in RUNS and not begun.startswith("bench "):
             raise self._not_ours([UNFINISHED])
-        has_live_job = any(holder.is_alive for holder in self.lock.others())
-        if has_live_job or self._shelf.has_work():
+        if any(holder.is_alive for holder in self.lock.others()):
             self._check_command(begun)
 
     def _check_command(self, command: str) -> None:
@@ -175,9 +179,16 @@ class ResultFolder:
         stamps = self._journal.stamps()
         for name, stamp in self._finished_stamps().items():
             stamps.setdefault(name, set()).add(stamp)
-        if CONVERTED not in stamps and self._shelf.files():
-            # An unfinished run of 0.1.0 has no journal. Its checkpoints name the store that they were made from.
-            with suppress(InputError), Store(self.path / CONVERTED) as store:
-                if self._shelf.converted(store.checksum):
-                    stamps[CONVERTED] = {store.checksum}
+        for name, stamp in self._older_stamps().items():
+            stamps.setdefault(name, set()).add(stamp)
         return stamps
+
+    def _older_stamps(self) -> dict[str, str]:
+        """An unfinished run of 0.1.0 has no journal. Its conversion has an origin, or has saved work beside it."""
+        path = self.path / CONVERTED
+        if not (self.path / UNFINISHED).exists() or self._is_claimed or not path.exists():
+            return {}
+        with suppress(InputError), Store(path) as store:
+            if store.written_by == "plm-cluster 0.1.0" and (store.origin != "none" or self._shelf.has_work()):
+                return {CONVERTED: stamp_of(path, CONVERTED)}
+        return {}

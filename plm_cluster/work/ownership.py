@@ -11,21 +11,22 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..files import checksum, reading, writing
-from ..store import Store, is_ours
+from ..store import Store
+from ..store.reader import SIGNATURE
 
 ANY_CONTENTS = "any"  # stands for the stamp in records that have only the names of their files
 
 
 def stamp_of(path: Path, name: str) -> str:
-    """The checksum of a file that has, or will get, this name. A store has its own, so it need not be read."""
+    """The checksum of a file that has, or will get, this name. A store has its own, to which its size is added."""
     if not name.endswith(".h5"):
         return checksum(path)
     with Store(path) as store:
-        return store.checksum
+        return f"{store.checksum}-{path.stat().st_size}"
 
 
 def has_stamp(path: Path, stamps: Collection[str]) -> bool:
-    """Whether the file is one of those that were recorded. A recorded store stays ours when it is damaged."""
+    """Whether the file is one of those that were recorded."""
     if not stamps or path.is_symlink() or not path.is_file():
         return False
     if ANY_CONTENTS in stamps:
@@ -33,7 +34,15 @@ def has_stamp(path: Path, stamps: Collection[str]) -> bool:
     try:
         return stamp_of(path, path.name) in stamps
     except InputError:
-        return is_ours(path)
+        return any(_is_damaged_store(path, int(stamp.partition("-")[2] or -1)) for stamp in stamps)
+
+
+def _is_damaged_store(path: Path, recorded_size: int) -> bool:
+    """A recorded store stays ours when it no longer opens, if it has kept its size or has only been cut short."""
+    size = path.stat().st_size
+    with reading(path), path.open("rb") as file:
+        begins_as_store = SIGNATURE.startswith(file.read(len(SIGNATURE)))
+    return size == recorded_size or (size < recorded_size and begins_as_store)
 
 
 def is_there(path: Path) -> bool:
@@ -57,6 +66,9 @@ class Journal:
             name, _, stamp = entry.name.rpartition(".")
             stamps.setdefault(name, set()).add(stamp)
         return stamps
+
+    def has(self, name: str, stamp: str) -> bool:
+        return (self._folder / f"{name}.{stamp}").exists()
 
     def enter(self, stamps: Mapping[str, str]) -> None:
         with writing(self._folder):

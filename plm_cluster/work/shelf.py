@@ -12,7 +12,7 @@ from ..files import checksum, reading, replacing, synced, writing
 from ..lock import WHOLE
 from . import saved
 from .identity import Identity
-from .ownership import Journal, has_stamp, is_there
+from .ownership import Journal, is_there
 from .saved import Damaged, Saved, read_header
 from .split import Part
 
@@ -86,8 +86,10 @@ class Shelf:
                 return False
             if path.suffix != f".{OUTPUT}":
                 return saved.is_ours(path)
-            stamps = Journal(self.out).stamps().get(path.name, ())
-            return has_stamp(path, stamps) or checksum(path).encode() in path.with_suffix(f".{DONE}").read_bytes()
+            stamp = checksum(path)
+            if Journal(self.out).has(path.name, stamp):
+                return True
+            return stamp.encode() in path.with_suffix(f".{DONE}").read_bytes()  # a finished part records it too
         except (InputError, FileNotFoundError):
             return False
 
@@ -103,14 +105,13 @@ class Shelf:
     def has_work(self) -> bool:
         return any(self.is_ours(file.path) for file in self.files())
 
-    def converted(self, store_checksum: str) -> bool:
-        """Whether the saved work is of a run that itself converted its genotypes to the store with this checksum."""
-        for file in self.files():
-            with suppress(InputError):
-                header = read_header(file.path)
-                was_given_a_store = str(header["options"].get("genotypes")).endswith((".h5", ".hdf5"))
-                return not was_given_a_store and store_checksum in header["checksums"].get("genotypes", "")
-        return False
+    def other_command(self, command: str) -> str | None:
+        """The command whose work is saved here, if it is not this one."""
+        for file in self.files()[:_SAMPLED]:
+            with suppress(InputError, KeyError):  # a damaged file, or one that its job has just replaced
+                if read_header(file.path)["command"] != command:
+                    return Saved(file.path).header["command"]
+        return None
 
     def foreign(self, identity: Identity, n_parts: int | None, files: Iterable[File]) -> dict[File, str]:
         """Those that are of another run, and why."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..errors import InputError
+from ..formats.text import format_suffix
 from .base import Writer
 from .hapmap import HapMapWriter
 from .plink import BedWriter
@@ -20,15 +21,15 @@ _BY_ENDING: dict[str, type[Writer]] = {
     ".tsv": TableWriter,
     ".tsv.gz": TableWriter,
 }
-_ONLY_READ = (".pgen", ".bgen", ".bcf", ".csv")
+_OTHER_FORMATS = (".pgen", ".bgen", ".bcf", ".csv", ".ped", ".bim", ".fam", ".hmp", ".vcf", ".bed")
 
 
 def writer_for(path: Path) -> type[Writer] | None:
-    """The writer that a file's name asks for. Any other name is that of a store."""
-    name = path.name.lower()
-    if name.endswith(_ONLY_READ):
+    """The writer that a file's name asks for. Any other name is that of a store, unless it would mislead."""
+    writer = next((own for ending, own in _BY_ENDING.items() if path.name.lower().endswith(ending)), None)
+    if writer is None and format_suffix(path) in _OTHER_FORMATS:
         raise InputError(
-            f"plm does not write {path.suffix} files. End --out in .bed, .vcf.gz, .hmp.txt or .tsv, "
-            "or in .h5 for a store."
+            f"plm does not write {''.join(path.suffixes[-2:])} files. End --out in .h5 for a store or, "
+            "with `plm convert`, in .bed, .vcf.gz, .hmp.txt or .tsv."
         )
-    return next((writer for ending, writer in _BY_ENDING.items() if name.endswith(ending)), None)
+    return writer

@@ -36,6 +36,7 @@ class Writer(ABC):
     def __init__(self, source: Source, chromosomes: Sequence[str]) -> None:
         self.source = source
         self.chromosomes = chromosomes
+        self.batch_size = min(max(1, BATCH_GENOTYPES // len(source.samples)), _BATCH_MARKERS)
         self._changes: list[tuple[str, int]] = []  # what had to be changed to fit the format, and how many times
 
     @staticmethod
@@ -59,7 +60,6 @@ class Writer(ABC):
     def write(self, paths: Sequence[Path], is_zipped: bool, threads: int, log: Log) -> None:
         """Only a few batches are in memory at a time."""
         source = self.source
-        size = min(max(1, BATCH_GENOTYPES // len(source.samples)), _BATCH_MARKERS)
         running: deque[Future[tuple[int, list[bytes]]]] = deque()
 
         def packed(pieces: list[bytes]) -> list[bytes]:
@@ -80,7 +80,7 @@ class Writer(ABC):
                 done(n_markers)
 
             append(0, packed(self.header()))
-            for make in source.batches(itertools.repeat(size)):
+            for make in source.batches(itertools.repeat(self.batch_size)):
                 running.append(pool.submit(encode, make))
                 if len(running) > threads:
                     append(*running.popleft().result())

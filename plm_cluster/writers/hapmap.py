@@ -28,7 +28,8 @@ class HapMapWriter(Writer):
         return first_lines(path, 2)[1].split(b"\t")[6:7] == [OUR_CENTER.encode()]
 
     def header(self) -> list[bytes]:
-        return [("\t".join([*_COLUMNS, *self.sample_names()]) + "\n").encode()]
+        names = ['"' + name.replace('"', '""') + '"' if '"' in name else name for name in self.sample_names()]
+        return [("\t".join([*_COLUMNS, *names]) + "\n").encode()]
 
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         calls = self.calls(rows, markers)

@@ -12,7 +12,7 @@ from .bgzf import first_lines
 _MAGIC = b"\x6c\x1b\x01"
 _BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
 _UNKNOWN = "0"  # a family or an allele
-_OUR_FAM_LINE = re.compile(rb"\S+\t\S+\t0\t0\t[012]\t-9\n")
+_OUR_FAM_LINE = re.compile(rb"\S+\t\S+\t0\t0\t[012]\tNA\n")
 
 
 class BedWriter(Writer):
@@ -25,22 +25,22 @@ class BedWriter(Writer):
 
     @staticmethod
     def is_ours(path: Path) -> bool:
-        """The format has no place for a writer's name. Our .fam has tabs, no parents and no phenotypes."""
+        """The format has no place for a writer's name. Our .fam has no parents, and NA where PLINK writes -9."""
         (start,) = first_lines(path, 1)
         if path.suffix == ".fam":
-            with path.open("rb") as file:
-                return bool(start) and all(map(_OUR_FAM_LINE.fullmatch, file))
+            return bool(start) and all(map(_OUR_FAM_LINE.fullmatch, path.read_bytes().splitlines(keepends=True)))
         is_of_its_kind = start.count(b"\t") == 5 if path.suffix == ".bim" else start.startswith(_MAGIC)
         return is_of_its_kind and BedWriter.is_ours(path.with_suffix(".fam"))
 
     def header(self) -> list[bytes]:
         samples = self.source.samples
         families = self.words(samples.family_ids or [""] * len(samples), _UNKNOWN)
-        ids = self.words(samples.ids, ".")
+        ids = ["X0" if name == _UNKNOWN else name for name in self.words(samples.ids, ".")]
+        self.note("the ID 0, which PLINK refuses, is X0", samples.ids.count(_UNKNOWN))
         names = [f"{family}\t{name}" for family, name in zip(families, ids, strict=True)]
         self.check_distinct(names if samples.family_ids else ids)
         sexes = samples.sexes or [UNKNOWN_SEX] * len(samples)
-        fam = "".join(f"{name}\t0\t0\t{sex}\t-9\n" for name, sex in zip(names, sexes, strict=True))
+        fam = "".join(f"{name}\t0\t0\t{sex}\tNA\n" for name, sex in zip(names, sexes, strict=True))
         return [_MAGIC, b"", fam.encode()]
 
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..formats.columns import OUR_TABLE
 from ..genotypes import NO_POSITION, Markers, Source
 from ..tsv import header_line, table_text
 from .base import CellTexts, Writer
 from .bgzf import first_lines
-
-_COLUMNS = ("marker", "chrom", "pos", "cm", "effect_allele", "other_allele")
 
 
 class TableWriter(Writer):
@@ -24,10 +23,10 @@ class TableWriter(Writer):
 
     @staticmethod
     def is_ours(path: Path) -> bool:
-        return first_lines(path, 1)[0].startswith("\t".join(_COLUMNS).encode())
+        return first_lines(path, 1)[0].startswith("\t".join(OUR_TABLE).encode())
 
     def header(self) -> list[bytes]:
-        return [header_line([*_COLUMNS, *self.sample_names()]).encode()]
+        return [header_line([*OUR_TABLE, *self.sample_names()]).encode()]
 
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         columns = (
@@ -38,7 +37,7 @@ class TableWriter(Writer):
             _known(markers.effect_allele),
             _known(markers.other_allele),
         )
-        text = table_text(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))), has_header=False)
+        text = table_text(pd.DataFrame(dict(zip(OUR_TABLE, columns, strict=True))), has_header=False)
         return [self._cells.lines(text.split("\n")[:-1], self.codes(rows))]
 
 

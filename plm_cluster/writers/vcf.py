@@ -1,5 +1,6 @@
-"""VCF, with the effect allele as ALT. Calls are written as GT, and anything else as DS."""
+"""VCF, with the effect allele as ALT. Calls of any ploidy are written as GT, and dosages as DS."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,15 +25,24 @@ class VcfWriter(Writer):
     def __init__(self, source: Source, chromosomes: Sequence[str]) -> None:
         super().__init__(source, chromosomes)
         coding = source.coding
-        if coding.bits == CALLS.bits:
+        ploidy = round(coding.high - coding.low)
+        copies = coding.decode(np.arange(coding.missing + 1)) - round(coding.low)  # -1 to 1 becomes 0 to 2
+        if ploidy == 1 and coding.top > 1:  # and so does 0 to 1, unless it is a haploid's calls
+            ploidy = 2
+            copies *= 2
+        if coding.bits == CALLS.bits or self._are_all_calls(np.abs(copies - np.rint(copies)) > 1e-6):
             self.keys = "GT"
             self.declarations = [_GT]
-            self.cells = CellTexts(_calls(round(coding.high - coding.low), coding.top))
+            self.cells = CellTexts([_call(own, ploidy) for own in copies.tolist()])
         else:
             self.keys = "DS"
             self.declarations = [_DS]
-            dosages = coding.decode(np.arange(coding.missing + 1))
-            self.cells = CellTexts.of_numbers(dosages - round(coding.low), missing=".")  # -1 to 1 becomes 0 to 2
+            self.cells = CellTexts.of_numbers(copies, missing=".")
+
+    def _are_all_calls(self, is_fraction: np.ndarray) -> bool:
+        """Whether every genotype is a whole number of copies, given which codes are not."""
+        batches = self.source.batches(itertools.repeat(self.batch_size))
+        return not any(is_fraction[self.codes(make()[0])].any() for make in batches)
 
     @staticmethod
     def is_ours(path: Path) -> bool:
@@ -69,10 +79,8 @@ class VcfWriter(Writer):
         return [self.cells.lines(leads, codes)]
 
 
-def _calls(ploidy: int, top: int) -> list[str]:
-    """The GT of each of the four codes, of which `top` is the ALT homozygote."""
-    if top == 1:
-        return ["0", "1", ".", "."]
-    half = max(ploidy // 2, 1)
-    halves = [("0", "0"), ("0", "1"), ("1", "1"), (".", ".")]
-    return ["/".join([first] * half + [second] * half) for first, second in halves]
+def _call(copies: float, ploidy: int) -> str:
+    """The GT with so many copies of ALT. Codes that are not in use get a missing one."""
+    if not 0 <= copies < ploidy + 0.5:
+        return "/".join("." * ploidy)
+    return "/".join("0" * (ploidy - round(copies)) + "1" * round(copies))
