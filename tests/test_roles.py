@@ -312,7 +312,7 @@ def test_numbered_lines_are_found_behind_other_numbers(convert, before):
 
 
 def test_samples_and_markers_may_have_the_names_of_other_columns(convert):
-    names = {"007": "Mb", "L1": "REF", "L5": "LG", "m0": "MB", "m3": "PAT"}
+    names = {"L2": "Mb", "007": "REF", "L5": "LG", "m0": "MB", "m3": "PAT"}
     for frame in (by_samples().rename(columns=names), by_markers().rename(columns=names)):
         np.testing.assert_array_equal(convert(csv(frame))[0], CALLS)
 

@@ -15,7 +15,7 @@ from ..analysis.markers import Chosen
 from ..analysis.plots import Plots
 from ..comm import Comm
 from ..engine.machine import Machine
-from ..errors import InputError, PlmError, count, some
+from ..errors import InputError, PlmError, count
 from ..options import SplitOptions
 from ..store import Store, is_store
 from ..work.home import Home
@@ -192,7 +192,7 @@ class ResumableJob(Job):
         """Release 0.1.0 left out samples whose IDs were rewritten, so its work is then of other samples."""
         if self._older and self.log.has_joined_rewritten_ids:
             raise InputError(
-                f"{some((source.path for source in self._older), 3)} came from plm-cluster 0.1.0, which left out the "
+                f"{self._older[0].path} came from plm-cluster 0.1.0, which left out the "
                 "samples whose IDs were rewritten. Finish the run with 0.1.0, or repeat it with another --out."
             )
 

@@ -21,7 +21,7 @@ from .text import Line, TextTable, in_batches, key, number
 OUR_CENTER = "plm-cluster"  # in the column `center` of files that we wrote, whose `alleles` are other/counted
 _NAME, _ALLELES, _CHROM, _POS, _CENTER, _LEAD = 0, 1, 2, 3, 6, 11
 _IRREGULAR = 255
-_CACHED = 1 << 17  # calls that are decoded together
+_CACHED = 1 << 19  # calls that are decoded together
 
 
 def is_hapmap(table: TextTable) -> bool:

@@ -160,11 +160,18 @@ class Decoder:
         named = {allele for call in calls if len(call) > 1 for allele in call}
         self._alleles = sorted({*named, *(letters.parents or (INSERTION, DELETION))})
         self._alleles.append(_UNNAMED)
+        self._names = np.array(self._alleles, object)
+        self._is_indel_allele = np.isin(self._alleles, (INSERTION, DELETION))
         # Calls x alleles.
-        self._copies = np.array([[call.count(own) * (len(call) > 1) for own in self._alleles] for call in calls])
-        self._is_heterozygote = np.array([call == (HETEROZYGOTE,) for call in calls])
-        self._is_indel_heterozygote = np.array([call == (INDEL_HETEROZYGOTE,) for call in calls])
-        self._is_half_dash = np.array([0 < call.count(DELETION) < len(call) for call in calls])
+        self._copies = np.array([[call.count(own) * (len(call) > 1) for own in self._alleles] for call in calls], float)
+        # Calls x 3: whether each is H, is 0, or has a dash beside another allele.
+        self._kinds = np.array(
+            [
+                [call == (HETEROZYGOTE,), call == (INDEL_HETEROZYGOTE,), 0 < call.count(DELETION) < len(call)]
+                for call in calls
+            ],
+            float,
+        )
 
     def decode(self, calls: np.ndarray, declared: Sequence[str], are_ordered: bool = False) -> Decoded:
         """`declared` has each marker's alleles as a table lists them, such as "A/-", or nothing.
@@ -172,37 +179,43 @@ class Decoder:
         They are often wrong, so they only tell an indel. If they `are_ordered`, the second is the one to count.
         """
         n_markers, n_calls = len(calls), len(self._copies)
-        places = calls + n_calls * np.arange(n_markers)[:, None]  # in a table of markers x distinct calls
+        places = calls.astype(np.intp)  # in a table of markers x distinct calls
+        places += n_calls * np.arange(n_markers)[:, None]
         if self._letters.parents:
             pairs = np.tile([self._alleles.index(own) for own in self._letters.parents], (n_markers, 1))
         else:
             counts = np.bincount(places.ravel(), minlength=n_markers * n_calls).reshape(n_markers, n_calls)
-            pairs = self._commonest(counts, declared)
+            pairs = self._commonest(counts.astype(float), declared)
         if are_ordered:
             pairs = self._as_declared(pairs, declared)
-        other, effect = pairs.T
-        ploidy = self._letters.ploidy
-        of_effect = self._copies.T[effect]
-        dosages = np.where(of_effect + self._copies.T[other] == ploidy, of_effect, np.nan)
-        names = np.array(self._alleles)[pairs]
-        is_indel = np.isin(names, (INSERTION, DELETION)).any(axis=1, keepdims=True)
-        dosages[self._is_heterozygote | (is_indel & self._is_indel_heterozygote)] = ploidy / 2
+        names = self._names[pairs]
+        rows = self._letters.coding.pack(self._codes(pairs).take(places))
+        return Decoded(rows, names[:, 1].tolist(), names[:, 0].tolist())
+
+    def _codes(self, pairs: np.ndarray) -> np.ndarray:
+        """Markers x calls: the code of each call, given each marker's other allele and its counted one."""
         coding = self._letters.coding
-        codes = np.nan_to_num(np.rint(dosages / coding.scale), nan=coding.missing)
-        codes = codes.astype(np.uint8 if coding == CALLS else np.uint16)
-        return Decoded(coding.pack(codes.take(places)), names[:, 1].tolist(), names[:, 0].tolist())
+        ploidy = self._letters.ploidy
+        distinct, of_marker = np.unique(pairs[:, 0] * len(self._alleles) + pairs[:, 1], return_inverse=True)
+        other, effect = np.divmod(distinct, len(self._alleles))
+        of_effect = self._copies.T[effect]
+        codes = np.where(of_effect + self._copies.T[other] == ploidy, of_effect / coding.scale, coding.missing)
+        is_indel = self._is_indel_allele[other] | self._is_indel_allele[effect]
+        is_h, is_zero, _ = self._kinds.T > 0
+        codes[is_h | (is_indel[:, None] & is_zero)] = coding.top / 2
+        return np.rint(codes).astype(np.uint8 if coding.bits == CALLS.bits else np.uint16)[of_marker]
 
     def _commonest(self, counts: np.ndarray, declared: Sequence[str]) -> np.ndarray:
         """Markers x 2: the places of the other allele and of the counted one. A marker's only allele is counted."""
         insertion, deletion, unnamed = map(self._alleles.index, (INSERTION, DELETION, _UNNAMED))
-        copies = (counts @ self._copies).astype(float)
-        has_zero = counts @ self._is_indel_heterozygote > 0
-        has_h = counts @ self._is_heterozygote > 0
-        is_declared = np.array([bool(own.strip("-/ ")) for own in declared])
-        is_indel = is_declared & np.array([DELETION in own or INSERTION in own for own in declared])
+        copies = counts @ self._copies
+        has_h, has_zero, has_half_dash = (counts @ self._kinds).T > 0
+        texts, of_marker = _distinct(declared)
+        is_declared = np.array([bool(own.strip("-/ ")) for own in texts])[of_marker]
+        is_indel = is_declared & np.array([DELETION in own or INSERTION in own for own in texts])[of_marker]
         is_indel |= copies[:, insertion] > 0
         # One base, with dashes and heterozygotes of the two, is an indel even if nothing says so.
-        shows_indel = has_zero | (~is_declared & (counts @ self._is_half_dash > 0))
+        shows_indel = has_zero | (~is_declared & has_half_dash)
         is_indel |= shows_indel & (copies[:, deletion] > 0) & (np.count_nonzero(copies, axis=1) <= 2)
         copies[~is_indel, deletion] = 0
         # A heterozygote's code names no allele. These fractions supply one only where the calls show too few.
@@ -219,11 +232,17 @@ class Decoder:
         """The declared pair of each marker whose calls fit it."""
         places = {allele: place for place, allele in enumerate(self._alleles)}
         unnamed = places[_UNNAMED]
-        listed = {own: [places.get(allele, -1) for allele in own.partition("/")[::2]] for own in set(declared)}
-        wanted = np.array([listed[own] for own in declared])
-        is_among = (pairs[:, :, None] == wanted[:, None, :]).any(axis=2) | (pairs == unnamed)
-        fits = is_among.all(axis=1) & (wanted >= 0).all(axis=1)
+        texts, of_marker = _distinct(declared)
+        wanted = np.array([[places.get(allele, -1) for allele in own.partition("/")[::2]] for own in texts])[of_marker]
+        is_among = (pairs == wanted) | (pairs == wanted[:, ::-1]) | (pairs == unnamed)
+        fits = (is_among & (wanted >= 0)).all(axis=1)
         return np.where(fits[:, None], wanted, pairs)
+
+
+def _distinct(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts, and the place of each text among those."""
+    places = {own: place for place, own in enumerate(dict.fromkeys(texts))}
+    return list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
 
 
 def decode_cells(

@@ -138,7 +138,9 @@ class Strays:
             return
         columns = _Side(self._column_kind)
         columns.add(self._column_names, self._columns)
-        found = columns.stray(self._calls_in), self._rows.stray(self._calls_in)
+        are_mostly_calls = self._columns.n_fractions.sum() < 0.15 * self._columns.n_values.sum()
+        calls_in = self._calls_in if are_mostly_calls else None
+        found = columns.stray(calls_in), self._rows.stray(calls_in)
         if any(found):
             _, message = min(filter(None, found), key=lambda own: own[0])
             raise InputError(f"{self._name}: {message}")
