@@ -79,6 +79,7 @@ class Workbench:
         arguments = ["--design", design, "--markers", n_markers, "--samples", n_samples, "--missing", missing]
         ranks = max(1, min(self.threads, n_markers // _MARKERS_PER_RANK))
         command = ["simulate", *arguments, "--seed", 1, *["--dosages"] * dosages, *more]
+        self.pheno.unlink(missing_ok=True)  # a benchmark may have added traits, and `simulate` would then keep it
         return self._plm(command, self.store.parent, ranks, {}), ranks
 
     def epistasis(self, *arguments: object, n_parts: int = 0) -> Run:
