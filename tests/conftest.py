@@ -16,6 +16,7 @@ from plm_cluster.formats import spool, vcf
 from plm_cluster.formats.phenotypes import SampleTable, read_samples_table
 from plm_cluster.log import Log
 from plm_cluster.store import layout, writer
+from plm_cluster.switches import Switches
 
 pytest.register_assert_rewrite("tests.naive", "tests.naive_cases", "tests.helpers")
 settings.register_profile(
@@ -60,7 +61,7 @@ def mode(request, monkeypatch):
 
 @pytest.fixture
 def backend(mode):
-    opened = open_backend(None if mode == "cpu" else 0, threads=3)
+    opened = open_backend(None if mode == "cpu" else 0, threads=3, switches=Switches.from_environment())
     yield opened
     opened.close()
 

@@ -7,7 +7,7 @@ from .helpers import ROOT
 
 FLOORS = [
     "version errors stopping",
-    "files genotypes log launcher lock tsv",
+    "files genotypes log launcher lock switches tsv",
     "stats comm hardware options projection results",
     "backends formats store",
     "engine work schedulers writers",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from ..switches import Switches
 from .base import Backend
 
 
@@ -25,12 +26,12 @@ def find_gpus() -> Gpus:
         return Gpus(why_none=f"CUDA says: {str(error).strip().splitlines()[0]}")
 
 
-def open_backend(device: int | None, threads: int) -> Backend:
+def open_backend(device: int | None, threads: int, switches: Switches) -> Backend:
     """The back end for a GPU, or for the CPU if `device` is None."""
     if device is None:
         from .cpu.backend import CpuBackend
 
-        return CpuBackend(threads)
+        return CpuBackend(threads, switches)
     from .cuda.backend import CudaBackend
 
-    return CudaBackend(device, threads)
+    return CudaBackend(device, threads, switches)

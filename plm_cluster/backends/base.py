@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import PlmError
 from ..genotypes import Coding
+from ..switches import Switches
 from .tiles import Recipe, Tiles
 
 Array = Any  # NumPy's or CuPy's
@@ -109,8 +110,9 @@ class Backend(ABC):
     has_coarse_planes = False
     scratch_values = 1 << 16  # how many sums one call may be asked for
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, switches: Switches) -> None:
         self.threads = threads
+        self.switches = switches
         self._pool = ThreadPoolExecutor(threads)
 
     def spread(self, work: Callable[[int, int], object], total: int, grain: int) -> None:

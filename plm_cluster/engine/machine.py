@@ -16,6 +16,7 @@ from ..log import Log, size_text
 from ..projection import Projected
 from ..stats.model import Model
 from ..stats.summary import fit_terms
+from ..switches import Switches
 from .gains import Gains
 from .plan import Plan, Work, plan_slice, room_for_states
 from .reader import Rows, Shape
@@ -44,15 +45,19 @@ class Machine:
         device_memory: int | None = None,
     ) -> None:
         self._comm, self._mode = comm, mode
+        self.switches = Switches.from_environment()
         gpus = None if mode == "cpu" else find_gpus()
         self.share = share = assign(comm.allgather(Seat.here(gpus.identities if gpus else ())), comm.rank)
         self.threads = threads or share.threads
         self.why_cpu = "--mode cpu" if gpus is None else gpus.why_none or "no GPU is visible"
         self.helper: Helper | None = None
         try:
-            self.backend: Backend = open_backend(share.device, self.threads)
+            self.backend: Backend = open_backend(share.device, self.threads, self.switches)
         except DeviceFull:
-            self.backend, self.why_cpu = open_backend(None, self.threads), "other processes have filled the GPU"
+            self.backend, self.why_cpu = (
+                open_backend(None, self.threads, self.switches),
+                "other processes have filled the GPU",
+            )
         if mode in ("gpu", "hybrid") and self.backend.device is None:
             raise InputError(
                 f"--mode {mode} needs a GPU, and rank {comm.rank} on {share.host} has none: {self.why_cpu}. "
@@ -91,7 +96,11 @@ class Machine:
         while True:
             if plan.mode == "cpu" and self.backend.device:
                 self.backend.close()
-                self.backend, self.device_room, self.why_cpu = open_backend(None, self.threads), None, plan.why
+                self.backend, self.device_room, self.why_cpu = (
+                    open_backend(None, self.threads, self.switches),
+                    None,
+                    plan.why,
+                )
             try:
                 _rehearse(self.backend, source.coding)
                 markers = Slice(self.backend, source, indices, plan)
@@ -109,7 +118,7 @@ class Machine:
     def call_helper(self, markers: Slice) -> None:
         """Let the CPU take part in passes, if a GPU's slice has markers in host memory."""
         if markers.plan.mode == "hybrid" and markers.plan.on_host and not self.helper:
-            self.helper = Helper(open_backend(None, self.threads))
+            self.helper = Helper(open_backend(None, self.threads, self.switches))
             _rehearse(self.helper.cpu, markers.coding)
 
     def release(self) -> None:

@@ -39,7 +39,7 @@ def product_backend(
         raise InputError(f"--mode gpu does not fit the products: {why}. Use --mode auto, or a larger --device-memory.")
     log.say(f"Products run on the CPU: {why}.")
     try:
-        yield (backend := open_backend(None, machine.threads))
+        yield (backend := open_backend(None, machine.threads, machine.switches))
     finally:
         backend.close()
 

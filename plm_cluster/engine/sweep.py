@@ -8,7 +8,6 @@ as fast as it can, so they are split by the rates of that very pass.
 """
 
 import itertools
-import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +23,6 @@ from .plan import COLUMNS_PER_PASS
 from .reader import Span, spans
 from .slice import Slice
 
-_CPU_SHARE = "PLM_CPU_SHARE"  # fixes the CPU's share of the queue, for tests and benchmarks
 _REFIT_VALUES = 1 << 19  # genotypes unpacked at once
 _MOST_WEIGHTS = 1 << 23  # in one pass
 _HELPER_VALUES = 1 << 19  # sums that the CPU takes at once, so that the GPU never waits long for its last block
@@ -221,8 +219,8 @@ class Sweeper:
         if member.host_means is None:
             member.host_means = np.full(plan.on_host, np.nan)
         front, back = plan.on_device, markers.host_end
-        fixed = os.environ.get(_CPU_SHARE)
-        border = None if fixed is None else back - round(float(fixed) * plan.on_host)
+        fixed = markers.backend.switches.cpu_share
+        border = None if fixed is None else back - round(fixed * plan.on_host)
         size = min(plan.block, chunk.most, _HELPER_VALUES // len(chunk.columns))
         running: deque[Future[_Summed]] = deque()
 

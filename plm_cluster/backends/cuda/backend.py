@@ -6,6 +6,7 @@ import numpy as np
 
 from ...genotypes import Coding
 from ...projection import Projected
+from ...switches import Switches
 from ..base import (
     HIT,
     STATE_TYPES,
@@ -42,9 +43,9 @@ def _blocks(n_threads: int, per_block: int = _THREADS) -> int:
 class CudaBackend(Backend):
     mode = "gpu"
 
-    def __init__(self, number: int, threads: int) -> None:
-        self._gpu = Device(number)
-        super().__init__(threads)
+    def __init__(self, number: int, threads: int, switches: Switches) -> None:
+        self._gpu = Device(number, switches.portable_kernels)
+        super().__init__(threads, switches)
         self.device, self.has_coarse_planes = self._gpu.name, self._gpu.capability >= 75  # tensor cores for bytes
         self.release()
 

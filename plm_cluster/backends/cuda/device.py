@@ -1,7 +1,6 @@
 """One GPU: its memory, its stream, and the launching of kernels on it."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -84,14 +83,14 @@ class _Blas:
 
 
 class Device:
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, portable: bool = False) -> None:
         properties = runtime.getDeviceProperties(number)
         self.name: str = properties["name"].decode()
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.capability: int = 10 * properties["major"] + properties["minor"]
         if self.capability < OLDEST_CAPABILITY:
             raise PlmError(f"{self.name} is too old: it needs compute capability 6.1 or later. Use --mode cpu.")
-        self.portable = os.environ.get("PLM_PORTABLE_KERNELS") == "1"
+        self.portable = portable
         self.instruction = Instruction.POPC if self.portable else Instruction.best(self.capability)
         self._shared_memory = properties["sharedMemPerMultiprocessor"], properties["sharedMemPerBlockOptin"]
         self._previous = cupy.cuda.Device()

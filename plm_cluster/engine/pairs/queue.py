@@ -1,7 +1,6 @@
 """Tiles on their way through the back end: screen each, refit what may reach the cut, and keep the best."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,8 +12,6 @@ from .best import BestPairs, Pairs
 from .blocks import Block
 from .statistic import Refits, Statistic
 
-_HIT_BUFFER = "PLM_HIT_BUFFER"  # fixes how many hits a window may have, for tests
-_COARSE = "PLM_COARSE"  # 1 or 0 fixes whether a tile is first tried with coarse planes, for tests and benchmarks
 _BATCH = 2048  # hits that are worth judging at once
 _HITS_PER_SUM = 2e-5  # as a share of a tile's pairs, the hits that the host can judge while a GPU forms one product
 _LONGEST_PAUSE = 32  # in tiles
@@ -38,8 +35,9 @@ class Queue:
     def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
         self._statistic, self._best, self._backend = statistic, best, statistic.setting.backend
         self.tiles = self._backend.tiles(statistic.recipe)
-        self._capacity = max(int(os.environ.get(_HIT_BUFFER, 0)) or capacity, len(best))
-        self._coarse_share = _coarse_share(statistic.recipe)
+        switches = self._backend.switches
+        self._capacity = max(switches.hit_buffer or capacity, len(best))
+        self._coarse_share = _coarse_share(statistic.recipe, switches.coarse)
         self._pause = self._next_pause = 0
         self.outcomes = np.zeros(len(OUTCOMES), np.int64)
         self._running: deque[tuple[_Task, Callable[[int], Hits]]] = deque()
@@ -143,10 +141,13 @@ class Queue:
         return outcomes, [(number, pairs.take(trait == number)) for number in np.unique(trait).tolist()]
 
 
-def _coarse_share(recipe: Recipe) -> float:
+def _coarse_share(recipe: Recipe, forced: bool | None) -> float:
     """How many hits a tile with coarse planes may have for each of its pairs."""
-    fixed = {"0": 0, "1": recipe.n_traits}.get(os.environ.get(_COARSE, ""), recipe.n_sums * _HITS_PER_SUM)
-    return fixed if recipe.coarse.products else 0
+    if not recipe.coarse.products:
+        return 0
+    if forced is None:
+        return recipe.n_sums * _HITS_PER_SUM
+    return recipe.n_traits if forced else 0
 
 
 def _refits(task: _Task, hits: Hits) -> Refits:
