@@ -35,16 +35,20 @@ class Plan:
     """The slice's first markers are on the device, the next in host memory, and the rest stay in the store."""
 
     mode: str
-    why: str
-    on_device: int
-    on_host: int
-    in_store: int
-    block: int  # markers moved at once
-    scratch_values: int
-    device_bytes: int
-    host_bytes: int
+    why: str = ""
+    on_device: int = 0
+    on_host: int = 0
+    in_store: int = 0
+    block: int = 0  # markers moved at once
+    scratch_values: int = 0
+    device_bytes: int = 0
+    host_bytes: int = 0
     work: Workspace = Workspace()
     n_states: int = 1  # models whose running numbers it holds at once
+
+    @property
+    def n_markers(self) -> int:
+        return self.on_device + self.on_host + self.in_store
 
     def in_store_only(self) -> "Plan":
         """For a single pass."""

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..backends import open_backend
 from ..backends.base import Array, Backend, Filters
 from ..errors import InputError
 from ..log import Log, size_text
@@ -39,7 +38,7 @@ def product_backend(
         raise InputError(f"--mode gpu does not fit the products: {why}. Use --mode auto, or a larger --device-memory.")
     log.say(f"Products run on the CPU: {why}.")
     try:
-        yield (backend := open_backend(None, machine.threads, machine.switches))
+        yield (backend := machine.open_cpu())
     finally:
         backend.close()
 

@@ -35,6 +35,10 @@ class Helper:
         self.cpu = cpu
         self.summed: Counter[str] = Counter()
 
+    @property
+    def cpu_share(self) -> float | None:
+        return self.summed["cpu"] / self.summed.total() if self.summed else None
+
 
 class _Summed(NamedTuple):
     span: Span

@@ -1,4 +1,7 @@
-"""Runs the CPU kernels, each thread on its own stretch of markers."""
+"""Runs the CPU kernels, each thread on its own stretch of markers.
+
+The kernels for projected markers and for pairs are imported only by a run that uses them.
+"""
 
 from functools import partial
 
@@ -9,9 +12,7 @@ from ...genotypes import DOSAGES, Coding
 from ...projection import Projected
 from ..base import HIT, STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
 from ..tiles import Recipe, Tiles
-from . import gains, projected, sums
-from .table_tiles import CpuTableTiles
-from .tiles import CpuTiles
+from . import gains, sums
 
 _NO_MEANS = np.empty(0)
 _GRAIN = 1 << 14  # the fewest markers worth a thread, where each costs only a few operations
@@ -40,6 +41,8 @@ class CpuBackend(Backend):
 
     def moments(self, genotypes: np.ndarray, coding: Coding, left_out: np.ndarray) -> np.ndarray:
         if isinstance(coding, Projected):
+            from . import projected
+
             real = np.empty((3, len(genotypes)))
             self.spread(partial(projected.moments, genotypes, coding.parents, left_out, real), len(genotypes), 4096)
             return real
@@ -73,6 +76,8 @@ class CpuBackend(Backend):
         out, offsets = np.empty((weights.n_columns, len(genotypes))), weights.offsets
         means = _NO_MEANS if means is None else means
         if isinstance(coding, Projected):
+            from . import projected
+
             work = partial(projected.sums, genotypes, coding.parents, weights.data, means, offsets, out)
         elif coding.bits == 16:
             work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, means, offsets, out)
@@ -153,7 +158,13 @@ class CpuBackend(Backend):
         rivalry[positions] = -1
 
     def tiles(self, recipe: Recipe) -> Tiles:
-        return (CpuTableTiles if recipe.screen.is_of_tables else CpuTiles)(self, recipe)
+        if recipe.screen.is_of_tables:
+            from .table_tiles import CpuTableTiles
+
+            return CpuTableTiles(self, recipe)
+        from .tiles import CpuTiles
+
+        return CpuTiles(self, recipe)
 
 
 def _dosage_sums(

@@ -8,7 +8,7 @@ from ..tiles import Side, Window, padded
 from .jit import BIT_LANES, kernel, popcount
 from .screen import Ready, met_columns
 from .screen_tables import screen_tables
-from .tiles import ThreadedTiles, aligned
+from .threaded_tiles import ThreadedTiles, aligned
 
 
 class CpuTableTiles(ThreadedTiles):

@@ -1,88 +1,16 @@
-"""Runs the pair kernels, each thread on its own rows of a tile."""
-
-import itertools
-import math
-from abc import abstractmethod
-from collections.abc import Callable
+"""Runs the screens that need products of planes: the linear one, and those of genotype classes."""
 
 import numpy as np
 
-from ...stats.tables import aliased_cells
 from ..base import Backend
-from ..tiles import (
-    OUTCOMES,
-    WEIGHT_SCALE,
-    Described,
-    Hits,
-    Recipe,
-    Screen,
-    Side,
-    Tiles,
-    Window,
-    padded,
-)
+from ..tiles import WEIGHT_SCALE, Recipe, Screen, Side, Window, padded
 from . import sides
 from .class_sums import LANES
 from .products import call_sums, counts_alone, dense_sums
-from .screen import Ready, Settings, met_columns
-from .screen_classes import screen_classes
-from .screen_linear import screen_linear
+from .screen import Ready, met_columns
+from .threaded_tiles import ThreadedTiles, aligned, split_window
 
-ROUNDING, ADDITION = 4e-7, 2.0**-24
 _DENSE_ROWS = 4 * LANES  # fewer keep BLAS from its speed
-
-
-class ThreadedTiles(Tiles):
-    _part_rows = LANES
-
-    def __init__(self, backend: Backend, recipe: Recipe) -> None:
-        super().__init__(recipe)
-        self._backend = backend
-        self._settings = Settings(
-            recipe.group_units(),
-            aliased_cells(),
-            recipe.limits.min_distance,
-            recipe.n_traits,
-            recipe.n_vectors,
-            recipe.coding.bits == 2,
-            int(recipe.screen),
-            float(recipe.slots.sizes.sum()),
-            recipe.limits.min_cell,
-            recipe.limits.exact_max_ld,
-            *recipe.errors(ROUNDING, ADDITION),
-        )
-
-    def ready(self, side: Side, described: Described) -> Ready:
-        return Ready(side, *described)
-
-    def screen(
-        self, visitors: Ready, own: Ready, window: Window, cuts: np.ndarray, capacity: int, is_coarse: bool
-    ) -> Callable[[int], Hits]:
-        found: list[tuple[np.ndarray, np.ndarray]] = []
-        parts = _parts(window, self._part_rows, self._backend.threads)
-        to_do = iter(parts)
-
-        def work(*_: int) -> None:
-            """The threads take turns, since parts on the diagonal have less to do."""
-            head, hits = np.zeros(2 + len(OUTCOMES), np.int64), np.empty((capacity, 3), np.int32)
-            while head[0] <= capacity and (part := next(to_do, None)):
-                self._screen_part(visitors, own, part, cuts, head, hits)
-            found.append((head, hits[: head[0]]))
-
-        def wait(sample: int) -> Hits:
-            self._backend.spread(work, len(parts), 1)
-            head = np.sum([head for head, _ in found], axis=0)
-            pairs = np.concatenate([hits for _, hits in found])
-            pairs = pairs if head[0] <= capacity else pairs[:sample]
-            return Hits(head[0] <= capacity, head[1:-1], pairs, self.sums(visitors.side, own.side, pairs))
-
-        return wait
-
-    @abstractmethod
-    def _screen_part(
-        self, visitors: Ready, own: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
-    ) -> None:
-        """Add to `head` and `hits`, as screen.py says."""
 
 
 class CpuTiles(ThreadedTiles):
@@ -90,9 +18,16 @@ class CpuTiles(ThreadedTiles):
         super().__init__(backend, recipe)
         self._plane_weights = (recipe.weights * WEIGHT_SCALE).astype(np.float32)
         self._part_rows = LANES if recipe.coding.bits == 2 else _DENSE_ROWS
-        is_linear = recipe.screen == Screen.LINEAR
-        self._screen = screen_linear if is_linear else screen_classes
-        self._refit = sides.product_sums if is_linear else sides.cell_sums
+        if recipe.screen == Screen.LINEAR:
+            from .screen_linear import screen_linear
+
+            self._screen = screen_linear
+            self._refit = sides.product_sums
+        else:
+            from .screen_classes import screen_classes
+
+            self._screen = screen_classes
+            self._refit = sides.cell_sums
 
     def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
         """Visitors are the lanes of vectors, so their bits, and their planes of calls, are groups x slots x lanes."""
@@ -142,7 +77,7 @@ class CpuTiles(ThreadedTiles):
     ) -> None:
         both = [ready._replace(side=_bare(ready.side)) for ready in (visitors, own)]
         dense = None if self.recipe.coding.bits == 2 else dense_sums(self.recipe, visitors.side, own.side, part)
-        for lanes in _parts(part, LANES, 1):
+        for lanes in split_window(part, LANES, 1):
             columns = met_columns(visitors.turns, own.turns, lanes)
             given = visitors.side, own.side, lanes, columns
             sums, counts = call_sums(self.recipe, *given) if dense is None else (dense, counts_alone(*given))
@@ -150,24 +85,6 @@ class CpuTiles(ThreadedTiles):
             self._screen(*both, self._settings, sums, lane, counts, cuts, lanes, columns, head, hits)
 
 
-def _parts(window: Window, height: int, threads: int) -> list[Window]:
-    """Stretches of whole groups of rows, and of columns too if the threads would otherwise lack work."""
-    tops, width = range(window.top // height * height, window.bottom, height), window.right - window.left
-    n_across = 1 if threads == 1 else min(-(-2 * threads // len(tops)), -(-width // LANES))
-    edges = [window.left + width * part // n_across for part in range(n_across + 1)]
-    return [
-        Window(max(top, window.top), min(top + height, window.bottom), left, right)
-        for top in tops
-        for left, right in itertools.pairwise(edges)
-    ]
-
-
 def _bare(side: Side) -> Side:
     """Without its planes and bits, so that a kernel is compiled once for all their forms."""
     return side._replace(planes=None, bits=None)
-
-
-def aligned(shape: tuple[int, ...], kind: type) -> np.ndarray:
-    """An empty array that begins on a cache line, so that no vector lies across two."""
-    space = np.empty(math.prod(shape) * np.dtype(kind).itemsize + 64, np.uint8)
-    return space[-space.ctypes.data % 64 :][: len(space) - 64].view(kind).reshape(shape)

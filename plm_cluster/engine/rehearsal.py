@@ -1,0 +1,85 @@
+"""Toy problems that use a command's kernels, so that those are compiled before the genotypes are read.
+
+A command gives one of these functions to its `Machine`. A kernel that is not rehearsed is compiled at its first use.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.base import FILTERS_ONLY, Backend, Filters, pitch
+from ..genotypes import Coding
+from ..projection import Projected
+from ..stats.model import Model
+from ..stats.summary import fit_terms
+from .gains import Gains
+from .marker_tests import MarkerTests
+from .slice import Held, Slice
+from .sweep import Member, Sweeper
+
+Rehearsal = Callable[[Backend, Coding], None]
+_N_SAMPLES = 6
+
+
+class _Toy(NamedTuple):
+    """Three markers with a missing call among them, and a model with two groups of samples."""
+
+    member: Member
+    model: Model
+    dosages: np.ndarray  # markers x samples, imputed
+
+
+def rehearse_selection(backend: Backend, coding: Coding) -> None:
+    """Use the kernels of forward regression and of resampling, with both searches."""
+    toy = _toy(backend, coding)
+    gains = Gains(toy.member, toy.model)
+    shortlist = gains.shortlist(2)
+    column = toy.model.project(toy.dosages[:1])
+    shortlist.project_out(column)
+    shortlist.model.add(column)
+    shortlist.contenders()
+    count_right_guesses = gains.check(shortlist.model, [1.0, 1.0])
+    count_right_guesses()
+    gains.left_out()
+    fit_terms(shortlist.model, [1, 1, 1])
+
+
+def rehearse_tests(backend: Backend, coding: Coding) -> None:
+    """Use the kernels of a scan of single markers."""
+    toy = _toy(backend, coding)
+    tests = MarkerTests(Gains(toy.member, toy.model))
+    collect_hits = tests.hits(toy.model.residual[None], cuts=np.zeros(1), stride=1, phase=0)
+    list(collect_hits())
+    tests.left_out()
+
+
+def rehearse_survey(backend: Backend, coding: Coding) -> None:
+    """Use the kernels of the single pass that finds the markers that vary and pass the filters."""
+    toy = _toy(backend, coding)
+    toy.member.ask(toy.model.residual[None], lambda *_: None)
+    toy.member.settle()
+    backend.reasons(toy.member.state, FILTERS_ONLY)
+
+
+def _toy(backend: Backend, coding: Coding) -> _Toy:
+    codes = np.array([[0, 1, 2, 0, 1, coding.missing], [1, 0, 0, 2, 1, 1], [2, 0, 0, 0, 1, 1]])
+    n_markers = len(codes)
+    if isinstance(coding, Projected):
+        # The samples are one family, and each marker lies on a linkage point of its own.
+        coding = replace(
+            coding, shares=codes.T % 3 / 2, families=np.zeros(_N_SAMPLES, int), parents=np.array([[0, 1]], np.int32)
+        )
+        packed = coding.rows(np.arange(n_markers, dtype=float), np.array([[0, 2]] * n_markers))
+        codes = coding.unpack(packed, _N_SAMPLES)
+    else:
+        packed = coding.pack(codes)
+    rows = np.zeros((n_markers, pitch(coding, _N_SAMPLES)), np.uint8)
+    rows[:, : packed.shape[1]] = packed
+    markers = Slice.of_rows(backend, Held(coding, _N_SAMPLES, np.arange(n_markers), rows))
+    filters = Filters(_N_SAMPLES, coding.top, max_missing=1.0, min_maf=0.0)
+    member = Sweeper(markers).member(np.ones(_N_SAMPLES, bool), filters)
+    trait = np.arange(_N_SAMPLES, dtype=float)
+    groups = np.arange(_N_SAMPLES) % 2
+    return _Toy(member, Model(trait, groups), coding.impute(codes))

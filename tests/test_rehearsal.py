@@ -1,0 +1,62 @@
+"""A command prepares only its own kernels."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from plm_cluster.comm import connect
+from plm_cluster.engine.machine import Machine
+from plm_cluster.engine.rehearsal import rehearse_selection, rehearse_survey, rehearse_tests
+from plm_cluster.engine.slice import Held
+from plm_cluster.genotypes import CALLS, DOSAGES
+from plm_cluster.projection import Projected
+
+PROJECTED = Projected(shares=np.zeros((2, 2)), families=np.zeros(2, int), parents=np.array([[0, 1]], np.int32))
+STEPS = ("moments", "start", "sums", "advance", "contenders", "reasons", "check", "window_best", "sampled", "hits")
+
+
+@pytest.mark.parametrize("coding", [CALLS, DOSAGES, PROJECTED], ids=["calls", "dosages", "projected"])
+@pytest.mark.parametrize(
+    ("rehearsal", "needed", "foreign"),
+    [
+        (rehearse_selection, {"advance", "contenders", "check", "window_best"}, {"hits", "sampled"}),
+        (rehearse_tests, {"advance", "reasons", "hits", "sampled"}, {"check", "window_best"}),
+        (rehearse_survey, {"reasons"}, {"advance", "contenders", "check", "window_best", "hits", "sampled"}),
+    ],
+    ids=["selection", "tests", "survey"],
+)
+def test_a_rehearsal_uses_the_kernels_of_its_command(backend, monkeypatch, coding, rehearsal, needed, foreign):
+    used = set()
+
+    def watch(name, method):
+        def watched(*arguments, **options):
+            used.add(name)
+            return method(*arguments, **options)
+
+        monkeypatch.setattr(backend, name, watched)
+
+    for name in STEPS:
+        watch(name, getattr(backend, name))
+    rehearsal(backend, coding)
+    assert used >= {"moments", "start", "sums", *needed}
+    assert not used & foreign
+
+
+def test_a_machine_rehearses_what_it_is_given(mode, log):
+    rehearsed = []
+    source = Held(CALLS, 4, np.arange(2), np.zeros((2, 64), np.uint8))
+    with Machine(connect(), mode, rehearsal=lambda *given: rehearsed.append(given)) as machine:
+        machine.allocate(source, source.indices, machine.plan(2, source, log), log)
+        assert rehearsed == [(machine.backend, CALLS)]
+
+
+def test_forward_regression_on_calls_imports_no_other_kernels():
+    script = (
+        "import sys, numpy, plm_cluster;"
+        "plm_cluster.forward(numpy.eye(9), pheno=numpy.arange(9), mode='cpu', quiet=True);"
+        "print(*(name.rpartition('.')[2] for name in sys.modules if name.startswith('plm_cluster.backends.cpu.')))"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert set(printed.split()) == {"backend", "gains", "jit", "sums"}
