@@ -3,11 +3,18 @@
 import numpy as np
 import pytest
 
+from plm_cluster.backends import open_backend
 from plm_cluster.backends.base import Filters, Margins, State, pitch
+from plm_cluster.engine.plan import Plan
+from plm_cluster.engine.slice import Held, Slice
+from plm_cluster.engine.sweep import Helper, Sweeper
 from plm_cluster.genotypes import CALLS, DOSAGES, MAX_DOSAGE_CODE
+from plm_cluster.projection import Projected
+from plm_cluster.switches import Switches
 
 pytestmark = pytest.mark.sanitized
 CODINGS = pytest.mark.parametrize("coding", [CALLS, DOSAGES], ids=["calls", "dosages"])
+POWERS = pytest.mark.parametrize("power", [1, 2], ids=["sums", "squares"])
 
 
 def random_codes(rng, coding, m, n, missing=0.1):
@@ -24,41 +31,136 @@ def load(backend, coding, codes):
 @CODINGS
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (3, 257, 2), (129, 1023, 1), (4500, 70, 9), (300, 1301, 37)])
 @pytest.mark.parametrize("missing", [0, 0.02, 0.9])
-def test_sums(backend, coding, m, n, k, missing):
+@POWERS
+def test_sums(backend, coding, m, n, k, missing, power):
     rng = np.random.default_rng([m, n])
     codes, means = random_codes(rng, coding, m, n, missing), rng.uniform(0, 2, m)
     weights = rng.normal(size=(k, n)) * 10.0 ** rng.integers(-20, 20, (k, 1))
     found = backend.sums(
         load(backend, coding, codes),
         coding,
-        backend.weights(weights, coding),
+        backend.weights(weights, coding, squared=power == 2),
         backend.to_backend(means) if missing else None,
     )
-    values = np.where(codes == coding.missing, means[:, None], codes).astype(np.longdouble)
+    values = np.where(codes == coding.missing, means[:, None], codes).astype(np.longdouble) ** power
     scale = np.outer(np.linalg.norm(weights, axis=1), np.linalg.norm(values.astype(float), axis=1))
     assert (np.abs(backend.to_host(found) - weights @ values.T) <= 1e-14 * scale).all()
 
 
-def test_sums_with_one_weight_per_family(backend):
+@POWERS
+def test_sums_with_one_weight_per_family(backend, power):
     rng = np.random.default_rng(0)
     codes, weights = random_codes(rng, CALLS, 70, 400), rng.normal(size=(9, 4)).repeat(100, axis=1)
     codes[0] = 2
     means = backend.to_backend(np.full(70, 0.5))
-    found = backend.sums(load(backend, CALLS, codes), CALLS, backend.weights(weights, CALLS), means)
-    np.testing.assert_allclose(backend.to_host(found), weights @ np.where(codes == 3, 0.5, codes).T, atol=1e-11)
+    found = backend.sums(load(backend, CALLS, codes), CALLS, backend.weights(weights, CALLS, squared=power == 2), means)
+    np.testing.assert_allclose(
+        backend.to_host(found), weights @ np.where(codes == 3, 0.5, codes).T ** power, atol=1e-11
+    )
 
 
 @CODINGS
-def test_sums_do_not_overflow(backend, coding):
+@POWERS
+def test_sums_do_not_overflow(backend, coding, power):
     """The largest codes and digits, over more samples than a 32-bit total could hold."""
     n = 600_001
     codes = np.full((2, n), 2 if coding.bits == 2 else MAX_DOSAGE_CODE)
     codes[1] = coding.missing
     weights = np.full((2, n), float.fromhex("0x1.fdfdfdfdfdfe0p-1")) * [[1], [-1]]
     found = backend.sums(
-        load(backend, coding, codes), coding, backend.weights(weights, coding), backend.to_backend(np.ones(2))
+        load(backend, coding, codes),
+        coding,
+        backend.weights(weights, coding, squared=power == 2),
+        backend.to_backend(np.ones(2)),
     )
-    np.testing.assert_allclose(backend.to_host(found), np.outer(weights[:, 0], [codes[0, 0] * n, n]), rtol=1e-11)
+    np.testing.assert_allclose(
+        backend.to_host(found), np.outer(weights[:, 0], [float(codes[0, 0]) ** power * n, n]), rtol=1e-11
+    )
+
+
+def random_markers(rng, kind, m, n):
+    """Some markers with missing calls, and their codes as floats with NaN for those."""
+    if kind == "projected":
+        n_points, n_founders, n_families = 5, 50, 9
+        parents = rng.permutation(n_founders)[: 2 * n_families].reshape(-1, 2).astype(np.int32)
+        shares = rng.random((n, n_points))
+        coding = Projected(shares=shares, families=rng.permutation(n) % n_families, parents=parents)
+        places = np.sort(np.append(rng.uniform(0, n_points - 1, m - 2), [0, n_points - 1]))
+        packed = coding.rows(places, random_codes(rng, CALLS, m, coding.n_founders, 0.03))
+    else:
+        coding = CALLS if kind == "calls" else DOSAGES
+        packed = coding.pack(random_codes(rng, coding, m, n))
+    rows = np.zeros((m, pitch(coding, n)), np.uint8)
+    rows[:, : packed.shape[1]] = packed
+    codes = coding.unpack(rows, n)
+    return Held(coding, n, np.arange(m), rows), np.where(codes == coding.missing, np.nan, codes)
+
+
+class Asked:
+    """Asks a member for the sums of some columns, and then holds them to NumPy's."""
+
+    def __init__(self, rng, member, codes, n_columns, power):
+        values = codes[:, member.samples]
+        values = np.where(np.isnan(values), np.nanmean(values, axis=1, keepdims=True), values) ** power
+        weights = rng.normal(size=(n_columns, len(member.samples)))
+        self.backend = member.markers.backend
+        self.expected = weights @ values.T
+        self.scale = np.abs(weights) @ values.T
+        self.found = np.full_like(self.expected, np.nan)
+        member.ask(weights, self.keep, squared=power == 2)
+
+    def keep(self, start, state, sums):
+        self.found[:, start : start + sums.shape[1]] = self.backend.to_host(sums)
+
+    def check(self):
+        assert (np.abs(self.found - self.expected) <= 1e-13 * self.scale).all()
+
+
+def spread_out(backend, source, n_states):
+    """A slice with markers in every place that the back end has."""
+    m = len(source.indices)
+    on_device = m // 4 if backend.device else 0
+    plan = Plan(backend.mode, "", on_device, m // 2, m - m // 2 - on_device, 70, 1 << 14, n_states=n_states)
+    markers = Slice(backend, source, source.indices, plan)
+    markers.load(lambda _: None)
+    return markers
+
+
+@pytest.mark.parametrize("kind", ["calls", "dosages", "projected"])
+@pytest.mark.parametrize("n_columns", [1, 5])
+def test_one_pass_gives_sums_and_squares(backend, kind, n_columns):
+    """Each model imputes with the means over its own samples, and the last one counts some samples several times."""
+    rng = np.random.default_rng(0)
+    m, n = 600, 301
+    source, codes = random_markers(rng, kind, m, n)
+    sweeper = Sweeper(spread_out(backend, source, n_states=3))
+    members = [
+        sweeper.member(analysed, Filters(int(analysed.sum()), MAX_DOSAGE_CODE, 1.0, 0.0))
+        for analysed in (np.ones(n, bool), rng.random(n) < 0.7, rng.integers(3, size=n))
+    ]
+    turns = [(0, 2), (0, 1), (1, 1), (1, 2), (2, 2), (0, 2), (2, 1)]
+    asked = [Asked(rng, members[number], codes, n_columns, power) for number, power in turns]
+    sweeper.flush()
+    assert sweeper.markers.passes == 1
+    for answer in asked:
+        answer.check()
+
+
+@pytest.mark.parametrize("kind", ["calls", "dosages", "projected"])
+def test_a_helper_gives_squares_too(backend, kind):
+    if not backend.device:
+        pytest.skip("only a GPU shares its work")
+    rng = np.random.default_rng(0)
+    source, codes = random_markers(rng, kind, 600, 301)
+    helper = Helper(open_backend(None, 2, Switches()))
+    analysed = rng.random(301) < 0.7
+    sweeper = Sweeper(spread_out(backend, source, n_states=1), helper)
+    member = sweeper.member(analysed, Filters(int(analysed.sum()), MAX_DOSAGE_CODE, 1.0, 0.0))
+    answer = Asked(rng, member, codes, n_columns=2, power=2)
+    member.settle()
+    helper.cpu.close()
+    assert helper.cpu_share > 0
+    answer.check()
 
 
 @CODINGS

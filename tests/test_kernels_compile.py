@@ -38,6 +38,7 @@ TABLES = tuple(
 ALL = (
     *(own for own in vars(builds).values() if isinstance(own, builds.Build)),
     *builds.SUMS.values(),
+    *builds.PROJECTED.values(),
     *builds.SIDES.values(),
     *SCREENS,
     *TABLES,
@@ -100,7 +101,7 @@ def test_the_builds_compile_without_warnings(nvrtc):
 
 
 def test_an_instruction_that_a_gpu_lacks_is_caught(nvrtc):
-    build = builds.SUMS[2, False]
+    build = builds.SUMS[2, False, False]
     source = build.source.replace("__CUDA_ARCH__ >= 800", "1")
     assert compile_log(nvrtc, source, [*build.options, "-arch=sm_75"])[0] != 0
 

@@ -102,6 +102,7 @@ class Weights:
     n_columns: int
     data: Any
     offsets: Array  # of each column's means
+    squared: bool  # whether they weigh x² and not x
 
 
 class Backend(ABC):
@@ -191,17 +192,21 @@ class Backend(ABC):
         """Set the running numbers for a model of the mean alone and a residual of zero."""
 
     @abstractmethod
-    def weights(self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None) -> Weights:
+    def weights(
+        self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
+    ) -> Weights:
         """Prepare weight columns (columns x samples). A sample that is not analysed has a weight of zero.
 
-        A column's offset says where its means begin in those that `sums` is given.
+        A column's offset says where its means begin in those that `sums` is given. With `squared` weights,
+        `sums` gives Σ w x² in place of Σ w x.
         """
 
     @abstractmethod
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
-        """Σ w x for each weight column and marker (columns x markers), valid until the next call.
+        """Σ w x, or Σ w x², for each weight column and marker (columns x markers), valid until the next call.
 
-        `means` stand in for the missing calls. None promises that no missing call has a weight.
+        `means` stand in for the missing calls, so in Σ w x² such a call counts as the square of its mean. None promises
+        that no missing call has a weight.
         """
 
     @abstractmethod

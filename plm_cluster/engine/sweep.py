@@ -86,9 +86,12 @@ class Member:
         self.see_rows: Callable[[int, Array], object] | None = None  # is shown each block in the first pass
         self.is_started = self.is_waiting = False
 
-    def ask(self, columns: np.ndarray, use: Use) -> None:
-        """For at most COLUMNS_PER_PASS columns over its samples. Sums (columns x markers) last only during `use`."""
-        self.sweeper.add(_Ask(self, columns, use))
+    def ask(self, columns: np.ndarray, use: Use, squared: bool = False) -> None:
+        """Ask for Σ w x, or with `squared` for Σ w x², for at most COLUMNS_PER_PASS columns w over its samples.
+
+        The sums (columns x markers) last only during `use`.
+        """
+        self.sweeper.add(_Ask(self, columns, use, squared))
 
     def over_all_samples(self, columns: np.ndarray, out: np.ndarray) -> None:
         """Its weights, with 0 for the other samples. One that is analysed twice gets the sum of its two."""
@@ -120,6 +123,7 @@ class _Ask(NamedTuple):
     member: Member
     columns: np.ndarray
     use: Use
+    squared: bool
 
 
 class _Chunk:
@@ -135,7 +139,9 @@ class _Chunk:
         for ask, first in zip(asks, self.edges, strict=False):
             ask.member.over_all_samples(ask.columns, self.columns[first : first + len(ask.columns)])
         offsets = np.repeat([ask.member.offset for ask in asks], np.diff(self.edges))
-        self.weights = markers.backend.weights(self.columns, markers.coding, offsets if offsets.any() else None)
+        self.weights = markers.backend.weights(
+            self.columns, markers.coding, offsets if offsets.any() else None, asks[0].squared
+        )
         self.most = markers.plan.scratch_values // len(self.columns)
 
     def use(self, start: int, stop: int, sums: Array) -> None:
@@ -190,7 +196,7 @@ class Sweeper:
     def _chunks(self, asks: list[_Ask]) -> Iterator[_Chunk]:
         first = n_columns = 0
         for place, ask in enumerate(asks):
-            if n_columns + len(ask.columns) > COLUMNS_PER_PASS:
+            if n_columns + len(ask.columns) > COLUMNS_PER_PASS or ask.squared != asks[first].squared:
                 yield _Chunk(asks[first:place], self.markers)
                 first, n_columns = place, 0
             n_columns += len(ask.columns)
@@ -219,7 +225,7 @@ class Sweeper:
         self, helper: Helper, chunk: _Chunk, sweep: Callable[[Span, Array], None], done: Callable[[int], object]
     ) -> None:
         markers, plan, (member,) = self.markers, self.markers.plan, chunk.members
-        cpu_weights = helper.cpu.weights(chunk.columns, markers.coding)
+        cpu_weights = helper.cpu.weights(chunk.columns, markers.coding, squared=chunk.weights.squared)
         if member.host_means is None:
             member.host_means = np.full(plan.on_host, np.nan)
         front, back = plan.on_device, markers.host_end

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from ...genotypes import DOSAGES, Coding
 from ...projection import Projected
 from ..base import HIT, STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
+from ..projected_squares import square_table
 from ..tiles import Recipe, Tiles
 from . import gains, sums
 
@@ -58,19 +59,22 @@ class CpuBackend(Backend):
             *gains.start(state, moments if moments.dtype == float else gains.centred(moments), filters).tolist()
         )
 
-    def weights(self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None) -> Weights:
+    def weights(
+        self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
+    ) -> Weights:
         k, n = columns.shape
         offsets = np.zeros(k, np.int64) if offsets is None else offsets
         if isinstance(coding, Projected):
-            return Weights(k, coding.sum_table(columns, self.spread), offsets)
+            table = square_table(coding, columns, self.spread) if squared else coding.sum_table(columns, self.spread)
+            return Weights(k, table, offsets, squared)
         padded_n = pitch(coding, n) * 8 // coding.bits
         if coding.bits == 16 or k == 1:
             padded = np.zeros((k, padded_n))
             padded[:, :n] = columns
-            return Weights(k, padded, offsets)
+            return Weights(k, padded, offsets, squared)
         by_sample = np.zeros((padded_n, k + -k % sums.LANES))
         by_sample[:n, :k] = columns.T
-        return Weights(k, by_sample.reshape(padded_n, -1, sums.LANES), offsets)
+        return Weights(k, by_sample.reshape(padded_n, -1, sums.LANES), offsets, squared)
 
     def sums(self, genotypes: np.ndarray, coding: Coding, weights: Weights, means: np.ndarray | None) -> np.ndarray:
         out, offsets = np.empty((weights.n_columns, len(genotypes))), weights.offsets
@@ -78,13 +82,18 @@ class CpuBackend(Backend):
         if isinstance(coding, Projected):
             from . import projected
 
-            work = partial(projected.sums, genotypes, coding.parents, weights.data, means, offsets, out)
+            kernel = projected.squares if weights.squared else projected.sums
+            work = partial(kernel, genotypes, coding.parents, weights.data, means, offsets, out)
         elif coding.bits == 16:
-            work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, means, offsets, out)
+            work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, weights.squared, means, offsets, out)
         elif weights.n_columns == 1:
-            work = partial(sums.one_call_sum, genotypes.view(np.uint64), weights.data[0], means[offsets[0] :], out)
+            work = partial(
+                sums.one_call_sum, genotypes.view(np.uint64), weights.data[0], weights.squared, means[offsets[0] :], out
+            )
         else:
-            work = partial(sums.call_sums, genotypes.view(np.uint64), weights.data, means, offsets, out)
+            work = partial(
+                sums.call_sums, genotypes.view(np.uint64), weights.data, weights.squared, means, offsets, out
+            )
         self.spread(work, len(genotypes), 128)
         return out
 
@@ -170,6 +179,7 @@ class CpuBackend(Backend):
 def _dosage_sums(
     codes: np.ndarray,
     weights: np.ndarray,
+    squared: bool,
     means: np.ndarray,
     offsets: np.ndarray,
     out: np.ndarray,
@@ -183,7 +193,10 @@ def _dosage_sums(
         rows = tile[: stop - first]
         own = slice(first, first + len(rows))
         sums.impute_dosages(codes, means[offsets[0] :] if is_shared else _NO_MEANS, first, rows)
+        if squared:
+            np.square(rows, out=rows)
         out[:, own] = np.dot(weights, rows.T)
         if not is_shared:
             np.equal(codes[own], DOSAGES.missing, out=rows)
-            out[:, own] += np.dot(weights, rows.T) * means[offsets[:, None] + np.arange(own.start, own.stop)]
+            fills = means[offsets[:, None] + np.arange(own.start, own.stop)]
+            out[:, own] += np.dot(weights, rows.T) * (fills**2 if squared else fills)

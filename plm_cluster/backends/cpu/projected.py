@@ -101,6 +101,66 @@ def sums(
 
 
 @kernel
+def squares(
+    rows: np.ndarray,
+    parents: np.ndarray,
+    table: np.ndarray,
+    means: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Σ w x², by the formula of `projected_squares.py`.
+
+    Each family adds six terms, which are an entry of the table times a factor from the marker. So a tile's sums are a
+    matrix product here too.
+    """
+    n_families = len(parents)
+    n_columns = len(table)
+    packed = np.empty((parents.max() // 4 + 1, _TILE), np.int32)
+    calls = np.empty((3, n_families, _TILE))
+    ways = np.empty(_TILE)
+    total_weights = table[:, 0, 0].copy()
+    entries = np.empty((n_columns, 6, n_families))
+    last_point = -1
+    while start < stop:
+        count, point, has_missing = _tile(rows, parents, start, stop, packed, ways, calls)
+        if point != last_point:
+            for column in range(n_columns):
+                for family in range(n_families):
+                    entries[column, 0, family] = table[column, 0, 0, family]
+                    entries[column, 1, family] = table[column, 0, 1 + point, family]
+                    entries[column, 2, family] = table[column, 0, 2 + point, family]
+                    entries[column, 3, family] = table[column, 1, 1 + point, family]
+                    entries[column, 4, family] = table[column, 2, 1 + point, family]
+                    entries[column, 5, family] = table[column, 1, 2 + point, family]
+            last_point = point
+        factors = np.empty((6, n_families, count))
+        for family in range(n_families):
+            for i in range(count):
+                base = calls[0, family, i]
+                to_right = calls[1, family, i] * ways[i]
+                to_left = calls[1, family, i] - to_right
+                factors[0, family, i] = base * base
+                factors[1, family, i] = 2 * base * to_left
+                factors[2, family, i] = 2 * base * to_right
+                factors[3, family, i] = to_left * to_left
+                factors[4, family, i] = 2 * to_left * to_right
+                factors[5, family, i] = to_right * to_right
+        found = np.dot(entries.reshape(n_columns, 6 * n_families), factors.reshape(6 * n_families, count))
+        if has_missing and len(means):
+            absent = np.dot(total_weights, calls[2, :, :count].copy())
+            for column in range(n_columns):
+                for i in range(count):
+                    found[column, i] += absent[column, i] * means[offsets[column] + start + i] ** 2
+        for column in range(n_columns):
+            for i in range(count):
+                out[column, start + i] = found[column, i]
+        start += count
+
+
+@kernel
 def moments(rows: np.ndarray, parents: np.ndarray, table: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, len(parents), _TILE))
     ways, called, totals, squares = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)

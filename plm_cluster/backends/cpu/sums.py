@@ -3,6 +3,8 @@
 Calls are never unpacked. A byte holds four of them, so its share of Σ w x is one entry of a small table, and an entry
 is a vector. For one weight column its two lanes are Σ w x and Σ w over the missing calls. For several, each has a
 lane, missing calls count as zero there, and they are added one by one.
+
+With `squared` a kernel gives Σ w x²: the tables count a call of 2 as 4, and a missing call is the square of its mean.
 """
 
 import numpy as np
@@ -47,12 +49,13 @@ def dosage_moments(codes: np.ndarray, left_out: np.ndarray, out: np.ndarray, sta
 
 @kernel
 def one_call_sum(
-    words: np.ndarray, weights: np.ndarray, means: np.ndarray, out: np.ndarray, start: int, stop: int
+    words: np.ndarray, weights: np.ndarray, squared: bool, means: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
     """`weights` has one value per sample. Empty `means` skip the missing calls."""
     n_words, size = words.shape[1], _tile_size(stop - start)
     flat, totals = words.reshape(-1), _aligned(2 * size)
     tables, halves = _aligned(16 * PAIR_TABLE), np.empty((32, 2))
+    values = _call_values(squared)
     for first in range(start, stop, size):
         count = min(size, stop - first)
         totals[:] = 0
@@ -62,7 +65,7 @@ def one_call_sum(
                     i = 32 * w + 4 * byte + 2 * half
                     for codes in range(16):
                         a, b = codes & 3, codes >> 2
-                        halves[16 * half + codes, 0] = a % 3 * weights[i] + b % 3 * weights[i + 1]
+                        halves[16 * half + codes, 0] = values[a] * weights[i] + values[b] * weights[i + 1]
                         halves[16 * half + codes, 1] = a // 3 * weights[i] + b // 3 * weights[i + 1]
                 for high in range(16):
                     for low in range(16):
@@ -73,13 +76,16 @@ def one_call_sum(
                 prefetch(flat, ahead + (i >> 3) * n_words)
                 add_lookups(totals, i, tables, flat, (first + i) * n_words + w, _PAIR)
         for i in range(count):
-            out[0, first + i] = totals[2 * i] + (means[first + i] * totals[2 * i + 1] if len(means) else 0.0)
+            out[0, first + i] = totals[2 * i] + (
+                _power(means[first + i], squared) * totals[2 * i + 1] if len(means) else 0.0
+            )
 
 
 @kernel
 def call_sums(
     words: np.ndarray,
     weights: np.ndarray,
+    squared: bool,
     means: np.ndarray,
     offsets: np.ndarray,
     out: np.ndarray,
@@ -115,19 +121,31 @@ def call_sums(
         for group in range(n_groups):
             totals[:] = 0
             for w in range(n_words):
-                if _fill_multiples(tables, weights, 32 * w, group):
+                if not squared and _fill_multiples(tables, weights, 32 * w, group):
                     for i in range(count):
                         word = by_word[np.uint64(w * stride + i)]
                         add_vectors(totals, i, totals, i, tables, popcount(word) + popcount(word & ~LOW_BITS), _WIDE)
                     continue
-                _fill_tables(tables, halves, weights, 32 * w, group)
+                _fill_tables(tables, halves, weights, 32 * w, group, _call_values(squared))
                 for i in range(count):
                     add_lookups(totals, i, tables, by_word, w * stride + i, _WIDE)
             for lane in range(min(LANES, len(out) - group * LANES)):
                 at = first + offsets[group * LANES + lane]
                 for i in range(count):
-                    filled = means[at + i] * imputed[(i * n_groups + group) * LANES + lane] if len(means) else 0.0
+                    mean = _power(means[at + i], squared) if len(means) else 0.0
+                    filled = mean * imputed[(i * n_groups + group) * LANES + lane]
                     out[group * LANES + lane, first + i] = totals[i * LANES + lane] + filled
+
+
+@kernel(inline=True)
+def _call_values(squared: bool) -> tuple[float, ...]:
+    """What each of the four codes adds to a sum. The last code is a missing call."""
+    return 0.0, 1.0, _power(2.0, squared), 0.0
+
+
+@kernel(inline=True)
+def _power(value: float, squared: bool) -> float:
+    return value * value if squared else value
 
 
 @kernel
@@ -149,7 +167,9 @@ def _fill_multiples(table: np.ndarray, weights: np.ndarray, sample: int, group: 
 
 
 @kernel
-def _fill_tables(tables: np.ndarray, halves: np.ndarray, weights: np.ndarray, sample: int, group: int) -> None:
+def _fill_tables(
+    tables: np.ndarray, halves: np.ndarray, weights: np.ndarray, sample: int, group: int, values: tuple[float, ...]
+) -> None:
     """The tables for the eight bytes from `sample` on. An entry is the sum of one for each half of its byte."""
     for byte in range(8):
         for half in range(2):
@@ -158,7 +178,7 @@ def _fill_tables(tables: np.ndarray, halves: np.ndarray, weights: np.ndarray, sa
                 for a in range(3):
                     for lane in range(LANES):
                         halves[9 * half + 3 * b + a, lane] = (
-                            a * weights[i, group, lane] + b * weights[i + 1, group, lane]
+                            values[a] * weights[i, group, lane] + values[b] * weights[i + 1, group, lane]
                         )
         for high in range(9):
             for low in range(9):

@@ -22,6 +22,7 @@ from ..base import (
     Weights,
     pitch,
 )
+from ..projected_squares import square_table
 from ..tiles import Recipe, Tiles
 from .builds import GAINS, PROJECTED, ROWS, SHORTLIST, SUMS, UNPACK
 from .device import Device
@@ -123,9 +124,9 @@ class CudaBackend(Backend):
         out = self._gpu.empty((3, m), np.float64 if isinstance(coding, Projected) else np.int64)
         if isinstance(coding, Projected):
             families = self._gpu.upload(coding.parents), len(coding.parents), left_out, left_out.shape[1]
-            self._gpu.launch(PROJECTED, "moments", _blocks(m), _THREADS, genotypes, m, chunks, *families, out)
+            self._gpu.launch(PROJECTED[False], "moments", _blocks(m), _THREADS, genotypes, m, chunks, *families, out)
             return out
-        build = SUMS[coding.bits, self._gpu.portable]
+        build = SUMS[coding.bits, self._gpu.portable, False]
         for layer, row in enumerate([left_out] if left_out.ndim == 1 else left_out):
             self._gpu.launch(build, "moments", _blocks(8 * m), _THREADS, genotypes, m, chunks, row, layer, out)
         return out
@@ -136,22 +137,27 @@ class CudaBackend(Backend):
         self._gpu.launch(GAINS, "start", _blocks(m), _THREADS, *state, m, moments, is_real, *filters, tally)
         return Tally(*tally.get().tolist())
 
-    def weights(self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None) -> Weights:
+    def weights(
+        self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
+    ) -> Weights:
         k, n = columns.shape
         own_offsets = self._gpu.zeros((k,), np.int64) if offsets is None else self._gpu.upload(offsets)
         if isinstance(coding, Projected):
-            table = self._gpu.upload(coding.sum_table(columns, self.spread))
+            table = square_table(coding, columns, self.spread) if squared else coding.sum_table(columns, self.spread)
             return Weights(
-                k, (self._gpu.upload(coding.parents), len(coding.parents), table, table.shape[1]), own_offsets
+                k,
+                (self._gpu.upload(coding.parents), len(coding.parents), self._gpu.upload(table), table.shape[-2]),
+                own_offsets,
+                squared,
             )
         values = self._gpu.upload(columns)
         units = self._gpu.empty((k,), np.float64)
         width, row_pitch = 1 if k == 1 else _WIDE, pitch(coding, n)
         padded_k, padded_n = k + -k % width, row_pitch * 8 // coding.bits
         digits = self._gpu.empty((padded_k, padded_n, 8), np.int8)
-        build, grid = SUMS[coding.bits, self._gpu.portable], (min(_blocks(padded_n), 32), padded_k)
+        build, grid = SUMS[coding.bits, self._gpu.portable, squared], (min(_blocks(padded_n), 32), padded_k)
         self._gpu.launch(build, "digits", grid, _THREADS, values, k, n, row_pitch // 16, width, digits, units)
-        return Weights(k, (digits, units, k), own_offsets)
+        return Weights(k, (digits, units, k), own_offsets, squared)
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
         m, k = len(genotypes), weights.n_columns
@@ -160,13 +166,22 @@ class CudaBackend(Backend):
         if isinstance(coding, Projected):
             filling = weights.offsets, k, out if means is None else means, int(means is not None)
             self._gpu.launch(
-                PROJECTED, name, (_blocks(m), _blocks(k, _WIDE)), _THREADS, *rows, *weights.data, *filling, out
+                PROJECTED[weights.squared],
+                name,
+                (_blocks(m), _blocks(k, _WIDE)),
+                _THREADS,
+                *rows,
+                *weights.data,
+                *filling,
+                out,
             )
             return out
         name += "" if means is None else "_missing"
         arguments = (*rows, *weights.data, weights.offsets, out if means is None else means, out)
         blocks = _blocks(m, _SUMS_MARKERS[coding.bits][k > 1]) * _blocks(k, _WIDE)
-        self._gpu.launch(SUMS[coding.bits, self._gpu.portable], name, blocks, _SUMS_THREADS, *arguments)
+        self._gpu.launch(
+            SUMS[coding.bits, self._gpu.portable, weights.squared], name, blocks, _SUMS_THREADS, *arguments
+        )
         return out
 
     def advance(self, state: State, sums: Array, factors: Array) -> None:

@@ -61,12 +61,13 @@ def table_build(
 GAINS = Build(("gains.cu",))
 SHORTLIST = Build(("shortlist.cu",))
 ROWS = Build(("rows.cu",))
-PROJECTED = Build(("projected.cu",))
+PROJECTED = {squared: Build(("projected.cu",), (f"SQUARED={squared:d}",)) for squared in (False, True)}
 UNPACK = Build(("unpack.cu",))
 SUMS = {
-    (bits, portable): Build(("sums.cu",), (f"BITS={bits}", f"PORTABLE={portable:d}"))
+    (bits, portable, squared): Build(("sums.cu",), (f"BITS={bits}", f"PORTABLE={portable:d}", f"SQUARED={squared:d}"))
     for bits in (2, 16)
     for portable in (False, True)
+    for squared in (False, True)
 }
 SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
 REFIT = Build(("refit.cu",))

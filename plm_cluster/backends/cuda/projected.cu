@@ -1,5 +1,7 @@
 // Sums over projected markers in float64, a thread per marker. `projection.py` defines the rows and the tables, and
 // `cpu/projected.py` is the same arithmetic for the CPU. Neighbours mostly share a point, so a warp reads one entry.
+//
+// Macro: SQUARED 1 gives Σ w x² in place of Σ w x, by the formula and from the table of `projected_squares.py`.
 
 constexpr int PLACE_BYTES = 5, FRACTION_BITS = 24;
 constexpr double CONSTANT = 1e-11;  // centred squares under this for each sample are rounding error
@@ -27,6 +29,42 @@ struct Marker {
 // A small whole number as a double, without the slow conversion.
 __device__ __forceinline__ double real(int value) { return __hiloint2double(0x43300000, value + 4) - (0x1p52 + 4); }
 
+#if SQUARED
+// `table` is [n_columns][3][n_rows][n_families]. blockIdx.y counts groups of WIDTH columns.
+template <int WIDTH>
+__device__ void sums(const uint4* rows, int n_markers, int chunks, const int2* parents, int n_families,
+                     const double* table, int n_rows, const long long* offsets, int n_columns, const double* means,
+                     int has_means, double* out) {
+  const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x, size = (long long)n_rows * n_families;
+  if (i >= n_markers) return;
+  const Marker marker(rows, i, chunks);
+  const int first = blockIdx.y * WIDTH;
+  double squares[WIDTH] = {}, absent[WIDTH] = {};
+  for (int family = 0; family < n_families; family++) {
+    const int2 founders = __ldg(parents + family);
+    const int p = marker.call(founders.x), q = marker.call(founders.y);
+    const bool is_missing = p == 3 || q == 3;
+    const double base = real(is_missing ? 0 : p), step = real(is_missing ? 0 : q - p);
+    const double to_right = step * marker.way, to_left = step - to_right;
+#pragma unroll
+    for (int c = 0; c < WIDTH; c++) {
+      const double* entry = table + min(first + c, n_columns - 1) * 3 * size + family;
+      const double *left = entry + (1 + marker.point) * n_families, *right = left + n_families;
+      const double total = __ldg(entry);
+      absent[c] += is_missing ? total : 0;
+      squares[c] += base * (base * total + 2 * (to_left * __ldg(left) + to_right * __ldg(right)));
+      squares[c] += to_left * (to_left * __ldg(left + size) + 2 * to_right * __ldg(left + 2 * size));
+      squares[c] += to_right * to_right * __ldg(right + size);
+    }
+  }
+#pragma unroll
+  for (int c = 0; c < WIDTH; c++)
+    if (first + c < n_columns) {
+      const double mean = has_means && absent[c] ? means[offsets[first + c] + i] : 0;
+      out[(long long)(first + c) * n_markers + i] = squares[c] + absent[c] * mean * mean;
+    }
+}
+#else
 // `table` is [n_columns][n_rows][n_families]. blockIdx.y counts groups of WIDTH columns.
 template <int WIDTH>
 __device__ void sums(const uint4* rows, int n_markers, int chunks, const int2* parents, int n_families,
@@ -59,6 +97,7 @@ __device__ void sums(const uint4* rows, int n_markers, int chunks, const int2* p
       out[(long long)(first + c) * n_markers + i] = base[c] + left[c] + marker.way * (right[c] - left[c]) + filled;
     }
 }
+#endif
 
 #define SUMS(name, width)                                                                                            \
   extern "C" __global__ void name(const uint4* rows, int n_markers, int chunks, const int2* parents, int n_families, \

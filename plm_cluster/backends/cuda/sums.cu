@@ -1,6 +1,7 @@
 // Sums over the samples of each marker, straight from the packed rows.
 //
 // Macros: BITS (2 or 16) per code; PORTABLE 1 uses dp4a in place of the tensor cores, as it must before sm_80.
+// SQUARED 1 gives Σ w x² in place of Σ w x: the planes of bytes then hold the squares of the codes.
 // Rows: `chunks` pieces of 16 bytes each, a multiple of four, padded with zeros. All bits set is a missing call.
 // Precision: a weight becomes a 56-bit whole number relative to its column's largest, in eight signed bytes. Products
 // and sums of those digits are exact, and are put together in float64.
@@ -10,8 +11,12 @@ typedef unsigned long long u64;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int PER_CHUNK = 128 / BITS;    // samples in 16 bytes
 constexpr int PRODUCTS = PER_CHUNK / 8;  // m16n8k32 products that use up one chunk per thread
-constexpr int SEGMENT = 65536 / PER_CHUNK;  // chunks whose digit sums are sure to fit in 32 bits
-constexpr int CODE_PLANES = BITS == 2 ? 1 : 2;
+constexpr int CODE_PLANES = BITS == 2 ? 1 : SQUARED ? 4 : 2;  // bytes in a code, or in its square
+// Chunks whose digit sums are sure to fit in 32 bits, and in 64 bits once the planes are put together.
+constexpr int SEGMENT = (CODE_PLANES == 4 ? 32768 : 65536) / PER_CHUNK;
+// What a missing call adds to the planes of codes. The square of a call is its low bit plus four times its high bit.
+constexpr long long MISSING_CODE = (1 << BITS) - 1;
+constexpr long long MISSING_VALUE = !SQUARED ? MISSING_CODE : BITS == 2 ? 5 : MISSING_CODE * MISSING_CODE;
 
 // Tuned on an H100 at 5,000 samples. A step is 64 bytes of a row.
 constexpr int TILES_ONE = BITS == 2 ? 2 : 1;   // of 16 markers, per warp, for one weight column
@@ -71,9 +76,9 @@ extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks,
 __device__ void put_digits(long long rest, int sample, int column, int chunks, int width, signed char* out) {
   const int chunk = sample / PER_CHUNK, within = sample % PER_CHUNK;
 #if BITS == 2
-  // A call is masked out of its byte but not shifted down, so its weight makes up for that.
+  // A call is masked out of its byte but not shifted down, so its weight makes up for that. A square is shifted.
   const int field = within & 3, product = within / 16 * 2 + field / 2, byte = (field & 1) * 4 + (within / 4 & 3);
-  rest *= 64 >> 2 * field;
+  rest *= SQUARED ? 64 : 64 >> 2 * field;
 #else
   const int product = 0, byte = within;
   rest *= 64;
@@ -157,8 +162,23 @@ __device__ __forceinline__ uint4 stream(const uint4* address) {
 #endif
 }
 
+// The squares of the four dosages in two words. planes[p] gets byte p of each square.
+__device__ __forceinline__ void square_planes(unsigned left, unsigned right, unsigned (&planes)[4]) {
+  const unsigned codes[4] = {left & 0xffffu, left >> 16, right & 0xffffu, right >> 16};
+  unsigned squares[4];
+#pragma unroll
+  for (int k = 0; k < 4; k++) squares[k] = codes[k] * codes[k];
+#pragma unroll
+  for (int p = 0; p < 4; p += 2) {
+    const unsigned bytes = p ? 0x7362 : 0x5140;  // bytes p and p + 1 of two squares, interleaved
+    const unsigned first = __byte_perm(squares[0], squares[1], bytes), second = __byte_perm(squares[2], squares[3], bytes);
+    planes[p] = __byte_perm(first, second, 0x5410);
+    planes[p + 1] = __byte_perm(first, second, 0x7632);
+  }
+}
+
 // Adds 64 bytes of each of a warp's rows. They are split into planes of bytes: the calls, or the dosages' low and high
-// bytes; and, with MISSING, a last one that flags the missing calls.
+// bytes, or the bytes of their squares; and, with MISSING, a last one that flags the missing calls.
 template <int WIDTH, bool MISSING, int TILES>
 __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MISSING)][WIDTH][4],
                                          const uint4 (&x)[2 * TILES], const uint2* digits) {
@@ -174,15 +194,26 @@ __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MI
 #pragma unroll
       for (int half = 0; half < 2; half++) {
         const int plane = i / 2 * PLANES, place = 2 * half + (i & 1);
-#if BITS == 2
+#if BITS == 2 && SQUARED
+        const unsigned word = word_of(x[i], product / 2) >> (product & 1) * 4 + half * 2;
+        a[plane][place] = (word & 0x01010101u) | (word << 1 & 0x04040404u);
+        if (MISSING) a[plane + PLANES - 1][place] = word & word >> 1 & 0x01010101u;
+#elif BITS == 2
         const unsigned word = word_of(x[i], product / 2), low = 0x01010101u << (product & 1) * 4 + half * 2;
         a[plane][place] = word & 3 * low;
         if (MISSING) a[plane + PLANES - 1][place] = word & word >> 1 & low;
 #else
         const unsigned left = word_of(x[i], 2 * half), right = word_of(x[i], 2 * half + 1);
         const unsigned high = __byte_perm(left, right, 0x7531);
+#if SQUARED
+        unsigned bytes[4];
+        square_planes(left, right, bytes);
+#pragma unroll
+        for (int p = 0; p < 4; p++) a[plane + p][place] = bytes[p];
+#else
         a[plane][place] = __byte_perm(left, right, 0x6420);
         a[plane + 1][place] = high;
+#endif
         if (MISSING) a[plane + PLANES - 1][place] = ((high & 0x7f7f7f7fu) + 0x01010101u) & high & 0x80808080u;
 #endif
       }
@@ -190,7 +221,7 @@ __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MI
   }
 }
 
-// out[column][marker] = Σ w x. With MISSING, `means` take the place of the missing calls, from each
+// out[column][marker] = Σ w x, or Σ w x². With MISSING, `means` take the place of the missing calls, from each
 // column's offset on.
 template <int WIDTH, bool MISSING>
 __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
@@ -240,8 +271,13 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
         for (int p = 0; p < PLANES; p++)
           plane[p] = totals[i / 2 * PLANES + p][c][2 * (i & 1)] + 256ll * totals[i / 2 * PLANES + p][c][2 * (i & 1) + 1];
         const long long absent = !MISSING ? 0 : BITS == 2 ? plane[PLANES - 1] : plane[PLANES - 1] >> 7;
+#if BITS == 16 && SQUARED
+        const long long codes = plane[0] + 256 * (plane[1] + 256 * (plane[2] + 256 * plane[3]));
+#else
         const long long codes = BITS == 2 ? plane[0] : plane[0] + 256 * plane[CODE_PLANES - 1];
-        double sum = ((double)(codes - ((1 << BITS) - 1) * absent) + mean * (double)absent) * place_value;
+#endif
+        const double fill = SQUARED ? mean * mean : mean;
+        double sum = ((double)(codes - MISSING_VALUE * absent) + fill * (double)absent) * place_value;
         sum += __shfl_xor_sync(ALL_LANES, sum, 1);
         sum += __shfl_xor_sync(ALL_LANES, sum, 2);
         if (t == (c & 3) && marker < n_markers && column < n_columns) {
