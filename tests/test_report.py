@@ -10,8 +10,8 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError
-from plm_cluster.reporting.drawing import Genome
-from plm_cluster.reporting.page import Page
+from plm_cluster.reporting.genome_axis import GenomeAxis
+from plm_cluster.reporting.page import ReportPage
 from plm_cluster.reporting.words import percent
 from plm_cluster.tsv import p_text
 
@@ -31,7 +31,7 @@ AWKWARD = [
 def figures(monkeypatch):
     """Each by its name, with nothing drawn, since that takes most of a report's time."""
     made = {}
-    monkeypatch.setattr(Page, "figure", lambda _, figure, name, caption: made.update({name.split()[-1]: figure}))
+    monkeypatch.setattr(ReportPage, "figure", lambda _, figure, name, caption: made.update({name.split()[-1]: figure}))
     return made
 
 
@@ -181,7 +181,7 @@ def test_only_our_own_files_are_replaced(traits, tmp_path):
 def test_the_axis_keeps_a_marker_with_no_position_on_its_chromosome():
     chromosomes = ["X", "10", "2", "2", "2", "", "3", "3"]
     points = pd.DataFrame({"chrom": chromosomes, "pos": [5, 7, 900, -1, 100, 3, -1, -1], "index": range(8)})
-    places, numbers = Genome(points).locate(points)
+    places, numbers = GenomeAxis(points).locate(points)
     assert np.argsort(places).tolist() == [4, 3, 2, 6, 7, 1, 0, 5]
     assert numbers.tolist() == [3, 2, 0, 0, 0, 4, 1, 1]
 

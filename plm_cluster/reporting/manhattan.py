@@ -9,88 +9,130 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from ..work.plots import MANHATTAN, MOST_TRAITS, QQ, Tables
-from .drawing import BLUE, GREEN, GREY, PINK, RED, SCORE, Genome, by_turns, one_plot
-from .page import Page
-from .words import p_of, score_of
+from .drawing import BLUE, GREEN, GREY, NEG_LOG10_P, PINK, RED, chromosome_colours, one_plot
+from .genome_axis import GenomeAxis
+from .page import ReportPage
+from .words import format_p, neg_log10
 
-_MOST_NUMBERED = 15
+_NUMBERED_FLAGS = 15
+_NUMBER_WIDTH = 0.022  # as a share of the axis
+_SHADED_CHROMOSOMES = 500
+_THRESHOLD_STYLES = (RED, "--"), (GREEN, ":"), (PINK, "-.")
 
 
-def show_tests(
-    page: Page,
-    name: str,
+def show_manhattan_and_qq(
+    page: ReportPage,
+    prefix: str,
     tables: Tables,
     record: Mapping[str, Any],
     thresholds: Mapping[str, float | None],
     selected: pd.DataFrame | None = None,
 ) -> None:
-    """`selected` markers are flagged with their `step`."""
-    n_tested, given = record["markers_tested"], ", given those of --condition" * ("conditioned_on" in record)
-    if MANHATTAN not in tables:
-        if n_tested:
-            page.note(
-                f"The run has no plots of this trait. It keeps those of {MOST_TRAITS} traits, so run this one alone."
-            )
-        return
-    points, (figure, axes) = tables[MANHATTAN], one_plot(2.7)
-    genome, scores = Genome(points, *[] if selected is None else [selected]), points["neg_log10_p"].to_numpy()
-    (x, numbers), caption = genome.locate(points), f"Each marker tested alone{given}."
+    """Add both plots of a trait. `thresholds` are p-values by name. `selected` markers are flagged with their step."""
+    n_tested = record["markers_tested"]
+    if MANHATTAN in tables:
+        selected = pd.DataFrame() if selected is None else selected
+        _show_manhattan(page, prefix, tables[MANHATTAN], record, thresholds, selected)
+        _show_qq(page, prefix, tables[QQ], n_tested, record.get("inflation"))
+    elif n_tested:
+        page.note(f"The run has no plots of this trait. It keeps those of {MOST_TRAITS} traits, so run this one alone.")
+
+
+def _show_manhattan(
+    page: ReportPage,
+    prefix: str,
+    points: pd.DataFrame,
+    record: Mapping[str, Any],
+    thresholds: Mapping[str, float | None],
+    selected: pd.DataFrame,
+) -> None:
+    figure, axes = one_plot(height=2.7)
+    genome = GenomeAxis(points, selected)
+    places, chromosome_numbers = genome.locate(points)
+    heights = points["neg_log10_p"].to_numpy()
+    n_tested = record["markers_tested"]
+    condition = ", given those of --condition" if "conditioned_on" in record else ""
+    caption = f"Each marker tested alone{condition}."
+
     if len(points) < 0.99 * n_tested:
+        _shade_undrawn(axes, genome, heights, chromosome_numbers)
         caption += (
             f" Of the {n_tested:,}, the {len(points):,} that are the best among their neighbours are drawn; the "
             "shading stands for the rest."
         )
-        floors = pd.Series(scores).groupby(numbers).quantile(0.2)
-        starts, ends = genome.edges()[floors.index[:500]].T
-        axes.bar(starts, floors[:500], ends - starts, align="edge", color=by_turns(floors.index[:500]), alpha=0.35)
-    caption += " Those with no position are placed by their order in the file." * genome.has_unplaced
-    size = np.clip(200 / np.sqrt(len(points)), 1.8, 4)
-    for turn in 0, 1:
-        own = numbers % 2 == turn
-        axes.plot(x[own], scores[own], "o", ms=size, mew=0, color=by_turns(np.array(turn)), rasterized=True)
-    top = max([scores.max(), *(score_of(p) for p in thresholds.values() if p)])
-    if selected is not None and len(selected):
-        _flag(axes, genome.locate(selected)[0] / genome.end, selected["step"].to_numpy(int))
+    _draw_points(axes, places, heights, chromosome_numbers)
+    if genome.has_unplaced:
+        caption += " Those with no position are placed by their order in the file."
+    if len(selected):
+        _flag_selected(axes, genome, selected)
         caption += " Triangles flag the markers that were selected, and the first have their steps."
-    _lines(axes, thresholds)
-    axes.set(ylim=(0, 1.06 * top), ylabel=SCORE)
-    genome.mark(axes)
-    page.figure(figure, f"{name} manhattan", caption)
-    _show_quantiles(page, name, tables[QQ], n_tested, record.get("inflation"))
+    _draw_thresholds(axes, thresholds)
+
+    threshold_heights = [neg_log10(p) for p in thresholds.values() if p]
+    top = max([heights.max(), *threshold_heights])
+    axes.set(ylim=(0, 1.06 * top), ylabel=NEG_LOG10_P)
+    genome.label(axes)
+    page.figure(figure, f"{prefix} manhattan", caption)
 
 
-def _flag(axes: Axes, shares: np.ndarray, steps: np.ndarray) -> None:
-    """A number that would cover an earlier one is left out."""
+def _shade_undrawn(axes: Axes, genome: GenomeAxis, heights: np.ndarray, chromosome_numbers: np.ndarray) -> None:
+    """Shade each chromosome up to the lowest fifth of its points, to stand for the markers that are not drawn."""
+    floors = pd.Series(heights).groupby(chromosome_numbers).quantile(0.2)[:_SHADED_CHROMOSOMES]
+    starts, ends = genome.edges()[floors.index].T
+    axes.bar(starts, floors, ends - starts, align="edge", color=chromosome_colours(floors.index), alpha=0.35)
+
+
+def _draw_points(axes: Axes, places: np.ndarray, heights: np.ndarray, chromosome_numbers: np.ndarray) -> None:
+    size = np.clip(200 / np.sqrt(len(places)), 1.8, 4)
+    for parity in 0, 1:
+        is_drawn = chromosome_numbers % 2 == parity
+        colour = chromosome_colours(np.array(parity))
+        axes.plot(places[is_drawn], heights[is_drawn], "o", ms=size, mew=0, color=colour, rasterized=True)
+
+
+def _flag_selected(axes: Axes, genome: GenomeAxis, selected: pd.DataFrame) -> None:
+    """Put a triangle above each marker, and number the first. A number that would cover an earlier one is left out."""
+    places, _ = genome.locate(selected)
+    shares = places / genome.end
+    steps = selected["step"].to_numpy(int)
     axes.plot(shares, np.full(len(shares), 1.01), "v", ms=4, color=RED, transform=axes.transAxes, clip_on=False)
-    taken = list[float]()
-    for share, step in zip(shares[:_MOST_NUMBERED], steps, strict=False):
-        if all(abs(share - other) > 0.022 for other in taken):
+    numbered: list[float] = []
+    for share, step in zip(shares[:_NUMBERED_FLAGS], steps, strict=False):
+        if all(abs(share - earlier) > _NUMBER_WIDTH for earlier in numbered):
             axes.text(share, 1.035, str(step), ha="center", color=RED, size=7, transform=axes.transAxes)
-            taken.append(share)
+            numbered.append(share)
 
 
-def _lines(axes: Axes, thresholds: Mapping[str, float | None]) -> None:
-    for (name, p), colour, dashes in zip(thresholds.items(), (RED, GREEN, PINK), ("--", ":", "-."), strict=False):
+def _draw_thresholds(axes: Axes, thresholds: Mapping[str, float | None]) -> None:
+    for (name, p), (colour, dashes) in zip(thresholds.items(), _THRESHOLD_STYLES, strict=False):
         if p:
-            axes.axhline(score_of(p), color=colour, ls=dashes, lw=1, label=f"{name}: p = {p_of(score_of(p))}")
+            height = neg_log10(p)
+            axes.axhline(height, color=colour, ls=dashes, lw=1, label=f"{name}: p = {format_p(height)}")
     if any(thresholds.values()):
         axes.figure.legend(loc="outside upper right", ncols=3)
 
 
-def _show_quantiles(page: Page, name: str, table: pd.DataFrame, n_tested: int, inflation: float | None) -> None:
-    ranks, (figure, axes) = table["rank"].to_numpy(), one_plot(3.0, 3.4)
+def _show_qq(page: ReportPage, prefix: str, quantiles: pd.DataFrame, n_tested: int, inflation: float | None) -> None:
+    """Plot the i-th smallest of n p-values against (i - 0.5) / n.
+
+    With no loci, that p-value has the distribution Beta(i, n + 1 - i), which gives the band.
+    """
+    ranks = quantiles["rank"].to_numpy()
     n = int(ranks[-1])
     expected = -np.log10((ranks - 0.5) / n)
-    band = (-np.log10(special.betaincinv(ranks, n + 1 - ranks, share)) for share in (0.025, 0.975))
-    axes.fill_between(expected, *band, color=GREY, alpha=0.3, lw=0)
+    band_top = -np.log10(special.betaincinv(ranks, n + 1 - ranks, 0.025))
+    band_bottom = -np.log10(special.betaincinv(ranks, n + 1 - ranks, 0.975))
+
+    figure, axes = one_plot(height=3.0, width=3.4)
+    axes.fill_between(expected, band_top, band_bottom, color=GREY, alpha=0.3, lw=0)
     axes.plot([0, expected[0]], [0, expected[0]], color=GREY, lw=0.8)
-    axes.plot(expected, table["neg_log10_p"], "o", ms=2.5, mew=0, color=BLUE)
-    axes.set(xlabel=f"Expected {SCORE}", ylabel=f"Observed {SCORE}", xlim=(0, None), ylim=(0, None))
+    axes.plot(expected, quantiles["neg_log10_p"], "o", ms=2.5, mew=0, color=BLUE)
+    axes.set(xlabel=f"Expected {NEG_LOG10_P}", ylabel=f"Observed {NEG_LOG10_P}", xlim=(0, None), ylim=(0, None))
     if inflation:
         axes.text(0.05, 0.92, f"λ = {inflation:.2f}", transform=axes.transAxes)
-    which = f", for {n:,} evenly spaced markers" if n < n_tested else ""
+    which_markers = f", for {n:,} evenly spaced markers" if n < n_tested else ""
     caption = (
-        f"P-values against those of a trait with no loci{which}. The band holds 95% of those, if markers are "
+        f"P-values against those of a trait with no loci{which_markers}. The band holds 95% of those, if markers are "
         "independent. An early rise points to relatedness, structure or long linkage."
     )
-    page.figure(figure, f"{name} qq", caption)
+    page.figure(figure, f"{prefix} qq", caption)

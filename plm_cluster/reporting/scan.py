@@ -2,64 +2,80 @@
 
 from typing import Any
 
+import pandas as pd
+
 from ..errors import count
 from ..work.plots import LEADS
-from .chapter import Chapter
+from .chapter import Chapter, OverviewColumn
 from .effects import show_effects
-from .manhattan import show_tests
-from .page import Page
-from .words import cells, named, p_of, permutation_words, places, score_of
+from .manhattan import show_manhattan_and_qq
+from .method_text import permutation_sentence
+from .page import ReportPage
+from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
-_THRESHOLDS = {"bonferroni": "Bonferroni", "fdr": "FDR", "permutation": "Permutations"}
+# Each threshold's name in the legend, and its key in a trait's record.
+_THRESHOLDS = {"Bonferroni": "bonferroni_p", "FDR": "fdr_p", "Permutations": "permutation_p"}
 
 
-class Scan(Chapter):
+class ScanChapter(Chapter):
     title = "Single-marker scan"
     overview = (
-        ("Markers tested", "markers_tested", ","),
-        ("Past Bonferroni", "n_bonferroni", ","),
-        ("Past the FDR", "n_fdr", ","),
-        ("Inflation", "inflation", ".2f"),
+        OverviewColumn("Markers tested", "markers_tested", ","),
+        OverviewColumn("Past Bonferroni", "n_bonferroni", ","),
+        OverviewColumn("Past the FDR", "n_fdr", ","),
+        OverviewColumn("Inflation", "inflation", ".2f"),
     )
 
-    def finding(self, trait: str, record: dict[str, Any]) -> str:
-        kind = "permutation" if record["n_permutation"] is not None else "bonferroni"
-        n, leads = record[f"n_{kind}"], self.run.plots(trait).get(LEADS, ())
+    def trait_finding(self, trait: str, record: dict[str, Any]) -> str:
+        threshold = "permutation" if record["n_permutation"] is not None else "Bonferroni"
+        n_passing = record[f"n_{threshold.lower()}"] or 0
+        threshold_p = format_p(neg_log10(record[f"{threshold.lower()}_p"]))
+        how_many = f"{n_passing:,}" if n_passing else "none"
+        verb = "pass" if n_passing > 1 else "passes"
         text = (
-            f"{f'{n:,}' if n else 'none'} of {count(record['markers_tested'], 'marker')} "
-            f"{'pass' if n and n > 1 else 'passes'} the "
-            f"{'permutation' if kind == 'permutation' else 'Bonferroni'} threshold of p = "
-            f"{p_of(score_of(record[f'{kind}_p']))}, in {count(record['n'], 'sample')}."
+            f"{how_many} of {count(record['markers_tested'], 'marker')} {verb} the {threshold} threshold of "
+            f"p = {threshold_p}, in {count(record['n'], 'sample')}."
         )
+        leads = self._leads(trait)
         if len(leads):
-            text += f" The strongest is {named(leads)}, with p = {p_of(leads['neg_log10_p'].iloc[0])}."
-        return text + (f" The inflation factor is {record['inflation']:.2f}." if record["inflation"] else "")
+            text += f" The strongest is {first_marker(leads)}, with p = {format_p(leads['neg_log10_p'].iloc[0])}."
+        if record["inflation"]:
+            text += f" The inflation factor is {record['inflation']:.2f}."
+        return text
 
-    def show_trait(self, page: Page, name: str, trait: str, record: dict[str, Any]) -> None:
-        plots, thresholds = self.run.plots(trait), {label: record[f"{kind}_p"] for kind, label in _THRESHOLDS.items()}
-        show_tests(page, name, plots, record, thresholds)
-        if LEADS not in plots or not len(leads := plots[LEADS]):
-            return
+    def show_trait(self, page: ReportPage, prefix: str, trait: str, record: dict[str, Any]) -> None:
+        thresholds = {name: record[key] for name, key in _THRESHOLDS.items()}
+        show_manhattan_and_qq(page, prefix, self.run.plots(trait), record, thresholds)
+        leads = self._leads(trait)
+        if len(leads):
+            self._show_leads(page, leads)
+            show_effects(page, prefix, self.run, trait, leads)
+
+    def _leads(self, trait: str) -> pd.DataFrame:
+        """The best marker of each chromosome, strongest first, if the run kept them."""
+        return self.run.plots(trait).get(LEADS, pd.DataFrame())
+
+    def _show_leads(self, page: ReportPage, leads: pd.DataFrame) -> None:
         columns = {
             "Marker": list(leads["marker"]),
-            "Place": places(leads),
+            "Place": place_cells(leads),
             "Allele": list(leads["effect_allele"].fillna("")),
+            "Frequency": number_cells(leads["freq"], ".3f"),
+            "Effect": number_cells(leads["beta"]),
+            "SE": number_cells(leads["se"], ".2g"),
+            "p": p_cells(leads["neg_log10_p"]),
         }
-        columns |= {
-            "Frequency": cells(leads["freq"], ".3f"),
-            "Effect": cells(leads["beta"]),
-            "SE": cells(leads["se"], ".2g"),
-        }
-        columns["p"] = list(map(p_of, leads["neg_log10_p"]))
-        passing = ", if it passes --max-p or is among the best 10" * (self.options["max_p"] < 1)
-        note = f"The best marker of each chromosome{passing}." if any(columns["Place"]) else "The best markers."
+        if not any(columns["Place"]):
+            note = "The best markers."
+        elif self.options["max_p"] < 1:
+            note = "The best marker of each chromosome, if it passes --max-p or is among the best 10."
+        else:
+            note = "The best marker of each chromosome."
         page.table(columns, note)
-        show_effects(page, name, self.run, trait, leads)
 
     def method(self) -> str:
-        options = self.options
         return (
-            f"Each marker was tested alone, by an F test. {self.shared_method()} "
+            f"Each marker was tested alone, by an F test. {self.model_method()} "
             f"A missing call was the marker's mean. The Bonferroni and the Benjamini-Hochberg thresholds were at "
-            f"{options['alpha']:g}.{permutation_words(options)}"
+            f"{self.options['alpha']:g}.{permutation_sentence(self.options)}"
         )

@@ -1,0 +1,84 @@
+"""The sentences that the Methods paragraphs of several chapters share.
+
+A sentence that may not apply begins with a space, and is otherwise empty, so that it can always be appended.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import count
+from .words import join_with_and
+
+
+def factors_of(options: Mapping[str, Any]) -> list[str]:
+    """The model's factors, each once. The factor of --nest comes first."""
+    names = [options.get("nest"), *options["factors"]]
+    return list(dict.fromkeys(name for name in names if name))
+
+
+def model_sentences(options: Mapping[str, Any], record: Mapping[str, Any]) -> str:
+    """Say which terms every model had, and which markers were filtered out. `record` is that of any trait."""
+    terms = ["an intercept"]
+    for noun, names in ("factor", factors_of(options)), ("covariate", options["covariates"]):
+        if names:
+            plural = "s" if len(names) > 1 else ""
+            terms.append(f"the {noun}{plural} {join_with_and(names)}")
+    if conditioned_on := record.get("conditioned_on"):
+        terms.append(f"{count(len(conditioned_on), 'marker')} chosen beforehand")
+    return f"Every model had {join_with_and(terms)}.{_kinship_sentences(options)}{marker_filter_sentence(options)}"
+
+
+def _kinship_sentences(options: Mapping[str, Any]) -> str:
+    if not options.get("kinship"):
+        return ""
+    matrix = "a kinship matrix"
+    how_often = "once"
+    if options.get("loco"):
+        matrix += ", without the tested chromosome"
+        how_often += " a chromosome"
+    return (
+        f" A random effect had the covariance of {matrix}. Its variance was fitted {how_often} "
+        "by REML, and the tests were by generalised least squares."
+    )
+
+
+def marker_filter_sentence(options: Mapping[str, Any]) -> str:
+    filters = []
+    if options.get("min_maf"):
+        filters.append(f"a minor allele frequency under {options['min_maf']:g}")
+    if options.get("max_missing", 1) < 1:
+        filters.append(f"over {100 * options['max_missing']:g}% of their calls missing")
+    if not filters:
+        return ""
+    return f" Markers with {' or '.join(filters)} were left out."
+
+
+def permutation_sentence(options: Mapping[str, Any], has_threshold: bool = True) -> str:
+    if not options.get("permutations"):
+        return ""
+    permutations = count(options["permutations"], "permutation")
+    if options["permute_within"]:
+        permutations += f" within {options['permute_within']}"
+    alpha = options.get("alpha", 0.05)
+    if not has_threshold:
+        return f" Adjusted p came from {permutations}, too few for a threshold at {alpha:g}."
+    return f" A genome-wide threshold at {alpha:g} came from {permutations}."
+
+
+def stopping_sentences(options: Mapping[str, Any]) -> str:
+    """Say when forward regression stopped, and whether it dropped markers."""
+    rules = [f"at {count(options['steps'], 'marker')}"]
+    criterion = options.get("criterion", "p")
+    if criterion != "p":
+        name = "extended BIC" if criterion == "ebic" else "BIC"
+        rules.append(f"when the {name} would have risen")
+    if options.get("permutations"):
+        rules.append("when the best p exceeded the permutation threshold")
+    elif options["enter"] is None and criterion == "p":
+        rules.append(f"when the best p exceeded {options.get('alpha', 0.05):g} over the number of markers")
+    elif options["enter"] and options["enter"] < 1:
+        rules.append(f"when the best p exceeded {options['enter']:.3g}")
+    text = f"Selection stopped {' or '.join(rules)}."
+    if options.get("exit"):
+        text += f" After each entry, markers whose p had risen above {options['exit']:g} were dropped."
+    return text
