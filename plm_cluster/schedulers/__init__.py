@@ -12,8 +12,10 @@ SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm(), "pbs": Pbs(), "sge": GridE
 
 
 def find_scheduler(name: str | None) -> Scheduler:
-    """The one that is named, or else the only one on the PATH."""
-    found = [name] if name else [own for own, scheduler in SCHEDULERS.items() if shutil.which(scheduler.sign)]
+    """The scheduler that is named, or else the only one whose commands are on the PATH."""
+    if name:
+        return SCHEDULERS[name]
+    found = [known for known, scheduler in SCHEDULERS.items() if shutil.which(scheduler.unique_command)]
     if len(found) > 1:
         raise InputError(
             f'The PATH has the commands of {some(found)}. Choose one in [job], as in scheduler = "{found[0]}".'

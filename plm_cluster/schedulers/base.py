@@ -1,4 +1,4 @@
-"""What a scheduler must supply, and the ways that PBS and Grid Engine share."""
+"""What a scheduler must supply, with the defaults that PBS and Grid Engine share."""
 
 import os
 import re
@@ -7,80 +7,96 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import InputError
 from ..options.job import JobOptions
 from .request import Request, word
 
-Task = tuple[str, int | None]  # a job's ID, and an index if it is one task of an array
 REQUEUED = "Stopped before the time limit, and going back into the queue."
 
 
+class QueueEntry(NamedTuple):
+    """A job in the scheduler's queue, or one task of an array."""
+
+    job_id: str
+    array_index: int | None
+
+
 class Scheduler(ABC):
-    sign: str  # a command that only this scheduler has; many have a qsub
-    prefix: str  # of a directive
-    canceller: str
-    id_pattern: str  # finds the ID in what the submitting command prints
-    index_variable: str
-    warns = False  # whether it can be asked to signal the script, and nothing else, ahead of the limit
-    requeue_count = f'$(grep -cxF {word(REQUEUED)} "$plm_log")'
+    unique_command: str  # Only this scheduler has it, whereas many have a qsub.
+    directive_prefix: str
+    canceller: str  # the command that cancels jobs
+    id_pattern: str  # finds the job's ID in what the submitting command prints
+    index_variable: str  # tells a task of an array its index
+    can_warn = False  # whether the scheduler can signal the script, and no other process, ahead of the time limit
+    requeue_count = f'$(grep -cxF {word(REQUEUED)} "$plm_log")'  # bash for how often the job has been requeued
 
     @abstractmethod
     def directives(self, request: Request) -> list[str]:
-        """Without the prefix. The user's own follow them."""
+        """The script's directives, without their prefix. The user's directives will follow them."""
 
     @abstractmethod
     def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
-        """A run waits for its conversion to succeed. A merge waits for any end, and then names the missing parts."""
+        """The command that submits the script, to start after the jobs with these IDs.
+
+        A run waits for its conversion to succeed. A merge waits for the parts to end in any way, and then names those
+        that are missing.
+        """
 
     @abstractmethod
-    def requeue(self, request: Request) -> list[str]:
-        """The script's last lines, which have this job's work continued."""
+    def requeue_lines(self, request: Request) -> list[str]:
+        """The script's last lines, which put the rest of this job's work back into the queue."""
 
     @abstractmethod
-    def tasks(self, name: str) -> set[Task]:
-        """What is queued or running under this name."""
+    def queue_entries(self, name: str) -> set[QueueEntry]:
+        """The jobs and tasks that are waiting or running under this job name."""
 
     def side_cpus(self, job: JobOptions) -> int:
-        """Cores for a conversion or a merge."""
+        """The number of cores for a conversion or a merge."""
         return job.cpus
 
     def part_at(self, parts: Sequence[int], index: int) -> int:
-        """An array is one range of indices, which count along the list of its parts."""
+        """The part that an array's task does. The indices go from 1 up, along the list of the array's parts."""
         return parts[index - 1]
 
-    def opening(self, request: Request) -> list[str]:
+    def opening_lines(self, request: Request) -> list[str]:
         """The script's first lines. They open the log, because qsub would read : , and $ in its path as syntax."""
-        lines = [f"plm_part={part}" for part in request.parts]
-        if len(lines) > 1:
+        lines = []
+        if len(request.parts) == 1:
+            lines.append(f"plm_part={request.parts[0]}")
+        elif request.parts:
             numbers = " ".join(map(str, request.parts))
-            lines = [f"plm_parts=({numbers})", f"plm_part=${{plm_parts[{self.index_variable} - 1]}}"]
-        return [*lines, f"plm_log={word(request.folder)}/{request.log('$plm_part')}", 'exec >>"$plm_log" 2>&1']
+            lines.append(f"plm_parts=({numbers})")
+            lines.append(f"plm_part=${{plm_parts[{self.index_variable} - 1]}}")
+        lines.append(f"plm_log={word(request.folder)}/{request.log_name('$plm_part')}")
+        lines.append('exec >>"$plm_log" 2>&1')
+        return lines
 
     def launchers(self, job: JobOptions) -> tuple[str, str]:
-        """For Open MPI, and for MPICH and its kin."""
-        return (
-            f"{_mpiexec('ompi_info')} -n {job.total_ranks} --map-by ppr:{job.node_ranks}:node --bind-to none",
-            f"{_mpiexec('hydra_pmi_proxy')} -n {job.total_ranks} -ppn {job.node_ranks}",
-        )
+        """The commands that start the ranks: one for Open MPI, and one for MPICH and the libraries built on it."""
+        open_mpi = f"{_mpiexec('ompi_info')} -n {job.total_ranks} --map-by ppr:{job.node_ranks}:node --bind-to none"
+        mpich = f"{_mpiexec('hydra_pmi_proxy')} -n {job.total_ranks} -ppn {job.node_ranks}"
+        return open_mpi, mpich
 
     def submit(self, request: Request, after: Sequence[str]) -> str:
-        """Give the new job's ID."""
+        """Submit a script that has been written, and return the new job's ID."""
         command = self.submit_command(request, after)
         try:
-            printed = ask(command)
+            printed = run_command(command)
         except InputError as error:
             raise InputError(f"{error}\nThe script is {request.script}. Change [job] to suit the site.") from None
-        if not (found := re.findall(self.id_pattern, printed, re.MULTILINE)):
+        ids = re.findall(self.id_pattern, printed, re.MULTILINE)
+        if not ids:
             raise InputError(f"{command[0]} gave no job ID. Look in the queue for {request.name}. It said: {printed}")
-        return found[-1]
+        return ids[-1]
 
     def cancel(self, ids: Sequence[str]) -> None:
-        ask([self.canceller, *ids])
+        run_command([self.canceller, *ids])
 
 
-def ask(command: Sequence[str]) -> str:
-    """What one of the scheduler's commands prints."""
+def run_command(command: Sequence[str]) -> str:
+    """Run one of the scheduler's commands, and return what it prints."""
     # A user's own filters for squeue and scancel would hide jobs from us.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
@@ -91,11 +107,16 @@ def ask(command: Sequence[str]) -> str:
         ) from None
     if done.returncode:
         raise InputError(f"{command[0]} failed with status {done.returncode}: {(done.stderr or done.stdout).strip()}")
-    print(done.stderr, end="", file=sys.stderr)  # a site's warnings
+    print(done.stderr, end="", file=sys.stderr)  # The user should see a site's warnings.
     return done.stdout
 
 
-def _mpiexec(sign: str) -> str:
-    """A library in Python's own environment hides the site's, and `sign` is a program that comes with it."""
+def _mpiexec(companion: str) -> str:
+    """The mpiexec of an MPI library, which is known by a `companion` program that comes with it.
+
+    A library in Python's environment hides the site's library, so its mpiexec is named by its full path.
+    """
     folder = Path(sys.executable).parent
-    return word(folder / "mpiexec") if folder != Path("/usr/bin") and (folder / sign).exists() else "mpiexec"
+    if folder != Path("/usr/bin") and (folder / companion).exists():
+        return word(folder / "mpiexec")
+    return "mpiexec"

@@ -3,75 +3,92 @@
 import re
 from collections.abc import Sequence
 
-from .base import Scheduler, Task, ask
-from .request import Request, clock, megabytes, word
+from ..options.job import JobOptions
+from .base import QueueEntry, Scheduler, run_command
+from .request import Request, megabytes, time_text, word
 from .roster import IDS
 
-_NOT_ENDING = "BHQRSTUW"  # the states of a job that has work ahead
+_ACTIVE_STATES = "BHQRSTUW"  # the states of a job that has work ahead
+_ARRAY_INDEX = re.compile(r"\[(\d+)\]")  # as in 123[4].server
+_AS_SINGLE_JOB = "sed -e '/^#PBS -J /d' -e \"s/^plm_part=.*/plm_part=$plm_part/\""
 
 
 class Pbs(Scheduler):
-    sign, prefix, canceller = "pbs_rstat", "#PBS", "qdel"
+    unique_command = "pbs_rstat"
+    directive_prefix = "#PBS"
+    canceller = "qdel"
     id_pattern = r"^(\d+(?:\[\])?(?:\.\S+)?)$"
     index_variable = "PBS_ARRAY_INDEX"
 
     def directives(self, request: Request) -> list[str]:
         job = request.job
-        node = {
-            "ncpus": job.node_ranks * job.cpus,
-            "mpiprocs": job.node_ranks,
-            "ompthreads": job.cpus,
-            "ngpus": 0 if job.has_gpu_directive else job.gpus,
-            "mem": job.memory and f"{megabytes(job.memory)}mb",
-        }
-        resources = {
-            "select": f"{job.nodes}:" + ":".join(f"{name}={value}" for name, value in node.items() if value),
-            "place": job.nodes > 1 and "scatter",
-            "walltime": clock(job.time),
-        }
-        values = {"N": request.name, "A": job.account, "q": job.queue, "S": "/bin/bash", "j": "oe", "o": "/dev/null"}
-        if len(request.parts) > 1:  # an array of one is refused
-            values |= {"J": f"1-{len(request.parts)}", "r": "y"}
-        theirs = " ".join(job.directives)
-        return [
-            *(f"-{name} {value}" for name, value in values.items() if value),
-            *(f"-l {name}={value}" for name, value in resources.items() if value and f"{name}=" not in theirs),
-        ]
+        lines = [f"-N {request.name}"]
+        if job.account:
+            lines.append(f"-A {job.account}")
+        if job.queue:
+            lines.append(f"-q {job.queue}")
+        lines += ["-S /bin/bash", "-j oe", "-o /dev/null"]
+        if len(request.parts) > 1:  # PBS refuses an array of one.
+            lines += [f"-J 1-{len(request.parts)}", "-r y"]
+        users_directives = " ".join(job.directives)
+        for name, value in _resources(job).items():
+            if f"{name}=" not in users_directives:
+                lines.append(f"-l {name}={value}")
+        return lines
 
     def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
-        return ["qsub", *(["-W", f"depend={request.dependency(after)}"] if after else []), str(request.script)]
+        command = ["qsub"]
+        if after:
+            command += ["-W", f"depend={request.dependency(after)}"]
+        return [*command, str(request.script)]
 
-    def opening(self, request: Request) -> list[str]:
-        lines = [*super().opening(request), "PATH=$PATH:${PBS_O_PATH:-$PATH}  # for qsub"]
+    def opening_lines(self, request: Request) -> list[str]:
+        lines = [*super().opening_lines(request), "PATH=$PATH:${PBS_O_PATH:-$PATH}  # for qsub"]
         if request.role != "merge":
             return lines
         return [
             *lines,
             "",
             "# Parts that stopped have gone on as new jobs. The merge then does so too, behind them.",
-            f'plm_others=$(qselect -N {request.name} -s {_NOT_ENDING} | grep -v "^${{PBS_JOBID%%.*}}\\.")',
+            f'plm_others=$(qselect -N {request.name} -s {_ACTIVE_STATES} | grep -v "^${{PBS_JOBID%%.*}}\\.")',
             "if [[ $plm_others ]]; then",
             '  plm_after=$(paste -sd: <<<"$plm_others")',
             '  echo "Waiting for $plm_after."',
             f'  plm_id=$(qsub -W "depend=afterany:$plm_after" {word(request.script)}) || exit',
-            f"  {_note(request)}",
+            f"  {_roster_line(request)}",
             "  exit",
             "fi",
         ]
 
-    def requeue(self, request: Request) -> list[str]:
-        alone = """sed -e '/^#PBS -J /d' -e "s/^plm_part=.*/plm_part=$plm_part/" """ if request.parts else "cat "
-        return [f"plm_id=$({alone}{word(request.script)} | qsub) || exit", _note(request)]
+    def requeue_lines(self, request: Request) -> list[str]:
+        """Submit the script again. A task of an array first edits it into a single job for the task's part."""
+        print_script = _AS_SINGLE_JOB if request.parts else "cat"
+        return [f"plm_id=$({print_script} {word(request.script)} | qsub) || exit", _roster_line(request)]
 
-    def tasks(self, name: str) -> set[Task]:
-        ids = ask(["qselect", "-T", "-N", name, "-s", _NOT_ENDING]).split()
-        indices = (re.search(r"\[(\d+)\]", own) for own in ids)
-        return {
-            (re.sub(r"\[\d+\]", "[]", own), int(index[1]) if index else None)
-            for own, index in zip(ids, indices, strict=True)
-        }
+    def queue_entries(self, name: str) -> set[QueueEntry]:
+        entries = set()
+        for task_id in run_command(["qselect", "-T", "-N", name, "-s", _ACTIVE_STATES]).split():
+            index = _ARRAY_INDEX.search(task_id)
+            job_id = _ARRAY_INDEX.sub("[]", task_id)
+            entries.add(QueueEntry(job_id, int(index[1]) if index else None))
+        return entries
 
 
-def _note(request: Request) -> str:
-    """The line that enters the new job in the roster."""
-    return f'echo {request.role}{" $plm_part" if request.parts else ""} >{word(request.folder / IDS)}/"$plm_id"'
+def _resources(job: JobOptions) -> dict[str, str]:
+    """The values of the -l directives. `select` gives the number of nodes, and then what each node must have."""
+    select = f"{job.nodes}:ncpus={job.node_ranks * job.cpus}:mpiprocs={job.node_ranks}:ompthreads={job.cpus}"
+    if job.gpus and not job.has_gpu_directive:
+        select += f":ngpus={job.gpus}"
+    if job.memory:
+        select += f":mem={megabytes(job.memory)}mb"
+    resources = {"select": select}
+    if job.nodes > 1:
+        resources["place"] = "scatter"
+    resources["walltime"] = time_text(job.time)
+    return resources
+
+
+def _roster_line(request: Request) -> str:
+    """The line of bash that enters the new job in the roster."""
+    entry = f"{request.role} $plm_part" if request.parts else request.role
+    return f'echo {entry} >{word(request.folder / IDS)}/"$plm_id"'

@@ -20,37 +20,53 @@ class Queued:
 
     id: str
     role: str
-    parts: frozenset[int]  # of an array, only those that have not ended
-    folder: Path
+    parts: frozenset[int]  # An array's parts that have ended are left out.
+    folder: Path  # of its submission
 
 
 def next_folder(root: Path) -> Path:
-    return root / str(1 + max((int(path.name) for path in root.glob("*") if path.name.isdecimal()), default=0))
+    """The folder for a new submission."""
+    numbers = [int(path.name) for path in root.glob("*") if path.name.isdecimal()]
+    return root / str(max(numbers, default=0) + 1)
 
 
 def enter(request: Request, job_id: str) -> None:
-    with writing(path := request.folder / IDS / job_id):
-        path.write_text(" ".join(map(str, (request.role, *request.parts))) + "\n")
+    """Write the file of a job that has just been submitted."""
+    path = request.folder / IDS / job_id
+    words = [request.role, *map(str, request.parts)]
+    with writing(path):
+        path.write_text(" ".join(words) + "\n")
 
 
 def queued(root: Path, scheduler: Scheduler, name: str) -> list[Queued]:
+    """The jobs of the roster that the scheduler still has in its queue."""
     if not any(root.glob(f"*/{IDS}/*")):
         return []
-    indices: dict[str, list[int | None]] = {}
-    for job_id, index in scheduler.tasks(name):
-        indices.setdefault(_number(job_id), []).append(index)
-    found = []
-    for path in sorted(root.glob(f"*/{IDS}/*")):  # after the queue, so that a job's successor cannot be missed
-        if own := indices.get(_number(path.name)):
-            with reading(path):
-                role, *numbers = path.read_text().split() or ["run"]
-            parts = list(map(int, numbers))
-            if None not in own:
-                parts = [scheduler.part_at(parts, index) for index in own if index is not None]
-            found.append(Queued(path.name, role, frozenset(parts), path.parents[1]))
-    return found
+    indices_by_job: dict[str, list[int | None]] = {}
+    for entry in scheduler.queue_entries(name):
+        indices_by_job.setdefault(_without_server(entry.job_id), []).append(entry.array_index)
+    jobs = []
+    # The files are listed after the queue has been read, so that a job's successor cannot be missed.
+    for path in sorted(root.glob(f"*/{IDS}/*")):
+        indices = indices_by_job.get(_without_server(path.name))
+        if not indices:
+            continue
+        role, parts = _read_job_file(path)
+        if None not in indices:
+            parts = [scheduler.part_at(parts, index) for index in indices if index is not None]
+        jobs.append(Queued(path.name, role, frozenset(parts), path.parents[1]))
+    return jobs
 
 
-def _number(job_id: str) -> str:
-    """PBS adds its server's name, and not always in the same form."""
+def _read_job_file(path: Path) -> tuple[str, list[int]]:
+    """A job's role and its parts. A file that is still empty is taken for that of a run."""
+    with reading(path):
+        words = path.read_text().split()
+    if not words:
+        return "run", []
+    return words[0], [int(number) for number in words[1:]]
+
+
+def _without_server(job_id: str) -> str:
+    """PBS adds its server's name to an ID, and not always in the same form."""
     return job_id.partition(".")[0]

@@ -6,9 +6,9 @@ import sys
 
 from ..errors import InputError, quoted
 from .base import REQUEUED, Scheduler
-from .request import Request, filled, word
+from .request import Request, fill_placeholders, word
 
-_DIRECTIVE = re.compile(r"\s*#(SBATCH|PBS|\$)\s*")
+_DIRECTIVE_PREFIX = re.compile(r"\s*#(SBATCH|PBS|\$)\s*")
 
 _TRAPS = """\
 # USR1 warns of the time limit, and TERM cancels. Every launcher passes USR1 on, and the ranks then save their work.
@@ -23,8 +23,8 @@ trap 'kill $plm_timer 2>/dev/null || :' EXIT"""
 
 _LAUNCH = """\
 case $("${{plm[@]}}" doctor) in
-  *"MPI library: Open MPI"*) plm_launch=({}) ;;
-  *) plm_launch=({}) ;;
+  *"MPI library: Open MPI"*) plm_launch=({open_mpi}) ;;
+  *) plm_launch=({mpich}) ;;
 esac"""
 
 _START = '"${plm_launch[@]}" "${plm[@]}" "${plm_arguments[@]}"'
@@ -39,7 +39,7 @@ if [[ ! $plm_warned$plm_cancelled ]]; then
   plm_status=$? plm_pid=
 fi
 if [[ $plm_status == 0 || ! $plm_warned || $plm_cancelled ]]; then exit $plm_status; fi
-if (({count} >= {most})); then
+if (({n_requeues} >= {max_requeues})); then
   echo "Stopped before the time limit, with no requeues left. Submit it again to continue, perhaps with more time."
   exit 75
 fi
@@ -47,55 +47,81 @@ echo {requeued}"""
 
 
 def script_text(scheduler: Scheduler, request: Request) -> str:
-    """Our variables begin with plm, to keep clear of those in the set-up lines."""
-    job = request.job
-    directives = [*scheduler.directives(request), *(_directive(filled(line, job)) for line in job.directives if line)]
-    arguments = [*map(word, request.arguments), *([f'--part "$plm_part/{job.array}"'] if request.parts else [])]
-    blocks = [
-        ["#!/bin/bash", *(f"{scheduler.prefix} {line}" for line in directives)],
-        scheduler.opening(request),
-        [f"plm=({word(sys.executable)} -P -m plm_cluster)", f"plm_arguments=({' '.join(arguments)})"],
-        _signals(scheduler, request) if request.continues else [],
-        ["set -e", f"cd {word(request.home)}", *map(_setup, job.setup), "set +eu"],
-        [_launch(scheduler, request)],
-        _watch(scheduler, request) if request.continues else [f"exec {_START}"],
-    ]
-    text = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
-    parsed = subprocess.run(["/bin/bash", "-n"], input=text, capture_output=True, encoding="utf-8", errors="replace")
-    if parsed.returncode:
-        raise InputError(f"setup or launcher in [job] is not valid bash: {parsed.stderr.strip()}")
+    """The whole script. Its variables begin with plm, to keep clear of those in the user's set-up lines."""
+    blocks = [_header(scheduler, request), scheduler.opening_lines(request), _command_lines(request)]
+    if request.continues:
+        blocks.append(_signal_lines(scheduler, request))
+    blocks.append(_setup_lines(request))
+    blocks.append(_launcher_lines(scheduler, request))
+    if request.continues:
+        blocks.append(_watch_lines(scheduler, request))
+    else:
+        blocks.append([f"exec {_START}"])
+    paragraphs = ["\n".join(block) for block in blocks if block]
+    text = "\n\n".join(paragraphs) + "\n"
+    _check_syntax(text)
     return text
 
 
-def _directive(line: str) -> str:
-    """A line that was pasted from a script may still have its prefix."""
-    bare = line[match.end() :] if (match := _DIRECTIVE.match(line)) else line.strip()
+def _header(scheduler: Scheduler, request: Request) -> list[str]:
+    directives = scheduler.directives(request)
+    for line in request.job.directives:
+        if line:
+            directives.append(_bare_directive(fill_placeholders(line, request.job)))
+    return ["#!/bin/bash", *(f"{scheduler.directive_prefix} {line}" for line in directives)]
+
+
+def _bare_directive(line: str) -> str:
+    """A user's directive without the prefix that it may still have, if it was pasted from a script."""
+    prefix = _DIRECTIVE_PREFIX.match(line)
+    bare = line[prefix.end() :] if prefix else line.strip()
     if not bare.startswith("-"):
         raise InputError(f'[job] has the directive {quoted(line)}. Give an option of sbatch or qsub, as in "-q long".')
     return bare
 
 
-def _setup(line: str) -> str:
-    """Grid Engine would obey a directive anywhere in the script, and the others would ignore it here."""
-    if _DIRECTIVE.match(line):
-        raise InputError(f"setup in [job] has the line {quoted(line)}. Move it to the key directives.")
-    return line
+def _command_lines(request: Request) -> list[str]:
+    arguments = [word(argument) for argument in request.arguments]
+    if request.parts:
+        arguments.append(f'--part "$plm_part/{request.job.array}"')
+    return [f"plm=({word(sys.executable)} -P -m plm_cluster)", f"plm_arguments=({' '.join(arguments)})"]
 
 
-def _signals(scheduler: Scheduler, request: Request) -> list[str]:
-    return [_TRAPS] if scheduler.warns else [_TRAPS, _TIMER.format(seconds=request.job.time - request.job.notice)]
+def _signal_lines(scheduler: Scheduler, request: Request) -> list[str]:
+    """Catch the warning of the time limit. Where the scheduler can send none, a timer in the script sends it."""
+    if scheduler.can_warn:
+        return [_TRAPS]
+    return [_TRAPS, _TIMER.format(seconds=request.job.time - request.job.notice)]
 
 
-def _launch(scheduler: Scheduler, request: Request) -> str:
-    """Only the job can tell which MPI library it has, because the set-up lines may load one."""
+def _setup_lines(request: Request) -> list[str]:
+    for line in request.job.setup:
+        # Grid Engine would obey a directive anywhere in the script, and the other schedulers would ignore it here.
+        if _DIRECTIVE_PREFIX.match(line):
+            raise InputError(f"setup in [job] has the line {quoted(line)}. Move it to the key directives.")
+    return ["set -e", f"cd {word(request.home)}", *request.job.setup, "set +eu"]
+
+
+def _launcher_lines(scheduler: Scheduler, request: Request) -> list[str]:
+    """Only the running job can tell which MPI library it has, because the set-up lines may load one."""
     job = request.job
-    if job.launcher or job.total_ranks == 1:
-        return f"plm_launch=({filled(job.launcher or '', job)})"
-    return _LAUNCH.format(*scheduler.launchers(job))
+    if job.launcher:
+        return [f"plm_launch=({fill_placeholders(job.launcher, job)})"]
+    if job.total_ranks == 1:
+        return ["plm_launch=()"]
+    open_mpi, mpich = scheduler.launchers(job)
+    return [_LAUNCH.format(open_mpi=open_mpi, mpich=mpich)]
 
 
-def _watch(scheduler: Scheduler, request: Request) -> list[str]:
+def _watch_lines(scheduler: Scheduler, request: Request) -> list[str]:
+    """Start the ranks and wait for them. If they stopped at the warning, requeue the job."""
     watch = _WATCH.format(
-        start=_START, count=scheduler.requeue_count, most=request.job.requeues, requeued=word(REQUEUED)
+        start=_START, n_requeues=scheduler.requeue_count, max_requeues=request.job.requeues, requeued=word(REQUEUED)
     )
-    return [watch, *scheduler.requeue(request)]
+    return [watch, *scheduler.requeue_lines(request)]
+
+
+def _check_syntax(script: str) -> None:
+    parsed = subprocess.run(["/bin/bash", "-n"], input=script, capture_output=True, encoding="utf-8", errors="replace")
+    if parsed.returncode:
+        raise InputError(f"setup or launcher in [job] is not valid bash: {parsed.stderr.strip()}")

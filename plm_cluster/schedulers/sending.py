@@ -12,49 +12,55 @@ from .request import Request, word
 from .roster import Queued
 from .script import script_text
 
-CONFIG = "config.toml"  # the jobs read this copy, so that the user's own may be edited meanwhile
+CONFIG = "config.toml"  # The jobs read this copy, so that the user may edit the original meanwhile.
 _WAITS_FOR = {"convert": (), "run": ("convert",), "merge": ("convert", "run")}
 _TITLES = {"convert": "the conversion", "run": "the run", "merge": "the merge"}
 
 
 def show(scheduler: Scheduler, requests: Sequence[Request], config: str, queued: Sequence[Queued]) -> None:
+    """Print the config and each script, below the command that would submit it."""
     scripts = _scripts(scheduler, requests, config)
     print(f"# ==> {word(requests[0].folder / CONFIG)}\n{config}")
-    jobs = [(own.role, own.id) for own in queued]
+    earlier = [(job.role, job.id) for job in queued]
     for request, script in zip(requests, scripts, strict=True):
-        print(f"# ==> {' '.join(map(word, scheduler.submit_command(request, _after(request, jobs))))}\n{script}")
-        jobs.append((request.role, f"{request.role.upper()}_ID"))
+        command = scheduler.submit_command(request, _awaited_ids(request, earlier))
+        print(f"# ==> {' '.join(map(word, command))}\n{script}")
+        earlier.append((request.role, f"{request.role.upper()}_ID"))
 
 
 def send(scheduler: Scheduler, requests: Sequence[Request], config: str, queued: Sequence[Queued], log: Log) -> None:
-    _write(requests, _scripts(scheduler, requests, config), config)
-    jobs = [(own.role, own.id) for own in queued]
-    new: list[str] = []
+    """Submit the requests in turn. If one fails, cancel those before it."""
+    _write_folder(requests, _scripts(scheduler, requests, config), config)
+    earlier = [(job.role, job.id) for job in queued]
+    new_ids = []
     try:
         for request in requests:
-            new.append(scheduler.submit(request, _after(request, jobs)))
-            roster.enter(request, new[-1])
-            jobs.append((request.role, new[-1]))
+            job_id = scheduler.submit(request, _awaited_ids(request, earlier))
+            new_ids.append(job_id)
+            roster.enter(request, job_id)
+            earlier.append((request.role, job_id))
     except BaseException:
-        _cancel(scheduler, new[::-1], log)  # the last first, or the end of one would release the next
+        # The last job is cancelled first, or the end of one job would release the next.
+        _cancel(scheduler, new_ids[::-1], log)
         raise
-    for request, job_id in zip(requests, new, strict=True):
+    for request, job_id in zip(requests, new_ids, strict=True):
         what = count(len(request.parts), "part") if request.parts else _TITLES[request.role]
         log.say(f"Submitted {what} as job {job_id}.")
     # An earlier merge does not wait for the new parts.
-    _cancel(scheduler, [own.id for own in queued if own.role == "merge"], log)
+    _cancel(scheduler, [job.id for job in queued if job.role == "merge"], log)
 
 
 def _scripts(scheduler: Scheduler, requests: Sequence[Request], config: str) -> list[str]:
-    """Whatever cannot be written down is refused here, before anything is."""
-    if line := re.search(r".*[\ud800-\udfff].*", config):
-        raise InputError(f"A config file cannot hold {quoted(line[0], 200)}, which is not UTF-8. Rename it.")
+    """Each request's script. Whatever cannot be written down is refused here, before any file is written."""
+    bad_line = re.search(r".*[\ud800-\udfff].*", config)
+    if bad_line:
+        raise InputError(f"A config file cannot hold {quoted(bad_line[0], 200)}, which is not UTF-8. Rename it.")
     for request in requests:
-        scheduler.submit_command(request, ())
+        scheduler.submit_command(request, ())  # This refuses a folder that the scheduler cannot use.
     return [script_text(scheduler, request) for request in requests]
 
 
-def _write(requests: Sequence[Request], scripts: Sequence[str], config: str) -> None:
+def _write_folder(requests: Sequence[Request], scripts: Sequence[str], config: str) -> None:
     folder = requests[0].folder
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -68,8 +74,9 @@ def _write(requests: Sequence[Request], scripts: Sequence[str], config: str) -> 
             request.script.write_text(script, encoding="utf-8")
 
 
-def _after(request: Request, jobs: Sequence[tuple[str, str]]) -> list[str]:
-    return [job_id for role, job_id in jobs if role in _WAITS_FOR[request.role]]
+def _awaited_ids(request: Request, earlier: Sequence[tuple[str, str]]) -> list[str]:
+    """The jobs that a request must wait for, given the role and the ID of each earlier job."""
+    return [job_id for role, job_id in earlier if role in _WAITS_FOR[request.role]]
 
 
 def _cancel(scheduler: Scheduler, ids: Sequence[str], log: Log) -> None:

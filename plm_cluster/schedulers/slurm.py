@@ -4,17 +4,19 @@ from collections.abc import Sequence
 
 from ..errors import InputError, ranges_text
 from ..options.job import JobOptions
-from .base import Scheduler, Task, ask
-from .request import Request, clock, megabytes
+from .base import QueueEntry, Scheduler, run_command
+from .request import Request, megabytes, time_text
 
-_LONGEST_WARNING = 65535
+_LONGEST_WARNING = 65535  # seconds, which is the limit of --signal
 
 
 class Slurm(Scheduler):
-    sign, prefix, canceller = "sbatch", "#SBATCH", "scancel"
+    unique_command = "sbatch"
+    directive_prefix = "#SBATCH"
+    canceller = "scancel"
     id_pattern = r"^(\d+)(?:;\S+)?$"
     index_variable = "SLURM_ARRAY_TASK_ID"
-    warns = True
+    can_warn = True
     requeue_count = "${SLURM_RESTART_COUNT:-0}"
 
     def directives(self, request: Request) -> list[str]:
@@ -26,38 +28,47 @@ class Slurm(Scheduler):
             "array": ranges_text(request.parts),
             "nodes": job.nodes,
             "ntasks-per-node": job.node_ranks,
-            "gpus-per-node": 0 if job.has_gpu_directive else job.gpus,
+            "gpus-per-node": None if job.has_gpu_directive else job.gpus,
             "cpus-per-task": job.cpus,
-            "mem": job.memory and f"{megabytes(job.memory)}M",
-            "time": clock(job.time),
-            "signal": request.continues and f"B:USR1@{min(job.notice, _LONGEST_WARNING)}",
+            "mem": f"{megabytes(job.memory)}M" if job.memory else None,
+            "time": time_text(job.time),
+            "signal": f"B:USR1@{min(job.notice, _LONGEST_WARNING)}" if request.continues else None,
             "open-mode": "append",
         }
-        return [f"--{name}={value}" for name, value in values.items() if value] + ["--requeue"] * request.continues
+        lines = [f"--{name}={value}" for name, value in values.items() if value]
+        if request.continues:
+            lines.append("--requeue")
+        return lines
 
     def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
         if "\\" in str(request.folder):
             raise InputError(
                 f"Slurm cannot keep a log in {request.folder}, which has a backslash. Choose another --out."
             )
-        words = ["sbatch", "--parsable", f"--output={str(request.folder).replace('%', '%%')}/{request.log('%a')}"]
+        folder = str(request.folder).replace("%", "%%")  # Slurm expands % in the log's path, as in %a for the index.
+        command = ["sbatch", "--parsable", f"--output={folder}/{request.log_name('%a')}"]
         if after:
-            words += [f"--dependency={request.dependency(after)}", "--kill-on-invalid-dep=yes"]
-        return [*words, str(request.script)]
+            command += [f"--dependency={request.dependency(after)}", "--kill-on-invalid-dep=yes"]
+        return [*command, str(request.script)]
 
-    def requeue(self, request: Request) -> list[str]:
-        # The last task to start has the array's own ID, and that alone would requeue every task.
-        own = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if request.parts else "$SLURM_JOB_ID"
-        return [f'scontrol requeue "{own}"']
+    def requeue_lines(self, request: Request) -> list[str]:
+        # The last task to start has the whole array's ID, and that ID alone would requeue every task.
+        job_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if request.parts else "$SLURM_JOB_ID"
+        return [f'scontrol requeue "{job_id}"']
 
-    def tasks(self, name: str) -> set[Task]:
-        lines = ask(["squeue", "--all", "--array", "--noheader", f"--name={name}", "--format=%F %K"]).splitlines()
-        return {(job, int(index) if index.isdecimal() else None) for job, index in map(str.split, lines)}
+    def queue_entries(self, name: str) -> set[QueueEntry]:
+        printed = run_command(["squeue", "--all", "--array", "--noheader", f"--name={name}", "--format=%F %K"])
+        entries = set()
+        for line in printed.splitlines():
+            job_id, index = line.split()
+            entries.add(QueueEntry(job_id, int(index) if index.isdecimal() else None))
+        return entries
 
     def part_at(self, parts: Sequence[int], index: int) -> int:
+        """Slurm takes any list of indices, so a task's index is its part's number."""
         return index
 
-    def opening(self, request: Request) -> list[str]:
+    def opening_lines(self, request: Request) -> list[str]:
         return [f"plm_part=${self.index_variable}"] if request.parts else []
 
     def launchers(self, job: JobOptions) -> tuple[str, str]:
