@@ -1,95 +1,129 @@
 """Find the maximal matches that begin in a window of the queries, on the CPU. `seeds.cu` does the same on a GPU.
 
-Every query position is looked up. A match is taken from the first sample in it, which is the one that cannot be
-extended a whole step to the left, so that none is found twice.
+Every query position is looked up in the index. A match is taken from the first sample in it, so that no match is found
+twice. That is the sample from which the match cannot be extended a whole step to the left.
+
+Matches are an array of matches x 3. Its columns are the query position, the reference position and the length.
 """
 
 import numpy as np
 
 from ..backends.cpu.jit import kernel, prefetch
-from .index import Index, Page, key_of
+from .index import Index, IndexPage, key_of
 from .sequences import EDGE
 
-REACH = 4096  # bases beyond its sample after which a match is left for `extend`, so that a page needs no more
-_RUN = 512  # positions whose buckets are fetched ahead together
+# A match is followed for so many bases beyond its sample, and `extend` does the rest. So a page on a GPU needs only a
+# margin of this size.
+REACH = 4096
+_RUN = 512  # positions whose buckets are prefetched together
 
 
 class CpuSeeds:
-    device, window, capacity = None, 1 << 24, 1 << 20  # positions, and matches, at once
+    device = None
+    window = 1 << 24  # the most query positions for one call of `find`
+    capacity = 1 << 20  # the usual limit on the matches from one call
 
     def __init__(self, index: Index, min_length: int) -> None:
-        self.index, self.min_length = index, min_length
+        self.index = index
+        self.min_length = min_length
 
     def find(self, query: np.ndarray, start: int, stop: int, capacity: int) -> np.ndarray | None:
-        """Rows of a query position, a reference position and a length, in no order; None if they are too many."""
-        index, out, n = self.index, np.empty((capacity, 3), np.int64), 0
+        """The matches that begin from `start` to `stop`, in no order, or None if there are more than `capacity`."""
+        index = self.index
+        codes = index.reference.codes
+        min_length = min(self.min_length, REACH)
+        out = np.empty((capacity, 3), np.int64)
+        n_found = 0
         for page in index.pages:
-            sizes = index.k, index.step, min(self.min_length, REACH), REACH
-            if (n := _find(query, start, stop, index.reference.codes, page, *sizes, out, n)) > capacity:
+            n_found = _find_in_page(
+                query, start, stop, codes, page, index.k, index.step, min_length, REACH, out, n_found
+            )
+            if n_found > capacity:
                 return None
-        return out[:n]
+        return out[:n_found]
 
     def close(self) -> None:
-        """There is nothing to give back."""
+        """The CPU has nothing to give back."""
 
 
 @kernel
-def _find(
+def _find_in_page(
     query: np.ndarray,
     start: int,
     stop: int,
     reference: np.ndarray,
-    page: Page,
+    page: IndexPage,
     k: int,
     step: int,
-    least: int,
+    min_length: int,
     reach: int,
     out: np.ndarray,
-    n: int,
+    n_found: int,
 ) -> int:
-    """Add to the first `n` rows of `out`, and give their number, or one more than it holds."""
-    spare, mask, buckets, entries = 32 - page.bits, (1 << 2 * k) - 1, page.buckets, page.entries
-    keys, places = np.empty(_RUN, np.int64), np.empty(_RUN, np.int64)
-    letters, n_bases, end = 0, 0, min(stop + step + k - 2, len(query))
+    """Add a page's matches after the first `n_found` rows of `out`.
+
+    Return the number of rows that are then used, or len(out) + 1 if the matches do not fit.
+    """
+    buckets = page.buckets
+    entries = page.entries
+    low_bits = 32 - page.bits
+    low_mask = (1 << low_bits) - 1
+    letters_mask = (1 << (2 * k)) - 1
+    keys = np.empty(_RUN, np.int64)
+    places = np.empty(_RUN, np.int64)
+    letters = 0  # the last k letters
+    n_bases = 0  # since the last code that was not A, C, G or T
+    end = min(stop + step + k - 2, len(query))
     for first in range(start, end, _RUN):
+        # The keys of a run of positions are made first, so that their buckets reach the cache before they are needed.
         n_keys = 0
         for at in range(first, min(first + _RUN, end)):
             code = query[np.uint64(at)]
-            letters, n_bases = (letters << 2 | code - 1 & 3) & mask, n_bases + 1 if code < EDGE else 0
+            letters = ((letters << 2) | ((code - 1) & 3)) & letters_mask
+            n_bases = n_bases + 1 if code < EDGE else 0
             key = np.int64(key_of(letters))
-            keys[n_keys], places[n_keys] = key, at - k + 1
+            keys[n_keys] = key
+            places[n_keys] = at - k + 1
             if n_bases >= k:
-                prefetch(buckets, key >> spare)
+                prefetch(buckets, key >> low_bits)
                 n_keys += 1
         for i in range(n_keys):
-            prefetch(entries, np.int64(buckets[np.uint64(keys[i] >> spare)]))
+            prefetch(entries, np.int64(buckets[np.uint64(keys[i] >> low_bits)]))
+
+        # Each sample with the same key is then extended to the left and to the right.
         for i in range(n_keys):
-            key, seed = keys[i], places[i]
-            for slot in range(buckets[np.uint64(key >> spare)], buckets[np.uint64((key >> spare) + 1)]):
+            key = keys[i]
+            seed = places[i]
+            bucket = key >> low_bits
+            for slot in range(buckets[np.uint64(bucket)], buckets[np.uint64(bucket + 1)]):
                 entry = np.int64(entries[np.uint64(slot)])
-                if (entry ^ key) & (1 << spare) - 1:
+                if (entry ^ key) & low_mask:
                     continue
-                sample, left, right = page.first + (entry >> spare) * step, 0, 0
+                sample = page.first + (entry >> low_bits) * step
+                left = 0
                 while left < step and query[np.uint64(seed - left - 1)] == reference[np.uint64(sample - left - 1)]:
                     left += 1
                 if left == step or not start <= seed - left < stop:
                     continue
+                right = 0
                 while right < reach and query[np.uint64(seed + right)] == reference[np.uint64(sample + right)]:
                     right += 1
-                if left + right >= least:
-                    if n == len(out):
-                        return n + 1
-                    out[n, 0], out[n, 1], out[n, 2] = seed - left, sample - left, left + right
-                    n += 1
-    return n
+                if left + right >= min_length:
+                    if n_found == len(out):
+                        return n_found + 1
+                    out[n_found, 0] = seed - left
+                    out[n_found, 1] = sample - left
+                    out[n_found, 2] = left + right
+                    n_found += 1
+    return n_found
 
 
 @kernel
 def extend(matches: np.ndarray, query: np.ndarray, reference: np.ndarray, reach: int) -> None:
-    """Take long matches to their ends."""
-    for row in matches:
-        length = row[2]
+    """Follow the matches that `find` may have cut at `reach` to their ends, and correct their lengths in place."""
+    for match in matches:
+        length = match[2]
         if length >= reach:
-            while query[np.uint64(row[0] + length)] == reference[np.uint64(row[1] + length)]:
+            while query[np.uint64(match[0] + length)] == reference[np.uint64(match[1] + length)]:
                 length += 1
-            row[2] = length
+            match[2] = length

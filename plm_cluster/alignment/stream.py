@@ -13,30 +13,35 @@ import numpy as np
 from ..comm import Comm
 from ..files import reading
 from ..work.split import Part
-from .listing import Layout, table, texts
+from .listing import Layout, match_table, match_texts
 from .matches import Matcher, Queries
 from .repeats import Repeats
 from .seeds import CpuSeeds
-from .sequences import BLOCK_BYTES, Block, blocks, joined, parsed, unpacked_size
+from .sequences import BLOCK_BYTES, SequenceBlock, blocks, joined, parsed, unpacked_size
 
 NAMED_CAPS = 1000
-_AHEAD_BYTES = 1 << 25  # of a batch's output that are made before its turn
+_AHEAD_BYTES = 1 << 25  # A batch makes so much output before its turn, and the rest as that is delivered.
 
 
 @dataclass
 class Counts:
+    """What a search has found. A part's checkpoint keeps these fields under their names."""
+
     queries: int = 0
     matches: int = 0
     n_capped: int = 0
-    capped: list[str] = field(default_factory=list)  # the first few
+    capped: list[str] = field(default_factory=list)  # the names of the first few capped queries
 
     def add(self, other: "Counts") -> None:
-        self.queries, self.matches = self.queries + other.queries, self.matches + other.matches
+        self.queries += other.queries
+        self.matches += other.matches
         self.n_capped += other.n_capped
         self.capped += other.capped[: NAMED_CAPS - len(self.capped)]
 
 
 class Search(NamedTuple):
+    """What to look for, as `Matcher` takes it, and how to write the matches."""
+
     seeds: CpuSeeds
     kind: str
     strands: str
@@ -45,60 +50,96 @@ class Search(NamedTuple):
     layout: Layout
     is_table: bool
 
-    def outputs(self, block: Block) -> Iterator[Any]:
-        """Bytes or tables, and last the counts."""
-        queries, reference = Queries.of(parsed(block, True), self.strands), self.seeds.index.reference
+    def outputs(self, block: SequenceBlock) -> Iterator[Any]:
+        """Yield a batch's matches as bytes or as tables, and last of all its `Counts`."""
+        reference = self.seeds.index.reference
+        queries = Queries.of(parsed(block, is_query=True), self.strands)
         matcher = Matcher(self.seeds, queries, self.kind, self.cap, self.repeats)
-        first, counts = 0, Counts(len(queries.records.names))
+        n_matches = 0
+        start = 0
         for stop, matches in matcher.pieces():
             if self.is_table:
-                yield table(queries, matches, reference, self.layout)
+                yield match_table(queries, matches, reference, self.layout)
             else:
-                yield from texts(queries, first, stop, matches, reference, self.layout)
-            first, counts.matches = stop, counts.matches + len(matches)
-        counts.n_capped, counts.capped = len(matcher.capped), [*map(queries.records.name, matcher.capped[:NAMED_CAPS])]
-        yield counts
+                yield from match_texts(queries, start, stop, matches, reference, self.layout)
+            n_matches += len(matches)
+            start = stop
+        capped_names = [queries.records.name(record) for record in matcher.capped[:NAMED_CAPS]]
+        yield Counts(len(queries.records.names), n_matches, len(matcher.capped), capped_names)
 
 
-def batches(paths: Sequence[Path], part: Part | None, n_workers: int, most_bytes: int) -> Iterator[Block]:
-    """A part has the blocks that begin in its stretch of the files. Its blocks depend on nothing but those and N."""
-    before = 0
+def batches(paths: Sequence[Path], part: Part | None, n_workers: int, max_bytes: int) -> Iterator[SequenceBlock]:
+    """The queries in batches, each of consecutive blocks of one file.
+
+    A part has the blocks that begin in its share of the files' bytes. Its blocks are cut by the files and the number of
+    parts alone, so that all the parts agree on them.
+    """
     with reading(paths[0]):
-        sizes = [unpacked_size(path) if part else path.stat().st_size for path in paths]
-    size = int(np.clip(sum(sizes) // 16 // (part.of if part else n_workers), 256, BLOCK_BYTES))
-    mine = (part or Part(1, 1)).share(sum(sizes))
-    for path, own_size in zip(paths, sizes, strict=True):
-        rest = blocks(path, size)
+        file_sizes = [unpacked_size(path) if part else path.stat().st_size for path in paths]
+    n_shares = part.of if part else n_workers
+    block_bytes = int(np.clip(sum(file_sizes) // 16 // n_shares, 256, BLOCK_BYTES))
+    blocks_per_batch = max(max_bytes // BLOCK_BYTES, 1)
+    file_start = 0
+    for path, file_size in zip(paths, file_sizes, strict=True):
+        unread = blocks(path, block_bytes)
         if part:
-            rest = itertools.takewhile(lambda block: before + block.offset < mine.stop, rest)  # noqa: B023 (used up below)
-            rest = itertools.dropwhile(lambda block: before + block.offset < mine.start, rest)  # noqa: B023
-        while some := list(itertools.islice(rest, max(most_bytes // BLOCK_BYTES, 1))):
-            yield joined(some)
-        before += own_size
+            share = part.share(sum(file_sizes))
+            unread = _beginning_within(unread, share.start - file_start, share.stop - file_start)
+        while batch := list(itertools.islice(unread, blocks_per_batch)):
+            yield joined(batch)
+        file_start += file_size
+
+
+def _beginning_within(file_blocks: Iterator[SequenceBlock], start: int, stop: int) -> Iterator[SequenceBlock]:
+    for block in file_blocks:
+        if block.offset >= stop:
+            return
+        if block.offset >= start:
+            yield block
 
 
 def in_order(
-    work: Callable[[Block], Iterator[Any]], given: Iterator[Block], threads: int, comm: Comm
+    work: Callable[[SequenceBlock], Iterator[Any]], all_batches: Iterator[SequenceBlock], threads: int, comm: Comm
 ) -> Iterator[tuple[int, Any]]:
-    """Collective. Each output with the rank that made it; on other ranks than the root, None in its place."""
-    waiting, most = deque[tuple[int, Future[Iterator[Any]] | None]](), sum(comm.allgather(threads))
+    """Deal the batches to the ranks in turn, and yield each output of `work`, in order, with the rank that made it.
 
-    def begin(block: Block) -> Iterator[Any]:
-        rest, made, n_bytes = work(block), [], 0
-        while n_bytes < _AHEAD_BYTES and (output := next(rest, None)) is not None:
-            made.append(output)
-            n_bytes += len(output) if isinstance(output, bytes) else 0
-        return itertools.chain(made, rest)
-
-    def deliver(most_waiting: int) -> Iterator[tuple[int, Any]]:
-        while len(waiting) > most_waiting:
-            owner, future = waiting.popleft()
-            outputs = future.result() if future else iter(())
-            while comm.max((output := next(outputs, None)) is not None):
-                yield owner, (comm.gather(output) or [None] * comm.size)[owner]
-
+    This is collective. Only the root gets the outputs, and the other ranks get None in place of each.
+    """
+    total_threads = sum(comm.allgather(threads))
+    # Each batch under way has its rank here, and on that rank also its future outputs.
+    waiting: deque[tuple[int, Future[Iterator[Any]] | None]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for block, owner in zip(given, itertools.cycle(range(comm.size)), strict=False):
-            waiting.append((owner, pool.submit(begin, block) if owner == comm.rank else None))
-            yield from deliver(most)
-        yield from deliver(0)
+        for number, batch in enumerate(all_batches):
+            owner = number % comm.size
+            future = pool.submit(_work_ahead, work, batch) if owner == comm.rank else None
+            waiting.append((owner, future))
+            if len(waiting) > total_threads:
+                yield from _deliver(*waiting.popleft(), comm)
+        while waiting:
+            yield from _deliver(*waiting.popleft(), comm)
+
+
+def _work_ahead(work: Callable[[SequenceBlock], Iterator[Any]], batch: SequenceBlock) -> Iterator[Any]:
+    """Make a batch's first outputs now, and return an iterator over all of its outputs."""
+    outputs = work(batch)
+    ready = []
+    n_bytes = 0
+    for output in outputs:
+        ready.append(output)
+        if isinstance(output, bytes):
+            n_bytes += len(output)
+        if n_bytes >= _AHEAD_BYTES:
+            break
+    return itertools.chain(ready, outputs)
+
+
+def _deliver(owner: int, future: Future[Iterator[Any]] | None, comm: Comm) -> Iterator[tuple[int, Any]]:
+    """Send one batch's outputs from its rank to the root, one at a time. This is collective."""
+    outputs = future.result() if future else iter(())
+    while True:
+        output = next(outputs, None)
+        has_more = comm.max(output is not None)
+        if not has_more:
+            return
+        gathered = comm.gather(output)
+        yield owner, gathered[owner] if comm.is_root else None
