@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -162,6 +162,14 @@ class Markers:
             own[rows] if isinstance(own, np.ndarray) else [own[row] for row in listed] for own in vars(self).values()
         )
         return Markers(*columns)  # type: ignore[arg-type]
+
+
+class Places(NamedTuple):
+    """Where all of a store's markers lie."""
+
+    chromosomes: list[str]  # in the order of the file
+    chrom: np.ndarray  # each marker's place among them, or -1
+    pos: np.ndarray
 
 
 def _chained(parts: Sequence[Any]) -> Any:

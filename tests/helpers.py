@@ -15,8 +15,8 @@ import pytest
 
 import plm_cluster
 from plm_cluster.genotypes import Samples
-from plm_cluster.work.ledger import Ledger
-from plm_cluster.work.plots import read_plots
+from plm_cluster.run.ledger import Ledger
+from plm_cluster.run.plot_data import read_plots
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = Samples(["B73", "007", "Mo17", "Oh43"])

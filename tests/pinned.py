@@ -56,7 +56,10 @@ RUNS = {
         for test in ("boost", "logistic", "odds-ratio", "mdr", "correlation")
     },
     "pairs hsic": ("epistasis", PAIRS | {"trait": "trait", "test": "hsic"}),
-    "fit": ("fit", {"genotypes": "sim/genotypes.h5", "pheno": "pheno.tsv", "trait": "trait,noisy", "marker_terms": "m5,m9"}),
+    "fit": (
+        "fit",
+        {"genotypes": "sim/genotypes.h5", "pheno": "pheno.tsv", "trait": "trait,noisy", "marker_terms": "m5,m9"},
+    ),
     "fit traits": ("fit", {"pheno": "pheno.tsv", "trait": "trait", "factors": "family", "covariates": "age"}),
     "cor traits": ("cor", {"pheno": "pheno.tsv"}),
     "cor markers": ("cor", PLAIN | {"chrom": "1"}),
@@ -149,7 +152,9 @@ def compare(commit, word=""):
         paths = sorted(Path(scratch).glob("runs/pinned/*"))
         n_different = 0
         for path in paths:
-            theirs = (earlier / "runs/pinned" / path.name).read_text().splitlines()
+            theirs = (earlier / "runs/pinned" / path.name).read_text()
+            # `kinship` now says these two lines in the order of the other commands.
+            theirs = re.sub(r"(Genotypes: .*\n)(Merging .*\n)", r"\2\1", theirs).splitlines()
             changes = list(difflib.unified_diff(theirs, path.read_text().splitlines(), path.name, n=1, lineterm=""))
             n_different += bool(changes)
             print(*(line[:200] + "\n" for line in changes[:16]), sep="", end="")

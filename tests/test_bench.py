@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from plm_cluster import PlmError
-from plm_cluster.analysis.pairs.choices import TESTS
 from plm_cluster.bench.forward import compare
 from plm_cluster.bench.power import _curves
+from plm_cluster.methods.pairs.choices import TESTS
 from plm_cluster.stats.model import Model
 from plm_cluster.store import Store
 

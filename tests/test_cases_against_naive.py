@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import plm_cluster
-from plm_cluster.analysis.pairs.contingency import Boost
 from plm_cluster.backends.base import pitch
 from plm_cluster.backends.tiles import Described, Limits, Window
 from plm_cluster.engine.pairs.setting import Setting
 from plm_cluster.engine.slice import Held
 from plm_cluster.genotypes import CALLS
+from plm_cluster.methods.pairs.contingency import Boost
 from plm_cluster.stats.model import Model
 
 from . import naive_cases, naive_pairs

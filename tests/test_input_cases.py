@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import plm_cluster
-from plm_cluster.analysis import markers
 from plm_cluster.errors import InputError
 from plm_cluster.formats import text
+from plm_cluster.study import markers
 
 from .helpers import ROOT, read_table
 from .test_genotype_formats import HAPMAP_HEADER, save

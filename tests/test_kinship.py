@@ -156,6 +156,6 @@ def test_other_refusals(tmp_path, monkeypatch):
         plm_cluster.epistasis(x, **given, test="genotype-full")
     with pytest.raises(InputError, match="--loco needs markers on 2 to 100 chromosomes"):
         plm_cluster.kinship(x, loco=True, out=tmp_path, mode="cpu", quiet=True)
-    monkeypatch.setattr("plm_cluster.analysis.bases.MAX_MIXED_SAMPLES", 29)
+    monkeypatch.setattr("plm_cluster.study.traits.MAX_MIXED_SAMPLES", 29)
     with pytest.raises(InputError, match="the limit with --kinship is 29"):
         plm_cluster.forward(x, **given)

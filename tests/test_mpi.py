@@ -70,7 +70,7 @@ def test_a_warning_signal_stops_all_the_ranks(sim, tmp_path):
     """The launcher passes it on. The last rank does not begin its scan until it has come."""
     script = (
         "import time; from mpi4py import MPI; from plm_cluster import cli, stopping\n"
-        "from plm_cluster.analysis.pairs.tally import Scanning\n"
+        "from plm_cluster.methods.pairs.tally import Scanning\n"
         "def slow(*given, scan=Scanning.scan):\n"
         "    if MPI.COMM_WORLD.rank == 1:\n"
         "        print('scanning', flush=True)\n"

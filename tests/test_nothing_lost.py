@@ -16,7 +16,7 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError, PlmError, conversion
-from plm_cluster.work.saved import Damaged, Saved
+from plm_cluster.run.saved import Damaged, Saved
 
 from .helpers import ROOT, assert_same_tables, plm, read_store, stop_at
 
@@ -86,7 +86,7 @@ def test_users_files_survive_any_sequence_of_jobs(study, tmp_path, monkeypatch):
     store = plm_cluster.convert(study["genotypes"], out=tmp_path / "g.h5", quiet=True)
     other_store = plm_cluster.convert(np.eye(3), out=tmp_path / "other.h5", quiet=True).read_bytes()
     page = SimpleNamespace(files=lambda: {"report.html": b"page", "figures/path.png": b"figure"})
-    monkeypatch.setattr("plm_cluster.api.run_report.page_of", lambda *_: page)  # drawing takes seconds
+    monkeypatch.setattr("plm_cluster.commands.report.page_of", lambda *_: page)  # drawing takes seconds
     rng = random.Random(0)
 
     def forward(**options):
@@ -372,7 +372,7 @@ def test_parts_of_0_1_0_are_not_merged_if_they_left_out_rewritten_ids(study, tmp
     options = study | {"genotypes": plm_cluster.convert(study["genotypes"], out=tmp_path / "g.h5", quiet=True)}
     study["pheno"].write_text(study["pheno"].read_text().replace("\ns1", "\n0_s1"))
     with monkeypatch.context() as patch:
-        patch.setattr("plm_cluster.work.saved.__version__", "0.1.0")
+        patch.setattr("plm_cluster.run.saved.__version__", "0.1.0")
         patch.setattr("plm_cluster.formats.ids._REWRITES", [])
         plm_cluster.forward(**options, part="1/2")
     plm_cluster.forward(**options, part="2/2")

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import plm_cluster
 from plm_cluster import InputError
-from plm_cluster.api.standing import describe
 from plm_cluster.engine.pairs.scan import Scan
 from plm_cluster.engine.pairs.space import Space
 from plm_cluster.errors import ranges_text
-from plm_cluster.work.split import ALL, Part, duties
+from plm_cluster.run.split import ALL, Part, shares_of
+from plm_cluster.run.status import describe
 
 from .helpers import assert_refused, assert_same_run, plm, read_table
 
@@ -28,7 +28,7 @@ def test_the_parts_cover_each_unit_once_and_evenly(n_units, n_parts, aspect):
     seen, firsts, loads = [np.zeros((n, 7, 11), int) for n in n_units], Counter(), []
     for number in range(1, n_parts + 1):
         loads.append(Fraction(0))
-        for trait, duty in enumerate(duties(Part(number, n_parts), n_units, aspect)):
+        for trait, duty in enumerate(shares_of(Part(number, n_parts), n_units, aspect)):
             firsts[trait] += duty.is_first
             assert duty.is_whole == (duty.strip == ALL and list(duty.units.values()) == [ALL] * n_units[trait])
             for unit, stretch in duty.units.items():
@@ -85,12 +85,12 @@ def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path,
     for part in ("2/3", "3/3"):
         plm_cluster.epistasis(**traits, top=5, mode="cpu", part=part, out=tmp_path)
         highest.append(max(cuts))
-        monkeypatch.delattr("plm_cluster.api.pair_study.Study._survey", raising=False)
+        monkeypatch.delattr("plm_cluster.commands.pair_scans.PairScans._survey", raising=False)
     assert highest[0] < 0 and highest[1] > 2
 
 
 def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, monkeypatch):
-    monkeypatch.setattr("plm_cluster.analysis.pairs.search.candidates", lambda *_: 25)
+    monkeypatch.setattr("plm_cluster.methods.pairs.search.candidates", lambda *_: 25)
     options = traits | {"test": "genotype-full", "factors": "family", "top": 20, "mode": mode}
     assert plm_cluster.epistasis(**options, out=tmp_path / "whole").run["traits"]["trait"]["candidates"] > 25
     in_parts("epistasis", options, 2, tmp_path / "parts")

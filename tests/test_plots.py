@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import plm_cluster
+from plm_cluster.run.plot_data import read_plots
 from plm_cluster.store import layout
-from plm_cluster.work.plots import read_plots
 
 from .helpers import read_store, read_table
 
@@ -18,7 +18,7 @@ def kept(folder, trait="trait"):
 def few(monkeypatch, windows, sampled):
     for module in ("outline", "scan"):
         monkeypatch.setattr(f"plm_cluster.analysis.{module}.WINDOWS", windows)
-    monkeypatch.setattr("plm_cluster.analysis.outline.SAMPLED", sampled)
+    monkeypatch.setattr("plm_cluster.methods.outline.SAMPLED", sampled)
 
 
 @pytest.mark.parametrize("width", [1, 7])
@@ -97,7 +97,7 @@ def test_a_genotypes_mean_is_given_the_markers_of_condition(command, tmp_path):
 def test_few_pages_of_a_large_map_are_read_and_its_peaks_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "PAGE_MARKERS", 16)
     for name in ("_SPREAD_PAGES", "_PEAK_PAGES", "_GENOME_PAGES"):
-        monkeypatch.setattr(f"plm_cluster.analysis.plots.{name}", 8)
+        monkeypatch.setattr(f"plm_cluster.tables.plots.{name}", 8)
     sim = plm_cluster.simulate(
         markers=2000, samples=100, design="panel", chromosomes=2, quiet=True, out=tmp_path / "sim"
     )

@@ -11,11 +11,11 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError, PlmError
-from plm_cluster.api.standing import describe
 from plm_cluster.engine.pairs.queue import Queue
 from plm_cluster.engine.plan import plan_slice
 from plm_cluster.lock import Lock
-from plm_cluster.work.ledger import Ledger
+from plm_cluster.run.ledger import Ledger
+from plm_cluster.run.status import describe
 
 from .helpers import ROOT, assert_same_run, assert_same_tables, read_store, read_table, small_tiles, stop_at
 
@@ -59,8 +59,8 @@ def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_pat
     run, options = getattr(plm_cluster, RUNS[case][0]), traits | RUNS[case][1]
     options = {name: value for name, value in options.items() if value is not None}
     monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
-    monkeypatch.setattr("plm_cluster.analysis.pairs.search.candidates", lambda *_: 25)
-    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 8)
+    monkeypatch.setattr("plm_cluster.methods.pairs.search.candidates", lambda *_: 25)
+    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 8)
     run(**options, mode=mode, out=tmp_path / "plain")
     shares = []
     for start in range(40):
@@ -91,8 +91,8 @@ def plain(traits, tmp_path_factory):
 def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
     tiles, put = [], Queue.put
     monkeypatch.setattr(Queue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
-    monkeypatch.setattr("plm_cluster.analysis.pairs.search.Search.inflation", lambda _: (1.0, 0))
-    monkeypatch.setattr("plm_cluster.analysis.pairs.search.Search.rehearse", lambda _: None)
+    monkeypatch.setattr("plm_cluster.methods.pairs.search.Search.inflation", lambda _: (1.0, 0))
+    monkeypatch.setattr("plm_cluster.methods.pairs.search.Search.rehearse", lambda _: None)
     plm_cluster.epistasis(**pairs | {"out": None})
     n_tiles = len(tiles)
     assert stopped(monkeypatch, 3, plm_cluster.epistasis, **pairs)
@@ -104,7 +104,7 @@ def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
 def test_checkpoints_come_no_later_than_the_interval(traits, tmp_path, monkeypatch):
     """Each step takes 25 s of a clock that is ours."""
     now, saves, keep, save = [0], [], Ledger.keep, Ledger.save
-    monkeypatch.setattr("plm_cluster.work.ledger.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr("plm_cluster.run.ledger.time", type("Clock", (), {"monotonic": lambda: now[0]}))
     monkeypatch.setattr(Ledger, "keep", lambda *arguments: (now.insert(0, now[0] + 25), keep(*arguments)))
     monkeypatch.setattr(Ledger, "save", lambda self: (saves.append(now[0]), save(self)))
     plm_cluster.forward(**traits, enter=1, steps=6, mode="cpu", out=tmp_path)
@@ -199,9 +199,9 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
 
 
 def test_finished_traits_are_written_once(traits, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("plm_cluster.work.home._TRAITS_BYTES", 1)
+    monkeypatch.setattr("plm_cluster.run.checkpoint_writer._TRAITS_BYTES", 1)
     options = traits | {"trait": "trait,noisy,noise", "enter": 1, "steps": 2, "mode": "cpu"}
-    monkeypatch.setattr("plm_cluster.api.run_forward.MOST_IN_TEAM", 1)
+    monkeypatch.setattr("plm_cluster.commands.forward.MOST_IN_TEAM", 1)
     assert stopped(monkeypatch, 6, plm_cluster.forward, **options, out=tmp_path / "run")
     assert b'"tables"' not in (tmp_path / "run/parts/run.checkpoint").read_bytes()
     (damaged,) = (path for path in tmp_path.glob("run/parts/run.traits-*") if b'["trait"]\t' in path.read_bytes())

@@ -81,8 +81,8 @@ def test_thresholds_do_not_depend_on_the_rows_that_are_reported(trait, traits, m
     assert facts["inflation"] == pytest.approx(stats.chi2.isf(np.median(p), 1) / stats.chi2.median(1), rel=1e-5)
     assert facts["permutation_p"] == pytest.approx(whole.permutations["p"].nsmallest(2).iloc[-1])
     pd.testing.assert_frame_equal(plm_cluster.scan(**given, max_p=1e-9).thresholds, whole.thresholds)
-    monkeypatch.setattr("plm_cluster.analysis.outline.SAMPLED", 500)
-    monkeypatch.setattr("plm_cluster.analysis.scan._MANY_TRAITS", 1)
+    monkeypatch.setattr("plm_cluster.methods.outline.SAMPLED", 500)
+    monkeypatch.setattr("plm_cluster.methods.scan._MANY_TRAITS", 1)
     sampled = plm_cluster.scan(**given, max_p=1e-9).thresholds
     pd.testing.assert_frame_equal(sampled.drop(columns="inflation"), whole.thresholds.drop(columns="inflation"))
     every_third = whole.scan["p"][whole.scan["index"] % 3 == 1]
@@ -103,7 +103,7 @@ def test_the_command_writes_what_the_function_gives(sim, tmp_path, monkeypatch):
     x.columns = ["=1+1", 'a\t"b"', *x.columns[2:]]
     store = plm_cluster.convert(x, map=places[["chrom", "pos"]].set_axis(x.columns), out=tmp_path / "g.h5", quiet=True)
     assert plm("scan", store, "--pheno", sim / "pheno.tsv", "--mode", "cpu", "-o", tmp_path / "run").returncode == 0
-    monkeypatch.setattr("plm_cluster.analysis.scan_tables._PIECE_ROWS", 400)
+    monkeypatch.setattr("plm_cluster.tables.scan._PIECE_ROWS", 400)
     table = plm_cluster.scan(store, pheno=sim / "pheno.tsv", mode="cpu", quiet=True).scan
     written = read_table(tmp_path / "run/scan.tsv")
     assert written["marker"][:2].tolist() == ["'=1+1", 'a\t"b"']

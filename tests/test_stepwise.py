@@ -6,7 +6,7 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError
-from plm_cluster.analysis.permutations import orders_of
+from plm_cluster.methods.permutations import orders_of
 
 from .helpers import read_table
 from .naive_models import Models, kinship, population
@@ -29,7 +29,7 @@ def assert_steps(result, expected):
 @pytest.mark.parametrize("kind", ["plain", "few-pass", "nested", "mixed"])
 def test_steps_equal_the_naive_ones(kind, mode, monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "plain" if kind == "plain" else "few-pass")
-    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 8)
+    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 8)
     n_drops = 0
     for seed, rule in enumerate(RULES.values()):
         x, pheno, _ = population(seed + 10)

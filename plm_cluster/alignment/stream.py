@@ -12,7 +12,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..files import reading
-from ..work.split import Part
+from ..run.split import Part
 from .listing import Layout, match_table, match_texts
 from .matches import Matcher, Queries
 from .repeats import Repeats

@@ -4,7 +4,8 @@ Each table holds the contents of the file with its name, and `run` of `run.json`
 """
 
 import importlib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -107,3 +108,27 @@ class DistResult:
 
     dist: "pd.DataFrame"
     run: dict[str, Any]
+
+
+_RESULT_TYPES: dict[str, type] = {
+    "forward": ForwardResult,
+    "epistasis": EpistasisResult,
+    "scan": ScanResult,
+    "resample": ResampleResult,
+    "kinship": KinshipResult,
+    "align": AlignResult,
+    "fit": FitResult,
+    "cor": CorResult,
+    "dist": DistResult,
+}
+
+
+def result_of(command: str, tables: Mapping[str, "pd.DataFrame"], record: dict[str, Any]) -> Any:
+    """A command's result, if it has a class for one. A field gets the table of its name, or an empty one."""
+    if command not in _RESULT_TYPES:
+        return None
+    by_field = {file.partition(".")[0]: table for file, table in tables.items()}
+    names = [declared.name for declared in fields(_RESULT_TYPES[command]) if declared.name != "run"]
+    return _RESULT_TYPES[command](
+        run=record, **{name: by_field[name] if name in by_field else _empty() for name in names}
+    )

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..analysis.pairs.choices import TESTS
 from ..comm import Comm
 from ..engine.pairs.statistic import Trait
 from ..engine.reader import read_codes
 from ..errors import InputError, count, fault
+from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchEpistasisOptions
 from ..stats.model import Model
 from ..stats.pair_fits import fit_products

@@ -4,10 +4,10 @@ import statistics
 
 import pandas as pd
 
-from ..analysis.pairs.choices import TESTS
 from ..comm import Comm
 from ..engine.pairs.statistic import Trait
 from ..errors import count, fault
+from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchPartsOptions
 from .workbench import Workbench
 

@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from .. import api
-from ..analysis.pairs.choices import TESTS
 from ..comm import Comm
 from ..engine.pairs.statistic import Adjusts, Trait
 from ..errors import InputError, count, some
+from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchPowerOptions
 from ..reporting.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, style
 from .workbench import Workbench

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from ..analysis.permutations import orders_of
 from ..comm import Comm
 from ..errors import count, fault
+from ..methods.permutations import orders_of
 from ..options.bench import BenchScanOptions
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.model import Model

@@ -24,9 +24,9 @@ from ..files import writing
 from ..log import Log
 from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
 from ..results import LOG, run_record
+from ..run.folder import ResultFolder
 from ..store import Store
 from ..tsv import table_text
-from ..work.folder import ResultFolder
 from ..writers import Writer
 
 _MARKERS_PER_RANK = 60_000  # fewer are not worth starting a rank to simulate

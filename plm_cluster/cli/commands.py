@@ -1,14 +1,17 @@
 """The commands, each built from its declared options."""
 
+import importlib
 import inspect
+import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from .. import options
-from ..api import call
+from ..api.calling import call
 from ..comm import Comm, connect
 from ..errors import InputError
 from ..options.base import REQUIRED, Options, flag
@@ -69,7 +72,7 @@ def run(config: Path, words: tuple[str, ...]) -> None:
         command, given, replaced = _read(ranks, _repeat().read_run if is_record else read_config, config, words)
         if is_record and ranks.is_root:
             _repeat().check_inputs(config, options.RUNS[command], replaced)
-    call(f".run_{command}", options.RUNS[command], given, is_shell=True)
+    call(command, given, is_for_shell=True)
 
 
 @plm.command(context_settings={"ignore_unknown_options": True})
@@ -81,12 +84,12 @@ def submit(config: Path, words: tuple[str, ...], dry_run: bool) -> None:
 
     Options may follow the file, as for `plm run`. Run it again to submit only what is still missing.
     """
-    from ..api import run_submit
+    from ..commands.submit import submit as submit_run
 
     with (ranks := connect()).job():
         command, given, _ = _read(ranks, read_config, config, words)
         dry_run = given.pop("dry_run", False) or dry_run
-        ranks.on_root(lambda: run_submit.submit(config, command, options.RUNS[command].of(given), dry_run))
+        ranks.on_root(lambda: submit_run(config, command, options.RUNS[command].of(given), dry_run))
 
 
 def _read(
@@ -105,14 +108,16 @@ def _read(
 
 def _repeat() -> Any:
     """It needs the numerical libraries, which `plm --help` must not wait for."""
-    from ..api import repeat
+    from ..commands import repeat
 
     return repeat
 
 
-def _add(group: click.Group, name: str, module: str, options_type: type[Options]) -> None:
+def _add(
+    group: click.Group, name: str, options_type: type[Options], run_with: Callable[[Mapping[str, Any]], object]
+) -> None:
     def callback(**given: Mapping[str, Any]) -> None:
-        call(module, options_type, values(given), is_shell=True)
+        run_with(values(given))
 
     parameters = [parameter(*item) for item in in_help_order(options_type)]
     text = inspect.getdoc(options_type) or ""
@@ -121,13 +126,15 @@ def _add(group: click.Group, name: str, module: str, options_type: type[Options]
     group.add_command(click.Command(name, callback=callback, params=parameters, help=text))
 
 
-_OTHERS: dict[str, type[Options]] = {
-    "merge": options.MergeOptions,
-    "report": options.ReportOptions,
-    "info": options.InfoOptions,
-    "doctor": options.DoctorOptions,
-}
-for _name, _type in (options.RUNS | _OTHERS).items():
-    _add(plm, _name, f".run_{_name}", _type)
+def _run_benchmark(name: str, given: Mapping[str, Any]) -> None:
+    started = time.perf_counter()
+    ranks = connect()
+    with ranks.job():
+        checked = BENCHMARKS[name].of(given)
+        importlib.import_module(f"..bench.{name}", __package__).run(checked, ranks, started)
+
+
+for _name, _type in options.COMMANDS.items():
+    _add(plm, _name, _type, partial(call, _name, is_for_shell=True))
 for _name, _type in BENCHMARKS.items():
-    _add(bench, _name, f"..bench.{_name}", _type)
+    _add(bench, _name, _type, partial(_run_benchmark, _name))

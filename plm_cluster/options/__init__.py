@@ -31,6 +31,7 @@ from .shared import (
 )
 
 __all__ = [
+    "COMMANDS",
     "RUNS",
     "AlignOptions",
     "AnalysisOptions",
@@ -121,3 +122,11 @@ class InfoOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class DoctorOptions(Options):
     """Show the MPI library, and the GPU, cores and memory that each rank would use."""
+
+
+COMMANDS: dict[str, type[Options]] = RUNS | {
+    "merge": MergeOptions,
+    "report": ReportOptions,
+    "info": InfoOptions,
+    "doctor": DoctorOptions,
+}

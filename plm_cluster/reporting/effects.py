@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
-from ..work.plots import MEANS
+from ..run.plot_data import MEANS
 from .drawing import BLUE, GREY, WIDTH, one_plot, panels
 from .method_text import factors_of
 from .page import ReportPage

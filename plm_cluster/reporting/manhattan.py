@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
-from ..work.plots import MANHATTAN, MOST_TRAITS, QQ, Tables
+from ..run.plot_data import MANHATTAN, MOST_TRAITS, QQ, Tables
 from .drawing import BLUE, GREEN, GREY, NEG_LOG10_P, PINK, RED, chromosome_colours, one_plot
 from .genome_axis import GenomeAxis
 from .page import ReportPage

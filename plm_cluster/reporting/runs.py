@@ -10,8 +10,8 @@ import pandas as pd
 from ..errors import InputError
 from ..files import reading
 from ..results import LOG, RECORD, check_sealed, check_unchanged, read_record
+from ..run.plot_data import PLOTS, Tables, read_plots
 from ..tsv import as_name, as_text
-from ..work.plots import PLOTS, Tables, read_plots
 
 # Every other column of a result table holds numbers.
 _TEXT_COLUMN = re.compile(

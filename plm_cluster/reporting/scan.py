@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import count
-from ..work.plots import LEADS
+from ..run.plot_data import LEADS
 from .chapter import Chapter, OverviewColumn
 from .effects import show_effects
 from .manhattan import show_manhattan_and_qq

@@ -49,8 +49,8 @@ def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
 def test_other_analyses_are_those_of_one_rank(command, options, mode, world, mpi_tmp_path, monkeypatch):
     from mpi4py import MPI
 
-    monkeypatch.setattr("plm_cluster.analysis.outline.WINDOWS", 7)
-    monkeypatch.setattr("plm_cluster.analysis.outline.SAMPLED", 9)
+    monkeypatch.setattr("plm_cluster.methods.outline.WINDOWS", 7)
+    monkeypatch.setattr("plm_cluster.methods.outline.SAMPLED", 9)
     x, pheno, places = population(0)
     given = {"genotypes": x, "map": places, "mode": mode, "quiet": True}
     if options.get("kinship"):
@@ -218,7 +218,7 @@ def test_ranks_in_different_modes(mode, world, sim, monkeypatch, search):
     options = {"pheno": sim / "pheno.tsv", "factors": "family", "enter": 1, "steps": 15, "quiet": True}
     alone = plm_cluster.forward(sim / "genotypes.h5", mode="cpu", comm=MPI.COMM_SELF, **options)
     monkeypatch.setenv("PLM_SEARCH", search)
-    monkeypatch.setattr("plm_cluster.analysis.search.SHORTLIST", 64)
+    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 64)
     small = f"{120 // world.size}K"
     own = [{"mode": "cpu", "host_memory": small}, {"device_memory": small}, {}][min(world.rank, 2)]
     mixed = plm_cluster.forward(sim / "genotypes.h5", **{"mode": "cpu" if mode == "cpu" else "auto"} | own, **options)

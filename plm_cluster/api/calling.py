@@ -1,0 +1,32 @@
+"""From a command's name and the options that a user gave, in Python or in the shell, to its result."""
+
+import importlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ..comm import connect
+from ..commands import find_command
+from ..options import COMMANDS, MergeOptions
+from .outcomes import result_of
+
+
+def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bool = False) -> Any:
+    """Run a command as one collective job. The numerical libraries are imported only once the options are good."""
+    started = time.perf_counter()
+    ranks = connect(comm)
+    with ranks.job():
+        options: Any = COMMANDS[name].of(given)
+        is_merge = isinstance(options, MergeOptions)
+        if is_merge:
+            from ..commands.merge import command_of_parts
+
+            name, options = command_of_parts(options, ranks)
+        command_type = find_command(name)
+        if command_type is None:
+            return importlib.import_module(f"..commands.{name}", __package__).run(options, ranks, started)
+
+        from ..run.driver import run_command
+
+        outcome = run_command(command_type, options, ranks, started, is_merge, is_for_shell)
+        return result_of(name, outcome.tables, outcome.record) or options.out

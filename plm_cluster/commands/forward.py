@@ -1,0 +1,206 @@
+"""`forward`: select markers for each trait, with several traits sharing each pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..engine.plan import Plan
+from ..engine.rehearsal import rehearse_selection
+from ..engine.sweep import Sweeper
+from ..engine.teams import MOST_IN_TEAM, Task
+from ..errors import InputError
+from ..genotypes import Places
+from ..log import size_text
+from ..methods.left_out import tallied
+from ..methods.outline import outline_of
+from ..methods.permutations import Permuter, batches_of, threshold
+from ..methods.residuals import residuals_by_chromosome
+from ..methods.stepwise import Selection
+from ..methods.support import SupportIntervals
+from ..options import ForwardOptions
+from ..run.command import Assignment, Results, Tables, TraitResult, Units
+from ..run.job import Job
+from ..run.ledger import Checkpoint
+from ..study.inputs import StoreInputs
+from ..study.named import MODEL
+from ..study.passes import Passes
+from ..tables.forward import RESIDUALS, STEPS, ForwardTables, Selected, empty_tables, joined_tables
+from ..tables.permutations import PERMUTATIONS
+from .marker_command import SHARED_FILES, MarkerCommand
+from .permuting import check_permutations, null_scores
+from .selecting import StepKeeper, StepsEntry, earlier_winners, rule_of
+
+_MOST_RESIDUALS = 1000  # chromosomes
+
+
+class ForwardCommand(MarkerCommand):
+    """A unit is a whole trait, since each step needs the one before."""
+
+    name = "forward"
+    files = STEPS, MODEL, PERMUTATIONS, RESIDUALS, *SHARED_FILES
+    rehearse = staticmethod(rehearse_selection)
+
+    @classmethod
+    def check(cls, options: ForwardOptions) -> None:
+        check_permutations(options, options.alpha)
+        if options.permutations and options.enter:
+            raise InputError("--permutations sets the threshold, so it cannot go with --enter. Choose one.")
+        if options.nest and options.kinship is not None:
+            raise InputError(
+                "--nest cannot go with --kinship. Choose one; the factor itself accounts for the families."
+            )
+
+    @classmethod
+    def empty_tables(cls, options: ForwardOptions) -> Tables:
+        return empty_tables()
+
+    def __init__(self, job: Job, inputs: StoreInputs) -> None:
+        super().__init__(job, inputs)
+        self._options: ForwardOptions = job.options
+        self._places = self._checked_places()
+        self._batch_size, host_bytes = self._room_for_traits()
+        self.passes = Passes(self.study, host_bytes)
+
+    def plan(self) -> Plan:
+        return self.passes.planned(self._batch_size)
+
+    def units(self) -> Units:
+        return Units(dict.fromkeys(self.traits.names, 1), "Forward regression splits only by trait", self._batch_size)
+
+    def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult]:
+        self.passes.load(len(batch))
+        which = batch[0].trait if len(batch) == 1 else f"{len(batch)} traits"
+        progress = self.job.log.progress(f"Selecting for {which}", self._options.steps * len(batch), "steps")
+        with progress as done, self.passes.teams() as teams:
+            outcomes = teams.run([partial(self._select, one.trait, one.checkpoint, done) for one in batch])
+        for selected, first_pass in outcomes:
+            yield self._result(selected, first_pass)
+
+    def finish(self, found: dict[str, TraitResult]) -> Results:
+        of_traits = [result.tables for result in found.values()]
+        tables = self.job.comm.on_root(lambda: joined_tables(of_traits, self.study.store.samples))
+        records = [result.record or {} for result in found.values()]
+        if any(record["steps"] for record in records):
+            self.job.log.say("\nP-values after selection are optimistic, because each marker was the best of many.")
+        resolved = self.resolved()
+        enter_values = {record["enter"] for record in records}
+        if len(enter_values) == 1 and not self._options.permutations:
+            resolved["enter"] = enter_values.pop()
+        return Results(tables, self.finish_study(found), resolved, returned=empty_tables() | tables)
+
+    def _select(
+        self, trait: str, checkpoint: Checkpoint, done: Callable[[int], object], sweeper: Sweeper
+    ) -> Task[tuple[Selected, StepsEntry]]:
+        """Collective. One trait's threshold, its selection, and what is asked of its final model."""
+        options = self._options
+        comm = self.job.comm
+        chosen = self.study.chosen
+        model = self.traits.model(trait).estimated()
+        entry: StepsEntry | None = checkpoint.sub("steps").recall()
+        selection = Selection(model, sweeper, comm, earlier_winners(entry) if entry else ())
+        yield
+        entry = entry or self._first_pass(selection)
+        left_out = entry["left_out"]
+
+        permuter = Permuter(selection.scores.best_of_each, selection.fit, options.seed, comm, self.job.threads)
+        batches = batches_of(options.permutations)
+        null = yield from null_scores(permuter, selection.fit.residual, model.design.strata, batches, checkpoint)
+        n_candidates = chosen.total - left_out["max_missing"] - left_out["min_maf"]
+        rule = rule_of(options, selection.fit.n, n_candidates, threshold(null, options.alpha))
+        why_stopped = yield from selection.run(rule, StepKeeper(selection, rule, entry, checkpoint.sub("steps"), done))
+
+        selected = Selected(
+            model,
+            rule,
+            selection.steps,
+            selection.inside,
+            why_stopped,
+            selection.terms(),
+            tss=selection.fit.tss,
+            null_rss=selection.null_rss,
+            is_perfect=selection.fit.is_perfect,
+            markers_left_out=chosen.left_out | left_out,
+            n_tested=chosen.total - sum(left_out.values()),
+            null_scores=null,
+            support=self._support(selection),
+            residuals=self._residuals(selection),
+        )
+        return selected, entry
+
+    def _first_pass(self, selection: Selection) -> StepsEntry:
+        """Collective. What the scores show before the first step: the outline, and the markers that are left out."""
+        comm = self.job.comm
+        outline = None
+        if selection.model.design.trait in self.plots.traits:
+            outline = outline_of(selection.scores, self.spacing(self.study.chosen.total), comm)
+        return StepsEntry(winners=[], outline=outline, **tallied(comm, *selection.scores.left_out()))
+
+    def _support(self, selection: Selection) -> list[tuple[int, int] | None]:
+        """Collective. The ranks share the markers, and the root gets all their intervals."""
+        if not (self._places and self._options.support):
+            return []
+        comm = self.job.comm
+        inside = [winner.index for winner in selection.inside]
+        intervals = SupportIntervals(selection.model, selection.fit, inside, self._places, self._all_chosen)
+        mine = [intervals.ends(place) for place in comm.share(len(inside))]
+        return [ends for of_rank in comm.gather(mine) for ends in of_rank]
+
+    def _residuals(self, selection: Selection) -> dict[str, np.ndarray]:
+        if not (self._places and self._options.residuals and self.job.comm.is_root):
+            return {}
+        return residuals_by_chromosome(selection.model, [winner.index for winner in selection.inside], self._places)
+
+    @cached_property
+    def _all_chosen(self) -> np.ndarray:
+        return self.study.all_chosen()
+
+    def _result(self, selected: Selected, first_pass: StepsEntry) -> TraitResult:
+        self.job.log.begin_report()
+        frames = {}
+        if self.job.comm.is_root:
+            tables = ForwardTables(selected, self.study.store, self.study.map, self._options)
+            tables.report(self.job.log)
+            frames = tables.frames()
+            if outline := first_pass.get("outline"):
+                model = self.traits.model(selected.model.design.trait)
+                frames |= self.plots.of_tests([outline], np.empty(0), selected.n_tested)
+                frames |= self.plots.of_markers(model, [winner.index for winner in selected.inside])
+        return TraitResult(frames, selected.record(), self.passes.n_new(), first_pass.get("left_out_keys"))
+
+    def _checked_places(self) -> Places | None:
+        """Collective. The places of all the markers, if an option needs them."""
+        options = self._options
+        if not (options.support or options.residuals):
+            return None
+        places = self.study.places()
+        if not places.chromosomes or (options.support and places.pos.max() <= 0):
+            need = "--support needs chromosomes and positions" if options.support else "--residuals needs chromosomes"
+            raise InputError(f"{need}, which the genotypes lack. Give --map.")
+        if options.residuals and len(places.chromosomes) > _MOST_RESIDUALS:
+            raise InputError(
+                f"The genotypes have {len(places.chromosomes):,} chromosomes, and the limit for --residuals is "
+                f"{_MOST_RESIDUALS:,}. Join the scaffolds in --map."
+            )
+        return places
+
+    def _room_for_traits(self) -> tuple[int, int]:
+        """Collective. How many traits may advance together, and the host memory that their scores then take."""
+        most = self.at_once(min(MOST_IN_TEAM, len(self.traits.names)))
+        if not self.first_model.bytes_per_marker():
+            return most, 0
+        widest = max(map(self.traits.model, self.traits.names), key=lambda model: model.bytes_per_marker())
+        n_markers = len(self.study.chosen.mine)
+        bytes_each = max(n_markers, 1) * widest.bytes_per_marker()
+        room = self.job.machine.host_room
+        if bytes_each > room and not self.job.is_merge:
+            raise InputError(
+                f"With {len(widest.levels)} families, --nest needs {size_text(bytes_each)} for a slice of "
+                f"{n_markers:,} markers, and {size_text(room)} may be used. "
+                "It is meant for linkage markers: use --extract, or more nodes."
+            )
+        n_traits = self.job.comm.min(min(most, max(room // 4 // bytes_each, 1)))
+        return n_traits, n_traits * bytes_each
+
+
+COMMAND = ForwardCommand

@@ -1,0 +1,103 @@
+"""What `scan`, `forward` and `resample` share: a study of traits, passes over its markers, and their record."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from ..engine.plan import Plan
+from ..errors import some
+from ..methods.outline import Spacing
+from ..results import CONVERTED, LEFT_OUT
+from ..run.command import TraitCommand, TraitResult
+from ..run.job import Job
+from ..run.plot_data import PLOTS
+from ..study.inputs import StoreInputs, open_genotypes
+from ..study.passes import Passes
+from ..study.preview import has_store, preview
+from ..study.study import open_study
+from ..study.traits import Traits
+from ..tables.left_out import LeftOut
+from ..tables.plots import Plots
+from .permuting import check_strata
+
+SHARED_FILES = LEFT_OUT, PLOTS, CONVERTED
+
+
+class MarkerCommand(TraitCommand):
+    """A command that tests single markers, trait by trait."""
+
+    passes: Passes
+
+    @classmethod
+    def strata(cls, options: Any) -> str | None:
+        """The column within whose levels the samples are permuted or drawn."""
+        return options.permute_within
+
+    @classmethod
+    def open_inputs(cls, job: Job) -> StoreInputs:
+        return open_genotypes(job)
+
+    def __init__(self, job: Job, inputs: StoreInputs) -> None:
+        self.job = job
+        self.study = open_study(job, inputs.store, lambda: self._checked_traits(inputs))
+        self.traits = self.study.samples
+        self.plots = Plots(self.study)
+        self.passes = Passes(self.study)
+        self.first_model = self.traits.model(self.traits.names[0])  # all the traits' models are of one kind
+
+    @classmethod
+    def dry_run(cls, job: Job) -> dict[str, Any]:
+        """Less can be checked of genotypes that would first be converted."""
+        if has_store(job):
+            inputs = cls.open_inputs(job)
+            command = cls(job, inputs)
+            job.check_saved_work(lambda: inputs.checksums)
+            return command.study.record() | {"ranks": job.machine.planned(command.plan())}
+        seen = preview(job)
+        seen.designs(job, cls.strata(job.options))
+        plan = job.machine.plan(seen.n_mine, seen, job.log)
+        return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": job.machine.planned(plan)}
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """For a dry run, where the markers would live."""
+
+    def ranks(self) -> list[dict[str, Any]]:
+        return self.job.machine.usage(self.passes.plan)
+
+    def at_once(self, n_models: int) -> int:
+        """How many of so many models may share their passes."""
+        return n_models if self.first_model.shares_passes else 1
+
+    def spacing(self, n_loaded: int) -> Spacing:
+        """For the outline of so many of the chosen markers, which the ranks share evenly."""
+        return Spacing(self.study.chosen.total, self.job.comm.share(n_loaded).start)
+
+    def finish_study(self, results: Mapping[str, TraitResult]) -> dict[str, Any]:
+        """Write the files that all these commands have, and give their facts for run.json."""
+        log = self.job.log
+        helped = [rank for rank in self.ranks() if rank["cpu_share"] is not None]
+        if helped:
+            n_on_host = sum(rank["markers_on_host"] for rank in helped)
+            share = sum(rank["cpu_share"] * rank["markers_on_host"] for rank in helped) / max(n_on_host, 1)
+            log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
+        untested = [trait for trait, result in results.items() if not (result.record or {}).get("markers_tested")]
+        if untested:
+            log.warn(f"No marker could be tested for {some(untested)}. {LEFT_OUT} says why.")
+        LeftOut.of_traits(self.study, results).write(self.job, self.study.store)
+        self.plots.write({trait: result.tables for trait, result in results.items()})
+        return self.study.record() | {
+            "passes": sum(result.passes for result in results.values()),
+            "traits": {trait: result.record for trait, result in results.items()},
+        }
+
+    def resolved(self) -> dict[str, Any]:
+        return {"trait": self.traits.names, "threads": self.job.threads}
+
+    def _checked_traits(self, inputs: StoreInputs) -> Traits:
+        job = self.job
+        traits = Traits(job.options, inputs.store, job.comm, job.log, job.threads, self.strata(job.options))
+        if getattr(job.options, "permute_within", None):
+            for design in traits.designs:
+                check_strata(design.strata)
+        return traits

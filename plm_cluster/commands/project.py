@@ -1,0 +1,58 @@
+"""`project`: write a store of founders' genotypes as they are inherited by the lines of their families."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import conversion
+from ..comm import Comm
+from ..engine.machine import threads_of
+from ..errors import InputError, count, some
+from ..formats.maps import MarkerMap
+from ..log import Log
+from ..options import ProjectOptions
+from ..store import write_store
+from ..study.linkage import Projector
+from ..study.pedigree import read_pedigree
+from ..writers import writer_for
+from .convert import writing_store
+
+
+def run(options: ProjectOptions, comm: Comm, started: float) -> Path:
+    log = Log(comm.is_root, options.quiet)
+    if writer_for(options.out):
+        raise InputError(
+            f"`plm project` writes a store. End --out in .h5, and give that to `plm convert -o {options.out}`."
+        )
+    threads = threads_of(options.threads, comm)
+    with writing_store(options, comm, log, started) as out:
+        own_map, linkage_map = (
+            None if own is None else MarkerMap(own, options.sheet, log) for own in (options.map, options.linkage_map)
+        )
+        with (
+            conversion.opened(options, own_map, out, comm, log, threads) as founders,
+            conversion.opened(replace(options, genotypes=options.linkage), None, out, comm, log, threads) as linkage,
+        ):
+            projector = Projector(
+                linkage, linkage_map, read_pedigree(options, linkage.samples, founders.samples, log), log
+            )
+
+            def check() -> None:
+                founders.check()
+                by_cm, by_bp, unplaced = np.sum(
+                    comm.allgather(sum(projector.counts, np.zeros(3, int))), axis=0
+                ).tolist()
+                where = (
+                    f"a position on a chromosome of the linkage markers, which are {some(projector.chromosomes, 12)}"
+                )
+                if not by_cm + by_bp:
+                    raise InputError(
+                        f"No marker of {founders.name} has {where}. Give positions of the same kind with --map."
+                    )
+                log.say(f"{count(by_cm, 'marker')} interpolated by genetic distance, and {by_bp:,} by base pairs.")
+                if unplaced:
+                    log.warn(f"{count(unplaced, 'marker')} without {where}, and so missing in every line.")
+
+            write_store(out, replace(projector.projected(founders), check=check), comm, log, threads)
+    return options.out

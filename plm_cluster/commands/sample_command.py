@@ -1,0 +1,71 @@
+"""What `kinship`, `dist` and `cor` share: a study of genotypes with no trait, and its record."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..engine.products import MAX_SQUARE
+from ..errors import InputError, count
+from ..genotypes import Samples
+from ..methods.left_out import Tally, reasons_text
+from ..run.job import Job
+from ..store import Store
+from ..study.samples import ChosenSamples, sifted, unwanted_samples
+from ..study.study import open_study
+from ..tables.left_out import EVERY_TRAIT, LeftOut, say_counts
+
+
+def wanted_samples(job: Job, samples: Samples, are_paired: bool) -> ChosenSamples:
+    """`are_paired` says whether the result is a matrix of samples x samples."""
+    chosen = sifted(len(samples), unwanted_samples(job.options, samples, job.log))
+    n = int(chosen.analysed.sum())
+    if n < 2:
+        raise InputError(f"There is {'only one' if n else 'no'} sample to analyse. Check --keep and --remove.")
+    if are_paired and n > MAX_SQUARE:
+        raise InputError(
+            f"There are {n:,} samples, and the limit for a matrix of them is {MAX_SQUARE:,}. Choose some with --keep."
+        )
+    return chosen
+
+
+class SampleStudy:
+    """Making one, and its methods, are collective."""
+
+    def __init__(self, job: Job, store: Store, are_paired: bool = True) -> None:
+        self.job = job
+        self.study = open_study(job, store, lambda: wanted_samples(job, store.samples, are_paired))
+        self.analysed = self.study.samples.analysed
+        self.labels: list[str] = np.array(store.samples.labels, object)[self.analysed].tolist()
+
+    def n_used(self, left_out: Mapping[str, int]) -> int:
+        n = self.study.chosen.total - sum(left_out.values())
+        if not n:
+            raise InputError(f"No marker is left to use. Left out were: {reasons_text(left_out)}. Loosen the filters.")
+        return n
+
+    def ranks(self) -> list[dict[str, Any]]:
+        return self.job.machine.usage(None, markers=len(self.study.chosen.mine))
+
+    def returned(self, matrix: np.ndarray) -> pd.DataFrame:
+        """The root's matrix of samples x samples, as a Python caller gets it."""
+        if self.job.is_for_shell:
+            return pd.DataFrame()
+        return pd.DataFrame(self.job.comm.broadcast(matrix), self.labels, self.labels, copy=False)
+
+    def finish(self, tally: Tally) -> dict[str, Any]:
+        """Say and write who was left out, and give the facts for run.json."""
+        job = self.job
+        study = self.study
+        n_used = self.n_used(tally["left_out"])
+        counts = {
+            "samples_left_out": study.samples.left_out,
+            "markers_left_out": study.chosen.left_out | tally["left_out"],
+        }
+        job.log.say(f"\n{count(len(self.labels), 'sample')} and {count(n_used, 'marker')} analysed.")
+        say_counts(counts, job.log)
+        samples = {EVERY_TRAIT: study.samples.left_out_keys}
+        markers = {EVERY_TRAIT: tally["left_out_keys"]}
+        LeftOut(samples, unchosen=study.chosen.left_out_keys, markers=markers).write(job, study.store)
+        return study.record() | {"n": len(self.labels), "markers_used": n_used} | counts

@@ -1,0 +1,224 @@
+"""`scan`: test every marker alone, with many traits in each pass."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..engine.plan import Plan
+from ..engine.rehearsal import rehearse_tests
+from ..engine.sweep import Sweeper
+from ..engine.teams import Task
+from ..errors import InputError
+from ..methods.left_out import tallied
+from ..methods.outline import SAMPLED, Spacing
+from ..methods.permutations import Permuter, batches_of
+from ..methods.scan import MarkerScan, residuals_of
+from ..models.base import TraitModel
+from ..options import ScanOptions
+from ..run.command import Assignment, Results, TraitResult, Units
+from ..run.job import Job
+from ..run.ledger import Checkpoint
+from ..study.inputs import StoreInputs
+from ..tables.permutations import PERMUTATIONS
+from ..tables.scan import (
+    SCAN,
+    THRESHOLDS,
+    ScanTables,
+    Section,
+    TraitRows,
+    scan_pieces,
+    threshold_table,
+    warn_of_inflation,
+)
+from ..tsv import table_text
+from .marker_command import SHARED_FILES, MarkerCommand
+from .permuting import check_permutations, checkpoint_of, null_scores
+
+_MOST_TRAITS = 1024  # at once
+_ROW_BYTES = 150  # that a marker's row takes while it is collected
+_MOST_DETAILED = 10  # with more traits, the log has only a line for each
+
+
+class _Wanted(NamedTuple):
+    """What this job must do of one trait, in one section of the markers."""
+
+    model: TraitModel
+    has_scan: bool
+    batches: list[range]  # of permutations
+    checkpoint: Checkpoint
+
+    @property
+    def is_saved(self) -> bool:
+        has_permutations = all(checkpoint_of(batch, self.checkpoint).is_known for batch in self.batches)
+        return has_permutations and (self.checkpoint.sub("scan").is_known or not self.has_scan)
+
+    def recalled(self) -> Section:
+        scores = [checkpoint_of(batch, self.checkpoint).recall() for batch in self.batches]
+        return Section(self.checkpoint.sub("scan").recall(), np.concatenate([[], *scores]))
+
+
+class ScanCommand(MarkerCommand):
+    """A trait's unit 0 is its scan, and each other unit is a batch of its permutations.
+
+    With --loco the markers are taken a section at a time: each chromosome is one, and has its own model.
+    """
+
+    name = "scan"
+    files = SCAN, THRESHOLDS, PERMUTATIONS, *SHARED_FILES
+    rehearse = staticmethod(rehearse_tests)
+
+    @classmethod
+    def check(cls, options: ScanOptions) -> None:
+        check_permutations(options, options.alpha)
+        if options.loco and options.kinship is None:
+            raise InputError("--loco needs --kinship, with the folder of `plm kinship --loco`.")
+
+    def __init__(self, job: Job, inputs: StoreInputs) -> None:
+        super().__init__(job, inputs)
+        self._options: ScanOptions = job.options
+        self._batches = batches_of(self._options.permutations)
+        self._sections = self._sections_of_markers()
+
+    def plan(self) -> Plan:
+        return self.passes.planned(1)
+
+    def units(self) -> Units:
+        """As many traits go together as there is memory for their rows."""
+        n_markers = self.study.chosen.total
+        n_rows = min(n_markers, SAMPLED + n_markers * max(self._options.max_p, self._options.alpha))
+        affordable = self.job.machine.host_room / 4 / _ROW_BYTES // n_rows
+        batch_size = self.job.comm.min(np.clip(affordable, 1, _MOST_TRAITS))
+        counts = dict.fromkeys(self.traits.names, 1 + len(self._batches))
+        return Units(counts, "A scan splits only by trait and batch of permutations", batch_size)
+
+    def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult | None]:
+        models = {one.trait: self.traits.model(one.trait) for one in batch}
+        found: dict[str, dict[str, Section]] = {trait: {} for trait in models}
+        for chromosome, indices in self._sections.items():
+            groups: dict[Hashable, list[_Wanted]] = defaultdict(list)
+            for trait, share, checkpoint in batch:
+                batches = [self._batches[unit - 1] for unit in share.units if unit]
+                wanted = _Wanted(models[trait], 0 in share.units, batches, checkpoint.sub(f"chrom {chromosome}"))
+                if wanted.is_saved:
+                    found[trait][chromosome] = wanted.recalled()
+                else:
+                    groups[_group_key(wanted.model)].append(wanted)
+            if not groups:
+                continue
+            spacing = self._load(indices, len(groups))
+            with self.passes.teams() as teams:
+                outcomes = teams.run([partial(self._scan, chromosome, spacing, group) for group in groups.values()])
+            for of_group in outcomes:
+                for trait, section in of_group.items():
+                    found[trait][chromosome] = section
+            del outcomes, of_group  # so that each trait's rows are freed once its result is made
+
+        for trait, share, _ in batch:
+            yield self._result(models[trait], found.pop(trait), share.is_whole)
+
+    def finish(self, found: dict[str, TraitResult]) -> Results:
+        job = self.job
+        records = job.comm.broadcast({trait: result.record or {} for trait, result in found.items()})
+        if not self.first_model.allows_for_relatedness:
+            warn_of_inflation(records, job.log)
+
+        def pieces() -> Iterator[pd.DataFrame]:
+            rows = {trait: TraitRows(records[trait]["n"], result.tables[SCAN]) for trait, result in found.items()}
+            yield from scan_pieces(self.study, rows)
+
+        returned = {}
+        if not job.is_for_shell:
+            returned[SCAN] = job.comm.on_root(lambda: pd.concat(list(pieces()), ignore_index=True))
+        to_write = returned.values() if returned else pieces()
+        job.write_text(SCAN, (table_text(piece, has_header=not place) for place, piece in enumerate(to_write)))
+        returned[PERMUTATIONS] = job.comm.on_root(
+            lambda: pd.concat([result.tables[PERMUTATIONS] for result in found.values()], ignore_index=True)
+        )
+        written = {THRESHOLDS: threshold_table(records)}
+        if self._options.permutations:
+            written[PERMUTATIONS] = returned[PERMUTATIONS]
+        return Results(written, self.finish_study(found), self.resolved(), returned)
+
+    def _load(self, indices: np.ndarray | None, n_groups: int) -> Spacing:
+        """Collective. Read this rank's share of a section, or else its slice of all the chosen markers."""
+        if indices is None:
+            self.passes.load(self.at_once(n_groups))
+            return self.spacing(self.study.chosen.total)
+        share = self.job.comm.share(len(indices))
+        self.passes.load(self.at_once(n_groups), indices[share.start : share.stop])
+        return self.spacing(len(indices))
+
+    def _scan(
+        self, chromosome: str, spacing: Spacing, group: list[_Wanted], sweeper: Sweeper
+    ) -> Task[dict[str, Section]]:
+        """Collective. Do what is wanted of a group of traits, whose models differ only in the trait's values."""
+        options = self._options
+        comm = self.job.comm
+        designs = [wanted.model.design for wanted in group]
+        model = group[0].model.estimated(without=chromosome or None)
+        fit = model.fit()
+        tests = model.marker_tests(fit, sweeper)
+        residuals = residuals_of(designs, fit)
+
+        entries: list[Any] = [wanted.checkpoint.sub("scan").recall() for wanted in group]
+        rows = [row for row, wanted in enumerate(group) if wanted.has_scan and not entries[row]]
+        if rows:
+            is_outlined = np.array([designs[row].trait in self.plots.traits for row in rows])
+            scan = MarkerScan(tests, comm, spacing, options.alpha, options.max_p, is_one_of_several=options.loco)
+            of_traits = yield from scan.run(residuals[rows], is_outlined)
+            tally = tallied(comm, *tests.left_out())
+            for row, trait_tests in zip(rows, of_traits, strict=False):  # only the root has any
+                entries[row] = {**trait_tests, **tally, **model.record()}
+                group[row].checkpoint.sub("scan").keep(entries[row], done=0)
+
+        permuter = Permuter(tests.best, fit, options.seed, comm, self.job.threads)
+        sections = {}
+        for wanted, design, residual, entry in zip(group, designs, residuals, entries, strict=True):
+            null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)
+            sections[design.trait] = Section(entry, null)
+        return sections
+
+    def _result(self, model: TraitModel, sections: dict[str, Section], is_whole: bool) -> TraitResult | None:
+        """Collective."""
+        n_passes = self.passes.n_new()
+        self.job.log.begin_report()
+        if not is_whole:
+            return None
+        if not self.job.comm.is_root:
+            return TraitResult({}, {}, n_passes)
+        tables = ScanTables(self.study, model, sections)
+        tables.report(is_brief=len(self.traits.names) > _MOST_DETAILED, log=self.job.log)
+        return TraitResult(tables.frames(self.plots), tables.record, n_passes, tables.left_out_keys)
+
+    def _sections_of_markers(self) -> dict[str, np.ndarray | None]:
+        """Collective. With --loco, the chosen markers by chromosome; under "" are those on none of the kinship's."""
+        if not self._options.loco:
+            return {"": None}
+        if not self.traits.loco:
+            raise InputError(
+                "--loco needs the matrices without each chromosome. Give --kinship the folder of `plm kinship --loco`."
+            )
+        places = self.study.places()
+        chosen = self.study.all_chosen()
+        names = ["", *self.traits.loco]
+        of_chromosome = [names.index(name) if name in names else 0 for name in places.chromosomes]
+        section_of_marker = np.array([*of_chromosome, 0])[places.chrom[chosen]]  # no chromosome is -1, the last
+        if not section_of_marker.any():
+            raise InputError(
+                "--loco: no marker is on a chromosome of the kinship. Give both runs the same genotypes and --map."
+            )
+        return {names[number]: chosen[section_of_marker == number] for number in np.unique(section_of_marker).tolist()}
+
+
+def _group_key(model: TraitModel) -> Hashable:
+    """Traits with the same samples and conditioned markers can be scanned with one fit."""
+    if not model.shares_passes:
+        return model.design.trait
+    return model.design.analysed.tobytes(), *model.conditioned
+
+
+COMMAND = ScanCommand

@@ -1,0 +1,108 @@
+"""What `submit` can find wrong in a second, before a job waits hours to find it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..comm import Comm
+from ..errors import InputError
+from ..files import reading
+from ..formats.filesets import genotype_files
+from ..log import Log
+from ..methods.pairs.choices import status_of
+from ..options import (
+    AnalysisOptions,
+    Common,
+    ConvertOptions,
+    EpistasisOptions,
+    ProjectOptions,
+    SampleOptions,
+    SplitOptions,
+)
+from ..options.base import paths_in
+from ..options.config import read_config, read_job
+from ..options.job import JobOptions
+from ..run.folder import ResultFolder
+from ..schedulers.base import Scheduler
+from ..schedulers.request import word
+from ..schedulers.roster import Queued
+from ..schedulers.sending import CONFIG
+from ..store import Store, is_store
+from ..study.checksums import input_files
+from ..study.pairs import coding_for
+from ..study.traits import Traits
+from . import find_command
+
+
+def check_job(config: Path, command: str, options: Common, job: JobOptions, log: Log) -> None:
+    if not job.time:
+        raise InputError(f'{config} needs a [job] table with a time limit, such as time = "2h".')
+    if isinstance(options, SplitOptions) and options.part:
+        raise InputError("`plm submit` chooses the parts itself. Leave out part, and set array in [job].")
+    if job.array and not isinstance(options, SplitOptions):
+        raise InputError(f"{config}: `plm {command}` cannot be split into parts. Take array out of [job].")
+    if job.array and getattr(options, "save_index", None):
+        raise InputError(f"{config}: an array cannot save an index. Make it first, and give it as the reference.")
+    mode = getattr(options, "mode", "cpu")
+    if mode in ("gpu", "hybrid") and not job.gpus:
+        log.warn(f"The mode is {mode}, but [job] asks for no gpus.")
+    if mode == "cpu" and job.gpus:
+        log.warn("[job] asks for gpus, which this run will not use.")
+
+
+def check_inputs(command: str, options: Common, out: Path) -> None:
+    files = input_files(options) if isinstance(options, SampleOptions) else {}
+    for name in options.declared():
+        for path in paths_in(files.get(name, getattr(options, name))) if name not in ("out", "save_index") else ():
+            for file in genotype_files(path) if name in ("genotypes", "linkage") else [path]:
+                with reading(file):
+                    file.open("rb").close()
+    if command_type := find_command(command):
+        command_type.check(options)
+    if isinstance(options, SplitOptions):
+        # Any other file may have to be read whole to learn its samples.
+        if isinstance(options, AnalysisOptions) and is_store(options.genotypes):
+            _check_traits(options)
+    elif not isinstance(options, ConvertOptions | ProjectOptions):
+        ResultFolder(out, command, ()).check(options.overwrite)
+    elif out.exists() and not options.overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
+
+
+def _check_traits(options: AnalysisOptions) -> None:
+    strata = getattr(options, "within", None) or getattr(options, "permute_within", None)
+    with Store(options.genotypes, expand=True) as store:
+        status = None
+        if isinstance(options, EpistasisOptions):
+            coding_for(store.coding, options)
+            status = status_of(options)
+        Traits(options, store, Comm(), Log(speaks=False), 1, strata, status)
+
+
+def check_same_run(
+    queued: Sequence[Queued], command: str, options: Common, job: JobOptions, scheduler: Scheduler
+) -> None:
+    """Queued jobs have written nothing yet, so only their config can show that they are of another run."""
+    for folder in {own.folder for own in queued}:
+        differing = ["command"]
+        with reading(folder / CONFIG):
+            is_same_command = (folder / CONFIG).read_bytes().startswith(f'command = "{command}"'.encode())
+        if is_same_command:
+            theirs = type(options).of(read_config(folder / CONFIG, {command: type(options)})[1]).record()
+            ours, declared = options.record(), options.declared()
+            differing = [key for key in ours if declared[key].scientific and not _same(ours[key], theirs[key])]
+            differing += ["array"] * (read_job(folder / CONFIG).array != job.array)
+        if differing:
+            ids = " ".join(word(own.id) for own in queued)
+            raise InputError(
+                f"The queued jobs of {folder} differ from this run in {', '.join(differing)}. "
+                f"Choose another --out, or cancel them: {scheduler.canceller} {ids}"
+            )
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    """A path depends on the folder that the command was given in."""
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+    are_paths = all(isinstance(value, str) and value.startswith("/") for value in (ours, theirs))
+    return Path(ours).resolve() == Path(theirs).resolve() if are_paths else ours == theirs

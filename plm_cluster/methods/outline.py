@@ -1,0 +1,80 @@
+"""An outline of all the single-marker tests, of bounded size: the best of each window, and an evenly spaced sample.
+
+Manhattan and QQ plots are drawn from it. Windows are counted over all the ranks' markers, so that an outline does not
+depend on how those are shared.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from ..comm import Comm
+from ..models.base import Scores
+
+WINDOWS = 1 << 15
+SAMPLED = 1 << 14  # markers, at most
+
+
+class Outline(TypedDict):
+    """Its values are F with `df` left or, if that is 0, -log10 p. Checkpoints store it."""
+
+    index: np.ndarray  # of the best marker of each window
+    best: np.ndarray  # those markers' values
+    sample: np.ndarray
+    df: int
+
+
+class WindowBests(NamedTuple):
+    """One rank's part of an outline."""
+
+    windows: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+
+
+class Spacing(NamedTuple):
+    n_markers: int  # of all the ranks
+    first: int  # the place among them of this rank's first marker
+
+    @property
+    def window(self) -> int:
+        return -(-self.n_markers // WINDOWS)
+
+    @property
+    def stride(self) -> int:
+        return -(-self.n_markers // SAMPLED)
+
+    def bests(self, positions: np.ndarray, values: np.ndarray, indices: np.ndarray) -> WindowBests:
+        """From the values at some positions of this rank's slice. `indices` are those of the whole slice."""
+        windows = (positions.astype(np.int64) + self.first) // self.window
+        values = values.astype(np.float32)
+        rows = _first_best(windows, values, positions)
+        return WindowBests(windows[rows], indices[positions[rows]], values[rows])
+
+
+def outline_of(scores: Scores, spacing: Spacing, comm: Comm) -> Outline | None:
+    """Collective. On the root, the outline of a selection's scores before its first step."""
+    points = scores.outline_points(spacing.window, spacing.stride, spacing.first)
+    bests = spacing.bests(points.positions, points.values, scores.member.markers.indices)
+    of_ranks = comm.gather((bests, points.sample[points.sample >= 0]))
+    if not of_ranks:
+        return None
+    all_bests, samples = zip(*of_ranks, strict=True)
+    return joined_outline(all_bests, np.concatenate(samples), points.df)
+
+
+def joined_outline(of_ranks: Sequence[WindowBests], sample: np.ndarray, df: int) -> Outline:
+    """A window may lie across two ranks, so its best is chosen again."""
+    windows, indices, values = map(np.concatenate, zip(*of_ranks, strict=True))
+    rows = _first_best(windows, values, indices)
+    return Outline(index=indices[rows], best=values[rows], sample=sample.astype(np.float32), df=df)
+
+
+def _first_best(windows: np.ndarray, values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The row of each window's largest positive value. Of ties, the first by `order` is taken."""
+    largest = np.zeros(WINDOWS, values.dtype)
+    np.maximum.at(largest, windows, values)
+    rows = np.flatnonzero((values == largest[windows]) & (values > 0))
+    rows = rows[np.argsort(order[rows], kind="stable")]
+    return rows[np.diff(windows[rows], prepend=-1) > 0]

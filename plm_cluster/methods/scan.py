@@ -1,0 +1,194 @@
+"""The single-marker test, for several traits that have the same samples and model.
+
+For a marker x and a trait's residual r, both less what the model explains, let s = x'x and c = x'r. Then
+
+    beta = c / s,    rss = r'r - c² / s,    se = sqrt(rss / df / s),    F = (c² / s) / (rss / df).
+
+The traits share s, so each costs one more weight column in a pass.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.gains import TIE
+from ..engine.marker_tests import Hits, MarkerTests
+from ..engine.teams import Task
+from ..models.base import nothing_left
+from ..models.design import Design
+from ..stats.distributions import f_neg_log10_p, least_f
+from ..stats.model import PERFECT, Model
+from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
+
+N_BEST = 10  # markers that are reported whatever their p
+SMALL_P = 0.02  # with many traits, p are first kept only up to this share of alpha
+_MANY_TRAITS = 5
+_OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
+_NEARLY_PERFECT = 0.99
+
+
+class Rows(TypedDict):
+    """The markers to report, in file order."""
+
+    index: np.ndarray
+    freq: np.ndarray
+    beta: np.ndarray
+    se: np.ndarray
+    F: np.ndarray
+
+
+class TraitTests(TypedDict):
+    """One trait's tests of some markers. Checkpoints store these fields."""
+
+    rows: Rows
+    df: int  # that a marker leaves
+    kept: np.ndarray  # every F whose p is at most `kept_p` and alpha, for the thresholds
+    kept_p: float
+    is_dense: bool  # whether so many markers have effects that the FDR needs more p than were kept
+    n_sampled: int  # evenly spaced markers, for the inflation factor
+    middle: np.ndarray  # of their sorted F, enough to give the median
+    outline: NotRequired[Outline]
+
+
+class _OfRank(NamedTuple):
+    rows: Rows
+    kept: np.ndarray
+    sample: np.ndarray
+    bests: WindowBests | None
+
+
+def residuals_of(designs: Sequence[Design], fit: Model) -> np.ndarray:
+    """Traits x samples: what a fit's terms leave of some traits that have the same samples."""
+    split = fit.project(np.array([design.values for design in designs]))
+    is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
+    if is_explained.any() or fit.df_resid < 2:
+        raise nothing_left(designs[is_explained.argmax()].trait)
+    return split.rest
+
+
+@dataclass
+class MarkerScan:
+    """Of the markers that `tests` has on each rank. They may be one section of several, such as a chromosome."""
+
+    tests: MarkerTests
+    comm: Comm
+    spacing: Spacing
+    alpha: float
+    max_p: float  # of the markers to report
+    is_one_of_several: bool
+
+    def run(self, residuals: np.ndarray, is_outlined: np.ndarray) -> Task[list[TraitTests]]:
+        """Collective. On the root, the tests of each residual (traits x samples); on other ranks, none.
+
+        The FDR needs every p up to alpha only where many markers have effects. So many traits first keep just their
+        small p, and those whose sample shows that they need more get a second pass.
+        """
+        keeps_only_small_p = len(residuals) >= _MANY_TRAITS and self.spacing.stride > 1 and not self.is_one_of_several
+        kept_p = max(self.max_p, self.alpha * SMALL_P if keeps_only_small_p else self.alpha)
+        found = yield from self._pass(residuals, is_outlined, kept_p)
+        dense = self.comm.on_root(lambda: [row for row, trait in enumerate(found) if trait["is_dense"]])
+        if dense:
+            again = yield from self._pass(residuals[dense], is_outlined[dense], self.alpha)
+            for row, trait in zip(dense, again, strict=False):
+                found[row] = trait
+        return found
+
+    @property
+    def _df(self) -> int:
+        return self.tests.gains.model.df_resid - 1
+
+    def _pass(self, residuals: np.ndarray, is_outlined: np.ndarray, kept_p: float) -> Task[list[TraitTests]]:
+        df = self._df
+        stride = self.spacing.stride
+        kept_f = least_f(kept_p, df)
+        outlined_f = least_f(_OUTLINED_P, df) if self.spacing.n_markers > 2 * WINDOWS else 0
+        wanted_f = np.where(is_outlined, min(kept_f, outlined_f), kept_f)
+        least_gains = np.vecdot(residuals, residuals) * wanted_f / (wanted_f + df)
+        answer = self.tests.hits(residuals, least_gains, stride, self.spacing.first % stride)
+        yield
+        each_trait = zip(answer(), residuals, is_outlined, strict=True)
+        by_rank = self.comm.gather([self._of_rank(*trait, kept_f) for trait in each_trait])
+        return [self._joined(of_ranks, kept_p) for of_ranks in zip(*by_rank, strict=True)]
+
+    def _of_rank(self, found: Hits, residual: np.ndarray, is_outlined: bool, kept_f: float) -> _OfRank:
+        markers = self.tests.gains.markers
+        hits = found.records
+        null_rss = float(residual @ residual)
+        gains = hits["c"] ** 2 / hits["s"]
+        rss = null_rss - gains
+        for row in np.flatnonzero(gains > _NEARLY_PERFECT * null_rss):  # where that difference has lost its digits
+            rss[row] = max(self.tests.rss_given(hits["position"][row], residual), PERFECT * null_rss)
+        f = gains / rss * self._df
+        kept = f[f >= kept_f]
+
+        reported = self._to_report(f, kept)
+        reported = reported[np.argsort(hits["position"][reported])]
+        sums = hits.take(reported)
+        coding = markers.coding  # the sums are of codes, and the effects must be of dosages
+        rows = Rows(
+            index=markers.indices[sums["position"]],
+            freq=sums["mean"] * (coding.scale / (coding.high - coding.low)),
+            beta=sums["c"] / sums["s"] / coding.scale,
+            se=np.sqrt(rss[reported] / self._df / sums["s"]) / coding.scale,
+            F=f[reported],
+        )
+        sample = f if kept_f == 0 else self.tests.f_values(found.sample, null_rss)
+        bests = self.spacing.bests(hits["position"], f, markers.indices) if is_outlined else None
+        return _OfRank(rows, kept, sample, bests)
+
+    def _to_report(self, f: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """The places of the F that pass `max_p` or, if those are few, of the best."""
+        least = least_f(self.max_p, self._df)
+        if np.count_nonzero(kept >= least) < N_BEST:
+            least = np.sort(kept)[-N_BEST:].min(initial=np.inf) * (1 - TIE)
+        return np.flatnonzero(f >= least)
+
+    def _joined(self, of_ranks: Sequence[_OfRank], kept_p: float) -> TraitTests:
+        df = self._df
+        kept = np.concatenate([rank.kept for rank in of_ranks])
+        sample = np.sort(np.concatenate([rank.sample for rank in of_ranks]))
+        n = len(sample)
+        # It is dense if it has even half the share of small p that a threshold beyond `kept_p` would need.
+        level = 2 * self.alpha
+        is_dense = kept_p < self.alpha and level * n_discoveries(sample, df, n, level) >= kept_p * max(n, 1)
+        trait = TraitTests(
+            rows=joined_rows([rank.rows for rank in of_ranks]),
+            df=df,
+            kept=kept[kept >= least_f(self.alpha, df)],
+            kept_p=kept_p,
+            is_dense=is_dense,
+            n_sampled=n,
+            middle=sample if self.is_one_of_several else sample[(n - 1) // 2 : n // 2 + 1].copy(),
+        )
+        if bests := [rank.bests for rank in of_ranks if rank.bests]:
+            trait["outline"] = joined_outline(bests, sample, df)
+        return trait
+
+
+def joined_rows(parts: Sequence[Rows]) -> Rows:
+    return Rows(
+        index=np.concatenate([part["index"] for part in parts]),
+        freq=np.concatenate([part["freq"] for part in parts]),
+        beta=np.concatenate([part["beta"] for part in parts]),
+        se=np.concatenate([part["se"] for part in parts]),
+        F=np.concatenate([part["F"] for part in parts]),
+    )
+
+
+def n_discoveries(f: np.ndarray, df_resid: int, n_tested: int, level: float) -> int:
+    """Benjamini and Hochberg's largest n for which the n-th smallest p is at most level x n / n_tested.
+
+    `f` rises, and has every F that may pass. Only a few of their p are computed.
+    """
+    n = len(f)
+    while n:
+        limit = level * n / n_tested
+        if f_neg_log10_p(f[-n], 1, df_resid) >= -math.log10(limit):
+            break
+        n_within_limit = len(f) - int(np.searchsorted(f, least_f(limit, df_resid)))
+        n = min(n - 1, n_within_limit)
+    return n

@@ -1,0 +1,204 @@
+"""Stepwise selection: add the best marker, drop any that are no longer needed, and know when to stop.
+
+Every rank holds the same fit, and every decision is taken from values that all of them have.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from ..comm import Comm
+from ..engine.gains import TIE
+from ..engine.sweep import Sweeper
+from ..engine.teams import Task
+from ..models.base import TraitModel, nothing_left
+from ..models.search import Candidate, Search, Trial, Winner
+from ..stats.model import Model
+from ..stats.summary import TermFit, fit_terms
+
+
+@dataclass(frozen=True)
+class Step:
+    """A marker that entered or left, and the fit after that."""
+
+    winner: Winner
+    rss: float
+    df_resid: int
+    n_markers: int
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When a marker may enter, when it must leave, and when the selection ends."""
+
+    most_markers: int
+    criterion: str  # "p", "bic" or "ebic"
+    alpha: float
+    given_enter: float | None  # the largest p with which a marker enters, if the user chose one
+    exit: float | None  # the largest p with which a marker stays
+    n_samples: int
+    n_candidates: int  # the markers that pass the filters
+    threshold: float | None = None  # the least -log10 p with which a marker enters, from permutations
+
+    @property
+    def enter(self) -> float:
+        """The largest p with which a marker enters. By default that is Bonferroni's."""
+        if self.threshold is not None:
+            return 10.0**-self.threshold
+        if self.given_enter:
+            return self.given_enter
+        return self.alpha / max(self.n_candidates, 1) if self.criterion == "p" else 1.0
+
+    def information(self, step: Step) -> float:
+        """The BIC, n log(rss / n) + rank log n, or the extended BIC."""
+        n = self.n_samples
+        return n * math.log(max(step.rss, 1e-300) / n) + self._penalty(n - step.df_resid, step.n_markers)
+
+    def why_complete(self, fit: Model, n_markers: int) -> str:
+        """Why no marker at all may enter a fit that has so many, or nothing."""
+        if fit.is_perfect:
+            return "the model fits the trait perfectly"
+        if n_markers == self.most_markers:
+            return f"--steps {n_markers} was reached"
+        if fit.df_resid < 2:
+            return "no degree of freedom is left for another marker"
+        return ""
+
+    def why_refused(self, winner: Winner, fit: Model, n_markers: int) -> str:
+        """Why this marker may not enter a fit that has so many, or nothing."""
+        least_score = -math.log10(self.enter) if self.threshold is None else self.threshold
+        if winner.neg_log10_p < least_score:
+            limit = "--enter" if self.threshold is None else "the permutation threshold of"
+            return f"the best remaining marker has p = {10**-winner.neg_log10_p:.3g}, above {limit} {self.enter:.3g}"
+        if self.criterion == "p":
+            return ""
+        gain = self.n_samples * math.log1p(winner.f * winner.df / (fit.df_resid - winner.df))
+        rise = self._penalty(winner.df, n_markers + 1) - self._penalty(0, n_markers) - gain
+        if rise >= 0:
+            return f"the best remaining marker would raise the {self.criterion.upper()} by {rise:.3g}"
+        return ""
+
+    def _penalty(self, rank: int, n_markers: int) -> float:
+        """The extended BIC adds twice the logarithm of the number of ways to choose so many markers."""
+        penalty = rank * math.log(self.n_samples)
+        if self.criterion == "ebic":
+            m = self.n_candidates
+            log_choices = -math.log(m + 1) - special.betaln(m - n_markers + 1, n_markers + 1)
+            penalty += 2 * float(log_choices)
+        return penalty
+
+
+class Selection:
+    """One trait's selection, from the `earlier` steps of a job that was stopped. All of it is collective.
+
+    Making one asks for the first pass, so a task must yield before it uses the `scores`.
+    """
+
+    def __init__(self, model: TraitModel, sweeper: Sweeper, comm: Comm, earlier: Sequence[Winner] = ()) -> None:
+        self.model = model
+        self.fit = model.fit()
+        if self.fit.df_resid < 2:
+            raise nothing_left(model.design.trait)
+        self.null_rss = self.fit.rss
+        self.steps: list[Step] = []
+        self.inside: list[Winner] = []  # the markers of the fit
+        self._comm = comm
+        for winner in earlier:
+            if winner.is_drop:
+                self._refit_without(winner)
+            else:
+                self.fit.extend(model.columns(self.fit, np.array([winner.index])))
+            self._note(winner)
+        self.scores = model.scores(self.fit, sweeper)
+
+    def run(self, rule: Rule, on_step: Callable[["Selection"], object]) -> Task[str]:
+        """Select until the rule says to stop, and give its reason. `on_step` sees each entry, with its drops."""
+        search = self.scores.search(self._comm, partial(self._guess, rule))
+        while not (reason := self._comm.broadcast(rule.why_complete(self.fit, len(self.inside)))):
+            best = yield from search.best()
+            if best is None:
+                return "no marker is left that the model does not explain"
+            if reason := self._why_refused(rule, best.winner):
+                return reason
+            search.enter(best, is_last=len(self.inside) + 1 == rule.most_markers)
+            self._note(best.winner)
+            while weakest := self._weakest(rule):
+                self._drop(search, weakest)
+            on_step(self)
+        return reason
+
+    def terms(self, only_markers: bool = False) -> list[TermFit]:
+        """Each term's coefficients, and its test given all the others."""
+        widths = self.model.widths(len(self.inside))
+        first = len(widths) - len(self.inside) if only_markers else 0
+        return fit_terms(self.fit, widths, first)
+
+    def _why_refused(self, rule: Rule, winner: Winner) -> str:
+        if reason := rule.why_refused(winner, self.fit, len(self.inside)):
+            return reason
+        if rule.exit and self._would_repeat(winner):
+            return "the best marker would bring back a model that a drop has left"
+        return ""
+
+    def _would_repeat(self, winner: Winner) -> bool:
+        """Whether an earlier entry led to the same set of markers as this one would."""
+        wanted = {winner.index, *(marker.index for marker in self.inside)}
+        markers: set[int] = set()
+        for step in self.steps:
+            markers ^= {step.winner.index}
+            if not step.winner.is_drop and markers == wanted:
+                return True
+        return False
+
+    def _guess(self, rule: Rule, trial: Trial, most: int) -> list[Candidate]:
+        """The next steps among the few markers of a trial, with the marker that would stop them."""
+        guesses = []
+        for n_markers in range(len(self.inside), len(self.inside) + most):
+            if self._comm.broadcast(rule.why_complete(trial.fit, n_markers)):
+                break
+            best = trial.best_now()
+            if best is None:
+                break
+            guesses.append(best)
+            if rule.why_refused(best.winner, trial.fit, n_markers):
+                break
+            trial.enter(best, is_last=n_markers + 1 == rule.most_markers)
+        return guesses
+
+    def _weakest(self, rule: Rule) -> Winner | None:
+        """The marker with the largest p given the others, if it must leave. Of ties, the last to enter goes."""
+        if not rule.exit:
+            return None
+        least_score = -math.log10(rule.exit)
+
+        def find() -> Winner | None:
+            terms = self.terms(only_markers=True)
+            scores = np.nan_to_num([term.neg_log10_p for term in terms])
+            if not terms or scores.min() >= least_score:
+                return None
+            place = np.flatnonzero(scores <= scores.min() * (1 + TIE))[-1]
+            marker = self.inside[place]
+            term = terms[place]
+            return Winner(marker.index, term.f, term.ss, term.neg_log10_p, marker.freq, 0, [], term.df, is_drop=True)
+
+        return self._comm.on_root(find)
+
+    def _drop(self, search: Search, winner: Winner) -> None:
+        self._refit_without(winner)
+        self._note(winner)
+        restored = self.fit.copy()
+        restored.extend(self.model.columns(restored, np.array([winner.index])))
+        search.give_back(self.fit, restored)
+
+    def _refit_without(self, winner: Winner) -> None:
+        self.inside = [marker for marker in self.inside if marker.index != winner.index]
+        self.fit = self.model.fit(marker.index for marker in self.inside)
+
+    def _note(self, winner: Winner) -> None:
+        if not winner.is_drop:
+            self.inside.append(winner)
+        self.steps.append(Step(winner, self.fit.rss, self.fit.df_resid, len(self.inside)))

@@ -1,0 +1,146 @@
+"""The interface of a model. A method asks a `TraitModel` for fits and scores, and never asks which kind it is.
+
+To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the fit, and choose it in
+`study.traits.Traits.model`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self, TypedDict
+
+import numpy as np
+
+from ..backends.base import Filters
+from ..comm import Comm
+from ..engine.marker_tests import MarkerTests
+from ..engine.reader import Rows, read_codes
+from ..engine.sweep import Member, Sweeper
+from ..errors import InputError
+from ..stats.model import Model
+from .design import Design
+from .search import Guess, Search
+
+
+class Variances(TypedDict):
+    """The components of a mixed model."""
+
+    vg: float
+    ve: float
+    heritability: float
+
+
+class OutlinePoints(NamedTuple):
+    """One rank's tests, for `methods.outline`. The values are F with `df` left or, if that is 0, -log10 p."""
+
+    positions: np.ndarray  # in the slice, of at least the best marker of each window
+    values: np.ndarray
+    sample: np.ndarray  # of evenly spaced markers; negative for one that has no test
+    df: int
+
+
+class Scores(ABC):
+    """A running score for every marker of one rank's slice, against a fit that may grow. They only nominate.
+
+    Making them asks for a pass, so a task must yield before it uses them.
+    """
+
+    member: Member
+
+    @abstractmethod
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the markers that cannot enter the fit, and the number of each one's reason."""
+
+    def n_filtered(self) -> int:
+        """How many markers fail --max-missing or --min-maf."""
+        self.member.settle()
+        return self.member.tally["max_missing"] + self.member.tally["min_maf"]
+
+    @abstractmethod
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+        """Ask for a pass with some residuals (rows x samples). The function then gives each one's best -log10 p."""
+
+    @abstractmethod
+    def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
+        """Windows and strides are counted over all the ranks' markers, among which this slice begins at `first`."""
+
+    @abstractmethod
+    def search(self, comm: Comm, guess: Guess) -> Search:
+        """Collective. The way to find the best marker, step after step. It may use `guess` to look ahead."""
+
+
+@dataclass(frozen=True)
+class TraitModel(ABC):
+    """One trait's model before any marker is tested: the design, and the markers that it is `conditioned` on."""
+
+    design: Design
+    source: Rows
+    conditioned: list[int]
+    max_missing: float
+    min_maf: float
+    variances: Variances | None = field(default=None, kw_only=True)  # once they are `estimated`, if it has any
+
+    shares_passes: ClassVar[bool] = True  # whether several traits' models may be in memory, and in one pass, at once
+    allows_for_relatedness: ClassVar[bool] = False
+    unexplained: ClassVar[str] = "variance"  # what r2 is a share of, for the log
+
+    def estimated(self, without: str | None = None) -> Self:
+        """Collective. The model with whatever takes long to estimate. `without` is a chromosome to do that without."""
+        return self
+
+    @abstractmethod
+    def null_fit(self) -> Model:
+        """The fit of the design alone."""
+
+    def fit(self, markers: Iterable[int] = ()) -> Model:
+        """The fit of the design, the conditioned markers and some more, all in float64. This is what decides."""
+        fit = self.null_fit()
+        for index in (*self.conditioned, *markers):
+            fit.extend(self.columns(fit, np.array([index])))
+        return fit
+
+    @property
+    def levels(self) -> list[str | None]:
+        """The name of each coefficient that a marker has. A single slope has no name."""
+        return [None]
+
+    def columns(self, fit: Model, indices: np.ndarray) -> np.ndarray:
+        """What some markers, in rising order, would add to a fit: (markers x levels) x samples."""
+        codes = read_codes(self.source, indices)[:, self.design.samples]
+        return self.source.coding.impute(codes)
+
+    def widths(self, n_markers: int) -> list[int]:
+        """The number of columns of each term, in a fit with so many markers beside the conditioned ones."""
+        of_design = [len(term.levels) for term in self.design.terms]
+        return of_design + [len(self.levels)] * (len(self.conditioned) + n_markers)
+
+    def residuals(self, fit: Model) -> np.ndarray:
+        """The trait less the fixed effects of a fit, on the trait's own scale."""
+        return fit.residual
+
+    @abstractmethod
+    def scores(self, fit: Model, sweeper: Sweeper) -> Scores:
+        """For choosing among the markers, as selection does."""
+
+    def marker_tests(self, fit: Model, sweeper: Sweeper) -> MarkerTests:
+        """For reporting every marker's test, as a scan does."""
+        raise NotImplementedError
+
+    def bytes_per_marker(self) -> int:
+        """The host memory that the scores take, beyond what every model's do."""
+        return 0
+
+    @property
+    def filters(self) -> Filters:
+        return Filters(len(self.design.values), self.source.coding.top, self.max_missing, self.min_maf)
+
+    def record(self) -> dict[str, Any]:
+        """What run.json says of the model."""
+        conditioned = {"conditioned_on": [index + 1 for index in self.conditioned]} if self.conditioned else {}
+        return {**conditioned, **(self.variances or {})}
+
+
+def nothing_left(trait: str) -> InputError:
+    return InputError(
+        f"The covariates, factors and markers of --condition leave nothing of {trait} to explain. Use fewer."
+    )

@@ -1,0 +1,94 @@
+"""One trait's samples, values and fixed effects, before any marker."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, count
+from ..stats.model import Mixing, Model
+
+
+class Term(NamedTuple):
+    name: str
+    levels: list[str | None]  # one for each coefficient; None for a numeric term
+
+
+class Factor(NamedTuple):
+    levels: list[str]
+    codes: np.ndarray  # each sample's place among the levels
+
+
+class Classes(NamedTuple):
+    """The words or numbers that a status had in its table."""
+
+    control: str
+    case: str
+    is_guess: bool
+
+
+@dataclass(frozen=True)
+class Design:
+    """The arrays from `values` to `strata` have an entry for each analysed sample."""
+
+    trait: str
+    analysed: np.ndarray  # a flag for each genotyped sample or, in a bootstrap sample, a count
+    left_out: dict[str, int]  # the genotyped samples that are not analysed, each under its first reason
+    left_out_keys: np.ndarray
+    values: np.ndarray
+    covariates: dict[str, np.ndarray]
+    factors: dict[str, Factor]
+    strata: np.ndarray  # the number of each sample's set, within which it may be permuted or drawn
+    classes: Classes | None  # if the values are 1 for a case and 0 for a control
+
+    @property
+    def terms(self) -> list[Term]:
+        """In the order of the fit's columns."""
+        factors = [Term(name, list(factor.levels[1:])) for name, factor in self.factors.items()]
+        covariates = [Term(name, [None]) for name in self.covariates]
+        return [Term("(Intercept)", [None]), *factors, *covariates]
+
+    @property
+    def samples(self) -> np.ndarray:
+        """The place among the genotyped samples of each value."""
+        return np.repeat(np.arange(len(self.analysed)), self.analysed)
+
+    def drawn(self, counts: np.ndarray) -> "Design":
+        """The design with each of its samples so many times. A level that is not drawn is dropped."""
+        rows = np.repeat(np.arange(len(counts)), counts)
+        analysed = np.zeros(len(self.analysed), int)
+        analysed[self.analysed] = counts
+        factors = {}
+        for name, (levels, codes) in self.factors.items():
+            is_drawn = np.bincount(codes, counts) > 0
+            new_codes = is_drawn.cumsum() - 1
+            factors[name] = Factor(list(itertools.compress(levels, is_drawn)), new_codes[codes[rows]])
+        return replace(
+            self,
+            analysed=analysed if counts.max() > 1 else analysed > 0,
+            values=self.values[rows],
+            covariates={name: column[rows] for name, column in self.covariates.items()},
+            factors=factors,
+            strata=self.strata[rows],
+        )
+
+    def fit(self, mixing: Mixing | None = None) -> Model:
+        """Fit the fixed effects, by generalised least squares if the samples have the covariance `mixing`."""
+        factors = [factor.codes for factor in self.factors.values()]
+        # Taking out the first factor's means is quicker than fitting its columns, but only for independent samples.
+        groups = factors.pop(0) if factors and not mixing else np.zeros(len(self.values), np.intp)
+        fit = Model(self.values, groups, mixing)
+        for codes in factors:
+            indicators = codes == np.arange(1, codes.max() + 1)[:, None]
+            fit.extend(indicators.astype(np.float64))
+        if self.covariates:
+            fit.extend(np.array(list(self.covariates.values())))
+        if fit.tss < 1e-200:
+            raise InputError(f"The values of {self.trait} differ too little to compute with. Use a smaller unit.")
+        if fit.df_resid < 2:
+            raise InputError(
+                f"{self.trait} has {count(fit.n, 'sample')} for {count(fit.rank, 'fixed effect')}, which leaves "
+                "no degree of freedom to test a marker. Use fewer covariates or factors, or more samples."
+            )
+        return fit

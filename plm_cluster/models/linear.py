@@ -1,0 +1,55 @@
+"""Least squares, with one slope for each marker: y = Xb + x beta + e, where the errors e are independent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.gains import Gains
+from ..engine.marker_tests import MarkerTests
+from ..engine.sweep import Sweeper
+from ..stats.model import Model
+from .base import OutlinePoints, Scores, TraitModel
+from .search import Guess, Search
+from .slope_search import FewPassSearch, PlainSearch, wants_few_passes
+
+
+@dataclass(frozen=True)
+class LeastSquares(TraitModel):
+    def null_fit(self) -> Model:
+        return self.design.fit()
+
+    def scores(self, fit: Model, sweeper: Sweeper) -> Scores:
+        return _SlopeScores(self._gains(fit, sweeper))
+
+    def marker_tests(self, fit: Model, sweeper: Sweeper) -> MarkerTests:
+        return MarkerTests(self._gains(fit, sweeper))
+
+    def _gains(self, fit: Model, sweeper: Sweeper) -> Gains:
+        return Gains(sweeper.member(self.design.analysed, self.filters), fit)
+
+
+class _SlopeScores(Scores):
+    """A marker's score is how far it would lower the residual sum of squares. `engine.gains` has the formula."""
+
+    def __init__(self, gains: Gains) -> None:
+        self.member = gains.member
+        self._gains = gains
+        self._tests = MarkerTests(gains)
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._gains.left_out()
+
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+        return self._tests.best(residuals)
+
+    def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
+        positions, values = self._tests.window_bests(window, first)
+        sample = self._tests.sample(-first % stride, stride)
+        return OutlinePoints(positions, values, sample, self._gains.model.df_resid - 1)
+
+    def search(self, comm: Comm, guess: Guess) -> Search:
+        if wants_few_passes(self.member, comm):
+            return FewPassSearch(self._gains, comm, guess)
+        return PlainSearch(self._gains, comm)

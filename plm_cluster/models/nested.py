@@ -1,0 +1,129 @@
+"""Slopes nested in families: a marker has a slope in each level of the design's first factor.
+
+Markers differ in their degrees of freedom, since a family in which one does not vary gives it none. So they are ranked
+by p, and not by F.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.nested import MAX_NESTED_LEVELS, NestedGains, by_family, bytes_per_marker
+from ..engine.sweep import Sweeper
+from ..engine.teams import Task
+from ..errors import InputError
+from ..stats.distributions import f_neg_log10_p
+from ..stats.model import Model, aliasing_limits, unexplained
+from .base import OutlinePoints, Scores, TraitModel
+from .search import Candidate, Guess, Search, Winner, allele_frequency, elect
+
+_NEAR = 1e-4  # a score that is this close to the best, relative to it, may be the best
+
+
+@dataclass(frozen=True)
+class NestedSlopes(TraitModel):
+    def null_fit(self) -> Model:
+        return self.design.fit()
+
+    @property
+    def levels(self) -> list[str | None]:
+        return list(next(iter(self.design.factors.values())).levels)
+
+    def columns(self, fit: Model, indices: np.ndarray) -> np.ndarray:
+        return by_family(fit, super().columns(fit, indices))
+
+    def scores(self, fit: Model, sweeper: Sweeper) -> Scores:
+        return _NestedScores(NestedGains(sweeper.member(self.design.analysed, self.filters), fit))
+
+    def bytes_per_marker(self) -> int:
+        n_families = len(self.levels)
+        if n_families > MAX_NESTED_LEVELS:
+            raise InputError(
+                f"The factor {next(iter(self.design.factors))} has {n_families:,} levels, and the limit for --nest is "
+                f"{MAX_NESTED_LEVELS}. Join small ones, or give it in --factors."
+            )
+        return bytes_per_marker(n_families)
+
+
+class _NestedScores(Scores):
+    def __init__(self, gains: NestedGains) -> None:
+        self.member = gains.member
+        self._gains = gains
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._gains.left_out()
+
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+        return self._gains.best(residuals)
+
+    def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
+        scores, _ = self._gains.scores()
+        return OutlinePoints(np.arange(len(scores)), scores, scores[-first % stride :: stride], df=0)
+
+    def search(self, comm: Comm, guess: Guess) -> Search:
+        return _NestedSearch(self._gains, comm)
+
+
+class _NestedTest(NamedTuple):
+    neg_log10_p: float  # -1 for a marker that cannot be tested
+    f: float = 0
+    gain: float = 0
+    df: int = 0
+
+
+class _NestedSearch(Search):
+    """One pass for each step. A candidate enters from its dosages."""
+
+    def __init__(self, gains: NestedGains, comm: Comm) -> None:
+        self._gains = gains
+        self._comm = comm
+
+    def best(self) -> Task[Candidate | None]:
+        gains = self._gains
+        coding = gains.markers.coding
+        gains.catch_up()
+        yield
+        scores, is_doubtful = gains.scores()
+        best_sure = self._comm.max(scores[~is_doubtful].max(initial=0.0))
+        may_be_best = scores >= max(best_sure - _NEAR * (1 + best_sure), 0)
+        positions = np.flatnonzero(is_doubtful | may_be_best)
+        tests = []
+        for codes, rows in gains.member.codes(positions):
+            of_distinct = [self._test(dosages) for dosages in coding.impute(codes)]
+            tests += [of_distinct[row] for row in rows]
+
+        election = elect(np.array([test.neg_log10_p for test in tests]), gains.markers.indices[positions], self._comm)
+        if election is None:
+            return None
+        if self._comm.rank != election.owner:
+            return self._comm.broadcast(None, election.owner)
+        codes, _ = next(gains.member.codes(positions[[election.place]]))
+        dosages = coding.impute(codes)
+        test = tests[election.place]
+        freq = allele_frequency(dosages.mean(), coding)
+        winner = Winner(
+            election.marker, test.f, test.gain, test.neg_log10_p, freq, election.n_twins, election.twins, test.df
+        )
+        return self._comm.broadcast(Candidate(winner, dosages), election.owner)
+
+    def enter(self, candidate: Candidate, is_last: bool) -> None:
+        fit = self._gains.model
+        fit.extend(by_family(fit, candidate.column))
+
+    def give_back(self, smaller: Model, restored: Model) -> None:
+        self._gains.give_back(smaller, restored)
+
+    def _test(self, dosages: np.ndarray) -> _NestedTest:
+        """F = (gain / df) / (rss / df_left), for the marker's columns in all the families together."""
+        fit = self._gains.model
+        columns = by_family(fit, dosages[None])
+        rss, df = unexplained(fit.residual, fit.project(columns).rest, aliasing_limits(columns))
+        if not 0 < df < fit.df_resid:
+            return _NestedTest(-1)
+        gain = max(fit.rss - rss, 0)
+        df_left = fit.df_resid - df
+        f = gain / df / max(rss, fit.rss_floor) * df_left
+        return _NestedTest(float(f_neg_log10_p(f, df, df_left)), float(f), float(gain), df)

@@ -1,0 +1,1 @@
+"""What every run has in common: the driver, its folder, its checkpoints and parts, and its record."""

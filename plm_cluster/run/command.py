@@ -1,0 +1,178 @@
+"""What a command tells the driver: its inputs, its units of work, how to compute them, and its tables.
+
+`driver.run_command` calls the methods of a `Command` in the order in which they stand here, on every rank.
+"""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, TypedDict, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ..backends.base import Backend
+from ..engine.rehearsal import rehearse_survey
+from ..genotypes import Coding
+from .identity import Inputs
+from .job import Job
+from .ledger import Checkpoint
+from .split import PartShare, shares_of
+
+Found = TypeVar("Found")
+Tables = Mapping[str, pd.DataFrame]  # by the names of their files
+
+
+@dataclass
+class Results:
+    """What a finished run leaves. Large files are written beforehand, with `Job.write_text` or `Job.stage`."""
+
+    written: Tables  # the driver writes these to the folder, and Python callers get them
+    facts: Mapping[str, Any]  # for run.json
+    resolved: Mapping[str, Any] = field(default_factory=dict)  # the values of options that the run chose
+    returned: Tables = field(default_factory=dict)  # what else Python callers get, or get in place of a written table
+
+
+class Command(ABC, Generic[Found]):
+    """One run of a command. `Found` is whatever its `compute` hands to its `finish`."""
+
+    name: ClassVar[str]
+    files: ClassVar[tuple[str, ...]]  # all that it may write, beside run.log and run.json
+
+    @staticmethod
+    def rehearse(backend: Backend, coding: Coding) -> None:
+        """Use the command's own kernels on a toy problem, so that they are compiled before the genotypes are read."""
+        rehearse_survey(backend, coding)
+
+    @classmethod
+    def check(cls, options: Any) -> None:
+        """Refuse options that do not go together. Nothing has been opened yet."""
+
+    @classmethod
+    def dry_run(cls, job: Job) -> dict[str, Any]:
+        """Check the inputs and give the plan. Only a command whose options have --dry-run is asked."""
+        raise NotImplementedError
+
+    @classmethod
+    def empty_tables(cls, options: Any) -> Tables:
+        """What Python callers get from a dry run or a part, if the tables are to have their columns."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def open_inputs(cls, job: Job) -> Inputs:
+        """Find the inputs' checksums, by which the driver then looks for saved work of the same run."""
+
+    @abstractmethod
+    def __init__(self, job: Job, inputs: Any) -> None:
+        """Open the study, and refuse whatever can be found wrong before the long work. `inputs` are those above."""
+
+    @abstractmethod
+    def compute(self) -> Found:
+        """Do this job's share of the work: all of it, unless `job.part` is set."""
+
+    def merge(self) -> Found:
+        """Join the parts' work. By default `compute` does that, since it finds all its entries in the checkpoints."""
+        return self.compute()
+
+    @abstractmethod
+    def ranks(self) -> list[dict[str, Any]]:
+        """Each rank's entry in run.json, or none."""
+
+    @abstractmethod
+    def finish(self, found: Found) -> Results:
+        """Make the tables. A part is never asked for them."""
+
+
+class TraitResult(NamedTuple):
+    """One trait's share of the result. The tables are the root's."""
+
+    tables: dict[str, pd.DataFrame]
+    record: dict[str, Any] | None  # its entry in run.json, or None if there was nothing to test
+    passes: int = 0
+    left_out_keys: np.ndarray | None = None  # of markers, packed; None in saved work that has only their counts
+
+
+class _TraitEntry(TypedDict):
+    """A finished trait in a checkpoint: its result, and what the log said of it."""
+
+    tables: dict[str, pd.DataFrame]
+    record: dict[str, Any] | None
+    passes: int
+    left_out_keys: NotRequired[np.ndarray | None]
+    lines: list[str]
+    warnings: list[str]
+
+
+class Units(NamedTuple):
+    """A run's work, as `split.shares_of` divides it among the parts."""
+
+    counts: dict[str, int]  # of each trait
+    why_so_few: str | None  # the start of the warning for a run that has more parts than units
+    batch_size: int = 1  # the most traits that are computed together
+    aspect: float | None = None  # of a unit that can be cut into pieces
+
+
+class Assignment(NamedTuple):
+    """What this job must do of one trait, and where that work is saved."""
+
+    trait: str
+    share: PartShare
+    checkpoint: Checkpoint
+
+
+class TraitCommand(Command[dict[str, TraitResult]]):
+    """A command whose work goes trait by trait. A trait that an earlier job finished is not computed again."""
+
+    job: Job
+
+    @abstractmethod
+    def units(self) -> Units: ...
+
+    @abstractmethod
+    def compute_batch(self, batch: Sequence[Assignment]) -> Iterable[TraitResult | None]:
+        """Give each trait's result, or None if other parts have a share of the trait.
+
+        What the log says of a trait, from `Log.begin_report` until its result is given, is saved with it.
+        """
+
+    def compute(self) -> dict[str, TraitResult]:
+        units = self.units()
+        results: dict[str, TraitResult] = {}
+        for is_known, group in itertools.groupby(self._assignments(units), lambda one: one.checkpoint.is_known):
+            if is_known:
+                results |= {one.trait: self._recalled(one.checkpoint) for one in group}
+                continue
+            while batch := _sharing_progress(list(itertools.islice(group, units.batch_size))):
+                for assignment, result in zip(batch, self.compute_batch(batch), strict=True):
+                    if result:
+                        self._keep(assignment.checkpoint, result)
+                        results[assignment.trait] = result
+        return results
+
+    def _assignments(self, units: Units) -> list[Assignment]:
+        """The traits of which this job has a share."""
+        job = self.job
+        job.warn_of_idle_parts(sum(units.counts.values()), units.why_so_few)
+        shares = shares_of(job.part, list(units.counts.values()), units.aspect)
+        mine = [(trait, share) for trait, share in zip(units.counts, shares, strict=True) if share.units]
+        return [
+            Assignment(trait, share, job.checkpoint().sub(trait, place, len(mine)))
+            for place, (trait, share) in enumerate(mine)
+        ]
+
+    def _keep(self, checkpoint: Checkpoint, result: TraitResult) -> None:
+        lines, warnings = self.job.log.report()
+        checkpoint.keep(_TraitEntry(**result._asdict(), lines=lines, warnings=warnings))  # type: ignore[typeddict-item]
+
+    def _recalled(self, checkpoint: Checkpoint) -> TraitResult:
+        entry: _TraitEntry = checkpoint.recall()
+        self.job.log.repeat(entry["lines"], entry["warnings"])
+        return TraitResult(entry["tables"], entry["record"], entry["passes"], entry.get("left_out_keys"))
+
+
+def _sharing_progress(batch: list[Assignment]) -> list[Assignment]:
+    """Traits that advance together each stand for the whole batch's stretch of the run."""
+    stretched = (one.checkpoint.stretch(-place, len(batch)) for place, one in enumerate(batch))
+    return [one._replace(checkpoint=checkpoint) for one, checkpoint in zip(batch, stretched, strict=True)]

@@ -1,0 +1,198 @@
+"""The checkpoints and finished parts in a result folder."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InputError, count, ranges_text
+from ..files import checksum, reading, replacing, synced, writing
+from ..lock import WHOLE
+from . import saved
+from .identity import Identity
+from .ownership import Journal, is_there
+from .saved import Damaged, Saved, read_header
+from .split import Part
+
+DONE, CHECKPOINT, PREVIOUS, TRAITS = "part", "checkpoint", "previous", "traits"
+OUTPUT = "output"  # what a finished part has made, if that is too large for its entries
+_KINDS = f"{DONE}|{CHECKPOINT}|{PREVIOUS}|{OUTPUT}|{TRAITS}-[0-9a-f]{{8}}"
+_NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({_KINDS})(\.[0-9a-f]{{8}}\.partial)?")
+_SAMPLED = 3  # other parts' files that a part looks at; were it all, an array would read the square of its size
+
+
+class File(NamedTuple):
+    path: Path
+    part: Part | None
+    kind: str
+    is_partial: bool
+
+    @property
+    def n_parts(self) -> int | None:
+        return self.part.of if self.part else None
+
+
+def job_name(part: Part | None) -> str:
+    return f"{part.number}-of-{part.of}" if part else WHOLE
+
+
+class PartsFolder:
+    def __init__(self, out: Path) -> None:
+        self.out, self.folder = out, out / "parts"
+
+    def path(self, part: Part | None, kind: str) -> Path:
+        return self.folder / f"{job_name(part)}.{kind}"
+
+    def files(self, partial: bool = False) -> list[File]:
+        """Those with our names, in the order of their parts. Outputs count as partial: they have no header."""
+        with reading(self.folder):
+            matches = [(path, _NAME.fullmatch(path.name)) for path in self.folder.glob("*")]
+        files = [
+            File(path, Part(int(match[1]), int(match[2])) if match[1] else None, match[3], bool(match[4]))
+            for path, match in matches
+            if match and (partial or not (match[4] or match[3] == OUTPUT))
+        ]
+        return sorted(files, key=lambda file: (file.part or (), file.kind))
+
+    def remove(self, files: Iterable[File], and_folder: bool = False) -> None:
+        """Delete those of the files that are ours. An output goes before the part that vouches for it."""
+        with writing(self.folder):
+            for file in sorted(files, key=lambda file: file.kind != OUTPUT):
+                if file.is_partial or self.is_ours(file.path):
+                    file.path.unlink(missing_ok=True)
+        if and_folder:
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def write_output(self, part: Part, texts: Iterable[bytes]) -> str:
+        """Write what a part has made, and give its checksum."""
+        path = self.path(part, OUTPUT)
+        self.check_ours([path])
+        with replacing(path) as partial:
+            self.folder.mkdir(exist_ok=True)
+            with synced(partial) as file:
+                file.writelines(texts)
+            written = checksum(partial)
+            Journal(self.out).enter({path.name: written})
+            self.check_ours([path])
+        return written
+
+    def is_ours(self, path: Path) -> bool:
+        """Whether plm wrote the file that has this one of our names."""
+        try:
+            if path.is_symlink() or not path.is_file():
+                return False
+            if path.suffix != f".{OUTPUT}":
+                return saved.is_ours(path)
+            stamp = checksum(path)
+            if Journal(self.out).has(path.name, stamp):
+                return True
+            return stamp.encode() in path.with_suffix(f".{DONE}").read_bytes()  # a finished part records it too
+        except (InputError, FileNotFoundError):
+            return False
+
+    def check_ours(self, paths: Iterable[Path]) -> None:
+        """Refuse to go on if a file that is not ours is where one of ours must go."""
+        for path in paths:
+            if is_there(path) and not self.is_ours(path):
+                raise InputError(
+                    f"{path} is a file that plm did not write, or that changed after it did. "
+                    "Move it away, or choose another --out."
+                )
+
+    def has_work(self) -> bool:
+        return any(self.is_ours(file.path) for file in self.files())
+
+    def other_command(self, command: str) -> str | None:
+        """The command whose work is saved here, if it is not this one."""
+        for file in self.files()[:_SAMPLED]:
+            with suppress(InputError, KeyError):  # a damaged file, or one that its job has just replaced
+                if read_header(file.path)["command"] != command:
+                    return Saved(file.path).header["command"]
+        return None
+
+    def foreign(self, identity: Identity, n_parts: int | None, files: Iterable[File]) -> dict[File, str]:
+        """Those that are of another run, and why."""
+        found = {}
+        for file in files:
+            try:
+                why = identity.difference(read_header(file.path))
+                if why:
+                    Saved(file.path)  # which raises Damaged if the difference is a flipped bit
+            except InputError as error:
+                if isinstance(error, Damaged) or not file.path.exists():  # its job may just have moved on
+                    continue
+                raise
+            if why or file.n_parts != n_parts:
+                found[file] = why or f"it {_split_text(file.n_parts)}, and this one {_split_text(n_parts)}"
+        return found
+
+    def in_the_way(self, identity: Identity, part: Part | None) -> list[File]:
+        """The files of other runs, which are refused unless they may be discarded."""
+        files, n_parts = self.files(), part.of if part else None
+        telling = [file for file in files if file.part == part or file.n_parts != n_parts] + files[:_SAMPLED]
+        if not (foreign := self.foreign(identity, n_parts, telling)):
+            return []
+        if identity.options.overwrite:
+            return list(self.foreign(identity, n_parts, files))
+        file, why = next(iter(foreign.items()))
+        merge = f" (`plm merge {shlex.quote(str(self.out))}` joins its parts)" if file.part and not part else ""
+        raise InputError(
+            f"{self.out} holds another, unfinished run: {why}. Go on with that one as it was{merge}, "
+            "choose another --out, or add --overwrite to discard it."
+        )
+
+    def part(self, part: Part) -> Saved:
+        found = Saved(self.path(part, DONE))
+        if found.header["part"] != str(part):
+            raise Damaged(f"{found.path} holds part {found.header['part']}.")
+        return found
+
+    def finished(self, n_parts: int) -> dict[int, Saved]:
+        """The parts that are done, and whose files are whole."""
+        found = {}
+        for file in self.files():
+            if file.kind == DONE and file.part and file.part.of == n_parts:
+                with suppress(Damaged):
+                    found[file.part.number] = self.part(file.part)
+        return found
+
+    def checkpoint(self, part: Part | None) -> tuple[Saved | None, dict[Path, str]]:
+        """The latest that is whole, and what is wrong with any later ones."""
+        faults: dict[Path, str] = {}
+        for path in (self.path(part, kind) for kind in (CHECKPOINT, PREVIOUS)):
+            try:
+                return Saved(path), faults
+            except Damaged as error:
+                faults[path] = str(error)
+            except InputError:
+                if path.exists():
+                    raise
+        return None, faults
+
+    def n_parts(self) -> int | None:
+        """Of the run that is here."""
+        sizes = sorted({file.n_parts or 0 for file in self.files()})
+        if len(sizes) > 1:
+            raise InputError(
+                f"{self.folder} has files of several runs: one {', one '.join(_split_text(n) for n in sizes)}. "
+                "Delete those that you do not want."
+            )
+        return max(sizes, default=0) or None
+
+    def all_parts(self, n_parts: int) -> list[Saved]:
+        finished = self.finished(n_parts)
+        if missing := [number for number in range(1, n_parts + 1) if number not in finished]:
+            damaged = [number for number in missing if self.path(Part(number, n_parts), DONE).exists()]
+            why = f" (damaged: {ranges_text(damaged)})" if damaged else ""
+            raise InputError(
+                f"{self.out} lacks {len(missing):,} of its {count(n_parts, 'part')}{why}. Wait for them, or run them "
+                f"with `plm submit` or your own script: --array={ranges_text(missing)}"
+            )
+        return list(finished.values())
+
+
+def _split_text(n_parts: int | None) -> str:
+    return f"has {count(n_parts, 'part')}" if n_parts else "is not split"

@@ -1,0 +1,85 @@
+"""The checksums by which a run's inputs are known."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from .. import conversion
+from ..files import checksum
+from ..formats.filesets import genotype_files
+from ..formats.kinship import KINSHIP
+from ..options import Common, SampleOptions
+from ..options.base import paths_in
+from ..options.kinds import DATA, LIST
+from ..results import finished_record
+from ..run.identity import Inputs, input_file
+from ..store import Store, is_store
+from .named import MODEL
+
+_FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP)}  # the command, and the file that counts
+
+
+def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
+    """Of each input, by its option, and given that of the genotypes. What is not a file counts only beside a folder."""
+    found = {"genotypes": genotypes} | {name: checksum(path) for name, path in input_files(options).items()}
+    for name, option in options.declared().items():
+        value = getattr(options, name)
+        if option.kind in (DATA, LIST) and name not in found and value is not None and options.out:
+            found[name] = _text_checksum(_as_text(value))
+    return found
+
+
+def known_checksums(options: Common) -> dict[str, str]:
+    """The same, without converting anything."""
+    if not isinstance(options, SampleOptions):
+        return plain_inputs(options).checksums
+    if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, genotype_files(path))):
+        return input_checksums(options, "")
+    if not is_store(path):
+        return input_checksums(options, files_checksum(conversion.file_checksums(path)))
+    with Store(path) as store:
+        return input_checksums(options, store.checksum)
+
+
+def input_files(options: SampleOptions) -> dict[str, Path]:
+    files = {}
+    for name, option in options.declared().items():
+        if isinstance(path := getattr(options, name), Path) and option.scientific and name != "genotypes":
+            if name in _FOLDERS and path.is_dir():
+                finished_record(path, _FOLDERS[name][0])
+                path = path / _FOLDERS[name][1]
+            files[name] = path
+    return files
+
+
+def _as_text(data: Any) -> str:
+    """A list of names, whose order does not matter; a series or a data frame; or an array."""
+    if isinstance(data, tuple):
+        return json.dumps(sorted(set(data)))
+    return data.to_csv() if isinstance(data, pd.Series | pd.DataFrame) else str(np.asarray(data).tolist())
+
+
+def files_checksum(checksums: Mapping[Path, str], *more: object) -> str:
+    return _text_checksum(json.dumps([*checksums.values(), *more]))
+
+
+def _text_checksum(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
+
+
+def plain_inputs(options: Common, has_checksums: bool = True) -> Inputs:
+    """Of a command that takes no genotypes. Checksums cost a reading, and count only beside a folder."""
+    inputs = Inputs([], {})
+    for name, option in options.declared().items():
+        value = getattr(options, name)
+        if not (option.kind.is_path and option.scientific) or value is None:
+            continue
+        files = [input_file(name, path, checksum(path) if has_checksums else None) for path in paths_in(value)]
+        inputs.files.extend(files)
+        inputs.checksums[name] = _text_checksum(str([file["checksum"] for file in files]) if files else _as_text(value))
+    return inputs

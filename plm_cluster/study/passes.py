@@ -1,0 +1,76 @@
+"""This rank's slice of a study's markers, in memory, and the passes that tasks make over it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..engine.plan import Plan, Workspace
+from ..engine.slice import Slice
+from ..engine.sweep import Sweeper
+from ..engine.teams import MOST_IN_TEAM, Teams
+from ..log import Log
+from .study import Study
+from .traits import Traits
+
+
+class Passes:
+    """Its methods are collective. The markers are read only when a task first needs them, so a merge reads none.
+
+    `host_bytes` is the memory that the tasks take beside the slice.
+    """
+
+    def __init__(self, study: Study[Traits], host_bytes: int = 0) -> None:
+        self.plan: Plan | None = None  # the last
+        self._study = study
+        self._host_bytes = host_bytes
+        self._markers: Slice | None = None
+        self._n_made = 0  # over slices that are gone
+        self._n_counted = 0
+
+    def planned(self, n_models: int, n_markers: int | None = None) -> Plan:
+        """Where the slice will live, with room for some models at once. Only the first plan is said in the log."""
+        job = self._study.job
+        n_markers = len(self._study.chosen.mine) if n_markers is None else n_markers
+        log = Log(speaks=False) if self.plan else job.log
+        return job.machine.plan(n_markers, self._study.store, log, self._workspace, min(n_models, MOST_IN_TEAM))
+
+    def load(self, n_models: int, indices: np.ndarray | None = None) -> None:
+        """Read this rank's slice, unless it is there. With `indices`, those markers take its place."""
+        job = self._study.job
+        if self._markers is not None:
+            if indices is None:
+                return
+            self._n_made += self._markers.passes
+            self._markers = None
+            job.machine.release()
+        indices = self._study.chosen.mine if indices is None else indices
+        job.clock.enter("start")
+        plan = self.planned(n_models, len(indices))
+        self._markers = job.machine.allocate(self._study.store, indices, plan, job.log, self._workspace)
+        self.plan = self._markers.plan
+        job.machine.call_helper(self._markers)
+        job.clock.enter("read")
+        with job.log.progress("Reading genotypes", self._markers.host_end, "markers") as done:
+            self._markers.load(done)
+
+    @contextmanager
+    def teams(self) -> Iterator[Teams]:
+        """For running tasks on the markers that are loaded. The time counts as computing."""
+        job = self._study.job
+        markers = self._markers
+        assert markers is not None
+        with threadpool_limits(1, "blas"), job.computing():  # loading may have brought in SciPy's own BLAS
+            yield Teams(markers.plan.n_states, lambda: Sweeper(markers, job.machine.helper, job.log))
+            markers.backend.synchronise()
+
+    def n_new(self) -> int:
+        """The number of passes since this was last asked."""
+        n_made = self._n_made + (self._markers.passes if self._markers is not None else 0)
+        n_new = n_made - self._n_counted
+        self._n_counted = n_made
+        return round(self._study.job.comm.max(n_new))
+
+    def _workspace(self, *_: object) -> Workspace:
+        return Workspace(host_bytes=self._host_bytes)

@@ -1,0 +1,58 @@
+"""The one place where a study is opened: its genotypes, its samples, its map and its chosen markers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .. import conversion
+from ..formats.maps import MarkerMap
+from ..genotypes import Places
+from ..run.job import Job
+from ..store import Store
+from .markers import Chosen, choose_markers
+from .places import read_places
+
+Who = TypeVar("Who")
+
+
+@dataclass(frozen=True)
+class Study(Generic[Who]):
+    """`samples` says who is analysed: `Traits` for a command with traits, or else `ChosenSamples`."""
+
+    job: Job
+    store: Store
+    samples: Who
+    map: MarkerMap | None
+    chosen: Chosen
+
+    def places(self) -> Places:
+        """Collective. Where every marker of the store lies."""
+        return read_places(self.store, self.map, self.job.comm)
+
+    def all_chosen(self) -> np.ndarray:
+        """Collective. The indices of every rank's markers."""
+        return self.chosen.all(self.job.comm)
+
+    def record(self) -> dict[str, Any]:
+        return {"n_samples": self.store.n_samples, "n_markers": self.chosen.total}
+
+
+def open_study(job: Job, store: Store, choose_samples: Callable[[], Who]) -> Study[Who]:
+    """Collective. The samples come first, since a slip in their tables is the likeliest and the quickest to find."""
+    job.log.say(f"Genotypes: {conversion.summary(store)}.")
+    samples = choose_samples()
+    marker_map = open_map(job, store)
+    return Study(job, store, samples, marker_map, choose_markers(store, marker_map, job.options, job.comm, job.log))
+
+
+def open_map(job: Job, store: Store) -> MarkerMap | None:
+    """Collective. That of --map, if it was given."""
+    options = job.options
+    if options.map is None:
+        return None
+    marker_map = MarkerMap(options.map, options.sheet, job.log)
+    n_placed = sum(marker_map.place(store.page(number)) for number in job.comm.share(store.n_pages))
+    marker_map.report(sum(job.comm.allgather(n_placed)), store.n_markers, store.texts("name", 0), job.log)
+    return marker_map

@@ -1,0 +1,98 @@
+"""The traits of a study, each with its design and its model. This is where the options choose the kind of model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.reader import read_codes
+from ..errors import InputError, quoted
+from ..formats.kinship import MAX_MIXED_SAMPLES, Kinship
+from ..formats.lists import listed_markers
+from ..log import Log
+from ..models.base import TraitModel
+from ..models.linear import LeastSquares
+from ..models.mixed import MixedModel, Relatedness
+from ..models.nested import NestedSlopes
+from ..options import AnalysisOptions
+from ..store import Store
+from .designs import Designs
+from .named import conditioned_markers
+from .status import Status
+
+
+class Traits:
+    """Making one is collective, and checks all the traits.
+
+    `strata` names the column within which samples are permuted or drawn. With `status`, a trait may be a status.
+    """
+
+    def __init__(
+        self,
+        options: AnalysisOptions,
+        store: Store,
+        comm: Comm,
+        log: Log,
+        threads: int = 1,
+        strata: str | None = None,
+        status: Status | None = None,
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._nest: str | None = getattr(options, "nest", None)
+        if self._nest:
+            options = replace(options, factors=tuple(dict.fromkeys((self._nest, *options.factors))))
+
+        self._relatedness: Relatedness | None = None
+        self.loco: list[str] = []  # the chromosomes without which the kinship can be had
+        in_kinship = None
+        if (source := getattr(options, "kinship", None)) is not None:
+            kinship = Kinship(source, store.samples, options.sheet, log) if comm.is_root else None
+            in_kinship, self.loco = comm.broadcast((kinship.rows >= 0, kinship.chromosomes) if kinship else None)
+            name = kinship.name if kinship else ""
+            self._relatedness = Relatedness(name, kinship.among if kinship else None, comm, threads)
+
+        self.designs = Designs(options, store.samples, log, strata, status, in_kinship)
+        self.names = self.designs.traits
+        self._refuse_traits_among_markers()
+        if self._relatedness and max(self.designs.sizes) > MAX_MIXED_SAMPLES:
+            raise InputError(
+                f"There are {max(self.designs.sizes):,} samples to analyse, and the limit with --kinship is "
+                f"{MAX_MIXED_SAMPLES:,}. Fit principal components with --covariate-file instead."
+            )
+        self._conditioned = comm.on_root(lambda: conditioned_markers(options.condition, self.names, store))
+
+    def model(self, trait: str) -> TraitModel:
+        """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""
+        options = self._options
+        fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
+        if self._relatedness:
+            return MixedModel(*fields, self._relatedness)
+        if self._nest:
+            return NestedSlopes(*fields)
+        return LeastSquares(*fields)
+
+    def _refuse_traits_among_markers(self) -> None:
+        """A trait of 0 and 1 in a table of genotypes looks like a marker, and would explain itself.
+
+        It shows by its name and its values. Traits stand before or after the markers, so only the ends are looked at.
+        """
+        store = self._store
+        traits = set(self.names)
+        for page in sorted({0, store.n_pages - 1}):
+            for index, name in enumerate(store.texts("name", page), page * store.page_markers):
+                if name not in traits or not self._is_chosen(name):
+                    continue
+                design = self.designs[name]
+                dosages = store.coding.decode(read_codes(store, np.array([index]))[0, design.samples])
+                if np.ptp(dosages - design.values) < 0.02:  # a status of 1 and 2 has become 0 and 1
+                    raise InputError(
+                        f"The trait {quoted(name)} is among the markers too, with the same values. If it is not a "
+                        "marker, take it out of the genotypes, or name it in a file for --exclude."
+                    )
+
+    def _is_chosen(self, marker: str) -> bool:
+        options = self._options
+        if options.exclude is not None and marker in listed_markers(options.exclude):
+            return False
+        return options.extract is None or marker in listed_markers(options.extract)

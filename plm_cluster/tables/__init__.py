@@ -1,0 +1,1 @@
+"""From what the methods found to data frames, log text and plot data."""

@@ -1,0 +1,255 @@
+"""The tables of `forward`, and its summary in the log."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..engine.reader import read_codes
+from ..errors import count
+from ..formats.maps import MarkerMap
+from ..genotypes import Samples
+from ..log import Log
+from ..methods.stepwise import Rule, Step
+from ..models.base import TraitModel
+from ..models.search import Winner
+from ..options import ForwardOptions
+from ..stats.summary import TermFit
+from ..store import Store
+from ..study.named import MODEL
+from ..tsv import p_text
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels, sample_columns
+from .left_out import say_counts
+from .model import TermLabel, model_table, say_redundant, say_variances, test_cells
+from .permutations import PERMUTATIONS, permutation_table
+
+STEPS = "steps.tsv"
+RESIDUALS = "residuals.tsv"
+FEW_CARRIERS = 10
+_SHOWN_STEPS = 20
+_SAMPLE = ""  # in a trait's own table of residuals, the column of each row's place among the genotyped samples
+_STEP_COLUMNS = {
+    "trait": TEXT,
+    "step": WHOLE,
+    "action": TEXT,
+    "marker": TEXT,
+    "index": WHOLE,
+    "chrom": TEXT,
+    "pos": WHOLE_OR_MISSING,
+    "freq": REAL,
+    "n": WHOLE,
+    "F": REAL,
+    "df": WHOLE,
+    "df_resid": WHOLE,
+    "p": REAL,
+    "neg_log10_p": REAL,
+    "rss": REAL,
+    "r2": REAL,
+    "n_twins": WHOLE,
+    "twins": TEXT,
+}
+
+
+@dataclass(frozen=True)
+class Selected:
+    """What forward regression found for one trait."""
+
+    model: TraitModel
+    rule: Rule
+    steps: list[Step]
+    inside: list[Winner]  # the final model's markers
+    why_stopped: str
+    terms: list[TermFit]  # of the final model: the design's, and then one for each marker
+    tss: float
+    null_rss: float  # before any selected marker
+    is_perfect: bool
+    markers_left_out: dict[str, int]
+    n_tested: int
+    null_scores: np.ndarray  # the best -log10 p of each permutation
+    support: list[tuple[int, int] | None]  # on the root, the markers at the ends of each interval
+    residuals: dict[str, np.ndarray]  # on the root, by chromosome
+
+    @property
+    def null_r2(self) -> float:
+        return max(1 - self.null_rss / self.tss, 0)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "n": len(self.model.design.values),
+            "markers_tested": self.n_tested,
+            "enter": self.rule.enter,
+            "steps": len(self.steps),
+            "stop": self.why_stopped,
+            "base_r2": round(self.null_r2, 12),
+            **self.model.record(),
+            "samples_left_out": self.model.design.left_out,
+            "markers_left_out": self.markers_left_out,
+        }
+
+
+class ForwardTables:
+    """One trait's rows. Names are fetched only for the markers in them."""
+
+    def __init__(self, selected: Selected, store: Store, marker_map: MarkerMap | None, options: ForwardOptions) -> None:
+        self._selected = selected
+        self._design = selected.model.design
+        self._store = store
+        self._options = options
+        indices = list(selected.model.conditioned)
+        for step in selected.steps:
+            indices += [step.winner.index, *step.winner.twins]
+        for ends in filter(None, selected.support):
+            indices += ends
+        self._markers = marker_labels(store, marker_map, indices)
+        self._steps = [self._step_row(number, step) for number, step in enumerate(selected.steps, 1)]
+        self._model = model_table(self._design.trait, self._labels(), selected.terms, selected.tss, options.support)
+
+    def frames(self) -> dict[str, pd.DataFrame]:
+        selected = self._selected
+        design = self._design
+        frames = {STEPS: frame_of(self._steps, _STEP_COLUMNS | {self._options.criterion: REAL}), MODEL: self._model}
+        if len(selected.null_scores):
+            frames[PERMUTATIONS] = permutation_table(design.trait, selected.null_scores)
+        if selected.residuals:
+            factors = {name: pd.array(levels, TEXT)[codes] for name, (levels, codes) in design.factors.items()}
+            residuals = {f"{design.trait}_chr_{name}": values for name, values in selected.residuals.items()}
+            frames[RESIDUALS] = pd.DataFrame({_SAMPLE: design.samples, **factors, **residuals})
+        return frames
+
+    def report(self, log: Log) -> None:
+        selected = self._selected
+        options = self._options
+        trait = self._design.trait
+        n_samples = len(self._design.values)
+        log.say(f"\n{trait}: {count(n_samples, 'sample')} and {count(selected.n_tested, 'marker')} analysed.")
+        say_counts(selected.record(), log)
+        say_variances(selected.model.variances, log)
+        # A marker with a slope for each family is expected to lack some of them.
+        say_redundant(self._model if self._has_one_slope else self._model[self._model["index"].isna()], log)
+        if selected.rule.threshold is not None:
+            within = f" within {options.permute_within}" if options.permute_within else ""
+            log.say(
+                f"Threshold at {options.alpha:g} from {options.permutations:,} permutations{within}: "
+                f"p = {p_text(selected.rule.threshold, 3)}."
+            )
+        if self._steps:
+            self._show_steps(log)
+        log.say(f"Stopped after {count(len(selected.inside), 'marker')}: {selected.why_stopped}.")
+        if self._steps:
+            has_other_terms = len(self._design.terms) > 1 or selected.model.conditioned
+            alone = f"; covariates and factors alone explain {selected.null_r2:.1%}" if has_other_terms else ""
+            log.say(f"The model explains {self._steps[-1]['r2']:.1%} of the {selected.model.unexplained}{alone}.")
+        self._warn_of_rare_markers(log)
+        if selected.is_perfect:
+            log.warn(f"{trait} is fitted perfectly, so the last F and the final model's tests are only lower bounds.")
+
+    @property
+    def _has_one_slope(self) -> bool:
+        return self._selected.model.levels == [None]
+
+    def _step_row(self, number: int, step: Step) -> dict[str, Any]:
+        winner = step.winner
+        return {
+            **self._markers[winner.index],
+            "trait": self._design.trait,
+            "step": number,
+            "action": "drop" if winner.is_drop else "add",
+            "freq": winner.freq,
+            "n": len(self._design.values),
+            self._options.criterion: self._selected.rule.information(step),
+            **test_cells(winner.f, winner.df, winner.neg_log10_p),  # if the criterion is p, this is the column
+            "df_resid": step.df_resid,
+            "rss": step.rss,
+            "r2": 1 - step.rss / self._selected.tss,
+            "n_twins": winner.n_twins,
+            "twins": ",".join(self._markers[twin]["marker"] for twin in winner.twins) or None,
+        }
+
+    def _labels(self) -> list[TermLabel]:
+        """Of the final model's terms."""
+        selected = self._selected
+        levels = selected.model.levels
+        labels = [TermLabel({"term": term.name}, term.levels) for term in self._design.terms]
+        labels += [TermLabel(self._markers[index], levels) for index in selected.model.conditioned]
+        for winner, ends in zip(selected.inside, selected.support or [None] * len(selected.inside), strict=True):
+            cells = dict(self._markers[winner.index])
+            if ends:
+                start, end = (self._markers[index] for index in ends)
+                cells |= {"support_start": start["pos"], "support_marker1": start["marker"]}
+                cells |= {"support_end": end["pos"], "support_marker2": end["marker"]}
+            labels.append(TermLabel(cells, levels))
+        return labels
+
+    def _show_steps(self, log: Log) -> None:
+        """A marker's effect is that in the final model."""
+        effects = {row.index: row for row in self._model.itertuples(index=False)}
+        rows = [_shown(step, effects.get(step["index"])) for step in self._steps[:_SHOWN_STEPS]]
+        hidden = {"df"} if self._has_one_slope else {"beta", "se"}
+        if not self._options.exit:
+            hidden.add("action")
+        header = [name for name in rows[0] if name not in hidden]
+        log.say()
+        log.table(header, [[row[name] for name in header] for row in rows])
+        if len(self._steps) > _SHOWN_STEPS:
+            log.say(f"... and {len(self._steps) - _SHOWN_STEPS} more.")
+        log.say()
+
+    def _warn_of_rare_markers(self, log: Log) -> None:
+        rare = []
+        for winner in self._selected.inside:
+            n_carriers = _n_carriers(self._store, winner.index, self._design.analysed)
+            if n_carriers < FEW_CARRIERS:
+                rare.append(f"{self._markers[winner.index]['marker']} ({n_carriers})")
+        if rare:
+            log.warn(
+                f"{self._design.trait}: fewer than {FEW_CARRIERS} samples carry the rarer genotype of "
+                f"{', '.join(rare)}, so a few outliers could explain the effect. --min-maf leaves such markers out."
+            )
+
+
+def empty_tables() -> dict[str, pd.DataFrame]:
+    return {
+        STEPS: frame_of([], _STEP_COLUMNS),
+        MODEL: model_table("", [], [], tss=1),
+        PERMUTATIONS: permutation_table("", ()),
+    }
+
+
+def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]], samples: Samples) -> dict[str, pd.DataFrame]:
+    """The tables that the traits have, with one trait below another. Their residuals stand side by side."""
+    tables = {}
+    for name in (STEPS, MODEL, PERMUTATIONS):
+        if parts := [frames[name] for frames in of_traits if name in frames]:
+            tables[name] = pd.concat(parts, ignore_index=True)
+    if parts := [frames[RESIDUALS].set_index(_SAMPLE) for frames in of_traits if RESIDUALS in frames]:
+        factors = pd.concat([part.select_dtypes(exclude="number") for part in parts])
+        factors = factors[~factors.index.duplicated()]
+        joined = pd.concat([factors, *(part.select_dtypes("number") for part in parts)], axis=1).sort_index()
+        ids = sample_columns(samples, np.isin(np.arange(len(samples)), joined.index))
+        tables[RESIDUALS] = pd.concat([ids, joined.reset_index(drop=True)], axis=1)
+    return tables
+
+
+def _n_carriers(store: Store, index: int, analysed: np.ndarray) -> int:
+    """The called samples that are half an allele copy or more from the median (a quarter, in a range of 0 to 1)."""
+    coding = store.coding
+    codes = read_codes(store, np.array([index]))[0, analysed]
+    called = np.sort(codes[codes != coding.missing].astype(np.float64))
+    least_distance = min(coding.top, 2 / coding.scale) / 4
+    return int(np.count_nonzero(np.abs(called - called[len(called) // 2]) >= least_distance))
+
+
+def _shown(step: dict[str, Any], effect: Any) -> dict[str, object]:
+    names = ("step", "action", "marker", "chrom", "pos")
+    return {name: "NA" if step[name] is None else step[name] for name in names} | {
+        "freq": f"{step['freq']:.3f}",
+        "F": f"{step['F']:.5g}",
+        "df": step["df"],
+        "p": p_text(step["neg_log10_p"], 2),
+        "r2": f"{step['r2']:.3f}",
+        "beta": f"{effect.beta:.4g}" if effect else "NA",
+        "se": f"{effect.se:.3g}" if effect else "NA",
+        "twins": step["n_twins"],
+    }

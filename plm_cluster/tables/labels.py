@@ -1,0 +1,61 @@
+"""The columns that name markers and samples in a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..formats.maps import MarkerMap
+from ..genotypes import NO_POSITION, Samples
+from ..store import Store
+
+TEXT = "string"
+WHOLE = "int64"
+WHOLE_OR_MISSING = "Int64"
+REAL = "float64"
+
+
+def marker_columns(store: Store, marker_map: MarkerMap | None, indices: np.ndarray) -> pd.DataFrame:
+    """A row for each index, which counts from 0 here and from 1 in the table."""
+    distinct, rows = np.unique(indices.astype(np.int64), return_inverse=True)
+    markers = store.markers(distinct)
+    if marker_map:
+        marker_map.place(markers)
+
+    def missing_if_empty(texts: list[str]) -> pd.api.extensions.ExtensionArray:
+        return pd.array([text or None for text in texts], TEXT)
+
+    columns = {
+        "marker": pd.array(markers.name, TEXT),
+        "index": distinct + 1,
+        "chrom": missing_if_empty(markers.chrom),
+        "pos": pd.arrays.IntegerArray(markers.pos.astype(np.int64), markers.pos == NO_POSITION),
+        "effect_allele": missing_if_empty(markers.effect_allele),
+        "other_allele": missing_if_empty(markers.other_allele),
+    }
+    return pd.DataFrame({name: column.take(rows) for name, column in columns.items()})
+
+
+def marker_labels(store: Store, marker_map: MarkerMap | None, indices: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """The same as a row for each index, with the marker's name as its `term` too."""
+    table = marker_columns(store, marker_map, np.array(indices))
+    return dict(zip(indices, table.assign(term=table["marker"]).to_dict("records"), strict=True))
+
+
+def sample_columns(samples: Samples, is_shown: np.ndarray) -> pd.DataFrame:
+    """The columns by which a table of traits names some samples."""
+    if samples.family_ids and samples.ids_repeat:
+        table = pd.DataFrame({"FID": samples.family_ids, "IID": samples.ids}, dtype=TEXT)
+    else:
+        table = pd.DataFrame({"id": samples.ids}, dtype=TEXT)
+    return table[is_shown].reset_index(drop=True)
+
+
+def trait_column(trait: str, n_rows: int) -> pd.api.extensions.ExtensionArray:
+    return pd.array([trait] * n_rows, TEXT)
+
+
+def frame_of(rows: Sequence[Mapping[str, Any]], kinds: Mapping[str, str]) -> pd.DataFrame:
+    """A table with just the columns in `kinds`. A row that lacks one has a missing value there."""
+    return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in kinds.items()})

@@ -1,0 +1,68 @@
+"""`model.tsv`, the coefficients and tests of a fitted model, and what the log says of any model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..log import Log
+from ..stats.summary import TermFit
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of
+
+_COLUMNS = {
+    "trait": TEXT,
+    "term": TEXT,
+    "level": TEXT,
+    "index": WHOLE_OR_MISSING,
+    "chrom": TEXT,
+    "pos": WHOLE_OR_MISSING,
+    "effect_allele": TEXT,
+    "other_allele": TEXT,
+    "beta": REAL,
+    "se": REAL,
+    "F": REAL,
+    "df": WHOLE,
+    "p": REAL,
+    "neg_log10_p": REAL,
+    "variance_explained": REAL,
+}
+_SUPPORT_COLUMNS = {
+    "support_start": WHOLE_OR_MISSING,
+    "support_end": WHOLE_OR_MISSING,
+    "support_marker1": TEXT,
+    "support_marker2": TEXT,
+}
+
+
+class TermLabel(NamedTuple):
+    cells: dict[str, Any]  # that all the term's rows share
+    levels: Sequence[str | None]  # one for each row
+
+
+def model_table(
+    trait: str, labels: Sequence[TermLabel], terms: Sequence[TermFit], tss: float, has_support: bool = False
+) -> pd.DataFrame:
+    """A row for each coefficient. The first term is the intercept, which explains no variance."""
+    rows = []
+    for place, ((cells, levels), term) in enumerate(zip(labels, terms, strict=True)):
+        shared = cells | test_cells(term.f, term.df, term.neg_log10_p)
+        shared |= {"trait": trait, "variance_explained": term.ss / tss if place and term.df else np.nan}
+        for level, beta, se in zip(levels, term.beta, term.se, strict=True):
+            rows.append(shared | {"level": level, "beta": beta, "se": se})
+    return frame_of(rows, _COLUMNS | _SUPPORT_COLUMNS if has_support else _COLUMNS)
+
+
+def test_cells(f: float, df: int, neg_log10_p: float) -> dict[str, Any]:
+    return {"F": f, "df": df, "p": 10.0**-neg_log10_p, "neg_log10_p": neg_log10_p}
+
+
+def say_redundant(model: pd.DataFrame, log: Log) -> None:
+    if redundant := dict.fromkeys(model["term"][model["beta"].isna()]):
+        log.say(f"Wholly or partly explained by earlier terms, and so not fitted in full: {', '.join(redundant)}.")
+
+
+def say_variances(variances: Mapping[str, Any] | None, log: Log) -> None:
+    if variances:
+        text = "Mixed model, by REML: vg = {vg:.5g} and ve = {ve:.5g}, a heritability of {heritability:.3f}."
+        log.say(text.format(**variances))

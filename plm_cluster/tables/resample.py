@@ -1,0 +1,131 @@
+"""The tables of `resample`: how often each marker and each window was included, and in which replicates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from ..errors import count
+from ..formats.maps import MarkerMap
+from ..genotypes import Samples
+from ..log import Log
+from ..methods.resample import Draws
+from ..models.design import Design
+from ..options import ResampleOptions
+from ..store import Store
+from .labels import marker_columns, sample_columns, trait_column
+from .left_out import say_counts
+
+RMIP = "rmip.tsv"
+WINDOWS = "windows.tsv"
+REPLICATES = "replicates.tsv"
+DRAWS = "draws.tsv"
+_SHOWN = 10
+_SHOWN_COLUMNS = {
+    RMIP: ["marker", "chrom", "pos", "rmip", "mean_beta"],
+    WINDOWS: ["chrom", "start", "end", "rmip", "marker"],
+}
+
+
+class Included(NamedTuple):
+    """A marker of one replicate's final model. Its test is that with which it entered."""
+
+    marker: int
+    beta: float
+    f: float
+    neg_log10_p: float
+
+
+class ReplicateEntry(TypedDict):
+    """What a checkpoint keeps of one replicate."""
+
+    markers: list[Included]
+    is_constant: NotRequired[bool]  # if the trait does not vary in the draw
+
+
+def resample_tables(
+    trait: str, replicates: Sequence[ReplicateEntry], store: Store, marker_map: MarkerMap | None, window: int
+) -> dict[str, pd.DataFrame]:
+    """A marker's or a window's `rmip` is the share of the replicates that include it."""
+    rows = [
+        (number, step, *included)
+        for number, replicate in enumerate(replicates, 1)
+        for step, included in enumerate(replicate["markers"], 1)
+    ]
+    numbers, steps, indices, beta, f, scores = np.array(rows, np.float64).reshape(-1, 6).T
+    markers = marker_columns(store, marker_map, indices)
+    first_columns = {
+        "trait": trait_column(trait, len(rows)),
+        "replicate": numbers.astype(int),
+        "step": steps.astype(int),
+    }
+    included = pd.concat([pd.DataFrame(first_columns), markers], axis=1)
+    included = included.assign(beta=beta, F=f, p=10.0**-scores, neg_log10_p=scores)
+
+    by_marker = included.groupby("index")["beta"].agg(rmip="size", mean_beta="mean")
+    rmip = included[["trait", *markers]].drop_duplicates("index").join(by_marker, "index")
+    windows = _windows(included.assign(times=included["index"].map(by_marker["rmip"])), window)
+    return {
+        RMIP: _as_shares(rmip, len(replicates)),
+        WINDOWS: _as_shares(windows, len(replicates)),
+        REPLICATES: included,
+    }
+
+
+def _windows(included: pd.DataFrame, width: int) -> pd.DataFrame:
+    """Each window is named for the marker in it that was included the most `times`."""
+    placed = included[included["chrom"].notna() & (included["pos"].fillna(0) > 0)]
+    placed = placed.assign(start=(placed["pos"] - 1) // width * width + 1)
+    commonest_first = placed.sort_values(["times", "index"], ascending=[False, True])
+    windows = commonest_first.groupby(["trait", "chrom", "start"], as_index=False).agg(
+        rmip=("replicate", "nunique"),
+        n_markers=("index", "nunique"),
+        marker=("marker", "first"),
+        index=("index", "first"),
+    )
+    windows.insert(3, "end", windows["start"] + (width - 1))
+    return windows
+
+
+def _as_shares(table: pd.DataFrame, n_replicates: int) -> pd.DataFrame:
+    """With `rmip` as a share in place of a count, and the largest first."""
+    return table.assign(rmip=table["rmip"] / n_replicates).sort_values(["rmip", "index"], ascending=[False, True])
+
+
+def draws_table(design: Design, draws: Draws, n_replicates: int, samples: Samples) -> pd.DataFrame:
+    """How many times each replicate has each of a trait's samples."""
+    numbers = range(1, n_replicates + 1)
+    counts = np.array([draws.counts(number) for number in numbers], np.int32)
+    ids = sample_columns(samples, design.analysed)
+    ids.insert(0, "trait", trait_column(design.trait, len(ids)))
+    return pd.concat([ids, pd.DataFrame(counts.T, columns=[f"replicate{number}" for number in numbers])], axis=1)
+
+
+def report(
+    trait: str, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], options: ResampleOptions, log: Log
+) -> None:
+    kind = "bootstrap sample" if options.bootstrap else "subsample"
+    within = f", drawn within {record['within']}" if record["within"] else ""
+    log.say(
+        f"\n{trait}: {count(options.replicates, kind)} of {record['n_drawn']:,} from "
+        f"{count(record['n'], 'sample')}{within}."
+    )
+    say_counts(record, log)
+    log.say(f"A model has {record['mean_markers']:.1f} markers on average, and {len(tables[RMIP]):,} are in any.")
+    if record["n_constant"]:
+        log.warn(
+            f"{trait} does not vary in {count(record['n_constant'], 'replicate')}, whose models are empty. "
+            "Raise --fraction, or draw --within it."
+        )
+    for name, columns in _SHOWN_COLUMNS.items():
+        rows = tables[name][columns][:_SHOWN].to_numpy(object)
+        if len(rows):
+            log.say()
+            log.table(columns, [list(map(_shown, row)) for row in rows])
+
+
+def _shown(cell: object) -> object:
+    if pd.isna(cell):
+        return "NA"
+    return f"{cell:.3g}" if isinstance(cell, float) else cell

@@ -1,0 +1,264 @@
+"""The tables of `scan`, and its summary in the log. Rows are held as numbers, and named only as they are written."""
+
+import bisect
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, NotRequired
+
+import numpy as np
+import pandas as pd
+
+from ..errors import count
+from ..log import Log
+from ..methods.left_out import Tally, joined_keys
+from ..methods.permutations import threshold
+from ..methods.scan import N_BEST, SMALL_P, TraitTests, joined_rows, n_discoveries
+from ..models.base import TraitModel
+from ..options import ScanOptions
+from ..run.plot_data import LEADS
+from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, is_inflated, least_f
+from ..stats.model import PERFECT
+from ..study.study import Study
+from ..study.traits import Traits
+from ..tsv import p_text
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns
+from .left_out import say_counts
+from .model import say_variances
+from .permutations import PERMUTATIONS, permutation_table
+from .plots import Plots, best_of_chromosomes
+
+SCAN = "scan.tsv"
+THRESHOLDS = "thresholds.tsv"
+_THRESHOLD_KINDS = "bonferroni", "fdr", "permutation"
+_VARIANCES = "vg", "ve", "heritability"
+_PIECE_ROWS = 1 << 17
+_MOST_LEADS = 25
+
+
+class ScanEntry(TraitTests, Tally):
+    """All that a checkpoint keeps of one trait's scan of one section of the markers."""
+
+    conditioned_on: NotRequired[list[int]]
+    vg: NotRequired[float]
+    ve: NotRequired[float]
+    heritability: NotRequired[float]
+
+
+class Section(NamedTuple):
+    """What was found for one trait in a section of the markers: a chromosome with --loco, or else all of them."""
+
+    scan: ScanEntry
+    null_scores: np.ndarray  # the best -log10 p of each permutation
+
+
+class TraitRows(NamedTuple):
+    n_samples: int
+    rows: pd.DataFrame  # as `methods.scan.Rows` has them, and with neg_log10_p
+
+
+class ScanTables:
+    """One trait's tables and record, from its sections by their chromosomes."""
+
+    def __init__(self, study: Study[Traits], model: TraitModel, sections: Mapping[str, Section]) -> None:
+        self._study = study
+        self._options: ScanOptions = study.job.options
+        self._model = model
+        self._trait = model.design.trait
+        self._scans = [section.scan for section in sections.values()]
+        self._df = self._scans[0]["df"]
+        self._kept = np.sort(np.concatenate([scan["kept"] for scan in self._scans]))
+        self._null_scores = np.max([section.null_scores for section in sections.values()], axis=0)
+        self.left_out_keys = joined_keys([scan["left_out_keys"] for scan in self._scans])
+
+        left_out: Counter[str] = Counter()
+        for scan in self._scans:
+            left_out.update(scan["left_out"])
+        self._n_tested = study.chosen.total - left_out.total()
+        self._n_discoveries = n_discoveries(self._kept, self._df, max(self._n_tested, 1), self._options.alpha)
+        self._thresholds = self._find_thresholds()
+        self.record: dict[str, Any] = {
+            "n": len(model.design.values),
+            "markers_tested": self._n_tested,
+            **self._model_record(sections),
+            **self._inflation_record(),
+            **self._threshold_record(),
+            "samples_left_out": model.design.left_out,
+            "markers_left_out": study.chosen.left_out | dict(left_out),
+        }
+
+        self._rows = pd.DataFrame(joined_rows([scan["rows"] for scan in self._scans]))
+        if len(self._scans) > 1:
+            self._rows = self._rows.sort_values("index", ignore_index=True)
+        self._rows["neg_log10_p"] = f_neg_log10_ps(self._rows["F"].to_numpy(), 1, self._df)
+        self._best = self._rows.loc[self._rows["neg_log10_p"].round(7).nlargest(N_BEST).index]
+
+    def frames(self, plots: Plots) -> dict[str, pd.DataFrame]:
+        rows = self._rows if self._options.max_p >= 1 else self._rows[self._pass_max_p(self._rows)]
+        return {SCAN: rows, PERMUTATIONS: permutation_table(self._trait, self._null_scores), **self._plotted(plots)}
+
+    def report(self, is_brief: bool, log: Log) -> None:
+        record = self.record
+        trait = self._trait
+        analysed = f"{trait}: {count(record['n'], 'sample')} and {count(self._n_tested, 'marker')} analysed."
+        if (self._best["F"] > 0.5 * self._df / PERFECT).any():
+            log.warn(f"A marker fits {trait} perfectly, so its F is only a lower bound.")
+        if is_brief:
+            log.say(f"{analysed} Bonferroni's threshold is passed by {record['n_bonferroni'] or 0}.")
+            return
+        log.say(f"\n{analysed}")
+        say_counts(record, log)
+        say_variances({key: record[key] for key in _VARIANCES if key in record}, log)
+        if len(self._best):
+            log.say()
+            header = ("marker", "chrom", "pos", "freq", "beta", "se", "F", "p")
+            log.table(header, map(_shown, self._named(self._best).itertuples()))
+            log.say()
+        self._say_thresholds(log)
+        if record["inflation"] is not None:
+            log.say(
+                f"Inflation factor: {record['inflation']:.2f}, from {count(record['inflation_markers'], 'marker')}."
+            )
+
+    def _score(self, f: float) -> float:
+        return f_neg_log10_p(f, 1, self._df)
+
+    def _find_thresholds(self) -> dict[str, float | None]:
+        """Each kind's least -log10 p, if there is one."""
+        if not self._n_tested:
+            return dict.fromkeys(_THRESHOLD_KINDS)
+        alpha = self._options.alpha
+        return {
+            "bonferroni": -math.log10(alpha / self._n_tested),
+            "fdr": self._score(self._kept[-self._n_discoveries]) if self._n_discoveries else None,
+            "permutation": threshold(self._null_scores, alpha),
+        }
+
+    def _threshold_record(self) -> dict[str, Any]:
+        """The markers that pass a threshold can be counted only if all of them were kept."""
+        least_kept = -math.log10(min(self._scans[0]["kept_p"], self._options.alpha))
+        record: dict[str, Any] = {}
+        for kind, score in self._thresholds.items():
+            record[f"{kind}_p"] = None if score is None else 10.0**-score
+            record[f"n_{kind}"] = None
+            if score is not None and score >= least_kept:
+                record[f"n_{kind}"] = len(self._kept) - bisect.bisect_left(self._kept, score, key=self._score)
+        return record | {"n_fdr": self._n_discoveries}
+
+    def _model_record(self, sections: Mapping[str, Section]) -> dict[str, Any]:
+        """With --loco, each chromosome has variances of its own."""
+
+        def picked(scan: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+            return {key: scan[key] for key in keys if key in scan}
+
+        record = picked(self._scans[0], ("conditioned_on",))
+        if self._options.loco:
+            return record | {"loco": {name: picked(section.scan, _VARIANCES) for name, section in sections.items()}}
+        return record | picked(self._scans[0], _VARIANCES)
+
+    def _inflation_record(self) -> dict[str, Any]:
+        middle = np.concatenate([scan["middle"] for scan in self._scans])
+        return {
+            "inflation": inflation_factor(self._score(np.median(middle))) if len(middle) else None,
+            "inflation_markers": sum(scan["n_sampled"] for scan in self._scans),
+        }
+
+    def _pass_max_p(self, rows: pd.DataFrame) -> pd.Series:
+        return rows["neg_log10_p"] >= -math.log10(self._options.max_p)
+
+    def _plotted(self, plots: Plots) -> dict[str, pd.DataFrame]:
+        """The tables for figures. The leads are the best reported markers of each chromosome."""
+        outlines = [scan["outline"] for scan in self._scans if "outline" in scan]
+        if not outlines:
+            return {}
+        highest = self._kept[np.searchsorted(self._kept, least_f(SMALL_P * self._options.alpha, self._df)) :]
+        tables = plots.of_tests(outlines, highest, self._n_tested)
+        if not tables:
+            return {}
+        reported = self._rows["index"].to_numpy()
+        peaks = best_of_chromosomes(tables)[:_MOST_LEADS]
+        leads = self._rows.iloc[np.searchsorted(reported, peaks[np.isin(peaks, reported)])]
+        leads = leads[self._pass_max_p(leads) | leads["index"].isin(self._best["index"])]
+        return tables | {LEADS: self._named(leads)} | plots.of_markers(self._model, leads["index"].tolist())
+
+    def _named(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return _named(self._study, {self._trait: TraitRows(self.record["n"], rows)})
+
+    def _say_thresholds(self, log: Log) -> None:
+        options = self._options
+        within = f" within {options.permute_within}" if options.permute_within else ""
+        titles = {
+            "bonferroni": "Bonferroni",
+            "fdr": "FDR",
+            "permutation": f"From {options.permutations:,} permutations{within}, the",
+        }
+        for kind, score in self._thresholds.items():
+            if score is not None:
+                n_passing = self.record[f"n_{kind}"]
+                passed = "" if n_passing is None else f", passed by {count(n_passing, 'marker')}"
+                log.say(f"{titles[kind]} threshold at {options.alpha:g}: p = {p_text(score, 3)}{passed}.")
+            elif kind == "fdr":
+                log.say(f"No marker passes an FDR of {options.alpha:g}.")
+
+
+def _shown(row: Any) -> list[object]:
+    place = ("NA" if pd.isna(cell) else cell for cell in (row.marker, row.chrom, row.pos))
+    return [*place, f"{row.freq:.3f}", f"{row.beta:.4g}", f"{row.se:.3g}", f"{row.F:.5g}", p_text(row.neg_log10_p, 2)]
+
+
+def warn_of_inflation(records: Mapping[str, dict[str, Any]], log: Log) -> None:
+    inflated = {
+        trait: record["inflation"]
+        for trait, record in records.items()
+        if record["inflation"] and is_inflated(record["inflation"], record["inflation_markers"])
+    }
+    if not inflated:
+        return
+    worst = max(inflated, key=inflated.__getitem__)
+    others = f", and high for {count(len(inflated) - 1, 'other trait')}" if len(inflated) > 1 else ""
+    log.warn(
+        f"The inflation factor is {inflated[worst]:.2f} for {worst}{others}, so many hits may be false. If the samples "
+        "are related, run `plm kinship` and give its folder with --kinship. Long linkage raises the factor too."
+    )
+
+
+def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
+    columns = {"trait": TEXT, "n": WHOLE, "markers_tested": WHOLE, "inflation": REAL}
+    for kind in _THRESHOLD_KINDS:
+        columns |= {f"{kind}_p": REAL, f"n_{kind}": WHOLE_OR_MISSING}
+    columns |= dict.fromkeys(_VARIANCES, REAL)
+    return frame_of([{"trait": trait} | record for trait, record in records.items()], columns)
+
+
+def scan_pieces(study: Study[Traits], traits: Mapping[str, TraitRows]) -> Iterator[pd.DataFrame]:
+    """`scan.tsv`, some rows at a time. There is always a first piece."""
+    waiting: dict[str, TraitRows] = {}
+    n_waiting = 0
+    for trait, (n_samples, rows) in traits.items():
+        for start in range(0, max(len(rows), 1), _PIECE_ROWS):
+            if n_waiting >= _PIECE_ROWS:
+                yield _named(study, waiting)
+                waiting = {}
+                n_waiting = 0
+            waiting[trait] = TraitRows(n_samples, rows[start : start + _PIECE_ROWS])
+            n_waiting += len(waiting[trait].rows)
+    yield _named(study, waiting)
+
+
+def _named(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
+    def column(name: str, kind: type = np.float64) -> np.ndarray:
+        return np.concatenate([trait.rows[name].to_numpy(kind) for trait in traits.values()])
+
+    trait_of_row = np.repeat(np.arange(len(traits)), [len(trait.rows) for trait in traits.values()])
+    scores = column("neg_log10_p")
+    table = marker_columns(study.store, study.map, column("index", np.int32))
+    table.insert(0, "trait", pd.array(list(traits), TEXT).take(trait_of_row))
+    return table.assign(
+        freq=column("freq"),
+        n=np.array([trait.n_samples for trait in traits.values()], np.int64)[trait_of_row],
+        beta=column("beta"),
+        se=column("se"),
+        F=column("F"),
+        p=10.0**-scores,
+        neg_log10_p=scores,
+    )
