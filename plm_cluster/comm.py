@@ -1,8 +1,8 @@
 """The only MPI calls: a maximum, a sum, a broadcast and a gather, none of which can be left waiting for a failed rank.
 
-Every collective begins with the same small reduction, which also carries a flag. A rank that fails joins that
-reduction with the flag set, so the others learn of it wherever they are, and all raise the same error. A signal
-stops them in the same way.
+Every collective begins with the same small reduction, which also carries an error flag. A rank that fails joins that
+reduction with the flag set. The other ranks learn of the failure at their next collective, whichever it is, and all
+raise the same error. A signal stops the ranks in the same way.
 """
 
 import os
@@ -20,25 +20,27 @@ from .errors import InputError, MissingPath, PlmError
 from .launcher import Launch, is_wheel
 
 T = TypeVar("T")
-_Agreed = PlmError | stopping.Stopped
+_SharedError = PlmError | stopping.Stopped  # the errors that are raised on every rank
 STOPPED = 75  # the exit status after a signal
 
 
 class Comm:
-    """One rank alone, which needs no MPI library."""
+    """The collectives for one rank alone, which needs no MPI library. `MpiComm` gives them for several ranks."""
 
     rank = 0
     size = 1
-    seconds = 0.0  # spent in collectives
+    seconds = 0.0  # the time spent in collectives
 
     @property
     def is_root(self) -> bool:
         return self.rank == 0
 
     def max(self, value: float) -> float:
+        """The highest of the ranks' values, on every rank."""
         return value
 
     def broadcast(self, value: T | None, owner: int = 0) -> T:
+        """The value of the rank `owner`, on every rank."""
         return value  # type: ignore[return-value]
 
     def gather(self, value: T) -> list[T]:
@@ -46,13 +48,14 @@ class Comm:
         return [value]
 
     def allgather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
         return [value]
 
     def add_up(self, array: Any) -> None:
         """Add the other ranks' NumPy arrays to the root's."""
 
     def min(self, value: float) -> int:
-        """Of whole numbers."""
+        """The lowest of the ranks' values, which must be whole numbers, on every rank."""
         return round(-self.max(-value))
 
     def barrier(self) -> None:
@@ -68,49 +71,61 @@ class Comm:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """Wrap collective work. A `PlmError` on one rank is raised on all; anything else ends them all."""
+        """Wrap collective work. A `PlmError` on one rank is raised on all ranks, and any other error ends them all."""
         with stopping.stops(stopping.When.AT_ONCE):
             yield
 
 
 class MpiComm(Comm):
+    """The collectives over an mpi4py communicator."""
+
     def __init__(self, mpi_comm: Any) -> None:
         from mpi4py import MPI
 
         if not isinstance(mpi_comm, MPI.Intracomm) or mpi_comm == MPI.COMM_NULL:
             raise InputError("comm must be an mpi4py communicator that this process is part of.")
-        self._mpi, self._comm = MPI, mpi_comm
-        self.rank, self.size = mpi_comm.Get_rank(), mpi_comm.Get_size()
-        self._agreed: _Agreed | None = None
+        self._mpi = MPI
+        self._comm = mpi_comm
+        self.rank = mpi_comm.Get_rank()
+        self.size = mpi_comm.Get_size()
+        self._shared_error: _SharedError | None = None  # the last error that every rank has been told of
 
     def max(self, value: float) -> float:
-        return self._collective(lambda: None, value)[0]
+        with self._collective(value) as highest:
+            return highest
 
     def broadcast(self, value: T | None, owner: int = 0) -> T:
-        return self._collective(lambda: self._comm.bcast(value, root=owner))[1]
+        with self._collective():
+            return self._comm.bcast(value, root=owner)
 
     def gather(self, value: T) -> list[T]:
-        return self._collective(lambda: self._comm.gather(value, root=0))[1] or []
+        with self._collective():
+            return self._comm.gather(value, root=0) or []
 
     def allgather(self, value: T) -> list[T]:
-        return self._collective(lambda: self._comm.allgather(value))[1]
+        with self._collective():
+            return self._comm.allgather(value)
 
     def add_up(self, array: Any) -> None:
-        given, total = (self._mpi.IN_PLACE, array) if self.is_root else (array, None)
-        self._collective(lambda: self._comm.Reduce(given, total, root=0))
+        with self._collective():
+            if self.is_root:
+                self._comm.Reduce(self._mpi.IN_PLACE, array, root=0)
+            else:
+                self._comm.Reduce(array, None, root=0)
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        with stopping.stops(stopping.When.AT_CHECKS), self._agreeing():
+        with stopping.stops(stopping.When.AT_CHECKS), self._sharing_errors():
             yield
             self.barrier()
 
     @contextmanager
-    def _agreeing(self) -> Iterator[None]:
+    def _sharing_errors(self) -> Iterator[None]:
+        """Tell the other ranks of an expected error on this one. After any other error, abort them all."""
         try:
             yield
         except (PlmError, stopping.Stopped) as error:
-            if error is not self._agreed:
+            if error is not self._shared_error:
                 self._reduce(0.0, error)
             raise
         except BaseException as error:
@@ -119,35 +134,46 @@ class MpiComm(Comm):
             stopped = isinstance(error, KeyboardInterrupt)
             if not stopped:
                 print(f"Rank {self.rank} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
-            time.sleep(0.2)  # for the launcher to pass the text on, and for stopped ranks to remove partial files
+            time.sleep(0.2)  # the launcher needs time to pass the text on, and stopped ranks to remove partial files
             self._comm.Abort(STOPPED if stopped else 1)
 
-    def _collective(self, exchange: Callable[[], Any], value: float = 0.0) -> tuple[float, Any]:
+    @contextmanager
+    def _collective(self, value: float = 0.0) -> Iterator[float]:
+        """Begin a collective with the reduction that carries the error flag. Yield the highest `value` of any rank."""
         stopping.check()
         began = time.perf_counter()
-        results = self._reduce(value, None), exchange()
+        yield self._reduce(value, None)
         self.seconds += time.perf_counter() - began
-        return results
 
-    def _reduce(self, value: float, error: _Agreed | None) -> float:
+    def _reduce(self, value: float, error: _SharedError | None) -> float:
+        """The highest of the ranks' values. If any rank brings an error, every rank raises the first such error."""
         reduced = array("d", [value, error is not None])
-        request = self._comm.Iallreduce(self._mpi.IN_PLACE, reduced, self._mpi.MAX)
-        began = time.perf_counter()
-        while not request.Test():
-            # A blocking wait would spin on a core that a working rank may need.
-            waited = time.perf_counter() - began
-            if waited > 0.002:
-                time.sleep(min(waited / 50, 0.01))
-            else:
-                os.sched_yield()
-        if reduced[1]:
-            every = self._comm.allgather((socket.gethostname(), error))
-            host, first = next(other for other in every if other[1] is not None)
-            if isinstance(first, MissingPath) and host != every[0][0]:
-                first = InputError(f"On the host {host}, {first} It must be on a file system that every host sees.")
-            self._agreed = first
-            raise self._agreed from None
-        return reduced[0]
+        _wait_for(self._comm.Iallreduce(self._mpi.IN_PLACE, reduced, self._mpi.MAX))
+        highest, has_any_failed = reduced
+        if has_any_failed:
+            self._shared_error = self._first_error(error)
+            raise self._shared_error from None
+        return highest
+
+    def _first_error(self, error: _SharedError | None) -> _SharedError:
+        """The error of the lowest rank that has one. Every rank must call this."""
+        reports = self._comm.allgather((socket.gethostname(), error))
+        root_host, _ = reports[0]
+        host, first = next((host, reported) for host, reported in reports if reported is not None)
+        if isinstance(first, MissingPath) and host != root_host:
+            return InputError(f"On the host {host}, {first} It must be on a file system that every host sees.")
+        return first
+
+
+def _wait_for(request: Any) -> None:
+    """Poll an MPI request until it is done. A blocking wait would spin on a core that a working rank may need."""
+    began = time.perf_counter()
+    while not request.Test():
+        waited = time.perf_counter() - began
+        if waited > 0.002:
+            time.sleep(min(waited / 50, 0.01))
+        else:
+            os.sched_yield()
 
 
 def connect(comm: Any = None) -> Comm:
@@ -157,7 +183,9 @@ def connect(comm: Any = None) -> Comm:
     launch = Launch.detect()
     if launch is None:
         mpi = sys.modules.get("mpi4py.MPI")
-        return MpiComm(mpi.COMM_WORLD) if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else Comm()
+        if mpi and mpi.Is_initialized() and not mpi.Is_finalized():  # the caller has started MPI
+            return MpiComm(mpi.COMM_WORLD)
+        return Comm()
     mpi = _load_library()
     vendor, version = mpi.get_vendor()
     from_wheel = is_wheel(vendor, version)
@@ -171,7 +199,8 @@ def connect(comm: Any = None) -> Comm:
 def library_name() -> str:
     """The MPI library that a launched run would load."""
     vendor, version = _load_library().get_vendor()
-    return f"{vendor} {'.'.join(map(str, version))}{' (the mpich wheel)' if is_wheel(vendor, version) else ''}"
+    name = f"{vendor} {'.'.join(map(str, version))}"
+    return f"{name} (the mpich wheel)" if is_wheel(vendor, version) else name
 
 
 def _load_library() -> Any:

@@ -1,7 +1,6 @@
 """The failures that we expect, and the phrases that their messages share."""
 
 import difflib
-import itertools
 from collections.abc import Iterable, Sequence
 
 
@@ -28,7 +27,7 @@ class OutputClosed(PlmError):
 
 
 def fault(what: str) -> PlmError:
-    """For a check of our own work that fails."""
+    """The error to raise when a check of our own work fails."""
     return PlmError(f"{what}, which is a fault in plm. Please report it.")
 
 
@@ -39,7 +38,9 @@ def changed_while_read(name: object) -> InputError:
 def quoted(text: object, limit: int = 60) -> str:
     """A user's text in quotes, cut short if it is long."""
     text = str(text)
-    return f'"{text if len(text) <= limit else text[:limit] + "..."}"'
+    if len(text) > limit:
+        text = text[:limit] + "..."
+    return f'"{text}"'
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
@@ -50,7 +51,7 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 
 
 def suggest(name: str, known: Sequence[str], what: str) -> str:
-    """A sentence with the known names nearest to a wrong one or, if none is near, with the first of them."""
+    """A sentence that offers the known names nearest to a wrong one. If none is near, it lists the first few."""
     by_lower = {other.lower(): other for other in known}
     near = difflib.get_close_matches(name.lower(), by_lower, n=3)
     if near:
@@ -60,11 +61,17 @@ def suggest(name: str, known: Sequence[str], what: str) -> str:
 
 def count(number: int, noun: str) -> str:
     """A number with its noun, as in "1 marker" and "3,093 markers"."""
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    if number != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}"
 
 
 def ranges_text(numbers: Iterable[int]) -> str:
-    """As in "3,7-9", which Slurm's --array takes."""
-    ordered = enumerate(sorted(numbers))
-    runs = [[number for _, number in run] for _, run in itertools.groupby(ordered, lambda item: item[1] - item[0])]
+    """Numbers with their runs written as ranges, as in "3,7-9". Slurm's --array takes this form."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

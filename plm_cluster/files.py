@@ -26,7 +26,7 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path, setting: str = "--out") -> Iterator[None]:
-    """Turn the system's refusal to write `path` into a message. `setting` is what chose it."""
+    """Turn the system's refusal to write `path` into a message. `setting` is the option that chose the path."""
     try:
         yield
     except OSError as error:
@@ -50,6 +50,7 @@ def partial_name(path: Path) -> Path:
 
 
 def final_name(path: Path) -> Path:
+    """The name that a path from `partial_name` stands in for. Any other path is returned as it is."""
     return path.with_suffix("").with_suffix("") if path.suffix == ".partial" else path
 
 
@@ -68,7 +69,8 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def synced(path: Path, is_text: bool = False) -> Iterator[IO[Any]]:
     """Open a file to write, which is on the disk when the block ends."""
-    with writing(path), path.open("w", encoding="utf-8", newline="") if is_text else path.open("wb") as file:
+    how: dict[str, Any] = {"mode": "w", "encoding": "utf-8", "newline": ""} if is_text else {"mode": "wb"}
+    with writing(path), path.open(**how) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
@@ -76,10 +78,11 @@ def synced(path: Path, is_text: bool = False) -> Iterator[IO[Any]]:
 
 def write_at(descriptor: int, data: memoryview, offset: int) -> None:
     """Write all of `data`: one call may take only a part, as when the disk fills."""
-    rest = data.cast("B")
-    while rest:
-        written = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[written:], offset + written
+    unwritten = data.cast("B")
+    while unwritten:
+        n_bytes = os.pwrite(descriptor, unwritten, offset)
+        unwritten = unwritten[n_bytes:]
+        offset += n_bytes
 
 
 def checksum(path: Path) -> str:

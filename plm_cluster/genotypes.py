@@ -15,8 +15,12 @@ MAX_MARKERS = 2**31 - 1
 # The high byte of a 16-bit code is 0xFF only for a missing call, which the GPU relies on.
 MAX_DOSAGE_CODE = 0xFEFF
 NO_POSITION = -1
-UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2  # as PLINK codes them
+# The sexes, as PLINK codes them.
+UNKNOWN_SEX = 0
+MALE = 1
+FEMALE = 2
 
+# For each of the 256 packed bytes, its four calls as the four bytes of one 32-bit number.
 _CALLS_OF_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3).view(np.uint32)
 
 
@@ -36,6 +40,7 @@ class Coding:
 
     @property
     def missing(self) -> int:
+        """The code of a missing call."""
         return (1 << self.bits) - 1
 
     @property
@@ -44,6 +49,7 @@ class Coding:
         return round((self.high - self.low) / self.scale)
 
     def row_bytes(self, n_samples: int) -> int:
+        """The bytes that one marker's codes take, rounded up."""
         return -(-n_samples * self.bits // 8)
 
     def pack(self, codes: np.ndarray) -> np.ndarray:
@@ -71,12 +77,14 @@ class Coding:
 
     def impute(self, codes: np.ndarray) -> np.ndarray:
         """Codes to float64 dosages, with each missing call replaced by the mean of its row."""
-        values, n = codes.astype(np.float64, order="C"), codes.shape[1]
-        absent = (codes == self.missing).ravel().nonzero()[0]
-        if len(absent):
-            n_absent = np.bincount(absent // n, minlength=len(codes))
-            means = (values.sum(axis=1) - self.missing * n_absent) / np.maximum(n - n_absent, 1)
-            values.put(absent, means.repeat(n_absent))
+        values = codes.astype(np.float64, order="C")
+        n_samples = codes.shape[1]
+        missing_places = (codes == self.missing).ravel().nonzero()[0]
+        if len(missing_places):
+            n_missing = np.bincount(missing_places // n_samples, minlength=len(codes))
+            sums_of_called = values.sum(axis=1) - self.missing * n_missing
+            means = sums_of_called / np.maximum(n_samples - n_missing, 1)
+            values.put(missing_places, means.repeat(n_missing))
         if (self.scale, self.low) != (1, 0):
             values *= self.scale
             values += self.low
@@ -88,7 +96,7 @@ DOSAGES = Coding(16, scale=1e-4)
 
 
 def dosage_coding(low: float, high: float) -> Coding:
-    """With as many decimals as the range leaves room for, so that typed values are kept exactly."""
+    """A coding of dosages with as many decimals as the range leaves room for, so that typed values are kept exactly."""
     decimals = next(d for d in (4, 3, 2) if (high - low) * 10**d <= MAX_DOSAGE_CODE)
     return Coding(16, 10.0**-decimals, float(low), float(high))
 
@@ -145,23 +153,33 @@ class Markers:
     @classmethod
     def named(cls, names: Sequence[str]) -> "Markers":
         """Markers of which only the names are known."""
-        m = len(names)
-        return cls(list(names), [""] * m, np.full(m, NO_POSITION), np.full(m, np.nan), [""] * m, [""] * m)
+        n_markers = len(names)
+        return cls(
+            name=list(names),
+            chrom=[""] * n_markers,
+            pos=np.full(n_markers, NO_POSITION),
+            cm=np.full(n_markers, np.nan),
+            effect_allele=[""] * n_markers,
+            other_allele=[""] * n_markers,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Markers"]) -> "Markers":
+        """Several stretches, one after another."""
         columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(_chained(own) for own in columns))
+        return cls(*(_chained(column_parts) for column_parts in columns))
 
     def __getitem__(self, stretch: slice) -> "Markers":
         return Markers(*(column[stretch] for column in vars(self).values()))
 
     def take(self, rows: np.ndarray) -> "Markers":
-        listed = rows.tolist()
-        columns = (
-            own[rows] if isinstance(own, np.ndarray) else [own[row] for row in listed] for own in vars(self).values()
-        )
-        return Markers(*columns)  # type: ignore[arg-type]
+        """The markers at some rows, in that order."""
+        row_list = rows.tolist()
+
+        def taken(column: Any) -> Any:
+            return column[rows] if isinstance(column, np.ndarray) else [column[row] for row in row_list]
+
+        return Markers(*map(taken, vars(self).values()))
 
 
 class Places(NamedTuple):
@@ -176,16 +194,16 @@ def _chained(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(itertools.chain(*parts))
 
 
-Batch = tuple[np.ndarray, Markers]
+Batch = tuple[np.ndarray, Markers]  # the packed rows of consecutive markers, and their map
 
 
 @dataclass
 class Source:
     """Genotypes on their way into a store.
 
-    `batches(sizes)` yields, in file order, one function for as many markers as each of the endless `sizes` says.
-    Calling it does the costly work and gives the packed rows with their map, so ranks and threads share a conversion by
-    calling different ones.
+    `batches(sizes)` yields a function for each batch, in file order. A batch has as many markers as the next of the
+    endless `sizes` says. Calling the function does the costly work and gives the packed rows with their map, so ranks
+    and threads share a conversion by calling different functions.
     """
 
     name: str
@@ -211,8 +229,9 @@ def by_ranges(
 
 
 def check_count(name: object, number: int, what: str) -> None:
-    """Refuse genotypes whose "samples" or "markers" are none, or past the limit."""
+    """Refuse genotypes that have no samples or markers, or too many. `what` is "samples" or "markers"."""
     if not number:
         raise InputError(f"{name} holds no {what}.")
-    if number > (limit := MAX_SAMPLES if what == "samples" else MAX_MARKERS):
+    limit = MAX_SAMPLES if what == "samples" else MAX_MARKERS
+    if number > limit:
         raise InputError(f"{name} holds more than {limit:,} {what}, which is the limit.")

@@ -18,6 +18,8 @@ from .text import LONGEST_LINE, LONGEST_ROW, TextTable
 
 @dataclass(frozen=True)
 class Cells:
+    """A whole table as text. The fields after `rows` are known only if it comes from a file, as in `TextTable`."""
+
     name: str
     header: list[str]
     rows: list[list[str]]
@@ -33,41 +35,54 @@ class Cells:
 
     def where(self, *rows: int) -> str:
         """The place of some rows, for a message."""
-        numbers = " and ".join(str(self.line_numbers[row] if self.line_numbers else row + 1) for row in rows)
-        return f"{self.name}, {'line' if self.line_numbers else 'row'}{'s' if len(rows) > 1 else ''} {numbers}"
+        if self.line_numbers:
+            noun = "line"
+            numbers = [self.line_numbers[row] for row in rows]
+        else:
+            noun = "row"
+            numbers = [row + 1 for row in rows]
+        if len(rows) > 1:
+            noun += "s"
+        return f"{self.name}, {noun} {' and '.join(map(str, numbers))}"
 
 
 def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] = (), most: int = MAX_SAMPLES) -> Cells:
-    """Up to `most` rows. A data frame's index becomes a first column with no name, as in a file that R wrote."""
+    """Read a file of up to `most` rows, or an array or data frame. `option` names the latter in messages."""
     if isinstance(source, Path):
-        cells = cells_of(open_table(source, log, sheets, LONGEST_ROW), most)
-    else:
-        frame = as_frame(source, option)
-        names = [cell_text(name) for name in (*frame.index.names, *frame.columns)]
-        columns = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-        columns += [column for _, column in frame.items()]
-        rows = [list(row) for row in zip(*(map(cell_text, column) for column in columns), strict=True)]
-        cells = Cells(f"the {option} table", names, rows)
-    return with_rows(cells)
+        return with_rows(cells_of(open_table(source, log, sheets, LONGEST_ROW), most))
+    return with_rows(_cells_of_frame(as_frame(source, option), f"the {option} table"))
+
+
+def _cells_of_frame(frame: pd.DataFrame, name: str) -> Cells:
+    """The index becomes the first column. It usually has no name, as in a file that R wrote."""
+    header = [cell_text(heading) for heading in (*frame.index.names, *frame.columns)]
+    columns = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    columns += [column for _, column in frame.items()]
+    column_texts = [map(cell_text, column) for column in columns]
+    return Cells(name, header, [list(row) for row in zip(*column_texts, strict=True)])
 
 
 def with_rows(cells: Cells) -> Cells:
+    """The same table, which is refused if it is empty."""
     if not cells.rows or not cells.header:
         raise InputError(f"{cells.name} has no rows below its header.")
     return cells
 
 
 def cells_of(table: TextTable, most: int) -> Cells:
+    """Read all of an open table, which may have up to `most` rows."""
     lines = list(itertools.islice(table.lines(), most + 1))
     if len(lines) > most:
         raise InputError(f"{table.path} has more than {most:,} rows, which is the limit.")
-    rows, numbers = [table.cells(line) for line in lines], [line[0] for line in lines]
+    rows = [table.cells(line) for line in lines]
+    numbers = [line_number for line_number, _ in lines]
     return Cells(
         str(table.path), table.header, rows, numbers, table.delimiter, table.tags, table.types, table.header_line
     )
 
 
 def open_table(path: Path, log: Log, sheets: Sequence[str] = (), longest: int = LONGEST_LINE) -> TextTable:
+    """Open a text file or a workbook, and say in the log what was assumed about its header."""
     table = SheetTable(path, sheets, log) if path.suffix.lower() in WORKBOOKS else TextTable(path, longest)
     if table.titles:
         log.say(f"{path}: the header is line {table.header_line}, and what is above it is taken as a title.")
@@ -77,7 +92,7 @@ def open_table(path: Path, log: Log, sheets: Sequence[str] = (), longest: int = 
 
 
 def as_frame(value: Any, option: str) -> pd.DataFrame:
-    """Arrays have no labels, so their rows and columns are numbered from 0, as pandas does."""
+    """A series or an array as a data frame. An array's rows and columns are numbered from 0, as pandas does."""
     if isinstance(value, pd.Series):
         return value.to_frame("trait" if value.name is None else value.name)
     if len(value.shape) not in (1, 2):
@@ -88,13 +103,17 @@ def as_frame(value: Any, option: str) -> pd.DataFrame:
         value = np.ma.filled(value.astype(np.float64), np.nan)
     if not isinstance(value, np.ndarray):
         raise InputError(f"{option} must be a path, a NumPy array or a pandas object, not a {type(value).__name__}.")
-    return pd.DataFrame(value, columns=["trait"] if value.ndim == 1 and not value.dtype.names else None, copy=False)
+    is_one_column = value.ndim == 1 and not value.dtype.names
+    return pd.DataFrame(value, columns=["trait"] if is_one_column else None, copy=False)
 
 
 def cell_text(value: Any) -> str:
+    """A value from Python as it would stand in a file."""
     if value is None or pd.isna(value) is True:
         return ""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
-    # A column of whole numbers turns into floats as soon as one is missing.
-    return repr(float(value)).removesuffix(".0") if isinstance(value, float | np.floating) else str(value).strip()
+    if isinstance(value, float | np.floating):
+        # A column of whole numbers turns into floats as soon as one is missing.
+        return repr(float(value)).removesuffix(".0")
+    return str(value).strip()

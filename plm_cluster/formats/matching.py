@@ -15,67 +15,102 @@ from .frames import Cells
 from .ids import join_rewritten
 
 
-class Match:
-    """`rows` are those of genotyped samples, and `samples` says whose each is, in rising order."""
+class SampleMatch:
+    """The rows of a table that belong to genotyped samples.
+
+    `rows` lists those rows, sorted by sample, and `samples` has the place among the genotyped samples of each.
+    """
 
     def __init__(self, table: Cells, samples: Samples, id_column: str | None, may_repeat: bool, log: Log) -> None:
         self.id_place, self.family_place = id_places(table, samples, id_column)
         self.ids = table.column(self.id_place)
-        ours: Sequence[Hashable] = [text.plain(name) for name in self.ids]
-        theirs: Sequence[Hashable] = [text.plain(name) for name in samples.ids]
-        labels = self.ids
         families = None if self.family_place is None else table.column(self.family_place)
-        if families and samples.family_ids:
-            ids_are_reused = len(set(ours)) < len(set(zip(families, ours, strict=True)))
-            if samples.ids_repeat or ids_are_reused:
-                ours = list(zip(map(text.plain, families), ours, strict=True))
-                theirs = list(zip(map(text.plain, samples.family_ids), theirs, strict=True))
-                labels = [f"{family} {name}" for family, name in zip(families, self.ids, strict=True)]
-        _refuse_twins(self.ids, ours, theirs, samples)
-        places = {name: place for place, name in enumerate(theirs)}
-        owners = np.array([places.get(name, -1) for name in ours])
-        join_rewritten(owners, Samples(self.ids, families), samples, table.name, log)
-        order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-        self.rows: list[int] = order.tolist()
-        self.samples = owners[order]
-        self.not_genotyped = list(dict.fromkeys(labels[row] for row in np.flatnonzero(owners < 0) if labels[row]))
+        sample_of_row, labels = _match_as_written(self.ids, families, samples)
+        join_rewritten(sample_of_row, Samples(self.ids, families), samples, table.name, log)
 
-        repeats = np.flatnonzero(np.diff(self.samples) == 0)
-        if len(repeats) and not may_repeat:
+        unmatched_rows = np.flatnonzero(sample_of_row < 0)
+        matched_rows = np.argsort(sample_of_row, kind="stable")[len(unmatched_rows) :]
+        self.rows: list[int] = matched_rows.tolist()
+        self.samples = sample_of_row[matched_rows]
+        self.not_genotyped = list(dict.fromkeys(labels[row] for row in unmatched_rows if labels[row]))
+
+        if not may_repeat:
+            self._refuse_repeats(table)
+        self._check_unmatched(table, samples, unmatched_rows, log)
+        log.say(f"{table.name}: {self._summary()}")
+
+    def _repeats(self) -> np.ndarray:
+        """The places in `rows` that are followed by another row of the same sample."""
+        return np.flatnonzero(np.diff(self.samples) == 0)
+
+    def _refuse_repeats(self, table: Cells) -> None:
+        repeats = self._repeats()
+        if len(repeats):
             first, second = self.rows[repeats[0] : repeats[0] + 2]
             raise InputError(
                 f"{table.where(first, second)}: the sample {quoted(self.ids[first])} appears more than once. "
                 "Keep one row for each sample, or add --average-repeats to take the mean of its rows."
             )
-        unmatched = list(dict.fromkeys(self.ids[row] for row in np.flatnonzero(owners < 0)))
-        near = _near_misses(unmatched, samples, np.bincount(self.samples, minlength=len(samples)) > 0)
+
+    def _check_unmatched(self, table: Cells, samples: Samples, unmatched_rows: np.ndarray, log: Log) -> None:
+        """Refuse a table of which no row matches, and warn of IDs that nearly match."""
+        unmatched_ids = list(dict.fromkeys(self.ids[row] for row in unmatched_rows))
+        has_row = np.bincount(self.samples, minlength=len(samples)) > 0
+        hint = _near_miss_hint(unmatched_ids, samples, has_row)
         if not self.rows:
             raise InputError(
                 f"No sample ID in {table.name} matches one in the genotypes. It has {some(self.ids)}; the genotypes "
-                f"have {some(samples.labels)}. {near or _other_column(table, samples)}"
+                f"have {some(samples.labels)}. {hint or _other_column_hint(table, samples)}"
             )
-        if near:
-            log.warn(f"{table.name}: {near}")
-        n_samples = len(self.rows) - len(repeats)
-        averaged = f" They are averaged for each of {count(n_samples, 'sample')}." if len(repeats) else ""
-        log.say(f"{table.name}: {count(len(ours), 'row')}, of which {len(order):,} match a genotyped sample.{averaged}")
+        if hint:
+            log.warn(f"{table.name}: {hint}")
+
+    def _summary(self) -> str:
+        summary = f"{count(len(self.ids), 'row')}, of which {len(self.rows):,} match a genotyped sample."
+        if n_repeats := len(self._repeats()):
+            summary += f" They are averaged for each of {count(len(self.rows) - n_repeats, 'sample')}."
+        return summary
+
+
+def _match_as_written(ids: list[str], families: list[str] | None, samples: Samples) -> tuple[np.ndarray, list[str]]:
+    """Each row's place among the genotyped samples, or -1; and each row's name for messages.
+
+    Family IDs count only if both sides have them, and the sample IDs of one side are not enough to tell it apart.
+    """
+    row_keys: Sequence[Hashable] = [text.plain(name) for name in ids]
+    sample_keys: Sequence[Hashable] = [text.plain(name) for name in samples.ids]
+    labels = ids
+    if families and samples.family_ids:
+        ids_are_reused = len(set(row_keys)) < len(set(zip(families, row_keys, strict=True)))
+        if samples.ids_repeat or ids_are_reused:
+            row_keys = list(zip(map(text.plain, families), row_keys, strict=True))
+            sample_keys = list(zip(map(text.plain, samples.family_ids), sample_keys, strict=True))
+            labels = [f"{family} {name}" for family, name in zip(families, ids, strict=True)]
+    _refuse_shared_ids(ids, row_keys, sample_keys, samples)
+    places = {key: place for place, key in enumerate(sample_keys)}
+    return np.array([places.get(key, -1) for key in row_keys]), labels
 
 
 def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
-    """A first row of values must not be lost as the header. Only PLINK's tables, of FID and IID, may lack one."""
-    first, genotyped = table.header, set(samples.ids)
-    if not first[0] or text.key(first[0]) in SAMPLE_ID | {"trait"}:
+    """Make sure that a first row of values is not lost as the header.
+
+    Only PLINK's tables, which begin with FID and IID, may lack a header. Their other columns are named `stem` with a
+    number, such as PHENO1. Any other table without a header is refused.
+    """
+    first_row = table.header
+    if not first_row[0] or text.key(first_row[0]) in SAMPLE_ID | {"trait"}:
         return table
-    if len(first) > 2 and text.key(first[1]) not in SAMPLE_ID and genotyped.intersection(table.column(1)):
-        pairs, rows = set(zip(samples.family_ids or (), samples.ids, strict=False)), [first, *table.rows]
-        is_row = first[1] in genotyped or all(cell and text.number(cell) is not None for cell in first[2:])
-        if is_row and (all(row[0] in ("0", row[1]) for row in rows) or any((row[0], row[1]) in pairs for row in rows)):
-            names = [f"{stem}{number}" for number in range(1, len(first) - 1)]
-            log.say(f"{table.name} has no header, so its columns are FID, IID and {some(names)}, as in PLINK.")
-            numbers = [table.header_line, *(table.line_numbers or ())]
-            return replace(table, header=["FID", "IID", *names], rows=[first, *table.rows], line_numbers=numbers)
-    for place, name in enumerate(first[:2]):
-        if name in genotyped and genotyped.intersection(cells := table.column(place)) and name not in cells:
+    genotyped = set(samples.ids)
+    if _is_plink_table_without_header(table, samples, genotyped):
+        names = [f"{stem}{number}" for number in range(1, len(first_row) - 1)]
+        log.say(f"{table.name} has no header, so its columns are FID, IID and {some(names)}, as in PLINK.")
+        line_numbers = [table.header_line, *(table.line_numbers or ())]
+        return replace(table, header=["FID", "IID", *names], rows=[first_row, *table.rows], line_numbers=line_numbers)
+    for place, name in enumerate(first_row[:2]):
+        if name not in genotyped:
+            continue
+        cells_below = table.column(place)
+        if genotyped.intersection(cells_below) and name not in cells_below:
             raise InputError(
                 f"{table.name} has no header: its first row is that of the sample {quoted(name)}. "
                 "Add a line that names every column, such as `id height` or `FID IID height`."
@@ -83,8 +118,23 @@ def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
     return table
 
 
+def _is_plink_table_without_header(table: Cells, samples: Samples, genotyped: set[str]) -> bool:
+    """Whether the first two columns are FID and IID, and what was read as the header is a sample's row."""
+    first_row = table.header
+    if len(first_row) <= 2 or text.key(first_row[1]) in SAMPLE_ID or genotyped.isdisjoint(table.column(1)):
+        return False
+    holds_values = all(cell and text.number(cell) is not None for cell in first_row[2:])
+    if first_row[1] not in genotyped and not holds_values:
+        return False
+    rows = [first_row, *table.rows]
+    if all(row[0] in ("0", row[1]) for row in rows):  # with no families, the FID is 0 or repeats the IID
+        return True
+    fids_and_iids = set(zip(samples.family_ids or (), samples.ids, strict=False))
+    return any((row[0], row[1]) in fids_and_iids for row in rows)
+
+
 def id_places(table: Cells, samples: Samples, id_column: str | None) -> tuple[int, int | None]:
-    """The places of the sample ID, and of PLINK's family ID if there is one."""
+    """The places among the columns of the sample ID, and of PLINK's family ID if there is one."""
     id_place, family_place = roles.named_id_columns(table.header)
     if id_column is not None:
         return roles.given_id_column(table.name, table.header, id_column), family_place
@@ -97,16 +147,19 @@ def id_places(table: Cells, samples: Samples, id_column: str | None) -> tuple[in
     return id_place, family_place
 
 
-def _refuse_twins(ids: list[str], ours: Sequence[Hashable], theirs: Sequence[Hashable], samples: Samples) -> None:
-    times = Counter(theirs)
-    for row, name in enumerate(ours):
-        if times[name] > 1:
+def _refuse_shared_ids(
+    ids: list[str], row_keys: Sequence[Hashable], sample_keys: Sequence[Hashable], samples: Samples
+) -> None:
+    """Refuse a row whose ID belongs to several genotyped samples."""
+    n_samples = Counter(sample_keys)
+    for row, key in enumerate(row_keys):
+        if n_samples[key] > 1:
             fix = "Give the table FID and IID columns" if samples.family_ids else "Make the IDs unique"
-            raise InputError(f"The genotypes have {times[name]} samples with the ID {quoted(ids[row])}. {fix}.")
+            raise InputError(f"The genotypes have {n_samples[key]} samples with the ID {quoted(ids[row])}. {fix}.")
 
 
 def _refuse_row_numbers(table: Cells, samples: Samples) -> None:
-    """Rows with no labels are numbered from 0. They are joined only to as many samples that are numbered alike."""
+    """Rows with no labels are numbered from 0. They may be joined only to samples that are numbered in the same way."""
     numbers = table.column(0)
     if numbers[0] != "0" or not roles.is_counter(numbers) or set(numbers).isdisjoint(samples.ids):
         return
@@ -120,7 +173,7 @@ def _refuse_row_numbers(table: Cells, samples: Samples) -> None:
 
 
 def check_same_length(name: str, n_rows: int, samples: Samples) -> None:
-    """For an array, which has nothing but its rows' positions to say whose they are."""
+    """An array's rows are matched to the samples by position alone, so it must have one row for each sample."""
     if n_rows != len(samples):
         raise InputError(
             f"{name} has {count(n_rows, 'row')} with no IDs, and the genotypes have {count(len(samples), 'sample')}, "
@@ -129,21 +182,29 @@ def check_same_length(name: str, n_rows: int, samples: Samples) -> None:
         )
 
 
-def _near_misses(unmatched: list[str], samples: Samples, has_row: np.ndarray) -> str:
+def _near_miss_hint(unmatched_ids: list[str], samples: Samples, has_row: np.ndarray) -> str:
+    """A sentence on the IDs that nearly match a sample that has no row yet, or an empty text if there are none."""
+
     def loose(name: str) -> str:
         return text.key(name).lstrip("0")
 
-    waiting = {loose(name): name for name, is_found in zip(samples.ids, has_row, strict=True) if not is_found}
-    near = [(name, waiting[loose(name)]) for name in unmatched if waiting.get(loose(name), name) != name]
-    if not near:
+    without_row = {loose(name): name for name, is_found in zip(samples.ids, has_row, strict=True) if not is_found}
+    near_misses = []
+    for name in unmatched_ids:
+        sample_id = without_row.get(loose(name))
+        if sample_id is not None and sample_id != name:
+            near_misses.append((name, sample_id))
+    if not near_misses:
         return ""
+    name, sample_id = near_misses[0]
     return (
-        f"{count(len(near), 'ID')} would match but for case, spaces, punctuation or leading zeros, such as "
-        f"{quoted(near[0][0])} and {quoted(near[0][1])}. Write them alike in both files."
+        f"{count(len(near_misses), 'ID')} would match but for case, spaces, punctuation or leading zeros, such as "
+        f"{quoted(name)} and {quoted(sample_id)}. Write them alike in both files."
     )
 
 
-def _other_column(table: Cells, samples: Samples) -> str:
+def _other_column_hint(table: Cells, samples: Samples) -> str:
+    """Advice for a table whose IDs match no sample. It names another column whose cells do match, if there is one."""
     genotyped = set(samples.ids)
     for place, name in enumerate(table.header[:100]):
         if name and genotyped.intersection(table.column(place)):

@@ -11,7 +11,7 @@ from ..files import reading
 
 
 def require(module: str, path: Path) -> Any:
-    """The module that reads `path`, which must be there too."""
+    """Import the module that reads `path`. A file that cannot be opened is reported before a module that is missing."""
     with reading(path):
         path.open("rb").close()
     try:
@@ -26,15 +26,15 @@ def require(module: str, path: Path) -> Any:
 
 @contextmanager
 def understood(path: Path, kind: str) -> Iterator[None]:
-    """Turn a reader's failure into a message. Some of them raise a bare Exception."""
+    """Turn a library's failure to read a file into a message. Some libraries raise a bare Exception."""
     try:
         yield
     except PlmError:
         raise
     except Exception as error:
-        cause = (
-            error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
-        )
+        cause = str(error)
+        if error.args and isinstance(error.args[0], bytes):
+            cause = error.args[0].decode(errors="replace")
         if cause.startswith("Cell limit exceeded"):
             raise InputError(
                 f"{path} has a sheet that spans more than 100,000,000 cells, which is the limit. "

@@ -11,25 +11,26 @@ from ..errors import InputError, count
 from .maps import Site
 from .spool import MAX_PLOIDY
 
-FIELDS = ("GT", "DS", "HDS", "GP")  # in the order in which they stand in for the one that was asked for
-_ROUNDING = 0.1  # of the sum of a sample's probabilities
+DOSAGE_FIELDS = ("DS", "HDS", "GP")  # in the order in which they stand in for the field that was asked for
+_ROUNDING = 0.1  # rounding may take the sum of a sample's probabilities this far over 1
 
 
 class Dosages(NamedTuple):
     values: np.ndarray  # samples x ALT alleles, NaN where missing
-    ploidy: np.ndarray | None  # of each sample, 0 where missing, if the field shows it
+    ploidy: np.ndarray | None  # each sample's ploidy, or 0 where it is missing; None if the field does not show it
 
 
 def chosen_field(keys: Collection[str], wanted: str) -> str | None:
-    """Dosages stand in for other dosages before calls do."""
-    order = FIELDS if wanted == "GT" else (wanted, *FIELDS[1:], "GT")
+    """The field to read from a record whose FORMAT has `keys`. Dosages stand in for other dosages before calls do."""
+    order = (wanted, *DOSAGE_FIELDS, "GT")
     return next((field for field in order if field in keys), None)
 
 
 def dosages_of(where: str, site: Site, variant: Any, field: str) -> Dosages:
+    """The dosages in one field of cyvcf2's `variant`."""
     values = variant.format(field)
     if values.dtype.kind == "i":
-        values = np.where(values < -(2**30), np.nan, values)
+        values = np.where(values < -(2**30), np.nan, values)  # htslib marks missing integers with the lowest ones
     if values.dtype.kind != "f":
         raise InputError(f"{where}: {field} is not declared as a number. Give it Type=Float in the header.")
     # htslib's missing value is a signalling NaN, of which NumPy would warn.
@@ -49,7 +50,7 @@ def dosages_of(where: str, site: Site, variant: Any, field: str) -> Dosages:
 
 
 def _of_haplotypes(where: str, site: Site, values: np.ndarray) -> Dosages:
-    """HDS has the ALT dosage of each haplotype. A missing one before another makes the call missing."""
+    """HDS has the ALT dosage of each haplotype, and these are summed. A gap among them makes the call missing."""
     if site.n_markers > 1:
         raise InputError(
             f"{where}: HDS is defined for one ALT allele, and the record has {len(site.alts):,}. "
@@ -62,13 +63,17 @@ def _of_haplotypes(where: str, site: Site, values: np.ndarray) -> Dosages:
 
 
 def _of_probabilities(where: str, site: Site, values: np.ndarray) -> Dosages:
-    """GP has the probability of each genotype, so their number shows the ploidy. Before VCF 4.3 it was Phred-scaled."""
+    """GP has each genotype's probability p, and an allele's dosage is Σ p (its copies in the genotype) / Σ p.
+
+    `values` is samples x genotypes. The number of genotypes shows the ploidy. Before VCF 4.3, GP was Phred-scaled.
+    """
     n_alleles = site.n_markers + 1
     n_values = _n_leading(values)
     n_values[~np.nan_to_num(values).any(axis=1)] = 0  # IMPUTE writes 0,0,0 for a missing call
     if (values > 1 + _ROUNDING).any():
         values = 10 ** (-values / 10)
-    ploidy_by_size = {math.comb(n_alleles + own - 1, own): own for own in range(1, MAX_PLOIDY + 1)}
+    # A sample of ploidy k has one of (n_alleles + k - 1 choose k) genotypes.
+    ploidy_by_size = {math.comb(n_alleles + k - 1, k): k for k in range(1, MAX_PLOIDY + 1)}
     dosages = np.full((len(values), site.n_markers), np.nan, np.float32)
     ploidy = np.zeros(len(values), int)
     for size in np.unique(n_values[n_values > 0]).tolist():
@@ -94,5 +99,6 @@ def _n_leading(values: np.ndarray) -> np.ndarray:
 
 def _alt_copies(n_alleles: int, ploidy: int) -> np.ndarray:
     """Genotypes x ALT alleles, with the genotypes in VCF's order: 0/0, 0/1, 1/1, 0/2, 1/2, 2/2 and so on."""
-    genotypes = sorted(itertools.combinations_with_replacement(range(n_alleles), ploidy), key=lambda own: own[::-1])
+    unordered = itertools.combinations_with_replacement(range(n_alleles), ploidy)
+    genotypes = sorted(unordered, key=lambda genotype: genotype[::-1])
     return np.array([[genotype.count(allele) for allele in range(1, n_alleles)] for genotype in genotypes])

@@ -1,4 +1,4 @@
-"""Tail probabilities as logarithms, so that a very small p keeps its value."""
+"""Tail probabilities as logarithms, so that a very small p keeps its value. A "score" is -log10 p."""
 
 import math
 from typing import Any
@@ -6,44 +6,62 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+_TINY_P = 1e-280  # a smaller p is close to underflow, so its logarithm is computed directly
+
 
 def f_neg_log10_p(f: float, df: int, df_resid: int) -> float:
-    """-log10 of the upper tail of the F distribution."""
+    """-log10 P(F > f), for the F distribution with `df` and `df_resid` degrees of freedom."""
     p = special.fdtrc(df, df_resid, f)
-    if not p < 1e-280:
-        return abs(math.log10(p))
-    return float(-_log_beta_tail(df_resid / 2, df / 2, df * f / df_resid) / math.log(10))
+    if p < _TINY_P:
+        return float(_far_f_score(f, df, df_resid))
+    return abs(math.log10(p))
 
 
 def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | int) -> np.ndarray:
-    """The same for arrays."""
+    """-log10 P(F > f) for each entry of `f`. The degrees of freedom are single numbers, or have the shape of `f`."""
     p = special.fdtrc(df, df_resid, f)
-    scores, far = np.abs(np.log10(np.maximum(p, 1e-280))), p < 1e-280
-    if far.any():
-        f, df, df_resid = (array[far] for array in np.broadcast_arrays(f, df, df_resid))
-        scores[far] = -_log_beta_tail(df_resid / 2, df / 2, df * f / df_resid) / math.log(10)
+    scores = np.abs(np.log10(np.maximum(p, _TINY_P)))
+    is_tiny = p < _TINY_P
+    if is_tiny.any():
+        f, df, df_resid = np.broadcast_arrays(f, df, df_resid)
+        scores[is_tiny] = _far_f_score(f[is_tiny], df[is_tiny], df_resid[is_tiny])
     return scores
 
 
 def least_f(p: float, df_resid: int) -> float:
-    """An F with one degree of freedom that none with so small a p is under."""
-    return float(special.stdtrit(df_resid, max(p, 1e-100) / 2)) ** 2 * (1 - 1e-6) if p < 1 else 0.0
+    """A lower bound on the F, with one degree of freedom, of any test whose p-value is at most `p`.
+
+    The bound is the square of Student's t at p / 2, lowered by a millionth to allow for rounding.
+    """
+    if p < 1:
+        t = float(special.stdtrit(df_resid, max(p, 1e-100) / 2))
+        return t**2 * (1 - 1e-6)
+    return 0.0
 
 
 def inflation_factor(median_score: float) -> float:
-    """The median -log10 p as a chi-square, over its expected value."""
-    return float(special.ndtri_exp(-median_score * math.log(10) - math.log(2)) / special.ndtri(0.25)) ** 2
+    """The genomic inflation factor: the chi-square of the median p, over the chi-square of p = 0.5.
+
+    Both have one degree of freedom, so each is the square of the normal quantile at p / 2.
+    """
+    log_half_p = -median_score * math.log(10) - math.log(2)
+    return float(special.ndtri_exp(log_half_p) / special.ndtri(0.25)) ** 2
 
 
 def is_inflated(factor: float, n_tests: int) -> bool:
-    """Whether it is over 1.1 by three standard errors of the estimate."""
+    """Whether an inflation factor is over 1.1 by three standard errors, which come to about 7 / sqrt(n_tests)."""
     return n_tests > 0 and factor > 1.1 + 7 / math.sqrt(n_tests)
 
 
-def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
-    """log I_x(a, b) at x = 1 / (1 + odds), from the continued fraction (DLMF 8.17.22).
+def _far_f_score(f: Any, df: Any, df_resid: Any) -> Any:
+    """-log10 P(F > f) far out in the tail, from P = I_x(df_resid / 2, df / 2) at x = 1 / (1 + df f / df_resid)."""
+    return -_log_beta_tail(df_resid / 2, df / 2, df * f / df_resid) / math.log(10)
 
-    This far out in the tail it converges within a few terms, so a fixed number are summed from the inside out.
+
+def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
+    """ln I_x(a, b), the incomplete beta function, at x = 1 / (1 + odds), from its continued fraction (DLMF 8.17.22).
+
+    Far out in the tail the fraction converges within a few terms, so a fixed number are summed from the inside out.
     """
     x = 1 / (1 + odds)
     fraction = 1.0
@@ -55,12 +73,21 @@ def _log_beta_tail(a: Any, b: Any, odds: Any) -> Any:
 
 
 def chi2_neg_log10_ps(x: np.ndarray, df: np.ndarray | int) -> np.ndarray:
-    """-log10 of the upper tail of the chi-square distribution, for 1, 2 or 4 degrees of freedom."""
+    """-log10 P(chi-square > x) for each entry of `x`, with 1, 2 or 4 degrees of freedom.
+
+    P is 2 Φ(-√x) for one degree of freedom, exp(-x / 2) for two, and exp(-x / 2) (1 + x / 2) for four.
+    """
     x = np.maximum(x, 0)
-    even = x / 2 - np.log1p(x / 2) * (df == 4)
-    return np.abs(np.where(df == 1, special.log_ndtr(-np.sqrt(x)) + math.log(2), even)) / math.log(10)
+    log_p_of_one_df = special.log_ndtr(-np.sqrt(x)) + math.log(2)
+    neg_log_p_of_even_df = x / 2 - np.log1p(x / 2) * (df == 4)
+    return np.abs(np.where(df == 1, log_p_of_one_df, neg_log_p_of_even_df)) / math.log(10)
 
 
 def least_chi2(scores: np.ndarray, df: int) -> np.ndarray:
-    """A chi-square that none with so high a score is under. Far out, it lacks less than 40 of twice -ln p."""
-    return np.where(scores < 300, special.chdtri(df, 10.0 ** -scores.clip(0, 300)), 2 * math.log(10) * scores - 40)
+    """For each score, a lower bound on the chi-square of any test that reaches that score.
+
+    From a score of 300 on, p would underflow. The bound is then -2 ln p - 40, which the chi-square always exceeds.
+    """
+    exact = special.chdtri(df, 10.0 ** -scores.clip(0, 300))
+    far_bound = 2 * math.log(10) * scores - 40
+    return np.where(scores < 300, exact, far_bound)

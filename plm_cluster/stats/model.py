@@ -1,4 +1,7 @@
-"""A least-squares model that grows one column at a time, in float64."""
+"""A least-squares model that grows one column at a time, in float64.
+
+In the shapes below, n is the number of samples. A column of the design is always held as a row of n values.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -12,58 +15,71 @@ PERFECT = 1e-14  # a residual sum of squares under this share of the total is ro
 
 @dataclass(frozen=True)
 class Projection:
-    """Columns split into the part that the model explains and the rest. Each array has a row per column."""
+    """Columns split into the part that a model explains and the rest: x = mean + coordinates @ basis + rest."""
 
-    mean: np.ndarray
-    coordinates: np.ndarray  # of the centred column, in the model's basis
-    rest: np.ndarray
-    rest_ss: np.ndarray
-    aliased: np.ndarray
+    mean: np.ndarray  # (columns,)
+    coordinates: np.ndarray  # (columns, rank): the centred columns in the model's basis
+    rest: np.ndarray  # (columns, n): what is orthogonal to the model
+    rest_ss: np.ndarray  # (columns,): the sum of squares of each rest
+    aliased: np.ndarray  # (columns,): whether the rest is too small to be fitted
 
     def __getitem__(self, row: int) -> "Projection":
-        return self if len(self.rest) == 1 else Projection(*(array[[row]] for array in vars(self).values()))
+        """The projection of one of the columns. Its arrays keep a first axis, of length one."""
+        if len(self.rest) == 1:
+            return self
+        return Projection(*(array[[row]] for array in vars(self).values()))
 
 
 class Mixing(NamedTuple):
-    """The samples' covariance, up to a factor: the identity, plus `excess` along some orthonormal centred `vectors`."""
+    """The samples' covariance in a mixed model, up to a factor: V = I + U' diag(excess) U."""
 
-    vectors: np.ndarray
-    excess: np.ndarray
+    vectors: np.ndarray  # U, (k, n): orthonormal rows, each of which sums to zero
+    excess: np.ndarray  # (k,): how far the variance along each vector exceeds 1
 
     def power(self, rows: np.ndarray, exponent: float) -> np.ndarray:
-        """Rows times a power of the covariance. -1/2 makes them uncorrelated."""
-        return rows + (rows @ self.vectors.T * ((1 + self.excess) ** exponent - 1)) @ self.vectors
+        """rows @ V^exponent, for `rows` of shape (..., n). The exponent -1/2 whitens them.
+
+        V^exponent = I + U' diag((1 + excess)^exponent - 1) U, so no n x n matrix is formed.
+        """
+        stretch = (1 + self.excess) ** exponent - 1
+        return rows + (rows @ self.vectors.T * stretch) @ self.vectors
 
 
 class Model:
-    """An orthonormal basis of the design, and the trait's residual.
+    """An orthonormal basis of the design, and the trait's residual: y = trait_mean + effects @ basis + residual.
 
-    The basis begins with one vector per group of samples: the levels of the first factor, or everyone for an intercept
-    alone. Those are never formed, since taking out group means does their work in one sweep however many there are.
+    The basis begins with one vector per group of samples. The groups are the levels of the first factor, or all the
+    samples together if there is only an intercept. These vectors are never formed, because subtracting group means does
+    their work in one sweep, however many groups there are.
 
-    With `mixing` it is generalised least squares: there is one group, and every column is whitened as it is projected.
+    With `mixing` the fit is generalised least squares: there is one group, and every column is whitened as it is
+    projected.
     """
 
     def __init__(self, trait: np.ndarray, groups: np.ndarray, mixing: Mixing | None = None) -> None:
-        self.n, self.mixing = len(trait), mixing
+        """`trait` and `groups` have the shape (n,). The groups are numbered from 0."""
+        self.n = len(trait)
+        self.mixing = mixing
         self.groups = groups
         self.group_sizes = np.bincount(groups)
-        self._group_roots, self._group_starts = np.sqrt(self.group_sizes), self.group_sizes.cumsum() - self.group_sizes
-        self._by_group = slice(None) if (np.diff(groups) >= 0).all() else np.argsort(groups, kind="stable")
-        self._vectors = np.empty((128, self.n))
+        self._group_roots = np.sqrt(self.group_sizes)
+        self._group_starts = self.group_sizes.cumsum() - self.group_sizes
+        is_sorted = (np.diff(groups) >= 0).all()
+        self._by_group = slice(None) if is_sorted else np.argsort(groups, kind="stable")
+        self._vectors = np.empty((128, self.n))  # the first `n_vectors` rows are in use, and the rest are room to grow
         self.n_vectors = 0
-        self.columns: list[Projection] = []  # all that were added, the aliased too, without their `rest`
+        self.columns: list[Projection] = []  # every column that was added, aliased or not, without its `rest`
 
-        split = self.project(trait[None])
-        self.trait_mean = float(split.mean[0])
-        self.effects = split.coordinates[0].tolist()  # the centred trait's coordinates
-        self.residual = split.rest[0]
-        self.rss = float(split.rest_ss[0])
+        projection = self.project(trait[None])
+        self.trait_mean = float(projection.mean[0])
+        self.effects = projection.coordinates[0].tolist()  # the centred trait's coordinates in the basis
+        self.residual = projection.rest[0]
+        self.rss = float(projection.rest_ss[0])
         self.tss = self.rss + float(np.dot(self.effects, self.effects))
 
     @property
     def vectors(self) -> np.ndarray:
-        """The basis after the groups, as rows."""
+        """The basis vectors that follow those of the groups, with the shape (n_vectors, n)."""
         return self._vectors[: self.n_vectors]
 
     @property
@@ -76,6 +92,7 @@ class Model:
 
     @property
     def rss_floor(self) -> float:
+        """The residual sum of squares at or below which the fit is taken as perfect."""
         return PERFECT * self.tss
 
     @property
@@ -87,91 +104,128 @@ class Model:
         twin = copy.copy(self)
         twin._vectors = np.empty_like(self._vectors)
         twin.vectors[:] = self.vectors
-        twin.residual, twin.effects, twin.columns = self.residual.copy(), self.effects[:], self.columns[:]
+        twin.residual = self.residual.copy()
+        twin.effects = self.effects.copy()
+        twin.columns = self.columns.copy()
         return twin
 
     def contrasts(self, start: int, out: np.ndarray) -> None:
-        """Fill the rows of `out` with the basis vectors from `start` on, each less its mean, and then the residual.
+        """Fill `out`, of shape (rows, n), with the centred basis vectors from number `start` on, and then the residual.
 
-        The squares of a column's sums over these vectors add up to what the model explains of its centred squares.
+        For a column x, the sum of (q'x)² over all these vectors q is what the model explains of x's centred squares.
         """
         sizes = self.group_sizes
+        n_groups = len(sizes)
         for place, row in enumerate(out, start):
-            if place < len(sizes):
-                by_group = (np.arange(len(sizes)) == place) - sizes[place] / self.n
-                (by_group / np.sqrt(sizes[place])).take(self.groups, out=row, mode="clip")
+            if place < n_groups:
+                centred_indicator = (np.arange(n_groups) == place) - sizes[place] / self.n
+                value_by_group = centred_indicator / np.sqrt(sizes[place])
+                value_by_group.take(self.groups, out=row, mode="clip")
+            elif place < self.rank:
+                row[:] = self._vectors[place - n_groups]
             else:
-                row[:] = self._vectors[place - len(sizes)] if place < self.rank else self.residual
+                row[:] = self.residual
 
     def as_weights(self, rows: np.ndarray) -> np.ndarray:
-        """Weights whose sums with a column are those of these rows with it as the model sees it."""
+        """Whiten rows of shape (..., n): w = r V^(-1/2), or w = r if the model has no covariance.
+
+        The sum of w with a raw column then equals the sum of r with the whitened column, which is what the model fits.
+        """
         return self.mixing.power(rows, -0.5) if self.mixing else rows
 
     def shuffled(self, residual: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        """What the model leaves of a residual, in each of some orders."""
+        """Permute `residual`, of shape (n,), by each row of `orders`, and subtract what the model explains of it.
+
+        Both `orders` and the result have the shape (permutations, n).
+        """
         rows = residual.take(orders)
         self._take_out(rows)
         return rows
 
     def project(self, columns: np.ndarray) -> Projection:
-        """Orthogonalise columns, given as rows, against the model."""
+        """Orthogonalise `columns`, of shape (columns, n), against the model: rest = x - (x Q') Q.
+
+        Here x is a centred and whitened column, and the rows of Q are the basis.
+        """
         mean = columns.sum(axis=1) / self.n
         rest = columns - mean[:, None]
         centred_ss = _squares(rest)
         rest = self.as_weights(rest)
         coordinates = self._take_out(rest)
         rest_ss = _squares(rest)
-        # Once leaves rounding error in proportion to the column, and passes on that of the vectors in proportion to
-        # their coordinates. Neither grows unless the rest is small beside them.
-        if (rest_ss < centred_ss / 100 + _squares(coordinates[:, len(self.group_sizes) :])).any():
+        # One subtraction leaves rounding error in proportion to the column, and passes on the basis vectors' errors in
+        # proportion to the coordinates. Neither error grows unless the rest is small beside the column or the
+        # coordinates, so only then is a second subtraction needed.
+        vector_coordinates = coordinates[:, len(self.group_sizes) :]
+        if (rest_ss < centred_ss / 100 + _squares(vector_coordinates)).any():
             coordinates += self._take_out(rest)
             rest_ss = _squares(rest)
-        return Projection(mean, coordinates, rest, rest_ss, rest_ss <= ALIASED * centred_ss)
+        return Projection(mean, coordinates, rest, rest_ss, aliased=rest_ss <= ALIASED * centred_ss)
 
     def _take_out(self, rows: np.ndarray) -> np.ndarray:
-        """Subtract what the basis explains of some rows, and give its coordinates."""
+        """Subtract from `rows`, in place, what the basis explains. Return their coordinates, of shape (rows, rank)."""
         n_groups = len(self.group_sizes)
         coordinates = np.empty((len(rows), self.rank))
         group_means = np.add.reduceat(rows[:, self._by_group], self._group_starts, axis=1) / self.group_sizes
-        rows -= group_means if n_groups == 1 else group_means.take(self.groups, axis=1, mode="clip")
+        if n_groups == 1:
+            rows -= group_means
+        else:
+            rows -= group_means.take(self.groups, axis=1, mode="clip")
         coordinates[:, :n_groups] = group_means * self._group_roots
         if not self.n_vectors:
             return coordinates
-        along = np.dot(rows, self.vectors.T)
-        rows -= np.dot(along, self.vectors)
-        coordinates[:, n_groups:] = along
+        vector_coordinates = np.dot(rows, self.vectors.T)
+        rows -= np.dot(vector_coordinates, self.vectors)
+        coordinates[:, n_groups:] = vector_coordinates
         return coordinates
 
     def gain(self, rest: np.ndarray) -> float:
-        """How far a projected column would lower the rss."""
+        """How far a column would lower the rss: (x'r)² / x'x, for its rest x, of shape (n,), and the residual r."""
         return float(rest @ self.residual) ** 2 / float(rest @ rest)
 
     def f_values(self, split: Projection) -> np.ndarray:
-        """The F of adding each column alone; -1 for an aliased one."""
+        """The F of adding each projected column alone, or -1 for an aliased column. The shape is (columns,).
+
+        F = gain / (rss - gain) * (df_resid - 1).
+        """
         f = np.full(len(split.rest), -1.0)
         for row in np.flatnonzero(~split.aliased):
-            rest, ss = split.rest[row], float(split.rest_ss[row])
-            slope = float(rest @ self.residual) / ss
-            gain = slope * slope * ss
-            # As the fit nears perfection, the difference would lose its digits.
-            rss = self.rss - gain if gain < self.rss / 2 else _squares(self.residual - slope * rest)
-            f[row] = gain / max(rss, self.rss_floor) * (self.df_resid - 1)
+            rest = split.rest[row]
+            rest_ss = float(split.rest_ss[row])
+            slope = float(rest @ self.residual) / rest_ss
+            gain = slope * slope * rest_ss
+            # As the fit nears perfection, the difference rss - gain would lose its digits.
+            new_rss = self.rss - gain if gain < self.rss / 2 else _squares(self.residual - slope * rest)
+            f[row] = gain / max(new_rss, self.rss_floor) * (self.df_resid - 1)
         return f
 
     def extend(self, columns: np.ndarray) -> None:
-        """Add some columns in turn. They meet the basis together, unless those before one explain much of it."""
-        split, first, limits = self.project(columns), self.n_vectors, aliasing_limits(columns)
+        """Add `columns`, of shape (columns, n), in turn.
+
+        All are projected on the old basis together, and each then on the vectors that the earlier ones have added. If
+        those vectors explain over half of a column's rest, the column is projected afresh.
+        """
+        projections = self.project(columns)
+        n_old_vectors = self.n_vectors
+        limits = aliasing_limits(columns)
         for row in range(len(columns)):
-            column, new = split[row], self.vectors[first:]
-            if _squares(along := column.rest @ new.T) > column.rest_ss / 2:
+            column = projections[row]
+            new_vectors = self.vectors[n_old_vectors:]
+            new_coordinates = column.rest @ new_vectors.T
+            if _squares(new_coordinates) > column.rest_ss / 2:
                 column = self.project(columns[row : row + 1])
-            elif len(new):
-                ss = _squares(rest := column.rest - along @ new)
-                column = Projection(column.mean, np.hstack([column.coordinates, along]), rest, ss, ss <= limits[row])
+            elif len(new_vectors):
+                coordinates = np.hstack([column.coordinates, new_coordinates])
+                rest = column.rest - new_coordinates @ new_vectors
+                rest_ss = _squares(rest)
+                column = Projection(column.mean, coordinates, rest, rest_ss, aliased=rest_ss <= limits[row])
             self.add(column)
 
     def add(self, column: Projection) -> None:
-        """Add one column, as projected on the model as it now stands. An aliased one costs no degree of freedom."""
+        """Add one column, as projected on the model as it now stands. An aliased column costs no degree of freedom.
+
+        The new basis vector is q = rest / |rest|. Its effect is q'r, and the residual r becomes r - (q'r) q.
+        """
         coordinates = column.coordinates
         if not column.aliased[0]:
             if self.n_vectors == len(self._vectors):
@@ -179,27 +233,37 @@ class Model:
             length = np.sqrt(column.rest_ss[0])
             vector = np.divide(column.rest[0], length, out=self._vectors[self.n_vectors])
             self.n_vectors += 1
-            self.effects.append(float(vector @ self.residual))
-            self.residual -= self.effects[-1] * vector
+            effect = float(vector @ self.residual)
+            self.effects.append(effect)
+            self.residual -= effect * vector
             self.rss = float(self.residual @ self.residual)
             coordinates = np.concatenate((coordinates, [[length]]), axis=1)
         self.columns.append(Projection(column.mean, coordinates, np.empty((1, 0)), column.rest_ss, column.aliased))
 
 
 def aliasing_limits(columns: np.ndarray) -> np.ndarray:
+    """For each row of `columns`, of shape (columns, n), the rest's sum of squares at or below which it is aliased."""
     return ALIASED * _squares(columns - columns.mean(axis=1, keepdims=True))
 
 
 def unexplained(target: np.ndarray, rows: np.ndarray, limits: np.ndarray) -> tuple[float, int]:
-    """The squares that some rows leave of a target, and how many were fitted: those that kept more than their limit."""
-    basis, rank = np.empty_like(rows), 0
+    """Regress `target`, of shape (n,), on `rows`, of shape (k, n). Return the rss and the number of rows fitted.
+
+    A row is fitted only if, given the rows before it, it keeps a sum of squares above its entry in `limits`.
+    """
+    basis = np.empty_like(rows)
+    rank = 0
     for row, limit in zip(rows, limits, strict=True):
-        for _ in range(2):
+        for _ in range(2):  # the second subtraction removes the rounding error of the first
             row = row - basis[:rank] @ row @ basis[:rank]
-        if (ss := row @ row) > limit > 0:
-            basis[rank], rank = row / np.sqrt(ss), rank + 1
-    return float(_squares(target - basis[:rank] @ target @ basis[:rank])), rank
+        rest_ss = row @ row
+        if rest_ss > limit > 0:
+            basis[rank] = row / np.sqrt(rest_ss)
+            rank += 1
+    residual = target - basis[:rank] @ target @ basis[:rank]
+    return float(_squares(residual)), rank
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:
+    """The sum of squares of each row."""
     return np.vecdot(rows, rows)

@@ -25,66 +25,104 @@ class TermFit(NamedTuple):
 
 
 def fit_terms(model: Model, widths: Sequence[int], first: int = 0) -> list[TermFit]:
-    """`widths` counts the columns of each term, the intercept first. Terms before `first` are passed over."""
-    summary, fits = _Summary(model), []
-    for start, stop in itertools.pairwise([0, *itertools.accumulate(widths)][first:]):
-        beta, se = summary.beta[start:stop], summary.se[start:stop]
-        ss, df = summary.drop(range(start, stop)) if start else (float(beta[0] / se[0]) ** 2 * summary.variance, 1)
-        f = ss / df / summary.variance if df else np.nan
-        fits.append(TermFit(beta, se, ss, df, f, f_neg_log10_p(f, df, model.df_resid) if df else np.nan))
+    """Test each term given all the others: F = (ss / df) / (rss / df_resid), where ss is what dropping it would cost.
+
+    `widths` counts the columns of each term, beginning with the intercept. Terms before number `first` are skipped.
+    """
+    coefficients = _Coefficients(model)
+    fits = []
+    for columns in _columns_of_terms(widths)[first:]:
+        beta = coefficients.beta[columns.start : columns.stop]
+        se = coefficients.se[columns.start : columns.stop]
+        if columns.start == 0:  # the intercept's F is the square of its t
+            ss = float(beta[0] / se[0]) ** 2 * coefficients.variance
+            df = 1
+        else:
+            ss, df = coefficients.drop(columns)
+        if df:
+            f = ss / df / coefficients.variance
+            fits.append(TermFit(beta, se, ss, df, f, f_neg_log10_p(f, df, model.df_resid)))
+        else:
+            fits.append(TermFit(beta, se, ss, df, f=np.nan, neg_log10_p=np.nan))
     return fits
 
 
 def own_directions(model: Model, widths: Sequence[int], first: int) -> list[np.ndarray]:
-    """For the same terms, orthonormal rows of coordinates that span what each adds to all the others."""
-    summary, edges = _Summary(model), [0, *itertools.accumulate(widths)][first:]
-    return [summary.lost(range(start, stop)) for start, stop in itertools.pairwise(edges)]
+    """For each term from number `first` on, the directions that it adds to all the other terms.
+
+    They are orthonormal rows of coordinates in the model's basis, of shape (the term's df, rank).
+    """
+    coefficients = _Coefficients(model)
+    return [coefficients.lost_directions(columns) for columns in _columns_of_terms(widths)[first:]]
 
 
-class _Summary:
-    """The design's columns are the intercept, a contrast for each group after the first, and those that were added."""
+def _columns_of_terms(widths: Sequence[int]) -> list[range]:
+    edges = [0, *itertools.accumulate(widths)]
+    return [range(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _design_coordinates(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The design in the model's basis, of shape (columns, rank), and the mean that was taken from each column.
+
+    All columns but the intercept are centred, which keeps a large mean from costing digits.
+    """
+    roots = np.sqrt(model.group_sizes)
+    n_groups = len(roots)
+    group_shares = model.group_sizes[1:] / model.n
+    means = np.concatenate([[0.0], group_shares, *(column.mean for column in model.columns)])
+    design = np.zeros((len(means), model.rank))
+    design[0, :n_groups] = roots
+    design[1:n_groups, :n_groups] = np.diag(roots)[1:] - group_shares[:, None] * roots
+    for row, column in zip(design[n_groups:], model.columns, strict=True):
+        row[: column.coordinates.shape[1]] = column.coordinates[0]
+    return design, means
+
+
+class _Coefficients:
+    """The coefficient and standard error of each column of the design, or NaN where the column is aliased.
+
+    The columns are the intercept, a contrast for each group after the first, and then those that were added. The
+    coordinates of the fitted ones form a square matrix D. With A = (D')⁻¹, of shape (rank, rank),
+
+        beta = A @ effects,    se[i] = |A[i]| sqrt(rss / df_resid).
+    """
 
     def __init__(self, model: Model) -> None:
-        roots = np.sqrt(model.group_sizes)
-        n_groups = len(roots)
-        shares = model.group_sizes[1:] / model.n
-        means = np.concatenate([[0.0], shares, *(column.mean for column in model.columns)])
-        self._fitted = np.array([True] * n_groups + [not column.aliased[0] for column in model.columns])
-        self._aliased = np.flatnonzero(~self._fitted).tolist()
-
-        # A row per design column. All but the intercept are centred, which keeps a large mean from costing digits.
-        self._design = np.zeros((len(means), model.rank))
-        self._design[0, :n_groups] = roots
-        self._design[1:n_groups, :n_groups] = np.diag(roots)[1:] - shares[:, None] * roots
-        for row, column in zip(self._design[n_groups:], model.columns, strict=True):
-            row[: column.coordinates.shape[1]] = column.coordinates[0]
+        self._design, means = _design_coordinates(model)
+        n_groups = len(model.group_sizes)
+        self._is_fitted = np.array([True] * n_groups + [not column.aliased[0] for column in model.columns])
+        self._aliased = np.flatnonzero(~self._is_fitted).tolist()
         self._effects = np.array(model.effects)
 
-        lengths = np.linalg.norm(self._design[self._fitted], axis=1, keepdims=True)
-        self._inverse = np.zeros_like(self._design)  # each coefficient as a function of the trait's coordinates
-        self._inverse[self._fitted] = np.linalg.inv((self._design[self._fitted] / lengths).T) / lengths
-        self._inverse[0] -= means @ self._inverse
+        fitted = self._design[self._is_fitted]
+        lengths = np.linalg.norm(fitted, axis=1, keepdims=True)
+        self._inverse = np.zeros_like(self._design)  # A, with a row of zeros for each aliased column
+        self._inverse[self._is_fitted] = np.linalg.inv((fitted / lengths).T) / lengths
+        self._inverse[0] -= means @ self._inverse  # the intercept is reported for columns that are not centred
+
         self.variance = max(model.rss, model.rss_floor) / model.df_resid
-        self.beta = np.where(self._fitted, self._inverse @ self._effects, np.nan)
+        self.beta = np.where(self._is_fitted, self._inverse @ self._effects, np.nan)
         self.beta[0] += model.trait_mean
-        self.se = np.where(self._fitted, np.linalg.norm(self._inverse, axis=1) * np.sqrt(self.variance), np.nan)
+        self.se = np.where(self._is_fitted, np.linalg.norm(self._inverse, axis=1) * np.sqrt(self.variance), np.nan)
 
     def drop(self, columns: range) -> tuple[float, int]:
         """The sum of squares and the degrees of freedom that the model would lose without these columns."""
-        along = self.lost(columns) @ self._effects
-        return float(along @ along), len(along)
+        lost_effects = self.lost_directions(columns) @ self._effects
+        return float(lost_effects @ lost_effects), len(lost_effects)
 
-    def lost(self, columns: range) -> np.ndarray:
-        inside = [column for column in columns if self._fitted[column]]
-        if not inside:
+    def lost_directions(self, columns: range) -> np.ndarray:
+        """Orthonormal rows, of shape (df, rank), that span what the model would lose without these columns."""
+        fitted = [column for column in columns if self._is_fitted[column]]
+        if not fitted:
             return self._inverse[:0]
         # These rows of the inverse span what is orthogonal to every other fitted column.
-        rows = self._inverse[inside]
-        lost = rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T)[0].T
-        # A column that was aliased can stand in for some of it.
+        rows = self._inverse[fitted]
+        lost = rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T).Q.T
+        # An aliased column of another term can stand in for one of these directions, which is then not lost.
         for other in self._aliased:
             row = self._design[other]
-            along = lost @ row
-            if other not in columns and along @ along > ALIASED * (row @ row):
-                lost = np.linalg.qr(along[:, None], mode="complete")[0].T[1:] @ lost
+            overlap = lost @ row
+            if other not in columns and overlap @ overlap > ALIASED * (row @ row):
+                orthogonal_to_overlap = np.linalg.qr(overlap[:, None], mode="complete").Q.T[1:]
+                lost = orthogonal_to_overlap @ lost
         return lost

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 FORMAT = "plm-cluster store"
-FORMAT_VERSION = 2  # of projected genotypes; others are still written in version 1, which older releases read
+FORMAT_VERSION = 2  # only projected genotypes need it; others are written in version 1, which older releases read
 PROJECTION = {"shares": "<f8", "families": "<i4", "parents": "<i4"}
 PAGE_MARKERS = 4096  # the map is read a page at a time, so that all the names never exist at once
 TEXT_COLUMNS = ("name", "chrom", "effect_allele", "other_allele")
@@ -18,8 +18,10 @@ def block_markers(row_bytes: int, n_markers: int) -> int:
 
     Small blocks waste little at a slice's ends, and large ones let many threads check them without waiting for Python.
     """
-    wanted = min(max(row_bytes * n_markers >> 9, min(1 << 19, 256 * row_bytes)), 1 << 22)
-    return 1 << max((wanted // row_bytes).bit_length() - 1, 0)
+    least_bytes = min(1 << 19, 256 * row_bytes)
+    wanted_bytes = max(row_bytes * n_markers // 512, least_bytes)
+    wanted_markers = min(wanted_bytes, 1 << 22) // row_bytes
+    return 1 << max(wanted_markers.bit_length() - 1, 0)  # rounded down to a power of two
 
 
 def block_checksums(rows: np.ndarray, first_block: int, block_markers: int) -> np.ndarray:
@@ -27,15 +29,14 @@ def block_checksums(rows: np.ndarray, first_block: int, block_markers: int) -> n
     hashes = []
     for block, start in enumerate(range(0, len(rows), block_markers), first_block):
         digest = xxhash.xxh3_64(seed=block)
-        digest.update(
-            rows[start : start + block_markers].data
-        )  # unlike the one-shot functions, this frees Python's lock
+        # Unlike xxhash's one-shot functions, `update` frees Python's lock.
+        digest.update(rows[start : start + block_markers].data)
         hashes.append(digest.intdigest())
     return np.array(hashes, np.uint64)
 
 
 def join_lines(texts: Sequence[str]) -> bytes:
-    """Texts as UTF-8, each ended by a line feed. One inside a text becomes a space."""
+    """Texts as UTF-8, each ended by a line feed. A line feed inside a text becomes a space."""
     joined = "\n".join(texts) + "\n"
     if joined.count("\n") != len(texts):
         joined = "".join(text.replace("\n", " ") + "\n" for text in texts)
@@ -43,4 +44,5 @@ def join_lines(texts: Sequence[str]) -> bytes:
 
 
 def split_lines(data: np.ndarray) -> list[str]:
+    """The texts in an array of bytes that `join_lines` made."""
     return data.tobytes().decode().split("\n")[:-1]

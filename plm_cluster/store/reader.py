@@ -18,7 +18,8 @@ from ..projection import Projected
 from . import layout
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)  # as HDF5 lists them in a store's first bytes
+# HDF5 lists the names of these two members in a store's first bytes.
+_FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)
 _SPARSE = 32  # markers further apart than this are read one by one
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
 
@@ -50,21 +51,26 @@ def _has_signature(path: Path) -> bool:
 
 
 class Store:
-    """With `expand`, projected genotypes are read as dosages like any others."""
+    """An open store. With `expand`, projected genotypes are read as dosages like any others.
+
+    `coding` and `row_bytes` describe the rows that `read` gives, which differ from the stored rows only with `expand`.
+    In this class a "block" is the markers that share a checksum, and a "page" those whose map is read together.
+    """
 
     def __init__(self, path: Path, expand: bool = False) -> None:
         self.path = path
         with ExitStack() as stack:
             with reading(path):
                 self._raw = stack.enter_context(path.open("rb"))
-            with self._undamaged():
+            with self._reporting_damage():
                 # Through one descriptor, header and rows are of the same file even if it is replaced meanwhile.
                 self._file = stack.enter_context(h5py.File(self._raw, "r"))
                 self._read_header()
+                self._locate_rows()
             self._stack = stack.pop_all()
-        self.coding = self._coding
-        if expand and isinstance(self._coding, Projected):
-            self.coding = dosage_coding(self._coding.low, self._coding.high)
+        self.coding = self._stored_coding
+        if expand and isinstance(self._stored_coding, Projected):
+            self.coding = dosage_coding(self._stored_coding.low, self._stored_coding.high)
         self.row_bytes = self.coding.row_bytes(self.n_samples)
 
     def __enter__(self) -> Self:
@@ -83,30 +89,51 @@ class Store:
                 f"{self.path} was written by a newer plm-cluster: it has format version {self.format_version}, "
                 f"and this release reads up to {layout.FORMAT_VERSION}. Upgrade plm-cluster."
             )
-        self.n_samples, self.n_markers = int(header["n_samples"]), int(header["n_markers"])
-        self._coding = Coding(int(header["bits"]), float(header["scale"]), float(header["low"]), float(header["high"]))
-        if self._coding.bits == Projected.bits:
-            shares, families, parents = (self._file[f"projection/{name}"][:] for name in layout.PROJECTION)
-            shares, parents = shares.reshape(self.n_samples, -1), parents.reshape(-1, 2)
-            self._coding = Projected(**vars(self._coding), shares=shares, families=families, parents=parents)
-        self._row_bytes = self._coding.row_bytes(self.n_samples)
+        self.n_samples = int(header["n_samples"])
+        self.n_markers = int(header["n_markers"])
+        self._stored_coding = self._read_coding(header)
+        self._stored_row_bytes = self._stored_coding.row_bytes(self.n_samples)
         self.checksum: str = header["checksum"].decode()
         self.origin: str = header["origin"].decode()
         self.written_by: str = header["written_by"].decode()
-        self._block, self.page_markers = int(header["block_markers"]), int(header["page_markers"])
+        self._block_markers = int(header["block_markers"])
+        self.page_markers = int(header["page_markers"])
+        self._datasets: dict[str, Any] = {}
+
+    def _read_coding(self, header: Mapping[str, Any]) -> Coding:
+        coding = Coding(int(header["bits"]), float(header["scale"]), float(header["low"]), float(header["high"]))
+        if coding.bits != Projected.bits:
+            return coding
+        shares = self._file["projection/shares"][:].reshape(self.n_samples, -1)
+        families = self._file["projection/families"][:]
+        parents = self._file["projection/parents"][:].reshape(-1, 2)
+        return Projected(**vars(coding), shares=shares, families=families, parents=parents)
+
+    def _locate_rows(self) -> None:
+        """Find where the genotypes lie in the file, so that they can be read without HDF5, and load their checksums."""
         self._checksums = self._file["checksums"][:]
         rows = self._file["genotypes"]
-        self._offset = rows.id.get_offset()
-        if self._offset is None or rows.nbytes != self.n_markers * self._row_bytes:
+        self._rows_offset = rows.id.get_offset()
+        if self._rows_offset is None or rows.nbytes != self.n_markers * self._stored_row_bytes:
             raise self._damage("its genotypes are not one contiguous dataset of the size in its header")
-        if len(self._checksums) != -(-self.n_markers // self._block):
+        n_blocks = self._blocks_of(0, self.n_markers).stop
+        if len(self._checksums) != n_blocks:
             raise self._damage("some of its checksums are missing")
-        self._checked = np.zeros(len(self._checksums), bool)
-        self._datasets: dict[str, Any] = {}
+        self._is_checked = np.zeros(n_blocks, bool)
+
+    def _blocks_of(self, first: int, stop: int) -> slice:
+        """The blocks that hold the markers from `first` up to `stop`."""
+        return slice(first // self._block_markers, -(-stop // self._block_markers))
+
+    @property
+    def _buffer_markers(self) -> int:
+        """How many markers are read at once: as many whole blocks as fit in `_READ_BYTES`, and at least one."""
+        block_bytes = self._block_markers * self._stored_row_bytes
+        return self._block_markers * max(1, _READ_BYTES // block_bytes)
 
     @cached_property
     def samples(self) -> Samples:
-        with self._undamaged():
+        with self._reporting_damage():
             group = self._file["samples"]
             families = layout.split_lines(group["family_id"][:]) if "family_id" in group else None
             sexes = group["sex"][:].tolist() if "sex" in group else None
@@ -119,77 +146,101 @@ class Store:
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         """Copy the rows of markers, given in rising order, into `out`. Several threads may call this at once.
 
-        A block is read whole and checked the first time that any of it is wanted.
+        `out` has a row of at least `row_bytes` bytes for each marker. A block is read whole and checked the first time
+        that any of it is wanted.
         """
-        if self.coding is self._coding:
-            self._read(indices, out)
-            return
-        rows, size = np.empty((len(indices), self._row_bytes), np.uint8), max(1, _READ_BYTES // self.row_bytes // 4)
-        self._read(indices, rows)
+        if self.coding is self._stored_coding:
+            self._read_stored(indices, out)
+        else:
+            self._read_expanded(indices, out)
+
+    def _read_expanded(self, indices: np.ndarray, out: np.ndarray) -> None:
+        """Read projected markers, and encode them as dosages a few at a time."""
+        rows = np.empty((len(indices), self._stored_row_bytes), np.uint8)
+        self._read_stored(indices, rows)
+        size = max(1, _READ_BYTES // self.row_bytes // 4)  # a dosage takes four times the room in float64
         for start in range(0, len(rows), size):
-            dosages = self._coding.decode(self._coding.unpack(rows[start : start + size], self.n_samples))
+            codes = self._stored_coding.unpack(rows[start : start + size], self.n_samples)
+            dosages = self._stored_coding.decode(codes)
             out[start : start + size, : self.row_bytes] = self.coding.encode(dosages)
 
-    def _read(self, indices: np.ndarray, out: np.ndarray) -> None:
+    def _read_stored(self, indices: np.ndarray, out: np.ndarray) -> None:
+        """Read rows as they are stored, in the cheapest way: straight into `out`, one by one, or through a buffer."""
         if not len(indices):
             return
-        first, stop = int(indices[0]), int(indices[-1]) + 1
-        blocks = slice(first // self._block, -(-stop // self._block))
-        if stop - first == len(indices) and out.shape[1] == self._row_bytes and out.flags.c_contiguous:
-            is_checked = self._checked[blocks].all()
-            if is_checked or (first % self._block, stop % self._block) == (0, 0):
-                self._read_rows(first, out)
-                if not is_checked:
-                    self._check(blocks, out)
+        first = int(indices[0])
+        stop = int(indices[-1]) + 1
+        are_consecutive = stop - first == len(indices)
+        if are_consecutive and out.shape[1] == self._stored_row_bytes and out.flags.c_contiguous:
+            blocks = self._blocks_of(first, stop)
+            if self._is_checked[blocks].all():
+                self._read_consecutive(first, out)
                 return
-        if stop - first > _SPARSE * len(indices) and self._checked[indices // self._block].all():
-            for index, row in zip(indices.tolist(), out[:, : self._row_bytes], strict=True):
-                self._read_rows(index, row)
+            are_whole_blocks = first % self._block_markers == 0 and stop % self._block_markers == 0
+            if are_whole_blocks:
+                self._read_consecutive(first, out)
+                self._check_blocks(blocks, out)
+                return
+        unpadded = out[:, : self._stored_row_bytes]
+        are_sparse = stop - first > _SPARSE * len(indices)
+        if are_sparse and self._is_checked[indices // self._block_markers].all():
+            for index, row in zip(indices.tolist(), unpadded, strict=True):
+                self._read_consecutive(index, row)
         else:
-            self._read_through_buffer(indices, out[:, : self._row_bytes])
+            self._read_through_buffer(indices, unpadded)
 
     def _read_through_buffer(self, indices: np.ndarray, out: np.ndarray) -> None:
-        span = self._block * max(1, _READ_BYTES // (self._block * self._row_bytes))
-        buffer, done = np.empty((span, self._row_bytes), np.uint8), 0
-        while done < len(indices):
-            start = int(indices[done]) // self._block * self._block
-            wanted = indices[done : done + span] - start
+        """Fill a buffer from the block of the next wanted marker on, copy out the wanted rows, and repeat."""
+        span = self._buffer_markers
+        buffer = np.empty((span, self._stored_row_bytes), np.uint8)
+        n_done = 0
+        while n_done < len(indices):
+            start = int(indices[n_done]) // self._block_markers * self._block_markers  # the buffer's first marker
+            wanted = indices[n_done : n_done + span] - start  # as rows of the buffer
             wanted = wanted[: np.searchsorted(wanted, span)]
-            first, stop = int(wanted[0]), int(wanted[-1]) + 1
-            blocks = slice(start // self._block, -(-(start + stop) // self._block))
-            if self._checked[blocks].all():
-                self._read_rows(start + first, buffer[first:stop])
+            first = int(wanted[0])
+            stop = int(wanted[-1]) + 1
+            blocks = self._blocks_of(start, start + stop)
+            if self._is_checked[blocks].all():
+                self._read_consecutive(start + first, buffer[first:stop])
             else:
-                rows = buffer[: min(blocks.stop * self._block, self.n_markers) - start]
-                self._read_rows(start, rows)
-                self._check(blocks, rows)
-            out[done : done + len(wanted)] = buffer[first:stop] if stop - first == len(wanted) else buffer[wanted]
-            done += len(wanted)
+                end_of_blocks = min(blocks.stop * self._block_markers, self.n_markers)
+                rows = buffer[: end_of_blocks - start]
+                self._read_consecutive(start, rows)
+                self._check_blocks(blocks, rows)
+            are_consecutive = stop - first == len(wanted)
+            out[n_done : n_done + len(wanted)] = buffer[first:stop] if are_consecutive else buffer[wanted]
+            n_done += len(wanted)
 
-    def _read_rows(self, start: int, rows: np.ndarray) -> None:
-        rest, offset = rows.data.cast("B"), self._offset + start * self._row_bytes
+    def _read_consecutive(self, first_marker: int, rows: np.ndarray) -> None:
+        """Fill `rows` from the file, with no check. One call to the system may give only a part of them."""
+        unfilled = rows.data.cast("B")
+        offset = self._rows_offset + first_marker * self._stored_row_bytes
         with reading(self.path):
-            while rest:
-                if not (got := os.preadv(self._raw.fileno(), [rest], offset)):
+            while unfilled:
+                n_bytes = os.preadv(self._raw.fileno(), [unfilled], offset)
+                if not n_bytes:
                     raise self._damage("it is cut short")
-                rest, offset = rest[got:], offset + got
+                unfilled = unfilled[n_bytes:]
+                offset += n_bytes
 
-    def _check(self, blocks: slice, rows: np.ndarray) -> None:
-        found = layout.block_checksums(rows, blocks.start, self._block)
-        if len(wrong := np.flatnonzero(found != self._checksums[blocks])):
-            marker = (blocks.start + int(wrong[0])) * self._block
-            last = min(marker + self._block, self.n_markers)
+    def _check_blocks(self, blocks: slice, rows: np.ndarray) -> None:
+        found = layout.block_checksums(rows, blocks.start, self._block_markers)
+        wrong = np.flatnonzero(found != self._checksums[blocks])
+        if len(wrong):
+            marker = (blocks.start + int(wrong[0])) * self._block_markers
+            last = min(marker + self._block_markers, self.n_markers)
             raise self._damage(f"the checksum of markers {marker + 1:,} to {last:,} is wrong")
-        self._checked[blocks] = True
+        self._is_checked[blocks] = True
 
     def check_whole(self) -> None:
         """Read all of the store, so that any damage is found now."""
-        size = self._block * max(1, _READ_BYTES // (self._block * self._row_bytes))
-        rows = np.empty((size, self._row_bytes), np.uint8)
+        size = self._buffer_markers
+        rows = np.empty((size, self._stored_row_bytes), np.uint8)
         for start in range(0, self.n_markers, size):
             indices = np.arange(start, min(start + size, self.n_markers))
-            self._read(indices, rows[: len(indices)])
-        with self._undamaged():
+            self._read_stored(indices, rows[: len(indices)])
+        with self._reporting_damage():
             for group in ("samples", "pages", "markers"):
                 for name in self._file[group]:
                     dataset = self._file[group][name]
@@ -197,16 +248,18 @@ class Store:
                         dataset[start : start + _READ_BYTES]  # HDF5 checks each chunk as it reads it
 
     def page(self, number: int) -> Markers:
-        """The map of `page_markers` markers."""
+        """The map of one page, which has `page_markers` markers unless it is the last."""
         columns: dict[str, Any] = {name: self.texts(name, number) for name in layout.TEXT_COLUMNS}
         return Markers(**columns, **{name: self.numbers(name, number) for name in layout.NUMBER_COLUMNS})
 
     def numbers(self, column: str, page: int) -> Any:
-        with self._undamaged():
+        """One page of a numeric column of the map."""
+        with self._reporting_damage():
             return self._dataset(f"markers/{column}")[page * self.page_markers : (page + 1) * self.page_markers]
 
     def texts(self, column: str, page: int) -> list[str]:
-        with self._undamaged():
+        """One page of a text column of the map."""
+        with self._reporting_damage():
             start, stop = self._dataset(f"pages/{column}")[page : page + 2]
             return layout.split_lines(self._dataset(f"markers/{column}")[start:stop])
 
@@ -214,8 +267,8 @@ class Store:
         """The map of some markers, in the order given."""
         distinct, order = np.unique(np.asarray(indices, np.int64), return_inverse=True)
         pages, starts = np.unique(distinct // self.page_markers, return_index=True)
-        rows = np.split(distinct % self.page_markers, starts)[1:]
-        parts = [self.page(number).take(own) for number, own in zip(pages.tolist(), rows, strict=True)]
+        rows_by_page = np.split(distinct % self.page_markers, starts)[1:]
+        parts = [self.page(number).take(rows) for number, rows in zip(pages.tolist(), rows_by_page, strict=True)]
         return Markers.joined([Markers.named([]), *parts]).take(order)
 
     def _dataset(self, name: str) -> Any:
@@ -224,17 +277,19 @@ class Store:
         return self._datasets[name]
 
     @contextmanager
-    def _undamaged(self) -> Iterator[None]:
+    def _reporting_damage(self) -> Iterator[None]:
+        """Turn whatever h5py raises on a damaged file into a message."""
         try:
             yield
         except InputError:
             raise
         except (OSError, KeyError, RuntimeError, ValueError, OverflowError) as error:
-            cut = "truncated file" in str(error)
-            raise self._damage("it is cut short" if cut else "HDF5 cannot read it") from None
+            is_cut_short = "truncated file" in str(error)
+            raise self._damage("it is cut short" if is_cut_short else "HDF5 cannot read it") from None
 
     def _damage(self, cause: str) -> InputError:
-        command = "project" if isinstance(getattr(self, "_coding", None), Projected) else "convert"
+        coding = getattr(self, "_stored_coding", None)  # the damage may have kept it from being read
+        command = "project" if isinstance(coding, Projected) else "convert"
         if is_ours(self.path):
             remedy = f"make it again with `plm {command} --overwrite`"
         else:

@@ -3,7 +3,7 @@
 import io
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ import xxhash
 from ..comm import Comm
 from ..errors import changed_while_read
 from ..files import replacing, write_at, writing
-from ..genotypes import Batch, Source
+from ..genotypes import Batch, Samples, Source
 from ..log import Log
 from ..projection import Projected
 from ..version import __version__
@@ -27,76 +27,112 @@ BATCH_GENOTYPES = 1 << 23
 
 
 @dataclass(frozen=True)
-class _Written:
+class _WrittenBatch:
     """What the root must record of a batch whose rows are in the file."""
 
     n_markers: int
-    columns: dict[str, np.ndarray]
+    columns: dict[str, np.ndarray]  # the values to append, by the name of their dataset
 
 
 def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, origin: str = "") -> None:
-    """Collective. `origin` identifies the input, so that a later run can tell whether to convert it again."""
-    n_samples = len(source.samples)
-    row_bytes = source.coding.row_bytes(n_samples)
-    block = layout.block_markers(row_bytes, source.n_markers)
-    size = block * max(1, min(BATCH_GENOTYPES // (row_bytes if source.is_packed else n_samples), 1 << 15) // block)
+    """Write a source as a store. Every rank must call this.
+
+    Each rank writes the rows of its batches straight into the file, and the root writes everything else. `origin`
+    identifies the input, so that a later run can tell whether to convert it again.
+    """
+    block_markers = layout.block_markers(source.coding.row_bytes(len(source.samples)), source.n_markers)
     with ExitStack() as stack:
         stack.enter_context(writing(path))
-        partial = comm.on_root(lambda: stack.enter_context(replacing(path)))
-        index = _Index(stack, partial, source, block) if comm.is_root else None
-        offset: int = comm.broadcast(index.genotypes_offset if index else None)
-        rows_file = stack.enter_context(partial.open("r+b", buffering=0))
-
-        def write(number: int, make: Callable[[], Batch]) -> _Written:
-            rows, markers = make()
-            if number * size + len(rows) > source.n_markers:
-                raise changed_while_read(source.name)
-            write_at(rows_file.fileno(), rows.data, offset + number * size * row_bytes)
-            columns = {"checksums": layout.block_checksums(rows, number * size // block, block)}
-            for name in layout.TEXT_COLUMNS:
-                columns[f"markers/{name}"] = np.frombuffer(layout.join_lines(getattr(markers, name)), np.uint8)
-            for name, dtype in layout.NUMBER_COLUMNS.items():
-                columns[f"markers/{name}"] = np.asarray(getattr(markers, name), dtype)
-            return _Written(len(rows), columns)
-
-        turns = comm.allgather(threads)
-        first = sum(turns[: comm.rank])
-        batches = enumerate(source.batches(itertools.repeat(size)))
+        partial_path = comm.on_root(lambda: stack.enter_context(replacing(path)))
+        metadata = _Metadata(stack, partial_path, source, block_markers) if comm.is_root else None
+        offset: int = comm.broadcast(metadata.genotypes_offset if metadata else None)
+        rows_file = stack.enter_context(partial_path.open("r+b", buffering=0))
+        row_writer = _RowWriter(source, rows_file.fileno(), offset, block_markers)
+        threads_by_rank = comm.allgather(threads)
         with (
             ThreadPoolExecutor(threads) as pool,
             log.progress("Writing the store", source.n_markers, "markers") as done,
         ):
-            last: list[Future[_Written] | None] = []
-            while True:
-                # Other ranks' batches are dropped as they come, so that they take no memory here.
-                turn = [
-                    pool.submit(write, *batch) if first <= place < first + threads else None
-                    for place, batch in enumerate(itertools.islice(batches, sum(turns)))
-                ]
-                # The threads have this turn to do while the last one is recorded.
-                for written in itertools.chain(*comm.gather([future.result() for future in last if future])):
-                    assert index
-                    index.append(written)
-                    done(written.n_markers)
-                if not (last := turn):
-                    break
+            for written in _write_in_rounds(row_writer, pool, comm, threads_by_rank):
+                assert metadata
+                metadata.append(written)
+                done(written.n_markers)
         source.check()
         os.fsync(rows_file.fileno())
         comm.barrier()
-        if index:
-            index.finish(origin)
+        if metadata:
+            metadata.finish(origin)
     comm.barrier()
 
 
+class _RowWriter:
+    """Writes batches of genotype rows to their places in the file. Any thread of any rank may write any batch."""
+
+    def __init__(self, source: Source, descriptor: int, offset: int, block_markers: int) -> None:
+        self._source = source
+        self._descriptor = descriptor
+        self._offset = offset
+        self._block_markers = block_markers
+        self._row_bytes = source.coding.row_bytes(len(source.samples))
+        # A batch is a whole number of checksum blocks. One that is never unpacked can hold more markers.
+        marker_size = self._row_bytes if source.is_packed else len(source.samples)
+        most_markers = min(BATCH_GENOTYPES // marker_size, 1 << 15)
+        self._batch_markers = block_markers * max(1, most_markers // block_markers)
+
+    def batches(self) -> Iterator[tuple[int, Callable[[], Batch]]]:
+        """Each batch's number, and the function that makes it."""
+        return enumerate(self._source.batches(itertools.repeat(self._batch_markers)))
+
+    def write(self, number: int, make: Callable[[], Batch]) -> _WrittenBatch:
+        rows, markers = make()
+        first_marker = number * self._batch_markers
+        if first_marker + len(rows) > self._source.n_markers:
+            raise changed_while_read(self._source.name)
+        write_at(self._descriptor, rows.data, self._offset + first_marker * self._row_bytes)
+        first_block = first_marker // self._block_markers
+        columns = {"checksums": layout.block_checksums(rows, first_block, self._block_markers)}
+        for name in layout.TEXT_COLUMNS:
+            columns[f"markers/{name}"] = np.frombuffer(layout.join_lines(getattr(markers, name)), np.uint8)
+        for name, dtype in layout.NUMBER_COLUMNS.items():
+            columns[f"markers/{name}"] = np.asarray(getattr(markers, name), dtype)
+        return _WrittenBatch(len(rows), columns)
+
+
+def _write_in_rounds(
+    row_writer: _RowWriter, pool: ThreadPoolExecutor, comm: Comm, threads_by_rank: list[int]
+) -> Iterator[_WrittenBatch]:
+    """In each round, every thread of every rank writes one batch. Only the root yields them, in file order."""
+    first_thread = sum(threads_by_rank[: comm.rank])
+    local_threads = range(first_thread, first_thread + threads_by_rank[comm.rank])
+    batches = row_writer.batches()
+    last_round: list[Future[_WrittenBatch] | None] = []
+    while True:
+        # Other ranks' batches are dropped as they come, so that they take no memory here.
+        this_round = [
+            pool.submit(row_writer.write, *batch) if thread in local_threads else None
+            for thread, batch in enumerate(itertools.islice(batches, sum(threads_by_rank)))
+        ]
+        # The threads have this round to work on while the root records the last one.
+        finished = [future.result() for future in last_round if future]
+        yield from itertools.chain.from_iterable(comm.gather(finished))
+        if not this_round:
+            return
+        last_round = this_round
+
+
 class _DeferringFile(io.FileIO):
-    """Keeps a failed write from HDF5, which cannot close a file after one and may crash at exit."""
+    """A file that hides a failed write from HDF5, and raises it later, in `check`.
+
+    After a failed write HDF5 cannot close its file, and may crash at exit.
+    """
 
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        view, at = memoryview(data), self.tell()
-        self._attempt(lambda: write_at(self.fileno(), view, at))
-        self.seek(at + view.nbytes)
+        view = memoryview(data)
+        offset = self.tell()
+        self._attempt(lambda: write_at(self.fileno(), view, offset))
+        self.seek(offset + view.nbytes)
         return view.nbytes
 
     def truncate(self, size: int | None = None) -> int:
@@ -114,58 +150,76 @@ class _DeferringFile(io.FileIO):
             self.error = self.error or error
 
 
-class _Index:
-    """All of a store but the genotype rows. Only the root has one."""
+class _Metadata:
+    """Writes all of a store but the genotype rows: the header, samples, map and checksums. Only the root has one."""
 
-    def __init__(self, stack: ExitStack, path: Path, source: Source, block: int) -> None:
-        self._source, self._n_written = source, 0
+    def __init__(self, stack: ExitStack, path: Path, source: Source, block_markers: int) -> None:
+        self._source = source
+        self._n_written = 0
         self._raw = stack.enter_context(_DeferringFile(path, "x+"))
         # In this version of the format, HDF5 checksums its own structures.
         self._file = stack.enter_context(h5py.File(self._raw, "w", libver=("v110", "v110")))
+        # For each dataset: the hash of its values, the values that wait to be written, and its length with those.
         self._hashes: dict[str, xxhash.xxh3_64] = {}
         self._pending: dict[str, list[np.ndarray]] = {}
         self._lengths: dict[str, int] = {}
-        coding, samples = source.coding, source.samples
+        coding = source.coding
         self._header = {
             "format": np.bytes_(layout.FORMAT),
             "format_version": layout.FORMAT_VERSION if isinstance(coding, Projected) else 1,
-            "n_samples": len(samples),
+            "n_samples": len(source.samples),
             "n_markers": source.n_markers,
             "bits": coding.bits,
             "scale": coding.scale,
             "low": coding.low,
             "high": coding.high,
-            "block_markers": block,
+            "block_markers": block_markers,
             "page_markers": layout.PAGE_MARKERS,
         }
+        self._add_samples(source.samples)
+        for name in layout.TEXT_COLUMNS:
+            self._add(f"pages/{name}", np.zeros(1, "<i8"))  # the first page starts at byte 0
+        if isinstance(coding, Projected):
+            for name, dtype in layout.PROJECTION.items():
+                self._add(f"projection/{name}", np.asarray(getattr(coding, name), dtype).ravel())
+        self.genotypes_offset = self._allocate_genotypes()
+
+    def _add_samples(self, samples: Samples) -> None:
         for name, texts in (("id", samples.ids), ("family_id", samples.family_ids)):
             if texts:
                 self._add(f"samples/{name}", np.frombuffer(layout.join_lines(texts), np.uint8))
         if samples.sexes:
             self._add("samples/sex", np.array(samples.sexes, np.uint8))
-        for name in layout.TEXT_COLUMNS:
-            self._add(f"pages/{name}", np.zeros(1, "<i8"))
-        for name, dtype in layout.PROJECTION.items() if isinstance(coding, Projected) else ():
-            self._add(f"projection/{name}", np.asarray(getattr(coding, name), dtype).ravel())
 
-        # Allocated at once and never filled, so that every rank can write its rows straight to the file.
+    def _allocate_genotypes(self) -> int:
+        """Reserve room for all the rows, unfilled, so that every rank can write to it. Return its offset."""
+        source = self._source
+        if source.coding.bits < 16:
+            width = source.coding.row_bytes(len(source.samples))
+            dtype = "u1"
+        else:
+            width = len(source.samples)
+            dtype = "<u2"
         early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        width, dtype = (coding.row_bytes(len(samples)), "u1") if coding.bits < 16 else (len(samples), "<u2")
         rows = self._file.create_dataset("genotypes", (source.n_markers, width), dtype, dcpl=early, fill_time="never")
-        self.genotypes_offset: int = rows.id.get_offset()
+        return rows.id.get_offset()
 
-    def append(self, written: _Written) -> None:
-        first_end = -(self._n_written + 1) % layout.PAGE_MARKERS
+    def append(self, written: _WrittenBatch) -> None:
+        """Record the next batch's map and checksums, and the byte at which each new page of a text column starts."""
+        first_to_end_page = -(self._n_written + 1) % layout.PAGE_MARKERS  # counted among the batch's markers
         for name in layout.TEXT_COLUMNS:
-            ends = np.flatnonzero(written.columns[f"markers/{name}"] == ord("\n"))[first_end :: layout.PAGE_MARKERS]
-            self._add(f"pages/{name}", ends + 1 + self._lengths.get(f"markers/{name}", 0))
+            line_ends = np.flatnonzero(written.columns[f"markers/{name}"] == ord("\n"))
+            page_ends = line_ends[first_to_end_page :: layout.PAGE_MARKERS]
+            n_bytes_before = self._lengths.get(f"markers/{name}", 0)
+            self._add(f"pages/{name}", page_ends + 1 + n_bytes_before)
         for name, values in written.columns.items():
             self._add(name, values)
         self._n_written += written.n_markers
         self._raw.check()
 
     def finish(self, origin: str) -> None:
+        """End the last page, write what still waits and the header, and close the file."""
         if self._n_written != self._source.n_markers:
             raise changed_while_read(self._source.name)
         if self._n_written % layout.PAGE_MARKERS:
@@ -173,16 +227,20 @@ class _Index:
                 self._add(f"pages/{name}", np.array([self._lengths[f"markers/{name}"]], "<i8"))
         for name in self._pending:
             self._flush(name)
-        parts = [f"{name}={value}" for name, value in self._header.items()]
-        parts += [f"{name}={digest.hexdigest()}" for name, digest in sorted(self._hashes.items())]
-        texts = {"checksum": xxhash.xxh3_64_hexdigest(" ".join(parts).encode()), "origin": origin or "none"}
-        texts["written_by"] = f"plm-cluster {__version__}"
+        texts = {"checksum": self._checksum(), "origin": origin or "none", "written_by": f"plm-cluster {__version__}"}
         self._file.attrs.update(self._header | {name: np.bytes_(text) for name, text in texts.items()})
         self._file.close()
         self._raw.check()
         os.fsync(self._raw.fileno())
 
+    def _checksum(self) -> str:
+        """A hash of the header and of every dataset. The genotypes count through their blocks' checksums."""
+        parts = [f"{name}={value}" for name, value in self._header.items()]
+        parts += [f"{name}={digest.hexdigest()}" for name, digest in sorted(self._hashes.items())]
+        return xxhash.xxh3_64_hexdigest(" ".join(parts).encode())
+
     def _add(self, name: str, values: np.ndarray) -> None:
+        """Append values to a dataset. They wait in memory until there are enough to write."""
         self._hashes.setdefault(name, xxhash.xxh3_64()).update(values.data)
         self._lengths[name] = self._lengths.get(name, 0) + len(values)
         pending = self._pending.setdefault(name, [])
