@@ -17,7 +17,7 @@ def kept(folder, trait="trait"):
 
 def few(monkeypatch, windows, sampled):
     for module in ("outline", "scan"):
-        monkeypatch.setattr(f"plm_cluster.analysis.{module}.WINDOWS", windows)
+        monkeypatch.setattr(f"plm_cluster.methods.{module}.WINDOWS", windows)
     monkeypatch.setattr("plm_cluster.methods.outline.SAMPLED", sampled)
 
 

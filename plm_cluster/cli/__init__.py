@@ -22,8 +22,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         signal.signal(number, signal.default_int_handler)
     # A rank that left before MPI had started would leave the others waiting.
     with stopping.stops(stopping.When.AT_CHECKS if launch else stopping.When.AT_ONCE):
+        failure: BaseException | None = None
         try:
-            status, failure = plm.main(args, "plm", standalone_mode=False) or 0, None
+            status = plm.main(args, "plm", standalone_mode=False) or 0
         except (click.ClickException, click.Abort, PlmError, KeyboardInterrupt) as error:
             failure = error
         stopping.go_to_end()

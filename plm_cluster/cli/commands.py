@@ -67,7 +67,8 @@ def run(config: Path, words: tuple[str, ...]) -> None:
 
     Any of that command's options may follow the file, and then replace its own: --top 50, --no-overwrite, -o DIR.
     """
-    with (ranks := connect()).job():
+    ranks = connect()
+    with ranks.job():
         is_record = config.suffix == ".json"
         command, given, replaced = _read(ranks, _repeat().read_run if is_record else read_config, config, words)
         if is_record and ranks.is_root:
@@ -86,7 +87,8 @@ def submit(config: Path, words: tuple[str, ...], dry_run: bool) -> None:
     """
     from ..commands.submit import submit as submit_run
 
-    with (ranks := connect()).job():
+    ranks = connect()
+    with ranks.job():
         command, given, _ = _read(ranks, read_config, config, words)
         dry_run = given.pop("dry_run", False) or dry_run
         ranks.on_root(lambda: submit_run(config, command, options.RUNS[command].of(given), dry_run))
@@ -99,7 +101,8 @@ def _read(
     if config.name.startswith("-"):
         raise click.UsageError("The config file must come before the options that override it.")
     command, given = ranks.on_root(lambda: reader(config, options.RUNS))
-    given |= (replaced := overrides(command, options.RUNS[command], words))
+    replaced = overrides(command, options.RUNS[command], words)
+    given |= replaced
     for name, option in options.RUNS[command].declared().items():
         if (option.required_in_shell or option.default is REQUIRED) and given.get(name) is None:
             raise InputError(f"{config} needs the key {name}, or {flag(name)} after it. {option.help}")

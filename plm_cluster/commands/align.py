@@ -244,7 +244,7 @@ class _Study:
         assert self._options.out
         parts_folder = PartsFolder(self._options.out)
         for entry in self._job.checkpoint().sub("align").pieces():
-            path = parts_folder.path(part := Part.parse(entry.pop("part")), OUTPUT)
+            path = parts_folder.path_of(part := Part.parse(entry.pop("part")), OUTPUT)
             if not path.exists() or checksum(path) != entry.pop("checksum"):
                 raise InputError(
                     f"{path} is missing or damaged. Delete it and {path.with_suffix('.part')}, "

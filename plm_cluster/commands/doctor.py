@@ -13,7 +13,8 @@ from ..version import __version__
 
 
 def run(options: DoctorOptions, comm: Comm, started: float) -> None:
-    log, launch = Log(comm.is_root), Launch.detect()
+    log = Log(comm.is_root)
+    launch = Launch.detect()
     try:
         library = library_name()
     except InputError as error:
@@ -23,17 +24,15 @@ def run(options: DoctorOptions, comm: Comm, started: float) -> None:
     log.say(f"Launcher: {launch.launcher if launch else 'none'}; mpiexec is {shutil.which('mpiexec') or 'not on PATH'}")
     log.say(f"Ranks: {comm.size}\n")
     with Machine(comm, "auto") as machine:
-        share, free = machine.share, machine.device_room
-        gpu = f"none: {machine.why_cpu}"
-        if free is not None:
-            shared = f", shared by {share.device_sharers} ranks" if share.device_sharers > 1 else ""
-            gpu = f"{share.device}: {machine.backend.device}{shared}"
-        row = (
-            comm.rank,
-            share.host,
-            share.threads,
-            size_text(machine.host_room),
-            size_text(free) if free else "-",
-            gpu,
-        )
+        row = _row(comm.rank, machine)
     log.table(("rank", "host", "threads", "host memory", "GPU memory", "GPU"), comm.allgather(row))
+
+
+def _row(rank: int, machine: Machine) -> tuple[object, ...]:
+    share = machine.share
+    gpu = f"none: {machine.why_cpu}"
+    if machine.device_room is not None:
+        shared = f", shared by {share.device_sharers} ranks" if share.device_sharers > 1 else ""
+        gpu = f"{share.device}: {machine.backend.device}{shared}"
+    device_memory = size_text(machine.device_room) if machine.device_room else "-"
+    return rank, share.host, share.threads, size_text(machine.host_room), device_memory, gpu

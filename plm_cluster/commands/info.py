@@ -14,10 +14,12 @@ from ..run.status import describe
 from ..store import Store, is_store
 
 _VERIFY_BYTES = 1 << 24
+_MOST_CHROMOSOMES = 30  # that are listed
 
 
 def run(options: InfoOptions, comm: Comm, started: float) -> None:
-    log, path = Log(comm.is_root), options.path
+    log = Log(comm.is_root)
+    path = options.path
     if path.is_dir() and options.verify:
         raise InputError(f"--verify is for a store, and {path} is a folder.")
     facts = comm.on_root(lambda: describe(path)) if path.is_dir() else _of_store(path, options.verify, comm, log)
@@ -29,14 +31,7 @@ def _of_store(path: Path, verify: bool, comm: Comm, log: Log) -> dict[str, str]:
     if path.exists() and not is_store(path):
         raise InputError(f"{path} is not a store. Make one from a genotype file with `plm convert`.")
     with Store(path) as store:
-        chromosomes: Counter[str] = Counter()
-        for page in comm.share(store.n_pages):
-            chromosomes.update(store.page(page).chrom if verify else store.texts("chrom", page))
-        chromosomes = sum(comm.allgather(chromosomes), Counter())
-        unplaced, coding = chromosomes.pop("", 0), store.coding
-        listed = [f"{name} ({n:,})" for name, n in chromosomes.items()]
-        listed[30:] = [f"and {len(listed) - 30:,} more"] if listed[30:] else []
-        listed += [f"{count(unplaced, 'marker')} on none"] if unplaced else []
+        coding = store.coding
         facts = {
             "store": f"{path}, {size_text(path.stat().st_size)}",
             "format": f"version {store.format_version}, written by {store.written_by}",
@@ -44,7 +39,7 @@ def _of_store(path: Path, verify: bool, comm: Comm, log: Log) -> dict[str, str]:
             "genotypes": f"{coding.kind} from {coding.low:g} to {coding.high:g} in steps of {coding.scale:g}",
             "samples": f"{store.n_samples:,}: {some(store.samples.labels[:3])}, ...",
             "markers": f"{store.n_markers:,}: {some(store.texts('name', 0)[:3])}, ...",
-            "chromosomes": ", ".join(listed),
+            "chromosomes": _chromosomes_text(store, verify, comm),
         }
         if sexes := store.samples.sexes:
             words = {MALE: "male", FEMALE: "female", UNKNOWN_SEX: "unknown"}
@@ -56,9 +51,25 @@ def _of_store(path: Path, verify: bool, comm: Comm, log: Log) -> dict[str, str]:
     return facts
 
 
+def _chromosomes_text(store: Store, verify: bool, comm: Comm) -> str:
+    """Collective. Each chromosome with its number of markers. To `verify`, all the map's columns are read."""
+    mine: Counter[str] = Counter()
+    for page in comm.share(store.n_pages):
+        mine.update(store.page(page).chrom if verify else store.texts("chrom", page))
+    sizes: Counter[str] = sum(comm.allgather(mine), Counter())
+    n_unplaced = sizes.pop("", 0)
+    listed = [f"{name} ({size:,})" for name, size in sizes.items()]
+    if len(listed) > _MOST_CHROMOSOMES:
+        listed[_MOST_CHROMOSOMES:] = [f"and {len(listed) - _MOST_CHROMOSOMES:,} more"]
+    if n_unplaced:
+        listed.append(f"{count(n_unplaced, 'marker')} on none")
+    return ", ".join(listed)
+
+
 def _verify(store: Store, mine: range, log: Log) -> int:
     """Read some markers, and count their missing calls."""
-    buffer, n_missing = np.empty((max(1, _VERIFY_BYTES // store.row_bytes), store.row_bytes), np.uint8), 0
+    buffer = np.empty((max(1, _VERIFY_BYTES // store.row_bytes), store.row_bytes), np.uint8)
+    n_missing = 0
     with log.progress("Verifying", len(mine), "markers") as done:
         for start in mine[:: len(buffer)]:
             rows = buffer[: mine.stop - start]

@@ -13,7 +13,7 @@ from ..run.parts_folder import PartsFolder
 from ..run.split import Part
 from .repeat import not_files
 
-SPLIT = {command: own for command, own in RUNS.items() if issubclass(own, SplitOptions)}
+SPLIT = {command: options_type for command, options_type in RUNS.items() if issubclass(options_type, SplitOptions)}
 
 
 def command_of_parts(options: MergeOptions, comm: Comm) -> tuple[str, Options]:
@@ -21,19 +21,21 @@ def command_of_parts(options: MergeOptions, comm: Comm) -> tuple[str, Options]:
     command, recorded = comm.on_root(lambda: _run_of(options.folder))
     declared = SPLIT[command].declared()
     given = {name: value for name in options.declared() if (value := getattr(options, name)) is not None}
-    folder, overwrite = given.pop("folder"), options.overwrite or recorded["overwrite"]
+    folder = given.pop("folder")
     if unknown := [name for name in given if name not in declared]:
         raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
-    for name, kind in not_files(recorded, SPLIT[command], given).items():
+    if lacking := not_files(recorded, SPLIT[command], given):
+        name, kind = next(iter(lacking.items()))
         raise InputError(f"{folder}: {name} was a {kind} in Python. Give it again, to plm_cluster.merge({name}=...).")
-    merging = {"out": folder, "part": None, "overwrite": overwrite}
+    merging = {"out": folder, "part": None, "overwrite": options.overwrite or recorded["overwrite"]}
     return command, SPLIT[command].of(recorded | {"threads": None} | given | merging)
 
 
 def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
     """The command and the options that all the parts share."""
     parts_folder = PartsFolder(folder)
-    if not (n_parts := parts_folder.n_parts()):
+    n_parts = parts_folder.n_parts()
+    if not n_parts:
         if parts_folder.files():
             raise InputError(f"{folder} holds a run that is not split. The command that began it continues it.")
         if (folder / RECORD).exists():
@@ -43,7 +45,8 @@ def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
         header = parts_folder.part(Part(1, n_parts)).header
     except InputError:
         header = parts_folder.all_parts(n_parts)[0].header  # which names all that are missing
-    command, recorded = header["command"], header["options"]
+    command = header["command"]
+    recorded = header["options"]
     if command not in SPLIT or not set(recorded) <= set(SPLIT[command].declared()):
         raise InputError(f"The parts in {folder} were written by plm-cluster {header['version']}. Upgrade to merge.")
     first = Identity(command, SPLIT[command].of(recorded), header["checksums"])
@@ -51,6 +54,6 @@ def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
         numbers = {file.part.number for file in foreign if file.part}
         raise InputError(
             f"In {folder}, part {ranges_text(numbers)} is of another run than part 1: from that to this, "
-            f"{next(iter(foreign.values()))}. Delete the wrong ones from {parts_folder.folder}, and run them again."
+            f"{next(iter(foreign.values()))}. Delete the wrong ones from {parts_folder.path}, and run them again."
         )
     return command, recorded

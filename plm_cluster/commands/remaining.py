@@ -9,10 +9,11 @@ from ..study.checksums import known_checksums
 
 
 def parts_to_do(command: str, options: SplitOptions, n_parts: int | None) -> list[int]:
-    """Their numbers; a run that is not split is part 1. What its jobs would refuse is refused here."""
+    """The numbers of those parts; a run that is not split is part 1. What its jobs would refuse is refused here."""
     assert options.out
     ResultFolder(options.out, command, ()).check(options.overwrite)
-    parts_folder, everything = PartsFolder(options.out), range(1, (n_parts or 1) + 1)
+    parts_folder = PartsFolder(options.out)
+    everything = range(1, (n_parts or 1) + 1)
     if not parts_folder.files():
         return list(everything)
     identity = Identity(command, options, known_checksums(options))

@@ -19,7 +19,8 @@ _REMEDY = "give a config file, or the run.json of a finished run"
 def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, dict[str, Any]]:
     """The command and its options."""
     record = read_record(path, _REMEDY)
-    if (command := record["command"]) not in commands or not isinstance(record.get("options"), dict):
+    command = record["command"]
+    if command not in commands or not isinstance(record.get("options"), dict):
         raise InputError(f"{path} is of `plm {command}`, and only {some(commands, len(commands))} can be repeated.")
     given = {name: value for name, value in record["options"].items() if name not in _NOT_REPEATED}
     return command, given | {"out": path.parent}  # the folder may have moved
@@ -28,17 +29,19 @@ def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, di
 def check_inputs(path: Path, options_type: type[Options], replaced: Collection[str]) -> None:
     """Warn of each input that has changed, but for those of the options that are `replaced`."""
     record = read_record(path, _REMEDY)
-    for name, kind in not_files(record["options"], options_type, replaced).items():
+    if lacking := not_files(record["options"], options_type, replaced):
+        name, kind = next(iter(lacking.items()))
         raise InputError(f"{path}: {name} was a {kind} in Python. Give a file with {flag(name)}.")
-    for own in record.get("inputs", ()):
-        if own["option"] not in replaced and own["path"] and _has_changed(Path(own["path"]), own["checksum"]):
-            Log().warn(f"{own['path']} has changed since the run in {path.parent}, so the results may differ.")
+    for file in record.get("inputs", ()):
+        if file["option"] not in replaced and file["path"] and _has_changed(Path(file["path"]), file["checksum"]):
+            Log().warn(f"{file['path']} has changed since the run in {path.parent}, so the results may differ.")
 
 
 def not_files(recorded: Mapping[str, Any], options_type: type[Options], given: Collection[str]) -> dict[str, str]:
     """The inputs that were not files and are not given again, with what they were."""
     paths = [name for name, option in options_type.declared().items() if option.kind.is_path and name not in given]
-    return {name: value.strip("<>") for name in paths if (value := str(recorded.get(name))).startswith("<")}
+    values = {name: str(recorded.get(name)) for name in paths}  # such an input is recorded as <DataFrame>
+    return {name: value.strip("<>") for name, value in values.items() if value.startswith("<")}
 
 
 def _has_changed(path: Path, recorded: str) -> bool:

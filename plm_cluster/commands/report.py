@@ -16,7 +16,8 @@ def run(options: ReportOptions, comm: Comm, started: float) -> Path:
 
 
 def _report(options: ReportOptions, log: Log) -> Path:
-    folder, (runs, unfinished) = options.folder, runs_in(options.folder)
+    folder = options.folder
+    runs, unfinished = runs_in(folder)
     try:
         files = page_of(folder.resolve().name, chapters_of(runs, options.trait), unfinished).files()
     except KeyError as error:

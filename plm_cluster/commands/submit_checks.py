@@ -1,6 +1,6 @@
 """What `submit` can find wrong in a second, before a job waits hours to find it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +51,9 @@ def check_job(config: Path, command: str, options: Common, job: JobOptions, log:
 
 
 def check_inputs(command: str, options: Common, out: Path) -> None:
-    files = input_files(options) if isinstance(options, SampleOptions) else {}
-    for name in options.declared():
-        for path in paths_in(files.get(name, getattr(options, name))) if name not in ("out", "save_index") else ():
-            for file in genotype_files(path) if name in ("genotypes", "linkage") else [path]:
-                with reading(file):
-                    file.open("rb").close()
+    for file in _input_files(options):
+        with reading(file):
+            file.open("rb").close()
     if command_type := find_command(command):
         command_type.check(options)
     if isinstance(options, SplitOptions):
@@ -67,6 +64,15 @@ def check_inputs(command: str, options: Common, out: Path) -> None:
         ResultFolder(out, command, ()).check(options.overwrite)
     elif out.exists() and not options.overwrite:
         raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
+
+
+def _input_files(options: Common) -> Iterator[Path]:
+    in_folders = input_files(options) if isinstance(options, SampleOptions) else {}
+    for name in options.declared():
+        if name in ("out", "save_index"):
+            continue
+        for path in paths_in(in_folders.get(name, getattr(options, name))):
+            yield from genotype_files(path) if name in ("genotypes", "linkage") else [path]
 
 
 def _check_traits(options: AnalysisOptions) -> None:
@@ -83,17 +89,19 @@ def check_same_run(
     queued: Sequence[Queued], command: str, options: Common, job: JobOptions, scheduler: Scheduler
 ) -> None:
     """Queued jobs have written nothing yet, so only their config can show that they are of another run."""
-    for folder in {own.folder for own in queued}:
+    for folder in {other.folder for other in queued}:
         differing = ["command"]
         with reading(folder / CONFIG):
             is_same_command = (folder / CONFIG).read_bytes().startswith(f'command = "{command}"'.encode())
         if is_same_command:
             theirs = type(options).of(read_config(folder / CONFIG, {command: type(options)})[1]).record()
-            ours, declared = options.record(), options.declared()
+            ours = options.record()
+            declared = options.declared()
             differing = [key for key in ours if declared[key].scientific and not _same(ours[key], theirs[key])]
-            differing += ["array"] * (read_job(folder / CONFIG).array != job.array)
+            if read_job(folder / CONFIG).array != job.array:
+                differing.append("array")
         if differing:
-            ids = " ".join(word(own.id) for own in queued)
+            ids = " ".join(word(other.id) for other in queued)
             raise InputError(
                 f"The queued jobs of {folder} differ from this run in {', '.join(differing)}. "
                 f"Choose another --out, or cancel them: {scheduler.canceller} {ids}"

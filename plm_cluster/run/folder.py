@@ -31,7 +31,7 @@ class ResultFolder:
         self._command = command
         self._job = job
         self._names = [*names, LOG]
-        self._inputs = {own.resolve() for own in inputs}
+        self._inputs = {source.resolve() for source in inputs}
         self._journal = Journal(path)
         self._parts_folder = PartsFolder(path)
         self.staged: dict[str, Path] = {}
@@ -105,7 +105,7 @@ class ResultFolder:
             for name, staged in self.staged.items():  # the record was staged last
                 staged.replace(self.path / name)
         with suppress(InputError):  # the result is whole
-            self._parts_folder.remove(self._parts_folder.files(partial=True), and_folder=True)
+            self._parts_folder.remove(self._parts_folder.all_files(), and_folder=True)
         self._journal.clear()
         return record
 

@@ -41,21 +41,24 @@ class Identity:
         """How this run differs from a saved one, if it does. An option that is newer than that had its default."""
         if header.get("command") != self.command:
             return f"it is of `plm {header.get('command')}`"
-        now, found = self.options.record(), []
+        values = self.options.record()
+        differences = []
         for name, option in self.options.declared().items():
-            label, before = option.label(name), header["options"].get(name, option.default)
+            label = option.label(name)
+            before = header["options"].get(name, option.default)
+            now = values[name]
             if name in self.checksums and name in header["checksums"]:
-                if not _is_same(self.checksums[name].split(), header["checksums"][name].split(), now[name], before):
-                    where = f" {now[name]}" if isinstance(now[name], str) else ""
-                    how = f"differs from {before}" if isinstance(before, str) and before != now[name] else "has changed"
-                    found.append(f"{label}{where} {how}")
-            elif option.scientific and _shown(before) != _shown(now[name]):
-                found.append(f"{label} was {_cut(_shown(before))}, and is now {_cut(_shown(now[name]))}")
-        return "; ".join(found)
+                if not _is_same(self.checksums[name].split(), header["checksums"][name].split(), now, before):
+                    where = f" {now}" if isinstance(now, str) else ""
+                    how = f"differs from {before}" if isinstance(before, str) and before != now else "has changed"
+                    differences.append(f"{label}{where} {how}")
+            elif option.scientific and _shown(before) != _shown(now):
+                differences.append(f"{label} was {_cut(_shown(before))}, and is now {_cut(_shown(now))}")
+        return "; ".join(differences)
 
 
 def _is_same(ours: list[str], theirs: list[str], path: Any, their_path: Any) -> bool:
-    """A store that is still to be made has only its name, which `submit` takes from its source."""
+    """Whether two inputs share a checksum. A store that `submit` has still to make has none, but is named for one."""
     return bool({*ours} & {*theirs}) if ours else Path(path).name == Path(their_path).name
 
 

@@ -23,11 +23,13 @@ _NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({_KINDS})(\.[0-9a-f]{{8
 _SAMPLED = 3  # other parts' files that a part looks at; were it all, an array would read the square of its size
 
 
-class File(NamedTuple):
+class WorkFile(NamedTuple):
+    """A file of parts/ that has one of our names."""
+
     path: Path
     part: Part | None
     kind: str
-    is_partial: bool
+    is_partial: bool  # whether it still has the temporary name under which it is written
 
     @property
     def n_parts(self) -> int | None:
@@ -39,39 +41,47 @@ def job_name(part: Part | None) -> str:
 
 
 class PartsFolder:
+    """The folder parts/ within a result folder. A run that is not split keeps its checkpoints there too."""
+
     def __init__(self, out: Path) -> None:
-        self.out, self.folder = out, out / "parts"
+        self.out = out
+        self.path = out / "parts"
 
-    def path(self, part: Part | None, kind: str) -> Path:
-        return self.folder / f"{job_name(part)}.{kind}"
+    def path_of(self, part: Part | None, kind: str) -> Path:
+        return self.path / f"{job_name(part)}.{kind}"
 
-    def files(self, partial: bool = False) -> list[File]:
-        """Those with our names, in the order of their parts. Outputs count as partial: they have no header."""
-        with reading(self.folder):
-            matches = [(path, _NAME.fullmatch(path.name)) for path in self.folder.glob("*")]
-        files = [
-            File(path, Part(int(match[1]), int(match[2])) if match[1] else None, match[3], bool(match[4]))
-            for path, match in matches
-            if match and (partial or not (match[4] or match[3] == OUTPUT))
-        ]
+    def files(self) -> list[WorkFile]:
+        """The checkpoints and finished parts, which all begin with a header, in the order of their parts."""
+        return [file for file in self.all_files() if not file.is_partial and file.kind != OUTPUT]
+
+    def all_files(self) -> list[WorkFile]:
+        """The same with the outputs, and with the files that are half written."""
+        with reading(self.path):
+            paths = list(self.path.glob("*"))
+        files = []
+        for path in paths:
+            if name := _NAME.fullmatch(path.name):
+                number, n_parts, kind, partial_ending = name.groups()
+                part = Part(int(number), int(n_parts)) if number else None
+                files.append(WorkFile(path, part, kind, bool(partial_ending)))
         return sorted(files, key=lambda file: (file.part or (), file.kind))
 
-    def remove(self, files: Iterable[File], and_folder: bool = False) -> None:
+    def remove(self, files: Iterable[WorkFile], and_folder: bool = False) -> None:
         """Delete those of the files that are ours. An output goes before the part that vouches for it."""
-        with writing(self.folder):
+        with writing(self.path):
             for file in sorted(files, key=lambda file: file.kind != OUTPUT):
                 if file.is_partial or self.is_ours(file.path):
                     file.path.unlink(missing_ok=True)
         if and_folder:
             with suppress(OSError):
-                self.folder.rmdir()
+                self.path.rmdir()
 
     def write_output(self, part: Part, texts: Iterable[bytes]) -> str:
         """Write what a part has made, and give its checksum."""
-        path = self.path(part, OUTPUT)
+        path = self.path_of(part, OUTPUT)
         self.check_ours([path])
         with replacing(path) as partial:
-            self.folder.mkdir(exist_ok=True)
+            self.path.mkdir(exist_ok=True)
             with synced(partial) as file:
                 file.writelines(texts)
             written = checksum(partial)
@@ -113,8 +123,8 @@ class PartsFolder:
                     return Saved(file.path).header["command"]
         return None
 
-    def foreign(self, identity: Identity, n_parts: int | None, files: Iterable[File]) -> dict[File, str]:
-        """Those that are of another run, and why."""
+    def foreign(self, identity: Identity, n_parts: int | None, files: Iterable[WorkFile]) -> dict[WorkFile, str]:
+        """Those of the files that are of another run, and why."""
         found = {}
         for file in files:
             try:
@@ -129,11 +139,13 @@ class PartsFolder:
                 found[file] = why or f"it {_split_text(file.n_parts)}, and this one {_split_text(n_parts)}"
         return found
 
-    def in_the_way(self, identity: Identity, part: Part | None) -> list[File]:
+    def in_the_way(self, identity: Identity, part: Part | None) -> list[WorkFile]:
         """The files of other runs, which are refused unless they may be discarded."""
-        files, n_parts = self.files(), part.of if part else None
-        telling = [file for file in files if file.part == part or file.n_parts != n_parts] + files[:_SAMPLED]
-        if not (foreign := self.foreign(identity, n_parts, telling)):
+        files = self.files()
+        n_parts = part.of if part else None
+        suspects = [file for file in files if file.part == part or file.n_parts != n_parts] + files[:_SAMPLED]
+        foreign = self.foreign(identity, n_parts, suspects)
+        if not foreign:
             return []
         if identity.options.overwrite:
             return list(self.foreign(identity, n_parts, files))
@@ -145,7 +157,7 @@ class PartsFolder:
         )
 
     def part(self, part: Part) -> Saved:
-        found = Saved(self.path(part, DONE))
+        found = Saved(self.path_of(part, DONE))
         if found.header["part"] != str(part):
             raise Damaged(f"{found.path} holds part {found.header['part']}.")
         return found
@@ -160,9 +172,9 @@ class PartsFolder:
         return found
 
     def checkpoint(self, part: Part | None) -> tuple[Saved | None, dict[Path, str]]:
-        """The latest that is whole, and what is wrong with any later ones."""
+        """A job's latest checkpoint that is whole, and what is wrong with any later ones."""
         faults: dict[Path, str] = {}
-        for path in (self.path(part, kind) for kind in (CHECKPOINT, PREVIOUS)):
+        for path in (self.path_of(part, kind) for kind in (CHECKPOINT, PREVIOUS)):
             try:
                 return Saved(path), faults
             except Damaged as error:
@@ -173,19 +185,21 @@ class PartsFolder:
         return None, faults
 
     def n_parts(self) -> int | None:
-        """Of the run that is here."""
+        """The number of parts of the run that is here, or None if that is not split."""
         sizes = sorted({file.n_parts or 0 for file in self.files()})
         if len(sizes) > 1:
             raise InputError(
-                f"{self.folder} has files of several runs: one {', one '.join(_split_text(n) for n in sizes)}. "
+                f"{self.path} has files of several runs: one {', one '.join(_split_text(n) for n in sizes)}. "
                 "Delete those that you do not want."
             )
         return max(sizes, default=0) or None
 
     def all_parts(self, n_parts: int) -> list[Saved]:
+        """Refuse unless every part is finished."""
         finished = self.finished(n_parts)
-        if missing := [number for number in range(1, n_parts + 1) if number not in finished]:
-            damaged = [number for number in missing if self.path(Part(number, n_parts), DONE).exists()]
+        missing = [number for number in range(1, n_parts + 1) if number not in finished]
+        if missing:
+            damaged = [number for number in missing if self.path_of(Part(number, n_parts), DONE).exists()]
             why = f" (damaged: {ranges_text(damaged)})" if damaged else ""
             raise InputError(
                 f"{self.out} lacks {len(missing):,} of its {count(n_parts, 'part')}{why}. Wait for them, or run them "

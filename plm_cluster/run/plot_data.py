@@ -14,13 +14,21 @@ from .saved import decode, encode
 PLOTS = "plots.json.gz"
 FORMAT_VERSION = 1
 MOST_TRAITS = 20
-MANHATTAN, QQ, MEANS, LEADS = OF_A_TRAIT = "manhattan", "qq", "means", "leads"
+MANHATTAN = "manhattan"
+QQ = "qq"
+MEANS = "means"
+LEADS = "leads"
+_OF_A_TRAIT = MANHATTAN, QQ, MEANS, LEADS
 Tables = Mapping[str, pd.DataFrame]
 
 
 def write_plots(path: Path, genome: pd.DataFrame, traits: Mapping[str, Tables]) -> None:
-    kept = [[trait, {name: own[name] for name in OF_A_TRAIT if name in own}] for trait, own in traits.items()]
-    content = {"format_version": FORMAT_VERSION, "genome": genome, "traits": [own for own in kept if own[1]]}
+    """Of each trait's tables, only those for figures are kept."""
+    kept = []
+    for trait, tables in traits.items():
+        if for_figures := {name: tables[name] for name in _OF_A_TRAIT if name in tables}:
+            kept.append([trait, for_figures])
+    content = {"format_version": FORMAT_VERSION, "genome": genome, "traits": kept}
     with synced(path) as file:
         file.write(gzip.compress(encode(content), 1, mtime=0))
 

@@ -31,11 +31,11 @@ class Damaged(InputError):
 
 
 def write(path: Path, header: Mapping[str, Any], entries: Iterable[tuple[Key, bytes]]) -> None:
-    first = encode({"format_version": FORMAT_VERSION, "version": __version__, **header}), b"\n"
-    rest = (piece for key, value in entries for piece in (encode(key), b"\t", value, b"\n"))
+    header_line = encode({"format_version": FORMAT_VERSION, "version": __version__, **header}), b"\n"
+    entry_lines = (piece for key, value in entries for piece in (encode(key), b"\t", value, b"\n"))
     digest = xxhash.xxh3_64()
     with synced(path) as file:
-        for piece in itertools.chain(first, rest):
+        for piece in itertools.chain(header_line, entry_lines):
             digest.update(piece)
             file.write(piece)
         file.write(digest.hexdigest().encode())
@@ -105,8 +105,14 @@ class Saved:
         }
 
     def raw(self, keys: Iterable[Key]) -> list[bytes]:
+        """Some entries' values, not yet decoded."""
+        values = []
         with reading(self.path), self.path.open("rb") as file:
-            return [(file.seek(start), file.read(size))[1] for start, size in map(self.places.__getitem__, keys)]
+            for key in keys:
+                start, size = self.places[key]
+                file.seek(start)
+                values.append(file.read(size))
+        return values
 
 
 def encode(value: Any) -> bytes:
@@ -118,6 +124,7 @@ def decode(raw: bytes) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """What JSON can hold of a table, an array or one of NumPy's numbers. `_rich` undoes it."""
     if isinstance(value, pd.DataFrame):
         return {"$table": [[name, str(column.dtype), _cells(column)] for name, column in value.items()]}
     if isinstance(value, np.ndarray):

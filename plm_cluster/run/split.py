@@ -16,7 +16,7 @@ class Part(NamedTuple):
         return Part(*map(int, text.split("/"))) if text else None
 
     def share(self, total: int) -> slice:
-        """Of so many things in a row."""
+        """This part's stretch of so many things in a row."""
         return slice(total * (self.number - 1) // self.of, total * self.number // self.of)
 
     def __str__(self) -> str:
@@ -24,12 +24,13 @@ class Part(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """From one share of some things in a row to another. They are exact, so that neighbours meet."""
+    """From one share of some things in a row to another. The shares are exact, so that neighbours meet."""
 
     start: Fraction = Fraction(0)
     stop: Fraction = Fraction(1)
 
     def cut(self, place: int, of: int) -> "Stretch":
+        """The piece at `place` among so many equal ones."""
         width = (self.stop - self.start) / of
         return Stretch(self.start + place * width, self.start + (place + 1) * width)
 
@@ -38,38 +39,45 @@ ALL = Stretch()
 
 
 class PartShare(NamedTuple):
-    """What a part does of one trait: a stretch of each of some units, within one strip across all of them."""
+    """What a part does of one trait: a stretch along each of some units, within one strip across all of them."""
 
-    units: dict[int, Stretch]
+    units: dict[int, Stretch]  # by their numbers
     strip: Stretch
-    is_whole: bool
+    is_whole: bool  # whether that is all of the trait
 
     @property
     def is_first(self) -> bool:
-        """True for one part of each trait."""
+        """This is true for just one part of each trait."""
         return 0 in self.units and self.units[0].start == self.strip.start == 0
 
 
 def shares_of(part: Part | None, n_units: Sequence[int], aspect: float | None) -> list[PartShare]:
-    """One for each trait, given their numbers of units.
+    """A part's share of each trait, given the traits' numbers of units.
 
-    The units stand in a row, which is cut evenly. If `aspect` is None they cannot be divided. Otherwise each is a
-    rectangle, so many times wider than it is long. A part prepares the markers along both sides of its piece, so
-    where parts outnumber units they are first cut into strips, which keeps the pieces near to square.
+    All the units stand in a row, which is cut evenly. If `aspect` is None, a unit cannot be divided. Otherwise each is
+    a rectangle of pairs, so many times wider than it is long. A part prepares the markers along both sides of its
+    piece. So where parts outnumber units, the row is first cut lengthwise into strips, which keeps the pieces near to
+    square.
     """
-    (number, n_parts), total = part or Part(1, 1), sum(n_units)
-    n_strips = max(1, min(round(math.sqrt(n_parts * (aspect or 0) / total)), n_parts // len(n_units)))
+    number, n_parts = part or Part(1, 1)
+    total = sum(n_units)
+    for_square_pieces = round(math.sqrt(n_parts * (aspect or 0) / total))
+    n_strips = max(1, min(for_square_pieces, n_parts // len(n_units)))
+    # This part's strip is shared by the parts after `first`, up to `last`.
     edges = [n_parts * strip // n_strips for strip in range(n_strips + 1)]
-    first, last = next(pair for pair in itertools.pairwise(edges) if number <= pair[1])
+    first, last = next((first, last) for first, last in itertools.pairwise(edges) if number <= last)
     strip = Stretch(Fraction(first, n_parts), Fraction(last, n_parts))
     start, stop = Stretch(stop=Fraction(total)).cut(number - 1 - first, last - first)
     if aspect is None:
-        start, stop = Fraction(math.ceil(start)), Fraction(math.ceil(stop))
-    found = []
-    for offset, end in itertools.pairwise([0, *itertools.accumulate(n_units)]):
+        start = Fraction(math.ceil(start))
+        stop = Fraction(math.ceil(stop))
+
+    shares = []
+    for trait_start, trait_stop in itertools.pairwise([0, *itertools.accumulate(n_units)]):
         units = {
-            unit - offset: Stretch(max(start - unit, ALL.start), min(stop - unit, ALL.stop))
-            for unit in range(max(offset, math.floor(start)), min(end, math.ceil(stop)))
+            unit - trait_start: Stretch(max(start - unit, ALL.start), min(stop - unit, ALL.stop))
+            for unit in range(max(trait_start, math.floor(start)), min(trait_stop, math.ceil(stop)))
         }
-        found.append(PartShare(units, strip, strip == ALL and start <= offset and end <= stop))
-    return found
+        is_whole = strip == ALL and start <= trait_start and trait_stop <= stop
+        shares.append(PartShare(units, strip, is_whole))
+    return shares

@@ -25,7 +25,7 @@ _FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP)}  #
 
 
 def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
-    """Of each input, by its option, and given that of the genotypes. What is not a file counts only beside a folder."""
+    """Each input's checksum, by its option. An input that is no file gets one only if the run has a folder."""
     found = {"genotypes": genotypes} | {name: checksum(path) for name, path in input_files(options).items()}
     for name, option in options.declared().items():
         value = getattr(options, name)
@@ -35,10 +35,11 @@ def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
 
 
 def known_checksums(options: Common) -> dict[str, str]:
-    """The same, without converting anything."""
+    """The same checksums, as far as they can be had without converting the genotypes."""
     if not isinstance(options, SampleOptions):
         return plain_inputs(options).checksums
-    if not isinstance(path := options.genotypes, Path) or not any(map(Path.exists, genotype_files(path))):
+    path = options.genotypes
+    if not isinstance(path, Path) or not any(map(Path.exists, genotype_files(path))):
         return input_checksums(options, "")
     if not is_store(path):
         return input_checksums(options, files_checksum(conversion.file_checksums(path)))
@@ -47,13 +48,17 @@ def known_checksums(options: Common) -> dict[str, str]:
 
 
 def input_files(options: SampleOptions) -> dict[str, Path]:
+    """The inputs beside the genotypes, by their options. An earlier run's folder is known by one of its files."""
     files = {}
     for name, option in options.declared().items():
-        if isinstance(path := getattr(options, name), Path) and option.scientific and name != "genotypes":
-            if name in _FOLDERS and path.is_dir():
-                finished_record(path, _FOLDERS[name][0])
-                path = path / _FOLDERS[name][1]
-            files[name] = path
+        path = getattr(options, name)
+        if not isinstance(path, Path) or not option.scientific or name == "genotypes":
+            continue
+        if name in _FOLDERS and path.is_dir():
+            command, file_name = _FOLDERS[name]
+            finished_record(path, command)
+            path = path / file_name
+        files[name] = path
     return files
 
 

@@ -18,10 +18,15 @@ from .samples import sifted, unwanted_samples
 from .status import Status, names_a_status
 
 MAX_LEVELS = 2000
+_MOST_STATUS_VALUES = 4  # two, and a slip or two
 
 
 class Designs:
-    """The traits that the options ask for. Making this checks all of them, before any long work."""
+    """The traits that the options ask for. Making this checks all of them, before any long work.
+
+    `strata` names a column within which samples are permuted or drawn. With `status`, a trait may be one of cases and
+    controls. `in_kinship` flags the samples that a relationship matrix has.
+    """
 
     def __init__(
         self,
@@ -32,39 +37,25 @@ class Designs:
         status: Status | None = None,
         in_kinship: np.ndarray | None = None,
     ) -> None:
-        self._options, self._n, self._status = options, len(samples), status
-        files = {"pheno": options.pheno, "covariate_file": options.covariate_file}
-        cells = {
-            option: read_samples_table(source, option, options.id_column, options.sheet, log)
-            for option, source in files.items()
-            if source is not None
-        }
-        check_id_column(options, list(cells.values()))
-        self._pheno, *others = (
-            SampleTable(own, option, samples, options.id_column, options.missing_value, log, options.average_repeats)
-            for option, own in cells.items()
-        )
+        self._options = options
+        self._n_genotyped = len(samples)
+        self._status = status
+        tables = _read_tables(options, samples, log, needs_strata=bool(strata))
+        self._pheno = tables[-1]
         self.not_genotyped = self._pheno.not_genotyped
-        tables = [self._pheno]
-        for second in others:
-            if not options.covariates and not options.factors and not strata:
-                raise InputError(
-                    f"--covariate-file needs --covariates or --factors to say which columns to fit. "
-                    f"The columns of {second.name} are {some(second.columns, 12)}."
-                )
-            tables.insert(0, second)
-        if both := [name for name in options.covariates if name in options.factors]:
-            raise InputError(f"{some(both)} cannot be in both --covariates and --factors. Choose one.")
+        if in_both := [name for name in options.covariates if name in options.factors]:
+            raise InputError(f"{some(in_both)} cannot be in both --covariates and --factors. Choose one.")
 
         self.unwanted = unwanted_samples(options, samples, log)
-        self._reasons = self.unwanted | {"no_phenotype_row": ~self._pheno.has_row}
-        self._reasons |= {} if in_kinship is None else {"not_in_kinship": ~in_kinship}
+        self._reasons = self.unwanted | {"no_phenotype_row": ~self._pheno.has_row}  # that hold for every trait
+        if in_kinship is not None:
+            self._reasons["not_in_kinship"] = ~in_kinship
         self.covariates = {name: holder_of(tables, name).numbers(name) for name in options.covariates}
         self.factors = {name: holder_of(tables, name).labels(name) for name in options.factors}
         self._strata = {strata: holder_of(tables, strata).labels(strata)} if strata else {}
         self.traits = self._trait_names(log)
         self._columns = {name: self._column(name) for name in self.traits}
-        self.sizes = []  # each trait's samples
+        self.sizes = []  # each trait's number of samples
         self.left_out_keys = {}
         for design in self:
             self.sizes.append(design.fit().n)
@@ -77,77 +68,118 @@ class Designs:
     def __iter__(self) -> Iterator[Design]:
         return (self[trait] for trait in self.traits)
 
+    def __getitem__(self, trait: str) -> Design:
+        """It is made anew each time, since thousands of traits' designs would take too much memory."""
+        values, words = self._columns[trait]
+        analysed, left_out, left_out_keys = sifted(self._n_genotyped, self._reasons | self._missing(values))
+        values = values[analysed]
+        self._check_varies(trait, values, words, left_out)
+        classes = None
+        if self._status:
+            samples = np.flatnonzero(analysed)
+            values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
+        covariates = {name: column[analysed] for name, column in self.covariates.items()}
+        factors = {name: _factor(name, labels[analysed]) for name, labels in self.factors.items()}
+        strata = np.zeros(len(values), np.intp)
+        for labels in self._strata.values():
+            strata = np.unique(labels[analysed], return_inverse=True)[1]
+        return Design(trait, analysed, left_out, left_out_keys, values, covariates, factors, strata, classes)
+
+    def _missing(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Flags for the samples that lack a trait's value, a covariate or a factor."""
+        nobody = np.zeros(self._n_genotyped, bool)
+        categories = (self.factors | self._strata).values()
+        return {
+            "missing_trait": np.isnan(values),
+            "missing_covariate": np.any([nobody, *map(np.isnan, self.covariates.values())], axis=0),
+            "missing_factor": np.any([nobody, *(labels == "" for labels in categories)], axis=0),
+        }
+
+    def _check_varies(self, trait: str, values: np.ndarray, words: list[str] | None, left_out: dict[str, int]) -> None:
+        if len(values) < 3:
+            raise InputError(
+                f"{trait} has {count(len(values), 'sample')} to analyse, and needs at least 3. "
+                f"Of {self._n_genotyped:,} genotyped, left out were: {reasons_text(left_out)}."
+            )
+        if (values == values[0]).all():
+            only = quoted(words[int(values[0])]) if words else f"{values[0]:g}"
+            why = "there is nothing to explain"
+            if self._status and self._status.is_required:
+                why = f"it lacks either cases or controls. Left out were: {reasons_text(left_out)}"
+            raise InputError(f"{trait} is {only} in all {len(values):,} samples, so {why}.")
+
     def _column(self, name: str) -> tuple[np.ndarray, list[str] | None]:
-        """Its numbers, or its places among some words."""
-        table, status = holder_of([self._pheno], name), self._status
-        if status and table.has_words(name) and (status.is_required or not table.is_trait(name)):
+        """A trait's numbers or, for a status in words, each sample's place among those words."""
+        table = holder_of([self._pheno], name)
+        is_status = self._status is not None and self._status.is_required
+        if self._status and table.has_words(name) and (is_status or not table.is_trait(name)):
             return table.words(name)
-        return table.numbers(name, bool(status and status.is_required)), None
+        return table.numbers(name, is_status), None
 
     def _trait_names(self, log: Log) -> list[str]:
-        names, fixed = list(self._options.trait), [*self.covariates, *self.factors, *self._strata]
-        if clash := [name for name in names if name in fixed]:
-            raise InputError(f"{some(clash)} cannot be both a trait and a covariate or factor.")
-        if names and (names != ["all"] or "all" in self._pheno.columns):
-            return names
-        others = [name for name in self._pheno.columns if name not in fixed]
-        found = [name for name in others if self._may_be_trait(name, is_all=bool(names))]
-        if not found or (not names and len(found) > 1):
+        named = list(self._options.trait)
+        fixed_effects = [*self.covariates, *self.factors, *self._strata]
+        if in_both := [name for name in named if name in fixed_effects]:
+            raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")
+        wants_all = named == ["all"] and "all" not in self._pheno.columns
+        if named and not wants_all:
+            return named
+
+        candidates = [name for name in self._pheno.columns if name not in fixed_effects]
+        traits = [name for name in candidates if self._may_be_trait(name, wants_all)]
+        if not traits or (len(traits) > 1 and not wants_all):
             raise InputError(
-                f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(others, 12)}."
+                f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(candidates, 12)}."
             )
-        for name in (name for name in others if name not in found):
+        taken = set(traits)
+        passed_over = [name for name in candidates if name not in taken]
+        for name in passed_over:
             if why := self._pheno.why_not_numbers(name):
                 log.warn(f"{why}, which is not a number, so {name} is not taken as a trait. Write it with no unit.")
-        if names and len(found) < len(others):
-            log.say(f"Not taken as traits: {some((name for name in others if name not in found), 12)}.")
-        return found
+        if wants_all and passed_over:
+            log.say(f"Not taken as traits: {some(passed_over, 12)}.")
+        return traits
 
-    def _may_be_trait(self, name: str, is_all: bool) -> bool:
-        """A status with a slip or two in it counts, so that they are reported."""
+    def _may_be_trait(self, name: str, wants_all: bool) -> bool:
+        """A status with a slip or two in it counts, so that the slips are reported."""
         is_numeric = self._pheno.is_trait(name)
-        if is_numeric and is_all and self._pheno.is_constant(name):
+        if is_numeric and wants_all and self._pheno.is_constant(name):
             return False
         if not self._status or (is_numeric and not self._status.is_required):
             return is_numeric
         words = self._pheno.distinct_words(name)
         if is_numeric or not self._pheno.has_words(name):
-            return is_numeric and len(words) <= 4
-        return len(words) <= 4 if names_a_status(words) else len(words) == 2 and not is_all
+            return is_numeric and len(words) <= _MOST_STATUS_VALUES
+        if names_a_status(words):
+            return len(words) <= _MOST_STATUS_VALUES
+        return len(words) == 2 and not wants_all
 
-    def __getitem__(self, trait: str) -> Design:
-        none, (values, words) = np.zeros(self._n, bool), self._columns[trait]
-        reasons = self._reasons | {
-            "missing_trait": np.isnan(values),
-            "missing_covariate": np.any([none, *map(np.isnan, self.covariates.values())], axis=0),
-            "missing_factor": np.any(
-                [none, *(labels == "" for labels in (self.factors | self._strata).values())], axis=0
-            ),
-        }
-        analysed, left_out, keys = sifted(self._n, reasons)
-        values, classes = values[analysed], None
-        if len(values) < 3:
-            raise InputError(
-                f"{trait} has {count(len(values), 'sample')} to analyse, and needs at least 3. "
-                f"Of {self._n:,} genotyped, left out were: {reasons_text(left_out)}."
-            )
-        if (values == values[0]).all():
-            only = quoted(words[int(values[0])]) if words else f"{values[0]:g}"
-            lack = f"it lacks either cases or controls. Left out were: {reasons_text(left_out)}"
-            why = lack if self._status and self._status.is_required else "there is nothing to explain"
-            raise InputError(f"{trait} is {only} in all {len(values):,} samples, so {why}.")
-        if self._status:
-            samples = np.flatnonzero(analysed)
-            values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
-        covariates = {name: column[analysed] for name, column in self.covariates.items()}
-        factors = {name: _levels(name, labels[analysed]) for name, labels in self.factors.items()}
-        labels = next(iter(self._strata.values()), none)[analysed]
-        strata = np.unique(labels, return_inverse=True)[1]
-        return Design(trait, analysed, left_out, keys, values, covariates, factors, strata, classes)
+
+def _read_tables(
+    options: AnalysisOptions | FitOptions, samples: Samples, log: Log, needs_strata: bool
+) -> list[SampleTable]:
+    """In the order in which a column is looked for: that of --covariate-file, if there is one, and that of --pheno."""
+    sources = {"pheno": options.pheno, "covariate_file": options.covariate_file}
+    cells_by_option = {
+        option: read_samples_table(source, option, options.id_column, options.sheet, log)
+        for option, source in sources.items()
+        if source is not None
+    }
+    check_id_column(options, list(cells_by_option.values()))
+    tables = [
+        SampleTable(cells, option, samples, options.id_column, options.missing_value, log, options.average_repeats)
+        for option, cells in cells_by_option.items()
+    ]
+    if len(tables) > 1 and not (options.covariates or options.factors or needs_strata):
+        raise InputError(
+            "--covariate-file needs --covariates or --factors to say which columns to fit. "
+            f"The columns of {tables[1].name} are {some(tables[1].columns, 12)}."
+        )
+    return tables[::-1]
 
 
 def check_id_column(options: GenotypeOptions, tables: list[Cells]) -> None:
-    """It is used in each table that has it, and at least one must."""
+    """--id-column is used in each table that has it, and at least one must."""
     columns = [name for table in tables for name in table.header]
     if options.id_column is None or options.id_column in columns:
         return
@@ -167,8 +199,8 @@ def _no_column(tables: list[SampleTable] | list[Cells], known: list[str], column
     return InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
 
 
-def _levels(name: str, labels: np.ndarray) -> Factor:
-    """The sorted levels, numerically if all are numbers, and each sample's."""
+def _factor(name: str, labels: np.ndarray) -> Factor:
+    """Its levels are sorted, as numbers if all of them are numbers."""
     levels = sorted(set(labels))
     if len(levels) > MAX_LEVELS:
         raise InputError(

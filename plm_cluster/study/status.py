@@ -23,22 +23,25 @@ class Status:
     def read(
         self, trait: str, values: np.ndarray, words: list[str] | None, where: Callable[[int], str]
     ) -> tuple[np.ndarray, Classes | None]:
-        """`values` are two or more numbers, or places among `words`. `where` describes a sample's cell."""
+        """Give the values as 1 for a case and 0 for a control, with what those were called.
+
+        `values` are two or more numbers, or places among `words`. `where` describes a sample's cell.
+        """
         distinct, sizes = np.unique(values, return_counts=True)
         if len(distinct) > 2 and not (self.is_required or words or self.case):
             return values, None
         names = [words[int(value)] if words else f"{value:.12g}" for value in distinct]
         if len(names) > 2:
-            raise InputError(
-                f"{where(int(np.argmax(values == distinct[sizes.argmin()])))}. {self._too_many(trait, names)}"
-            )
+            with_rarest = int(np.argmax(values == distinct[sizes.argmin()]))
+            raise InputError(f"{where(with_rarest)}. {self._too_many(trait, names)}")
         hints = _hints(names) if words else [0, 1]
         if self.case is not None:
             hints = [_same(name, self.case) for name in names]
             if not any(hints):
                 raise InputError(f"--case is {quoted(self.case)}, but the values of {trait} are {some(names)}.")
         case = int(hints[1] >= hints[0])
-        return (values == distinct[case]).astype(float), Classes(names[1 - case], names[case], hints[0] == hints[1])
+        classes = Classes(control=names[1 - case], case=names[case], is_guess=hints[0] == hints[1])
+        return (values == distinct[case]).astype(float), classes
 
     def _too_many(self, trait: str, names: list[str]) -> str:
         problem = f"{trait} has {count(len(names), 'value')} ({some(names)}), and cases and controls need two."
@@ -54,13 +57,14 @@ def names_a_status(words: list[str]) -> bool:
 
 
 def _hints(words: list[str]) -> list[int]:
+    """For each word, 1 if it suggests a case, -1 if it suggests a control, and otherwise 0."""
     keys = tuple(word.casefold() for word in words)
     return _INITIALS.get(keys) or [_HINTS.get(key, 0) for key in keys]
 
 
 def _same(name: str, given: str) -> bool:
     """Python's True and False come from a data frame as 1 and 0."""
-    number, key = text.number(name), text.plain(given).casefold()
-    return key == name.casefold() or (
-        number is not None and number == {"true": 1, "false": 0}.get(key, text.number(key))
-    )
+    key = text.plain(given).casefold()
+    number = text.number(name)
+    given_number = {"true": 1, "false": 0}.get(key, text.number(key))
+    return key == name.casefold() or (number is not None and number == given_number)
