@@ -5,9 +5,10 @@ import pytest
 
 from plm_cluster.backends import open_backend
 from plm_cluster.backends.base import Filters, Margins, State, pitch
+from plm_cluster.engine.hybrid import Helper
 from plm_cluster.engine.plan import Plan
 from plm_cluster.engine.slice import Held, Slice
-from plm_cluster.engine.sweep import Helper, Sweeper
+from plm_cluster.engine.sweep import Sweeper
 from plm_cluster.genotypes import CALLS, DOSAGES, MAX_DOSAGE_CODE
 from plm_cluster.projection import Projected
 from plm_cluster.switches import Switches

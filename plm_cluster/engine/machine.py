@@ -13,11 +13,11 @@ from ..errors import InputError, count
 from ..hardware import Seat, assign, peak_memory
 from ..log import Log, size_text
 from ..switches import Switches
+from .hybrid import Helper
 from .plan import Plan, Work, plan_slice, room_for_states
 from .reader import Rows, Shape
 from .rehearsal import Rehearsal, rehearse_selection
 from .slice import Slice
-from .sweep import Helper
 
 # The bytes that a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
 _HOST_SPARE = 900_000_000

@@ -1,7 +1,10 @@
-"""Single-marker tests of many residuals of one model. Each is one more weight column, since they all share s.
+"""Single-marker tests of many residuals of one model, such as those of several traits or of permutations.
 
-The sums give a test to more digits than are reported, unless the model explains nearly all of the marker. Those few are
-fitted from their own columns.
+A marker x has the gain c² / s for a residual r, where c = x'r and s is as in `gains.py`. All the residuals share s, so
+each of them costs one more weight column. Arrays of residuals are residuals x samples.
+
+The sums give a test to more digits than are reported, unless the model explains nearly all of the marker. Those few
+markers are refitted from their genotypes.
 """
 
 import itertools
@@ -18,111 +21,131 @@ from .gains import Gains
 from .plan import COLUMNS_PER_PASS
 
 _PRECISE = 1e-4  # the least share of its centred squares that a marker keeps, for its sums to be trusted
+_ALIASED_REASON = REASONS.index("aliased")
 
 
 class Hits(NamedTuple):
-    records: np.ndarray  # of `HIT`, in no order: at least those whose gain reaches the cut
-    sample: np.ndarray  # of gains
+    """What a slice gives for one residual."""
+
+    records: np.ndarray  # of `HIT`, in no order: at least the markers whose gain reaches the cut
+    sample: np.ndarray  # the gains of evenly spaced markers
 
 
-def _by_column(parts: list[np.ndarray], n_columns: int) -> list[np.ndarray]:
-    """NumPy moves words many times faster than records."""
-    words = np.concatenate([own.view(np.int64) for own in parts]).reshape(-1, HIT.itemsize // 8)
-    if n_columns == 1:
-        return [words.view(HIT).ravel()]
-    columns = words.view(HIT)["column"].ravel().astype(np.uint8)
-    records = words.take(np.argsort(columns, kind="stable"), axis=0).view(HIT).ravel()
-    return np.split(records, np.bincount(columns, minlength=n_columns).cumsum()[:-1])
+class _Collected(NamedTuple):
+    """The hits of a batch of residuals, block by block."""
+
+    residuals: np.ndarray
+    records: list[np.ndarray]  # each of `HIT`
+    samples: list[np.ndarray]  # each is residuals x sampled markers, with -1 for a marker that is passed over
 
 
 class MarkerTests:
-    """Each method asks for its columns, and gives a function for the outcome on this slice."""
+    """`best` and `hits` ask for their columns, and give a function that makes the pass and gives the outcome."""
 
     def __init__(self, gains: Gains) -> None:
-        self.gains, self._model, self._backend = gains, gains.model, gains.markers.backend
+        self.gains = gains
+        self._model = gains.model
+        self._backend = gains.markers.backend
 
     def f_values(self, gains: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
-        return gains / np.maximum(rss - gains, np.maximum(PERFECT * rss, 1e-300)) * (self._model.df_resid - 1)
+        """F = gain / (rss - gain) times the residual df with the marker fitted. A perfect fit has a finite F."""
+        least_rss = np.maximum(PERFECT * rss, 1e-300)
+        return gains / np.maximum(rss - gains, least_rss) * (self._model.df_resid - 1)
 
     def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
-        """Each residual's largest -log10 p."""
-        backend, parts = self._backend, []
-        for start in range(0, len(residuals), COLUMNS_PER_PASS):
-            own = residuals[start : start + COLUMNS_PER_PASS]
-            parts.append(best := backend.to_backend(np.zeros(len(own))))
-            self._ask(own, lambda _, state, sums, best=best: backend.peaks(state, sums, _PRECISE, best))
+        """Ask for each residual's largest -log10 p on this slice."""
+        backend = self._backend
+
+        def raise_peaks(peaks: Array, _: int, state: State, sums: Array) -> None:
+            backend.peaks(state, sums, _PRECISE, peaks)
+
+        peaks_by_batch = []
+        for part in _batches(len(residuals)):
+            peaks = backend.to_backend(np.zeros(len(residuals[part])))
+            peaks_by_batch.append(peaks)
+            self._ask(residuals[part], partial(raise_peaks, peaks))
 
         def outcome() -> np.ndarray:
             self.gains.member.settle()
-            gains = np.concatenate(list(map(backend.to_host, parts)))
-            for hits in self._refitted(self._doubtful, residuals):
-                np.maximum.at(gains, hits["column"], hits["c"] ** 2 / hits["s"])
-            return f_neg_log10_ps(self.f_values(gains, np.vecdot(residuals, residuals)), 1, self._model.df_resid - 1)
+            best_gains = np.concatenate([backend.to_host(peaks) for peaks in peaks_by_batch])
+            for records in self._refit_imprecise(residuals):
+                np.maximum.at(best_gains, records["column"], _gains_of(records))
+            f = self.f_values(best_gains, np.vecdot(residuals, residuals))
+            return f_neg_log10_ps(f, 1, self._model.df_resid - 1)
 
         return outcome
 
     def hits(self, residuals: np.ndarray, cuts: np.ndarray, stride: int, phase: int) -> Callable[[], Iterator[Hits]]:
-        """For each residual.
+        """Ask, for each residual, for the markers whose gain reaches its cut and for a sample of all the gains.
 
         The sample is of the markers whose position and `phase` add up to a multiple of `stride`.
         """
-        backend, firsts = self._backend, range(0, len(residuals), COLUMNS_PER_PASS)
-        found = {first: [np.empty(0, HIT)] for first in firsts}
-        samples = {first: [np.empty((len(residuals[first:][:COLUMNS_PER_PASS]), 0))] for first in firsts}
+        backend = self._backend
 
-        def use(first: int, own_cuts: Array, start: int, state: State, sums: Array) -> None:
-            samples[first].append(backend.sampled(state, sums, _PRECISE, -(phase + start) % stride, stride))
-            found[first].append(own := backend.hits(state, sums, _PRECISE, own_cuts))
-            own["position"] += start
+        def collect(batch: _Collected, batch_cuts: Array, start: int, state: State, sums: Array) -> None:
+            first_sampled = -(phase + start) % stride
+            batch.samples.append(backend.sampled(state, sums, _PRECISE, first_sampled, stride))
+            records = backend.hits(state, sums, _PRECISE, batch_cuts)
+            records["position"] += start
+            batch.records.append(records)
 
-        for first in firsts:
-            own = slice(first, first + COLUMNS_PER_PASS)
-            self._ask(residuals[own], partial(use, first, backend.to_backend(cuts[own])))
+        batches = []
+        for part in _batches(len(residuals)):
+            batch = _Collected(residuals[part], [np.empty(0, HIT)], [np.empty((len(residuals[part]), 0))])
+            batches.append(batch)
+            self._ask(batch.residuals, partial(collect, batch, backend.to_backend(cuts[part])))
 
         def outcome() -> Iterator[Hits]:
             self.gains.member.settle()
-            for first in firsts:
-                own = residuals[first : first + COLUMNS_PER_PASS]
-                for hits in self._refitted(self._doubtful, own):
-                    found[first].append(hits)
-                    hits = hits[(hits["position"] + np.int64(phase)) % stride == 0].reshape(len(own), -1)
-                    samples[first].append(hits["c"] ** 2 / hits["s"])
-                for hits, sample in zip(
-                    _by_column(found.pop(first), len(own)), np.hstack(samples.pop(first)), strict=True
-                ):
-                    yield Hits(hits, sample[sample >= 0])
+            for batch in batches:
+                yield from self._finished(batch, stride, phase)
 
         return outcome
 
     def window_bests(self, width: int, phase: int) -> tuple[np.ndarray, np.ndarray]:
-        """For the model's own residual, the position and roughly the F of the best marker in each window. One begins
-        where the position and `phase` add up to a multiple of `width`. This takes no pass.
+        """For the model's residual, the position and roughly the F of the best marker in each window of markers.
+
+        A window begins where the position and `phase` add up to a multiple of `width`. This takes no pass.
         """
-        model, n, parts = self._model, len(self.gains.markers), [(np.empty(0, np.int64), np.empty(0))]
-        self.gains.check(model, [model.rss], catch_up=False)()
-        head, shares = min(-phase % width, n), self.gains.member.state.rivalry
-        for start, stop in itertools.pairwise(sorted({0, head, n - (n - head) % width, n})):
-            positions, values = self._backend.window_best(shares[start:stop], -(-(stop - start) // width), False)
-            parts.append((start + positions, values))
-        positions, values = map(np.concatenate, zip(*parts, strict=True))
-        return positions, self.f_values(values * model.rss, model.rss)
+        self.gains.rank_by_gain()
+        shares_of_rss = self.gains.member.state.rivalry
+        n_markers = len(self.gains.markers)
+        # The whole windows lie between these two positions, and there may be a part of a window on either side.
+        first_whole = min(-phase % width, n_markers)
+        end_of_whole = n_markers - (n_markers - first_whole) % width
+        positions = [np.empty(0, np.int64)]
+        best_shares = [np.empty(0)]
+        for start, stop in itertools.pairwise(sorted({0, first_whole, end_of_whole, n_markers})):
+            n_windows = -(-(stop - start) // width)
+            found, shares = self._backend.window_best(shares_of_rss[start:stop], n_windows, interleaved=False)
+            positions.append(start + found)
+            best_shares.append(shares)
+        rss = self._model.rss
+        return np.concatenate(positions), self.f_values(np.concatenate(best_shares) * rss, rss)
 
     def sample(self, first: int, stride: int) -> np.ndarray:
-        """Likewise, the F of the markers `first::stride`, or a negative number."""
+        """For the model's residual, the F of the markers `first::stride`. This takes no pass.
+
+        A marker that is passed over has a negative number.
+        """
         state = self.gains.member.state
-        return self.f_values(self._backend.sampled(state, state.c[None], _PRECISE, first, stride)[0], self._model.rss)
+        gains = self._backend.sampled(state, state.c[None], _PRECISE, first, stride)[0]
+        return self.f_values(gains, self._model.rss)
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """As from `Gains`, with the markers that only their refit shows to be aliased."""
+        """What `Gains.left_out` gives, and also the markers that only their refit shows to be aliased."""
         indices, reasons = self.gains.left_out()
-        fitted = [hits["position"] for hits in self._refitted(self._doubtful, self._model.residual[None])]
-        others = self.gains.markers.indices[np.setdiff1d(self._doubtful, np.concatenate([self._doubtful[:0], *fitted]))]
-        return np.append(indices, others), np.append(reasons, np.full(len(others), REASONS.index("aliased")))
+        aliased = self._imprecise
+        fitted = [records["position"] for records in self._refit_imprecise(self._model.residual[None])]
+        if fitted:
+            aliased = np.setdiff1d(aliased, np.concatenate(fitted))
+        indices = np.append(indices, self.gains.markers.indices[aliased])
+        return indices, np.append(reasons, np.full(len(aliased), _ALIASED_REASON))
 
     def rss_given(self, position: int, residual: np.ndarray) -> float:
-        """With one marker in the model.
+        """The sum of squares that is left of a residual once one marker is in the model.
 
-        As a fit nears perfection, the difference from its gain would lose its digits.
+        It is found from the genotypes, since the rss less the gain loses its digits as a fit nears perfection.
         """
         codes, _ = next(self.gains.member.codes(np.array([position])))
         rest = self._model.project(self.gains.markers.coding.impute(codes)).rest[0]
@@ -132,29 +155,68 @@ class MarkerTests:
     def _ask(self, residuals: np.ndarray, use: Callable[..., object]) -> None:
         self.gains.member.ask(self._model.as_weights(residuals), use)
 
-    @cached_property
-    def _doubtful(self) -> np.ndarray:
-        """The positions of the markers that the back end passes over, but that may not be aliased."""
-        if not len(imprecise := np.flatnonzero(self.gains.reasons(2 * _PRECISE) == REASONS.index("aliased"))):
-            return imprecise
-        imprecise = imprecise[self.gains.reasons(ALIASED)[imprecise] < 0]
-        if not len(imprecise):
-            return imprecise
-        css, s = (self._backend.to_host(own)[imprecise] for own in self.gains.member.state[1:3])
-        return imprecise[s <= _PRECISE * css]
+    def _finished(self, batch: _Collected, stride: int, phase: int) -> Iterator[Hits]:
+        """Add the imprecise markers to a batch, and sort it by residual. That empties the batch, to save memory."""
+        n_residuals = len(batch.residuals)
+        for records in self._refit_imprecise(batch.residuals):
+            batch.records.append(records)
+            is_sampled = (records["position"] + np.int64(phase)) % stride == 0
+            batch.samples.append(_gains_of(records[is_sampled]).reshape(n_residuals, -1))
+        records_by_residual = _by_column(batch.records, n_residuals)
+        batch.records.clear()
+        samples = np.hstack(batch.samples)
+        batch.samples.clear()
+        for records, sample in zip(records_by_residual, samples, strict=True):
+            yield Hits(records, sample[sample >= 0])
 
-    def _refitted(self, positions: np.ndarray, residuals: np.ndarray) -> Iterator[np.ndarray]:
-        coding, done = self.gains.markers.coding, 0
-        for codes, which in self.gains.member.codes(positions):
-            split = self._model.project(coding.impute(codes))
-            is_fitted = ~split.aliased[which]
-            rows, own = np.array(which)[is_fitted], positions[done : done + len(which)][is_fitted]
-            hits = np.empty((len(residuals), len(rows)), HIT)
-            hits["column"], hits["position"] = np.arange(len(residuals))[:, None], own
-            hits["c"], hits["s"] = (
-                (residuals @ split.rest.T)[:, rows] / coding.scale,
-                split.rest_ss[rows] / coding.scale**2,
-            )
-            hits["mean"] = (split.mean[rows] - coding.low) / coding.scale
-            done += len(which)
-            yield hits.ravel()
+    @cached_property
+    def _imprecise(self) -> np.ndarray:
+        """The positions of the markers that the back end passes over, but that may not be aliased."""
+        positions = np.flatnonzero(self.gains.reasons(2 * _PRECISE) == _ALIASED_REASON)
+        if len(positions):
+            positions = positions[self.gains.reasons(ALIASED)[positions] < 0]
+        if not len(positions):
+            return positions
+        state = self.gains.member.state
+        css = self._backend.to_host(state.css)[positions]
+        s = self._backend.to_host(state.s)[positions]
+        return positions[s <= _PRECISE * css]
+
+    def _refit_imprecise(self, residuals: np.ndarray) -> Iterator[np.ndarray]:
+        """In batches, a `HIT` for each residual and each imprecise marker that proves not to be aliased."""
+        coding = self.gains.markers.coding
+        n_done = 0
+        for codes, row_of_marker in self.gains.member.codes(self._imprecise):
+            positions = self._imprecise[n_done : n_done + len(row_of_marker)]
+            n_done += len(positions)
+            projected = self._model.project(coding.impute(codes))
+            is_fitted = ~projected.aliased[row_of_marker]
+            rows = np.array(row_of_marker)[is_fitted]
+            # The model works in dosages, and a hit is in codes.
+            records = np.empty((len(residuals), len(rows)), HIT)
+            records["column"] = np.arange(len(residuals))[:, None]
+            records["position"] = positions[is_fitted]
+            records["c"] = (residuals @ projected.rest.T)[:, rows] / coding.scale
+            records["s"] = projected.rest_ss[rows] / coding.scale**2
+            records["mean"] = (projected.mean[rows] - coding.low) / coding.scale
+            yield records.ravel()
+
+
+def _batches(n_residuals: int) -> list[slice]:
+    return [slice(first, first + COLUMNS_PER_PASS) for first in range(0, n_residuals, COLUMNS_PER_PASS)]
+
+
+def _gains_of(records: np.ndarray) -> np.ndarray:
+    return records["c"] ** 2 / records["s"]
+
+
+def _by_column(parts: list[np.ndarray], n_columns: int) -> list[np.ndarray]:
+    """Join arrays of `HIT`, and split them by column. They are moved as words, which NumPy does many times faster."""
+    words = np.concatenate([part.view(np.int64) for part in parts]).reshape(-1, HIT.itemsize // 8)
+    if n_columns == 1:
+        return [words.view(HIT).ravel()]
+    columns = words.view(HIT)["column"].ravel().astype(np.uint8)
+    order = np.argsort(columns, kind="stable")
+    records = words.take(order, axis=0).view(HIT).ravel()
+    ends = np.bincount(columns, minlength=n_columns).cumsum()
+    return np.split(records, ends[:-1])

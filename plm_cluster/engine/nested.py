@@ -1,7 +1,8 @@
 """Every marker's gain when it has a slope in each family. The families are the model's groups.
 
-A marker is then one column per family, so s is a matrix and c a vector, and each vector of the basis is one weight
-column per family. The back end takes the sums, and the host keeps the rest.
+A marker is then a matrix X with one column per family. With Q the model's basis and r its residual, s = X'X - X'QQ'X is
+families x families, c = X'r has a number for each family, and the gain is c' s⁻¹ c. Each vector of the basis costs one
+weight column per family. The back end takes the sums, and the host keeps s and c.
 """
 
 from collections.abc import Callable
@@ -12,152 +13,209 @@ import numpy as np
 from ..backends.base import FILTERS_ONLY, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.model import Model
+from .counting import counting
+from .gains import vector_effects
 from .plan import COLUMNS_PER_PASS
 from .reader import spans
-from .sweep import Member, counting
+from .sweep import Member
 
 MAX_NESTED_LEVELS = COLUMNS_PER_PASS
+_CACHED_VALUES = 1 << 16  # of s, that a thread updates at once
 
 
 def bytes_per_marker(n_families: int) -> int:
-    return 8 * (n_families + 3 + _rows_at_once(n_families)) * n_families + 64
+    """The host memory that `NestedGains` takes."""
+    return 8 * (n_families + 3 + _vectors_at_once(n_families)) * n_families + 64
 
 
-def _rows_at_once(n_families: int) -> int:
-    """Basis vectors whose sums are held, and then taken out of s in one sweep over it."""
+def _vectors_at_once(n_families: int) -> int:
+    """How many basis vectors have their sums held, and then taken out of s in one sweep over it."""
     return n_families // 4 + 1
 
 
 def by_family(model: Model, rows: np.ndarray) -> np.ndarray:
-    """Each row as one for each family, with 0 in the others."""
-    flags = model.groups == np.arange(len(model.group_sizes))[:, None]
-    return (rows[:, None] * flags).reshape(-1, model.n)
+    """Turn each row (rows x samples) into one row for each family, which is 0 outside that family."""
+    families = np.arange(len(model.group_sizes))
+    is_in_family = model.groups == families[:, None]
+    return (rows[:, None] * is_in_family).reshape(-1, model.n)
+
+
+class NestedGains:
+    """The nested gains of one slice for one model. Passes are only asked for, and made when an answer is needed."""
+
+    def __init__(self, member: Member, model: Model) -> None:
+        self.member = member
+        self.markers = member.markers
+        self.model = model
+        self._n_families = n_families = len(model.group_sizes)
+        n_markers = len(self.markers)
+        self._s = np.zeros((n_markers, n_families, n_families))
+        self._c = np.zeros((n_markers, 1, n_families))  # the middle axis is for residuals, of which there is one
+        self._css = np.zeros((n_markers, n_families))  # each column's centred squares, by which aliasing is judged
+        self._held_sums = np.empty((n_markers, _vectors_at_once(n_families), n_families))
+        self._countings = [self._counting_of(family) for family in range(n_families)]
+
+        member.see_rows = self._start
+        self._advance(model.vectors, shrink=1, shifts=np.zeros(model.n_vectors))
+        self._advance(model.residual[None], shrink=0, shifts=np.ones(1))
+        self._n_applied = model.n_vectors  # the model's vectors that s and c have seen
+
+    def catch_up(self) -> None:
+        """Ask for the pass for all that has entered the model."""
+        self._apply_vectors(self.model, self._n_applied, sign=1)
+        self._n_applied = self.model.n_vectors
+
+    def give_back(self, smaller: Model, restored: Model) -> None:
+        """Go on with a model that has lost some columns. `restored` is that model with those columns added again."""
+        self.catch_up()
+        self._apply_vectors(restored, smaller.n_vectors, sign=-1)
+        self.model = smaller
+        self._n_applied = smaller.n_vectors
+
+    def scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each marker's -log10 p, or -1 if it cannot be tested; and a flag for those of which only a refit can tell."""
+        self.member.settle()
+        gains, df, is_doubtful = self._solve(0, self._c)
+        return self._neg_log10_p(gains[:, 0], df, self.model.rss), is_doubtful
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places in the file of this slice's markers that cannot now enter the model, and each one's reason."""
+        scores, is_doubtful = self.scores()
+        reasons = self.markers.backend.reasons(self.member.state, FILTERS_ONLY)
+        is_aliased = (reasons < 0) & (scores < 0) & ~is_doubtful
+        reasons[is_aliased] = REASONS.index("aliased")
+        is_left_out = reasons >= 0
+        return self.markers.indices[is_left_out], reasons[is_left_out]
+
+    def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+        """Ask for the largest -log10 p of each residual (residuals x samples).
+
+        Among markers with the same df the largest gain has the smallest p, so only that gain is kept for each df.
+        """
+        peaks = np.full((self._n_families + 1, len(residuals)), -1.0)  # df x residuals
+
+        def raise_peaks(first_residual: int, start: int, c: np.ndarray) -> None:
+            gains, df, _ = self._solve(start, np.ascontiguousarray(c))
+            for one_df in np.unique(df).tolist():
+                so_far = peaks[one_df, first_residual : first_residual + c.shape[1]]
+                np.maximum(so_far, gains[df == one_df].max(axis=0), out=so_far)
+
+        def outcome() -> np.ndarray:
+            self.member.settle()
+            df = np.where(peaks >= 0, np.arange(len(peaks))[:, None], 0)
+            scores = self._neg_log10_p(np.maximum(peaks, 0), df, np.vecdot(residuals, residuals))
+            return scores.max(axis=0, initial=0)
+
+        self._ask(residuals, raise_peaks)
+        return outcome
+
+    def _counting_of(self, family: int) -> Array:
+        """What the back end's `moments` takes to count one family."""
+        samples = self.member.samples[self.model.groups == family]
+        counts = np.bincount(samples, minlength=len(self.member.analysed))
+        return self.markers.backend.to_backend(counting(self.markers.coding, counts))
+
+    def _neg_log10_p(self, gains: np.ndarray, df: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
+        """Of F = (gain / df) / ((rss - gain) / df_resid), or -1 where either df is not positive."""
+        df_resid = self.model.df_resid - df
+        is_tested = (df > 0) & (df_resid > 0)
+        df = np.maximum(df, 1)
+        df_resid = np.maximum(df_resid, 1)
+        f = gains / df / np.maximum(rss - gains, self.model.rss_floor) * df_resid
+        return np.where(is_tested, f_neg_log10_ps(f, df, df_resid), -1)
+
+    def _solve(self, start: int, c: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From c (markers x residuals x families) of the markers from `start` on: the gains (markers x residuals), each
+        marker's df, and whether only a refit can tell that df.
+        """
+        from ..backends.cpu.nested import solve  # numba is slow to import, and a GPU needs it for nothing else
+
+        n_markers, n_residuals, _ = c.shape
+        block = slice(start, start + n_markers)
+        gains = np.empty((n_markers, n_residuals))
+        df = np.empty(n_markers, np.int64)
+        is_doubtful = np.empty(n_markers, bool)
+        work = partial(solve, self._s[block], self._css[block], c, gains, df, is_doubtful)
+        self.markers.backend.spread(work, n_markers, 256)
+        return gains, df, is_doubtful
+
+    def _start(self, start: int, rows: Array) -> None:
+        """Put each marker's centred squares within each family on the diagonal of its s.
+
+        A missing call counts as the marker's mean over all the families.
+        """
+        backend = self.markers.backend
+        coding = self.markers.coding
+        stop = start + len(rows)
+        state = self.member.state.part(start, stop)
+        overall_mean = backend.to_host(state.mean)
+        is_kept = backend.to_host(state.css) > 0
+        for family, size in enumerate(self.model.group_sizes):
+            moments = backend.to_host(backend.moments(rows, coding, self._countings[family]))
+            n_called, total, css_of_calls = _centred(moments)
+            mean_of_calls = total / np.maximum(n_called, 1)
+            n_missing = size - n_called
+            css_from_missing = n_called * n_missing / size * (mean_of_calls - overall_mean) ** 2
+            css_within = (css_of_calls + css_from_missing) * is_kept
+            self._s[start:stop, family, family] = css_within
+            # A column is judged as it is in the model: in dosages, and with 0 in the other families.
+            family_mean = (total + n_missing * overall_mean) / size + coding.low / coding.scale
+            css_between = size * (1 - size / self.model.n) * family_mean**2
+            self._css[start:stop, family] = (css_within + css_between) * (css_within > 0)
+
+    def _apply_vectors(self, model: Model, first: int, sign: int) -> None:
+        """Take a model's vectors from `first` on out of s and c or, with a sign of -1, put them back."""
+        self._advance(model.vectors[first:], shrink=sign, shifts=-sign * vector_effects(model, first))
+
+    def _advance(self, vectors: np.ndarray, shrink: int, shifts: np.ndarray) -> None:
+        """Ask for d = X'v of each vector v (vectors x samples), and with it s -= shrink * dd' and c += shift * d."""
+
+        def use(batch_shifts: np.ndarray, first_vector: int, start: int, sums: np.ndarray) -> None:
+            block = slice(start, start + len(sums))
+            n_held = first_vector + sums.shape[1]
+            self._held_sums[block, first_vector:n_held] = sums
+            if n_held == len(batch_shifts):
+                held_sums = self._held_sums[block, :n_held]
+                work = partial(_take_out, self._s[block], self._c[block], held_sums, shrink, batch_shifts)
+                self.markers.backend.spread(work, len(sums), 256)
+
+        batch_size = _vectors_at_once(self._n_families)
+        for first in range(0, len(vectors), batch_size):
+            batch = slice(first, first + batch_size)
+            self._ask(vectors[batch], partial(use, shifts[batch]))
+
+    def _ask(self, rows: np.ndarray, use: Callable[[int, int, np.ndarray], None]) -> None:
+        """Ask for the sums of some weights (rows x samples) within each family, a few rows at a time.
+
+        `use` is given the first of the rows, the first marker, and the sums as markers x rows x families.
+        """
+
+        def use_on_host(first_row: int, start: int, _: State, sums: Array) -> None:
+            by_marker = self.markers.backend.to_host(sums).T
+            use(first_row, start, by_marker.reshape(len(by_marker), -1, self._n_families))
+
+        n_rows = COLUMNS_PER_PASS // self._n_families
+        for first in range(0, len(rows), n_rows):
+            self.member.ask(by_family(self.model, rows[first : first + n_rows]), partial(use_on_host, first))
+
+
+def _centred(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The count, the sum and the centred sum of squares of each marker's calls, from a back end's moments."""
+    n_called, total, squares = moments.astype(np.float64)
+    if moments.dtype != float:  # whole moments are not yet centred
+        # About a whole number near the mean, the sum of squares is exact.
+        near = np.rint(total / np.maximum(n_called, 1))
+        squares -= near * (2 * total - near * n_called)
+        squares -= (total - near * n_called) ** 2 / np.maximum(n_called, 1)
+    return n_called, total, squares
 
 
 def _take_out(
     s: np.ndarray, c: np.ndarray, sums: np.ndarray, shrink: int, shifts: np.ndarray, start: int, stop: int
 ) -> None:
-    for first, last in spans(start, stop, (1 << 16) // s[0].size):
-        own = sums[first:last]
+    """For the markers `start..stop`, with D each one's sums (vectors x families): s -= shrink D'D and c += shifts D."""
+    for first, last in spans(start, stop, _CACHED_VALUES // s[0].size):
+        d = sums[first:last]
         if shrink:
-            s[first:last] -= (shrink * own).swapaxes(1, 2) @ own
-        c[first:last, 0] += shifts @ own
-
-
-class NestedGains:
-    def __init__(self, member: Member, model: Model) -> None:
-        self.member, self.markers, self.model = member, member.markers, model
-        m, n = len(member.markers), len(model.group_sizes)
-        self._s, self._css, self._c = np.zeros((m, n, n)), np.zeros((m, n)), np.zeros((m, 1, n))
-        self._held = np.empty((m, _rows_at_once(n), n))
-        counts = (
-            np.bincount(member.samples[model.groups == family], minlength=len(member.analysed)) for family in range(n)
-        )
-        self._countings = [self.markers.backend.to_backend(counting(self.markers.coding, own)) for own in counts]
-        member.see_rows = self._start
-        self._advance(model.vectors, 1, np.zeros(model.n_vectors))
-        self._advance(model.residual[None], 0, np.ones(1))
-        self._n_applied = model.n_vectors
-
-    def catch_up(self) -> None:
-        """Ask for the pass for all that has entered the model."""
-        self._apply(self.model, self._n_applied, 1)
-        self._n_applied = self.model.n_vectors
-
-    def give_back(self, smaller: Model, restored: Model) -> None:
-        """As for `Gains`."""
-        self.catch_up()
-        self._apply(restored, smaller.n_vectors, -1)
-        self.model, self._n_applied = smaller, smaller.n_vectors
-
-    def scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each marker's -log10 p, or -1 if it cannot be tested; and whether only a refit can tell."""
-        self.member.settle()
-        gains, df, is_doubtful = self._solved(0, self._c)
-        return self._scores(gains[:, 0], df, self.model.rss), is_doubtful
-
-    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
-        scores, is_doubtful = self.scores()
-        reasons = self.markers.backend.reasons(self.member.state, FILTERS_ONLY)
-        reasons[(reasons < 0) & (scores < 0) & ~is_doubtful] = REASONS.index("aliased")
-        return self.markers.indices[reasons >= 0], reasons[reasons >= 0]
-
-    def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
-        """Ask for each residual's largest -log10 p."""
-        peaks = np.full((len(self.model.group_sizes) + 1, len(residuals)), -1.0)  # for each df
-
-        def use(first: int, start: int, c: np.ndarray) -> None:
-            gains, df, _ = self._solved(start, np.ascontiguousarray(c))
-            for own in np.unique(df).tolist():
-                best = peaks[own, first : first + c.shape[1]]
-                np.maximum(best, gains[df == own].max(axis=0), out=best)
-
-        def outcome() -> np.ndarray:
-            self.member.settle()
-            df = np.arange(len(peaks))[:, None] * (peaks >= 0)
-            return self._scores(np.maximum(peaks, 0), df, np.vecdot(residuals, residuals)).max(axis=0, initial=0)
-
-        self._ask(residuals, use)
-        return outcome
-
-    def _scores(self, gains: np.ndarray, df: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
-        df_resid = self.model.df_resid - df
-        is_tested, df, df_resid = (df > 0) & (df_resid > 0), np.maximum(df, 1), np.maximum(df_resid, 1)
-        f = gains / df / np.maximum(rss - gains, self.model.rss_floor) * df_resid
-        return np.where(is_tested, f_neg_log10_ps(f, df, df_resid), -1)
-
-    def _solved(self, start: int, c: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        from ..backends.cpu.nested import solve  # numba is slow to import, and a GPU needs it for nothing else
-
-        out, own = (
-            (np.empty(c.shape[:2]), np.empty(len(c), np.int64), np.empty(len(c), bool)),
-            slice(start, start + len(c)),
-        )
-        self.markers.backend.spread(partial(solve, self._s[own], self._css[own], c, *out), len(c), 256)
-        return out
-
-    def _start(self, start: int, rows: Array) -> None:
-        """The squares within each family, where a missing call is the marker's mean over all of them."""
-        backend, model, stop = self.markers.backend, self.model, start + len(rows)
-        mean, css = map(backend.to_host, self.member.state.part(start, stop)[:2])
-        for family, (own, size) in enumerate(zip(self._countings, model.group_sizes, strict=True)):
-            moments = backend.to_host(backend.moments(rows, self.markers.coding, own))
-            called, total, squares = moments.astype(np.float64)
-            own_mean = total / np.maximum(called, 1)
-            if moments.dtype != float:  # whole, and not yet centred
-                near = np.rint(own_mean)
-                squares -= near * (2 * total - near * called)
-                squares -= (total - near * called) ** 2 / np.maximum(called, 1)
-            within = (squares + called * (size - called) / size * (own_mean - mean) ** 2) * (css > 0)
-            # A column is judged as it is in the model: in dosages, and with 0 in the other families.
-            level = (total + (size - called) * mean) / size + self.markers.coding.low / self.markers.coding.scale
-            self._s[start:stop, family, family] = within
-            self._css[start:stop, family] = (within + size * (1 - size / model.n) * level**2) * (within > 0)
-
-    def _apply(self, model: Model, first: int, sign: int) -> None:
-        self._advance(model.vectors[first:], sign, -sign * np.array(model.effects[len(model.group_sizes) + first :]))
-
-    def _advance(self, rows: np.ndarray, shrink: int, shifts: np.ndarray) -> None:
-        size = _rows_at_once(len(self.model.group_sizes))
-
-        def use(first: int, n_rows: int, within: int, start: int, d: np.ndarray) -> None:
-            own = slice(start, start + len(d))
-            self._held[own, within : within + d.shape[1]] = d
-            if within + d.shape[1] == n_rows:
-                work = partial(
-                    _take_out, self._s[own], self._c[own], self._held[own, :n_rows], shrink, shifts[first:][:n_rows]
-                )
-                self.markers.backend.spread(work, len(d), 256)
-
-        for first in range(0, len(rows), size):
-            self._ask(some := rows[first : first + size], partial(use, first, len(some)))
-
-    def _ask(self, rows: np.ndarray, use: Callable[[int, int, np.ndarray], None]) -> None:
-        """`use` takes the first row, the first marker, and the sums as markers x rows x families."""
-        n = len(self.model.group_sizes)
-
-        def on_host(first: int, start: int, _: State, sums: Array) -> None:
-            use(first, start, self.markers.backend.to_host(sums).T.reshape(sums.shape[1], -1, n))
-
-        for first in range(0, len(rows), size := COLUMNS_PER_PASS // n):
-            self.member.ask(by_family(self.model, rows[first : first + size]), partial(on_host, first))
+            s[first:last] -= (shrink * d).swapaxes(1, 2) @ d
+        c[first:last, 0] += shifts @ d

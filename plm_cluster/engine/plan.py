@@ -1,4 +1,4 @@
-"""Where each part of a slice lives, given the memory that its rank may use."""
+"""Where each part of a slice lives, given the memory that its rank may use. That memory is called its room."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,23 +11,25 @@ from ..log import size_text
 
 COLUMNS_PER_PASS = 128
 READ_BUFFERS = 3
-_GPU_SCRATCH, _CPU_SCRATCH = 1 << 24, 1 << 19  # sums at once on a GPU, and per CPU thread
-_TEAM_SCRATCH = 8  # times as many for several models, each of which launches kernels for every piece of a pass
-_SCRATCH_BYTES = 16  # per sum: itself, and the moments beside it in the first pass
-_INDEX_BYTES = 4
-_CPU_BYTES = 9  # per marker, for the bounds on its gain or, beside a GPU, for its mean
+_GPU_SCRATCH = 1 << 24  # sums at once on a GPU
+_CPU_SCRATCH = 1 << 19  # sums at once for each thread of the CPU
+_TEAM_SCRATCH = 8  # times as many sums for several models, each of which launches kernels for every piece of a pass
+_SCRATCH_BYTES = 16  # for each sum: the sum itself, and the moments beside it in the first pass
+_INDEX_BYTES = 4  # for each marker's place in the file
+_CPU_BYTES = 9  # for each marker: the bounds on its gain or, beside a GPU, its mean
 
 
 class Workspace(NamedTuple):
     """What a scan of pairs, or --nest, takes beside the slice."""
 
-    n_bytes: int = 0  # where it computes
+    n_bytes: int = 0  # where it computes: on the GPU if there is one, and otherwise on the host
     host_bytes: int = 0
     block: int = 0  # markers on a side of a tile
     n_kept: int = 0  # markers whose blocks are made only once
 
 
-Work = Callable[[int, bool], Workspace]  # from the room where it computes, and whether that is a GPU
+# Chooses a workspace, given the room where it computes and whether that is on a GPU.
+Work = Callable[[int, bool], Workspace]
 
 
 @dataclass(frozen=True)
@@ -39,20 +41,20 @@ class Plan:
     on_device: int = 0
     on_host: int = 0
     in_store: int = 0
-    block: int = 0  # markers moved at once
-    scratch_values: int = 0
+    block: int = 0  # markers that are moved at once
+    scratch_values: int = 0  # sums that are taken at once
     device_bytes: int = 0
     host_bytes: int = 0
     work: Workspace = Workspace()
-    n_states: int = 1  # models whose running numbers it holds at once
+    n_states: int = 1  # models whose running numbers are held at once
 
     @property
     def n_markers(self) -> int:
         return self.on_device + self.on_host + self.in_store
 
     def in_store_only(self) -> "Plan":
-        """For a single pass."""
-        return replace(self, on_device=0, on_host=0, in_store=self.on_device + self.on_host + self.in_store)
+        """The same plan for a single pass, which gains nothing by keeping markers in memory."""
+        return replace(self, on_device=0, on_host=0, in_store=self.n_markers)
 
 
 def plan_slice(
@@ -66,68 +68,136 @@ def plan_slice(
     work: Work | None = None,
     n_states: int = 1,
 ) -> Plan:
-    """`device_room` is None for the CPU. Buffers take at most a quarter of a room, so that small ones work too."""
-    m, row = n_markers, pitch(coding, n_samples)
-    host_need = m * (_INDEX_BYTES + _CPU_BYTES + (n_states * STATE_BYTES if device_room is None else 0))
-    space = work(host_room if device_room is None else device_room, device_room is not None) if work else Workspace()
-    host_need += space.host_bytes + (space.n_bytes if device_room is None else 0)
-    device_need = m * n_states * STATE_BYTES + space.n_bytes
-    least_room = max(host_room - host_need, 0) if device_room is None else max(device_room - device_need, 0)
-    most_scratch = threads * _CPU_SCRATCH if device_room is None else _GPU_SCRATCH * min(n_states, _TEAM_SCRATCH)
-    scratch = max(COLUMNS_PER_PASS, min(most_scratch, m * COLUMNS_PER_PASS, least_room // 8 // _SCRATCH_BYTES))
-    # A block costs about a millisecond to handle, and a buffer takes time to pin, so they grow with the slice.
-    buffer_bytes = min(
-        max(1 << 26, m * row // 32), 1 << 28, min(least_room, host_room - host_need) // 8 // READ_BUFFERS
-    )
-    block = max(1, min(m, buffer_bytes // row))
-    host_need += READ_BUFFERS * block * row
+    """Fill the device with markers and then the host, after all that must be there. The CPU has no `device_room`.
 
-    on_device = device_bytes = 0
+    Buffers take at most a quarter of a room, so that small rooms work too.
+    """
+    row_bytes = pitch(coding, n_samples)
     if device_room is None:
-        host_need += scratch * _SCRATCH_BYTES
-        why = ""
-    else:
-        fixed = device_need + scratch * _SCRATCH_BYTES
-        whole, least = fixed + m * row, fixed + STREAM_BUFFERS * block * row
-        why = f"the slice needs {size_text(whole)} on the GPU, and {size_text(device_room)} may be used"
-        if whole <= device_room:
-            mode, on_device, device_bytes = "hybrid" if mode == "hybrid" else "gpu", m, whole
-        elif mode == "gpu":
-            raise InputError(
-                f"--mode gpu does not fit: {why}. Use --mode auto, more GPUs, or a larger --device-memory."
-            )
-        elif least <= device_room:
-            mode, on_device = "hybrid", (device_room - least) // row
-            device_bytes = least + on_device * row
-        elif mode == "hybrid":
-            raise InputError(
-                f"--mode hybrid needs {size_text(least)} on the GPU before any genotypes, and "
-                f"{size_text(device_room)} may be used. Use --mode auto, more GPUs, or a larger --device-memory."
-            )
-        else:
-            on_cpu = plan_slice(m, coding, n_samples, "cpu", threads, host_room, None, work, n_states)
-            why = f"the least it needs is {size_text(least)} on the GPU, and {size_text(device_room)} may be used"
-            return replace(on_cpu, why=why)
+        plan = _plan_for_cpu(n_markers, row_bytes, threads, host_room, work, n_states)
+        return _fill_host(plan, row_bytes, host_room)
 
-    if host_need > host_room:
-        also, fewer = (" with its best pairs", "a smaller --top, ") if space.block else ("", "")
+    plan = _plan_for_gpu(n_markers, row_bytes, host_room, device_room, work, n_states)
+    whole_bytes = plan.device_bytes + n_markers * row_bytes
+    least_bytes = plan.device_bytes + STREAM_BUFFERS * plan.block * row_bytes  # with every marker streamed
+    allowed = f"{size_text(device_room)} may be used"
+    why = f"the slice needs {size_text(whole_bytes)} on the GPU, and {allowed}"
+    remedy = "Use --mode auto, more GPUs, or a larger --device-memory."
+    if whole_bytes <= device_room:
+        mode = "hybrid" if mode == "hybrid" else "gpu"
+        on_device = n_markers
+        device_bytes = whole_bytes
+    elif mode == "gpu":
+        raise InputError(f"--mode gpu does not fit: {why}. {remedy}")
+    elif least_bytes <= device_room:
+        mode = "hybrid"
+        on_device = (device_room - least_bytes) // row_bytes
+        device_bytes = least_bytes + on_device * row_bytes
+    elif mode == "hybrid":
         raise InputError(
-            f"A slice of {m:,} markers{also} needs at least {size_text(host_need * 4 / 3)} of host memory, and "
-            f"{size_text(host_room)} may be used. Use more nodes, {fewer}or a larger --host-memory."
+            f"--mode hybrid needs {size_text(least_bytes)} on the GPU before any genotypes, and {allowed}. {remedy}"
         )
-    on_host = min(m - on_device, (host_room - host_need) // row)
-    mode = "cpu" if device_room is None else mode
-    in_store = m - on_device - on_host
-    host_need += on_host * row
-    return Plan(mode, why, on_device, on_host, in_store, block, scratch, device_bytes, host_need, space, n_states)
+    else:
+        plan = plan_slice(n_markers, coding, n_samples, "cpu", threads, host_room, None, work, n_states)
+        return replace(plan, why=f"the least it needs is {size_text(least_bytes)} on the GPU, and {allowed}")
+    plan = replace(
+        plan, mode=mode, why=why, on_device=on_device, in_store=n_markers - on_device, device_bytes=device_bytes
+    )
+    return _fill_host(plan, row_bytes, host_room)
 
 
 def room_for_states(plan: Plan, host_room: int, device_room: int | None) -> int:
-    """How many models could share a pass. They never displace markers from a slice that fits, and otherwise take a
-    quarter of the room, since each of them saves passes that are slow.
+    """How many models could share a pass, given the plan for one.
+
+    Their running numbers never displace markers from a slice that fits. If the slice does not fit they take a quarter
+    of the room, since each further model saves passes that are slow.
     """
-    m, is_on_cpu = plan.on_device + plan.on_host + plan.in_store, plan.mode == "cpu" or device_room is None
-    room, used = (host_room, plan.host_bytes) if is_on_cpu else (device_room or 0, plan.device_bytes)
-    fits = m == (plan.on_host if is_on_cpu else plan.on_device)
-    spare = (room - used) * 3 // 4 if fits else (room - m * (STATE_BYTES + _INDEX_BYTES + _CPU_BYTES)) // 4
-    return 1 + max(spare - (0 if fits else plan.work.host_bytes), 0) // max(m * STATE_BYTES, 1)
+    n_markers = plan.n_markers
+    if plan.mode == "cpu" or device_room is None:
+        room = host_room
+        unused = host_room - plan.host_bytes
+        fits = plan.on_host == n_markers
+    else:
+        room = device_room
+        unused = device_room - plan.device_bytes
+        fits = plan.on_device == n_markers
+    if fits:
+        spare = unused * 3 // 4
+    else:
+        spare = (room - n_markers * (STATE_BYTES + _INDEX_BYTES + _CPU_BYTES)) // 4 - plan.work.host_bytes
+    return 1 + max(spare, 0) // max(n_markers * STATE_BYTES, 1)
+
+
+def _plan_for_cpu(
+    n_markers: int, row_bytes: int, threads: int, host_room: int, work: Work | None, n_states: int
+) -> Plan:
+    """All that the CPU needs beside the genotypes, which are still in the store."""
+    workspace = work(host_room, False) if work else Workspace()
+    host_bytes = n_markers * (_INDEX_BYTES + _CPU_BYTES + n_states * STATE_BYTES)
+    host_bytes += workspace.host_bytes + workspace.n_bytes
+    spare = host_room - host_bytes
+    scratch_values = _scratch_values(n_markers, threads * _CPU_SCRATCH, spare)
+    block = _block_markers(n_markers, row_bytes, spare)
+    return Plan(
+        "cpu",
+        in_store=n_markers,
+        block=block,
+        scratch_values=scratch_values,
+        host_bytes=host_bytes + READ_BUFFERS * block * row_bytes + scratch_values * _SCRATCH_BYTES,
+        work=workspace,
+        n_states=n_states,
+    )
+
+
+def _plan_for_gpu(
+    n_markers: int, row_bytes: int, host_room: int, device_room: int, work: Work | None, n_states: int
+) -> Plan:
+    """All that a GPU and its host need beside the genotypes, which are still in the store."""
+    workspace = work(device_room, True) if work else Workspace()
+    host_bytes = n_markers * (_INDEX_BYTES + _CPU_BYTES) + workspace.host_bytes
+    device_bytes = n_markers * n_states * STATE_BYTES + workspace.n_bytes
+    device_spare = device_room - device_bytes
+    scratch_values = _scratch_values(n_markers, _GPU_SCRATCH * min(n_states, _TEAM_SCRATCH), device_spare)
+    block = _block_markers(n_markers, row_bytes, min(device_spare, host_room - host_bytes))
+    return Plan(
+        "gpu",
+        in_store=n_markers,
+        block=block,
+        scratch_values=scratch_values,
+        device_bytes=device_bytes + scratch_values * _SCRATCH_BYTES,
+        host_bytes=host_bytes + READ_BUFFERS * block * row_bytes,
+        work=workspace,
+        n_states=n_states,
+    )
+
+
+def _scratch_values(n_markers: int, wanted: int, spare_bytes: int) -> int:
+    """How many sums are taken at once: within an eighth of the spare bytes, but at least all those of one marker."""
+    affordable = spare_bytes // 8 // _SCRATCH_BYTES
+    return max(COLUMNS_PER_PASS, min(wanted, n_markers * COLUMNS_PER_PASS, affordable))
+
+
+def _block_markers(n_markers: int, row_bytes: int, spare_bytes: int) -> int:
+    """How many markers are moved at once. The buffers for reading stay within an eighth of the spare bytes.
+
+    A block costs about a millisecond to handle, and a buffer takes time to pin, so blocks grow with the slice.
+    """
+    wanted_bytes = min(max(1 << 26, n_markers * row_bytes // 32), 1 << 28)
+    buffer_bytes = min(wanted_bytes, spare_bytes // 8 // READ_BUFFERS)
+    return max(1, min(n_markers, buffer_bytes // row_bytes))
+
+
+def _fill_host(plan: Plan, row_bytes: int, host_room: int) -> Plan:
+    """Move as many markers from the store into host memory as fit."""
+    if plan.host_bytes > host_room:
+        has_pairs = plan.work.block > 0
+        with_pairs = " with its best pairs" if has_pairs else ""
+        fewer_pairs = "a smaller --top, " if has_pairs else ""
+        raise InputError(
+            f"A slice of {plan.n_markers:,} markers{with_pairs} needs at least {size_text(plan.host_bytes * 4 / 3)} "
+            f"of host memory, and {size_text(host_room)} may be used. "
+            f"Use more nodes, {fewer_pairs}or a larger --host-memory."
+        )
+    on_host = min(plan.in_store, (host_room - plan.host_bytes) // row_bytes)
+    host_bytes = plan.host_bytes + on_host * row_bytes
+    return replace(plan, on_host=on_host, in_store=plan.in_store - on_host, host_bytes=host_bytes)

@@ -1,73 +1,88 @@
 """Markers as blocks of float64 in the back end, for products between samples."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 
 from ..backends.base import Array, Backend, Filters
 from ..errors import InputError
 from ..log import Log, size_text
+from .counting import counting
 from .machine import Machine
 from .reader import Rows, read_rows
-from .sweep import counting
 
-MAX_SQUARE = 30_000  # samples, or other things, of which every pair has a number
+MAX_SQUARE = 30_000  # the most samples, traits or markers for a matrix that has a number for every pair of them
 _BLOCK_VALUES = 1 << 23
-_BLOCK_BYTES = 64 * _BLOCK_VALUES  # with all that is made of one
+_BLOCK_BYTES = 64 * _BLOCK_VALUES  # a block, with all the arrays that are made from it
 
 
 @contextmanager
 def product_backend(
     machine: Machine, mode: str, side: int, on_device: int, on_host: float, log: Log
 ) -> Iterator[Backend]:
-    """The GPU if it has room for so many square matrices, and otherwise the CPU."""
-    matrix, backend = 8 * side * side, machine.backend
-    if on_host * matrix > machine.host_room:
+    """The back end for products: the GPU if it has room for them, and otherwise the CPU.
+
+    The work needs `on_device` matrices of `side` x `side` where it computes, and `on_host` of them in host memory.
+    """
+    matrix_bytes = 8 * side * side
+    host_bytes = on_host * matrix_bytes
+    if host_bytes > machine.host_room:
         raise InputError(
-            f"The matrices of {side:,} rows need {size_text(on_host * matrix)} of host memory, and "
+            f"The matrices of {side:,} rows need {size_text(host_bytes)} of host memory, and "
             f"{size_text(machine.host_room)} may be used. "
             "Use fewer samples, traits or markers, or a larger --host-memory."
         )
-    if machine.device_room is None or (needed := on_device * matrix + _BLOCK_BYTES) <= machine.device_room:
-        log.say(f"Products run on {backend.device or f'the CPU: {machine.why_cpu}'}.")
-        yield backend
+    device_bytes = on_device * matrix_bytes + _BLOCK_BYTES
+    if machine.device_room is None or device_bytes <= machine.device_room:
+        hardware = machine.backend.device or f"the CPU: {machine.why_cpu}"
+        log.say(f"Products run on {hardware}.")
+        yield machine.backend
         return
-    why = f"they need {size_text(needed)} on the GPU, and {size_text(machine.device_room)} may be used"
+    why = f"they need {size_text(device_bytes)} on the GPU, and {size_text(machine.device_room)} may be used"
     if mode == "gpu":
         raise InputError(f"--mode gpu does not fit the products: {why}. Use --mode auto, or a larger --device-memory.")
     log.say(f"Products run on the CPU: {why}.")
-    try:
-        yield (backend := machine.open_cpu())
-    finally:
-        backend.close()
+    with closing(machine.open_cpu()) as cpu:
+        yield cpu
 
 
 class Unpacker:
-    """Holds one block at a time. `means` are its markers', in codes; `reasons` are places among `REASONS`, or -1."""
+    """Holds one block of markers at a time, and unpacks it for the `n` analysed samples.
+
+    After `read`, `means` has each marker's mean code, and `reasons` has its place among `REASONS`, or -1 if it is kept.
+    """
 
     def __init__(
         self, backend: Backend, source: Rows, analysed: np.ndarray, max_missing: float, min_maf: float
     ) -> None:
-        self.backend, self.coding, self._source, self.n = backend, source.coding, source, int(analysed.sum())
+        self.backend = backend
+        self.coding = source.coding
+        self.n = int(analysed.sum())
         self.block = max(256, min(_BLOCK_VALUES // source.n_samples, 1 << 14))
+        self._source = source
         self._filters = Filters(self.n, self.coding.top, max_missing, min_maf)
         self._counting = backend.to_backend(counting(self.coding, analysed))
         self._samples = backend.to_backend(np.flatnonzero(analysed).astype(np.int32))
 
     def read(self, indices: np.ndarray) -> None:
+        """Take up the markers at some places in the file, and apply the filters."""
         backend = self.backend
-        self._rows, state = backend.to_backend(read_rows(self._source, indices)), backend.new_state(len(indices))
+        self._rows = backend.to_backend(read_rows(self._source, indices))
+        state = backend.new_state(len(indices))
         backend.start(state, backend.moments(self._rows, self.coding, self._counting), self._filters)
         self.means = backend.to_host(state.mean)
+        # The mean of a marker that is left out is -1 less its reason.
         self.reasons = np.where(self.means < 0, -1 - self.means, -1).astype(np.int8)
 
     def values(self, centres: np.ndarray, scales: np.ndarray) -> Array:
         """Markers x the analysed samples: (code - centre) * scale, and 0 for a missing call."""
-        own = (self.backend.to_backend(np.array(array, np.float64)) for array in (centres, scales))
-        return self.backend.unpacked(self._rows, self.coding, self._samples, *own)
+        backend_centres = self.backend.to_backend(np.array(centres, np.float64))
+        backend_scales = self.backend.to_backend(np.array(scales, np.float64))
+        return self.backend.unpacked(self._rows, self.coding, self._samples, backend_centres, backend_scales)
 
     def zeros(self) -> Array:
+        """A matrix of samples x samples in the back end, to add products to."""
         return self.backend.to_backend(np.zeros((self.n, self.n)))
 
 

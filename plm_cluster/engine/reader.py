@@ -17,6 +17,8 @@ _PIECE_BYTES = 1 << 22  # no block of a store is larger
 
 
 class Shape(Protocol):
+    """What a plan needs to know of a store."""
+
     @property
     def coding(self) -> Coding: ...
 
@@ -32,19 +34,23 @@ class Rows(Shape, Protocol):
 
 
 class Reader:
-    """`indices` are the markers' places in the file, in rising order, and `block` is the most that a span holds."""
+    """`indices` are the markers' places in the file, in rising order. A span holds at most `block` markers."""
 
     def __init__(self, backend: Backend, source: Rows, indices: np.ndarray, block: int) -> None:
-        self._backend, self._source, self._indices, self._block = backend, source, indices, block
+        self._backend = backend
+        self._source = source
+        self._indices = indices
+        self._block = block
         self._row_bytes = source.coding.row_bytes(source.n_samples)
         self._buffers: list[np.ndarray] = []
 
     def fill(self, first: int, out: np.ndarray) -> None:
+        """Read as many markers as `out` has rows, from position `first` on."""
         with ThreadPoolExecutor(self._backend.threads) as pool:
             _finish(self._submit(pool, first, out))
 
     def reserve(self, n_blocks: int) -> None:
-        """Take the buffers for reading so many."""
+        """Take the buffers for reading so many blocks."""
         # A GPU pads rows as it copies them, so the store can be read straight into its buffers.
         width = self._row_bytes if self._backend.device else pitch(self._source.coding, self._source.n_samples)
         while len(self._buffers) < min(n_blocks, READ_BUFFERS):
@@ -52,7 +58,7 @@ class Reader:
             self._backend.pin(self._buffers[-1])
 
     def blocks(self, blocks: list[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-        """Each block is valid until the next is asked for, and the following ones are being read."""
+        """Give each span with its rows, which are valid until the next is asked for. Later spans are read meanwhile."""
         self.reserve(len(blocks))
         waiting: deque[tuple[Span, np.ndarray, list[Future[None]]]] = deque()
         with ThreadPoolExecutor(self._backend.threads) as pool:
@@ -67,14 +73,20 @@ class Reader:
                     yield span, rows
 
     def _submit(self, pool: ThreadPoolExecutor, first: int, out: np.ndarray) -> list[Future[None]]:
-        """Share a read among threads, cut at round places in the file so that no two need the same checksum's block."""
+        """Share a read among the threads.
+
+        It is cut at round places in the file, so that no two threads read and check the same block of the store.
+        """
         indices = self._indices[first : first + len(out)]
-        low, high = int(indices[0]), int(indices[-1]) + 1
-        size = 1 << (max(1, _PIECE_BYTES // self._row_bytes).bit_length() - 1)
+        low = int(indices[0])
+        high = int(indices[-1]) + 1
+        markers_in_piece = max(1, _PIECE_BYTES // self._row_bytes)
+        size = 1 << (markers_in_piece.bit_length() - 1)  # the power of two at or below that
         size *= -(-(high - low) // (size * self._backend.threads))  # few pieces, since each waits for Python's lock
-        cuts = np.searchsorted(indices, np.arange(low // size * size + size, high, size, dtype=indices.dtype)).tolist()
+        round_places = np.arange((low // size + 1) * size, high, size, dtype=indices.dtype)
+        cuts = np.searchsorted(indices, round_places).tolist()
         pieces = itertools.pairwise([0, *cuts, len(out)])
-        return [pool.submit(self._source.read, indices[a:b], out[a:b]) for a, b in pieces]
+        return [pool.submit(self._source.read, indices[start:stop], out[start:stop]) for start, stop in pieces]
 
 
 def read_rows(source: Rows, indices: np.ndarray) -> np.ndarray:
@@ -92,10 +104,12 @@ def read_codes(source: Rows, indices: np.ndarray) -> np.ndarray:
 def spans(start: int, stop: int, most: int) -> list[Span]:
     """A range cut evenly into the fewest parts of at most `most`."""
     n_parts = -(-(stop - start) // max(most, 1))
-    return list(itertools.pairwise(start + (stop - start) * part // max(n_parts, 1) for part in range(n_parts + 1)))
+    edges = (start + (stop - start) * part // max(n_parts, 1) for part in range(n_parts + 1))
+    return list(itertools.pairwise(edges))
 
 
 def _finish(reads: list[Future[None]]) -> None:
+    """Wait for all the reads before raising the error of any, so that none outlives its buffer."""
     wait(reads)
     for read in reads:
         read.result()

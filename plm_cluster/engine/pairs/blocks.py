@@ -8,7 +8,7 @@ import numpy as np
 from ...backends.base import Array
 from ...backends.tiles import Described, Tiles, padded
 from ...genotypes import Coding
-from ..sweep import left_out_row
+from ..counting import left_out_row
 from .space import Space
 from .statistic import Statistic, Traces
 
