@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from .formats.joining import check_same_samples, check_same_scale, joined
 from .formats.maps import MarkerMap, place_by_name
 from .formats.pgen import read_pgen
 from .formats.plink import read_plink
-from .formats.spool import Stream, spooled
+from .formats.spool import Spool, Stream, spooled
 from .formats.tables import has_id_column, read_table
 from .formats.text import format_suffix
 from .formats.vcf import is_vcf, read_bcf, read_vcf
@@ -36,7 +36,7 @@ from .options.kinds import names_text
 from .store import Store, is_store, write_store
 from .version import __version__
 
-# Text formats that PLINK reads, and how.
+# Text formats that plm does not read, each with the command that has PLINK convert it.
 _UNREAD = {
     ".ped": "plink --file NAME --allow-extra-chr --make-bed",
     ".tped": "plink --tfile NAME --allow-extra-chr --make-bed",
@@ -48,15 +48,17 @@ def flags(options: GenotypeOptions) -> list[str]:
     """The options that say how the genotypes are to be read, as a command takes them."""
     if not has_id_column(options):  # it is then meant for the traits alone
         options = dataclasses.replace(options, id_column=None)
-    return [
-        f"{flag(name)}={names_text(value) if isinstance(value, tuple) else value}"
-        for name, option in GenotypeOptions.declared().items()
-        if not option.kind.is_path and (value := getattr(options, name)) != option.default
-    ]
+    given = []
+    for name, option in GenotypeOptions.declared().items():
+        value = getattr(options, name)
+        if not option.kind.is_path and value != option.default:
+            text = names_text(value) if isinstance(value, tuple) else value
+            given.append(f"{flag(name)}={text}")
+    return given
 
 
 def origin(options: GenotypeOptions, checksums: list[str], version: str = __version__) -> str:
-    """Identifies a conversion, from its files' checksums and what else can change its outcome."""
+    """A hash that identifies a conversion, from its files' checksums and all else that can change its outcome."""
     return xxhash.xxh3_64_hexdigest(json.dumps([version, checksums, flags(options)]).encode())
 
 
@@ -73,7 +75,7 @@ def convert(
     threads: int,
     origin: str = "",
 ) -> None:
-    """Collective."""
+    """Write the genotypes as a store at `out`. Every rank must call this."""
     with opened(options, marker_map, out, comm, log, threads) as source:
         write_store(out, source, comm, log, threads, origin)
 
@@ -87,7 +89,7 @@ def opened(
     log: Log,
     threads: int,
 ) -> Iterator[Source]:
-    """Collective. Any scratch files lie beside `out`."""
+    """Open the genotypes as one source. Every rank must call this. Any scratch files lie beside `out`."""
     with ExitStack() as stack:
         stack.enter_context(writing(out))
 
@@ -101,7 +103,7 @@ def opened(
 
 
 def survey(options: GenotypeOptions, comm: Comm, log: Log, threads: int) -> Source:
-    """Collective. The samples, size and coding that a conversion would have."""
+    """The samples, size and coding that a conversion would have, with nothing written. Every rank must call this."""
     with ExitStack() as stack:
         return _open_all(options, stack, lambda: Path(os.devnull), comm, log, threads)
 
@@ -115,22 +117,19 @@ def summary(store: Store) -> str:
 def _open_all(
     options: GenotypeOptions, stack: ExitStack, new_spool: Callable[[], Path], comm: Comm, log: Log, threads: int
 ) -> Source:
-    """Every file's samples are checked before any stream is read. The ranks then take the streams in turn."""
+    """Open all the files, or the array, as one source. Every file's samples are checked before any stream is read."""
     paths = paths_in(options.genotypes)
-    for path, times in Counter(os.path.realpath(genotype_files(path)[0]) for path in paths).items():
-        if times > 1:
-            raise InputError(f"{path} is given {times} times. Name each file once, and PLINK's by .bed or .pgen alone.")
+    _refuse_repeated_files(paths)
     spools = [new_spool() for _ in paths]
-    files = [_open(path, options, stack, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
-    files = files or [read_array(options)]
-    for other in files[1:]:
-        check_same_samples(files[0].name, files[0].samples, other.name, other.samples)
-        if other.samples == files[0].samples:
-            other.samples = files[0].samples  # one copy for thousands of scaffolds
-    streams = [(place, own) for place, own in enumerate(files) if isinstance(own, Stream)]
-    mine = {place: spooled(stream, spools[place], threads, log) for place, stream in streams[comm.rank :: comm.size]}
-    read = {place: own for part in comm.allgather(mine) for place, own in part.items()}
-    sources = [own if isinstance(own, Source) else read[place].source(own) for place, own in enumerate(files)]
+    inputs = [_open(path, options, stack, spool, comm, log) for path, spool in zip(paths, spools, strict=True)]
+    if not inputs:
+        inputs = [read_array(options)]
+    first = inputs[0]
+    for other in inputs[1:]:
+        check_same_samples(first.name, first.samples, other.name, other.samples)
+        if other.samples == first.samples:
+            other.samples = first.samples  # one copy serves thousands of scaffolds
+    sources = _as_sources(inputs, spools, comm, log, threads)
     check_same_scale(sources)
     for source in sources:
         for note in source.notes:
@@ -138,7 +137,26 @@ def _open_all(
     return sources[0] if len(sources) == 1 else joined(f"{sources[0].name} with the other files", sources)
 
 
+def _refuse_repeated_files(paths: Sequence[Path]) -> None:
+    times_given = Counter(os.path.realpath(genotype_files(path)[0]) for path in paths)
+    for path, times in times_given.items():
+        if times > 1:
+            raise InputError(f"{path} is given {times} times. Name each file once, and PLINK's by .bed or .pgen alone.")
+
+
+def _as_sources(inputs: list[Source | Stream], spools: list[Path], comm: Comm, log: Log, threads: int) -> list[Source]:
+    """Read each stream into its spool, which makes it a source. The ranks take the streams in turn."""
+    streams = [(place, stream) for place, stream in enumerate(inputs) if isinstance(stream, Stream)]
+    local_streams = streams[comm.rank :: comm.size]
+    filled_here = {place: spooled(stream, spools[place], threads, log) for place, stream in local_streams}
+    filled: dict[int, Spool] = {}
+    for filled_by_rank in comm.allgather(filled_here):
+        filled.update(filled_by_rank)
+    return [given if isinstance(given, Source) else filled[place].source(given) for place, given in enumerate(inputs)]
+
+
 def _open(path: Path, options: GenotypeOptions, stack: ExitStack, spool: Path, comm: Comm, log: Log) -> Source | Stream:
+    """Open one file with the reader of its format."""
     files = genotype_files(path)
     suffix = format_suffix(files[0])
     if suffix == ".bed":
@@ -168,29 +186,32 @@ def _open(path: Path, options: GenotypeOptions, stack: ExitStack, spool: Path, c
 
 
 def source_of(store: Store, n_markers: int) -> Source:
-    """The first markers of a store."""
+    """The first `n_markers` markers of a store, as a source."""
 
     def batch(start: int, stop: int) -> Batch:
-        store.read(np.arange(start, stop), rows := np.empty((stop - start, store.row_bytes), np.uint8))
-        first, skipped = divmod(start, store.page_markers)
-        pages = [store.page(number) for number in range(first, -(-stop // store.page_markers))]
-        return rows, Markers.joined(pages)[skipped : skipped + len(rows)]
+        rows = np.empty((stop - start, store.row_bytes), np.uint8)
+        store.read(np.arange(start, stop), rows)
+        first_page, n_skipped = divmod(start, store.page_markers)
+        last_page = (stop - 1) // store.page_markers
+        pages = [store.page(number) for number in range(first_page, last_page + 1)]
+        return rows, Markers.joined(pages)[n_skipped : n_skipped + len(rows)]
 
     return Source(str(store.path), store.samples, n_markers, store.coding, partial(by_ranges, batch, n_markers))
 
 
 def _with_places(source: Source, marker_map: MarkerMap | None, comm: Comm, log: Log) -> Source:
-    """A marker's place is the map's, or else the file's, or else the one in its name."""
-    in_map: list[int] = []
-    in_names: list[int] = []
+    """The source with each marker's place taken from the map, or else from the file, or else from its name."""
+    # Each batch adds its count to these lists, which several threads can safely do at once.
+    placed_by_map: list[int] = []
+    placed_by_name: list[int] = []
     first_names: list[str] = []
 
     def place(make: Callable[[], Batch]) -> Batch:
         rows, markers = make()
         if marker_map:
-            in_map.append(marker_map.place(markers))
+            placed_by_map.append(marker_map.place(markers))
             first_names.extend(markers.name[: max(0, 5 - len(first_names))])
-        in_names.append(place_by_name(markers))
+        placed_by_name.append(place_by_name(markers))
         return rows, markers
 
     def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
@@ -198,8 +219,10 @@ def _with_places(source: Source, marker_map: MarkerMap | None, comm: Comm, log: 
 
     def check() -> None:
         if marker_map:
-            marker_map.report(sum(comm.allgather(sum(in_map))), source.n_markers, comm.broadcast(first_names), log)
-        if n_named := sum(comm.allgather(sum(in_names))):
+            n_mapped = sum(comm.allgather(sum(placed_by_map)))
+            marker_map.report(n_mapped, source.n_markers, comm.broadcast(first_names), log)
+        n_named = sum(comm.allgather(sum(placed_by_name)))
+        if n_named:
             log.say(f"{source.name}: places are taken from names such as S1_2306949 for {count(n_named, 'marker')}.")
 
     return dataclasses.replace(source, batches=batches, check=check)

@@ -5,22 +5,35 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from typing import NamedTuple
 
 from .errors import InputError
 
+
+class _LauncherSign(NamedTuple):
+    """The environment variables by which a launcher tells a process the number of ranks, and its own rank."""
+
+    launcher: str
+    size_variable: str | None
+    rank_variable: str
+
+
+_OPEN_MPI_LAUNCHER = "Open MPI's mpirun"
 # The order matters: mpiexec inside a Slurm job leaves SLURM_STEP_NUM_TASKS at 1 on every rank.
 # SLURM_NTASKS is no sign of a launcher, because a lone process in a batch script has it too.
 _SIGNS = (
-    ("Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_SIZE", "PMI_RANK"),
-    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-    ("a PMIx launcher", "", "PMIX_RANK"),
-    ("Cray's mpiexec", "", "PALS_RANKID"),
+    _LauncherSign(_OPEN_MPI_LAUNCHER, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    _LauncherSign("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_SIZE", "PMI_RANK"),
+    _LauncherSign("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+    _LauncherSign("a PMIx launcher", None, "PMIX_RANK"),
+    _LauncherSign("Cray's mpiexec", None, "PALS_RANKID"),
 )
 
 
 @dataclass(frozen=True)
 class Launch:
+    """What the launcher has told this process, before MPI starts."""
+
     launcher: str
     size: int | None  # None where the launcher does not say
     rank: int
@@ -29,17 +42,18 @@ class Launch:
     @classmethod
     def detect(cls, environ: Mapping[str, str] = os.environ) -> "Launch | None":
         """The launcher that started this process as one of several, if one did."""
-        for launcher, size, rank in _SIGNS:
-            if environ.get(size or rank, "").isdecimal():
-                n_ranks = int(environ[size]) if size else None
-                return (
-                    None if n_ranks == 1 else cls(launcher, n_ranks, int(environ.get(rank, 0)), "PMIX_RANK" in environ)
-                )
+        for launcher, size_variable, rank_variable in _SIGNS:
+            if not environ.get(size_variable or rank_variable, "").isdecimal():
+                continue
+            size = int(environ[size_variable]) if size_variable else None
+            if size == 1:
+                return None
+            return cls(launcher, size, rank=int(environ.get(rank_variable, 0)), pmix="PMIX_RANK" in environ)
         return None
 
     def check_library(self, vendor: str, from_wheel: bool) -> None:
         """Refuse a pairing in which MPI would abort as it starts, before we could say why."""
-        if (self.launcher == _SIGNS[0][0] and vendor != "Open MPI") or (self.pmix and from_wheel):
+        if (self.launcher == _OPEN_MPI_LAUNCHER and vendor != "Open MPI") or (self.pmix and from_wheel):
             raise self._mismatch(vendor, from_wheel, "which cannot work with it")
 
     def check_size(self, size: int, vendor: str, from_wheel: bool) -> None:
@@ -68,7 +82,8 @@ class Launch:
 
 def is_wheel(vendor: str, version: tuple[int, ...]) -> bool:
     """Whether the loaded library is that of the mpich wheel."""
+    major_and_minor = ".".join(map(str, version[:2]))
     try:
-        return vendor == "MPICH" and metadata.version("mpich").startswith(".".join(map(str, version[:2])) + ".")
+        return vendor == "MPICH" and metadata.version("mpich").startswith(f"{major_and_minor}.")
     except metadata.PackageNotFoundError:
         return False

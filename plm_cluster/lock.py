@@ -1,9 +1,9 @@
 """One job at a time for a folder, for one part of its run, or for a file.
 
 A job makes a file of its own in the folder and locks it, and the system drops that lock however the job ends. A rival
-that finds the lock held is refused. One that finds it free deletes the file. Some shared file systems have no locks,
-or keep them within one host, so that a live job's lock looks free. That job then misses its file before it next
-writes, and gives way.
+job that finds the lock held is refused. A rival that finds the lock free deletes the file. Some shared file systems
+have no locks, or keep them within one host, so that a live job's lock looks free. The live job then finds its file gone
+before it next writes, and gives way.
 """
 
 import errno
@@ -26,12 +26,15 @@ _TRIES = 6  # two jobs that start together see each other, and a killed job's ra
 
 
 class Holder(NamedTuple):
+    """A job that has a lock file in a folder."""
+
     path: Path
-    name: str
-    who: str
+    name: str  # the part that the job works on, or `WHOLE`
+    who: str  # its process and host, for messages
 
     @property
     def is_alive(self) -> bool:
+        """Whether the job still holds the lock on its file."""
         with suppress(OSError), self.path.open("rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -44,13 +47,13 @@ def holders(folder: Path, prefix: str = "lock") -> list[Holder]:
     """The jobs that have a file in the folder, whether or not they still run."""
     found = []
     for path in folder.glob(f".{prefix}.*.*.*.*"):
-        name, _, pid, host = path.name.split(".", 5)[2:]
+        name, _token, pid, host = path.name.split(".", 5)[2:]  # the file is .PREFIX.NAME.TOKEN.PID.HOST
         found.append(Holder(path, name, f"process {pid} on {host}"))
     return found
 
 
 class Lock:
-    """On the part `name` of a folder's run. Locks with different prefixes have nothing to do with each other."""
+    """A lock on the part `name` of a folder's run. Locks with different prefixes have nothing to do with each other."""
 
     def __init__(self, folder: Path, name: str, prefix: str = "lock") -> None:
         self._folder = folder
@@ -62,10 +65,12 @@ class Lock:
         self._descriptor: int | None = None
 
     def take(self) -> None:
+        """Take the lock, and delete the files of rivals that have ended. Refuse if a rival is still at work."""
         for attempt in range(_TRIES):
-            time.sleep(random.SystemRandom().uniform(0.1, 0.3) if attempt else 0)
+            if attempt:
+                time.sleep(random.SystemRandom().uniform(0.1, 0.3))
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-            with suppress(OSError):  # a file system without locks
+            with suppress(OSError):  # the file system may have no locks
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             rivals = [other for other in self.others() if self._is_rival(other)]
             alive = [other for other in rivals if other.is_alive]
@@ -74,8 +79,16 @@ class Lock:
                     other.path.unlink(missing_ok=True)
                 return
             self.release()
-        which = f" ({alive[0].who}{'' if alive[0].name == WHOLE else ', part ' + alive[0].name})" if alive else ""
-        raise InputError(
+        raise self._refusal(alive)
+
+    def _refusal(self, alive: list[Holder]) -> InputError:
+        if not alive:
+            which = ""
+        elif alive[0].name == WHOLE:
+            which = f" ({alive[0].who})"
+        else:
+            which = f" ({alive[0].who}, part {alive[0].name})"
+        return InputError(
             f"Another job is at work {self._place}{which}. Wait for it to end, or choose another {self._option}."
         )
 
@@ -84,7 +97,7 @@ class Lock:
 
     @property
     def is_held(self) -> bool:
-        """Opening a file asks an NFS server, where looking it up may ask only a cache."""
+        """Whether this job's file is still there. Opening it asks an NFS server, where a look-up may ask a cache."""
         try:
             self._path.open("rb").close()
         except FileNotFoundError:
@@ -101,7 +114,7 @@ class Lock:
 
     def release(self) -> None:
         if self._descriptor is not None:
-            os.close(self._descriptor)  # first, or NFS would keep the open file under another name
+            os.close(self._descriptor)  # this comes first, or NFS would keep the open file under another name
             self._descriptor = None
             self._path.unlink(missing_ok=True)
 
@@ -110,7 +123,7 @@ class Lock:
 
 
 class FileLock(Lock):
-    """On a file that is to be written. `option` is what chose its name."""
+    """A lock on a file that is to be written. `option` is the option that chose the file's name."""
 
     def __init__(self, path: Path, option: str) -> None:
         super().__init__(path.parent, WHOLE, f"lock-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}")

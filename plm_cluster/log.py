@@ -22,8 +22,10 @@ def printable(text: str) -> str:
 
 def size_text(n_bytes: float) -> str:
     """Bytes in decimal units, as in "1.25 GB"."""
-    power = min(4, (len(str(int(n_bytes * 1.0005))) - 1) // 3)
-    return f"{n_bytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+    units = ("B", "kB", "MB", "GB", "TB")
+    n_digits = len(str(int(n_bytes * 1.0005)))  # what would round to 1000 of one unit takes the next
+    power = min((n_digits - 1) // 3, len(units) - 1)
+    return f"{n_bytes / 1000**power:.3g} {units[power]}"
 
 
 def _warning_line(text: str) -> str:
@@ -36,10 +38,11 @@ class Log:
     def __init__(self, speaks: bool = True, quiet: bool = False) -> None:
         self.lines: list[str] = []
         self.warnings: list[str] = []
-        self.is_on_stderr = False  # where the result itself goes to standard output
+        self.is_on_stderr = False  # this is set when the result itself goes to standard output
         self.has_joined_rewritten_ids = False
         self._speaks = speaks
-        self._report = 0, 0
+        self._n_lines_before_report = 0
+        self._n_warnings_before_report = 0
         self._shown = speaks and not quiet
 
     def say(self, text: str = "") -> None:
@@ -55,11 +58,13 @@ class Log:
             print(self.lines[-1], file=sys.stderr, flush=True)
 
     def begin_report(self) -> None:
-        self._report = len(self.lines), len(self.warnings)
+        """Mark the point from which `report` gives the lines and warnings."""
+        self._n_lines_before_report = len(self.lines)
+        self._n_warnings_before_report = len(self.warnings)
 
     def report(self) -> tuple[list[str], list[str]]:
         """The lines and the warnings since `begin_report`."""
-        return self.lines[self._report[0] :], self.warnings[self._report[1] :]
+        return self.lines[self._n_lines_before_report :], self.warnings[self._n_warnings_before_report :]
 
     def repeat(self, lines: Sequence[str], warnings: Sequence[str]) -> None:
         """Say again what another job reported."""
@@ -71,6 +76,7 @@ class Log:
                 self.say(line)
 
     def text(self, last_line: str) -> str:
+        """The contents of `run.log`, ending with `last_line`."""
         return "".join(f"{line}\n" for line in [*self.lines, printable(last_line)])
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -103,7 +109,7 @@ class Log:
 
 
 class Clock:
-    """Wall time by phase. Every moment belongs to exactly one."""
+    """Wall time by phase. Every moment belongs to exactly one phase."""
 
     def __init__(self, started: float) -> None:
         self._seconds = dict.fromkeys(PHASES, 0.0)
@@ -113,9 +119,11 @@ class Clock:
     def enter(self, phase: str) -> None:
         now = time.perf_counter()
         self._seconds[self._phase] += now - self._since
-        self._phase, self._since = phase, now
+        self._phase = phase
+        self._since = now
 
     def move(self, seconds: float, source: str, target: str) -> None:
+        """Count some seconds under the phase `target` instead of `source`."""
         self._seconds[source] -= seconds
         self._seconds[target] += seconds
 

@@ -1,8 +1,9 @@
 """Genotypes that are projected from founders onto lines, and never written out.
 
-A line of a family with the parents P and Q has the dosage p + (q - p) h, where p and q are their calls and h is its
-share of Q's genome at that place. That is known at linkage markers, the `points`, and is linear between them. So a sum
-over a family's lines needs only that sum at two points. A row holds the place, and the founders' calls.
+A line of a family with the parents P and Q has the dosage p + (q - p) h, where p and q are the parents' calls and h is
+the line's share of Q's genome at that place. The share is known at the linkage markers, or "points", and is linear
+between them. So a weighted sum of h over a family's lines needs only the same sum at two points. A marker's row holds
+its place and the founders' calls.
 """
 
 from collections.abc import Callable
@@ -13,22 +14,29 @@ import numpy as np
 
 from .genotypes import CALLS, Coding
 
-PLACE_BYTES, FRACTION_BITS = 5, 24  # a place is a point and the way on to the next, as one little-endian number
+# A place is one little-endian number. Its high bits are a point, and its low bits the fraction of the way to the next.
+PLACE_BYTES = 5
+FRACTION_BITS = 24
 MAX_POINTS = 2**16 - 1
 MAX_FAMILIES = 500
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Projected(Coding):
-    """Its codes are not whole, and -1 is missing: in all of a family, if either parent's call is."""
+    """The coding of projected markers. A code is the dosage itself, which need not be whole, or -1 if it is missing.
+
+    All of a family's lines are missing at a marker if the call of either parent is.
+    """
 
     bits: int = 0
     shares: np.ndarray = field(repr=False)  # samples x points, from 0 to 1
-    families: np.ndarray = field(repr=False)  # each sample's, from 0; none is empty
+    families: np.ndarray = field(repr=False)  # each sample's family, numbered from 0; no family is empty
     parents: np.ndarray = field(repr=False)  # families x 2 founders, as int32
 
     alignment = 16
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    # Two projections are equal only if they are one object, since the fields of `Coding` do not tell them apart.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     @property
     def kind(self) -> str:
@@ -46,57 +54,84 @@ class Projected(Coding):
         return PLACE_BYTES + CALLS.row_bytes(self.n_founders)
 
     def rows(self, places: np.ndarray, founders: np.ndarray) -> np.ndarray:
-        """From places in units of points, and the founders' codes (markers x founders)."""
-        whole = np.rint(places * (1 << FRACTION_BITS)).astype("<u8")
-        return np.hstack([whole[:, None].view(np.uint8)[:, :PLACE_BYTES], CALLS.pack(founders)])
+        """Packed rows, from the markers' places in units of points, and the founders' codes (markers x founders)."""
+        fixed_point = np.rint(places * (1 << FRACTION_BITS)).astype("<u8")
+        place_bytes = fixed_point[:, None].view(np.uint8)[:, :PLACE_BYTES]
+        return np.hstack([place_bytes, CALLS.pack(founders)])
 
     def unpack(self, rows: np.ndarray, n_samples: int) -> np.ndarray:
-        points, steps = np.divmod(rows[:, :PLACE_BYTES] @ 256 ** np.arange(PLACE_BYTES), 1 << FRACTION_BITS)
-        calls = CALLS.unpack(rows[:, PLACE_BYTES:], self.n_founders)[:, self.parents].astype(np.float64)
-        calls[(calls == CALLS.missing).any(axis=2)] = self.missing
-        by_point = self._by_point if len(rows) > 16 else self.shares.T
-        left, right = by_point[points], by_point[np.minimum(points + 1, len(by_point) - 1)]
-        codes = left + (right - left) * (steps / (1 << FRACTION_BITS))[:, None]
-        codes *= (calls[..., 1] - calls[..., 0]).take(self.families, axis=1)
-        codes += calls[..., 0].take(self.families, axis=1)
+        """Rows of bytes to the dosages p + (q - p) h, as markers x samples in float64."""
+        fixed_point = rows[:, :PLACE_BYTES] @ 256 ** np.arange(PLACE_BYTES)
+        points, steps = np.divmod(fixed_point, 1 << FRACTION_BITS)
+        fractions = steps / (1 << FRACTION_BITS)
+
+        founder_calls = CALLS.unpack(rows[:, PLACE_BYTES:], self.n_founders)
+        parent_calls = founder_calls[:, self.parents].astype(np.float64)  # markers x families x 2
+        parent_calls[(parent_calls == CALLS.missing).any(axis=2)] = self.missing
+        p = parent_calls[..., 0]
+        q = parent_calls[..., 1]
+
+        by_point = self._by_point if len(rows) > 16 else self.shares.T  # a few rows are not worth a transposed copy
+        left = by_point[points]
+        right = by_point[np.minimum(points + 1, len(by_point) - 1)]
+        codes = left + (right - left) * fractions[:, None]  # h, which becomes the dosage in place
+        codes *= (q - p).take(self.families, axis=1)
+        codes += p.take(self.families, axis=1)
         return codes
 
     def sum_table(
         self, columns: np.ndarray, spread: Callable[[Callable[[int, int], None], int, int], None]
     ) -> np.ndarray:
-        """Columns x (1 + points + 1) x families: the sum of the weights, and then of their products with the shares.
+        """The sums over each family's lines from which Σ w x follows for any marker.
 
-        The last row is there so that every place has a point on its right. `spread` shares work among threads.
+        `columns` holds the weights w, as columns x samples. The table is columns x (1 + points + 1) x families. Along
+        its middle axis come Σ w, then Σ w h at each point, and then a zero, so that every place has a point on its
+        right. `spread` shares the families among threads.
         """
-        table, by_family = np.zeros((len(columns), self.shares.shape[1] + 2, len(self.parents))), self._by_family
+        n_points = self.shares.shape[1]
+        table = np.zeros((len(columns), n_points + 2, len(self.parents)))
+        by_family = self._by_family
 
         def fill(start: int, stop: int) -> None:
             for family, (members, shares) in enumerate(by_family[start:stop], start):
-                own = columns[:, members]
-                table[:, 0, family], table[:, 1:-1, family] = own.sum(axis=1), np.dot(own, shares)
+                weights = columns[:, members]
+                table[:, 0, family] = weights.sum(axis=1)
+                table[:, 1:-1, family] = np.dot(weights, shares)
 
         spread(fill, len(by_family), 4)
         return table
 
     def moment_table(self, counts: np.ndarray) -> np.ndarray:
-        """The same for the samples' counts times a share h, times h², and times h and the next point's."""
-        table = np.zeros((3, self.shares.shape[1] + 2, len(self.parents)))
+        """The sums over each family's lines from which Σ c x and Σ c x² follow, for the samples' counts c.
+
+        The table is 3 x (1 + points + 1) x families, laid out as in `sum_table`. Its first plane has Σ c and then
+        Σ c h at each point. The second has Σ c h², and the third Σ c h h', where h' is the share at the next point.
+        """
+        n_points = self.shares.shape[1]
+        table = np.zeros((3, n_points + 2, len(self.parents)))
         for family, (members, shares) in enumerate(self._by_family):
-            if (own := counts[members].astype(np.float64)).any():
-                weighted = shares * own[:, None]
-                table[0, 0, family], table[0, 1:-1, family] = own.sum(), own @ shares
-                table[1, 1:-1, family] = np.einsum("sp,sp->p", weighted, shares)
-                table[2, 1:-2, family] = np.einsum("sp,sp->p", weighted[:, :-1], shares[:, 1:])
+            weights = counts[members].astype(np.float64)
+            if not weights.any():
+                continue
+            weighted = shares * weights[:, None]
+            table[0, 0, family] = weights.sum()
+            table[0, 1:-1, family] = weights @ shares
+            table[1, 1:-1, family] = np.einsum("sp,sp->p", weighted, shares)
+            table[2, 1:-2, family] = np.einsum("sp,sp->p", weighted[:, :-1], shares[:, 1:])
         return table
 
     @cached_property
     def _by_point(self) -> np.ndarray:
+        """The shares as points x samples."""
         return np.ascontiguousarray(self.shares.T)
 
     @cached_property
     def _by_family(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Where a family's samples are together, its shares are not copied."""
-        members = (np.flatnonzero(self.families == family) for family in range(len(self.parents)))
-        return [
-            (own, self.shares[own[0] : own[-1] + 1] if np.ptp(own) < len(own) else self.shares[own]) for own in members
-        ]
+        """Each family's samples, and their shares. If the samples stand together, the shares are not copied."""
+        by_family = []
+        for family in range(len(self.parents)):
+            members = np.flatnonzero(self.families == family)
+            are_together = np.ptp(members) < len(members)
+            shares = self.shares[members[0] : members[-1] + 1] if are_together else self.shares[members]
+            by_family.append((members, shares))
+        return by_family

@@ -31,14 +31,15 @@ def run_record(command: str, files: list[str]) -> dict[str, Any]:
 
 
 def sealed(record: dict[str, Any]) -> dict[str, Any]:
-    """With a checksum of its other values, which does not depend on how the file is laid out."""
+    """The record with a checksum of all its other values. The checksum does not depend on the file's spacing."""
     others = {key: value for key, value in record.items() if key != _SEAL}
     return others | {_SEAL: xxhash.xxh3_64_hexdigest(json.dumps(others).encode())}
 
 
 def check_sealed(folder: Path, record: dict[str, Any]) -> None:
     """Refuse a record that is no longer as its run wrote it."""
-    if (_SEAL in record or record["checksums"]) and sealed(record)[_SEAL] != record.get(_SEAL):
+    should_be_sealed = _SEAL in record or record["checksums"]  # a record with no checksums at all has no seal either
+    if should_be_sealed and sealed(record)[_SEAL] != record.get(_SEAL):
         raise InputError(f"{folder / RECORD} is damaged or changed. Copy it again, or repeat the run in a new folder.")
 
 

@@ -1,6 +1,7 @@
 """When a signal may stop a run.
 
-A signal is taken over only if it would raise KeyboardInterrupt: Ctrl-C anywhere, and the schedulers' two in `plm`.
+A signal is taken over only if it would raise KeyboardInterrupt. That is so for Ctrl-C in any program, and in the `plm`
+command also for SIGTERM and SIGUSR1, which schedulers send.
 """
 
 import signal
@@ -20,36 +21,40 @@ class Stopped(KeyboardInterrupt):
 
 
 class When(Enum):
+    """When a signal raises `Stopped`."""
+
     AT_ONCE = auto()
-    AT_CHECKS = auto()  # a rank that left a collective halfway would leave the others in it
-    LATER = auto()  # the code in hand asks `is_asked`, or has nearly finished
+    AT_CHECKS = auto()  # only in `check`, since a rank that left a collective halfway would leave the others in it
+    LATER = auto()  # not in this block, whose code calls `is_asked` itself or has nearly finished
 
 
 @dataclass
-class _State:
+class _SignalState:
     when: When = When.AT_ONCE
-    asked_at: float | None = None
+    asked_at: float | None = None  # the time of the first signal
 
 
-_state = _State()
+_state = _SignalState()
 
 
 @contextmanager
 def stops(when: When) -> Iterator[None]:
+    """Within the block, a signal stops the run at the time that `when` says. Only the main thread gets signals."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     taken = [number for number in SIGNALS if signal.getsignal(number) is signal.default_int_handler]
-    before, _state.when = _state.when, when
+    outer_when = _state.when
+    _state.when = when
     try:
         for number in taken:
-            signal.signal(number, _note)
+            signal.signal(number, _handle_signal)
         yield
     finally:
-        _state.when = before
+        _state.when = outer_when
         for number in taken:
             _state.asked_at = None
-            if signal.getsignal(number) is _note:
+            if signal.getsignal(number) is _handle_signal:
                 signal.signal(number, signal.default_int_handler)
 
 
@@ -60,16 +65,18 @@ def go_to_end() -> None:
 
 
 def is_asked() -> bool:
+    """Whether a signal has asked the run to stop."""
     return _state.asked_at is not None
 
 
 def check() -> None:
-    """A safe point."""
+    """Mark a safe point: raise `Stopped` here if a signal has come."""
     if is_asked() and _state.when is not When.LATER:
         raise Stopped
 
 
-def _note(number: int, _: object) -> None:
+def _handle_signal(number: int, _: object) -> None:
+    """Note the first signal. A later Ctrl-C interrupts the run wherever it is."""
     if _state.asked_at is None:
         _state.asked_at = time.monotonic()
         if _state.when is When.AT_ONCE:

@@ -16,39 +16,41 @@ from .readers import require, understood
 from .spool import Piece, Stream, groups, ploidy_facts
 
 
-class _Record(NamedTuple):
+class _BgenRecord(NamedTuple):
     site: Site
     is_phased: bool
-    ploidy: np.ndarray
+    ploidy: np.ndarray  # of each sample
     probabilities: np.ndarray  # a row for each sample; NaN where it is missing, and beyond what its ploidy needs
 
 
 def read_bgen(path: Path, sample_file: Path | None = None) -> Stream:
     if path.suffix.lower() != ".bgen":
         raise InputError(f"{path} is compressed, and a .bgen is read only as it is. Unpack it.")
-    opened = partial(require("bgen", path).BgenReader, path.absolute(), delay_parsing=True)
-    with understood(path, "BGEN"), opened() as reader:
+    open_reader = partial(require("bgen", path).BgenReader, path.absolute(), delay_parsing=True)
+    with understood(path, "BGEN"), open_reader() as reader:
         n_samples = reader.header.nsamples
         check_count(path, n_samples, "samples")
-        inside = reader.samples if reader.header.has_sample_ids else None
+        embedded_ids = reader.samples if reader.header.has_sample_ids else None
+    notes = []
     if sample_file:
-        samples, notes = _named(path, n_samples, inside, sample_file), [f"{path}: {sample_file} names the samples."]
-    elif inside:
-        samples, notes = Samples(inside), []
+        samples = _samples_from_file(path, n_samples, embedded_ids, sample_file)
+        notes.append(f"{path}: {sample_file} names the samples.")
+    elif embedded_ids:
+        samples = Samples(embedded_ids)
     else:
         raise InputError(f"{path} holds no sample IDs. Put its .sample file beside it, as {path.stem}.sample.")
 
     def work() -> Iterator[Callable[[], list[Piece]]]:
-        with understood(path, "BGEN"), opened() as reader:
+        with understood(path, "BGEN"), open_reader() as reader:
             records = map(_record, itertools.islice(reader, reader.header.nvariants))
-            for group in groups(records, lambda own: own.probabilities.shape[1], n_samples):
+            for group in groups(records, lambda record: record.probabilities.shape[1], n_samples):
                 yield partial(_pieces, path, group)
 
     return Stream(str(path), samples, work, notes)
 
 
-def _named(path: Path, n_samples: int, inside: list[str] | None, sample_file: Path) -> Samples:
-    """A .sample file may rename the samples, but one with the same names in another order is of another .bgen."""
+def _samples_from_file(path: Path, n_samples: int, embedded_ids: list[str] | None, sample_file: Path) -> Samples:
+    """A .sample file may rename the samples. But if it has the .bgen's IDs in another order, it is another file's."""
     samples = read_samples(sample_file)
     if len(samples) != n_samples:
         raise InputError(
@@ -56,45 +58,63 @@ def _named(path: Path, n_samples: int, inside: list[str] | None, sample_file: Pa
             "They do not belong together."
         )
     families = samples.family_ids or []
-    readings = samples.ids, families, [f"{family}_{name}" for family, name in zip(families, samples.ids, strict=False)]
-    if inside and inside not in readings and any(set(own) == set(inside) for own in readings):
+    joined_ids = [f"{family}_{name}" for family, name in zip(families, samples.ids, strict=False)]
+    readings = [samples.ids, families, joined_ids]  # a .bgen may hold any of these as its IDs
+    if embedded_ids and embedded_ids not in readings and any(set(ids) == set(embedded_ids) for ids in readings):
         raise InputError(f"{sample_file} has the samples of {path.name} in another order. Remove it, or correct it.")
     return samples
 
 
-def _record(variant: Any) -> _Record:
+def _record(variant: Any) -> _BgenRecord:
     first, *others = variant.alleles
-    site = Site(variant.chrom, variant.pos, variant.rsid if variant.rsid.strip(".") else variant.varid, first, others)
-    return _Record(site, variant.is_phased, variant.ploidy, variant.probabilities)
+    name = variant.rsid if variant.rsid.strip(".") else variant.varid
+    site = Site(variant.chrom, variant.pos, name, first, others)
+    return _BgenRecord(site, variant.is_phased, variant.ploidy, variant.probabilities)
 
 
 @lru_cache(64)
-def _shares(n_alleles: int, ploidy: int, is_phased: bool) -> np.ndarray:
-    """For each probability of a sample, the share of its copies that each allele would have.
+def _allele_shares(n_alleles: int, ploidy: int, is_phased: bool) -> np.ndarray:
+    """Probabilities x alleles: the share of a sample's copies that each allele gets from each of its probabilities.
 
-    Phased data have one for each haplotype and allele. Others have one for each genotype, sorted by the last allele.
+    Phased data have a probability for each haplotype and allele. Other data have one for each genotype, and the
+    genotypes are sorted by their last allele.
     """
     if is_phased:
         return np.tile(np.eye(n_alleles, dtype=np.float32), (ploidy, 1)) / ploidy
-    genotypes = sorted(itertools.combinations_with_replacement(range(n_alleles), ploidy), key=lambda own: own[::-1])
-    return np.array([np.bincount(own, minlength=n_alleles) for own in genotypes], np.float32) / ploidy
+    unordered = itertools.combinations_with_replacement(range(n_alleles), ploidy)
+    genotypes = sorted(unordered, key=lambda genotype: genotype[::-1])
+    return np.array([np.bincount(genotype, minlength=n_alleles) for genotype in genotypes], np.float32) / ploidy
 
 
-def _pieces(path: Path, records: list[_Record]) -> list[Piece]:
-    sites, ploidies, start = [record.site for record in records], set[int](), 0
-    shares = np.full((sum(site.n_markers for site in sites), len(records[0].ploidy)), np.nan, np.float32)
+def _pieces(path: Path, records: list[_BgenRecord]) -> list[Piece]:
+    sites = [record.site for record in records]
+    n_markers = sum(site.n_markers for site in sites)
+    shares = np.full((n_markers, len(records[0].ploidy)), np.nan, np.float32)
+    ploidies: set[int] = set()
+    start = 0
     with understood(path, "BGEN"), np.errstate(invalid="ignore", divide="ignore"):
-        for site, is_phased, ploidy, probabilities in records:
-            least, most = int(ploidy.min()), int(ploidy.max())
-            for own in range(max(least, 1), most + 1) if site.alts else ():
-                samples = slice(None) if least == most else ploidy == own
-                table = _shares(len(site.alts) + 1, own, is_phased)
-                found = np.einsum("ga,sg->as", table, probabilities[samples, : len(table)])
-                # In version 1.1 the probabilities need not add up to 1.
-                shares[start : start + site.n_markers, samples] = found[1:] / found.sum(axis=0)
-                if own not in ploidies and not np.isnan(found).all():
-                    ploidies.add(own)
-            start += site.n_markers
+        for record in records:
+            stop = start + record.site.n_markers
+            if record.site.alts:
+                _fill_shares(record, shares[start:stop], ploidies)
+            start = stop
     piece = Piece.of_shares(sites, shares, max(ploidies, default=1))
     piece.facts.update(ploidy_facts(ploidies))
     return [piece]
+
+
+def _fill_shares(record: _BgenRecord, out: np.ndarray, ploidies: set[int]) -> None:
+    """Fill `out`, which is ALT alleles x samples, with each allele's expected share of each sample's copies.
+
+    Every ploidy at which some sample has a genotype is added to `ploidies`.
+    """
+    lowest = int(record.ploidy.min())
+    highest = int(record.ploidy.max())
+    for ploidy in range(max(lowest, 1), highest + 1):
+        samples = slice(None) if lowest == highest else record.ploidy == ploidy
+        table = _allele_shares(len(record.site.alts) + 1, ploidy, record.is_phased)
+        expected = np.einsum("ga,sg->as", table, record.probabilities[samples, : len(table)])
+        # In version 1.1 the probabilities need not add up to 1.
+        out[:, samples] = expected[1:] / expected.sum(axis=0)
+        if ploidy not in ploidies and not np.isnan(expected).all():
+            ploidies.add(ploidy)

@@ -5,6 +5,7 @@ import re
 from ..errors import InputError, quoted
 from .text import Line, TextTable, key
 
+# Every name here is written as `text.key` gives it: in lower case, and without punctuation.
 SAMPLE_ID = frozenset(("id", "iid", "taxa", "taxon", "sample", "sampleid", "samples", "individual", "indid"))
 # These name the samples only when they head the first column; elsewhere they may be a factor.
 LIKELY_ID = SAMPLE_ID | {
@@ -12,6 +13,7 @@ LIKELY_ID = SAMPLE_ID | {
     "samplename", "gid", "clone", "entry", "variety", "cultivar", "germplasm", "germplasmname", "strain", "hybrid",
     "progeny", "ril", "ind", "mouse", "subject",
 }  # fmt: skip
+# These describe a field trial, though their numbers may look like IDs.
 FIELD_DESIGN = frozenset(
     ("plot", "plotno", "plotid", "rep", "replicate", "block", "row", "col", "column", "range", "year", "site", "env")
 )
@@ -21,7 +23,7 @@ ABOUT_MARKER = frozenset((
     "maf", "freq", "callrate", "nmissing", "missing", "pic", "qual", "filter", "info", "rsq",
     "assembly", "center", "protlsid", "assaylsid", "panellsid", "qccode",
 ))  # fmt: skip
-_MAP = {
+_NAMES_BY_ROLE = {
     "name": ("marker", "markers", "markername", "markerid", "snp", "snps", "snpid", "snpname", "rs", "rsid", "variant",
              "variantid", "locus", "locusname", "locusid", "probe", "probeid", "probesetid"),
     "chrom": ("chrom", "chr", "chromosome", "chrno", "chrid", "chrnum", "chromid", "lg", "linkagegroup", "scaffold",
@@ -35,7 +37,7 @@ _MAP = {
     "allele": ("alleles", "allele", "ref", "alt", "a1", "a2", "allele1", "allele2", "strand"),
 }  # fmt: skip
 OUR_TABLE = ["marker", "chrom", "pos", "cm", "effect_allele", "other_allele"]  # how a table from `convert` begins
-_ROLES = {name: role for role, names in _MAP.items() for name in names}
+_ROLES = {name: role for role, names in _NAMES_BY_ROLE.items() for name in names}
 POSITIONS = ("pos", "kb", "mb", "cm")
 ALLELES = ("effect_allele", "other_allele", "allele")
 # What R, readr and pandas call a column of row names that had no name, and what people call a column that counts.
@@ -52,7 +54,7 @@ def is_counter_name(name: str) -> bool:
 
 
 def is_summary(name: str) -> bool:
-    """A spreadsheet's row of totals, or of the markers' frequencies, would pass for a sample or a marker."""
+    """Whether a row's name is that of a spreadsheet's totals or frequencies, which could pass for genotypes."""
     return name.strip().lower() in ("total", "totals", "grand total", "sum", "mean", "average", "maf", "call rate")
 
 

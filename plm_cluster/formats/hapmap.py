@@ -7,36 +7,49 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, quoted
 from ..genotypes import Batch, Markers, Samples, Source, check_count
 from .columns import refuse_summary
-from .letters import BASES, IUPAC, Decoded, Decoder, Letters, decode_cells
+from .letters import BASES, IUPAC, Call, Decoded, Decoder, Letters, decode_cells
 from .maps import markers_from
 from .roles import position_role
 from .text import Line, TextTable, in_batches, key, number
 
 OUR_CENTER = "plm-cluster"  # in the column `center` of files that we wrote, whose `alleles` are other/counted
-_NAME, _ALLELES, _CHROM, _POS, _CENTER, _LEAD = 0, 1, 2, 3, 6, 11
-_IRREGULAR = 255
-_CACHED = 1 << 19  # calls that are decoded together
+_LEAD = 11  # how many columns stand before the samples
+# The places of those that are read.
+_NAME = 0
+_ALLELES = 1
+_CHROM = 2
+_POS = 3
+_CENTER = 6
+_IRREGULAR = 255  # in the tables of bytes, this marks what is none of the usual calls
+_CALLS_AT_ONCE = 1 << 19  # so many calls are decoded together, which keeps them in the cache
 
 
 def is_hapmap(table: TextTable) -> bool:
-    """HapMap's columns before numbers, as rrBLUP has them, make an ordinary table of dosages."""
+    """Whether a table has HapMap's columns and calls in letters.
+
+    With numbers after those columns, as rrBLUP has them, it is an ordinary table of dosages.
+    """
     keys = [key(name) for name in table.header[:_LEAD]]
     if len(keys) < _LEAD or keys[_ALLELES] != "alleles" or "strand" not in keys:
         return False
-    values = [number(cell) for cell in {cell for row in table.first_rows for cell in row[_LEAD:]} - {"N"}]
-    return None in values or not any(value and abs(value) > 0 for value in values)
+    cells = {cell for row in table.first_rows for cell in row[_LEAD:]} - {"N"}
+    values = [number(cell) for cell in cells]
+    has_letters = None in values
+    has_dosages = any(value and abs(value) > 0 for value in values)  # 0 is a call among letters too, and NaN is missing
+    return has_letters or not has_dosages
 
 
 def read_hapmap(table: TextTable) -> Source:
     keys = [key(name) for name in table.header]
-    has_calls = any(BASES.call(cell) for cells in table.first_rows for cell in cells[_LEAD - 1 : _LEAD])
-    if keys[_LEAD - 1] != "qccode" and (has_calls or "qccode" in keys):
+    calls_begin_early = any(BASES.call(row[_LEAD - 1]) for row in table.first_rows if len(row) >= _LEAD)
+    if keys[_LEAD - 1] != "qccode" and (calls_begin_early or "qccode" in keys):
         raise InputError(
             f"{table.path}: column {_LEAD} is {quoted(table.header[_LEAD - 1])}, but HapMap has {_LEAD} columns before "
             "the samples, from rs# to QCcode. Restore them; those after pos may hold NA."
@@ -45,7 +58,7 @@ def read_hapmap(table: TextTable) -> Source:
     check_count(table.path, len(samples), "samples")
     n_markers = sum(1 for _ in table.lines())
     check_count(table.path, n_markers, "markers")
-    reader = _Reader(table)
+    reader = _HapMapReader(table)
 
     def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
         return (partial(reader.batch, lines) for lines in in_batches(table.lines(), sizes))
@@ -53,25 +66,27 @@ def read_hapmap(table: TextTable) -> Source:
     return Source(str(table.path), samples, n_markers, reader.letters.coding, batches, has_ploidy=True)
 
 
-class _Reader:
-    """The file is read only once, so its first rows settle the ploidy and the unit of the positions."""
+class _HapMapReader:
+    """Decodes lines. The calls are read only once, so the first rows settle the ploidy and the unit of position."""
 
     def __init__(self, table: TextTable) -> None:
         self._table = table
-        letters = Letters.of(Counter(cell for row in table.first_rows for cell in row[_LEAD:]))
-        # The first markers of a file of bases may hold only two letters. It takes another letter to show parents.
-        seen = {allele for row in table.first_rows for cell in set(row[_LEAD:]) for allele in letters.call(cell) or ()}
+        cell_counts = Counter(cell for row in table.first_rows for cell in row[_LEAD:])
+        letters = Letters.of(cell_counts)
+        # The first markers of a file of bases may hold only two letters. So the letters are taken for parents only if
+        # one of them is no base.
+        seen = {allele for cell in cell_counts for allele in letters.call(cell) or ()}
         has_parents = any(BASES.call(parent) is None for parent in seen.intersection(letters.parents or ()))
         self.letters = letters if has_parents else Letters(letters.ploidy)
         self._position_role = position_role("pos", [row[_POS] for row in table.first_rows if len(row) > _POS])
 
     def batch(self, lines: list[Line]) -> Batch:
-        size = max(1, _CACHED // len(self._table.header))
-        parts = [self._few(lines[start : start + size]) for start in range(0, len(lines), size)]
+        size = max(1, _CALLS_AT_ONCE // len(self._table.header))
+        parts = [self._decode(lines[start : start + size]) for start in range(0, len(lines), size)]
         return np.concatenate([rows for rows, _ in parts]), Markers.joined([markers for _, markers in parts])
 
-    def _few(self, lines: list[Line]) -> Batch:
-        leads, decoded = self._as_bytes(lines) or self._as_cells(lines)
+    def _decode(self, lines: list[Line]) -> Batch:
+        leads, decoded = self._decode_as_bytes(lines) or self._decode_as_cells(lines)
         for line, cells in zip(lines, leads, strict=True):
             if cells[_CENTER] != OUR_CENTER:
                 refuse_summary(self._table, line, cells[_NAME])
@@ -82,8 +97,8 @@ class _Reader:
         markers.other_allele = decoded.other_alleles
         return decoded.rows, markers
 
-    def _as_bytes(self, lines: list[Line]) -> tuple[list[list[str]], Decoded] | None:
-        """Each line's leading cells, and the calls, if the lines are regular."""
+    def _decode_as_bytes(self, lines: list[Line]) -> tuple[list[list[str]], Decoded] | None:
+        """Each line's leading cells, and the decoded calls. None unless all the calls are usual ones of one width."""
         table = self._table
         rows = [text.split(table.delimiter, _LEAD) for _, text in lines if '"' not in text]
         if self.letters != BASES or len(rows) < len(lines) or min(map(len, rows)) <= _LEAD:
@@ -91,14 +106,18 @@ class _Reader:
         calls = _regular_calls([cells[-1] for cells in rows], len(table.header) - _LEAD, table.delimiter)
         if calls is None:
             return None
-        return rows, _byte_tables()[0].decode(calls, [cells[_ALLELES] for cells in rows], _are_ours(rows))
+        declared = [cells[_ALLELES] for cells in rows]
+        return rows, _usual_calls().decoder.decode(calls, declared, _are_ours(rows))
 
-    def _as_cells(self, lines: list[Line]) -> tuple[list[list[str]], Decoded]:
+    def _decode_as_cells(self, lines: list[Line]) -> tuple[list[list[str]], Decoded]:
+        """Each line's cells, and the decoded calls. This is slower than by bytes, and takes any lines."""
         table = self._table
         rows = [table.cells(line) for line in lines]
         cells = list(itertools.chain.from_iterable(row[_LEAD:] for row in rows))
         places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-        for cell in (cell for cell in places if self.letters.call(cell) is None):
+        wrong_cells = [cell for cell in places if self.letters.call(cell) is None]
+        if wrong_cells:
+            cell = wrong_cells[0]
             row, sample = divmod(cells.index(cell), len(table.header) - _LEAD)
             raise InputError(
                 f"{table.path}, line {lines[row][0]}: the call of {table.header[_LEAD + sample]} at {rows[row][0]} is "
@@ -114,29 +133,43 @@ def _are_ours(rows: list[list[str]]) -> bool:
     return all(cells[_CENTER] == OUR_CENTER for cells in rows)
 
 
+class _UsualCalls(NamedTuple):
+    """The calls of one or two letters. The tables give a call's place among the decoder's calls, or `_IRREGULAR`."""
+
+    decoder: Decoder
+    by_one_byte: np.ndarray
+    by_two_bytes: np.ndarray
+
+
 @cache
-def _byte_tables() -> tuple[Decoder, np.ndarray, np.ndarray]:
-    """A decoder of the usual calls, and the place among those of each call of one byte, and of two."""
+def _usual_calls() -> _UsualCalls:
     letters = "+-ACDGIT0N" + "".join(IUPAC)
     cells = [*letters, *map("".join, itertools.product(letters, repeat=2))]
-    found = {cell: call for cell in cells if (call := BASES.call(cell)) is not None}
-    calls = list(dict.fromkeys(found.values()))
-    tables = np.full(1 << 8, _IRREGULAR, np.uint8), np.full(1 << 16, _IRREGULAR, np.uint8)
-    for cell, call in found.items():
-        tables[len(cell) - 1][int.from_bytes(cell.encode(), "little")] = calls.index(call)
-    return Decoder(BASES, calls), *tables
+    by_one_byte = np.full(1 << 8, _IRREGULAR, np.uint8)
+    by_two_bytes = np.full(1 << 16, _IRREGULAR, np.uint8)
+    places: dict[Call, int] = {}
+    for cell in cells:
+        call = BASES.call(cell)
+        if call is not None:
+            table = by_one_byte if len(cell) == 1 else by_two_bytes
+            table[int.from_bytes(cell.encode(), "little")] = places.setdefault(call, len(places))
+    return _UsualCalls(Decoder(BASES, list(places)), by_one_byte, by_two_bytes)
 
 
 def _regular_calls(texts: list[str], n_samples: int, delimiter: str) -> np.ndarray | None:
-    """Markers x samples, as places among the usual calls, if all the calls have the same width."""
-    texts = [own.rstrip(delimiter) for own in texts]
+    """The calls in some lines, as markers x samples of places among the usual calls.
+
+    The result is None unless all the calls are usual ones, and all have one letter or all have two.
+    """
+    texts = [text.rstrip(delimiter) for text in texts]
     data = delimiter.join(texts).encode()
-    width, spare = divmod(len(data) + 1, n_samples * len(texts))
-    if spare or width not in (2, 3) or len(set(map(len, texts))) > 1:
+    n_calls = n_samples * len(texts)
+    stride, spare = divmod(len(data) + 1, n_calls)  # the bytes of a call with its delimiter
+    if spare or stride not in (2, 3) or len(set(map(len, texts))) > 1:
         return None
-    if (np.frombuffer(data, np.uint8)[width - 1 :: width] != ord(delimiter)).any():
+    if (np.frombuffer(data, np.uint8)[stride - 1 :: stride] != ord(delimiter)).any():
         return None
-    letters = np.ndarray(n_samples * len(texts), "u1" if width == 2 else "<u2", data, 0, (width,))
-    _, of_one_byte, of_two_bytes = _byte_tables()
-    calls = (of_one_byte if width == 2 else of_two_bytes).take(letters)
+    letters = np.ndarray(n_calls, "u1" if stride == 2 else "<u2", buffer=data, strides=(stride,))
+    table = _usual_calls().by_one_byte if stride == 2 else _usual_calls().by_two_bytes
+    calls = table.take(letters)
     return None if calls.max() == _IRREGULAR else calls.reshape(-1, n_samples)

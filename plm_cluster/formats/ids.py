@@ -81,7 +81,7 @@ def _unambiguous_places(given_keys: Iterable[str], sample_keys: list[str], is_ta
     }
 
 
-def owners_of(ids: Sequence[str], samples: Samples, source: str, log: Log) -> np.ndarray:
+def find_samples(ids: Sequence[str], samples: Samples, source: str, log: Log) -> np.ndarray:
     """The place among the samples of each ID, or -1. IIDs that repeat in the genotypes need their FID."""
     places = {text.plain(label): place for place, label in enumerate(samples.labels)}
     sample_of_row = np.array([places.get(text.plain(name), -1) for name in ids], int)

@@ -17,49 +17,36 @@ from ..results import check_unchanged, damaged_result, finished_record
 from ..tsv import as_name
 from . import text
 from .frames import as_frame, cell_text, open_table
-from .ids import owners_of
+from .ids import find_samples
 from .matching import check_same_length
 
-KINSHIP, LOCO = "kinship.tsv", "loco.npy"
+KINSHIP = "kinship.tsv"
+LOCO = "loco.npy"  # the matrices that each leave one chromosome out
 MAX_MIXED_SAMPLES = 15_000
 
 
 class Kinship:
-    """`rows` has each genotyped sample's, or -1."""
+    """A relationship matrix, matched to the genotypes. `rows` has each genotyped sample's row in the matrix, or -1."""
 
     def __init__(self, source: Path | Any, samples: Samples, sheets: Sequence[str], log: Log) -> None:
-        self.name, self._folder = str(source) if isinstance(source, Path) else "the kinship table", None
-        self.chromosomes: list[str] = []  # that it can be had without
+        self.name = str(source) if isinstance(source, Path) else "the kinship table"
+        self._folder: Path | None = None
+        self.chromosomes: list[str] = []  # those for which there is a matrix that leaves the chromosome out
         if isinstance(source, Path) and source.is_dir():
+            self._folder = source
             self._record = finished_record(source, "kinship")
             check_unchanged(source / KINSHIP, self._record)
             self.chromosomes = self._record.get("loco") or []
-            self._folder, source = source, source / KINSHIP
+            source = source / KINSHIP
         ids, self._matrix = _from_file(source, sheets) if isinstance(source, Path) else _from_frame(source)
-        for name, times in Counter(ids).most_common(1):
-            if times > 1:
-                raise InputError(f"{self.name} has the sample {quoted(name)} {times} times. Keep one row and column.")
+        _check_ids(self.name, ids)
         _check_entries(self.name, ids, self._matrix)
-        if not (self._matrix.diagonal() > 0).any():
-            raise InputError(
-                f"{self.name} has nothing above 0 on its diagonal, so it may hold distances. Give a kinship."
-            )
         if isinstance(source, np.ndarray):
             check_same_length(self.name, len(ids), samples)
-        owners = owners_of(ids, samples, self.name, log)
-        self.rows = np.full(len(samples), -1)
-        self.rows[owners[owners >= 0]] = np.flatnonzero(owners >= 0)
-        if (self.rows < 0).all():
-            raise InputError(
-                f"No sample ID in {self.name} matches one in the genotypes. It has {some(ids)}; "
-                f"the genotypes have {some(samples.labels)}."
-            )
-        log.say(
-            f"{self.name}: {count(len(ids), 'sample')}, of which {np.count_nonzero(self.rows >= 0):,} are genotyped."
-        )
+        self.rows = _rows_of_samples(self.name, ids, samples, log)
 
     def among(self, analysed: np.ndarray, without: str | None) -> np.ndarray:
-        """A copy for some samples, and without a chromosome if it had that."""
+        """A copy of the matrix for the analysed samples. It leaves out the chromosome `without`, if it can."""
         matrix = self._matrix
         if self._folder and without in self.chromosomes:
             matrix = self._loco[self.chromosomes.index(without)]
@@ -85,16 +72,41 @@ class Kinship:
         return matrices
 
 
+def _rows_of_samples(name: str, ids: list[str], samples: Samples, log: Log) -> np.ndarray:
+    """For each genotyped sample, its place among the matrix's `ids`, or -1."""
+    sample_of_row = find_samples(ids, samples, name, log)
+    is_genotyped = sample_of_row >= 0
+    if not is_genotyped.any():
+        raise InputError(
+            f"No sample ID in {name} matches one in the genotypes. It has {some(ids)}; "
+            f"the genotypes have {some(samples.labels)}."
+        )
+    rows = np.full(len(samples), -1)
+    rows[sample_of_row[is_genotyped]] = np.flatnonzero(is_genotyped)
+    log.say(f"{name}: {count(len(ids), 'sample')}, of which {np.count_nonzero(rows >= 0):,} are genotyped.")
+    return rows
+
+
+def _check_ids(name: str, ids: list[str]) -> None:
+    if len(set(ids)) < len(ids):
+        commonest, times = Counter(ids).most_common(1)[0]
+        raise InputError(f"{name} has the sample {quoted(commonest)} {times} times. Keep one row and column.")
+
+
 def _check_entries(name: str, ids: list[str], matrix: np.ndarray) -> None:
-    def refuse(row: int, is_wrong: np.ndarray, why: str) -> None:
+    """The matrix must be complete and symmetric. It is checked row by row, so that no second matrix is made."""
+
+    def refuse_any(row: int, is_wrong: np.ndarray, why: str) -> None:
         if is_wrong.any():
             raise InputError(f"{name}: the entry for {quoted(ids[row])} and {quoted(ids[is_wrong.argmax()])} {why}")
 
     for row, values in enumerate(matrix):
-        refuse(row, ~np.isfinite(values), "is missing or no number. Fill in the whole matrix.")
+        refuse_any(row, ~np.isfinite(values), "is missing or no number. Fill in the whole matrix.")
     for row, values in enumerate(matrix):
         is_unlike = np.abs(values - matrix[:, row]) > 1e-4 * np.abs(values).max()
-        refuse(row, is_unlike, "differs from that across the diagonal. A relationship matrix is symmetric.")
+        refuse_any(row, is_unlike, "differs from that across the diagonal. A relationship matrix is symmetric.")
+    if not (matrix.diagonal() > 0).any():
+        raise InputError(f"{name} has nothing above 0 on its diagonal, so it may hold distances. Give a kinship.")
 
 
 def _from_frame(source: Any) -> tuple[list[str], np.ndarray]:
@@ -111,26 +123,39 @@ def _from_frame(source: Any) -> tuple[list[str], np.ndarray]:
 
 
 def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """TASSEL and GAPIT write no header, so the first line may be a row."""
-    table = open_table(path, Log(speaks=False), sheets)
-    n, cells = len(table.header) - 1, map(table.cells, table.lines())
-    if n > 2 * MAX_MIXED_SAMPLES:
+    """The IDs, and the matrix with its columns in the order of its rows.
+
+    TASSEL and GAPIT write no header, so the first line may be a row.
+    """
+    silent = Log(speaks=False)
+    table = open_table(path, silent, sheets)
+    n_samples = len(table.header) - 1
+    if n_samples > 2 * MAX_MIXED_SAMPLES:
         raise InputError(
-            f"{path} has {n:,} samples, and the limit is {2 * MAX_MIXED_SAMPLES:,}. Give it only those to analyse."
+            f"{path} has {n_samples:,} samples, and the limit is {2 * MAX_MIXED_SAMPLES:,}. "
+            "Give it only those to analyse."
         )
-    first = [as_name(cell.strip()) for cell in next(cells, [""])]
-    # R rewrites a header's names, and leaves those of the rows.
-    in_header = Samples(table.header[1:])
-    has_header = owners_of(first[:1], in_header, "", Log(speaks=False))[0] >= 0
-    rows: Iterator[list[str]] = itertools.chain([] if has_header else [table.header], [first], cells)
-    ids, matrix = list[str](), np.empty((n, n))
-    for values, (name, *own) in zip(matrix, rows, strict=False):
+    later_rows = map(table.cells, table.lines())
+    second_line = [as_name(cell.strip()) for cell in next(later_rows, [""])]
+    # R rewrites the names in a header, and leaves those of the rows, so the two are matched as IDs are.
+    headings = Samples(table.header[1:])
+    has_header = find_samples(second_line[:1], headings, "", silent)[0] >= 0
+    first_rows = [second_line] if has_header else [table.header, second_line]
+    rows: Iterator[list[str]] = itertools.chain(first_rows, later_rows)
+
+    ids = []
+    matrix = np.empty((n_samples, n_samples))
+    for values, (name, *cells) in zip(matrix, rows, strict=False):
         ids.append(as_name(name.strip()))
-        values[:] = text.numbers(own) if len(own) == n else np.nan
-    columns = owners_of(ids, in_header, "", Log(speaks=False)) if has_header else np.arange(n)
-    if len(ids) != n or next(rows, None) or (columns < 0).any():
+        values[:] = text.numbers(cells) if len(cells) == n_samples else np.nan
+
+    in_order = np.arange(n_samples)
+    columns = find_samples(ids, headings, "", silent) if has_header else in_order
+    if len(ids) != n_samples or next(rows, None) or (columns < 0).any():
         raise InputError(
             f"{path} is not a square table with a sample's ID before each row, and the same IDs in any header. "
             "Samples are matched by ID, never by order."
         )
-    return ids, matrix if np.array_equal(columns, np.arange(n)) else matrix[:, columns]
+    if not np.array_equal(columns, in_order):
+        matrix = matrix[:, columns]
+    return ids, matrix

@@ -20,14 +20,16 @@ from .rqtl import MapRows
 from .text import Line, TextTable
 
 
-class Layout:
-    """What the header and the first rows show.
+class TableLayout:
+    """What the header and the first rows of a table of genotypes show. A "label" is any column that holds no genotypes.
 
-    `places` has the columns that are used as labels, by role: the name, and then either the family and the sex, or the
-    parts of a map. `set_aside` names the other columns that are no genotypes, and `across` those that are.
+    `places` has the labels that are used, by their role: the name, and then either the family and the sex, or the parts
+    of a map. `set_aside` has the headings of the other labels, and `genotype_headings` those of the genotypes.
     """
 
-    def __init__(self, table: TextTable, markers_in: str | None, id_column: str | None, mark: str | None) -> None:
+    def __init__(
+        self, table: TextTable, markers_in: str | None, id_column: str | None, missing_call: str | None
+    ) -> None:
         self.table = table
         self._header = table.header
         self.is_ours = self._header[: len(OUR_TABLE)] == OUR_TABLE  # so nothing about it need be guessed
@@ -44,17 +46,20 @@ class Layout:
         else:
             self.markers_in_rows = self._are_markers_in_rows(markers_in)
             self.places, labels = self._marker_labels() if self.markers_in_rows else self._sample_labels(id_column)
-        others = [place for place in range(len(self._header)) if place not in labels]
-        self.is_in_letters, found = roles.find_labels([[row[place] for place in others] for row in self._rows], mark)
-        labels.update(others[place] for place in found)
+
+        # The values of the remaining columns may show that some of those are labels too.
+        remaining = [place for place in range(len(self._header)) if place not in labels]
+        remaining_cells = [[row[place] for place in remaining] for row in self._rows]
+        self.is_in_letters, more_labels = roles.find_labels(remaining_cells, missing_call)
+        labels.update(remaining[place] for place in more_labels)
         if not (self.markers_in_rows or self.map_rows):
             self._add_leading_labels(labels)
         self._labels = sorted(labels)
         self.set_aside = [self._header[place] for place in self._labels if place not in self.places.values()]
-        self.across = self.genotypes(self._header)
+        self.genotype_headings = self.genotypes(self._header)
 
     def lines(self) -> Iterator[Line]:
-        """Those that hold genotypes."""
+        """The lines that hold genotypes."""
         return islice(self.table.lines(), self._n_map_rows, None)
 
     def genotypes(self, cells: list[str]) -> list[str]:
@@ -69,6 +74,7 @@ class Layout:
         return self.map_rows.n_rows if self.map_rows else 0
 
     def _column(self, place: int) -> list[str]:
+        """A column's cells in the first rows."""
         return [row[place].strip() for row in self._rows]
 
     def _role(self, place: int) -> str | None:
@@ -79,69 +85,99 @@ class Layout:
             return markers_in == "rows"
         if "marker" in self.table.tags:  # TASSEL's <Marker> stands before the markers' names
             return False
-        return roles.are_markers_in_rows(self._header, self._column) or "name" in self._stray_map(1, {})
+        return roles.are_markers_in_rows(self._header, self._column) or "name" in self._later_map_columns(1, {})
 
     def _marker_labels(self) -> tuple[dict[str, int], set[int]]:
-        """The map stands before the genotypes or, as a join leaves it, among or after them."""
+        """With markers in rows: the places of the map's columns by their role, and the places of all the labels.
+
+        The map stands before the genotypes or, as a join leaves it, among or after them.
+        """
         header = self._header
-        found = [self._role(place) for place in range(min(roles.LEADING, len(header)))]
-        if header[1:3] == ["", ""]:
-            found[1:3] = "chrom", "cm"
-        if "name" not in found:
-            found = ["name" if text.key(header[at]) in ("id", "name") else role for at, role in enumerate(found)]
-        about = {place for place, name in enumerate(header) if len(name) < 12 and text.key(name) in ABOUT_MARKER}
-        lead = next((place for place in range(1, len(found)) if not (found[place] or place in about)), len(found))
+        leading_roles = self._leading_roles()
+        annotations = {place for place, name in enumerate(header) if len(name) < 12 and text.key(name) in ABOUT_MARKER}
+        n_leading = 1  # how many labels stand before the first genotypes
+        while n_leading < len(leading_roles) and (leading_roles[n_leading] or n_leading in annotations):
+            n_leading += 1
+
         places: dict[str, int] = {}
-        for place, role in enumerate(found[:lead]):
+        for place, role in enumerate(leading_roles[:n_leading]):
             if role == "allele" and text.key(header[place]) != "alleles":
-                continue
+                continue  # only a column that lists both alleles is used
             if role:
                 places.setdefault(role, place)
-        strays = self._stray_map(lead, places)
-        places |= strays
-        labels = {*range(lead), *strays.values(), *about}
-        if not found[0] and "name" not in places:
-            places["name"] = 0
-        elif not found[0] and lead == 1 and not is_counter_name(header[0]) and not roles.has_words(self._column(0)):
-            labels.remove(0)  # the names are elsewhere, and the first column is a sample's
+        later_places = self._later_map_columns(n_leading, places)
+        places |= later_places
+        labels = {*range(n_leading), *later_places.values(), *annotations}
+
+        if not leading_roles[0]:
+            if "name" not in places:
+                places["name"] = 0
+            elif n_leading == 1 and not is_counter_name(header[0]) and not roles.has_words(self._column(0)):
+                labels.remove(0)  # the names are elsewhere, and the first column is a sample's
         return places, labels
 
-    def _stray_map(self, lead: int, taken: dict[str, int]) -> dict[str, int]:
-        """Parts of a map after the first genotypes. Alone, a column such as CM or BP may be a sample's."""
-        strays: dict[str, int] = {}
-        for place in range(lead, len(self._header)):
-            name = self._header[place]
-            role = self._role(place) if name[-1:].isalpha() or name.endswith(")") else None
-            is_new = role is not None and role not in (*ALLELES, *taken)
-            if role and is_new and (role != "name" or roles.has_words(self._column(place))):
-                strays.setdefault(role, place)
-        keys = [text.key(self._header[place]) for place in strays.values()]
-        is_sure = any(role not in POSITIONS for role in strays) or any("pos" in key for key in keys)
-        return strays if is_sure else {}
+    def _leading_roles(self) -> list[str | None]:
+        """The part of a map that each of the first columns holds, if any."""
+        headings = self._header[: roles.LEADING]
+        leading_roles = [self._role(place) for place in range(len(headings))]
+        if headings[1:3] == ["", ""]:  # R/qtl's rotated file leaves these two unnamed
+            leading_roles[1:3] = ["chrom", "cm"]
+        if "name" not in leading_roles:
+            for place, heading in enumerate(headings):
+                if text.key(heading) in ("id", "name"):
+                    leading_roles[place] = "name"
+        return leading_roles
+
+    def _later_map_columns(self, start: int, taken: dict[str, int]) -> dict[str, int]:
+        """The parts of a map from the column `start` on, by their role, other than the roles that are `taken`.
+
+        A column such as CM or BP may be a sample's, so it counts only beside one that surely belongs to a map.
+        """
+        places: dict[str, int] = {}
+        for place in range(start, len(self._header)):
+            heading = self._header[place]
+            if not (heading[-1:].isalpha() or heading.endswith(")")):
+                continue
+            role = self._role(place)
+            if role is None or role in ALLELES or role in taken:
+                continue
+            if role != "name" or roles.has_words(self._column(place)):
+                places.setdefault(role, place)
+        keys = [text.key(self._header[place]) for place in places.values()]
+        is_sure = any(role not in POSITIONS for role in places) or any("pos" in key for key in keys)
+        return places if is_sure else {}
 
     def _sample_labels(self, id_column: str | None) -> tuple[dict[str, int], set[int]]:
-        """The ID, with its family, and a counter before it."""
+        """With samples in rows: the places of the ID and the family, and the labels, which include any row counter."""
         header = self._header
-        name, family = roles.named_id_columns(header[:2])
+        id_place, family_place = roles.named_id_columns(header[:2])
         if id_column in header:
-            name = header.index(id_column)
-        elif not roles.has_words(self._column(name)) and text.key(header[name]) not in SAMPLE_ID:
-            later = (place for place in range(name + 1, len(header)) if text.key(header[place]) in SAMPLE_ID)
-            name = next(later, name)
-        if id_column not in header:
-            name = roles.genotype_id_column(str(self.table.path), header, self._column, name)
-        places = {"name": name} if family is None else {"name": name, "family": family}
+            id_place = header.index(id_column)
+        else:
+            if not roles.has_words(self._column(id_place)) and text.key(header[id_place]) not in SAMPLE_ID:
+                later = (place for place in range(id_place + 1, len(header)) if text.key(header[place]) in SAMPLE_ID)
+                id_place = next(later, id_place)
+            id_place = roles.genotype_id_column(str(self.table.path), header, self._column, id_place)
+        places = {"name": id_place}
+        if family_place is not None:
+            places["family"] = family_place
         labels = set(places.values())
-        if name == 1 or not header[0] or (len(self._rows) > 3 and roles.is_counter(self._column(0))):
+        first_column_counts = len(self._rows) > 3 and roles.is_counter(self._column(0))
+        if id_place == 1 or not header[0] or first_column_counts:
             labels.add(0)
         return places, labels
 
     def _add_leading_labels(self, labels: set[int]) -> None:
-        """Before the first marker, a column's name is enough. After it, PAT or REP may be a marker's."""
+        """Add the columns before the first marker whose headings describe a sample.
+
+        There a heading is enough. After the first marker, PAT or REP may be a marker's name.
+        """
+        id_place = self.places["name"]
         for place, key in enumerate(map(text.key, self._header[: roles.LEADING])):
-            if not (place in labels or place < self.places["name"] or key in ABOUT_SAMPLE or key in LIKELY_ID):
+            is_first_marker = not (place in labels or place < id_place or key in ABOUT_SAMPLE or key in LIKELY_ID)
+            if is_first_marker:
                 break
-            if place >= self.places["name"] or key in ABOUT_SAMPLE or is_counter_name(key):
+            if place >= id_place or key in ABOUT_SAMPLE or is_counter_name(key):
                 labels.add(place)
             if key in SEX:
                 self.places["sex"] = place

@@ -18,6 +18,7 @@ Listed = Path | tuple[str, ...]
 
 
 def describe(listed: Listed, option: str) -> str:
+    """What messages call a list: its file, or the option that gave its names."""
     return str(listed) if isinstance(listed, Path) else option
 
 
@@ -28,54 +29,91 @@ def listed_markers(listed: Listed) -> set[str]:
     rows = [list(map(as_name, _words(line, ","))) for _, line in lines(listed) if not is_comment(line)]
     if len(rows) == 1:
         return set(rows[0])
-    return {row[0] for place, row in enumerate(rows) if row and (place or map_role(row[0]) != "name")}
+    has_header = bool(rows and rows[0]) and map_role(rows[0][0]) == "name"
+    if has_header:
+        del rows[0]
+    return {row[0] for row in rows if row}
 
 
 def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> np.ndarray:
-    """A flag per sample. A line is an ID, an ID with more columns after it, or PLINK's FID and IID.
+    """For each genotyped sample, whether the list names it.
 
-    A file of one line may hold all the IDs.
+    A line is an ID, an ID with more columns after it, or PLINK's FID and IID. A file of one line may hold all the IDs.
     """
-    readings: list[tuple[Sequence[Hashable], Sequence[Hashable]]]
     ids = list(map(plain, samples.ids))
+    listed_keys: Sequence[Hashable]
+    sample_keys: Sequence[Hashable]
     if isinstance(listed, Path):
-        given = [line for _, line in lines(listed) if not is_comment(line)]
-        whole = [plain(line.strip(' \t,;"')) for line in given]
-        rows = [list(map(plain, _words(line, ",;") or [line])) for line in given]
-        if rows and key(rows[0][0]) in SAMPLE_ID | {"fid", "trait"} and rows[0][0] not in ids:
-            whole, rows = whole[1:], rows[1:]
-        pairs = list(zip(samples.family_ids or (), ids, strict=False))
-        if len(rows) == 1 and tuple(rows[0][:2]) not in pairs and len(set(rows[0]).intersection(ids)) > 1:
-            whole, rows = rows[0], [[word] for word in rows[0]]
-        readings = [(whole, ids)]
-        if pairs:
-            readings.append(([tuple(row[:2]) for row in rows], pairs))
-        readings += [([row[min(place, len(row) - 1)] for row in rows], ids) for place in (0, 1)]
+        fids_and_iids = list(zip(samples.family_ids or (), ids, strict=False))
+        entries, rows = _read_sample_list(listed, ids, fids_and_iids)
+        listed_keys, sample_keys = _best_reading(entries, rows, ids, fids_and_iids)
     else:
-        whole = list(map(plain, listed))
-        rows = [[name] for name in whole]
-        readings = [(whole, ids)]
-    names, known = max(readings, key=lambda reading: len(set(reading[0]).intersection(reading[1])))
+        entries = list(map(plain, listed))
+        rows = [[name] for name in entries]
+        listed_keys = entries
+        sample_keys = ids
+
     source = describe(listed, option)
-    places = {name: place for place, name in enumerate(known)}
-    owners = np.array([places.get(name, -1) for name in names], int)
-    join_rewritten(owners, Samples([name if isinstance(name, str) else "" for name in names]), samples, source, log)
-    as_pairs = Samples([row[min(1, len(row) - 1)] for row in rows], [row[0] for row in rows])
-    join_rewritten(owners, as_pairs, samples, source, log)
-    wanted = {known[place] for place in owners[owners >= 0]}
-    unknown = [line for line, owner in zip(whole, owners, strict=True) if owner < 0]
-    if option == "--keep" and len(unknown) == len(names):
+    places = {sample_key: place for place, sample_key in enumerate(sample_keys)}
+    sample_of_row = np.array([places.get(listed_key, -1) for listed_key in listed_keys], int)
+    as_ids = Samples([listed_key if isinstance(listed_key, str) else "" for listed_key in listed_keys])
+    join_rewritten(sample_of_row, as_ids, samples, source, log)
+    as_fids_and_iids = Samples(_column(rows, 1), family_ids=_column(rows, 0))
+    join_rewritten(sample_of_row, as_fids_and_iids, samples, source, log)
+
+    unknown = [entry for entry, sample in zip(entries, sample_of_row, strict=True) if sample < 0]
+    if option == "--keep" and len(unknown) == len(entries):
         raise InputError(
-            f"No ID in {source} matches a genotyped sample. It has {some(whole)}; "
+            f"No ID in {source} matches a genotyped sample. It has {some(entries)}; "
             f"the genotypes have {some(samples.labels)}."
         )
     if unknown:
         log.warn(f"{count(len(unknown), 'ID')} in {source} matched no genotyped sample: {some(unknown)}.")
-    return np.array([name in wanted for name in known])
+    wanted = {sample_keys[place] for place in sample_of_row[sample_of_row >= 0]}
+    return np.array([sample_key in wanted for sample_key in sample_keys])
+
+
+def _read_sample_list(
+    path: Path, ids: list[str], fids_and_iids: list[tuple[str, str]]
+) -> tuple[list[str], list[list[str]]]:
+    """Each entry of a file of samples as one text, and as its words. A header is left out."""
+    texts = [line for _, line in lines(path) if not is_comment(line)]
+    entries = [plain(line.strip(' \t,;"')) for line in texts]
+    rows = [list(map(plain, _words(line, ",;") or [line])) for line in texts]
+    has_header = bool(rows) and key(rows[0][0]) in SAMPLE_ID | {"fid", "trait"} and rows[0][0] not in ids
+    if has_header:
+        del entries[0]
+        del rows[0]
+    if len(rows) == 1:
+        words = rows[0]
+        holds_several_ids = tuple(words[:2]) not in fids_and_iids and len(set(words).intersection(ids)) > 1
+        if holds_several_ids:
+            return words, [[word] for word in words]
+    return entries, rows
+
+
+def _best_reading(
+    entries: list[str], rows: list[list[str]], ids: list[str], fids_and_iids: list[tuple[str, str]]
+) -> tuple[Sequence[Hashable], Sequence[Hashable]]:
+    """The keys of the list and of the genotyped samples, in the first of the ways that match the most samples.
+
+    The ways are by the whole line, by FID and IID, by the first column, and by the second.
+    """
+    readings: list[tuple[Sequence[Hashable], Sequence[Hashable]]] = [(entries, ids)]
+    if fids_and_iids:
+        readings.append(([tuple(row[:2]) for row in rows], fids_and_iids))
+    readings.append((_column(rows, 0), ids))
+    readings.append((_column(rows, 1), ids))
+    return max(readings, key=lambda reading: len(set(reading[0]).intersection(reading[1])))
+
+
+def _column(rows: list[list[str]], place: int) -> list[str]:
+    """The word at one place in each row, or the last word of a row that is shorter."""
+    return [row[min(place, len(row) - 1)] for row in rows]
 
 
 def _words(line: str, delimiters: str) -> list[str]:
     """Cells between tabs if there are any, and otherwise between spaces or the given delimiters."""
-    bare = r"[^\t]+" if "\t" in line.strip() else rf"[^\s{delimiters}]+"
-    words = (word.strip(' "').replace('""', '"') for word in re.findall(rf'(?:"[^"]*")+|{bare}', line))
+    unquoted_word = r"[^\t]+" if "\t" in line.strip() else rf"[^\s{delimiters}]+"
+    words = (word.strip(' "').replace('""', '"') for word in re.findall(rf'(?:"[^"]*")+|{unquoted_word}', line))
     return list(filter(None, words))

@@ -15,23 +15,23 @@ from ..log import Log
 from ..tsv import as_name
 from . import text
 from .columns import POSITIONS, map_role
-from .frames import read_cells
+from .frames import Cells, read_cells
 from .roles import position_role
 
-Where = Callable[[int], str]  # a row's place, for a message
+Where = Callable[[int], str]  # gives a row's file and line, for a message
 _BASE_PAIRS = {"kb": 1e3, "mb": 1e6}
 _TASSEL_NAME = re.compile(r"S0*(?P<chrom>\d+[A-Z]?|[XYZW]|UN|(?:CHR|SCAFFOLD|CONTIG)\w+)_(?P<pos>[1-9]\d{0,11})")
 
 
 def chromosomes(cells: Sequence[str]) -> list[str]:
-    """pandas writes chromosome 1 as 1.0 as soon as one in the column is missing."""
+    """Chromosomes' names, which are empty where missing. pandas writes 1 as 1.0 once the column has a missing cell."""
     names = {cell: re.sub(r"^(\d+)\.0$", r"\1", cell.strip()) for cell in set(cells)}
     names = {cell: "" if name.lower() in text.MISSING else name for cell, name in names.items()}
     return list(map(names.__getitem__, cells))
 
 
 def positions(cells: Sequence[str], where: Where) -> np.ndarray:
-    """Base pairs. A negative one, such as PLINK's -9, is not known."""
+    """Positions in base pairs. A negative one, such as PLINK's -9, is not known."""
     try:
         return np.maximum(np.array(cells, np.int64), NO_POSITION)
     except (ValueError, OverflowError):
@@ -47,7 +47,8 @@ def positions(cells: Sequence[str], where: Where) -> np.ndarray:
 
 def centimorgans(cells: Sequence[str], where: Where) -> np.ndarray:
     with suppress(ValueError):
-        if not np.isinf(values := np.array(cells, np.float64)).any():
+        values = np.array(cells, np.float64)
+        if not np.isinf(values).any():
             return values
     return _numbers(cells, "genetic position", where)
 
@@ -63,17 +64,24 @@ def _numbers(cells: Sequence[str], what: str, where: Where) -> np.ndarray:
     return np.array(values, np.float64)
 
 
+def _scaled_positions(cells: Sequence[str], unit: str, where: Where) -> np.ndarray:
+    """Positions in base pairs, from cells in "kb" or "mb"."""
+    values = _numbers(cells, "position", where).clip(-1, 1e9)
+    base_pairs = np.rint(values * _BASE_PAIRS[unit])
+    return np.where(base_pairs >= 0, base_pairs, NO_POSITION).astype(np.int64)
+
+
 def markers_from(columns: Mapping[str, Sequence[str]], where: Where) -> Markers:
-    """Markers from the cells of the names, and of whichever other roles of `columns.map_role` there are."""
+    """Markers from columns of cells, by their roles in `columns.map_role`. Only the names are required."""
     markers = Markers.named(list(map(str.strip, columns["name"])))
     if "chrom" in columns:
         markers.chrom = chromosomes(columns["chrom"])
     if "pos" in columns:
         markers.pos = positions(columns["pos"], where)
-    for role in ("mb", "kb") if "pos" not in columns else ():
-        if role in columns:
-            base_pairs = np.rint(_numbers(columns[role], "position", where).clip(-1, 1e9) * _BASE_PAIRS[role])
-            markers.pos = np.where(base_pairs >= 0, base_pairs, NO_POSITION).astype(np.int64)
+    else:
+        for unit in ("mb", "kb"):  # if there are both, the finer unit is kept
+            if unit in columns:
+                markers.pos = _scaled_positions(columns[unit], unit, where)
     if "cm" in columns:
         markers.cm = centimorgans(columns["cm"], where)
     for role in ("effect_allele", "other_allele"):
@@ -83,12 +91,14 @@ def markers_from(columns: Mapping[str, Sequence[str]], where: Where) -> Markers:
 
 
 def place_by_name(markers: Markers) -> int:
-    """Give each marker that has no place the one in its name, if TASSEL named it, and count them."""
+    """Give each unplaced marker the place in its name, if that is TASSEL's, as in S1_2306949. Count those markers."""
     if "" not in markers.chrom and "0" not in markers.chrom:
         return 0
     n_placed = 0
     for row in np.flatnonzero(markers.pos <= 0).tolist():
-        if markers.chrom[row] in ("", "0") and (match := _TASSEL_NAME.fullmatch(markers.name[row])):
+        if markers.chrom[row] not in ("", "0"):
+            continue
+        if match := _TASSEL_NAME.fullmatch(markers.name[row]):
             markers.chrom[row] = match["chrom"]
             markers.pos[row] = int(match["pos"])
             n_placed += 1
@@ -115,49 +125,41 @@ def alt_alleles(cell: str) -> list[str]:
 
 
 def markers_of(sites: Sequence[Site]) -> Markers:
-    """A marker with no name is given one: CHROM:POS:REF:ALT."""
+    """A marker for each ALT allele of each site. A marker with no name is named CHROM:POS:REF:ALT."""
     rows = [
         (name if name not in ("", ".") else f"{chrom}:{pos}:{ref}:{alt or '.'}", chrom, pos, cm, alt, ref)
         for chrom, pos, name, ref, alts, cm in sites
         for alt in alts or [""]
     ]
-    names, chroms, places, cms, effect, other = map(list, zip(*rows, strict=True))
-    return Markers(names, chromosomes(chroms), np.array(places, np.int64), np.array(cms, np.float64), effect, other)
+    names, chroms, base_pairs, cms, effect, other = map(list, zip(*rows, strict=True))
+    return Markers(names, chromosomes(chroms), np.array(base_pairs, np.int64), np.array(cms, np.float64), effect, other)
 
 
 class MarkerMap:
-    """Places by marker name. What the map gives replaces what the genotypes carry."""
+    """The table of --map: markers' places by their names. What it gives replaces what the genotypes carry."""
 
     def __init__(self, source: Path | Any, sheets: Sequence[str], log: Log) -> None:
         table = read_cells(source, "map", log, sheets, MAX_MARKERS)
         self.name = table.name
-        roles = [map_role(name) for name in table.header]
-        places = {role: roles.index(role) for role in ("name", "chrom", *POSITIONS) if role in roles}
-        if "group" in (keys := list(map(text.key, table.header))):  # JoinMap's word
-            places.setdefault("chrom", keys.index("group"))
-        places.setdefault(
-            "name", next((at for at, name in enumerate(table.header) if text.key(name) in ("name", "id")), 0)
-        )
-        if "chrom" not in places or len(set(places.values())) < 3:
-            raise InputError(
-                f"{self.name} needs a header with the columns marker, chrom and pos (or cm). "
-                f"It has {some(table.header)}."
-            )
-        columns = {role: list(map(as_name, table.column(place))) for role, place in places.items()}
-        if "pos" in columns and (role := position_role("pos", columns["pos"], Path(self.name).name)) != "pos":
-            columns.setdefault(role, columns.pop("pos"))
-            unit, other = ("cM", "Mb") if role == "cm" else ("Mb", "cM")
-            log.say(f"{self.name}: positions with decimals are taken as {unit}. Head them {other} if they are.")
-        self._map = found = markers_from(columns, table.where)
+        columns = {role: list(map(as_name, table.column(place))) for role, place in _map_columns(table).items()}
+        if "pos" in columns:
+            self._settle_unit(columns, log)
+        self._map = markers_from(columns, table.where)
         self._has_pos = not columns.keys().isdisjoint(("pos", "kb", "mb"))
-        self._rows: dict[str, int] = {}
-        for row, name in enumerate(found.name):
-            first = self._rows.setdefault(name, row)
-            if name and (found.chrom[first], found.pos[first]) != (found.chrom[row], found.pos[row]):
-                raise InputError(f"{table.where(first, row)}: the marker {quoted(name)} has two places. Keep one.")
+        self._rows = _rows_by_name(self._map, table)
+
+    def _settle_unit(self, columns: dict[str, list[str]], log: Log) -> None:
+        """Give the column of positions the role "cm" or "mb", if its values are no base pairs."""
+        role = position_role("pos", columns["pos"], Path(self.name).name)
+        if role == "pos":
+            return
+        columns.setdefault(role, columns.pop("pos"))
+        unit = "cM" if role == "cm" else "Mb"
+        other_unit = "Mb" if role == "cm" else "cM"
+        log.say(f"{self.name}: positions with decimals are taken as {unit}. Head them {other_unit} if they are.")
 
     def place(self, markers: Markers) -> int:
-        """Fill in the markers that the map names, and count them."""
+        """Fill in the places of the markers that the map names. Return how many those are."""
         rows = [(place, self._rows[name]) for place, name in enumerate(markers.name) if name in self._rows]
         for place, row in rows:
             # A map of cm alone leaves the base pairs, unless it moves the marker to another chromosome.
@@ -175,3 +177,29 @@ class MarkerMap:
                 f"the genotypes have {some(first_names[:5])}."
             )
         log.say(f"{self.name} lists {n_placed:,} of the {n_markers:,} markers.")
+
+
+def _map_columns(table: Cells) -> dict[str, int]:
+    """The place of each of a map's columns, by its role. Failing any other, the first column has the names."""
+    roles = [map_role(heading) for heading in table.header]
+    keys = [text.key(heading) for heading in table.header]
+    places = {role: roles.index(role) for role in ("name", "chrom", *POSITIONS) if role in roles}
+    if "group" in keys:  # JoinMap's word for a chromosome
+        places.setdefault("chrom", keys.index("group"))
+    if "name" not in places:
+        places["name"] = next((place for place, key in enumerate(keys) if key in ("name", "id")), 0)
+    if "chrom" not in places or len(set(places.values())) < 3:
+        raise InputError(
+            f"{table.name} needs a header with the columns marker, chrom and pos (or cm). It has {some(table.header)}."
+        )
+    return places
+
+
+def _rows_by_name(markers: Markers, table: Cells) -> dict[str, int]:
+    """The first row of each name. A name may repeat only with the same place."""
+    rows: dict[str, int] = {}
+    for row, name in enumerate(markers.name):
+        first = rows.setdefault(name, row)
+        if name and (markers.chrom[first], markers.pos[first]) != (markers.chrom[row], markers.pos[row]):
+            raise InputError(f"{table.where(first, row)}: the marker {quoted(name)} has two places. Keep one.")
+    return rows

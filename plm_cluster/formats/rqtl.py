@@ -24,74 +24,88 @@ _CHROMOSOME = re.compile(r"(?i)(chr|lg)\w+|\d+[a-z]?|[a-z]{1,2}\d\d|[xy]")
 
 @dataclass(frozen=True)
 class MapRows:
+    """The one or two rows of a map under a table's header."""
+
     table: TextTable
-    n_traits: int  # the columns before the markers, with any of IDs
-    n_rows: int
+    n_traits: int  # how many columns stand before the markers, counting any column of IDs
+    n_rows: int  # 1 for chromosomes alone, and 2 with positions
 
     @classmethod
     def of(cls, table: TextTable) -> "MapRows | None":
-        """If the table has a map in the rows under its header. Their first cells may also say what they are."""
+        """The map in the rows under a table's header, or None. A row's first cell may also say what the row holds."""
         width = len(table.header)
         rows = [[cell.strip() for cell in row[:width]] for row in table.first_rows[:3] if len(row) >= width]
-        if (
-            len(rows) < 2
-            or map_role(table.header[0]) in ("name", "chrom")
-            or not (rows[0][0] in _EMPTY or map_role(rows[0][0]) == "chrom")
-        ):
+        if len(rows) < 2 or map_role(table.header[0]) in ("name", "chrom"):
             return None
-        n_traits = next((place for place in range(1, width) if rows[0][place] not in _EMPTY), width)
-        if not any(cell.strip() for row in table.first_rows for cell in row[:n_traits]):
+        first, second = rows[:2]
+        if first[0] not in _EMPTY and map_role(first[0]) != "chrom":
             return None
-        chromosomes = rows[0][n_traits:]
-        if not chromosomes or not all(chromosomes):
+        n_traits = next((place for place in range(1, width) if first[place] not in _EMPTY), width)
+        has_traits = any(cell.strip() for row in table.first_rows for cell in row[:n_traits])
+        chromosomes = first[n_traits:]
+        if not has_traits or not chromosomes or not all(chromosomes):
             return None
-        is_labelled = rows[1][0] == rows[0][0] or map_role(rows[1][0]) in POSITIONS
-        is_like_first = is_labelled and rows[1][1:n_traits] == rows[0][1:n_traits]
-        has_positions = is_like_first and all(map(_is_number, rows[1][n_traits:]))
-        if (has_positions and not rows[0][0]) or _are_chromosomes(chromosomes):
-            return cls(table, n_traits, 1 + has_positions)
+        has_fitting_label = second[0] == first[0] or map_role(second[0]) in POSITIONS
+        begins_like_first = has_fitting_label and second[1:n_traits] == first[1:n_traits]
+        has_positions = begins_like_first and all(map(_is_number, second[n_traits:]))
+        if (has_positions and not first[0]) or _are_chromosomes(chromosomes):
+            return cls(table, n_traits, n_rows=2 if has_positions else 1)
         return None
 
     def sample_places(self, id_column: str | None) -> dict[str, int]:
-        """The columns of the name and of the sex, as far as there are any."""
-        header = self.table.header[: self.n_traits]
-        keys = list(map(text.key, header))
+        """The places of the columns with the roles "sex" and "name", as far as there are any."""
+        keys = [text.key(heading) for heading in self.table.header[: self.n_traits]]
         places = {"sex": keys.index("sex")} if "sex" in keys else {}
-        named = [place for names in (SAMPLE_ID, LIKELY_ID) for place, key in enumerate(keys) if key in names]
+        id_place = self._id_place(id_column)
+        if id_place is not None:
+            places["name"] = id_place
+        return places
+
+    def _id_place(self, id_column: str | None) -> int | None:
+        header = self.table.header[: self.n_traits]
         if id_column in header:
-            return places | {"name": header.index(id_column)}
-        if named:
-            return places | {"name": named[0]}
+            return header.index(id_column)
+        for id_headings in (SAMPLE_ID, LIKELY_ID):
+            for place, heading in enumerate(header):
+                if text.key(heading) in id_headings:
+                    return place
         rows = [self.table.cells(line)[: self.n_traits] for line in self._lines()]
         for place, column in enumerate(zip(*rows, strict=True)):
             could_be_ids = all(cell.strip().isdecimal() or not _is_number(cell) for cell in column)
             if could_be_ids and len(set(column)) == len(column):
-                return places | {"name": place}
-        return places
+                return place
+        return None
 
     def traits(self, id_column: str | None) -> Cells:
-        """The columns before the markers, as a table whose first column holds the IDs."""
+        """The columns before the markers, as a table with the IDs put before them as its first column."""
+        line_numbers = []
+        rows = []
+        for line in self._lines():
+            line_numbers.append(line[0])
+            rows.append(self.table.cells(line)[: self.n_traits])
+        check_count(self.table.path, len(rows), "samples")
+        id_place = self._id_place(id_column)
+        for number, row in enumerate(rows, 1):
+            row.insert(0, str(number) if id_place is None else row[id_place])
+
         header = self.table.header[: self.n_traits]
-        numbered = [(line[0], self.table.cells(line)[: self.n_traits]) for line in self._lines()]
-        check_count(self.table.path, len(numbered), "samples")
-        place = self.sample_places(id_column).get("name")
-        is_named = place is not None and (text.key(header[place]) in LIKELY_ID or header[place] == id_column)
-        rows = [[str(number) if place is None else row[place], *row] for number, (_, row) in enumerate(numbered, 1)]
-        header.insert(0, "id")
-        if place is not None and is_named:  # a column that was taken for its values alone may be a trait too
-            header[0] = header[place + 1]
-            header[place + 1] = ""
-        return Cells(str(self.table.path), header, rows, [number for number, _ in numbered], self.table.delimiter)
+        id_heading = "id"
+        # A column that is named for IDs gives up its heading. One that was taken for its values may be a trait too.
+        if id_place is not None and (text.key(header[id_place]) in LIKELY_ID or header[id_place] == id_column):
+            id_heading = header[id_place]
+            header[id_place] = ""
+        return Cells(str(self.table.path), [id_heading, *header], rows, line_numbers, self.table.delimiter)
 
     def _lines(self) -> Iterator[Line]:
         return itertools.islice(self.table.lines(), self.n_rows, self.n_rows + MAX_SAMPLES + 1)
 
     def markers(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> Markers:
-        """From the names and the map's rows, both without the columns that are no markers."""
+        """The markers, from their names and the map's rows. Neither includes the columns that are no markers."""
         columns = {"name": names, "chrom": rows[0]}
         if self.n_rows > 1:
             role = map_role(self.table.first_rows[1][0])
-            columns[position_role(role, rows[1]) if role else "cm"] = rows[1]
+            unit = position_role(role, rows[1]) if role else "cm"
+            columns[unit] = rows[1]
         return markers_from(columns, lambda place: f"{self.table.path}, under {names[place]}")
 
 
@@ -107,7 +121,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _are_chromosomes(cells: list[str]) -> bool:
-    """Each stands in one run, and most are named as chromosomes are. A row of units or of calls is not so."""
-    runs = [cell for place, cell in enumerate(cells) if not place or cell != cells[place - 1]]
+    """Whether each name stands in one run, and most look like chromosomes. A row of units or of calls fails this."""
+    runs = [cell for cell, _ in itertools.groupby(cells)]
     n_numbered = sum(bool(_CHROMOSOME.fullmatch(cell)) for cell in runs)
     return len(runs) == len(set(runs)) and 2 * len(runs) <= len(cells) and 2 * n_numbered > len(runs)

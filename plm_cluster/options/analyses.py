@@ -19,11 +19,15 @@ from .shared import (
 
 @dataclass(frozen=True, kw_only=True)
 class LevelOptions(Options):
+    """The significance level, for the analyses that have thresholds."""
+
     alpha: float = option(kinds.number(0, 0.5, above=True), 0.05, "The genome-wide level of the thresholds.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class StepOptions(LevelOptions):
+    """When forward regression stops, and when it drops a marker."""
+
     steps: int = option(kinds.whole(1, 10_000), 50, "Stop once the model has this many markers.")
     enter: float | None = option(
         kinds.number(0, 1, above=True),

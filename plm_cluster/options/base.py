@@ -10,22 +10,25 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import InputError, quoted, suggest
-from .kinds import Kind
+from .kinds import ValueKind
 
 REQUIRED: Any = dataclasses.MISSING
 
 
 @dataclass(frozen=True)
 class Option:
-    kind: Kind
+    """The declaration of one option."""
+
+    kind: ValueKind
     default: Any
     help: str
-    scientific: bool = True  # False: it says how or where to run, and cannot change the answer
+    scientific: bool = True  # false if the option says only how or where to run, and cannot change the answer
     positional: bool = False
     required_in_shell: bool = False  # Python callers get the result back, so they can do without it
     aliases: tuple[str, ...] = ()  # other flags on the command line
 
     def label(self, name: str) -> str:
+        """What messages call the option: its flag, or its name in capitals if it is positional."""
         return name.upper() if self.positional else flag(name)
 
     def parse(self, value: Any, label: str) -> Any:
@@ -37,8 +40,9 @@ class Option:
             raise InputError(f"{label} must be {self.kind.wanted}, not {quoted(value)}.{hint}") from None
 
 
-def option(kind: Kind, default: Any, help: str, **traits: Any) -> Any:
-    return dataclasses.field(default=default, metadata={"option": Option(kind, default, help, **traits)})
+def option(kind: ValueKind, default: Any, help: str, **attributes: Any) -> Any:
+    """Declare an option as a field of an `Options` class. The `attributes` are further fields of `Option`."""
+    return dataclasses.field(default=default, metadata={"option": Option(kind, default, help, **attributes)})
 
 
 def flag(name: str) -> str:
@@ -63,12 +67,9 @@ class Options:
             if name not in declared:
                 raise InputError(f"There is no option {quoted(name)}. {suggest(name, list(declared), 'options')}")
             if value is not None:
-                values[name] = declared[name].parse(value, declared[name].label(name))
-                for path in filter(_is_stream, paths_in(values[name])):
-                    raise InputError(
-                        f"{declared[name].label(name)} {path} is a pipe or a device, which only one rank could use, "
-                        "and only once. Use a file."
-                    )
+                label = declared[name].label(name)
+                values[name] = declared[name].parse(value, label)
+                _refuse_pipes(values[name], label)
         for name, spec in declared.items():
             if spec.default is REQUIRED and name not in values:
                 raise InputError(f"{spec.label(name)} is missing. {spec.help}")
@@ -85,17 +86,27 @@ class Options:
 
 
 def paths_in(value: Any) -> list[Path]:
-    """Those that an option's value is, or lists."""
-    return [part for part in (value if isinstance(value, tuple) else [value]) if isinstance(part, Path)]
+    """The paths in an option's value, which may be one path, several, or something else."""
+    parts = value if isinstance(value, tuple) else [value]
+    return [part for part in parts if isinstance(part, Path)]
 
 
-def _is_stream(path: Path) -> bool:
+def _refuse_pipes(value: Any, label: str) -> None:
+    for path in paths_in(value):
+        if _is_pipe_or_device(path):
+            raise InputError(
+                f"{label} {path} is a pipe or a device, which only one rank could use, and only once. Use a file."
+            )
+
+
+def _is_pipe_or_device(path: Path) -> bool:
     with suppress(OSError):  # whoever opens it says why it cannot be opened
         return path.is_fifo() or path.is_char_device()
     return False
 
 
 def _as_json(value: Any) -> Any:
+    """An option's value for the record. An array or data frame is recorded only by the name of its type."""
     if isinstance(value, Path):
         return os.fspath(value.absolute())
     if isinstance(value, tuple):

@@ -9,23 +9,31 @@ from .base import REQUIRED, Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class BenchPlaceOptions(Options):
+    """Where a benchmark keeps its data, and how it starts ranks."""
+
     scratch: Path | None = option(kinds.PATH, None, "Where to put the data meanwhile; by default the temporary folder.")
     launcher: str = option(kinds.TEXT, "mpiexec -n {ranks}", "The command that starts several ranks.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchFolderOptions(BenchPlaceOptions):
+    """The options of a benchmark that writes a result folder."""
+
     out: Path = option(kinds.PATH, REQUIRED, "The folder for the tables and plots.")
     overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchOptions(BenchPlaceOptions):
+    """The options of a benchmark on simulated genotypes."""
+
     samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchStepsOptions(BenchOptions):
+    """The options of a benchmark of forward regression."""
+
     design: str = option(kinds.choice("nam", "panel"), "nam", "The simulated population.")
     steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
     dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
@@ -109,6 +117,8 @@ class BenchConvertOptions(BenchOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BenchStudyOptions(BenchOptions):
+    """The options of a benchmark that times an analysis and its baseline several times."""
+
     mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where both compute.")
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 

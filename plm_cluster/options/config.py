@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InputError, quoted, some, suggest
 from ..files import reading
-from .base import Options
+from .base import Option, Options
 from .job import JobOptions
 from .kinds import FILES, GIVEN, LIST, NAMES
 
@@ -17,7 +17,7 @@ from .kinds import FILES, GIVEN, LIST, NAMES
 def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, dict[str, Any]]:
     """The command and its options, with paths taken relative to the file."""
     given = _load(path)
-    table = given.pop("job", {})
+    job_table = given.pop("job", {})
     command = given.pop("command", None)
     if not isinstance(command, str) or command not in commands:
         raise InputError(
@@ -30,23 +30,38 @@ def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str,
             if key in JobOptions.declared():
                 hint = f"Put it below a line [job] if it is for the scheduler. {hint}"
             raise InputError(f"{path}: `plm {command}` has no key {quoted(key)}. {hint}")
-        option = declared[key]
-        # Python's lists and tables can be made into text, so the kinds would let them pass.
-        parts = value if isinstance(value, list) and option.kind in (NAMES, LIST, FILES, GIVEN) else [value]
-        if any(isinstance(part, list | dict) for part in parts):
-            raise InputError(f"{path}: {key} must be {option.kind.wanted}, not {quoted(value)}.")
-        option.parse(value, f"{path}: {key}")
-        is_names = option.kind is GIVEN and not os.path.exists(path.parent / str(value))  # noqa: PTH110 (never raises)
-        if option.kind is FILES or (not is_names and option.kind.is_path and isinstance(value, str)):
-            paths = [part if part.startswith("~") else path.parent / part for part in parts]
-            given[key] = paths if isinstance(value, list) else paths[0]
-    _job(path, table, declared)
+        _check_value(declared[key], value, f"{path}: {key}")
+        given[key] = _with_paths_from(path.parent, declared[key], value)
+    _job_options(path, job_table, declared)  # a mistake there is reported even if no job is submitted
     return command, given
+
+
+def _check_value(option: Option, value: Any, label: str) -> None:
+    """TOML's lists and tables can be turned into text, so the kinds alone would let a misplaced one pass."""
+    takes_list = option.kind in (NAMES, LIST, FILES, GIVEN)
+    parts = value if takes_list and isinstance(value, list) else [value]
+    if any(isinstance(part, list | dict) for part in parts):
+        raise InputError(f"{label} must be {option.kind.wanted}, not {quoted(value)}.")
+    option.parse(value, label)
+
+
+def _with_paths_from(folder: Path, option: Option, value: Any) -> Any:
+    """The value, with any paths in it taken relative to `folder`."""
+
+    def from_folder(text: str) -> str | Path:
+        return text if text.startswith("~") else folder / text
+
+    if option.kind is FILES and isinstance(value, list):
+        return [from_folder(text) for text in value]
+    if not option.kind.is_path or not isinstance(value, str):
+        return value
+    is_names = option.kind is GIVEN and not os.path.exists(folder / value)  # noqa: PTH110 (never raises)
+    return value if is_names else from_folder(value)
 
 
 def read_job(path: Path) -> JobOptions:
     """The [job] table."""
-    return _job(path, _load(path).get("job", {}))
+    return _job_options(path, _load(path).get("job", {}))
 
 
 def config_text(command: str, options: Options) -> str:
@@ -66,13 +81,14 @@ def _load(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _job(path: Path, table: Any, commands_keys: Collection[str] = ()) -> JobOptions:
+def _job_options(path: Path, table: Any, command_keys: Collection[str] = ()) -> JobOptions:
+    """Check the [job] table. `command_keys` are the command's own keys, which may have been put there by mistake."""
     if not isinstance(table, dict):
         raise InputError(f"{path}: job must be one table, which begins with the line [job].")
     declared = JobOptions.declared()
     for key in table:
         if key not in declared:
-            hint = "Move it above [job]." if key in commands_keys else suggest(key, list(declared), "keys")
+            hint = "Move it above [job]." if key in command_keys else suggest(key, list(declared), "keys")
             raise InputError(f"{path}: [job] has no key {quoted(key)}. {hint}")
     job = JobOptions(**{key: declared[key].parse(value, f"{path}: [job] {key}") for key, value in table.items()})
     if job.time and job.notice >= job.time:

@@ -29,7 +29,7 @@ class ConvertOptions(MarkerFilters, SampleFilters, Common, GenotypeOptions):
     @property
     def has_filters(self) -> bool:
         filters = SampleFilters.declared() | MarkerFilters.declared()
-        return any(getattr(self, name) != own.default for name, own in filters.items())
+        return any(getattr(self, name) != declared.default for name, declared in filters.items())
 
 
 @dataclass(frozen=True, kw_only=True)

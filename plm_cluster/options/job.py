@@ -13,12 +13,14 @@ _NAME = re.compile(r"[\w@*][\w@*.,:/+=-]*", re.ASCII)
 
 
 def _seconds(value: Any) -> int:
-    """The schedulers disagree on what 90 and 2:00 mean, so neither is taken."""
+    """A duration in seconds. The schedulers disagree on what 90 and 2:00 mean, so neither is taken."""
     text = str(value).strip().lower()
-    if not (match := _CLOCK.fullmatch(text) or _UNITS.fullmatch(text)):
+    match = _CLOCK.fullmatch(text) or _UNITS.fullmatch(text)
+    if not match:
         raise ValueError(value)
-    seconds = sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-    return kinds.whole(1, 366 * 86400).parse(seconds)
+    days, hours, minutes, seconds = map(int, match.groups(default="0"))
+    total = 86400 * days + 3600 * hours + 60 * minutes + seconds
+    return kinds.whole(1, 366 * 86400).parse(total)
 
 
 def _memory(value: Any) -> int:
@@ -29,13 +31,14 @@ def _memory(value: Any) -> int:
 
 
 def _name(value: Any) -> str:
-    """It goes into a directive, and the schedulers have no way of quoting in common."""
+    """A name that needs no quotes. It goes into a directive, and the schedulers have no way of quoting in common."""
     if type(value) not in (str, int) or not _NAME.fullmatch(str(value)):
         raise ValueError(value)
     return str(value)
 
 
 def _lines(value: Any) -> tuple[str, ...]:
+    """The lines of a text, or of a list of texts. Control characters other than tabs are refused."""
     text = "\n".join(value if isinstance(value, list) else [value]).replace("\r\n", "\n")
     if re.search(r"[\x00-\x08\x0b-\x1f]", text):
         raise ValueError(value)
@@ -47,16 +50,16 @@ def _line(value: Any) -> str:
     return line
 
 
-DURATION = kinds.Kind("TIME", 'a time with its units, such as "90m", "2h", "1d12h" or "02:00:00"', _seconds)
-MEMORY = kinds.Kind("SIZE", 'a size with its unit, such as "64G" or "500M"', _memory)
-NAME = kinds.Kind("NAME", "a name of letters, digits and _@*.,:/+=- only", _name)
-LINES = kinds.Kind("LINES", "text, or a list of lines", _lines)
-LINE = kinds.Kind("LINE", "one line of text", _line)
+DURATION = kinds.ValueKind("TIME", 'a time with its units, such as "90m", "2h", "1d12h" or "02:00:00"', _seconds)
+MEMORY = kinds.ValueKind("SIZE", 'a size with its unit, such as "64G" or "500M"', _memory)
+NAME = kinds.ValueKind("NAME", "a name of letters, digits and _@*.,:/+=- only", _name)
+LINES = kinds.ValueKind("LINES", "text, or a list of lines", _lines)
+LINE = kinds.ValueKind("LINE", "one line of text", _line)
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(Options):
-    """The sizes are those of one job, which in an array is one part."""
+    """What one job asks the scheduler for. In an array, each part is one such job."""
 
     scheduler: str | None = option(kinds.choice("slurm", "pbs", "sge"), None, "By default the one on the PATH.")
     time: int = option(DURATION, 0, "The time limit of each job.")

@@ -13,15 +13,18 @@ MOST_PARTS = 10_000
 
 
 @dataclass(frozen=True)
-class Kind:
-    metavar: str
-    wanted: str
-    parse: Callable[[Any], Any]
+class ValueKind:
+    """A kind of value that options take."""
+
+    metavar: str  # stands for the value in the help
+    wanted: str  # ends the message "--option must be ..."
+    parse: Callable[[Any], Any]  # raises ValueError, TypeError or OverflowError for a wrong value
     is_path: bool = False
-    words: tuple[str, ...] = ()  # if it must be one of them
+    words: tuple[str, ...] = ()  # the choices, if the value must be one of them
 
 
 def _checked(value: Any, valid: bool) -> Any:
+    """The value, if it is valid."""
     if not valid:
         raise ValueError(value)
     return value
@@ -35,69 +38,89 @@ def _decimal(value: Any) -> Decimal:
     return _checked(exact, exact.is_finite())
 
 
-def whole(least: int, most: int) -> Kind:
+def whole(least: int, most: int) -> ValueKind:
     def parse(value: Any) -> int:
         exact = _decimal(value)
-        return int(_checked(exact, least <= exact <= most and exact == exact.to_integral_value()))
+        is_valid = least <= exact <= most and exact == exact.to_integral_value()
+        return int(_checked(exact, is_valid))
 
-    return Kind("N", f"a whole number from {least:,} to {most:,}", parse)
+    return ValueKind("N", f"a whole number from {least:,} to {most:,}", parse)
 
 
-def number(least: float, most: float, above: bool = False) -> Kind:
+def number(least: float, most: float, above: bool = False) -> ValueKind:
+    """A real number in a range. With `above`, `least` itself is excluded."""
+
     def parse(value: Any) -> float:
         real = float(_decimal(value))
-        return _checked(real, least <= real <= most and not (above and real == least))
+        is_high_enough = real > least if above else real >= least
+        return _checked(real, is_high_enough and real <= most)
 
-    return Kind("R", f"a number {f'above {least:g} and at most' if above else f'from {least:g} to'} {most:g}", parse)
+    wanted = f"a number above {least:g} and at most {most:g}" if above else f"a number from {least:g} to {most:g}"
+    return ValueKind("R", wanted, parse)
 
 
-def choice(*words: str) -> Kind:
-    return Kind(
-        "|".join(words), "one of " + ", ".join(words), lambda value: _checked(value, value in words), words=words
-    )
+def choice(*words: str) -> ValueKind:
+    def parse(value: Any) -> str:
+        return _checked(value, value in words)
+
+    return ValueKind("|".join(words), "one of " + ", ".join(words), parse, words=words)
 
 
 def _path(value: Any) -> Path:
     text = os.fspath(value)
-    return Path(os.path.expanduser(_checked(text, bool(text) and "\0" not in text)))  # noqa: PTH111 (never raises)
+    if not text or "\0" in text:
+        raise ValueError(value)
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
 
 
 def _names(value: Any) -> tuple[str, ...]:
+    """The distinct names in a list, or in a text with commas between them."""
     if isinstance(value, str):
-        value = next(csv.reader([value.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
+        line = value.replace("\n", " ").replace("\r", " ")
+        value = next(csv.reader([line], skipinitialspace=True))
     elif not isinstance(value, Iterable):
         value = [value]
-    return tuple(dict.fromkeys(name for name in (str(name).strip() for name in value) if name))
+    names = [str(name).strip() for name in value]
+    return tuple(dict.fromkeys(name for name in names if name))
 
 
 def names_text(names: Iterable[str]) -> str:
-    """As they are typed."""
+    """Names as they are typed on the command line, with quotes around any that holds a comma or a quote."""
     return ",".join('"' + name.replace('"', '""') + '"' if "," in name or '"' in name else name for name in names)
 
 
 def _size(value: Any) -> int:
-    """Bytes. Units are powers of 1024, as in schedulers. A small bare number is refused, as its unit was forgotten,
-    unless a record may have it for one in K.
+    """A size in bytes. Units are powers of 1024, as in schedulers.
+
+    A bare number under 1M is refused, since its unit was probably forgotten. But an integer that is a multiple of 1024
+    is taken, because that is how a run's record holds a size that was given in K.
     """
     match = re.fullmatch(r"([0-9.]+) *(?:([KMGT])I?)?B?", str(value).strip().upper())
     if not match:
         raise ValueError(value)
-    size = int(_decimal(match[1]) * 1024 ** (" KMGT".index(match[2] or " ")))
-    return _checked(
-        size,
-        1024 <= size < 1 << 60
-        and (match[2] is not None or size >= 1 << 20 or (isinstance(value, int) and not size % 1024)),
-    )
+    digits, unit = match.groups()
+    power = "KMGT".index(unit) + 1 if unit else 0
+    size = int(_decimal(digits) * 1024**power)
+    may_be_recorded = isinstance(value, int) and size % 1024 == 0
+    lacks_unit = unit is None and size < 1 << 20 and not may_be_recorded
+    return _checked(size, 1024 <= size < 1 << 60 and not lacks_unit)
 
 
-def wholes(least: int, most: int) -> Kind:
-    one = whole(least, most)
-    return Kind("N,N", f"a list, each {one.wanted}", lambda value: tuple(sorted(set(map(one.parse, _names(value))))))
+def wholes(least: int, most: int) -> ValueKind:
+    """A list of whole numbers, which is sorted and loses its repeats."""
+    each = whole(least, most)
+
+    def parse(value: Any) -> tuple[int, ...]:
+        return tuple(sorted({each.parse(text) for text in _names(value)}))
+
+    return ValueKind("N,N", f"a list, each {each.wanted}", parse)
 
 
 def _part(value: Any) -> str:
-    number, of = map(whole(1, MOST_PARTS).parse, value.split("/") if isinstance(value, str) else value)
-    return _checked(f"{number}/{of}", number <= of)
+    """A part as "I/N", from that text or from a pair of numbers."""
+    numbers = value.split("/") if isinstance(value, str) else value
+    part, n_parts = map(whole(1, MOST_PARTS).parse, numbers)
+    return _checked(f"{part}/{n_parts}", part <= n_parts)
 
 
 def _data(value: Any) -> Any:
@@ -106,10 +129,12 @@ def _data(value: Any) -> Any:
 
 
 def _files(value: Any) -> Any:
-    """The same, or several paths."""
+    """A path, several paths, or an array or data frame."""
     if not isinstance(value, list | tuple):
         return _data(value)
-    paths = tuple(map(_path, _checked(value, bool(value))))
+    if not value:
+        raise ValueError(value)
+    paths = tuple(map(_path, value))
     return paths if len(paths) > 1 else paths[0]
 
 
@@ -119,22 +144,22 @@ def _list(value: Any) -> Path | tuple[str, ...]:
 
 
 def _given(value: Any) -> Path | tuple[str, ...]:
-    """A text is a path if there is one of that name, and otherwise a list of names."""
+    """A text is a path if a file or folder has that name. Otherwise it is a list of names."""
     is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.exists(_path(value)))  # noqa: PTH110
     return _path(value) if is_path else _names(value)
 
 
-FLAG = Kind("", "true or false", lambda value: _checked(value, isinstance(value, bool)))
-TEXT = Kind("TEXT", "text", lambda value: str(value).strip())
-NAMES = Kind("A,B", "a list of names", _names)
-PATH = Kind("PATH", "a path", _path, is_path=True)
-DATA = Kind("FILE", "a path, an array or a data frame", _data, is_path=True)
-FILES = Kind("FILE", "a path or a list of paths, an array or a data frame", _files, is_path=True)
-LIST = Kind("FILE", "a path or a list of names", _list, is_path=True)
-GIVEN = Kind("A,B|PATH", "a path or a list of names", _given, is_path=True)
+FLAG = ValueKind("", "true or false", lambda value: _checked(value, isinstance(value, bool)))
+TEXT = ValueKind("TEXT", "text", lambda value: str(value).strip())
+NAMES = ValueKind("A,B", "a list of names", _names)
+PATH = ValueKind("PATH", "a path", _path, is_path=True)
+DATA = ValueKind("FILE", "a path, an array or a data frame", _data, is_path=True)
+FILES = ValueKind("FILE", "a path or a list of paths, an array or a data frame", _files, is_path=True)
+LIST = ValueKind("FILE", "a path or a list of names", _list, is_path=True)
+GIVEN = ValueKind("A,B|PATH", "a path or a list of names", _given, is_path=True)
 MODE = choice("auto", "gpu", "hybrid", "cpu")
-SIZE = Kind("SIZE", "a size with its unit, such as 8G or 500M", _size)
-PART = Kind("I/N", f"I/N, such as 3/16, with I from 1 to N and N at most {MOST_PARTS:,}", _part)
+SIZE = ValueKind("SIZE", "a size with its unit, such as 8G or 500M", _size)
+PART = ValueKind("I/N", f"I/N, such as 3/16, with I from 1 to N and N at most {MOST_PARTS:,}", _part)
 SEED = whole(0, 2**63 - 1)
 MARKERS = whole(1, 2**31 - 1)
 SAMPLES = whole(4, 2_000_000)

@@ -12,6 +12,8 @@ FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers or
 
 @dataclass(frozen=True, kw_only=True)
 class Common(Options):
+    """The options of every command that computes and writes a result."""
+
     threads: int | None = option(
         kinds.whole(1, 4096), None, "CPU threads per rank; by default its share of the cores.", scientific=False
     )
@@ -23,6 +25,8 @@ class Common(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class GenotypeOptions(Options):
+    """Where the genotypes are, and how to read them."""
+
     genotypes: Any = option(kinds.DATA, REQUIRED, f"A store, or a file of genotypes: {FORMATS}.", positional=True)
     map: Any = option(kinds.DATA, None, "Table of marker, chrom and pos, for genotypes that carry none.")
     markers_in: str | None = option(
@@ -44,6 +48,8 @@ class GenotypeOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Common, GenotypeOptions):
+    """The options of a command that reads a table of traits."""
+
     pheno: Any = option(kinds.DATA, REQUIRED, "Table of traits, joined to the genotypes by sample ID.")
     trait: tuple[str, ...] = option(
         kinds.NAMES, (), "Columns to analyse, or 'all' for every other numeric one. Not needed if there is only one."
@@ -56,6 +62,8 @@ class TableOptions(Common, GenotypeOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TraitOptions(TableOptions):
+    """The options of a command that fits traits with covariates and factors."""
+
     covariates: tuple[str, ...] = option(kinds.NAMES, (), "Numeric columns to fit as fixed effects.")
     factors: tuple[str, ...] = option(kinds.NAMES, (), "Categorical columns to fit as fixed effects.")
     covariate_file: Any = option(kinds.DATA, None, "A second table that holds covariates or factors.")
@@ -78,11 +86,15 @@ class MarkerFilters(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class SampleOptions(SampleFilters, Common, GenotypeOptions):
+    """The options of a run over the samples that pass the filters."""
+
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceOptions(Common):
+    """Where to compute, and with how much memory."""
+
     mode: str = option(
         kinds.MODE,
         "auto",
@@ -102,7 +114,7 @@ class DeviceOptions(Common):
 
 @dataclass(frozen=True, kw_only=True)
 class SplitOptions(DeviceOptions):
-    """Of a run that can be split into parts."""
+    """The options of a run that can be split into parts."""
 
     part: str | None = option(
         kinds.PART, None, "Do part I of N, for a job array. `plm merge` then joins the parts.", scientific=False
@@ -112,12 +124,12 @@ class SplitOptions(DeviceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MarkerOptions(MarkerFilters, DeviceOptions, SampleOptions):
-    """Of a run over the markers and samples that pass the filters."""
+    """The options of a run over the markers and samples that pass the filters."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PartOptions(SplitOptions, MarkerOptions):
-    """Of a run over genotypes that can also be stopped and continued."""
+    """The options of a run over genotypes that can be split, and also stopped and continued."""
 
     checkpoint_interval: float = option(
         kinds.number(0, 1e6),
@@ -130,6 +142,8 @@ class PartOptions(SplitOptions, MarkerOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AnalysisOptions(PartOptions, TraitOptions):
+    """The options of every analysis that tests markers against traits."""
+
     seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
     condition: Path | tuple[str, ...] | None = option(
         kinds.GIVEN, None, "Markers to fit as covariates: their names, a file of them, or the folder of a forward run."
@@ -138,6 +152,8 @@ class AnalysisOptions(PartOptions, TraitOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ScanningOptions(AnalysisOptions):
+    """The options of an analysis that can fit a mixed model, and set its threshold by permutation."""
+
     kinship: Any = option(
         kinds.DATA, None, "The folder of a kinship run, or a square table with IDs: fit a mixed model."
     )

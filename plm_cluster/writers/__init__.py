@@ -26,10 +26,12 @@ _OTHER_FORMATS = (".pgen", ".bgen", ".bcf", ".csv", ".ped", ".bim", ".fam", ".hm
 
 def writer_for(path: Path) -> type[Writer] | None:
     """The writer that a file's name asks for. Any other name is that of a store, unless it would mislead."""
-    writer = next((own for ending, own in _BY_ENDING.items() if path.name.lower().endswith(ending)), None)
-    if writer is None and format_suffix(path) in _OTHER_FORMATS:
+    for ending, writer in _BY_ENDING.items():
+        if path.name.lower().endswith(ending):
+            return writer
+    if format_suffix(path) in _OTHER_FORMATS:
         raise InputError(
             f"plm does not write {''.join(path.suffixes[-2:])} files. End --out in .h5 for a store or, "
             "with `plm convert`, in .bed, .vcf.gz, .hmp.txt or .tsv."
         )
-    return writer
+    return None

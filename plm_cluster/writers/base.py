@@ -21,7 +21,7 @@ from . import bgzf
 BATCH_GENOTYPES = 1 << 22
 _BATCH_MARKERS = 1 << 14
 NO_CHROMOSOME = "0"  # as PLINK has it
-# For a marker whose alleles are not known, or do not fit the format. A HapMap reader counts the later letter.
+# These stand in for alleles that are not known, or do not fit the format. A HapMap reader counts the later letter.
 STAND_IN_OTHER = "A"
 STAND_IN_EFFECT = "C"
 _SPACE = re.compile(r"\s")
@@ -58,16 +58,16 @@ class Writer(ABC):
         """What some markers add to each file. Several threads call this at once."""
 
     def write(self, paths: Sequence[Path], is_zipped: bool, threads: int, log: Log) -> None:
-        """Only a few batches are in memory at a time."""
+        """Encode the batches on several threads, and write them in order. Only a few are in memory at a time."""
         source = self.source
         running: deque[Future[tuple[int, list[bytes]]]] = deque()
 
-        def packed(pieces: list[bytes]) -> list[bytes]:
+        def compressed(pieces: list[bytes]) -> list[bytes]:
             return list(map(bgzf.compress, pieces)) if is_zipped else pieces
 
         def encode(make: Callable[[], Batch]) -> tuple[int, list[bytes]]:
             rows, markers = make()
-            return len(rows), packed(self.batch(rows, markers))
+            return len(rows), compressed(self.batch(rows, markers))
 
         with ExitStack() as stack:
             files = [stack.enter_context(synced(path)) for path in paths]
@@ -79,7 +79,7 @@ class Writer(ABC):
                     file.write(piece)
                 done(n_markers)
 
-            append(0, packed(self.header()))
+            append(0, compressed(self.header()))
             for make in source.batches(itertools.repeat(self.batch_size)):
                 running.append(pool.submit(encode, make))
                 if len(running) > threads:
@@ -91,7 +91,7 @@ class Writer(ABC):
         self._report_changes(log)
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
-        """Markers x samples, in the source's coding."""
+        """The codes in packed rows, as markers x samples, in the source's coding."""
         return self.source.coding.unpack(rows, len(self.source.samples))
 
     def calls(self, rows: np.ndarray, markers: Markers) -> np.ndarray:
@@ -124,6 +124,7 @@ class Writer(ABC):
         return [name.replace("\t", " ") for name in names]
 
     def check_distinct(self, names: Iterable[str]) -> None:
+        """Refuse samples' names that repeat."""
         name, times = Counter(names).most_common(1)[0]
         if times > 1:
             raise InputError(
@@ -132,7 +133,7 @@ class Writer(ABC):
             )
 
     def words(self, texts: list[str], if_empty: str) -> list[str]:
-        """Names for a format in which a space ends a field."""
+        """Names for a format in which a space ends a field. Spaces become _, and an empty name becomes `if_empty`."""
         if all(texts) and not _SPACE.search("".join(texts)):
             return texts
         self.note("names have _ in place of a space", len({text for text in texts if _SPACE.search(text)}))
@@ -153,6 +154,7 @@ class Writer(ABC):
         self.note(f"markers whose alleles {why} get {STAND_IN_OTHER} and, as counted, {STAND_IN_EFFECT}", n_markers)
 
     def note(self, change: str, times: int) -> None:
+        """Record a change that was made to fit the format. Several threads may call this at once."""
         if times:
             self._changes.append((change, times))
 
@@ -169,16 +171,20 @@ class CellTexts:
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._cells = np.array([f"\t{text}" for text in texts], bytes)
-        self._is_padded = len(set(map(len, texts))) > 1
+        self._is_padded = len(set(map(len, texts))) > 1  # NumPy pads the shorter texts with NULs
 
     @classmethod
     def of_numbers(cls, values: np.ndarray, missing: str) -> "CellTexts":
-        return cls([missing if np.isnan(value) else f"{value:g}" for value in values.round(6) + 0.0])
+        """The texts of codes with these values. `missing` is the text for NaN."""
+        rounded = values.round(6) + 0.0  # adding zero turns -0 into 0
+        return cls([missing if np.isnan(value) else f"{value:g}" for value in rounded])
 
     def lines(self, leads: Iterable[str], codes: np.ndarray) -> bytes:
         """A line for each row of codes, after its leading cells."""
         parts = []
         for lead, cells in zip(leads, self._cells.take(codes), strict=True):
             data = cells.tobytes()
-            parts += [lead.encode(), data.translate(None, b"\0") if self._is_padded else data, b"\n"]
+            if self._is_padded:
+                data = data.translate(None, b"\0")
+            parts += [lead.encode(), data, b"\n"]
         return b"".join(parts)

@@ -5,9 +5,9 @@ import struct
 import zlib
 from pathlib import Path
 
-_BLOCK_BYTES = 0xFF00  # of text, so that a block is under 64 kB even if the text does not compress
+_BLOCK_BYTES = 0xFF00  # with so much text, a block is under 64 kB even if the text does not compress
 _HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
-_FRAME_BYTES = len(_HEADER) + 2 + 8  # with the block's size, and the text's checksum and size
+_FRAME_BYTES = len(_HEADER) + 2 + 8  # the header, the block's size, and the text's checksum and size
 _LEVEL = 1  # on genotypes, higher levels take several times as long
 END = _HEADER + bytes.fromhex("1b0003000000000000000000")
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..formats.hapmap import OUR_CENTER
 from ..formats.letters import INDEL_HETEROZYGOTE, IUPAC
 from ..genotypes import Markers
+from ..tsv import in_quotes
 from .base import NO_CHROMOSOME, STAND_IN_EFFECT, STAND_IN_OTHER, CellTexts, Writer
 from .bgzf import first_lines
 
@@ -25,16 +26,19 @@ class HapMapWriter(Writer):
 
     @staticmethod
     def is_ours(path: Path) -> bool:
-        return first_lines(path, 2)[1].split(b"\t")[6:7] == [OUR_CENTER.encode()]
+        _, first_row = first_lines(path, 2)
+        cells = first_row.split(b"\t")
+        center = _COLUMNS.index("center")
+        return len(cells) > center and cells[center] == OUR_CENTER.encode()
 
     def header(self) -> list[bytes]:
-        names = ['"' + name.replace('"', '""') + '"' if '"' in name else name for name in self.sample_names()]
+        names = [in_quotes(name) if '"' in name else name for name in self.sample_names()]
         return [("\t".join([*_COLUMNS, *names]) + "\n").encode()]
 
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         calls = self.calls(rows, markers)
         effects, others = self.alleles(markers)
-        pairs = list(map(_fitted, others, effects))
+        pairs = list(map(_as_single_letters, others, effects))
         self.note_stand_ins(pairs.count(None), "are not single letters")
         fitted = [pair or (STAND_IN_OTHER, STAND_IN_EFFECT) for pair in pairs]
         letters_of_calls = np.array([_letters(*pair) for pair in fitted], np.uint8)
@@ -49,14 +53,15 @@ class HapMapWriter(Writer):
         return [_CELLS.lines(leads, np.take_along_axis(letters_of_calls, calls, axis=1))]
 
 
-def _fitted(other: str, effect: str) -> tuple[str, str] | None:
+def _as_single_letters(other: str, effect: str) -> tuple[str, str] | None:
     """Both alleles as single letters, if they can be. An allele that is not known takes a letter that is free."""
     other = other.upper()
     effect = effect.upper()
     if other and effect and len(other) != len(effect) and (other + effect).isalpha():
+        # The longer allele is an insertion, and the shorter a deletion.
         return ("-", "+") if len(effect) > len(other) else ("+", "-")
     spare = STAND_IN_EFFECT if STAND_IN_OTHER in (other, effect) else STAND_IN_OTHER
-    pair = other or spare, effect or spare
+    pair = (other or spare, effect or spare)
     return pair if len(_ALLELES.intersection(pair)) == 2 else None
 
 

@@ -11,7 +11,7 @@ from .bgzf import first_lines
 
 _MAGIC = b"\x6c\x1b\x01"
 _BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
-_UNKNOWN = "0"  # a family or an allele
+_UNKNOWN = "0"  # PLINK's mark for a family or an allele that is not known
 _OUR_FAM_LINE = re.compile(rb"\S+\t\S+\t0\t0\t[012]\tNA\n")
 
 
@@ -50,7 +50,7 @@ class BedWriter(Writer):
             self.words(markers.chrom, NO_CHROMOSOME),
             self.words(markers.name, "."),
             np.nan_to_num(markers.cm).tolist(),
-            markers.pos.clip(min=0).tolist(),  # PLINK would leave out a marker with a negative one
+            markers.pos.clip(min=0).tolist(),  # PLINK would leave out a marker with a negative position
             self.words(effects, _UNKNOWN),
             self.words(others, _UNKNOWN),
             strict=True,

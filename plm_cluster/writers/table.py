@@ -23,7 +23,8 @@ class TableWriter(Writer):
 
     @staticmethod
     def is_ours(path: Path) -> bool:
-        return first_lines(path, 1)[0].startswith("\t".join(OUR_TABLE).encode())
+        (header,) = first_lines(path, 1)
+        return header.startswith("\t".join(OUR_TABLE).encode())
 
     def header(self) -> list[bytes]:
         return [header_line([*OUR_TABLE, *self.sample_names()]).encode()]
@@ -31,15 +32,16 @@ class TableWriter(Writer):
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         columns = (
             markers.name,
-            _known(markers.chrom),
+            _none_if_empty(markers.chrom),
             pd.Series(markers.pos, dtype="Int64").mask(markers.pos == NO_POSITION),
             markers.cm,
-            _known(markers.effect_allele),
-            _known(markers.other_allele),
+            _none_if_empty(markers.effect_allele),
+            _none_if_empty(markers.other_allele),
         )
         text = table_text(pd.DataFrame(dict(zip(OUR_TABLE, columns, strict=True))), has_header=False)
-        return [self._cells.lines(text.split("\n")[:-1], self.codes(rows))]
+        leads = text.split("\n")[:-1]
+        return [self._cells.lines(leads, self.codes(rows))]
 
 
-def _known(texts: list[str]) -> list[str | None]:
+def _none_if_empty(texts: list[str]) -> list[str | None]:
     return [text or None for text in texts]

@@ -26,14 +26,17 @@ class VcfWriter(Writer):
         super().__init__(source, chromosomes)
         coding = source.coding
         ploidy = round(coding.high - coding.low)
-        copies = coding.decode(np.arange(coding.missing + 1)) - round(coding.low)  # -1 to 1 becomes 0 to 2
-        if ploidy == 1 and coding.top > 1:  # and so does 0 to 1, unless it is a haploid's calls
+        # The copies of ALT for each code. Dosages of -1 to 1 become 0 to 2. So do those of 0 to 1, unless they are a
+        # haploid's calls.
+        copies = coding.decode(np.arange(coding.missing + 1)) - round(coding.low)
+        if ploidy == 1 and coding.top > 1:
             ploidy = 2
             copies *= 2
-        if coding.bits == CALLS.bits or self._are_all_calls(np.abs(copies - np.rint(copies)) > 1e-6):
+        is_fraction = np.abs(copies - np.rint(copies)) > 1e-6
+        if coding.bits == CALLS.bits or self._are_all_calls(is_fraction):
             self.keys = "GT"
             self.declarations = [_GT]
-            self.cells = CellTexts([_call(own, ploidy) for own in copies.tolist()])
+            self.cells = CellTexts([_call(n_copies, ploidy) for n_copies in copies.tolist()])
         else:
             self.keys = "DS"
             self.declarations = [_DS]
@@ -41,12 +44,16 @@ class VcfWriter(Writer):
 
     def _are_all_calls(self, is_fraction: np.ndarray) -> bool:
         """Whether every genotype is a whole number of copies, given which codes are not."""
-        batches = self.source.batches(itertools.repeat(self.batch_size))
-        return not any(is_fraction[self.codes(make()[0])].any() for make in batches)
+        for make in self.source.batches(itertools.repeat(self.batch_size)):
+            rows, _ = make()
+            if is_fraction[self.codes(rows)].any():
+                return False
+        return True
 
     @staticmethod
     def is_ours(path: Path) -> bool:
-        return first_lines(path, 2)[1].startswith(_SOURCE.encode())
+        _, second_line = first_lines(path, 2)
+        return second_line.startswith(_SOURCE.encode())
 
     def header(self) -> list[bytes]:
         names = self.sample_names()
@@ -64,9 +71,10 @@ class VcfWriter(Writer):
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         codes = self.codes(rows)
         effects, others = self.alleles(markers)
-        for row in (row for row, allele in enumerate(effects) if not allele):
-            is_carried = not np.isin(codes[row], (0, self.source.coding.missing)).all()
-            effects[row] = _ANY_BASE if is_carried else "."
+        for row, allele in enumerate(effects):
+            if not allele:  # an ALT allele that is not known still needs a letter if some sample carries it
+                is_carried = not np.isin(codes[row], (0, self.source.coding.missing)).all()
+                effects[row] = _ANY_BASE if is_carried else "."
         columns = zip(
             self.words(markers.chrom, NO_CHROMOSOME),
             markers.pos.clip(min=0).tolist(),
@@ -83,4 +91,5 @@ def _call(copies: float, ploidy: int) -> str:
     """The GT with so many copies of ALT. Codes that are not in use get a missing one."""
     if not 0 <= copies < ploidy + 0.5:
         return "/".join("." * ploidy)
-    return "/".join("0" * (ploidy - round(copies)) + "1" * round(copies))
+    n_alt = round(copies)
+    return "/".join("0" * (ploidy - n_alt) + "1" * n_alt)
