@@ -1,7 +1,9 @@
-"""The GPU's baselines for pairs, on cuBLAS. Each is timed on one tile whose operands are ready, and does not refit,
-rank or write.
+"""The GPU's baselines for pairs, on cuBLAS.
+
+Each is timed on one tile whose operands are ready, and does not refit, rank or write.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +14,18 @@ import numpy as np
 from ..backends.cuda.device import Device
 from ..stats.model import Model
 
-_F = cupy.RawKernel(
+# A thread for each pair turns the pair's sums into its F. In the kernel, a and b are the two markers, z is their
+# product, r is the residual, and a name such as za is the sum of z times a. The loop takes out the model's other terms,
+# and alpha and beta take out a and b. Then F = df gain / (1 - main - gain), because r has a length of 1. Only the first
+# marker's row of F is kept, to be checked. The other pairs with a large F are counted, as a screen would list them.
+_FINISH = cupy.RawKernel(
     """extern "C" __global__ void finish(const float* sums, const float* a, const float* b, int k, float df, float* f) {
       const size_t m = gridDim.y, i = blockIdx.y, j = blockIdx.x * blockDim.x + threadIdx.x, plane = m * m;
-      const float* own = sums + i * m + j;
-      float zr = own[0], ab = own[k * plane], za = own[(k + 1) * plane], zb = own[(k + 2) * plane];
-      float zz = own[(k + 3) * plane] - ab * ab / (df + k + 3);
+      const float* pair = sums + i * m + j;
+      float zr = pair[0], ab = pair[k * plane], za = pair[(k + 1) * plane], zb = pair[(k + 2) * plane];
+      float zz = pair[(k + 3) * plane] - ab * ab / (df + k + 3);
       for (int v = 1; v < k; v++) {
-        const float z = own[v * plane], x = a[(v + 1) * m + i], y = b[(v + 1) * m + j];
+        const float z = pair[v * plane], x = a[(v + 1) * m + i], y = b[(v + 1) * m + j];
         ab -= x * y, za -= z * x, zb -= z * y, zz -= z * z;
       }
       const float aa = a[i], ar = a[m + i], bb = b[j], br = b[m + j], per_det = 1 / (aa * bb - ab * ab);
@@ -35,48 +41,80 @@ _F = cupy.RawKernel(
 
 
 def time_tile(a: np.ndarray, b: np.ndarray, model: Model) -> tuple[float, np.ndarray]:
-    """Pairs a second for two blocks of imputed markers, from k + 5 products in half precision and one finishing kernel;
-    and the rough F of the first marker with all of the other block.
+    """The pairs tested in a second, and the rough F of the first marker of `a` with each marker of `b`.
+
+    `a` and `b` are blocks of m imputed markers, as m x samples. With k rows of weights w, a tile is k + 4 products in
+    half precision, Σ w a b for each w and then Σ a b, Σ a² b, Σ a b² and Σ a² b², and one kernel that finishes them.
     """
-    (m, n), gpu = a.shape, Device(0)
-    groups = np.empty((len(model.group_sizes), n))
-    model.contrasts(0, groups)
-    contrasts = np.linalg.svd(groups, full_matrices=False)[2][: len(groups) - 1]
-    weights = cupy.asarray(np.vstack([model.residual / model.rss**0.5, contrasts, model.vectors]))
-    k, pitch = len(weights), n + -n % 64
+    m, n_samples = a.shape
+    gpu = Device(0)
+    weights = cupy.asarray(_weight_rows(model, n_samples))
+    k = len(weights)
+    pitch = math.ceil(n_samples / 64) * 64
+    a_planes, a_sums = _operands(a, weights, pitch, has_weighted_planes=True)
+    b_planes, b_sums = _operands(b, weights, pitch, has_weighted_planes=False)
+    sums = cupy.empty((k + 4, m, m), np.float32)
+    f_values = cupy.zeros(m + 1, np.float32)  # The last element counts the large values.
 
-    def prepared(markers: np.ndarray, factors: Any) -> tuple[Any, Any]:
-        x = cupy.asarray(markers - markers.mean(axis=1, keepdims=True))
-        planes, sums = cupy.zeros((len(factors) + 2, m, pitch), np.float16), weights @ x.T
-        for plane, factor in zip(planes, [*factors, 1, x], strict=True):
-            plane[:, :n] = x * factor
-        return planes, cupy.vstack([(x * x).sum(axis=1) - (sums[1:] ** 2).sum(axis=0), sums]).astype(np.float32)
-
-    (left, of_a), (right, of_b) = prepared(a, weights), prepared(b, [])
-    sums, f = cupy.empty((k + 4, m, m), np.float32), cupy.zeros(m + 1, np.float32)
+    def multiply(left: Any, right: Any, n_planes: int, out: Any) -> None:
+        gpu.multiply(left.data.ptr, right.data.ptr, 2, pitch, (n_planes * m, m, pitch), out.data.ptr, add=False)
 
     def tile() -> None:
-        gpu.multiply(left.data.ptr, right.data.ptr, 2, pitch, ((k + 2) * m, m, pitch), sums.data.ptr, add=False)
-        gpu.multiply(left[k].data.ptr, right[1].data.ptr, 2, pitch, (2 * m, m, pitch), sums[k + 2].data.ptr, add=False)
-        _F((m // 256, m), (256,), (sums, of_a, of_b, np.int32(k), np.float32(model.df_resid - 3), f))
+        multiply(a_planes, b_planes, k + 2, sums)  # every plane of a, with b
+        multiply(a_planes[k], b_planes[1], 2, sums[k + 2])  # a and a², with b²
+        _FINISH((m // 256, m), (256,), (sums, a_sums, b_sums, np.int32(k), np.float32(model.df_resid - 3), f_values))
 
-    result = m * m * _tiles_a_second(gpu, tile), f[:m].get()
+    rate = m * m * _tiles_a_second(gpu, tile)
+    first_row = f_values[:m].get()
     gpu.close()
-    return result
+    return rate, first_row
+
+
+def _weight_rows(model: Model, n_samples: int) -> np.ndarray:
+    """The residual and then the model's terms without the intercept, as k orthonormal rows x samples."""
+    groups = np.empty((len(model.group_sizes), n_samples))
+    model.contrasts(0, groups)
+    _, _, directions = np.linalg.svd(groups, full_matrices=False)
+    contrasts = directions[: len(groups) - 1]
+    return np.vstack([model.residual / model.rss**0.5, contrasts, model.vectors])
+
+
+def _operands(markers: np.ndarray, weights: Any, pitch: int, has_weighted_planes: bool) -> tuple[Any, Any]:
+    """The planes and the sums of a block of m markers, each centred as x.
+
+    The planes are w x for each row of weights, if those are wanted, and then x and x², as planes x m x pitch. The sums
+    are (k + 1) x m: the Σ x² that the model leaves, and then Σ w x for each row of weights.
+    """
+    m, n_samples = markers.shape
+    x = cupy.asarray(markers - markers.mean(axis=1, keepdims=True))
+    factors = [*weights, 1, x] if has_weighted_planes else [1, x]
+    planes = cupy.zeros((len(factors), m, pitch), np.float16)
+    for plane, factor in zip(planes, factors, strict=True):
+        plane[:, :n_samples] = x * factor
+    weighted_sums = weights @ x.T
+    unexplained = (x * x).sum(axis=1) - (weighted_sums[1:] ** 2).sum(axis=0)
+    return planes, cupy.vstack([unexplained, weighted_sums]).astype(np.float32)
 
 
 def time_counts(codes: np.ndarray, n_planes: int, n_groups: int) -> float:
-    """Pairs a second for the counts of classes alone, from products of bytes, with no statistic."""
-    (m, n), gpu = codes.shape, Device(0)
-    depth = -(-n // (32 * n_groups)) * 32
-    planes, calls = cupy.zeros((n_planes, m, n_groups * depth), np.int8), cupy.asarray(codes)
+    """The pairs whose genotype classes are counted in a second, from products of bytes and with no statistic.
+
+    `codes` is markers x samples. Each plane flags one code, from 1 up, and each group of samples has its own product.
+    """
+    m, n_samples = codes.shape
+    gpu = Device(0)
+    group_samples = math.ceil(n_samples / (32 * n_groups)) * 32
+    pitch = n_groups * group_samples
+    planes = cupy.zeros((n_planes, m, pitch), np.int8)
+    calls = cupy.asarray(codes)
     for code, plane in enumerate(planes, 1):
-        plane[:, :n] = calls == code
-    counts, shape = cupy.empty((n_planes * m, n_planes * m), np.int32), (n_planes * m, n_planes * m, depth)
+        plane[:, :n_samples] = calls == code
+    n_rows = n_planes * m
+    counts = cupy.empty((n_rows, n_rows), np.int32)
 
     def tile() -> None:
-        for start in range(planes.data.ptr, planes.data.ptr + n_groups * depth, depth):
-            gpu.multiply(start, start, 1, n_groups * depth, shape, counts.data.ptr, add=False)
+        for address in range(planes.data.ptr, planes.data.ptr + pitch, group_samples):
+            gpu.multiply(address, address, 1, pitch, (n_rows, n_rows, group_samples), counts.data.ptr, add=False)
 
     rate = m * m * _tiles_a_second(gpu, tile)
     gpu.close()
@@ -84,7 +122,7 @@ def time_counts(codes: np.ndarray, n_planes: int, n_groups: int) -> float:
 
 
 def _tiles_a_second(gpu: Device, tile: Callable[[], None]) -> float:
-    def rate(n_tiles: int) -> float:
+    def rate_over(n_tiles: int) -> float:
         gpu.stream.synchronize()
         began = time.perf_counter()
         for _ in range(n_tiles):
@@ -92,5 +130,6 @@ def _tiles_a_second(gpu: Device, tile: Callable[[], None]) -> float:
         gpu.stream.synchronize()
         return n_tiles / (time.perf_counter() - began)
 
-    rate(1)
-    return rate(max(1, round(rate(3))))
+    rate_over(1)  # The first tile compiles the kernel.
+    tiles_in_one_second = max(1, round(rate_over(3)))
+    return rate_over(tiles_in_one_second)

@@ -5,8 +5,9 @@ from ..comm import Comm
 from ..genotypes import CALLS, DOSAGES
 from ..log import size_text
 from ..options.bench import BenchHybridOptions
-from .workbench import ForwardBench, check_same
+from .workbench import ForwardBench, TimedRun, check_same, seconds_text
 
+# Each way is forced by some environment variables.
 _WAYS = {
     "plm forward": {},
     "streaming on every step": {"PLM_SEARCH": "plain", "PLM_CPU_SHARE": "0"},
@@ -17,26 +18,25 @@ _WAYS = {
 def run(options: BenchHybridOptions, comm: Comm, started: float) -> None:
     with ForwardBench(options, comm, "gpu") as bench:
         bench.simulate(options.markers)
-        cap = options.markers * pitch(DOSAGES if options.dosages else CALLS, options.samples) // 4
+        marker_bytes = pitch(DOSAGES if options.dosages else CALLS, options.samples)
+        cap = options.markers * marker_bytes // 4
         arguments = ("--mode", "hybrid", "--device-memory", f"{cap // 1024}K")
         runs = {name: bench.forward(*arguments, env=env) for name, env in _WAYS.items()}
     ours = runs["plm forward"]
-    bench.log.say(
-        f"The GPU is capped at {size_text(cap)}. In all three, {ours.most('markers_on_device'):,} markers stay on it.\n"
-    )
-    bench.log.table(
-        ("", "compute", "times ours", "passes", "CPU's share", "device memory", "host memory"),
-        [
-            (
-                name,
-                f"{one.compute:.3g} s",
-                f"{one.compute / ours.compute:.1f}",
-                one.passes,
-                f"{one.most('cpu_share'):.1%}",
-                size_text(one.most("device_bytes")),
-                size_text(one.most("host_bytes")),
-            )
-            for name, one in runs.items()
-        ],
-    )
+    n_resident = ours.max_over_ranks("markers_on_device")
+    bench.log.say(f"The GPU is capped at {size_text(cap)}. In all three, {n_resident:,} markers stay on it.\n")
+    header = "", "compute", "times ours", "passes", "CPU's share", "device memory", "host memory"
+    bench.log.table(header, [_row(name, timed, ours) for name, timed in runs.items()])
     bench.log.say("\n" + check_same(list(runs.values())))
+
+
+def _row(name: str, timed: TimedRun, ours: TimedRun) -> list[object]:
+    return [
+        name,
+        seconds_text(timed.compute),
+        f"{timed.compute / ours.compute:.1f}",
+        timed.passes,
+        f"{timed.max_over_ranks('cpu_share'):.1%}",
+        size_text(timed.max_over_ranks("device_bytes")),
+        size_text(timed.max_over_ranks("host_bytes")),
+    ]

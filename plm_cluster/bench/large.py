@@ -9,62 +9,57 @@ from ..comm import Comm
 from ..log import size_text
 from ..options.bench import BenchLargeOptions
 from ..store import Store
-from .workbench import ForwardBench, check_same
+from .workbench import ForwardBench, TimedRun, check_same, seconds_text
 
-_PIECE = 1 << 22
+_READ_BYTES = 1 << 22
 
 
 def run(options: BenchLargeOptions, comm: Comm, started: float) -> None:
     with ForwardBench(options, comm) as bench:
         bench.simulate(options.markers)
         cap = f"{options.memory // 1024}K"
-        whole, capped = bench.forward(), bench.forward("--device-memory", cap, "--host-memory", cap)
+        whole = bench.forward()
+        capped = bench.forward("--device-memory", cap, "--host-memory", cap)
         with Store(bench.store) as store:
-            n_bytes = capped.most("markers_in_store") * store.row_bytes
-        reads = sum(read_alone(bench.store, n_bytes, bench.threads) for _ in range(capped.passes))
+            bytes_per_pass = capped.max_over_ranks("markers_in_store") * store.row_bytes
+        read_seconds = sum(_time_reading(bench.store, bytes_per_pass, bench.threads) for _ in range(capped.passes))
+
     log = bench.log
-    log.table(
-        (
-            "",
-            "mode",
-            "on GPU",
-            "on host",
-            "in store",
-            "passes",
-            "read",
-            "compute",
-            "command",
-            "GPU memory",
-            "host memory",
-        ),
-        [
-            (
-                name,
-                one.record["ranks"][0]["mode"],
-                *(f"{one.most(f'markers_{home}'):,}" for home in ("on_device", "on_host", "in_store")),
-                one.passes,
-                *(f"{seconds:.3g} s" for seconds in (one.record["seconds"]["read"], one.compute, one.wall)),
-                *(size_text(one.most(f"{where}_bytes")) for where in ("device", "host")),
-            )
-            for name, one in (("no caps", whole), (f"caps of {size_text(options.memory)}", capped))
-        ],
-    )
-    if n_bytes:
+    rows = [_row("no caps", whole), _row(f"caps of {size_text(options.memory)}", capped)]
+    log.table(list(rows[0]), [list(row.values()) for row in rows])
+    if bytes_per_pass:
         log.say(
-            f"\nReading {size_text(n_bytes)} on each of {capped.passes} passes, and nothing else, takes {reads:.3g} s. "
-            f"The capped run's compute, with its reads, is {capped.compute / reads:.2f} times that."
+            f"\nReading {size_text(bytes_per_pass)} on each of {capped.passes} passes, and nothing else, takes "
+            f"{read_seconds:.3g} s. The capped run's compute, with its reads, is {capped.compute / read_seconds:.2f} "
+            "times that."
         )
     log.say(check_same([whole, capped]))
 
 
-def read_alone(path: Path, n_bytes: int, threads: int) -> float:
-    """The seconds to read the end of a file, with no checksum, each thread into one buffer of its own."""
+def _row(name: str, timed: TimedRun) -> dict[str, object]:
+    return {
+        "": name,
+        "mode": timed.record["ranks"][0]["mode"],
+        "on GPU": f"{timed.max_over_ranks('markers_on_device'):,}",
+        "on host": f"{timed.max_over_ranks('markers_on_host'):,}",
+        "in store": f"{timed.max_over_ranks('markers_in_store'):,}",
+        "passes": timed.passes,
+        "read": seconds_text(timed.read),
+        "compute": seconds_text(timed.compute),
+        "command": seconds_text(timed.wall),
+        "GPU memory": size_text(timed.max_over_ranks("device_bytes")),
+        "host memory": size_text(timed.max_over_ranks("host_bytes")),
+    }
+
+
+def _time_reading(path: Path, n_bytes: int, threads: int) -> float:
+    """The seconds to read the last `n_bytes` of a file, with no checksum. Each thread reuses one buffer."""
     size = path.stat().st_size
-    starts = range(size - n_bytes, size, _PIECE)
+    starts = range(size - n_bytes, size, _READ_BYTES)
     with path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
 
         def read(thread: int) -> None:
-            buffer = bytearray(_PIECE)
+            buffer = bytearray(_READ_BYTES)
             for start in starts[thread::threads]:
                 os.preadv(file.fileno(), [buffer], start)
 

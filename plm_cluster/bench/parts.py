@@ -7,48 +7,54 @@ import pandas as pd
 from ..comm import Comm
 from ..engine.pairs.statistic import Trait
 from ..errors import count, fault
+from ..log import Log
 from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchPartsOptions
-from .workbench import Workbench
+from .workbench import TimedRun, Workbench
 
-_NEVER = 1e6
+_NEVER = 1e6  # seconds between checkpoints
 
 
 def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
         n_markers = options.markers or (5_000_000 if bench.device else 40_000)
         is_status = TESTS[options.test].takes == Trait.STATUS
-        bench.simulate_data(n_markers, options.samples, "panel", 0.0, False, "--pairs", 5, *["--binary"] * is_status)
-        bench.log.say(
-            f"{options.test}, {n_markers:,} markers x {options.samples:,} samples; "
-            f"{bench.device or 'no GPU'}, {count(bench.threads, 'core')}."
-        )
+        bench.simulate_data(n_markers, options.samples, "panel", "--pairs", 5, binary=is_status)
+        bench.say_data(f"{options.test}, {n_markers:,} markers x {options.samples:,} samples")
         arguments = "--test", options.test, "--mode", bench.mode
-        bench.epistasis(*arguments, "--chrom", 1, "--min-maf", 0.4)  # compiles the kernels
-        runs = {"one run, no checkpoint": bench.epistasis(*arguments, "--checkpoint-interval", _NEVER)}
+        bench.epistasis(*arguments, "--chrom", 1, "--min-maf", 0.4)  # This small run compiles the kernels.
+
+        plain = bench.epistasis(*arguments, "--checkpoint-interval", _NEVER)
+        runs = {"one run, no checkpoint": plain}
         tables = [bench.table("pairs.tsv")]
         for interval in options.intervals:
             runs[f"a checkpoint every {interval} s"] = bench.epistasis(*arguments, "--checkpoint-interval", interval)
             tables.append(bench.table("pairs.tsv"))
-        runs[f"{count(options.parts, 'part')}, merged"] = merged = bench.epistasis(*arguments, n_parts=options.parts)
+        merged = bench.epistasis(*arguments, n_parts=options.parts)
+        runs[f"{count(options.parts, 'part')}, merged"] = merged
         tables.append(bench.table("pairs.tsv"))
-    if not all(_same(table, tables[0]) for table in tables):
+
+    if not all(_has_same_pairs(table, tables[0]) for table in tables):
         raise fault("The runs found different pairs")
-    first = next(iter(runs.values()))
-    rows = [
-        [name, f"{own.compute:.2f} s", f"{own.compute / first.compute - 1:+.1%}"]
-        + [f"{seconds:.1f} s" for seconds in (own.record["seconds"]["read"], own.wall)]
-        for name, own in runs.items()
-    ]
+    rows = [_row(name, timed, plain) for name, timed in runs.items()]
     bench.log.table(("run", "compute", "more", "read", "commands"), rows)
-    parts = [part["seconds"]["compute"] for part in merged.record["parts"]]
-    bench.log.say(
-        f"An even share of one run is {first.compute / len(parts):.2f} s, and the median part computes for "
-        f"{statistics.median(parts):.2f} s. The first, with no finished part to start from, takes {parts[0]:.2f} s. "
-        f"The merge takes {merged.compute - sum(parts):.2f} s, on the CPU."
-    )
+    _say_parts(bench.log, merged, plain)
     bench.log.say(f"All find the same {count(len(tables[0]), 'pair')}.")
 
 
-def _same(table: pd.DataFrame, other: pd.DataFrame) -> bool:
+def _has_same_pairs(table: pd.DataFrame, other: pd.DataFrame) -> bool:
     return table[["index1", "index2"]].equals(other[["index1", "index2"]])
+
+
+def _row(name: str, timed: TimedRun, plain: TimedRun) -> list[str]:
+    extra = timed.compute / plain.compute - 1
+    return [name, f"{timed.compute:.2f} s", f"{extra:+.1%}", f"{timed.read:.1f} s", f"{timed.wall:.1f} s"]
+
+
+def _say_parts(log: Log, merged: TimedRun, plain: TimedRun) -> None:
+    seconds = [part["seconds"]["compute"] for part in merged.record["parts"]]
+    log.say(
+        f"An even share of one run is {plain.compute / len(seconds):.2f} s, and the median part computes for "
+        f"{statistics.median(seconds):.2f} s. The first, with no finished part to start from, takes "
+        f"{seconds[0]:.2f} s. The merge takes {merged.compute - sum(seconds):.2f} s, on the CPU."
+    )

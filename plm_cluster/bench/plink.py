@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,48 +20,56 @@ PLINK_FLAGS = {
 
 
 def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None:
-    """Its pairs a second, if it is installed. Its best pair must be as good as that of the bench's last run."""
-    if (program := shutil.which("plink1.9")) is None:
+    """The pairs that PLINK 1.9 tests in a second, or None if it is not installed.
+
+    PLINK's best pair must be among those of the bench's last run, with the same statistic.
+    """
+    program = shutil.which("plink1.9")
+    if program is None:
         bench.log.warn("There is no baseline, because plink1.9 is not on the PATH.")
         return None
-    stem = bench.store.with_name("plink")
-    m = bench.export(BedWriter, stem.with_suffix(".bed"))
-    is_status = test != "linear"  # which PLINK codes as 1 and 2
-    stem.with_suffix(".fam").write_text(
-        "".join(f"f {row.id} 0 0 0 {row.trait + is_status}\n" for row in pheno.itertuples())
-    )
+    stem = bench.data / "plink"
+    n_markers = bench.export(BedWriter, stem.with_suffix(".bed"))
+    is_status = test != "linear"
+    shift = 1 if is_status else 0  # PLINK codes controls as 1 and cases as 2.
+    fam_lines = [f"f {row.id} 0 0 0 {row.trait + shift}\n" for row in pheno.itertuples()]
+    stem.with_suffix(".fam").write_text("".join(fam_lines))
     arguments = ["--bfile", stem, *PLINK_FLAGS[test], "--allow-no-sex", "--threads", bench.threads]
     seconds = _timed(program, *arguments, "--out", stem)
+    _check_best_pair(stem.with_suffix(".epi.cc" if is_status else ".epi.qt"), bench.table("pairs.tsv"))
+    return n_markers * (n_markers - 1) / 2 / seconds
 
-    # It skips nearly collinear pairs that we test, so its rows are looked for among ours.
-    report = stem.with_suffix(".epi.cc" if is_status else ".epi.qt")  # which may have no rows
-    theirs = pd.read_csv(report, sep=r"\s+", dtype={"STAT": float}).nlargest(1, "STAT")
-    both = theirs.merge(bench.table("pairs.tsv"), left_on=["SNP1", "SNP2"], right_on=["marker1", "marker2"])
-    if len(both) < len(theirs) or not np.allclose(both["STAT"], both["stat"], rtol=1e-4):
+
+def _check_best_pair(report: Path, our_pairs: pd.DataFrame) -> None:
+    """PLINK skips nearly collinear pairs that we test, so its best is sought among ours. It may report no pair."""
+    their_best = pd.read_csv(report, sep=r"\s+", dtype={"STAT": float}).nlargest(1, "STAT")
+    both = their_best.merge(our_pairs, left_on=["SNP1", "SNP2"], right_on=["marker1", "marker2"])
+    if len(both) < len(their_best) or not np.allclose(both["STAT"], both["stat"], rtol=1e-4):
         raise fault("PLINK's best pair is not among plm's")
-    return m * (m - 1) / 2 / seconds
 
 
 def time_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
-    """PLINK 2's seconds for the trait and covariates in a table, if it is installed.
+    """The seconds that PLINK 2 takes for a scan, or None if it is not installed.
 
-    It must agree with the last run.
+    `table` has the columns id and trait, and then the covariates. PLINK must agree with the bench's last run.
     """
-    if (program := shutil.which("plink2")) is None:
+    program = shutil.which("plink2")
+    if program is None:
         bench.log.warn("There is no baseline for covariates, because plink2 is not on the PATH.")
         return None
-    stem = bench.store.with_name("plink")
+    stem = bench.data / "plink"
     bench.export(BedWriter, stem.with_suffix(".bed"))
+    covariates = table.columns[2:]
+    table = table.rename(columns={"id": "IID"})
     table.insert(0, "#FID", "0")
-    table.rename(columns={"id": "IID"}).to_csv(path := stem.with_suffix(".txt"), sep="\t", index=False)
-    columns = "--pheno", path, "--pheno-name", "trait", "--covar", path, "--covar-name", *table.columns[3:]
-    seconds = _timed(
-        program, "--bfile", stem, *columns, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem
-    )
-    both = pd.read_csv(f"{stem}.trait.glm.linear", sep="\t").merge(
-        bench.table("scan.tsv"), left_on="ID", right_on="marker"
-    )
-    both = both[both["OBS_CT"] == both["n"]].dropna(subset="BETA")  # it leaves out a sample whose call is missing
+    path = stem.with_suffix(".txt")
+    table.to_csv(path, sep="\t", index=False)
+    inputs = ["--bfile", stem, "--pheno", path, "--pheno-name", "trait", "--covar", path, "--covar-name", *covariates]
+    seconds = _timed(program, *inputs, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem)
+
+    theirs = pd.read_csv(f"{stem}.trait.glm.linear", sep="\t")
+    both = theirs.merge(bench.table("scan.tsv"), left_on="ID", right_on="marker")
+    both = both[both["OBS_CT"] == both["n"]].dropna(subset="BETA")  # PLINK leaves out a sample whose call is missing.
     if not np.allclose(both[["BETA", "SE"]], both[["beta", "se"]], rtol=1e-4, atol=1e-9):
         raise fault("PLINK's effects differ from plm's")
     bench.log.say(f"PLINK gives the same effects for the {len(both):,} markers that have no missing call.")

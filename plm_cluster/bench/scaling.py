@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..backends.base import pitch
@@ -13,75 +14,109 @@ from ..comm import Comm
 from ..errors import InputError, some
 from ..genotypes import CALLS, DOSAGES
 from ..options.bench import BenchScalingOptions
-from .workbench import ForwardBench, Run, check_same
+from .workbench import ForwardBench, TimedRun, check_same
 
-SCALING, SAMPLES, PROJECTION, PLOT = "scaling.tsv", "samples.tsv", "projection.tsv", "scaling.png"
+SCALING = "scaling.tsv"
+SAMPLES = "samples.tsv"
+PROJECTION = "projection.tsv"
+PLOT = "scaling.png"
 _MODES = ("cpu", "gpu", "hybrid")
 _PROJECTED_MARKERS = 50_000_000
+_PROJECTED_GPUS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_MIN_MARKERS = 100
 
 
 def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
-    if unknown := [mode for mode in options.modes if mode not in _MODES]:
+    unknown = [mode for mode in options.modes if mode not in _MODES]
+    if unknown:
         raise InputError(f"--modes takes {some(_MODES)}, and not {some(unknown)}.")
-    names = SCALING, SAMPLES, PROJECTION, PLOT
-    with ForwardBench(options, comm) as bench, bench.result("scaling", options, names) as (folder, tables):
+    file_names = SCALING, SAMPLES, PROJECTION, PLOT
+    with ForwardBench(options, comm) as bench, bench.result("scaling", options, file_names) as (folder, tables):
         modes = options.modes or (_MODES if bench.device else ("cpu",))
-        tables |= {SCALING: _over_ranks(bench, options, modes), SAMPLES: _over_samples(bench, options, modes)}
+        tables[SCALING] = _over_ranks(bench, options, modes)
+        tables[SAMPLES] = _over_samples(bench, options, modes)
         if "gpu" in modes:
             tables[PROJECTION] = _projection(bench, options)
         _plot(tables, folder.stage(PLOT))
 
 
-def _timed(bench: ForwardBench, mode: str, ranks: int, n_markers: int, n_samples: int) -> Run:
-    """A CPU rank has one thread, and a hybrid rank room for a quarter of its slice."""
-    quarter = n_markers * pitch(DOSAGES if bench.options.dosages else CALLS, n_samples) // ranks // 4
-    extra = {"cpu": ("--threads", 1), "gpu": (), "hybrid": ("--device-memory", f"{max(quarter >> 10, 1)}K")}[mode]
-    return bench.forward("--mode", mode, *extra, ranks=ranks)
+def _timed(bench: ForwardBench, mode: str, n_ranks: int, n_markers: int, n_samples: int) -> TimedRun:
+    """Run `forward`. A CPU rank has one thread, and a hybrid rank has room on its GPU for a quarter of its slice."""
+    arguments: list[object] = ["--mode", mode]
+    if mode == "cpu":
+        arguments += ["--threads", 1]
+    if mode == "hybrid":
+        slice_bytes = n_markers * pitch(DOSAGES if bench.options.dosages else CALLS, n_samples) // n_ranks
+        kilobytes = max(slice_bytes // 4 // 1024, 1)
+        arguments += ["--device-memory", f"{kilobytes}K"]
+    return bench.forward(*arguments, n_ranks=n_ranks)
 
 
 def _over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
+    """Time one job on each number of ranks. Speed-up and efficiency are relative to the first number."""
     bench.simulate(options.markers)
-    runs = {
-        (mode, n): _timed(bench, mode, n, options.markers, options.samples) for mode in modes for n in options.ranks
-    }
+    runs = {}
+    for mode in modes:
+        for n_ranks in options.ranks:
+            runs[mode, n_ranks] = _timed(bench, mode, n_ranks, options.markers, options.samples)
+    first_ranks = options.ranks[0]
     rows = []
-    for (mode, ranks), one in runs.items():
-        seconds, first = one.record["seconds"], runs[mode, options.ranks[0]].record["seconds"]
-        speed_up = (first["compute"] + first["communicate"]) / (seconds["compute"] + seconds["communicate"])
-        rows.append(
-            {"mode": mode, "ranks": ranks, "passes": one.passes}
-            | {phase: seconds[phase] for phase in ("read", "compute", "communicate")}
-            | {"speed_up": speed_up, "efficiency": speed_up * options.ranks[0] / ranks}
-        )
+    for (mode, n_ranks), timed in runs.items():
+        speed_up = _parallel_seconds(runs[mode, first_ranks]) / _parallel_seconds(timed)
+        row = {
+            "mode": mode,
+            "ranks": n_ranks,
+            "passes": timed.passes,
+            "read": timed.read,
+            "compute": timed.compute,
+            "communicate": timed.communicate,
+            "speed_up": speed_up,
+            "efficiency": speed_up * first_ranks / n_ranks,
+        }
+        rows.append(row)
     table = bench.show("Strong scaling, in seconds. Speed-up is of compute and communication together.", rows)
     bench.log.say(check_same(list(runs.values())))
     return table
 
 
+def _parallel_seconds(timed: TimedRun) -> float:
+    return timed.compute + timed.communicate
+
+
 def _over_samples(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
-    n_markers, rows = max(options.markers // 4, 100), []
+    n_markers = max(options.markers // 4, _MIN_MARKERS)
+    rows = []
     for n_samples in options.sample_counts:
         bench.simulate(n_markers, n_samples, announce=False)
         for mode in modes:
-            # All the cores, since one would take long and add nothing.
-            one = bench.forward("--mode", mode) if mode == "cpu" else _timed(bench, mode, 1, n_markers, n_samples)
-            rows.append({"mode": mode, "samples": n_samples, "microseconds_per_marker": 1e6 * one.compute / n_markers})
+            # The CPU has all its cores here, since one would take long and show nothing more.
+            timed = bench.forward("--mode", mode) if mode == "cpu" else _timed(bench, mode, 1, n_markers, n_samples)
+            microseconds = 1e6 * timed.compute / n_markers
+            rows.append({"mode": mode, "samples": n_samples, "microseconds_per_marker": microseconds})
     return bench.show(f"Compute per marker on one rank with all its cores, at {n_markers:,} markers.", rows)
 
 
 def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFrame:
-    """A line through the times of three slices on one GPU, and the time in collectives for each doubling of ranks."""
-    sizes, seconds = [max(options.markers // part, 100) for part in (1, 4, 16)], []
+    """Project the seconds on g GPUs as fixed + slope * markers / g + doubling * log₂ g.
+
+    `fixed` and `slope` are the line through the times of three slices on one GPU. `doubling` is the time that two ranks
+    spend in collectives on a tiny job.
+    """
+    sizes = [max(options.markers // divisor, _MIN_MARKERS) for divisor in (1, 4, 16)]
+    seconds = []
     for n_markers in sizes:
         bench.simulate(n_markers, announce=False)
         seconds.append(bench.forward("--mode", "gpu").compute)
     slope, fixed = np.polyfit(sizes, seconds, 1)
-    bench.simulate(100, announce=False)
-    doubling = bench.forward("--mode", "cpu", "--threads", 1, ranks=2).record["seconds"]["communicate"]
+    bench.simulate(_MIN_MARKERS, announce=False)
+    doubling = bench.forward("--mode", "cpu", "--threads", 1, n_ranks=2).communicate
     rows = [
-        {"gpus": gpus, "projected_compute": fixed + slope * _PROJECTED_MARKERS / gpus}
-        | {"projected_communicate": doubling * math.log2(gpus)}
-        for gpus in (2**power for power in range(9))
+        {
+            "gpus": n_gpus,
+            "projected_compute": fixed + slope * _PROJECTED_MARKERS / n_gpus,
+            "projected_communicate": doubling * math.log2(n_gpus),
+        }
+        for n_gpus in _PROJECTED_GPUS
     ]
     title = (
         f"A PROJECTION, not a measurement, for {_PROJECTED_MARKERS:,} markers. A slice takes {fixed:.3g} s and "
@@ -91,27 +126,43 @@ def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFra
 
 
 def _plot(tables: dict[str, pd.DataFrame], path: Path) -> None:
+    """Draw a panel for each table."""
     figure = Figure(figsize=(4.2 * len(tables), 3.8), layout="constrained")
-    by_ranks, by_samples, *projected = figure.subplots(1, len(tables))
-    for mode, rows in tables[SCALING].groupby("mode"):
-        by_ranks.loglog(rows["ranks"], rows["speed_up"], "o-", label=mode)
-    ranks = np.unique(tables[SCALING]["ranks"])
-    by_ranks.loglog(ranks, ranks / ranks[0], ":", color="grey", label="ideal")
-    by_ranks.set(title="Strong scaling", xlabel="ranks", ylabel="speed-up")
-    for mode, rows in tables[SAMPLES].groupby("mode"):
-        by_samples.loglog(rows["samples"], rows["microseconds_per_marker"], "o-", label=mode)
-    by_samples.set(title="Time per marker", xlabel="samples", ylabel="microseconds")
-    ticks = [ranks, np.unique(tables[SAMPLES]["samples"])]
-    for axes in projected:
-        rows = tables[PROJECTION]
-        axes.loglog(rows["gpus"], rows["projected_compute"] + rows["projected_communicate"], "o--", label="projected")
-        axes.set(title="Projection, not measured", xlabel="GPUs", ylabel="seconds")
-        ticks.append(rows["gpus"].to_numpy())
-    for axes, values in zip(figure.axes, ticks, strict=True):
-        axes.set_xticks(values, [f"{value:,}" for value in values])
-        axes.set_xticks([], minor=True)
-        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
-        axes.legend()
+    all_axes = figure.subplots(1, len(tables))
+    _draw_over_ranks(all_axes[0], tables[SCALING])
+    _draw_over_samples(all_axes[1], tables[SAMPLES])
+    if PROJECTION in tables:
+        _draw_projection(all_axes[2], tables[PROJECTION])
     figure.savefig(path, format="png", dpi=130)
+
+
+def _draw_over_ranks(axes: Axes, table: pd.DataFrame) -> None:
+    for mode, rows in table.groupby("mode"):
+        axes.loglog(rows["ranks"], rows["speed_up"], "o-", label=mode)
+    ranks = np.unique(table["ranks"])
+    axes.loglog(ranks, ranks / ranks[0], ":", color="grey", label="ideal")
+    axes.set(title="Strong scaling", xlabel="ranks", ylabel="speed-up")
+    _add_ticks_and_legend(axes, ranks)
+
+
+def _draw_over_samples(axes: Axes, table: pd.DataFrame) -> None:
+    for mode, rows in table.groupby("mode"):
+        axes.loglog(rows["samples"], rows["microseconds_per_marker"], "o-", label=mode)
+    axes.set(title="Time per marker", xlabel="samples", ylabel="microseconds")
+    _add_ticks_and_legend(axes, np.unique(table["samples"]))
+
+
+def _draw_projection(axes: Axes, table: pd.DataFrame) -> None:
+    seconds = table["projected_compute"] + table["projected_communicate"]
+    axes.loglog(table["gpus"], seconds, "o--", label="projected")
+    axes.set(title="Projection, not measured", xlabel="GPUs", ylabel="seconds")
+    _add_ticks_and_legend(axes, table["gpus"].to_numpy())
+
+
+def _add_ticks_and_legend(axes: Axes, x_ticks: np.ndarray) -> None:
+    axes.set_xticks(x_ticks, [f"{tick:,}" for tick in x_ticks])
+    axes.set_xticks([], minor=True)
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+    axes.legend()

@@ -13,63 +13,91 @@ from ..stats.model import Model
 from ..store import Store
 from .dense import DenseForward
 from .plink import time_glm
-from .workbench import Run, Workbench
+from .workbench import TimedRun, Workbench
 
-_COVARIATES = 25
+_N_COVARIATES = 25
 
 
 def run(options: BenchScanOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
-        m, n = options.markers or (1_000_000 if bench.device else 100_000), options.samples
-        bench.simulate_data(m, n, "nam", options.missing, False)
-        bench.say_data(f"{m:,} markers x {options.samples:,} samples, nam design, calls, {options.missing:.0%} missing")
-        k, pheno = options.columns or (1000 if bench.device else 100), pd.read_csv(bench.pheno, sep="\t")
-        noise = pd.DataFrame(np.random.default_rng(0).normal(size=(n, max(k, _COVARIATES))).round(4)).add_prefix("c")
-        pheno[["id", "family"]].join(noise.iloc[:, :k]).to_csv(
-            traits := bench.pheno.with_name("traits.tsv"), sep="\t", index=False
+        n_markers = options.markers or (1_000_000 if bench.device else 100_000)
+        n_columns = options.columns or (1000 if bench.device else 100)
+        n_samples = options.samples
+        bench.simulate_data(n_markers, n_samples, "nam", missing=options.missing)
+        bench.say_data(
+            f"{n_markers:,} markers x {n_samples:,} samples, nam design, calls, {options.missing:.0%} missing"
         )
-        common = "--factors", "family", "--max-p", 1e-6, "--mode", bench.mode
+        values = np.random.default_rng(0).normal(size=(n_samples, max(n_columns, _N_COVARIATES)))
+        noise = pd.DataFrame(values.round(4)).add_prefix("c")
 
-        many = bench.median_of(options.repeats, "scan", "--pheno", traits, "--trait", "all", *common)
-        permuted = bench.median_of(options.repeats, "scan", "--pheno", bench.pheno, "--permutations", k, *common)
-        seconds = _time_dense(bench, pheno, bench.table("permutations.tsv")["neg_log10_p"].to_numpy())
-
-        def row(name: str, own: Run) -> list[str]:
-            times = own.compute, own.compute + own.record["seconds"]["read"], own.wall
-            return [name, *(f"{value:.3g} s, {m * n * k / value:.2g}/s" for value in times)]
-
-        baseline = ["dense float32 product", f"{seconds:.3g} s, {m * n * k / seconds:.2g}/s", "", ""]
-        rows = row(count(k, "permutation"), permuted), row(count(k, "trait"), many), baseline
-        bench.log.table(("marker x sample x column products", "compute", "with reading", "whole command"), rows)
-        bench.log.say("\nThe permutations' best p agree with the baseline's.")
+        _beside_dense(bench, noise.iloc[:, :n_columns], n_markers, options.repeats)
         if not bench.device:
-            _beside_plink(bench, noise.iloc[:, :_COVARIATES], m, options.repeats)
-            bench.simulate_data(10 * m, n, "nam", options.missing, False)
-            _beside_plink(bench, noise.iloc[:, :_COVARIATES], 10 * m, options.repeats)
+            covariates = noise.iloc[:, :_N_COVARIATES]
+            _beside_plink(bench, covariates, n_markers, options.repeats)
+            bench.simulate_data(10 * n_markers, n_samples, "nam", missing=options.missing)
+            _beside_plink(bench, covariates, 10 * n_markers, options.repeats)
 
 
-def _time_dense(bench: Workbench, pheno: pd.DataFrame, ours: np.ndarray) -> float:
-    family, strata = pd.factorize(pheno["family"])[0], np.zeros(len(pheno), int)
-    model, numbers = Model(pheno["trait"].to_numpy(), family), range(1, len(ours) + 1)
-    residuals = model.shuffled(model.residual, orders_of(0, numbers, strata))
-    basis = np.eye(family.max() + 1)[family] / np.sqrt(model.group_sizes)
+def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeats: int) -> None:
+    """Time a scan of many traits, a scan with as many permutations, and the dense product for those permutations."""
+    n_samples, n_columns = traits.shape
+    pheno = bench.read_pheno()
+    traits_path = bench.data / "traits.tsv"
+    pheno[["id", "family"]].join(traits).to_csv(traits_path, sep="\t", index=False)
+    common = "--factors", "family", "--max-p", 1e-6, "--mode", bench.mode
+    many_traits = bench.median_of(repeats, "scan", "--pheno", traits_path, "--trait", "all", *common)
+    permuted = bench.median_of(repeats, "scan", "--pheno", bench.pheno, "--permutations", n_columns, *common)
+    dense_seconds = _time_dense(bench, pheno, bench.table("permutations.tsv")["neg_log10_p"].to_numpy())
+
+    n_products = n_markers * n_samples * n_columns
+    rows = [
+        _row(count(n_columns, "permutation"), permuted, n_products),
+        _row(count(n_columns, "trait"), many_traits, n_products),
+        ["dense float32 product", _time_and_rate(dense_seconds, n_products), "", ""],
+    ]
+    bench.log.table(("marker x sample x column products", "compute", "with reading", "whole command"), rows)
+    bench.log.say("\nThe permutations' best p agree with the baseline's.")
+
+
+def _row(name: str, timed: TimedRun, n_products: int) -> list[str]:
+    times = timed.compute, timed.compute + timed.read, timed.wall
+    return [name, *(_time_and_rate(seconds, n_products) for seconds in times)]
+
+
+def _time_and_rate(seconds: float, n_products: int) -> str:
+    return f"{seconds:.3g} s, {n_products / seconds:.2g}/s"
+
+
+def _time_dense(bench: Workbench, pheno: pd.DataFrame, our_neg_log10_ps: np.ndarray) -> float:
+    """The baseline's seconds for the same permutations. Each one's best F = df gain / (rss - gain) must give our p."""
+    families, _ = pd.factorize(pheno["family"])
+    model = Model(pheno["trait"].to_numpy(), families)
+    permutation_numbers = range(1, len(our_neg_log10_ps) + 1)
+    one_stratum = np.zeros(len(pheno), int)
+    residuals = model.shuffled(model.residual, orders_of(0, permutation_numbers, one_stratum))
+    basis = np.eye(families.max() + 1)[families] / np.sqrt(model.group_sizes)
     with Store(bench.store) as store, threadpool_limits(bench.threads, "blas"):
         dense = DenseForward(store, bench.device is not None, bench.threads)
-        gains, seconds = [dense.best_gains(basis, residuals) for _ in range(2)][1]
+        dense.best_gains(basis, residuals)  # The first run fills the caches, and is not counted.
+        gains, seconds = dense.best_gains(basis, residuals)
     df = model.df_resid - 1
-    if not np.allclose(f_neg_log10_ps(gains / (np.vecdot(residuals, residuals) - gains) * df, 1, df), ours, rtol=5e-3):
+    rss = np.vecdot(residuals, residuals)
+    f_values = gains / (rss - gains) * df
+    if not np.allclose(f_neg_log10_ps(f_values, 1, df), our_neg_log10_ps, rtol=5e-3):
         raise fault("The permutations' best p differ from the baseline's")
     return seconds
 
 
 def _beside_plink(bench: Workbench, covariates: pd.DataFrame, n_markers: int, repeats: int) -> None:
-    table = pd.read_csv(bench.pheno, sep="\t")[["id", "trait"]].join(covariates)
-    table.rename(columns={"id": "IID"}).to_csv(path := bench.pheno.with_name("covariates.tsv"), sep="\t", index=False)
-    given = "--pheno", path, "--trait", "trait", "--covariates", ",".join(table.columns[2:])
-    ours = bench.median_of(repeats, "scan", *given, "--mode", "cpu").wall
-    if (theirs := time_glm(bench, table)) is not None:
+    table = bench.read_pheno()[["id", "trait"]].join(covariates)
+    path = bench.data / "covariates.tsv"
+    table.rename(columns={"id": "IID"}).to_csv(path, sep="\t", index=False)
+    arguments = "--pheno", path, "--trait", "trait", "--covariates", ",".join(covariates.columns), "--mode", "cpu"
+    our_seconds = bench.median_of(repeats, "scan", *arguments).wall
+    their_seconds = time_glm(bench, table)
+    if their_seconds is not None:
         bench.log.say(
-            f"With {n_markers:,} markers, {_COVARIATES} covariates and every row written, the whole command takes "
-            f"{ours:.3g} s, and "
-            f"plink2 --glm {theirs:.3g} s: {theirs / ours:.1f} times as long."
+            f"With {n_markers:,} markers, {_N_COVARIATES} covariates and every row written, the whole command takes "
+            f"{our_seconds:.3g} s, and plink2 --glm {their_seconds:.3g} s: {their_seconds / our_seconds:.1f} times as "
+            "long."
         )
