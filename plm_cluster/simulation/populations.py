@@ -24,7 +24,7 @@ _CALLS_PER_WORD = 32
 _CALLS_PER_STRETCH = 1 << 23
 
 
-class Draws(IntEnum):
+class DrawKind(IntEnum):
     """Each kind of draw has its own stream of random numbers, so that no option disturbs another's draws."""
 
     MEIOSES = 0
@@ -66,8 +66,8 @@ class Population(ABC):
         n_digits = len(str(self.n))
         return Samples([f"L{number:0{n_digits}d}" for number in range(1, self.n + 1)])
 
-    def random(self, draws: Draws, stretch: int = 0) -> np.random.Generator:
-        return np.random.default_rng([self.options.seed, draws.value, stretch])
+    def random(self, kind: DrawKind, stretch: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, kind.value, stretch])
 
     def stretches_over(self, start: int, stop: int) -> tuple[range, slice]:
         """The stretches that hold a range of markers, and where that range lies in their joined rows."""
@@ -121,7 +121,7 @@ class Population(ABC):
     def founder_alleles(self, stretch: int, n_founders: int) -> np.ndarray:
         """One stretch's alleles, 0 or 1, as markers x founders. Many are rare, but some founder has each marker's 1."""
         n_markers = len(self._indices_in(stretch))
-        random = self.random(Draws.ALLELES, stretch)
+        random = self.random(DrawKind.ALLELES, stretch)
         uniform = random.random((n_markers, n_founders), np.float32)
         frequencies = random.beta(0.6, 0.9, (n_markers, 1))
         alleles = uniform < frequencies
@@ -134,7 +134,7 @@ class Population(ABC):
         rows = self.true_rows(stretch)
         markers, samples = self._missing_cells(stretch, len(rows))
         if self.options.dosages:
-            noise = self.random(Draws.NOISE, stretch).integers(256, size=(len(rows), self.n), dtype=np.uint16)
+            noise = self.random(DrawKind.NOISE, stretch).integers(256, size=(len(rows), self.n), dtype=np.uint16)
             codes = _DOSAGE_CODES.take(noise * np.uint16(4) + CALLS.unpack(rows, self.n))
             codes[markers, samples] = DOSAGES.missing
             return DOSAGES.pack(codes)
@@ -150,7 +150,7 @@ class Population(ABC):
         Cells are drawn with replacement. A Poisson number of draws, with a mean of -log(1 - rate) for each cell, hits
         each cell with exactly the probability `rate`.
         """
-        random = self.random(Draws.MISSING, stretch)
+        random = self.random(DrawKind.MISSING, stretch)
         n_cells = n_markers * self.n
         n_draws = random.poisson(-n_cells * np.log1p(-self.options.missing))
         return np.divmod(random.integers(n_cells, size=n_draws), self.n)
@@ -195,7 +195,7 @@ class NamPopulation(Population):
         Selfing doubles the map, so a line has two crossovers per Morgan. A coin toss decides whether it also switches
         at a chromosome's start.
         """
-        random = self.random(Draws.MEIOSES)
+        random = self.random(DrawKind.MEIOSES)
         n_crossovers = random.poisson(2 * CHROMOSOME_CM / 100 * self.n * self.n_chromosomes)
         start_places, start_lines = np.nonzero(random.random((self.n_chromosomes, self.n)) < 0.5)
         crossover_places = random.uniform(0, self.n_chromosomes, n_crossovers)
@@ -253,7 +253,7 @@ class PanelPopulation(Population):
         is_restart = np.isin(indices, self._chromosome_edges) | (indices == indices[0])
         segment_starts = np.flatnonzero(is_restart | (indices % self.SEGMENT_MARKERS == 0))
 
-        random = self.random(Draws.ANCESTORS, stretch)
+        random = self.random(DrawKind.ANCESTORS, stretch)
         words = np.empty((len(indices), self._n_words), np.uint64)
         ancestors = np.zeros((2, self.n), np.uint8)  # haplotypes x samples
         for start, stop in itertools.pairwise([*segment_starts, len(indices)]):

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..genotypes import CALLS
-from .populations import Draws, Population
+from .populations import DrawKind, Population
 
 _COMMON_MAF = 0.1  # A planted marker's minor allele has at least this frequency, where such a marker is near.
 
@@ -20,7 +20,7 @@ def plant(population: Population) -> tuple[pd.DataFrame, pd.DataFrame]:
     before it is cut into cases and controls.
     """
     options = population.options
-    random = population.random(Draws.TRAIT)
+    random = population.random(DrawKind.TRAIT)
     n_effects = options.qtl + options.pairs
     n_loci = n_effects + options.pairs
     if n_loci > population.m:
