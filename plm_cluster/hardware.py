@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from .comm import Comm
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -114,3 +116,9 @@ def _cgroup_values(root: Path, controller: str, *names: str) -> Iterator[list[st
                 paths = [root / "sys/fs/cgroup" / controller / folder / name for name in names]
                 if all(os.access(path, os.R_OK) for path in paths):
                     yield [word for path in paths for word in path.read_text().split()]
+
+
+def threads_of(given: int | None, comm: Comm) -> int:
+    """Collective. The number of threads that this rank uses for work that needs no back end."""
+    seats = comm.allgather(Seat.here(()))
+    return given or assign(seats, comm.rank).threads

@@ -8,8 +8,8 @@ from .helpers import ROOT
 FLOORS = [
     "version errors stopping",
     "files genotypes log launcher lock switches tsv",
-    "stats comm hardware options projection results",
-    "backends formats store",
+    "stats comm options projection results",
+    "backends formats hardware store",
     "engine schedulers",
     "run writers",
     "alignment conversion models reporting simulation",

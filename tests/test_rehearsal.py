@@ -47,8 +47,9 @@ def test_a_rehearsal_uses_the_kernels_of_its_command(backend, monkeypatch, codin
 def test_a_machine_rehearses_what_it_is_given(mode, log):
     rehearsed = []
     source = Held(CALLS, 4, np.arange(2), np.zeros((2, 64), np.uint8))
-    with Machine(connect(), mode, rehearsal=lambda *given: rehearsed.append(given)) as machine:
-        machine.allocate(source, source.indices, machine.plan(2, source, log), log)
+    with Machine(connect(), mode) as machine:
+        plan = machine.plan(2, source, log)
+        machine.allocate(source, source.indices, plan, log, rehearse=lambda *given: rehearsed.append(given))
         assert rehearsed == [(machine.backend, CALLS)]
 
 
@@ -60,3 +61,20 @@ def test_forward_regression_on_calls_imports_no_other_kernels():
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert set(printed.split()) == {"backend", "gains", "jit", "sums"}
+
+
+@pytest.mark.parametrize(
+    ("command", "unused"),
+    [
+        ("convert", ["scipy", "plm_cluster.engine", "plm_cluster.models"]),
+        ("simulate", ["plm_cluster.engine", "plm_cluster.models"]),
+        ("fit", ["plm_cluster.engine.sweep", "plm_cluster.models.linear"]),
+        ("info", ["scipy", "plm_cluster.engine", "plm_cluster.formats"]),
+        ("scan", ["numba", "matplotlib", "plm_cluster.methods.stepwise", "plm_cluster.methods.pairs"]),
+        ("forward", ["numba", "matplotlib", "plm_cluster.methods.scan", "plm_cluster.methods.pairs"]),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(command, unused):
+    script = f"import sys, plm_cluster.commands.{command}; print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not set(printed.split()) & set(unused)

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from .. import conversion
 from ..comm import Comm
-from ..engine.machine import threads_of
 from ..errors import InputError, count
 from ..files import partial_name
 from ..formats.filesets import genotype_files
 from ..formats.maps import MarkerMap
 from ..genotypes import Source
-from ..hardware import peak_memory
+from ..hardware import peak_memory, threads_of
 from ..log import Log, size_text
 from ..options import Common, ConvertOptions, ProjectOptions
 from ..options.base import paths_in

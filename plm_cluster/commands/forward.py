@@ -24,7 +24,6 @@ from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..study.inputs import StoreInputs
 from ..study.named import MODEL
-from ..study.passes import Passes
 from ..tables.forward import RESIDUALS, STEPS, ForwardTables, Selected, empty_tables, joined_tables
 from ..tables.permutations import PERMUTATIONS
 from .marker_command import SHARED_FILES, MarkerCommand
@@ -39,7 +38,6 @@ class ForwardCommand(MarkerCommand):
 
     name = "forward"
     files = STEPS, MODEL, PERMUTATIONS, RESIDUALS, *SHARED_FILES
-    rehearse = staticmethod(rehearse_selection)
 
     @classmethod
     def check(cls, options: ForwardOptions) -> None:
@@ -56,11 +54,10 @@ class ForwardCommand(MarkerCommand):
         return empty_tables()
 
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
-        super().__init__(job, inputs)
+        super().__init__(job, inputs, rehearse_selection)
         self._options: ForwardOptions = job.options
         self._places = self._checked_places()
-        self._batch_size, host_bytes = self._room_for_traits()
-        self.passes = Passes(self.study, host_bytes)
+        self._batch_size, self.passes.host_bytes = self._room_for_traits()
 
     def plan(self) -> Plan:
         return self.passes.planned(self._batch_size)

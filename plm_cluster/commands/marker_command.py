@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..engine.plan import Plan
+from ..engine.rehearsal import Rehearsal, rehearse_survey
 from ..errors import some
 from ..methods.outline import Spacing
 from ..results import CONVERTED, LEFT_OUT
@@ -26,8 +27,6 @@ SHARED_FILES = LEFT_OUT, PLOTS, CONVERTED
 class MarkerCommand(TraitCommand):
     """A command that tests single markers, trait by trait."""
 
-    passes: Passes
-
     @classmethod
     def strata(cls, options: Any) -> str | None:
         """The column within whose levels the samples are permuted or drawn."""
@@ -37,12 +36,13 @@ class MarkerCommand(TraitCommand):
     def open_inputs(cls, job: Job) -> StoreInputs:
         return open_genotypes(job)
 
-    def __init__(self, job: Job, inputs: StoreInputs) -> None:
+    def __init__(self, job: Job, inputs: StoreInputs, rehearse: Rehearsal = rehearse_survey) -> None:
+        """`rehearse` uses the command's kernels on a toy problem, to compile them before the genotypes are read."""
         self.job = job
         self.study = open_study(job, inputs.store, lambda: self._checked_traits(inputs))
         self.traits = self.study.samples
         self.plots = Plots(self.study)
-        self.passes = Passes(self.study)
+        self.passes = Passes(self.study, rehearse)
         self.first_model = self.traits.model(self.traits.names[0])  # all the traits' models are of one kind
 
     @classmethod

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import conversion
 from ..comm import Comm
-from ..engine.machine import threads_of
 from ..errors import InputError, count, some
 from ..formats.maps import MarkerMap
+from ..hardware import threads_of
 from ..log import Log
 from ..options import ProjectOptions
 from ..store import write_store

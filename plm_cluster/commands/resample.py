@@ -42,14 +42,13 @@ class ResampleCommand(MarkerCommand):
 
     name = "resample"
     files = RMIP, WINDOWS, REPLICATES, DRAWS, *SHARED_FILES
-    rehearse = staticmethod(rehearse_selection)
 
     @classmethod
     def strata(cls, options: ResampleOptions) -> str | None:
         return options.within
 
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
-        super().__init__(job, inputs)
+        super().__init__(job, inputs, rehearse_selection)
         options: ResampleOptions = job.options
         self._options = options
         self._fraction = options.fraction or (1.0 if options.bootstrap else 0.8)

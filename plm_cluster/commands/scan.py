@@ -69,7 +69,6 @@ class ScanCommand(MarkerCommand):
 
     name = "scan"
     files = SCAN, THRESHOLDS, PERMUTATIONS, *SHARED_FILES
-    rehearse = staticmethod(rehearse_tests)
 
     @classmethod
     def check(cls, options: ScanOptions) -> None:
@@ -78,7 +77,7 @@ class ScanCommand(MarkerCommand):
             raise InputError("--loco needs --kinship, with the folder of `plm kinship --loco`.")
 
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
-        super().__init__(job, inputs)
+        super().__init__(job, inputs, rehearse_tests)
         self._options: ScanOptions = job.options
         self._batches = batches_of(self._options.permutations)
         self._sections = self._sections_of_markers()

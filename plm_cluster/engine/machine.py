@@ -16,7 +16,7 @@ from ..switches import Switches
 from .hybrid import Helper
 from .plan import Plan, Work, plan_slice, room_for_states
 from .reader import Rows, Shape
-from .rehearsal import Rehearsal, rehearse_selection
+from .rehearsal import Rehearsal, rehearse_survey
 from .slice import Slice
 
 # The bytes that a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
@@ -24,17 +24,10 @@ _HOST_SPARE = 900_000_000
 _DEVICE_SPARE = 150_000_000
 
 
-def threads_of(given: int | None, comm: Comm) -> int:
-    """Collective. The number of threads that this rank uses for work that needs no back end."""
-    seats = comm.allgather(Seat.here(()))
-    return given or assign(seats, comm.rank).threads
-
-
 class Machine:
     """One rank's share of its host. Making it and its public methods are collective.
 
-    `host_room` and `device_room` are the bytes that a plan may use; the second is None without a GPU. `rehearsal`
-    compiles the kernels of the command, and is one of the functions in `rehearsal.py`.
+    `host_room` and `device_room` are the bytes that a plan may use; the second is None without a GPU.
     """
 
     def __init__(
@@ -44,12 +37,9 @@ class Machine:
         threads: int | None = None,
         host_memory: int | None = None,
         device_memory: int | None = None,
-        *,
-        rehearsal: Rehearsal = rehearse_selection,
     ) -> None:
         self._comm = comm
         self._mode = mode
-        self._rehearsal = rehearsal
         self.switches = Switches.from_environment()
         self.helper: Helper | None = None
 
@@ -104,14 +94,25 @@ class Machine:
         self._announce(plan, log)
         return plan
 
-    def allocate(self, source: Rows, indices: np.ndarray, plan: Plan, log: Log, work: Work | None = None) -> Slice:
-        """Take the memory and compile the kernels. If the device has filled up meanwhile, make a smaller plan."""
+    def allocate(
+        self,
+        source: Rows,
+        indices: np.ndarray,
+        plan: Plan,
+        log: Log,
+        work: Work | None = None,
+        rehearse: Rehearsal = rehearse_survey,
+    ) -> Slice:
+        """Take the memory, and compile the kernels that `rehearse` uses.
+
+        If the device has filled up meanwhile, make a smaller plan.
+        """
         first_plan = plan
         while True:
             if plan.mode == "cpu" and self.backend.device:
                 self._leave_gpu(plan.why)
             try:
-                self._rehearsal(self.backend, source.coding)
+                rehearse(self.backend, source.coding)
                 markers = Slice(self.backend, source, indices, plan)
                 break
             except DeviceFull:
@@ -124,11 +125,11 @@ class Machine:
             self._announce(plan, log)
         return markers
 
-    def call_helper(self, markers: Slice) -> None:
+    def call_helper(self, markers: Slice, rehearse: Rehearsal) -> None:
         """Let the CPU take part in passes, if a GPU's slice has markers in host memory."""
         if markers.plan.mode == "hybrid" and markers.plan.on_host and not self.helper:
             self.helper = Helper(self.open_cpu())
-            self._rehearsal(self.helper.cpu, markers.coding)
+            rehearse(self.helper.cpu, markers.coding)
 
     def release(self) -> None:
         """Give back the memory of slices that are gone."""

@@ -1,6 +1,6 @@
 """Toy problems that use a command's kernels, so that those are compiled before the genotypes are read.
 
-A command gives one of these functions to its `Machine`. A kernel that is not rehearsed is compiled at its first use.
+`Machine.allocate` takes one of these functions. A kernel that is not rehearsed is compiled at its first use.
 """
 
 from collections.abc import Callable

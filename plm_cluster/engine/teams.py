@@ -35,4 +35,6 @@ class Teams:
                     except StopIteration as end:
                         results[place] = end.value
                         del running[place]
+                if running:
+                    sweeper.flush()  # one pass gives every task the sums that it is waiting for
         return [results[place] for place in range(len(tasks))]

@@ -12,9 +12,6 @@ from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, TypedDict, T
 import numpy as np
 import pandas as pd
 
-from ..backends.base import Backend
-from ..engine.rehearsal import rehearse_survey
-from ..genotypes import Coding
 from .identity import Inputs
 from .job import Job
 from .ledger import Checkpoint
@@ -39,11 +36,6 @@ class Command(ABC, Generic[Found]):
 
     name: ClassVar[str]
     files: ClassVar[tuple[str, ...]]  # all that it may write, beside run.log and run.json
-
-    @staticmethod
-    def rehearse(backend: Backend, coding: Coding) -> None:
-        """Use the command's own kernels on a toy problem, so that they are compiled before the genotypes are read."""
-        rehearse_survey(backend, coding)
 
     @classmethod
     def check(cls, options: Any) -> None:

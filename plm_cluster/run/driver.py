@@ -24,7 +24,7 @@ def run_command(
     """Collective."""
     job = Job(command_type.name, options, comm, started, is_merge, is_for_shell)
     command_type.check(options)
-    with job.running(command_type.files, command_type.rehearse):
+    with job.running(command_type.files):
         if job.is_dry_run:
             plan = command_type.dry_run(job)
             job.log.say("This was a dry run, so nothing was computed or written.")

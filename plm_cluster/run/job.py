@@ -6,15 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
 from ..comm import Comm
-from ..engine.machine import Machine, threads_of
-from ..engine.rehearsal import Rehearsal
 from ..errors import InputError, count
 from ..files import synced
+from ..hardware import threads_of
 from ..log import Clock, Log
 from ..options import Common, SplitOptions
 from ..options.base import flag
@@ -29,6 +28,9 @@ from .parts_folder import PartsFolder, job_name
 from .saved import Saved
 from .split import Part
 
+if TYPE_CHECKING:
+    from ..engine.machine import Machine
+
 
 class Job:
     """A run is one job, or several: each restart is one, and so is each part and the merge.
@@ -36,7 +38,7 @@ class Job:
     Its methods are collective. Only the root has a `folder` and a `parts_folder`.
     """
 
-    machine: Machine  # once the job is running, if its command has --mode
+    machine: "Machine"  # once the job is running, if its command has --mode
 
     def __init__(
         self, command: str, options: Common, comm: Comm, started: float, is_merge: bool, is_for_shell: bool
@@ -65,7 +67,7 @@ class Job:
         self._check_part()
 
     @contextmanager
-    def running(self, files: Collection[str], rehearsal: Rehearsal) -> Iterator[None]:
+    def running(self, files: Collection[str]) -> Iterator[None]:
         """Claim the folder and take the hardware. A dry run only checks that it could write the `files`."""
         with self.resources:
             if self.out is not None and self.comm.is_root:
@@ -81,7 +83,7 @@ class Job:
             # We divide the work among threads ourselves. One BLAS thread also rounds alike on any number of cores.
             self.resources.enter_context(threadpool_limits(1, "blas"))
             if isinstance(self.options, DeviceOptions):
-                self.machine = self.resources.enter_context(self._machine(self.options, rehearsal))
+                self.machine = self.resources.enter_context(self._machine(self.options))
             yield
 
     @cached_property
@@ -151,10 +153,11 @@ class Job:
         if genotypes is not None and not (isinstance(genotypes, Path) and is_store(genotypes)):
             raise InputError("--part needs a store, or each part would convert the genotypes. Run `plm convert` first.")
 
-    def _machine(self, options: DeviceOptions, rehearsal: Rehearsal) -> Machine:
+    def _machine(self, options: DeviceOptions) -> "Machine":
+        from ..engine.machine import Machine  # a command without --mode needs no engine
+
         mode = "cpu" if self.is_merge else options.mode  # a merge makes no pass, so it takes no GPU
-        rooms = options.host_memory, options.device_memory
-        return Machine(self.comm, mode, options.threads, *rooms, rehearsal=rehearsal)
+        return Machine(self.comm, mode, options.threads, options.host_memory, options.device_memory)
 
     def _command_line(self) -> str:
         """A command that repeats the run."""

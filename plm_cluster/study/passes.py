@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..engine.plan import Plan, Workspace
+from ..engine.rehearsal import Rehearsal
 from ..engine.slice import Slice
 from ..engine.sweep import Sweeper
 from ..engine.teams import MOST_IN_TEAM, Teams
@@ -18,13 +19,14 @@ from .traits import Traits
 class Passes:
     """Its methods are collective. The markers are read only when a task first needs them, so a merge reads none.
 
-    `host_bytes` is the memory that the tasks take beside the slice.
+    `rehearse` compiles the tasks' kernels.
     """
 
-    def __init__(self, study: Study[Traits], host_bytes: int = 0) -> None:
+    def __init__(self, study: Study[Traits], rehearse: Rehearsal) -> None:
         self.plan: Plan | None = None  # the last
+        self.host_bytes = 0  # that the tasks take beside the slice
         self._study = study
-        self._host_bytes = host_bytes
+        self._rehearse = rehearse
         self._markers: Slice | None = None
         self._n_made = 0  # over slices that are gone
         self._n_counted = 0
@@ -48,9 +50,9 @@ class Passes:
         indices = self._study.chosen.mine if indices is None else indices
         job.clock.enter("start")
         plan = self.planned(n_models, len(indices))
-        self._markers = job.machine.allocate(self._study.store, indices, plan, job.log, self._workspace)
+        self._markers = job.machine.allocate(self._study.store, indices, plan, job.log, self._workspace, self._rehearse)
         self.plan = self._markers.plan
-        job.machine.call_helper(self._markers)
+        job.machine.call_helper(self._markers, self._rehearse)
         job.clock.enter("read")
         with job.log.progress("Reading genotypes", self._markers.host_end, "markers") as done:
             self._markers.load(done)
@@ -73,4 +75,4 @@ class Passes:
         return round(self._study.job.comm.max(n_new))
 
     def _workspace(self, *_: object) -> Workspace:
-        return Workspace(host_bytes=self._host_bytes)
+        return Workspace(host_bytes=self.host_bytes)

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,8 +26,10 @@ from ..run.command import TraitResult
 from ..run.job import Job
 from ..store import Store
 from ..study.study import Study
-from ..study.traits import Traits
 from ..tsv import as_text
+
+if TYPE_CHECKING:
+    from ..study.traits import Traits
 
 EVERY_TRAIT = "NA"
 _Row = tuple[str, int | str, str]  # name, index and reason
@@ -44,7 +46,7 @@ class LeftOut:
     only_counted: Sequence[str] = ()  # the traits whose work was saved by a release that kept no keys
 
     @classmethod
-    def of_traits(cls, study: Study[Traits], results: Mapping[str, TraitResult]) -> "LeftOut":
+    def of_traits(cls, study: "Study[Traits]", results: Mapping[str, TraitResult]) -> "LeftOut":
         designs = study.samples.designs
         markers = {trait: result.left_out_keys for trait, result in results.items() if result.left_out_keys is not None}
         only_counted = [trait for trait, result in results.items() if result.record and trait not in markers]
