@@ -29,9 +29,8 @@ class Seat:
     def here(cls, devices: Sequence[str]) -> "Seat":
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
         memory = min([psutil.virtual_memory().available, *cgroup_memory_limits(), *slurm_memory_limits()])
-        return cls(
-            socket.gethostname(), frozenset(cores), tuple(devices), memory, min(cgroup_core_limits(), default=None)
-        )
+        core_quota = min(cgroup_core_limits(), default=None)
+        return cls(socket.gethostname(), frozenset(cores), tuple(devices), memory, core_quota)
 
 
 @dataclass(frozen=True)
@@ -48,29 +47,33 @@ class Share:
 def assign(seats: Sequence[Seat], rank: int) -> Share:
     """Divide a host among its ranks.
 
-    In rank order, each takes the least used GPU that it can see. GPUs are told apart by identity, because a scheduler
+    In order, each rank takes the least used GPU that it can see. GPUs are told apart by identity, because a scheduler
     that gives each rank its own GPU calls every one of them device 0. A core is split among the ranks that may run
     on it.
     """
-    me = seats[rank]
-    neighbours = {other: seat for other, seat in enumerate(seats) if seat.host == me.host}
-    users: Counter[str] = Counter()
-    taken = {}
+    my_seat = seats[rank]
+    neighbours = {other: seat for other, seat in enumerate(seats) if seat.host == my_seat.host}
+
+    ranks_on_gpu: Counter[str] = Counter()
+    gpu_of_rank = {}
     for other, seat in neighbours.items():
         if seat.devices:
-            taken[other] = min(seat.devices, key=users.__getitem__)
-            users[taken[other]] += 1
-    claims = Counter(core for seat in neighbours.values() for core in seat.cores)
-    cores = float(sum(Fraction(1, claims[core]) for core in me.cores))
-    if me.core_quota is not None:
-        cores = min(cores, me.core_quota / len(neighbours))
-    device = taken.get(rank)
+            least_used = min(seat.devices, key=lambda gpu: ranks_on_gpu[gpu])
+            gpu_of_rank[other] = least_used
+            ranks_on_gpu[least_used] += 1
+    device = gpu_of_rank.get(rank)
+
+    ranks_on_core = Counter(core for seat in neighbours.values() for core in seat.cores)
+    cores = float(sum(Fraction(1, ranks_on_core[core]) for core in my_seat.cores))
+    if my_seat.core_quota is not None:
+        cores = min(cores, my_seat.core_quota / len(neighbours))
+
     return Share(
-        host=me.host,
+        host=my_seat.host,
         threads=max(1, int(cores)),
         memory=min(seat.memory for seat in neighbours.values()) // len(neighbours),
-        device=None if device is None else me.devices.index(device),
-        device_sharers=0 if device is None else users[device],
+        device=None if device is None else my_seat.devices.index(device),
+        device_sharers=0 if device is None else ranks_on_gpu[device],
     )
 
 
@@ -78,9 +81,12 @@ def peak_memory() -> int:
     """The most bytes that this process has had resident."""
     status = Path("/proc/self/status")
     # On Linux, getrusage would include the peak of the process that started this one.
-    if status.exists() and (words := status.read_text().partition("VmHWM:")[2].split()):
-        return 1024 * int(words[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if status.exists():
+        words = status.read_text().partition("VmHWM:")[2].split()
+        if words:
+            return 1024 * int(words[0])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def cgroup_memory_limits(root: Path = Path("/")) -> list[int]:
@@ -106,9 +112,14 @@ def cgroup_core_limits(root: Path = Path("/")) -> list[float]:
 
 
 def _cgroup_values(root: Path, controller: str, *names: str) -> Iterator[list[str]]:
-    """The words in some files of this process's control group and of each above it. Version 2's controller is ""."""
+    """The words in some files of this process's control group, and of each group above it.
+
+    In version 2 of control groups, the controller's name is empty.
+    """
     listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
+    if not listing.exists():
+        return
+    for line in listing.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             inner = Path(group.lstrip("/"))

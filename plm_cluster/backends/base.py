@@ -1,7 +1,7 @@
 """What a back end offers.
 
 Genotypes are rows of codes, padded with zeros to `pitch` bytes, and all sums are in units of one code. Arrays stay in
-the back end's own memory unless a method says that it gives a NumPy array.
+the back end's memory unless a method says that it gives a NumPy array.
 """
 
 from abc import ABC, abstractmethod
@@ -19,10 +19,10 @@ from .tiles import Recipe, Tiles
 
 Array = Any  # NumPy's or CuPy's
 T = TypeVar("T")
-STREAM_BUFFERS = 2  # on a device: one is filled while the other is worked on
-# Why a marker cannot be tested. The first three are those of `Tally`.
+STREAM_BUFFERS = 2  # on a device, one buffer is filled while the other is worked on
+# Why a marker cannot be tested. The first three are those of `FilterTally`.
 REASONS = ("max_missing", "min_maf", "constant", "aliased")
-STATE_TYPES = (np.float64,) * 4 + (np.float32,)
+STATE_TYPES = (np.float64, np.float64, np.float64, np.float64, np.float32)  # of the fields of `State`
 STATE_BYTES = sum(np.dtype(kind).itemsize for kind in STATE_TYPES)
 
 
@@ -32,31 +32,39 @@ class DeviceFull(PlmError):
 
 def pitch(coding: Coding, n_samples: int) -> int:
     """Bytes per padded row."""
-    return -(-coding.row_bytes(n_samples) // coding.alignment) * coding.alignment
+    row_bytes = coding.row_bytes(n_samples)
+    return row_bytes + -row_bytes % coding.alignment
 
 
 class State(NamedTuple):
-    """The running numbers per marker x, with Q the model's basis and r its residual."""
+    """The running numbers of each marker x, with Q the model's basis and r its residual.
 
-    mean: Array  # over the analysed samples; it stands in for a missing call. If left out: -1 - its reason
-    css: Array  # the centred sum of squares; 0 marks a marker that is left out
+    A marker that is left out has a `css` of 0, and its `mean` is -1 less its place among `REASONS`.
+    """
+
+    mean: Array  # over the analysed samples; it stands in for a missing call
+    css: Array  # the centred sum of squares
     s: Array  # |x|² - |Q'x|²
     c: Array  # x'r
-    rivalry: Array  # float32: how near it came to the last guesses; negative while it is on the shortlist
+    rivalry: Array  # float32: how near the marker came to the last guesses; negative while it is on the shortlist
 
     def part(self, start: int, stop: int) -> "State":
-        return self if stop - start == len(self.s) else State(*(array[start:stop] for array in self))
+        if stop - start == len(self.s):
+            return self
+        return State(*(array[start:stop] for array in self))
 
 
 class Filters(NamedTuple):
+    """What a marker must pass to be tested."""
+
     n_samples: int
     top: int  # the code of the highest dosage
     max_missing: float
     min_maf: float
 
 
-class Tally(NamedTuple):
-    """Markers left out, each under its first reason, and those that are kept and have missing calls."""
+class FilterTally(NamedTuple):
+    """Counts of the markers that are left out, each under its first reason, and of kept markers with missing calls."""
 
     max_missing: int
     min_maf: int
@@ -85,8 +93,8 @@ class Contenders(NamedTuple):
 
     sure: float  # a gain that some marker is certain to have
     positions: np.ndarray
-    at_most: np.ndarray
-    n_aliased: int
+    at_most: np.ndarray  # the largest gain that each may have
+    n_aliased: int  # in the whole state
 
 
 # A marker's running numbers, with its sum `c` over one weight column.
@@ -101,11 +109,13 @@ class Weights:
 
     n_columns: int
     data: Any
-    offsets: Array  # of each column's means
-    squared: bool  # whether they weigh x² and not x
+    offsets: Array  # where each column's means begin
+    squared: bool  # whether the sums are Σ w x² and not Σ w x
 
 
 class Backend(ABC):
+    """The arithmetic of one rank, on its CPU threads or on its GPU."""
+
     mode: str
     device: str | None = None  # the GPU's name
     has_coarse_planes = False
@@ -117,7 +127,7 @@ class Backend(ABC):
         self._pool = ThreadPoolExecutor(threads)
 
     def spread(self, work: Callable[[int, int], object], total: int, grain: int) -> None:
-        """Call `work(start, stop)` for an even part of `total` on each thread, but for no less than `grain`."""
+        """Call `work(start, stop)` on each thread, for an even part of `0..total` that is no smaller than `grain`."""
         n_parts = max(1, min(self.threads, total // grain))
         edges = [total * part // n_parts for part in range(n_parts + 1)]
         others = [self._pool.submit(work, edges[part], edges[part + 1]) for part in range(1, n_parts)]
@@ -125,7 +135,7 @@ class Backend(ABC):
             work(edges[0], edges[1])
         finally:
             for future in others:
-                future.exception()  # none may outlive the arrays that it writes to
+                future.exception()  # waits, since no thread may outlive the arrays that it writes to
         for future in others:
             future.result()
 
@@ -144,7 +154,7 @@ class Backend(ABC):
         """Wait for the work that has been queued."""
 
     def reserve(self, scratch_values: int, streamed_markers: int, row_pitch: int) -> None:
-        """Take the memory for at least so many sums, and for streaming blocks of so many markers."""
+        """Take the memory for at least `scratch_values` sums, and for streaming blocks of `streamed_markers`."""
         self.scratch_values = max(self.scratch_values, scratch_values)
 
     def release(self) -> None:
@@ -154,17 +164,23 @@ class Backend(ABC):
         """Make a host array quick to copy to the device, until `release`."""
 
     def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
-        """Bring blocks of host rows here, each while the last is worked on. One is valid until the next is taken."""
+        """Bring labelled blocks of host rows to the back end, each while the one before it is worked on.
+
+        A block is valid until the next is taken.
+        """
         return iter(blocks)
 
     @abstractmethod
-    def to_backend(self, array: np.ndarray) -> Array: ...
+    def to_backend(self, array: np.ndarray) -> Array:
+        """A NumPy array in the back end's memory. On the CPU it is the same array, and not a copy."""
 
     @abstractmethod
-    def to_host(self, array: Array) -> np.ndarray: ...
+    def to_host(self, array: Array) -> np.ndarray:
+        """One of the back end's arrays as a NumPy array. On the CPU it is the same array."""
 
     @abstractmethod
-    def new_state(self, n_markers: int) -> State: ...
+    def new_state(self, n_markers: int) -> State:
+        """Room for running numbers, which `start` fills."""
 
     @abstractmethod
     def allocate(self, n_markers: int, row_pitch: int) -> Array:
@@ -188,7 +204,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def start(self, state: State, moments: Array, filters: Filters) -> Tally:
+    def start(self, state: State, moments: Array, filters: Filters) -> FilterTally:
         """Set the running numbers for a model of the mean alone and a residual of zero."""
 
     @abstractmethod
@@ -211,10 +227,14 @@ class Backend(ABC):
 
     @abstractmethod
     def advance(self, state: State, sums: Array, factors: Array) -> None:
-        """For each column's sums d and its two factors (2 x columns): s -= first * d², and c += second * d."""
+        """With each column's sums d: s -= shrink * d², and c += shift * d.
+
+        `sums` is columns x markers. `factors` is 2 x columns, and holds the shrinks and then the shifts.
+        """
 
     @abstractmethod
-    def contenders(self, state: State, margins: Margins) -> Contenders: ...
+    def contenders(self, state: State, margins: Margins) -> Contenders:
+        """The markers whose gain c² / s may be the largest, within the margins."""
 
     @abstractmethod
     def reasons(self, state: State, margins: Margins) -> np.ndarray:
@@ -222,15 +242,21 @@ class Backend(ABC):
 
     @abstractmethod
     def peaks(self, state: State, sums: Array, least: float, best: Array) -> None:
-        """Raise each column's `best` to the largest sum² / s of the markers whose s is over `least` times their css."""
+        """Raise each column's `best` to its largest gain.
+
+        A marker's gain in a column is sum² / s. A marker is passed over unless s is more than `least` times its css.
+        """
 
     @abstractmethod
     def hits(self, state: State, sums: Array, least: float, cuts: Array) -> np.ndarray:
-        """As a NumPy array of `HIT` in no order, those of the same gains that reach their column's cut."""
+        """As a NumPy array of `HIT` in no order, the gains that reach their column's cut. Gains are as in `peaks`."""
 
     @abstractmethod
     def sampled(self, state: State, sums: Array, least: float, first: int, stride: int) -> np.ndarray:
-        """As a NumPy array, the same gains of the markers `first::stride`, with -1 for those that are passed over."""
+        """As a NumPy array of columns x markers, the gains of the markers `first::stride`.
+
+        Gains are as in `peaks`, and a marker that is passed over has -1.
+        """
 
     @abstractmethod
     def unpacked(self, genotypes: Array, coding: Coding, samples: Array, centres: Array, scales: Array) -> Array:
@@ -251,20 +277,26 @@ class Backend(ABC):
         margins: Margins,
         beaten: Array,
     ) -> None:
-        """Keep the first `n_kept` columns in the running numbers, and try the rest, one before each step but the first.
+        """Check some guessed steps of forward regression against every marker that is not on the shortlist.
 
-        A column is a basis vector q, and its effect is q'r. `cuts` is 2 x steps. `beaten` (one int32) is lowered to the
-        first step at which the gain of a marker that is not on the shortlist may reach the first of its cuts. Its
-        rivalry becomes its largest gain times the second.
+        `sums` (columns x markers) are those of basis vectors q, whose `effects` are q'r. The first `n_kept` vectors are
+        taken out of the running numbers for good. The other vectors are only tried, one before each step but the first.
+
+        `cuts` is 2 x steps, and holds a gain and a factor for each step. `beaten` (one int32) is lowered to the first
+        step whose gain some marker may reach. A marker's rivalry becomes the largest, over the steps, of its gain times
+        the step's factor.
         """
 
     @abstractmethod
     def window_best(self, rivalry: Array, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The position and value of the first maximum in each window: a stretch, or every `n_windows`th marker."""
+        """The position and value of the first maximum in each window.
+
+        A window is a stretch of markers or, if the windows are `interleaved`, every `n_windows`th marker.
+        """
 
     @abstractmethod
     def above(self, rivalry: Array, cut: float, most: int) -> np.ndarray:
-        """The positions of the values above `cut`, or any `most` of them."""
+        """The positions of the values above `cut`, or any `most` of them if there are more."""
 
     @abstractmethod
     def mark(self, rivalry: Array, positions: np.ndarray) -> None:

@@ -1,17 +1,17 @@
 """What a back end offers for pairs of markers: a screen over a tile, and float64 sums for the pairs that pass it.
 
-A tile's rows are a block of visitors and its columns a block of the rank's own markers. Each side is expanded to
+A tile's rows are a block of visitors and its columns a block of the rank's owned markers. Each side is expanded to
 planes, such as a, a² or a times a weight, and the sums over samples that a statistic needs are matrix products of
 these. Counts of genotype classes come from bit planes. A screen turns them into an upper bound on the statistic.
 
 A GPU multiplies bytes twice as fast as half precision, so a recipe may also have coarse planes for some of its sums.
-Their bound is wider, but as sure.
+Their bound is wider, but just as sure.
 
 A screen of tables needs only bit planes. Its groups are each fold's cases and then each fold's controls, and its traits
 are everyone and then, if there are several folds, all but each fold. No group may be empty.
 
 A marker's classes are numbered from its commonest: that is 0, and the next two dosages, cyclically, are 1 and 2.
-In a table, they are its copies.
+In a table, a marker's classes are its numbers of copies.
 """
 
 from abc import ABC, abstractmethod
@@ -29,9 +29,10 @@ SLOT_STEP = 256  # and its samples to a multiple of this
 GROUP_STEP = 8  # where a group of samples may begin
 SEGMENT = 8192  # the most samples in one product, which bounds the error of adding them up
 WEIGHT_SCALE = 256.0  # keeps a unit vector's planes in the range of half precision
-LEVELS = 126  # of a coarse plane, on either side of 0
-COARSE_SLOTS = 1 << 17  # the most for which sums of its products fit in 32 bits
-MISSING, NO_SAMPLE = 0xFFFF, 0xFFFE  # in a block's codes
+LEVELS = 126  # the whole values of a coarse plane, on either side of 0
+COARSE_SLOTS = 1 << 17  # the most slots for which the sums of coarse products fit in 32 bits
+MISSING = 0xFFFF  # in a block's codes, a missing call
+NO_SAMPLE = 0xFFFE  # and a slot of padding
 _LD_TIE = 1e-7  # an r² this little above --max-ld is taken as equal to it
 MAX_DF = 8
 OUTCOMES = ("tested", "too_close", "small_cell", "high_ld", "aliased")
@@ -54,7 +55,7 @@ class Screen(IntEnum):
 
 
 class Kind(IntEnum):
-    """What a plane holds for a sample. The first two take a missing call as the mean."""
+    """What a plane holds for a sample. VALUE and SQUARE take a missing call as the marker's mean."""
 
     VALUE = 0
     SQUARE = 1
@@ -69,10 +70,10 @@ class Plane(NamedTuple):
 
 
 class Product(NamedTuple):
-    """Some visitors' planes times one own plane, over some slots. Each gives the next plane of a tile's sums."""
+    """Some visitors' planes times one owned plane, over some slots. Each gives the next plane of a tile's sums."""
 
     planes: range
-    own_plane: int
+    owned_plane: int
     slots: range
     is_coarse: bool = False
 
@@ -81,7 +82,7 @@ class Coarse(NamedTuple):
     """Coarse planes, and the products that give the same sums with their help."""
 
     visitor_planes: tuple[Plane, ...] = ()
-    own_planes: tuple[Plane, ...] = ()
+    owned_planes: tuple[Plane, ...] = ()
     products: tuple[Product, ...] = ()
     trait_error: float = 0.0  # the length of what was taken from a trait, where it was rounded beforehand
 
@@ -117,7 +118,7 @@ class Recipe:
     weights: np.ndarray  # unit vectors x slots: the traits' residuals, and then the model's basis after its groups
     n_traits: int
     visitor_planes: tuple[Plane, ...]
-    own_planes: tuple[Plane, ...]
+    owned_planes: tuple[Plane, ...]
     products: tuple[Product, ...]
     bit_planes: int  # classes 1 and 2, and missing calls if there are any; 0 where no count is needed
     limits: Limits
@@ -151,18 +152,28 @@ class Recipe:
         """
         if self.screen.is_of_tables:
             return 18
-        return 5 + self.n_vectors + len(self.slots.sizes) if self.screen == Screen.LINEAR else 19
+        if self.screen == Screen.LINEAR:
+            return 5 + self.n_vectors + len(self.slots.sizes)
+        return 19
 
     def errors(self, rounding: float, addition: float) -> tuple[float, float, float]:
-        """Bounds on the error of the sums, given that of rounding two operands and that of one addition.
+        """Bounds on the error of the sums, given the errors of rounding two operands and of one addition.
 
         For a product z of two markers they are: in its sum with a trait, over |z|; in a moment Σxy, over |x| |y|; and
         in the length of its coordinates in the basis, over |z|.
         """
-        n_slots, n_groups, is_counted = int(self.slots.edges[-1]), len(self.slots.sizes), self.coding.bits == 2
-        product = rounding + addition * (min(n_slots, SEGMENT) + n_slots // SEGMENT + 1)
-        moments = 2e-6 + 1.2e-7 * (self.n_vectors + n_groups) + (0 if is_counted else product)
-        return product, moments, product * (self.n_vectors + (n_groups > 1 or not is_counted)) ** 0.5
+        n_slots = int(self.slots.edges[-1])
+        n_groups = len(self.slots.sizes)
+        is_counted = self.coding.bits == 2  # the moments of calls come from exact counts, and not from products
+        n_additions = min(n_slots, SEGMENT) + n_slots // SEGMENT + 1
+        product_error = rounding + addition * n_additions
+        moment_error = 2e-6 + 1.2e-7 * (self.n_vectors + n_groups)
+        if not is_counted:
+            moment_error += product_error
+        n_inexact_coordinates = self.n_vectors
+        if n_groups > 1 or not is_counted:
+            n_inexact_coordinates += 1  # for all the groups together
+        return product_error, moment_error, product_error * n_inexact_coordinates**0.5
 
     def group_units(self) -> np.ndarray:
         """What turns each group's sum into a coordinate."""
@@ -196,8 +207,20 @@ class Window(NamedTuple):
     left: int
     right: int
 
+    @property
+    def area(self) -> int:
+        return (self.bottom - self.top) * (self.right - self.left)
 
-class Hits(NamedTuple):
+    def halves(self) -> tuple["Window", "Window"]:
+        """Cut across the longer side."""
+        if self.bottom - self.top > self.right - self.left:
+            middle = (self.top + self.bottom) // 2
+            return self._replace(top=middle), self._replace(bottom=middle)
+        middle = (self.left + self.right) // 2
+        return self._replace(left=middle), self._replace(right=middle)
+
+
+class PairHits(NamedTuple):
     """The pairs of a window that may reach a cut or that the screen cannot judge, as NumPy arrays."""
 
     is_whole: bool  # False if there were more than fit, in which case the outcomes mean nothing
@@ -207,16 +230,21 @@ class Hits(NamedTuple):
     bounds: np.ndarray | None = None  # on their statistics, from a screen that gives all the hits that fit
 
 
-def is_paired(visitor: Any, own: Any) -> Any:
+def is_paired(visitor: Any, owned: Any) -> Any:
     """Whether a pair is tested with its markers on these sides, given their turns.
 
-    Markers that are on both sides are numbered in turn, and the others have -1. An own marker meets the earlier
-    visitors of its own parity and the later ones of the other, so every marker and every stretch has equal work.
+    Markers that are in both sets are numbered, and the number is their turn. The other markers have -1. Two markers
+    that have turns could be tested either way round, and odd and even turns decide which. If both turns are odd or both
+    are even, the earlier marker is the visitor; otherwise the later one is. So every marker, and every stretch of
+    markers, has equal work.
     """
-    return (visitor < 0) | (own < 0) | ((visitor != own) & ((visitor ^ own) & 1 == (visitor > own)))
+    is_in_one_set = (visitor < 0) | (owned < 0)
+    parities_differ = (visitor ^ owned) & 1
+    return is_in_one_set | ((visitor != owned) & (parities_differ == (visitor > owned)))
 
 
 def padded(n_markers: int) -> int:
+    """The next multiple of PADDING."""
     return n_markers + -n_markers % PADDING
 
 
@@ -227,23 +255,24 @@ class Tiles(ABC):
         self.recipe = recipe
 
     @abstractmethod
-    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
+    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_owned: bool) -> Side:
         """Expand some packed rows. The side does not refer to them afterwards."""
 
-    def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
-        """The float64 sums of some pairs, as in `Hits`. Only a recipe with products is sure to have this."""
+    def sums(self, visitors: Side, owned: Side, pairs: np.ndarray) -> np.ndarray:
+        """The float64 sums of some pairs, as in `PairHits`. Only a recipe with products is sure to have this."""
         raise NotImplementedError
 
     @abstractmethod
     def ready(self, side: Side, described: Described) -> Any:
-        """Both together, in the form that `screen` takes."""
+        """A side with its description, in the form that `screen` takes."""
 
     @abstractmethod
     def screen(
-        self, visitors: Any, own: Any, window: Window, cuts: Any, capacity: int, is_coarse: bool
-    ) -> Callable[[int], Hits]:
-        """Begin a screen, and give the function that waits for it. That is told how many hits to give if there are more
-        than `capacity`.
+        self, visitors: Any, owned: Any, window: Window, cuts: Any, capacity: int, is_coarse: bool
+    ) -> Callable[[int], PairHits]:
+        """Begin a screen, and give the function that waits for its hits.
+
+        That function is told how many hits to give if there are more than `capacity`.
 
         `cuts` is float32, traits x (1 + MAX_DF): for each df, the share of the unexplained squares (linear) or the
         size of the statistic below which a pair is of no interest.

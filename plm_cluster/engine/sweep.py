@@ -43,7 +43,7 @@ class Member:
         self.filters = filters
         self.offset = number * len(markers)  # where its running numbers begin among those of all the members
         self.state = markers.states.part(self.offset, self.offset + len(markers))
-        self.tally: Counter[str] = Counter()  # the markers so far, by the fields of the back end's `Tally`
+        self.tally: Counter[str] = Counter()  # the markers so far, by the fields of the back end's `FilterTally`
         self.is_started = False
         self.is_waiting = False
         self.see_rows: Callable[[int, Array], object] | None = None  # is shown each block in the first pass

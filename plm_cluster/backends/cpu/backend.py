@@ -10,13 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from ...genotypes import DOSAGES, Coding
 from ...projection import Projected
-from ..base import HIT, STATE_TYPES, Backend, Contenders, Filters, Margins, State, Tally, Weights, pitch
+from ..base import HIT, STATE_TYPES, Backend, Contenders, Filters, FilterTally, Margins, State, Weights, pitch
 from ..projected_squares import square_table
 from ..tiles import Recipe, Tiles
 from . import gains, sums
 
 _NO_MEANS = np.empty(0)
-_GRAIN = 1 << 14  # the fewest markers worth a thread, where each costs only a few operations
+_GRAIN = 1 << 14  # the fewest markers that are worth a thread, where each costs only a few operations
 
 
 class CpuBackend(Backend):
@@ -41,89 +41,105 @@ class CpuBackend(Backend):
         return genotypes[positions]
 
     def moments(self, genotypes: np.ndarray, coding: Coding, left_out: np.ndarray) -> np.ndarray:
+        n_markers = len(genotypes)
         if isinstance(coding, Projected):
             from . import projected
 
-            real = np.empty((3, len(genotypes)))
-            self.spread(partial(projected.moments, genotypes, coding.parents, left_out, real), len(genotypes), 4096)
-            return real
-        kernel, unit = (sums.call_moments, np.uint64) if coding.bits == 2 else (sums.dosage_moments, np.uint16)
-        layers = np.atleast_2d(left_out).view(unit)
-        out = np.empty((len(layers), 3, len(genotypes)), np.int64)
-        for layer, own in zip(layers, out, strict=True):
-            self.spread(partial(kernel, genotypes.view(unit), layer, own), len(genotypes), 256)
-        return out[0] if len(out) == 1 else out.sum(axis=0)
+            out = np.empty((3, n_markers))
+            self.spread(partial(projected.moments, genotypes, coding.parents, left_out, out), n_markers, 4096)
+            return out
+        kernel = sums.call_moments if coding.bits == 2 else sums.dosage_moments
+        word = np.uint64 if coding.bits == 2 else np.uint16
+        layers = np.atleast_2d(left_out).view(word)
+        by_layer = np.empty((len(layers), 3, n_markers), np.int64)
+        for layer, of_layer in zip(layers, by_layer, strict=True):
+            self.spread(partial(kernel, genotypes.view(word), layer, of_layer), n_markers, 256)
+        return by_layer[0] if len(layers) == 1 else by_layer.sum(axis=0)
 
-    def start(self, state: State, moments: np.ndarray, filters: Filters) -> Tally:
-        return Tally(
-            *gains.start(state, moments if moments.dtype == float else gains.centred(moments), filters).tolist()
-        )
+    def start(self, state: State, moments: np.ndarray, filters: Filters) -> FilterTally:
+        if moments.dtype != float:
+            moments = gains.centred(moments)
+        return FilterTally(*gains.start(state, moments, filters).tolist())
 
     def weights(
         self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
     ) -> Weights:
-        k, n = columns.shape
-        offsets = np.zeros(k, np.int64) if offsets is None else offsets
+        n_columns, n_samples = columns.shape
+        if offsets is None:
+            offsets = np.zeros(n_columns, np.int64)
         if isinstance(coding, Projected):
             table = square_table(coding, columns, self.spread) if squared else coding.sum_table(columns, self.spread)
-            return Weights(k, table, offsets, squared)
-        padded_n = pitch(coding, n) * 8 // coding.bits
-        if coding.bits == 16 or k == 1:
-            padded = np.zeros((k, padded_n))
-            padded[:, :n] = columns
-            return Weights(k, padded, offsets, squared)
-        by_sample = np.zeros((padded_n, k + -k % sums.LANES))
-        by_sample[:n, :k] = columns.T
-        return Weights(k, by_sample.reshape(padded_n, -1, sums.LANES), offsets, squared)
+            return Weights(n_columns, table, offsets, squared)
+        padded_samples = pitch(coding, n_samples) * 8 // coding.bits
+        if coding.bits == 16 or n_columns == 1:
+            by_column = np.zeros((n_columns, padded_samples))
+            by_column[:, :n_samples] = columns
+            return Weights(n_columns, by_column, offsets, squared)
+        # For calls, the columns are the lanes of vectors: samples x groups x LANES.
+        by_sample = np.zeros((padded_samples, n_columns + -n_columns % sums.LANES))
+        by_sample[:n_samples, :n_columns] = columns.T
+        return Weights(n_columns, by_sample.reshape(padded_samples, -1, sums.LANES), offsets, squared)
 
     def sums(self, genotypes: np.ndarray, coding: Coding, weights: Weights, means: np.ndarray | None) -> np.ndarray:
-        out, offsets = np.empty((weights.n_columns, len(genotypes))), weights.offsets
-        means = _NO_MEANS if means is None else means
+        out = np.empty((weights.n_columns, len(genotypes)))
+        if means is None:
+            means = _NO_MEANS
         if isinstance(coding, Projected):
             from . import projected
 
             kernel = projected.squares if weights.squared else projected.sums
-            work = partial(kernel, genotypes, coding.parents, weights.data, means, offsets, out)
+            work = partial(kernel, genotypes, coding.parents, weights.data, means, weights.offsets, out)
         elif coding.bits == 16:
-            work = partial(_dosage_sums, genotypes.view(np.uint16), weights.data, weights.squared, means, offsets, out)
+            work = partial(_dosage_sums, genotypes.view(np.uint16), weights, means, out)
         elif weights.n_columns == 1:
-            work = partial(
-                sums.one_call_sum, genotypes.view(np.uint64), weights.data[0], weights.squared, means[offsets[0] :], out
-            )
+            words = genotypes.view(np.uint64)
+            work = partial(sums.one_call_sum, words, weights.data[0], weights.squared, means[weights.offsets[0] :], out)
         else:
-            work = partial(
-                sums.call_sums, genotypes.view(np.uint64), weights.data, weights.squared, means, offsets, out
-            )
+            words = genotypes.view(np.uint64)
+            work = partial(sums.call_sums, words, weights.data, weights.squared, means, weights.offsets, out)
         self.spread(work, len(genotypes), 128)
         return out
 
     def advance(self, state: State, sums: np.ndarray, factors: np.ndarray) -> None:
-        self.spread(partial(gains.advance, state, sums, factors), len(state.s), max(1, 8 * _GRAIN // len(sums)))
+        grain = max(1, 8 * _GRAIN // len(sums))
+        self.spread(partial(gains.advance, state, sums, factors), len(state.s), grain)
 
     def contenders(self, state: State, margins: Margins) -> Contenders:
         at_most = np.empty(len(state.s))
-        parts: list[tuple[float, int]] = []
-        self.spread(lambda *part: parts.append(gains.bounds(state, margins, at_most, *part)), len(at_most), _GRAIN)
-        sure = max(least for least, _ in parts)
+        by_thread: list[tuple[float, int]] = []
+
+        def bound(start: int, stop: int) -> None:
+            by_thread.append(gains.bounds(state, margins, at_most, start, stop))
+
+        self.spread(bound, len(at_most), _GRAIN)
+        sure_gains, aliased_counts = zip(*by_thread, strict=True)
+        sure = max(sure_gains)
         positions = np.flatnonzero(at_most >= max(sure - margins.slack, 0.0))
-        return Contenders(sure, positions, at_most[positions], sum(n_aliased for _, n_aliased in parts))
+        return Contenders(sure, positions, at_most[positions], sum(aliased_counts))
 
     def reasons(self, state: State, margins: Margins) -> np.ndarray:
         return gains.reasons(state, margins)
 
     def peaks(self, state: State, sums: np.ndarray, least: float, best: np.ndarray) -> None:
-        parts = [best]
-        self.spread(lambda *part: parts.append(gains.peaks(state, sums, least, *part)), len(state.s), _GRAIN // 8)
-        best[:] = np.max(parts, axis=0)
+        by_thread = []
+
+        def find(start: int, stop: int) -> None:
+            by_thread.append(gains.peaks(state, sums, least, start, stop))
+
+        self.spread(find, len(state.s), _GRAIN // 8)
+        best[:] = np.max([best, *by_thread], axis=0)
 
     def sampled(self, state: State, sums: np.ndarray, least: float, first: int, stride: int) -> np.ndarray:
-        css, s, c = state.css[first::stride], state.s[first::stride], sums[:, first::stride]
-        return np.divide(c * c, s, out=np.full(c.shape, -1.0), where=(css > 0) & (s > least * css))
+        css = state.css[first::stride]
+        s = state.s[first::stride]
+        c = sums[:, first::stride]
+        is_precise = (css > 0) & (s > least * css)
+        return np.divide(c * c, s, out=np.full(c.shape, -1.0), where=is_precise)
 
     def hits(self, state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.ndarray:
         columns, positions = np.nonzero(gains.hits(state, sums, least, cuts))
-        values = sums[columns, positions], state.s[positions], state.mean[positions]
-        return np.rec.fromarrays([columns, positions, *values], HIT).view(np.ndarray)
+        fields = [columns, positions, sums[columns, positions], state.s[positions], state.mean[positions]]
+        return np.rec.fromarrays(fields, HIT).view(np.ndarray)
 
     def unpacked(
         self, genotypes: np.ndarray, coding: Coding, samples: np.ndarray, centres: np.ndarray, scales: np.ndarray
@@ -133,11 +149,11 @@ class CpuBackend(Backend):
         return out
 
     def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
-        from scipy.linalg import blas  # which takes a while, and has a BLAS of its own
+        from scipy.linalg import blas  # this takes a while, and loads a BLAS whose threads must be limited below
 
-        with threadpool_limits(self.threads, "blas"):  # which sees a C array as its transpose
+        with threadpool_limits(self.threads, "blas"):
             if right is None:
-                blas.dsyrk(1.0, left.T, 1.0, total.T, overwrite_c=True)
+                blas.dsyrk(1.0, left.T, 1.0, total.T, overwrite_c=True)  # BLAS sees a C array as its transpose
             else:
                 total += left.T @ right
 
@@ -151,10 +167,15 @@ class CpuBackend(Backend):
         margins: Margins,
         beaten: np.ndarray,
     ) -> None:
-        work = partial(gains.check, state, np.empty((0, 0)) if sums is None else sums, effects, n_kept, cuts, margins)
-        firsts = [int(beaten[0])]
-        self.spread(lambda *part: firsts.append(work(*part)), len(state.s), max(1, _GRAIN // (1 + len(effects))))
-        beaten[0] = min(firsts)
+        if sums is None:
+            sums = np.empty((0, 0))
+        by_thread = []
+
+        def try_steps(start: int, stop: int) -> None:
+            by_thread.append(gains.check(state, sums, effects, n_kept, cuts, margins, start, stop))
+
+        self.spread(try_steps, len(state.s), max(1, _GRAIN // (1 + len(effects))))
+        beaten[0] = min(int(beaten[0]), *by_thread)
 
     def window_best(self, rivalry: np.ndarray, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
         positions = gains.window_best(rivalry, n_windows, interleaved)
@@ -177,26 +198,30 @@ class CpuBackend(Backend):
 
 
 def _dosage_sums(
-    codes: np.ndarray,
-    weights: np.ndarray,
-    squared: bool,
-    means: np.ndarray,
-    offsets: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    stop: int,
+    codes: np.ndarray, weights: Weights, means: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
-    # One column is bound by the cache, so its tile is small. Several want enough rows for a matrix product.
-    tile = np.empty((max(1, (1 << 15 if len(weights) == 1 else 1 << 19) // codes.shape[1]), codes.shape[1]))
-    is_shared = not len(means) or (offsets == offsets[0]).all()
+    """The sums of the markers `start..stop`, by BLAS on a few unpacked rows at a time.
+
+    If all the columns have the same means, those are put in as the rows are unpacked. Otherwise a missing call is
+    unpacked as 0, and a second product adds up each column's weights at the missing calls.
+    """
+    offsets = weights.offsets
+    n_samples = codes.shape[1]
+    # One column is bound by the cache, so its tile is small. Several columns want enough rows for a matrix product.
+    tile_values = 1 << 15 if weights.n_columns == 1 else 1 << 19
+    tile = np.empty((max(1, tile_values // n_samples), n_samples))
+    shares_means = not len(means) or (offsets == offsets[0]).all()
+    shared_means = means[offsets[0] :] if shares_means else _NO_MEANS
     for first in range(start, stop, len(tile)):
         rows = tile[: stop - first]
-        own = slice(first, first + len(rows))
-        sums.impute_dosages(codes, means[offsets[0] :] if is_shared else _NO_MEANS, first, rows)
-        if squared:
+        last = first + len(rows)
+        sums.impute_dosages(codes, shared_means, first, rows)
+        if weights.squared:
             np.square(rows, out=rows)
-        out[:, own] = np.dot(weights, rows.T)
-        if not is_shared:
-            np.equal(codes[own], DOSAGES.missing, out=rows)
-            fills = means[offsets[:, None] + np.arange(own.start, own.stop)]
-            out[:, own] += np.dot(weights, rows.T) * (fills**2 if squared else fills)
+        out[:, first:last] = np.dot(weights.data, rows.T)
+        if not shares_means:
+            fills = means[offsets[:, None] + np.arange(first, last)]
+            if weights.squared:
+                fills **= 2
+            np.equal(codes[first:last], DOSAGES.missing, out=rows)
+            out[:, first:last] += np.dot(weights.data, rows.T) * fills

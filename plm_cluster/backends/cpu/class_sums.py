@@ -1,4 +1,4 @@
-"""Sums of a group of visitors' values over each own marker's bit planes, which usually hold under half of the samples.
+"""Sums of a group of visitors' values over each owned marker's bit planes, which seldom hold half of the samples.
 
 The visitors are the lanes of vectors. The rows of one word of samples stay in the first cache, and the totals of a few
 columns in the second.
@@ -31,17 +31,17 @@ def class_sums(
     """Over fewer than 65,536 slots, for some of a window's columns and each of their bit planes: the sums of `values`
     (float32, slots x LANES) and of `flags` (0 or 1, slots x any planes x LANES). `words` is words x planes x markers.
     """
-    (start, stop), n_own, n_flags, all_bits = slots, words.shape[1], flags.shape[1], np.uint64(2**64 - 1)
-    sums = np.zeros((window.right - window.left, n_own, LANES), np.float32)
-    counts = np.zeros((window.right - window.left, n_own, n_flags, LANES), np.uint16)
+    (start, stop), n_bit_planes, n_flags, all_bits = slots, words.shape[1], flags.shape[1], np.uint64(2**64 - 1)
+    sums = np.zeros((window.right - window.left, n_bit_planes, LANES), np.float32)
+    counts = np.zeros((window.right - window.left, n_bit_planes, n_flags, LANES), np.uint16)
     for first in range(0, len(columns), _COLUMNS):
         for word in range(start // 64, (stop + 63) // 64):
             before, after = np.uint64(max(start - 64 * word, 0)), np.uint64(max(64 * word + 64 - stop, 0))
             inside = all_bits << before & all_bits >> after
-            for q in range(n_own):
-                own = words[word, q]
+            for q in range(n_bit_planes):
+                plane = words[word, q]
                 for j in columns[first : first + _COLUMNS]:
-                    members, at = own[np.uint64(j)] & inside, (j - window.left) * n_own + q
+                    members, at = plane[np.uint64(j)] & inside, (j - window.left) * n_bit_planes + q
                     if members == 0:
                         continue
                     if n_flags == 0:
@@ -84,7 +84,8 @@ def _add_rows(
         for tally, start in zip(tallies, flags_at, strict=True):
             more = builder.load(builder.gep(start, [builder.mul(bit, i64(n_planes))]), align=1)
             builder.store(builder.add(builder.load(tally), more), tally)
-        builder.store(rest := builder.and_(bits, builder.sub(bits, i64(1))), left)
+        rest = builder.and_(bits, builder.sub(bits, i64(1)))
+        builder.store(rest, left)
         builder.cbranch(builder.icmp_unsigned("!=", rest, i64(0)), loop, after)
         builder.position_at_end(after)
         builder.store(builder.load(total), row(0, real, args[2]), align=4)

@@ -1,4 +1,7 @@
-"""The running numbers of forward regression. `gains.cu` is the same arithmetic for the GPU."""
+"""The running numbers of forward regression. `gains.cu` is the same arithmetic for the GPU.
+
+The methods of `Backend` that have the same names say what these kernels do.
+"""
 
 import numpy as np
 

@@ -11,7 +11,8 @@ from numba.extending import intrinsic
 
 # Entries from one table to the next, by the lanes of an entry. Two lanes serve every byte. With more, missing calls are
 # cleared, so that a byte is at most 170. Odd lengths spread eight tables over the cache's sets.
-PAIR_TABLE, WIDE_TABLE = 277, 171
+PAIR_TABLE = 277
+WIDE_TABLE = 171
 BIT_LANES = 8  # words in a cache line
 
 
@@ -19,8 +20,8 @@ def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, in
     """Compile on first use, to run without Python's lock. `reorder` lets sums be taken in vector lanes."""
     if function is None:
         return partial(kernel, reorder=reorder, inline=inline)
-    compile_with = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", *["reassoc"] * reorder}}
-    compile_with["forceinline"] = inline
+    fastmath = {"contract", "reassoc"} if reorder else {"contract"}
+    compile_with = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "forceinline": inline}
     try:
         return numba.njit(cache=True, **compile_with)(function)
     except RuntimeError:  # no folder is writable, as on some compute nodes
@@ -75,9 +76,9 @@ def shared_bits(
 
         def both(word: Any) -> Any:
             place, first = [builder.mul(word, args[4])], ir.VectorType(ir.IntType(32), BIT_LANES)(None)
-            own = builder.insert_element(vector(None), builder.load(builder.gep(ys, place)), i64(0))
+            y_word = builder.insert_element(vector(None), builder.load(builder.gep(ys, place)), i64(0))
             lanes = builder.load(builder.bitcast(builder.gep(xs, place), vector.as_pointer()), align=8)
-            return builder.and_(lanes, builder.shuffle_vector(own, own, first))
+            return builder.and_(lanes, builder.shuffle_vector(y_word, y_word, first))
 
         def carry(total: Any, a: Any, b: Any) -> Any:
             before, either = builder.load(total), builder.xor(a, b)
@@ -125,11 +126,11 @@ def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, words: Any, wo
         i64 = ir.IntType(64)
         entries = _vectors(context, builder, signature.args[2], args[2], len(lanes))
         words = context.make_array(signature.args[3])(context, builder, args[3]).data
-        own_bytes = builder.bitcast(builder.gep(words, [args[4]]), ir.IntType(8).as_pointer())
+        word_bytes = builder.bitcast(builder.gep(words, [args[4]]), ir.IntType(8).as_pointer())
         terms = []
         for b in range(8):
             table = builder.gep(entries, [i64(b * (PAIR_TABLE if len(lanes) == 2 else WIDE_TABLE))])
-            byte = builder.zext(builder.load(builder.gep(own_bytes, [i64(b)])), i64)
+            byte = builder.zext(builder.load(builder.gep(word_bytes, [i64(b)])), i64)
             terms.append(builder.load(builder.gep(table, [byte]), align=8))
         while len(terms) > 1:
             terms = [builder.fadd(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]

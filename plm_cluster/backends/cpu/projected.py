@@ -34,8 +34,8 @@ def _tile(
     """
     point, count = _place(rows, first)[0], 0
     while count < min(_TILE, stop - first):
-        own, ways[count] = _place(rows, first + count)
-        if own != point:
+        its_point, ways[count] = _place(rows, first + count)
+        if its_point != point:
             break
         for byte in range(len(packed)):
             packed[byte, count] = rows[first + count, PLACE_BYTES + byte]
@@ -92,9 +92,9 @@ def sums(
         factors = calls[:3].reshape(3 * n, _TILE)
         found = np.dot(terms, factors if count == _TILE else factors[:, :count].copy())
         for column in range(k):
-            own, to = found[column], out[column, start : start + count]
+            column_sums, to = found[column], out[column, start : start + count]
             for i in range(count):
-                to[i] = own[i]
+                to[i] = column_sums[i]
             for i in range(count if has_missing and len(means) else 0):
                 to[i] += absent[column, i] * means[offsets[column] + start + i]
         start += count
@@ -162,6 +162,7 @@ def squares(
 
 @kernel
 def moments(rows: np.ndarray, parents: np.ndarray, table: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    """The count, sum and centred sum of squares (3 x markers), from a `moment_table`."""
     packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, len(parents), _TILE))
     ways, called, totals, squares = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
     while start < stop:

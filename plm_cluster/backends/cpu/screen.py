@@ -2,7 +2,7 @@
 
 A call takes one group of LANES visitors and a window's columns. `sums` is planes x columns x visitors, in which the
 group begins at `lane`, and `counts` is as in products.py.
-`head` gets the number of hits and then of each outcome; it stops early once `hits` overflows.
+`head` gets the number of hits and then of each outcome; a screen stops early once `hits` overflows.
 
 The visitors are vector lanes. Their numbers lie in one flat array `s`, LANES apart, because the compiler vectorises a
 loop only if it can see that what is written is not read.
@@ -23,6 +23,8 @@ _is_paired = kernel(is_paired)
 
 
 class Settings(NamedTuple):
+    """What the screens need of a recipe, in a form that numba takes."""
+
     group_units: np.ndarray
     aliased_cells: np.ndarray
     min_distance: int
@@ -39,6 +41,8 @@ class Settings(NamedTuple):
 
 
 class Ready(NamedTuple):
+    """A side with its description, as the CPU's screens take it. They call the visitors `a` and the owned side `b`."""
+
     side: Side
     turns: np.ndarray
     places: np.ndarray
@@ -46,12 +50,12 @@ class Ready(NamedTuple):
 
 
 @kernel
-def met_columns(visitor_turns: np.ndarray, own_turns: np.ndarray, window: Window) -> np.ndarray:
+def met_columns(visitor_turns: np.ndarray, owned_turns: np.ndarray, window: Window) -> np.ndarray:
     """The columns of a window that are paired with any of its rows."""
-    is_met = np.zeros(len(own_turns), np.bool_)
+    is_met = np.zeros(len(owned_turns), np.bool_)
     for j in range(window.left, window.right):
         for turn in visitor_turns[window.top : window.bottom]:
-            is_met[j] |= _is_paired(turn, own_turns[j])
+            is_met[j] |= _is_paired(turn, owned_turns[j])
     return np.flatnonzero(is_met)
 
 
@@ -64,9 +68,9 @@ def load(s: np.ndarray, place: int, rows: np.ndarray, first: int) -> None:
 
 
 @kernel
-def complete(s: np.ndarray, own: np.ndarray, total: float) -> None:
-    """Fill CELL from BOTH and COUNTS, given the own marker's sums over each bit plane and that over all the samples."""
-    b1, b2, b3 = own[0], own[1], own[2] if len(own) > 2 else 0.0
+def complete(s: np.ndarray, owned_sums: np.ndarray, total: float) -> None:
+    """Fill CELL from BOTH and COUNTS, given the owned marker's sums over each bit plane and over all the samples."""
+    b1, b2, b3 = owned_sums[0], owned_sums[1], owned_sums[2] if len(owned_sums) > 2 else 0.0
     for v in range(LANES):
         n11, n12, n13 = s[v], s[LANES + v], s[2 * LANES + v]
         n21, n22, n23 = s[3 * LANES + v], s[4 * LANES + v], s[5 * LANES + v]
@@ -86,9 +90,9 @@ def begin_column(
     if len(a.side.counts):
         for p in range(counts.shape[1]):
             for q in range(counts.shape[1]):
-                out, own = s[BOTH + (3 * p + q) * LANES :], counts[j - window.left, q, p]
+                out, found = s[BOTH + (3 * p + q) * LANES :], counts[j - window.left, q, p]
                 for v in range(LANES):
-                    out[v] = own[v]
+                    out[v] = found[v]
         complete(s, b.side.counts[:, j], settings.n)
     apply_limits(s, a, b, settings, window, j)
 

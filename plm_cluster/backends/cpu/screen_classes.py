@@ -89,8 +89,8 @@ def _fit_cells(s: np.ndarray) -> None:
         total = everyone = explained = n_cells = n_summed = 0.0
         for c in range(9):
             n = s[CELL + c * LANES + v]
-            s[SUMS + CELL + c * LANES + v] = own = s[SUMS + CELL + c * LANES + v] * (n > 0)
-            total, everyone, explained = total + n, everyone + own, explained + _per(own * own, n)
+            s[SUMS + CELL + c * LANES + v] = cell_sum = s[SUMS + CELL + c * LANES + v] * (n > 0)
+            total, everyone, explained = total + n, everyone + cell_sum, explained + _per(cell_sum * cell_sum, n)
             n_cells, n_summed = n_cells + (n > 0), n_summed + s[BOTH + c * LANES + v]
         spread = 1 + _per(1 + n_summed, s[CELL + v])
         for p in range(2):

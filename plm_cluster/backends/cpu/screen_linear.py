@@ -47,7 +47,7 @@ def screen_linear(
     head: np.ndarray,
     hits: np.ndarray,
 ) -> None:
-    s, own = np.zeros(RECORD + LANES * len(a.records)), np.empty(len(b.records))
+    s, record = np.zeros(RECORD + LANES * len(a.records)), np.empty(len(b.records))
     load(s, COUNTS, a.side.counts, window.top // LANES * LANES)
     load(s, RECORD, a.records, window.top // LANES * LANES)
     # With no call missing, a pair that its cells alias also fails the bound, and need only be looked for then.
@@ -56,27 +56,27 @@ def screen_linear(
         if head[0] > len(hits):
             return
         begin_column(s, a, b, settings, counts, window, j)
-        own[:], at = b.records[:, j], j - window.left
+        record[:], at = b.records[:, j], j - window.left
         s[AB : IS_UNSURE + LANES] = 0
         if settings.is_counted:
-            _count_moments(s, own, len(a.side.counts))
+            _count_moments(s, record, len(a.side.counts))
         if settings.is_counted and not is_late:
             _leave_out_by_cells(s, settings.aliased_cells)
-        _explain(s, own, settings, sums, at, lane)
+        _explain(s, record, settings, sums, at, lane)
         if settings.max_ld < 1 or not settings.is_counted:
-            _leave_out_by_moments(s, own, settings)
-        _bound(s, own, settings)
+            _leave_out_by_moments(s, record, settings)
+        _bound(s, record, settings)
         if is_late and s[IS_UNSURE : IS_UNSURE + LANES].any():
             _leave_out_by_cells(s, settings.aliased_cells)
         for trait in range(settings.n_traits):
-            _find(s, own, trait, sums[trait, at, lane:], cuts[trait, 1])
+            _find(s, record, trait, sums[trait, at, lane:], cuts[trait, 1])
             add_hits(s, window, j, trait, head, hits)
         end_column(s, head)
 
 
 @kernel
-def _count_moments(s: np.ndarray, own: np.ndarray, n_planes: int) -> None:
-    y1, y2, y3 = own[VALUES], own[VALUES + 1], own[VALUES + 2]
+def _count_moments(s: np.ndarray, record: np.ndarray, n_planes: int) -> None:
+    y1, y2, y3 = record[VALUES], record[VALUES + 1], record[VALUES + 2]
     for p in range(n_planes):
         both, values = s[BOTH + 3 * p * LANES :], s[A_VALUES + p * LANES :]
         for v in range(LANES):
@@ -98,17 +98,17 @@ def _leave_out_by_cells(s: np.ndarray, aliased_cells: np.ndarray) -> None:
 
 
 @kernel
-def _explain(s: np.ndarray, own: np.ndarray, settings: Settings, sums: np.ndarray, at: int, lane: int) -> None:
+def _explain(s: np.ndarray, record: np.ndarray, settings: Settings, sums: np.ndarray, at: int, lane: int) -> None:
     """For dosages this also gives the moments."""
     n_traits, n_vectors, n_groups = settings.n_traits, settings.n_vectors, len(settings.group_units)
-    unit_b, is_counted = own[UNIT], settings.is_counted
+    unit_b, is_counted = record[UNIT], settings.is_counted
     if not is_counted:
         aab, abb, aabb = sums[-3, at, lane:], sums[-2, at, lane:], sums[-1, at, lane:]
         for v in range(LANES):
             unit = s[A_UNIT + v] * unit_b
             s[ZA + v], s[ZB + v], s[ZZ + v] = aab[v] * unit * s[A_UNIT + v], abb[v] * unit * unit_b, aabb[v] * unit**2
     for k in range(n_vectors + n_groups):
-        xs, y = s[A_TRAITS + (n_traits + k) * LANES :], own[TRAITS + n_traits + k]
+        xs, y = s[A_TRAITS + (n_traits + k) * LANES :], record[TRAITS + n_traits + k]
         unit = settings.group_units[k - n_vectors] if k >= n_vectors else 1 / WEIGHT_SCALE
         is_ab = is_counted and n_groups == 1 and k == n_vectors
         raw, in_ab = sums[0 if is_ab else n_traits + k, at, lane:], 1.0 * (k >= n_vectors and not is_counted)
@@ -123,8 +123,12 @@ def _explain(s: np.ndarray, own: np.ndarray, settings: Settings, sums: np.ndarra
 
 
 @kernel
-def _leave_out_by_moments(s: np.ndarray, own: np.ndarray, settings: Settings) -> None:
-    mean_b, per_spread_b, limit = own[MEAN], own[PER_SPREAD], math.sqrt(settings.max_ld) if settings.max_ld < 1 else 1e9
+def _leave_out_by_moments(s: np.ndarray, record: np.ndarray, settings: Settings) -> None:
+    mean_b, per_spread_b, limit = (
+        record[MEAN],
+        record[PER_SPREAD],
+        math.sqrt(settings.max_ld) if settings.max_ld < 1 else 1e9,
+    )
     for v in range(LANES):
         per_spread = s[A_PER_SPREAD + v] * per_spread_b
         over = abs(s[AB + v] - s[A_MEAN + v] * mean_b) * per_spread - limit
@@ -135,9 +139,9 @@ def _leave_out_by_moments(s: np.ndarray, own: np.ndarray, settings: Settings) ->
 
 
 @kernel
-def _bound(s: np.ndarray, own: np.ndarray, settings: Settings) -> None:
+def _bound(s: np.ndarray, record: np.ndarray, settings: Settings) -> None:
     """Leaves in AB and ZZ what the basis does not explain of them, ZZ at its least."""
-    bb, has_b, moment_error, least_zz = own[REST], own[IS_TERM], settings.moment_error, 2e-7 / settings.n
+    bb, has_b, moment_error, least_zz = record[REST], record[IS_TERM], settings.moment_error, 2e-7 / settings.n
     for v in range(LANES):
         aa, has_a, squares = s[A_REST + v], s[A_IS_TERM + v], s[ZZ + v]
         za, zb = (s[ZA + v] - s[FIT_ZA + v]) * has_a, (s[ZB + v] - s[FIT_ZB + v]) * has_b
@@ -157,8 +161,13 @@ def _bound(s: np.ndarray, own: np.ndarray, settings: Settings) -> None:
 
 
 @kernel
-def _find(s: np.ndarray, own: np.ndarray, trait: int, raw: np.ndarray, cut: float) -> None:
-    of_a, br, bb, unit_b = s[A_TRAITS + trait * LANES :], own[TRAITS + trait], own[REST], own[UNIT] / WEIGHT_SCALE
+def _find(s: np.ndarray, record: np.ndarray, trait: int, raw: np.ndarray, cut: float) -> None:
+    of_a, br, bb, unit_b = (
+        s[A_TRAITS + trait * LANES :],
+        record[TRAITS + trait],
+        record[REST],
+        record[UNIT] / WEIGHT_SCALE,
+    )
     for v in range(LANES):
         ar = of_a[v]
         on_a, on_b = ar * bb - br * s[AB + v], br * s[A_REST + v] - ar * s[AB + v]

@@ -57,16 +57,16 @@ def screen_tables(
         _count(a.side.bits, first, b.side.bits, j, edges, counts)
         for trait in range(settings.n_traits):
             for status in range(2):
-                own, is_fold = s[CASES + status * STATUS :], trait > 0
+                of_status, is_fold = s[CASES + status * STATUS :], trait > 0
                 everyone, fold = counts[2 * n_folds + status], counts[status * n_folds + max(trait - 1, 0)]
                 for c in range(n_planes * n_planes):
-                    out = own[BOTH + (c // n_planes * 3 + c % n_planes) * LANES :]
+                    out = of_status[BOTH + (c // n_planes * 3 + c % n_planes) * LANES :]
                     for v in range(LANES):
                         at = np.uint64(c * LANES + v)
                         out[v] = np.int32(everyone[at] - (fold[at] if is_fold else 0))
-                load(own, COUNTS, a.side.counts[trait, status], first)
-                complete(own, b.side.counts[trait, status, :, j], np.float64(sizes[trait, status]))
-                _add_margins(own)
+                load(of_status, COUNTS, a.side.counts[trait, status], first)
+                complete(of_status, b.side.counts[trait, status, :, j], np.float64(sizes[trait, status]))
+                _add_margins(of_status)
             if trait == 0:
                 for v in range(9 * LANES):
                     s[CELL + v] = s[CASES + CELL + v] + s[CONTROLS + CELL + v]
@@ -86,7 +86,7 @@ def screen_tables(
 
 
 @kernel
-def _count(visitors: np.ndarray, first: int, own: np.ndarray, j: int, edges: np.ndarray, counts: np.ndarray) -> None:
+def _count(visitors: np.ndarray, first: int, owned: np.ndarray, j: int, edges: np.ndarray, counts: np.ndarray) -> None:
     """Fill a row of `counts` for each group, and then one for all the cases and one for all the controls."""
     (_, n_words, n_planes, _), n_folds, width = visitors.shape, len(edges) // 2, counts.shape[1]
     stride = n_planes * BIT_LANES
@@ -97,7 +97,7 @@ def _count(visitors: np.ndarray, first: int, own: np.ndarray, j: int, edges: np.
             for p in range(n_planes):
                 for q in range(n_planes):
                     at, size = group * width + (p * n_planes + q) * LANES + lane, edges[group + 1] - edges[group]
-                    shared_bits(visitors, x + p * BIT_LANES, own, y + q * BIT_LANES, stride, size, counts, at)
+                    shared_bits(visitors, x + p * BIT_LANES, owned, y + q * BIT_LANES, stride, size, counts, at)
     counts[2 * n_folds :] = 0
     for group in range(2 * n_folds):
         row, total = counts[group], counts[2 * n_folds + group // n_folds]

@@ -53,12 +53,19 @@ def expand(
 
 @kernel(reorder=True)
 def product_sums(
-    visitors: Side, own: Side, weights: np.ndarray, n_traits: int, edges: np.ndarray, pairs: np.ndarray, out: np.ndarray
+    visitors: Side,
+    owned: Side,
+    weights: np.ndarray,
+    n_traits: int,
+    edges: np.ndarray,
+    pairs: np.ndarray,
+    out: np.ndarray,
 ) -> None:
+    """The sums of the linear test for some pairs, as `Recipe.refit_width` lists them."""
     z = np.empty(weights.shape[1])
     n_vectors = len(weights) - n_traits
     for (i, j, trait), sums in zip(pairs, out):  # noqa: B905 (numba takes no `strict`)
-        a, b, mean_a, mean_b = visitors.codes[i], own.codes[j], visitors.levels[i, 0], own.levels[j, 0]
+        a, b, mean_a, mean_b = visitors.codes[i], owned.codes[j], visitors.levels[i, 0], owned.levels[j, 0]
         ab = za = zb = zz = 0.0
         for slot in range(len(z)):
             x = 0.0 if a[slot] >= NO_SAMPLE else np.int32(a[slot]) - mean_a
@@ -80,12 +87,19 @@ def product_sums(
 
 @kernel
 def cell_sums(
-    visitors: Side, own: Side, weights: np.ndarray, n_traits: int, edges: np.ndarray, pairs: np.ndarray, out: np.ndarray
+    visitors: Side,
+    owned: Side,
+    weights: np.ndarray,
+    n_traits: int,
+    edges: np.ndarray,
+    pairs: np.ndarray,
+    out: np.ndarray,
 ) -> None:
+    """The sums of the tests of classes for some pairs, as `Recipe.refit_width` lists them."""
     # Four tables in turn, so that an addition seldom waits for the one before it. Cell 9 takes what is not called.
     tables = np.empty((4, 10, 3))
     for (i, j, trait), sums in zip(pairs, out):  # noqa: B905
-        a, b, residual = visitors.codes[i], own.codes[j], weights[trait]
+        a, b, residual = visitors.codes[i], owned.codes[j], weights[trait]
         tables[:] = 0
         for slot in range(len(a)):
             cell, r = np.uint64(min(3 * np.int64(a[slot]) + b[slot], 9)), residual[slot]

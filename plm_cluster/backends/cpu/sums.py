@@ -16,11 +16,13 @@ ONE = np.uint64(1)
 TILE = 2048  # markers that share one set of tables
 LANES = 8  # weight columns per entry: one cache line
 # The lanes of a vector go to the intrinsics as a tuple, whose length is known when the kernel is compiled.
-_PAIR, _WIDE = (0,) * 2, (0,) * LANES
+_PAIR = (0,) * 2
+_WIDE = (0,) * LANES
 
 
 @kernel
 def call_moments(words: np.ndarray, left_out: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    """The count, sum and sum of squares of each marker's calls (3 x markers)."""
     for marker in range(start, stop):
         row = words[marker]
         low = high = absent = 0
@@ -35,6 +37,7 @@ def call_moments(words: np.ndarray, left_out: np.ndarray, out: np.ndarray, start
 
 @kernel
 def dosage_moments(codes: np.ndarray, left_out: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    """The count, sum and sum of squares of each marker's dosages (3 x markers), in codes."""
     for marker in range(start, stop):
         row = codes[marker]
         called = total = squares = 0
@@ -150,6 +153,7 @@ def _power(value: float, squared: bool) -> float:
 
 @kernel
 def _tile_size(n_markers: int) -> int:
+    """The size that cuts some markers evenly into the fewest tiles."""
     return max(1, -(-n_markers // max(1, -(-n_markers // TILE))))
 
 

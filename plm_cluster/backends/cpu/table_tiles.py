@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from ..tiles import Side, Window, padded
+from ..base import Backend
+from ..tiles import Recipe, Side, Window, padded
 from .jit import BIT_LANES, kernel, popcount
 from .screen import Ready, met_columns
 from .screen_tables import screen_tables
@@ -12,42 +13,54 @@ from .threaded_tiles import ThreadedTiles, aligned
 
 
 class CpuTableTiles(ThreadedTiles):
-    """A side's bits are groups of BIT_LANES markers x words x bit planes x lanes. Its counts are traits x cases and
-    controls x bit planes x markers.
+    """A side's bits are groups of BIT_LANES markers x words x bit planes x lanes.
+
+    Its counts are traits x (cases, controls) x bit planes x markers.
     """
 
-    def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
-        recipe, slots, m = self.recipe, self.recipe.slots, padded(len(positions))
-        bits = aligned((m // BIT_LANES, len(slots.samples) // 64, recipe.bit_planes, BIT_LANES), np.uint64)
-        self._backend.spread(partial(_bit_planes, genotypes, positions, slots.samples, bits), len(bits), 8)
-        in_groups = np.add.reduceat(np.bitwise_count(bits), slots.edges[:-1] // 64, axis=1, dtype=np.int32)
-        counts = self._by_trait(in_groups.transpose(1, 2, 0, 3).reshape(len(slots.sizes), recipe.bit_planes, m))
-        return Side(None, None, None, bits, counts)
+    def __init__(self, backend: Backend, recipe: Recipe) -> None:
+        super().__init__(backend, recipe)
+        self._word_edges = recipe.slots.edges // 64  # where each group of samples begins, in words of bits
+        self._sizes = self._by_trait(recipe.slots.sizes)
 
-    def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
-        out, slots = np.empty((len(pairs), 2, 3, 3), np.int32), self.recipe.slots
-        given = visitors.bits, own.bits, slots.edges // 64, self._by_trait(slots.sizes), pairs, out
-        self._backend.spread(partial(_tables, *given), len(pairs), 512)
-        return out.reshape(len(pairs), 18)
+    def side(self, genotypes: np.ndarray, positions: np.ndarray, levels: np.ndarray, is_owned: bool) -> Side:
+        slots = self.recipe.slots
+        n_bit_planes = self.recipe.bit_planes
+        n_markers = padded(len(positions))
+        bits = aligned((n_markers // BIT_LANES, len(slots.samples) // 64, n_bit_planes, BIT_LANES), np.uint64)
+        self._backend.spread(partial(_bit_planes, genotypes, positions, slots.samples, bits), len(bits), 8)
+        counts = np.add.reduceat(np.bitwise_count(bits), self._word_edges[:-1], axis=1, dtype=np.int32)
+        by_group = counts.transpose(1, 2, 0, 3).reshape(len(slots.sizes), n_bit_planes, n_markers)
+        return Side(levels=None, codes=None, planes=None, bits=bits, counts=self._by_trait(by_group))
+
+    def sums(self, visitors: Side, owned: Side, pairs: np.ndarray) -> np.ndarray:
+        tables = np.empty((len(pairs), 2, 3, 3), np.int32)
+        work = partial(_tables, visitors.bits, owned.bits, self._word_edges, self._sizes, pairs, tables)
+        self._backend.spread(work, len(pairs), 512)
+        return tables.reshape(len(pairs), 18)
 
     def _screen_part(
-        self, visitors: Ready, own: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
+        self, visitors: Ready, owned: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
     ) -> None:
-        slots, columns = self.recipe.slots, met_columns(visitors.turns, own.turns, part)
-        groups = slots.edges // 64, self._by_trait(slots.sizes)
-        screen_tables(visitors, own, self._settings, *groups, cuts, part, columns, head, hits)
+        columns = met_columns(visitors.turns, owned.turns, part)
+        screen_tables(visitors, owned, self._settings, self._word_edges, self._sizes, cuts, part, columns, head, hits)
 
-    def _by_trait(self, in_groups: np.ndarray) -> np.ndarray:
-        """From the groups' counts: those of all cases and all controls, and then of all but each fold."""
-        in_folds = in_groups.reshape(2, -1, *in_groups.shape[1:]).swapaxes(0, 1)
-        everyone = in_folds.sum(axis=0, keepdims=True)
-        return np.concatenate([everyone, everyone - in_folds])[: self.recipe.n_traits].astype(np.float32, order="C")
+    def _by_trait(self, by_group: np.ndarray) -> np.ndarray:
+        """Turn counts whose first axis is the groups of samples into traits x (cases, controls).
+
+        The first trait counts everyone, and each of the others counts all but one fold.
+        """
+        by_fold = by_group.reshape(2, -1, *by_group.shape[1:]).swapaxes(0, 1)
+        everyone = by_fold.sum(axis=0, keepdims=True)
+        by_trait = np.concatenate([everyone, everyone - by_fold])
+        return by_trait[: self.recipe.n_traits].astype(np.float32, order="C")
 
 
 @kernel
 def _bit_planes(
     rows: np.ndarray, positions: np.ndarray, samples: np.ndarray, bits: np.ndarray, start: int, stop: int
 ) -> None:
+    """For the groups of markers `start..stop`: a bit for each slot with one copy, two copies, and a missing call."""
     for marker in range(start * BIT_LANES, stop * BIT_LANES):
         row = rows[positions[min(marker, len(positions) - 1)]]
         for word in range(bits.shape[1]):
@@ -73,6 +86,7 @@ def _tables(
     start: int,
     stop: int,
 ) -> None:
+    """The cases' and the controls' 3 x 3 counts for the pairs `start..stop`, from the bits of the two sides."""
     n_folds, none = len(edges) // 2, np.uint64(0)
     for hit in range(start, stop):
         i, j, trait = pairs[hit, 0], pairs[hit, 1], pairs[hit, 2]

@@ -1,6 +1,10 @@
-"""Launches the CUDA kernels. Nothing waits for the device unless it needs an answer from it."""
+"""Launches the CUDA kernels. Nothing waits for the device unless it needs an answer from it.
+
+Long lists of arguments are grouped into tuples, in the order in which the kernel's `.cu` file declares them.
+"""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,30 +19,48 @@ from ..base import (
     Backend,
     Contenders,
     Filters,
+    FilterTally,
     Margins,
     State,
     T,
-    Tally,
     Weights,
     pitch,
 )
 from ..projected_squares import square_table
 from ..tiles import Recipe, Tiles
-from .builds import GAINS, PROJECTED, ROWS, SHORTLIST, SUMS, UNPACK
+from .builds import GAINS, PROJECTED, ROWS, SHORTLIST, SUMS, UNPACK, Build
 from .device import Device
 from .table_tiles import CudaTableTiles
 from .tiles import CudaTiles
 
 _THREADS = 256
+_CHUNK_BYTES = 16  # the kernels read rows in chunks of this size
 _SUMS_THREADS = 128
-_SUMS_MARKERS = {2: (128, 192), 16: (64, 64)}  # per block, by the bits of a code: TILES_ONE and TILES_WIDE in sums.cu
+# The markers of one thread block, by the bits of a code. They follow from TILES_ONE and TILES_WIDE in sums.cu.
+_MARKERS_FOR_ONE_COLUMN = {2: 128, 16: 64}
+_MARKERS_FOR_SEVERAL = {2: 192, 16: 64}
 _WIDE = 4  # WIDE in sums.cu
-_HEAD = 3  # words in gains.cu's Head
+_HEAD = 3  # words in the `Head` of gains.cu: the sure gain, the number of aliased markers, and the number found
 _MARGINS = np.dtype([(name, np.float64) for name in Margins._fields])
+_LEAST_HITS = 1 << 16  # there is always room for the hits of this many markers in one column
 
 
 def _blocks(n_threads: int, per_block: int = _THREADS) -> int:
     return -(-n_threads // per_block)
+
+
+def _row_arguments(genotypes: Array) -> tuple[Array, int, int]:
+    """How the kernels of sums take rows: the array, the number of markers, and the chunks in a row."""
+    return genotypes, len(genotypes), genotypes.shape[1] // _CHUNK_BYTES
+
+
+def _margins_struct(margins: Margins) -> np.ndarray:
+    return np.array(tuple(margins), _MARGINS)
+
+
+def _gain_arguments(state: State, margins: Margins) -> tuple[Any, ...]:
+    """How the kernels that bound gains take the running numbers."""
+    return state.mean, state.css, state.s, state.c, len(state.s), _margins_struct(margins)
 
 
 class CudaBackend(Backend):
@@ -47,7 +69,8 @@ class CudaBackend(Backend):
     def __init__(self, number: int, threads: int, switches: Switches) -> None:
         self._gpu = Device(number, switches.portable_kernels)
         super().__init__(threads, switches)
-        self.device, self.has_coarse_planes = self._gpu.name, self._gpu.capability >= 75  # tensor cores for bytes
+        self.device = self._gpu.name
+        self.has_coarse_planes = self._gpu.capability >= 75  # from then on, there are tensor cores for bytes
         self.release()
 
     def close(self) -> None:
@@ -96,146 +119,156 @@ class CudaBackend(Backend):
         self._gpu.pin(array)
 
     def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
-        gpu, free, last = self._gpu, [self._gpu.event(), self._gpu.event()], None
-        for event in free:
+        gpu = self._gpu
+        buffer_is_free = [gpu.event(), gpu.event()]  # each happens once the kernels that read its buffer have run
+        for event in buffer_is_free:
             event.record(gpu.stream)
+        arrived = None
         for turn, (label, rows) in enumerate(blocks):
-            out = self._buffers[turn % 2][: len(rows)]
-            gpu.copy_stream.wait_event(free[turn % 2])
+            buffer = turn % 2
+            out = self._buffers[buffer][: len(rows)]
+            gpu.copy_stream.wait_event(buffer_is_free[buffer])
             gpu.copy_rows(rows, out, gpu.copy_stream)
-            if last:  # its kernels are queued while this block travels
-                yield last
-                free[1 - turn % 2].record(gpu.stream)
+            if arrived:  # the kernels for the last block are queued while this block travels
+                yield arrived
+                buffer_is_free[1 - buffer].record(gpu.stream)
             gpu.copy_stream.synchronize()
-            last = label, out
-        if last:
-            yield last
+            arrived = label, out
+        if arrived:
+            yield arrived
 
     def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
         if len(positions) == 1:
             return genotypes[positions[0] : positions[0] + 1].get()
-        out = self._gpu.empty((len(positions), genotypes.shape[1]), np.uint8)
-        arguments = (genotypes, genotypes.shape[1] // 16, self._gpu.upload(positions.astype(np.int64)), out)
-        self._gpu.launch(ROWS, "gather", len(positions), 128, *arguments)
+        row_pitch = genotypes.shape[1]
+        out = self._gpu.empty((len(positions), row_pitch), np.uint8)
+        wanted = self._gpu.upload(positions.astype(np.int64))
+        self._gpu.launch(ROWS, "gather", len(positions), 128, genotypes, row_pitch // _CHUNK_BYTES, wanted, out)
         return out.get()
 
     def moments(self, genotypes: Array, coding: Coding, left_out: Array) -> Array:
-        m, chunks = len(genotypes), genotypes.shape[1] // 16
-        out = self._gpu.empty((3, m), np.float64 if isinstance(coding, Projected) else np.int64)
+        gpu = self._gpu
+        n_markers = len(genotypes)
+        rows = _row_arguments(genotypes)
         if isinstance(coding, Projected):
-            families = self._gpu.upload(coding.parents), len(coding.parents), left_out, left_out.shape[1]
-            self._gpu.launch(PROJECTED[False], "moments", _blocks(m), _THREADS, genotypes, m, chunks, *families, out)
+            out = gpu.empty((3, n_markers), np.float64)
+            families = self._family_arguments(coding, left_out)
+            gpu.launch(PROJECTED[False], "moments", _blocks(n_markers), _THREADS, *rows, *families, out)
             return out
-        build = SUMS[coding.bits, self._gpu.portable, False]
-        for layer, row in enumerate([left_out] if left_out.ndim == 1 else left_out):
-            self._gpu.launch(build, "moments", _blocks(8 * m), _THREADS, genotypes, m, chunks, row, layer, out)
+        out = gpu.empty((3, n_markers), np.int64)
+        build = self._sums_build(coding, squared=False)
+        layers = [left_out] if left_out.ndim == 1 else left_out
+        for number, layer in enumerate(layers):  # eight threads share a marker, and later layers are added to `out`
+            gpu.launch(build, "moments", _blocks(8 * n_markers), _THREADS, *rows, layer, number, out)
         return out
 
-    def start(self, state: State, moments: Array, filters: Filters) -> Tally:
-        m, tally = len(state.s), self._gpu.zeros((len(Tally._fields),), np.int64)
+    def start(self, state: State, moments: Array, filters: Filters) -> FilterTally:
+        n_markers = len(state.s)
+        tally = self._gpu.zeros((len(FilterTally._fields),), np.int64)
         is_real = int(moments.dtype == np.float64)
-        self._gpu.launch(GAINS, "start", _blocks(m), _THREADS, *state, m, moments, is_real, *filters, tally)
-        return Tally(*tally.get().tolist())
+        arguments = *state, n_markers, moments, is_real, *filters, tally
+        self._gpu.launch(GAINS, "start", _blocks(n_markers), _THREADS, *arguments)
+        return FilterTally(*tally.get().tolist())
 
     def weights(
         self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
     ) -> Weights:
-        k, n = columns.shape
-        own_offsets = self._gpu.zeros((k,), np.int64) if offsets is None else self._gpu.upload(offsets)
+        """The `data` of the weights are the arguments that stand for them in the kernels of `sums`."""
+        gpu = self._gpu
+        n_columns, n_samples = columns.shape
+        device_offsets = gpu.zeros((n_columns,), np.int64) if offsets is None else gpu.upload(offsets)
         if isinstance(coding, Projected):
             table = square_table(coding, columns, self.spread) if squared else coding.sum_table(columns, self.spread)
-            return Weights(
-                k,
-                (self._gpu.upload(coding.parents), len(coding.parents), self._gpu.upload(table), table.shape[-2]),
-                own_offsets,
-                squared,
-            )
-        values = self._gpu.upload(columns)
-        units = self._gpu.empty((k,), np.float64)
-        width, row_pitch = 1 if k == 1 else _WIDE, pitch(coding, n)
-        padded_k, padded_n = k + -k % width, row_pitch * 8 // coding.bits
-        digits = self._gpu.empty((padded_k, padded_n, 8), np.int8)
-        build, grid = SUMS[coding.bits, self._gpu.portable, squared], (min(_blocks(padded_n), 32), padded_k)
-        self._gpu.launch(build, "digits", grid, _THREADS, values, k, n, row_pitch // 16, width, digits, units)
-        return Weights(k, (digits, units, k), own_offsets, squared)
+            return Weights(n_columns, self._family_arguments(coding, gpu.upload(table)), device_offsets, squared)
+
+        # Each weight becomes eight signed bytes, in a unit that its column shares.
+        row_pitch = pitch(coding, n_samples)
+        width = 1 if n_columns == 1 else _WIDE
+        padded_columns = n_columns + -n_columns % width
+        padded_samples = row_pitch * 8 // coding.bits
+        values = gpu.upload(columns)
+        units = gpu.empty((n_columns,), np.float64)
+        digits = gpu.empty((padded_columns, padded_samples, 8), np.int8)
+        grid = min(_blocks(padded_samples), 32), padded_columns
+        arguments = values, n_columns, n_samples, row_pitch // _CHUNK_BYTES, width, digits, units
+        gpu.launch(self._sums_build(coding, squared), "digits", grid, _THREADS, *arguments)
+        return Weights(n_columns, (digits, units, n_columns), device_offsets, squared)
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
-        m, k = len(genotypes), weights.n_columns
-        out = self._gpu.view(self._sums_space(k * m), (k, m))
-        name, rows = "sums_one" if k == 1 else "sums_wide", (genotypes, m, genotypes.shape[1] // 16)
+        gpu = self._gpu
+        n_markers = len(genotypes)
+        n_columns = weights.n_columns
+        out = gpu.view(self._sums_space(n_columns * n_markers), (n_columns, n_markers))
+        name = "sums_one" if n_columns == 1 else "sums_wide"
+        inputs = *_row_arguments(genotypes), *weights.data, weights.offsets
+        has_means = means is not None
+        if not has_means:
+            means = out  # the kernels take an address, though they do not read it
+        n_column_groups = _blocks(n_columns, _WIDE)
+
         if isinstance(coding, Projected):
-            filling = weights.offsets, k, out if means is None else means, int(means is not None)
-            self._gpu.launch(
-                PROJECTED[weights.squared],
-                name,
-                (_blocks(m), _blocks(k, _WIDE)),
-                _THREADS,
-                *rows,
-                *weights.data,
-                *filling,
-                out,
-            )
+            grid = _blocks(n_markers), n_column_groups
+            gpu.launch(PROJECTED[weights.squared], name, grid, _THREADS, *inputs, n_columns, means, int(has_means), out)
             return out
-        name += "" if means is None else "_missing"
-        arguments = (*rows, *weights.data, weights.offsets, out if means is None else means, out)
-        blocks = _blocks(m, _SUMS_MARKERS[coding.bits][k > 1]) * _blocks(k, _WIDE)
-        self._gpu.launch(
-            SUMS[coding.bits, self._gpu.portable, weights.squared], name, blocks, _SUMS_THREADS, *arguments
-        )
+        if has_means:
+            name += "_missing"
+        markers_per_block = _MARKERS_FOR_ONE_COLUMN if n_columns == 1 else _MARKERS_FOR_SEVERAL
+        n_blocks = _blocks(n_markers, markers_per_block[coding.bits]) * n_column_groups
+        gpu.launch(self._sums_build(coding, weights.squared), name, n_blocks, _SUMS_THREADS, *inputs, means, out)
         return out
 
     def advance(self, state: State, sums: Array, factors: Array) -> None:
-        k, m = sums.shape
-        self._gpu.launch(GAINS, "advance", _blocks(m), _THREADS, state.s, state.c, m, sums, factors, k)
+        n_columns, n_markers = sums.shape
+        arguments = state.s, state.c, n_markers, sums, factors, n_columns
+        self._gpu.launch(GAINS, "advance", _blocks(n_markers), _THREADS, *arguments)
 
     def contenders(self, state: State, margins: Margins, capacity: int = 256) -> Contenders:
-        m, found = len(state.s), self._gpu.zeros((_HEAD + 2 * capacity,), np.int64)
-        arguments = (*state[:4], m, np.array(tuple(margins), _MARGINS), found)
-        self._gpu.launch(GAINS, "best", min(_blocks(m), 8 * self._gpu.multiprocessors), _THREADS, *arguments)
-        self._gpu.launch(GAINS, "collect", _blocks(m), _THREADS, *arguments, capacity)
+        gpu = self._gpu
+        n_blocks = _blocks(len(state.s))
+        found = gpu.zeros((_HEAD + 2 * capacity,), np.int64)  # the head, and then a position and a bound for each
+        arguments = *_gain_arguments(state, margins), found
+        gpu.launch(GAINS, "best", min(n_blocks, 8 * gpu.multiprocessors), _THREADS, *arguments)
+        gpu.launch(GAINS, "collect", n_blocks, _THREADS, *arguments, capacity)
         words = found.get()
         n_aliased, n_found = words[1:_HEAD].tolist()
         if n_found > capacity:
             return self.contenders(state, margins, n_found)
+        sure = float(words.view(np.float64)[0])
         listed = words[_HEAD : _HEAD + 2 * n_found]
-        return Contenders(float(words.view(np.float64)[0]), listed[::2], listed.view(np.float64)[1::2], n_aliased)
+        return Contenders(sure, positions=listed[::2], at_most=listed.view(np.float64)[1::2], n_aliased=n_aliased)
 
     def reasons(self, state: State, margins: Margins) -> np.ndarray:
-        m, found = len(state.s), self._gpu.empty((len(state.s),), np.int8)
-        self._gpu.launch(
-            GAINS, "reasons", _blocks(m), _THREADS, *state[:4], m, np.array(tuple(margins), _MARGINS), found
-        )
+        n_markers = len(state.s)
+        found = self._gpu.empty((n_markers,), np.int8)
+        self._gpu.launch(GAINS, "reasons", _blocks(n_markers), _THREADS, *_gain_arguments(state, margins), found)
         return found.get()
 
     def peaks(self, state: State, sums: Array, least: float, best: Array) -> None:
-        k, m = sums.shape
-        self._gpu.launch(
-            GAINS, "peaks", (_blocks(m, 16 * _THREADS), k), _THREADS, state.css, state.s, m, sums, least, best
-        )
+        n_columns, n_markers = sums.shape
+        grid = _blocks(n_markers, 16 * _THREADS), n_columns
+        self._gpu.launch(GAINS, "peaks", grid, _THREADS, state.css, state.s, n_markers, sums, least, best)
 
     def sampled(self, state: State, sums: Array, least: float, first: int, stride: int) -> np.ndarray:
-        k, m = sums.shape
-        out = self._gpu.empty((k, n := len(range(first, m, stride))), np.float64)
-        self._gpu.launch(
-            GAINS, "sampled", (_blocks(n), k), _THREADS, state.css, state.s, m, sums, least, first, stride, n, out
-        )
+        n_columns, n_markers = sums.shape
+        n_sampled = len(range(first, n_markers, stride))
+        out = self._gpu.empty((n_columns, n_sampled), np.float64)
+        arguments = state.css, state.s, n_markers, sums, least, first, stride, n_sampled, out
+        self._gpu.launch(GAINS, "sampled", (_blocks(n_sampled), n_columns), _THREADS, *arguments)
         return out.get()
 
     def hits(self, state: State, sums: Array, least: float, cuts: Array) -> np.ndarray:
-        (k, m), pieces = sums.shape, []
-        capacity = max(sums.size // 8, min(m, 1 << 16))  # so that the list takes half as much memory as the sums
-        n_found, found = self._gpu.zeros((1,), np.uint32), self._gpu.empty((capacity, HIT.itemsize), np.uint8)
-        arguments = *state[:3], m, sums, least, cuts, n_found, found, capacity
-        self._gpu.launch(GAINS, "hits", (_blocks(m), k), _THREADS, *arguments)
-        if (n := int(n_found.get()[0])) <= capacity:
-            return self._gpu.fetch(found, n).view(HIT).ravel()
-        del found, arguments
-        for column in range(k):
-            for start in range(0, m, 1 << 16):
-                stop = min(start + (1 << 16), m)
-                own = state.part(start, stop), sums[column : column + 1, start:stop], least, cuts[column:]
-                pieces.append(self.hits(*own))
-                pieces[-1]["column"], pieces[-1]["position"] = column, pieces[-1]["position"] + start
+        records = self._hits_if_they_fit(state, sums, least, cuts)
+        if records is not None:
+            return records
+        n_columns, n_markers = sums.shape
+        pieces = []
+        for column in range(n_columns):
+            for start in range(0, n_markers, _LEAST_HITS):
+                stop = min(start + _LEAST_HITS, n_markers)
+                piece = self.hits(state.part(start, stop), sums[column : column + 1, start:stop], least, cuts[column:])
+                piece["column"] = column
+                piece["position"] += start
+                pieces.append(piece)
         return np.concatenate(pieces)
 
     def unpacked(self, genotypes: Array, coding: Coding, samples: Array, centres: Array, scales: Array) -> Array:
@@ -257,19 +290,28 @@ class CudaBackend(Backend):
         margins: Margins,
         beaten: Array,
     ) -> None:
-        m, columns = len(state.s), (effects if sums is None else sums, effects, len(effects), n_kept)
-        arguments = (*state, m, *columns, cuts, cuts.shape[1], np.array(tuple(margins), _MARGINS), beaten)
-        self._gpu.launch(GAINS, "check", _blocks(m), _THREADS, *arguments)
+        n_markers = len(state.s)
+        if sums is None:
+            sums = effects  # the kernel takes an address, though it reads no column
+        columns = sums, effects, len(effects), n_kept
+        steps = cuts, cuts.shape[1]
+        arguments = *state, n_markers, *columns, *steps, _margins_struct(margins), beaten
+        self._gpu.launch(GAINS, "check", _blocks(n_markers), _THREADS, *arguments)
 
     def window_best(self, rivalry: Array, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
-        m, best = len(rivalry), self._gpu.zeros((n_windows,), np.uint64)
-        self._gpu.launch(SHORTLIST, "window_best", _blocks(m), _THREADS, rivalry, m, n_windows, int(interleaved), best)
+        n_markers = len(rivalry)
+        best = self._gpu.zeros((n_windows,), np.uint64)
+        arguments = rivalry, n_markers, n_windows, int(interleaved), best
+        self._gpu.launch(SHORTLIST, "window_best", _blocks(n_markers), _THREADS, *arguments)
+        # A word's high half is the value, and its low half is the inverted position, so the first maximum wins.
         halves = best.get().view(np.uint32)
-        return (~halves[::2]).astype(np.int64), halves[1::2].view(np.float32)
+        positions = (~halves[::2]).astype(np.int64)
+        return positions, halves[1::2].view(np.float32)
 
     def above(self, rivalry: Array, cut: float, most: int) -> np.ndarray:
-        m, found = len(rivalry), self._gpu.zeros((1 + most,), np.int64)
-        self._gpu.launch(SHORTLIST, "above", _blocks(m), _THREADS, rivalry, m, cut, most, found)
+        n_markers = len(rivalry)
+        found = self._gpu.zeros((1 + most,), np.int64)  # the number found, and then their positions
+        self._gpu.launch(SHORTLIST, "above", _blocks(n_markers), _THREADS, rivalry, n_markers, cut, most, found)
         words = found.get()
         return words[1 : 1 + words[0]]
 
@@ -278,7 +320,30 @@ class CudaBackend(Backend):
         self._gpu.launch(SHORTLIST, "mark", _blocks(len(positions)), _THREADS, rivalry, on_device, len(positions))
 
     def tiles(self, recipe: Recipe) -> Tiles:
-        return (CudaTableTiles if recipe.screen.is_of_tables else CudaTiles)(self._gpu, recipe)
+        if recipe.screen.is_of_tables:
+            return CudaTableTiles(self._gpu, recipe)
+        return CudaTiles(self._gpu, recipe)
+
+    def _hits_if_they_fit(self, state: State, sums: Array, least: float, cuts: Array) -> np.ndarray | None:
+        """The list of hits may take half as much memory as the sums."""
+        gpu = self._gpu
+        n_columns, n_markers = sums.shape
+        capacity = max(sums.size // 8, min(n_markers, _LEAST_HITS))
+        counter = gpu.zeros((1,), np.uint32)
+        found = gpu.empty((capacity, HIT.itemsize), np.uint8)
+        arguments = state.mean, state.css, state.s, n_markers, sums, least, cuts, counter, found, capacity
+        gpu.launch(GAINS, "hits", (_blocks(n_markers), n_columns), _THREADS, *arguments)
+        n_found = int(counter.get()[0])
+        if n_found > capacity:
+            return None
+        return gpu.fetch(found, n_found).view(HIT).ravel()
+
+    def _family_arguments(self, coding: Projected, table: Array) -> tuple[Any, ...]:
+        """How projected.cu takes the families' parents, and a table whose last axes are rows x families."""
+        return self._gpu.upload(coding.parents), len(coding.parents), table, table.shape[-2]
+
+    def _sums_build(self, coding: Coding, squared: bool) -> Build:
+        return SUMS[coding.bits, self._gpu.portable, squared]
 
     def _sums_space(self, n_values: int) -> Array:
         if self._scratch is None or len(self._scratch) < n_values:

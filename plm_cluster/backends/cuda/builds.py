@@ -18,13 +18,15 @@ class Instruction(IntEnum):
 
     @staticmethod
     def best(capability: int) -> "Instruction":
-        return Instruction.WGMMA if capability == 90 else Instruction.MMA if capability >= 80 else Instruction.POPC
+        if capability == 90:
+            return Instruction.WGMMA
+        return Instruction.MMA if capability >= 80 else Instruction.POPC
 
 
 class Build(NamedTuple):
-    files: tuple[str, ...]  # compiled as one
+    files: tuple[str, ...]  # these are compiled as one source
     macros: tuple[str, ...] = ()
-    package: str | None = __package__  # that has the files
+    package: str | None = __package__  # the package that has the files
 
     @property
     def needs_hopper(self) -> bool:
@@ -44,8 +46,8 @@ def screen_build(
 ) -> Build:
     frame = f"PLANES={bit_planes}", f"COARSE={is_coarse:d}", f"PORTABLE={portable and bit_planes > 0:d}"
     if screen == Screen.LINEAR:
-        own = f"COUNTED={is_calls:d}", f"ADJUSTED={is_adjusted:d}"
-        return Build(("pairs.cu", "screen.cu", "screen_linear.cu"), (*frame, *own))
+        counting = f"COUNTED={is_calls:d}", f"ADJUSTED={is_adjusted:d}"
+        return Build(("pairs.cu", "screen.cu", "screen_linear.cu"), (*frame, *counting))
     return Build(("pairs.cu", "screen.cu", "screen_classes.cu"), (*frame, screen.name))
 
 
@@ -61,6 +63,7 @@ def table_build(
 GAINS = Build(("gains.cu",))
 SHORTLIST = Build(("shortlist.cu",))
 ROWS = Build(("rows.cu",))
+# The keys say whether the sums are of squares; and for SUMS, first the bits of a code and whether it is portable.
 PROJECTED = {squared: Build(("projected.cu",), (f"SQUARED={squared:d}",)) for squared in (False, True)}
 UNPACK = Build(("unpack.cu",))
 SUMS = {

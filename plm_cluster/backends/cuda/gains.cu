@@ -39,7 +39,7 @@ __device__ double centred_squares(long long called, long long total, long long s
 }
 
 // `moments` is [3][n_markers]: doubles with centred squares if it `is_real`, and otherwise whole numbers. `tally`, zero
-// on entry, counts the markers by the fields of `Tally`.
+// on entry, counts the markers by the fields of `FilterTally`.
 extern "C" __global__ void start(double* mean, double* css, double* s, double* c, float* rivalry, int n_markers,
                                  const long long* moments, int is_real, int n_samples, int top, double max_missing,
                                  double min_maf, u64* tally) {

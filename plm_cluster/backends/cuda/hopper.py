@@ -14,7 +14,7 @@ from .builds import Build
 
 
 def hopper_module(build: Build) -> cupy.cuda.Module:
-    """The code is kept beside CuPy's own, if that folder can be written."""
+    """The compiled code is kept in CuPy's cache, if that folder can be written."""
     options = [*build.options, "-ftz=true", "-arch=sm_90a"]
     key = hashlib.sha256(repr((build.source, options, nvrtc.getVersion())).encode()).hexdigest()
     folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))  # noqa: PTH111 (never raises)

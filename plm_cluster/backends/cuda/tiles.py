@@ -13,7 +13,8 @@ from ..tiles import (
     SLOT_STEP,
     WEIGHT_SCALE,
     Described,
-    Hits,
+    PairHits,
+    Plane,
     Product,
     Recipe,
     Screen,
@@ -23,143 +24,197 @@ from ..tiles import (
     is_paired,
     padded,
 )
-from .builds import COARSE, REFIT, SIDES, screen_build
+from .builds import COARSE, REFIT, SIDES, Build, screen_build
 from .device import Device
 
-# Two operands are rounded to 11 bits, and the tensor cores may truncate where they add.
-ROUNDING, ADDITION = 1e-3, 2.0**-23
-_SIDE = np.dtype("u8,u8,u8,u8,u8,i4,i4")  # the structs of screen.cu
-_SETTINGS = np.dtype("u8,u8,u8,i8,f8" + ",i4" * 5 + ",f4" * 7, align=True)
-_TALLIES = 9  # in screen.cu
+ROUNDING = 1e-3  # two operands are rounded to 11 bits
+ADDITION = 2.0**-23  # the tensor cores may truncate where they add
+# The structs `Side` and `Settings` of screen.cu.
+_SIDE = np.dtype("u8,u8,u8,u8,u8,i4,i4")
+_SETTINGS = np.dtype("u8,u8,u8,i8,f8,i4,i4,i4,i4,i4,f4,f4,f4,f4,f4,f4,f4", align=True)
+_TALLIES = 9  # for each marker, in screen.cu
 
 
-class Ready(NamedTuple):
+class CudaSide(NamedTuple):
+    """A side with its description, as a GPU's screens take it."""
+
     side: Side
     struct: np.ndarray
-    arrays: tuple[Any, ...]  # that it points to
-    turns: list[int]  # the first and the last, of the markers that have one
+    arrays: tuple[Any, ...]  # keeps alive the arrays that the struct points to
+    turns: list[int]  # the first and the last turn, among the markers that have one
+
+    @classmethod
+    def of(
+        cls, side: Side, turns: np.ndarray, arrays: tuple[Any, ...], sizes: tuple[int, ...], layout: np.dtype
+    ) -> "CudaSide":
+        """The struct holds the addresses of `arrays`, and then `sizes`."""
+        addresses = [array.data.ptr for array in arrays]
+        turns = turns[turns >= 0]
+        ends = turns[[0, -1]].tolist() if len(turns) else []
+        return cls(side, _struct((*addresses, *sizes), layout), arrays, ends)
 
 
 class CudaTiles(Tiles):
+    """A kernel's arguments are grouped into tuples here, in the order in which its `.cu` file declares them."""
+
     def __init__(self, gpu: Device, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._gpu, slots, coarse = gpu, recipe.slots, recipe.coarse
-        self._samples, self._edges = gpu.upload(slots.samples), gpu.upload(slots.edges)
+        self._gpu = gpu
+        self._samples = gpu.upload(recipe.slots.samples)
+        self._edges = gpu.upload(recipe.slots.edges)
         self._weights = gpu.upload(recipe.weights)
         self._plane_weights = gpu.upload((recipe.weights * WEIGHT_SCALE).astype(np.float32))
-        self._largest = gpu.upload(np.abs(recipe.weights).max(axis=1, initial=1e-30).astype(np.float32))
-        self._kinds = [
-            [gpu.upload(np.array(planes, np.int32)) for planes in both]
-            for both in ((recipe.visitor_planes, coarse.visitor_planes), (recipe.own_planes, coarse.own_planes))
-        ]
-        self._tables = gpu.upload(recipe.group_units()), self._largest, gpu.upload(aliased_cells())
-        sizes = len(slots.samples) // SLOT_STEP, recipe.n_traits, recipe.n_vectors, len(slots.sizes), recipe.n_sums
-        errors = *recipe.errors(ROUNDING, ADDITION), coarse.trait_error
-        limits = slots.sizes.sum(), recipe.limits.min_cell, recipe.limits.max_ld, *errors
-        pointers = [table.data.ptr for table in self._tables]
-        self._settings = _struct(
-            (*pointers, recipe.limits.min_distance, recipe.limits.exact_max_ld, *sizes, *limits), _SETTINGS
-        )
-        is_adjusted = recipe.n_vectors + len(slots.sizes) > 1
-        self._builds = [
-            screen_build(
-                recipe.screen, recipe.bit_planes, recipe.coding.bits == 2, is_adjusted, is_coarse, gpu.portable
-            )
-            for is_coarse in (False, True)
-        ]
-        if coarse.products:  # a rehearsal is too small to use it
-            gpu.kernel(self._builds[True], "screen")
-        self._sums: Any = gpu.empty((0,), np.float32)
+        self._largest_weights = gpu.upload(np.abs(recipe.weights).max(axis=1, initial=1e-30).astype(np.float32))
+        self._visitor_kinds = self._upload_kinds(recipe.visitor_planes, recipe.coarse.visitor_planes)
+        self._owned_kinds = self._upload_kinds(recipe.owned_planes, recipe.coarse.owned_planes)
+        self._group_units = gpu.upload(recipe.group_units())
+        self._aliased_cells = gpu.upload(aliased_cells())
+        self._settings = self._settings_struct()
+        self._fine_build = self._build(is_coarse=False)
+        self._coarse_build = self._build(is_coarse=True)
+        if recipe.coarse.products:  # compile it now, since a rehearsal is too small to use it
+            gpu.kernel(self._coarse_build, "screen")
+        self._sums: Any = gpu.empty((0,), np.float32)  # the products of the latest tile
 
-    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_own: bool) -> Side:
-        gpu, recipe, (fine, coarse) = self._gpu, self.recipe, self._kinds[is_own]
-        m, n_slots, top = padded(len(positions)), len(self._samples), recipe.top
+    def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_owned: bool) -> Side:
+        gpu = self._gpu
+        recipe = self.recipe
+        fine, coarse = self._owned_kinds if is_owned else self._visitor_kinds
+        n_markers = padded(len(positions))
+        n_slots = len(self._samples)
         side = Side(
-            gpu.upload(levels),
-            gpu.empty((m, n_slots), np.uint16),
-            gpu.empty((len(fine), m, n_slots), np.float16),
-            gpu.empty((recipe.bit_planes * m * n_slots // 8,), np.uint8),
-            gpu.zeros((_TALLIES * m,), np.float32),
-            gpu.empty((len(coarse), m, n_slots), np.int8),
+            levels=gpu.upload(levels),
+            codes=gpu.empty((n_markers, n_slots), np.uint16),
+            planes=gpu.empty((len(fine), n_markers, n_slots), np.float16),
+            bits=gpu.empty((recipe.bit_planes * n_markers * n_slots // 8,), np.uint8),
+            counts=gpu.zeros((_TALLIES * n_markers,), np.float32),
+            coarse=gpu.empty((len(coarse), n_markers, n_slots), np.int8),
         )
-        source = genotypes, genotypes.shape[1], gpu.upload(positions.astype(np.int32)), len(positions), side.levels, top
-        layout = self._samples, n_slots, self._plane_weights, fine, len(fine), recipe.bit_planes, int(is_own)
-        gpu.launch(SIDES[recipe.coding.bits], "expand", m, 128, *source, *layout, *side[1:5])
+        rows = genotypes, genotypes.shape[1], gpu.upload(positions.astype(np.int32)), len(positions)
+        scale = side.levels, recipe.top
+        layout = self._samples, n_slots, self._plane_weights, fine, len(fine), recipe.bit_planes, int(is_owned)
+        outputs = side.codes, side.planes, side.bits, side.counts
+        gpu.launch(SIDES[recipe.coding.bits], "expand", n_markers, 128, *rows, *scale, *layout, *outputs)
         if len(coarse):
-            given = side.codes, side.levels, top, n_slots, self._weights, self._largest, coarse
-            gpu.launch(COARSE, "coarsen", (m // 4, len(coarse)), 128, *given, side.coarse, side.counts)
+            inputs = side.codes, *scale, n_slots, self._weights, self._largest_weights, coarse
+            gpu.launch(COARSE, "coarsen", (n_markers // 4, len(coarse)), 128, *inputs, side.coarse, side.counts)
         return side
 
-    def sums(self, visitors: Side, own: Side, pairs: np.ndarray) -> np.ndarray:
+    def sums(self, visitors: Side, owned: Side, pairs: np.ndarray) -> np.ndarray:
         n_pairs = self._gpu.upload(np.array([len(pairs)], np.uint64))
-        return self._refit(visitors, own, n_pairs, self._gpu.upload(pairs)).get()
+        return self._refit(visitors, owned, n_pairs, self._gpu.upload(pairs)).get()
 
-    def ready(self, side: Side, described: Described) -> Ready:
+    def ready(self, side: Side, described: Described) -> CudaSide:
+        upload = self._gpu.upload
         turns, places, records = described
-        by_stretch = records.reshape(len(records), -1, PADDING).swapaxes(0, 1)
-        arrays = side.bits, side.counts, *map(self._gpu.upload, (by_stretch, turns, places))
-        return made_ready(side, turns, arrays, (len(turns), len(records)), _SIDE)
+        by_stretch = records.reshape(len(records), -1, PADDING).swapaxes(0, 1)  # stretches x fields x markers
+        arrays = side.bits, side.counts, upload(by_stretch), upload(turns), upload(places)
+        return CudaSide.of(side, turns, arrays, (len(turns), len(records)), _SIDE)
 
     def screen(
-        self, visitors: Ready, own: Ready, window: Window, cuts: Any, capacity: int, is_coarse: bool
-    ) -> Callable[[int], Hits]:
+        self, visitors: CudaSide, owned: CudaSide, window: Window, cuts: Any, capacity: int, is_coarse: bool
+    ) -> Callable[[int], PairHits]:
         gpu = self._gpu
-        self._multiply(visitors.side, own.side, self.recipe.coarse.products if is_coarse else self.recipe.products)
-        head, pairs = gpu.zeros((1 + len(OUTCOMES),), np.int64), gpu.empty((capacity, 3), np.int32)
-        height = 32 if self.recipe.bit_planes == 3 else 64  # 32 GROUPS in screen.cu
-        grid = -(-window.right // 64) - window.left // 64, -(-window.bottom // height) - window.top // height
-        given = visitors.struct, own.struct, self._settings, self._sums, cuts, *window, is_all_paired(visitors, own)
-        gpu.launch(self._builds[is_coarse], "screen", grid, 256, *given, head, pairs, capacity)
-        sums, done = self._refit(visitors.side, own.side, head, pairs), gpu.event()
+        recipe = self.recipe
+        self._multiply(visitors.side, owned.side, recipe.coarse.products if is_coarse else recipe.products)
+
+        head = gpu.zeros((1 + len(OUTCOMES),), np.int64)  # the number of hits, and then of each outcome
+        pairs = gpu.empty((capacity, 3), np.int32)
+        height = 32 if recipe.bit_planes == 3 else 64  # HEIGHT in screen.cu
+        grid = n_stretches(window.left, window.right, 64), n_stretches(window.top, window.bottom, height)
+        inputs = visitors.struct, owned.struct, self._settings, self._sums, cuts
+        where = *window, int(is_all_paired(visitors, owned))
+        build = self._coarse_build if is_coarse else self._fine_build
+        gpu.launch(build, "screen", grid, 256, *inputs, *where, head, pairs, capacity)
+        sums = self._refit(visitors.side, owned.side, head, pairs)
+        done = gpu.event()
         done.record(gpu.stream)
 
-        def wait(sample: int) -> Hits:
+        def wait(sample: int) -> PairHits:
             done.synchronize()
             counts = gpu.fetch(head, len(head))
-            n = int(counts[0]) if counts[0] <= capacity else min(sample, capacity)
-            return Hits(n == counts[0], counts[1:], gpu.fetch(pairs, n), gpu.fetch(sums, n))
+            n_found = int(counts[0])
+            is_whole = n_found <= capacity
+            n_given = n_found if is_whole else min(sample, capacity)
+            return PairHits(is_whole, counts[1:], gpu.fetch(pairs, n_given), gpu.fetch(sums, n_given))
 
         return wait
 
-    def _multiply(self, visitors: Side, own: Side, products: tuple[Product, ...]) -> None:
-        (_, rows, n_slots), columns = visitors.planes.shape, own.planes.shape[1]
-        if len(self._sums) < (size := self.recipe.n_sums * rows * columns):
-            self._sums = None
-            self._sums = self._gpu.empty((size,), np.float32)
-        out = self._sums.data.ptr
-        for planes, own_plane, slots, is_coarse in products:
-            a, b, size = (visitors.coarse, own.coarse, 1) if is_coarse else (visitors.planes, own.planes, 2)
-            left, right = (
-                a.data.ptr + size * planes.start * rows * n_slots,
-                b.data.ptr + size * own_plane * columns * n_slots,
-            )
-            for start in slots[::SEGMENT]:
-                shape, at = (len(planes) * rows, columns, min(SEGMENT, slots.stop - start)), size * start
-                self._gpu.multiply(left + at, right + at, size, n_slots, shape, out, add=start > slots.start)
-            out += 4 * len(planes) * rows * columns
+    def _upload_kinds(self, fine: tuple[Plane, ...], coarse: tuple[Plane, ...]) -> tuple[Any, Any]:
+        return self._gpu.upload(np.array(fine, np.int32)), self._gpu.upload(np.array(coarse, np.int32))
 
-    def _refit(self, visitors: Side, own: Side, n_pairs: Any, pairs: Any) -> Any:
-        gpu, recipe = self._gpu, self.recipe
+    def _build(self, is_coarse: bool) -> Build:
+        recipe = self.recipe
+        is_calls = recipe.coding.bits == 2
+        is_adjusted = recipe.n_vectors + len(recipe.slots.sizes) > 1
+        return screen_build(recipe.screen, recipe.bit_planes, is_calls, is_adjusted, is_coarse, self._gpu.portable)
+
+    def _settings_struct(self) -> np.ndarray:
+        recipe = self.recipe
+        values = (
+            self._group_units.data.ptr,
+            self._largest_weights.data.ptr,
+            self._aliased_cells.data.ptr,
+            recipe.limits.min_distance,
+            recipe.limits.exact_max_ld,
+            len(recipe.slots.samples) // SLOT_STEP,
+            recipe.n_traits,
+            recipe.n_vectors,
+            len(recipe.slots.sizes),
+            recipe.n_sums,
+            recipe.slots.sizes.sum(),
+            recipe.limits.min_cell,
+            recipe.limits.max_ld,
+            *recipe.errors(ROUNDING, ADDITION),
+            recipe.coarse.trait_error,
+        )
+        return _struct(values, _SETTINGS)
+
+    def _multiply(self, visitors: Side, owned: Side, products: tuple[Product, ...]) -> None:
+        """Queue the products of a tile. They fill `_sums` as sums x visitors x owned markers, four bytes each."""
+        _, n_rows, n_slots = visitors.planes.shape
+        n_columns = owned.planes.shape[1]
+        n_values = self.recipe.n_sums * n_rows * n_columns
+        if len(self._sums) < n_values:
+            self._sums = None  # frees the smaller array first
+            self._sums = self._gpu.empty((n_values,), np.float32)
+        out = self._sums.data.ptr
+        for product in products:
+            left_planes = visitors.coarse if product.is_coarse else visitors.planes
+            right_planes = owned.coarse if product.is_coarse else owned.planes
+            size = 1 if product.is_coarse else 2  # bytes in a value
+            left = left_planes.data.ptr + size * product.planes.start * n_rows * n_slots
+            right = right_planes.data.ptr + size * product.owned_plane * n_columns * n_slots
+            n_stacked_rows = len(product.planes) * n_rows
+            for start in product.slots[::SEGMENT]:
+                shape = n_stacked_rows, n_columns, min(SEGMENT, product.slots.stop - start)
+                offset = size * start
+                is_later = start > product.slots.start
+                self._gpu.multiply(left + offset, right + offset, size, n_slots, shape, out, add=is_later)
+            out += 4 * n_stacked_rows * n_columns
+
+    def _refit(self, visitors: Side, owned: Side, n_pairs: Any, pairs: Any) -> Any:
+        """Queue the float64 sums of some pairs. Their number is on the device, so that the host need not wait."""
+        gpu = self._gpu
+        recipe = self.recipe
         out = gpu.empty((len(pairs), recipe.refit_width), np.float64)
-        sides = visitors.codes, visitors.levels, own.codes, own.levels, len(self._samples)
+        sides = visitors.codes, visitors.levels, owned.codes, owned.levels, len(self._samples)
         model = self._weights, recipe.n_traits, recipe.n_vectors, self._edges, len(recipe.slots.sizes)
         name = "product_sums" if recipe.screen == Screen.LINEAR else "cell_sums"
         gpu.launch(REFIT, name, 8 * gpu.multiprocessors, 128, *sides, *model, n_pairs, len(pairs), pairs, out)
         return out
 
 
-def made_ready(
-    side: Side, turns: np.ndarray, arrays: tuple[Any, ...], sizes: tuple[int, ...], layout: np.dtype
-) -> Ready:
-    own = turns[turns >= 0]
-    struct = _struct((*(array.data.ptr for array in arrays), *sizes), layout)
-    return Ready(side, struct, arrays, own[[0, -1]].tolist() if len(own) else [])
+def is_all_paired(visitors: CudaSide, owned: CudaSide) -> bool:
+    """Whether every pair of a tile is tested there, so that the kernel need not look at turns."""
+    return all(is_paired(visitor_turn, owned_turn) for visitor_turn in visitors.turns for owned_turn in owned.turns)
 
 
-def is_all_paired(visitors: Ready, own: Ready) -> int:
-    return int(all(is_paired(a, b) for a in visitors.turns for b in own.turns))
+def n_stretches(start: int, stop: int, size: int) -> int:
+    """How many stretches `start..stop` reaches into, if one begins at each multiple of `size`."""
+    return -(-stop // size) - start // size
 
 
 def _struct(values: tuple[Any, ...], layout: np.dtype) -> np.ndarray:
-    """As plain bytes, which CuPy passes on without looking into them."""
+    """A C struct as plain bytes, which CuPy passes on without looking into them."""
     return np.array([values], layout).view(f"V{layout.itemsize}")

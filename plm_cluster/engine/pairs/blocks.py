@@ -1,12 +1,12 @@
-"""Make packed rows into the blocks that tiles are formed from."""
+"""Make packed rows into the blocks that tiles are formed from. `backends/tiles.py` explains turns and parities."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.base import Array
-from ...backends.tiles import Described, Tiles, padded
+from ...backends.base import Array, Weights
+from ...backends.tiles import Described, Side, Tiles, padded
 from ...genotypes import Coding
 from ..counting import left_out_row
 from .space import Space
@@ -15,92 +15,138 @@ from .statistic import Statistic, Traces
 _LARGEST_VALUE = 128  # in a plane, so that its square and its product with a weight fit in half precision
 
 
-class Block(NamedTuple):
-    """Markers of one parity."""
+class MarkerBlock(NamedTuple):
+    """Markers of one parity, ready to be a side of a tile."""
 
-    ready: Any  # the back end's
+    ready: Any  # what the back end's `Tiles.ready` gave
     traces: Traces
     parity: int
-    turns: tuple[int, int]  # the least and the most
+    first_turn: int  # the least, which is -1 if any marker is in only one of the two sets
+    last_turn: int
 
-    def meets(self, own: "Block") -> bool:
-        """Whether any of these visitors is paired with any of the own markers."""
-        if min(self.turns[0], own.turns[0]) < 0:
+    def meets(self, owned: "MarkerBlock") -> bool:
+        """Whether any of these visitors is paired with any marker of an owned block."""
+        if self.first_turn < 0 or owned.first_turn < 0:
             return True
-        return self.turns[0] < own.turns[1] if self.parity == own.parity else self.turns[1] > own.turns[0]
+        if self.parity == owned.parity:
+            return self.first_turn < owned.last_turn
+        return self.last_turn > owned.first_turn
 
 
-_Half = tuple[int, np.ndarray, Traces, Described | None]  # the markers of one parity in a span, and their positions
+class _Half(NamedTuple):
+    """The markers of one parity in a span."""
+
+    parity: int
+    positions: np.ndarray  # in the span
+    traces: Traces
+    described: Described | None = None
 
 
 class BlockMaker:
     def __init__(self, statistic: Statistic, tiles: Tiles, space: Space, places: np.ndarray) -> None:
-        self._statistic, self._tiles, self._space, self._places = statistic, tiles, space, places
         setting = statistic.setting
-        self._backend, self._coding, self._n = setting.backend, setting.source.coding, statistic.model.n
+        self._statistic = statistic
+        self._tiles = tiles
+        self._space = space
+        self._places = places
+        self._backend = setting.backend
+        self._coding = setting.source.coding
         self._left_out = self._backend.to_backend(left_out_row(self._coding, setting.analysed))
-        columns = np.zeros((len(own := statistic.columns()), len(setting.analysed)))
-        columns[:, setting.analysed] = own
-        self._weights = self._backend.weights(columns, self._coding) if len(columns) else None
-        self._known: dict[bytes, list[_Half]] = {}
+        self._weights = self._statistic_weights()
+        self._remembered: dict[bytes, list[_Half]] = {}
 
-    def blocks(self, indices: np.ndarray, rows: Array, is_own: bool, remember: bool = False) -> Iterator[Block]:
-        """The blocks of some markers, given their rows in the back end's memory.
+    def blocks(self, indices: np.ndarray, rows: Array, is_owned: bool, remember: bool = False) -> Iterator[MarkerBlock]:
+        """The even and the odd block of some markers, given their rows in the back end's memory.
 
-        Describing them waits for the back end, which is spared where the same markers were remembered.
+        Describing the markers waits for the back end. That is spared if the same markers were remembered.
         """
-        known, made = self._known.get(key := indices.tobytes()), list[_Half]()
-        for parity, positions, traces, described in known or self._traces(indices, rows):
-            side = self._tiles.side(rows, positions, _pad(traces.levels.T).T.copy(), is_own)
-            if described is None:
-                records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
-                own = _pad(self._space.turns(traces.indices), -1)
-                described = Described(own, _pad(self._places[traces.indices]), _pad(records))
-            made.append((parity, positions, traces, described))
-            turns = described.turns[: len(positions)]
-            yield Block(self._tiles.ready(side, described), traces, parity, (int(turns.min()), int(turns.max())))
+        key = indices.tobytes()
+        made = []
+        for half in self._remembered.get(key) or self._halves(indices, rows):
+            levels = _pad(half.traces.levels.T).T.copy()
+            side = self._tiles.side(rows, half.positions, levels, is_owned)
+            described = half.described or self._describe(half.traces, side)
+            made.append(half._replace(described=described))
+            turns = described.turns[: len(half.positions)]
+            yield MarkerBlock(
+                self._tiles.ready(side, described), half.traces, half.parity, int(turns.min()), int(turns.max())
+            )
         if remember:
-            self._known[key] = made
+            self._remembered[key] = made
 
-    def _traces(self, indices: np.ndarray, rows: Array) -> Iterator[_Half]:
-        backend, turns = self._backend, self._space.turns(indices)
-        if self._statistic.recipe.screen.is_of_tables:  # which need none of it, and so never wait for the back end
-            levels, css = np.zeros((len(indices), 0)), np.zeros(len(indices))
+    def _statistic_weights(self) -> Weights | None:
+        """The statistic's weight columns, if it has any, with 0 for the samples that are not analysed."""
+        analysed = self._statistic.setting.analysed
+        columns = self._statistic.columns()
+        if not len(columns):
+            return None
+        over_all_samples = np.zeros((len(columns), len(analysed)))
+        over_all_samples[:, analysed] = columns
+        return self._backend.weights(over_all_samples, self._coding)
+
+    def _describe(self, traces: Traces, side: Side) -> Described:
+        records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
+        return Described(
+            turns=_pad(self._space.turns(traces.indices), -1),
+            places=_pad(self._places[traces.indices]),
+            records=_pad(records),
+        )
+
+    def _halves(self, indices: np.ndarray, rows: Array) -> Iterator[_Half]:
+        traces = self._traces(indices, rows)
+        turns = self._space.turns(indices)
+        # A marker that has no turn may go in either half.
+        parities = np.where(turns < 0, np.arange(len(turns)), turns) & 1
+        for parity in (0, 1):
+            positions = np.flatnonzero(parities == parity)
+            if len(positions):
+                yield _Half(parity, positions, Traces(*(array[positions] for array in traces)))
+
+    def _traces(self, indices: np.ndarray, rows: Array) -> Traces:
+        backend = self._backend
+        if self._statistic.recipe.screen.is_of_tables:  # tables need no moments, and so never wait for the back end
+            levels = np.zeros((len(indices), 0))
+            css = np.zeros(len(indices))
         else:
             moments = backend.to_host(backend.moments(rows, self._coding, self._left_out))
-            levels, css = _levels(moments, self._coding, self._n)
+            levels, css = _levels(moments, self._coding, self._statistic.model.n)
         sums = np.empty((len(indices), 0))
         if self._weights:
             means = backend.to_backend(levels[:, 0].copy()) if self._statistic.setting.has_missing else None
             sums = backend.to_host(backend.sums(rows, self._coding, self._weights, means)).T
-        parities = np.where(turns < 0, np.arange(len(turns)), turns) & 1
-        for parity in (0, 1):
-            if len(own := np.flatnonzero(parities == parity)):
-                yield parity, own, Traces(indices[own], levels[own], css[own], sums[own]), None
+        return Traces(indices, levels, css, sums)
 
 
 def _pad(array: np.ndarray, value: int = 0) -> np.ndarray:
-    """Along the last axis."""
+    """Pad an array whose last axis is markers."""
     out = np.full((*array.shape[:-1], padded(array.shape[-1])), value, array.dtype)
     out[..., : array.shape[-1]] = array
     return out
 
 
-def _levels(moments: np.ndarray, coding: Coding, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each marker's levels, as in `Side`, and its centred squares.
+def _levels(moments: np.ndarray, coding: Coding, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each marker's levels (markers x 4, as in `Side`), and its centred sum of squares.
 
     The code that counts as 0 is the commonest call, or for dosages the mean unless a call is near it. Then the product
     of two rare markers is mostly 0, and its rounding error is in proportion to the little that is left.
     """
-    count, total, squares = moments
-    mean = total / count
+    n_called, total, squares = moments
+    mean = total / n_called
     if coding.bits == 2:
-        twos = (squares - total) // 2
-        shift = commonest = np.argmax([count - total + twos, total - 2 * twos, twos], axis=0)
+        n_twos = (squares - total) // 2
+        n_ones = total - 2 * n_twos
+        n_zeros = n_called - n_ones - n_twos
+        commonest = np.argmax([n_zeros, n_ones, n_twos], axis=0)
+        zero_code = commonest
     else:
         commonest = np.rint(2 * mean / coding.top).astype(np.int64)
-        shift = commonest * coding.top // 2
-        shift = np.where(4 * (shift - mean) ** 2 * n > squares - total * mean, np.rint(mean).astype(np.int64), shift)
-    css = squares - shift * (2 * total - shift * count) - (total - shift * count).astype(float) ** 2 / count
-    largest = np.minimum(max(coding.top, 2), np.sqrt(css + n * (mean - shift) ** 2))
-    return np.stack([mean, shift, 2 ** np.floor(np.log2(_LARGEST_VALUE / largest)), commonest], axis=1), css
+        nearest_call = commonest * coding.top // 2
+        is_far = 4 * (nearest_call - mean) ** 2 * n_samples > squares - total * mean  # by half a standard deviation
+        zero_code = np.where(is_far, np.rint(mean).astype(np.int64), nearest_call)
+    # About a whole code, the sum and the squares are exact.
+    shifted_total = total - zero_code * n_called
+    shifted_squares = squares - zero_code * (2 * total - zero_code * n_called)
+    css = shifted_squares - shifted_total.astype(float) ** 2 / n_called
+    largest = np.minimum(max(coding.top, 2), np.sqrt(css + n_samples * (mean - zero_code) ** 2))
+    unit = 2 ** np.floor(np.log2(_LARGEST_VALUE / largest))
+    return np.stack([mean, zero_code, unit, commonest], axis=1), css

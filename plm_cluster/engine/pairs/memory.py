@@ -6,68 +6,101 @@ from ...backends.base import pitch
 from ...backends.tiles import PADDING, Plane, Recipe, padded
 from ..plan import READ_BUFFERS, Workspace
 
-_MOST_BYTES = 8 << 30  # more makes no scan quicker
-_MOST_KEPT_BYTES = 1 << 28  # on the CPU, where only a small scan gains much
-_ALLOWANCE = 32 << 20  # so much is among what a rank uses beside its plan
+_MOST_BYTES = 8 << 30  # for tiles; more makes no scan quicker
+_MOST_KEPT_BYTES = 1 << 28  # for kept blocks on the CPU, where only a small scan gains much from them
+_ALLOWANCE = 32 << 20  # this much is counted among what a rank uses beside its plan
 
 
 @dataclass(frozen=True)
 class TileMemory:
-    """What a rank's scans need beside its slice. `extra_planes` allows for a model that is going to grow."""
+    """What a rank's scans need beside its slice. It is the `Work` of a plan."""
 
     recipe: Recipe
-    extra_planes: int
+    extra_planes: int  # allows for a model that is going to grow
     n_samples: int
-    n_own: int
-    n_owned: int  # by all the ranks
+    n_in_slice: int  # the markers that this rank owns
+    n_owned: int  # the markers that all the ranks own
     threads: int
     map_bytes: int
     result_bytes: int
 
     def __call__(self, room: int, on_gpu: bool) -> Workspace:
-        recipe, row = self.recipe, pitch(self.recipe.coding, self.n_samples)
-
-        def marker_bytes(fine: tuple[Plane, ...], coarse: tuple[Plane, ...], extra: int) -> int:
-            if recipe.screen.is_of_tables:
-                return len(recipe.slots.samples) * recipe.bit_planes // 8 + 32 * recipe.n_traits + 16
-            planes = 2 * len(fine) + len(coarse) + 3 * extra if on_gpu else 4 * (len(fine) + extra)
-            return len(recipe.slots.samples) * (planes + (3 if on_gpu else 5))
-
-        is_sparse = recipe.coding.bits == 2 and not on_gpu
-        own = marker_bytes(() if is_sparse else recipe.own_planes, recipe.coarse.own_planes, 0)
-        visitor = marker_bytes(recipe.visitor_planes, recipe.coarse.visitor_planes, self.extra_planes) + row
-        traces = 100 + 16 * (len(recipe.weights) + len(recipe.slots.sizes) + self.extra_planes)
-        in_use = 2 + recipe.lookahead * on_gpu
-
-        def tile_bytes(block: int) -> int:
-            """On a GPU, the blocks and hits of the tiles that are queued count too."""
-            hits = in_use * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
-            blocks = (4 * visitor + (1 + in_use) * own if on_gpu else 2 * visitor + 2 * own) + 8 * traces
-            return block * (4 * block * (recipe.n_sums + self.extra_planes) + blocks) + hits
-
         block = self._wanted_block(on_gpu)
-        while block > PADDING and tile_bytes(block) > min(room // 2, _MOST_BYTES) + _ALLOWANCE:
+        most_tile_bytes = min(room // 2, _MOST_BYTES) + _ALLOWANCE
+        while block > PADDING and self._tile_bytes(block, on_gpu) > most_tile_bytes:
             block = padded(block // 2)
-        needed = max(tile_bytes(block) - _ALLOWANCE, 0)
-        # Its own blocks are made again for each band, but for those that it has room to keep.
-        spare = max(room - needed - self.n_own * row, 0) // 2
-        n_kept = min(self.n_own, (spare if on_gpu else min(spare, _MOST_KEPT_BYTES)) // own)
-        on_host = READ_BUFFERS * 2 * block * row + n_kept * traces + self.result_bytes
+        tile_bytes = max(self._tile_bytes(block, on_gpu) - _ALLOWANCE, 0)
+
+        # The owned blocks are made again for each band of visitors, except for those that there is room to keep.
+        spare = max(room - tile_bytes - self.n_in_slice * self._row_bytes, 0) // 2
+        if not on_gpu:
+            spare = min(spare, _MOST_KEPT_BYTES)
+        n_kept = min(self.n_in_slice, spare // self._owned_bytes(on_gpu))
+        kept_bytes = n_kept * self._owned_bytes(on_gpu)
+
+        buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
+        on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
         host_bytes = self.map_bytes + max(on_host - _ALLOWANCE, 0)
-        return Workspace(needed + n_kept * own, host_bytes, block, n_kept)
+        return Workspace(tile_bytes + kept_bytes, host_bytes, block, n_kept)
 
     def _wanted_block(self, on_gpu: bool) -> int:
-        """Tiles on the diagonal are half wasted, and small ones cost more to launch than to compute."""
-        m = self.n_owned
+        """Large tiles on the diagonal are half wasted, and small tiles cost more to launch than to compute."""
+        n_markers = self.n_owned
         if on_gpu and self.recipe.screen.is_of_tables:
-            wanted = min(max(8192, m // 16), 32768)
+            wanted = min(max(8192, n_markers // 16), 32768)
         elif on_gpu:
-            wanted = min(max(2048, min(m // 16, 4096), m // 64), 8192)
+            wanted = min(max(2048, min(n_markers // 16, 4096), n_markers // 64), 8192)
         else:
-            wanted = min(max(m // 8, 512), max(1024, 128 * self.threads), 4096)
-        return min(wanted // 256 * 256, padded(m // 2 + 1))
+            wanted = min(max(n_markers // 8, 512), max(1024, 128 * self.threads), 4096)
+        return min(wanted // 256 * 256, padded(n_markers // 2 + 1))
+
+    def _tile_bytes(self, block: int, on_gpu: bool) -> int:
+        """For tiles with `block` markers on a side. On a GPU, the blocks and hits of the queued tiles count too."""
+        recipe = self.recipe
+        if on_gpu:
+            n_tiles = 2 + recipe.lookahead
+            marker_bytes = 4 * self._visitor_bytes(on_gpu) + (1 + n_tiles) * self._owned_bytes(on_gpu)
+        else:
+            n_tiles = 2
+            marker_bytes = 2 * self._visitor_bytes(on_gpu) + 2 * self._owned_bytes(on_gpu)
+        block_bytes = block * (marker_bytes + 8 * self._trace_bytes)
+        sum_bytes = 4 * block * block * (recipe.n_sums + self.extra_planes)
+        hit_bytes = n_tiles * hit_capacity(recipe, block, on_gpu) * (12 + 8 * recipe.refit_width)
+        return block_bytes + sum_bytes + hit_bytes
+
+    @property
+    def _row_bytes(self) -> int:
+        return pitch(self.recipe.coding, self.n_samples)
+
+    @property
+    def _trace_bytes(self) -> int:
+        """What the host knows of one marker."""
+        return 100 + 16 * (len(self.recipe.weights) + len(self.recipe.slots.sizes) + self.extra_planes)
+
+    def _owned_bytes(self, on_gpu: bool) -> int:
+        """For one owned marker. For calls, the CPU needs no planes on this side."""
+        recipe = self.recipe
+        fine = () if recipe.coding.bits == 2 and not on_gpu else recipe.owned_planes
+        return self._side_bytes(fine, recipe.coarse.owned_planes, 0, on_gpu)
+
+    def _visitor_bytes(self, on_gpu: bool) -> int:
+        """For one visitor, with its packed row."""
+        recipe = self.recipe
+        side_bytes = self._side_bytes(recipe.visitor_planes, recipe.coarse.visitor_planes, self.extra_planes, on_gpu)
+        return side_bytes + self._row_bytes
+
+    def _side_bytes(self, fine: tuple[Plane, ...], coarse: tuple[Plane, ...], n_extra: int, on_gpu: bool) -> int:
+        """For one marker in a `Side`: its planes, and a few more bytes for each slot for its codes and bits."""
+        recipe = self.recipe
+        n_slots = len(recipe.slots.samples)
+        if recipe.screen.is_of_tables:
+            return n_slots * recipe.bit_planes // 8 + 32 * recipe.n_traits + 16
+        if on_gpu:
+            return n_slots * (2 * len(fine) + len(coarse) + 3 * n_extra + 3)
+        return n_slots * (4 * (len(fine) + n_extra) + 5)
 
 
 def hit_capacity(recipe: Recipe, block: int, on_gpu: bool) -> int:
-    """An overflow costs as many refits as fit, which take a CPU far longer."""
-    return max(min(block * block, 1 << (17 if on_gpu else 15), (1 << 21) // recipe.refit_width), PADDING)
+    """How many hits a tile may have. An overflow costs as many refits as fit, and those take a CPU far longer."""
+    most_refits = 1 << 17 if on_gpu else 1 << 15
+    return max(min(block * block, most_refits, (1 << 21) // recipe.refit_width), PADDING)

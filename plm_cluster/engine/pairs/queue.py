@@ -1,4 +1,4 @@
-"""Tiles on their way through the back end: screen each, refit what may reach the cut, and keep the best."""
+"""Tiles on their way through the back end: screen each one, refit what may reach the cut, and keep the best."""
 
 import math
 from collections import deque
@@ -7,138 +7,196 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backends.tiles import OUTCOMES, PADDING, Hits, Recipe, Window
+from ...backends.tiles import OUTCOMES, PADDING, PairHits, Recipe, Window
 from .best import BestPairs, Pairs
-from .blocks import Block
+from .blocks import MarkerBlock
 from .statistic import Refits, Statistic
 
 _BATCH = 2048  # hits that are worth judging at once
+_MOST_WAITING = 64  # windows whose hits wait to be judged
 _HITS_PER_SUM = 2e-5  # as a share of a tile's pairs, the hits that the host can judge while a GPU forms one product
 _LONGEST_PAUSE = 32  # in tiles
+_CUT_MARGIN = 1e-5  # a screen's cuts are this much lower, since they are rounded to float32
 
 
-class _Task(NamedTuple):
-    visitors: Block
-    own: Block
+class _Screening(NamedTuple):
+    """A window of a tile that is to be screened."""
+
+    visitors: MarkerBlock
+    owned: MarkerBlock
     window: Window
     is_coarse: bool
     is_retry: bool = False
 
 
 class Queue:
-    """No hit is ever lost. A tile with too many hits for its coarse planes to pay is done again with the fine ones,
-    and the coarse ones pause. One whose hits overflow is done again in halves. If many hits come with bounds, the best
-    few raise the cuts, and the tile is done once more. Lists that are too long for an overflow to raise their cuts
-    are begun with small windows, which grow as the cuts rise.
+    """Fills one list of best pairs for each trait. No hit is ever lost:
+
+    - A tile with too many hits for its coarse planes to pay is done again with the fine ones, and the coarse planes
+      pause for some tiles.
+    - A tile whose hits overflow raises the cuts with a sample of them, and is done again in halves.
+    - If many hits come with bounds, the best few raise the cuts, and the tile is done once more.
+    - Lists that are too long for an overflow to raise their cuts are begun with small windows, which grow as the cuts
+      rise.
     """
 
     def __init__(self, statistic: Statistic, best: Sequence[BestPairs], capacity: int) -> None:
-        self._statistic, self._best, self._backend = statistic, best, statistic.setting.backend
+        self._statistic = statistic
+        self._best = best
+        self._backend = statistic.setting.backend
         self.tiles = self._backend.tiles(statistic.recipe)
+        self.outcomes = np.zeros(len(OUTCOMES), np.int64)  # a count of the pairs so far, on the first trait
+        self._waiting: list[Refits] = []  # hits that are not yet judged
+        self._cut_scores: list[float] = []  # the lists' cuts, as the screen last got them
+
         switches = self._backend.switches
         self._capacity = max(switches.hit_buffer or capacity, len(best))
-        self._coarse_share = _coarse_share(statistic.recipe, switches.coarse)
-        self._pause = self._next_pause = 0
-        self.outcomes = np.zeros(len(OUTCOMES), np.int64)
-        self._running: deque[tuple[_Task, Callable[[int], Hits]]] = deque()
-        self._lookahead = statistic.recipe.lookahead if self._backend.device else 0
-        self._ahead = 0  # tiles are queued behind others only while they do not overflow
-        self._sample = max(16 * sum(own.most for own in best), 4 * _BATCH)  # hits of an overflow that raise the cuts
-        self._waiting: list[Refits] = []
-        self._scores: list[float] = []
-        self._most = sum(own.most for own in best)
-        self._good_hits, self._n_seen = self._capacity // 2, 0
-        self._room = (
-            max(self._good_hits // len(best), PADDING**2) if self._most > self._good_hits else math.inf
-        )  # pairs
+        self._n_wanted = sum(pairs.most for pairs in best)
+        self._overflow_sample = max(16 * self._n_wanted, 4 * _BATCH)  # hits of an overflow that raise the cuts
 
-    def put(self, visitors: Block, own: Block) -> None:
-        window, self._pause = Window(0, len(visitors.traces.indices), 0, len(own.traces.indices)), self._pause - 1
-        windows = [window]
+        self._coarse_share = _coarse_share(statistic.recipe, switches.coarse)
+        self._pause_left = 0  # coarse planes are tried only while this is negative
+        self._last_pause = 0
+
+        # Tiles are queued behind others only while they do not overflow.
+        self._running: deque[tuple[_Screening, Callable[[int], PairHits]]] = deque()
+        self._most_ahead = statistic.recipe.lookahead if self._backend.device else 0
+        self._n_ahead = 0
+
+        # A window should have no more than half of the hits that fit.
+        self._aimed_hits = self._capacity // 2
+        self._n_pairs_seen = 0
+        self._largest_area: float = math.inf
+        if self._n_wanted > self._aimed_hits:
+            self._largest_area = max(self._aimed_hits // len(best), PADDING**2)
+
+    def put(self, visitors: MarkerBlock, owned: MarkerBlock) -> None:
+        """Screen a tile. A GPU may still be working on it when this returns."""
+        self._pause_left -= 1
+        windows = [Window(0, len(visitors.traces.indices), 0, len(owned.traces.indices))]
         while windows:
-            if _area(window := windows.pop()) > self._room:
-                windows += _halves(window)
+            window = windows.pop()
+            if window.area > self._largest_area:
+                windows += window.halves()
                 continue
-            is_coarse = self._pause < 0 and self._coarse_share * _area(window) >= 1
-            self._run([_Task(visitors, own, window, is_coarse)], bool(windows))
+            is_coarse = self._pause_left < 0 and self._coarse_share * window.area >= 1
+            self._run([_Screening(visitors, owned, window, is_coarse)], to_end=bool(windows))
 
     def finish(self) -> None:
-        self._run([], True)
-        self._keep_waiting()
+        """Wait for every tile, and put all their hits in the lists."""
+        self._run([], to_end=True)
+        self._keep_waiting_hits()
 
-    def _run(self, tasks: list[_Task], to_end: bool) -> None:
-        while tasks or len(self._running) > (0 if to_end else self._ahead):
-            if tasks and len(self._running) <= self._ahead:
-                self._follow_cuts()
-                visitors, own, window, is_coarse, _ = task = tasks.pop()
-                most = int(self._coarse_share * _area(window)) if is_coarse else self._capacity
-                wait = self.tiles.screen(
-                    visitors.ready, own.ready, window, self._cuts, min(most, self._capacity), is_coarse
-                )
-                self._running.append((task, wait))
+    def _run(self, to_do: list[_Screening], to_end: bool) -> None:
+        """Start some screenings. Take results until few enough are running, or with `to_end` until none is."""
+        while to_do or len(self._running) > (0 if to_end else self._n_ahead):
+            if to_do and len(self._running) <= self._n_ahead:
+                self._start(to_do.pop())
             else:
-                task, wait = self._running.popleft()
-                tasks += self._take(task, wait(0 if task.is_coarse else self._sample))
+                screening, wait = self._running.popleft()
+                hits = wait(0 if screening.is_coarse else self._overflow_sample)
+                to_do += self._take(screening, hits)
+
+    def _start(self, screening: _Screening) -> None:
+        self._follow_cuts()
+        capacity = self._capacity
+        if screening.is_coarse:
+            capacity = min(capacity, int(self._coarse_share * screening.window.area))
+        wait = self.tiles.screen(
+            screening.visitors.ready, screening.owned.ready, screening.window, self._cuts, capacity, screening.is_coarse
+        )
+        self._running.append((screening, wait))
 
     def _follow_cuts(self) -> None:
-        if (scores := [best.cut for best in self._best]) != self._scores:
-            self._scores, self._least = scores, self._statistic.least(np.array(scores))
-            self._cuts = self._backend.to_backend((self._statistic.cuts(self._least) * (1 - 1e-5)).astype(np.float32))
+        """If a list's cut has risen, turn the cuts into the least statistics, and into what the screen takes."""
+        scores = [pairs.cut for pairs in self._best]
+        if scores != self._cut_scores:
+            self._cut_scores = scores
+            self._least = self._statistic.least(np.array(scores))
+            cuts = self._statistic.cuts(self._least) * (1 - _CUT_MARGIN)
+            self._cuts = self._backend.to_backend(cuts.astype(np.float32))
 
-    def _take(self, task: _Task, hits: Hits) -> list[_Task]:
-        """Keep a window's hits or, if they are not all there, give the tasks that replace it."""
-        if task.is_coarse:
-            self._next_pause = 0 if hits.is_whole else min(2 * self._next_pause + 1, _LONGEST_PAUSE)
+    def _take(self, screening: _Screening, hits: PairHits) -> list[_Screening]:
+        """Keep a window's hits or, if they are not all there or are too many, give the screenings that replace it."""
+        if screening.is_coarse:
             if not hits.is_whole:
-                self._pause = self._next_pause - 1
-                return [task._replace(is_coarse=False)]
-        is_crowded = hits.bounds is not None and len(hits.pairs) > self._sample // 4 and not task.is_retry
-        self._ahead = min(self._ahead + 1, self._lookahead) if hits.is_whole and not is_crowded else 0
+                self._last_pause = min(2 * self._last_pause + 1, _LONGEST_PAUSE)
+                self._pause_left = self._last_pause - 1
+                return [screening._replace(is_coarse=False)]
+            self._last_pause = 0
+
+        has_many_bounds = hits.bounds is not None and len(hits.pairs) > self._overflow_sample // 4
+        is_crowded = has_many_bounds and not screening.is_retry
         if is_crowded or not hits.is_whole:
-            for number, pairs in self._judge(_refits(task, self._leading(hits)))[1]:
-                self._best[number].foresee(pairs.score)
+            self._n_ahead = 0
+            self._raise_cuts(screening, hits)
             if hits.is_whole:
-                return [task._replace(is_retry=True)]
-            return [task._replace(window=half) for half in _halves(task.window)]
+                return [screening._replace(is_retry=True)]
+            return [screening._replace(window=half) for half in screening.window.halves()]
+
+        self._n_ahead = min(self._n_ahead + 1, self._most_ahead)
         self.outcomes += hits.outcomes
-        # Of the next n pairs, about `most` in `n_seen` can be among the best so far; fewer if the cuts began high.
-        self._n_seen += (area := _area(task.window))
-        expected, seen = self._n_seen // self._most, area // (len(hits.pairs) + self._good_hits // 16 + 1)
-        self._room = max(self._room, self._good_hits * max(expected, seen))
+        self._grow_windows(screening.window.area, len(hits.pairs))
         if len(hits.pairs):
-            self._waiting.append(_refits(task, hits))
-            if sum(len(refits.trait) for refits in self._waiting) >= _BATCH or len(self._waiting) >= 64:
-                self._keep_waiting()
+            self._waiting.append(_refits(screening, hits))
+            n_waiting = sum(len(refits.trait) for refits in self._waiting)
+            if n_waiting >= _BATCH or len(self._waiting) >= _MOST_WAITING:
+                self._keep_waiting_hits()
         return []
 
-    def _leading(self, hits: Hits) -> Hits:
-        """Enough of the best to fill each list, though a few fall short of their bounds."""
+    def _grow_windows(self, area: int, n_hits: int) -> None:
+        """Allow the area that should give the hits that are aimed at, after a window that had `n_hits` in `area` pairs.
+
+        Of the next pairs, about `n_wanted` in `n_pairs_seen` can be among the best so far. If the cuts began high there
+        are fewer, which the last window shows.
+        """
+        self._n_pairs_seen += area
+        expected_pairs_per_hit = self._n_pairs_seen // self._n_wanted
+        seen_pairs_per_hit = area // (n_hits + self._aimed_hits // 16 + 1)
+        pairs_per_hit = max(expected_pairs_per_hit, seen_pairs_per_hit)
+        self._largest_area = max(self._largest_area, self._aimed_hits * pairs_per_hit)
+
+    def _raise_cuts(self, screening: _Screening, hits: PairHits) -> None:
+        """Use some hits for the cuts alone. They are kept only when their window is done again."""
+        _, pairs_by_trait = self._judge(_refits(screening, self._leading(hits)))
+        for trait, pairs in pairs_by_trait.items():
+            self._best[trait].foresee(pairs.score)
+
+    def _leading(self, hits: PairHits) -> PairHits:
+        """If the hits have bounds, enough of the best to fill each list, though a few fall short of their bounds."""
         if hits.bounds is None:
             return hits
         chosen = []
-        for trait, best in enumerate(self._best):
-            own, n = np.flatnonzero(hits.pairs[:, 2] == trait), best.most + best.most // 8 + 8
-            chosen.append(own[np.argpartition(-hits.bounds[own], n)[:n]] if len(own) > n else own)
-        return hits._replace(pairs=hits.pairs[rows := np.concatenate(chosen)], sums=hits.sums[rows])
+        for trait, pairs in enumerate(self._best):
+            rows = np.flatnonzero(hits.pairs[:, 2] == trait)
+            enough = pairs.most + pairs.most // 8 + 8
+            if len(rows) > enough:
+                rows = rows[np.argpartition(-hits.bounds[rows], enough)[:enough]]
+            chosen.append(rows)
+        rows = np.concatenate(chosen)
+        return hits._replace(pairs=hits.pairs[rows], sums=hits.sums[rows])
 
-    def _keep_waiting(self) -> None:
-        if self._waiting:
-            outcomes, found = self._judge(Refits(*map(np.concatenate, zip(*self._waiting, strict=True))))
-            self._waiting = []
-            self.outcomes += outcomes
-            for number, pairs in found:
-                self._best[number].add(pairs)
+    def _keep_waiting_hits(self) -> None:
+        if not self._waiting:
+            return
+        joined = Refits(*(np.concatenate(arrays) for arrays in zip(*self._waiting, strict=True)))
+        outcomes, pairs_by_trait = self._judge(joined)
+        self._waiting = []
+        self.outcomes += outcomes
+        for trait, pairs in pairs_by_trait.items():
+            self._best[trait].add(pairs)
 
-    def _judge(self, hits: Refits) -> tuple[np.ndarray, list[tuple[int, Pairs]]]:
-        """The outcomes on the first trait, and for each trait the pairs that may reach its cut."""
+    def _judge(self, hits: Refits) -> tuple[np.ndarray, dict[int, Pairs]]:
+        """The count of each outcome on the first trait, and for each trait the pairs that may reach its cut."""
         judged = self._statistic.judge(hits, self._least)
-        good = np.flatnonzero((judged.outcome == 0) & (judged.stat >= self._least[hits.trait, judged.df]))
-        (a, b), trait = hits.indices[good].T, hits.trait[good]
-        pairs = Pairs(
-            np.minimum(a, b), np.maximum(a, b), self._statistic.scores(*(array[good] for array in judged[1:]))
-        )
+        is_tested = judged.outcome == OUTCOMES.index("tested")
+        passing = np.flatnonzero(is_tested & (judged.stat >= self._least[hits.trait, judged.df]))
+        visitor, owned = hits.indices[passing].T
+        scores = self._statistic.scores(judged.stat[passing], judged.df[passing], judged.df_resid[passing])
+        pairs = Pairs(np.minimum(visitor, owned), np.maximum(visitor, owned), scores)
+        traits = hits.trait[passing]
         outcomes = np.bincount(judged.outcome[hits.trait == 0], minlength=len(OUTCOMES))
-        return outcomes, [(number, pairs.take(trait == number)) for number in np.unique(trait).tolist()]
+        return outcomes, {trait: pairs.take(traits == trait) for trait in np.unique(traits).tolist()}
 
 
 def _coarse_share(recipe: Recipe, forced: bool | None) -> float:
@@ -150,18 +208,15 @@ def _coarse_share(recipe: Recipe, forced: bool | None) -> float:
     return recipe.n_traits if forced else 0
 
 
-def _refits(task: _Task, hits: Hits) -> Refits:
-    (i, j, trait), a, b = hits.pairs.T, task.visitors.traces, task.own.traces
-    sides = (a.indices, b.indices), (a.css, b.css), (a.sums, b.sums)
-    return Refits(trait, hits.sums, *(np.stack([of_a[i], of_b[j]], axis=1) for of_a, of_b in sides))
-
-
-def _area(window: Window) -> int:
-    return (window.bottom - window.top) * (window.right - window.left)
-
-
-def _halves(window: Window) -> tuple[Window, Window]:
-    top, bottom, left, right = window
-    if bottom - top > right - left:
-        return window._replace(top=(top + bottom) // 2), window._replace(bottom=(top + bottom) // 2)
-    return window._replace(left=(left + right) // 2), window._replace(right=(left + right) // 2)
+def _refits(screening: _Screening, hits: PairHits) -> Refits:
+    """Put each hit's sums beside the traces of its two markers."""
+    rows, columns, traits = hits.pairs.T
+    visitors = screening.visitors.traces
+    owned = screening.owned.traces
+    return Refits(
+        trait=traits,
+        sums=hits.sums,
+        indices=np.stack([visitors.indices[rows], owned.indices[columns]], axis=1),
+        css=np.stack([visitors.css[rows], owned.css[columns]], axis=1),
+        marker_sums=np.stack([visitors.sums[rows], owned.sums[columns]], axis=1),
+    )

@@ -1,8 +1,8 @@
-"""What the engine asks of a test of pairs, and what it gives it."""
+"""What the engine asks of a test of pairs, and what the engine gives to the test."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from enum import Enum
+from enum import Enum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,8 +14,22 @@ from ...stats.pair_fits import PairFits
 from .setting import Setting
 
 Columns = dict[str, np.ndarray]
-Trait = Enum("Trait", "NUMBER STATUS EITHER")  # what a test takes
-Adjusts = Enum("Adjusts", "NOTHING REGRESSION TEST")  # what covariates do: the second is the regression beside the test
+
+
+class Trait(Enum):
+    """The kind of trait that a test takes."""
+
+    NUMBER = auto()
+    STATUS = auto()  # cases and controls
+    EITHER = auto()
+
+
+class Adjusts(Enum):
+    """What the covariates adjust."""
+
+    NOTHING = auto()
+    REGRESSION = auto()  # only the regression that is reported beside the test
+    TEST = auto()
 
 
 class Traces(NamedTuple):
@@ -23,7 +37,7 @@ class Traces(NamedTuple):
 
     indices: np.ndarray
     levels: np.ndarray  # as in `Side`, unpadded
-    css: np.ndarray
+    css: np.ndarray  # the centred sum of squares
     sums: np.ndarray  # markers x the statistic's columns
 
 
@@ -31,8 +45,8 @@ class Refits(NamedTuple):
     """A screen's hits, with a row in each array for each of them."""
 
     trait: np.ndarray
-    sums: np.ndarray  # as in `Hits`
-    indices: np.ndarray  # hits x 2: the visitor and the own marker
+    sums: np.ndarray  # as in `PairHits`
+    indices: np.ndarray  # hits x 2: the visitor and the owned marker
     css: np.ndarray  # hits x 2
     marker_sums: np.ndarray  # hits x 2 x the statistic's columns
 
@@ -41,37 +55,43 @@ class Judged(NamedTuple):
     """Float64 results for a screen's hits."""
 
     outcome: np.ndarray  # a place in OUTCOMES
-    stat: np.ndarray  # its size
+    stat: np.ndarray  # the size of the statistic
     df: np.ndarray
     df_resid: np.ndarray
 
 
 def outcomes_of(is_linked: np.ndarray | bool, is_aliased: np.ndarray) -> np.ndarray:
-    return np.where(is_linked, OUTCOMES.index("high_ld"), np.where(is_aliased, OUTCOMES.index("aliased"), 0))
+    """Each pair's place in OUTCOMES. High LD is the reason if both apply."""
+    unless_linked = np.where(is_aliased, OUTCOMES.index("aliased"), OUTCOMES.index("tested"))
+    return np.where(is_linked, OUTCOMES.index("high_ld"), unless_linked)
 
 
 def shuffled(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
-    """A trait that is permuted as it is."""
+    """The trait's values in some order of the samples, for a test that permutes the values and not residuals."""
     return setting.values if order is None else setting.values[order]
 
 
 class Statistic(ABC):
-    """One test, for one model and a few traits. Those are rows, as `trait` gives them."""
+    """One test, for one model and a few traits. `traits` has a row for each, as the method `trait` gives it."""
 
     recipe: Recipe
-    most_traits: int  # that are worth a scan together
-    label, has_p = "F", True
-    takes, adjusts = Trait.NUMBER, Adjusts.TEST
+    most_traits: int  # how many traits are worth scanning together
+    label = "F"  # the statistic's name in tables
+    has_p = True
+    takes = Trait.NUMBER
+    adjusts = Adjusts.TEST
     imputes = False  # whether a missing call is its marker's mean, which also lets the test take dosages
-    own_columns: Mapping[str, str] = MappingProxyType({})  # that it adds to a table of pairs, with their types
+    own_columns: Mapping[str, str] = MappingProxyType({})  # what it adds to a table of pairs, with the types
 
     def __init__(self, setting: Setting, model: Model, traits: np.ndarray) -> None:
-        self.setting, self.model, self.traits = setting, model, traits
+        self.setting = setting
+        self.model = model
+        self.traits = traits
 
     @staticmethod
     @abstractmethod
     def trait(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
-        """The row for the trait itself, or for it with its samples in another order."""
+        """The row for the trait itself, or for the trait with its samples in another order."""
 
     @property
     def doubt(self) -> str:
@@ -80,7 +100,7 @@ class Statistic(ABC):
 
     @property
     def n_candidates(self) -> int:
-        """How many pairs such a scan keeps at first, for each that is wanted."""
+        """How many pairs a scan with a `doubt` keeps at first, for each pair that is wanted."""
         return 20
 
     def columns(self) -> np.ndarray:
@@ -93,7 +113,7 @@ class Statistic(ABC):
 
     @abstractmethod
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
-        """A statistic under `least` (traits x df) need not be precise."""
+        """Test a screen's hits from their sums. A statistic under `least` (traits x df) need not be precise."""
 
     @abstractmethod
     def scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
@@ -104,15 +124,15 @@ class Statistic(ABC):
         """For each score and each df, a statistic that no pair with that score is under."""
 
     def cuts(self, least: np.ndarray) -> np.ndarray:
-        """The same, as the screen takes it."""
+        """The statistics of `least`, in the form that the screen takes."""
         return least
 
     @abstractmethod
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        """The test of some pairs, from the store."""
+        """The test of some pairs, from their genotypes in the store."""
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
-        """Its own columns for the pairs that are reported, and any others that `fit` does not fill."""
+        """For the pairs that are reported: the test's added columns, and any others that `fit` does not fill."""
         return {}
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -120,10 +140,14 @@ class Statistic(ABC):
         return np.empty((0, self.model.n))
 
     def slots(self, groups: np.ndarray, group_step: int = GROUP_STEP) -> Slots:
+        """Sort the analysed samples by their `groups`, and begin each group at a multiple of `group_step`."""
         sizes = np.bincount(groups)
-        edges = np.append(0, np.cumsum(sizes + -sizes % group_step)).astype(np.int32)
+        padded_sizes = sizes + -sizes % group_step
+        edges = np.append(0, np.cumsum(padded_sizes)).astype(np.int32)
+        padding_before = edges[:-1] - (sizes.cumsum() - sizes)  # for each group
         order = np.argsort(groups, kind="stable")
-        samples = np.full(edges[-1] + -edges[-1] % SLOT_STEP, -1, np.int32)
-        gaps = edges[:-1] - (sizes.cumsum() - sizes)
-        samples[np.arange(len(order)) + gaps[groups[order]]] = np.flatnonzero(self.setting.analysed)[order]
+        filled_slots = np.arange(len(order)) + padding_before[groups[order]]
+        n_slots = edges[-1] + -edges[-1] % SLOT_STEP
+        samples = np.full(n_slots, -1, np.int32)
+        samples[filled_slots] = np.flatnonzero(self.setting.analysed)[order]
         return Slots(samples, edges, sizes)
