@@ -123,6 +123,15 @@ def test_distances_equal_scipys(metric, dosages, mode):
         np.testing.assert_allclose(found, squareform(pdist(table, distance)), rtol=1e-12)
 
 
+def test_a_dry_run_of_dist_checks_the_memory_and_writes_nothing(sim, tmp_path):
+    options = {"dry_run": True, "mode": "cpu", "out": tmp_path / "run", "quiet": True}
+    for genotypes in (sim / "genotypes.h5", population(0)[0]):
+        result = plm_cluster.dist(genotypes, **options)
+        assert result.dist.empty and result.run["n_markers"] and not options["out"].exists()
+        with pytest.raises(InputError, match="of host memory"):
+            plm_cluster.dist(genotypes, **options, host_memory="100k")
+
+
 def test_the_commands_need_no_genotypes_for_traits(tmp_path):
     population(0)[1].to_csv(pheno := tmp_path / "p.csv", index_label="id")
     done = plm("fit", "--pheno", pheno, "--trait", "z", "--covariates", "y", "-o", tmp_path / "fit")

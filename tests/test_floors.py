@@ -23,7 +23,7 @@ FLOORS = [
     "__init__ __main__",
 ]
 FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
-NOT_YET_APART = ("methods/pairs", "methods/kinship", "methods/correlations")
+NOT_YET_APART = ("methods/pairs",)
 ONLY_IN = {
     "mpi4py": ("comm",),
     "h5py": ("store/",),
@@ -50,7 +50,7 @@ def test_modules_import_only_from_below():
             if top == "plm_cluster" and not name.as_posix().startswith(NOT_YET_APART):
                 assert rest[0] == name.parts[0] or FLOOR[rest[0]] < FLOOR[name.parts[0]], (name, rest)
             if rest[:1] == ["alignment"] and top == "plm_cluster":
-                assert name.parts[0] == "alignment" or name.as_posix() == "commands/align"
+                assert name.parts[0] == "alignment" or name.as_posix().startswith("commands/align")
             assert name.as_posix().startswith(ONLY_IN.get(top, "")), (name, top)
 
 

@@ -7,6 +7,7 @@ import shutil
 import threading
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import plm_cluster
@@ -26,6 +27,7 @@ RUNS = {
     "scan": ("scan", {"trait": "trait,noisy,noise", "permutations": 20}),
     "resample": ("resample", {"replicates": 4, "steps": 3, "enter": 1}),
     "kinship": ("kinship", {"pheno": None, "trait": None, "chrom": ()}),
+    "dist": ("dist", {"pheno": None, "trait": None, "chrom": (), "metric": "ibs"}),
     "linear": ("epistasis", {"trait": "trait,noisy", "top": 20, "permutations": 1, "pair_steps": 2, "chrom": 1}),
     "one set": ("epistasis", {"top": 20, "set1": ["m3", "m800"], "chrom": ()}),
     "boost": ("epistasis", {"trait": "status", "test": "boost", "top": 20}),
@@ -73,6 +75,36 @@ def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_pat
         shares.append(int(describe(tmp_path / "run")["done"].partition("%")[0]))
     assert len(set(shares)) > 1 and shares == sorted(shares)
     assert_same_run(tmp_path / "run", tmp_path / "plain")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "maximum", "minkowski", "ibs"])
+@pytest.mark.parametrize("are_dosages", [False, True])
+def test_distances_in_parts_or_after_a_stop_are_those_of_one_run(metric, are_dosages, mode, tmp_path, monkeypatch):
+    """There are three blocks. The markers are rare enough that the maximum differs among pairs and among parts."""
+    rng = np.random.default_rng(0)
+    values = rng.binomial(2, rng.choice([0.001, 0.02], 700), size=(12, 700)).astype(float)
+    if are_dosages:
+        values = np.round(values * rng.uniform(0.5, 1, values.shape), 3)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    values[0, :350] = values[1, 350:] = np.nan  # These two samples share no marker.
+    store = plm_cluster.convert(values, out=tmp_path / "genotypes.h5", quiet=True)
+    options = {"genotypes": store, "metric": metric, "max_missing": 0.2, "mode": mode, "quiet": True}
+    if metric == "minkowski":
+        options["power"] = 2.5
+    monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
+    whole = plm_cluster.dist(**options, out=tmp_path / "whole")
+    assert whole.dist.isna().sum().sum() == 2 and whole.run["markers_left_out"]["max_missing"]
+
+    for part in ("3/3", "1/3", "2/3"):
+        plm_cluster.dist(**options, part=part, out=tmp_path / "parts")
+    merged = plm_cluster.merge(tmp_path / "parts", quiet=True)
+    for done in ("73%", "99%"):  # The second stop comes once the sum is complete.
+        assert stopped(monkeypatch, 0, plm_cluster.dist, **options, out=tmp_path / "stopped")
+        assert describe(tmp_path / "stopped")["done"].startswith(done)
+    continued = plm_cluster.dist(**options, out=tmp_path / "stopped")
+    for name, result in (("parts", merged), ("stopped", continued)):
+        assert_same_run(tmp_path / name, tmp_path / "whole")
+        np.testing.assert_allclose(result.dist, whole.dist, rtol=1e-12)
 
 
 @pytest.fixture
@@ -174,6 +206,7 @@ def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, 
         ("scan", {"trait": "a,b", "permutations": 19, "max_p": 0.05}),
         ("resample", {"trait": "a", "replicates": 3, "steps": 2, "enter": 1}),
         ("kinship", {"components": 2}),
+        ("dist", {"metric": "manhattan"}),
         ("align", {"both": True}),
     ],
 )

@@ -5,29 +5,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..engine.machine import Machine
 from ..engine.products import Unpacker, product_backend
 from ..engine.reader import read_codes
-from ..errors import InputError, count, some
+from ..errors import InputError, some
 from ..formats.phenotypes import SampleTable, read_samples_table
-from ..methods.correlations import MAX_PAIRS_ALONE, MAX_ROWS, correlations, pairs_alone
+from ..genotypes import Samples
+from ..methods.correlations import (
+    MAX_PAIRS_ALONE,
+    MAX_ROWS,
+    Correlations,
+    correlations_by_products,
+    pairs_alone,
+    rank_correlations,
+)
 from ..methods.left_out import tallied
 from ..options import CorOptions
 from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Command, Results
 from ..run.job import Job
+from ..store import Store
 from ..study.designs import check_id_column, holder_of
 from ..study.inputs import SampleInputs, open_genotypes, open_samples
 from ..study.samples import sifted, unwanted_samples
-from ..tables.labels import marker_columns
-from ..tsv import table_text
+from ..tables.correlations import COR, CorrelationTable
+from ..tables.labels import TEXT, marker_columns
 from .sample_command import SampleStudy
 
-COR = "cor.tsv"
-_SHOWN, _PIECE_ROWS = 10, 1 << 17
+_MATRICES_ON_DEVICE = 1  # of rows x rows
+_MATRICES_ON_HOST = 12
 
 
-class CorCommand(Command[Results]):
+class CorCommand(Command[Correlations]):
+    """The rows that are correlated are traits if there is --pheno, and otherwise markers."""
+
     name = "cor"
     files = COR, LEFT_OUT, CONVERTED
 
@@ -42,99 +52,125 @@ class CorCommand(Command[Results]):
             )
 
     @classmethod
-    def open_inputs(cls, job: Job) -> Any:
-        return open_genotypes(job, expand=True) if job.options.pheno is None else open_samples(job)
+    def open_inputs(cls, job: Job) -> SampleInputs:
+        if job.options.pheno is not None:
+            return open_samples(job)
+        inputs = open_genotypes(job, expand=True)
+        return SampleInputs(inputs.files, inputs.checksums, inputs.store, inputs.store.samples)
 
-    def __init__(self, job: Job, inputs: Any) -> None:
+    def __init__(self, job: Job, inputs: SampleInputs) -> None:
         self._job = job
-        self._inputs = inputs
-        self._samples = SampleStudy(job, inputs.store, are_paired=False) if job.options.pheno is None else None
+        self._method: str = job.options.method
+        self._rows: _TraitRows | _MarkerRows
+        if job.options.pheno is not None:
+            self._rows = _TraitRows(job, inputs.samples)
+        else:
+            assert inputs.store
+            self._rows = _MarkerRows(job, inputs.store)
+        self._is_alone = pairs_alone(self._rows.values, self._method)
+        n_alone = np.count_nonzero(self._is_alone)
+        if n_alone > MAX_PAIRS_ALONE:
+            raise InputError(
+                f"--method {self._method} would rank {n_alone:,} pairs one by one, "
+                f"and the limit is {MAX_PAIRS_ALONE:,}. Choose fewer, or use pearson."
+            )
 
-    def compute(self) -> Results:
+    def compute(self) -> Correlations:
         job = self._job
-        if self._samples:
-            return _of_markers(job, job.options, self._samples, job.machine)
-        return _of_traits(job, job.options, self._inputs, job.machine)
+        values = self._rows.values
+        opening = product_backend(
+            job.machine, job.options.mode, len(values), _MATRICES_ON_DEVICE, _MATRICES_ON_HOST, job.log
+        )
+        with opening as backend, job.computing():
+            found = correlations_by_products(values, self._method, backend)
+            pairs = np.argwhere(self._is_alone & ~np.isnan(found.r))
+            if self._method != "pearson":
+                with job.log.progress("Ranking", len(job.comm.share(len(pairs))), "pairs") as done:
+                    found.r[pairs[:, 0], pairs[:, 1]] = rank_correlations(values, pairs, self._method, job.comm, done)
+        return found
 
     def ranks(self) -> list[dict[str, Any]]:
-        return self._samples.ranks() if self._samples else self._job.machine.usage(None)
+        return self._rows.ranks()
 
-    def finish(self, found: Results) -> Results:
-        return found
+    def finish(self, found: Correlations) -> Results:
+        job = self._job
+        table = CorrelationTable(found, self._rows.labels())
+        table.report(job.log)
+        job.write_text(COR, table.texts())
+        returned = pd.DataFrame() if job.is_for_shell else table.whole()
+        return Results({}, self._rows.finish(), self._rows.resolved(), {COR: returned})
 
 
 COMMAND = CorCommand
 
 
-def _of_traits(job: Job, options: CorOptions, inputs: SampleInputs, machine: Machine) -> Results:
-    samples = inputs.samples
-    cells = read_samples_table(options.pheno, "pheno", options.id_column, options.sheet, job.log)
-    check_id_column(options, [cells])
-    table = SampleTable(
-        cells, "pheno", samples, options.id_column, options.missing_value, job.log, options.average_repeats
-    )
-    names = (
-        [name for name in table.columns if table.is_trait(name)]
-        if options.trait in ((), ("all",))
-        else list(options.trait)
-    )
-    _check_count(len(names), "traits", "--trait")
-    job.log.say(f"Traits: {some(names, 12)}.")
-    analysed, left_out, _ = sifted(
-        len(samples), unwanted_samples(options, samples, job.log) | {"no_phenotype_row": ~table.has_row}
-    )
-    values = np.array([holder_of([table], name).numbers(name)[analysed] for name in names])
-    found = _table(job, options, machine, values, pd.DataFrame({"trait": names}, dtype="string"))
-    facts = {"n": int(analysed.sum()), "samples_left_out": left_out}
-    return Results({}, facts, {"trait": names, "threads": machine.threads}, {COR: found})
+class _TraitRows:
+    """The traits of --pheno. `values` is traits x the analysed samples."""
+
+    def __init__(self, job: Job, samples: Samples) -> None:
+        self._job = job
+        options: CorOptions = job.options
+        cells = read_samples_table(options.pheno, "pheno", options.id_column, options.sheet, job.log)
+        check_id_column(options, [cells])
+        table = SampleTable(
+            cells, "pheno", samples, options.id_column, options.missing_value, job.log, options.average_repeats
+        )
+        if options.trait in ((), ("all",)):
+            self._names = [name for name in table.columns if table.is_trait(name)]
+        else:
+            self._names = list(options.trait)
+        _check_count(len(self._names), "traits", "--trait")
+        job.log.say(f"Traits: {some(self._names, 12)}.")
+        reasons = unwanted_samples(options, samples, job.log) | {"no_phenotype_row": ~table.has_row}
+        self._samples = sifted(len(samples), reasons)
+        self.values = np.array([holder_of([table], name).numbers(name)[self._samples.analysed] for name in self._names])
+
+    def labels(self) -> pd.DataFrame:
+        return pd.DataFrame({"trait": self._names}, dtype=TEXT)
+
+    def ranks(self) -> list[dict[str, Any]]:
+        return self._job.machine.usage(None)
+
+    def finish(self) -> dict[str, Any]:
+        """Give the facts for run.json."""
+        return {"n": int(self._samples.analysed.sum()), "samples_left_out": self._samples.left_out}
+
+    def resolved(self) -> dict[str, Any]:
+        return {"trait": self._names, "threads": self._job.threads}
 
 
-def _of_markers(job: Job, options: CorOptions, study: SampleStudy, machine: Machine) -> Results:
-    _check_count(study.study.chosen.total, "markers", "--extract or --chrom")
-    store, mine = study.study.store, study.study.chosen.mine
-    unpacker = Unpacker(machine.backend, store, study.analysed, options.max_missing, options.min_maf)
-    unpacker.read(mine)
-    is_used = unpacker.reasons < 0
-    tally = tallied(job.comm, mine[~is_used], unpacker.reasons[~is_used])
-    study.n_used(tally["left_out"])
-    indices = np.concatenate(job.comm.allgather(mine[is_used]))
-    values = store.coding.decode(read_codes(store, indices)[:, study.analysed])
-    found = _table(
-        job,
-        options,
-        machine,
-        values,
-        marker_columns(store, study.study.map, indices)[["marker", "index", "chrom", "pos"]],
-    )
-    return Results({}, study.finish(tally), {"threads": machine.threads}, {COR: found})
+class _MarkerRows:
+    """The chosen markers that pass the filters. `values` is markers x the analysed samples, and every rank has all."""
+
+    def __init__(self, job: Job, store: Store) -> None:
+        self._job = job
+        self._samples = SampleStudy(job, store, are_paired=False)
+        analysed = self._samples.analysed
+        chosen = self._samples.study.chosen
+        _check_count(chosen.total, "markers", "--extract or --chrom")
+        unpacker = Unpacker(job.machine.backend, store, analysed, job.options.max_missing, job.options.min_maf)
+        unpacker.read(chosen.mine)
+        is_used = unpacker.reasons < 0
+        self._tally = tallied(job.comm, chosen.mine[~is_used], unpacker.reasons[~is_used])
+        self._samples.check_some_are_left(self._tally["left_out"])
+        self._indices = np.concatenate(job.comm.allgather(chosen.mine[is_used]))
+        self.values = store.coding.decode(read_codes(store, self._indices)[:, analysed])
+
+    def labels(self) -> pd.DataFrame:
+        study = self._samples.study
+        return marker_columns(study.store, study.map, self._indices)[["marker", "index", "chrom", "pos"]]
+
+    def ranks(self) -> list[dict[str, Any]]:
+        return self._samples.ranks()
+
+    def finish(self) -> dict[str, Any]:
+        """Say and write who was left out, and give the facts for run.json."""
+        return self._samples.finish(self._tally)
+
+    def resolved(self) -> dict[str, Any]:
+        return {"threads": self._job.threads}
 
 
 def _check_count(n: int, what: str, option: str) -> None:
     if not 2 <= n <= MAX_ROWS:
         raise InputError(f"`plm cor` takes 2 to {MAX_ROWS:,} {what}, and was given {n:,}. Choose them with {option}.")
-
-
-def _table(job: Job, options: CorOptions, machine: Machine, values: np.ndarray, labels: pd.DataFrame) -> pd.DataFrame:
-    if (n_alone := int(pairs_alone(values, options.method).sum())) > MAX_PAIRS_ALONE:
-        raise InputError(
-            f"--method {options.method} would rank {n_alone:,} pairs one by one, and the limit is {MAX_PAIRS_ALONE:,}. "
-            "Choose fewer, or use pearson."
-        )
-    with product_backend(machine, options.mode, len(values), 1, 12, job.log) as backend, job.computing():
-        n, r = correlations(values, options.method, backend, job.comm, job.log)
-    first, second = np.triu_indices(len(values), 1)
-    n, r, sides = n[first, second], r[first, second], [labels.add_suffix(side) for side in "12"]
-
-    def rows(which: slice | np.ndarray) -> pd.DataFrame:
-        both = (side.take(own[which]).reset_index(drop=True) for side, own in zip(sides, (first, second), strict=True))
-        return pd.concat(both, axis=1).assign(
-            n=n[which], r=r[which], **{"r2": r[which] ** 2} if "marker" in labels else {}
-        )
-
-    shown = rows(pd.Series(np.abs(r).round(9)).nlargest(_SHOWN).index.to_numpy())
-    shown = shown[[sides[0].columns[0], sides[1].columns[0], "n", "r"]]
-    job.log.say(f"\nThe strongest of {count(len(r), 'correlation')}:")
-    job.log.table(list(shown), ([*row[:3], f"{row[3]:.4f}"] for row in shown.to_numpy(object)))
-    starts = range(0, max(len(r), 1), _PIECE_ROWS)
-    job.write_text(COR, (table_text(rows(slice(start, start + _PIECE_ROWS)), not start) for start in starts))
-    return pd.DataFrame() if job.is_for_shell else rows(slice(None))

@@ -1,61 +1,54 @@
-"""`dist`: write the distances between samples."""
+"""`dist`: sum the samples' differences, over a stretch of the markers in each part, and write their distances."""
 
-from typing import Any
-
-import numpy as np
-
-from ..engine.products import Unpacker, product_backend
 from ..errors import InputError
-from ..methods.distances import Distances
-from ..methods.left_out import Tally
+from ..methods.distances import DifferenceEntry, Metric, difference_sum, distance_matrix, joined_differences
+from ..methods.marker_sums import counts_of
 from ..options import DistOptions
 from ..results import CONVERTED, LEFT_OUT
-from ..run.command import Command, Results
+from ..run.command import Results
 from ..run.job import Job
-from ..study.inputs import StoreInputs, open_genotypes
-from ..tsv import matrix_lines
-from .sample_command import SampleStudy
+from ..run.ledger import Checkpoint
+from ..study.inputs import StoreInputs
+from .matrix_command import MatrixCommand
 
 DIST = "dist.tsv"
 
 
-class DistCommand(Command[tuple[np.ndarray, Tally]]):
+class DistCommand(MatrixCommand[DifferenceEntry]):
+    """There is one sum, and only the root's entry counts."""
+
     name = "dist"
     files = DIST, LEFT_OUT, CONVERTED
+    matrices_on_device = 3
+    matrices_on_host = 8
 
     @classmethod
     def check(cls, options: DistOptions) -> None:
         if (options.metric == "minkowski") != (options.power is not None):
             raise InputError("--metric minkowski and --power go together. Give both, or neither.")
 
-    @classmethod
-    def open_inputs(cls, job: Job) -> StoreInputs:
-        return open_genotypes(job, expand=True)
-
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
-        self._job = job
-        self._samples = SampleStudy(job, inputs.store)
+        super().__init__(job, inputs)
+        self._metric = Metric.named(job.options.metric, job.options.power)
+        self._unpacker = self.open_unpacker()
 
-    def compute(self) -> tuple[np.ndarray, Tally]:
-        job = self._job
-        options = job.options
-        study = self._samples.study
-        n = len(self._samples.labels)
-        backend = job.resources.enter_context(product_backend(job.machine, options.mode, n, 3, 8, job.log))
-        unpacker = Unpacker(backend, study.store, self._samples.analysed, options.max_missing, options.min_maf)
-        distances = Distances(unpacker, options.metric, options.power)
-        with job.computing(), job.log.progress("Comparing", len(study.chosen.mine), "markers") as done:
-            matrix, left_out, keys = distances.of(study.chosen.mine, job.comm, done)
-        return matrix, Tally(left_out=left_out, left_out_keys=keys)
+    def compute(self) -> DifferenceEntry:
+        markers = self.stretch_of(self.samples.study.all_chosen())
+        with self.job.computing(), self.job.log.progress("Comparing", len(markers), "markers") as done:
+            return self.summed(difference_sum(self._unpacker, self._metric), markers, self._checkpoint(), done)
 
-    def ranks(self) -> list[dict[str, Any]]:
-        return self._samples.ranks()
+    def merge(self) -> DifferenceEntry:
+        with self.job.computing():
+            return joined_differences(self._checkpoint().pieces(), self._metric)
 
-    def finish(self, found: tuple[np.ndarray, Tally]) -> Results:
-        matrix, tally = found
-        self._job.write_text(DIST, matrix_lines(self._samples.labels, matrix))
-        facts = self._samples.finish(tally)
-        return Results({}, facts, {"threads": self._job.threads}, {DIST: self._samples.returned(matrix)})
+    def finish(self, found: DifferenceEntry) -> Results:
+        counts = self.job.comm.broadcast(counts_of(found))
+        coding = self._unpacker.coding
+        table = self.write_matrix(DIST, lambda: distance_matrix(found, self._metric, coding, self.n_samples))
+        return Results({}, self.samples.finish(counts), {"threads": self.job.threads}, {DIST: table})
+
+    def _checkpoint(self) -> Checkpoint:
+        return self.job.checkpoint().sub(self.name)
 
 
 COMMAND = DistCommand

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..engine.products import MAX_SQUARE
 from ..errors import InputError, count
@@ -22,7 +21,8 @@ def wanted_samples(job: Job, samples: Samples, are_paired: bool) -> ChosenSample
     chosen = sifted(len(samples), unwanted_samples(job.options, samples, job.log))
     n = int(chosen.analysed.sum())
     if n < 2:
-        raise InputError(f"There is {'only one' if n else 'no'} sample to analyse. Check --keep and --remove.")
+        how_many = "only one" if n else "no"
+        raise InputError(f"There is {how_many} sample to analyse. Check --keep and --remove.")
     if are_paired and n > MAX_SQUARE:
         raise InputError(
             f"There are {n:,} samples, and the limit for a matrix of them is {MAX_SQUARE:,}. Choose some with --keep."
@@ -31,7 +31,7 @@ def wanted_samples(job: Job, samples: Samples, are_paired: bool) -> ChosenSample
 
 
 class SampleStudy:
-    """Making one, and its methods, are collective."""
+    """The chosen samples and markers of a store. Making one is collective, and so are `ranks` and `finish`."""
 
     def __init__(self, job: Job, store: Store, are_paired: bool = True) -> None:
         self.job = job
@@ -39,26 +39,20 @@ class SampleStudy:
         self.analysed = self.study.samples.analysed
         self.labels: list[str] = np.array(store.samples.labels, object)[self.analysed].tolist()
 
-    def n_used(self, left_out: Mapping[str, int]) -> int:
-        n = self.study.chosen.total - sum(left_out.values())
-        if not n:
+    def check_some_are_left(self, left_out: Mapping[str, int]) -> None:
+        """`left_out` counts, by reason, the chosen markers that the filters left out."""
+        if sum(left_out.values()) == self.study.chosen.total:
             raise InputError(f"No marker is left to use. Left out were: {reasons_text(left_out)}. Loosen the filters.")
-        return n
 
     def ranks(self) -> list[dict[str, Any]]:
         return self.job.machine.usage(None, markers=len(self.study.chosen.mine))
-
-    def returned(self, matrix: np.ndarray) -> pd.DataFrame:
-        """The root's matrix of samples x samples, as a Python caller gets it."""
-        if self.job.is_for_shell:
-            return pd.DataFrame()
-        return pd.DataFrame(self.job.comm.broadcast(matrix), self.labels, self.labels, copy=False)
 
     def finish(self, tally: Tally) -> dict[str, Any]:
         """Say and write who was left out, and give the facts for run.json."""
         job = self.job
         study = self.study
-        n_used = self.n_used(tally["left_out"])
+        self.check_some_are_left(tally["left_out"])
+        n_used = study.chosen.total - sum(tally["left_out"].values())
         counts = {
             "samples_left_out": study.samples.left_out,
             "markers_left_out": study.chosen.left_out | tally["left_out"],

@@ -1,58 +1,102 @@
-"""Correlations between rows of values, each pair over the samples that have both."""
+"""Correlations between rows of values, each pair of rows over the samples that have both.
+
+`values` is rows x samples, with NaN where a value is missing. A row is a trait or a marker.
+
+Matrix products give Pearson's r for all the pairs at once. Spearman's is Pearson's r of the ranks, so products give
+that too where two rows have the same gaps. If the gaps differ, the rows must be ranked again over the samples that they
+share. Those pairs, and all the pairs for Kendall's tau-b, are done one by one.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Backend
+from ..backends.base import Array, Backend
 from ..comm import Comm
 from ..engine.products import symmetric
-from ..log import Log
 
-MAX_ROWS, MAX_PAIRS_ALONE = 5000, 1_000_000
+MAX_ROWS = 5000
+MAX_PAIRS_ALONE = 1_000_000
+_LEAST_SPREAD = 1e-12  # as a share of the sum of squares; a row with less is constant but for rounding error
+
+
+class Correlations(NamedTuple):
+    """Both are rows x rows."""
+
+    n: np.ndarray  # the samples that have both values
+    r: np.ndarray  # holds above the diagonal, and is NaN where either row is constant over those samples
 
 
 def pairs_alone(values: np.ndarray, method: str) -> np.ndarray:
-    """Flags, above the diagonal, for the pairs that no product gives: ranks depend on a pair's shared samples."""
-    gaps = np.unique(np.packbits(np.isnan(values), axis=1), axis=0, return_inverse=True)[1].ravel()
-    return np.triu((gaps[:, None] != gaps) * (method == "spearman") | (method == "kendall"), 1)
+    """Rows x rows: a flag, above the diagonal, for each pair that must be done by itself."""
+    if method == "spearman":
+        gaps = np.packbits(np.isnan(values), axis=1)
+        pattern_of_row = np.unique(gaps, axis=0, return_inverse=True)[1].ravel()
+        is_alone = pattern_of_row[:, None] != pattern_of_row
+    else:
+        is_alone = np.full((len(values), len(values)), method == "kendall")
+    return np.triu(is_alone, 1)
 
 
-def correlations(
-    values: np.ndarray, method: str, backend: Backend, comm: Comm, log: Log
-) -> tuple[np.ndarray, np.ndarray]:
-    """Collective. The matrices of n and r. r holds above the diagonal, and is NaN where either row is constant."""
+def correlations_by_products(values: np.ndarray, method: str, backend: Backend) -> Correlations:
+    """For the `pairs_alone`, r only shows whether the pair has a correlation at all."""
     if method == "pearson":
         return _pearson(values, backend)
     from scipy import stats  # which is slow to import
 
-    n, r = _pearson(stats.rankdata(values, axis=1, nan_policy="omit"), backend)
-    pairs = np.argwhere(pairs_alone(values, method) & ~np.isnan(r))
-    found, mine = [], comm.share(len(pairs))
-    with log.progress("Ranking", len(mine), "pairs") as done:
-        for pair in pairs[mine.start : mine.stop]:
-            both = values[pair][:, ~np.isnan(values[pair]).any(axis=0)]
-            found.append(
-                stats.kendalltau(*both).statistic
-                if method == "kendall"
-                else np.corrcoef(stats.rankdata(both, axis=1))[0, 1]
-            )
-            done(1)
-    r[tuple(pairs.T)] = np.concatenate(comm.allgather(found))
-    return n, r
+    return _pearson(stats.rankdata(values, axis=1, nan_policy="omit"), backend)
 
 
-def _pearson(values: np.ndarray, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
-    known = ~np.isnan(values)
-    means = np.nansum(values, axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
-    centred = np.where(known, values - means, 0)
-    x, xx, ones = (backend.to_backend(np.ascontiguousarray(own.T, np.float64)) for own in (centred, centred**2, known))
+def rank_correlations(
+    values: np.ndarray, pairs: np.ndarray, method: str, comm: Comm, done: Callable[[int], object]
+) -> np.ndarray:
+    """Collective. Spearman's or Kendall's correlation for each of the `pairs`, which is pairs x 2 numbers of rows.
 
-    def product(*factors: np.ndarray) -> np.ndarray:
-        backend.add_product(total := backend.to_backend(np.zeros((len(values),) * 2)), *factors)
+    The ranks share the pairs, and `done` counts those of this rank.
+    """
+    from scipy import stats
+
+    mine = comm.share(len(pairs))
+    found = []
+    for pair in pairs[mine.start : mine.stop]:
+        two_rows = values[pair]
+        shared = two_rows[:, ~np.isnan(two_rows).any(axis=0)]
+        if method == "kendall":
+            found.append(stats.kendalltau(*shared).statistic)
+        else:
+            found.append(np.corrcoef(stats.rankdata(shared, axis=1))[0, 1])
+        done(1)
+    return np.concatenate(comm.allgather(found))
+
+
+def _pearson(values: np.ndarray, backend: Backend) -> Correlations:
+    """r = (Σxy - Σx Σy / n) / sqrt(Σx² - (Σx)² / n) / sqrt(Σy² - (Σy)² / n), over each pair's n samples.
+
+    X is samples x rows with 0 for a missing value, and C flags the known values. Then n is C'C, Σxy is X'X, Σx is X'C
+    and Σx² is (X²)'C. The sums of y are the transposes of those of x. Centring X first keeps the differences accurate.
+    """
+    is_known = ~np.isnan(values)
+    n_known = is_known.sum(axis=1, keepdims=True)
+    means = np.nansum(values, axis=1, keepdims=True) / np.maximum(n_known, 1)
+    centred = np.where(is_known, values - means, 0)
+
+    def by_sample(rows: np.ndarray) -> Array:
+        return backend.to_backend(np.ascontiguousarray(rows.T, np.float64))
+
+    def product(*factors: Array) -> np.ndarray:
+        total = backend.to_backend(np.zeros((len(values), len(values))))
+        backend.add_product(total, *factors)
         return backend.to_host(total)
 
-    n, sums, squares = symmetric(product(ones)), product(x, ones), product(xx, ones)
-    spread = squares - sums**2 / np.maximum(n, 1)
-    spread = np.sqrt(np.where(spread > 1e-12 * squares, spread, np.nan))
-    return n.astype(np.int64), np.clip(
-        (symmetric(product(x)) - sums * sums.T / np.maximum(n, 1)) / spread / spread.T, -1, 1
-    )
+    x = by_sample(centred)
+    known = by_sample(is_known)
+    n = symmetric(product(known))
+    sum_x = product(x, known)
+    sum_xx = product(by_sample(centred**2), known)
+    sum_xy = symmetric(product(x))
+
+    spread = sum_xx - sum_x**2 / np.maximum(n, 1)
+    length = np.sqrt(np.where(spread > _LEAST_SPREAD * sum_xx, spread, np.nan))
+    r = (sum_xy - sum_x * sum_x.T / np.maximum(n, 1)) / length / length.T
+    return Correlations(n.astype(np.int64), np.clip(r, -1, 1))

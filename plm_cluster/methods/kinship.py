@@ -1,95 +1,107 @@
-"""The relationship matrix XX'/m of the centred markers, and the principal components of the standardised ones."""
+"""The relationship matrix of the samples, and its principal components.
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any
+    K = X'X / m
+
+X is m markers x n samples. Each of its rows is a marker's dosages less their mean, and a missing call is 0. For the
+principal components each row is also divided by sqrt(ploidy p (1 - p)), where p is the marker's allele frequency and
+the ploidy is the range of the dosages.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from .. import stopping
-from ..backends.base import REASONS
 from ..comm import Comm
-from ..engine.products import Unpacker, symmetric
-from ..run.ledger import Checkpoint
-from .left_out import joined_keys, tallied
+from ..engine.products import Unpacker
+from .marker_sums import MarkerCounts, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
 
-COMPONENTS, EIGENVALUES = "components.tsv", "eigenvalues.tsv"
-
-
-def sum_products(
-    unpacker: Unpacker,
-    indices: np.ndarray,
-    is_standardised: bool,
-    comm: Comm,
-    page: Checkpoint,
-    done: Callable[[int], object],
-) -> Any:
-    """Collective. Go on over markers from where the page says. The root gets the last entry, as `added` makes it."""
-    before = next(page.pieces(), None) if comm.is_root else None
-    first, coding, backend = comm.broadcast(before["markers"] if before else 0), unpacker.coding, unpacker.backend
-    done(first)
-    if page.is_known and first == len(indices):
-        return before
-    total, left_out = unpacker.zeros(), [np.empty((2, 0), np.int64)]
-
-    def keep(stop: int) -> Any:
-        comm.add_up(lower := backend.to_host(total)[np.tri(unpacker.n, dtype=bool)])
-        entry = {"markers": stop - first, "lower": lower, **tallied(comm, *np.hstack(left_out))}
-        page.keep(entry := added(filter(None, (before, entry))), stop / max(len(indices), 1))
-        return entry
-
-    with stopping.stops(stopping.When.LATER):
-        for start in range(first, len(indices), size := unpacker.block * comm.size):
-            stop = min(start + size, len(indices))
-            if mine := comm.share(stop - start):
-                unpacker.read(own := indices[start + mine.start : start + mine.stop])
-                is_used, freq = unpacker.reasons < 0, unpacker.means * coding.scale / (coding.high - coding.low)
-                spread = np.sqrt((coding.high - coding.low) * freq * (1 - freq), where=is_used, out=np.ones(len(own)))
-                scales = is_used * coding.scale / (spread if is_standardised else 1)
-                backend.add_product(total, unpacker.values(unpacker.means, scales))
-                left_out.append(np.array([own, unpacker.reasons])[:, ~is_used])
-            done(stop - start)
-            page.pause(partial(keep, stop))
-        entry = keep(len(indices))
-    stopping.check()
-    return entry
+_LEAST_EIGENVALUE = 1e-10  # as a share of the largest; any smaller one is rounding error
+_TIE = 1e-6  # entries of an eigenvector whose sizes differ by less than this share count as equally large
 
 
-def added(entries: Iterable[Any]) -> dict[str, Any]:
-    """An entry has the number of markers that it went over, the lower half of their products, and those left out."""
-    markers, lower, left_out, keys = 0, 0, Counter(dict.fromkeys(REASONS[:3], 0)), []
+class ProductEntry(MarkerCounts):
+    """The sum over a stretch of markers. Checkpoints store these fields."""
+
+    lower: np.ndarray  # the lower half of X'X
+
+
+class PrincipalComponents(NamedTuple):
+    """The largest comes first."""
+
+    vectors: np.ndarray  # samples x components
+    eigenvalues: np.ndarray
+    shares: np.ndarray  # of the variance
+
+
+class ProductSum(MarkerSum[ProductEntry]):
+    """X'X, of the centred markers or of the standardised ones."""
+
+    reasons = ("max_missing", "min_maf", "constant")
+
+    def __init__(self, unpacker: Unpacker, is_standardised: bool) -> None:
+        super().__init__(unpacker)
+        self._is_standardised = is_standardised
+        self._products = unpacker.zeros()
+
+    def entry(self, comm: Comm) -> ProductEntry:
+        lower = lower_half(self.unpacker.backend.to_host(self._products))
+        comm.add_up(lower)
+        return ProductEntry(lower=lower, **self._counts(comm))
+
+    def joined(self, entries: Iterable[ProductEntry]) -> ProductEntry:
+        return joined_products(entries)
+
+    def _add_block(self, is_used: np.ndarray) -> None:
+        unpacker = self.unpacker
+        coding = unpacker.coding
+        scales = is_used * coding.scale
+        if self._is_standardised:
+            ploidy = coding.high - coding.low
+            freq = unpacker.means * coding.scale / ploidy
+            deviations = np.sqrt(ploidy * freq * (1 - freq), where=is_used, out=np.ones(len(freq)))
+            scales = scales / deviations
+        unpacker.backend.add_product(self._products, unpacker.values(unpacker.means, scales))
+
+
+def joined_products(entries: Iterable[ProductEntry]) -> ProductEntry:
+    """The entries are taken one at a time, since those of all the parts may not fit in memory together."""
+    lower = np.zeros(())
+    counts = []
     for entry in entries:
-        markers, lower = markers + entry["markers"], lower + entry["lower"]
-        left_out.update({reason: entry["left_out"][reason] for reason in left_out})
-        keys.append(entry["left_out_keys"])
-    return {"markers": markers, "lower": lower, "left_out": dict(left_out), "left_out_keys": joined_keys(keys)}
+        lower = lower + entry["lower"]
+        counts.append(counts_of(entry))
+    return ProductEntry(lower=lower, **joined_counts(counts))
 
 
-def n_used(entry: dict[str, Any]) -> int:
-    return entry["markers"] - sum(entry["left_out"].values())
+def relationship_matrix(total: ProductEntry, n_samples: int) -> np.ndarray:
+    """K = X'X / m, as samples x samples."""
+    return whole_matrix(total["lower"] / n_used(total), n_samples)
 
 
-def mean_matrix(lower: np.ndarray, n_markers: int, n_samples: int) -> np.ndarray:
-    matrix = np.empty((n_samples, n_samples))
-    matrix[np.tri(n_samples, dtype=bool)] = lower / n_markers
-    return symmetric(matrix)
+def relationship_matrix_without(chromosome: ProductEntry, total: ProductEntry, n_samples: int) -> np.ndarray:
+    """K of the markers that are in the total but not on the chromosome. There must be some."""
+    lower = total["lower"] - chromosome["lower"]
+    return whole_matrix(lower / (n_used(total) - n_used(chromosome)), n_samples)
 
 
-def principal_components(matrix: np.ndarray, most: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Eigenvectors of unit length, each with its largest entry positive; and their values.
+def principal_components(matrix: np.ndarray, most: int) -> PrincipalComponents:
+    """The leading solutions of K v = λ v. A component's share of the variance is λ / trace(K).
 
-    The matrix is overwritten.
+    Each v has unit length, and its largest entry is positive. The matrix K, of samples x samples, is overwritten.
     """
     from scipy import linalg  # which is slow to import
 
-    n, trace = len(matrix), matrix.trace()
-    values, vectors = linalg.eigh(matrix.T, subset_by_index=(max(n - most, 0), n - 1), overwrite_a=True)
-    order = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
-    values, vectors = values[order], vectors[:, order]
+    n_samples = len(matrix)
+    trace = matrix.trace()
+    leading = (max(n_samples - most, 0), n_samples - 1)
+    eigenvalues, vectors = linalg.eigh(matrix.T, subset_by_index=leading, overwrite_a=True)
+    descending = np.flatnonzero(eigenvalues > _LEAST_EIGENVALUE * eigenvalues[-1])[::-1]
+    eigenvalues = eigenvalues[descending]
+    vectors = vectors[:, descending]
+
     sizes = np.abs(vectors)
-    vectors *= np.sign(vectors[(sizes >= (1 - 1e-6) * sizes.max(axis=0)).argmax(axis=0), np.arange(len(values))])
-    names = [f"PC{number}" for number in range(1, len(values) + 1)]
-    shares = {"component": pd.array(names, "string"), "eigenvalue": values, "share": values / trace}
-    return pd.DataFrame(vectors, columns=names), pd.DataFrame(shares)
+    is_largest = sizes >= (1 - _TIE) * sizes.max(axis=0)
+    first_largest = is_largest.argmax(axis=0)
+    vectors *= np.sign(vectors[first_largest, np.arange(len(eigenvalues))])
+    return PrincipalComponents(vectors, eigenvalues, eigenvalues / trace)

@@ -149,7 +149,7 @@ class CorOptions(MarkerOptions, TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistOptions(MarkerOptions):
+class DistOptions(PartOptions):
     """Compute the distances between samples."""
 
     metric: str = option(
