@@ -96,7 +96,7 @@ def test_equals_the_naive_matcher(is_cramped, align, mode, monkeypatch):
     if is_cramped:
         for module in ("seeds", "matches", "gpu"):
             monkeypatch.setattr(f"plm_cluster.alignment.{module}.REACH", 16)
-        monkeypatch.setattr("plm_cluster.commands.align.MOST_SAMPLES", 37)
+        monkeypatch.setattr("plm_cluster.commands.align_task.MOST_SAMPLES", 37)
         monkeypatch.setattr("plm_cluster.alignment.gpu._LEAST", 37)
         monkeypatch.setattr("plm_cluster.alignment.seeds.CpuSeeds.capacity", 3)
         monkeypatch.setattr("plm_cluster.alignment.listing._TEXT_BYTES", 1)
