@@ -1,0 +1,70 @@
+"""A linear model of named terms: its coefficients, its sequential ANOVA, and its value for every sample."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, count
+from ..models.design import Design
+from ..stats.distributions import f_neg_log10_ps
+from ..stats.model import Model
+from ..stats.summary import TermFit, fit_terms
+
+
+class Anova(NamedTuple):
+    """Each array has an entry for each term that adds to the fit. The intercept has none."""
+
+    terms: np.ndarray  # their places among all the terms
+    df: np.ndarray
+    sum_sq: np.ndarray
+    f: np.ndarray
+    neg_log10_p: np.ndarray
+    df_resid: int
+    rss: float
+
+    @property
+    def r2(self) -> float:
+        return 1 - self.rss / np.append(self.sum_sq, self.rss).sum()
+
+
+class LinearFit(NamedTuple):
+    terms: list[TermFit]  # each term's coefficients, and its test given all the others
+    anova: Anova
+    tss: float
+    fitted: np.ndarray  # for every sample, analysed or not; NaN where one of its columns is not known
+
+
+def fit_linear(design: Design, columns_of_terms: Sequence[np.ndarray]) -> LinearFit:
+    """Fit y = X'β by least squares over the analysed samples, and give X'β for all the samples.
+
+    Each term's columns are coefficients x all the samples, and X stacks them. The first terms must be the design's.
+    A coefficient whose column the earlier ones explain is NaN, and counts as 0 in the fitted values.
+    """
+    model = design.fit()
+    for columns in columns_of_terms[len(design.terms) :]:
+        model.extend(columns[:, design.analysed])
+    if model.df_resid < 1:
+        raise InputError(f"{design.trait} has {count(model.n, 'sample')}, too few for these terms. Use fewer.")
+    terms = fit_terms(model, [len(columns) for columns in columns_of_terms])
+    beta = np.nan_to_num(np.concatenate([term.beta for term in terms]))
+    return LinearFit(terms, sequential_anova(model, terms), model.tss, beta @ np.vstack(columns_of_terms))
+
+
+def sequential_anova(model: Model, terms: Sequence[TermFit]) -> Anova:
+    """Test each term after those before it, as R's `anova` does: F = (Σ e² / df) / (rss / df_resid).
+
+    The model has one effect e for each fitted column, in order, and a term has the effects of its df columns. The
+    intercept's effect goes with the next term, since the first factor and the intercept are fitted together.
+    """
+    n_fitted = np.array([np.count_nonzero(~np.isnan(term.beta)) for term in terms])
+    edges = np.append(0, n_fitted.cumsum()[1:])
+    squares = np.array([np.sum(np.square(model.effects[start:stop])) for start, stop in itertools.pairwise(edges)])
+    adds_to_fit = n_fitted[1:] > 0
+    df = n_fitted[1:][adds_to_fit]
+    sum_sq = squares[adds_to_fit]
+    variance = max(model.rss, model.rss_floor) / model.df_resid
+    f = sum_sq / df / variance
+    scores = f_neg_log10_ps(f, df, model.df_resid)
+    return Anova(1 + np.flatnonzero(adds_to_fit), df, sum_sq, f, scores, model.df_resid, model.rss)
