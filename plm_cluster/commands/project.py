@@ -27,32 +27,29 @@ def run(options: ProjectOptions, comm: Comm, started: float) -> Path:
         )
     threads = threads_of(options.threads, comm)
     with writing_store(options, comm, log, started) as out:
-        own_map, linkage_map = (
-            None if own is None else MarkerMap(own, options.sheet, log) for own in (options.map, options.linkage_map)
-        )
+        founder_map = None if options.map is None else MarkerMap(options.map, options.sheet, log)
+        linkage_map = None if options.linkage_map is None else MarkerMap(options.linkage_map, options.sheet, log)
         with (
-            conversion.opened(options, own_map, out, comm, log, threads) as founders,
+            conversion.opened(options, founder_map, out, comm, log, threads) as founders,
             conversion.opened(replace(options, genotypes=options.linkage), None, out, comm, log, threads) as linkage,
         ):
-            projector = Projector(
-                linkage, linkage_map, read_pedigree(options, linkage.samples, founders.samples, log), log
-            )
+            pedigree = read_pedigree(options, linkage.samples, founders.samples, log)
+            projector = Projector(linkage, linkage_map, pedigree, log)
 
-            def check() -> None:
+            def check_at_end() -> None:
                 founders.check()
-                by_cm, by_bp, unplaced = np.sum(
-                    comm.allgather(sum(projector.counts, np.zeros(3, int))), axis=0
-                ).tolist()
-                where = (
-                    f"a position on a chromosome of the linkage markers, which are {some(projector.chromosomes, 12)}"
-                )
-                if not by_cm + by_bp:
-                    raise InputError(
-                        f"No marker of {founders.name} has {where}. Give positions of the same kind with --map."
-                    )
-                log.say(f"{count(by_cm, 'marker')} interpolated by genetic distance, and {by_bp:,} by base pairs.")
-                if unplaced:
-                    log.warn(f"{count(unplaced, 'marker')} without {where}, and so missing in every line.")
+                _check_places(projector, founders.name, comm, log)
 
-            write_store(out, replace(projector.projected(founders), check=check), comm, log, threads)
+            write_store(out, replace(projector.projected(founders), check=check_at_end), comm, log, threads)
     return options.out
+
+
+def _check_places(projector: Projector, founders_name: str, comm: Comm, log: Log) -> None:
+    """Collective. Say how the founders' markers were placed, and refuse them if none was."""
+    by_cm, by_bp, unplaced = np.sum(comm.allgather(projector.n_placed()), axis=0).tolist()
+    where = f"a position on a chromosome of the linkage markers, which are {some(projector.chromosomes, 12)}"
+    if by_cm + by_bp == 0:
+        raise InputError(f"No marker of {founders_name} has {where}. Give positions of the same kind with --map.")
+    log.say(f"{count(by_cm, 'marker')} interpolated by genetic distance, and {by_bp:,} by base pairs.")
+    if unplaced:
+        log.warn(f"{count(unplaced, 'marker')} without {where}, and so missing in every line.")

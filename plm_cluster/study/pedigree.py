@@ -13,25 +13,32 @@ from ..log import Log
 from ..options import ProjectOptions
 from ..projection import MAX_FAMILIES
 
-_FAMILY = "family", "fam", "fid", "population", "pop"
-_PARENTS = ("parent0", "parent1"), ("parent1", "parent2")
+# The names that these columns may have, in order of preference.
+_FAMILY_NAMES = ("family", "fam", "fid", "population", "pop")
+_PARENT_NAMES = (("parent0", "parent1"), ("parent1", "parent2"))
 
 
 class Pedigree(NamedTuple):
     has_family: np.ndarray  # a flag for each sample of the linkage markers
-    families: np.ndarray  # of those that have one, from 0
+    families: np.ndarray  # for each line that has a family, its number from 0
     founders: np.ndarray  # the places, among the founders' samples, of those that are parents
-    parents: np.ndarray  # families x 2 places among those
+    parents: np.ndarray  # families x 2: the places of a family's parents in `founders`
+
+
+class _FamilyRow(NamedTuple):
+    row: int  # in the table of families
+    parents: list[str]
 
 
 def read_pedigree(options: ProjectOptions, lines: Samples, founders: Samples, log: Log) -> Pedigree:
     cells = read_samples_table(options.lines, "lines", None, options.sheet, log)
     table = SampleTable(cells, "lines", lines, None, None, log, average=True)
-    keys = [text.key(name) for name in table.columns]
-    if not (found := [keys.index(name) for name in _FAMILY if name in keys]):
+    column = _family_column(table.columns)
+    if column is None:
         raise InputError(f"{table.name} needs a column `family`. It has {some(table.columns, 12)}.")
-    labels = table.labels(table.columns[found[0]])
-    if not (has_family := labels != "").all():
+    labels = table.labels(table.columns[column])
+    has_family = labels != ""
+    if not has_family.all():
         lacking = [name for name, has_one in zip(lines.labels, has_family, strict=True) if not has_one]
         log.warn(f"{count(len(lacking), 'line')} with no family in {table.name}, and so left out: {some(lacking)}.")
     names, families = np.unique(labels[has_family], return_inverse=True)
@@ -39,41 +46,60 @@ def read_pedigree(options: ProjectOptions, lines: Samples, founders: Samples, lo
         raise InputError(f"{table.name} has {len(names):,} families, and must have 1 to {MAX_FAMILIES}.")
 
     crosses = read_cells(options.parents, "parents", log, options.sheet)
-    rows, places = _parents(crosses), [text.plain(name) for name in founders.ids]
-    parents = np.empty((len(names), 2), int)
-    for number, family in enumerate(names):
+    used_founders, parents = np.unique(_parents_of(names.tolist(), crosses, founders), return_inverse=True)
+    return Pedigree(has_family, families, used_founders, parents.reshape(-1, 2).astype(np.int32))
+
+
+def _parents_of(families: list[str], crosses: Cells, founders: Samples) -> np.ndarray:
+    """Families x 2: the places of each family's parents among all the founders."""
+    rows = _rows_by_family(crosses)
+    founder_names = [text.plain(name) for name in founders.ids]
+    places = []
+    for family in families:
         if family not in rows:
             raise InputError(
                 f"{crosses.name} has no row for the family {quoted(family)}. It has {some(rows, 12)}. Add one."
             )
-        row, pair = rows[family]
-        for side, parent in enumerate(pair):
-            if places.count(parent) != 1:
-                why = (
-                    "more than one of the founders. Keep one."
-                    if parent in places
-                    else f"not among the founders. {suggest(parent, places, 'founders')}"
-                )
-                raise InputError(f"{crosses.where(row)}: the parent {quoted(parent)} is {why}")
-            parents[number, side] = places.index(parent)
-    used, among = np.unique(parents, return_inverse=True)
-    return Pedigree(has_family, families, used, among.reshape(-1, 2).astype(np.int32))
+        row, parents = rows[family]
+        for parent in parents:
+            if founder_names.count(parent) == 1:
+                continue
+            if parent in founder_names:
+                why = "more than one of the founders. Keep one."
+            else:
+                why = f"not among the founders. {suggest(parent, founder_names, 'founders')}"
+            raise InputError(f"{crosses.where(row)}: the parent {quoted(parent)} is {why}")
+        places.append([founder_names.index(parent) for parent in parents])
+    return np.array(places)
 
 
-def _parents(crosses: Cells) -> dict[str, tuple[int, list[str]]]:
-    """By family, its row and its two parents."""
-    keys = list(map(text.key, crosses.header))
-    sides = next((own for own in _PARENTS if set(own) <= set(keys)), None)
-    if sides is None:
-        raise InputError(
-            f"{crosses.name} needs the columns family, parent0 and parent1. It has {some(crosses.header, 12)}."
-        )
-    columns = [next((keys.index(name) for name in _FAMILY if name in keys), 0), *map(keys.index, sides)]
-    found: dict[str, tuple[int, list[str]]] = {}
-    for row, (family, *pair) in enumerate(zip(*(map(text.plain, crosses.column(own)) for own in columns), strict=True)):
-        if found.setdefault(family, (row, pair))[1] != pair:
+def _rows_by_family(crosses: Cells) -> dict[str, _FamilyRow]:
+    """A family may have several rows if they agree. If no column is named as the family's, the first one is that."""
+    columns = [_family_column(crosses.header) or 0, *_parent_columns(crosses)]
+    cells = [map(text.plain, crosses.column(column)) for column in columns]
+    rows: dict[str, _FamilyRow] = {}
+    for row, (family, *parents) in enumerate(zip(*cells, strict=True)):
+        first = rows.setdefault(family, _FamilyRow(row, parents))
+        if first.parents != parents:
             raise InputError(
-                f"{crosses.where(found[family][0], row)}: the family {quoted(family)} has two pairs of parents. "
-                "Keep one."
+                f"{crosses.where(first.row, row)}: the family {quoted(family)} has two pairs of parents. Keep one."
             )
-    return found
+    return rows
+
+
+def _family_column(header: list[str]) -> int | None:
+    keys = [text.key(name) for name in header]
+    for name in _FAMILY_NAMES:
+        if name in keys:
+            return keys.index(name)
+    return None
+
+
+def _parent_columns(crosses: Cells) -> list[int]:
+    keys = [text.key(name) for name in crosses.header]
+    for names in _PARENT_NAMES:
+        if set(names) <= set(keys):
+            return [keys.index(name) for name in names]
+    raise InputError(
+        f"{crosses.name} needs the columns family, parent0 and parent1. It has {some(crosses.header, 12)}."
+    )
