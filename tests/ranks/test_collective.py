@@ -170,7 +170,7 @@ def test_bad_input_on_one_rank_is_raised_on_all(world, sim, mpi_tmp_path):
     damaged = mpi_tmp_path / "damaged.h5"
     if world.rank == 0:
         with Store(sim / "genotypes.h5") as store:
-            content, last = bytearray(store.path.read_bytes()), store._offset + 1500 * store.row_bytes - 2
+            content, last = bytearray(store.path.read_bytes()), store._rows_offset + 1500 * store.row_bytes - 2
         content[last] ^= 1
         damaged.write_bytes(content)
     world.barrier()
