@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..errors import InputError, quoted
 from ..formats import text
 from ..formats.columns import map_role
+from ..formats.delimited import TextTable
 from ..formats.frames import cells_of, read_cells
 from ..formats.sheets import WORKBOOKS
 from ..genotypes import MAX_MARKERS
@@ -32,7 +33,7 @@ class _NamedSequence(NamedTuple):
     sequence: str
 
 
-class _FlankTable(text.TextTable):
+class _FlankTable(TextTable):
     """A table that begins one line above its first variant, which skips an Illumina manifest's other sections."""
 
     def _records(self) -> Iterator[text.Line]:

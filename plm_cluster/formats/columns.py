@@ -3,7 +3,8 @@
 import re
 
 from ..errors import InputError, quoted
-from .text import Line, TextTable, key
+from .delimited import TextTable
+from .text import Line, key
 
 # Every name here is written as `text.key` gives it: in lower case, and without punctuation.
 SAMPLE_ID = frozenset(("id", "iid", "taxa", "taxon", "sample", "sampleid", "samples", "individual", "indid"))

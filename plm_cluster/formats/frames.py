@@ -12,8 +12,9 @@ import pandas as pd
 from ..errors import InputError
 from ..genotypes import MAX_SAMPLES
 from ..log import Log
+from .delimited import TextTable
 from .sheets import WORKBOOKS, SheetTable
-from .text import LONGEST_LINE, LONGEST_ROW, TextTable
+from .text import LONGEST_LINE, LONGEST_ROW
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ import numpy as np
 from ..errors import InputError, quoted
 from ..genotypes import Batch, Markers, Samples, Source, check_count
 from .columns import refuse_summary
+from .delimited import TextTable
 from .letters import BASES, IUPAC, Call, Decoded, Decoder, Letters, decode_cells
 from .maps import markers_from
 from .roles import position_role
-from .text import Line, TextTable, in_batches, key, number
+from .text import Line, in_batches, key, number
 
 OUR_CENTER = "plm-cluster"  # in the column `center` of files that we wrote, whose `alleles` are other/counted
 _LEAD = 11  # how many columns stand before the samples

@@ -16,8 +16,9 @@ from .columns import (
     is_counter_name,
     map_role,
 )
+from .delimited import TextTable
 from .rqtl import MapRows
-from .text import Line, TextTable
+from .text import Line
 
 
 class TableLayout:

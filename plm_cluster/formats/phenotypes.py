@@ -294,13 +294,11 @@ class SampleTable:
 
     def _labels(self, column: str) -> list[str]:
         """Each matched row's level, which is empty where it is missing."""
-        named_marks = [self._missing or ""]
+        named_marks = [self._missing] if self._missing else []
         if self._reserved and not self._no_number_is_missing:
             named_marks.append(f"{self._reserved:g}")
-        else:
-            named_marks.append("")
         # A spreadsheet or pandas may have written -9 as -9.0.
-        marks = {*_MISSING_LEVELS, *named_marks, *(f"{mark}.0" for mark in named_marks)}
+        marks = {"", *_MISSING_LEVELS, *named_marks, *(f"{mark}.0" for mark in named_marks)}
         if self._table.is_plinks:
             marks.add("NONE")
             if text.key(column) == "sex":

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from ..genotypes import FEMALE, MALE, MAX_SAMPLES, UNKNOWN_SEX, Markers, check_count, sexes_from
 from . import text
 from .columns import LIKELY_ID, POSITIONS, SAMPLE_ID, map_role
+from .delimited import TextTable
 from .frames import Cells
 from .maps import markers_from
 from .roles import position_role
-from .text import Line, TextTable
+from .text import Line
 
 _EMPTY = ("", "NA")
 _CHROMOSOME = re.compile(r"(?i)(chr|lg)\w+|\d+[a-z]?|[a-z]{1,2}\d\d|[xy]")

@@ -7,9 +7,10 @@ from typing import Any
 from ..errors import InputError, quoted, some
 from ..log import Log
 from ..tsv import in_quotes
+from .delimited import TextTable
 from .readers import require, understood
 from .sheet_faults import faulty_cells
-from .text import Line, TextTable
+from .text import Line
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

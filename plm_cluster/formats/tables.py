@@ -24,13 +24,14 @@ from ..tsv import as_name
 from . import text
 from .cells import LetterCells, NumberCells
 from .columns import SAMPLE_ID, refuse_summary
+from .delimited import TextTable
 from .dosages import LARGEST
 from .frames import open_table
 from .layout import TableLayout
 from .maps import markers_from
 from .roles import position_role
 from .rqtl import sexes_of_cross
-from .text import Line, TextTable
+from .text import Line
 from .vcf import is_vcf
 
 _BLOCK_CELLS = 1 << 18
