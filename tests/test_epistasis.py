@@ -319,7 +319,7 @@ def test_a_shallow_approximate_screen_is_widened_or_reported(monkeypatch):
     assert result.run["traits"]["y"]["candidates"] == 25
     assert any("Raise --candidates" in warning for warning in result.run["warnings"])
     whole = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
-    monkeypatch.setattr("plm_cluster.methods.pairs.search.candidates", lambda *_: 25)
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
     widened = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
     assert widened.pairs.equals(whole.pairs) and not result.pairs.equals(whole.pairs)
     assert widened.run["traits"]["y"]["candidates"] in (125, 625)

@@ -23,7 +23,6 @@ FLOORS = [
     "__init__ __main__",
 ]
 FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
-NOT_YET_APART = ("methods/pairs",)
 ONLY_IN = {
     "mpi4py": ("comm",),
     "h5py": ("store/",),
@@ -47,7 +46,7 @@ def test_modules_import_only_from_below():
     for path in ROOT.glob("plm_cluster/**/*.py"):
         name = path.relative_to(ROOT / "plm_cluster").with_suffix("")
         for top, *rest in imports(path):
-            if top == "plm_cluster" and not name.as_posix().startswith(NOT_YET_APART):
+            if top == "plm_cluster":
                 assert rest[0] == name.parts[0] or FLOOR[rest[0]] < FLOOR[name.parts[0]], (name, rest)
             if rest[:1] == ["alignment"] and top == "plm_cluster":
                 assert name.parts[0] == "alignment" or name.as_posix().startswith("commands/align")
@@ -56,6 +55,5 @@ def test_modules_import_only_from_below():
 
 def test_methods_and_models_know_nothing_of_tables_logs_options_or_checkpoints():
     for path in [*ROOT.glob("plm_cluster/methods/**/*.py"), *ROOT.glob("plm_cluster/models/*.py")]:
-        if not path.relative_to(ROOT / "plm_cluster").as_posix().startswith(NOT_YET_APART):
-            imported = {rest[0] if top == "plm_cluster" else top for top, *rest in imports(path)}
-            assert not imported & {"pandas", "log", "options", "run", "formats"}, path
+        imported = {rest[0] if top == "plm_cluster" else top for top, *rest in imports(path)}
+        assert not imported & {"pandas", "log", "options", "run", "formats"}, path

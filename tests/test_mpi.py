@@ -70,13 +70,13 @@ def test_a_warning_signal_stops_all_the_ranks(sim, tmp_path):
     """The launcher passes it on. The last rank does not begin its scan until it has come."""
     script = (
         "import time; from mpi4py import MPI; from plm_cluster import cli, stopping\n"
-        "from plm_cluster.methods.pairs.tally import Scanning\n"
-        "def slow(*given, scan=Scanning.scan):\n"
+        "from plm_cluster.commands.pairs.screening import LiveScreening\n"
+        "def slow(*given, scan=LiveScreening.scan):\n"
         "    if MPI.COMM_WORLD.rank == 1:\n"
         "        print('scanning', flush=True)\n"
         "        while not stopping.is_asked(): time.sleep(0.01)\n"
         "    return scan(*given)\n"
-        "Scanning.scan = slow; cli.main()"
+        "LiveScreening.scan = slow; cli.main()"
     )
     words = [
         "epistasis",

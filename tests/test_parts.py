@@ -85,12 +85,12 @@ def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path,
     for part in ("2/3", "3/3"):
         plm_cluster.epistasis(**traits, top=5, mode="cpu", part=part, out=tmp_path)
         highest.append(max(cuts))
-        monkeypatch.delattr("plm_cluster.commands.pair_scans.PairScans._survey", raising=False)
+        monkeypatch.delattr("plm_cluster.commands.pairs.survey.Surveyor._read_markers", raising=False)
     assert highest[0] < 0 and highest[1] > 2
 
 
 def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, monkeypatch):
-    monkeypatch.setattr("plm_cluster.methods.pairs.search.candidates", lambda *_: 25)
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
     options = traits | {"test": "genotype-full", "factors": "family", "top": 20, "mode": mode}
     assert plm_cluster.epistasis(**options, out=tmp_path / "whole").run["traits"]["trait"]["candidates"] > 25
     in_parts("epistasis", options, 2, tmp_path / "parts")

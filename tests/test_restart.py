@@ -15,6 +15,7 @@ from plm_cluster import InputError, PlmError
 from plm_cluster.engine.pairs.queue import Queue
 from plm_cluster.engine.plan import plan_slice
 from plm_cluster.lock import Lock
+from plm_cluster.methods.pairs.sampling import Inflation
 from plm_cluster.run.ledger import Ledger
 from plm_cluster.run.status import describe
 
@@ -61,7 +62,7 @@ def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_pat
     run, options = getattr(plm_cluster, RUNS[case][0]), traits | RUNS[case][1]
     options = {name: value for name, value in options.items() if value is not None}
     monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
-    monkeypatch.setattr("plm_cluster.methods.pairs.search.candidates", lambda *_: 25)
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
     monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 8)
     run(**options, mode=mode, out=tmp_path / "plain")
     shares = []
@@ -123,8 +124,8 @@ def plain(traits, tmp_path_factory):
 def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
     tiles, put = [], Queue.put
     monkeypatch.setattr(Queue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
-    monkeypatch.setattr("plm_cluster.methods.pairs.search.Search.inflation", lambda _: (1.0, 0))
-    monkeypatch.setattr("plm_cluster.methods.pairs.search.Search.rehearse", lambda _: None)
+    monkeypatch.setattr("plm_cluster.methods.pairs.search.PairSearch.inflation", lambda *_: Inflation(1.0, 0))
+    monkeypatch.setattr("plm_cluster.methods.pairs.search.PairSearch.rehearse", lambda *_: None)
     plm_cluster.epistasis(**pairs | {"out": None})
     n_tiles = len(tiles)
     assert stopped(monkeypatch, 3, plm_cluster.epistasis, **pairs)

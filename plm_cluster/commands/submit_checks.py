@@ -9,7 +9,6 @@ from ..errors import InputError
 from ..files import reading
 from ..formats.filesets import genotype_files
 from ..log import Log
-from ..methods.pairs.choices import status_of
 from ..options import (
     AnalysisOptions,
     Common,
@@ -29,7 +28,7 @@ from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
 from ..study.checksums import input_files
-from ..study.pairs import coding_for
+from ..study.pairs import coding_for, status_of
 from ..study.traits import Traits
 from . import find_command
 

@@ -1,12 +1,12 @@
-"""What a pair scan needs beyond a forward run's inputs: two sets, places on the genome, and calls."""
+"""What a study of pairs needs beyond any other: two sets of markers, their places on the genome, and calls."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from ..comm import Comm
 from ..engine.pairs.space import Space
+from ..engine.pairs.statistic import Trait
 from ..errors import InputError, count
 from ..formats.lists import describe, listed_markers
 from ..formats.maps import MarkerMap
@@ -17,26 +17,28 @@ from ..options import EpistasisOptions
 from ..store import Store
 from .markers import report_unknown_names
 from .places import read_places
+from .status import Status
 
-_CHROMOSOME = 1 << 40  # apart on the line of places, which is more than any --min-distance or --window
+_CHROMOSOME_GAP = 1 << 40  # on the line of places; it is more than any --min-distance or --window
+_READ_BYTES = 1 << 22
+_NO_CALL = 3
 
 
-@cache
-def calls_of_codes(coding: Coding) -> np.ndarray:
-    """The class of each code, as the back ends count them: the nearest of the ends and the middle, or 3 if missing."""
-    codes = np.arange(coding.missing + 1)
-    if coding.bits == 2:
-        return codes.astype(np.uint8)
-    return np.where(codes == coding.missing, 3, (4 * codes > coding.top) * 1 + (4 * codes >= 3 * coding.top)).astype(
-        np.uint8
-    )
+def status_of(options: EpistasisOptions) -> Status | None:
+    """How to read a trait of cases and controls, if the test takes one."""
+    takes = TESTS[options.test].takes
+    if takes == Trait.NUMBER:
+        return None
+    return Status(is_required=takes == Trait.STATUS, case=options.case)
 
 
 def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
-    """The coding of what will be tested."""
-    if coding.bits == 2 or (TESTS[options.test].imputes and not options.round_dosages):
+    """The coding of the genotypes as they will be tested, given that of the store."""
+    takes_dosages = TESTS[options.test].imputes and not options.round_dosages
+    if coding.bits == 2 or takes_dosages:
         return coding
-    low, high = round(coding.low), round(coding.high)  # imputed dosages may overshoot a little
+    low = round(coding.low)  # imputed dosages may overshoot a little
+    high = round(coding.high)
     if high - low > 2:
         raise InputError(
             f"The dosages range from {coding.low:g} to {coding.high:g}, which is more than the three genotype classes "
@@ -50,67 +52,103 @@ def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
     return Coding(2, (high - low) / 2, float(low), float(high))
 
 
-class Rounded:
-    """A store of dosages, read as the nearest calls. Halfway goes to the homozygote."""
+class RoundedDosages:
+    """A store of dosages, read as the nearest calls. A dosage halfway between two calls goes to the homozygote."""
 
     def __init__(self, store: Store, coding: Coding) -> None:
-        self._store, self.coding, self.n_samples = store, coding, store.n_samples
-        exact = store.coding.low + store.coding.scale * np.arange(store.coding.missing)
-        self._calls = np.append(np.rint(np.round((exact - coding.low) / coding.scale, 9)).clip(0, 2), 3).astype(
-            np.uint8
-        )
+        self.coding = coding
+        self.n_samples = store.n_samples
+        self._store = store
+        dosages = store.coding.low + store.coding.scale * np.arange(store.coding.missing)
+        copies = np.round((dosages - coding.low) / coding.scale, 9)
+        self._call_of_code = np.append(np.rint(copies).clip(0, 2), _NO_CALL).astype(np.uint8)
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        store, size = self._store, max(1, (1 << 22) // self._store.row_bytes)
-        for start in range(0, len(indices), size):
-            rows = np.empty((len(indices[start : start + size]), store.row_bytes), np.uint8)
-            store.read(indices[start : start + size], rows)
-            packed = self.coding.pack(self._calls.take(store.coding.unpack(rows, self.n_samples)))
-            out[start : start + size, : packed.shape[1]] = packed
+        store = self._store
+        n_at_once = max(1, _READ_BYTES // store.row_bytes)
+        for start in range(0, len(indices), n_at_once):
+            some = indices[start : start + n_at_once]
+            rows = np.empty((len(some), store.row_bytes), np.uint8)
+            store.read(some, rows)
+            calls = self._call_of_code.take(store.coding.unpack(rows, self.n_samples))
+            packed = self.coding.pack(calls)
+            out[start : start + n_at_once, : packed.shape[1]] = packed
 
 
 @dataclass(frozen=True)
-class Genome:
-    """For every marker of the store."""
+class PairMarkers:
+    """What decides which markers are paired. Each array has a value for every marker of the store."""
 
     places: np.ndarray  # on one line through all the chromosomes; negative, and far from any other, where not known
-    sets: tuple[np.ndarray | None, np.ndarray | None]  # flags; None for all
+    in_set1: np.ndarray | None  # None if the set is all the markers
+    in_set2: np.ndarray | None
+
+    def sets_among(self, markers: np.ndarray) -> list[np.ndarray]:
+        """Those of some markers that are in the first set, and those that are in the second."""
+        return [markers if flags is None else markers[flags[markers]] for flags in (self.in_set1, self.in_set2)]
+
+    def are_in_a_set(self, markers: np.ndarray) -> np.ndarray:
+        if self.in_set1 is None or self.in_set2 is None:
+            return np.ones(len(markers), bool)
+        return self.in_set1[markers] | self.in_set2[markers]
 
     def space(self, markers: np.ndarray) -> Space:
         """The pairs to test among some markers."""
-        return Space(*(markers if flags is None else markers[flags[markers]] for flags in self.sets))
+        return Space(*self.sets_among(markers))
 
     @property
     def n_bytes(self) -> int:
-        """With the lists of the markers that are tested."""
+        """The host memory of these arrays, and of the lists of the markers that are tested."""
         return 24 * len(self.places)
 
 
-def read_genome(store: Store, marker_map: MarkerMap | None, options: EpistasisOptions, comm: Comm, log: Log) -> Genome:
+def read_pair_markers(
+    store: Store, marker_map: MarkerMap | None, options: EpistasisOptions, comm: Comm, log: Log
+) -> PairMarkers:
     """Collective."""
     given = {"--set1": options.set1, "--set2": options.set2}
     listed = {option: listed_markers(value) for option, value in given.items() if value is not None}
-    flags, matched = {option: [np.empty(0, bool)] for option in listed}, {option: set[str]() for option in listed}
-    for number in comm.share(store.n_pages) if listed else ():
-        names = store.texts("name", number)
-        for option, wanted in listed.items():
-            matched[option].update(wanted.intersection(names))
-            flags[option].append(np.fromiter(map(wanted.__contains__, names), bool, len(names)))
-    parts = comm.allgather((flags, matched))
+    flags, unknown = _find_sets(store, listed, comm)
 
-    _, chrom, places = read_places(store, marker_map, comm)
-    unplaced = np.flatnonzero((chrom < 0) | (places <= 0))  # PLINK writes 0 for a position that is not known
-    places += chrom * np.int64(_CHROMOSOME)
-    places[unplaced] = -(1 + unplaced) << 32
-    if options.min_distance and (n_unknown := int(np.count_nonzero(places < 0))):
-        if n_unknown == store.n_markers:
+    places = _places_on_one_line(store, marker_map, comm)
+    n_unplaced = int(np.count_nonzero(places < 0))
+    if options.min_distance and n_unplaced:
+        if n_unplaced == store.n_markers:
             raise InputError("--min-distance needs chromosomes and positions, which the genotypes lack. Give --map.")
-        log.warn(f"--min-distance cannot apply to the {count(n_unknown, 'marker')} with no position.")
+        log.warn(f"--min-distance cannot apply to the {count(n_unplaced, 'marker')} with no position.")
 
+    for option, names in listed.items():
+        are_all_unknown = len(unknown[option]) == len(names)
+        report_unknown_names(store, describe(given[option], option), unknown[option], are_all_unknown, log)
+    return PairMarkers(places, flags.get("--set1"), flags.get("--set2"))
+
+
+def _find_sets(
+    store: Store, listed: dict[str, set[str]], comm: Comm
+) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
+    """Collective. For each list of names, a flag for every marker of the store, and the names that no marker has."""
+    if not listed:
+        return {}, {}
+    my_flags = {option: [np.empty(0, bool)] for option in listed}
+    my_matches = {option: set[str]() for option in listed}
+    for page in comm.share(store.n_pages):
+        names = store.texts("name", page)
+        for option, wanted in listed.items():
+            my_matches[option].update(wanted.intersection(names))
+            my_flags[option].append(np.fromiter(map(wanted.__contains__, names), bool, len(names)))
+
+    flags = {}
+    unknown = {}
     for option, wanted in listed.items():
-        unknown = sorted(wanted.difference(*(part[1][option] for part in parts)))
-        report_unknown_names(store, describe(given[option], option), unknown, len(unknown) == len(wanted), log)
-    first, second = (
-        np.concatenate([own for part in parts for own in part[0][o]]) if o in listed else None for o in given
-    )
-    return Genome(places, (first, second))
+        flags[option] = np.concatenate(comm.allgather(np.concatenate(my_flags[option])))
+        unknown[option] = sorted(wanted.difference(*comm.allgather(my_matches[option])))
+    return flags, unknown
+
+
+def _places_on_one_line(store: Store, marker_map: MarkerMap | None, comm: Comm) -> np.ndarray:
+    """Collective. The `places` of `PairMarkers`."""
+    _, chromosomes, places = read_places(store, marker_map, comm)
+    unplaced = np.flatnonzero((chromosomes < 0) | (places <= 0))  # PLINK writes 0 for a position that is not known
+    places += chromosomes * np.int64(_CHROMOSOME_GAP)
+    places[unplaced] = -(1 + unplaced) << 32
+    return places

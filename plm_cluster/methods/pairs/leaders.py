@@ -1,140 +1,170 @@
-"""From a scan on every rank to the best pairs with their exact tests, and to the inflation of a sample of pairs."""
+"""From the pairs that pass a scan's screen to the best pairs, with their exact tests.
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+Most screens rank pairs as the exact test does, so they keep just the pairs that are wanted. An approximate screen keeps
+many more, the candidates, and their exact tests then decide which are the best.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from ...backends.tiles import PADDING
 from ...comm import Comm
 from ...engine.gains import TIE
 from ...engine.pairs.best import BestPairs, Pairs
-from ...engine.pairs.scan import Scan, Scanner
-from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
-from ...engine.slice import Slice
-from ...run.ledger import Checkpoint
-from ...stats.distributions import inflation_factor
 from ...stats.pair_fits import PairFits
-from .tally import Merging, Scanning
 
-_SAMPLED_PAIRS, _SAMPLED_FITS = 20_000, 4000
-_DEPTH = 3  # an approximate screen's candidates should go so many times deeper than the last that was wanted
-_GROWTH, _MOST_RESCANS = 5, 2
+_DEPTH = 3  # the candidates should go so many times deeper than the last of them that proved to be wanted
+_GROWTH = 5  # each rescan keeps so many times more candidates
+_MOST_RESCANS = 2
 
 
-class Found(NamedTuple):
+class Screened(NamedTuple):
+    """What a scan's screen left, before the exact tests. Every rank has the same."""
+
+    lists: list[Pairs]  # for each trait of the statistic, the best pair first
+    outcomes: dict[str, int]  # how many pairs had each of `backends.tiles.OUTCOMES`
+
+
+# A collective scan of all the pairs, given a test, an empty list for each of its traits, and the attempt's number.
+ScreenPairs = Callable[[Statistic, Sequence[BestPairs], int], Screened]
+
+
+class FittedPairsEntry(TypedDict):
+    """`FittedPairs` as checkpoints store them."""
+
+    pairs: dict[str, np.ndarray]  # the fields of `Pairs`
+    fits: dict[str, np.ndarray]  # the fields of `PairFits`
+
+
+class FittedPairs(NamedTuple):
     """Pairs with their exact tests."""
 
     pairs: Pairs
     fits: PairFits
 
+    @property
+    def n_pairs(self) -> int:
+        return len(self.pairs.score)
+
+    def take(self, which: np.ndarray | slice) -> "FittedPairs":
+        fits = PairFits(*(array[which] for array in self.fits))
+        return FittedPairs(self.pairs.take(which), fits)
+
+    def entry(self) -> FittedPairsEntry:
+        return FittedPairsEntry(pairs=self.pairs._asdict(), fits=self.fits._asdict())
+
     @staticmethod
-    def joined(parts: Sequence["Found"]) -> "Found":
-        return Found(Pairs.joined([part.pairs for part in parts]), PairFits.joined([part.fits for part in parts]))
-
-    def entry(self) -> dict[str, Any]:
-        return {"pairs": self.pairs._asdict(), "fits": self.fits._asdict()}
-
-    @staticmethod
-    def of(entry: dict[str, Any]) -> "Found":
-        return Found(Pairs(**entry["pairs"]), PairFits(**entry["fits"]))
-
-    def take(self, which: np.ndarray | slice) -> "Found":
-        return Found(self.pairs.take(which), PairFits(*(array[which] for array in self.fits)))
+    def of(entry: FittedPairsEntry) -> "FittedPairs":
+        return FittedPairs(Pairs(**entry["pairs"]), PairFits(**entry["fits"]))
 
 
-class Wanted(NamedTuple):
-    top: int
+class Quota(NamedTuple):
+    """Which pairs a scan must find for one trait."""
+
+    top: int  # the most pairs
     least_score: float
     n_candidates: int  # to keep, if the screen is approximate
 
-    def best(self, statistic: Statistic) -> BestPairs:
-        return BestPairs(self.n_candidates) if statistic.doubt else BestPairs(self.top, self.least_score)
+    def empty_list(self, statistic: Statistic) -> BestPairs:
+        if statistic.doubt:
+            return BestPairs(self.n_candidates)
+        return BestPairs(self.top, self.least_score)
 
-    def grown(self, may_grow: bool) -> "Wanted":
-        """As in the last of `find_leaders`'s attempts."""
-        return self._replace(n_candidates=self.n_candidates * _GROWTH ** (may_grow * _MOST_RESCANS))
+    def widened(self, n_rescans: int = 1) -> "Quota":
+        return self._replace(n_candidates=self.n_candidates * _GROWTH**n_rescans)
+
+    def widest(self) -> "Quota":
+        """The quota of the last attempt that `find_leaders` may make."""
+        return self.widened(_MOST_RESCANS)
+
+
+class LeadersEntry(TypedDict):
+    """`Leaders` as checkpoints store them."""
+
+    found: FittedPairsEntry
+    n_candidates: int | None
+    deepest: int
+    n_aliased: int
+    separated: FittedPairsEntry
 
 
 class Leaders(NamedTuple):
     """One trait's best pairs, in their final order."""
 
-    found: Found
-    n_candidates: int | None  # that were refitted, if the screen was approximate and left others out
-    deepest: int  # the worst rank in the screen of a pair that was found
-    n_aliased: int  # candidates that only their refit showed to be so
-    separated: Found  # those that it showed to have no finite estimate
+    found: FittedPairs
+    n_candidates: int | None  # that were refitted, if the screen was approximate and left other pairs out
+    deepest: int  # the worst rank that the screen gave to a pair that was found
+    n_aliased: int  # candidates that only their refit showed to be aliased
+    separated: FittedPairs  # candidates that their refit showed to have no finite estimate
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.n_candidates is not None
 
     @property
     def is_shallow(self) -> bool:
+        """Whether the best pairs lay so deep among the candidates that the screen may have missed others."""
         return self.n_candidates is not None and _DEPTH * self.deepest > self.n_candidates
 
-    def entry(self) -> dict[str, Any]:
-        return self._asdict() | {"found": self.found.entry(), "separated": self.separated.entry()}
+    def entry(self) -> LeadersEntry:
+        return LeadersEntry(
+            found=self.found.entry(),
+            n_candidates=self.n_candidates,
+            deepest=self.deepest,
+            n_aliased=self.n_aliased,
+            separated=self.separated.entry(),
+        )
 
     @staticmethod
-    def of(entry: dict[str, Any]) -> "Leaders":
-        return Leaders(**entry)._replace(found=Found.of(entry["found"]), separated=Found.of(entry["separated"]))
+    def of(entry: LeadersEntry) -> "Leaders":
+        found = FittedPairs.of(entry["found"])
+        separated = FittedPairs.of(entry["separated"])
+        return Leaders(found, entry["n_candidates"], entry["deepest"], entry["n_aliased"], separated)
 
 
 def find_leaders(
-    source: Scanning | Merging, statistic: Statistic, wanted: list[Wanted], may_grow: bool, page: Checkpoint, doing: str
+    screen: ScreenPairs, statistic: Statistic, quotas: Sequence[Quota], may_rescan: bool, comm: Comm
 ) -> tuple[list[Leaders], dict[str, int]]:
-    """Collective. Also gives the count of each of OUTCOMES.
+    """Collective. The leaders for each trait of a statistic, and the screen's outcomes.
 
     If the best pairs of an approximate screen lay deep among its candidates, it is run again to keep more.
     """
-    for attempt in range(1, 2 + may_grow * _MOST_RESCANS):
-        lists, outcomes = source.tally(statistic, [own.best(statistic) for own in wanted], page, attempt, doing)
+    n_attempts = 1 + _MOST_RESCANS if may_rescan else 1
+    for attempt in range(1, n_attempts + 1):
+        lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in quotas], attempt)
         leaders = [
-            _settle(source.comm, statistic, trait, lists[trait], own, outcomes["tested"])
-            for trait, own in enumerate(wanted)
+            _refitted(statistic, trait, lists[trait], quota, outcomes["tested"], comm)
+            for trait, quota in enumerate(quotas)
         ]
-        if not any(own.is_shallow for own in leaders):
+        are_shallow = [of_trait.is_shallow for of_trait in leaders]
+        if not any(are_shallow):
             break
-        wanted = [
-            own._replace(n_candidates=_GROWTH * own.n_candidates) if found.is_shallow else own
-            for own, found in zip(wanted, leaders, strict=True)
+        quotas = [
+            quota.widened() if is_shallow else quota for quota, is_shallow in zip(quotas, are_shallow, strict=True)
         ]
     return leaders, outcomes
 
 
-def _settle(comm: Comm, statistic: Statistic, trait: int, pairs: Pairs, wanted: Wanted, n_tested: int) -> Leaders:
-    """Fit the best pairs of all the ranks from their own columns, each rank a share of them."""
-    mine = comm.share(len(pairs.score))
-    fits = PairFits.joined(comm.allgather(statistic.fit(*pairs.take(slice(mine.start, mine.stop))[:2], trait)))
-    ranks, refitted = np.flatnonzero(fits.df), Found(pairs._replace(score=fits.score), fits)
-    found, separated = refitted.take(ranks), refitted.take(np.isinf(fits.beta))
-    order = found.pairs.ranking()[: wanted.top]
-    order = order[found.pairs.score[order] >= wanted.least_score * (1 - TIE)]
-    n_candidates = wanted.n_candidates if statistic.doubt and n_tested > wanted.n_candidates else None
-    deepest, n_aliased = 1 + int(ranks[order].max(initial=-1)), len(fits.df) - len(ranks) - len(separated.fits.df)
-    return Leaders(found.take(order), n_candidates, deepest, n_aliased, separated)
+def _refitted(statistic: Statistic, trait: int, candidates: Pairs, quota: Quota, n_tested: int, comm: Comm) -> Leaders:
+    """Collective. Fit the candidates from their genotypes, each rank a share of them, and rank them by those fits."""
+    share = comm.share(len(candidates.score))
+    mine = candidates.take(slice(share.start, share.stop))
+    fits = PairFits.joined(comm.allgather(statistic.fit(mine.first, mine.second, trait)))
+    refitted = FittedPairs(candidates._replace(score=fits.score), fits)
 
+    places_in_screen = np.flatnonzero(fits.df)  # of the candidates that have a test
+    tested = refitted.take(places_in_screen)
+    separated = refitted.take(np.isinf(fits.beta))
+    best = tested.pairs.ranking()[: quota.top]
+    best = best[tested.pairs.score[best] >= quota.least_score * (1 - TIE)]
 
-def inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generator) -> tuple[float, int]:
-    """The median p of some pairs, as a chi-square over its expected value; and their number."""
-    if not statistic.has_p:
-        return math.nan, 0
-    sample = scanner.space.sample(_SAMPLED_FITS if statistic.doubt else _SAMPLED_PAIRS, random)
-    first, second, scores = every_pair(scanner, statistic, sample)
-    if statistic.doubt:
-        fits = statistic.fit(first, second)
-        scores = fits.score[fits.df > 0]
-    if not len(scores):
-        return math.nan, 0
-    return inflation_factor(float(np.median(scores))), len(scores)
-
-
-def every_pair(scanner: Scanner, statistic: Statistic, few: Space) -> Pairs:
-    """All that can be tested in a small space, on this rank alone."""
-    markers = Slice.of_markers(statistic.setting.backend, statistic.setting.source, few.owned)
-    lists = [BestPairs(few.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
-    block = min(scanner.markers.plan.work.block, 2 * PADDING)
-    scan = Scan(Scanner(markers, few, scanner.places, Comm(), block), statistic, lists, [few.patch()])
-    for _ in scan.rounds():
-        pass
-    scan.settle()
-    return lists[0].pairs()
+    has_left_pairs_out = statistic.doubt and n_tested > quota.n_candidates
+    return Leaders(
+        found=tested.take(best),
+        n_candidates=quota.n_candidates if has_left_pairs_out else None,
+        deepest=1 + int(places_in_screen[best].max(initial=-1)),
+        n_aliased=refitted.n_pairs - tested.n_pairs - separated.n_pairs,
+        separated=separated,
+    )

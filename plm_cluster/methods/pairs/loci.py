@@ -1,4 +1,8 @@
-"""Group neighbouring hits into pairs of loci, and retest the leading ones beside the best single markers near them."""
+"""Group neighbouring hits into pairs of loci, and retest the leading ones beside the best single markers near them.
+
+`places` has a number for every marker of the store, on one line through all the chromosomes. It is negative for a
+marker with no position.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -17,18 +21,20 @@ from ...engine.slice import Slice
 from ...models.slope_search import best_marker
 from ...stats.model import Model
 
-GROUPED_ROWS, RETESTED_LOCI = 2000, 10
+GROUPED_ROWS = 2000
+RETESTED_LOCI = 10
 LINKED = 0.5  # the r² from which two markers count as one locus
+_LINKED_TIE = 1e-4  # allows for the rounding of an r² in float32
 _NEAR_IN_FILE = 50  # markers on either side of one that has no position
 _NEARBY_BYTES = 1 << 25
 _UNPACKED_VALUES = 1 << 20
 
 
-class Locus(NamedTuple):
-    """The rows of one pair of loci, the leading one first, and for each the marker in either locus."""
+class LocusPair(NamedTuple):
+    """The rows of the table of pairs that belong to one pair of loci. The leading row is the first."""
 
     rows: np.ndarray
-    first: np.ndarray
+    first: np.ndarray  # each row's marker in the first locus
     second: np.ndarray
 
 
@@ -38,93 +44,137 @@ class Retest(NamedTuple):
     neg_log10_p: float
 
 
-def group(pairs: Pairs, chroms: dict[int, str], places: np.ndarray, window: int, setting: Setting) -> list[Locus]:
-    """The best row that is left leads, and takes every row whose two markers are near its own two."""
-    first, second = pairs.first[:GROUPED_ROWS], pairs.second[:GROUPED_ROWS]
-    markers, (a, b) = np.unique(np.stack([first, second]), return_inverse=True)
-    near = _linked(markers, np.array([chroms[index] for index in markers.tolist()], object), setting)
-    own, loci, is_left = places[markers], [], np.ones(len(a), bool)
-    for lead in range(len(a)):
-        if is_left[lead]:
-            to_a, to_b = (near[marker] | (np.abs(own - own[marker]) <= window) for marker in (a[lead], b[lead]))
-            straight = to_a[a] & to_b[b]
-            rows = np.flatnonzero(is_left & (straight | (to_a[b] & to_b[a])))
-            is_left[rows] = False
-            ends = np.where(straight[rows], [first[rows], second[rows]], [second[rows], first[rows]])
-            loci.append(Locus(rows, *ends))
+def group_into_loci(
+    pairs: Pairs, chromosomes: dict[int, str], places: np.ndarray, window: int, setting: Setting
+) -> list[LocusPair]:
+    """The best row that is left leads, and takes every row whose two markers are near the leader's two.
+
+    Two markers are near if they are within `window` base pairs, or in LD on one chromosome.
+    """
+    first = pairs.first[:GROUPED_ROWS]
+    second = pairs.second[:GROUPED_ROWS]
+    markers, (a, b) = np.unique(np.stack([first, second]), return_inverse=True)  # a and b are places in `markers`
+    is_linked = _linked(markers, np.array([chromosomes[index] for index in markers.tolist()], object), setting)
+    marker_places = places[markers]
+
+    def is_near(marker: int) -> np.ndarray:
+        return is_linked[marker] | (np.abs(marker_places - marker_places[marker]) <= window)
+
+    loci = []
+    is_left = np.ones(len(first), bool)
+    for lead in range(len(first)):
+        if not is_left[lead]:
+            continue
+        near_a = is_near(a[lead])
+        near_b = is_near(b[lead])
+        is_straight = near_a[a] & near_b[b]
+        is_crossed = near_a[b] & near_b[a]
+        rows = np.flatnonzero(is_left & (is_straight | is_crossed))
+        is_left[rows] = False
+        in_first_locus = np.where(is_straight[rows], first[rows], second[rows])
+        in_second_locus = np.where(is_straight[rows], second[rows], first[rows])
+        loci.append(LocusPair(rows, in_first_locus, in_second_locus))
     return loci
 
 
-def _linked(markers: np.ndarray, chroms: np.ndarray, setting: Setting) -> np.ndarray:
-    """Which markers are in LD, among those of one chromosome. Those with none count as one more."""
-    linked, source = np.zeros((len(markers), len(markers)), bool), setting.source
-    sets = [np.flatnonzero(chroms == name) for name in dict.fromkeys(chroms)]
+def _linked(markers: np.ndarray, chromosomes: np.ndarray, setting: Setting) -> np.ndarray:
+    """Markers x markers: whether two are on one chromosome and in LD. Markers with no chromosome count as on one."""
+    source = setting.source
+    is_linked = np.zeros((len(markers), len(markers)), bool)
+    by_chromosome = [np.flatnonzero(chromosomes == name) for name in dict.fromkeys(chromosomes)]
+    chunk_size = _NEARBY_BYTES // 2 // source.coding.row_bytes(source.n_samples)
 
     def work(start: int, stop: int) -> None:
-        for members in sets[start:stop]:
-            most = _NEARBY_BYTES // 2 // source.coding.row_bytes(source.n_samples)
-            parts = [members[a:b] for a, b in spans(0, len(members), most)]
-            # Two parts of a large set are taken together, so that every two markers meet.
-            for own in map(np.concatenate, itertools.combinations(parts, min(len(parts), 2))):
-                linked[np.ix_(own, own)] = _correlations(read_rows(source, markers[own]), setting) ** 2 > LINKED - 1e-4
+        for members in by_chromosome[start:stop]:
+            chunks = [members[first:last] for first, last in spans(0, len(members), chunk_size)]
+            # The chunks of a chromosome with many markers are read two at a time, so that every two markers meet.
+            for together in itertools.combinations(chunks, min(len(chunks), 2)):
+                some = np.concatenate(together)
+                r = _correlations(read_rows(source, markers[some]), setting)
+                is_linked[np.ix_(some, some)] = r**2 > LINKED - _LINKED_TIE
 
-    setting.backend.spread(work, len(sets), 1)
-    return linked
+    setting.backend.spread(work, len(by_chromosome), 1)
+    return is_linked
 
 
 def _correlations(rows: np.ndarray, setting: Setting) -> np.ndarray:
-    """Among packed rows, with a missing call at its marker's mean. They are unpacked a few samples at a time."""
-    coding, n, width = setting.source.coding, setting.source.n_samples, _UNPACKED_VALUES // len(rows) // 4 * 4
+    """Markers x markers, from packed rows, with a missing call at its marker's mean."""
+    sums = np.zeros(len(rows))
+    n_known = np.zeros(len(rows))
+    for codes, is_known in _unpacked(rows, setting):
+        sums += (codes * is_known).sum(axis=1)
+        n_known += np.count_nonzero(is_known, axis=1)
+    means = (sums / n_known).astype(np.float32)[:, None]
 
-    def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for start in range(0, n, width):
-            codes = coding.unpack(rows[:, coding.row_bytes(start) : coding.row_bytes(start + width)], n - start)
-            yield codes, (codes != coding.missing) & setting.analysed[start : start + width]
-
-    sums = sum(np.array([(codes * known).sum(axis=1), np.count_nonzero(known, axis=1)]) for codes, known in pieces())
-    means, products = np.divide(*np.asarray(sums)).astype(np.float32)[:, None], np.zeros((len(rows), len(rows)))
-    for codes, known in pieces():
-        values = codes - means
-        values *= known
-        products += values @ values.T
+    products = np.zeros((len(rows), len(rows)))
+    for codes, is_known in _unpacked(rows, setting):
+        centred = codes - means
+        centred *= is_known
+        products += centred @ centred.T
     lengths = np.sqrt(products.diagonal())
     return products / lengths / lengths[:, None]
 
 
-def retest(
-    test: type[Statistic], setting: Setting, model: Model, pair: np.ndarray, places: np.ndarray, window: int
-) -> Retest:
+def _unpacked(rows: np.ndarray, setting: Setting) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The codes of a few samples at a time, and whether each is a call of an analysed sample."""
+    coding = setting.source.coding
+    n_samples = setting.source.n_samples
+    width = _UNPACKED_VALUES // len(rows) // 4 * 4  # a whole number of bytes, in any coding
+    for start in range(0, n_samples, width):
+        packed = rows[:, coding.row_bytes(start) : coding.row_bytes(start + width)]
+        codes = coding.unpack(packed, n_samples - start)
+        yield codes, (codes != coding.missing) & setting.analysed[start : start + width]
+
+
+def retest(statistic: Statistic, pair: np.ndarray, places: np.ndarray, window: int) -> Retest:
     """Two markers that both tag one additive locus look epistatic, until a marker that tags it better is fitted.
 
-    For each of the two in turn, the marker near it that adds most to both of them joins the covariates.
+    For each of the two in turn, the marker near it that adds most to a fit of both of them joins the covariates.
     """
-    source, given = setting.source, list[int | None]()
-    with_pair, with_nearby = model.copy(), model.copy()
-
-    def add(indices: np.ndarray, *models: Model) -> None:
-        for column in source.coding.impute(setting.codes(read_rows(source, indices))):
-            for grown in models:
-                grown.add(grown.project(column[None]))
-
-    add(pair, with_pair)
+    setting = statistic.setting
+    with_pair = statistic.model.copy()  # for choosing the nearby markers
+    with_nearby = statistic.model.copy()  # for testing the pair again
+    _add_markers(with_pair, pair, setting)
+    given = []
     for index in pair:
-        nearby = Slice.of_markers(setting.backend, source, _nearby(index, places, window, setting))
-        filters = Filters(model.n, source.coding.top, 1.0, 0.0)
-        is_possible = with_pair.df_resid > 2 and not with_pair.is_perfect
-        best = best_marker(Gains.alone(nearby, with_pair, setting.analysed, filters), Comm()) if is_possible else None
-        given.append(best[0].index if best else None)
-        if best:
-            add(np.array([best[0].index]), with_pair, with_nearby)
-    fits = test(setting, with_nearby, test.trait(setting, with_nearby, None)[None]).fit(*pair[:, None])
-    if not fits.df[0] or given == [None, None]:
+        best = _best_among(_nearby(index, places, window, setting), with_pair, setting)
+        given.append(best)
+        if best is not None:
+            _add_markers(with_pair, np.array([best]), setting)
+            _add_markers(with_nearby, np.array([best]), setting)
+    if given == [None, None]:
+        return Retest(given, np.nan, np.nan)
+
+    test = type(statistic)
+    trait = test.trait(setting, with_nearby, None)
+    fits = test(setting, with_nearby, trait[None]).fit(pair[:1], pair[1:])
+    if not fits.df[0]:
         return Retest(given, np.nan, np.nan)
     return Retest(given, fits.stat[0], fits.score[0])
 
 
+def _add_markers(fit: Model, indices: np.ndarray, setting: Setting) -> None:
+    codes = setting.codes(read_rows(setting.source, indices))
+    for column in setting.source.coding.impute(codes):
+        fit.add(fit.project(column[None]))
+
+
+def _best_among(indices: np.ndarray, fit: Model, setting: Setting) -> int | None:
+    """The marker that adds most to a fit, if there is room for one. No filter applies."""
+    if fit.df_resid <= 2 or fit.is_perfect:
+        return None
+    markers = Slice.of_markers(setting.backend, setting.source, indices)
+    no_filters = Filters(fit.n, setting.source.coding.top, 1.0, 0.0)
+    best = best_marker(Gains.alone(markers, fit, setting.analysed, no_filters), Comm())
+    return best.winner.index if best else None
+
+
 def _nearby(index: int, places: np.ndarray, window: int, setting: Setting) -> np.ndarray:
-    """All of the store's markers count, tested or not, or as many of the nearest as are quick to read."""
-    if places[index] < 0:
+    """The store's markers near one, whether they were tested or not, or as many of the nearest as are quick to read."""
+    place = places[index]
+    if place < 0:
         return np.arange(max(index - _NEAR_IN_FILE, 0), min(index + _NEAR_IN_FILE + 1, len(places)))
-    within = np.flatnonzero((places >= places[index] - window) & (places <= places[index] + window))
+    within = np.flatnonzero((places >= place - window) & (places <= place + window))
     most = max(_NEARBY_BYTES // setting.source.coding.row_bytes(setting.source.n_samples), 2 * _NEAR_IN_FILE)
-    return np.sort(within[np.argsort(np.abs(places[within] - places[index]), kind="stable")[:most]])
+    nearest = np.argsort(np.abs(places[within] - place), kind="stable")[:most]
+    return np.sort(within[nearest])

@@ -1,207 +1,261 @@
-"""The scans of one trait: its best pairs, the least p of each permutation, and forward selection over pairs."""
+"""The search of one trait: its best pairs, the best score of each permutation, and forward selection over pairs.
 
-import itertools
+The search has stages, each of which scans all the pairs: one for each batch of replicates, and one for each step of
+selection after the first. The caller supplies the stages, and so decides how their scans are made and saved.
+"""
+
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
 import numpy as np
 
+from ...comm import Comm
 from ...engine.gains import TIE
+from ...engine.pairs.best import BestPairs
+from ...engine.pairs.scan import Scanner
 from ...engine.pairs.setting import Setting
 from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
-from ...engine.reader import Span, read_rows
-from ...options import EpistasisOptions
-from ...run.ledger import Checkpoint
-from ...run.split import ALL, PartShare
+from ...engine.reader import read_rows
 from ...stats.model import Model
 from ..permutations import SAMPLING, orders_of, threshold
-from .choices import LEAST_DF_RESID, batches, candidates, statistic_of
-from .leaders import Found, Leaders, Wanted, every_pair, find_leaders, inflation
+from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
-from .tally import PIECE, Merging, Scanning
+from .sampling import Inflation, every_pair, sampled_inflation
+from .settings import SearchSettings
 
 LEVEL = 0.05  # of the thresholds
+LEAST_DF_RESID = 4  # two main effects, their product, and one to test the product by
+# A stage that needs only the best pair keeps so many times fewer candidates than the trait's own scan does.
+_FEWER_FOR_PERMUTATION = 100
+_FEWER_FOR_STEP = 10
 
 
-class Step(NamedTuple):
-    found: Found
-    statistic: Statistic  # that found it
+class StageEntry(TypedDict):
+    """What a finished stage found. Checkpoints store these fields."""
+
+    null_scores: NotRequired[list[float]]  # of a batch: the best score of each of its permutations
+    best: NotRequired[LeadersEntry]  # of the first batch, and of a step
+    folds: NotRequired[list[FittedPairsEntry]]  # of the first batch: the best pair of each training set
+    outcomes: NotRequired[dict[str, int]]  # of the first batch
+    n_approximate: int  # how many of its lists came from an approximate screen
+    is_shallow: bool  # whether any of those screens may have kept too few candidates
+
+
+class Stage(Protocol):
+    """Its methods are collective."""
+
+    def once(self, compute: Callable[[], StageEntry]) -> StageEntry:
+        """The entry that an earlier job found, or else the one that `compute` gives."""
+
+    def screen(self, statistic: Statistic, lists: Sequence[BestPairs], attempt: int) -> Screened:
+        """Fill a list for each trait of the statistic from all the pairs."""
+
+
+class Stages(Protocol):
+    def of_batch(self, number: int) -> Stage:
+        """Batches count from 0."""
+
+    def of_step(self, step: int) -> Stage:
+        """Steps count from 1. The first has no stage, since it takes the best pair of the first batch."""
+
+
+class PairStep(NamedTuple):
+    pair: FittedPairs
+    statistic: Statistic  # that found the pair
     rss: float  # once the pair is in the model
 
 
 @dataclass(frozen=True)
-class Scans:
+class PairFindings:
+    """What the search found for one trait."""
+
     statistic: Statistic  # of the first scan
     best: Leaders
-    folds: list[Found]  # the best pair of each training set
-    outcomes: dict[str, int]
+    folds: list[FittedPairs]  # the best pair of each training set, if it has one
+    outcomes: dict[str, int]  # how many pairs were tested, and how many were left out for each reason
     n_approximate: int  # steps and permutations whose screen was approximate
     is_shallow: bool  # whether any screen may have kept too few candidates
-    null_scores: np.ndarray  # the best of each permutation
-    inflation: float
-    n_sampled: int
-    steps: list[Step]
-    stop: str
+    null_scores: np.ndarray  # the best score of each permutation
+    steps: list[PairStep]
+    why_stopped: str
 
     @property
     def threshold(self) -> float | None:
         """The score to beat for an adjusted p of at most LEVEL, if there are permutations enough for that."""
         return threshold(self.null_scores, LEVEL)
 
-    def adjusted(self, scores: np.ndarray) -> np.ndarray:
-        n = len(self.null_scores)
-        return (1 + n - np.searchsorted(np.sort(self.null_scores), scores * (1 - TIE))) / (n + 1 if n else np.nan)
+    def adjusted_p(self, scores: np.ndarray) -> np.ndarray:
+        """(1 + the permutations whose best reaches a score) / (1 + all the permutations), or NaN if there are none."""
+        n_permutations = len(self.null_scores)
+        if not n_permutations:
+            return np.full(len(scores), np.nan)
+        n_below = np.searchsorted(np.sort(self.null_scores), scores * (1 - TIE))
+        return (1 + n_permutations - n_below) / (1 + n_permutations)
 
 
-class Search:
-    """Its methods are collective. `strata` numbers the sets of samples within which a trait is permuted."""
+class PairSearch:
+    """Its methods are collective. `strata` numbers the sets of samples within which the trait is permuted."""
 
-    def __init__(
-        self, source: Scanning | Merging, setting: Setting, model: Model, strata: np.ndarray, options: EpistasisOptions
-    ) -> None:
-        self._source, self._setting, self._model, self._strata = source, setting, model, strata
-        self._options, self._comm = options, source.comm
-        self._least_score, self._may_grow = -math.log10(options.max_p), options.candidates is None
-        self._batches = batches(options, model.n)
-        self._n_approximate, self._is_shallow = 0, False
-        self.own_pairs = 0  # that this rank looked at, for the trait itself
+    def __init__(self, settings: SearchSettings, setting: Setting, fit: Model, strata: np.ndarray, comm: Comm) -> None:
+        self.settings = settings
+        self.batches = settings.batches(fit.n)
+        self._setting = setting
+        self._fit = fit
+        self._strata = strata
+        self._comm = comm
+        self._entries: list[StageEntry] = []  # of the stages so far
 
-    def rehearse(self) -> None:
+    def run(self, stages: Stages) -> PairFindings:
+        statistic = self.statistic(self.batches[0])
+        first = self._batch_entry(0, stages, statistic)
+        best = Leaders.of(first["best"])
+        steps, why_stopped = self._select(best.found, statistic, stages)
+        null_scores = list(first["null_scores"])
+        for number in range(1, len(self.batches)):
+            null_scores += self._batch_entry(number, stages)["null_scores"]
+
+        n_approximate = sum(entry["n_approximate"] for entry in self._entries)
+        return PairFindings(
+            statistic,
+            best,
+            folds=[FittedPairs.of(fold) for fold in first["folds"]],
+            outcomes=_after_refits(first["outcomes"], best, statistic),
+            n_approximate=n_approximate - int(best.is_approximate),
+            is_shallow=any(entry["is_shallow"] for entry in self._entries),
+            null_scores=np.array(null_scores),
+            steps=steps,
+            why_stopped=why_stopped,
+        )
+
+    def run_batch(self, number: int, stages: Stages) -> None:
+        """Do only the stages that belong to one batch. The steps of selection belong to the first."""
+        if number:
+            self._batch_entry(number, stages)
+            return
+        statistic = self.statistic(self.batches[0])
+        best = Leaders.of(self._batch_entry(0, stages, statistic)["best"])
+        self._select(best.found, statistic, stages)
+
+    def statistic(self, replicates: Iterable[int] = (0,)) -> Statistic:
+        """The test of some replicates, with no pair in the model."""
+        return self.settings.statistic(self._setting, self._fit, [self._order(number) for number in replicates])
+
+    def quotas(self, batch: range, statistic: Statistic) -> list[Quota]:
+        """One for each replicate and then for each training set. Only the trait itself needs more than one pair."""
+        settings = self.settings
+        n_candidates = settings.n_candidates(statistic)
+        quotas = [Quota(1, 0.0, math.ceil(n_candidates / _FEWER_FOR_PERMUTATION))] * statistic.recipe.n_traits
+        if 0 in batch:
+            quotas[0] = Quota(settings.top, settings.least_score, n_candidates)
+        return quotas
+
+    def rehearse(self, scanner: Scanner) -> None:
         """Use every kernel on a few pairs, so that compiling is not timed as computing."""
-        assert isinstance(self._source, Scanning)
-        few = self._source.scanner.space.owned[:3]
-        for replicate in range(1 + bool(self._options.permutations)):
-            every_pair(self._source.scanner, self._statistic(self._model, [replicate]), Space(few, few))
+        markers = scanner.space.owned[:3]
+        every_pair(scanner, self.statistic(), Space(markers, markers))
+        if self.settings.n_permutations:
+            every_pair(scanner, self.statistic([1]), Space(markers, markers))
 
-    def inflation(self) -> tuple[float, int]:
-        assert isinstance(self._source, Scanning)
-        scanner, random = self._source.scanner, np.random.default_rng([self._options.seed, SAMPLING])
-        return self._comm.on_root(lambda: inflation(scanner, self._statistic(self._model), random))
+    def inflation(self, scanner: Scanner) -> Inflation:
+        random = np.random.default_rng([self.settings.seed, SAMPLING])
+        return self._comm.on_root(lambda: sampled_inflation(scanner, self.statistic(), random))
 
-    def run(self, trait: str, page: Checkpoint, factor: float, n_sampled: int) -> Scans:
-        first = self._statistic(self._model, range(*self._batches[0]))
-        pages = self._pages(page, range(len(self._batches)))
-        entries = [self._batch(trait, self._batches[0], next(pages), first)]
-        best, outcomes = Leaders.of(entries[0]["best"]), dict(entries[0]["outcomes"])
-        self._n_approximate -= best.n_candidates is not None
-        steps, why = self._select(best.found, first, pages)
-        entries += [self._batch(trait, batch, own) for batch, own in zip(self._batches[1:], pages, strict=True)]
-        outcomes["tested"] -= best.n_aliased
-        outcomes["aliased"] += best.n_aliased
-        if isinstance(first, Logistic):
-            outcomes["separated"] = len(best.separated.fits.df)
-            outcomes["tested"] -= outcomes["separated"]
-        folds, null_scores = [*map(Found.of, entries[0]["folds"])], [own for e in entries for own in e["null_scores"]]
-        doubts = self._n_approximate, self._is_shallow
-        return Scans(first, best, folds, outcomes, *doubts, np.array(null_scores), factor, n_sampled, steps, why)
-
-    def run_part(self, trait: str, duty: PartShare, page: Checkpoint) -> None:
-        """Leave in the ledger this part's share of what `run` will ask for."""
-        assert isinstance(self._source, Scanning)
-        pages = self._pages(page, duty.units)
-        for number, visitors in duty.units.items():
-            batch, own = self._batches[number], next(pages)
-            if visitors != ALL or duty.strip != ALL:
-                statistic, patch = (
-                    self._statistic(self._model, range(*batch)),
-                    self._source.scanner.space.patch(visitors, duty.strip),
-                )
-                lists = [wanted.grown(self._may_grow).best(statistic) for wanted in self._wanted(statistic, batch)]
-                self._source.scan(statistic, lists, patch, own.sub(PIECE), _doing(trait, batch))
-                self.own_pairs += 0 if number else self._source.own_pairs
-            elif number:
-                self._batch(trait, batch, own)
-            else:
-                first = self._statistic(self._model, range(*batch))
-                self._select(Leaders.of(self._batch(trait, batch, own, first)["best"]).found, first, pages)
-
-    def _pages(self, page: Checkpoint, numbers: Collection[int]) -> Iterator[Checkpoint]:
-        """For some batches, and after the first of all for the steps that follow from it."""
-        names = [f"replicates {start} to {stop - 1}" for start, stop in map(self._batches.__getitem__, numbers)]
-        names[1:1] = [f"step {step}" for step in range(2, 1 + self._options.pair_steps) if 0 in numbers]
-        return (page.sub(name, place, len(names)) for place, name in enumerate(names))
-
-    def _wanted(self, statistic: Statistic, batch: Span) -> list[Wanted]:
-        """For each replicate, and then for each training set."""
-        for_trait = Wanted(self._options.top, self._least_score, candidates(statistic, self._options))
-        for_others = Wanted(1, 0.0, -(-for_trait.n_candidates // 100))
-        return [for_others if batch[0] + place else for_trait for place in range(statistic.recipe.n_traits)]
-
-    def _batch(self, trait: str, batch: Span, page: Checkpoint, statistic: Statistic | None = None) -> dict[str, Any]:
-        start, stop = batch
-
-        def find() -> tuple[list[Leaders], dict[str, Any]]:
-            own = statistic or self._statistic(self._model, range(start, stop))
-            leaders, outcomes = self._find(own, self._wanted(own, batch), page, _doing(trait, batch))
-            nulls = leaders if start else leaders[1:stop]
-            entry: dict[str, Any] = {"null_scores": [null.found.pairs.score.max(initial=0.0) for null in nulls]}
-            if not start:
-                self.own_pairs = self._source.own_pairs
-                folds = [fold.found.entry() for fold in leaders[stop:]]
-                entry |= {"best": leaders[0].entry(), "folds": folds, "outcomes": outcomes}
-            return leaders, entry
-
-        return self._once(page, find)
-
-    def _once(self, page: Checkpoint, find: Callable[[], tuple[list[Leaders], dict[str, Any]]]) -> dict[str, Any]:
-        """The entry for a search that an earlier job may have made."""
-        if not (entry := page.recall()):
-            leaders, entry = find()
-            entry["n_approximate"] = sum(own.n_candidates is not None for own in leaders)
-            entry["is_shallow"] = any(own.is_shallow for own in leaders)
-            page.keep(entry)
-        self._n_approximate += entry["n_approximate"]
-        self._is_shallow |= entry["is_shallow"]
+    def _batch_entry(self, number: int, stages: Stages, statistic: Statistic | None = None) -> StageEntry:
+        stage = stages.of_batch(number)
+        entry = stage.once(partial(self._scan_batch, self.batches[number], stage, statistic))
+        self._entries.append(entry)
         return entry
 
-    def _select(self, best: Found, statistic: Statistic, pages: Iterator[Checkpoint]) -> tuple[list[Step], str]:
-        """Every rank has the best pair, and adds its terms to its own copy of the model."""
-        if not self._options.pair_steps:
-            return [], ""
-        model, steps, own_pages = self._model, list[Step](), [*itertools.islice(pages, self._options.pair_steps - 1)]
-        while len(best.pairs.score):
-            pair = np.array([best.pairs.first[0], best.pairs.second[0]])
-            model, rank = model.copy(), model.rank
-            for column in statistic.terms(*self._setting.codes(read_rows(self._setting.source, pair))):
-                model.add(model.project(column[None]))
-            if self._comm.broadcast(model.rank == rank):
+    def _scan_batch(self, batch: range, stage: Stage, statistic: Statistic | None) -> StageEntry:
+        statistic = statistic or self.statistic(batch)
+        quotas = self.quotas(batch, statistic)
+        leaders, outcomes = find_leaders(stage.screen, statistic, quotas, self.settings.may_rescan, self._comm)
+        entry = _entry_of(leaders)
+        of_permutations = [leaders[place] for place, replicate in enumerate(batch) if replicate]
+        entry["null_scores"] = [null.found.pairs.score.max(initial=0.0) for null in of_permutations]
+        if 0 in batch:
+            entry["best"] = leaders[0].entry()
+            entry["folds"] = [fold.found.entry() for fold in leaders[len(batch) :]]
+            entry["outcomes"] = outcomes
+        return entry
+
+    def _select(self, best: FittedPairs, statistic: Statistic, stages: Stages) -> tuple[list[PairStep], str]:
+        """Add the best pair's terms to the model and scan again, and give the steps and the reason for stopping.
+
+        Every rank has the best pair, and extends its own copy of the fit.
+        """
+        steps: list[PairStep] = []
+        if not self.settings.n_steps:
+            return steps, ""
+        fit = self._fit
+        while best.n_pairs:
+            pair = best.take(slice(1))
+            rank_before = fit.rank
+            fit = self._with_pair(fit, pair, statistic)
+            if self._comm.broadcast(fit.rank == rank_before):
                 return steps, "the best pair that is left adds nothing to the model"
-            steps.append(Step(best.take(slice(1)), statistic, model.rss))
-            if stop := self._comm.broadcast(self._limit(model, len(steps))):
-                return steps, stop
-            statistic = self._statistic(model)
-            best = self._step(statistic, len(steps) + 1, own_pages[len(steps) - 1])
-        return steps, f"no pair is left with p at most {self._options.max_p:g}"
+            steps.append(PairStep(pair, statistic, fit.rss))
+            if reason := self._comm.broadcast(self._why_complete(fit, len(steps))):
+                return steps, reason
+            statistic = self.settings.statistic(self._setting, fit, [None])
+            best = self._best_of_step(statistic, stages.of_step(len(steps) + 1))
+        return steps, f"no pair is left with p at most {self.settings.max_p:g}"
 
-    def _step(self, statistic: Statistic, step: int, page: Checkpoint) -> Found:
-        def find() -> tuple[list[Leaders], dict[str, Any]]:
-            wanted = Wanted(1, self._least_score, -(-candidates(statistic, self._options) // 10))
-            leaders, _ = self._find(statistic, [wanted], page, f"Pair step {step}")
-            return leaders, {"best": leaders[0].entry()}
+    def _with_pair(self, fit: Model, pair: FittedPairs, statistic: Statistic) -> Model:
+        markers = np.array([pair.pairs.first[0], pair.pairs.second[0]])
+        a, b = self._setting.codes(read_rows(self._setting.source, markers))
+        fit = fit.copy()
+        for column in statistic.terms(a, b):
+            fit.add(fit.project(column[None]))
+        return fit
 
-        return Leaders.of(self._once(page, find)["best"]).found
-
-    def _find(
-        self, statistic: Statistic, wanted: list[Wanted], page: Checkpoint, doing: str
-    ) -> tuple[list[Leaders], dict[str, int]]:
-        return find_leaders(self._source, statistic, wanted, self._may_grow, page, doing)
-
-    def _limit(self, model: Model, step: int) -> str:
-        if step == self._options.pair_steps:
-            return f"--pair-steps {step} was reached"
-        if model.is_perfect:
+    def _why_complete(self, fit: Model, n_steps: int) -> str:
+        """Why no pair at all may enter a fit that has so many, or nothing."""
+        if n_steps == self.settings.n_steps:
+            return f"--pair-steps {n_steps} was reached"
+        if fit.is_perfect:
             return "the model fits the trait perfectly"
-        return "no degrees of freedom are left for another pair" if model.df_resid < LEAST_DF_RESID else ""
+        if fit.df_resid < LEAST_DF_RESID:
+            return "no degrees of freedom are left for another pair"
+        return ""
 
-    def _statistic(self, model: Model, replicates: Iterable[int] = (0,)) -> Statistic:
-        return statistic_of(self._setting, model, self._options, [*map(self._order, replicates)])
+    def _best_of_step(self, statistic: Statistic, stage: Stage) -> FittedPairs:
+        entry = stage.once(partial(self._scan_step, statistic, stage))
+        self._entries.append(entry)
+        return FittedPairs.of(entry["best"]["found"])
+
+    def _scan_step(self, statistic: Statistic, stage: Stage) -> StageEntry:
+        settings = self.settings
+        quota = Quota(1, settings.least_score, math.ceil(settings.n_candidates(statistic) / _FEWER_FOR_STEP))
+        leaders, _ = find_leaders(stage.screen, statistic, [quota], settings.may_rescan, self._comm)
+        entry = _entry_of(leaders)
+        entry["best"] = leaders[0].entry()
+        return entry
 
     def _order(self, replicate: int) -> np.ndarray | None:
-        return orders_of(self._options.seed, [replicate], self._strata)[0] if replicate else None
+        if not replicate:
+            return None
+        return orders_of(self.settings.seed, [replicate], self._strata)[0]
 
 
-def _doing(trait: str, batch: Span) -> str:
-    return f"Permutations {batch[0]} to {batch[1] - 1}" if batch[0] else trait
+def _entry_of(leaders: Sequence[Leaders]) -> StageEntry:
+    """The fields that every stage has."""
+    return StageEntry(
+        n_approximate=sum(of_trait.is_approximate for of_trait in leaders),
+        is_shallow=any(of_trait.is_shallow for of_trait in leaders),
+    )
+
+
+def _after_refits(of_screen: dict[str, int], best: Leaders, statistic: Statistic) -> dict[str, int]:
+    """The screen's outcomes, corrected for the candidates that their refit showed to have no test."""
+    outcomes = dict(of_screen)
+    outcomes["tested"] -= best.n_aliased
+    outcomes["aliased"] += best.n_aliased
+    if isinstance(statistic, Logistic):
+        outcomes["separated"] = best.separated.n_pairs
+        outcomes["tested"] -= best.separated.n_pairs
+    return outcomes

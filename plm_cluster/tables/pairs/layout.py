@@ -1,4 +1,4 @@
-"""The tables of a pair run, and their columns for each test."""
+"""The tables of `epistasis`, and the names and types of their columns for each test."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,57 +6,90 @@ from typing import Any
 import pandas as pd
 
 from ...engine.pairs.statistic import Statistic
+from ..labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING
 from ..permutations import PERMUTATIONS
 
-PAIRS, LOCI, STEPS = "pairs.tsv", "loci.tsv", "pair_steps.tsv"
-FOLDS, SEPARATED = "folds.tsv", "separated.tsv"
+PAIRS = "pairs.tsv"
+LOCI = "loci.tsv"
+STEPS = "pair_steps.tsv"
+FOLDS = "folds.tsv"
+SEPARATED = "separated.tsv"
 NAMES = (PAIRS, LOCI, STEPS, PERMUTATIONS, FOLDS, SEPARATED)
-_TEXT, _WHOLE, _REAL = "string", "Int64", "float64"
-CELLS = [f"{a}{b}" for a in range(3) for b in range(3)]
+CELLS = [f"{a}{b}" for a in range(3) for b in range(3)]  # the copies at the first marker, and at the second
 
 
-def _sides(**columns: str) -> dict[str, str]:
-    return {f"{name}{side}": kind for side in (1, 2) for name, kind in columns.items()}
+def _of_both_markers(**kinds: str) -> dict[str, str]:
+    return {f"{name}{side}": kind for side in (1, 2) for name, kind in kinds.items()}
 
 
-MARKERS = _sides(marker=_TEXT, index="int64", chrom=_TEXT, pos=_WHOLE)
-P_COLUMNS = {"p": _REAL, "neg_log10_p": _REAL}
-_TEST = {"n": "int64", "stat": _REAL, "df": "int64", "df_resid": "int64", **P_COLUMNS, "beta": _REAL, "se": _REAL}
-_PAIR = {**MARKERS, **_TEST, **_sides(effect_allele=_TEXT), "ld_r2": _REAL, "distance": _WHOLE, "min_cell": "int64"}
-_BY_CELL = {f"{name}_{cell}": kind for name, kind in (("n", "int64"), ("mean", _REAL)) for cell in CELLS}
+MARKER_COLUMNS = _of_both_markers(marker=TEXT, index=WHOLE, chrom=TEXT, pos=WHOLE_OR_MISSING)
+P_COLUMNS = {"p": REAL, "neg_log10_p": REAL}
+_CELL_COLUMNS = {f"n_{cell}": WHOLE for cell in CELLS} | {f"mean_{cell}": REAL for cell in CELLS}
+_LOCUS_COLUMNS = {
+    "trait": TEXT,
+    "locus": WHOLE,
+    "n_pairs": WHOLE,
+    **MARKER_COLUMNS,
+    **_of_both_markers(start=WHOLE_OR_MISSING, end=WHOLE_OR_MISSING),
+    "stat": REAL,
+    **P_COLUMNS,
+    "p_adjusted": REAL,
+    **_of_both_markers(given_marker=TEXT, given_index=WHOLE_OR_MISSING),
+    "stat_given": REAL,
+    "p_given": REAL,
+    "neg_log10_p_given": REAL,
+}
+_FOLD_COLUMNS = {"trait": TEXT, "fold": WHOLE, **MARKER_COLUMNS, "train_accuracy": REAL, "test_accuracy": REAL}
+_SEPARATED_COLUMNS = {
+    "trait": TEXT,
+    **MARKER_COLUMNS,
+    "n": WHOLE,
+    "lrt": REAL,
+    "p_lrt": REAL,
+    "neg_log10_p_lrt": REAL,
+    **_CELL_COLUMNS,
+}
 
 
 def columns_of(test: type[Statistic]) -> dict[str, dict[str, str]]:
-    own = {**test.own_columns, **({} if test.label == "F" else {"df": _WHOLE, "df_resid": _WHOLE})}
+    """For each table, the type of each of its columns."""
+    df_kind = WHOLE if test.label == "F" else WHOLE_OR_MISSING
+    of_pair = {
+        **MARKER_COLUMNS,
+        "n": WHOLE,
+        "stat": REAL,
+        "df": df_kind,
+        "df_resid": df_kind,
+        **P_COLUMNS,
+        "beta": REAL,
+        "se": REAL,
+        **_of_both_markers(effect_allele=TEXT),
+        "ld_r2": REAL,
+        "distance": WHOLE_OR_MISSING,
+        "min_cell": WHOLE,
+        **test.own_columns,
+    }
+    of_permutation = {"trait": TEXT, "permutation": WHOLE, **P_COLUMNS}
+    if not test.has_p:
+        of_permutation["stat"] = REAL
     return {
-        PAIRS: {"trait": _TEXT, **_PAIR, **own, "p_adjusted": _REAL, "locus": _WHOLE, **_BY_CELL},
-        LOCI: {
-            **{"trait": _TEXT, "locus": "int64", "n_pairs": "int64", **MARKERS, **_sides(start=_WHOLE, end=_WHOLE)},
-            **{"stat": _REAL, **P_COLUMNS, "p_adjusted": _REAL, **_sides(given_marker=_TEXT, given_index=_WHOLE)},
-            **{"stat_given": _REAL, "p_given": _REAL, "neg_log10_p_given": _REAL},
-        },
-        STEPS: {"trait": _TEXT, "step": "int64", **_PAIR, **own, "rss": _REAL, "r2": _REAL, **_BY_CELL},
-        PERMUTATIONS: {"trait": _TEXT, "permutation": "int64", **P_COLUMNS, **({} if test.has_p else {"stat": _REAL})},
-        FOLDS: {"trait": _TEXT, "fold": "int64", **MARKERS, "train_accuracy": _REAL, "test_accuracy": _REAL},
-        SEPARATED: {
-            "trait": _TEXT,
-            **MARKERS,
-            "n": "int64",
-            **dict.fromkeys(("lrt", "p_lrt", "neg_log10_p_lrt"), _REAL),
-            **_BY_CELL,
-        },
+        PAIRS: {"trait": TEXT, **of_pair, "p_adjusted": REAL, "locus": WHOLE_OR_MISSING, **_CELL_COLUMNS},
+        LOCI: _LOCUS_COLUMNS,
+        STEPS: {"trait": TEXT, "step": WHOLE, **of_pair, "rss": REAL, "r2": REAL, **_CELL_COLUMNS},
+        PERMUTATIONS: of_permutation,
+        FOLDS: _FOLD_COLUMNS,
+        SEPARATED: _SEPARATED_COLUMNS,
     }
 
 
-def stack(tables: Sequence[Mapping[str, pd.DataFrame]], test: type[Statistic]) -> dict[str, pd.DataFrame]:
-    """Each table for all the traits."""
-    return {
-        name: pd.concat([own[name] for own in tables], ignore_index=True) if tables else frame_of(kinds, {})
-        for name, kinds in columns_of(test).items()
-    }
+def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]], test: type[Statistic]) -> dict[str, pd.DataFrame]:
+    """Each table, with the rows of all the traits."""
+    if not of_traits:
+        return {name: frame_from_columns({}, kinds) for name, kinds in columns_of(test).items()}
+    return {name: pd.concat([tables[name] for tables in of_traits], ignore_index=True) for name in NAMES}
 
 
-def frame_of(kinds: Mapping[str, str], columns: Mapping[str, Any]) -> pd.DataFrame:
-    """A column that is short ends in NA."""
-    given = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in kinds.items()}
-    return pd.DataFrame(given, index=pd.RangeIndex(len(given["trait"])))
+def frame_from_columns(columns: Mapping[str, Any], kinds: Mapping[str, str]) -> pd.DataFrame:
+    """A table with just the columns in `kinds`. One that is shorter than `trait`, or absent, ends in missing values."""
+    series = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in kinds.items()}
+    return pd.DataFrame(series, index=pd.RangeIndex(len(series["trait"])))

@@ -1,8 +1,7 @@
-"""What the log and the record say of one trait's pairs."""
+"""What the log says of one trait's pairs."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,7 @@ import pandas as pd
 from ...engine.pairs.statistic import Adjusts, Trait
 from ...errors import count
 from ...log import Log
-from ...methods.pairs.search import LEVEL, Scans
-from ...models.base import Variances
-from ...models.design import Design
+from ...methods.pairs.search import LEVEL
 from ...options import EpistasisOptions
 from ...stats.distributions import is_inflated
 from ...stats.tables import lacks_rank
@@ -21,208 +18,255 @@ from ...tsv import p_text
 from ..left_out import say_counts
 from ..model import say_variances
 from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
+from .summary import PairSummary
 
 FEW_IN_CELL = 5
-_SHOWN = 10
-_PERFECT = 1e10  # squares explained, over those left
+_SHOWN_LOCI = 10
+_PERFECT = 1e10  # the squares that a pair explains, over those that it leaves
 
 
-@dataclass(frozen=True)
-class Report:
-    design: Design
-    n_markers: int
-    markers_left_out: dict[str, int]
-    conditioned: list[int]
-    components: Variances | None
-    has_imputed_dosages: bool
-    scans: Scans
-    options: EpistasisOptions
+class PairReport:
+    def __init__(
+        self, summary: PairSummary, tables: Mapping[str, pd.DataFrame], options: EpistasisOptions, log: Log
+    ) -> None:
+        self._summary = summary
+        self._design = summary.model.design
+        self._findings = summary.findings
+        self._statistic = summary.findings.statistic
+        self._tables = tables
+        self._pairs = tables[PAIRS]
+        # The best pair of each pair of loci that the log shows.
+        self._leads = self._pairs.dropna(subset="locus").drop_duplicates("locus")[:_SHOWN_LOCI]
+        self._options = options
+        self._log = log
 
-    @property
-    def bonferroni(self) -> float:
-        return LEVEL / max(self.scans.outcomes["tested"], 1)
-
-    def record(self) -> dict[str, Any]:
-        scans, left_out, has_p = self.scans, dict(self.scans.outcomes), self.scans.statistic.has_p
-        status: dict[str, Any] = {}
-        if classes := self.design.classes:
-            status = {"case": classes.case, "control": classes.control, "n_cases": int(self.design.values.sum())}
-        return {
-            "n": len(self.design.values),
-            **status,
-            "markers_tested": self.n_markers,
-            "conditioned_on": [index + 1 for index in self.conditioned],
-            **(self.components or {}),
-            "pairs_tested": left_out.pop("tested"),
-            "bonferroni_p": self.bonferroni if has_p else None,
-            "permutation_p": 10**-scans.threshold if has_p and scans.threshold is not None else None,
-            **({} if has_p else {"permutation_stat": scans.threshold}),
-            "inflation": None if math.isnan(scans.inflation) else scans.inflation,
-            "inflation_pairs": scans.n_sampled,
-            "candidates": scans.best.n_candidates,
-            "samples_left_out": self.design.left_out,
-            "markers_left_out": self.markers_left_out,
-            "pairs_left_out": left_out,
-        }
-
-    def say(self, tables: Mapping[str, pd.DataFrame], log: Log) -> None:
-        record, options, pairs = self.record(), self.options, tables[PAIRS]
-        given = f", given {count(len(self.conditioned), 'marker')}" if options.condition else ""
-        log.say(
-            f"\n{self.design.trait}: {count(record['pairs_tested'], 'pair')} of {count(self.n_markers, 'marker')} "
-            f"tested in {count(record['n'], 'sample')}{given}."
-        )
-        say_counts(record, log)
-        say_variances(self.components, log)
-        if n_separated := record["pairs_left_out"].get("separated"):
-            log.warn(
-                f"{self.design.trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
-                f"controls, so that the odds ratio has no finite estimate. They are not hits. "
-                f"{SEPARATED} has the {len(tables[SEPARATED]):,} with the highest likelihood ratios."
-            )
-        if not record["pairs_tested"]:
-            log.warn(f"{self.design.trait}: no pair could be tested.")
+    def say(self) -> None:
+        log = self._log
+        self._say_counts()
+        if not self._findings.outcomes["tested"]:
+            log.warn(f"{self._design.trait}: no pair could be tested.")
             return
-        leads = pairs.dropna(subset="locus").drop_duplicates("locus")[:_SHOWN]
-        if len(pairs):
-            self._show_loci(tables[LOCI], leads, len(pairs), log)
+        if len(self._pairs):
+            self._show_loci()
         else:
-            log.say(f"No pair has p at most {options.max_p:g}.")
-        if len(folds := tables[FOLDS]):
+            log.say(f"No pair has p at most {self._options.max_p:g}.")
+        folds = self._tables[FOLDS]
+        if len(folds):
             log.say(
                 f"The best pair of each of the {len(folds)} training sets has a mean test accuracy of "
                 f"{folds['test_accuracy'].mean():.4f}. Only that is free of selection."
             )
-        self._say_thresholds(pairs, log)
-        if options.pair_steps:
-            rows = [
-                [row.step, row.marker1, row.marker2, f"{row.stat:.5g}", p_text(row.neg_log10_p, 2), f"{row.r2:.3f}"]
-                for row in tables[STEPS].itertuples()
-            ]
-            if rows:
-                log.say()
-                log.table(("step", "marker1", "marker2", self.scans.statistic.label, "p", "r2"), rows)
-            log.say(f"\nStopped after {count(len(rows), 'pair')}: {self.scans.stop}.")
-        self._warn(pairs, leads, log)
+        self._say_thresholds()
+        inflation = self._summary.inflation
+        if inflation.n_sampled:
+            log.say(f"Inflation factor: {inflation.factor:.2f}, from {count(inflation.n_sampled, 'sampled pair')}.")
+        self._say_how_approximate()
+        if self._options.pair_steps:
+            self._show_steps()
+        self._warn_of_search()
+        self._warn_of_pairs()
 
-    def _show_loci(self, loci: pd.DataFrame, leads: pd.DataFrame, n_rows: int, log: Log) -> None:
-        test, shown = self.scans.statistic, loci[:_SHOWN]
-        columns = {"locus": shown["locus"], "pairs": shown["n_pairs"]}
-        for side in (1, 2):
-            columns[f"marker{side}"] = shown[f"marker{side}"]
-            columns[f"place{side}"] = map(_place, shown[f"chrom{side}"], shown[f"pos{side}"])
-        columns[test.label] = map("{:.5g}".format, shown["stat"])
-        if test.has_p:
-            columns |= {"df": leads["df"], "p": [p_text(score, 2) for score in leads["neg_log10_p"]]}
-        elif leads["cv_consistency"].notna().all():
-            columns |= {"test": map("{:.5g}".format, leads["test_accuracy"]), "folds_won": leads["cv_consistency"]}
-        if "p_regression" in leads:
-            columns["p_regression"] = [p_text(score, 2) for score in leads["neg_log10_p_regression"]]
-        if test.adjusts == Adjusts.TEST:
-            columns["p_given"] = [p_text(score, 2) for score in shown["neg_log10_p_given"]]
-        columns |= {"ld_r2": map("{:.2f}".format, leads["ld_r2"]), "min_cell": leads["min_cell"]}
-        n_grouped = int(loci["n_pairs"].sum())
-        later = f" (the other {n_rows - n_grouped:,} rows are not grouped)" if n_rows > n_grouped else ""
-        log.say(f"\nThe best {count(n_grouped, 'pair')}, as {count(len(loci), 'pair')} of loci{later}:")
-        log.table(list(columns), list(zip(*columns.values(), strict=True)))
-        if "p_regression" in columns:
-            only = " Only it saw the covariates." if test.adjusts == Adjusts.REGRESSION and test.model.rank > 1 else ""
-            log.say(
-                f"This test's p is miscalibrated under LD. Trust p_regression, the product's in a "
-                f"{'logistic' if self.design.classes else 'linear'} regression.{only}"
+    def _say_counts(self) -> None:
+        log = self._log
+        model = self._summary.model
+        trait = self._design.trait
+        record = self._summary.record()
+        given = f", given {count(len(model.conditioned), 'marker')}" if self._options.condition else ""
+        log.say(
+            f"\n{trait}: {count(record['pairs_tested'], 'pair')} of {count(record['markers_tested'], 'marker')} "
+            f"tested in {count(record['n'], 'sample')}{given}."
+        )
+        say_counts(record, log)
+        say_variances(model.variances, log)
+        if n_separated := record["pairs_left_out"].get("separated"):
+            log.warn(
+                f"{trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
+                f"controls, so that the odds ratio has no finite estimate. They are not hits. "
+                f"{SEPARATED} has the {len(self._tables[SEPARATED]):,} with the highest likelihood ratios."
             )
+
+    def _show_loci(self) -> None:
+        log = self._log
+        loci = self._tables[LOCI]
+        n_grouped = int(loci["n_pairs"].sum())
+        n_ungrouped = len(self._pairs) - n_grouped
+        others = f" (the other {n_ungrouped:,} rows are not grouped)" if n_ungrouped > 0 else ""
+        log.say(f"\nThe best {count(n_grouped, 'pair')}, as {count(len(loci), 'pair')} of loci{others}:")
+        columns = self._shown_columns(loci[:_SHOWN_LOCI])
+        log.table(list(columns), list(zip(*columns.values(), strict=True)))
+
+        if "p_regression" in columns:
+            kind = "logistic" if self._design.classes else "linear"
+            text = f"This test's p is miscalibrated under LD. Trust p_regression, the product's in a {kind} regression."
+            if self._statistic.adjusts == Adjusts.REGRESSION and self._statistic.model.rank > 1:
+                text += " Only it saw the covariates."
+            log.say(text)
         if "p_given" in columns:
             log.say(
                 "p_given is the same test with the best single marker near each of the two as a covariate, if any is."
             )
         log.say()
 
-    def _say_thresholds(self, pairs: pd.DataFrame, log: Log) -> None:
-        scans, options = self.scans, self.options
+    def _shown_columns(self, loci: pd.DataFrame) -> dict[str, Iterable[Any]]:
+        statistic = self._statistic
+        leads = self._leads
+        columns = {"locus": loci["locus"], "pairs": loci["n_pairs"]}
+        for side in (1, 2):
+            columns[f"marker{side}"] = loci[f"marker{side}"]
+            columns[f"place{side}"] = map(_place_text, loci[f"chrom{side}"], loci[f"pos{side}"])
+        columns[statistic.label] = [f"{stat:.5g}" for stat in loci["stat"]]
+        if statistic.has_p:
+            columns["df"] = leads["df"]
+            columns["p"] = _p_texts(leads["neg_log10_p"])
+        elif leads["cv_consistency"].notna().all():
+            columns["test"] = [f"{accuracy:.5g}" for accuracy in leads["test_accuracy"]]
+            columns["folds_won"] = leads["cv_consistency"]
+        if "p_regression" in leads:
+            columns["p_regression"] = _p_texts(leads["neg_log10_p_regression"])
+        if statistic.adjusts == Adjusts.TEST:
+            columns["p_given"] = _p_texts(loci["neg_log10_p_given"])
+        columns["ld_r2"] = [f"{r2:.2f}" for r2 in leads["ld_r2"]]
+        columns["min_cell"] = leads["min_cell"]
+        return columns
 
-        def passed(n: int, p: float) -> str:
-            return f"passed by {'at least ' if n == options.top or options.max_p < p else ''}{count(n, 'pair')}"
-
-        if has_p := scans.statistic.has_p:
-            n_passed, p = int((pairs["neg_log10_p"] >= -math.log10(self.bonferroni)).sum()), self.bonferroni
-            log.say(f"Bonferroni threshold at {LEVEL:.0%}: p = {p:.3g}, {passed(n_passed, p)}.")
-        if scans.threshold is not None:
+    def _say_thresholds(self) -> None:
+        log = self._log
+        options = self._options
+        has_p = self._statistic.has_p
+        if has_p:
+            p = self._summary.bonferroni
+            n_passed = int((self._pairs["neg_log10_p"] >= -math.log10(p)).sum())
+            log.say(f"Bonferroni threshold at {LEVEL:.0%}: p = {p:.3g}, {self._passed_text(n_passed, p)}.")
+        threshold = self._findings.threshold
+        if threshold is not None:
             within = f" within {options.permute_within}" if options.permute_within else ""
-            n_passed = int((pairs["p_adjusted"] <= LEVEL).sum())
-            value = f"p = {p_text(scans.threshold, 3)}" if has_p else f"an accuracy of {scans.threshold:.4f}"
+            value = f"p = {p_text(threshold, 3)}" if has_p else f"an accuracy of {threshold:.4f}"
+            n_passed = int((self._pairs["p_adjusted"] <= LEVEL).sum())
             log.say(
                 f"Threshold at {LEVEL:.0%} from {options.permutations:,} permutations{within}: "
-                f"{value}, {passed(n_passed, 10**-scans.threshold)}."
+                f"{value}, {self._passed_text(n_passed, 10**-threshold)}."
             )
         elif options.permutations:
             log.warn(f"A threshold at {LEVEL:.0%} needs at least {round(1 / LEVEL) - 1} permutations.")
         if options.permutations:
             log.say("Permuting removes the markers' main effects too, so its null is that no marker has any effect.")
-        if scans.n_sampled:
-            log.say(f"Inflation factor: {scans.inflation:.2f}, from {count(scans.n_sampled, 'sampled pair')}.")
-        if n_candidates := scans.best.n_candidates:
-            log.say(
-                f"{scans.statistic.doubt} Its best {count(n_candidates, 'pair')} were "
-                f"refitted exactly, and the rows come from its first {scans.best.deepest:,}."
+
+    def _passed_text(self, n_passed: int, p: float) -> str:
+        """More pairs may pass a threshold than the table shows, if --top or --max-p cut the table short."""
+        if n_passed == self._options.top or self._options.max_p < p:
+            return f"passed by at least {count(n_passed, 'pair')}"
+        return f"passed by {count(n_passed, 'pair')}"
+
+    def _say_how_approximate(self) -> None:
+        best = self._findings.best
+        why_approximate = self._statistic.doubt
+        if best.n_candidates:
+            self._log.say(
+                f"{why_approximate} Its best {count(best.n_candidates, 'pair')} were "
+                f"refitted exactly, and the rows come from its first {best.deepest:,}."
             )
-        elif scans.statistic.doubt:
-            log.say(f"{scans.statistic.doubt} The pairs were so few that all were refitted exactly.")
-        if scans.n_approximate:
-            log.say(
-                f"For {scans.n_approximate:,} of the steps and permutations the screen was approximate. "
+        elif why_approximate:
+            self._log.say(f"{why_approximate} The pairs were so few that all were refitted exactly.")
+        if self._findings.n_approximate:
+            self._log.say(
+                f"For {self._findings.n_approximate:,} of the steps and permutations the screen was approximate. "
                 "Its best pairs were refitted exactly."
             )
 
-    def _remedy(self) -> str:
-        """For inflation: what this test can take, and the run does not have yet."""
-        options, kinship = self.options, "--kinship or " * (self.options.test == "linear")
-        terms = ["families with --factors"] * (not options.factors)
-        terms += [f"relatedness with {kinship}principal components"] * (options.kinship is None)
-        terms += ["the main loci with --condition"] * (not options.condition)
-        text = f"Fit {', or '.join(terms)}." if terms else "Look for a missing covariate, or transform the trait."
-        if self.scans.statistic.adjusts != Adjusts.TEST:
-            return f"{text} That takes --test {'logistic or boost' if self.design.classes else 'linear'}."
-        return text + " Main effects raise it too, in this test." * (options.test == "genotype-full")
+    def _show_steps(self) -> None:
+        rows = [
+            [row.step, row.marker1, row.marker2, f"{row.stat:.5g}", p_text(row.neg_log10_p, 2), f"{row.r2:.3f}"]
+            for row in self._tables[STEPS].itertuples()
+        ]
+        if rows:
+            self._log.say()
+            self._log.table(("step", "marker1", "marker2", self._statistic.label, "p", "r2"), rows)
+        self._log.say(f"\nStopped after {count(len(rows), 'pair')}: {self._findings.why_stopped}.")
 
-    def _warn(self, pairs: pd.DataFrame, leads: pd.DataFrame, log: Log) -> None:
-        scans, options, trait = self.scans, self.options, self.design.trait
-        if is_inflated(scans.inflation, scans.n_sampled):
+    def _warn_of_search(self) -> None:
+        """The warnings that bear on all the pairs."""
+        log = self._log
+        trait = self._design.trait
+        inflation = self._summary.inflation
+        if is_inflated(inflation.factor, inflation.n_sampled):
             log.warn(
-                f"{trait}: the inflation factor is {scans.inflation:.2f}, so many hits may be false. {self._remedy()}"
+                f"{trait}: the inflation factor is {inflation.factor:.2f}, so many hits may be false. "
+                f"{self._remedy_for_inflation()}"
             )
-        if scans.is_shallow:
-            other = {
-                "boost": ", or use --test logistic, whose screen sees the covariates",
-                "logistic": "",
-                "linear": "",
-            }
+        if self._findings.is_shallow:
             log.warn(
                 f"{trait}: some of the best pairs were far down the approximate screen, which may have missed others. "
-                f"Raise --candidates{other.get(options.test, ', or use --test linear, whose screen is exact')}."
+                f"{self._remedy_for_shallow_screen()}"
             )
-        if scans.statistic.takes == Trait.NUMBER and len(np.unique(self.design.values)) == 2:
+        if self._statistic.takes == Trait.NUMBER and len(np.unique(self._design.values)) == 2:
             log.warn(
                 f"{trait} has only two values, so p from an F test is too small where a cell has few of either. "
                 "--test logistic and boost are for cases and controls."
             )
-        if n_perfect := int((pairs["stat"] * pairs["df"] > _PERFECT * pairs["df_resid"]).sum()):
+
+    def _warn_of_pairs(self) -> None:
+        """The warnings that bear on the rows of the table."""
+        log = self._log
+        trait = self._design.trait
+        options = self._options
+        pairs = self._pairs
+        n_perfect = int((pairs["stat"] * pairs["df"] > _PERFECT * pairs["df_resid"]).sum())
+        if n_perfect:
             log.warn(
                 f"{trait} is fitted perfectly by {count(n_perfect, 'pair')}, so F and p say nothing more than that."
             )
-        n_bare = int(lacks_rank(pairs.filter(regex="^n_").to_numpy()).sum()) if self.has_imputed_dosages else 0
-        if n_bare:
-            log.warn(
-                f"{trait}: in {count(n_bare, 'row')}, too few cells are filled to show an interaction, so that it "
-                "rests on fractions or on missing calls. --round-dosages leaves such pairs out."
-            )
+        if self._summary.has_imputed_dosages:
+            n_with_few_cells = int(lacks_rank(pairs.filter(regex="^n_").to_numpy()).sum())
+            if n_with_few_cells:
+                log.warn(
+                    f"{trait}: in {count(n_with_few_cells, 'row')}, too few cells are filled to show an interaction, "
+                    "so that it rests on fractions or on missing calls. --round-dosages leaves such pairs out."
+                )
         if options.max_p < 1 and len(pairs) == options.top:
             log.warn(f"{trait}: --top {options.top} was reached, so more pairs may pass --max-p. Raise --top.")
-        if n_thin := int((leads["min_cell"] < FEW_IN_CELL).sum()):
+        n_with_small_cell = int((self._leads["min_cell"] < FEW_IN_CELL).sum())
+        if n_with_small_cell:
             log.warn(
-                f"{trait}: a cell has fewer than {FEW_IN_CELL} samples in {n_thin} of the {len(leads)} leading pairs, "
-                "so a few outliers could explain them. --min-cell leaves such pairs out."
+                f"{trait}: a cell has fewer than {FEW_IN_CELL} samples in {n_with_small_cell} of the "
+                f"{len(self._leads)} leading pairs, so a few outliers could explain them. "
+                "--min-cell leaves such pairs out."
             )
 
+    def _remedy_for_inflation(self) -> str:
+        """The terms that this test can take, and that the run does not have yet."""
+        options = self._options
+        terms = []
+        if not options.factors:
+            terms.append("families with --factors")
+        if options.kinship is None:
+            means = "--kinship or principal components" if options.test == "linear" else "principal components"
+            terms.append(f"relatedness with {means}")
+        if not options.condition:
+            terms.append("the main loci with --condition")
+        text = f"Fit {', or '.join(terms)}." if terms else "Look for a missing covariate, or transform the trait."
 
-def _place(chrom: Any, pos: Any) -> str:
-    return "NA" if pd.isna(chrom) else str(chrom) if pd.isna(pos) else f"{chrom}:{pos}"
+        if self._statistic.adjusts != Adjusts.TEST:
+            tests = "logistic or boost" if self._design.classes else "linear"
+            return f"{text} That takes --test {tests}."
+        if options.test == "genotype-full":
+            return f"{text} Main effects raise it too, in this test."
+        return text
+
+    def _remedy_for_shallow_screen(self) -> str:
+        if self._options.test in ("linear", "logistic"):
+            return "Raise --candidates."
+        if self._options.test == "boost":
+            return "Raise --candidates, or use --test logistic, whose screen sees the covariates."
+        return "Raise --candidates, or use --test linear, whose screen is exact."
+
+
+def _p_texts(scores: Iterable[float]) -> list[str]:
+    return [p_text(score, 2) for score in scores]
+
+
+def _place_text(chrom: Any, pos: Any) -> str:
+    if pd.isna(chrom):
+        return "NA"
+    if pd.isna(pos):
+        return str(chrom)
+    return f"{chrom}:{pos}"

@@ -1,0 +1,92 @@
+"""What the options of `epistasis` mean for the search, for the engine, and for the run's units and memory."""
+
+import numpy as np
+
+from ...backends.base import Backend
+from ...backends.tiles import Limits, Screen
+from ...comm import Comm
+from ...engine.pairs.memory import TileMemory
+from ...engine.pairs.setting import Setting
+from ...engine.reader import Rows
+from ...methods.pairs.choices import TESTS, statistic_type
+from ...methods.pairs.leaders import Quota
+from ...methods.pairs.settings import SearchSettings
+from ...models.base import TraitModel
+from ...models.design import Design
+from ...options import EpistasisOptions
+from ...run.command import Units
+from ...stats.model import Model
+from ...study.designs import Designs
+from ...study.markers import Chosen
+from ...study.pairs import PairMarkers
+
+_DEFAULT_FOLDS = 10
+_ROW_BYTES = 1600  # of a pair in the tables
+_CANDIDATE_BYTES = 200  # of a pair in the lists that come before the tables
+_TERMS_PER_STEP = 3  # two markers and their product
+
+
+def n_folds(options: EpistasisOptions) -> int | None:
+    """The folds of the cross-validation, or None for a test that has none."""
+    if options.test != "mdr":
+        return None
+    return options.folds or _DEFAULT_FOLDS
+
+
+def search_settings(options: EpistasisOptions, model: TraitModel | None = None) -> SearchSettings:
+    """Without a model, the test is that of independent samples, which is enough to plan with."""
+    return SearchSettings(
+        test=statistic_type(options.test, model) if model else TESTS[options.test],
+        top=options.top,
+        max_p=options.max_p,
+        given_candidates=options.candidates,
+        n_permutations=options.permutations,
+        n_steps=options.pair_steps,
+        n_folds=n_folds(options),
+        seed=options.seed,
+    )
+
+
+def setting_of(options: EpistasisOptions, source: Rows, backend: Backend, design: Design, has_missing: bool) -> Setting:
+    limits = Limits(options.min_distance, options.min_cell, options.max_ld)
+    return Setting(source, backend, design.analysed, design.values, bool(design.classes), has_missing, limits)
+
+
+def aspect_of(markers: PairMarkers, chosen: Chosen, comm: Comm) -> float:
+    """Collective. The size of the larger set of markers over that of the smaller."""
+    my_sizes = [len(in_set) for in_set in markers.sets_among(chosen.mine)]
+    sizes = np.sum(comm.allgather(my_sizes), axis=0)
+    return int(sizes.max()) / max(int(sizes.min()), 1)
+
+
+def units_of(options: EpistasisOptions, designs: Designs, aspect: float) -> Units:
+    """A unit is the scan of one batch of replicates. It can be cut into pieces, unless a step needs all of it."""
+    settings = search_settings(options)
+    counts = {trait: len(settings.batches(n)) for trait, n in zip(designs.traits, designs.sizes, strict=True)}
+    if options.pair_steps > 1:
+        return Units(counts, "With --pair-steps a run splits only by trait and batch of permutations")
+    return Units(counts, None, aspect=aspect)
+
+
+def tile_memory(
+    settings: SearchSettings, setting: Setting, fit: Model, n_mine: int, n_owned: int, map_bytes: int, is_whole: bool
+) -> TileMemory:
+    """What the scans of one trait need on a rank that has `n_mine` of the `n_owned` markers that the ranks divide.
+
+    Unless the job has the whole trait, it keeps at once all the candidates that the merge could ask for.
+    """
+    statistic = settings.statistic(setting, fit, [None] * settings.replicates_per_scan(fit.n))
+    extra_planes = 0
+    if statistic.recipe.screen == Screen.LINEAR:
+        extra_planes = _TERMS_PER_STEP * max(settings.n_steps - 1, 0)
+
+    quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.doubt else 0)
+    if settings.may_rescan and not is_whole:
+        quota = quota.widest()
+    n_rows = min(quota.top, n_owned**2)
+    n_candidates = min(quota.n_candidates, n_owned**2)
+    result_bytes = _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates
+
+    n_samples = setting.source.n_samples
+    threads = setting.backend.threads
+    return TileMemory(statistic.recipe, extra_planes, n_samples, n_mine, n_owned, threads, map_bytes, result_bytes)

@@ -1,0 +1,192 @@
+"""One trait of `epistasis`, from its model to its tables. A job either scans the pairs, or merges what parts found."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from ...engine.pairs.scan import Scanner
+from ...engine.pairs.space import Patch, Space
+from ...engine.plan import Plan
+from ...engine.reader import Rows
+from ...errors import InputError, count
+from ...methods.pairs.sampling import Inflation
+from ...methods.pairs.search import PairFindings, PairSearch
+from ...models.base import TraitModel
+from ...options import EpistasisOptions
+from ...run.command import Assignment, TraitResult
+from ...run.job import Job
+from ...run.split import ALL, PartShare
+from ...stats.model import Model
+from ...study.pairs import PairMarkers
+from ...study.study import Study
+from ...study.traits import Traits
+from ...tables.pairs.frames import PairTables
+from ...tables.pairs.report import PairReport
+from ...tables.pairs.summary import PairSummary
+from .screening import PIECE, LiveScreening, MergedScreening
+from .settings import search_settings, setting_of, tile_memory
+from .stages import SavedStage, SavedStages
+from .survey import MarkerSurvey, Surveyor
+
+
+class NoPairs(InputError):
+    """The filters leave a trait no pair to test."""
+
+
+class FactsEntry(TypedDict):
+    """What a trait's tables need that a merge cannot find without the genotypes. The trait's first part stores it."""
+
+    has_missing: bool
+    left_out: dict[str, int]  # markers, by reason
+    left_out_keys: NotRequired[np.ndarray | None]
+    n_markers: int
+    n_pairs: int
+    inflation: float
+    n_sampled: int  # pairs, for the inflation factor
+
+
+class TraitWorker(ABC):
+    """Its methods are collective. `source` gives the genotypes as they are tested."""
+
+    def __init__(self, job: Job, study: Study[Traits], source: Rows, markers: PairMarkers) -> None:
+        self.plan: Plan | None = None  # of the last trait that was scanned
+        self.n_pairs_seen = 0  # by this rank, for the traits themselves and not their permutations or steps
+        self._job = job
+        self._options: EpistasisOptions = job.options
+        self._study = study
+        self._source = source
+        self._markers = markers
+
+    @abstractmethod
+    def run(self, assignment: Assignment) -> TraitResult | None:
+        """The trait's result, or None if other parts have a share of the trait."""
+
+    def _result(self, model: TraitModel, findings: PairFindings, facts: FactsEntry) -> TraitResult:
+        summary = PairSummary(
+            model,
+            findings,
+            Inflation(facts["inflation"], facts["n_sampled"]),
+            n_markers=facts["n_markers"],
+            markers_left_out=facts["left_out"],
+            has_imputed_dosages=facts["has_missing"] and self._source.coding.bits > 2,
+        )
+        self._job.log.begin_report()
+        frames = {}
+        if self._job.comm.is_root:
+            study = self._study
+            places = self._markers.places
+            frames = PairTables(model.design.trait, findings, study.store, study.map, places, self._options).frames()
+            PairReport(summary, frames, self._options, self._job.log).say()
+        return TraitResult(frames, summary.record(), left_out_keys=facts.get("left_out_keys"))
+
+
+class TraitScanner(TraitWorker):
+    """Reads a trait's markers, and scans all of their pairs or a part's share of them."""
+
+    def run(self, assignment: Assignment) -> TraitResult | None:
+        job = self._job
+        trait, share, checkpoint = assignment
+        model = self._study.samples.model(trait).estimated()
+        fit = model.fit()
+        surveyor = Surveyor(job, self._source, self._study.chosen, self._markers)
+        survey = surveyor.survey(model.design, fit, checkpoint.sub("markers"))
+        search, scanner = self._load(model, fit, survey, share)
+        screening = LiveScreening(scanner, job.log)
+        stages = SavedStages(trait, search, share.units, screening, checkpoint)
+
+        with job.computing():
+            if share.is_whole:
+                facts = _facts(survey, scanner.space, search.inflation(scanner))
+                findings = search.run(stages)
+                self.n_pairs_seen += stages.of_batch(0).n_pairs_seen
+                return self._result(model, findings, facts)
+            if share.is_first:
+                checkpoint.sub("facts").keep(_facts(survey, scanner.space, search.inflation(scanner)), done=0)
+            self._scan_share(search, stages, screening, share)
+            return None
+
+    def _load(
+        self, model: TraitModel, fit: Model, survey: MarkerSurvey, share: PartShare
+    ) -> tuple[PairSearch, Scanner]:
+        """Plan the memory, compile the kernels, and put this rank's markers in place."""
+        job = self._job
+        machine = job.machine
+        space = self._space(model.design.trait, survey.kept)
+        job.clock.enter("start")
+        mine = space.owned_in(share.strip.cut(job.comm.rank, job.comm.size))
+        settings = search_settings(self._options, model)
+        setting = setting_of(self._options, self._source, machine.backend, model.design, survey.has_missing)
+        memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), self._markers.n_bytes, share.is_whole)
+        plan = machine.plan(len(mine), self._source, job.log, memory)
+        my_slice = machine.allocate(self._source, mine, plan, job.log, memory)
+        self.plan = my_slice.plan
+
+        scanner = Scanner(my_slice, space, self._markers.places, job.comm, my_slice.plan.work.block)
+        search = PairSearch(settings, replace(setting, backend=my_slice.backend), fit, model.design.strata, job.comm)
+        search.rehearse(scanner)
+        job.clock.enter("read")
+        with job.log.progress("Reading genotypes", my_slice.host_end, "markers") as done:
+            my_slice.load(done)
+        return search, scanner
+
+    def _space(self, trait: str, kept: np.ndarray) -> Space:
+        space = self._markers.space(kept)
+        if space.n_pairs:
+            return space
+        markers = count(len(kept), "varying marker")
+        if self._options.set1 or self._options.set2:
+            markers += f", with {len(space.visitors):,} in the smaller set"
+        raise NoPairs(f"{trait} has no pair to test: the filters leave {markers}. Loosen them.")
+
+    def _scan_share(self, search: PairSearch, stages: SavedStages, screening: LiveScreening, share: PartShare) -> None:
+        """Leave in the ledger this part's share of what the merge will ask for."""
+        for number, visitors in share.units.items():
+            stage = stages.of_batch(number)
+            if visitors == ALL and share.strip == ALL:
+                search.run_batch(number, stages)
+            else:
+                patch = screening.space.patch(visitors, share.strip)
+                _scan_piece(search, search.batches[number], patch, screening, stage)
+            if number == 0:
+                self.n_pairs_seen += stage.n_pairs_seen
+
+
+class TraitMerger(TraitWorker):
+    """Takes a trait's screened pairs from the parts, and reads only the markers of the best of them."""
+
+    def run(self, assignment: Assignment) -> TraitResult:
+        job = self._job
+        trait, share, checkpoint = assignment
+        model = self._study.samples.model(trait).estimated()
+        facts: FactsEntry = checkpoint.sub("facts").recall()
+        settings = search_settings(self._options, model)
+        setting = setting_of(self._options, self._source, job.machine.backend, model.design, facts["has_missing"])
+        search = PairSearch(settings, setting, model.fit(), model.design.strata, job.comm)
+        stages = SavedStages(trait, search, share.units, MergedScreening(facts["n_pairs"], job.comm), checkpoint)
+        with job.computing():
+            return self._result(model, search.run(stages), facts)
+
+
+def _scan_piece(search: PairSearch, batch: range, patch: Patch, screening: LiveScreening, stage: SavedStage) -> None:
+    """Screen some of a batch's pairs. The merge cannot scan again, so the lists are as long as it could ask for."""
+    statistic = search.statistic(batch)
+    quotas = search.quotas(batch, statistic)
+    if search.settings.may_rescan:
+        quotas = [quota.widest() for quota in quotas]
+    lists = [quota.empty_list(statistic) for quota in quotas]
+    screening.scan(statistic, lists, patch, stage.checkpoint.sub(PIECE), stage.doing)
+    stage.n_pairs_seen = screening.n_pairs_seen
+
+
+def _facts(survey: MarkerSurvey, space: Space, inflation: Inflation) -> FactsEntry:
+    return FactsEntry(
+        has_missing=survey.has_missing,
+        left_out=survey.left_out,
+        left_out_keys=survey.left_out_keys,
+        n_markers=len(survey.kept),
+        n_pairs=space.n_pairs,
+        inflation=inflation.factor,
+        n_sampled=inflation.n_sampled,
+    )

@@ -1,0 +1,52 @@
+"""Small scans that one rank makes alone, such as that of a sample of pairs for the inflation factor."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...backends.tiles import PADDING
+from ...comm import Comm
+from ...engine.pairs.best import BestPairs, Pairs
+from ...engine.pairs.scan import Scan, Scanner
+from ...engine.pairs.space import Space
+from ...engine.pairs.statistic import Statistic
+from ...engine.slice import Slice
+from ...stats.distributions import inflation_factor
+
+_SAMPLED_PAIRS = 20_000
+_SAMPLED_FITS = 4000  # where the screen is approximate, so that every sampled pair must be refitted
+
+
+class Inflation(NamedTuple):
+    factor: float  # NaN if no pair has a p
+    n_sampled: int
+
+
+def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generator) -> Inflation:
+    """The median p of a sample of pairs, as a chi-square with 1 df, over the median that is expected of that."""
+    if not statistic.has_p:
+        return Inflation(math.nan, 0)
+    sample = scanner.space.sample(_SAMPLED_FITS if statistic.doubt else _SAMPLED_PAIRS, random)
+    pairs = every_pair(scanner, statistic, sample)
+    scores = pairs.score
+    if statistic.doubt:
+        fits = statistic.fit(pairs.first, pairs.second)
+        scores = fits.score[fits.df > 0]
+    if not len(scores):
+        return Inflation(math.nan, 0)
+    return Inflation(inflation_factor(float(np.median(scores))), len(scores))
+
+
+def every_pair(scanner: Scanner, statistic: Statistic, small_space: Space) -> Pairs:
+    """All the pairs of a small space that can be tested, with the screen's scores for the first trait."""
+    setting = statistic.setting
+    markers = Slice.of_markers(setting.backend, setting.source, small_space.owned)
+    lists = [BestPairs(small_space.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
+    block = min(scanner.markers.plan.work.block, 2 * PADDING)
+    small_scanner = Scanner(markers, small_space, scanner.places, Comm(), block)
+    scan = Scan(small_scanner, statistic, lists, [small_space.patch()])
+    for _ in scan.rounds():
+        pass
+    scan.settle()
+    return lists[0].pairs()
