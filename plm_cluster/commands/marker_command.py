@@ -25,12 +25,15 @@ SHARED_FILES = LEFT_OUT, PLOTS, CONVERTED
 
 
 class MarkerCommand(TraitCommand):
-    """A command that tests single markers, trait by trait."""
+    """A command that tests single markers, trait by trait.
+
+    Its `files` must include `SHARED_FILES`, and its `finish` must call `finish_study`, which writes them.
+    """
 
     @classmethod
     def strata(cls, options: Any) -> str | None:
         """The column within whose levels the samples are permuted or drawn."""
-        return options.permute_within
+        return getattr(options, "permute_within", None)
 
     @classmethod
     def open_inputs(cls, job: Job) -> StoreInputs:
@@ -81,7 +84,7 @@ class MarkerCommand(TraitCommand):
             n_on_host = sum(rank["markers_on_host"] for rank in helped)
             share = sum(rank["cpu_share"] * rank["markers_on_host"] for rank in helped) / max(n_on_host, 1)
             log.say(f"Of the markers in host memory, CPUs summed {share:.1%} and {1 - share:.1%} streamed to GPUs.")
-        untested = [trait for trait, result in results.items() if not (result.record or {}).get("markers_tested")]
+        untested = [trait for trait, result in results.items() if (result.record or {}).get("markers_tested") == 0]
         if untested:
             log.warn(f"No marker could be tested for {some(untested)}. {LEFT_OUT} says why.")
         LeftOut.of_traits(self.study, results).write(self.job, self.study.store)

@@ -66,7 +66,7 @@ class ResampleCommand(MarkerCommand):
 
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult | None]:
         ((trait, share, checkpoint),) = batch
-        model = self.traits.model(trait)
+        model = self.traits.model(trait).estimated()  # once, for all the replicates
         entries: dict[int, Any] = {number: checkpoint.sub(f"replicate {number}").recall() for number in share.units}
         to_do = [number for number, entry in entries.items() if entry is None]
         with self.job.log.progress(f"Resampling {trait}", self._options.steps * len(to_do), "steps") as done:

@@ -157,8 +157,9 @@ class ScanCommand(MarkerCommand):
         """Collective. Do what is wanted of a group of traits, whose models differ only in the trait's values."""
         options = self._options
         comm = self.job.comm
-        designs = [wanted.model.design for wanted in group]
-        model = group[0].model.estimated(without=chromosome or None)
+        models = [wanted.model.estimated(without=chromosome or None) for wanted in group]
+        designs = [model.design for model in models]
+        model = models[0]
         fit = model.fit()
         tests = model.marker_tests(fit, sweeper)
         residuals = residuals_of(designs, fit)

@@ -62,11 +62,12 @@ class _OfRank(NamedTuple):
 
 
 def residuals_of(designs: Sequence[Design], fit: Model) -> np.ndarray:
-    """Traits x samples: what a fit's terms leave of some traits that have the same samples."""
+    """Traits x samples: what the terms of the first trait's fit leave of each trait. All have the same samples."""
     split = fit.project(np.array([design.values for design in designs]))
     is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
     if is_explained.any() or fit.df_resid < 2:
         raise nothing_left(designs[is_explained.argmax()].trait)
+    assert np.allclose(split.rest[0], fit.residual, atol=1e-9 * math.sqrt(fit.tss)), "a model must fit `design.values`"
     return split.rest
 
 

@@ -7,7 +7,7 @@ To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self, TypedDict
+from typing import ClassVar, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from .search import Guess, Search
 class Variances(TypedDict):
     """The components of a mixed model."""
 
+    vg: float
+    ve: float
+    heritability: float
+
+
+class ModelRecord(TypedDict, total=False):
+    """What run.json may say of a model. Checkpoints store these fields."""
+
+    conditioned_on: list[int]  # the markers' numbers, from 1
     vg: float
     ve: float
     heritability: float
@@ -71,7 +80,10 @@ class Scores(ABC):
 
 @dataclass(frozen=True)
 class TraitModel(ABC):
-    """One trait's model before any marker is tested: the design, and the markers that it is `conditioned` on."""
+    """One trait's model before any marker is tested: the design, and the markers that it is `conditioned` on.
+
+    What it explains is always `design.values`, so a model that transforms the trait must replace its design.
+    """
 
     design: Design
     source: Rows
@@ -134,10 +146,13 @@ class TraitModel(ABC):
     def filters(self) -> Filters:
         return Filters(len(self.design.values), self.source.coding.top, self.max_missing, self.min_maf)
 
-    def record(self) -> dict[str, Any]:
-        """What run.json says of the model."""
-        conditioned = {"conditioned_on": [index + 1 for index in self.conditioned]} if self.conditioned else {}
-        return {**conditioned, **(self.variances or {})}
+    def record(self) -> ModelRecord:
+        record = ModelRecord()
+        if self.conditioned:
+            record["conditioned_on"] = [index + 1 for index in self.conditioned]
+        if self.variances:
+            record = {**record, **self.variances}
+        return record
 
 
 def nothing_left(trait: str) -> InputError:

@@ -68,6 +68,7 @@ class ResultFolder:
 
     def stage(self, name: str) -> Path:
         """Where to write a file, which gets its name when the run finishes."""
+        assert name in (RECORD, *self._names), f"{name} is not among the `files` of {self._command}"
         self.staged[name] = partial_name(self.path / name)
         return self.staged[name]
 

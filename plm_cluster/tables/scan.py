@@ -4,7 +4,7 @@ import bisect
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, NotRequired
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ..log import Log
 from ..methods.left_out import Tally, joined_keys
 from ..methods.permutations import threshold
 from ..methods.scan import N_BEST, SMALL_P, TraitTests, joined_rows, n_discoveries
-from ..models.base import TraitModel
+from ..models.base import ModelRecord, TraitModel
 from ..options import ScanOptions
 from ..run.plot_data import LEADS
 from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, is_inflated, least_f
@@ -36,13 +36,8 @@ _PIECE_ROWS = 1 << 17
 _MOST_LEADS = 25
 
 
-class ScanEntry(TraitTests, Tally):
+class ScanEntry(TraitTests, Tally, ModelRecord):
     """All that a checkpoint keeps of one trait's scan of one section of the markers."""
-
-    conditioned_on: NotRequired[list[int]]
-    vg: NotRequired[float]
-    ve: NotRequired[float]
-    heritability: NotRequired[float]
 
 
 class Section(NamedTuple):
@@ -146,15 +141,16 @@ class ScanTables:
         return record | {"n_fdr": self._n_discoveries}
 
     def _model_record(self, sections: Mapping[str, Section]) -> dict[str, Any]:
-        """With --loco, each chromosome has variances of its own."""
+        """With --loco, each chromosome has estimates of its own."""
 
-        def picked(scan: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-            return {key: scan[key] for key in keys if key in scan}
+        def estimates(scan: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: scan[key] for key in ModelRecord.__annotations__ if key in scan and key != "conditioned_on"}
 
-        record = picked(self._scans[0], ("conditioned_on",))
+        first = self._scans[0]
+        record: dict[str, Any] = {"conditioned_on": first["conditioned_on"]} if "conditioned_on" in first else {}
         if self._options.loco:
-            return record | {"loco": {name: picked(section.scan, _VARIANCES) for name, section in sections.items()}}
-        return record | picked(self._scans[0], _VARIANCES)
+            return record | {"loco": {name: estimates(section.scan) for name, section in sections.items()}}
+        return record | estimates(first)
 
     def _inflation_record(self) -> dict[str, Any]:
         middle = np.concatenate([scan["middle"] for scan in self._scans])
