@@ -198,7 +198,7 @@ def test_extreme_tables_are_fitted_to_their_limit(counts):
     for axis in [0, 1, 2] * 400:
         fit *= table.sum(axis, keepdims=True) / np.maximum(fit.sum(axis, keepdims=True), 1e-300)
     bound = 2 * special.rel_entr(table, fit).sum()
-    (ratio,), _ = logistic.cells_ratio(logistic.Cells.of(table))
+    (ratio,), _ = logistic.cells_ratio(logistic.CellCounts.of(table))
     assert ratio <= bound + 1e-8
     is_converged = np.allclose(fit.sum(0), table.sum(0), rtol=1e-9, atol=0)
     assert ratio >= bound - (1e-7 if is_converged else 0.02 * bound + 0.005 * table.max())

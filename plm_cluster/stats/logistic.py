@@ -1,4 +1,8 @@
-"""Logistic regression on the nine cells of two markers, with covariates or without, for a batch of pairs at once."""
+"""Logistic regression on the nine cells of two markers, with covariates or without, for a batch of pairs at once.
+
+A sample's cell is 3 a + b, where a and b are its copies at the two markers. As in `newton`, the pairs are the last axis
+of an array, unless its shape is given.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -8,21 +12,31 @@ import numpy as np
 from scipy import sparse, special
 
 from .model import Model
-from .newton import SETTLED, Problem, newton
-from .pair_fits import NOT_CALLED
+from .newton import SETTLED, LogisticProblem, newton
+from .pair_fits import N_BINS, NOT_CALLED
 from .tables import interaction_df, lacks_rank
 
-_A, _B = np.divmod(np.arange(9), 3)
+_A, _B = np.divmod(np.arange(9), 3)  # each cell's copies
+# The terms of each model, as 9 x terms.
 _PRODUCT = np.column_stack([np.ones(9), _A - 1, _B - 1, (_A - 1) * (_B - 1)])
+_ADDITIVE = _PRODUCT[:, :3]
 _CLASSES = np.column_stack([_A == 0, _A == 1, _A == 2, _B == 0, _B == 2]).astype(float)
-_SEPARATED = 1e-6  # the information of a coefficient that has run off
+_EACH_CELL = np.eye(9)
+_NO_TERMS = np.empty((9, 0))
+# For each cell, a flag for every cell that has the same genotype at one marker.
+_SAME_A = np.equal.outer(_A, _A).astype(float)
+_SAME_B = np.equal.outer(_B, _B).astype(float)
+
+_SEPARATED = 1e-6  # a coefficient with less information than this is on its way to infinity
 _CHUNK_VALUES = 1 << 21
 
 
-class Rows(Problem):
+class PairData(LogisticProblem):
+    """Cases and controls, each in one cell for every pair of a batch."""
+
     @property
     @abstractmethod
-    def cells(self) -> "Cells": ...
+    def cells(self) -> "CellCounts": ...
 
     @property
     def filled(self) -> np.ndarray:
@@ -30,29 +44,43 @@ class Rows(Problem):
 
     @abstractmethod
     def only(self, cells: np.ndarray) -> Self:
-        """Without the samples of the other cells."""
+        """The same with only the samples of some cells, given as 9 x pairs flags."""
 
 
-class Cells(Rows):
+class CellCounts(PairData):
+    """The data of fits with no covariate, whose rows are the nine cells."""
+
     def __init__(self, cases: np.ndarray, totals: np.ndarray) -> None:
-        self.cases, self.totals = cases, totals
-
-    @property
-    def cells(self) -> "Cells":
-        return self
+        self.cases = cases
+        self.totals = totals
 
     @staticmethod
-    def of(tables: np.ndarray) -> "Cells":
+    def of(tables: np.ndarray) -> "CellCounts":
+        """From tables of pairs x (cases, controls) x 3 x 3."""
         cases, controls = tables.reshape(-1, 2, 9).transpose(1, 2, 0).astype(float, order="C")
-        return Cells(cases, cases + controls)
+        return CellCounts(cases, cases + controls)
+
+    @property
+    def cells(self) -> "CellCounts":
+        return self
+
+    @property
+    def controls(self) -> np.ndarray:
+        return self.totals - self.cases
 
     @property
     def tables(self) -> np.ndarray:
-        return np.stack([self.cases.T, (self.totals - self.cases).T], axis=1).astype(np.int64).reshape(-1, 2, 3, 3)
+        return np.stack([self.cases.T, self.controls.T], axis=1).astype(np.int64).reshape(-1, 2, 3, 3)
 
-    def mixed(self, sets: np.ndarray) -> np.ndarray:
-        """Whether each cell's set, a row of flags, has both cases and controls."""
-        return (sets @ self.cases) * (sets @ (self.totals - self.cases)) > 0
+    def have_both_statuses(self, sets: np.ndarray) -> np.ndarray:
+        """Sets x pairs: whether each set of cells, which is a row of nine flags, has both cases and controls."""
+        return (sets @ self.cases) * (sets @ self.controls) > 0
+
+    def saturated_deviance(self) -> np.ndarray:
+        """The deviance if each cell has its own chance of a case."""
+        shares = self.cases / np.maximum(self.totals, 1)
+        log_likelihoods = special.xlogy(self.cases, shares) + special.xlog1py(self.controls, -shares)
+        return -2 * log_likelihoods.sum(axis=0)
 
     def take(self, pairs: np.ndarray) -> Self:
         return type(self)(self.cases.compress(pairs, axis=1), self.totals.compress(pairs, axis=1))
@@ -61,8 +89,10 @@ class Cells(Rows):
         return type(self)(self.cases * cells, self.totals * cells)
 
     def start(self, terms: np.ndarray) -> np.ndarray:
-        overall = special.logit((self.cases.sum(axis=0) + 0.5) / (self.totals.sum(axis=0) + 1))
-        return np.linalg.lstsq(terms, np.ones(9))[0][:, None] * overall
+        """The coefficients that give every cell the log odds of all the samples."""
+        overall = _log_odds(self.cases.sum(axis=0), self.totals.sum(axis=0))
+        for_constant = np.linalg.lstsq(terms, np.ones(9))[0]
+        return for_constant[:, None] * overall
 
     def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
         return terms @ coefs
@@ -71,105 +101,126 @@ class Cells(Rows):
         return _cell_equations(terms, weights, residuals)
 
 
-def _cell_equations(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    q = terms.shape[1]
-    products = (terms[:, :, None] * terms[:, None]).reshape(9, q * q).T @ weights
-    return np.concatenate([products.reshape(q, q, weights.shape[1]), (terms.T @ residuals)[:, None]], axis=1)
-
-
 class Covariates:
-    """A model's columns, and their fit to the samples' status.
+    """A model's columns, and their logistic fit to the samples' status.
 
-    Where few distinct rows of them occur, as with factors alone, what is fitted is the nine cells of each such row.
+    `columns` is rows x the model's rank, and a row is usually a sample. Where the samples have few distinct patterns of
+    covariates, as with factors alone, there is instead a row for each cell within each pattern.
     """
 
     def __init__(self, model: Model, status: np.ndarray) -> None:
         groups = np.arange(len(model.group_sizes))
-        columns = np.column_stack([model.groups[:, None] == groups, model.vectors.T * model.n**0.5])
-        mixed = columns @ np.random.default_rng(0).random(model.rank)
-        _, first, kinds = np.unique(mixed.round(9), return_index=True, return_inverse=True)
-        are_few = 18 * len(first) < model.n and np.abs(columns[first][kinds] - columns).max() < 1e-12
-        self.columns = columns[first].repeat(9, axis=0) if are_few else columns
-        self._kinds, self._status = kinds if are_few else None, status
-        size = max(_CHUNK_VALUES // (model.rank * (model.rank + 1) // 2), 64)
-        self._chunks = [slice(start, start + size) for start in range(0, len(self.columns), size)]
-        self._kept = [self._products_in(self._chunks[0])] if len(self._chunks) == 1 else []
-        self.coefs, self.is_open = np.zeros(model.rank), np.ones(model.n, bool)
-        self.coefs[groups] = special.logit((np.bincount(model.groups, status) + 0.5) / (model.group_sizes + 1))
-        self.coefs = newton(self.rows(np.zeros((1, model.n), np.uint8)), np.empty((9, 0)), True).coefs[:, 0]
-        self.residual = status - special.expit(columns @ self.coefs)
-        self.is_open = np.abs(self.residual) > SETTLED  # a sample whose status they settle takes no part in a fit
+        of_samples = np.column_stack([model.groups[:, None] == groups, model.vectors.T * model.n**0.5])
+        self.columns, self._patterns = _fewest_rows(of_samples)
+        self._status = status
+        n_products = model.rank * (model.rank + 1) // 2
+        chunk_size = max(_CHUNK_VALUES // n_products, 64)
+        self._chunks = [slice(start, start + chunk_size) for start in range(0, len(self.columns), chunk_size)]
+        self._kept_products = [self._products_in(self._chunks[0])] if len(self._chunks) == 1 else []
+
+        # The fit of the covariates alone begins from each group's log odds, with all the samples in one cell.
+        self.coefs = np.zeros(model.rank)
+        self.coefs[groups] = _log_odds(np.bincount(model.groups, status), model.group_sizes)
+        self.is_open = np.ones(model.n, bool)
+        in_one_cell = self.rows(np.zeros((1, model.n), np.uint8))
+        self.coefs = newton(in_one_cell, _NO_TERMS, wants_coefs=True).coefs[:, 0]
+
+        self.residual = status - special.expit(of_samples @ self.coefs)
+        # A sample whose status the covariates settle takes no part in a pair's fit.
+        self.is_open = np.abs(self.residual) > SETTLED
         self.residual *= self.is_open
 
-    def rows(self, cells: np.ndarray) -> "Samples":
-        """From each pair's row of its samples' cells."""
+    def rows(self, cells: np.ndarray) -> "CovariateRows":
+        """The data of a batch, from each sample's cell as pairs x samples."""
         is_counted = (cells != NOT_CALLED) & self.is_open
-        if self._kinds is None:
+        if self._patterns is None:
             totals = is_counted.T.astype(float, order="C")
-            return Samples(self, cells.T, totals * self._status[:, None], totals)
-        m, size = len(cells), len(self.columns)
-        keys = ((9 * self._kinds + np.minimum(cells, 8)) * m + np.arange(m)[:, None]).ravel()
-        counts = (np.bincount(keys, own.ravel(), size * m) for own in (is_counted * self._status, is_counted))
-        return Samples(self, np.arange(size).repeat(m).reshape(size, m) % 9, *(own.reshape(size, m) for own in counts))
+            return CovariateRows(self, cells.T, totals * self._status[:, None], totals)
+
+        n_pairs = len(cells)
+        n_rows = len(self.columns)
+        row_of_sample = 9 * self._patterns + np.minimum(cells, 8)  # a sample that is not called counts 0 in any row
+        bins = (row_of_sample * n_pairs + np.arange(n_pairs)[:, None]).ravel()
+
+        def by_row(values: np.ndarray) -> np.ndarray:
+            return np.bincount(bins, values.ravel(), n_rows * n_pairs).reshape(n_rows, n_pairs)
+
+        cell_of_row = np.arange(n_rows).repeat(n_pairs).reshape(n_rows, n_pairs) % 9
+        return CovariateRows(self, cell_of_row, by_row(is_counted * self._status), by_row(is_counted))
 
     def products(self) -> Iterable[tuple[slice, np.ndarray]]:
-        """Of each two columns, for some rows at a time. They are kept if that is all of the rows."""
-        return self._kept or map(self._products_in, self._chunks)
+        """For a chunk of rows at a time, the product of every two columns. They are kept if there is one chunk."""
+        return self._kept_products or map(self._products_in, self._chunks)
 
     def _products_in(self, rows: slice) -> tuple[slice, np.ndarray]:
-        part, (i, j) = self.columns[rows].T.copy(), np.triu_indices(self.columns.shape[1])
-        return rows, part[i] * part[j]
+        columns = self.columns[rows].T.copy()
+        i, j = np.triu_indices(len(columns))
+        return rows, columns[i] * columns[j]
 
 
-class Samples(Rows):
-    """Each row is in one cell for each pair."""
+class CovariateRows(PairData):
+    """The data of fits with covariates, whose rows are those of `Covariates`. `cell_of_row` is rows x pairs."""
 
-    def __init__(self, given: Covariates, in_cells: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
-        self._given, self._in_cells, self._n_pairs = given, in_cells, in_cells.shape[1]
-        self._keys = (in_cells + 10 * np.arange(self._n_pairs, dtype=np.int32)).astype(np.int32, order="C")
-        self.cases, self.totals = cases, totals
+    def __init__(self, covariates: Covariates, cell_of_row: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
+        self.cases = cases
+        self.totals = totals
+        self._covariates = covariates
+        self._cell_of_row = cell_of_row
+        self._n_pairs = cell_of_row.shape[1]
+        first_bins = N_BINS * np.arange(self._n_pairs, dtype=np.int32)
+        self._bins = (cell_of_row + first_bins).astype(np.int32, order="C")
 
     @property
-    def cells(self) -> Cells:
-        return Cells(self._by_cell(self.cases), self._by_cell(self.totals))
+    def cells(self) -> CellCounts:
+        return CellCounts(self._by_cell(self.cases), self._by_cell(self.totals))
 
     def take(self, pairs: np.ndarray) -> Self:
-        return type(self)(
-            self._given, *(own.compress(pairs, axis=1) for own in (self._in_cells, self.cases, self.totals))
-        )
+        arrays = (array.compress(pairs, axis=1) for array in (self._cell_of_row, self.cases, self.totals))
+        return type(self)(self._covariates, *arrays)
 
     def only(self, cells: np.ndarray) -> Self:
-        is_kept = self._by_sample(cells)
-        return type(self)(self._given, self._in_cells, self.cases * is_kept, self.totals * is_kept)
+        is_kept = self._by_row(cells)
+        return type(self)(self._covariates, self._cell_of_row, self.cases * is_kept, self.totals * is_kept)
 
     def start(self, terms: np.ndarray) -> np.ndarray:
-        return np.append(self._given.coefs, np.zeros(terms.shape[1]))[:, None].repeat(self._n_pairs, axis=1)
+        """The fit of the covariates alone."""
+        coefs = np.append(self._covariates.coefs, np.zeros(terms.shape[1]))
+        return coefs[:, None].repeat(self._n_pairs, axis=1)
 
     def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
-        k = len(self._given.coefs)
-        return self._given.columns @ coefs[:k] + self._by_sample(terms @ coefs[k:])
+        k = len(self._covariates.coefs)
+        return self._covariates.columns @ coefs[:k] + self._by_row(terms @ coefs[k:])
 
     def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        x, m = self._given.columns, self._n_pairs
-        (n, k), q = x.shape, terms.shape[1]
-        out, upper = np.zeros((k + q, k + q + 1, m)), np.triu_indices(k)
-        for rows, products in self._given.products():
-            out[upper] += products @ weights[rows]
-        members = sparse.csc_array(
-            (weights.ravel(), self._keys.ravel(), np.arange(n + 1, dtype=np.int32) * m), (10 * m, n)
-        )
-        out[:k, k:-1], out[:k, -1] = (
-            ((members @ x).reshape(m, 10, k)[:, :9].mT @ terms).transpose(1, 2, 0),
-            x.T @ residuals,
-        )
-        out[k:, k:] = _cell_equations(terms, self._by_cell(weights), self._by_cell(residuals))
-        return out
+        """The k covariates with each other, then with the terms and the residuals, and then the terms alone."""
+        columns = self._covariates.columns
+        n_rows, k = columns.shape
+        n_pairs = self._n_pairs
+        n_coefs = k + terms.shape[1]
+        equations = np.zeros((n_coefs, n_coefs + 1, n_pairs))
+        upper = np.triu_indices(k)
+        for rows, products in self._covariates.products():
+            equations[upper] += products @ weights[rows]
 
-    def _by_cell(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._keys.ravel(), values.ravel(), 10 * self._n_pairs).reshape(-1, 10)[:, :9].T
+        row_starts = np.arange(n_rows + 1, dtype=np.int32) * n_pairs
+        weights_in_bins = sparse.csc_array(
+            (weights.ravel(), self._bins.ravel(), row_starts), (N_BINS * n_pairs, n_rows)
+        )
+        in_cells = (weights_in_bins @ columns).reshape(n_pairs, N_BINS, k)[:, :9]  # each covariate's weighted sums
+        equations[:k, k:-1] = (in_cells.mT @ terms).transpose(1, 2, 0)
+        equations[:k, -1] = columns.T @ residuals
+        equations[k:, k:] = _cell_equations(terms, self._by_cell(weights), self._by_cell(residuals))
+        return equations
 
-    def _by_sample(self, of_cells: np.ndarray) -> np.ndarray:
-        return np.vstack([of_cells, np.zeros_like(of_cells[:1])]).T.ravel().take(self._keys)
+    def _by_cell(self, of_rows: np.ndarray) -> np.ndarray:
+        """The sum of the rows' values in each cell."""
+        sums = np.bincount(self._bins.ravel(), of_rows.ravel(), N_BINS * self._n_pairs)
+        return sums.reshape(-1, N_BINS)[:, :9].T
+
+    def _by_row(self, of_cells: np.ndarray) -> np.ndarray:
+        """The value of each row's cell, or 0 for a sample that is not called."""
+        of_bins = np.vstack([of_cells, np.zeros_like(of_cells[:1])])
+        return of_bins.T.ravel().take(self._bins)
 
 
 class ProductFit(NamedTuple):
@@ -180,43 +231,76 @@ class ProductFit(NamedTuple):
     deviance: np.ndarray
 
 
-def fit_product(rows: Rows) -> ProductFit:
-    """The product of the two markers' copies, given both of them."""
-    fit = newton(rows, _PRODUCT, True)
-    cells = rows.cells
-    is_aliased = fit.is_aliased | lacks_rank(cells.totals.T) | ~cells.mixed(np.ones((1, 9)))[0] | np.isnan(fit.deviance)
-    beta = np.where(is_aliased, np.nan, np.where(fit.information > _SEPARATED, fit.coefs[-1], np.inf))
-    return ProductFit(beta, np.where(np.isfinite(beta), fit.information, np.nan) ** -0.5, fit.deviance)
+def fit_product(data: PairData) -> ProductFit:
+    """Fit logit P(case) = covariates + b0 + b1 a + b2 b + beta ab."""
+    fit = newton(data, _PRODUCT, wants_coefs=True)
+    cells = data.cells
+    has_both_statuses = cells.have_both_statuses(np.ones((1, 9)))[0]
+    is_aliased = fit.is_aliased | lacks_rank(cells.totals.T) | ~has_both_statuses | np.isnan(fit.deviance)
+    beta = np.where(fit.information > _SEPARATED, fit.coefs[-1], np.inf)
+    beta[is_aliased] = np.nan
+    se = np.where(np.isfinite(beta), fit.information, np.nan) ** -0.5
+    return ProductFit(beta, se, fit.deviance)
 
 
-def product_ratio(rows: Rows, fit: ProductFit) -> np.ndarray:
-    """Its likelihood ratio chi-square."""
-    return np.where(np.isnan(fit.beta), np.nan, np.maximum(newton(rows, _PRODUCT[:, :3]).deviance - fit.deviance, 0))
+def product_ratio(data: PairData, fit: ProductFit) -> np.ndarray:
+    """The product's likelihood ratio chi-square: how far the deviance rises without it."""
+    rise = newton(data, _ADDITIVE).deviance - fit.deviance
+    return np.where(np.isnan(fit.beta), np.nan, np.maximum(rise, 0))
 
 
-def cells_ratio(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def cells_ratio(data: PairData) -> tuple[np.ndarray, np.ndarray]:
     """The likelihood ratio chi-square of the cells, given both markers' genotypes, and its df.
 
     A genotype or a cell that is all of one status would be fitted exactly in the limit, so it is taken out first.
     """
-    cells = rows.cells
-    is_open = cells.mixed(np.equal.outer(_A, _A).astype(float)) & cells.mixed(np.equal.outer(_B, _B).astype(float))
-    start = None
-    if isinstance(rows, Cells):
-        start = _kirkwood(rows)
-        shares = rows.cases / np.maximum(rows.totals, 1)
-        least = -2 * (special.xlogy(rows.cases, shares) + special.xlog1py(rows.totals - rows.cases, -shares)).sum(
-            axis=0
-        )
+    cells = data.cells
+    if isinstance(data, CellCounts):
+        start = _kirkwood(data)
+        with_cells = data.saturated_deviance()
     else:
-        least = newton(rows.only(cells.mixed(np.eye(9))), np.eye(9)).deviance
-    return np.maximum(newton(rows.only(is_open), _CLASSES, start=start).deviance - least, 0), interaction_df(
-        cells.tables
-    )
+        start = None
+        with_cells = newton(data.only(cells.have_both_statuses(_EACH_CELL)), _EACH_CELL).deviance
+    is_open = cells.have_both_statuses(_SAME_A) & cells.have_both_statuses(_SAME_B)
+    with_classes = newton(data.only(is_open), _CLASSES, start=start).deviance
+    return np.maximum(with_classes - with_cells, 0), interaction_df(cells.tables)
 
 
-def _kirkwood(cells: Cells) -> np.ndarray:
-    """Coefficients of _CLASSES, from each marker's own odds."""
+def _kirkwood(cells: CellCounts) -> np.ndarray:
+    """Coefficients of _CLASSES to begin from. A cell's log odds are those of its two genotypes, less the overall."""
     sets = np.vstack([_CLASSES.T, _B == 1, np.ones(9)])
-    *own, reference, overall = special.logit((sets @ cells.cases + 0.5) / (sets @ cells.totals + 1))
-    return np.array([*(own[:3] + (reference - overall)), *(own[3:] - reference)])
+    log_odds = _log_odds(sets @ cells.cases, sets @ cells.totals)
+    of_a = log_odds[:3]
+    of_b_homozygotes = log_odds[3:5]
+    of_b_heterozygotes = log_odds[5]
+    overall = log_odds[6]
+    return np.vstack([of_a + (of_b_heterozygotes - overall), of_b_homozygotes - of_b_heterozygotes])
+
+
+def _log_odds(cases: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Half a case and half a control are added, which keeps the log odds finite."""
+    return special.logit((cases + 0.5) / (totals + 1))
+
+
+def _cell_equations(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """X'WX and X'r of the terms alone, from each cell's weight and residual."""
+    n_terms = terms.shape[1]
+    n_pairs = weights.shape[1]
+    term_products = (terms[:, :, None] * terms[:, None]).reshape(9, n_terms * n_terms)
+    information = (term_products.T @ weights).reshape(n_terms, n_terms, n_pairs)
+    gradient = terms.T @ residuals
+    return np.concatenate([information, gradient[:, None]], axis=1)
+
+
+def _fewest_rows(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Nine rows for each distinct pattern in some columns (samples x rank), and the number of each sample's pattern.
+
+    Unless that halves the rows, the columns come back as they are, with None.
+    """
+    n_samples, rank = columns.shape
+    fingerprints = columns @ np.random.default_rng(0).random(rank)
+    _, examples, patterns = np.unique(fingerprints.round(9), return_index=True, return_inverse=True)
+    distinct = columns[examples]
+    if 2 * 9 * len(distinct) < n_samples and np.abs(distinct[patterns] - columns).max() < 1e-12:
+        return distinct.repeat(9, axis=0), patterns
+    return columns, None

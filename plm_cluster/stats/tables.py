@@ -8,25 +8,42 @@ import numpy as np
 
 _COPIES = np.arange(3.0)
 _ALLELES = np.array([[2.0, 0], [1, 1], [0, 2]])  # of each genotype: the other allele and the effect allele
-_LOW_BITS = np.uint64(0x5555555555555555)
+_ALLELE_PAIRS = np.kron(_ALLELES, _ALLELES)  # 9 x 4: what a sample in each cell adds to the 2 x 2 table of alleles
+_ODDS_RATIO_SIGNS = np.array([1, -1, -1, 1])
+_LOW_BITS = np.uint64(0x5555555555555555)  # of each 2-bit call in a word
 
 
 def count_cells(a: np.ndarray, b: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Pairs x groups x 3 x 3, from packed calls, padded to 16 bytes. A group is such a row with 1 for a member."""
-    members, counts = _bits(groups)[0], np.empty((len(a), len(groups), 3, 3), np.int64)
-    first, second = ([~(low | high), low & ~high, high & ~low] for low, high in map(_bits, (a, b)))
+    """Pairs x groups x 3 x 3 counts, from rows of packed calls that are padded to 16 bytes.
+
+    A group is such a row too, with 1 for a member.
+    """
+    members, _ = _bits(groups)
+    of_first = _genotype_bits(a)
+    of_second = _genotype_bits(b)
+    counts = np.empty((len(a), len(groups), 3, 3), np.int64)
     for i, j in np.ndindex(3, 3):
-        counts[..., i, j] = np.bitwise_count((first[i] & second[j])[:, None] & members).sum(axis=2, dtype=np.uint32)
+        in_cell = of_first[i] & of_second[j]
+        counts[..., i, j] = np.bitwise_count(in_cell[:, None] & members).sum(axis=2, dtype=np.uint32)
     return counts
 
 
+def _genotype_bits(rows: np.ndarray) -> list[np.ndarray]:
+    """For 0, 1 and 2 copies, a bit for each sample that has so many."""
+    low, high = _bits(rows)
+    return [~(low | high), low & ~high, high & ~low]
+
+
 def _bits(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The low and the high bit of each call, in an order of their own."""
+    """The low and the high bit of each call. The samples of a row's two halves alternate, so that no bit is unused."""
     left, right = np.split(rows.view("<u8"), 2, axis=1)
-    return left & _LOW_BITS | (right & _LOW_BITS) << 1, left >> 1 & _LOW_BITS | right & ~_LOW_BITS
+    low = (left & _LOW_BITS) | ((right & _LOW_BITS) << 1)
+    high = ((left >> 1) & _LOW_BITS) | (right & ~_LOW_BITS)
+    return low, high
 
 
 def totals(tables: np.ndarray) -> np.ndarray:
+    """The sum over the nine cells."""
     return np.einsum("...ij->...", tables)
 
 
@@ -35,72 +52,91 @@ def aliased_cells() -> np.ndarray:
 
     They do if the cells lie on a curve on which some sum of the four is 0: any three, or a row and a column.
     """
-    masks = np.arange(512)
-    crosses = [0b111 << 3 * row | 0b1001001 << column for row in range(3) for column in range(3)]
-    return ((np.bitwise_count(masks) < 4) | np.any([masks & ~cross == 0 for cross in crosses], axis=0)).astype(np.uint8)
+    cell_sets = np.arange(512)
+    is_aliased = np.bitwise_count(cell_sets) < 4
+    for row, column in np.ndindex(3, 3):
+        cross = (0b111 << 3 * row) | (0b1001001 << column)
+        is_aliased |= (cell_sets & ~cross) == 0
+    return is_aliased.astype(np.uint8)
 
 
 def lacks_rank(counts: np.ndarray) -> np.ndarray:
-    """The same, from each pair's nine counts."""
-    return aliased_cells()[(counts.reshape(-1, 9) > 0) @ (1 << np.arange(9))].astype(bool)
+    """Whether 1, a, b and ab lack full rank over each pair's filled cells, from its nine counts."""
+    cell_sets = (counts.reshape(-1, 9) > 0) @ (1 << np.arange(9))
+    return aliased_cells()[cell_sets].astype(bool)
 
 
 def interaction_df(tables: np.ndarray) -> np.ndarray:
-    """4, but less for a genotype that does not occur, and 0 if there are no cases or no controls."""
-    rows, columns = (np.count_nonzero(np.einsum(f"psij->p{axis}", tables), axis=1) - 1 for axis in "ij")
-    return rows * columns * totals(tables).all(axis=1)
+    """(The first marker's genotypes - 1) x (the second's - 1), or 0 if there are no cases or no controls."""
+    n_of_first = np.count_nonzero(np.einsum("psij->pi", tables), axis=1)
+    n_of_second = np.count_nonzero(np.einsum("psij->pj", tables), axis=1)
+    has_both_statuses = totals(tables).all(axis=1)
+    return np.where(has_both_statuses, (n_of_first - 1) * (n_of_second - 1), 0)
 
 
 def high_risk(tables: np.ndarray) -> np.ndarray:
-    """The filled cells whose ratio of cases to controls is at least that of their whole table."""
-    n_cases, n_controls = np.moveaxis(totals(tables), -1, 0)[..., None, None]
-    cases, controls = tables[..., 0, :, :], tables[..., 1, :, :]
+    """Flags of the filled cells whose ratio of cases to controls is at least that of their whole table."""
+    cases = tables[..., 0, :, :]
+    controls = tables[..., 1, :, :]
+    n_cases = totals(cases)[..., None, None]
+    n_controls = totals(controls)[..., None, None]
     return (cases * n_controls >= controls * n_cases) & (cases > 0)
 
 
 def rightly_called(tables: np.ndarray, is_high: np.ndarray) -> np.ndarray:
     """The sensitivity and the specificity of calling some cells' samples cases; NaN where there is nobody to call."""
+    is_right = np.stack([is_high, ~is_high], axis=-3)
     with np.errstate(invalid="ignore"):
-        return totals(tables * np.stack([is_high, ~is_high], axis=-3)) / totals(tables)
+        return totals(tables * is_right) / totals(tables)
 
 
 def log_odds_ratios(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Between the two markers' alleles, in cases and in controls, with the delta method's variance."""
-    counts = (tables + 0.5 * (tables == 0).any(axis=(2, 3), keepdims=True)).reshape(-1, 9)
-    copies, signs = np.kron(_ALLELES, _ALLELES), np.array([1, -1, -1, 1])
-    alleles = counts @ copies
-    variance = np.vecdot(counts, (signs / alleles @ copies.T) ** 2)
-    return (np.log(alleles) @ signs).reshape(-1, 2), variance.reshape(-1, 2)
+    """The log odds ratio between the two markers' alleles, and its variance by the delta method.
+
+    Both are pairs x (cases, controls). A table that has an empty cell gets half a sample more in every cell.
+    """
+    has_empty_cell = (tables == 0).any(axis=(2, 3), keepdims=True)
+    counts = (tables + 0.5 * has_empty_cell).reshape(-1, 9)
+    alleles = counts @ _ALLELE_PAIRS
+    log_ratios = np.log(alleles) @ _ODDS_RATIO_SIGNS
+    slopes = (_ODDS_RATIO_SIGNS / alleles) @ _ALLELE_PAIRS.T  # of the log odds ratio, by each cell's count
+    variances = np.vecdot(counts, slopes**2)
+    return log_ratios.reshape(-1, 2), variances.reshape(-1, 2)
 
 
 def correlations(counts: np.ndarray) -> np.ndarray:
-    """Of the two markers' copies, from any stack of 3 x 3 counts; NaN where one of them is constant."""
-    (a, aa), (b, bb) = _centred(counts.sum(axis=-1)), _centred(counts.sum(axis=-2))
+    """The correlation of the two markers' copies, from any stack of 3 x 3 counts; NaN where one is constant."""
+    a, a_squares = _centred(counts.sum(axis=-1))
+    b, b_squares = _centred(counts.sum(axis=-2))
     with np.errstate(invalid="ignore"):
-        return np.einsum("...i,...ij,...j->...", a, counts, b) / np.sqrt(aa * bb)
+        return np.einsum("...i,...ij,...j->...", a, counts, b) / np.sqrt(a_squares * b_squares)
 
 
 def cell_ld(counts: np.ndarray) -> np.ndarray:
+    """The two markers' r², from any stack of 3 x 3 counts."""
     return np.minimum(correlations(counts) ** 2, 1)
 
 
 def hsic(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, least_squares: float) -> np.ndarray:
-    """Z, from a trait's count and sum in each cell and its squares in all of them; NaN where anything is constant."""
-    (a, aa), (b, bb), n, total = (
-        _centred(counts.sum(axis=2)),
-        _centred(counts.sum(axis=1)),
-        totals(counts),
-        totals(sums),
-    )
+    """Z = Σ a b y / √n, with a, b and the trait y standardised. It is NaN where any of the three is constant.
+
+    The counts and the trait's sums are pairs x 3 x 3, and its squares are over all the cells. The trait counts as
+    constant if its centred squares are at most `least_squares`.
+    """
+    a, a_squares = _centred(counts.sum(axis=2))
+    b, b_squares = _centred(counts.sum(axis=1))
+    n = totals(counts)
+    total = totals(sums)
     mean = total / np.maximum(n, 1)
-    along, ss = np.einsum("pi,pij,pj->p", a, sums - counts * mean[:, None, None], b), squares - total * mean
+    y_squares = squares - total * mean
+    product = np.einsum("pi,pij,pj->p", a, sums - counts * mean[:, None, None], b)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.where(
-            (ss > least_squares) & (aa * bb > 0), along * np.sqrt((n - 1.0) ** 3 / (n * aa * bb * ss)), np.nan
-        )
+        z = product * np.sqrt((n - 1.0) ** 3 / (n * a_squares * b_squares * y_squares))
+    return np.where((y_squares > least_squares) & (a_squares * b_squares > 0), z, np.nan)
 
 
 def _centred(margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each genotype's copies less their mean, and the squares of those."""
-    values = _COPIES - (margin @ _COPIES / np.maximum(margin.sum(axis=-1), 1))[..., None]
+    """From a marker's counts of each genotype: each genotype's copies less their mean, and the centred squares."""
+    mean = margin @ _COPIES / np.maximum(margin.sum(axis=-1), 1)
+    values = _COPIES - mean[..., None]
     return values, np.vecdot(margin, values * values)

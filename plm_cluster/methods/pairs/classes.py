@@ -13,9 +13,14 @@ from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cells_of, fit_
 from ...stats.tables import cell_ld
 from .residuals import OnResiduals
 
+# Where the back end puts a pair's float64 sums.
+_COUNTS = slice(0, 9)  # of the samples in each cell
+_SUMS = slice(9, 18)  # of the trait in each cell
+_SQUARES = 18  # of the trait in all the cells
+
 
 class OnCells(OnResiduals):
-    """A test from the count and the trait's sum in each cell."""
+    """A test from the count and the trait's sum in each cell. `residuals` is traits x samples."""
 
     screen: Screen
     most_traits = 4
@@ -23,46 +28,78 @@ class OnCells(OnResiduals):
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
         super().__init__(setting, model, residuals)
         self.most_df_resid = model.n - 2
+        n_traits = len(residuals)
         slots = self.slots(np.zeros(model.n, np.intp))
-        kinds = (Kind.CLASS_1, Kind.CLASS_2, Kind.IS_MISSING)[: 2 + setting.has_missing]
-        visitor = tuple(Plane(kind, trait) for trait in range(len(residuals)) for kind in kinds)
-        products = tuple(Product(range(len(visitor)), own, range(slots.edges[-1])) for own in range(len(kinds)))
-        own, traits, coarse = tuple(map(Plane, kinds)), self.unit_traits, Coarse()
-        if all_slots := self.coarse_slots(slots):
-            rounded = _rounded(traits)
+        kinds = [Kind.CLASS_1, Kind.CLASS_2]
+        if setting.has_missing:
+            kinds.append(Kind.IS_MISSING)
+
+        # Each class of a visitor, weighted by each trait, is multiplied by each class of an owned marker.
+        visitor_planes = tuple(Plane(kind, trait) for trait in range(n_traits) for kind in kinds)
+        owned_planes = tuple(Plane(kind) for kind in kinds)
+        all_slots = range(slots.edges[-1])
+        products = tuple(Product(range(len(visitor_planes)), plane, all_slots) for plane in range(len(kinds)))
+
+        weights = self.unit_traits
+        coarse = Coarse()
+        if coarse_slots := self.coarse_slots(slots):
+            rounded = _rounded(self.unit_traits)
+            weights = np.vstack([self.unit_traits, rounded])
             coarse = Coarse(
-                tuple(Plane(kind, len(traits) + trait) for kind, trait in visitor),
-                own,
-                tuple(product._replace(slots=all_slots, is_coarse=True) for product in products),
-                float(np.linalg.norm(rounded - traits, axis=1).max()),
+                tuple(Plane(kind, n_traits + trait) for kind, trait in visitor_planes),
+                owned_planes,
+                tuple(product._replace(slots=coarse_slots, is_coarse=True) for product in products),
+                trait_error=float(np.linalg.norm(rounded - self.unit_traits, axis=1).max()),
             )
-            traits = np.vstack([traits, rounded])
         self.recipe = Recipe(
             self.screen,
             setting.source.coding,
             slots,
-            self.in_slots(traits, slots),
-            len(residuals),
-            visitor,
-            own,
+            self.in_slots(weights, slots),
+            n_traits,
+            visitor_planes,
+            owned_planes,
             products,
-            len(kinds),
-            setting.limits,
-            coarse,
+            bit_planes=len(kinds),
+            limits=setting.limits,
+            coarse=coarse,
         )
 
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
-        """A marker paired with itself has its classes' sums on the diagonal."""
-        commonest, m, n_traits = traces.levels[:, 3].astype(int), len(traces.indices), len(self.recipe.weights)
-        trait, marker = np.divmod(np.arange(n_traits * m, dtype=np.int32), m)
-        sums = tiles.sums(side, side, np.stack([marker, marker, trait], axis=1)).reshape(n_traits, m, -1)
-        classes = (commonest + np.array([[1], [2]])) % 3
-        by_class, absent = sums[:, np.arange(m), 9 + 4 * classes], [-sums[..., 9:18].sum(axis=2), 1 - sums[..., 18]]
-        return np.vstack([classes - commonest, np.hstack([by_class, np.stack(absent, axis=1)]).reshape(-1, m)])
+        """The first two fields are the copies of classes 1 and 2, less those of the commonest class.
+
+        Then each weight has four: its sums over class 1, class 2 and the missing calls, and its squares over those.
+        They come from pairing each marker with itself, which puts its classes in the cells of the diagonal.
+        """
+        n_markers = len(traces.indices)
+        n_weights = len(self.recipe.weights)
+        weight, marker = np.divmod(np.arange(n_weights * n_markers, dtype=np.int32), n_markers)
+        with_itself = np.stack([marker, marker, weight], axis=1)
+        sums = tiles.sums(side, side, with_itself).reshape(n_weights, n_markers, -1)
+
+        commonest = traces.levels[:, 3].astype(int)
+        copies = (commonest + np.array([[1], [2]])) % 3  # classes x markers
+        in_cells = sums[..., _SUMS]
+        in_classes = in_cells[:, np.arange(n_markers), 4 * copies]
+        # Over all the samples a weight sums to 0, and its squares to 1.
+        in_missing = np.stack([-in_cells.sum(axis=2), 1 - sums[..., _SQUARES]], axis=1)
+        of_weights = np.hstack([in_classes, in_missing]).reshape(-1, n_markers)
+        return np.vstack([copies - commonest, of_weights])
+
+    def are_linked(self, counts: np.ndarray) -> np.ndarray:
+        """Whether each pair is over --max-ld, from its 3 x 3 counts."""
+        return cell_ld(counts) > self.setting.limits.exact_max_ld
 
 
 class Full(OnCells):
-    """The cells against the model alone."""
+    """The cells against the model alone. With n samples and a mean m in each filled cell, and no covariate,
+
+        F = (Σ n (m - m0)² / df) / (rss / df_resid),
+
+    where m0 is the cell's mean in the smaller model, and rss is the squares within the cells. df is the number of
+    filled cells less the smaller model's rank, and df_resid is the samples less the filled cells. Counts, sums and
+    means are pairs x 3 x 3.
+    """
 
     screen = Screen.FULL
 
@@ -71,56 +108,91 @@ class Full(OnCells):
         return "With covariates this test's screen is approximate." if self.model.rank > 1 else ""
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
-        counts, sums = hits.sums[:, :9].reshape(-1, 3, 3), hits.sums[:, 9:18].reshape(-1, 3, 3)
-        means, n_cells = sums / np.maximum(counts, 1), np.count_nonzero(counts, axis=(1, 2))
-        fitted, rank = self._null_fit(counts, sums)
-        explained = (counts * (means - fitted) ** 2).sum(axis=(1, 2))
-        rss = np.maximum(hits.sums[:, 18] - (means * sums).sum(axis=(1, 2)), CLASS_FLOOR)
-        df, df_resid = np.maximum(n_cells - rank, 0), counts.sum(axis=(1, 2)).astype(int) - n_cells
-        outcome = outcomes_of(cell_ld(counts) > self.setting.limits.exact_max_ld, np.minimum(df, df_resid) < 1)
-        return Judged(outcome, explained / np.maximum(df, 1) / rss * df_resid, df, df_resid)
+        counts, sums, squares = cell_sums_of(hits)
+        means = sums / np.maximum(counts, 1)
+        null_means, null_rank = self._null_fit(counts, sums)
+        explained = (counts * (means - null_means) ** 2).sum(axis=(1, 2))
+        rss = np.maximum(squares - (means * sums).sum(axis=(1, 2)), CLASS_FLOOR)
+
+        n_filled = np.count_nonzero(counts, axis=(1, 2))
+        df = np.maximum(n_filled - null_rank, 0)
+        df_resid = counts.sum(axis=(1, 2)).astype(int) - n_filled
+        f = explained / np.maximum(df, 1) / rss * df_resid
+        is_aliased = np.minimum(df, df_resid) < 1
+        return Judged(outcomes_of(self.are_linked(counts), is_aliased), f, df, df_resid)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        return fit_cells(self.model, residual, cells_of(a, b), self.screen == Screen.INTERACTION)
+        return fit_cells(self.model, residual, cells_of(a, b), beyond_classes=self.screen == Screen.INTERACTION)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)
 
     def _null_fit(self, counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
         """Each cell's mean in the smaller model, and that model's rank."""
-        return sums.sum(axis=(1, 2), keepdims=True) / np.maximum(counts.sum(axis=(1, 2), keepdims=True), 1), 1
+        n_called = counts.sum(axis=(1, 2), keepdims=True)
+        return sums.sum(axis=(1, 2), keepdims=True) / np.maximum(n_called, 1), 1
 
 
 class Interaction(Full):
-    """The cells against the model and both markers' own classes."""
+    """The F of `Full`, where the smaller model also has each marker's classes: m0 = row effect + column effect.
 
-    screen, dfs = Screen.INTERACTION, range(1, 5)
+    It has 4 df if all nine cells are filled.
+    """
+
+    screen = Screen.INTERACTION
+    dfs = range(1, 5)
 
     def _null_fit(self, counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
-        """With the rows' means out, the columns are three points joined by conductances, and their effects voltages."""
-        rows = counts.sum(axis=2, keepdims=True)
-        shares, row_means = counts / np.maximum(rows, 1), sums.sum(axis=2, keepdims=True) / np.maximum(rows, 1)
-        flow = (sums - counts * row_means).sum(axis=1)
-        links = (counts[..., [1, 2, 0]] * shares[..., [2, 0, 1]]).sum(axis=1)  # each between the other two
-        det, total = np.vecdot(links, links[:, [1, 2, 0]])[:, None], links.sum(axis=1, keepdims=True)
-        effects = flow * np.where(det > 0, links / np.where(det > 0, det, 1), 0.5 / np.where(total > 0, total, np.inf))
-        fitted = row_means + effects[:, None] - shares @ effects[..., None]
-        return fitted, np.count_nonzero(rows, axis=(1, 2)) + (total[:, 0] > 0) + (det[:, 0] > 0)
+        """Once the rows' means are taken out, the three columns' effects solve the equations of an electric circuit.
+
+        The columns are three points, and two are joined by a conductance of Σ n1 n2 / n over the rows. The current
+        into a column is its sum of residuals, and its effect is its voltage. That has a closed form, even if some
+        cells are empty.
+        """
+        row_counts = counts.sum(axis=2, keepdims=True)
+        shares = counts / np.maximum(row_counts, 1)
+        row_means = sums.sum(axis=2, keepdims=True) / np.maximum(row_counts, 1)
+        currents = (sums - counts * row_means).sum(axis=1)  # pairs x columns
+        links = (counts[..., [1, 2, 0]] * shares[..., [2, 0, 1]]).sum(axis=1)  # link k joins the columns other than k
+
+        determinant = np.vecdot(links, links[:, [1, 2, 0]])[:, None]
+        total = links.sum(axis=1, keepdims=True)
+        are_all_joined = determinant > 0
+        are_any_joined = total > 0
+        if_all_joined = links / np.where(are_all_joined, determinant, 1)
+        if_two_joined = 0.5 / np.where(are_any_joined, total, np.inf)
+        effects = currents * np.where(are_all_joined, if_all_joined, if_two_joined)
+
+        means = row_means + effects[:, None] - shares @ effects[..., None]
+        rank = np.count_nonzero(row_counts, axis=(1, 2)) + are_any_joined[:, 0] + are_all_joined[:, 0]
+        return means, rank
 
 
-def _rounded(traits: np.ndarray) -> np.ndarray:
-    """Rows that sum to 0, made whole multiples of their largest over LEVELS. They still sum to 0."""
-    steps = np.abs(traits).max(axis=1, keepdims=True, initial=1e-30) / LEVELS
-    whole = np.rint(traits / steps)
-    for row, exact in zip(whole, traits / steps, strict=True):
-        excess = int(row.sum())
-        row[np.argsort(np.sign(excess) * (exact - row))[: abs(excess)]] -= np.sign(excess)
-    return whole * steps
+def cell_sums_of(hits: Refits) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The count and the trait's sum in each cell, as hits x 3 x 3, and the trait's squares in all the cells."""
+    counts = hits.sums[:, _COUNTS].reshape(-1, 3, 3)
+    sums = hits.sums[:, _SUMS].reshape(-1, 3, 3)
+    return counts, sums, hits.sums[:, _SQUARES]
 
 
 def cell_terms(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """An indicator of each filled cell but one. A sample that lacks a call gets each column's mean."""
     cells = cells_of(a, b)
-    called = cells != NOT_CALLED
-    columns = cells == np.unique(cells[called])[1:, None]
-    return np.where(called, columns, columns[:, called].mean(axis=1, keepdims=True))
+    is_called = cells != NOT_CALLED
+    filled = np.unique(cells[is_called])
+    indicators = cells == filled[1:, None]
+    return np.where(is_called, indicators, indicators[:, is_called].mean(axis=1, keepdims=True))
+
+
+def _rounded(traits: np.ndarray) -> np.ndarray:
+    """Round rows that sum to 0, each to whole multiples of its largest value over LEVELS, so that they still do."""
+    steps = np.abs(traits).max(axis=1, keepdims=True, initial=1e-30) / LEVELS
+    in_steps = traits / steps
+    whole = np.rint(in_steps)
+    for row, exact in zip(whole, in_steps, strict=True):
+        # The values that were rounded furthest in the direction of the excess each give one step back.
+        excess = int(row.sum())
+        direction = np.sign(excess)
+        furthest = np.argsort(direction * (exact - row))[: abs(excess)]
+        row[furthest] -= direction
+    return whole * steps

@@ -1,4 +1,7 @@
-"""The tests that need only the cases and the controls in each cell of two markers' calls."""
+"""The tests that need only the cases and the controls in each cell of two markers' calls.
+
+Their tables are pairs x (cases, controls) x 3 x 3, as in `stats.tables`.
+"""
 
 from abc import abstractmethod
 
@@ -12,32 +15,49 @@ from ...stats.model import Model
 from ...stats.pair_fits import PairFits
 from ...stats.tables import correlations, high_risk, interaction_df, log_odds_ratios, rightly_called, totals
 from .classes import cell_terms
-from .regression import REGRESSION, LogisticFits, regression
+from .regression import REGRESSION_COLUMNS, LogisticFits, regression_columns
 from .scales import Accuracy, ChiSquare, Normal
 
-_IN_CACHE = 4096  # tables that are fitted at once
+_TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
 
 
 class OnTables(Statistic):
-    """Its first trait is the status. Any others are training sets: the same, with NaN for the samples of one fold."""
+    """A test whose screen counts the tables, and takes no products.
+
+    `statuses` is traits x samples. Its first row has 1 for a case and 0 for a control. Any others are training sets:
+    the same, with NaN for the samples of one fold.
+    """
 
     screen: Screen
-    takes, adjusts, most_traits = Trait.STATUS, Adjusts.NOTHING, 1
+    takes = Trait.STATUS
+    adjusts = Adjusts.NOTHING
+    most_traits = 1
     trait = staticmethod(shuffled)
 
     def __init__(self, setting: Setting, model: Model, statuses: np.ndarray) -> None:
         super().__init__(setting, model, statuses)
         n_folds = max(len(statuses) - 1, 1)
         folds = np.maximum(np.isnan(statuses).argmax(axis=0) - 1, 0)
-        self._groups = folds + n_folds * (statuses[0] == 0)
-        slots, bit_planes = self.slots(self._groups, SLOT_STEP), 2 + setting.has_missing
-        no_products = np.empty((0, len(slots.samples))), len(statuses), (), (), ()
+        is_control = statuses[0] == 0
+        self._groups = folds + n_folds * is_control  # each fold's cases, and then each fold's controls
+        slots = self.slots(self._groups, SLOT_STEP)
         self.recipe = Recipe(
-            self.screen, setting.source.coding, slots, *no_products, bit_planes, setting.limits, Coarse()
+            self.screen,
+            setting.source.coding,
+            slots,
+            weights=np.empty((0, len(slots.samples))),
+            n_traits=len(statuses),
+            visitor_planes=(),
+            owned_planes=(),
+            products=(),
+            bit_planes=2 + setting.has_missing,
+            limits=setting.limits,
+            coarse=Coarse(),
         )
 
     @abstractmethod
-    def fit_tables(self, tables: np.ndarray) -> PairFits: ...
+    def fit_tables(self, tables: np.ndarray) -> PairFits:
+        """The test of some pairs, from their tables."""
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """The screen's counts are exact, and it has applied every filter."""
@@ -52,9 +72,16 @@ class OnTables(Statistic):
 
 
 class Boost(ChiSquare, OnTables):
-    """The likelihood ratio of the saturated log-linear model against the one with no three-way term."""
+    """The likelihood ratio of the saturated log-linear model against the one with no three-way term. That is
 
-    screen, adjusts = Screen.BOOST, Adjusts.TEST
+        chi2 = deviance(logit P(case) ~ model + A + B) - deviance(logit P(case) ~ model + cells),
+
+    where A and B are the markers as factors. It has 4 df, or fewer if a genotype does not occur. The screen takes the
+    tables alone, and only the exact fit has the model's covariates.
+    """
+
+    screen = Screen.BOOST
+    adjusts = Adjusts.TEST
 
     @property
     def doubt(self) -> str:
@@ -62,84 +89,132 @@ class Boost(ChiSquare, OnTables):
 
     @property
     def n_candidates(self) -> int:
-        """Their fits take milliseconds."""
+        """There are few, since a fit with covariates takes milliseconds."""
         return 10
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        parts = np.array_split(tables, 1 + len(tables) // _IN_CACHE)
-        return PairFits.joined([self.fits(*logistic.cells_ratio(logistic.Cells.of(part))) for part in parts])
+        fits = []
+        for some in np.array_split(tables, 1 + len(tables) // _TABLES_AT_ONCE):
+            ratio, df = logistic.cells_ratio(logistic.CellCounts.of(some))
+            fits.append(self.fits(ratio, df))
+        return PairFits.joined(fits)
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        return self.fits(
-            *LogisticFits(self.setting, self.model, self.traits[0]).each(logistic.cells_ratio, first, second)
-        )
+        ratio, df = LogisticFits(self.setting, self.model, self.traits[0]).each(logistic.cells_ratio, first, second)
+        return self.fits(ratio, df)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)
 
 
 class OddsRatio(ChiSquare, OnTables):
-    """The difference between cases and controls in the log odds ratio of the two markers' alleles."""
+    """The difference between cases and controls in L, the log odds ratio of the two markers' alleles:
+
+        chi2 = (L in cases - L in controls)² / (the sum of their variances), with 1 df.
+
+    Each L and its variance come from one 3 x 3 table, by `stats.tables.log_odds_ratios`.
+    """
 
     screen = Screen.ODDS_RATIO
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        values, variances = log_odds_ratios(tables)
-        beta, se = values[:, 0] - values[:, 1], np.sqrt(variances.sum(axis=1))
-        return self.fits((beta / se) ** 2, np.minimum(interaction_df(tables), 1))._replace(beta=beta, se=se)
+        log_ratios, variances = log_odds_ratios(tables)
+        beta = log_ratios[:, 0] - log_ratios[:, 1]
+        se = np.sqrt(variances.sum(axis=1))
+        df = np.minimum(interaction_df(tables), 1)
+        return self.fits((beta / se) ** 2, df)._replace(beta=beta, se=se)
 
 
 class Correlation(Normal, OnTables):
-    """The difference between cases and controls in the two markers' correlation."""
+    """The difference between cases and controls in r, the correlation of the two markers' copies:
 
-    screen, adjusts = Screen.CORRELATION, Adjusts.REGRESSION
-    own_columns = {"r_cases": "float64", "r_controls": "float64", **REGRESSION}  # noqa: RUF012
+        Z = (r in cases - r in controls) / √(1 / (cases - 1) + 1 / (controls - 1)).
+
+    Each r comes from one 3 x 3 table. Covariates enter only the regression that is reported beside the test.
+    """
+
+    screen = Screen.CORRELATION
+    adjusts = Adjusts.REGRESSION
+    own_columns = dict.fromkeys(("r_cases", "r_controls"), "float64") | REGRESSION_COLUMNS
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        r, variance = correlations(tables), (1 / np.maximum(totals(tables) - 1, 1)).sum(axis=1)
-        return self.fits((r[:, 0] - r[:, 1]) / np.sqrt(variance))
+        r_cases, r_controls = correlations(tables).T
+        variance = (1 / np.maximum(totals(tables) - 1, 1)).sum(axis=1)
+        return self.fits((r_cases - r_controls) / np.sqrt(variance))
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
-        r = correlations(self.tables(first, second))
-        return {"r_cases": r[:, 0], "r_controls": r[:, 1]} | regression(self.setting, self.model, first, second)
+        r_cases, r_controls = correlations(self.tables(first, second)).T
+        columns = {"r_cases": r_cases, "r_controls": r_controls}
+        return columns | regression_columns(self.setting, self.model, first, second)
 
 
 class Mdr(Accuracy, OnTables):
-    """The balanced accuracy of calling everyone in a high-risk cell a case."""
+    """Multifactor dimensionality reduction. A cell is of high risk if its ratio of cases to controls is at least that
+    of the whole table. The statistic is the balanced accuracy of calling everyone in such a cell a case:
+
+        accuracy = (sensitivity + specificity) / 2.
+    """
 
     screen = Screen.MDR
     own_columns = {  # noqa: RUF012
-        **dict.fromkeys(("sensitivity", "specificity", "train_accuracy", "test_accuracy"), "float64"),
-        **{"cv_consistency": "Int64", "high_risk": "string"},
+        "sensitivity": "float64",
+        "specificity": "float64",
+        "train_accuracy": "float64",
+        "test_accuracy": "float64",
+        "cv_consistency": "Int64",
+        "high_risk": "string",
     }
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        return self.fits(rightly_called(tables, high_risk(tables)).mean(axis=1))
+        return self.fits(_accuracy(tables, high_risk(tables)))
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         tables = self.tables(first, second)
         is_high = high_risk(tables)
-        letters = np.where(is_high, "H", np.where(tables.any(axis=1), "L", ".")).tolist()
         sensitivity, specificity = rightly_called(tables, is_high).T
-        patterns = np.array(["/".join(map("".join, rows)) for rows in letters], object)
-        columns = {"sensitivity": sensitivity, "specificity": specificity, "high_risk": patterns}
+        columns = {"sensitivity": sensitivity, "specificity": specificity, "high_risk": _patterns(tables, is_high)}
         if len(self.traits) > 1:
-            for name, own in zip(("train_accuracy", "test_accuracy"), self.by_fold(first, second), strict=True):
-                columns[name] = np.ma.masked_invalid(own).mean(axis=1).filled(np.nan)
+            in_training, in_test = self.by_fold(first, second)
+            columns["train_accuracy"] = _mean_over_folds(in_training)
+            columns["test_accuracy"] = _mean_over_folds(in_test)
         return columns
 
-    def by_fold(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    def by_fold(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The training and the test accuracy, as pairs x folds. It is NaN where either set lacks cases or controls."""
         n_folds = len(self.traits) - 1
-        tables = self.setting.tables(first, second, self._groups == np.arange(2 * n_folds)[:, None])
-        test = tables.reshape(-1, 2, n_folds, 3, 3).swapaxes(1, 2)
-        is_high = high_risk(training := test.sum(axis=1, keepdims=True) - test)
-        trained = rightly_called(training, is_high).mean(axis=2)
-        return [trained, np.where(np.isnan(trained), np.nan, rightly_called(test, is_high).mean(axis=2))]
+        is_in_group = self._groups == np.arange(2 * n_folds)[:, None]
+        by_group = self.setting.tables(first, second, is_in_group)
+        test = by_group.reshape(-1, 2, n_folds, 3, 3).swapaxes(1, 2)  # pairs x folds x (cases, controls) x 3 x 3
+        training = test.sum(axis=1, keepdims=True) - test
+        is_high = high_risk(training)
+        in_training = _accuracy(training, is_high)
+        return in_training, np.where(np.isnan(in_training), np.nan, _accuracy(test, is_high))
 
 
 def training_sets(status: np.ndarray, n_folds: int, random: np.random.Generator) -> list[np.ndarray]:
-    """The controls and then the cases, each in a random order, are dealt to the folds in turn."""
+    """For each fold, the status with NaN for the fold's samples. A single fold has no training set.
+
+    The controls and then the cases, each in a random order, are dealt to the folds in turn.
+    """
+    if n_folds == 1:
+        return []
+    order = np.lexsort((random.random(len(status)), status))
     folds = np.empty(len(status), int)
-    folds[np.lexsort((random.random(len(status)), status))] = np.arange(len(status)) % n_folds
-    return [np.where(folds == fold, np.nan, status) for fold in range(n_folds)] if n_folds > 1 else []
+    folds[order] = np.arange(len(status)) % n_folds
+    return [np.where(folds == fold, np.nan, status) for fold in range(n_folds)]
+
+
+def _accuracy(tables: np.ndarray, is_high: np.ndarray) -> np.ndarray:
+    return rightly_called(tables, is_high).mean(axis=-1)
+
+
+def _mean_over_folds(accuracies: np.ndarray) -> np.ndarray:
+    """Each pair's mean over the folds in which it has an accuracy."""
+    return np.ma.masked_invalid(accuracies).mean(axis=1).filled(np.nan)
+
+
+def _patterns(tables: np.ndarray, is_high: np.ndarray) -> np.ndarray:
+    """Each pair's cells as text, such as "HLL/LH./LLH": high risk, low risk, or a dot for an empty cell."""
+    letters = np.where(tables.any(axis=1), "L", ".")
+    letters[is_high] = "H"
+    return np.array(["/".join(map("".join, rows)) for rows in letters.tolist()], object)

@@ -1,34 +1,43 @@
-"""HSIC with linear kernels: Z = Σ a b y / √n, with all three standardised over the samples called at both markers."""
+"""The Hilbert-Schmidt independence criterion, with linear kernels."""
 
 import numpy as np
 
 from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Columns, Judged, Refits, Trait, outcomes_of
 from ...stats.pair_fits import CLASS_FLOOR, PairFits, cell_sums, cells_of
-from ...stats.tables import cell_ld, hsic
-from .classes import OnCells
+from ...stats.tables import hsic
+from .classes import OnCells, cell_sums_of
 from .linear import product_terms
-from .regression import REGRESSION, regression
+from .regression import REGRESSION_COLUMNS, regression_columns
 from .scales import Normal
 
 
 class Hsic(Normal, OnCells):
-    """y is what the model leaves of the trait."""
+    """Let a and b be two markers' copies, and y what the model leaves of the trait. With all three standardised over
+    the n samples that are called at both markers,
 
-    screen, takes, own_columns = Screen.HSIC, Trait.EITHER, REGRESSION
+        Z = Σ a b y / √n.
+
+    That follows from each cell's count and sum of y, as pairs x 3 x 3, and from the squares of y.
+    """
+
+    screen = Screen.HSIC
+    takes = Trait.EITHER
+    own_columns = REGRESSION_COLUMNS
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
-        counts, sums = hits.sums[:, :9].reshape(-1, 3, 3), hits.sums[:, 9:18].reshape(-1, 3, 3)
-        fits = self.fits(hsic(counts, sums, hits.sums[:, 18], CLASS_FLOOR))
-        outcomes = outcomes_of(cell_ld(counts) > self.setting.limits.exact_max_ld, fits.df == 0)
+        counts, sums, squares = cell_sums_of(hits)
+        fits = self.fits(hsic(counts, sums, squares, CLASS_FLOOR))
+        outcomes = outcomes_of(self.are_linked(counts), fits.df == 0)
         return Judged(outcomes, np.abs(fits.stat), fits.df, fits.df_resid)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
         counts, sums, squares = cell_sums(cells_of(a, b), None, residual, residual * residual)
-        return self.fits(hsic(counts, sums, squares.sum(axis=(1, 2)), CLASS_FLOOR * (residual @ residual)))
+        least_squares = CLASS_FLOOR * (residual @ residual)
+        return self.fits(hsic(counts, sums, squares.sum(axis=(1, 2)), least_squares))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
-        return regression(self.setting, self.model, first, second)
+        return regression_columns(self.setting, self.model, first, second)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
+from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Slots, Tiles
 from ...engine.pairs.setting import Setting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...genotypes import Coding
@@ -14,140 +14,225 @@ from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
+_VALUE = Plane(Kind.VALUE)
+_SQUARE = Plane(Kind.SQUARE)
 
 
 class Linear(OnResiduals):
-    most_traits, imputes, dfs = 32, True, range(1, 2)
+    """Let a and b be two markers' centred dosages, z their product, and r the trait's residual. A star marks what
+    is left of a vector once the model, a and b are taken out of it. Then
+
+        gain = (z*·r*)² / (z*·z*)        F = gain / ((r*·r* - gain) / df_resid), with 1 df.
+
+    All of that follows from sums over the samples: of ab, a²b, ab² and a²b², and of z with r and with each vector of
+    the model's basis. `residuals` is traits x samples, and the screen's weights are (traits + vectors) x slots.
+    """
+
+    most_traits = 32
+    imputes = True
+    dfs = range(1, 2)
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
         super().__init__(setting, model, residuals)
         self.most_df_resid = model.df_resid - 1
-        slots, coding = self.slots(model.groups), setting.source.coding
+        coding = setting.source.coding
+        is_calls = coding.bits == 2
+        slots = self.slots(model.groups)
         weights = self.in_slots(np.vstack([self.unit_traits, model.vectors]), slots)
-        k, everyone, is_calls = len(weights), range(slots.edges[-1]), coding.bits == 2
+        n_traits = len(residuals)
+        n_weights = len(weights)
 
+        # Visitor plane k is a times weight k. After those come a itself and a², where they are needed.
+        visitor_planes = [Plane(Kind.VALUE, weight) for weight in range(n_weights)]
+        owned_planes = [_VALUE]
+        all_slots = range(slots.edges[-1])
+        with_weights = [Product(range(n_weights), 0, all_slots)]
+        in_groups: list[Product] = []
+        moments: list[Product] = []
         # Counts give the moments of calls. Dosages need products for them.
-        visitor, own = [Plane(Kind.VALUE, weight) for weight in range(k)], [Plane(Kind.VALUE)]
-        products = [Product(range(k), 0, everyone)]
         if len(slots.sizes) > 1 or not is_calls:
-            visitor.append(Plane(Kind.VALUE))
-            products += [Product(range(k, k + 1), 0, range(*edges)) for edges in itertools.pairwise(slots.edges)]
+            visitor_planes.append(_VALUE)
+            in_groups = _group_products(n_weights, slots)
         if not is_calls:
-            visitor.append(Plane(Kind.SQUARE))
-            own.append(Plane(Kind.SQUARE))
-            products += [Product(range(k + 1, k + 2), 0, everyone), Product(range(k, k + 2), 1, everyone)]
+            visitor_planes.append(_SQUARE)
+            owned_planes.append(_SQUARE)
+            moments = _moment_products(n_weights, all_slots, is_coarse=False)
+
         coarse = Coarse()
-        if all_slots := self.coarse_slots(slots):
-            coarse = _coarse(products, len(residuals), k, is_calls, all_slots)
-        bit_planes = 2 + setting.has_missing if is_calls or setting.limits.min_cell > 1 else 0
+        if coarse_slots := self.coarse_slots(slots):
+            coarse = _coarse(n_traits, n_weights, is_calls, in_groups, all_slots, coarse_slots)
+        needs_counts = is_calls or setting.limits.min_cell > 1
         self.recipe = Recipe(
             Screen.LINEAR,
             coding,
             slots,
             weights,
-            len(residuals),
-            tuple(visitor),
-            tuple(own),
-            _merged(products),
-            bit_planes,
-            setting.limits,
-            coarse,
+            n_traits,
+            tuple(visitor_planes),
+            tuple(owned_planes),
+            _merged(with_weights + in_groups + moments),
+            bit_planes=2 + setting.has_missing if needs_counts else 0,
+            limits=setting.limits,
+            coarse=coarse,
         )
 
     def cuts(self, least: np.ndarray) -> np.ndarray:
+        """The screen compares the product's partial r², which is F / (F + df_resid)."""
         return least / (least + self.most_df_resid)
 
     def columns(self) -> np.ndarray:
+        """The traits, and then the model's basis: its vectors, and one centred vector for each group."""
         groups = np.empty((len(self.model.group_sizes), self.model.n))
         self.model.contrasts(0, groups)
         return np.vstack([self.unit_traits, self.model.vectors, groups])
 
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
-        (mean, shift, unit, commonest), n, n_traits = traces.levels.T, self.model.n, len(self.traits)
-        length = np.sqrt(traces.css + n * (mean - shift) ** 2)
-        rest, sums = self._rest(traces.css, traces.sums), traces.sums.T / length
-        sums[:n_traits] *= rest > 0
-        sums[n_traits + self.model.n_vectors :] += np.sqrt(self.model.group_sizes)[:, None] * (mean - shift) / length
-        values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
-        units = 1 / unit, np.maximum(self.recipe.top - shift, shift) / LEVELS
-        own = [rest > 0, np.where(rest > 0, rest / length**2, 1), (mean - shift) * n**0.5 / length]
-        return np.vstack([units / length, *own, length / np.sqrt(traces.css), values / length, sums])
+        """The screen takes each marker less its `shift`, and scaled to a length of 1. The fields are in those units."""
+        model = self.model
+        n_traits = len(self.traits)
+        mean, shift, unit, commonest = traces.levels.T
+        offset = mean - shift
+        length = np.sqrt(traces.css + model.n * offset**2)
+        unexplained = self._unexplained(traces.css, traces.sums)
+        is_term = unexplained > 0
+
+        sums = traces.sums.T / length
+        sums[:n_traits] *= is_term
+        sums[n_traits + model.n_vectors :] += np.sqrt(model.group_sizes)[:, None] * offset / length
+        class_values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
+        coarse_unit = np.maximum(self.recipe.top - shift, shift) / LEVELS
+        fields = [
+            1 / unit / length,  # what 1 in a plane stands for
+            coarse_unit / length,  # and what 1 in a coarse plane does
+            is_term,
+            np.where(is_term, unexplained / length**2, 1),
+            offset * model.n**0.5 / length,  # the coordinate along the intercept
+            length / np.sqrt(traces.css),
+            class_values / length,  # of class 1, class 2 and a missing call
+            sums,  # with each of the `columns`
+        ]
+        return np.vstack(fields)
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
-        """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full."""
-        (ab, za, zb, squares, zr), trait, model = hits.sums.T[:5], hits.trait, self.model
-        z = hits.sums[:, 5:] * np.append(np.ones(model.n_vectors), model.group_sizes**-0.5)
-        a, b = hits.marker_sums[..., len(self.traits) :].swapaxes(0, 1)
-        ar, br = hits.marker_sums[np.arange(len(trait)), :, trait].T
-        (css_a, css_b), (aa, bb), css = (
-            hits.css.T,
-            self._rest(hits.css, hits.marker_sums).T,
-            squares - ab * ab / model.n,
-        )
-        is_linked = ab * ab > self.setting.limits.exact_max_ld * css_a * css_b
-        ab, za, zb, zz = ab - np.vecdot(a, b), za - np.vecdot(z, a), zb - np.vecdot(z, b), squares - np.vecdot(z, z)
+        """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full.
 
-        per_a = _inverse(aa)
-        bb = bb - ab * ab * per_a
-        per_b = _inverse(np.where(bb > _SURELY_ALIASED * css_b, bb, 0))
-        zb, br = zb - za * ab * per_a, br - ar * ab * per_a
-        zz, zr = zz - za * za * per_a - zb * zb * per_b, zr - za * ar * per_a - zb * br * per_b
+        A name of two letters, such as `za`, holds the dot product of those two vectors for each hit. r has length 1.
+        """
+        model = self.model
+        ab, za, zb, z_squares, zr = hits.sums.T[:5]
+        ar, br = hits.marker_sums[np.arange(len(hits.trait)), :, hits.trait].T
+        css_a, css_b = hits.css.T
+        css_z = z_squares - ab * ab / model.n
+        is_linked = ab * ab > self.setting.limits.exact_max_ld * css_a * css_b
+
+        # Take out the model's basis, in which these are the coordinates: hits x rank.
+        z_in_basis = hits.sums[:, 5:] * np.append(np.ones(model.n_vectors), model.group_sizes**-0.5)
+        a_in_basis, b_in_basis = hits.marker_sums[..., len(self.traits) :].swapaxes(0, 1)
+        aa, bb = self._unexplained(hits.css, hits.marker_sums).T
+        ab = ab - np.vecdot(a_in_basis, b_in_basis)
+        za = za - np.vecdot(z_in_basis, a_in_basis)
+        zb = zb - np.vecdot(z_in_basis, b_in_basis)
+        zz = z_squares - np.vecdot(z_in_basis, z_in_basis)
+
+        # Take a out of b, and then both out of z and r. A marker that is aliased has an inverse of 0.
+        inverse_aa = _inverse(aa)
+        bb = bb - ab * ab * inverse_aa
+        zb = zb - za * ab * inverse_aa
+        br = br - ar * ab * inverse_aa
+        inverse_bb = _inverse(np.where(bb > _SURELY_ALIASED * css_b, bb, 0))
+        zz = zz - za * za * inverse_aa - zb * zb * inverse_bb
+        zr = zr - za * ar * inverse_aa - zb * br * inverse_bb
+
         gain = zr * zr * _inverse(zz)
-        rss, df_resid = 1 - ar * ar * per_a - br * br * per_b - gain, model.df_resid - 1 - (per_a > 0) - (per_b > 0)
+        rss = 1 - ar * ar * inverse_aa - br * br * inverse_bb - gain
+        df_resid = model.df_resid - 1 - (inverse_aa > 0) - (inverse_bb > 0)
         f = gain * _inverse(rss) * df_resid
 
-        error = _ROUNDING * (1 + css_a * per_a) * (1 + css_b * per_b) * squares
-        is_aliased = zz + error <= ALIASED * css
-        is_rough = (zz - error > ALIASED * css) & (error < 1e-4 * zz) & (rss > 1e-3)
-        is_precise = is_rough & (error < 2e-11 * zz * rss)
-        unsure = ~(is_linked | is_aliased | is_precise | (is_rough & (1.2 * f + 1 < least[trait, 1])))
-        for number in np.unique(trait[unsure]).tolist():
-            rows = np.flatnonzero(unsure & (trait == number))
-            fits = super().fit(hits.indices[rows].min(axis=1), hits.indices[rows].max(axis=1), number)
-            f[rows], df_resid[rows], is_aliased[rows] = fits.stat, fits.df_resid, fits.df == 0
+        # F must be precise, unless it is roughly right and far under the least that is wanted.
+        zz_error = _ROUNDING * (1 + css_a * inverse_aa) * (1 + css_b * inverse_bb) * z_squares
+        is_aliased = zz + zz_error <= ALIASED * css_z
+        is_roughly_right = (zz - zz_error > ALIASED * css_z) & (zz_error < 1e-4 * zz) & (rss > 1e-3)
+        is_precise = is_roughly_right & (zz_error < 2e-11 * zz * rss)
+        is_too_small = is_roughly_right & (1.2 * f + 1 < least[hits.trait, 1])
+        needs_fit = ~(is_linked | is_aliased | is_precise | is_too_small)
+        for trait in np.unique(hits.trait[needs_fit]).tolist():
+            rows = np.flatnonzero(needs_fit & (hits.trait == trait))
+            markers = hits.indices[rows]
+            fits = super().fit(markers.min(axis=1), markers.max(axis=1), trait)  # least squares, in a subclass too
+            f[rows] = fits.stat
+            df_resid[rows] = fits.df_resid
+            is_aliased[rows] = fits.df == 0
         return Judged(outcomes_of(is_linked, is_aliased), f, np.ones(len(f), int), df_resid)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        impute = self.setting.source.coding.impute
-        return fit_products(self.model, residual, impute(a), impute(b))
+        coding = self.setting.source.coding
+        return fit_products(self.model, residual, coding.impute(a), coding.impute(b))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)
 
-    def _rest(self, css: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """The squares of some markers that the model leaves."""
+    def _unexplained(self, css: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """What the model leaves of some markers' centred squares, given their sums with the `columns`."""
         coordinates = sums[..., len(self.traits) :]
         rest = css - np.vecdot(coordinates, coordinates)
         return np.where(rest > _SURELY_ALIASED * css, rest, 0)
 
 
 def product_terms(coding: Coding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """3 x samples: two markers' centred dosages and their product, from their codes."""
     both = coding.impute(np.stack([a, b]))
     both -= both.mean(axis=1, keepdims=True)
     return np.vstack([both, both.prod(axis=0)])
 
 
-def _coarse(products: list[Product], n_traits: int, k: int, is_calls: bool, slots: range) -> Coarse:
-    """The sums with a trait cannot bear rounding to bytes, whose error grows as √n in t. Nor can ab itself."""
-    (whole, *rest), w, plain = products, k - n_traits, (Plane(Kind.VALUE), Plane(Kind.SQUARE))
-    weighted = tuple(Plane(Kind.VALUE, weight) for weight in range(n_traits, k))
-    first = [whole._replace(planes=range(n_traits)), Product(range(w), 0, slots, True)]
+def _group_products(plane: int, slots: Slots) -> list[Product]:
+    """The sum of ab in each group of samples, where the visitors' `plane` is a."""
+    return [Product(range(plane, plane + 1), 0, range(start, stop)) for start, stop in itertools.pairwise(slots.edges)]
+
+
+def _moment_products(plane: int, slots: range, is_coarse: bool) -> list[Product]:
+    """The sums of a²b, and then of ab² and a²b², where the visitors' `plane` is a and the next is a²."""
+    return [
+        Product(range(plane + 1, plane + 2), 0, slots, is_coarse),
+        Product(range(plane, plane + 2), 1, slots, is_coarse),
+    ]
+
+
+def _coarse(
+    n_traits: int, n_weights: int, is_calls: bool, in_groups: list[Product], all_slots: range, coarse_slots: range
+) -> Coarse:
+    """The same sums, with coarse planes for the model's vectors and for the moments of dosages.
+
+    The sums with a trait cannot bear rounding to bytes, whose error grows as √n in t. Nor can ab itself.
+    """
+    n_vectors = n_weights - n_traits
+    if is_calls and not n_vectors:
+        return Coarse()
+    vector_planes = tuple(Plane(Kind.VALUE, weight) for weight in range(n_traits, n_weights))
+    with_traits = Product(range(n_traits), 0, all_slots)
+    with_vectors = Product(range(n_vectors), 0, coarse_slots, is_coarse=True)
+    products = [with_traits, with_vectors, *in_groups]
     if is_calls:
-        return Coarse(weighted, plain[:1], _merged(first + rest)) if w else Coarse()
-    moments = [Product(range(w + 1, w + 2), 0, slots, True), Product(range(w, w + 2), 1, slots, True)]
-    return Coarse(weighted + plain, plain, _merged(first + rest[:-2] + moments))
+        return Coarse(vector_planes, (_VALUE,), _merged(products))
+    products += _moment_products(n_vectors, coarse_slots, is_coarse=True)
+    return Coarse((*vector_planes, _VALUE, _SQUARE), (_VALUE, _SQUARE), _merged(products))
 
 
 def _merged(products: list[Product]) -> tuple[Product, ...]:
-    """Fewer and larger products are quicker."""
+    """Join neighbouring products that differ only in their visitors' planes, since fewer and larger are quicker."""
     merged: list[Product] = []
     for product in products:
-        if merged and merged[-1][1:] == product[1:] and merged[-1].planes.stop == product.planes.start:
+        if merged and _continues(merged[-1], product):
             merged[-1] = product._replace(planes=range(merged[-1].planes.start, product.planes.stop))
         elif product.planes:
             merged.append(product)
     return tuple(merged)
 
 
+def _continues(earlier: Product, later: Product) -> bool:
+    return earlier.planes.stop == later.planes.start and earlier._replace(planes=later.planes) == later
+
+
 def _inverse(values: np.ndarray) -> np.ndarray:
+    """1 / x, or 0 where x is not positive."""
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

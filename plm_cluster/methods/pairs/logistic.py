@@ -1,7 +1,4 @@
-"""The logistic test: the product term of logit P(case) ~ model + a + b + ab, over the samples called at both markers.
-
-A scan ranks pairs by a score test: the linear test of what the covariates' own logistic fit leaves of the status.
-"""
+"""The logistic test of cases and controls."""
 
 import numpy as np
 
@@ -14,15 +11,28 @@ from ...stats.pair_fits import PairFits
 from .linear import Linear
 from .regression import LogisticFits
 
+_LARGEST_LOG_ODDS = 700  # whose exponential still fits in a float64
+
 
 class Logistic(Linear):
-    label, takes, imputes = "Wald", Trait.STATUS, False
+    """The product term of logit P(case) = model + b1 a + b2 b + beta ab, over the samples called at both markers:
+
+        Wald = (beta / se)², a chi-square with 1 df.
+
+    A scan ranks pairs by a score test: the `Linear` test of what the covariates' logistic fit leaves of the status.
+    `statuses` is traits x samples, with 1 for a case and 0 for a control.
+    """
+
+    label = "Wald"
+    takes = Trait.STATUS
+    imputes = False
     own_columns = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
     trait = staticmethod(shuffled)
 
     def __init__(self, setting: Setting, model: Model, statuses: np.ndarray) -> None:
         self._fits = [LogisticFits(setting, model, status) for status in statuses]
-        super().__init__(setting, model, model.project(np.array([own.covariates.residual for own in self._fits])).rest)
+        residuals = np.array([fits.covariates.residual for fits in self._fits])
+        super().__init__(setting, model, model.project(residuals).rest)
 
     @property
     def doubt(self) -> str:
@@ -30,16 +40,23 @@ class Logistic(Linear):
 
     @property
     def n_candidates(self) -> int:
-        """A fit with covariates takes a millisecond or more."""
+        """There are fewer with covariates, since a fit then takes a millisecond or more."""
         return 5 if self.model.rank > 1 else super().n_candidates
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         beta, se, _ = self._fits[trait].each(fit_product, first, second)
-        wald, df = (beta / se) ** 2, np.isfinite(beta).astype(int)
-        return PairFits(wald, df, 0 * df, chi2_neg_log10_ps(wald, 1), beta, se)
+        wald = (beta / se) ** 2
+        df = np.isfinite(beta).astype(int)
+        return PairFits(wald, df, np.zeros_like(df), chi2_neg_log10_ps(wald, 1), beta, se)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         beta, se, ratio = self._fits[0].products(first, second)
         scores = chi2_neg_log10_ps(ratio, 1)
-        own = {"beta": beta, "se": se, "odds_ratio": np.exp(beta.clip(None, 700)), "lrt": ratio}
-        return own | {"p_lrt": 10.0**-scores, "neg_log10_p_lrt": scores}
+        return {
+            "beta": beta,
+            "se": se,
+            "odds_ratio": np.exp(beta.clip(None, _LARGEST_LOG_ODDS)),
+            "lrt": ratio,
+            "p_lrt": 10.0**-scores,
+            "neg_log10_p_lrt": scores,
+        }

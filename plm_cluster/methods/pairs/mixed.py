@@ -1,4 +1,4 @@
-"""The linear test in a mixed model. The screen is plain least squares of V⁻¹r, and its survivors are fitted exactly."""
+"""The linear test in a mixed model, whose samples have the covariance V."""
 
 import numpy as np
 
@@ -12,20 +12,31 @@ from .residuals import OnResiduals
 
 
 class Mixed(OnResiduals):
-    most_traits, imputes = Linear.most_traits, True
+    """The F of `Linear`, with the trait, the model's columns, a, b and ab all whitened: multiplied by V^(-1/2).
+
+    Whitening takes samples² operations for each pair, which is too many for a scan. So the screen is the plain
+    `Linear` test of V⁻¹r, where r is the trait less its fixed effects, and only its best pairs are fitted exactly.
+    `residuals` are whitened, as traits x samples.
+    """
+
+    most_traits = Linear.most_traits
+    imputes = True
     least_batch = 64  # or the covariance would be read again for each few pairs
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
         super().__init__(setting, model, residuals)
         assert model.mixing
-        plain = Model(setting.values, model.groups)
-        plain.extend(model.mixing.power(model.vectors, 0.5))
-        self._screen = Linear(setting, plain, model.as_weights(residuals))
+        unwhitened = Model(setting.values, model.groups)
+        unwhitened.extend(model.mixing.power(model.vectors, 0.5))
+        self._screen = Linear(setting, unwhitened, model.as_weights(residuals))
         self.recipe = self._screen.recipe
 
     @staticmethod
     def trait(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
-        return model.residual if order is None else model.shuffled(model.residual, order[None])[0]
+        """A permutation shuffles the whitened residual, whose samples are exchangeable."""
+        if order is None:
+            return model.residual
+        return model.shuffled(model.residual, order[None])[0]
 
     @property
     def doubt(self) -> str:
@@ -54,4 +65,5 @@ class Mixed(OnResiduals):
         return self._screen.terms(a, b)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        return fit_products(self.model, residual, *map(self.setting.source.coding.impute, (a, b)))
+        coding = self.setting.source.coding
+        return fit_products(self.model, residual, coding.impute(a), coding.impute(b))

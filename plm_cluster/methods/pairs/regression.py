@@ -13,52 +13,69 @@ from ...stats.model import Model
 from ...stats.pair_fits import PairFits, cells_of, fit_products
 from ...stats.tables import lacks_rank
 
-REGRESSION = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
-_BATCH = 48  # pairs
-_MOST_BATCH_VALUES = 1 << 18
+REGRESSION_COLUMNS = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
+_MOST_IN_BATCH = 48  # pairs
+_MOST_BATCH_VALUES = 1 << 18  # pairs x samples
+
+BatchFit = Callable[[logistic.PairData], tuple[np.ndarray, ...]]  # gives some arrays, with a value for each pair
 
 
 class LogisticFits:
-    """Of one status, which is 1 for a case and 0 for a control."""
+    """Logistic fits of one status, which is 1 for a case and 0 for a control, on the model's columns and a pair."""
 
     def __init__(self, setting: Setting, model: Model, status: np.ndarray) -> None:
-        self._setting, self._model, self._status = setting, model, status
+        self._setting = setting
+        self._model = model
+        self._status = status
 
     @cached_property
     def covariates(self) -> logistic.Covariates:
         return logistic.Covariates(self._model, self._status)
 
-    def each(
-        self, fit: Callable[[logistic.Rows], tuple[np.ndarray, ...]], first: np.ndarray, second: np.ndarray
-    ) -> list[np.ndarray]:
-        """With no covariate, the pairs' tables are enough."""
+    def each(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        """The arrays of `fit`, for all the pairs. With no covariate, the pairs' tables are enough to fit."""
         if self._model.rank == 1 or not len(first):
-            return list(fit(logistic.Cells.of(self._setting.by_status(first, second, self._status))))
-        given, batch = self.covariates, max(1, min(_BATCH, _MOST_BATCH_VALUES // self._model.n))
-        parts = self._setting.over_pairs(lambda a, b: fit(given.rows(cells_of(a, b))), first, second, batch)
-        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+            tables = self._setting.by_status(first, second, self._status)
+            return list(fit(logistic.CellCounts.of(tables)))
+        covariates = self.covariates
+        batch_size = max(1, min(_MOST_IN_BATCH, _MOST_BATCH_VALUES // self._model.n))
+
+        def fit_batch(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+            return fit(covariates.rows(cells_of(a, b)))
+
+        of_batches = self._setting.over_pairs(fit_batch, first, second, batch_size)
+        return [np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)]
 
     def products(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-        """The product's beta, se and likelihood ratio. A beta that separation makes infinite is not given."""
+        """The product's beta, se and likelihood ratio. A beta that separation makes infinite is given as NaN."""
 
-        def fit(rows: logistic.Rows) -> tuple[np.ndarray, ...]:
-            full = logistic.fit_product(rows)
-            return np.where(np.isinf(full.beta), np.nan, full.beta), full.se, logistic.product_ratio(rows, full)
+        def fit(data: logistic.PairData) -> tuple[np.ndarray, ...]:
+            full = logistic.fit_product(data)
+            beta = np.where(np.isinf(full.beta), np.nan, full.beta)
+            return beta, full.se, logistic.product_ratio(data, full)
 
         return self.each(fit, first, second)
 
 
-def regression(setting: Setting, model: Model, first: np.ndarray, second: np.ndarray) -> Columns:
-    """The product's test in a logistic regression, by its likelihood ratio, or else in a linear one."""
+def regression_columns(setting: Setting, model: Model, first: np.ndarray, second: np.ndarray) -> Columns:
+    """The product's test in a regression: by its likelihood ratio in a logistic one for a status, or else by F."""
     if setting.is_status:
         beta, se, ratio = LogisticFits(setting, model, setting.values).products(first, second)
         scores = chi2_neg_log10_ps(ratio, 1)
     else:
-        impute = setting.source.coding.impute
-        parts = setting.over_pairs(
-            lambda a, b: fit_products(model, model.residual, impute(a), impute(b)), first, second
-        )
-        fits = PairFits.joined(parts)
-        is_tested = (fits.df > 0) & ~lacks_rank(setting.tables(first, second, np.ones((1, model.n)))[:, 0])
-        beta, se, scores = (np.where(is_tested, own, np.nan) for own in (fits.beta, fits.se, fits.score))
+        beta, se, scores = _linear_products(setting, model, first, second)
     return {"beta": beta, "se": se, "p_regression": 10.0**-scores, "neg_log10_p_regression": scores}
+
+
+def _linear_products(setting: Setting, model: Model, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    """The product's beta, se and -log10 p. They are NaN for a pair whose filled cells cannot show an interaction."""
+    coding = setting.source.coding
+
+    def fit_batch(a: np.ndarray, b: np.ndarray) -> PairFits:
+        return fit_products(model, model.residual, coding.impute(a), coding.impute(b))
+
+    fits = PairFits.joined(setting.over_pairs(fit_batch, first, second))
+    everyone = np.ones((1, model.n))
+    counts = setting.tables(first, second, everyone)[:, 0]
+    is_tested = (fits.df > 0) & ~lacks_rank(counts)
+    return [np.where(is_tested, values, np.nan) for values in (fits.beta, fits.se, fits.score)]

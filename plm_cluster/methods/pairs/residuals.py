@@ -1,7 +1,7 @@
-"""What the tests share whose screens take products with a trait's residual."""
+"""What the tests share whose screens take products of the genotypes with a trait's residual."""
 
 from abc import abstractmethod
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,52 +13,59 @@ from ...stats.model import Model
 from ...stats.pair_fits import PairFits
 
 _F_GRID = np.geomspace(2.0, 1e7, 1500)  # above 2, a larger df_resid always gives a smaller p, for any df
+_COARSE_STEP = 32  # a product of coarse planes runs over a multiple of so many slots
 
 
 class OnResiduals(Statistic):
-    """Its traits are residuals in the model, and unless it says otherwise its statistic is F."""
+    """A test whose traits are residuals of the model, as traits x samples. By default its statistic is F."""
 
-    most_df_resid: int
+    most_df_resid: int  # that any pair can have
     least_batch = 1  # pairs that are fitted at once
-    dfs = range(1, 1 + MAX_DF)
+    dfs = range(1, 1 + MAX_DF)  # that a pair can have
 
     def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
         super().__init__(setting, model, residuals)
-        self.unit_traits = residuals / np.maximum(np.linalg.norm(residuals, axis=1, keepdims=True), 1e-300)
+        lengths = np.linalg.norm(residuals, axis=1, keepdims=True)
+        self.unit_traits = residuals / np.maximum(lengths, 1e-300)
 
     @staticmethod
     def trait(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
-        """What the model leaves of its own residual, once that is shuffled."""
-        return model.residual if order is None else model.project(model.residual[order][None]).rest[0]
+        """A permutation shuffles the model's residual, and takes the model's terms out of it again."""
+        if order is None:
+            return model.residual
+        return model.project(model.residual[order][None]).rest[0]
 
     @abstractmethod
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        """The test of some pairs, from their codes."""
+        """The test of some pairs, from the codes of their two markers, as pairs x samples."""
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        parts = self.setting.over_pairs(
-            lambda a, b: self.fit_codes(a, b, self.traits[trait]), first, second, self.least_batch
-        )
-        return PairFits.joined(parts)
+        fit_batch = partial(self.fit_codes, residual=self.traits[trait])
+        return PairFits.joined(self.setting.over_pairs(fit_batch, first, second, self.least_batch))
 
     def scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
         return f_neg_log10_ps(stat, df, df_resid)
 
     def least(self, scores: np.ndarray) -> np.ndarray:
+        """Scores x df: the largest F on a grid that falls short of the score, even with `most_df_resid`."""
         least = np.zeros((len(scores), 1 + MAX_DF))
         for df in self.dfs:
-            least[:, df] = np.append(0, _F_GRID)[np.searchsorted(_grid_scores(df, self.most_df_resid), scores)]
+            n_short = np.searchsorted(_grid_scores(df, self.most_df_resid), scores)
+            least[:, df] = np.append(0, _F_GRID)[n_short]
         return least
 
     def coarse_slots(self, slots: Slots) -> range | None:
-        """What a product of coarse planes runs over, if there can be any."""
-        is_possible = self.setting.backend.has_coarse_planes and len(slots.samples) <= COARSE_SLOTS
-        return range(slots.edges[-1] + -slots.edges[-1] % 32) if is_possible else None
+        """The slots that a product of coarse planes runs over, or None if there can be no such planes."""
+        if not self.setting.backend.has_coarse_planes or len(slots.samples) > COARSE_SLOTS:
+            return None
+        n_used = slots.edges[-1]
+        return range(n_used + -n_used % _COARSE_STEP)
 
     def in_slots(self, rows: np.ndarray, slots: Slots) -> np.ndarray:
-        """Rows over the analysed samples, laid out over the slots."""
-        among_analysed = np.cumsum(self.setting.analysed) - 1
-        return np.ascontiguousarray(np.where(slots.samples < 0, 0.0, rows[:, among_analysed[slots.samples]]))
+        """Rows over the analysed samples, laid out over the slots. An empty slot gets 0."""
+        place_among_analysed = np.cumsum(self.setting.analysed) - 1
+        laid_out = rows[:, place_among_analysed[slots.samples]]
+        return np.ascontiguousarray(np.where(slots.samples < 0, 0.0, laid_out))
 
 
 @lru_cache(64)

@@ -1,10 +1,15 @@
-"""From a statistic to the score that ranks pairs and back, for the tests whose statistic is not F."""
+"""From a statistic to the score that ranks pairs and back, for the tests whose statistic is not F.
+
+A test inherits from one of these classes, which gives it the `scores` and `least` that `Statistic` asks for.
+"""
 
 import numpy as np
 
 from ...backends.tiles import MAX_DF
 from ...stats.distributions import chi2_neg_log10_ps, least_chi2
 from ...stats.pair_fits import PairFits
+
+_TABLE_DFS = (1, 2, 4)  # those of an interaction between markers with two or three genotypes each
 
 
 class ChiSquare:
@@ -15,18 +20,20 @@ class ChiSquare:
 
     def least(self, scores: np.ndarray) -> np.ndarray:
         least = np.zeros((len(scores), 1 + MAX_DF))
-        for df in (1, 2, 4):
+        for df in _TABLE_DFS:
             least[:, df] = least_chi2(scores, df)
         return least
 
     def fits(self, stat: np.ndarray, df: np.ndarray | int = 1) -> PairFits:
-        """A statistic of NaN is that of a pair that cannot be tested."""
-        df, none = df * ~np.isnan(stat), np.full(len(stat), np.nan)
-        return PairFits(stat, df, 0 * df, self.scores(stat, df, df), none, none)
+        """The tests of some pairs, with no effect sizes. A statistic of NaN is that of a pair that cannot be tested."""
+        df = np.where(np.isnan(stat), 0, df)
+        df_resid = np.zeros_like(df)
+        no_effect = np.full(len(stat), np.nan)
+        return PairFits(stat, df, df_resid, self.scores(stat, df, df_resid), no_effect, no_effect)
 
 
 class Normal(ChiSquare):
-    """Both tails."""
+    """A standard normal Z, whose p counts both tails."""
 
     label = "Z"
 
@@ -38,9 +45,10 @@ class Normal(ChiSquare):
 
 
 class Accuracy(ChiSquare):
-    """It is its own score, and has no p."""
+    """An accuracy has no p, and is its own score."""
 
-    label, has_p = "accuracy", False
+    label = "accuracy"
+    has_p = False
 
     def scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
         return stat.copy()
