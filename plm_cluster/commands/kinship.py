@@ -33,7 +33,7 @@ from .matrix_command import MatrixCommand
 _MOST_CHROMOSOMES = 100
 
 
-class Section(NamedTuple):
+class KinshipSection(NamedTuple):
     """One of a run's sums. With --loco each chromosome has one, and the components always have their own."""
 
     chromosome: str = ""  # empty for the markers on none, and for a sum over all the markers
@@ -45,11 +45,11 @@ class Section(NamedTuple):
         return "components" if self.is_standardised else f"chrom {self.chromosome}"
 
 
-_STANDARDISED = Section(is_standardised=True)
-SectionSums = dict[Section, ProductEntry]  # only the root's count
+_STANDARDISED = KinshipSection(is_standardised=True)
+KinshipSums = dict[KinshipSection, ProductEntry]  # only the root's count
 
 
-class KinshipCommand(MatrixCommand[SectionSums]):
+class KinshipCommand(MatrixCommand[KinshipSums]):
     """Each part sums a stretch of the markers of each section."""
 
     name = "kinship"
@@ -66,12 +66,12 @@ class KinshipCommand(MatrixCommand[SectionSums]):
         super().__init__(job, inputs)
         self._options: KinshipOptions = job.options
         chosen = self.samples.study.all_chosen()
-        self._markers = self._by_chromosome(chosen) if self._options.loco else {Section(): chosen}
+        self._markers = self._by_chromosome(chosen) if self._options.loco else {KinshipSection(): chosen}
         if self._options.components:
             self._markers[_STANDARDISED] = chosen
         self._unpacker = self.open_unpacker(n_sums=len(self._markers))
 
-    def compute(self) -> SectionSums:
+    def compute(self) -> KinshipSums:
         stretches = {section: self.stretch_of(markers) for section, markers in self._markers.items()}
         n_markers = sum(map(len, stretches.values()))
         sums = {}
@@ -82,12 +82,12 @@ class KinshipCommand(MatrixCommand[SectionSums]):
                 del running  # The GPU may have room for only one section's matrix.
         return sums
 
-    def merge(self) -> SectionSums:
+    def merge(self) -> KinshipSums:
         with self.job.computing():
             checkpoints = self._checkpoints()
             return {section: joined_products(checkpoint.pieces()) for section, checkpoint in checkpoints.items()}
 
-    def finish(self, found: SectionSums) -> Results:
+    def finish(self, found: KinshipSums) -> Results:
         job = self.job
         centred = {section.chromosome: entry for section, entry in found.items() if not section.is_standardised}
         total = joined_products(centred.values() if job.comm.is_root else ())
@@ -105,7 +105,7 @@ class KinshipCommand(MatrixCommand[SectionSums]):
         facts = self.samples.finish(counts) | {"loco": list(chromosomes)}
         return Results(tables, facts, {"threads": job.threads}, returned)
 
-    def _by_chromosome(self, chosen: np.ndarray) -> dict[Section, np.ndarray]:
+    def _by_chromosome(self, chosen: np.ndarray) -> dict[KinshipSection, np.ndarray]:
         """Collective."""
         places = self.samples.study.places()
         chromosome_of_marker = places.chrom[chosen]  # a place among the chromosomes, or -1
@@ -119,10 +119,10 @@ class KinshipCommand(MatrixCommand[SectionSums]):
         markers = {}
         for number in numbers.tolist():
             name = places.chromosomes[number] if number >= 0 else ""
-            markers[Section(name)] = chosen[chromosome_of_marker == number]
+            markers[KinshipSection(name)] = chosen[chromosome_of_marker == number]
         return markers
 
-    def _checkpoints(self) -> dict[Section, Checkpoint]:
+    def _checkpoints(self) -> dict[KinshipSection, Checkpoint]:
         whole = self.job.checkpoint().sub(self.name)
         n_sections = len(self._markers)
         return {section: whole.sub(section.key, place, n_sections) for place, section in enumerate(self._markers)}
