@@ -7,7 +7,7 @@ from plm_cluster.backends import open_backend
 from plm_cluster.backends.base import Filters, Margins, State, pitch
 from plm_cluster.engine.hybrid import Helper
 from plm_cluster.engine.plan import Plan
-from plm_cluster.engine.slice import Held, Slice
+from plm_cluster.engine.slice import HeldRows, Slice
 from plm_cluster.engine.sweep import Sweeper
 from plm_cluster.genotypes import CALLS, DOSAGES, MAX_DOSAGE_CODE
 from plm_cluster.projection import Projected
@@ -94,7 +94,7 @@ def random_markers(rng, kind, m, n):
     rows = np.zeros((m, pitch(coding, n)), np.uint8)
     rows[:, : packed.shape[1]] = packed
     codes = coding.unpack(rows, n)
-    return Held(coding, n, np.arange(m), rows), np.where(codes == coding.missing, np.nan, codes)
+    return HeldRows(coding, n, np.arange(m), rows), np.where(codes == coding.missing, np.nan, codes)
 
 
 class Asked:

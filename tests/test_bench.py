@@ -10,7 +10,7 @@ from plm_cluster import PlmError
 from plm_cluster.bench.forward import compare
 from plm_cluster.bench.power import _curves
 from plm_cluster.methods.pairs.choices import TESTS
-from plm_cluster.stats.model import Model
+from plm_cluster.stats.least_squares import LinearFit
 from plm_cluster.store import Store
 
 from .helpers import plm, read_table
@@ -65,7 +65,7 @@ def test_bench_parts():
 
 
 def test_another_selection_fails_the_benchmark(sim):
-    model = Model(read_table(sim / "pheno.tsv")["trait"].to_numpy(), np.zeros(203, int))
+    model = LinearFit(read_table(sim / "pheno.tsv")["trait"].to_numpy(), np.zeros(203, int))
     with Store(sim / "genotypes.h5") as store, pytest.raises(PlmError, match="no near-tie"):
         compare(store, model, [10], [900])
 

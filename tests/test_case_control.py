@@ -12,7 +12,7 @@ from scipy import special
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.stats import logistic
-from plm_cluster.stats.model import Model
+from plm_cluster.stats.least_squares import LinearFit
 
 from . import naive_cases, naive_pairs
 from .helpers import assert_refused, plm, read_table
@@ -171,7 +171,7 @@ def test_a_narrow_separation_is_followed_to_its_limit():
     """The covariate and one marker tell the cases from the controls, but only just, so the cells add nothing."""
     random = np.random.default_rng(0)
     (a, b), edge = random.binomial(2, 0.5, (2, 120)), random.normal(size=120) * np.resize([1, 1e-3], 120)
-    model = Model(status := (edge > 0).astype(float), np.zeros(120, int))
+    model = LinearFit(status := (edge > 0).astype(float), np.zeros(120, int))
     model.add(model.project((edge - 2.0 * a)[None]))
     (ratio,), _ = logistic.cells_ratio(logistic.Covariates(model, status).rows((3 * a + b)[None].astype(np.uint8)))
     assert ratio < 1e-7

@@ -10,11 +10,11 @@ import pytest
 import plm_cluster
 from plm_cluster.backends.base import pitch
 from plm_cluster.backends.tiles import Described, Limits, Window
-from plm_cluster.engine.pairs.setting import Setting
-from plm_cluster.engine.slice import Held
+from plm_cluster.engine.pairs.setting import PairSetting
+from plm_cluster.engine.slice import HeldRows
 from plm_cluster.genotypes import CALLS
 from plm_cluster.methods.pairs.contingency import Boost
-from plm_cluster.stats.model import Model
+from plm_cluster.stats.least_squares import LinearFit
 
 from . import naive_cases, naive_pairs
 from .helpers import check_r_cases, read_table
@@ -229,10 +229,10 @@ def test_boosts_screen_passes_each_pair_at_its_own_statistic(n, missing, backend
     status = (random.logistic(size=n) < risk - risk.mean() - 2).astype(float)
     codes[random.random((m, n), "f4") < missing * (1 + status)] = 3
     rows = CALLS.pack(np.pad(codes, ((0, 0), (0, 4 * pitch(CALLS, n) - n))))
-    setting = Setting(
-        Held(CALLS, n, np.arange(m), rows), backend, np.ones(n, bool), status, True, missing > 0, Limits(0, 0, 1)
+    setting = PairSetting(
+        HeldRows(CALLS, n, np.arange(m), rows), backend, np.ones(n, bool), status, True, missing > 0, Limits(0, 0, 1)
     )
-    boost = Boost(setting, Model(status, np.zeros(n, int)), status[None])
+    boost = Boost(setting, LinearFit(status, np.zeros(n, int)), status[None])
     first, second = np.array([*itertools.combinations(range(m), 2)]).T
     exact, tiles = boost.fit(first, second), backend.tiles(boost.recipe)
     described = Described(np.full(64, -1, np.int32), np.zeros(64, np.int64), np.empty((0, 64), np.float32))

@@ -57,7 +57,7 @@ def test_one_rank_failing_ends_them_all(sim, tmp_path, fault, message):
         "import os, sys; from mpi4py import MPI; from plm_cluster import cli\n"
         "from plm_cluster.engine import gains\n"
         "real = gains.Gains.contenders\n"
-        f"if MPI.COMM_WORLD.rank == 1: gains.Gains.contenders = lambda own: real(own) if own.model.n < 9 else {fault}\n"
+        f"if MPI.COMM_WORLD.rank == 1: gains.Gains.contenders = lambda own: real(own) if own.fit.n < 9 else {fault}\n"
         "cli.main()"
     )
     done = python("-c", script, *forward(sim, tmp_path), ranks=3)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import plm_cluster
 from plm_cluster import InputError
-from plm_cluster.engine.pairs.scan import Scan
+from plm_cluster.engine.pairs.scan import PairScan
 from plm_cluster.engine.pairs.space import Space
 from plm_cluster.errors import ranges_text
 from plm_cluster.run.split import ALL, Part, shares_of
@@ -79,8 +79,8 @@ def test_merged_pairs_equal_one_run(case, traits, mode, tmp_path):
 
 
 def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path, monkeypatch):
-    cuts, start = [], Scan.__init__
-    monkeypatch.setattr(Scan, "__init__", lambda *given: (cuts.append(given[3][0].cut), start(*given))[1])
+    cuts, start = [], PairScan.__init__
+    monkeypatch.setattr(PairScan, "__init__", lambda *given: (cuts.append(given[3][0].cut), start(*given))[1])
     highest = []
     for part in ("2/3", "3/3"):
         plm_cluster.epistasis(**traits, top=5, mode="cpu", part=part, out=tmp_path)

@@ -13,9 +13,9 @@ import plm_cluster
 from plm_cluster.backends.base import DeviceFull, Filters
 from plm_cluster.engine.gains import Gains
 from plm_cluster.engine.plan import plan_slice
-from plm_cluster.engine.slice import Held, Slice
+from plm_cluster.engine.slice import HeldRows, Slice
 from plm_cluster.genotypes import CALLS, DOSAGES
-from plm_cluster.stats.model import Model
+from plm_cluster.stats.least_squares import LinearFit
 
 from . import naive
 from .helpers import R_CASES, check_r_case, plm
@@ -117,9 +117,9 @@ def test_a_shortlists_bounds_hold_near_a_perfect_fit(backend):
     """It starts from a tiny residual, which still carries the rounding error of the whole trait."""
     rng = np.random.default_rng(0)
     codes = 2 - rng.binomial(2, 0.05, size=(40, 256))
-    model = Model(1.1 * codes[0] + 1e-7 * rng.normal(size=256), np.zeros(256, int))
+    model = LinearFit(1.1 * codes[0] + 1e-7 * rng.normal(size=256), np.zeros(256, int))
     model.add(model.project(CALLS.impute(codes[:1])))
-    markers = Slice.of_rows(backend, Held(CALLS, 256, np.arange(40), CALLS.pack(codes)))
+    markers = Slice.of_rows(backend, HeldRows(CALLS, 256, np.arange(40), CALLS.pack(codes)))
     found = Gains.alone(markers, model, np.ones(256, bool), Filters(256, 2, 1.0, 0.0)).contenders()
     best = max(model.gain(rest) for rest in model.project(CALLS.impute(codes[1:])).rest)
     assert found.sure <= best <= found.at_most.max()

@@ -11,6 +11,7 @@ import pytest
 import plm_cluster
 from plm_cluster import options
 from plm_cluster.api.calling import call
+from plm_cluster.commands import merge
 from plm_cluster.models.linear import LeastSquares
 from plm_cluster.study import traits
 
@@ -68,8 +69,8 @@ def test_the_pages_command_has_dry_runs_parts_and_a_record(store, pheno, tmp_pat
     module = types.ModuleType("plm_cluster.commands.best")
     exec(blocks("docs/architecture.md", "python")[0], vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setitem(options.RUNS, "best", options.AnalysisOptions)
-    monkeypatch.setitem(options.COMMANDS, "best", options.AnalysisOptions)
+    for table in options.RUNS, options.COMMANDS, merge.SPLIT:  # the last two are made from the first, on import
+        monkeypatch.setitem(table, "best", options.AnalysisOptions)
     pheno.to_csv(tmp_path / "pheno.csv")
     given = {"genotypes": store, "pheno": tmp_path / "pheno.csv", "trait": "all", "quiet": True}
     whole = tmp_path / "whole"

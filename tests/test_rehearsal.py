@@ -1,5 +1,6 @@
 """A command prepares only its own kernels."""
 
+import shutil
 import subprocess
 import sys
 
@@ -9,11 +10,14 @@ import pytest
 from plm_cluster.comm import connect
 from plm_cluster.engine.machine import Machine
 from plm_cluster.engine.rehearsal import rehearse_selection, rehearse_survey, rehearse_tests
-from plm_cluster.engine.slice import Held
+from plm_cluster.engine.slice import HeldRows
 from plm_cluster.genotypes import CALLS, DOSAGES
 from plm_cluster.projection import Projected
 
+from .helpers import ROOT
+
 PROJECTED = Projected(shares=np.zeros((2, 2)), families=np.zeros(2, int), parents=np.array([[0, 1]], np.int32))
+
 STEPS = ("moments", "start", "sums", "advance", "contenders", "reasons", "check", "window_best", "sampled", "hits")
 
 
@@ -46,7 +50,7 @@ def test_a_rehearsal_uses_the_kernels_of_its_command(backend, monkeypatch, codin
 
 def test_a_machine_rehearses_what_it_is_given(mode, log):
     rehearsed = []
-    source = Held(CALLS, 4, np.arange(2), np.zeros((2, 64), np.uint8))
+    source = HeldRows(CALLS, 4, np.arange(2), np.zeros((2, 64), np.uint8))
     with Machine(connect(), mode) as machine:
         plan = machine.plan(2, source, log)
         machine.allocate(source, source.indices, plan, log, rehearse=lambda *given: rehearsed.append(given))
@@ -78,3 +82,15 @@ def test_a_command_imports_only_what_it_uses(command, unused):
     script = f"import sys, plm_cluster.commands.{command}; print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not set(printed.split()) & set(unused)
+
+
+def test_a_cached_kernel_is_compiled_again_when_one_that_it_calls_has_changed(tmp_path):
+    package = shutil.copytree(ROOT / "plm_cluster", tmp_path / "plm_cluster", ignore=lambda *_: ["__pycache__"])
+    folder = package / "backends/cpu"
+    start = "from .jit import kernel\n"
+    (folder / "outer.py").write_text(start + "from .inner import inner\n@kernel\ndef outer(): return inner()\n")
+    script = "from plm_cluster.backends.cpu.outer import outer; print(outer())"
+    for value in "1", "22":
+        (folder / "inner.py").write_text(start + f"@kernel\ndef inner(): return {value}\n")
+        done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+        assert done.stdout.strip() == value

@@ -12,7 +12,7 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError, PlmError
-from plm_cluster.engine.pairs.queue import Queue
+from plm_cluster.engine.pairs.queue import TileQueue
 from plm_cluster.engine.plan import plan_slice
 from plm_cluster.lock import Lock
 from plm_cluster.methods.pairs.sampling import Inflation
@@ -122,8 +122,8 @@ def plain(traits, tmp_path_factory):
 
 
 def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
-    tiles, put = [], Queue.put
-    monkeypatch.setattr(Queue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
+    tiles, put = [], TileQueue.put
+    monkeypatch.setattr(TileQueue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
     monkeypatch.setattr("plm_cluster.methods.pairs.search.PairSearch.inflation", lambda *_: Inflation(1.0, 0))
     monkeypatch.setattr("plm_cluster.methods.pairs.search.PairSearch.rehearse", lambda *_: None)
     plm_cluster.epistasis(**pairs | {"out": None})

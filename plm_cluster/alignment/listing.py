@@ -21,7 +21,7 @@ _NUMBER_WIDTH = 8
 _GAP = 2  # spaces between columns
 
 
-class Layout(NamedTuple):
+class ListingStyle(NamedTuple):
     """What the listing of matches shows."""
 
     name_width: int  # of the column of the references' names, or -1 to leave that column out
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 
 def match_texts(
-    queries: Queries, start: int, stop: int, matches: np.ndarray, reference: Records, layout: Layout
+    queries: Queries, start: int, stop: int, matches: np.ndarray, reference: Records, layout: ListingStyle
 ) -> Iterator[bytes]:
     """Yield the lines of some matches, among the headers of the strands that begin from `start` to `stop`."""
     strand, stop_strand = np.searchsorted(queries.starts[:-1], (start, stop)).tolist()
@@ -51,7 +51,7 @@ def match_texts(
         yield out[:n_bytes].tobytes()
 
 
-def match_table(queries: Queries, matches: np.ndarray, reference: Records, layout: Layout) -> pd.DataFrame:
+def match_table(queries: Queries, matches: np.ndarray, reference: Records, layout: ListingStyle) -> pd.DataFrame:
     """The matches as a table, whose positions count from 1 within each record."""
     query_positions, reference_positions, lengths = matches.T
     n_strands = len(queries.strands)
@@ -109,7 +109,7 @@ def _write_entries(
     query_text: np.ndarray,
     query_names: np.ndarray,
     reference: Records,
-    layout: Layout,
+    layout: ListingStyle,
     matches: np.ndarray,
     strand: int,
     stop_strand: int,

@@ -33,7 +33,7 @@ _POSITION = 1
 _IS_MINUS = 2
 
 
-def place(seeds: CpuSeeds, markers: Sequence[Flanks]) -> pd.DataFrame:
+def place_markers(seeds: CpuSeeds, markers: Sequence[Flanks]) -> pd.DataFrame:
     """A row for each marker, with its two best places. The column `reason` is missing for a marker that is placed."""
     places = _best_places(seeds, markers)
     max_scores = np.array([_n_known_bases(marker) for marker in markers], int)
@@ -114,7 +114,7 @@ def _place_columns(places: np.ndarray, reference: Records) -> pd.DataFrame:
     return pd.DataFrame(columns).where(pd.Series(scores > 0), axis=0)
 
 
-def tables(found: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def map_tables(found: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The map and the table of unplaced markers, from the rows that `place` made.
 
     The map lists the unplaced markers too, so that `--map` takes away their places in an older assembly.

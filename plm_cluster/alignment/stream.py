@@ -13,7 +13,7 @@ import numpy as np
 from ..comm import Comm
 from ..files import reading
 from ..run.split import Part
-from .listing import Layout, match_table, match_texts
+from .listing import ListingStyle, match_table, match_texts
 from .matches import Matcher, Queries
 from .repeats import Repeats
 from .seeds import CpuSeeds
@@ -24,7 +24,7 @@ _AHEAD_BYTES = 1 << 25  # A batch makes so much output before its turn, and the 
 
 
 @dataclass
-class Counts:
+class MatchCounts:
     """What a search has found. A part's checkpoint keeps these fields under their names."""
 
     queries: int = 0
@@ -32,14 +32,14 @@ class Counts:
     n_capped: int = 0
     capped: list[str] = field(default_factory=list)  # the names of the first few capped queries
 
-    def add(self, other: "Counts") -> None:
+    def add(self, other: "MatchCounts") -> None:
         self.queries += other.queries
         self.matches += other.matches
         self.n_capped += other.n_capped
         self.capped += other.capped[: NAMED_CAPS - len(self.capped)]
 
 
-class Search(NamedTuple):
+class MatchSearch(NamedTuple):
     """What to look for, as `Matcher` takes it, and how to write the matches."""
 
     seeds: CpuSeeds
@@ -47,11 +47,11 @@ class Search(NamedTuple):
     strands: str
     cap: int | None
     repeats: Repeats | None
-    layout: Layout
+    layout: ListingStyle
     is_table: bool
 
     def outputs(self, block: SequenceBlock) -> Iterator[Any]:
-        """Yield a batch's matches as bytes or as tables, and last of all its `Counts`."""
+        """Yield a batch's matches as bytes or as tables, and last of all its `MatchCounts`."""
         reference = self.seeds.index.reference
         queries = Queries.of(parsed(block, is_query=True), self.strands)
         matcher = Matcher(self.seeds, queries, self.kind, self.cap, self.repeats)
@@ -65,7 +65,7 @@ class Search(NamedTuple):
             n_matches += len(matches)
             start = stop
         capped_names = [queries.records.name(record) for record in matcher.capped[:NAMED_CAPS]]
-        yield Counts(len(queries.records.names), n_matches, len(matcher.capped), capped_names)
+        yield MatchCounts(len(queries.records.names), n_matches, len(matcher.capped), capped_names)
 
 
 def batches(paths: Sequence[Path], part: Part | None, n_workers: int, max_bytes: int) -> Iterator[SequenceBlock]:

@@ -129,7 +129,7 @@ def align(reference: Any, queries: Any = None, *, comm: Any = None, **options: A
 @_takes(MergeOptions)
 def merge(
     folder: Any, *, comm: Any = None, **options: Any
-) -> ForwardResult | EpistasisResult | ScanResult | ResampleResult | KinshipResult | AlignResult:
+) -> ForwardResult | EpistasisResult | ScanResult | ResampleResult | KinshipResult | DistResult | AlignResult:
     """Join the parts in a folder, and give what the run would have given without `part`.
 
     An input that the parts had as a data frame or an array must be given again.

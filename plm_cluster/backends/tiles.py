@@ -54,7 +54,7 @@ class Screen(IntEnum):
         return self >= Screen.BOOST
 
 
-class Kind(IntEnum):
+class PlaneKind(IntEnum):
     """What a plane holds for a sample. VALUE and SQUARE take a missing call as the marker's mean."""
 
     VALUE = 0
@@ -65,7 +65,7 @@ class Kind(IntEnum):
 
 
 class Plane(NamedTuple):
-    kind: Kind
+    kind: PlaneKind
     weight: int = -1  # the row of `Recipe.weights` that it is multiplied by, if any
 
 

@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 
 from ..backends.cuda.device import Device
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 
 # A thread for each pair turns the pair's sums into its F. In the kernel, a and b are the two markers, z is their
 # product, r is the residual, and a name such as za is the sum of z times a. The loop takes out the model's other terms,
@@ -40,7 +40,7 @@ _FINISH = cupy.RawKernel(
 )
 
 
-def time_tile(a: np.ndarray, b: np.ndarray, model: Model) -> tuple[float, np.ndarray]:
+def time_tile(a: np.ndarray, b: np.ndarray, null_fit: LinearFit) -> tuple[float, np.ndarray]:
     """The pairs tested in a second, and the rough F of the first marker of `a` with each marker of `b`.
 
     `a` and `b` are blocks of m imputed markers, as m x samples. With k rows of weights w, a tile is k + 4 products in
@@ -48,7 +48,7 @@ def time_tile(a: np.ndarray, b: np.ndarray, model: Model) -> tuple[float, np.nda
     """
     m, n_samples = a.shape
     gpu = Device(0)
-    weights = cupy.asarray(_weight_rows(model, n_samples))
+    weights = cupy.asarray(_weight_rows(null_fit, n_samples))
     k = len(weights)
     pitch = math.ceil(n_samples / 64) * 64
     a_planes, a_sums = _operands(a, weights, pitch, has_weighted_planes=True)
@@ -62,7 +62,7 @@ def time_tile(a: np.ndarray, b: np.ndarray, model: Model) -> tuple[float, np.nda
     def tile() -> None:
         multiply(a_planes, b_planes, k + 2, sums)  # every plane of a, with b
         multiply(a_planes[k], b_planes[1], 2, sums[k + 2])  # a and a², with b²
-        _FINISH((m // 256, m), (256,), (sums, a_sums, b_sums, np.int32(k), np.float32(model.df_resid - 3), f_values))
+        _FINISH((m // 256, m), (256,), (sums, a_sums, b_sums, np.int32(k), np.float32(null_fit.df_resid - 3), f_values))
 
     rate = m * m * _tiles_a_second(gpu, tile)
     first_row = f_values[:m].get()
@@ -70,13 +70,13 @@ def time_tile(a: np.ndarray, b: np.ndarray, model: Model) -> tuple[float, np.nda
     return rate, first_row
 
 
-def _weight_rows(model: Model, n_samples: int) -> np.ndarray:
+def _weight_rows(null_fit: LinearFit, n_samples: int) -> np.ndarray:
     """The residual and then the model's terms without the intercept, as k orthonormal rows x samples."""
-    groups = np.empty((len(model.group_sizes), n_samples))
-    model.contrasts(0, groups)
+    groups = np.empty((len(null_fit.group_sizes), n_samples))
+    null_fit.contrasts(0, groups)
     _, _, directions = np.linalg.svd(groups, full_matrices=False)
     contrasts = directions[: len(groups) - 1]
-    return np.vstack([model.residual / model.rss**0.5, contrasts, model.vectors])
+    return np.vstack([null_fit.residual / null_fit.rss**0.5, contrasts, null_fit.vectors])
 
 
 def _operands(markers: np.ndarray, weights: Any, pitch: int, has_weighted_planes: bool) -> tuple[Any, Any]:

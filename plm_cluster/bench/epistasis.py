@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ..comm import Comm
-from ..engine.pairs.statistic import Trait
+from ..engine.pairs.statistic import TraitKind
 from ..engine.reader import read_codes
 from ..errors import InputError, fault
 from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchEpistasisOptions
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..stats.pair_fits import fit_products
 from ..store import Store
 from .dense import imputed
@@ -33,7 +33,7 @@ class PairCase(NamedTuple):
     @property
     def is_status(self) -> bool:
         """Whether the trait is cases and controls."""
-        return TESTS[self.test].takes != Trait.NUMBER
+        return TESTS[self.test].takes != TraitKind.NUMBER
 
     @property
     def is_of_tables(self) -> bool:
@@ -189,11 +189,11 @@ def _linear_baseline(bench: Workbench, name: str, n_markers: int, tile_markers: 
     return rate
 
 
-def _null_model(pheno: pd.DataFrame, name: str) -> Model:
+def _null_model(pheno: pd.DataFrame, name: str) -> LinearFit:
     groups = np.zeros(len(pheno), int)
     if name == "families":
         groups, _ = pd.factorize(pheno["family"])
-    model = Model(pheno["trait"].to_numpy(), groups)
+    model = LinearFit(pheno["trait"].to_numpy(), groups)
     if name == "covariates":
         for covariate in _COVARIATES:
             model.add(model.project(pheno[covariate].to_numpy()[None]))

@@ -11,7 +11,7 @@ from ..comm import Comm
 from ..errors import InputError, PlmError, count
 from ..log import size_text
 from ..options.bench import BenchForwardOptions
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..store import Store
 from .dense import DenseForward, imputed
 from .workbench import ForwardBench, TimedRun, check_same
@@ -75,18 +75,18 @@ def _time_baseline(bench: ForwardBench, selected: list[int], repeats: int) -> _B
         dense.select(design, trait, selected)  # The baseline's first run is not counted either.
         results = [dense.select(design, trait, selected) for _ in range(repeats)]
         their_choices, _ = results[0]
-        n_near_ties = compare(store, Model(trait, families), selected, their_choices)
+        n_near_ties = compare(store, LinearFit(trait, families), selected, their_choices)
     return _Baseline([seconds for _, seconds in results], dense.n_bytes, n_near_ties)
 
 
-def compare(store: Store, model: Model, ours: list[int], theirs: list[int]) -> int:
+def compare(store: Store, null_fit: LinearFit, ours: list[int], theirs: list[int]) -> int:
     """Count the steps at which the baseline chose another marker, and fail unless float64 finds it just behind ours."""
     n_near_ties = 0
     for step, (our_index, their_index) in enumerate(zip(ours, theirs, strict=True), 1):
-        our_column = model.project(imputed(store, np.array([our_index])))
-        their_column = model.project(imputed(store, np.array([their_index])))
-        our_f = model.f_values(our_column)[0]
-        their_f = model.f_values(their_column)[0]
+        our_column = null_fit.project(imputed(store, np.array([our_index])))
+        their_column = null_fit.project(imputed(store, np.array([their_index])))
+        our_f = null_fit.f_values(our_column)[0]
+        their_f = null_fit.f_values(their_column)[0]
         if not our_f * (1 - NEAR_TIE) <= their_f <= our_f * (1 + 1e-9):
             raise PlmError(
                 f"At step {step} plm selects marker {our_index + 1} (F = {our_f:.6g}) and the baseline marker "
@@ -94,7 +94,7 @@ def compare(store: Store, model: Model, ours: list[int], theirs: list[int]) -> i
             )
         if our_index != their_index:
             n_near_ties += 1
-        model.add(our_column)
+        null_fit.add(our_column)
     return n_near_ties
 
 

@@ -5,7 +5,7 @@ import statistics
 import pandas as pd
 
 from ..comm import Comm
-from ..engine.pairs.statistic import Trait
+from ..engine.pairs.statistic import TraitKind
 from ..errors import count, fault
 from ..log import Log
 from ..methods.pairs.choices import TESTS
@@ -18,7 +18,7 @@ _NEVER = 1e6  # seconds between checkpoints
 def run(options: BenchPartsOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
         n_markers = options.markers or (5_000_000 if bench.device else 40_000)
-        is_status = TESTS[options.test].takes == Trait.STATUS
+        is_status = TESTS[options.test].takes == TraitKind.STATUS
         bench.simulate_data(n_markers, options.samples, "panel", "--pairs", 5, binary=is_status)
         bench.say_data(f"{options.test}, {n_markers:,} markers x {options.samples:,} samples")
         arguments = "--test", options.test, "--mode", bench.mode

@@ -18,7 +18,7 @@ from scipy import special
 
 from .. import api
 from ..comm import Comm
-from ..engine.pairs.statistic import Adjusts, Trait
+from ..engine.pairs.statistic import Adjusts, TraitKind
 from ..errors import InputError, count, some
 from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchPowerOptions
@@ -47,8 +47,8 @@ _POPULATION_MEANS = -1.0, 0.5, 2.0  # of the number, and of the log odds of bein
 _TOP = 100  # pairs that each scan reports
 _CANDIDATES = 500  # pairs that are refitted after an approximate screen
 _MAX_WORKERS_ON_GPU = 12
-_STATUS_SCANS = [("status", name) for name, test in TESTS.items() if test.takes != Trait.NUMBER]
-_NUMBER_SCANS = [("number", name) for name, test in TESTS.items() if test.takes != Trait.STATUS]
+_STATUS_SCANS = [("status", name) for name, test in TESTS.items() if test.takes != TraitKind.NUMBER]
+_NUMBER_SCANS = [("number", name) for name, test in TESTS.items() if test.takes != TraitKind.STATUS]
 _SCANS = _STATUS_SCANS + _NUMBER_SCANS  # each a trait and a test
 
 

@@ -9,7 +9,7 @@ from ..errors import count, fault
 from ..methods.permutations import orders_of
 from ..options.bench import BenchScanOptions
 from ..stats.distributions import f_neg_log10_ps
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..store import Store
 from .dense import DenseForward
 from .plink import time_glm
@@ -71,16 +71,16 @@ def _time_and_rate(seconds: float, n_products: int) -> str:
 def _time_dense(bench: Workbench, pheno: pd.DataFrame, our_neg_log10_ps: np.ndarray) -> float:
     """The baseline's seconds for the same permutations. Each one's best F = df gain / (rss - gain) must give our p."""
     families, _ = pd.factorize(pheno["family"])
-    model = Model(pheno["trait"].to_numpy(), families)
+    null_fit = LinearFit(pheno["trait"].to_numpy(), families)
     permutation_numbers = range(1, len(our_neg_log10_ps) + 1)
     one_stratum = np.zeros(len(pheno), int)
-    residuals = model.shuffled(model.residual, orders_of(0, permutation_numbers, one_stratum))
-    basis = np.eye(families.max() + 1)[families] / np.sqrt(model.group_sizes)
+    residuals = null_fit.shuffled(null_fit.residual, orders_of(0, permutation_numbers, one_stratum))
+    basis = np.eye(families.max() + 1)[families] / np.sqrt(null_fit.group_sizes)
     with Store(bench.store) as store, threadpool_limits(bench.threads, "blas"):
         dense = DenseForward(store, bench.device is not None, bench.threads)
         dense.best_gains(basis, residuals)  # The first run fills the caches, and is not counted.
         gains, seconds = dense.best_gains(basis, residuals)
-    df = model.df_resid - 1
+    df = null_fit.df_resid - 1
     rss = np.vecdot(residuals, residuals)
     f_values = gains / (rss - gains) * df
     if not np.allclose(f_neg_log10_ps(f_values, 1, df), our_neg_log10_ps, rtol=5e-3):

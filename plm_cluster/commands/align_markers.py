@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from ..alignment.flanks import read_flanks
-from ..alignment.placing import MAP, place, tables
+from ..alignment.placing import MAP, map_tables, place_markers
 from ..engine.reader import spans
 from ..errors import count
 from ..methods.left_out import reasons_text
@@ -32,7 +32,7 @@ class FlankPlacing(AlignTask[pd.DataFrame]):
 
     def finish(self, found: pd.DataFrame) -> Results:
         job = self.job
-        written = tables(found)
+        written = map_tables(found)
         if job.out is None and job.is_for_shell and job.comm.is_root:
             write_to_stdout([table_text(written[MAP]).encode()])
         facts = {"n_markers": len(found), "markers_left_out": _n_unplaced(found)}
@@ -49,13 +49,13 @@ class FlankPlacing(AlignTask[pd.DataFrame]):
         mine = comm.share(len(flanks))
         self.queries_of_ranks = comm.allgather(len(mine))
         batches = [flanks[start:stop] for start, stop in spans(mine.start, mine.stop, _BATCH_MARKERS)]
-        placed = [place(seeds, [])]  # This gives the columns, even if there is no marker.
+        placed = [place_markers(seeds, [])]  # This gives the columns, even if there is no marker.
         with (
             job.computing(),
             ThreadPoolExecutor(job.machine.threads) as pool,
             job.log.progress("Placing", len(mine), "markers") as done,
         ):
-            for rows in pool.map(partial(place, seeds), batches):
+            for rows in pool.map(partial(place_markers, seeds), batches):
                 placed.append(rows)
                 done(len(rows))
         return [rows for of_rank in comm.gather(placed) for rows in of_rank]

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 import pandas as pd
 
-from ..alignment.listing import Layout
+from ..alignment.listing import ListingStyle
 from ..alignment.repeats import Repeats
 from ..alignment.seeds import CpuSeeds
 from ..alignment.sequences import blocks, is_empty, looks_like_protein
-from ..alignment.stream import Counts, Search, batches, in_order
+from ..alignment.stream import MatchCounts, MatchSearch, batches, in_order
 from ..errors import InputError, some
 from ..files import checksum, reading, synced
 from ..options.base import paths_in
@@ -26,7 +26,7 @@ _COPIED_BYTES = 1 << 24  # of a part's output at once
 
 
 class _MatchesEntry(TypedDict):
-    """A finished part: its `Counts`, and what tells the file that holds its matches. Parts store these fields."""
+    """A finished part: its `MatchCounts`, and what tells the file that holds its matches. Parts store these fields."""
 
     queries: int
     matches: int
@@ -37,7 +37,7 @@ class _MatchesEntry(TypedDict):
 
 
 class Matched(NamedTuple):
-    counts: Counts
+    counts: MatchCounts
     table: pd.DataFrame | None = None  # of the matches, if they were not written
 
 
@@ -46,7 +46,7 @@ class QueryMatching(AlignTask[Matched]):
 
     def compute(self) -> Matched:
         job = self.job
-        counts = Counts()
+        counts = MatchCounts()
         outputs = self._search(counts)
         table = None
         if self._gives_table():
@@ -61,7 +61,7 @@ class QueryMatching(AlignTask[Matched]):
         return Matched(self._reported(counts), table)
 
     def merge(self) -> Matched:
-        counts = Counts()
+        counts = MatchCounts()
         self._write_matches(self._outputs_of_parts(counts))
         return Matched(self._reported(counts))
 
@@ -80,7 +80,7 @@ class QueryMatching(AlignTask[Matched]):
         """Whether the matches go to a Python caller as a table, and not to a file or standard output as text."""
         return self.job.out is None and not self.job.is_for_shell
 
-    def _search(self, counts: Counts) -> Iterator[Any]:
+    def _search(self, counts: MatchCounts) -> Iterator[Any]:
         """Yield the matches, as tables or as bytes, and add to `counts` on the way."""
         job = self.job
         comm = job.comm
@@ -94,7 +94,7 @@ class QueryMatching(AlignTask[Matched]):
         with job.computing(), job.log.progress("Matching", None, "queries") as done:
             all_batches = batches(paths, job.part, comm.size, batch_bytes)
             for rank, output in in_order(search.outputs, all_batches, threads, comm):
-                if isinstance(output, Counts):
+                if isinstance(output, MatchCounts):
                     counts.add(output)
                     self.queries_of_ranks[rank] += output.queries
                     done(output.queries)
@@ -113,12 +113,12 @@ class QueryMatching(AlignTask[Matched]):
                 self.job.log.warn(f"{path} looks like protein, and only A, C, G and T can match.")
         return paths
 
-    def _search_of(self, seeds: CpuSeeds) -> Search:
+    def _search_of(self, seeds: CpuSeeds) -> MatchSearch:
         options = self.options
         name_widths = np.diff(seeds.index.reference.names)
         shows_names = options.reference_names or len(name_widths) > 1
         name_width = int(name_widths.max()) if shows_names else -1
-        layout = Layout(name_width, options.forward_positions, options.query_lengths, options.substrings)
+        layout = ListingStyle(name_width, options.forward_positions, options.query_lengths, options.substrings)
         kind = next((name for name in KINDS if getattr(options, name)), KINDS[0])
         strands = "+"
         if options.both:
@@ -128,7 +128,7 @@ class QueryMatching(AlignTask[Matched]):
         repeats = None
         if not options.maxmatch:
             repeats = Repeats(seeds.index, options.min_length, self.job.machine.host_room, self.job.log)
-        return Search(seeds, kind, strands, options.max_matches, repeats, layout, self._gives_table())
+        return MatchSearch(seeds, kind, strands, options.max_matches, repeats, layout, self._gives_table())
 
     def _write_matches(self, texts: Iterator[bytes]) -> None:
         path = self.job.stage(MATCHES)
@@ -138,7 +138,7 @@ class QueryMatching(AlignTask[Matched]):
         with synced(path) as file:
             file.writelines(texts)
 
-    def _write_part(self, part: Part, texts: Iterator[bytes], counts: Counts) -> None:
+    def _write_part(self, part: Part, texts: Iterator[bytes], counts: MatchCounts) -> None:
         """The `counts` are complete once the texts have been written."""
         parts_folder = self.job.parts_folder
         if not parts_folder:  # Only the root has one.
@@ -155,7 +155,7 @@ class QueryMatching(AlignTask[Matched]):
         )
         self.checkpoint().keep(entry)
 
-    def _outputs_of_parts(self, counts: Counts) -> Iterator[bytes]:
+    def _outputs_of_parts(self, counts: MatchCounts) -> Iterator[bytes]:
         """On the root, yield the parts' matches in order, and add to `counts` on the way."""
         entry: _MatchesEntry
         for entry in self.checkpoint().pieces():
@@ -167,12 +167,12 @@ class QueryMatching(AlignTask[Matched]):
                     f"{path} is missing or damaged. Delete it and {path.with_suffix('.part')}, "
                     f"and run part {part} again."
                 )
-            counts.add(Counts(entry["queries"], entry["matches"], entry["n_capped"], entry["capped"]))
+            counts.add(MatchCounts(entry["queries"], entry["matches"], entry["n_capped"], entry["capped"]))
             with reading(path), path.open("rb") as file:
                 while text := file.read(_COPIED_BYTES):
                     yield text
 
-    def _reported(self, counts: Counts) -> Counts:
+    def _reported(self, counts: MatchCounts) -> MatchCounts:
         """Give the root's counts to every rank, and say them in the log, as a part does too."""
         counts = self.job.comm.broadcast(counts)
         log = self.job.log

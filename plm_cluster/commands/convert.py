@@ -14,7 +14,7 @@ from ..formats.maps import MarkerMap
 from ..genotypes import Source
 from ..hardware import peak_memory, threads_of
 from ..log import Log, size_text
-from ..options import Common, ConvertOptions, ProjectOptions
+from ..options import CommonOptions, ConvertOptions, ProjectOptions
 from ..options.base import paths_in
 from ..run.destination import Destination
 from ..store import Store, is_ours, is_store, write_store
@@ -101,7 +101,7 @@ def writing_store(options: ConvertOptions | ProjectOptions, comm: Comm, log: Log
 
 
 @contextmanager
-def staged(destination: Destination, options: Common, comm: Comm) -> Iterator[list[Path]]:
+def staged(destination: Destination, options: CommonOptions, comm: Comm) -> Iterator[list[Path]]:
     """Collective. The root takes the destination, and every rank gets its temporary names."""
     inputs = [file for path in options.input_paths() for file in genotype_files(path)]
     with ExitStack() as stack:

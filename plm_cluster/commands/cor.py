@@ -29,7 +29,7 @@ from ..study.inputs import SampleInputs, open_genotypes, open_samples
 from ..study.samples import sifted, unwanted_samples
 from ..tables.correlations import COR, CorrelationTable
 from ..tables.labels import TEXT, marker_columns
-from .sample_command import SampleStudy
+from .sample_study import SampleStudy
 
 _MATRICES_ON_DEVICE = 1  # of rows x rows
 _MATRICES_ON_HOST = 12

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..engine.reader import Rows
+from ..engine.reader import RowSource
 from ..errors import InputError
 from ..methods.pairs.choices import TESTS
 from ..options import EpistasisOptions
@@ -53,7 +53,7 @@ class EpistasisCommand(TraitCommand):
         self.job = job
         self._options = options
         coding = coding_for(store.coding, options)
-        self._source: Rows = store if coding == store.coding else RoundedDosages(store, coding)
+        self._source: RowSource = store if coding == store.coding else RoundedDosages(store, coding)
 
         def open_traits() -> Traits:
             return Traits(options, store, job.comm, job.log, job.threads, options.permute_within, status_of(options))

@@ -17,7 +17,7 @@ from ..run.split import Part
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.preview import has_store, preview
 from ..tsv import matrix_lines
-from .sample_command import SampleStudy, wanted_samples
+from .sample_study import SampleStudy, wanted_samples
 
 
 class MatrixCommand(Command[Found]):

@@ -13,8 +13,8 @@ from ..run.command import Command, Results
 from ..run.identity import Inputs
 from ..run.job import Job
 from ..simulation.crosses import crosses
-from ..simulation.populations import population
-from ..simulation.traits import plant
+from ..simulation.populations import make_population
+from ..simulation.traits import plant_trait
 from ..store import Store, write_store
 
 GENOTYPES, PHENO, TRUTH = "genotypes.h5", "pheno.tsv", "truth.tsv"
@@ -33,12 +33,14 @@ class SimulateCommand(Command[dict[str, pd.DataFrame]]):
         self._job = job
         self._options: SimulateOptions = job.options
         with job.computing():
-            self._population = population(self._options)
+            self._population = make_population(self._options)
 
     def compute(self) -> dict[str, pd.DataFrame]:
         """The root's tables. The genotypes are made as they are written."""
         with self._job.computing():
-            return dict(zip((PHENO, TRUTH), plant(self._population), strict=True)) if self._job.comm.is_root else {}
+            return (
+                dict(zip((PHENO, TRUTH), plant_trait(self._population), strict=True)) if self._job.comm.is_root else {}
+            )
 
     def ranks(self) -> list[dict[str, Any]]:
         return []

@@ -16,7 +16,7 @@ from ..options import ConvertOptions, PartOptions, ProjectOptions, SplitOptions
 from ..options.base import Options
 from ..options.config import config_text, read_job
 from ..schedulers import find_scheduler, roster
-from ..schedulers.request import Request, without_gpus
+from ..schedulers.request import JobRequest, without_gpus
 from ..schedulers.sending import CONFIG, send, show
 from ..store import is_store
 from ..study.checksums import files_checksum
@@ -47,7 +47,7 @@ def submit(config: Path, command: str, options: Any, dry_run: bool) -> None:
     check_same_run(queued, command, for_jobs, job, scheduler)
     parts = _parts_to_submit(command, for_jobs, job.array, queued, log)
 
-    request = partial(Request, name=name, folder=folder, home=config.absolute().parent)
+    request = partial(JobRequest, name=name, folder=folder, home=config.absolute().parent)
     side_job = without_gpus(job, scheduler.side_cpus(job))  # for the conversion and the merge
     threads = f"--threads={side_job.cpus}"
     queued_roles = {other.role for other in queued}

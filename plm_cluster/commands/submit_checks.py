@@ -11,7 +11,7 @@ from ..formats.filesets import genotype_files
 from ..log import Log
 from ..options import (
     AnalysisOptions,
-    Common,
+    CommonOptions,
     ConvertOptions,
     EpistasisOptions,
     ProjectOptions,
@@ -23,7 +23,7 @@ from ..options.config import read_config, read_job
 from ..options.job import JobOptions
 from ..run.folder import ResultFolder
 from ..schedulers.base import Scheduler
-from ..schedulers.request import word
+from ..schedulers.request import shell_word
 from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
@@ -33,7 +33,7 @@ from ..study.traits import Traits
 from . import find_command
 
 
-def check_job(config: Path, command: str, options: Common, job: JobOptions, log: Log) -> None:
+def check_job(config: Path, command: str, options: CommonOptions, job: JobOptions, log: Log) -> None:
     if not job.time:
         raise InputError(f'{config} needs a [job] table with a time limit, such as time = "2h".')
     if isinstance(options, SplitOptions) and options.part:
@@ -49,7 +49,7 @@ def check_job(config: Path, command: str, options: Common, job: JobOptions, log:
         log.warn("[job] asks for gpus, which this run will not use.")
 
 
-def check_inputs(command: str, options: Common, out: Path) -> None:
+def check_inputs(command: str, options: CommonOptions, out: Path) -> None:
     for file in _input_files(options):
         with reading(file):
             file.open("rb").close()
@@ -65,7 +65,7 @@ def check_inputs(command: str, options: Common, out: Path) -> None:
         raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
 
 
-def _input_files(options: Common) -> Iterator[Path]:
+def _input_files(options: CommonOptions) -> Iterator[Path]:
     in_folders = input_files(options) if isinstance(options, SampleOptions) else {}
     for name in options.declared():
         if name in ("out", "save_index"):
@@ -85,7 +85,7 @@ def _check_traits(options: AnalysisOptions) -> None:
 
 
 def check_same_run(
-    queued: Sequence[Queued], command: str, options: Common, job: JobOptions, scheduler: Scheduler
+    queued: Sequence[Queued], command: str, options: CommonOptions, job: JobOptions, scheduler: Scheduler
 ) -> None:
     """Queued jobs have written nothing yet, so only their config can show that they are of another run."""
     for folder in {other.folder for other in queued}:
@@ -100,7 +100,7 @@ def check_same_run(
             if read_job(folder / CONFIG).array != job.array:
                 differing.append("array")
         if differing:
-            ids = " ".join(word(other.id) for other in queued)
+            ids = " ".join(shell_word(other.id) for other in queued)
             raise InputError(
                 f"The queued jobs of {folder} differ from this run in {', '.join(differing)}. "
                 f"Choose another --out, or cancel them: {scheduler.canceller} {ids}"

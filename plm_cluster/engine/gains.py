@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 
 from ..backends.base import REASONS, Array, Backend, Contenders, Filters, Margins, State
-from ..stats.model import ALIASED, Model, Projection
+from ..stats.least_squares import ALIASED, ColumnSplit, LinearFit
 from .plan import COLUMNS_PER_PASS
-from .slice import Held, Slice
+from .slice import HeldRows, Slice
 from .sweep import Member, Sweeper
 
 TIE = 1e-9  # statistics this close to the best, relative to it, are tied
@@ -24,37 +24,37 @@ ROUNDING = 1e-13  # the error that is allowed in a sum x'w, relative to |x| |w|
 _DISCOUNT = 0.99  # a rival matters less for each further step, since the guesses before that step may fail
 
 
-def vector_effects(model: Model, first: int) -> np.ndarray:
+def vector_effects(fit: LinearFit, first: int) -> np.ndarray:
     """The trait's coordinate q'r on each of the model's `vectors`, from the vector `first` on."""
-    return np.array(model.effects[len(model.group_sizes) + first :], np.float64)
+    return np.array(fit.effects[len(fit.group_sizes) + first :], np.float64)
 
 
 class Gains:
     """The gains of one slice for one model. Passes are only asked for here, and are made when an answer is needed."""
 
-    def __init__(self, member: Member, model: Model) -> None:
+    def __init__(self, member: Member, fit: LinearFit) -> None:
         self.member = member
         self.markers = member.markers
-        self.model = model
+        self.fit = fit
         self._contenders: Contenders | None = None
         self._has_rivals = False  # whether each marker's rivalry is from a check of some guesses
-        self._n_applied = model.n_vectors  # the model's vectors that the running numbers have seen
+        self._n_applied = fit.n_vectors  # the model's vectors that the running numbers have seen
         self._ask_for_start()
 
     @classmethod
-    def alone(cls, markers: Slice, model: Model, analysed: np.ndarray, filters: Filters) -> Self:
+    def alone(cls, markers: Slice, fit: LinearFit, analysed: np.ndarray, filters: Filters) -> Self:
         """The gains of a model that shares its passes with no other."""
-        return cls(Sweeper(markers).member(analysed, filters), model)
+        return cls(Sweeper(markers).member(analysed, filters), fit)
 
     @property
     def is_current(self) -> bool:
         """Whether the running numbers have seen all of the model."""
-        return self._n_applied == self.model.n_vectors
+        return self._n_applied == self.fit.n_vectors
 
     @property
     def slack(self) -> float:
         """Gains that differ by more than this cannot tie in F."""
-        return 2 * TIE * self.model.rss
+        return 2 * TIE * self.fit.rss
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The places in the file of this slice's markers that cannot now enter the model, and each one's reason."""
@@ -74,28 +74,28 @@ class Gains:
         self.member.settle()
         return self.markers.backend.reasons(self.member.state, self._margins()._replace(aliased=aliased))
 
-    def project_out(self, column: Projection) -> None:
+    def project_out(self, column: ColumnSplit) -> None:
         """Ask for the pass for a column that is about to enter the model.
 
         With v the part of the column that the model does not explain and d = x'v: s -= d² / v'v and c -= d v'r / v'v.
         If no other model shares the passes, a GPU makes this one while the host goes on.
         """
         rest_ss = float(column.rest_ss[0])
-        slope = float(column.rest[0] @ self.model.residual) / rest_ss
-        self._advance(self.model.as_weights(column.rest), shrinks=1 / rest_ss, shifts=-slope)
+        slope = float(column.rest[0] @ self.fit.residual) / rest_ss
+        self._advance(self.fit.as_weights(column.rest), shrinks=1 / rest_ss, shifts=-slope)
         self._n_applied += 1
         if self.member.sweeper.n_members == 1:
             self.member.settle()
 
-    def give_back(self, smaller: Model, restored: Model) -> None:
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         """Go on with a model that has lost some columns. `restored` is that model with those columns added again.
 
         The running numbers first catch up with the present model. That spans the same space as `restored`, whose last
         vectors are then undone.
         """
-        self._apply_vectors(self.model, self._n_applied, sign=1)
+        self._apply_vectors(self.fit, self._n_applied, sign=1)
         self._apply_vectors(restored, smaller.n_vectors, sign=-1)
-        self.model = smaller
+        self.fit = smaller
         self._n_applied = smaller.n_vectors
 
     def contenders(self) -> Contenders:
@@ -115,16 +115,16 @@ class Gains:
             self.rank_by_gain()
         positions = np.arange(len(markers)) if len(markers) <= size else self._strongest_rivals(size)
         markers.backend.mark(self.member.state.rivalry, positions)
-        held = Held(markers.coding, markers.n_samples, markers.indices[positions], markers.rows(positions))
+        held = HeldRows(markers.coding, markers.n_samples, markers.indices[positions], markers.rows(positions))
         listed = Slice.of_rows(markers.backend, held)
-        return self.alone(listed, self.model.copy(), self.member.analysed, self.member.filters)
+        return self.alone(listed, self.fit.copy(), self.member.analysed, self.member.filters)
 
     def rank_by_gain(self) -> None:
         """Set each marker's rivalry to roughly its gain, as a share of the rss. This needs no pass of its own."""
-        finish = self.check(self.model, [self.model.rss], catch_up=False)
+        finish = self.check(self.fit, [self.fit.rss], catch_up=False)
         finish()
 
-    def check(self, guessed: Model, gains: Sequence[float], catch_up: bool = True) -> Callable[[], int]:
+    def check(self, guessed: LinearFit, gains: Sequence[float], catch_up: bool = True) -> Callable[[], int]:
         """Ask for one pass, which brings the running numbers up to date and then tries some guessed steps.
 
         `guessed` is the model with the guesses in it, and `gains` has the gain of each guess. The guesses are not kept
@@ -133,7 +133,7 @@ class Gains:
         """
         backend = self.markers.backend
         first = self._n_applied
-        end_of_kept = self.model.n_vectors if catch_up else first
+        end_of_kept = self.fit.n_vectors if catch_up else first
         stop = end_of_kept + max(len(gains) - 1, 0)  # no step is tried after the last guess, so its vector is not used
         effects = vector_effects(guessed, first)[: stop - first]
         backend_effects = backend.to_backend(effects)
@@ -160,24 +160,24 @@ class Gains:
 
     def _ask_for_start(self) -> None:
         """The first pass sets s to the centred sum of squares and c to 0. Take out the basis, and add x'r to c."""
-        model = self.model
-        if model.mixing:  # x'V⁻¹x is the centred squares less a share of those along each vector
-            excess = model.mixing.excess
-            self._advance(model.mixing.vectors, shrinks=excess / (1 + excess), shifts=0)
+        fit = self.fit
+        if fit.covariance:  # x'V⁻¹x is the centred squares less a share of those along each vector
+            excess = fit.covariance.excess
+            self._advance(fit.covariance.vectors, shrinks=excess / (1 + excess), shifts=0)
         # The mean is out of s already, so an intercept alone needs no column. The residual is the last column.
-        first = 1 if len(model.group_sizes) == 1 else 0
-        end = model.rank + 1
+        first = 1 if len(fit.group_sizes) == 1 else 0
+        end = fit.rank + 1
         for start in range(first, end, COLUMNS_PER_PASS):
             stop = min(start + COLUMNS_PER_PASS, end)
-            columns = np.empty((stop - start, model.n))
-            model.contrasts(start, columns)
-            is_residual = np.arange(start, stop) == model.rank
-            self._advance(model.as_weights(columns), shrinks=~is_residual, shifts=is_residual)
+            columns = np.empty((stop - start, fit.n))
+            fit.contrasts(start, columns)
+            is_residual = np.arange(start, stop) == fit.rank
+            self._advance(fit.as_weights(columns), shrinks=~is_residual, shifts=is_residual)
 
-    def _apply_vectors(self, model: Model, first: int, sign: int) -> None:
+    def _apply_vectors(self, fit: LinearFit, first: int, sign: int) -> None:
         """Take a model's vectors from `first` on out of the running numbers or, with a sign of -1, put them back."""
-        columns = model.as_weights(model.vectors[first:].copy())
-        self._advance(columns, shrinks=sign, shifts=-sign * vector_effects(model, first))
+        columns = fit.as_weights(fit.vectors[first:].copy())
+        self._advance(columns, shrinks=sign, shifts=-sign * vector_effects(fit, first))
 
     def _strongest_rivals(self, size: int) -> np.ndarray:
         """About `size` positions: half are the best of each stretch of the slice, and half are the best overall."""
@@ -200,9 +200,9 @@ class Gains:
     def _margins(self) -> Margins:
         """However small the residual has become, it carries the rounding error of the whole trait."""
         return Margins(
-            n_samples=float(self.model.n),
+            n_samples=float(self.fit.n),
             s_error=ROUNDING,
-            c_error=ROUNDING * math.sqrt(self.model.tss),
+            c_error=ROUNDING * math.sqrt(self.fit.tss),
             aliased=ALIASED,
             slack=self.slack,
         )

@@ -15,7 +15,7 @@ from ..log import Log, size_text
 from ..switches import Switches
 from .hybrid import Helper
 from .plan import Plan, Work, plan_slice, room_for_states
-from .reader import Rows, Shape
+from .reader import RowSource, StoreShape
 from .rehearsal import Rehearsal, rehearse_survey
 from .slice import Slice
 
@@ -82,7 +82,7 @@ class Machine:
         """A new back end for the CPU, which the caller must close. This is not collective."""
         return open_backend(None, self.threads, self.switches)
 
-    def plan(self, n_markers: int, source: Shape, log: Log, work: Work | None = None, n_models: int = 1) -> Plan:
+    def plan(self, n_markers: int, source: StoreShape, log: Log, work: Work | None = None, n_models: int = 1) -> Plan:
         """Decide where this rank's markers will live, and log the plans of all the ranks.
 
         All the ranks get the same number of states: one for each of `n_models`, or as many as there is room for.
@@ -96,7 +96,7 @@ class Machine:
 
     def allocate(
         self,
-        source: Rows,
+        source: RowSource,
         indices: np.ndarray,
         plan: Plan,
         log: Log,
@@ -177,7 +177,7 @@ class Machine:
             return None
         return max(free // self.share.device_sharers * 49 // 50 - _DEVICE_SPARE, 0)
 
-    def _plan(self, n_markers: int, source: Shape, work: Work | None, n_states: int = 1) -> Plan:
+    def _plan(self, n_markers: int, source: StoreShape, work: Work | None, n_states: int = 1) -> Plan:
         return plan_slice(
             n_markers,
             source.coding,

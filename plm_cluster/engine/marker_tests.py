@@ -16,7 +16,7 @@ import numpy as np
 
 from ..backends.base import HIT, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps
-from ..stats.model import ALIASED, PERFECT
+from ..stats.least_squares import ALIASED, PERFECT
 from .gains import Gains
 from .plan import COLUMNS_PER_PASS
 
@@ -24,7 +24,7 @@ _PRECISE = 1e-4  # the least share of its centred squares that a marker keeps, f
 _ALIASED_REASON = REASONS.index("aliased")
 
 
-class Hits(NamedTuple):
+class MarkerHits(NamedTuple):
     """What a slice gives for one residual."""
 
     records: np.ndarray  # of `HIT`, in no order: at least the markers whose gain reaches the cut
@@ -44,13 +44,13 @@ class MarkerTests:
 
     def __init__(self, gains: Gains) -> None:
         self.gains = gains
-        self._model = gains.model
+        self._fit = gains.fit
         self._backend = gains.markers.backend
 
     def f_values(self, gains: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
         """F = gain / (rss - gain) times the residual df with the marker fitted. A perfect fit has a finite F."""
         least_rss = np.maximum(PERFECT * rss, 1e-300)
-        return gains / np.maximum(rss - gains, least_rss) * (self._model.df_resid - 1)
+        return gains / np.maximum(rss - gains, least_rss) * (self._fit.df_resid - 1)
 
     def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Ask for each residual's largest -log10 p on this slice."""
@@ -71,11 +71,13 @@ class MarkerTests:
             for records in self._refit_imprecise(residuals):
                 np.maximum.at(best_gains, records["column"], _gains_of(records))
             f = self.f_values(best_gains, np.vecdot(residuals, residuals))
-            return f_neg_log10_ps(f, 1, self._model.df_resid - 1)
+            return f_neg_log10_ps(f, 1, self._fit.df_resid - 1)
 
         return outcome
 
-    def hits(self, residuals: np.ndarray, cuts: np.ndarray, stride: int, phase: int) -> Callable[[], Iterator[Hits]]:
+    def hits(
+        self, residuals: np.ndarray, cuts: np.ndarray, stride: int, phase: int
+    ) -> Callable[[], Iterator[MarkerHits]]:
         """Ask, for each residual, for the markers whose gain reaches its cut and for a sample of all the gains.
 
         The sample is of the markers whose position and `phase` add up to a multiple of `stride`.
@@ -95,7 +97,7 @@ class MarkerTests:
             batches.append(batch)
             self._ask(batch.residuals, partial(collect, batch, backend.to_backend(cuts[part])))
 
-        def outcome() -> Iterator[Hits]:
+        def outcome() -> Iterator[MarkerHits]:
             self.gains.member.settle()
             for batch in batches:
                 yield from self._finished(batch, stride, phase)
@@ -120,7 +122,7 @@ class MarkerTests:
             found, shares = self._backend.window_best(shares_of_rss[start:stop], n_windows, interleaved=False)
             positions.append(start + found)
             best_shares.append(shares)
-        rss = self._model.rss
+        rss = self._fit.rss
         return np.concatenate(positions), self.f_values(np.concatenate(best_shares) * rss, rss)
 
     def sample(self, first: int, stride: int) -> np.ndarray:
@@ -130,13 +132,13 @@ class MarkerTests:
         """
         state = self.gains.member.state
         gains = self._backend.sampled(state, state.c[None], _PRECISE, first, stride)[0]
-        return self.f_values(gains, self._model.rss)
+        return self.f_values(gains, self._fit.rss)
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """What `Gains.left_out` gives, and also the markers that only their refit shows to be aliased."""
         indices, reasons = self.gains.left_out()
         aliased = self._imprecise
-        fitted = [records["position"] for records in self._refit_imprecise(self._model.residual[None])]
+        fitted = [records["position"] for records in self._refit_imprecise(self._fit.residual[None])]
         if fitted:
             aliased = np.setdiff1d(aliased, np.concatenate(fitted))
         indices = np.append(indices, self.gains.markers.indices[aliased])
@@ -148,14 +150,14 @@ class MarkerTests:
         It is found from the genotypes, since the rss less the gain loses its digits as a fit nears perfection.
         """
         codes, _ = next(self.gains.member.codes(np.array([position])))
-        rest = self._model.project(self.gains.markers.coding.impute(codes)).rest[0]
+        rest = self._fit.project(self.gains.markers.coding.impute(codes)).rest[0]
         left = residual - rest * (rest @ residual) / (rest @ rest)
         return float(left @ left)
 
     def _ask(self, residuals: np.ndarray, use: Callable[..., object]) -> None:
-        self.gains.member.ask(self._model.as_weights(residuals), use)
+        self.gains.member.ask(self._fit.as_weights(residuals), use)
 
-    def _finished(self, batch: _Collected, stride: int, phase: int) -> Iterator[Hits]:
+    def _finished(self, batch: _Collected, stride: int, phase: int) -> Iterator[MarkerHits]:
         """Add the imprecise markers to a batch, and sort it by residual. That empties the batch, to save memory."""
         n_residuals = len(batch.residuals)
         for records in self._refit_imprecise(batch.residuals):
@@ -167,7 +169,7 @@ class MarkerTests:
         samples = np.hstack(batch.samples)
         batch.samples.clear()
         for records, sample in zip(records_by_residual, samples, strict=True):
-            yield Hits(records, sample[sample >= 0])
+            yield MarkerHits(records, sample[sample >= 0])
 
     @cached_property
     def _imprecise(self) -> np.ndarray:
@@ -189,7 +191,7 @@ class MarkerTests:
         for codes, row_of_marker in self.gains.member.codes(self._imprecise):
             positions = self._imprecise[n_done : n_done + len(row_of_marker)]
             n_done += len(positions)
-            projected = self._model.project(coding.impute(codes))
+            projected = self._fit.project(coding.impute(codes))
             is_fitted = ~projected.aliased[row_of_marker]
             rows = np.array(row_of_marker)[is_fitted]
             # The model works in dosages, and a hit is in codes.

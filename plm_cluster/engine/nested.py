@@ -12,7 +12,7 @@ import numpy as np
 
 from ..backends.base import FILTERS_ONLY, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from .counting import counting
 from .gains import vector_effects
 from .plan import COLUMNS_PER_PASS
@@ -33,21 +33,21 @@ def _vectors_at_once(n_families: int) -> int:
     return n_families // 4 + 1
 
 
-def by_family(model: Model, rows: np.ndarray) -> np.ndarray:
+def by_family(fit: LinearFit, rows: np.ndarray) -> np.ndarray:
     """Turn each row (rows x samples) into one row for each family, which is 0 outside that family."""
-    families = np.arange(len(model.group_sizes))
-    is_in_family = model.groups == families[:, None]
-    return (rows[:, None] * is_in_family).reshape(-1, model.n)
+    families = np.arange(len(fit.group_sizes))
+    is_in_family = fit.groups == families[:, None]
+    return (rows[:, None] * is_in_family).reshape(-1, fit.n)
 
 
 class NestedGains:
     """The nested gains of one slice for one model. Passes are only asked for, and made when an answer is needed."""
 
-    def __init__(self, member: Member, model: Model) -> None:
+    def __init__(self, member: Member, fit: LinearFit) -> None:
         self.member = member
         self.markers = member.markers
-        self.model = model
-        self._n_families = n_families = len(model.group_sizes)
+        self.fit = fit
+        self._n_families = n_families = len(fit.group_sizes)
         n_markers = len(self.markers)
         self._s = np.zeros((n_markers, n_families, n_families))
         self._c = np.zeros((n_markers, 1, n_families))  # the middle axis is for residuals, of which there is one
@@ -56,27 +56,27 @@ class NestedGains:
         self._countings = [self._counting_of(family) for family in range(n_families)]
 
         member.see_rows = self._start
-        self._advance(model.vectors, shrink=1, shifts=np.zeros(model.n_vectors))
-        self._advance(model.residual[None], shrink=0, shifts=np.ones(1))
-        self._n_applied = model.n_vectors  # the model's vectors that s and c have seen
+        self._advance(fit.vectors, shrink=1, shifts=np.zeros(fit.n_vectors))
+        self._advance(fit.residual[None], shrink=0, shifts=np.ones(1))
+        self._n_applied = fit.n_vectors  # the model's vectors that s and c have seen
 
     def catch_up(self) -> None:
         """Ask for the pass for all that has entered the model."""
-        self._apply_vectors(self.model, self._n_applied, sign=1)
-        self._n_applied = self.model.n_vectors
+        self._apply_vectors(self.fit, self._n_applied, sign=1)
+        self._n_applied = self.fit.n_vectors
 
-    def give_back(self, smaller: Model, restored: Model) -> None:
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         """Go on with a model that has lost some columns. `restored` is that model with those columns added again."""
         self.catch_up()
         self._apply_vectors(restored, smaller.n_vectors, sign=-1)
-        self.model = smaller
+        self.fit = smaller
         self._n_applied = smaller.n_vectors
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
         """Each marker's -log10 p, or -1 if it cannot be tested; and a flag for those of which only a refit can tell."""
         self.member.settle()
         gains, df, is_doubtful = self._solve(0, self._c)
-        return self._neg_log10_p(gains[:, 0], df, self.model.rss), is_doubtful
+        return self._neg_log10_p(gains[:, 0], df, self.fit.rss), is_doubtful
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The places in the file of this slice's markers that cannot now enter the model, and each one's reason."""
@@ -111,17 +111,17 @@ class NestedGains:
 
     def _counting_of(self, family: int) -> Array:
         """What the back end's `moments` takes to count one family."""
-        samples = self.member.samples[self.model.groups == family]
+        samples = self.member.samples[self.fit.groups == family]
         counts = np.bincount(samples, minlength=len(self.member.analysed))
         return self.markers.backend.to_backend(counting(self.markers.coding, counts))
 
     def _neg_log10_p(self, gains: np.ndarray, df: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
         """Of F = (gain / df) / ((rss - gain) / df_resid), or -1 where either df is not positive."""
-        df_resid = self.model.df_resid - df
+        df_resid = self.fit.df_resid - df
         is_tested = (df > 0) & (df_resid > 0)
         df = np.maximum(df, 1)
         df_resid = np.maximum(df_resid, 1)
-        f = gains / df / np.maximum(rss - gains, self.model.rss_floor) * df_resid
+        f = gains / df / np.maximum(rss - gains, self.fit.rss_floor) * df_resid
         return np.where(is_tested, f_neg_log10_ps(f, df, df_resid), -1)
 
     def _solve(self, start: int, c: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -150,7 +150,7 @@ class NestedGains:
         state = self.member.state.part(start, stop)
         overall_mean = backend.to_host(state.mean)
         is_kept = backend.to_host(state.css) > 0
-        for family, size in enumerate(self.model.group_sizes):
+        for family, size in enumerate(self.fit.group_sizes):
             moments = backend.to_host(backend.moments(rows, coding, self._countings[family]))
             n_called, total, css_of_calls = _centred(moments)
             mean_of_calls = total / np.maximum(n_called, 1)
@@ -160,12 +160,12 @@ class NestedGains:
             self._s[start:stop, family, family] = css_within
             # A column is judged as it is in the model: in dosages, and with 0 in the other families.
             family_mean = (total + n_missing * overall_mean) / size + coding.low / coding.scale
-            css_between = size * (1 - size / self.model.n) * family_mean**2
+            css_between = size * (1 - size / self.fit.n) * family_mean**2
             self._css[start:stop, family] = (css_within + css_between) * (css_within > 0)
 
-    def _apply_vectors(self, model: Model, first: int, sign: int) -> None:
+    def _apply_vectors(self, fit: LinearFit, first: int, sign: int) -> None:
         """Take a model's vectors from `first` on out of s and c or, with a sign of -1, put them back."""
-        self._advance(model.vectors[first:], shrink=sign, shifts=-sign * vector_effects(model, first))
+        self._advance(fit.vectors[first:], shrink=sign, shifts=-sign * vector_effects(fit, first))
 
     def _advance(self, vectors: np.ndarray, shrink: int, shifts: np.ndarray) -> None:
         """Ask for d = X'v of each vector v (vectors x samples), and with it s -= shrink * dd' and c += shift * d."""
@@ -196,7 +196,7 @@ class NestedGains:
 
         n_rows = COLUMNS_PER_PASS // self._n_families
         for first in range(0, len(rows), n_rows):
-            self.member.ask(by_family(self.model, rows[first : first + n_rows]), partial(use_on_host, first))
+            self.member.ask(by_family(self.fit, rows[first : first + n_rows]), partial(use_on_host, first))
 
 
 def _centred(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..log import Log, size_text
 from .counting import counting
 from .machine import Machine
-from .reader import Rows, read_rows
+from .reader import RowSource, read_rows
 
 MAX_SQUARE = 30_000  # the most samples, traits or markers for a matrix that has a number for every pair of them
 _BLOCK_VALUES = 1 << 23
@@ -54,7 +54,7 @@ class Unpacker:
     """
 
     def __init__(
-        self, backend: Backend, source: Rows, analysed: np.ndarray, max_missing: float, min_maf: float
+        self, backend: Backend, source: RowSource, analysed: np.ndarray, max_missing: float, min_maf: float
     ) -> None:
         self.backend = backend
         self.coding = source.coding

@@ -16,7 +16,7 @@ Span = tuple[int, int]  # of positions in a list of markers
 _PIECE_BYTES = 1 << 22  # no block of a store is larger
 
 
-class Shape(Protocol):
+class StoreShape(Protocol):
     """What a plan needs to know of a store."""
 
     @property
@@ -26,7 +26,7 @@ class Shape(Protocol):
     def n_samples(self) -> int: ...
 
 
-class Rows(Shape, Protocol):
+class RowSource(StoreShape, Protocol):
     """A store, or something that stands in for one."""
 
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
@@ -36,7 +36,7 @@ class Rows(Shape, Protocol):
 class Reader:
     """`indices` are the markers' places in the file, in rising order. A span holds at most `block` markers."""
 
-    def __init__(self, backend: Backend, source: Rows, indices: np.ndarray, block: int) -> None:
+    def __init__(self, backend: Backend, source: RowSource, indices: np.ndarray, block: int) -> None:
         self._backend = backend
         self._source = source
         self._indices = indices
@@ -89,14 +89,14 @@ class Reader:
         return [pool.submit(self._source.read, indices[start:stop], out[start:stop]) for start, stop in pieces]
 
 
-def read_rows(source: Rows, indices: np.ndarray) -> np.ndarray:
+def read_rows(source: RowSource, indices: np.ndarray) -> np.ndarray:
     """The padded rows of a few markers, in rising order."""
     rows = np.zeros((len(indices), pitch(source.coding, source.n_samples)), np.uint8)
     source.read(indices, rows)
     return rows
 
 
-def read_codes(source: Rows, indices: np.ndarray) -> np.ndarray:
+def read_codes(source: RowSource, indices: np.ndarray) -> np.ndarray:
     """The codes of a few markers, in rising order, for all the samples."""
     return source.coding.unpack(read_rows(source, indices), source.n_samples)
 

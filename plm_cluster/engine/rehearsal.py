@@ -12,11 +12,11 @@ import numpy as np
 from ..backends.base import FILTERS_ONLY, Backend, Filters, pitch
 from ..genotypes import Coding
 from ..projection import Projected
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..stats.summary import fit_terms
 from .gains import Gains
 from .marker_tests import MarkerTests
-from .slice import Held, Slice
+from .slice import HeldRows, Slice
 from .sweep import Member, Sweeper
 
 Rehearsal = Callable[[Backend, Coding], None]
@@ -27,30 +27,30 @@ class _Toy(NamedTuple):
     """Three markers with a missing call among them, and a model with two groups of samples."""
 
     member: Member
-    model: Model
+    fit: LinearFit
     dosages: np.ndarray  # markers x samples, imputed
 
 
 def rehearse_selection(backend: Backend, coding: Coding) -> None:
     """Use the kernels of forward regression and of resampling, with both searches."""
     toy = _toy(backend, coding)
-    gains = Gains(toy.member, toy.model)
+    gains = Gains(toy.member, toy.fit)
     shortlist = gains.shortlist(2)
-    column = toy.model.project(toy.dosages[:1])
+    column = toy.fit.project(toy.dosages[:1])
     shortlist.project_out(column)
-    shortlist.model.add(column)
+    shortlist.fit.add(column)
     shortlist.contenders()
-    count_right_guesses = gains.check(shortlist.model, [1.0, 1.0])
+    count_right_guesses = gains.check(shortlist.fit, [1.0, 1.0])
     count_right_guesses()
     gains.left_out()
-    fit_terms(shortlist.model, [1, 1, 1])
+    fit_terms(shortlist.fit, [1, 1, 1])
 
 
 def rehearse_tests(backend: Backend, coding: Coding) -> None:
     """Use the kernels of a scan of single markers."""
     toy = _toy(backend, coding)
-    tests = MarkerTests(Gains(toy.member, toy.model))
-    collect_hits = tests.hits(toy.model.residual[None], cuts=np.zeros(1), stride=1, phase=0)
+    tests = MarkerTests(Gains(toy.member, toy.fit))
+    collect_hits = tests.hits(toy.fit.residual[None], cuts=np.zeros(1), stride=1, phase=0)
     list(collect_hits())
     tests.left_out()
 
@@ -58,7 +58,7 @@ def rehearse_tests(backend: Backend, coding: Coding) -> None:
 def rehearse_survey(backend: Backend, coding: Coding) -> None:
     """Use the kernels of the single pass that finds the markers that vary and pass the filters."""
     toy = _toy(backend, coding)
-    toy.member.ask(toy.model.residual[None], lambda *_: None)
+    toy.member.ask(toy.fit.residual[None], lambda *_: None)
     toy.member.settle()
     backend.reasons(toy.member.state, FILTERS_ONLY)
 
@@ -77,9 +77,9 @@ def _toy(backend: Backend, coding: Coding) -> _Toy:
         packed = coding.pack(codes)
     rows = np.zeros((n_markers, pitch(coding, _N_SAMPLES)), np.uint8)
     rows[:, : packed.shape[1]] = packed
-    markers = Slice.of_rows(backend, Held(coding, _N_SAMPLES, np.arange(n_markers), rows))
+    markers = Slice.of_rows(backend, HeldRows(coding, _N_SAMPLES, np.arange(n_markers), rows))
     filters = Filters(_N_SAMPLES, coding.top, max_missing=1.0, min_maf=0.0)
     member = Sweeper(markers).member(np.ones(_N_SAMPLES, bool), filters)
     trait = np.arange(_N_SAMPLES, dtype=float)
     groups = np.arange(_N_SAMPLES) % 2
-    return _Toy(member, Model(trait, groups), coding.impute(codes))
+    return _Toy(member, LinearFit(trait, groups), coding.impute(codes))

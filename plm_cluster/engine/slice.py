@@ -13,11 +13,11 @@ import numpy as np
 from ..backends.base import Array, Backend, pitch
 from ..genotypes import Coding
 from .plan import Plan
-from .reader import Reader, Rows, Span, read_rows, spans
+from .reader import Reader, RowSource, Span, read_rows, spans
 
 
 @dataclass
-class Held:
+class HeldRows:
     """A few markers' padded rows, which stand in for a store."""
 
     coding: Coding
@@ -32,7 +32,7 @@ class Held:
 class Slice:
     """The markers that have some rising `indices`. Making a slice takes all its large memory, and `load` fills it."""
 
-    def __init__(self, backend: Backend, source: Rows, indices: np.ndarray, plan: Plan) -> None:
+    def __init__(self, backend: Backend, source: RowSource, indices: np.ndarray, plan: Plan) -> None:
         self.backend = backend
         self.source = source
         self.indices = indices
@@ -51,7 +51,7 @@ class Slice:
         self._on_host = np.zeros((plan.on_host, self._pitch), np.uint8)
 
     @classmethod
-    def of_rows(cls, backend: Backend, held: Held) -> Self:
+    def of_rows(cls, backend: Backend, held: HeldRows) -> Self:
         """A small slice that is wholly in the back end's memory."""
         n_markers = len(held.indices)
         on_device = n_markers if backend.device else 0
@@ -67,9 +67,9 @@ class Slice:
         return markers
 
     @classmethod
-    def of_markers(cls, backend: Backend, source: Rows, indices: np.ndarray) -> Self:
+    def of_markers(cls, backend: Backend, source: RowSource, indices: np.ndarray) -> Self:
         """A small slice that is read from the store at once."""
-        held = Held(source.coding, source.n_samples, indices, read_rows(source, indices))
+        held = HeldRows(source.coding, source.n_samples, indices, read_rows(source, indices))
         markers = cls.of_rows(backend, held)
         markers.source = source
         return markers

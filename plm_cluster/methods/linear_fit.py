@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, count
 from ..models.design import Design
 from ..stats.distributions import f_neg_log10_ps
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..stats.summary import TermFit, fit_terms
 
 
@@ -29,30 +29,30 @@ class Anova(NamedTuple):
         return 1 - self.rss / np.append(self.sum_sq, self.rss).sum()
 
 
-class LinearFit(NamedTuple):
+class FittedFormula(NamedTuple):
     terms: list[TermFit]  # each term's coefficients, and its test given all the others
     anova: Anova
     tss: float
     fitted: np.ndarray  # for every sample, analysed or not; NaN where one of its columns is not known
 
 
-def fit_linear(design: Design, columns_of_terms: Sequence[np.ndarray]) -> LinearFit:
+def fit_linear(design: Design, columns_of_terms: Sequence[np.ndarray]) -> FittedFormula:
     """Fit y = X'β by least squares over the analysed samples, and give X'β for all the samples.
 
     Each term's columns are coefficients x all the samples, and X stacks them. The first terms must be the design's.
     A coefficient whose column the earlier ones explain is NaN, and counts as 0 in the fitted values.
     """
-    model = design.fit()
+    fit = design.fit()
     for columns in columns_of_terms[len(design.terms) :]:
-        model.extend(columns[:, design.analysed])
-    if model.df_resid < 1:
-        raise InputError(f"{design.trait} has {count(model.n, 'sample')}, too few for these terms. Use fewer.")
-    terms = fit_terms(model, [len(columns) for columns in columns_of_terms])
+        fit.extend(columns[:, design.analysed])
+    if fit.df_resid < 1:
+        raise InputError(f"{design.trait} has {count(fit.n, 'sample')}, too few for these terms. Use fewer.")
+    terms = fit_terms(fit, [len(columns) for columns in columns_of_terms])
     beta = np.nan_to_num(np.concatenate([term.beta for term in terms]))
-    return LinearFit(terms, sequential_anova(model, terms), model.tss, beta @ np.vstack(columns_of_terms))
+    return FittedFormula(terms, sequential_anova(fit, terms), fit.tss, beta @ np.vstack(columns_of_terms))
 
 
-def sequential_anova(model: Model, terms: Sequence[TermFit]) -> Anova:
+def sequential_anova(fit: LinearFit, terms: Sequence[TermFit]) -> Anova:
     """Test each term after those before it, as R's `anova` does: F = (Σ e² / df) / (rss / df_resid).
 
     The model has one effect e for each fitted column, in order, and a term has the effects of its df columns. The
@@ -60,11 +60,11 @@ def sequential_anova(model: Model, terms: Sequence[TermFit]) -> Anova:
     """
     n_fitted = np.array([np.count_nonzero(~np.isnan(term.beta)) for term in terms])
     edges = np.append(0, n_fitted.cumsum()[1:])
-    squares = np.array([np.sum(np.square(model.effects[start:stop])) for start, stop in itertools.pairwise(edges)])
+    squares = np.array([np.sum(np.square(fit.effects[start:stop])) for start, stop in itertools.pairwise(edges)])
     adds_to_fit = n_fitted[1:] > 0
     df = n_fitted[1:][adds_to_fit]
     sum_sq = squares[adds_to_fit]
-    variance = max(model.rss, model.rss_floor) / model.df_resid
+    variance = max(fit.rss, fit.rss_floor) / fit.df_resid
     f = sum_sq / df / variance
-    scores = f_neg_log10_ps(f, df, model.df_resid)
-    return Anova(1 + np.flatnonzero(adds_to_fit), df, sum_sq, f, scores, model.df_resid, model.rss)
+    scores = f_neg_log10_ps(f, df, fit.df_resid)
+    return Anova(1 + np.flatnonzero(adds_to_fit), df, sum_sq, f, scores, fit.df_resid, fit.rss)

@@ -12,7 +12,7 @@ from ..comm import Comm
 from ..engine.plan import COLUMNS_PER_PASS
 from ..engine.reader import spans
 from ..engine.teams import Task
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 
 PERMUTING, SAMPLING, FOLDING, DRAWING = range(4)  # streams of random numbers
 _HELD_VALUES = 1 << 23  # of shuffled residuals that wait for a pass
@@ -52,7 +52,7 @@ class Permuter:
     """Shuffles the residual of a fit, takes the fit's terms out of it again, and finds the best marker for that."""
 
     best_of_each: Callable[[np.ndarray], Callable[[], np.ndarray]]  # as `Scores` has it
-    fit: Model
+    fit: LinearFit
     seed: int
     comm: Comm
     threads: int

@@ -16,12 +16,12 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.gains import TIE
-from ..engine.marker_tests import Hits, MarkerTests
+from ..engine.marker_tests import MarkerHits, MarkerTests
 from ..engine.teams import Task
 from ..models.base import nothing_left
 from ..models.design import Design
 from ..stats.distributions import f_neg_log10_p, least_f
-from ..stats.model import PERFECT, Model
+from ..stats.least_squares import PERFECT, LinearFit
 from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
 
 N_BEST = 10  # markers that are reported whatever their p
@@ -31,7 +31,7 @@ _OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
 _NEARLY_PERFECT = 0.99
 
 
-class Rows(TypedDict):
+class ReportedMarkers(TypedDict):
     """The markers to report, in file order."""
 
     index: np.ndarray
@@ -44,7 +44,7 @@ class Rows(TypedDict):
 class TraitTests(TypedDict):
     """One trait's tests of some markers. Checkpoints store these fields."""
 
-    rows: Rows
+    rows: ReportedMarkers
     df: int  # that a marker leaves
     kept: np.ndarray  # every F whose p is at most `kept_p` and alpha, for the thresholds
     kept_p: float
@@ -55,13 +55,13 @@ class TraitTests(TypedDict):
 
 
 class _OfRank(NamedTuple):
-    rows: Rows
+    rows: ReportedMarkers
     kept: np.ndarray
     sample: np.ndarray
     bests: WindowBests | None
 
 
-def residuals_of(designs: Sequence[Design], fit: Model) -> np.ndarray:
+def residuals_of(designs: Sequence[Design], fit: LinearFit) -> np.ndarray:
     """Traits x samples: what the terms of the first trait's fit leave of each trait. All have the same samples."""
     split = fit.project(np.array([design.values for design in designs]))
     is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
@@ -100,7 +100,7 @@ class MarkerScan:
 
     @property
     def _df(self) -> int:
-        return self.tests.gains.model.df_resid - 1
+        return self.tests.gains.fit.df_resid - 1
 
     def _pass(self, residuals: np.ndarray, is_outlined: np.ndarray, kept_p: float) -> Task[list[TraitTests]]:
         df = self._df
@@ -115,7 +115,7 @@ class MarkerScan:
         by_rank = self.comm.gather([self._of_rank(*trait, kept_f) for trait in each_trait])
         return [self._joined(of_ranks, kept_p) for of_ranks in zip(*by_rank, strict=True)]
 
-    def _of_rank(self, found: Hits, residual: np.ndarray, is_outlined: bool, kept_f: float) -> _OfRank:
+    def _of_rank(self, found: MarkerHits, residual: np.ndarray, is_outlined: bool, kept_f: float) -> _OfRank:
         markers = self.tests.gains.markers
         hits = found.records
         null_rss = float(residual @ residual)
@@ -130,7 +130,7 @@ class MarkerScan:
         reported = reported[np.argsort(hits["position"][reported])]
         sums = hits.take(reported)
         coding = markers.coding  # the sums are of codes, and the effects must be of dosages
-        rows = Rows(
+        rows = ReportedMarkers(
             index=markers.indices[sums["position"]],
             freq=sums["mean"] * (coding.scale / (coding.high - coding.low)),
             beta=sums["c"] / sums["s"] / coding.scale,
@@ -170,8 +170,8 @@ class MarkerScan:
         return trait
 
 
-def joined_rows(parts: Sequence[Rows]) -> Rows:
-    return Rows(
+def joined_rows(parts: Sequence[ReportedMarkers]) -> ReportedMarkers:
+    return ReportedMarkers(
         index=np.concatenate([part["index"] for part in parts]),
         freq=np.concatenate([part["freq"] for part in parts]),
         beta=np.concatenate([part["beta"] for part in parts]),

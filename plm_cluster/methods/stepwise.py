@@ -17,7 +17,7 @@ from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..models.base import TraitModel, nothing_left
 from ..models.search import Candidate, Search, Trial, Winner
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..stats.summary import TermFit, fit_terms
 
 
@@ -58,7 +58,7 @@ class Rule:
         n = self.n_samples
         return n * math.log(max(step.rss, 1e-300) / n) + self._penalty(n - step.df_resid, step.n_markers)
 
-    def why_complete(self, fit: Model, n_markers: int) -> str:
+    def why_complete(self, fit: LinearFit, n_markers: int) -> str:
         """Why no marker at all may enter a fit that has so many, or nothing."""
         if fit.is_perfect:
             return "the model fits the trait perfectly"
@@ -68,7 +68,7 @@ class Rule:
             return "no degree of freedom is left for another marker"
         return ""
 
-    def why_refused(self, winner: Winner, fit: Model, n_markers: int) -> str:
+    def why_refused(self, winner: Winner, fit: LinearFit, n_markers: int) -> str:
         """Why this marker may not enter a fit that has so many, or nothing."""
         least_score = -math.log10(self.enter) if self.threshold is None else self.threshold
         if winner.neg_log10_p < least_score:

@@ -11,8 +11,8 @@ import numpy as np
 from ..genotypes import Places
 from ..models.base import TraitModel
 from ..stats.distributions import f_neg_log10_p
-from ..stats.model import Model, aliasing_limits, unexplained
-from ..stats.summary import own_directions
+from ..stats.least_squares import LinearFit, aliasing_limits, unexplained
+from ..stats.summary import unique_directions
 
 _LEVEL = 0.05
 _COLUMNS = 64  # projected at once
@@ -22,7 +22,7 @@ class SupportIntervals:
     """For the markers `inside` a final fit. `candidates` are the markers that may be neighbours, in rising order."""
 
     def __init__(
-        self, model: TraitModel, fit: Model, inside: Sequence[int], places: Places, candidates: np.ndarray
+        self, model: TraitModel, fit: LinearFit, inside: Sequence[int], places: Places, candidates: np.ndarray
     ) -> None:
         self._model = model
         self._fit = fit
@@ -30,7 +30,7 @@ class SupportIntervals:
         self._places = places
         self._candidates = candidates[places.pos[candidates] > 0]
         widths = model.widths(len(inside))
-        self._directions = own_directions(fit, widths, len(widths) - len(inside))
+        self._directions = unique_directions(fit, widths, len(widths) - len(inside))
 
     def ends(self, place: int) -> tuple[int, int] | None:
         """The markers at the two ends, for the marker at a place in `inside`. None if that has no position."""

@@ -14,10 +14,10 @@ import numpy as np
 from ..backends.base import Filters
 from ..comm import Comm
 from ..engine.marker_tests import MarkerTests
-from ..engine.reader import Rows, read_codes
+from ..engine.reader import RowSource, read_codes
 from ..engine.sweep import Member, Sweeper
 from ..errors import InputError
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from .design import Design
 from .search import Guess, Search
 
@@ -86,7 +86,7 @@ class TraitModel(ABC):
     """
 
     design: Design
-    source: Rows
+    source: RowSource
     conditioned: list[int]
     max_missing: float
     min_maf: float
@@ -101,10 +101,10 @@ class TraitModel(ABC):
         return self
 
     @abstractmethod
-    def null_fit(self) -> Model:
+    def null_fit(self) -> LinearFit:
         """The fit of the design alone."""
 
-    def fit(self, markers: Iterable[int] = ()) -> Model:
+    def fit(self, markers: Iterable[int] = ()) -> LinearFit:
         """The fit of the design, the conditioned markers and some more, all in float64. This is what decides."""
         fit = self.null_fit()
         for index in (*self.conditioned, *markers):
@@ -116,7 +116,7 @@ class TraitModel(ABC):
         """The name of each coefficient that a marker has. A single slope has no name."""
         return [None]
 
-    def columns(self, fit: Model, indices: np.ndarray) -> np.ndarray:
+    def columns(self, fit: LinearFit, indices: np.ndarray) -> np.ndarray:
         """What some markers, in rising order, would add to a fit: (markers x levels) x samples."""
         codes = read_codes(self.source, indices)[:, self.design.samples]
         return self.source.coding.impute(codes)
@@ -126,15 +126,15 @@ class TraitModel(ABC):
         of_design = [len(term.levels) for term in self.design.terms]
         return of_design + [len(self.levels)] * (len(self.conditioned) + n_markers)
 
-    def residuals(self, fit: Model) -> np.ndarray:
+    def residuals(self, fit: LinearFit) -> np.ndarray:
         """The trait less the fixed effects of a fit, on the trait's own scale."""
         return fit.residual
 
     @abstractmethod
-    def scores(self, fit: Model, sweeper: Sweeper) -> Scores:
+    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         """For choosing among the markers, as selection does."""
 
-    def marker_tests(self, fit: Model, sweeper: Sweeper) -> MarkerTests:
+    def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
         """For reporting every marker's test, as a scan does."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError, count
-from ..stats.model import Mixing, Model
+from ..stats.least_squares import Covariance, LinearFit
 
 
 class Term(NamedTuple):
@@ -73,12 +73,12 @@ class Design:
             strata=self.strata[rows],
         )
 
-    def fit(self, mixing: Mixing | None = None) -> Model:
-        """Fit the fixed effects, by generalised least squares if the samples have the covariance `mixing`."""
+    def fit(self, covariance: Covariance | None = None) -> LinearFit:
+        """Fit the fixed effects, by generalised least squares if the samples have the covariance `covariance`."""
         factors = [factor.codes for factor in self.factors.values()]
         # Taking out the first factor's means is quicker than fitting its columns, but only for independent samples.
-        groups = factors.pop(0) if factors and not mixing else np.zeros(len(self.values), np.intp)
-        fit = Model(self.values, groups, mixing)
+        groups = factors.pop(0) if factors and not covariance else np.zeros(len(self.values), np.intp)
+        fit = LinearFit(self.values, groups, covariance)
         for codes in factors:
             indicators = codes == np.arange(1, codes.max() + 1)[:, None]
             fit.extend(indicators.astype(np.float64))

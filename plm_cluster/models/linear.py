@@ -9,7 +9,7 @@ from ..comm import Comm
 from ..engine.gains import Gains
 from ..engine.marker_tests import MarkerTests
 from ..engine.sweep import Sweeper
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from .base import OutlinePoints, Scores, TraitModel
 from .search import Guess, Search
 from .slope_search import FewPassSearch, PlainSearch, wants_few_passes
@@ -17,16 +17,16 @@ from .slope_search import FewPassSearch, PlainSearch, wants_few_passes
 
 @dataclass(frozen=True)
 class LeastSquares(TraitModel):
-    def null_fit(self) -> Model:
+    def null_fit(self) -> LinearFit:
         return self.design.fit()
 
-    def scores(self, fit: Model, sweeper: Sweeper) -> Scores:
+    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         return _SlopeScores(self._gains(fit, sweeper))
 
-    def marker_tests(self, fit: Model, sweeper: Sweeper) -> MarkerTests:
+    def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
         return MarkerTests(self._gains(fit, sweeper))
 
-    def _gains(self, fit: Model, sweeper: Sweeper) -> Gains:
+    def _gains(self, fit: LinearFit, sweeper: Sweeper) -> Gains:
         return Gains(sweeper.member(self.design.analysed, self.filters), fit)
 
 
@@ -47,7 +47,7 @@ class _SlopeScores(Scores):
     def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
         positions, values = self._tests.window_bests(window, first)
         sample = self._tests.sample(-first % stride, stride)
-        return OutlinePoints(positions, values, sample, self._gains.model.df_resid - 1)
+        return OutlinePoints(positions, values, sample, self._gains.fit.df_resid - 1)
 
     def search(self, comm: Comm, guess: Guess) -> Search:
         if wants_few_passes(self.member, comm):

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from ..comm import Comm
 from ..errors import InputError, count
-from ..stats.model import Mixing, Model
+from ..stats.least_squares import Covariance, LinearFit
 from .base import Variances, nothing_left
 from .design import Design
 from .linear import LeastSquares
@@ -60,7 +60,7 @@ class MixedModel(LeastSquares):
     """Until it is `estimated`, its fits are those of least squares."""
 
     relatedness: Relatedness
-    mixing: Mixing | None = field(default=None, kw_only=True)
+    covariance: Covariance | None = field(default=None, kw_only=True)
 
     shares_passes = False  # each holds its own eigenvectors, and gives the pass a column for every one
     allows_for_relatedness = True
@@ -70,21 +70,21 @@ class MixedModel(LeastSquares):
         from ..stats.reml import fit_reml  # SciPy's solvers are slow to import
 
         def by_reml() -> tuple[Variances, np.ndarray]:
-            no_covariance = Mixing(spectrum.vectors[:0], np.empty(0))
-            fit = replace(self, mixing=no_covariance).fit()
+            no_covariance = Covariance(spectrum.vectors[:0], np.empty(0))
+            fit = replace(self, covariance=no_covariance).fit()
             if fit.is_perfect or fit.df_resid < 2:
                 raise nothing_left(self.design.trait)
-            (vg, ve, heritability), mixing = fit_reml(fit, spectrum)
-            return Variances(vg=vg, ve=ve, heritability=heritability), mixing.excess
+            (vg, ve, heritability), covariance = fit_reml(fit, spectrum)
+            return Variances(vg=vg, ve=ve, heritability=heritability), covariance.excess
 
         with threadpool_limits(self.relatedness.threads, "blas"):
             spectrum = self.relatedness.spectrum(self.design, without)
             variances, excess = self.relatedness.comm.on_root(by_reml)
-        return replace(self, mixing=Mixing(spectrum.vectors[: len(excess)], excess), variances=variances)
+        return replace(self, covariance=Covariance(spectrum.vectors[: len(excess)], excess), variances=variances)
 
-    def null_fit(self) -> Model:
-        return self.design.fit(self.mixing)
+    def null_fit(self) -> LinearFit:
+        return self.design.fit(self.covariance)
 
-    def residuals(self, fit: Model) -> np.ndarray:
+    def residuals(self, fit: LinearFit) -> np.ndarray:
         """A fit's residual is whitened, which this undoes."""
-        return self.mixing.power(fit.residual, 0.5) if self.mixing else fit.residual
+        return self.covariance.power(fit.residual, 0.5) if self.covariance else fit.residual

@@ -16,7 +16,7 @@ from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
 from ..stats.distributions import f_neg_log10_p
-from ..stats.model import Model, aliasing_limits, unexplained
+from ..stats.least_squares import LinearFit, aliasing_limits, unexplained
 from .base import OutlinePoints, Scores, TraitModel
 from .search import Candidate, Guess, Search, Winner, allele_frequency, elect
 
@@ -25,17 +25,17 @@ _NEAR = 1e-4  # a score that is this close to the best, relative to it, may be t
 
 @dataclass(frozen=True)
 class NestedSlopes(TraitModel):
-    def null_fit(self) -> Model:
+    def null_fit(self) -> LinearFit:
         return self.design.fit()
 
     @property
     def levels(self) -> list[str | None]:
         return list(next(iter(self.design.factors.values())).levels)
 
-    def columns(self, fit: Model, indices: np.ndarray) -> np.ndarray:
+    def columns(self, fit: LinearFit, indices: np.ndarray) -> np.ndarray:
         return by_family(fit, super().columns(fit, indices))
 
-    def scores(self, fit: Model, sweeper: Sweeper) -> Scores:
+    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         return _NestedScores(NestedGains(sweeper.member(self.design.analysed, self.filters), fit))
 
     def bytes_per_marker(self) -> int:
@@ -110,15 +110,15 @@ class _NestedSearch(Search):
         return self._comm.broadcast(Candidate(winner, dosages), election.owner)
 
     def enter(self, candidate: Candidate, is_last: bool) -> None:
-        fit = self._gains.model
+        fit = self._gains.fit
         fit.extend(by_family(fit, candidate.column))
 
-    def give_back(self, smaller: Model, restored: Model) -> None:
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._gains.give_back(smaller, restored)
 
     def _test(self, dosages: np.ndarray) -> _NestedTest:
         """F = (gain / df) / (rss / df_left), for the marker's columns in all the families together."""
-        fit = self._gains.model
+        fit = self._gains.fit
         columns = by_family(fit, dosages[None])
         rss, df = unexplained(fit.residual, fit.project(columns).rest, aliasing_limits(columns))
         if not 0 < df < fit.df_resid:

@@ -11,7 +11,7 @@ from ..comm import Comm
 from ..engine.gains import TIE
 from ..engine.teams import Task
 from ..genotypes import Coding
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 
 NAMED_TWINS = 20
 
@@ -48,14 +48,14 @@ class Search(ABC):
         """Add the marker to the fit. After the last one, the scores need not be brought up to date."""
 
     @abstractmethod
-    def give_back(self, smaller: Model, restored: Model) -> None:
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         """Go on with a fit that has lost a marker. `restored` is that fit with the marker added again."""
 
 
 class Trial(ABC):
     """A search among a few markers that needs no pass, and has a copy of the fit."""
 
-    fit: Model
+    fit: LinearFit
 
     @abstractmethod
     def best_now(self) -> Candidate | None: ...

@@ -11,7 +11,7 @@ from ..engine.slice import Slice
 from ..engine.sweep import Member
 from ..engine.teams import Task
 from ..stats.distributions import f_neg_log10_p
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from .search import Candidate, Guess, Search, Trial, Winner, allele_frequency, elect
 
 SHORTLIST = 2048  # markers over all the ranks, at least, unless their rows are very long
@@ -23,7 +23,7 @@ class PlainSearch(Search, Trial):
     """One pass for each step."""
 
     def __init__(self, gains: Gains, comm: Comm) -> None:
-        self.fit = gains.model
+        self.fit = gains.fit
         self._gains = gains
         self._comm = comm
 
@@ -39,7 +39,7 @@ class PlainSearch(Search, Trial):
             self._gains.project_out(candidate.column)
         self.fit.add(candidate.column)
 
-    def give_back(self, smaller: Model, restored: Model) -> None:
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._gains.give_back(smaller, restored)
         self.fit = smaller
 
@@ -74,9 +74,9 @@ class FewPassSearch(Search):
         return best_marker(self._gains, self._comm)
 
     def enter(self, candidate: Candidate, is_last: bool) -> None:
-        self._gains.model.add(candidate.column)
+        self._gains.fit.add(candidate.column)
 
-    def give_back(self, smaller: Model, restored: Model) -> None:
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._checked.clear()
         self._gains.give_back(smaller, restored)
 
@@ -105,7 +105,7 @@ def _shortlist_size(markers: Slice, comm: Comm) -> int:
 
 def best_marker(gains: Gains, comm: Comm) -> Candidate | None:
     """Collective. Refit in float64 every marker that may be the best, elect one, and let its owner broadcast it."""
-    fit = gains.model
+    fit = gains.fit
     coding = gains.markers.coding
     contenders = gains.contenders()
     may_be_best = contenders.at_most >= comm.max(contenders.sure) - gains.slack

@@ -21,7 +21,7 @@ from .base import REQUIRED, Options, option
 from .data import ConvertOptions, ProjectOptions, SimulateOptions
 from .shared import (
     AnalysisOptions,
-    Common,
+    CommonOptions,
     GenotypeOptions,
     MarkerOptions,
     PartOptions,
@@ -35,7 +35,7 @@ __all__ = [
     "RUNS",
     "AlignOptions",
     "AnalysisOptions",
-    "Common",
+    "CommonOptions",
     "ConvertOptions",
     "CorOptions",
     "DistOptions",
@@ -79,7 +79,7 @@ _MOVED = "The same input as the parts had, if it is no longer where they found i
 
 
 @dataclass(frozen=True, kw_only=True)
-class MergeOptions(Common):
+class MergeOptions(CommonOptions):
     """Join the parts of a run into the files of one that was not split."""
 
     folder: Path = option(kinds.PATH, REQUIRED, "The --out folder of the parts.", positional=True)

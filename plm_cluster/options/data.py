@@ -6,11 +6,11 @@ from typing import Any
 
 from . import kinds
 from .base import REQUIRED, option
-from .shared import FORMATS, Common, GenotypeOptions, MarkerFilters, SampleFilters
+from .shared import FORMATS, CommonOptions, GenotypeOptions, MarkerFilters, SampleFilters
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvertOptions(MarkerFilters, SampleFilters, Common, GenotypeOptions):
+class ConvertOptions(MarkerFilters, SampleFilters, CommonOptions, GenotypeOptions):
     """Convert genotypes to a store, or to PLINK, VCF, HapMap or a table."""
 
     genotypes: Any = option(
@@ -33,7 +33,7 @@ class ConvertOptions(MarkerFilters, SampleFilters, Common, GenotypeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectOptions(Common, GenotypeOptions):
+class ProjectOptions(CommonOptions, GenotypeOptions):
     """Project founders' genotypes onto the lines of their families, as a small store."""
 
     genotypes: Any = option(
@@ -49,7 +49,7 @@ class ProjectOptions(Common, GenotypeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulateOptions(Common):
+class SimulateOptions(CommonOptions):
     """Simulate genotypes and a trait with planted loci."""
 
     design: str = option(

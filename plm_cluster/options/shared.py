@@ -11,7 +11,7 @@ FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers or
 
 
 @dataclass(frozen=True, kw_only=True)
-class Common(Options):
+class CommonOptions(Options):
     """The options of every command that computes and writes a result."""
 
     threads: int | None = option(
@@ -47,7 +47,7 @@ class GenotypeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableOptions(Common, GenotypeOptions):
+class TableOptions(CommonOptions, GenotypeOptions):
     """The options of a command that reads a table of traits."""
 
     pheno: Any = option(kinds.DATA, REQUIRED, "Table of traits, joined to the genotypes by sample ID.")
@@ -85,14 +85,14 @@ class MarkerFilters(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleOptions(SampleFilters, Common, GenotypeOptions):
+class SampleOptions(SampleFilters, CommonOptions, GenotypeOptions):
     """The options of a run over the samples that pass the filters."""
 
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeviceOptions(Common):
+class DeviceOptions(CommonOptions):
     """Where to compute, and with how much memory."""
 
     mode: str = option(

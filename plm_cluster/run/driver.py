@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..comm import Comm
-from ..options import Common
+from ..options import CommonOptions
 from .command import Command, Tables
 from .job import Job
 from .record import finish_part, finish_run
@@ -19,7 +19,12 @@ class Outcome(NamedTuple):
 
 
 def run_command(
-    command_type: type[Command[Any]], options: Common, comm: Comm, started: float, is_merge: bool, is_for_shell: bool
+    command_type: type[Command[Any]],
+    options: CommonOptions,
+    comm: Comm,
+    started: float,
+    is_merge: bool,
+    is_for_shell: bool,
 ) -> Outcome:
     """Collective."""
     job = Job(command_type.name, options, comm, started, is_merge, is_for_shell)

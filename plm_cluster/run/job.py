@@ -15,7 +15,7 @@ from ..errors import InputError, count
 from ..files import synced
 from ..hardware import threads_of
 from ..log import Clock, Log
-from ..options import Common, SplitOptions
+from ..options import CommonOptions, SplitOptions
 from ..options.base import flag
 from ..options.kinds import FILES, LIST, names_text
 from ..options.shared import DeviceOptions
@@ -41,7 +41,7 @@ class Job:
     machine: "Machine"  # once the job is running, if its command has --mode
 
     def __init__(
-        self, command: str, options: Common, comm: Comm, started: float, is_merge: bool, is_for_shell: bool
+        self, command: str, options: CommonOptions, comm: Comm, started: float, is_merge: bool, is_for_shell: bool
     ) -> None:
         self.command = command
         self.options: Any = options

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..options.job import JobOptions
-from .request import Request, word
+from .request import JobRequest, shell_word
 
 REQUEUED = "Stopped before the time limit, and going back into the queue."
 
@@ -30,14 +30,14 @@ class Scheduler(ABC):
     id_pattern: str  # finds the job's ID in what the submitting command prints
     index_variable: str  # tells a task of an array its index
     can_warn = False  # whether the scheduler can signal the script, and no other process, ahead of the time limit
-    requeue_count = f'$(grep -cxF {word(REQUEUED)} "$plm_log")'  # bash for how often the job has been requeued
+    requeue_count = f'$(grep -cxF {shell_word(REQUEUED)} "$plm_log")'  # bash for how often the job has been requeued
 
     @abstractmethod
-    def directives(self, request: Request) -> list[str]:
+    def directives(self, request: JobRequest) -> list[str]:
         """The script's directives, without their prefix. The user's directives will follow them."""
 
     @abstractmethod
-    def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
+    def submit_command(self, request: JobRequest, after: Sequence[str]) -> list[str]:
         """The command that submits the script, to start after the jobs with these IDs.
 
         A run waits for its conversion to succeed. A merge waits for the parts to end in any way, and then names those
@@ -45,7 +45,7 @@ class Scheduler(ABC):
         """
 
     @abstractmethod
-    def requeue_lines(self, request: Request) -> list[str]:
+    def requeue_lines(self, request: JobRequest) -> list[str]:
         """The script's last lines, which put the rest of this job's work back into the queue."""
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Scheduler(ABC):
         """The part that an array's task does. The indices go from 1 up, along the list of the array's parts."""
         return parts[index - 1]
 
-    def opening_lines(self, request: Request) -> list[str]:
+    def opening_lines(self, request: JobRequest) -> list[str]:
         """The script's first lines. They open the log, because qsub would read : , and $ in its path as syntax."""
         lines = []
         if len(request.parts) == 1:
@@ -69,7 +69,7 @@ class Scheduler(ABC):
             numbers = " ".join(map(str, request.parts))
             lines.append(f"plm_parts=({numbers})")
             lines.append(f"plm_part=${{plm_parts[{self.index_variable} - 1]}}")
-        lines.append(f"plm_log={word(request.folder)}/{request.log_name('$plm_part')}")
+        lines.append(f"plm_log={shell_word(request.folder)}/{request.log_name('$plm_part')}")
         lines.append('exec >>"$plm_log" 2>&1')
         return lines
 
@@ -79,7 +79,7 @@ class Scheduler(ABC):
         mpich = f"{_mpiexec('hydra_pmi_proxy')} -n {job.total_ranks} -ppn {job.node_ranks}"
         return open_mpi, mpich
 
-    def submit(self, request: Request, after: Sequence[str]) -> str:
+    def submit(self, request: JobRequest, after: Sequence[str]) -> str:
         """Submit a script that has been written, and return the new job's ID."""
         command = self.submit_command(request, after)
         try:
@@ -118,5 +118,5 @@ def _mpiexec(companion: str) -> str:
     """
     folder = Path(sys.executable).parent
     if folder != Path("/usr/bin") and (folder / companion).exists():
-        return word(folder / "mpiexec")
+        return shell_word(folder / "mpiexec")
     return "mpiexec"

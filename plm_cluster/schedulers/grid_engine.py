@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from ..errors import InputError
 from ..options.job import JobOptions
 from .base import QueueEntry, Scheduler, run_command
-from .request import Request, megabytes, time_text
+from .request import JobRequest, megabytes, time_text
 
 
 class GridEngine(Scheduler):
@@ -20,7 +20,7 @@ class GridEngine(Scheduler):
     id_pattern = r"^(\d+)(?:\.[\d:-]+)?$"
     index_variable = "SGE_TASK_ID"
 
-    def directives(self, request: Request) -> list[str]:
+    def directives(self, request: JobRequest) -> list[str]:
         job = request.job
         _check_site_directives(job)
         lines = [f"-N {request.name}"]
@@ -39,13 +39,13 @@ class GridEngine(Scheduler):
             lines.append(f"-l mem_free={megabytes(job.memory, job.node_ranks * job.cpus)}M")
         return lines
 
-    def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
+    def submit_command(self, request: JobRequest, after: Sequence[str]) -> list[str]:
         command = ["qsub", "-terse"]
         if after:
             command += ["-hold_jid", ",".join(after)]
         return [*command, str(request.script)]
 
-    def requeue_lines(self, request: Request) -> list[str]:
+    def requeue_lines(self, request: JobRequest) -> list[str]:
         """Grid Engine requeues a job that ends with this status."""
         return ["exit 99"]
 

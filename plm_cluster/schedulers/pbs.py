@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..options.job import JobOptions
 from .base import QueueEntry, Scheduler, run_command
-from .request import Request, megabytes, time_text, word
+from .request import JobRequest, megabytes, shell_word, time_text
 from .roster import IDS
 
 _ACTIVE_STATES = "BHQRSTUW"  # the states of a job that has work ahead
@@ -20,7 +20,7 @@ class Pbs(Scheduler):
     id_pattern = r"^(\d+(?:\[\])?(?:\.\S+)?)$"
     index_variable = "PBS_ARRAY_INDEX"
 
-    def directives(self, request: Request) -> list[str]:
+    def directives(self, request: JobRequest) -> list[str]:
         job = request.job
         lines = [f"-N {request.name}"]
         if job.account:
@@ -36,13 +36,13 @@ class Pbs(Scheduler):
                 lines.append(f"-l {name}={value}")
         return lines
 
-    def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
+    def submit_command(self, request: JobRequest, after: Sequence[str]) -> list[str]:
         command = ["qsub"]
         if after:
             command += ["-W", f"depend={request.dependency(after)}"]
         return [*command, str(request.script)]
 
-    def opening_lines(self, request: Request) -> list[str]:
+    def opening_lines(self, request: JobRequest) -> list[str]:
         lines = [*super().opening_lines(request), "PATH=$PATH:${PBS_O_PATH:-$PATH}  # for qsub"]
         if request.role != "merge":
             return lines
@@ -54,16 +54,16 @@ class Pbs(Scheduler):
             "if [[ $plm_others ]]; then",
             '  plm_after=$(paste -sd: <<<"$plm_others")',
             '  echo "Waiting for $plm_after."',
-            f'  plm_id=$(qsub -W "depend=afterany:$plm_after" {word(request.script)}) || exit',
+            f'  plm_id=$(qsub -W "depend=afterany:$plm_after" {shell_word(request.script)}) || exit',
             f"  {_roster_line(request)}",
             "  exit",
             "fi",
         ]
 
-    def requeue_lines(self, request: Request) -> list[str]:
+    def requeue_lines(self, request: JobRequest) -> list[str]:
         """Submit the script again. A task of an array first edits it into a single job for the task's part."""
         print_script = _AS_SINGLE_JOB if request.parts else "cat"
-        return [f"plm_id=$({print_script} {word(request.script)} | qsub) || exit", _roster_line(request)]
+        return [f"plm_id=$({print_script} {shell_word(request.script)} | qsub) || exit", _roster_line(request)]
 
     def queue_entries(self, name: str) -> set[QueueEntry]:
         entries = set()
@@ -88,7 +88,7 @@ def _resources(job: JobOptions) -> dict[str, str]:
     return resources
 
 
-def _roster_line(request: Request) -> str:
+def _roster_line(request: JobRequest) -> str:
     """The line of bash that enters the new job in the roster."""
     entry = f"{request.role} $plm_part" if request.parts else request.role
-    return f'echo {entry} >{word(request.folder / IDS)}/"$plm_id"'
+    return f'echo {entry} >{shell_word(request.folder / IDS)}/"$plm_id"'

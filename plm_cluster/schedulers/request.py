@@ -18,7 +18,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${NAME} is left for the shell.
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     """A job to submit. With `parts`, it is an array that has a task for each part."""
 
     role: Role
@@ -74,7 +74,7 @@ def fill_placeholders(line: str, job: JobOptions) -> str:
     return _PLACEHOLDER.sub(lambda match: str(sizes[match[1]]), line)
 
 
-def word(text: str | Path) -> str:
+def shell_word(text: str | Path) -> str:
     """Quote a text as one word of bash.
 
     The word stays on one line, because a line that began inside a path could be taken for a directive.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..files import reading, writing
 from .base import Scheduler
-from .request import Request
+from .request import JobRequest
 
 IDS = "ids"
 
@@ -30,7 +30,7 @@ def next_folder(root: Path) -> Path:
     return root / str(max(numbers, default=0) + 1)
 
 
-def enter(request: Request, job_id: str) -> None:
+def enter(request: JobRequest, job_id: str) -> None:
     """Write the file of a job that has just been submitted."""
     path = request.folder / IDS / job_id
     words = [request.role, *map(str, request.parts)]

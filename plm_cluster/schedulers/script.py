@@ -6,7 +6,7 @@ import sys
 
 from ..errors import InputError, quoted
 from .base import REQUEUED, Scheduler
-from .request import Request, fill_placeholders, word
+from .request import JobRequest, fill_placeholders, shell_word
 
 _DIRECTIVE_PREFIX = re.compile(r"\s*#(SBATCH|PBS|\$)\s*")
 
@@ -46,7 +46,7 @@ fi
 echo {requeued}"""
 
 
-def script_text(scheduler: Scheduler, request: Request) -> str:
+def script_text(scheduler: Scheduler, request: JobRequest) -> str:
     """The whole script. Its variables begin with plm, to keep clear of those in the user's set-up lines."""
     blocks = [_header(scheduler, request), scheduler.opening_lines(request), _command_lines(request)]
     if request.continues:
@@ -63,7 +63,7 @@ def script_text(scheduler: Scheduler, request: Request) -> str:
     return text
 
 
-def _header(scheduler: Scheduler, request: Request) -> list[str]:
+def _header(scheduler: Scheduler, request: JobRequest) -> list[str]:
     directives = scheduler.directives(request)
     for line in request.job.directives:
         if line:
@@ -80,29 +80,29 @@ def _bare_directive(line: str) -> str:
     return bare
 
 
-def _command_lines(request: Request) -> list[str]:
-    arguments = [word(argument) for argument in request.arguments]
+def _command_lines(request: JobRequest) -> list[str]:
+    arguments = [shell_word(argument) for argument in request.arguments]
     if request.parts:
         arguments.append(f'--part "$plm_part/{request.job.array}"')
-    return [f"plm=({word(sys.executable)} -P -m plm_cluster)", f"plm_arguments=({' '.join(arguments)})"]
+    return [f"plm=({shell_word(sys.executable)} -P -m plm_cluster)", f"plm_arguments=({' '.join(arguments)})"]
 
 
-def _signal_lines(scheduler: Scheduler, request: Request) -> list[str]:
+def _signal_lines(scheduler: Scheduler, request: JobRequest) -> list[str]:
     """Catch the warning of the time limit. Where the scheduler can send none, a timer in the script sends it."""
     if scheduler.can_warn:
         return [_TRAPS]
     return [_TRAPS, _TIMER.format(seconds=request.job.time - request.job.notice)]
 
 
-def _setup_lines(request: Request) -> list[str]:
+def _setup_lines(request: JobRequest) -> list[str]:
     for line in request.job.setup:
         # Grid Engine would obey a directive anywhere in the script, and the other schedulers would ignore it here.
         if _DIRECTIVE_PREFIX.match(line):
             raise InputError(f"setup in [job] has the line {quoted(line)}. Move it to the key directives.")
-    return ["set -e", f"cd {word(request.home)}", *request.job.setup, "set +eu"]
+    return ["set -e", f"cd {shell_word(request.home)}", *request.job.setup, "set +eu"]
 
 
-def _launcher_lines(scheduler: Scheduler, request: Request) -> list[str]:
+def _launcher_lines(scheduler: Scheduler, request: JobRequest) -> list[str]:
     """Only the running job can tell which MPI library it has, because the set-up lines may load one."""
     job = request.job
     if job.launcher:
@@ -113,10 +113,13 @@ def _launcher_lines(scheduler: Scheduler, request: Request) -> list[str]:
     return [_LAUNCH.format(open_mpi=open_mpi, mpich=mpich)]
 
 
-def _watch_lines(scheduler: Scheduler, request: Request) -> list[str]:
+def _watch_lines(scheduler: Scheduler, request: JobRequest) -> list[str]:
     """Start the ranks and wait for them. If they stopped at the warning, requeue the job."""
     watch = _WATCH.format(
-        start=_START, n_requeues=scheduler.requeue_count, max_requeues=request.job.requeues, requeued=word(REQUEUED)
+        start=_START,
+        n_requeues=scheduler.requeue_count,
+        max_requeues=request.job.requeues,
+        requeued=shell_word(REQUEUED),
     )
     return [watch, *scheduler.requeue_lines(request)]
 

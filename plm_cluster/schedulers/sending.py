@@ -8,7 +8,7 @@ from ..files import writing
 from ..log import Log
 from . import roster
 from .base import Scheduler
-from .request import Request, word
+from .request import JobRequest, shell_word
 from .roster import Queued
 from .script import script_text
 
@@ -17,18 +17,18 @@ _WAITS_FOR = {"convert": (), "run": ("convert",), "merge": ("convert", "run")}
 _TITLES = {"convert": "the conversion", "run": "the run", "merge": "the merge"}
 
 
-def show(scheduler: Scheduler, requests: Sequence[Request], config: str, queued: Sequence[Queued]) -> None:
+def show(scheduler: Scheduler, requests: Sequence[JobRequest], config: str, queued: Sequence[Queued]) -> None:
     """Print the config and each script, below the command that would submit it."""
     scripts = _scripts(scheduler, requests, config)
-    print(f"# ==> {word(requests[0].folder / CONFIG)}\n{config}")
+    print(f"# ==> {shell_word(requests[0].folder / CONFIG)}\n{config}")
     earlier = [(job.role, job.id) for job in queued]
     for request, script in zip(requests, scripts, strict=True):
         command = scheduler.submit_command(request, _awaited_ids(request, earlier))
-        print(f"# ==> {' '.join(map(word, command))}\n{script}")
+        print(f"# ==> {' '.join(map(shell_word, command))}\n{script}")
         earlier.append((request.role, f"{request.role.upper()}_ID"))
 
 
-def send(scheduler: Scheduler, requests: Sequence[Request], config: str, queued: Sequence[Queued], log: Log) -> None:
+def send(scheduler: Scheduler, requests: Sequence[JobRequest], config: str, queued: Sequence[Queued], log: Log) -> None:
     """Submit the requests in turn. If one fails, cancel those before it."""
     _write_folder(requests, _scripts(scheduler, requests, config), config)
     earlier = [(job.role, job.id) for job in queued]
@@ -50,7 +50,7 @@ def send(scheduler: Scheduler, requests: Sequence[Request], config: str, queued:
     _cancel(scheduler, [job.id for job in queued if job.role == "merge"], log)
 
 
-def _scripts(scheduler: Scheduler, requests: Sequence[Request], config: str) -> list[str]:
+def _scripts(scheduler: Scheduler, requests: Sequence[JobRequest], config: str) -> list[str]:
     """Each request's script. Whatever cannot be written down is refused here, before any file is written."""
     bad_line = re.search(r".*[\ud800-\udfff].*", config)
     if bad_line:
@@ -60,7 +60,7 @@ def _scripts(scheduler: Scheduler, requests: Sequence[Request], config: str) -> 
     return [script_text(scheduler, request) for request in requests]
 
 
-def _write_folder(requests: Sequence[Request], scripts: Sequence[str], config: str) -> None:
+def _write_folder(requests: Sequence[JobRequest], scripts: Sequence[str], config: str) -> None:
     folder = requests[0].folder
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ def _write_folder(requests: Sequence[Request], scripts: Sequence[str], config: s
             request.script.write_text(script, encoding="utf-8")
 
 
-def _awaited_ids(request: Request, earlier: Sequence[tuple[str, str]]) -> list[str]:
+def _awaited_ids(request: JobRequest, earlier: Sequence[tuple[str, str]]) -> list[str]:
     """The jobs that a request must wait for, given the role and the ID of each earlier job."""
     return [job_id for role, job_id in earlier if role in _WAITS_FOR[request.role]]
 

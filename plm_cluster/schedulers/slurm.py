@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..errors import InputError, ranges_text
 from ..options.job import JobOptions
 from .base import QueueEntry, Scheduler, run_command
-from .request import Request, megabytes, time_text
+from .request import JobRequest, megabytes, time_text
 
 _LONGEST_WARNING = 65535  # seconds, which is the limit of --signal
 
@@ -19,7 +19,7 @@ class Slurm(Scheduler):
     can_warn = True
     requeue_count = "${SLURM_RESTART_COUNT:-0}"
 
-    def directives(self, request: Request) -> list[str]:
+    def directives(self, request: JobRequest) -> list[str]:
         job = request.job
         values = {
             "job-name": request.name,
@@ -40,7 +40,7 @@ class Slurm(Scheduler):
             lines.append("--requeue")
         return lines
 
-    def submit_command(self, request: Request, after: Sequence[str]) -> list[str]:
+    def submit_command(self, request: JobRequest, after: Sequence[str]) -> list[str]:
         if "\\" in str(request.folder):
             raise InputError(
                 f"Slurm cannot keep a log in {request.folder}, which has a backslash. Choose another --out."
@@ -51,7 +51,7 @@ class Slurm(Scheduler):
             command += [f"--dependency={request.dependency(after)}", "--kill-on-invalid-dep=yes"]
         return [*command, str(request.script)]
 
-    def requeue_lines(self, request: Request) -> list[str]:
+    def requeue_lines(self, request: JobRequest) -> list[str]:
         # The last task to start has the whole array's ID, and that ID alone would requeue every task.
         job_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if request.parts else "$SLURM_JOB_ID"
         return [f'scontrol requeue "{job_id}"']
@@ -68,7 +68,7 @@ class Slurm(Scheduler):
         """Slurm takes any list of indices, so a task's index is its part's number."""
         return index
 
-    def opening_lines(self, request: Request) -> list[str]:
+    def opening_lines(self, request: JobRequest) -> list[str]:
         return [f"plm_part=${self.index_variable}"] if request.parts else []
 
     def launchers(self, job: JobOptions) -> tuple[str, str]:

@@ -270,5 +270,5 @@ class PanelPopulation(Population):
         return (ancestors[0] == numbers).view(np.uint8) + (ancestors[1] == numbers).view(np.uint8)
 
 
-def population(options: SimulateOptions) -> Population:
+def make_population(options: SimulateOptions) -> Population:
     return NamPopulation(options) if options.design == "nam" else PanelPopulation(options)

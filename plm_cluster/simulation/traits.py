@@ -10,7 +10,7 @@ from .populations import DrawKind, Population
 _COMMON_MAF = 0.1  # A planted marker's minor allele has at least this frequency, where such a marker is near.
 
 
-def plant(population: Population) -> tuple[pd.DataFrame, pd.DataFrame]:
+def plant_trait(population: Population) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table of phenotypes, and the table of the planted effects.
 
         trait = h g / sd(g) + √(1 - h²) e,   g = effects @ terms

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 
-from .model import Model
+from .least_squares import LinearFit
 from .newton import SETTLED, LogisticProblem, newton
 from .pair_fits import N_BINS, NOT_CALLED
 from .tables import interaction_df, lacks_rank
@@ -108,21 +108,21 @@ class Covariates:
     covariates, as with factors alone, there is instead a row for each cell within each pattern.
     """
 
-    def __init__(self, model: Model, status: np.ndarray) -> None:
-        groups = np.arange(len(model.group_sizes))
-        of_samples = np.column_stack([model.groups[:, None] == groups, model.vectors.T * model.n**0.5])
+    def __init__(self, null_fit: LinearFit, status: np.ndarray) -> None:
+        groups = np.arange(len(null_fit.group_sizes))
+        of_samples = np.column_stack([null_fit.groups[:, None] == groups, null_fit.vectors.T * null_fit.n**0.5])
         self.columns, self._patterns = _fewest_rows(of_samples)
         self._status = status
-        n_products = model.rank * (model.rank + 1) // 2
+        n_products = null_fit.rank * (null_fit.rank + 1) // 2
         chunk_size = max(_CHUNK_VALUES // n_products, 64)
         self._chunks = [slice(start, start + chunk_size) for start in range(0, len(self.columns), chunk_size)]
         self._kept_products = [self._products_in(self._chunks[0])] if len(self._chunks) == 1 else []
 
         # The fit of the covariates alone begins from each group's log odds, with all the samples in one cell.
-        self.coefs = np.zeros(model.rank)
-        self.coefs[groups] = _log_odds(np.bincount(model.groups, status), model.group_sizes)
-        self.is_open = np.ones(model.n, bool)
-        in_one_cell = self.rows(np.zeros((1, model.n), np.uint8))
+        self.coefs = np.zeros(null_fit.rank)
+        self.coefs[groups] = _log_odds(np.bincount(null_fit.groups, status), null_fit.group_sizes)
+        self.is_open = np.ones(null_fit.n, bool)
+        in_one_cell = self.rows(np.zeros((1, null_fit.n), np.uint8))
         self.coefs = newton(in_one_cell, _NO_TERMS, wants_coefs=True).coefs[:, 0]
 
         self.residual = status - special.expit(of_samples @ self.coefs)

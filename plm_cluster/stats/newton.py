@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .model import ALIASED
+from .least_squares import ALIASED
 
 SETTLED = 1e-10  # a fall in deviance that is not worth a step
 _NO_PIVOT = 1e-13  # the share of a column's squares that is rounding error

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .distributions import f_neg_log10_ps
-from .model import ALIASED, PERFECT, Model
+from .least_squares import ALIASED, PERFECT, LinearFit
 
 NOT_CALLED = 9  # the cell of a sample that lacks either call
 N_BINS = 10  # of each pair, when samples are summed by cell: the nine cells and NOT_CALLED
@@ -38,7 +38,7 @@ class PairFits(NamedTuple):
         return PairFits(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
-def fit_products(model: Model, residual: np.ndarray, a: np.ndarray, b: np.ndarray) -> PairFits:
+def fit_products(fit: LinearFit, residual: np.ndarray, a: np.ndarray, b: np.ndarray) -> PairFits:
     """The F test of the product of two dosages, given the model and both of them.
 
     a, b and ab enter in turn, each made orthogonal to the model and to those before it. If z is what is left of ab,
@@ -47,10 +47,10 @@ def fit_products(model: Model, residual: np.ndarray, a: np.ndarray, b: np.ndarra
     a = a - a.mean(axis=1, keepdims=True)
     b = b - b.mean(axis=1, keepdims=True)
     unexplained = np.tile(residual, (len(a), 1))
-    df_resid = np.full(len(a), model.df_resid)
+    df_resid = np.full(len(a), fit.df_resid)
     earlier: list[tuple[np.ndarray, np.ndarray]] = []
     for term in (a, b, a * b):
-        split = model.project(term)
+        split = fit.project(term)
         column = split.rest
         squares = _orthogonalise(column, split.rest_ss, earlier)
         centred_ss = split.rest_ss + np.vecdot(split.coordinates, split.coordinates)
@@ -63,7 +63,7 @@ def fit_products(model: Model, residual: np.ndarray, a: np.ndarray, b: np.ndarra
 
     # The loop ends with the values of the product.
     df = (is_fitted & (df_resid > 0)).astype(int)
-    rss = np.maximum(np.vecdot(unexplained, unexplained), PERFECT * model.tss)
+    rss = np.maximum(np.vecdot(unexplained, unexplained), PERFECT * fit.tss)
     variance = rss / np.maximum(df_resid, 1)
     f = beta * beta * squares / variance
     se = np.sqrt(variance * inverse_squares)
@@ -84,15 +84,15 @@ def _orthogonalise(
     return squares
 
 
-def fit_cells(model: Model, residual: np.ndarray, cells: np.ndarray, beyond_classes: bool) -> PairFits:
+def fit_cells(fit: LinearFit, residual: np.ndarray, cells: np.ndarray, beyond_classes: bool) -> PairFits:
     """The F test of the two-locus genotypes, given the model and, if `beyond_classes`, each marker's classes.
 
     `cells` are as `cells_of` gives them. The model is fitted anew to the samples that are called. The terms are
     eliminated in turn from their sums of products, and F = (the squares that the tested ones explain / df) /
     (rss / df_resid).
     """
-    products, centred_ss, df_resid = _term_products(model, residual, cells)
-    n_given = model.n_vectors + _N_CLASS_TERMS if beyond_classes else model.n_vectors
+    products, centred_ss, df_resid = _term_products(fit, residual, cells)
+    n_given = fit.n_vectors + _N_CLASS_TERMS if beyond_classes else fit.n_vectors
     trait_squares = products[:, -1, -1].copy()
     explained = np.zeros(len(cells))
     df = np.zeros(len(cells), int)
@@ -115,18 +115,20 @@ def fit_cells(model: Model, residual: np.ndarray, cells: np.ndarray, beyond_clas
     return PairFits(f, df, df_resid, f_neg_log10_ps(f, df, df_resid), no_effect, no_effect)
 
 
-def _term_products(model: Model, residual: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _term_products(
+    fit: LinearFit, residual: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """What `fit_cells` needs of each pair's called samples. Its terms are the model's vectors and then _CELL_TERMS.
 
     - Pairs x (terms + 1) x (terms + 1): the sums of products of the terms and the trait, with the groups' means out.
     - Pairs x terms: each term's centred squares.
     - The degrees of freedom that the groups leave.
     """
-    k = model.n_vectors
+    k = fit.n_vectors
     # The cells are numbered through all the pairs, so that one call can sum over the samples of every pair.
     bins = cells + N_BINS * np.arange(len(cells), dtype=np.int32)[:, None]
-    counts = _counts_by_group(model, bins)
-    products = _column_products(model, residual, cells, bins, counts)
+    counts = _counts_by_group(fit, bins)
+    products = _column_products(fit, residual, cells, bins, counts)
 
     terms = np.zeros((k + len(_CELL_TERMS) + 1, k + 1 + 9))  # each term and the trait, as a sum of those columns
     terms[:k, :k] = np.eye(k)
@@ -142,25 +144,25 @@ def _term_products(model: Model, residual: np.ndarray, cells: np.ndarray) -> tup
 
 
 def _column_products(
-    model: Model, residual: np.ndarray, cells: np.ndarray, bins: np.ndarray, counts: np.ndarray
+    fit: LinearFit, residual: np.ndarray, cells: np.ndarray, bins: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
     """Pairs x columns x columns: sums of products over the called samples, with the groups' means out.
 
     The columns are the dense ones, which are the model's vectors and the trait, and then an indicator of each cell.
     """
     n_pairs, n_samples = cells.shape
-    dense = np.vstack([model.vectors, residual]).T.copy()
+    dense = np.vstack([fit.vectors, residual]).T.copy()
     n_dense = dense.shape[1]
     products = np.zeros((n_pairs, n_dense + 9, n_dense + 9))
-    group_sums = np.zeros((n_pairs, n_dense + 9, len(model.group_sizes)))
+    group_sums = np.zeros((n_pairs, n_dense + 9, len(fit.group_sizes)))
 
     # The dense columns are orthogonal, and sum to 0 in every group, but for the samples that are taken away.
-    products[:, :n_dense, :n_dense] = np.diag(np.append(np.ones(model.n_vectors), residual @ residual))
+    products[:, :n_dense, :n_dense] = np.diag(np.append(np.ones(fit.n_vectors), residual @ residual))
     for pair in np.flatnonzero(counts.sum(axis=(1, 2)) < n_samples):
         absent = np.flatnonzero(cells[pair] == NOT_CALLED)
         rows = dense[absent]
         products[pair, :n_dense, :n_dense] -= rows.T @ rows
-        np.subtract.at(group_sums[pair, :n_dense].T, model.groups[absent], rows)
+        np.subtract.at(group_sums[pair, :n_dense].T, fit.groups[absent], rows)
 
     sample_starts = np.arange(n_samples + 1) * n_pairs
     is_in_bin = sparse.csc_array((np.ones(bins.size), bins.T.ravel(), sample_starts), (N_BINS * n_pairs, n_samples))
@@ -175,11 +177,11 @@ def _column_products(
     return products
 
 
-def _counts_by_group(model: Model, bins: np.ndarray) -> np.ndarray:
+def _counts_by_group(fit: LinearFit, bins: np.ndarray) -> np.ndarray:
     """Pairs x 9 x groups: the samples of each group in each cell."""
     n_pairs = len(bins)
-    n_groups = len(model.group_sizes)
-    bins_by_group = bins * np.int64(n_groups) + model.groups
+    n_groups = len(fit.group_sizes)
+    bins_by_group = bins * np.int64(n_groups) + fit.groups
     counts = np.bincount(bins_by_group.ravel(), minlength=n_pairs * N_BINS * n_groups)
     return counts.reshape(n_pairs, N_BINS, n_groups)[:, :9]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from .model import Mixing, Model
+from .least_squares import Covariance, LinearFit
 
 MOST_HERITABILITY = 0.999
 _GRID = np.array([0, 0.01, *np.arange(0.05, 1, 0.05), 0.99, MOST_HERITABILITY])
@@ -60,14 +60,14 @@ class _RestrictedLikelihood:
     V⁻¹ only weights the coordinates of Z along K's eigenvectors, so no later step has a samples x samples matrix.
     """
 
-    def __init__(self, model: Model, spectrum: Spectrum) -> None:
-        rows = np.vstack([model.vectors, model.residual / np.sqrt(model.rss)])
+    def __init__(self, fit: LinearFit, spectrum: Spectrum) -> None:
+        rows = np.vstack([fit.vectors, fit.residual / np.sqrt(fit.rss)])
         self._eigenvalues = spectrum.values
         self._coordinates = rows @ spectrum.vectors.T  # (p + 1, k)
         outside = rows - self._coordinates @ spectrum.vectors  # the part of Z in the null space of K
         self._outside_products = outside @ outside.T
-        self._multiplicities = np.append(np.ones(model.n_vectors), model.df_resid)
-        self.mean_diagonal = spectrum.values.sum() / model.n
+        self._multiplicities = np.append(np.ones(fit.n_vectors), fit.df_resid)
+        self.mean_diagonal = spectrum.values.sum() / fit.n
 
     def at(self, heritability: float) -> _LikelihoodPoint:
         weights = 1 / (1 + heritability / (1 - heritability) * self._eigenvalues / self.mean_diagonal)
@@ -95,15 +95,15 @@ class _RestrictedLikelihood:
         return min([0.0, *minima, MOST_HERITABILITY], key=penalised_deviance)
 
 
-def fit_reml(model: Model, spectrum: Spectrum) -> tuple[Components, Mixing]:
+def fit_reml(fit: LinearFit, spectrum: Spectrum) -> tuple[Components, Covariance]:
     """Estimate vg and ve, and give them with the covariance I + (vg / ve) K.
 
-    `model` has no covariance yet, and holds all its fixed effects as vectors, not as groups.
+    `fit` has no covariance yet, and holds all its fixed effects as vectors, not as groups.
     """
-    likelihood = _RestrictedLikelihood(model, spectrum)
+    likelihood = _RestrictedLikelihood(fit, spectrum)
     heritability = likelihood.best_heritability()
     ratio = heritability / (1 - heritability) / likelihood.mean_diagonal  # vg / ve
-    ve = likelihood.at(heritability).rss_share * model.rss / model.df_resid
+    ve = likelihood.at(heritability).rss_share * fit.rss / fit.df_resid
     components = Components(vg=float(ratio * ve), ve=float(ve), heritability=float(heritability))
     n_vectors = len(spectrum.values) if ratio else 0
-    return components, Mixing(spectrum.vectors[:n_vectors], ratio * spectrum.values[:n_vectors])
+    return components, Covariance(spectrum.vectors[:n_vectors], ratio * spectrum.values[:n_vectors])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .distributions import f_neg_log10_p
-from .model import ALIASED, Model
+from .least_squares import ALIASED, LinearFit
 
 
 class TermFit(NamedTuple):
@@ -24,12 +24,12 @@ class TermFit(NamedTuple):
     neg_log10_p: float
 
 
-def fit_terms(model: Model, widths: Sequence[int], first: int = 0) -> list[TermFit]:
+def fit_terms(fit: LinearFit, widths: Sequence[int], first: int = 0) -> list[TermFit]:
     """Test each term given all the others: F = (ss / df) / (rss / df_resid), where ss is what dropping it would cost.
 
     `widths` counts the columns of each term, beginning with the intercept. Terms before number `first` are skipped.
     """
-    coefficients = _Coefficients(model)
+    coefficients = _Coefficients(fit)
     fits = []
     for columns in _columns_of_terms(widths)[first:]:
         beta = coefficients.beta[columns.start : columns.stop]
@@ -41,18 +41,18 @@ def fit_terms(model: Model, widths: Sequence[int], first: int = 0) -> list[TermF
             ss, df = coefficients.drop(columns)
         if df:
             f = ss / df / coefficients.variance
-            fits.append(TermFit(beta, se, ss, df, f, f_neg_log10_p(f, df, model.df_resid)))
+            fits.append(TermFit(beta, se, ss, df, f, f_neg_log10_p(f, df, fit.df_resid)))
         else:
             fits.append(TermFit(beta, se, ss, df, f=np.nan, neg_log10_p=np.nan))
     return fits
 
 
-def own_directions(model: Model, widths: Sequence[int], first: int) -> list[np.ndarray]:
+def unique_directions(fit: LinearFit, widths: Sequence[int], first: int) -> list[np.ndarray]:
     """For each term from number `first` on, the directions that it adds to all the other terms.
 
     They are orthonormal rows of coordinates in the model's basis, of shape (the term's df, rank).
     """
-    coefficients = _Coefficients(model)
+    coefficients = _Coefficients(fit)
     return [coefficients.lost_directions(columns) for columns in _columns_of_terms(widths)[first:]]
 
 
@@ -61,19 +61,19 @@ def _columns_of_terms(widths: Sequence[int]) -> list[range]:
     return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def _design_coordinates(model: Model) -> tuple[np.ndarray, np.ndarray]:
+def _design_coordinates(fit: LinearFit) -> tuple[np.ndarray, np.ndarray]:
     """The design in the model's basis, of shape (columns, rank), and the mean that was taken from each column.
 
     All columns but the intercept are centred, which keeps a large mean from costing digits.
     """
-    roots = np.sqrt(model.group_sizes)
+    roots = np.sqrt(fit.group_sizes)
     n_groups = len(roots)
-    group_shares = model.group_sizes[1:] / model.n
-    means = np.concatenate([[0.0], group_shares, *(column.mean for column in model.columns)])
-    design = np.zeros((len(means), model.rank))
+    group_shares = fit.group_sizes[1:] / fit.n
+    means = np.concatenate([[0.0], group_shares, *(column.mean for column in fit.columns)])
+    design = np.zeros((len(means), fit.rank))
     design[0, :n_groups] = roots
     design[1:n_groups, :n_groups] = np.diag(roots)[1:] - group_shares[:, None] * roots
-    for row, column in zip(design[n_groups:], model.columns, strict=True):
+    for row, column in zip(design[n_groups:], fit.columns, strict=True):
         row[: column.coordinates.shape[1]] = column.coordinates[0]
     return design, means
 
@@ -87,12 +87,12 @@ class _Coefficients:
         beta = A @ effects,    se[i] = |A[i]| sqrt(rss / df_resid).
     """
 
-    def __init__(self, model: Model) -> None:
-        self._design, means = _design_coordinates(model)
-        n_groups = len(model.group_sizes)
-        self._is_fitted = np.array([True] * n_groups + [not column.aliased[0] for column in model.columns])
+    def __init__(self, fit: LinearFit) -> None:
+        self._design, means = _design_coordinates(fit)
+        n_groups = len(fit.group_sizes)
+        self._is_fitted = np.array([True] * n_groups + [not column.aliased[0] for column in fit.columns])
         self._aliased = np.flatnonzero(~self._is_fitted).tolist()
-        self._effects = np.array(model.effects)
+        self._effects = np.array(fit.effects)
 
         fitted = self._design[self._is_fitted]
         lengths = np.linalg.norm(fitted, axis=1, keepdims=True)
@@ -100,9 +100,9 @@ class _Coefficients:
         self._inverse[self._is_fitted] = np.linalg.inv((fitted / lengths).T) / lengths
         self._inverse[0] -= means @ self._inverse  # the intercept is reported for columns that are not centred
 
-        self.variance = max(model.rss, model.rss_floor) / model.df_resid
+        self.variance = max(fit.rss, fit.rss_floor) / fit.df_resid
         self.beta = np.where(self._is_fitted, self._inverse @ self._effects, np.nan)
-        self.beta[0] += model.trait_mean
+        self.beta[0] += fit.trait_mean
         self.se = np.where(self._is_fitted, np.linalg.norm(self._inverse, axis=1) * np.sqrt(self.variance), np.nan)
 
     def drop(self, columns: range) -> tuple[float, int]:

@@ -13,7 +13,7 @@ from .. import conversion
 from ..files import checksum
 from ..formats.filesets import genotype_files
 from ..formats.kinship import KINSHIP
-from ..options import Common, SampleOptions
+from ..options import CommonOptions, SampleOptions
 from ..options.base import paths_in
 from ..options.kinds import DATA, LIST
 from ..results import finished_record
@@ -34,7 +34,7 @@ def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
     return found
 
 
-def known_checksums(options: Common) -> dict[str, str]:
+def known_checksums(options: CommonOptions) -> dict[str, str]:
     """The same checksums, as far as they can be had without converting the genotypes."""
     if not isinstance(options, SampleOptions):
         return plain_inputs(options).checksums
@@ -77,7 +77,7 @@ def _text_checksum(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
 
 
-def plain_inputs(options: Common, has_checksums: bool = True) -> Inputs:
+def plain_inputs(options: CommonOptions, has_checksums: bool = True) -> Inputs:
     """Of a command that takes no genotypes. Checksums cost a reading, and count only beside a folder."""
     inputs = Inputs([], {})
     for name, option in options.declared().items():

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.pairs.space import Space
-from ..engine.pairs.statistic import Trait
+from ..engine.pairs.statistic import TraitKind
 from ..errors import InputError, count
 from ..formats.lists import describe, listed_markers
 from ..formats.maps import MarkerMap
@@ -27,9 +27,9 @@ _NO_CALL = 3
 def status_of(options: EpistasisOptions) -> Status | None:
     """How to read a trait of cases and controls, if the test takes one."""
     takes = TESTS[options.test].takes
-    if takes == Trait.NUMBER:
+    if takes == TraitKind.NUMBER:
         return None
-    return Status(is_required=takes == Trait.STATUS, case=options.case)
+    return Status(is_required=takes == TraitKind.STATUS, case=options.case)
 
 
 def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:

@@ -10,7 +10,7 @@ import pandas as pd
 from ..errors import count
 from ..genotypes import Samples
 from ..log import Log
-from ..methods.linear_fit import LinearFit
+from ..methods.linear_fit import FittedFormula
 from ..models.design import Term
 from ..study.named import MODEL
 from ..tsv import p_text
@@ -29,7 +29,7 @@ class FittedTrait:
     trait: str
     terms: list[Term]
     markers: list[int | None]  # for each term, its index in the store if it is a single marker
-    fit: LinearFit
+    fit: FittedFormula
     observed: np.ndarray  # for every sample; NaN if it was not analysed
     is_shown: np.ndarray  # a flag for each sample that gets a fitted value
     samples_left_out: dict[str, int]

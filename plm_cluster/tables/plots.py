@@ -11,7 +11,7 @@ from ..methods.outline import Outline
 from ..models.base import TraitModel
 from ..run.plot_data import MANHATTAN, MEANS, MOST_TRAITS, PLOTS, QQ, Tables, write_plots
 from ..stats.distributions import f_neg_log10_ps
-from ..stats.model import Model
+from ..stats.least_squares import LinearFit
 from ..study.places import page_places
 from ..study.study import Study
 from ..study.traits import Traits
@@ -86,7 +86,7 @@ class Plots:
                 parts.append(table.groupby(["index", "family", "dosage"])["value"].agg(n="size", mean="mean", sd="std"))
         return {MEANS: pd.concat(parts).reset_index().astype({"family": TEXT})}
 
-    def _adjusted(self, model: TraitModel, fit: Model, index: int) -> tuple[np.ndarray, np.ndarray]:
+    def _adjusted(self, model: TraitModel, fit: LinearFit, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's dosage, rounded to a genotype, and its trait without the effects of the other terms."""
         coding = self._store.coding
         codes = read_codes(self._store, np.array([index]))[:, model.design.samples]

@@ -18,7 +18,7 @@ from ..models.base import ModelRecord, TraitModel
 from ..options import ScanOptions
 from ..run.plot_data import LEADS
 from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, is_inflated, least_f
-from ..stats.model import PERFECT
+from ..stats.least_squares import PERFECT
 from ..study.study import Study
 from ..study.traits import Traits
 from ..tsv import p_text

@@ -1,19 +1,35 @@
 """How CPU kernels are compiled, and the few machine operations that numba has no name for."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
+import xxhash
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from ...version import __version__
 
 # Entries from one table to the next, by the lanes of an entry. Two lanes serve every byte. With more, missing calls are
 # cleared, so that a byte is at most 170. Odd lengths spread eight tables over the cache's sets.
 PAIR_TABLE = 277
 WIDE_TABLE = 171
 BIT_LANES = 8  # words in a cache line
+_KERNEL_SOURCES = "backends/*.py", "backends/cpu/*.py", "alignment/*.py"
+
+
+@cache
+def _sources_checksum() -> str:
+    """Of the version, and of the files that hold the kernels and the classes of their arguments."""
+    package = Path(__file__).parents[2]
+    checksum = xxhash.xxh32(__version__.encode())
+    for pattern in _KERNEL_SOURCES:
+        for path in sorted(package.glob(pattern)):
+            checksum.update(path.read_bytes())
+    return checksum.hexdigest()
 
 
 def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, inline: bool = False) -> Any:
@@ -22,6 +38,9 @@ def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, in
         return partial(kernel, reorder=reorder, inline=inline)
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
     compile_with = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "forceinline": inline}
+    # numba names a kernel's cache files after it, and checks only the kernel's own source file. With this name it never
+    # loads what was compiled from other sources, whose callees may differ and whose classes may be gone.
+    function.__qualname__ += f"_{_sources_checksum()}"
     try:
         return numba.njit(cache=True, **compile_with)(function)
     except RuntimeError:  # no folder is writable, as on some compute nodes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...stats.model import ALIASED
+from ...stats.least_squares import ALIASED
 from .jit import kernel
 
 _UNSURE = 100  # a column that is within this factor of the aliasing limit may fall on either side of it

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..tiles import SEGMENT, Kind, Recipe, Side, Window, padded
+from ..tiles import SEGMENT, PlaneKind, Recipe, Side, Window, padded
 from .class_sums import LANES, class_sums
 
 
@@ -54,10 +54,10 @@ def call_sums(
         elif (plane, slots) not in by_class:
             by_class[plane, slots], _ = _by_class(values, no_flags, owned, slots, window, columns)
         kind = recipe.owned_planes[owned_plane].kind
-        if kind == Kind.VALUE:
+        if kind == PlaneKind.VALUE:
             np.einsum("jqv,jq->jv", by_class.pop((plane, slots)), class_values, out=sums[number])
         else:
-            sums[number] = by_class[plane, slots][:, kind - Kind.CLASS_1]
+            sums[number] = by_class[plane, slots][:, kind - PlaneKind.CLASS_1]
     return sums, counts
 
 

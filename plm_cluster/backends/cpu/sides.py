@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..tiles import MISSING, NO_SAMPLE, Kind, Side
+from ..tiles import MISSING, NO_SAMPLE, PlaneKind, Side
 from .jit import kernel
 
 
@@ -41,10 +41,10 @@ def expand(
             codes[slot] = NO_SAMPLE if not is_sample else MISSING if code == missing else code
             values[slot], classes[slot] = value if is_sample else np.float32(0), flag if is_sample else 0
         for p, (kind, weight) in enumerate(kinds):
-            plane, flag = planes[p, marker], kind - Kind.CLASS_1 + 1
+            plane, flag = planes[p, marker], kind - PlaneKind.CLASS_1 + 1
             for slot in range(n_slots):
                 x, is_member = values[slot], np.float32(classes[slot] == flag)
-                plane[slot] = x if kind == Kind.VALUE else x * x if kind == Kind.SQUARE else is_member
+                plane[slot] = x if kind == PlaneKind.VALUE else x * x if kind == PlaneKind.SQUARE else is_member
             if weight >= 0:
                 factors = weights[weight]
                 for slot in range(n_slots):

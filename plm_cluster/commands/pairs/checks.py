@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ...engine.pairs.statistic import Adjusts, Trait
+from ...engine.pairs.statistic import Adjusts, TraitKind
 from ...errors import InputError, count
 from ...methods.pairs.choices import TESTS, TESTS_WITH_RELATEDNESS
 from ...methods.pairs.search import LEAST_DF_RESID
 from ...models.design import Design
 from ...options import EpistasisOptions
 from ...options.base import flag
+from ...stats.least_squares import LinearFit
 from ...stats.logistic import Covariates
-from ...stats.model import Model
 from ..permuting import check_permutations, check_strata
 from .settings import n_folds
 
@@ -29,19 +29,19 @@ def check_options(options: EpistasisOptions) -> None:
         raise InputError(f"--kinship is for --test linear. For {name}, fit principal components with --covariate-file.")
     if options.folds and n_folds(options) is None:
         raise InputError(f"--folds is for --test mdr, and not for {name}.")
-    if options.case is not None and test.takes == Trait.NUMBER:
+    if options.case is not None and test.takes == TraitKind.NUMBER:
         raise InputError(f"--case is for a test of cases and controls, such as boost or logistic, and not for {name}.")
     if options.max_p < 1 and not test.has_p:
         raise InputError(f"{name} gives no p, so --max-p cannot apply. Use --top, and --permutations for a threshold.")
     for option in _REFUSED_OPTIONS.get(test.adjusts, ()):
         if getattr(options, option):
-            others = "logistic or boost" if test.takes == Trait.STATUS else "linear, logistic or boost"
+            others = "logistic or boost" if test.takes == TraitKind.STATUS else "linear, logistic or boost"
             raise InputError(
                 f"{name} has no model to fit other terms in, so it cannot take {flag(option)}. Use --test {others}."
             )
 
 
-def check_model(design: Design, fit: Model, options: EpistasisOptions) -> None:
+def check_model(design: Design, fit: LinearFit, options: EpistasisOptions) -> None:
     trait = design.trait
     check_strata(design.strata)
     if fit.is_perfect:
@@ -57,7 +57,7 @@ def check_model(design: Design, fit: Model, options: EpistasisOptions) -> None:
         _check_status(design, fit, n_folds(options) or 1)
 
 
-def _check_status(design: Design, fit: Model, folds: int) -> None:
+def _check_status(design: Design, fit: LinearFit, folds: int) -> None:
     trait = design.trait
     n_strata = design.strata.max() + 1
     n_combinations = len(np.unique(2 * design.strata + design.values))  # of a stratum and a status

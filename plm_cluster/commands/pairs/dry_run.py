@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.slice import Held
+from ...engine.slice import HeldRows
 from ...errors import count
 from ...options import EpistasisOptions
 from ...run.job import Job
@@ -43,7 +43,7 @@ def plan_pairs(job: Job) -> dict[str, Any]:
 
     strip = shares_of(job.part, list(units.counts.values()), units.aspect)[0].strip
     n_mine = math.ceil(seen.n_mine * (strip.stop - strip.start))
-    no_markers = Held(coding, seen.n_samples, np.empty(0), np.empty(0))
+    no_markers = HeldRows(coding, seen.n_samples, np.empty(0), np.empty(0))
     settings = search_settings(options)
     setting = setting_of(options, no_markers, machine.backend, largest, has_missing=True)
     memory = tile_memory(settings, setting, fit, n_mine, seen.n_markers, map_bytes, is_whole=not job.part)

@@ -12,7 +12,7 @@ from ... import stopping
 from ...backends.tiles import OUTCOMES
 from ...comm import Comm
 from ...engine.pairs.best import BestPairs, Pairs
-from ...engine.pairs.scan import Scan, Scanner
+from ...engine.pairs.scan import PairScan, Scanner
 from ...engine.pairs.space import Patch, coalesced
 from ...engine.pairs.statistic import Statistic
 from ...errors import fault
@@ -82,7 +82,7 @@ class LiveScreening(Screening):
             self._restore(lists, earlier)
         if patch != self.space.patch():
             self._take_cuts_of_other_parts(lists, checkpoint)
-        scan = Scan(self._scanner, statistic, lists, patches)
+        scan = PairScan(self._scanner, statistic, lists, patches)
 
         def keep(area_left: int) -> ScreenEntry | None:
             entry = self._entry(scan, lists, earlier)
@@ -118,7 +118,7 @@ class LiveScreening(Screening):
             for best, cut in zip(lists, cuts, strict=True):
                 best.cut = max(best.cut, cut)
 
-    def _entry(self, scan: Scan, lists: Sequence[BestPairs], earlier: ScreenEntry | None) -> ScreenEntry | None:
+    def _entry(self, scan: PairScan, lists: Sequence[BestPairs], earlier: ScreenEntry | None) -> ScreenEntry | None:
         """Collective. On the root, the progress of all the ranks and of any earlier job."""
         my_outcomes = scan.settle()
         self.n_pairs_seen = int(my_outcomes.sum())

@@ -6,8 +6,8 @@ from ...backends.base import Backend
 from ...backends.tiles import Limits, Screen
 from ...comm import Comm
 from ...engine.pairs.memory import TileMemory
-from ...engine.pairs.setting import Setting
-from ...engine.reader import Rows
+from ...engine.pairs.setting import PairSetting
+from ...engine.reader import RowSource
 from ...methods.pairs.choices import TESTS, statistic_type
 from ...methods.pairs.leaders import Quota
 from ...methods.pairs.settings import SearchSettings
@@ -15,7 +15,7 @@ from ...models.base import TraitModel
 from ...models.design import Design
 from ...options import EpistasisOptions
 from ...run.command import Units
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...study.designs import Designs
 from ...study.markers import Chosen
 from ...study.pairs import PairMarkers
@@ -47,9 +47,11 @@ def search_settings(options: EpistasisOptions, model: TraitModel | None = None) 
     )
 
 
-def setting_of(options: EpistasisOptions, source: Rows, backend: Backend, design: Design, has_missing: bool) -> Setting:
+def setting_of(
+    options: EpistasisOptions, source: RowSource, backend: Backend, design: Design, has_missing: bool
+) -> PairSetting:
     limits = Limits(options.min_distance, options.min_cell, options.max_ld)
-    return Setting(source, backend, design.analysed, design.values, bool(design.classes), has_missing, limits)
+    return PairSetting(source, backend, design.analysed, design.values, bool(design.classes), has_missing, limits)
 
 
 def aspect_of(markers: PairMarkers, chosen: Chosen, comm: Comm) -> float:
@@ -69,7 +71,13 @@ def units_of(options: EpistasisOptions, designs: Designs, aspect: float) -> Unit
 
 
 def tile_memory(
-    settings: SearchSettings, setting: Setting, fit: Model, n_mine: int, n_owned: int, map_bytes: int, is_whole: bool
+    settings: SearchSettings,
+    setting: PairSetting,
+    fit: LinearFit,
+    n_mine: int,
+    n_owned: int,
+    map_bytes: int,
+    is_whole: bool,
 ) -> TileMemory:
     """What the scans of one trait need on a rank that has `n_mine` of the `n_owned` markers that the ranks divide.
 
@@ -80,7 +88,7 @@ def tile_memory(
     if statistic.recipe.screen == Screen.LINEAR:
         extra_planes = _TERMS_PER_STEP * max(settings.n_steps - 1, 0)
 
-    quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.doubt else 0)
+    quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.why_approximate else 0)
     if settings.may_rescan and not is_whole:
         quota = quota.widest()
     n_rows = min(quota.top, n_owned**2)

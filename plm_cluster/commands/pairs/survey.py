@@ -11,14 +11,14 @@ from typing import NamedTuple, NotRequired, TypedDict
 import numpy as np
 
 from ...backends.base import FILTERS_ONLY, Filters
-from ...engine.reader import Rows
+from ...engine.reader import RowSource
 from ...engine.sweep import Sweeper
 from ...log import Log
 from ...methods.left_out import MARKER_REASONS, gathered, keys_of
 from ...models.design import Design
 from ...run.job import Job
 from ...run.ledger import Checkpoint
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...study.markers import Chosen, is_listed
 from ...study.pairs import PairMarkers
 
@@ -63,11 +63,11 @@ class Surveyor:
     """Its methods are collective, and leave the machine's memory free."""
 
     job: Job
-    source: Rows
+    source: RowSource
     chosen: Chosen
     markers: PairMarkers
 
-    def survey(self, design: Design, fit: Model, checkpoint: Checkpoint) -> MarkerSurvey:
+    def survey(self, design: Design, fit: LinearFit, checkpoint: Checkpoint) -> MarkerSurvey:
         """A survey reads all the markers, so a part takes that of a finished part if it can."""
         if not self.job.part:
             return self._read_markers(design, fit)
@@ -78,7 +78,7 @@ class Surveyor:
         self.job.machine.release()
         return MarkerSurvey.of(entry)
 
-    def _read_markers(self, design: Design, fit: Model) -> MarkerSurvey:
+    def _read_markers(self, design: Design, fit: LinearFit) -> MarkerSurvey:
         job = self.job
         job.clock.enter("start")
         job.machine.release()
@@ -102,7 +102,7 @@ class Surveyor:
         packed_keys = gathered(job.comm, np.concatenate(keys))
         return MarkerSurvey(kept, bool(total("with_missing")), self.chosen.left_out | left_out, packed_keys)
 
-    def _filtered(self, indices: np.ndarray, design: Design, fit: Model) -> tuple[np.ndarray, dict[str, int]]:
+    def _filtered(self, indices: np.ndarray, design: Design, fit: LinearFit) -> tuple[np.ndarray, dict[str, int]]:
         """One pass over some markers: the number of the reason for leaving each out, or -1, and the pass's counts."""
         job = self.job
         plan = job.machine.plan(len(indices), self.source, Log(speaks=False))

@@ -9,7 +9,7 @@ import numpy as np
 from ...engine.pairs.scan import Scanner
 from ...engine.pairs.space import Patch, Space
 from ...engine.plan import Plan
-from ...engine.reader import Rows
+from ...engine.reader import RowSource
 from ...errors import InputError, count
 from ...methods.pairs.sampling import Inflation
 from ...methods.pairs.search import PairFindings, PairSearch
@@ -18,7 +18,7 @@ from ...options import EpistasisOptions
 from ...run.command import Assignment, TraitResult
 from ...run.job import Job
 from ...run.split import ALL, PartShare
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...study.pairs import PairMarkers
 from ...study.study import Study
 from ...study.traits import Traits
@@ -50,7 +50,7 @@ class FactsEntry(TypedDict):
 class TraitWorker(ABC):
     """Its methods are collective. `source` gives the genotypes as they are tested."""
 
-    def __init__(self, job: Job, study: Study[Traits], source: Rows, markers: PairMarkers) -> None:
+    def __init__(self, job: Job, study: Study[Traits], source: RowSource, markers: PairMarkers) -> None:
         self.plan: Plan | None = None  # of the last trait that was scanned
         self.n_pairs_seen = 0  # by this rank, for the traits themselves and not their permutations or steps
         self._job = job
@@ -108,7 +108,7 @@ class TraitScanner(TraitWorker):
             return None
 
     def _load(
-        self, model: TraitModel, fit: Model, survey: MarkerSurvey, share: PartShare
+        self, model: TraitModel, fit: LinearFit, survey: MarkerSurvey, share: PartShare
     ) -> tuple[PairSearch, Scanner]:
         """Plan the memory, compile the kernels, and put this rank's markers in place."""
         job = self._job

@@ -109,7 +109,7 @@ class BlockMaker:
             css = np.zeros(len(indices))
         else:
             moments = backend.to_host(backend.moments(rows, self._coding, self._left_out))
-            levels, css = _levels(moments, self._coding, self._statistic.model.n)
+            levels, css = _levels(moments, self._coding, self._statistic.null_fit.n)
         sums = np.empty((len(indices), 0))
         if self._weights:
             means = backend.to_backend(levels[:, 0].copy()) if self._statistic.setting.has_missing else None

@@ -29,7 +29,7 @@ class _Screening(NamedTuple):
     is_retry: bool = False
 
 
-class Queue:
+class TileQueue:
     """Fills one list of best pairs for each trait. No hit is ever lost:
 
     - A tile with too many hits for its coarse planes to pay is done again with the fine ones, and the coarse planes

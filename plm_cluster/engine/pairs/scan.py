@@ -13,7 +13,7 @@ from ..slice import Slice
 from .best import BestPairs
 from .blocks import BlockMaker, MarkerBlock
 from .memory import hit_capacity
-from .queue import Queue
+from .queue import TileQueue
 from .space import Patch, Space
 from .statistic import Statistic
 
@@ -69,7 +69,7 @@ class Scanner:
         return [(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-class Scan:
+class PairScan:
     """Fills a list for each trait from some patches. All the ranks are given the same patches.
 
     A step pairs a band of visitors with a span of the slice. In a round, each rank takes the same number of steps, and
@@ -82,7 +82,7 @@ class Scan:
         self._scanner = scanner
         self._best = best
         on_gpu = bool(scanner.markers.backend.device)
-        self._queue = Queue(statistic, best, hit_capacity(statistic.recipe, scanner.block, on_gpu))
+        self._queue = TileQueue(statistic, best, hit_capacity(statistic.recipe, scanner.block, on_gpu))
         self._maker = BlockMaker(statistic, self._queue.tiles, scanner.space, scanner.places)
         self._kept_blocks: dict[Span, list[MarkerBlock]] = {}
 

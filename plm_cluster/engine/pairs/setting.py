@@ -10,7 +10,7 @@ from ... import stopping
 from ...backends.base import Backend, pitch
 from ...backends.tiles import Limits
 from ...stats.tables import count_cells
-from ..reader import Rows, read_rows, spans
+from ..reader import RowSource, read_rows, spans
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 16  # genotypes of one side that a thread fits at once, so that they stay in its cache
@@ -27,10 +27,10 @@ class _PairRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Setting:
+class PairSetting:
     """In its methods, `first` and `second` are the places in the file of each pair's two markers."""
 
-    source: Rows
+    source: RowSource
     backend: Backend
     analysed: np.ndarray  # a flag for each sample of the store
     values: np.ndarray  # the trait's values in the analysed samples

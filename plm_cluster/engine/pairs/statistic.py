@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.tiles import GROUP_STEP, OUTCOMES, SLOT_STEP, Recipe, Side, Slots, Tiles
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
-from .setting import Setting
+from .setting import PairSetting
 
 Columns = dict[str, np.ndarray]
 
 
-class Trait(Enum):
+class TraitKind(Enum):
     """The kind of trait that a test takes."""
 
     NUMBER = auto()
@@ -66,7 +66,7 @@ def outcomes_of(is_linked: np.ndarray | bool, is_aliased: np.ndarray) -> np.ndar
     return np.where(is_linked, OUTCOMES.index("high_ld"), unless_linked)
 
 
-def shuffled(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
+def shuffled(setting: PairSetting, null_fit: LinearFit, order: np.ndarray | None) -> np.ndarray:
     """The trait's values in some order of the samples, for a test that permutes the values and not residuals."""
     return setting.values if order is None else setting.values[order]
 
@@ -78,34 +78,34 @@ class Statistic(ABC):
     most_traits: int  # how many traits are worth scanning together
     label = "F"  # the statistic's name in tables
     has_p = True
-    takes = Trait.NUMBER
+    takes = TraitKind.NUMBER
     adjusts = Adjusts.TEST
     imputes = False  # whether a missing call is its marker's mean, which also lets the test take dosages
-    own_columns: Mapping[str, str] = MappingProxyType({})  # what it adds to a table of pairs, with the types
+    extra_columns: Mapping[str, str] = MappingProxyType({})  # what it adds to a table of pairs, with the types
 
-    def __init__(self, setting: Setting, model: Model, traits: np.ndarray) -> None:
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, traits: np.ndarray) -> None:
         self.setting = setting
-        self.model = model
+        self.null_fit = null_fit
         self.traits = traits
 
     @staticmethod
     @abstractmethod
-    def trait(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
+    def trait(setting: PairSetting, null_fit: LinearFit, order: np.ndarray | None) -> np.ndarray:
         """The row for the trait itself, or for the trait with its samples in another order."""
 
     @property
-    def doubt(self) -> str:
+    def why_approximate(self) -> str:
         """Why a scan does not rank pairs as `fit` does, if it does not."""
         return ""
 
     @property
     def n_candidates(self) -> int:
-        """How many pairs a scan with a `doubt` keeps at first, for each pair that is wanted."""
+        """How many pairs a scan with a `why_approximate` keeps at first, for each pair that is wanted."""
         return 20
 
     def columns(self) -> np.ndarray:
         """The weights, as rows over the analysed samples, whose sums with each marker go into its `Traces`."""
-        return np.empty((0, self.model.n))
+        return np.empty((0, self.null_fit.n))
 
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
         """What the screen needs to know of each marker: fields x markers."""
@@ -137,7 +137,7 @@ class Statistic(ABC):
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The columns that one pair adds to a model, from its two rows of codes. Only a test that adjusts has any."""
-        return np.empty((0, self.model.n))
+        return np.empty((0, self.null_fit.n))
 
     def slots(self, groups: np.ndarray, group_step: int = GROUP_STEP) -> Slots:
         """Sort the analysed samples by their `groups`, and begin each group at a multiple of `group_step`."""

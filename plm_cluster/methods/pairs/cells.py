@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.tiles import Screen
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
 from ...genotypes import Coding
 from ...stats.pair_fits import cell_sums, cells_of
@@ -35,7 +35,7 @@ def summarise_cells(statistic: Statistic, first: np.ndarray, second: np.ndarray)
     return CellSummary(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
-def _from_codes(setting: Setting, is_imputed: bool, a: np.ndarray, b: np.ndarray) -> CellSummary:
+def _from_codes(setting: PairSetting, is_imputed: bool, a: np.ndarray, b: np.ndarray) -> CellSummary:
     """`a` and `b` are the two markers' codes, as pairs x samples."""
     coding = setting.source.coding
     cells = cells_of(_calls(coding, a), _calls(coding, b))

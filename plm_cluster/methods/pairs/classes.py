@@ -5,10 +5,10 @@ A scan ranks pairs by the test of the model's residual with no covariate. That i
 
 import numpy as np
 
-from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Tiles
-from ...engine.pairs.setting import Setting
+from ...backends.tiles import LEVELS, Coarse, Plane, PlaneKind, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cells_of, fit_cells
 from ...stats.tables import cell_ld
 from .residuals import OnResiduals
@@ -25,14 +25,14 @@ class OnCells(OnResiduals):
     screen: Screen
     most_traits = 4
 
-    def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
-        super().__init__(setting, model, residuals)
-        self.most_df_resid = model.n - 2
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
+        super().__init__(setting, null_fit, residuals)
+        self.most_df_resid = null_fit.n - 2
         n_traits = len(residuals)
-        slots = self.slots(np.zeros(model.n, np.intp))
-        kinds = [Kind.CLASS_1, Kind.CLASS_2]
+        slots = self.slots(np.zeros(null_fit.n, np.intp))
+        kinds = [PlaneKind.CLASS_1, PlaneKind.CLASS_2]
         if setting.has_missing:
-            kinds.append(Kind.IS_MISSING)
+            kinds.append(PlaneKind.IS_MISSING)
 
         # Each class of a visitor, weighted by each trait, is multiplied by each class of an owned marker.
         visitor_planes = tuple(Plane(kind, trait) for trait in range(n_traits) for kind in kinds)
@@ -104,8 +104,8 @@ class Full(OnCells):
     screen = Screen.FULL
 
     @property
-    def doubt(self) -> str:
-        return "With covariates this test's screen is approximate." if self.model.rank > 1 else ""
+    def why_approximate(self) -> str:
+        return "With covariates this test's screen is approximate." if self.null_fit.rank > 1 else ""
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         counts, sums, squares = cell_sums_of(hits)
@@ -122,7 +122,7 @@ class Full(OnCells):
         return Judged(outcomes_of(self.are_linked(counts), is_aliased), f, df, df_resid)
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        return fit_cells(self.model, residual, cells_of(a, b), beyond_classes=self.screen == Screen.INTERACTION)
+        return fit_cells(self.null_fit, residual, cells_of(a, b), beyond_classes=self.screen == Screen.INTERACTION)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)

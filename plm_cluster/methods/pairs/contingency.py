@@ -8,10 +8,10 @@ from abc import abstractmethod
 import numpy as np
 
 from ...backends.tiles import SLOT_STEP, Coarse, Recipe, Screen
-from ...engine.pairs.setting import Setting
-from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, Statistic, Trait, outcomes_of, shuffled
+from ...engine.pairs.setting import PairSetting
+from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, Statistic, TraitKind, outcomes_of, shuffled
 from ...stats import logistic
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
 from ...stats.tables import correlations, high_risk, interaction_df, log_odds_ratios, rightly_called, totals
 from .classes import cell_terms
@@ -29,13 +29,13 @@ class OnTables(Statistic):
     """
 
     screen: Screen
-    takes = Trait.STATUS
+    takes = TraitKind.STATUS
     adjusts = Adjusts.NOTHING
     most_traits = 1
     trait = staticmethod(shuffled)
 
-    def __init__(self, setting: Setting, model: Model, statuses: np.ndarray) -> None:
-        super().__init__(setting, model, statuses)
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, statuses: np.ndarray) -> None:
+        super().__init__(setting, null_fit, statuses)
         n_folds = max(len(statuses) - 1, 1)
         folds = np.maximum(np.isnan(statuses).argmax(axis=0) - 1, 0)
         is_control = statuses[0] == 0
@@ -84,8 +84,8 @@ class Boost(ChiSquare, OnTables):
     adjusts = Adjusts.TEST
 
     @property
-    def doubt(self) -> str:
-        return "The screen did not see the covariates." if self.model.rank > 1 else ""
+    def why_approximate(self) -> str:
+        return "The screen did not see the covariates." if self.null_fit.rank > 1 else ""
 
     @property
     def n_candidates(self) -> int:
@@ -100,7 +100,7 @@ class Boost(ChiSquare, OnTables):
         return PairFits.joined(fits)
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        ratio, df = LogisticFits(self.setting, self.model, self.traits[0]).each(logistic.cells_ratio, first, second)
+        ratio, df = LogisticFits(self.setting, self.null_fit, self.traits[0]).each(logistic.cells_ratio, first, second)
         return self.fits(ratio, df)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -135,7 +135,7 @@ class Correlation(Normal, OnTables):
 
     screen = Screen.CORRELATION
     adjusts = Adjusts.REGRESSION
-    own_columns = dict.fromkeys(("r_cases", "r_controls"), "float64") | REGRESSION_COLUMNS
+    extra_columns = dict.fromkeys(("r_cases", "r_controls"), "float64") | REGRESSION_COLUMNS
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
         r_cases, r_controls = correlations(tables).T
@@ -145,7 +145,7 @@ class Correlation(Normal, OnTables):
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         r_cases, r_controls = correlations(self.tables(first, second)).T
         columns = {"r_cases": r_cases, "r_controls": r_controls}
-        return columns | regression_columns(self.setting, self.model, first, second)
+        return columns | regression_columns(self.setting, self.null_fit, first, second)
 
 
 class Mdr(Accuracy, OnTables):
@@ -156,7 +156,7 @@ class Mdr(Accuracy, OnTables):
     """
 
     screen = Screen.MDR
-    own_columns = {  # noqa: RUF012
+    extra_columns = {  # noqa: RUF012
         "sensitivity": "float64",
         "specificity": "float64",
         "train_accuracy": "float64",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...backends.tiles import Screen
-from ...engine.pairs.statistic import Columns, Judged, Refits, Trait, outcomes_of
+from ...engine.pairs.statistic import Columns, Judged, Refits, TraitKind, outcomes_of
 from ...stats.pair_fits import CLASS_FLOOR, PairFits, cell_sums, cells_of
 from ...stats.tables import hsic
 from .classes import OnCells, cell_sums_of
@@ -22,8 +22,8 @@ class Hsic(Normal, OnCells):
     """
 
     screen = Screen.HSIC
-    takes = Trait.EITHER
-    own_columns = REGRESSION_COLUMNS
+    takes = TraitKind.EITHER
+    extra_columns = REGRESSION_COLUMNS
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         counts, sums, squares = cell_sums_of(hits)
@@ -40,4 +40,4 @@ class Hsic(Normal, OnCells):
         return product_terms(self.setting.source.coding, a, b)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
-        return regression_columns(self.setting, self.model, first, second)
+        return regression_columns(self.setting, self.null_fit, first, second)

@@ -68,7 +68,7 @@ class Quota(NamedTuple):
     n_candidates: int  # to keep, if the screen is approximate
 
     def empty_list(self, statistic: Statistic) -> BestPairs:
-        if statistic.doubt:
+        if statistic.why_approximate:
             return BestPairs(self.n_candidates)
         return BestPairs(self.top, self.least_score)
 
@@ -160,7 +160,7 @@ def _refitted(statistic: Statistic, trait: int, candidates: Pairs, quota: Quota,
     best = tested.pairs.ranking()[: quota.top]
     best = best[tested.pairs.score[best] >= quota.least_score * (1 - TIE)]
 
-    has_left_pairs_out = statistic.doubt and n_tested > quota.n_candidates
+    has_left_pairs_out = statistic.why_approximate and n_tested > quota.n_candidates
     return Leaders(
         found=tested.take(best),
         n_candidates=quota.n_candidates if has_left_pairs_out else None,

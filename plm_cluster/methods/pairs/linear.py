@@ -4,18 +4,18 @@ import itertools
 
 import numpy as np
 
-from ...backends.tiles import LEVELS, Coarse, Kind, Plane, Product, Recipe, Screen, Side, Slots, Tiles
-from ...engine.pairs.setting import Setting
+from ...backends.tiles import LEVELS, Coarse, Plane, PlaneKind, Product, Recipe, Screen, Side, Slots, Tiles
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...genotypes import Coding
-from ...stats.model import ALIASED, Model
+from ...stats.least_squares import ALIASED, LinearFit
 from ...stats.pair_fits import PairFits, fit_products
 from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
-_VALUE = Plane(Kind.VALUE)
-_SQUARE = Plane(Kind.SQUARE)
+_VALUE = Plane(PlaneKind.VALUE)
+_SQUARE = Plane(PlaneKind.SQUARE)
 
 
 class Linear(OnResiduals):
@@ -32,18 +32,18 @@ class Linear(OnResiduals):
     imputes = True
     dfs = range(1, 2)
 
-    def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
-        super().__init__(setting, model, residuals)
-        self.most_df_resid = model.df_resid - 1
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
+        super().__init__(setting, null_fit, residuals)
+        self.most_df_resid = null_fit.df_resid - 1
         coding = setting.source.coding
         is_calls = coding.bits == 2
-        slots = self.slots(model.groups)
-        weights = self.in_slots(np.vstack([self.unit_traits, model.vectors]), slots)
+        slots = self.slots(null_fit.groups)
+        weights = self.in_slots(np.vstack([self.unit_traits, null_fit.vectors]), slots)
         n_traits = len(residuals)
         n_weights = len(weights)
 
         # Visitor plane k is a times weight k. After those come a itself and a², where they are needed.
-        visitor_planes = [Plane(Kind.VALUE, weight) for weight in range(n_weights)]
+        visitor_planes = [Plane(PlaneKind.VALUE, weight) for weight in range(n_weights)]
         owned_planes = [_VALUE]
         all_slots = range(slots.edges[-1])
         with_weights = [Product(range(n_weights), 0, all_slots)]
@@ -82,23 +82,23 @@ class Linear(OnResiduals):
 
     def columns(self) -> np.ndarray:
         """The traits, and then the model's basis: its vectors, and one centred vector for each group."""
-        groups = np.empty((len(self.model.group_sizes), self.model.n))
-        self.model.contrasts(0, groups)
-        return np.vstack([self.unit_traits, self.model.vectors, groups])
+        groups = np.empty((len(self.null_fit.group_sizes), self.null_fit.n))
+        self.null_fit.contrasts(0, groups)
+        return np.vstack([self.unit_traits, self.null_fit.vectors, groups])
 
     def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
         """The screen takes each marker less its `shift`, and scaled to a length of 1. The fields are in those units."""
-        model = self.model
+        null_fit = self.null_fit
         n_traits = len(self.traits)
         mean, shift, unit, commonest = traces.levels.T
         offset = mean - shift
-        length = np.sqrt(traces.css + model.n * offset**2)
+        length = np.sqrt(traces.css + null_fit.n * offset**2)
         unexplained = self._unexplained(traces.css, traces.sums)
         is_term = unexplained > 0
 
         sums = traces.sums.T / length
         sums[:n_traits] *= is_term
-        sums[n_traits + model.n_vectors :] += np.sqrt(model.group_sizes)[:, None] * offset / length
+        sums[n_traits + null_fit.n_vectors :] += np.sqrt(null_fit.group_sizes)[:, None] * offset / length
         class_values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
         coarse_unit = np.maximum(self.recipe.top - shift, shift) / LEVELS
         fields = [
@@ -106,7 +106,7 @@ class Linear(OnResiduals):
             coarse_unit / length,  # and what 1 in a coarse plane does
             is_term,
             np.where(is_term, unexplained / length**2, 1),
-            offset * model.n**0.5 / length,  # the coordinate along the intercept
+            offset * null_fit.n**0.5 / length,  # the coordinate along the intercept
             length / np.sqrt(traces.css),
             class_values / length,  # of class 1, class 2 and a missing call
             sums,  # with each of the `columns`
@@ -118,15 +118,15 @@ class Linear(OnResiduals):
 
         A name of two letters, such as `za`, holds the dot product of those two vectors for each hit. r has length 1.
         """
-        model = self.model
+        null_fit = self.null_fit
         ab, za, zb, z_squares, zr = hits.sums.T[:5]
         ar, br = hits.marker_sums[np.arange(len(hits.trait)), :, hits.trait].T
         css_a, css_b = hits.css.T
-        css_z = z_squares - ab * ab / model.n
+        css_z = z_squares - ab * ab / null_fit.n
         is_linked = ab * ab > self.setting.limits.exact_max_ld * css_a * css_b
 
         # Take out the model's basis, in which these are the coordinates: hits x rank.
-        z_in_basis = hits.sums[:, 5:] * np.append(np.ones(model.n_vectors), model.group_sizes**-0.5)
+        z_in_basis = hits.sums[:, 5:] * np.append(np.ones(null_fit.n_vectors), null_fit.group_sizes**-0.5)
         a_in_basis, b_in_basis = hits.marker_sums[..., len(self.traits) :].swapaxes(0, 1)
         aa, bb = self._unexplained(hits.css, hits.marker_sums).T
         ab = ab - np.vecdot(a_in_basis, b_in_basis)
@@ -145,7 +145,7 @@ class Linear(OnResiduals):
 
         gain = zr * zr * _inverse(zz)
         rss = 1 - ar * ar * inverse_aa - br * br * inverse_bb - gain
-        df_resid = model.df_resid - 1 - (inverse_aa > 0) - (inverse_bb > 0)
+        df_resid = null_fit.df_resid - 1 - (inverse_aa > 0) - (inverse_bb > 0)
         f = gain * _inverse(rss) * df_resid
 
         # F must be precise, unless it is roughly right and far under the least that is wanted.
@@ -166,7 +166,7 @@ class Linear(OnResiduals):
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
         coding = self.setting.source.coding
-        return fit_products(self.model, residual, coding.impute(a), coding.impute(b))
+        return fit_products(self.null_fit, residual, coding.impute(a), coding.impute(b))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)
@@ -208,7 +208,7 @@ def _coarse(
     n_vectors = n_weights - n_traits
     if is_calls and not n_vectors:
         return Coarse()
-    vector_planes = tuple(Plane(Kind.VALUE, weight) for weight in range(n_traits, n_weights))
+    vector_planes = tuple(Plane(PlaneKind.VALUE, weight) for weight in range(n_traits, n_weights))
     with_traits = Product(range(n_traits), 0, all_slots)
     with_vectors = Product(range(n_vectors), 0, coarse_slots, is_coarse=True)
     products = [with_traits, with_vectors, *in_groups]

@@ -14,12 +14,12 @@ from ...backends.base import Filters
 from ...comm import Comm
 from ...engine.gains import Gains
 from ...engine.pairs.best import Pairs
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
 from ...engine.reader import read_rows, spans
 from ...engine.slice import Slice
 from ...models.slope_search import best_marker
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 
 GROUPED_ROWS = 2000
 RETESTED_LOCI = 10
@@ -45,7 +45,7 @@ class Retest(NamedTuple):
 
 
 def group_into_loci(
-    pairs: Pairs, chromosomes: dict[int, str], places: np.ndarray, window: int, setting: Setting
+    pairs: Pairs, chromosomes: dict[int, str], places: np.ndarray, window: int, setting: PairSetting
 ) -> list[LocusPair]:
     """The best row that is left leads, and takes every row whose two markers are near the leader's two.
 
@@ -77,7 +77,7 @@ def group_into_loci(
     return loci
 
 
-def _linked(markers: np.ndarray, chromosomes: np.ndarray, setting: Setting) -> np.ndarray:
+def _linked(markers: np.ndarray, chromosomes: np.ndarray, setting: PairSetting) -> np.ndarray:
     """Markers x markers: whether two are on one chromosome and in LD. Markers with no chromosome count as on one."""
     source = setting.source
     is_linked = np.zeros((len(markers), len(markers)), bool)
@@ -97,7 +97,7 @@ def _linked(markers: np.ndarray, chromosomes: np.ndarray, setting: Setting) -> n
     return is_linked
 
 
-def _correlations(rows: np.ndarray, setting: Setting) -> np.ndarray:
+def _correlations(rows: np.ndarray, setting: PairSetting) -> np.ndarray:
     """Markers x markers, from packed rows, with a missing call at its marker's mean."""
     sums = np.zeros(len(rows))
     n_known = np.zeros(len(rows))
@@ -115,7 +115,7 @@ def _correlations(rows: np.ndarray, setting: Setting) -> np.ndarray:
     return products / lengths / lengths[:, None]
 
 
-def _unpacked(rows: np.ndarray, setting: Setting) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _unpacked(rows: np.ndarray, setting: PairSetting) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The codes of a few samples at a time, and whether each is a call of an analysed sample."""
     coding = setting.source.coding
     n_samples = setting.source.n_samples
@@ -132,8 +132,8 @@ def retest(statistic: Statistic, pair: np.ndarray, places: np.ndarray, window: i
     For each of the two in turn, the marker near it that adds most to a fit of both of them joins the covariates.
     """
     setting = statistic.setting
-    with_pair = statistic.model.copy()  # for choosing the nearby markers
-    with_nearby = statistic.model.copy()  # for testing the pair again
+    with_pair = statistic.null_fit.copy()  # for choosing the nearby markers
+    with_nearby = statistic.null_fit.copy()  # for testing the pair again
     _add_markers(with_pair, pair, setting)
     given = []
     for index in pair:
@@ -153,13 +153,13 @@ def retest(statistic: Statistic, pair: np.ndarray, places: np.ndarray, window: i
     return Retest(given, fits.stat[0], fits.score[0])
 
 
-def _add_markers(fit: Model, indices: np.ndarray, setting: Setting) -> None:
+def _add_markers(fit: LinearFit, indices: np.ndarray, setting: PairSetting) -> None:
     codes = setting.codes(read_rows(setting.source, indices))
     for column in setting.source.coding.impute(codes):
         fit.add(fit.project(column[None]))
 
 
-def _best_among(indices: np.ndarray, fit: Model, setting: Setting) -> int | None:
+def _best_among(indices: np.ndarray, fit: LinearFit, setting: PairSetting) -> int | None:
     """The marker that adds most to a fit, if there is room for one. No filter applies."""
     if fit.df_resid <= 2 or fit.is_perfect:
         return None
@@ -169,7 +169,7 @@ def _best_among(indices: np.ndarray, fit: Model, setting: Setting) -> int | None
     return best.winner.index if best else None
 
 
-def _nearby(index: int, places: np.ndarray, window: int, setting: Setting) -> np.ndarray:
+def _nearby(index: int, places: np.ndarray, window: int, setting: PairSetting) -> np.ndarray:
     """The store's markers near one, whether they were tested or not, or as many of the nearest as are quick to read."""
     place = places[index]
     if place < 0:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...engine.pairs.setting import Setting
-from ...engine.pairs.statistic import Columns, Trait, shuffled
+from ...engine.pairs.setting import PairSetting
+from ...engine.pairs.statistic import Columns, TraitKind, shuffled
 from ...stats.distributions import chi2_neg_log10_ps
+from ...stats.least_squares import LinearFit
 from ...stats.logistic import fit_product
-from ...stats.model import Model
 from ...stats.pair_fits import PairFits
 from .linear import Linear
 from .regression import LogisticFits
@@ -24,24 +24,24 @@ class Logistic(Linear):
     """
 
     label = "Wald"
-    takes = Trait.STATUS
+    takes = TraitKind.STATUS
     imputes = False
-    own_columns = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
+    extra_columns = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
     trait = staticmethod(shuffled)
 
-    def __init__(self, setting: Setting, model: Model, statuses: np.ndarray) -> None:
-        self._fits = [LogisticFits(setting, model, status) for status in statuses]
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, statuses: np.ndarray) -> None:
+        self._fits = [LogisticFits(setting, null_fit, status) for status in statuses]
         residuals = np.array([fits.covariates.residual for fits in self._fits])
-        super().__init__(setting, model, model.project(residuals).rest)
+        super().__init__(setting, null_fit, null_fit.project(residuals).rest)
 
     @property
-    def doubt(self) -> str:
+    def why_approximate(self) -> str:
         return "The screen is a score test, which only approximates the Wald test."
 
     @property
     def n_candidates(self) -> int:
         """There are fewer with covariates, since a fit then takes a millisecond or more."""
-        return 5 if self.model.rank > 1 else super().n_candidates
+        return 5 if self.null_fit.rank > 1 else super().n_candidates
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         beta, se, _ = self._fits[trait].each(fit_product, first, second)

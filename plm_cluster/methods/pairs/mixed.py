@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...backends.tiles import Side, Tiles
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits, fit_products
 from .linear import Linear
 from .residuals import OnResiduals
@@ -23,23 +23,23 @@ class Mixed(OnResiduals):
     imputes = True
     least_batch = 64  # or the covariance would be read again for each few pairs
 
-    def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
-        super().__init__(setting, model, residuals)
-        assert model.mixing
-        unwhitened = Model(setting.values, model.groups)
-        unwhitened.extend(model.mixing.power(model.vectors, 0.5))
-        self._screen = Linear(setting, unwhitened, model.as_weights(residuals))
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
+        super().__init__(setting, null_fit, residuals)
+        assert null_fit.covariance
+        unwhitened = LinearFit(setting.values, null_fit.groups)
+        unwhitened.extend(null_fit.covariance.power(null_fit.vectors, 0.5))
+        self._screen = Linear(setting, unwhitened, null_fit.as_weights(residuals))
         self.recipe = self._screen.recipe
 
     @staticmethod
-    def trait(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
+    def trait(setting: PairSetting, null_fit: LinearFit, order: np.ndarray | None) -> np.ndarray:
         """A permutation shuffles the whitened residual, whose samples are exchangeable."""
         if order is None:
-            return model.residual
-        return model.shuffled(model.residual, order[None])[0]
+            return null_fit.residual
+        return null_fit.shuffled(null_fit.residual, order[None])[0]
 
     @property
-    def doubt(self) -> str:
+    def why_approximate(self) -> str:
         return "The screen adjusts only the trait for kinship."
 
     @property
@@ -66,4 +66,4 @@ class Mixed(OnResiduals):
 
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
         coding = self.setting.source.coding
-        return fit_products(self.model, residual, coding.impute(a), coding.impute(b))
+        return fit_products(self.null_fit, residual, coding.impute(a), coding.impute(b))

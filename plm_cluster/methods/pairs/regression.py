@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Columns
 from ...stats import logistic
 from ...stats.distributions import chi2_neg_log10_ps
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits, cells_of, fit_products
 from ...stats.tables import lacks_rank
 
@@ -23,22 +23,22 @@ BatchFit = Callable[[logistic.PairData], tuple[np.ndarray, ...]]  # gives some a
 class LogisticFits:
     """Logistic fits of one status, which is 1 for a case and 0 for a control, on the model's columns and a pair."""
 
-    def __init__(self, setting: Setting, model: Model, status: np.ndarray) -> None:
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, status: np.ndarray) -> None:
         self._setting = setting
-        self._model = model
+        self._null_fit = null_fit
         self._status = status
 
     @cached_property
     def covariates(self) -> logistic.Covariates:
-        return logistic.Covariates(self._model, self._status)
+        return logistic.Covariates(self._null_fit, self._status)
 
     def each(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """The arrays of `fit`, for all the pairs. With no covariate, the pairs' tables are enough to fit."""
-        if self._model.rank == 1 or not len(first):
+        if self._null_fit.rank == 1 or not len(first):
             tables = self._setting.by_status(first, second, self._status)
             return list(fit(logistic.CellCounts.of(tables)))
         covariates = self.covariates
-        batch_size = max(1, min(_MOST_IN_BATCH, _MOST_BATCH_VALUES // self._model.n))
+        batch_size = max(1, min(_MOST_IN_BATCH, _MOST_BATCH_VALUES // self._null_fit.n))
 
         def fit_batch(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
             return fit(covariates.rows(cells_of(a, b)))
@@ -57,25 +57,27 @@ class LogisticFits:
         return self.each(fit, first, second)
 
 
-def regression_columns(setting: Setting, model: Model, first: np.ndarray, second: np.ndarray) -> Columns:
+def regression_columns(setting: PairSetting, null_fit: LinearFit, first: np.ndarray, second: np.ndarray) -> Columns:
     """The product's test in a regression: by its likelihood ratio in a logistic one for a status, or else by F."""
     if setting.is_status:
-        beta, se, ratio = LogisticFits(setting, model, setting.values).products(first, second)
+        beta, se, ratio = LogisticFits(setting, null_fit, setting.values).products(first, second)
         scores = chi2_neg_log10_ps(ratio, 1)
     else:
-        beta, se, scores = _linear_products(setting, model, first, second)
+        beta, se, scores = _linear_products(setting, null_fit, first, second)
     return {"beta": beta, "se": se, "p_regression": 10.0**-scores, "neg_log10_p_regression": scores}
 
 
-def _linear_products(setting: Setting, model: Model, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+def _linear_products(
+    setting: PairSetting, null_fit: LinearFit, first: np.ndarray, second: np.ndarray
+) -> list[np.ndarray]:
     """The product's beta, se and -log10 p. They are NaN for a pair whose filled cells cannot show an interaction."""
     coding = setting.source.coding
 
     def fit_batch(a: np.ndarray, b: np.ndarray) -> PairFits:
-        return fit_products(model, model.residual, coding.impute(a), coding.impute(b))
+        return fit_products(null_fit, null_fit.residual, coding.impute(a), coding.impute(b))
 
     fits = PairFits.joined(setting.over_pairs(fit_batch, first, second))
-    everyone = np.ones((1, model.n))
+    everyone = np.ones((1, null_fit.n))
     counts = setting.tables(first, second, everyone)[:, 0]
     is_tested = (fits.df > 0) & ~lacks_rank(counts)
     return [np.where(is_tested, values, np.nan) for values in (fits.beta, fits.se, fits.score)]

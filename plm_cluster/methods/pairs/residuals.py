@@ -6,10 +6,10 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ...backends.tiles import COARSE_SLOTS, MAX_DF, Slots
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
 from ...stats.distributions import f_neg_log10_ps
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
 
 _F_GRID = np.geomspace(2.0, 1e7, 1500)  # above 2, a larger df_resid always gives a smaller p, for any df
@@ -23,17 +23,17 @@ class OnResiduals(Statistic):
     least_batch = 1  # pairs that are fitted at once
     dfs = range(1, 1 + MAX_DF)  # that a pair can have
 
-    def __init__(self, setting: Setting, model: Model, residuals: np.ndarray) -> None:
-        super().__init__(setting, model, residuals)
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
+        super().__init__(setting, null_fit, residuals)
         lengths = np.linalg.norm(residuals, axis=1, keepdims=True)
         self.unit_traits = residuals / np.maximum(lengths, 1e-300)
 
     @staticmethod
-    def trait(setting: Setting, model: Model, order: np.ndarray | None) -> np.ndarray:
+    def trait(setting: PairSetting, null_fit: LinearFit, order: np.ndarray | None) -> np.ndarray:
         """A permutation shuffles the model's residual, and takes the model's terms out of it again."""
         if order is None:
-            return model.residual
-        return model.project(model.residual[order][None]).rest[0]
+            return null_fit.residual
+        return null_fit.project(null_fit.residual[order][None]).rest[0]
 
     @abstractmethod
     def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:

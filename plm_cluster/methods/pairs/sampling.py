@@ -8,7 +8,7 @@ import numpy as np
 from ...backends.tiles import PADDING
 from ...comm import Comm
 from ...engine.pairs.best import BestPairs, Pairs
-from ...engine.pairs.scan import Scan, Scanner
+from ...engine.pairs.scan import PairScan, Scanner
 from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
 from ...engine.slice import Slice
@@ -27,10 +27,10 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
     """The median p of a sample of pairs, as a chi-square with 1 df, over the median that is expected of that."""
     if not statistic.has_p:
         return Inflation(math.nan, 0)
-    sample = scanner.space.sample(_SAMPLED_FITS if statistic.doubt else _SAMPLED_PAIRS, random)
+    sample = scanner.space.sample(_SAMPLED_FITS if statistic.why_approximate else _SAMPLED_PAIRS, random)
     pairs = every_pair(scanner, statistic, sample)
     scores = pairs.score
-    if statistic.doubt:
+    if statistic.why_approximate:
         fits = statistic.fit(pairs.first, pairs.second)
         scores = fits.score[fits.df > 0]
     if not len(scores):
@@ -45,7 +45,7 @@ def every_pair(scanner: Scanner, statistic: Statistic, small_space: Space) -> Pa
     lists = [BestPairs(small_space.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
     block = min(scanner.markers.plan.work.block, 2 * PADDING)
     small_scanner = Scanner(markers, small_space, scanner.places, Comm(), block)
-    scan = Scan(small_scanner, statistic, lists, [small_space.patch()])
+    scan = PairScan(small_scanner, statistic, lists, [small_space.patch()])
     for _ in scan.rounds():
         pass
     scan.settle()

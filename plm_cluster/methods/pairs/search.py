@@ -16,11 +16,11 @@ from ...comm import Comm
 from ...engine.gains import TIE
 from ...engine.pairs.best import BestPairs
 from ...engine.pairs.scan import Scanner
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.space import Space
 from ...engine.pairs.statistic import Statistic
 from ...engine.reader import read_rows
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ..permutations import SAMPLING, orders_of, threshold
 from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
@@ -100,7 +100,9 @@ class PairFindings:
 class PairSearch:
     """Its methods are collective. `strata` numbers the sets of samples within which the trait is permuted."""
 
-    def __init__(self, settings: SearchSettings, setting: Setting, fit: Model, strata: np.ndarray, comm: Comm) -> None:
+    def __init__(
+        self, settings: SearchSettings, setting: PairSetting, fit: LinearFit, strata: np.ndarray, comm: Comm
+    ) -> None:
         self.settings = settings
         self.batches = settings.batches(fit.n)
         self._setting = setting
@@ -205,7 +207,7 @@ class PairSearch:
             best = self._best_of_step(statistic, stages.of_step(len(steps) + 1))
         return steps, f"no pair is left with p at most {self.settings.max_p:g}"
 
-    def _with_pair(self, fit: Model, pair: FittedPairs, statistic: Statistic) -> Model:
+    def _with_pair(self, fit: LinearFit, pair: FittedPairs, statistic: Statistic) -> LinearFit:
         markers = np.array([pair.pairs.first[0], pair.pairs.second[0]])
         a, b = self._setting.codes(read_rows(self._setting.source, markers))
         fit = fit.copy()
@@ -213,7 +215,7 @@ class PairSearch:
             fit.add(fit.project(column[None]))
         return fit
 
-    def _why_complete(self, fit: Model, n_steps: int) -> str:
+    def _why_complete(self, fit: LinearFit, n_steps: int) -> str:
         """Why no pair at all may enter a fit that has so many, or nothing."""
         if n_steps == self.settings.n_steps:
             return f"--pair-steps {n_steps} was reached"

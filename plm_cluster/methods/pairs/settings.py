@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engine.pairs.setting import Setting
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
 from ...engine.reader import spans
-from ...stats.model import Model
+from ...stats.least_squares import LinearFit
 from ..permutations import FOLDING
 from .contingency import training_sets
 
@@ -56,7 +56,7 @@ class SearchSettings:
         size = self.replicates_per_scan(n_samples)
         return [range(start, stop) for start, stop in spans(0, 1 + self.n_permutations, size)]
 
-    def statistic(self, setting: Setting, fit: Model, orders: Sequence[np.ndarray | None]) -> Statistic:
+    def statistic(self, setting: PairSetting, fit: LinearFit, orders: Sequence[np.ndarray | None]) -> Statistic:
         """The test of some replicates, each given as an order of the samples.
 
         The order of the trait itself is None. Its training sets, if it has any, come after the replicates.

@@ -87,7 +87,7 @@ class PairTables:
         columns = self._labels_of_both(first, second)
         counts, sums, ld = summarise_cells(self._statistic, first, second)
 
-        columns["n"] = np.full(len(scores), statistic.model.n) if statistic.imputes else counts.sum(axis=1)
+        columns["n"] = np.full(len(scores), statistic.null_fit.n) if statistic.imputes else counts.sum(axis=1)
         columns["stat"] = fits.stat
         columns["df"] = np.where(statistic.has_p, fits.df, np.nan)
         columns["df_resid"] = np.where(fits.df_resid, fits.df_resid, np.nan)
@@ -148,7 +148,7 @@ class PairTables:
         of_steps = [self._pair_columns(step.pair, step.statistic) for step in steps]
         columns = {name: np.concatenate([of_step[name] for of_step in of_steps]) for name in of_steps[0]}
         rss = np.array([step.rss for step in steps])
-        return columns | {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._statistic.model.tss}
+        return columns | {"step": 1 + np.arange(len(steps)), "rss": rss, "r2": 1 - rss / self._statistic.null_fit.tss}
 
     def _permutation_columns(self) -> TableColumns:
         scores = self._findings.null_scores

@@ -67,7 +67,7 @@ def columns_of(test: type[Statistic]) -> dict[str, dict[str, str]]:
         "ld_r2": REAL,
         "distance": WHOLE_OR_MISSING,
         "min_cell": WHOLE,
-        **test.own_columns,
+        **test.extra_columns,
     }
     of_permutation = {"trait": TEXT, "permutation": WHOLE, **P_COLUMNS}
     if not test.has_p:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...engine.pairs.statistic import Adjusts, Trait
+from ...engine.pairs.statistic import Adjusts, TraitKind
 from ...errors import count
 from ...log import Log
 from ...methods.pairs.search import LEVEL
@@ -98,7 +98,7 @@ class PairReport:
         if "p_regression" in columns:
             kind = "logistic" if self._design.classes else "linear"
             text = f"This test's p is miscalibrated under LD. Trust p_regression, the product's in a {kind} regression."
-            if self._statistic.adjusts == Adjusts.REGRESSION and self._statistic.model.rank > 1:
+            if self._statistic.adjusts == Adjusts.REGRESSION and self._statistic.null_fit.rank > 1:
                 text += " Only it saw the covariates."
             log.say(text)
         if "p_given" in columns:
@@ -159,7 +159,7 @@ class PairReport:
 
     def _say_how_approximate(self) -> None:
         best = self._findings.best
-        why_approximate = self._statistic.doubt
+        why_approximate = self._statistic.why_approximate
         if best.n_candidates:
             self._log.say(
                 f"{why_approximate} Its best {count(best.n_candidates, 'pair')} were "
@@ -198,7 +198,7 @@ class PairReport:
                 f"{trait}: some of the best pairs were far down the approximate screen, which may have missed others. "
                 f"{self._remedy_for_shallow_screen()}"
             )
-        if self._statistic.takes == Trait.NUMBER and len(np.unique(self._design.values)) == 2:
+        if self._statistic.takes == TraitKind.NUMBER and len(np.unique(self._design.values)) == 2:
             log.warn(
                 f"{trait} has only two values, so p from an F test is too small where a cell has few of either. "
                 "--test logistic and boost are for cases and controls."

@@ -14,7 +14,7 @@ PERFECT = 1e-14  # a residual sum of squares under this share of the total is ro
 
 
 @dataclass(frozen=True)
-class Projection:
+class ColumnSplit:
     """Columns split into the part that a model explains and the rest: x = mean + coordinates @ basis + rest."""
 
     mean: np.ndarray  # (columns,)
@@ -23,14 +23,14 @@ class Projection:
     rest_ss: np.ndarray  # (columns,): the sum of squares of each rest
     aliased: np.ndarray  # (columns,): whether the rest is too small to be fitted
 
-    def __getitem__(self, row: int) -> "Projection":
+    def __getitem__(self, row: int) -> "ColumnSplit":
         """The projection of one of the columns. Its arrays keep a first axis, of length one."""
         if len(self.rest) == 1:
             return self
-        return Projection(*(array[[row]] for array in vars(self).values()))
+        return ColumnSplit(*(array[[row]] for array in vars(self).values()))
 
 
-class Mixing(NamedTuple):
+class Covariance(NamedTuple):
     """The samples' covariance in a mixed model, up to a factor: V = I + U' diag(excess) U."""
 
     vectors: np.ndarray  # U, (k, n): orthonormal rows, each of which sums to zero
@@ -45,21 +45,21 @@ class Mixing(NamedTuple):
         return rows + (rows @ self.vectors.T * stretch) @ self.vectors
 
 
-class Model:
+class LinearFit:
     """An orthonormal basis of the design, and the trait's residual: y = trait_mean + effects @ basis + residual.
 
     The basis begins with one vector per group of samples. The groups are the levels of the first factor, or all the
     samples together if there is only an intercept. These vectors are never formed, because subtracting group means does
     their work in one sweep, however many groups there are.
 
-    With `mixing` the fit is generalised least squares: there is one group, and every column is whitened as it is
+    With `covariance` the fit is generalised least squares: there is one group, and every column is whitened as it is
     projected.
     """
 
-    def __init__(self, trait: np.ndarray, groups: np.ndarray, mixing: Mixing | None = None) -> None:
+    def __init__(self, trait: np.ndarray, groups: np.ndarray, covariance: Covariance | None = None) -> None:
         """`trait` and `groups` have the shape (n,). The groups are numbered from 0."""
         self.n = len(trait)
-        self.mixing = mixing
+        self.covariance = covariance
         self.groups = groups
         self.group_sizes = np.bincount(groups)
         self._group_roots = np.sqrt(self.group_sizes)
@@ -68,7 +68,7 @@ class Model:
         self._by_group = slice(None) if is_sorted else np.argsort(groups, kind="stable")
         self._vectors = np.empty((128, self.n))  # the first `n_vectors` rows are in use, and the rest are room to grow
         self.n_vectors = 0
-        self.columns: list[Projection] = []  # every column that was added, aliased or not, without its `rest`
+        self.columns: list[ColumnSplit] = []  # every column that was added, aliased or not, without its `rest`
 
         projection = self.project(trait[None])
         self.trait_mean = float(projection.mean[0])
@@ -99,7 +99,7 @@ class Model:
     def is_perfect(self) -> bool:
         return self.rss <= self.rss_floor
 
-    def copy(self) -> "Model":
+    def copy(self) -> "LinearFit":
         """A model that can grow without changing this one."""
         twin = copy.copy(self)
         twin._vectors = np.empty_like(self._vectors)
@@ -131,7 +131,7 @@ class Model:
 
         The sum of w with a raw column then equals the sum of r with the whitened column, which is what the model fits.
         """
-        return self.mixing.power(rows, -0.5) if self.mixing else rows
+        return self.covariance.power(rows, -0.5) if self.covariance else rows
 
     def shuffled(self, residual: np.ndarray, orders: np.ndarray) -> np.ndarray:
         """Permute `residual`, of shape (n,), by each row of `orders`, and subtract what the model explains of it.
@@ -142,7 +142,7 @@ class Model:
         self._take_out(rows)
         return rows
 
-    def project(self, columns: np.ndarray) -> Projection:
+    def project(self, columns: np.ndarray) -> ColumnSplit:
         """Orthogonalise `columns`, of shape (columns, n), against the model: rest = x - (x Q') Q.
 
         Here x is a centred and whitened column, and the rows of Q are the basis.
@@ -160,7 +160,7 @@ class Model:
         if (rest_ss < centred_ss / 100 + _squares(vector_coordinates)).any():
             coordinates += self._take_out(rest)
             rest_ss = _squares(rest)
-        return Projection(mean, coordinates, rest, rest_ss, aliased=rest_ss <= ALIASED * centred_ss)
+        return ColumnSplit(mean, coordinates, rest, rest_ss, aliased=rest_ss <= ALIASED * centred_ss)
 
     def _take_out(self, rows: np.ndarray) -> np.ndarray:
         """Subtract from `rows`, in place, what the basis explains. Return their coordinates, of shape (rows, rank)."""
@@ -183,7 +183,7 @@ class Model:
         """How far a column would lower the rss: (x'r)² / x'x, for its rest x, of shape (n,), and the residual r."""
         return float(rest @ self.residual) ** 2 / float(rest @ rest)
 
-    def f_values(self, split: Projection) -> np.ndarray:
+    def f_values(self, split: ColumnSplit) -> np.ndarray:
         """The F of adding each projected column alone, or -1 for an aliased column. The shape is (columns,).
 
         F = gain / (rss - gain) * (df_resid - 1).
@@ -218,10 +218,10 @@ class Model:
                 coordinates = np.hstack([column.coordinates, new_coordinates])
                 rest = column.rest - new_coordinates @ new_vectors
                 rest_ss = _squares(rest)
-                column = Projection(column.mean, coordinates, rest, rest_ss, aliased=rest_ss <= limits[row])
+                column = ColumnSplit(column.mean, coordinates, rest, rest_ss, aliased=rest_ss <= limits[row])
             self.add(column)
 
-    def add(self, column: Projection) -> None:
+    def add(self, column: ColumnSplit) -> None:
         """Add one column, as projected on the model as it now stands. An aliased column costs no degree of freedom.
 
         The new basis vector is q = rest / |rest|. Its effect is q'r, and the residual r becomes r - (q'r) q.
@@ -238,7 +238,7 @@ class Model:
             self.residual -= effect * vector
             self.rss = float(self.residual @ self.residual)
             coordinates = np.concatenate((coordinates, [[length]]), axis=1)
-        self.columns.append(Projection(column.mean, coordinates, np.empty((1, 0)), column.rest_ss, column.aliased))
+        self.columns.append(ColumnSplit(column.mean, coordinates, np.empty((1, 0)), column.rest_ss, column.aliased))
 
 
 def aliasing_limits(columns: np.ndarray) -> np.ndarray:
