@@ -36,7 +36,7 @@ class EpistasisCommand(TraitCommand):
         check_options(options)
 
     @classmethod
-    def dry_run(cls, job: Job) -> dict[str, Any]:
+    def preview(cls, job: Job) -> dict[str, Any]:
         return plan_pairs(job)
 
     @classmethod

@@ -49,13 +49,9 @@ class MarkerCommand(TraitCommand):
         self.first_model = self.traits.model(self.traits.names[0])  # all the traits' models are of one kind
 
     @classmethod
-    def dry_run(cls, job: Job) -> dict[str, Any]:
-        """Less can be checked of genotypes that would first be converted."""
+    def preview(cls, job: Job) -> dict[str, Any] | None:
         if has_store(job):
-            inputs = cls.open_inputs(job)
-            command = cls(job, inputs)
-            job.check_saved_work(lambda: inputs.checksums)
-            return command.study.record() | {"ranks": job.machine.planned(command.plan())}
+            return None
         seen = preview(job)
         seen.designs(job, cls.strata(job.options))
         plan = job.machine.plan(seen.n_mine, seen, job.log)
@@ -64,6 +60,9 @@ class MarkerCommand(TraitCommand):
     @abstractmethod
     def plan(self) -> Plan:
         """For a dry run, where the markers would live."""
+
+    def planned(self) -> dict[str, Any]:
+        return self.study.record() | {"ranks": self.job.machine.planned(self.plan())}
 
     def ranks(self) -> list[dict[str, Any]]:
         return self.job.machine.usage(self.passes.plan)

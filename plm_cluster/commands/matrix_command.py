@@ -27,13 +27,9 @@ class MatrixCommand(Command[Found]):
     matrices_on_host: ClassVar[int]  # likewise, for a run with a single sum
 
     @classmethod
-    def dry_run(cls, job: Job) -> dict[str, Any]:
-        """Less can be checked of genotypes that would first be converted."""
+    def preview(cls, job: Job) -> dict[str, Any] | None:
         if has_store(job):
-            inputs = cls.open_inputs(job)
-            command = cls(job, inputs)
-            job.check_saved_work(lambda: inputs.checksums)
-            return command.samples.study.record()
+            return None
         seen = preview(job)
         n = int(wanted_samples(job, seen.samples, are_paired=True).analysed.sum())
         with product_backend(job.machine, job.options.mode, n, cls.matrices_on_device, cls.matrices_on_host, job.log):
@@ -47,6 +43,9 @@ class MatrixCommand(Command[Found]):
         self.job = job
         self.samples = SampleStudy(job, inputs.store)
         self.n_samples = len(self.samples.labels)
+
+    def planned(self) -> dict[str, Any]:
+        return self.samples.study.record()
 
     def ranks(self) -> list[dict[str, Any]]:
         return self.samples.ranks()

@@ -42,9 +42,12 @@ class Command(ABC, Generic[Found]):
         """Refuse options that do not go together. Nothing has been opened yet."""
 
     @classmethod
-    def dry_run(cls, job: Job) -> dict[str, Any]:
-        """Check the inputs and give the plan. Only a command whose options have --dry-run is asked."""
-        raise NotImplementedError
+    def preview(cls, job: Job) -> dict[str, Any] | None:
+        """For a dry run that must not open the inputs, as when that would convert them: check them, and give the plan.
+
+        With None, the dry run opens them as any run does, and asks for `planned`.
+        """
+        return None
 
     @classmethod
     def empty_tables(cls, options: Any) -> Tables:
@@ -59,6 +62,10 @@ class Command(ABC, Generic[Found]):
     @abstractmethod
     def __init__(self, job: Job, inputs: Any) -> None:
         """Open the study, and refuse whatever can be found wrong before the long work. `inputs` are those above."""
+
+    def planned(self) -> dict[str, Any]:
+        """What a dry run gives. Only a command whose options have --dry-run is asked."""
+        raise NotImplementedError
 
     @abstractmethod
     def compute(self) -> Found:

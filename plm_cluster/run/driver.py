@@ -31,7 +31,7 @@ def run_command(
     command_type.check(options)
     with job.running(command_type.files):
         if job.is_dry_run:
-            plan = command_type.dry_run(job)
+            plan = command_type.preview(job) or _opened_plan(command_type, job)
             job.log.say("This was a dry run, so nothing was computed or written.")
             return Outcome(job.command, command_type.empty_tables(options), plan)
 
@@ -48,3 +48,11 @@ def run_command(
             results = command.finish(found)
             record = finish_run(job, inputs, command.ranks(), results)
             return Outcome(job.command, {**results.written, **results.returned}, record)
+
+
+def _opened_plan(command_type: type[Command[Any]], job: Job) -> dict[str, Any]:
+    """Go as far as a real run goes before it computes, without taking up any saved work."""
+    inputs = command_type.open_inputs(job)
+    command = command_type(job, inputs)
+    job.check_saved_work(lambda: inputs.checksums)
+    return command.planned()
