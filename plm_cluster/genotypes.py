@@ -174,9 +174,12 @@ class Markers:
 
     def take(self, rows: np.ndarray) -> "Markers":
         """The markers at some rows, in that order."""
+        is_all = np.array_equal(rows, np.arange(len(self.name)))
         row_list = rows.tolist()
 
         def taken(column: Any) -> Any:
+            if is_all:
+                return column.copy()
             return column[rows] if isinstance(column, np.ndarray) else [column[row] for row in row_list]
 
         return Markers(*map(taken, vars(self).values()))

@@ -2,29 +2,27 @@
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .numerals import DIGITS, TooWide, lines_of, real_cells, replaced, text_cells, whole_cells
+
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)|#(?![^ #])")  # the start of a spreadsheet's formula, or of a comment
-# Cells that need care show one of these when they are joined with a NUL before each.
-_UNSAFE = "\0=", "\0#", "\0@", "\0+", "\0-", "\r", "\n", "\t", '"'
-_REAL = "%.12g"
+_RISKY_STARTS = "=#@+-"
+_RISKY_ANYWHERE = '\r\n\t"'
+_PIECE_ROWS = 1 << 14  # that a thread formats at once, of a table
+_PIECE_VALUES = 1 << 15  # likewise, of a matrix
+_MOST_THREADS = 8
+
+_Cells = Callable[[slice], np.ndarray]  # from some rows of a column to their cells, as `numerals` has them
 
 
-class _FormattedColumn(NamedTuple):
-    """A column's values, and the % format that turns one into text.
-
-    To format a whole row with one % is three times as fast as the csv module.
-    """
-
-    format: str
-    values: list[Any]
-
-
-def p_text(neg_log10_p: float, digits: int = 12) -> str:
+def p_text(neg_log10_p: float, digits: int = DIGITS) -> str:
     """A p-value from its logarithm, so that it never prints as 0."""
     if math.isnan(neg_log10_p):
         return "NA"
@@ -54,62 +52,87 @@ def in_quotes(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"'
 
 
-def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
+def table_text(table: pd.DataFrame, has_header: bool = True, threads: int = 1) -> str:
     """A table as tab-separated text. A column such as p is written from neg_log10_p, if the table has that too."""
-    columns = []
+    columns: list[_Cells] = []
     for name, column in table.items():
         log_name = f"neg_log10_{name}"
         if log_name in table:
-            columns.append(_p_cells(table[log_name].to_numpy(float)))
+            columns.append(partial(_p_cells, table[log_name].to_numpy(float)))
         else:
-            columns.append(_cells(column))
-    row_format = "\t".join(column.format for column in columns) + "\n"
-    rows = zip(*(column.values for column in columns), strict=True)
+            columns.append(_cells_of(column))
     header = header_line(list(table)) if has_header else ""
-    return "".join([header, *map(row_format.__mod__, rows)])
+    n_rows = len(table) if columns else 0
+    return "".join([header, *_pieces(columns, n_rows, _PIECE_ROWS, threads)])
 
 
 def header_line(names: list[str]) -> str:
     return "\t".join(_safe_texts(names)) + "\n"
 
 
-def matrix_lines(labels: list[str], matrix: np.ndarray) -> Iterator[str]:
-    """A square matrix as lines of tab-separated text, with the labels as its header and first column."""
-    names = _safe_texts(labels)
-    row_format = f"\t{_REAL}" * len(labels) + "\n"
-    yield "\t".join(["id", *names]) + "\n"
-    for name, row in zip(names, matrix, strict=True):
-        yield name + (row_format % tuple(row.tolist())).replace("nan", "NA")
+def matrix_text(labels: list[str], matrix: np.ndarray, threads: int = 1) -> Iterator[str]:
+    """A square matrix as pieces of tab-separated text, with the labels as its header and first column."""
+
+    def value_cells(rows: slice) -> np.ndarray:
+        values = matrix[rows].astype(float)
+        return real_cells(values.ravel()).reshape(len(values), -1)
+
+    yield "\t".join(["id", *_safe_texts(labels)]) + "\n"
+    columns = [_cells_of(pd.Series(labels, dtype=object)), value_cells]
+    yield from _pieces(columns, len(labels), max(_PIECE_VALUES // max(len(labels), 1), 1), threads)
 
 
-def _p_cells(scores: np.ndarray) -> _FormattedColumn:
-    """P-values from their -log10. Only those that are missing, or too small for a float, are made one by one."""
-    cells = list(map(_REAL.__mod__, (10.0 ** -scores.clip(max=300)).tolist()))
-    for row in np.flatnonzero(~(scores < 300)).tolist():
-        cells[row] = p_text(scores[row])
-    return _FormattedColumn("%s", cells)
+def _pieces(columns: Sequence[_Cells], n_rows: int, rows_each: int, threads: int) -> Iterator[str]:
+    """The lines of some columns, in order. Only a few pieces for each thread are made ahead of their use."""
+    pieces = [slice(start, min(start + rows_each, n_rows)) for start in range(0, n_rows, rows_each)]
+    if threads == 1 or len(pieces) < 2:
+        yield from map(partial(_lines, columns), pieces)
+        return
+    with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        for start in range(0, len(pieces), 4 * _MOST_THREADS):
+            yield from pool.map(partial(_lines, columns), pieces[start : start + 4 * _MOST_THREADS])
 
 
-def _cells(column: pd.Series) -> _FormattedColumn:
-    is_missing = column.isna().to_numpy()
-    if pd.api.types.is_float_dtype(column):
-        cells = column.to_numpy(float, na_value=np.nan).tolist()
-        if not is_missing.any():
-            return _FormattedColumn(_REAL, cells)
-        cells = list(map(_REAL.__mod__, cells))
-    else:
-        cells = column.to_numpy(object, na_value="").tolist()
-        if not pd.api.types.is_numeric_dtype(column):
-            cells = _safe_texts(cells)
-    for row in np.flatnonzero(is_missing).tolist():
-        cells[row] = "NA"
-    return _FormattedColumn("%s", cells)
+def _lines(columns: Sequence[_Cells], rows: slice) -> str:
+    try:
+        return lines_of([cells(rows) for cells in columns])
+    except TooWide:
+        middle = (rows.start + rows.stop) // 2
+        return _lines(columns, slice(rows.start, middle)) + _lines(columns, slice(middle, rows.stop))
 
 
-def _safe_texts(cells: list[Any]) -> list[Any]:
-    """Cells made safe to write. Most columns need no change, which one search of their joined text shows."""
-    joined = "\0" + "\0".join(map(str, cells))
-    if not any(unsafe in joined for unsafe in _UNSAFE):
-        return cells
+def _cells_of(column: pd.Series) -> _Cells:
+    if column.dtype.kind == "f":
+        reals = column.to_numpy(float, na_value=np.nan)
+        return lambda rows: real_cells(reals[rows])
+    if column.dtype.kind == "i":
+        wholes = column.to_numpy(np.int64, na_value=0)
+        is_missing = column.isna().to_numpy()
+        return lambda rows: replaced(whole_cells(wholes[rows]), is_missing[rows], ["NA"])
+    values = column.to_numpy(object, na_value="NA")
+    return lambda rows: text_cells(_safe_texts(values[rows].tolist()))
+
+
+def _p_cells(all_scores: np.ndarray, rows: slice) -> np.ndarray:
+    """P-values from their -log10. Only those that are too small for a float are made one by one."""
+    scores = all_scores[rows]
+    is_tiny = scores >= 300
+    cells = real_cells(10.0 ** -scores.clip(max=300))
+    return replaced(cells, is_tiny, [p_text(score) for score in scores[is_tiny].tolist()])
+
+
+def _safe_texts(cells: list[Any]) -> list[str]:
+    """Cells made safe to write. Most columns need no change, which a few searches of their joined text show."""
+    try:
+        if not _may_be_risky("\0" + "\0".join(cells)):
+            return cells
+    except TypeError:  # some are not text
+        pass
     safe = (as_text(cell) if isinstance(cell, str) else str(cell) for cell in cells)
     return [in_quotes(cell) if "\t" in cell or '"' in cell else cell for cell in safe]
+
+
+def _may_be_risky(joined: str) -> bool:
+    """Each cell follows a NUL. The search for one character comes first, since it is far quicker than that for two."""
+    has_risky_start = any(start in joined and f"\0{start}" in joined for start in _RISKY_STARTS)
+    return has_risky_start or any(character in joined for character in _RISKY_ANYWHERE)

@@ -6,7 +6,7 @@ from importlib.util import resolve_name
 from .helpers import ROOT
 
 FLOORS = [
-    "version errors stopping",
+    "version errors numerals stopping",
     "files genotypes log launcher lock switches tsv",
     "stats comm options projection results",
     "backends formats hardware store",

@@ -24,7 +24,7 @@ def marker_columns(store: Store, marker_map: MarkerMap | None, indices: np.ndarr
         marker_map.place(markers)
 
     def missing_if_empty(texts: list[str]) -> pd.api.extensions.ExtensionArray:
-        return pd.array([text or None for text in texts], TEXT)
+        return pd.array([text or None for text in texts] if "" in texts else texts, TEXT)
 
     columns = {
         "marker": pd.array(markers.name, TEXT),
