@@ -33,6 +33,7 @@ PYTEST = OPENBLAS_NUM_THREADS=1 $(PY) -m pytest -n logical --maxprocesses 8 --di
 .NOTPARALLEL:
 
 setup: $(BASE)
+	$(PY) -m plm_cluster compile
 
 DEMO = demo/sim/genotypes.h5 --pheno demo/sim/pheno.tsv --trait trait --factors family --overwrite
 # Open MPI otherwise refuses to start as root, as in a container, or on a single core.

@@ -14,7 +14,7 @@ from plm_cluster.engine.slice import HeldRows
 from plm_cluster.genotypes import CALLS, DOSAGES
 from plm_cluster.projection import Projected
 
-from .helpers import ROOT
+from .helpers import ROOT, plm
 
 PROJECTED = Projected(shares=np.zeros((2, 2)), families=np.zeros(2, int), parents=np.array([[0, 1]], np.int32))
 
@@ -94,3 +94,16 @@ def test_a_cached_kernel_is_compiled_again_when_one_that_it_calls_has_changed(tm
         (folder / "inner.py").write_text(start + f"@kernel\ndef inner(): return {value}\n")
         done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
         assert done.stdout.strip() == value
+
+
+@pytest.mark.slow
+def test_after_plm_compile_the_usual_runs_compile_nothing(mode, sim, tmp_path):
+    cache = tmp_path / "cache"
+    caches = {"NUMBA_CACHE_DIR": str(cache / "cpu"), "CUPY_CACHE_DIR": str(cache / "gpu")}
+    assert plm("compile", env=caches).returncode == 0
+    compiled = set(cache.rglob("*"))
+    assert any((cache / mode).iterdir())
+    given = sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "--trait", "trait", "--factors", "family"
+    for command in "forward", "scan", "epistasis":
+        assert plm(command, *given, "--mode", mode, "-o", tmp_path / command, env=caches).returncode == 0
+        assert set(cache.rglob("*")) == compiled, command

@@ -24,7 +24,7 @@ _SECTIONS = {
     "Data": "convert info simulate project align",
     "Analyses": "forward epistasis scan resample kinship fit cor dist",
     "Results": "report",
-    "Clusters": "run submit merge doctor bench",
+    "Clusters": "run submit merge doctor compile bench",
 }
 
 

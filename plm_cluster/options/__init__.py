@@ -36,6 +36,7 @@ __all__ = [
     "AlignOptions",
     "AnalysisOptions",
     "CommonOptions",
+    "CompileOptions",
     "ConvertOptions",
     "CorOptions",
     "DistOptions",
@@ -124,9 +125,15 @@ class DoctorOptions(Options):
     """Show the MPI library, and the GPU, cores and memory that each rank would use."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class CompileOptions(Options):
+    """Compile the usual kernels for this machine now, so that no run has to."""
+
+
 COMMANDS: dict[str, type[Options]] = RUNS | {
     "merge": MergeOptions,
     "report": ReportOptions,
     "info": InfoOptions,
     "doctor": DoctorOptions,
+    "compile": CompileOptions,
 }

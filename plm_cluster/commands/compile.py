@@ -1,0 +1,66 @@
+"""`compile`: fill the caches of kernels, by running the usual analyses on toy data."""
+
+import io
+import time
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..backends import find_gpus
+from ..comm import Comm
+from ..errors import InputError
+from ..log import Log
+from ..options import RUNS, CommonOptions, CompileOptions
+from ..run.driver import run_command
+from . import find_command
+
+_N_SAMPLES = 200
+_N_MARKERS = 100
+# A kernel is compiled for the kind of genotypes, of model and of test, and not for their sizes.
+_ANALYSES: dict[str, list[dict[str, Any]]] = {
+    "forward": [{"trait": "trait", "factors": "family", "enter": 1, "steps": 2}],
+    "scan": [{"trait": "trait", "permutations": 20}],
+    "epistasis": [{"trait": "trait"}, {"trait": "trait", "factors": "family"}],
+}
+
+
+def run(options: CompileOptions, comm: Comm, started: float) -> None:
+    """The CPU's kernels are compiled beside a GPU too, since hybrid mode uses them."""
+    if comm.size > 1:
+        raise InputError("`plm compile` needs only one process. Start it without a launcher.")
+    log = Log()
+    modes = ["gpu", "cpu"] if find_gpus().identities else ["cpu"]
+    for mode in modes:
+        for name, variants in _ANALYSES.items():
+            before = time.perf_counter()
+            for genotypes in _toy_genotypes():
+                for variant in variants:
+                    _run_unseen(name, {"genotypes": genotypes, "pheno": _toy_traits(), "mode": mode, **variant}, comm)
+            log.say(f"{name} on the {mode.upper()}: {time.perf_counter() - before:.1f} s")
+    log.say(f"Done in {time.perf_counter() - started:.1f} s.")
+
+
+def _run_unseen(name: str, given: dict[str, Any], comm: Comm) -> None:
+    """Warnings about toy data would mean nothing."""
+    command_type = find_command(name)
+    options = RUNS[name].of(given | {"quiet": True})
+    assert command_type and isinstance(options, CommonOptions)
+    with redirect_stderr(io.StringIO()):
+        run_command(command_type, options, comm, time.perf_counter(), is_merge=False, is_for_shell=False)
+
+
+def _toy_genotypes() -> Iterator[np.ndarray]:
+    """Samples x markers: calls and dosages, each whole and with some missing."""
+    random = np.random.default_rng(0)
+    shape = _N_SAMPLES, _N_MARKERS
+    for values in random.integers(3, size=shape).astype(float), random.uniform(0, 2, shape):
+        yield values
+        yield np.where(random.random(shape) < 0.02, np.nan, values)
+
+
+def _toy_traits() -> pd.DataFrame:
+    trait = np.random.default_rng(1).normal(size=_N_SAMPLES)
+    return pd.DataFrame({"trait": trait, "family": np.arange(_N_SAMPLES) % 4})
