@@ -2,7 +2,7 @@
 
 A column's text is an array of cells x words. A word is four bytes, and is looked up from four digits. Each cell begins
 with a tab, and any byte that it does not need is `GAP`. So the columns of a table can simply stand side by side, and
-its text is what is left once the gaps are deleted. NumPy looks up the words without Python's lock, so threads help.
+its text is what is left once the gaps are deleted.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -15,9 +14,8 @@ from .numerals import DIGITS, TooWide, lines_of, real_cells, replaced, text_cell
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)|#(?![^ #])")  # the start of a spreadsheet's formula, or of a comment
 _RISKY_STARTS = "=#@+-"
 _RISKY_ANYWHERE = '\r\n\t"'
-_PIECE_ROWS = 1 << 14  # that a thread formats at once, of a table
+_PIECE_ROWS = 1 << 14  # that are formatted at once, of a table
 _PIECE_VALUES = 1 << 15  # likewise, of a matrix
-_MOST_THREADS = 8
 
 _Cells = Callable[[slice], np.ndarray]  # from some rows of a column to their cells, as `numerals` has them
 
@@ -52,7 +50,7 @@ def in_quotes(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"'
 
 
-def table_text(table: pd.DataFrame, has_header: bool = True, threads: int = 1) -> str:
+def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
     """A table as tab-separated text. A column such as p is written from neg_log10_p, if the table has that too."""
     columns: list[_Cells] = []
     for name, column in table.items():
@@ -63,14 +61,14 @@ def table_text(table: pd.DataFrame, has_header: bool = True, threads: int = 1) -
             columns.append(_cells_of(column))
     header = header_line(list(table)) if has_header else ""
     n_rows = len(table) if columns else 0
-    return "".join([header, *_pieces(columns, n_rows, _PIECE_ROWS, threads)])
+    return "".join([header, *_pieces(columns, n_rows, _PIECE_ROWS)])
 
 
 def header_line(names: list[str]) -> str:
     return "\t".join(_safe_texts(names)) + "\n"
 
 
-def matrix_text(labels: list[str], matrix: np.ndarray, threads: int = 1) -> Iterator[str]:
+def matrix_text(labels: list[str], matrix: np.ndarray) -> Iterator[str]:
     """A square matrix as pieces of tab-separated text, with the labels as its header and first column."""
 
     def value_cells(rows: slice) -> np.ndarray:
@@ -79,18 +77,12 @@ def matrix_text(labels: list[str], matrix: np.ndarray, threads: int = 1) -> Iter
 
     yield "\t".join(["id", *_safe_texts(labels)]) + "\n"
     columns = [_cells_of(pd.Series(labels, dtype=object)), value_cells]
-    yield from _pieces(columns, len(labels), max(_PIECE_VALUES // max(len(labels), 1), 1), threads)
+    yield from _pieces(columns, len(labels), max(_PIECE_VALUES // max(len(labels), 1), 1))
 
 
-def _pieces(columns: Sequence[_Cells], n_rows: int, rows_each: int, threads: int) -> Iterator[str]:
-    """The lines of some columns, in order. Only a few pieces for each thread are made ahead of their use."""
-    pieces = [slice(start, min(start + rows_each, n_rows)) for start in range(0, n_rows, rows_each)]
-    if threads == 1 or len(pieces) < 2:
-        yield from map(partial(_lines, columns), pieces)
-        return
-    with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
-        for start in range(0, len(pieces), 4 * _MOST_THREADS):
-            yield from pool.map(partial(_lines, columns), pieces[start : start + 4 * _MOST_THREADS])
+def _pieces(columns: Sequence[_Cells], n_rows: int, rows_each: int) -> Iterator[str]:
+    for start in range(0, n_rows, rows_each):
+        yield _lines(columns, slice(start, min(start + rows_each, n_rows)))
 
 
 def _lines(columns: Sequence[_Cells], rows: slice) -> str:

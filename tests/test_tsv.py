@@ -63,8 +63,8 @@ def test_any_texts(texts):
     assert table_text(table) == naive_text(table)
 
 
-@pytest.mark.parametrize(("n_rows", "threads"), [(0, 1), (1, 1), (40_000, 3)])
-def test_a_table_with_every_kind_of_column(n_rows, threads):
+@pytest.mark.parametrize("n_rows", [0, 1, 40_000])
+def test_a_table_with_every_kind_of_column(n_rows):
     random = np.random.default_rng(2)
     columns = {
         "name": pd.array([f"m{row}" if row % 7 else None for row in range(n_rows)], "string"),
@@ -75,7 +75,7 @@ def test_a_table_with_every_kind_of_column(n_rows, threads):
         "flag": random.random(n_rows) < 0.5,
     }
     table = pd.DataFrame(columns)
-    assert table_text(table, threads=threads) == naive_text(table)
+    assert table_text(table) == naive_text(table)
 
 
 def test_a_p_is_written_from_its_logarithm():
@@ -97,11 +97,10 @@ def test_one_long_allele_does_not_take_its_length_for_every_row():
     assert peak < 100e6
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_matrix(threads):
+def test_a_matrix():
     matrix = np.random.default_rng(3).normal(size=(300, 300))
     matrix[5, 7] = np.nan
     labels = ["nan", "=1+1", *(f"s{number}" for number in range(298))]
     table = pd.DataFrame(matrix, columns=labels)
     table.insert(0, "id", pd.Series(labels, dtype=object))
-    assert "".join(matrix_text(labels, matrix, threads)) == naive_text(table)
+    assert "".join(matrix_text(labels, matrix)) == naive_text(table)

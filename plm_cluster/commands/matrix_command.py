@@ -102,7 +102,7 @@ class MatrixCommand(Command[Found]):
         job = self.job
         labels = self.samples.labels
         matrix = on_root() if job.comm.is_root else np.empty((0, 0))
-        job.write_text(name, matrix_text(labels, matrix, job.threads))
+        job.write_text(name, matrix_text(labels, matrix))
         if job.is_for_shell:
             return pd.DataFrame()
         return pd.DataFrame(job.comm.broadcast(matrix), labels, labels, copy=False)

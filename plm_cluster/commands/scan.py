@@ -133,7 +133,7 @@ class ScanCommand(MarkerCommand):
         if not job.is_for_shell:
             returned[SCAN] = job.comm.on_root(lambda: pd.concat(list(pieces()), ignore_index=True))
         to_write = returned.values() if returned else pieces()
-        job.write_text(SCAN, (table_text(piece, place == 0, job.threads) for place, piece in enumerate(to_write)))
+        job.write_text(SCAN, (table_text(piece, has_header=not place) for place, piece in enumerate(to_write)))
         returned[PERMUTATIONS] = job.comm.on_root(
             lambda: pd.concat([result.tables[PERMUTATIONS] for result in found.values()], ignore_index=True)
         )
