@@ -170,7 +170,7 @@ class Recipe:
         moment_error = 2e-6 + 1.2e-7 * (self.n_vectors + n_groups)
         if not is_counted:
             moment_error += product_error
-        n_inexact_coordinates = self.n_vectors
+        n_inexact_coordinates = max(self.n_vectors, 0)  # a test of tables has no basis
         if n_groups > 1 or not is_counted:
             n_inexact_coordinates += 1  # for all the groups together
         return product_error, moment_error, product_error * n_inexact_coordinates**0.5
