@@ -6,7 +6,9 @@ from importlib.util import resolve_name
 from .helpers import ROOT
 
 FLOORS = [
-    "version errors numerals stopping",
+    "version errors stopping",
+    "native",
+    "numerals",
     "files genotypes log launcher lock switches tsv",
     "stats comm options projection results",
     "backends formats hardware store",
@@ -28,7 +30,7 @@ ONLY_IN = {
     "h5py": ("store/",),
     "cupy": ("backends/cuda/", "bench/dense"),
     "matplotlib": ("bench/scaling", "bench/power", "reporting/"),
-    "numba": ("backends/cpu/jit", "backends/cpu/class_sums"),
+    "numba": ("native/", "backends/cpu/jit", "backends/cpu/class_sums"),
 }
 
 

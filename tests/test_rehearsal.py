@@ -67,6 +67,18 @@ def test_forward_regression_on_calls_imports_no_other_kernels():
     assert set(printed.split()) == {"backend", "gains", "jit", "sums"}
 
 
+def test_a_run_whose_kernels_are_cached_does_not_import_numba():
+    script = (
+        "import sys, numpy, plm_cluster;"
+        "plm_cluster.forward(numpy.eye(9), pheno=numpy.arange(9), mode='cpu', quiet=True);"
+        "print('numba' in sys.modules)"
+    )
+    runs = [
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True) for _ in range(2)
+    ]
+    assert runs[1].stdout.strip() == "False"
+
+
 @pytest.mark.parametrize(
     ("command", "unused"),
     [

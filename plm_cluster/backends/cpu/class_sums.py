@@ -6,12 +6,9 @@ columns in the second.
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from ...native import Intrinsic
 from ..tiles import PADDING, Window
 from .jit import kernel
 
@@ -53,13 +50,16 @@ def class_sums(
     return sums, counts
 
 
-@intrinsic
+@Intrinsic
 def _add_rows(
     _context: Any, sums: Any, counts: Any, at: Any, values: Any, flags: Any, first: Any, members: Any, planes: Any
 ) -> Any:
     """For each bit i of `members`, which has one at least: sums[at] += values[first + i], and so for each of a tuple of
     planes of flags. The totals stay in registers, which numba cannot be told in any other way.
     """
+    import numba
+    from llvmlite import ir
+    from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         i64, n_planes = ir.IntType(64), len(planes)

@@ -1,35 +1,21 @@
-"""How CPU kernels are compiled, and the few machine operations that numba has no name for."""
+"""How CPU kernels are compiled, and the few machine operations that numba has no name for.
+
+Those import numba in their bodies, which run only when a kernel is compiled.
+"""
 
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import numba
-import xxhash
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from ...version import __version__
+from ...native import Intrinsic, Kernel
 
 # Entries from one table to the next, by the lanes of an entry. Two lanes serve every byte. With more, missing calls are
 # cleared, so that a byte is at most 170. Odd lengths spread eight tables over the cache's sets.
 PAIR_TABLE = 277
 WIDE_TABLE = 171
 BIT_LANES = 8  # words in a cache line
+# The files that hold the kernels and the classes of their arguments.
 _KERNEL_SOURCES = "backends/*.py", "backends/cpu/*.py", "alignment/*.py"
-
-
-@cache
-def _sources_checksum() -> str:
-    """Of the version, and of the files that hold the kernels and the classes of their arguments."""
-    package = Path(__file__).parents[2]
-    checksum = xxhash.xxh32(__version__.encode())
-    for pattern in _KERNEL_SOURCES:
-        for path in sorted(package.glob(pattern)):
-            checksum.update(path.read_bytes())
-    return checksum.hexdigest()
 
 
 def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, inline: bool = False) -> Any:
@@ -37,29 +23,29 @@ def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, in
     if function is None:
         return partial(kernel, reorder=reorder, inline=inline)
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
-    compile_with = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "forceinline": inline}
-    # numba names a kernel's cache files after it, and checks only the kernel's own source file. With this name it never
-    # loads what was compiled from other sources, whose callees may differ and whose classes may be gone.
-    function.__qualname__ += f"_{_sources_checksum()}"
-    try:
-        return numba.njit(cache=True, **compile_with)(function)
-    except RuntimeError:  # no folder is writable, as on some compute nodes
-        return numba.njit(**compile_with)(function)
+    return Kernel(function, _KERNEL_SOURCES, fastmath=fastmath, forceinline=inline)
 
 
-@intrinsic
+@Intrinsic
 def popcount(_context: Any, word: Any) -> Any:
+    import numba
+
     return numba.int64(numba.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
-@intrinsic
+@Intrinsic
 def trailing_zeros(_context: Any, word: Any) -> Any:
+    import numba
+    from llvmlite import ir
+
     return numba.int64(numba.uint64), lambda _c, builder, _s, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
-@intrinsic
+@Intrinsic
 def prefetch(_context: Any, array: Any, at: Any) -> Any:
     """Begin to fetch the cache line of an array's flat element, which may lie past its end."""
+    import numba
+    from llvmlite import ir
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
@@ -72,7 +58,7 @@ def prefetch(_context: Any, array: Any, at: Any) -> Any:
     return numba.void(array, numba.int64), generate
 
 
-@intrinsic
+@Intrinsic
 def shared_bits(
     _context: Any, x: Any, x_at: Any, y: Any, y_at: Any, stride: Any, n_words: Any, out: Any, at: Any
 ) -> Any:
@@ -81,6 +67,9 @@ def shared_bits(
 
     Carry-save adders leave one popcount for four words (Harley and Seal).
     """
+    import numba
+    from llvmlite import ir
+    from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         i64, vector = ir.IntType(64), ir.VectorType(ir.IntType(64), BIT_LANES)
@@ -119,13 +108,16 @@ def shared_bits(
 
 def _vectors(context: Any, builder: Any, array_type: Any, array: Any, lanes: int) -> Any:
     """A float64 array as a pointer to vectors of `lanes` values."""
+    from llvmlite import ir
+
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(data, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
 
 
-@intrinsic
+@Intrinsic
 def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: Any, j: Any, lanes: Any) -> Any:
     """out[at] = first[i] + second[j], where each array is taken as a run of vectors of `len(lanes)` values."""
+    import numba
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         to, a, b = (
@@ -137,9 +129,11 @@ def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: An
     return numba.void(out, numba.int64, first, numba.int64, second, numba.int64, lanes), generate
 
 
-@intrinsic
+@Intrinsic
 def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, words: Any, word: Any, lanes: Any) -> Any:
     """totals[at] += Σ entry (byte b of words[word]) of table b, on vectors of `len(lanes)` values."""
+    import numba
+    from llvmlite import ir
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         i64 = ir.IntType(64)

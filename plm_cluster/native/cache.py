@@ -1,0 +1,99 @@
+"""The files that keep machine code. A file's name stands for all that the code depends on, so none is ever stale."""
+
+import os
+import pickle
+import secrets
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from ..version import __version__
+
+_PACKAGE = Path(__file__).parents[1]
+_FOLDER_VARIABLE = "NUMBA_CACHE_DIR"
+_CHECKSUM_BYTES = 8
+
+
+class MachineCode(NamedTuple):
+    """One function, compiled for one set of arguments' types."""
+
+    object_file: bytes
+    symbol: str  # the function's name in that file
+    result: Any  # an example of what it gives
+
+
+def file_name(function: str, types: Any, own_file: Path, sources: tuple[str, ...]) -> str:
+    """`sources` are patterns of the package's files."""
+    key = repr((types, _sources_checksum(own_file), _package_checksum(sources), _platform()))
+    return f"{function}-{xxhash.xxh3_64_hexdigest(key.encode())}.kernel"
+
+
+def read(name: str) -> MachineCode | None:
+    """The code in the first folder that has it undamaged."""
+    for folder in _folders():
+        with suppress(OSError):
+            contents = (folder / name).read_bytes()
+            pickled = contents[_CHECKSUM_BYTES:]
+            if xxhash.xxh3_64_digest(pickled) == contents[:_CHECKSUM_BYTES]:
+                return pickle.loads(pickled)
+    return None
+
+
+def write(name: str, code: MachineCode) -> None:
+    """Keep the code in the first folder that takes it, if any does. Many processes may do so at once."""
+    pickled = pickle.dumps(code)
+    for folder in _folders():
+        partial = folder / f"{name}.{secrets.token_hex(4)}.partial"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(xxhash.xxh3_64_digest(pickled) + pickled)
+            partial.replace(folder / name)
+            return
+        except OSError:
+            with suppress(OSError):
+                partial.unlink()
+
+
+@cache
+def numba_folder() -> Path:
+    spec = find_spec("numba")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+def _folders() -> list[Path]:
+    if chosen := os.environ.get(_FOLDER_VARIABLE):
+        return [Path(chosen)]
+    of_user = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111, as Path may raise
+    return [_PACKAGE / "__pycache__", Path(of_user, "plm-cluster")]
+
+
+@cache
+def _package_checksum(patterns: tuple[str, ...]) -> str:
+    """Of the files that match, and of those that compile and call the code."""
+    paths = [path for pattern in ("native/*.py", *patterns) for path in sorted(_PACKAGE.glob(pattern))]
+    return _sources_checksum(*paths)
+
+
+@cache
+def _sources_checksum(*paths: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in paths))
+
+
+@cache
+def _platform() -> tuple[Any, ...]:
+    """The processor, the versions of all that makes the code, and the user's settings for numba."""
+    import llvmlite.binding
+
+    processor = llvmlite.binding.get_process_triple(), llvmlite.binding.get_host_cpu_name()
+    features = sorted(llvmlite.binding.get_host_cpu_features().items())
+    numba_version = (numba_folder() / "_version.py").read_text()
+    versions = __version__, sys.version_info[:2], np.__version__, llvmlite.__version__, numba_version
+    settings = [item for item in os.environ.items() if item[0].startswith("NUMBA_") and item[0] != _FOLDER_VARIABLE]
+    return processor, features, versions, sorted(settings)

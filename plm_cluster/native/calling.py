@@ -1,0 +1,155 @@
+"""Calling a compiled function through ctypes, by numba's convention.
+
+That is `int32 status = function(result *, exception **, values...)`. Tuples are passed as their members, and an array
+as the fields of `_array_struct`.
+"""
+
+import ctypes
+import pickle
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .linking import release
+
+_RETURNED = 0, -2  # the status after a function has given a value, and after it has given None
+_PYTHON_NUMBERS = {bool: ctypes.c_bool, int: ctypes.c_int64, float: ctypes.c_double}
+
+
+class _ArrayType(NamedTuple):
+    dtype: np.dtype
+    ndim: int
+    is_c_contiguous: bool
+    is_f_contiguous: bool
+    is_writeable: bool
+    is_aligned: bool
+
+
+def flatten(argument: Any, values: list[Any]) -> Any:
+    """Add the numbers by which an argument is passed to `values`, and give all that decides its type for numba.
+
+    For an array, that is an `_ArrayType`. For a tuple it is its class and then its members' types.
+    """
+    if isinstance(argument, np.ndarray):
+        flags = argument.flags
+        values += None, None, argument.size, argument.itemsize, argument.ctypes.data
+        values += argument.shape
+        values += argument.strides
+        return _ArrayType(
+            argument.dtype, argument.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable, flags.aligned
+        )
+    if isinstance(argument, tuple):
+        return type(argument), *[flatten(member, values) for member in argument]
+    if isinstance(argument, np.generic):
+        values.append(argument.item())
+    else:
+        values.append(argument)
+    return type(argument)
+
+
+class Entry:
+    """A compiled function at an address. `types` are as `flatten` gives them, and `result` is an example of its own."""
+
+    def __init__(self, address: int, types: Any, result: Any) -> None:
+        self._result = result
+        self._result_type = _stored_type(result)
+        pointers = ctypes.POINTER(self._result_type), ctypes.POINTER(ctypes.POINTER(_Exception))
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int32, *pointers, *_passed_types(types))(address)
+
+    def call(self, values: list[Any], arguments: Any) -> Any:
+        stored = self._result_type()
+        exception = ctypes.POINTER(_Exception)()
+        if self._function(stored, exception, *values) not in _RETURNED:
+            raise exception.contents.unpickled()
+        return _value_of(stored, self._result, arguments)
+
+
+class _Exception(ctypes.Structure):
+    _fields_ = ("pickle", ctypes.c_void_p), ("length", ctypes.c_int32)
+
+    def unpickled(self) -> BaseException:
+        """It has only those arguments that are constants."""
+        kind, arguments, _place = pickle.loads(ctypes.string_at(self.pickle, self.length))
+        return kind(*arguments)
+
+
+class _ResultMemory:
+    """The memory of an array that a function gave, which is freed once NumPy is done with it."""
+
+    def __init__(self, stored: Any, dtype: np.dtype, arguments: Any) -> None:
+        self._allocation = stored.allocation
+        self._release = release()
+        self._arguments = None if stored.allocation else arguments  # it may be a view of one of them
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (stored.data, False),
+            "typestr": dtype.str,
+            "descr": dtype.descr,
+            "shape": tuple(stored.shape),
+            "strides": tuple(stored.strides),
+        }
+
+    def __del__(self) -> None:
+        if self._allocation:
+            self._release(self._allocation)
+
+
+@cache
+def _array_struct(ndim: int) -> Any:
+    return _struct(
+        allocation=ctypes.c_void_p,
+        python_object=ctypes.c_void_p,
+        size=ctypes.c_ssize_t,
+        itemsize=ctypes.c_ssize_t,
+        data=ctypes.c_void_p,
+        shape=ctypes.c_ssize_t * ndim,
+        strides=ctypes.c_ssize_t * ndim,
+    )
+
+
+def _struct(**fields: Any) -> Any:
+    return type("Struct", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+def _passed_types(kind: Any) -> Iterator[Any]:
+    """The C type of each value that `flatten` gives."""
+    if isinstance(kind, _ArrayType):
+        yield from (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t, ctypes.c_void_p)
+        yield from [ctypes.c_ssize_t] * (2 * kind.ndim)
+    elif isinstance(kind, tuple):
+        for member in kind[1:]:
+            yield from _passed_types(member)
+    elif kind is type(None):
+        yield ctypes.c_void_p
+    elif issubclass(kind, np.generic):
+        yield np.ctypeslib.as_ctypes_type(kind)
+    elif issubclass(kind, int | float):
+        yield next(c_type for number, c_type in _PYTHON_NUMBERS.items() if issubclass(kind, number))
+    else:
+        raise TypeError(f"A kernel cannot take a {kind.__name__}.")
+
+
+def _stored_type(example: Any) -> Any:
+    """The C type in which a function leaves such a result."""
+    if example is None:
+        return ctypes.c_void_p
+    if isinstance(example, np.ndarray):
+        return _array_struct(example.ndim)
+    if isinstance(example, tuple):
+        return _struct(**{f"member{place}": _stored_type(member) for place, member in enumerate(example)})
+    return np.ctypeslib.as_ctypes_type(example.dtype)
+
+
+def _value_of(stored: Any, example: Any, arguments: Any) -> Any:
+    if example is None:
+        return None
+    if isinstance(example, np.ndarray):
+        return np.asarray(_ResultMemory(stored, example.dtype, arguments))
+    if isinstance(example, tuple):
+        members = [
+            _value_of(getattr(stored, f"member{place}"), member, arguments) for place, member in enumerate(example)
+        ]
+        return tuple.__new__(type(example), members)
+    return getattr(stored, "value", stored)  # ctypes has already converted a number that is a field
