@@ -7,46 +7,40 @@ as the fields of `_array_struct`.
 import ctypes
 import pickle
 from collections.abc import Iterator
+from enum import IntEnum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .linking import release
 
 _RETURNED = 0, -2  # the status after a function has given a value, and after it has given None
-_PYTHON_NUMBERS = {bool: ctypes.c_bool, int: ctypes.c_int64, float: ctypes.c_double}
+_NUMPY_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
-class _ArrayType(NamedTuple):
-    dtype: np.dtype
-    ndim: int
-    is_c_contiguous: bool
-    is_f_contiguous: bool
-    is_writeable: bool
-    is_aligned: bool
+def flatten(arguments: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+    """Add the numbers by which some arguments are passed to `values`, and give all that decides their types for numba.
 
-
-def flatten(argument: Any, values: list[Any]) -> Any:
-    """Add the numbers by which an argument is passed to `values`, and give all that decides its type for numba.
-
-    For an array, that is an `_ArrayType`. For a tuple it is its class and then its members' types.
+    That is the tuple's class, and then each member's type. An array's is its class, dtype, dimensions and layout, and
+    whether it can be written.
     """
-    if isinstance(argument, np.ndarray):
-        flags = argument.flags
-        values += None, None, argument.size, argument.itemsize, argument.ctypes.data
-        values += argument.shape
-        values += argument.strides
-        return _ArrayType(
-            argument.dtype, argument.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable, flags.aligned
-        )
-    if isinstance(argument, tuple):
-        return type(argument), *[flatten(member, values) for member in argument]
-    if isinstance(argument, np.generic):
-        values.append(argument.item())
-    else:
-        values.append(argument)
-    return type(argument)
+    types: list[Any] = [type(arguments)]
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            values += None, None, argument.size, argument.itemsize, argument.ctypes.data
+            values += argument.shape
+            values += argument.strides
+            flags = argument.flags
+            is_fortran = flags.fnc  # and not C as well
+            types.append((np.ndarray, argument.dtype, argument.ndim, flags.c_contiguous, is_fortran, flags.writeable))
+        elif isinstance(argument, tuple):
+            types.append(flatten(argument, values))
+        else:
+            values.append(argument)
+            kind = type(argument)
+            types.append(_NUMPY_TYPES.get(kind, kind))
+    return tuple(types)
 
 
 class Entry:
@@ -115,9 +109,10 @@ def _struct(**fields: Any) -> Any:
 
 def _passed_types(kind: Any) -> Iterator[Any]:
     """The C type of each value that `flatten` gives."""
-    if isinstance(kind, _ArrayType):
+    if isinstance(kind, tuple) and kind[0] is np.ndarray:
+        ndim = kind[2]
         yield from (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t, ctypes.c_void_p)
-        yield from [ctypes.c_ssize_t] * (2 * kind.ndim)
+        yield from [ctypes.c_ssize_t] * (2 * ndim)
     elif isinstance(kind, tuple):
         for member in kind[1:]:
             yield from _passed_types(member)
@@ -125,8 +120,8 @@ def _passed_types(kind: Any) -> Iterator[Any]:
         yield ctypes.c_void_p
     elif issubclass(kind, np.generic):
         yield np.ctypeslib.as_ctypes_type(kind)
-    elif issubclass(kind, int | float):
-        yield next(c_type for number, c_type in _PYTHON_NUMBERS.items() if issubclass(kind, number))
+    elif issubclass(kind, IntEnum):
+        yield ctypes.c_int64
     else:
         raise TypeError(f"A kernel cannot take a {kind.__name__}.")
 
