@@ -74,17 +74,23 @@ class Plots:
         if not len(indices):
             return {}
         fit = model.fit()
-        families: list[str | np.ndarray] = [""]
+        names = [""]
+        groupings = [np.zeros(fit.n, np.intp)]  # each gives every sample's place among the names
         first_factor = next(iter(model.design.factors.values()), None)
         if first_factor and 1 < len(first_factor.levels) <= _MOST_FAMILIES:
-            families.append(np.array(first_factor.levels, object)[first_factor.codes])
-        parts = []
-        for index in indices[:_MOST_MARKERS]:
-            dosages, values = self._adjusted(model, fit, index)
-            for family in families:
-                table = pd.DataFrame({"index": index + 1, "family": family, "dosage": dosages, "value": values})
-                parts.append(table.groupby(["index", "family", "dosage"])["value"].agg(n="size", mean="mean", sd="std"))
-        return {MEANS: pd.concat(parts).reset_index().astype({"family": TEXT})}
+            levels, level_places = np.unique(np.array(first_factor.levels, object), return_inverse=True)
+            names += levels.tolist()
+            groupings.append(1 + level_places[first_factor.codes])
+        shown = np.array(indices[:_MOST_MARKERS], np.int64)
+        adjusted = [self._adjusted(model, fit, index) for index in shown.tolist()]
+        dosages, values = np.repeat(adjusted, len(groupings), axis=0).swapaxes(0, 1).reshape(2, -1)
+        marker_places = np.repeat(np.arange(len(shown)), len(groupings) * fit.n)
+        family_places = np.tile(np.concatenate(groupings), len(shown))
+        groups = pd.Series(values).groupby([marker_places, family_places, dosages])
+        means = groups.agg(n="size", mean="mean", sd="std").reset_index(names=["index", "family", "dosage"])
+        means["index"] = shown[means["index"]] + 1
+        means["family"] = pd.array(names, TEXT).take(means["family"])
+        return {MEANS: means}
 
     def _adjusted(self, model: TraitModel, fit: LinearFit, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's dosage, rounded to a genotype, and its trait without the effects of the other terms."""
