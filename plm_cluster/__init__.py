@@ -3,35 +3,40 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-from .api import (
-    align,
-    convert,
-    cor,
-    dist,
-    epistasis,
-    fit,
-    forward,
-    kinship,
-    merge,
-    project,
-    report,
-    resample,
-    scan,
-    simulate,
-)
-from .api.outcomes import (
-    AlignResult,
-    CorResult,
-    DistResult,
-    EpistasisResult,
-    FitResult,
-    ForwardResult,
-    KinshipResult,
-    ResampleResult,
-    ScanResult,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .errors import InputError, PlmError
 from .version import __version__
+
+if TYPE_CHECKING:
+    from .api.functions import (
+        align,
+        convert,
+        cor,
+        dist,
+        epistasis,
+        fit,
+        forward,
+        kinship,
+        merge,
+        project,
+        report,
+        resample,
+        scan,
+        simulate,
+    )
+    from .api.outcomes import (
+        AlignResult,
+        CorResult,
+        DistResult,
+        EpistasisResult,
+        FitResult,
+        ForwardResult,
+        KinshipResult,
+        ResampleResult,
+        ScanResult,
+    )
 
 __all__ = [
     "AlignResult",
@@ -61,3 +66,15 @@ __all__ = [
     "scan",
     "simulate",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The functions and their results are imported at their first use, since the `plm` command needs none of them."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = ".api.outcomes" if name.endswith("Result") else ".api.functions"
+    return getattr(importlib.import_module(module, __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import metadata
 from typing import NamedTuple
 
 from .errors import InputError
@@ -82,6 +81,8 @@ class Launch:
 
 def is_wheel(vendor: str, version: tuple[int, ...]) -> bool:
     """Whether the loaded library is that of the mpich wheel."""
+    from importlib import metadata  # which is slow to import
+
     major_and_minor = ".".join(map(str, version[:2]))
     try:
         return vendor == "MPICH" and metadata.version("mpich").startswith(f"{major_and_minor}.")

@@ -72,6 +72,7 @@ def test_links_and_options_exist(page):
         headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (target, anchor)
     for name, rest in re.findall(r"plm (\w+) ([^`|\n]*)", text.replace("\\\n", "")):
-        if name in plm.commands and name not in ("bench", "run", "submit"):
-            known = {flag for parameter in plm.commands[name].params for flag in parameter.opts}
+        command = plm.get_command(None, name)
+        if command and name not in ("bench", "run", "submit"):
+            known = {flag for parameter in command.params for flag in parameter.opts}
             assert set(re.findall(r"(?<!\S)--[\w-]+", rest)) <= known, (name, rest)

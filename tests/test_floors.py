@@ -9,7 +9,7 @@ FLOORS = [
     "version errors stopping",
     "native",
     "numerals",
-    "files genotypes log launcher lock switches tsv",
+    "files genotypes gpu_start log launcher lock switches tsv",
     "stats comm options projection results",
     "backends formats hardware store",
     "engine schedulers",

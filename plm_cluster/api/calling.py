@@ -1,14 +1,17 @@
 """From a command's name and the options that a user gave, in Python or in the shell, to its result."""
 
+import gc
 import importlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ..comm import connect
 from ..commands import find_command
+from ..gpu_start import start_gpu
 from ..options import COMMANDS, MergeOptions
-from .outcomes import result_of
+from ..options.shared import DeviceOptions
 
 
 def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bool = False) -> Any:
@@ -17,16 +20,35 @@ def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bo
     ranks = connect(comm)
     with ranks.job():
         options: Any = COMMANDS[name].of(given)
+        if isinstance(options, DeviceOptions) and options.mode != "cpu":
+            start_gpu(is_only_rank=ranks.size == 1)
         is_merge = isinstance(options, MergeOptions)
         if is_merge:
             from ..commands.merge import command_of_parts
 
             name, options = command_of_parts(options, ranks)
-        command_type = find_command(name)
+        with _making_lasting_objects() if is_for_shell else nullcontext():
+            command_type = find_command(name)
         if command_type is None:
             return importlib.import_module(f"..commands.{name}", __package__).run(options, ranks, started)
 
         from ..run.driver import run_command
 
         outcome = run_command(command_type, options, ranks, started, is_merge, is_for_shell)
+        if is_for_shell:
+            return None
+
+        from .outcomes import result_of
+
         return result_of(name, outcome.tables, outcome.record) or options.out
+
+
+@contextmanager
+def _making_lasting_objects() -> Iterator[None]:
+    """Keep the garbage collector from searching what is imported, now or later, since none of it is garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

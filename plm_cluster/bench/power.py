@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from .. import api
+from ..api import functions as api
 from ..comm import Comm
 from ..engine.pairs.statistic import Adjusts, TraitKind
 from ..errors import InputError, count, some

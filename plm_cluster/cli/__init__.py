@@ -1,5 +1,6 @@
 """The `plm` command: parse, call, and turn the outcome into an exit status."""
 
+import gc
 import signal
 import sys
 import time
@@ -34,6 +35,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         status = _report(failure, speaks)
         if not speaks:
             time.sleep(1)  # a launcher may end all ranks when one exits, and the first must have time to speak
+    gc.freeze()  # or Python would search all that is left for garbage as it exits
     sys.exit(status)
 
 

@@ -15,8 +15,6 @@ from ..api.calling import call
 from ..comm import Comm, connect
 from ..errors import InputError
 from ..options.base import REQUIRED, Options, flag
-from ..options.bench import BENCHMARKS
-from ..options.config import read_config
 from ..version import __version__
 from .parameters import in_help_order, overrides, parameter, values
 
@@ -28,8 +26,54 @@ _SECTIONS = {
 }
 
 
-class _Group(click.Group):
+class _DeclaredGroup(click.Group):
+    """A group whose commands, but for those that were added to it, are built from their options when they are named."""
+
+    def declared(self) -> Mapping[str, type[Options]]:
+        raise NotImplementedError
+
+    def run(self, name: str, given: Mapping[str, Any]) -> None:
+        raise NotImplementedError
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *self.declared()})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        declared = self.declared()
+        if cmd_name in declared:
+            self.add_command(_command(cmd_name, declared[cmd_name], partial(self.run, cmd_name)))
+        elif cmd_name not in self.commands:  # click suggests the nearest of the commands that it has
+            self.build_all(ctx)
+        return self.commands.get(cmd_name)
+
+    def build_all(self, ctx: click.Context) -> None:
+        for name in self.declared():
+            self.get_command(ctx, name)
+
+
+class _Benchmarks(_DeclaredGroup):
+    def declared(self) -> Mapping[str, type[Options]]:
+        from ..options.bench import BENCHMARKS
+
+        return BENCHMARKS
+
+    def run(self, name: str, given: Mapping[str, Any]) -> None:
+        started = time.perf_counter()
+        ranks = connect()
+        with ranks.job():
+            checked = self.declared()[name].of(given)
+            importlib.import_module(f"..bench.{name}", __package__).run(checked, ranks, started)
+
+
+class _Commands(_DeclaredGroup):
+    def declared(self) -> Mapping[str, type[Options]]:
+        return options.COMMANDS
+
+    def run(self, name: str, given: Mapping[str, Any]) -> None:
+        call(name, given, is_for_shell=True)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.build_all(ctx)
         for title, names in _SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in names.split()])
@@ -41,7 +85,7 @@ class _Group(click.Group):
             raise click.Abort from error
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="plm-cluster")
 def plm() -> None:
     """Find the markers, and pairs of markers, that explain a trait, on GPUs and across MPI ranks.
@@ -54,7 +98,7 @@ def plm() -> None:
     """
 
 
-@plm.group()
+@plm.group(cls=_Benchmarks)
 def bench() -> None:
     """Measure speed beside a baseline."""
 
@@ -67,6 +111,8 @@ def run(config: Path, words: tuple[str, ...]) -> None:
 
     Any of that command's options may follow the file, and then replace its own: --top 50, --no-overwrite, -o DIR.
     """
+    from ..options.config import read_config
+
     ranks = connect()
     with ranks.job():
         is_record = config.suffix == ".json"
@@ -86,6 +132,7 @@ def submit(config: Path, words: tuple[str, ...], dry_run: bool) -> None:
     Options may follow the file, as for `plm run`. Run it again to submit only what is still missing.
     """
     from ..commands.submit import submit as submit_run
+    from ..options.config import read_config
 
     ranks = connect()
     with ranks.job():
@@ -116,9 +163,7 @@ def _repeat() -> Any:
     return repeat
 
 
-def _add(
-    group: click.Group, name: str, options_type: type[Options], run_with: Callable[[Mapping[str, Any]], object]
-) -> None:
+def _command(name: str, options_type: type[Options], run_with: Callable[[Mapping[str, Any]], None]) -> click.Command:
     def callback(**given: Mapping[str, Any]) -> None:
         run_with(values(given))
 
@@ -126,18 +171,4 @@ def _add(
     text = inspect.getdoc(options_type) or ""
     for argument, option in options_type.declared().items():
         text += f"\n\n{argument.upper()}: {option.help}" if option.positional else ""
-    group.add_command(click.Command(name, callback=callback, params=parameters, help=text))
-
-
-def _run_benchmark(name: str, given: Mapping[str, Any]) -> None:
-    started = time.perf_counter()
-    ranks = connect()
-    with ranks.job():
-        checked = BENCHMARKS[name].of(given)
-        importlib.import_module(f"..bench.{name}", __package__).run(checked, ranks, started)
-
-
-for _name, _type in options.COMMANDS.items():
-    _add(plm, _name, _type, partial(call, _name, is_for_shell=True))
-for _name, _type in BENCHMARKS.items():
-    _add(bench, _name, _type, partial(_run_benchmark, _name))
+    return click.Command(name, callback=callback, params=parameters, help=text)

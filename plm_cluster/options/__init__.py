@@ -1,6 +1,5 @@
 """Every option, declared once with its kind, default and help. The command line, config files and Python share it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from .analyses import (
     ScanOptions,
     StepOptions,
 )
-from .base import REQUIRED, Options, option
+from .base import REQUIRED, Options, option, options_class
 from .data import ConvertOptions, ProjectOptions, SimulateOptions
 from .shared import (
     AnalysisOptions,
@@ -79,7 +78,7 @@ RUNS: dict[str, type[Options]] = {
 _MOVED = "The same input as the parts had, if it is no longer where they found it."
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class MergeOptions(CommonOptions):
     """Join the parts of a run into the files of one that was not split."""
 
@@ -100,7 +99,7 @@ class MergeOptions(CommonOptions):
     queries: Any = option(kinds.DATA, None, "Likewise.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ReportOptions(Options):
     """Write report.html, with its figures as PNG and PDF, in a result folder."""
 
@@ -112,7 +111,7 @@ class ReportOptions(Options):
     quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class InfoOptions(Options):
     """Describe a store, or show how far the run in a folder has come."""
 
@@ -120,12 +119,12 @@ class InfoOptions(Options):
     verify: bool = option(kinds.FLAG, False, "Read all of a store and check every checksum.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class DoctorOptions(Options):
     """Show the MPI library, and the GPU, cores and memory that each rank would use."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class CompileOptions(Options):
     """Compile the usual kernels for this machine now, so that no run has to."""
 

@@ -1,15 +1,14 @@
 """The options of `align`. The short flags are MUMmer's."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import kinds
-from .base import REQUIRED, option
+from .base import REQUIRED, option, options_class
 from .shared import SplitOptions
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class AlignOptions(SplitOptions):
     """Find maximal exact matches as MUMmer does, or place markers by their flanking sequences."""
 

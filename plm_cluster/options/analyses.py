@@ -1,10 +1,9 @@
 """The options of the analyses."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from . import kinds
-from .base import Options, option
+from .base import Options, option, options_class
 from .shared import (
     FORMATS,
     AnalysisOptions,
@@ -17,14 +16,14 @@ from .shared import (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class LevelOptions(Options):
     """The significance level, for the analyses that have thresholds."""
 
     alpha: float = option(kinds.number(0, 0.5, above=True), 0.05, "The genome-wide level of the thresholds.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class StepOptions(LevelOptions):
     """When forward regression stops, and when it drops a marker."""
 
@@ -42,7 +41,7 @@ class StepOptions(LevelOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ForwardOptions(StepOptions, ScanningOptions):
     """Select markers by forward regression."""
 
@@ -53,7 +52,7 @@ class ForwardOptions(StepOptions, ScanningOptions):
     residuals: bool = option(kinds.FLAG, False, "Write each chromosome's residuals: those without its markers.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ScanOptions(LevelOptions, ScanningOptions):
     """Test each marker alone, for one trait or many."""
 
@@ -61,7 +60,7 @@ class ScanOptions(LevelOptions, ScanningOptions):
     loco: bool = option(kinds.FLAG, False, "Leave the tested chromosome out of --kinship, from `plm kinship --loco`.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ResampleOptions(StepOptions, AnalysisOptions):
     """Select markers in many subsamples, and give how often each is included."""
 
@@ -76,7 +75,7 @@ class ResampleOptions(StepOptions, AnalysisOptions):
     window: int = option(kinds.whole(1, 2_000_000_000), 2_000_000, "Base pairs in a window.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class EpistasisOptions(ScanningOptions):
     """Test every pair of markers for an interaction."""
 
@@ -119,7 +118,7 @@ class EpistasisOptions(ScanningOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class KinshipOptions(PartOptions):
     """Compute the samples' relationship matrix and principal components."""
 
@@ -127,7 +126,7 @@ class KinshipOptions(PartOptions):
     loco: bool = option(kinds.FLAG, False, "Also save the matrix without each chromosome, for `plm scan --loco`.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class FitOptions(SampleOptions, TraitOptions):
     """Fit a linear model of named terms, and predict the samples that lack the trait."""
 
@@ -138,7 +137,7 @@ class FitOptions(SampleOptions, TraitOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class CorOptions(MarkerOptions, TableOptions):
     """Correlate traits or, with no --pheno, markers."""
 
@@ -148,7 +147,7 @@ class CorOptions(MarkerOptions, TableOptions):
     method: str = option(kinds.choice("pearson", "spearman", "kendall"), "pearson", "Kendall's is tau-b.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class DistOptions(PartOptions):
     """Compute the distances between samples."""
 

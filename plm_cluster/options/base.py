@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from ..errors import InputError, quoted, suggest
 from .kinds import ValueKind
 
 REQUIRED: Any = dataclasses.MISSING
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,19 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def options_class(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that inherits its methods. Generating them for every class would slow each start."""
+    return dataclass(cls, frozen=True, kw_only=True, init=False, repr=False, eq=False)
+
+
+@options_class
 class Options:
     """The checked options of one command."""
+
+    def __init__(self, **values: Any) -> None:
+        """An option that is left out has its default, which is an attribute of the class."""
+        vars(self).update(values)
 
     @classmethod
     def declared(cls) -> dict[str, Option]:

@@ -1,13 +1,12 @@
 """The options of the benchmarks."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from . import kinds
-from .base import REQUIRED, Options, option
+from .base import REQUIRED, Options, option, options_class
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchPlaceOptions(Options):
     """Where a benchmark keeps its data, and how it starts ranks."""
 
@@ -15,7 +14,7 @@ class BenchPlaceOptions(Options):
     launcher: str = option(kinds.TEXT, "mpiexec -n {ranks}", "The command that starts several ranks.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchFolderOptions(BenchPlaceOptions):
     """The options of a benchmark that writes a result folder."""
 
@@ -23,14 +22,14 @@ class BenchFolderOptions(BenchPlaceOptions):
     overwrite: bool = option(kinds.FLAG, False, "Replace a finished result.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchOptions(BenchPlaceOptions):
     """The options of a benchmark on simulated genotypes."""
 
     samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchStepsOptions(BenchOptions):
     """The options of a benchmark of forward regression."""
 
@@ -39,7 +38,7 @@ class BenchStepsOptions(BenchOptions):
     dosages: bool = option(kinds.FLAG, False, "Use fractional dosages in place of calls.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchForwardOptions(BenchStepsOptions):
     """Time forward regression beside a dense float32 BLAS baseline."""
 
@@ -48,14 +47,14 @@ class BenchForwardOptions(BenchStepsOptions):
     repeats: int = option(kinds.whole(1, 100), 5, "Timed runs of each; the median is reported.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchHybridOptions(BenchStepsOptions):
     """Time hybrid mode, with the GPU capped at a quarter of the genotypes, beside a pass per step."""
 
     markers: int = option(kinds.MARKERS, 8_000_000, "Number of markers.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchLargeOptions(BenchStepsOptions):
     """Time a very large run with all the memory, and out of core beside its reads alone."""
 
@@ -63,7 +62,7 @@ class BenchLargeOptions(BenchStepsOptions):
     memory: int = option(kinds.SIZE, 8 << 30, "The cap on device and on host memory, out of core.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchScalingOptions(BenchFolderOptions, BenchStepsOptions):
     """Measure strong scaling over ranks, and time per marker over samples."""
 
@@ -75,7 +74,7 @@ class BenchScalingOptions(BenchFolderOptions, BenchStepsOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchEpistasisOptions(BenchOptions):
     """Time pair scans beside cuBLAS, or on the CPU beside PLINK 1.9."""
 
@@ -94,7 +93,7 @@ class BenchEpistasisOptions(BenchOptions):
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchPartsOptions(BenchOptions):
     """Time a scan of pairs with checkpoints, and in parts, beside one run with neither."""
 
@@ -107,7 +106,7 @@ class BenchPartsOptions(BenchOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchConvertOptions(BenchOptions):
     """Time the conversion of a .bed, a VCF and a HapMap file, beside a copy and `bcftools view`."""
 
@@ -115,7 +114,7 @@ class BenchConvertOptions(BenchOptions):
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchStudyOptions(BenchOptions):
     """The options of a benchmark that times an analysis and its baseline several times."""
 
@@ -123,7 +122,7 @@ class BenchStudyOptions(BenchOptions):
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchScanOptions(BenchStudyOptions):
     """Time permutations and many traits beside a dense product and, on the CPU, covariates beside PLINK 2."""
 
@@ -134,7 +133,7 @@ class BenchScanOptions(BenchStudyOptions):
     missing: float = option(kinds.number(0, 0.9), 0.0, "Share of the calls that are missing.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchResampleOptions(BenchStudyOptions):
     """Time subsamples that advance together, beside a forward run for each."""
 
@@ -144,7 +143,7 @@ class BenchResampleOptions(BenchStudyOptions):
     missing: float = option(kinds.number(0, 0.9), 0.0, "Share of the calls that are missing.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchProjectOptions(BenchStudyOptions):
     """Time forward regression on a projected store, beside calls that are written out."""
 
@@ -153,7 +152,7 @@ class BenchProjectOptions(BenchStudyOptions):
     steps: int = option(kinds.whole(1, 1000), 50, "Number of steps.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchAlignOptions(BenchPlaceOptions):
     """Time the matching of simulated reads beside MUMmer."""
 
@@ -170,7 +169,7 @@ class BenchAlignOptions(BenchPlaceOptions):
     repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of plm; the median is reported.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class BenchPowerOptions(BenchFolderOptions):
     """Measure each test of pairs' power for a planted pair, and its false hits in a structured population."""
 

@@ -1,15 +1,14 @@
 """The options of the commands that make genotypes."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import kinds
-from .base import REQUIRED, option
+from .base import REQUIRED, option, options_class
 from .shared import FORMATS, CommonOptions, GenotypeOptions, MarkerFilters, SampleFilters
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ConvertOptions(MarkerFilters, SampleFilters, CommonOptions, GenotypeOptions):
     """Convert genotypes to a store, or to PLINK, VCF, HapMap or a table."""
 
@@ -32,7 +31,7 @@ class ConvertOptions(MarkerFilters, SampleFilters, CommonOptions, GenotypeOption
         return any(getattr(self, name) != declared.default for name, declared in filters.items())
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ProjectOptions(CommonOptions, GenotypeOptions):
     """Project founders' genotypes onto the lines of their families, as a small store."""
 
@@ -48,7 +47,7 @@ class ProjectOptions(CommonOptions, GenotypeOptions):
     out: Path = option(kinds.PATH, REQUIRED, "The store to write.", scientific=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class SimulateOptions(CommonOptions):
     """Simulate genotypes and a trait with planted loci."""
 

@@ -1,11 +1,10 @@
 """The [job] table of a config file: what `plm submit` asks the scheduler for."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from . import kinds
-from .base import Options, option
+from .base import Options, option, options_class
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _UNITS = re.compile(r"(?:(\d+)d *)?(?:(\d+)h *)?(?:(\d+)m(?:in)? *)?(?:(\d+)s)?")
@@ -57,7 +56,7 @@ LINES = kinds.ValueKind("LINES", "text, or a list of lines", _lines)
 LINE = kinds.ValueKind("LINE", "one line of text", _line)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class JobOptions(Options):
     """What one job asks the scheduler for. In an array, each part is one such job."""
 

@@ -1,16 +1,15 @@
 """The options that several commands share."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import kinds
-from .base import REQUIRED, Options, option
+from .base import REQUIRED, Options, option, options_class
 
 FORMATS = "VCF, BCF, PLINK .bed or .pgen, BGEN, HapMap, or a table of numbers or letters"
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class CommonOptions(Options):
     """The options of every command that computes and writes a result."""
 
@@ -23,7 +22,7 @@ class CommonOptions(Options):
     quiet: bool = option(kinds.FLAG, False, "Show only warnings and errors.", scientific=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class GenotypeOptions(Options):
     """Where the genotypes are, and how to read them."""
 
@@ -46,7 +45,7 @@ class GenotypeOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class TableOptions(CommonOptions, GenotypeOptions):
     """The options of a command that reads a table of traits."""
 
@@ -60,7 +59,7 @@ class TableOptions(CommonOptions, GenotypeOptions):
     average_repeats: bool = option(kinds.FLAG, False, "Take the mean of a sample's rows, if it has several.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class TraitOptions(TableOptions):
     """The options of a command that fits traits with covariates and factors."""
 
@@ -69,13 +68,13 @@ class TraitOptions(TableOptions):
     covariate_file: Any = option(kinds.DATA, None, "A second table that holds covariates or factors.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class SampleFilters(Options):
     keep: Any = option(kinds.LIST, None, "File of the sample IDs to use.")
     remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class MarkerFilters(Options):
     extract: Any = option(kinds.LIST, None, "File of the marker names to use.")
     exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
@@ -84,14 +83,14 @@ class MarkerFilters(Options):
     max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class SampleOptions(SampleFilters, CommonOptions, GenotypeOptions):
     """The options of a run over the samples that pass the filters."""
 
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class DeviceOptions(CommonOptions):
     """Where to compute, and with how much memory."""
 
@@ -112,7 +111,7 @@ class DeviceOptions(CommonOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class SplitOptions(DeviceOptions):
     """The options of a run that can be split into parts."""
 
@@ -122,12 +121,12 @@ class SplitOptions(DeviceOptions):
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class MarkerOptions(MarkerFilters, DeviceOptions, SampleOptions):
     """The options of a run over the markers and samples that pass the filters."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class PartOptions(SplitOptions, MarkerOptions):
     """The options of a run over genotypes that can be split, and also stopped and continued."""
 
@@ -140,7 +139,7 @@ class PartOptions(SplitOptions, MarkerOptions):
     dry_run: bool = option(kinds.FLAG, False, "Check the inputs, show the memory plan, and stop.", scientific=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class AnalysisOptions(PartOptions, TraitOptions):
     """The options of every analysis that tests markers against traits."""
 
@@ -150,7 +149,7 @@ class AnalysisOptions(PartOptions, TraitOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options_class
 class ScanningOptions(AnalysisOptions):
     """The options of an analysis that can fit a mixed model, and set its threshold by permutation."""
 
