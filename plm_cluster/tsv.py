@@ -2,29 +2,31 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from .numerals import DIGITS, TooWide, lines_of, real_cells, replaced, text_cells, whole_cells
+from .numerals import DIGITS, real_text, real_texts, whole_texts
+from .texts import Texts, lines_of
+from .threads import map_in_order
 
+Piece = TypeVar("Piece")
+_PIECE_CELLS = 1 << 19  # that are formatted at once
+_FEW_CELLS = 50_000  # Python writes so many sooner than the kernels can be loaded
+_MOST_THREADS = 8  # with more, the file could not be written any faster
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)|#(?![^ #])")  # the start of a spreadsheet's formula, or of a comment
 _RISKY_STARTS = "=#@+-"
-_RISKY_ANYWHERE = '\r\n\t"'
-_PIECE_ROWS = 1 << 14  # that are formatted at once, of a table
-_PIECE_VALUES = 1 << 15  # likewise, of a matrix
-
-_Cells = Callable[[slice], np.ndarray]  # from some rows of a column to their cells, as `numerals` has them
+_RISKY_ANYWHERE = '\r\t"'
+_TINY_SCORE = 300  # from this -log10 p on, p is close to underflow
 
 
 def p_text(neg_log10_p: float, digits: int = DIGITS) -> str:
     """A p-value from its logarithm, so that it never prints as 0."""
     if math.isnan(neg_log10_p):
         return "NA"
-    if neg_log10_p < 300:
+    if neg_log10_p < _TINY_SCORE:
         return f"{10**-neg_log10_p:.{digits}g}"
     exponent = math.ceil(neg_log10_p)
     mantissa = f"{10 ** (exponent - neg_log10_p):.{digits}g}"
@@ -52,79 +54,110 @@ def in_quotes(cell: str) -> str:
 
 def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
     """A table as tab-separated text. A column such as p is written from neg_log10_p, if the table has that too."""
-    columns: list[_Cells] = []
-    for name, column in table.items():
-        log_name = f"neg_log10_{name}"
-        if log_name in table:
-            columns.append(partial(_p_cells, table[log_name].to_numpy(float)))
-        else:
-            columns.append(_cells_of(column))
     header = header_line(list(table)) if has_header else ""
-    n_rows = len(table) if columns else 0
-    return "".join([header, *_pieces(columns, n_rows, _PIECE_ROWS)])
+    if table.size <= _FEW_CELLS:
+        return header + _few_lines(table)
+    n_rows = max(_PIECE_CELLS // table.shape[1], 1)
+    pieces = (_many_lines(table.iloc[start : start + n_rows]) for start in range(0, len(table), n_rows))
+    return "".join([header, *(str(piece, "utf-8", "surrogatepass") for piece in pieces)])
 
 
-def header_line(names: list[str]) -> str:
-    return "\t".join(_safe_texts(names)) + "\n"
+def header_line(names: Iterable[str]) -> str:
+    return "\t".join(map(_safe, names)) + "\n"
 
 
-def matrix_text(labels: list[str], matrix: np.ndarray) -> Iterator[str]:
-    """A square matrix as pieces of tab-separated text, with the labels as its header and first column."""
-
-    def value_cells(rows: slice) -> np.ndarray:
-        values = matrix[rows].astype(float)
-        return real_cells(values.ravel()).reshape(len(values), -1)
-
-    yield "\t".join(["id", *_safe_texts(labels)]) + "\n"
-    columns = [_cells_of(pd.Series(labels, dtype=object)), value_cells]
-    yield from _pieces(columns, len(labels), max(_PIECE_VALUES // max(len(labels), 1), 1))
+def table_bytes(
+    names: Iterable[str], columns_of: Callable[[Piece], Sequence[Texts]], pieces: Iterable[Piece], threads: int
+) -> Iterator[bytes | memoryview]:
+    """A large table's header, and then the lines of each piece of its rows, which several threads make."""
+    yield header_line(names).encode()
+    yield from map_in_order(lambda piece: lines_of(columns_of(piece)), pieces, min(threads, _MOST_THREADS))
 
 
-def _pieces(columns: Sequence[_Cells], n_rows: int, rows_each: int) -> Iterator[str]:
-    for start in range(0, n_rows, rows_each):
-        yield _lines(columns, slice(start, min(start + rows_each, n_rows)))
+def matrix_bytes(labels: list[str], matrix: np.ndarray, threads: int) -> Iterator[bytes | memoryview]:
+    """A square matrix, with the labels as its header and first column."""
+    n_rows = max(_PIECE_CELLS // max(len(labels), 1), 1)
+
+    def columns_of(start: int) -> list[Texts]:
+        rows = slice(start, start + n_rows)
+        return [name_texts(labels[rows]), real_texts(matrix[rows])]
+
+    return table_bytes(["id", *labels], columns_of, range(0, len(labels), n_rows), threads)
 
 
-def _lines(columns: Sequence[_Cells], rows: slice) -> str:
-    try:
-        return lines_of([cells(rows) for cells in columns])
-    except TooWide:
-        middle = (rows.start + rows.stop) // 2
-        return _lines(columns, slice(rows.start, middle)) + _lines(columns, slice(middle, rows.stop))
+def name_texts(names: Iterable[Any]) -> Texts:
+    return Texts.of(list(map(_safe, names)))
 
 
-def _cells_of(column: pd.Series) -> _Cells:
-    if column.dtype.kind == "f":
-        reals = column.to_numpy(float, na_value=np.nan)
-        return lambda rows: real_cells(reals[rows])
-    if column.dtype.kind == "i":
-        wholes = column.to_numpy(np.int64, na_value=0)
-        is_missing = column.isna().to_numpy()
-        return lambda rows: replaced(whole_cells(wholes[rows]), is_missing[rows], ["NA"])
-    values = column.to_numpy(object, na_value="NA")
-    return lambda rows: text_cells(_safe_texts(values[rows].tolist()))
+def safe_texts(names: Texts) -> Texts:
+    """Names from `Texts.of_lines`, as they are written. Only the few that may need a change become Python's strings."""
+    is_risky = _is_any_of(names.data[names.starts], _RISKY_STARTS)
+    risky_bytes = np.flatnonzero(_is_any_of(names.data, _RISKY_ANYWHERE))
+    is_risky[np.searchsorted(names.stops, risky_bytes)] = True
+    return names.replaced(is_risky, name_texts(names.take(is_risky).strings()))
 
 
-def _p_cells(all_scores: np.ndarray, rows: slice) -> np.ndarray:
+def with_missing(texts: Texts, is_missing: np.ndarray) -> Texts:
+    return texts.replaced(is_missing, Texts.of(["NA"]))
+
+
+def p_texts(scores: np.ndarray) -> Texts:
     """P-values from their -log10. Only those that are too small for a float are made one by one."""
-    scores = all_scores[rows]
-    is_tiny = scores >= 300
-    cells = real_cells(10.0 ** -scores.clip(max=300))
-    return replaced(cells, is_tiny, [p_text(score) for score in scores[is_tiny].tolist()])
+    is_tiny = scores >= _TINY_SCORE
+    tiny = Texts.of([p_text(score) for score in scores[is_tiny].tolist()])
+    return real_texts(_p_values(scores)).replaced(is_tiny, tiny)
 
 
-def _safe_texts(cells: list[Any]) -> list[str]:
-    """Cells made safe to write. Most columns need no change, which a few searches of their joined text show."""
-    try:
-        if not _may_be_risky("\0" + "\0".join(cells)):
-            return cells
-    except TypeError:  # some are not text
-        pass
-    safe = (as_text(cell) if isinstance(cell, str) else str(cell) for cell in cells)
-    return [in_quotes(cell) if "\t" in cell or '"' in cell else cell for cell in safe]
+def _few_lines(table: pd.DataFrame) -> str:
+    columns = []
+    for name, column in table.items():
+        if f"neg_log10_{name}" in table:
+            scores = table[f"neg_log10_{name}"].to_numpy(float)
+            both = zip(scores.tolist(), _p_values(scores).tolist(), strict=True)
+            columns.append([p_text(score) if score >= _TINY_SCORE else real_text(p) for score, p in both])
+        elif column.dtype.kind == "f":
+            columns.append(list(map(real_text, column.to_numpy(float, na_value=np.nan).tolist())))
+        else:
+            columns.append(list(map(_safe, _objects(column))))
+    return "".join("\t".join(row) + "\n" for row in zip(*columns, strict=True))
 
 
-def _may_be_risky(joined: str) -> bool:
-    """Each cell follows a NUL. The search for one character comes first, since it is far quicker than that for two."""
-    has_risky_start = any(start in joined and f"\0{start}" in joined for start in _RISKY_STARTS)
-    return has_risky_start or any(character in joined for character in _RISKY_ANYWHERE)
+def _many_lines(table: pd.DataFrame) -> memoryview:
+    columns = []
+    for name, column in table.items():
+        if f"neg_log10_{name}" in table:
+            columns.append(p_texts(table[f"neg_log10_{name}"].to_numpy(float)))
+        elif column.dtype.kind == "f":
+            columns.append(real_texts(column.to_numpy(float, na_value=np.nan)))
+        elif column.dtype.kind == "i":
+            wholes = whole_texts(column.to_numpy(np.int64, na_value=0))
+            columns.append(with_missing(wholes, column.isna().to_numpy()))
+        else:
+            columns.append(_object_texts(_objects(column)))
+    return lines_of(columns)
+
+
+def _objects(column: pd.Series) -> list[Any]:
+    return column.to_numpy(object, na_value="NA").tolist()
+
+
+def _object_texts(cells: list[Any]) -> Texts:
+    """Most columns are of strings without line feeds, and are made safe all at once."""
+    if set(map(type, cells)) == {str}:
+        texts = Texts.of(cells)
+        if len(texts.starts) == len(cells):
+            return safe_texts(texts)
+    return name_texts(cells)
+
+
+def _p_values(scores: np.ndarray) -> np.ndarray:
+    return 10.0 ** -scores.clip(max=_TINY_SCORE)
+
+
+def _is_any_of(data: np.ndarray, characters: str) -> np.ndarray:
+    return np.any([data == ord(character) for character in characters], axis=0)
+
+
+def _safe(cell: Any) -> str:
+    text = as_text(cell) if isinstance(cell, str) else str(cell)
+    return in_quotes(text) if "\t" in text or '"' in text else text

@@ -6,8 +6,9 @@ from importlib.util import resolve_name
 from .helpers import ROOT
 
 FLOORS = [
-    "version errors stopping",
+    "version errors stopping threads",
     "native",
+    "texts",
     "numerals",
     "files genotypes gpu_start log launcher lock switches tsv",
     "stats comm options projection results",

@@ -10,6 +10,7 @@ import plm_cluster
 from . import naive
 from .helpers import plm, read_store, read_table
 from .naive_models import Models, population
+from .test_tsv import naive_text
 
 FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 
@@ -110,3 +111,20 @@ def test_the_command_writes_what_the_function_gives(sim, tmp_path, monkeypatch):
     assert " ".join(written) == "trait marker index chrom pos effect_allele other_allele freq n beta se F p neg_log10_p"
     np.testing.assert_allclose(written.iloc[:, 7:], table.iloc[:, 7:], rtol=1e-11)
     np.testing.assert_allclose(table["freq"], x.mean().iloc[table["index"] - 1] / 2)
+
+
+@pytest.mark.parametrize("has_map", [False, True])
+@pytest.mark.parametrize("max_p", [1, 0.01])
+def test_the_file_has_the_text_of_the_table(tmp_path, monkeypatch, has_map, max_p):
+    monkeypatch.setattr("plm_cluster.tables.scan._PIECE_ROWS", 1000)
+    monkeypatch.setattr("plm_cluster.store.layout.PAGE_MARKERS", 16)
+    random = np.random.default_rng(0)
+    names = [f"{start}{number}x" for number in range(300) for start in ["m", "é", "=", "-", "# ", "#", 'a"', "a\tb"]]
+    x = pd.DataFrame(random.integers(3, size=(30, len(names))), columns=names)
+    places = pd.DataFrame({"chrom": np.arange(len(names)) // 500, "pos": np.arange(len(names)) + 1}, names)[5:]
+    store = plm_cluster.convert(x, map=None if has_map else places, out=tmp_path / "g.h5", quiet=True)
+    pheno = pd.DataFrame(random.normal(size=(30, 2)), columns=["y", "@z"])
+    given = {"trait": "all", "max_p": max_p, "map": places if has_map else None, "mode": "cpu", "threads": 3}
+    table = plm_cluster.scan(store, pheno=pheno, **given, quiet=True, out=tmp_path / "run").scan
+    assert len(table) > 20 and table["marker"].tolist() == [names[index - 1] for index in table["index"]]
+    assert (tmp_path / "run/scan.tsv").read_text() == naive_text(table)

@@ -6,11 +6,20 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plm_cluster.numerals import lines_of, real_cells, whole_cells
-from plm_cluster.tsv import as_text, in_quotes, matrix_text, p_text, table_text
+from plm_cluster import tsv
+from plm_cluster.numerals import real_texts, whole_texts
+from plm_cluster.tsv import as_text, in_quotes, matrix_bytes, p_text, table_text
+
+
+@pytest.fixture(scope="module", params=["kernels", "python"])
+def either_way(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tsv, "_FEW_CELLS", 0 if request.param == "kernels" else math.inf)
+        patch.setattr(tsv, "_PIECE_CELLS", 100_000)
+        yield
 
 
 def naive_cell(value):
@@ -28,9 +37,10 @@ def naive_text(table):
 
 
 def assert_reals(values):
-    assert lines_of([real_cells(values)]).splitlines() == [naive_cell(value) for value in values.tolist()]
+    assert real_texts(values).strings() == [naive_cell(value) for value in values.tolist()]
 
 
+@settings(deadline=None)
 @given(st.lists(st.floats(), min_size=1))
 def test_any_reals(values):
     assert_reals(np.array(values))
@@ -52,19 +62,21 @@ def test_reals_beside_ties_and_powers_of_ten():
         assert_reals(np.maximum(centres.view(np.int64) + steps, 0).view(float))
 
 
+@settings(deadline=None)
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(-10_001, 10_001), min_size=1))
 def test_any_integers(values):
-    assert lines_of([whole_cells(np.array(values))]).splitlines() == list(map(str, values))
+    assert whole_texts(np.array(values)).strings() == list(map(str, values))
 
 
+@settings(deadline=None)
 @given(st.lists(st.none() | st.text() | st.text('=@+-#1. \t\r\n"\0é'), min_size=1))
-def test_any_texts(texts):
+def test_any_texts(either_way, texts):
     table = pd.DataFrame({"first": pd.Series(texts, dtype=object), "x": 0.5, "last": pd.Series(texts, dtype=object)})
     assert table_text(table) == naive_text(table)
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 40_000])
-def test_a_table_with_every_kind_of_column(n_rows):
+def test_a_table_with_every_kind_of_column(either_way, n_rows):
     random = np.random.default_rng(2)
     columns = {
         "name": pd.array([f"m{row}" if row % 7 else None for row in range(n_rows)], "string"),
@@ -78,14 +90,14 @@ def test_a_table_with_every_kind_of_column(n_rows):
     assert table_text(table) == naive_text(table)
 
 
-def test_a_p_is_written_from_its_logarithm():
+def test_a_p_is_written_from_its_logarithm(either_way):
     scores = [0.0, 2.0, 299.5, 300.0, 1234.5, math.nan]
     lines = table_text(pd.DataFrame({"p": 0.0, "neg_log10_p": scores}), has_header=False).splitlines()
     assert [line.split("\t")[0] for line in lines] == list(map(p_text, scores))
     assert lines[4] == "3.16227766017e-1235\t1234.5"
 
 
-def test_one_long_allele_does_not_take_its_length_for_every_row():
+def test_one_long_allele_does_not_take_its_length_for_every_row(either_way):
     alleles = ["A"] * 20_000
     alleles[12_345] = "ACGT" * 250_000
     table = pd.DataFrame({"allele": alleles, "index": np.arange(20_000)})
@@ -97,10 +109,11 @@ def test_one_long_allele_does_not_take_its_length_for_every_row():
     assert peak < 100e6
 
 
-def test_a_matrix():
+def test_a_matrix(monkeypatch):
+    monkeypatch.setattr(tsv, "_PIECE_CELLS", 10_000)
     matrix = np.random.default_rng(3).normal(size=(300, 300))
     matrix[5, 7] = np.nan
     labels = ["nan", "=1+1", *(f"s{number}" for number in range(298))]
     table = pd.DataFrame(matrix, columns=labels)
     table.insert(0, "id", pd.Series(labels, dtype=object))
-    assert "".join(matrix_text(labels, matrix)) == naive_text(table)
+    assert b"".join(matrix_bytes(labels, matrix, threads=3)).decode() == naive_text(table)

@@ -16,7 +16,7 @@ from ..run.ledger import Checkpoint
 from ..run.split import Part
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.preview import has_store, preview
-from ..tsv import matrix_text
+from ..tsv import matrix_bytes
 from .sample_study import SampleStudy, wanted_samples
 
 
@@ -102,7 +102,7 @@ class MatrixCommand(Command[Found]):
         job = self.job
         labels = self.samples.labels
         matrix = on_root() if job.comm.is_root else np.empty((0, 0))
-        job.write_text(name, matrix_text(labels, matrix))
+        job.write_bytes(name, matrix_bytes(labels, matrix, job.threads))
         if job.is_for_shell:
             return pd.DataFrame()
         return pd.DataFrame(job.comm.broadcast(matrix), labels, labels, copy=False)

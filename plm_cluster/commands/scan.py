@@ -30,11 +30,11 @@ from ..tables.scan import (
     ScanTables,
     Section,
     TraitRows,
-    scan_pieces,
+    scan_bytes,
+    scan_frame,
     threshold_table,
     warn_of_inflation,
 )
-from ..tsv import table_text
 from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations, checkpoint_of, null_scores
 
@@ -125,15 +125,13 @@ class ScanCommand(MarkerCommand):
         if not self.first_model.allows_for_relatedness:
             warn_of_inflation(records, job.log)
 
-        def pieces() -> Iterator[pd.DataFrame]:
-            rows = {trait: TraitRows(records[trait]["n"], result.tables[SCAN]) for trait, result in found.items()}
-            yield from scan_pieces(self.study, rows)
-
+        rows: dict[str, TraitRows] = {}
+        if job.comm.is_root:
+            rows = {trait: TraitRows.of(records[trait]["n"], result.tables[SCAN]) for trait, result in found.items()}
+        job.write_bytes(SCAN, scan_bytes(self.study, rows, job.threads))
         returned = {}
         if not job.is_for_shell:
-            returned[SCAN] = job.comm.on_root(lambda: pd.concat(list(pieces()), ignore_index=True))
-        to_write = returned.values() if returned else pieces()
-        job.write_text(SCAN, (table_text(piece, has_header=not place) for place, piece in enumerate(to_write)))
+            returned[SCAN] = job.comm.on_root(lambda: scan_frame(self.study, rows))
         returned[PERMUTATIONS] = job.comm.on_root(
             lambda: pd.concat([result.tables[PERMUTATIONS] for result in found.values()], ignore_index=True)
         )

@@ -132,12 +132,15 @@ class Job:
         return self.comm.broadcast(self.folder.place_early(name) if self.folder else None)
 
     def write_text(self, name: str, pieces: Iterable[str]) -> None:
+        self.write_bytes(name, (piece.encode() for piece in pieces))
+
+    def write_bytes(self, name: str, pieces: Iterable[bytes | memoryview]) -> None:
         """Write a large file of the folder from the root's pieces, if there is a folder."""
         if self.out is None:
             return
         path = self.stage(name)
         if self.comm.is_root:
-            with synced(path, is_text=True) as file:
+            with synced(path) as file:
                 file.writelines(pieces)
 
     def with_earlier(self, seconds: Mapping[str, float]) -> dict[str, float]:

@@ -46,3 +46,13 @@ def join_lines(texts: Sequence[str]) -> bytes:
 def split_lines(data: np.ndarray) -> list[str]:
     """The texts in an array of bytes that `join_lines` made."""
     return data.tobytes().decode().split("\n")[:-1]
+
+
+def some_lines(data: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of an array of bytes that `join_lines` made, those of the lines with some rising numbers."""
+    edges = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+    if rows[-1] - rows[0] + 1 == len(rows):
+        return data[edges[rows[0]] : edges[rows[-1] + 1]]
+    lengths = edges[rows + 1] - edges[rows]
+    shifts = edges[rows + 1] - lengths.cumsum()  # from where each line is put, back to where it was
+    return data[np.arange(lengths.sum()) + shifts.repeat(lengths)]

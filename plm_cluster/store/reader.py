@@ -21,6 +21,7 @@ SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # HDF5 lists the names of these two members in a store's first bytes.
 _FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)
 _SPARSE = 32  # markers further apart than this are read one by one
+_PAGES_AT_ONCE = 32
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
 
 
@@ -260,16 +261,53 @@ class Store:
     def texts(self, column: str, page: int) -> list[str]:
         """One page of a text column of the map."""
         with self._reporting_damage():
-            start, stop = self._dataset(f"pages/{column}")[page : page + 2]
-            return layout.split_lines(self._dataset(f"markers/{column}")[start:stop])
+            return layout.split_lines(self._lines_of_pages(column, page, page))
+
+    def only_text(self, column: str, page: int) -> str | None:
+        """The text that all of a page's markers have in a column, if they have the same, as most do a chromosome."""
+        with self._reporting_damage():
+            lines = self._lines_of_pages(column, page, page).tobytes()
+            first_line = lines[: lines.index(b"\n") + 1]
+            is_repeated = lines == first_line * (len(lines) // len(first_line))
+            return first_line[:-1].decode() if is_repeated else None
 
     def markers(self, indices: Sequence[int] | np.ndarray) -> Markers:
         """The map of some markers, in the order given."""
         distinct, order = np.unique(np.asarray(indices, np.int64), return_inverse=True)
-        pages, starts = np.unique(distinct // self.page_markers, return_index=True)
-        rows_by_page = np.split(distinct % self.page_markers, starts)[1:]
-        parts = [self.page(number).take(rows) for number, rows in zip(pages.tolist(), rows_by_page, strict=True)]
-        return Markers.joined([Markers.named([]), *parts]).take(order)
+        columns: dict[str, Any] = {name: self.numbers_of(name, distinct) for name in layout.NUMBER_COLUMNS}
+        with self._reporting_damage():
+            columns |= {name: layout.split_lines(self.lines_of(name, distinct)) for name in layout.TEXT_COLUMNS}
+        return Markers(**columns).take(order)
+
+    def numbers_of(self, column: str, indices: np.ndarray) -> np.ndarray:
+        """A numeric column of the map, for markers with rising indices."""
+        parts = [np.empty(0, layout.NUMBER_COLUMNS[column])]
+        with self._reporting_damage():
+            for near in self._on_neighbouring_pages(indices):
+                parts.append(self._dataset(f"markers/{column}")[near[0] : near[-1] + 1][near - near[0]])
+        return np.concatenate(parts)
+
+    def lines_of(self, column: str, indices: np.ndarray) -> np.ndarray:
+        """A text column of the map, for markers with rising indices: their bytes, with a line feed after each text."""
+        parts = [np.empty(0, np.uint8)]
+        with self._reporting_damage():
+            for near in self._on_neighbouring_pages(indices):
+                first_page, last_page = (near[[0, -1]] // self.page_markers).tolist()
+                lines = self._lines_of_pages(column, first_page, last_page)
+                parts.append(layout.some_lines(lines, near - first_page * self.page_markers))
+        return np.concatenate(parts)
+
+    def _lines_of_pages(self, column: str, first_page: int, last_page: int) -> np.ndarray:
+        edges = self._dataset(f"pages/{column}")[first_page : last_page + 2]
+        return self._dataset(f"markers/{column}")[edges[0] : edges[-1]]
+
+    def _on_neighbouring_pages(self, indices: np.ndarray) -> list[np.ndarray]:
+        """Rising indices, in groups whose pages are read at once."""
+        if not len(indices):
+            return []
+        pages = indices // self.page_markers
+        is_break = (np.diff(pages) > 1) | (np.diff(pages // _PAGES_AT_ONCE) > 0)
+        return np.split(indices, np.flatnonzero(is_break) + 1)
 
     def _dataset(self, name: str) -> Any:
         if name not in self._datasets:

@@ -23,11 +23,14 @@ def page_places(store: Store, marker_map: MarkerMap | None, number: int) -> Page
     if marker_map:
         page = store.page(number)
         marker_map.place(page)
-        chromosomes = page.chrom
-        positions = page.pos
-    else:
-        chromosomes = store.texts("chrom", number)
-        positions = store.numbers("pos", number)
+        return _coded(page.chrom, page.pos)
+    positions = store.numbers("pos", number)
+    if (only := store.only_text("chrom", number)) is not None:
+        return PagePlaces(np.zeros(len(positions), np.int16), np.array([only], object), positions)
+    return _coded(store.texts("chrom", number), positions)
+
+
+def _coded(chromosomes: list[str], positions: np.ndarray) -> PagePlaces:
     codes, names = pd.factorize(np.array(chromosomes, object))
     return PagePlaces(codes.astype(np.int16), names, positions)
 

@@ -8,7 +8,11 @@ import pandas as pd
 
 from ..formats.maps import MarkerMap
 from ..genotypes import NO_POSITION, Samples
+from ..numerals import whole_texts
 from ..store import Store
+from ..store.layout import TEXT_COLUMNS
+from ..texts import Texts
+from ..tsv import name_texts, safe_texts, with_missing
 
 TEXT = "string"
 WHOLE = "int64"
@@ -35,6 +39,32 @@ def marker_columns(store: Store, marker_map: MarkerMap | None, indices: np.ndarr
         "other_allele": missing_if_empty(markers.other_allele),
     }
     return pd.DataFrame({name: column.take(rows) for name, column in columns.items()})
+
+
+def marker_texts(store: Store, marker_map: MarkerMap | None, indices: np.ndarray) -> list[Texts]:
+    """The text of `marker_columns`. Without a map, no name becomes a Python object on its way from the store."""
+    distinct, rows = np.unique(indices.astype(np.int64), return_inverse=True)
+    if marker_map:
+        markers = store.markers(distinct)
+        marker_map.place(markers)
+        positions = markers.pos
+        names = {column: name_texts(getattr(markers, column)) for column in TEXT_COLUMNS}
+    else:
+        positions = store.numbers_of("pos", distinct)
+        names = {column: safe_texts(Texts.of_lines(store.lines_of(column, distinct))) for column in TEXT_COLUMNS}
+
+    def missing_if_empty(texts: Texts) -> Texts:
+        return with_missing(texts, texts.starts == texts.stops)
+
+    columns = [
+        names["name"],
+        whole_texts(distinct + 1),
+        missing_if_empty(names["chrom"]),
+        with_missing(whole_texts(positions), positions == NO_POSITION),
+        missing_if_empty(names["effect_allele"]),
+        missing_if_empty(names["other_allele"]),
+    ]
+    return [column.take(rows) for column in columns]
 
 
 def marker_labels(store: Store, marker_map: MarkerMap | None, indices: Sequence[int]) -> dict[int, dict[str, Any]]:

@@ -4,6 +4,7 @@ import bisect
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +14,19 @@ from ..errors import count
 from ..log import Log
 from ..methods.left_out import Tally, joined_keys
 from ..methods.permutations import threshold
-from ..methods.scan import N_BEST, SMALL_P, TraitTests, joined_rows, n_discoveries
+from ..methods.scan import N_BEST, SMALL_P, ReportedMarkers, TraitTests, joined_rows, n_discoveries
 from ..models.base import ModelRecord, TraitModel
+from ..numerals import real_texts, whole_texts
 from ..options import ScanOptions
 from ..run.plot_data import LEADS
 from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, is_inflated, least_f
 from ..stats.least_squares import PERFECT
 from ..study.study import Study
 from ..study.traits import Traits
-from ..tsv import p_text
-from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns
+from ..texts import Texts
+from ..threads import map_in_order
+from ..tsv import name_texts, p_text, p_texts, table_bytes
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns, marker_texts
 from .left_out import say_counts
 from .model import say_variances
 from .permutations import PERMUTATIONS, permutation_table
@@ -32,8 +36,11 @@ SCAN = "scan.tsv"
 THRESHOLDS = "thresholds.tsv"
 _THRESHOLD_KINDS = "bonferroni", "fdr", "permutation"
 _VARIANCES = "vg", "ve", "heritability"
-_PIECE_ROWS = 1 << 17
+_NUMBERS = *ReportedMarkers.__annotations__, "neg_log10_p"
+_PIECE_ROWS = 1 << 15
 _MOST_LEADS = 25
+
+Rows = dict[str, np.ndarray]  # the columns in `_NUMBERS`
 
 
 class ScanEntry(TraitTests, Tally, ModelRecord):
@@ -49,7 +56,12 @@ class Section(NamedTuple):
 
 class TraitRows(NamedTuple):
     n_samples: int
-    rows: pd.DataFrame  # as `methods.scan.Rows` has them, and with neg_log10_p
+    rows: Rows
+
+    @classmethod
+    def of(cls, n_samples: int, table: pd.DataFrame) -> "TraitRows":
+        """From the table that `ScanTables.frames` gives."""
+        return cls(n_samples, {name: table[name].to_numpy() for name in _NUMBERS})
 
 
 class ScanTables:
@@ -82,15 +94,16 @@ class ScanTables:
             "markers_left_out": study.chosen.left_out | dict(left_out),
         }
 
-        self._rows = pd.DataFrame(joined_rows([scan["rows"] for scan in self._scans]))
+        reported: Mapping[str, Any] = joined_rows([scan["rows"] for scan in self._scans])
+        self._rows = {**reported, "neg_log10_p": self._scores(reported["F"])}
         if len(self._scans) > 1:
-            self._rows = self._rows.sort_values("index", ignore_index=True)
-        self._rows["neg_log10_p"] = f_neg_log10_ps(self._rows["F"].to_numpy(), 1, self._df)
-        self._best = self._rows.loc[self._rows["neg_log10_p"].round(7).nlargest(N_BEST).index]
+            self._rows = _taken(self._rows, np.argsort(self._rows["index"]))
+        self._best = _taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
 
     def frames(self, plots: Plots) -> dict[str, pd.DataFrame]:
-        rows = self._rows if self._options.max_p >= 1 else self._rows[self._pass_max_p(self._rows)]
-        return {SCAN: rows, PERMUTATIONS: permutation_table(self._trait, self._null_scores), **self._plotted(plots)}
+        rows = self._rows if self._options.max_p >= 1 else _taken(self._rows, self._pass_max_p(self._rows))
+        permutations = permutation_table(self._trait, self._null_scores)
+        return {SCAN: pd.DataFrame(rows, copy=False), PERMUTATIONS: permutations, **self._plotted(plots)}
 
     def report(self, is_brief: bool, log: Log) -> None:
         record = self.record
@@ -104,7 +117,7 @@ class ScanTables:
         log.say(f"\n{analysed}")
         say_counts(record, log)
         say_variances({key: record[key] for key in _VARIANCES if key in record}, log)
-        if len(self._best):
+        if len(self._best["F"]):
             log.say()
             header = ("marker", "chrom", "pos", "freq", "beta", "se", "F", "p")
             log.table(header, map(_shown, self._named(self._best).itertuples()))
@@ -117,6 +130,13 @@ class ScanTables:
 
     def _score(self, f: float) -> float:
         return f_neg_log10_p(f, 1, self._df)
+
+    def _scores(self, f: np.ndarray) -> np.ndarray:
+        scores_of = partial(f_neg_log10_ps, df=1, df_resid=self._df)
+        if len(f) <= _PIECE_ROWS:
+            return scores_of(f)
+        pieces = np.array_split(f, len(f) // _PIECE_ROWS + 1)
+        return np.concatenate(list(map_in_order(scores_of, pieces, self._study.job.threads)))
 
     def _find_thresholds(self) -> dict[str, float | None]:
         """Each kind's least -log10 p, if there is one."""
@@ -159,7 +179,7 @@ class ScanTables:
             "inflation_markers": sum(scan["n_sampled"] for scan in self._scans),
         }
 
-    def _pass_max_p(self, rows: pd.DataFrame) -> pd.Series:
+    def _pass_max_p(self, rows: Rows) -> np.ndarray:
         return rows["neg_log10_p"] >= -math.log10(self._options.max_p)
 
     def _plotted(self, plots: Plots) -> dict[str, pd.DataFrame]:
@@ -171,14 +191,14 @@ class ScanTables:
         tables = plots.of_tests(outlines, highest, self._n_tested)
         if not tables:
             return {}
-        reported = self._rows["index"].to_numpy()
+        reported = self._rows["index"]
         peaks = best_of_chromosomes(tables)[:_MOST_LEADS]
-        leads = self._rows.iloc[np.searchsorted(reported, peaks[np.isin(peaks, reported)])]
-        leads = leads[self._pass_max_p(leads) | leads["index"].isin(self._best["index"])]
+        leads = _taken(self._rows, np.searchsorted(reported, peaks[np.isin(peaks, reported)]))
+        leads = _taken(leads, self._pass_max_p(leads) | np.isin(leads["index"], self._best["index"]))
         return tables | {LEADS: self._named(leads)} | plots.of_markers(self._model, leads["index"].tolist())
 
-    def _named(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return _named(self._study, {self._trait: TraitRows(self.record["n"], rows)})
+    def _named(self, rows: Rows) -> pd.DataFrame:
+        return scan_frame(self._study, {self._trait: TraitRows(self.record["n"], rows)})
 
     def _say_thresholds(self, log: Log) -> None:
         options = self._options
@@ -195,6 +215,18 @@ class ScanTables:
                 log.say(f"{titles[kind]} threshold at {options.alpha:g}: p = {p_text(score, 3)}{passed}.")
             elif kind == "fdr":
                 log.say(f"No marker passes an FDR of {options.alpha:g}.")
+
+
+def _taken(rows: Rows, which: np.ndarray | slice) -> Rows:
+    return {name: column[which] for name, column in rows.items()}
+
+
+def _best_rows(scores: np.ndarray) -> np.ndarray:
+    """The places of the highest few, from the highest down. Of scores that agree to 7 decimals, the first is first."""
+    rounded = scores.round(7)
+    least = np.partition(rounded, -N_BEST)[-N_BEST] if len(rounded) > N_BEST else -np.inf
+    places = np.flatnonzero(rounded >= least)
+    return places[np.argsort(-rounded[places], kind="stable")[:N_BEST]]
 
 
 def _shown(row: Any) -> list[object]:
@@ -226,35 +258,69 @@ def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
     return frame_of([{"trait": trait} | record for trait, record in records.items()], columns)
 
 
-def scan_pieces(study: Study[Traits], traits: Mapping[str, TraitRows]) -> Iterator[pd.DataFrame]:
-    """`scan.tsv`, some rows at a time. There is always a first piece."""
+def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: int) -> Iterator[bytes | memoryview]:
+    """`scan.tsv`, some rows at a time."""
+    names = list(scan_frame(study, {}))
+    yield from table_bytes(names, partial(_texts, study), _pieces(traits), threads)
+
+
+def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
+    """`scan.tsv`."""
+    piece = _joined(traits)
+    table = marker_columns(study.store, study.map, piece.numbers["index"])
+    table.insert(0, "trait", pd.array(piece.traits, TEXT).take(piece.trait_of_row))
+    return table.assign(
+        freq=piece.numbers["freq"],
+        n=piece.n_samples[piece.trait_of_row],
+        beta=piece.numbers["beta"],
+        se=piece.numbers["se"],
+        F=piece.numbers["F"],
+        p=10.0 ** -piece.numbers["neg_log10_p"],
+        neg_log10_p=piece.numbers["neg_log10_p"],
+    )
+
+
+class _Piece(NamedTuple):
+    """Some rows of some traits."""
+
+    traits: list[str]
+    n_samples: np.ndarray  # of each trait
+    trait_of_row: np.ndarray
+    numbers: Rows
+
+
+def _texts(study: Study[Traits], traits: Mapping[str, TraitRows]) -> list[Texts]:
+    """The columns of `scan_frame`."""
+    piece = _joined(traits)
+    return [
+        name_texts(piece.traits).take(piece.trait_of_row),
+        *marker_texts(study.store, study.map, piece.numbers["index"]),
+        real_texts(piece.numbers["freq"]),
+        whole_texts(piece.n_samples).take(piece.trait_of_row),
+        real_texts(piece.numbers["beta"]),
+        real_texts(piece.numbers["se"]),
+        real_texts(piece.numbers["F"]),
+        p_texts(piece.numbers["neg_log10_p"]),
+        real_texts(piece.numbers["neg_log10_p"]),
+    ]
+
+
+def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
     waiting: dict[str, TraitRows] = {}
     n_waiting = 0
     for trait, (n_samples, rows) in traits.items():
-        for start in range(0, max(len(rows), 1), _PIECE_ROWS):
+        for start in range(0, len(rows["index"]), _PIECE_ROWS):
+            waiting[trait] = TraitRows(n_samples, _taken(rows, slice(start, start + _PIECE_ROWS)))
+            n_waiting += len(waiting[trait].rows["index"])
             if n_waiting >= _PIECE_ROWS:
-                yield _named(study, waiting)
+                yield waiting
                 waiting = {}
                 n_waiting = 0
-            waiting[trait] = TraitRows(n_samples, rows[start : start + _PIECE_ROWS])
-            n_waiting += len(waiting[trait].rows)
-    yield _named(study, waiting)
+    yield waiting
 
 
-def _named(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
-    def column(name: str, kind: type = np.float64) -> np.ndarray:
-        return np.concatenate([trait.rows[name].to_numpy(kind) for trait in traits.values()])
-
-    trait_of_row = np.repeat(np.arange(len(traits)), [len(trait.rows) for trait in traits.values()])
-    scores = column("neg_log10_p")
-    table = marker_columns(study.store, study.map, column("index", np.int32))
-    table.insert(0, "trait", pd.array(list(traits), TEXT).take(trait_of_row))
-    return table.assign(
-        freq=column("freq"),
-        n=np.array([trait.n_samples for trait in traits.values()], np.int64)[trait_of_row],
-        beta=column("beta"),
-        se=column("se"),
-        F=column("F"),
-        p=10.0**-scores,
-        neg_log10_p=scores,
-    )
+def _joined(traits: Mapping[str, TraitRows]) -> _Piece:
+    numbers = {name: np.concatenate([[], *(trait.rows[name] for trait in traits.values())]) for name in _NUMBERS}
+    n_samples = np.array([trait.n_samples for trait in traits.values()], np.int64)
+    trait_of_row = np.repeat(np.arange(len(traits)), [len(trait.rows["index"]) for trait in traits.values()])
+    return _Piece(list(traits), n_samples, trait_of_row, numbers)
