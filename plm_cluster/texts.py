@@ -21,16 +21,18 @@ class Texts(NamedTuple):
     @classmethod
     def of(cls, strings: Sequence[str]) -> "Texts":
         """No string may have a line feed."""
-        lines = bytearray("\n".join([*strings, ""]), "utf-8", "surrogatepass")
+        lines = bytearray(b"\n").join([*(string.encode(errors="surrogatepass") for string in strings), b""])
         return cls.of_lines(np.frombuffer(lines, np.uint8))
 
     @classmethod
     def of_lines(cls, data: np.ndarray) -> "Texts":
         """From bytes in which a line feed ends each cell."""
         stops = np.flatnonzero(data == _LINE_FEED)
-        return cls(data, np.append(0, stops + 1)[:-1], stops)
+        starts = np.zeros_like(stops)
+        np.add(stops[:-1], 1, out=starts[1:])
+        return cls(data, starts, stops)
 
-    def take(self, rows: np.ndarray) -> "Texts":
+    def take(self, rows: np.ndarray | slice) -> "Texts":
         return Texts(self.data, self.starts[rows], self.stops[rows])
 
     def strings(self) -> list[str]:

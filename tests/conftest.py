@@ -84,8 +84,15 @@ def log():
     return Log(speaks=False)
 
 
+@pytest.fixture(params=["strings", "packed"])
+def either_reader(request, monkeypatch):
+    """With "packed", a small table of traits is read as a large one is."""
+    if request.param == "packed":
+        monkeypatch.setattr("plm_cluster.formats.frames._FEW_CELLS", 0)
+
+
 @pytest.fixture
-def read(tmp_path, log):
+def read(tmp_path, log, either_reader):
     """Read a table of traits from a path, a file's text or a Python object."""
     from .helpers import SAMPLES
 

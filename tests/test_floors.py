@@ -31,7 +31,7 @@ ONLY_IN = {
     "h5py": ("store/",),
     "cupy": ("backends/cuda/", "bench/dense"),
     "matplotlib": ("bench/scaling", "bench/power", "reporting/"),
-    "numba": ("native/", "backends/cpu/jit", "backends/cpu/class_sums"),
+    "numba": ("native/", "formats/packed", "backends/cpu/jit", "backends/cpu/class_sums"),
 }
 
 

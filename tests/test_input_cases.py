@@ -31,7 +31,7 @@ def run_case(name):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in CASES.iterdir()))
-def test_case(name):
+def test_case(either_reader, name):
     case = json.loads((CASES / name / "case.json").read_text())
     assert case.get("either", False) == ("expect" in case and "error" in case)
     try:

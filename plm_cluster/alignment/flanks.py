@@ -117,7 +117,7 @@ def _read_table(source: Path | Any, log: Log) -> list[_NamedSequence]:
     else:
         table = read_cells(source, "queries", log, (), MAX_MARKERS)
     headings = table.header
-    rows = table.rows
+    rows = list(table.rows)
     wheres = [table.where(row) for row in range(len(rows))]
     if any(_VARIANT.search(cell) for cell in table.header):
         headings = []

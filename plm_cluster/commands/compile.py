@@ -1,9 +1,11 @@
 """`compile`: fill the caches of kernels, by running the usual analyses on toy data."""
 
+import compileall
 import io
 import time
 from collections.abc import Iterator
 from contextlib import redirect_stderr
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,12 @@ import pandas as pd
 from ..backends import find_gpus
 from ..comm import Comm
 from ..errors import InputError
+from ..formats.packed import plain_numbers
 from ..log import Log
+from ..numerals import real_texts, whole_texts
 from ..options import RUNS, CommonOptions, CompileOptions
 from ..run.driver import run_command
+from ..texts import Texts, lines_of
 from . import find_command
 
 _N_SAMPLES = 200
@@ -32,6 +37,8 @@ def run(options: CompileOptions, comm: Comm, started: float) -> None:
     if comm.size > 1:
         raise InputError("`plm compile` needs only one process. Start it without a launcher.")
     log = Log()
+    compileall.compile_dir(Path(__file__).parents[1], quiet=2)  # pip does so too, but not for an editable install
+    _use_text_kernels()
     modes = ["gpu", "cpu"] if find_gpus().identities else ["cpu"]
     for mode in modes:
         for name, variants in _ANALYSES.items():
@@ -41,6 +48,12 @@ def run(options: CompileOptions, comm: Comm, started: float) -> None:
                     _run_unseen(name, {"genotypes": genotypes, "pheno": _toy_traits(), "mode": mode, **variant}, comm)
             log.say(f"{name} on the {mode.upper()}: {time.perf_counter() - before:.1f} s")
     log.say(f"Done in {time.perf_counter() - started:.1f} s.")
+
+
+def _use_text_kernels() -> None:
+    """Those that read and write large tables, which the toy data does not have."""
+    numbers = plain_numbers(Texts.of(["1"]))
+    lines_of([real_texts(numbers), whole_texts(numbers)])
 
 
 def _run_unseen(name: str, given: dict[str, Any], comm: Comm) -> None:

@@ -106,6 +106,13 @@ class TextTable:
         del cells[width:]
         return cells
 
+    def joined_cells(self, line: Line) -> str:
+        """A line's `cells`, with line feeds between them. A plain line is not split for that."""
+        _, text = line
+        if self.delimiter != " " and '"' not in text and text.count(self.delimiter) == len(self.header) - 1:
+            return text.replace(self.delimiter, "\n")
+        return "\n".join(self.cells(line))
+
     def split(self, line: Line) -> list[str]:
         """A line's cells, however many it has. The delimiter " " stands for any run of spaces and tabs."""
         line_number, text = line

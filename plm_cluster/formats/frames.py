@@ -1,7 +1,7 @@
 """Small tables, from a file or from Python, as text cells. One path then reads both."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,11 @@ from ..errors import InputError
 from ..genotypes import MAX_SAMPLES
 from ..log import Log
 from .delimited import TextTable
+from .packed import PackedRows
 from .sheets import WORKBOOKS, SheetTable
 from .text import LONGEST_LINE, LONGEST_ROW
+
+_FEW_CELLS = 50_000  # Python reads so many numbers sooner than a kernel can be loaded
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Cells:
 
     name: str
     header: list[str]
-    rows: list[list[str]]
+    rows: list[list[str]] | PackedRows
     line_numbers: list[int] | None = None
     delimiter: str = ""
     tags: list[str] = field(default_factory=list)
@@ -32,7 +35,24 @@ class Cells:
     is_plinks: bool = False  # a .fam, .psam or .sample file
 
     def column(self, place: int) -> list[str]:
-        return [row[place].strip() for row in self.rows]
+        return self.cells(np.arange(len(self.rows)), place)
+
+    def cells(self, rows: np.ndarray, place: int) -> list[str]:
+        """Some rows of a column."""
+        if isinstance(self.rows, PackedRows):
+            return [cell.strip() for cell in self.rows.cells(rows, place)]
+        return [self.rows[row][place].strip() for row in rows.tolist()]
+
+    def plain_numbers(self, rows: np.ndarray, place: int) -> np.ndarray:
+        """Those values of `cells` that are known without their text. All the others are infinite."""
+        if isinstance(self.rows, PackedRows):
+            return self.rows.numbers[place][rows]
+        return np.full(len(rows), np.inf)
+
+    def cells_with_commas(self) -> Iterator[str]:
+        if isinstance(self.rows, PackedRows):
+            return self.rows.cells_with_commas()
+        return (cell for row in self.rows if "," in "".join(row) for cell in row if "," in cell)
 
     def where(self, *rows: int) -> str:
         """The place of some rows, for a message."""
@@ -70,12 +90,16 @@ def with_rows(cells: Cells) -> Cells:
     return cells
 
 
-def cells_of(table: TextTable, most: int) -> Cells:
+def cells_of(table: TextTable, most: int, holds_numbers: bool = False) -> Cells:
     """Read all of an open table, which may have up to `most` rows."""
     lines = list(itertools.islice(table.lines(), most + 1))
     if len(lines) > most:
         raise InputError(f"{table.path} has more than {most:,} rows, which is the limit.")
-    rows = [table.cells(line) for line in lines]
+    rows: list[list[str]] | PackedRows
+    if holds_numbers and len(lines) * len(table.header) > _FEW_CELLS:
+        rows = PackedRows([table.joined_cells(line) for line in lines])
+    else:
+        rows = [table.cells(line) for line in lines]
     numbers = [line_number for line_number, _ in lines]
     return Cells(
         str(table.path), table.header, rows, numbers, table.delimiter, table.tags, table.types, table.header_line

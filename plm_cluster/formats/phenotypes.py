@@ -62,16 +62,18 @@ def read_samples_table(
         return sample_cells(source)
     table = open_table(source, log, sheets, text.LONGEST_ROW)
     map_rows = MapRows.of(table)
-    return with_rows(map_rows.traits(id_column) if map_rows else cells_of(table, MAX_SAMPLES))
+    return with_rows(map_rows.traits(id_column) if map_rows else cells_of(table, MAX_SAMPLES, holds_numbers=True))
 
 
 def _suggests_thousands(values: np.ndarray) -> bool:
     """Whether whole hundreds stand beside small fractions, as 983 does beside 1.099."""
-    fractions = np.abs(values[values % 1 > 0])
-    wholes = np.abs(values[values % 1 == 0])
-    if not len(fractions) or not len(wholes):
+    magnitudes = np.abs(values)
+    floors = np.floor(magnitudes)
+    wholes = magnitudes[magnitudes == floors]
+    if not len(wholes) or not 100 <= wholes.max() < 1000:
         return False
-    return bool(np.median(wholes) >= 100 and wholes.max() < 1000 and fractions.max() < 50)
+    fractions = magnitudes[magnitudes > floors]
+    return bool(len(fractions) and np.median(wholes) >= 100 and fractions.max() < 50)
 
 
 class SampleTable:
@@ -110,7 +112,10 @@ class SampleTable:
             if _SHEET_FAULT.fullmatch(name):
                 raise InputError(f"{table.where(row)}: the ID is {quoted(name)}. Mend it, or delete the row.")
         self._match = match
+        self._rows = np.array(match.rows)
+        self._heading_counts = Counter(table.header)
         self.has_row = np.bincount(match.samples, minlength=len(samples)) > 0
+        self._has_repeats = len(match.rows) > self.has_row.sum()
         self.not_genotyped = match.not_genotyped
 
         self._places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
@@ -200,7 +205,8 @@ class SampleTable:
 
     def is_constant(self, column: str) -> bool:
         values = self._parsed(column)
-        return len(np.unique(values[~np.isnan(values)])) < 2
+        present = values[~np.isnan(values)]
+        return bool((present == present[:1]).all())
 
     def numbers(self, column: str, is_status: bool = False) -> np.ndarray:
         """A value for each sample, or NaN where it is missing.
@@ -237,6 +243,10 @@ class SampleTable:
     def _sample_means(self, values: np.ndarray) -> np.ndarray:
         """The mean of each sample's rows, leaving out those that are missing. It is NaN if all are."""
         n_samples = len(self.has_row)
+        if not self._has_repeats:
+            means = np.full(n_samples, np.nan)
+            means[self._match.samples] = values + 0.0  # as in a sum, -0 becomes 0
+            return means
         is_present = ~np.isnan(values)
         samples = self._match.samples[is_present]
         sums = np.bincount(samples, values[is_present], minlength=n_samples)
@@ -308,24 +318,32 @@ class SampleTable:
     def _parsed(self, column: str) -> np.ndarray:
         """Each matched row's value: NaN where it is missing, and infinity where the cell is not a number."""
         if column not in self._parsed_columns:
-            cells = ["" if cell == self._missing else cell for cell in self._cells(column)]
-            values = text.numbers(cells)
+            place = self._place(column)
+            values = self._table.plain_numbers(self._rows, place)
+            needs_text = np.isinf(values)
+            if self._missing is not None:
+                needs_text |= values == text.number(self._missing)
+            if needs_text.any():
+                values[needs_text] = text.numbers(self._unmarked(self._table.cells(self._rows[needs_text], place)))
             if np.isinf(values).any():
-                values = text.numbers(text.ungrouped(cells))
+                values = text.numbers(text.ungrouped(self._unmarked(self._cells(column))))
             self._parsed_columns[column] = values
         return self._parsed_columns[column]
 
+    def _unmarked(self, cells: list[str]) -> list[str]:
+        return ["" if cell == self._missing else cell for cell in cells]
+
     @cached_property
     def _has_decimal_commas(self) -> bool:
-        rows_with_commas = (row for row in self._table.rows if "," in "".join(row))
-        return any(text.number(cell) is not None for row in rows_with_commas for cell in row if "," in cell)
+        return any(text.number(cell) is not None for cell in self._table.cells_with_commas())
 
     def _cells(self, column: str) -> list[str]:
-        if self._table.header.count(column) > 1:
+        return self._table.cells(self._rows, self._place(column))
+
+    def _place(self, column: str) -> int:
+        if self._heading_counts[column] > 1:
             raise InputError(f"{self.name} has more than one column named {quoted(column)}. Rename all but one.")
-        place = self._places[column]
-        rows = self._table.rows
-        return [rows[row][place].strip() for row in self._match.rows]
+        return self._places[column]
 
     def _check_separators(self, column: str, cells: list[str]) -> None:
         """Refuse 1,234 unless the rest of the table shows that commas are decimal, and 1.234 beside such commas."""
@@ -349,6 +367,8 @@ class SampleTable:
 
         Such a number could be a value if others are negative too, and it is within a quarter of their range of them.
         """
+        if not (values <= max(text.SENTINELS)).any():
+            return
         ordinary = values[~np.isnan(values) & ~np.isin(values, text.SENTINELS)]
         low = ordinary.min() if len(ordinary) else 0.0
         high = ordinary.max() if len(ordinary) else 0.0
@@ -372,8 +392,7 @@ class SampleTable:
 
     def _settle_zeros(self, column: str, values: np.ndarray) -> None:
         """In PLINK's own files, 0 beside 1 and 2 is an unknown status or sex."""
-        distinct = set(values[~np.isnan(values)].tolist())
-        if not (self._table.is_plinks and {0, 2} <= distinct <= {0, 1, 2}):
+        if not (self._table.is_plinks and {0, 2} <= set(values[~np.isnan(values)].tolist()) <= {0, 1, 2}):
             return
         subject = f"{self.name}: 0 in {column} ({count(int((values == 0).sum()), 'row')})"
         if self._missing == "-9":
