@@ -23,7 +23,7 @@ from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..study.inputs import StoreInputs
-from ..tables.permutations import PERMUTATIONS
+from ..tables.permutations import PERMUTATIONS, permutation_table
 from ..tables.scan import (
     SCAN,
     THRESHOLDS,
@@ -132,11 +132,12 @@ class ScanCommand(MarkerCommand):
         returned = {}
         if not job.is_for_shell:
             returned[SCAN] = job.comm.on_root(lambda: scan_frame(self.study, rows))
-        returned[PERMUTATIONS] = job.comm.on_root(
-            lambda: pd.concat([result.tables[PERMUTATIONS] for result in found.values()], ignore_index=True)
-        )
         written = {THRESHOLDS: threshold_table(records)}
+        returned[PERMUTATIONS] = permutation_table("", ())
         if self._options.permutations:
+            returned[PERMUTATIONS] = job.comm.on_root(
+                lambda: pd.concat([result.tables[PERMUTATIONS] for result in found.values()], ignore_index=True)
+            )
             written[PERMUTATIONS] = returned[PERMUTATIONS]
         return Results(written, self.finish_study(found), self.resolved(), returned)
 

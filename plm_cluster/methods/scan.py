@@ -151,7 +151,8 @@ class MarkerScan:
     def _joined(self, of_ranks: Sequence[_OfRank], kept_p: float) -> TraitTests:
         df = self._df
         kept = np.concatenate([rank.kept for rank in of_ranks])
-        sample = np.sort(np.concatenate([rank.sample for rank in of_ranks]))
+        sample = np.concatenate([rank.sample for rank in of_ranks])
+        sample.sort()
         n = len(sample)
         # It is dense if it has even half the share of small p that a threshold beyond `kept_p` would need.
         level = 2 * self.alpha

@@ -3,12 +3,14 @@
 import gzip
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from ..errors import InputError
 from ..files import reading, synced
+from ..threads import map_in_order
 from .saved import decode, encode
 
 PLOTS = "plots.json.gz"
@@ -19,18 +21,21 @@ QQ = "qq"
 MEANS = "means"
 LEADS = "leads"
 _OF_A_TRAIT = MANHATTAN, QQ, MEANS, LEADS
+_PIECE_BYTES = 1 << 20  # that a thread compresses; gzip reads such members as one stream
 Tables = Mapping[str, pd.DataFrame]
 
 
-def write_plots(path: Path, genome: pd.DataFrame, traits: Mapping[str, Tables]) -> None:
+def write_plots(path: Path, genome: pd.DataFrame, traits: Mapping[str, Tables], threads: int) -> None:
     """Of each trait's tables, only those for figures are kept."""
     kept = []
     for trait, tables in traits.items():
         if for_figures := {name: tables[name] for name in _OF_A_TRAIT if name in tables}:
             kept.append([trait, for_figures])
     content = {"format_version": FORMAT_VERSION, "genome": genome, "traits": kept}
+    text = memoryview(encode(content))
+    pieces = (text[start : start + _PIECE_BYTES] for start in range(0, len(text), _PIECE_BYTES))
     with synced(path) as file:
-        file.write(gzip.compress(encode(content), 1, mtime=0))
+        file.writelines(map_in_order(partial(gzip.compress, compresslevel=1, mtime=0), pieces, threads))
 
 
 def read_plots(path: Path) -> tuple[pd.DataFrame, dict[str, Tables]]:

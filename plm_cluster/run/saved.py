@@ -115,6 +115,13 @@ class Saved:
         return values
 
 
+class PlainTable:
+    """Columns of numbers that are saved as a data frame is, and recalled as one. It takes far less time to make."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+        self.items = columns.items
+
+
 def encode(value: Any) -> bytes:
     return json.dumps(value, default=_plain, separators=(",", ":")).encode()
 
@@ -125,15 +132,15 @@ def decode(raw: bytes) -> Any:
 
 def _plain(value: Any) -> Any:
     """What JSON can hold of a table, an array or one of NumPy's numbers. `_rich` undoes it."""
-    if isinstance(value, pd.DataFrame):
+    if isinstance(value, pd.DataFrame | PlainTable):
         return {"$table": [[name, str(column.dtype), _cells(column)] for name, column in value.items()]}
     if isinstance(value, np.ndarray):
         return {"$array": value.dtype.str, "shape": value.shape, "bytes": base64.b64encode(value.tobytes()).decode()}
     return value.item()
 
 
-def _cells(column: pd.Series) -> Any:
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=None).tolist()
+def _cells(column: Any) -> Any:
+    return np.asarray(column) if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=None).tolist()
 
 
 def _rich(plain: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Tail probabilities as logarithms, so that a very small p keeps its value. A "score" is -log10 p."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | i
     return scores
 
 
+@lru_cache(256)  # a scan asks for the same few for each of its traits
 def least_f(p: float, df_resid: int) -> float:
     """A lower bound on the F, with one degree of freedom, of any test whose p-value is at most `p`.
 

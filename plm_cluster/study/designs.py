@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
 from ..options import AnalysisOptions, FitOptions, GenotypeOptions
-from .samples import sifted, unwanted_samples
+from .samples import ChosenSamples, sifted, unwanted_samples
 from .status import Status, names_a_status
 
 MAX_LEVELS = 2000
+_TINY_RANGE = 1e-90  # `Design.fit` may refuse a trait whose values differ by less
 _MOST_STATUS_VALUES = 4  # two, and a slip or two
 
 
@@ -53,12 +55,21 @@ class Designs:
         self.covariates = {name: holder_of(tables, name).numbers(name) for name in options.covariates}
         self.factors = {name: holder_of(tables, name).labels(name) for name in options.factors}
         self._strata = {strata: holder_of(tables, strata).labels(strata)} if strata else {}
+        self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
+        self._lacking = self._missing_effects()
+        # Successive traits that have the same samples share these.
+        self._chosen = lru_cache(1)(self._choose)
+        self._effects = lru_cache(1)(self._effects_of)
         self.traits = self._trait_names(log)
         self._columns = {name: self._column(name) for name in self.traits}
         self.sizes = []  # each trait's number of samples
         self.left_out_keys = {}
+        fitted: set[bytes] = set()  # the sets of samples for which the fixed effects leave enough to test
         for design in self:
-            self.sizes.append(design.fit().n)
+            if design.analysed.tobytes() not in fitted or np.ptp(design.values) < _TINY_RANGE:
+                design.fit()
+                fitted.add(design.analysed.tobytes())
+            self.sizes.append(len(design.values))
             self.left_out_keys[design.trait] = design.left_out_keys
             _say_classes(design, log)
             _warn_of_levels(design, log)
@@ -71,26 +82,35 @@ class Designs:
     def __getitem__(self, trait: str) -> Design:
         """It is made anew each time, since thousands of traits' designs would take too much memory."""
         values, words = self._columns[trait]
-        analysed, left_out, left_out_keys = sifted(self._n_genotyped, self._reasons | self._missing(values))
+        analysed, left_out, left_out_keys = self._chosen(np.isnan(values).tobytes())
         values = values[analysed]
         self._check_varies(trait, values, words, left_out)
         classes = None
         if self._status:
             samples = np.flatnonzero(analysed)
             values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
-        covariates = {name: column[analysed] for name, column in self.covariates.items()}
-        factors = {name: _factor(name, labels[analysed]) for name, labels in self.factors.items()}
-        strata = np.zeros(len(values), np.intp)
-        for labels in self._strata.values():
-            strata = np.unique(labels[analysed], return_inverse=True)[1]
+        covariates, factors, strata = self._effects(analysed.tobytes())
         return Design(trait, analysed, left_out, left_out_keys, values, covariates, factors, strata, classes)
 
-    def _missing(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        """Flags for the samples that lack a trait's value, a covariate or a factor."""
+    def _choose(self, lacks_trait: bytes) -> ChosenSamples:
+        reasons = self._reasons | {"missing_trait": np.frombuffer(lacks_trait, bool)} | self._lacking
+        return sifted(self._n_genotyped, reasons)
+
+    def _effects_of(self, is_analysed: bytes) -> tuple[dict[str, np.ndarray], dict[str, Factor], np.ndarray]:
+        """The covariates, factors and strata of some samples."""
+        analysed = np.frombuffer(is_analysed, bool)
+        covariates = {name: column[analysed] for name, column in self.covariates.items()}
+        factors = {name: _factor(name, self._coded[name], analysed) for name in self.factors}
+        strata = np.zeros(analysed.sum(), np.intp)
+        for name in self._strata:
+            strata = np.unique(self._coded[name].codes[analysed], return_inverse=True)[1]
+        return covariates, factors, strata
+
+    def _missing_effects(self) -> dict[str, np.ndarray]:
+        """Flags for the samples that lack a covariate or a factor."""
         nobody = np.zeros(self._n_genotyped, bool)
         categories = (self.factors | self._strata).values()
         return {
-            "missing_trait": np.isnan(values),
             "missing_covariate": np.any([nobody, *map(np.isnan, self.covariates.values())], axis=0),
             "missing_factor": np.any([nobody, *(labels == "" for labels in categories)], axis=0),
         }
@@ -199,18 +219,26 @@ def _no_column(tables: list[SampleTable] | list[Cells], known: list[str], column
     return InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
 
 
-def _factor(name: str, labels: np.ndarray) -> Factor:
-    """Its levels are sorted, as numbers if all of them are numbers."""
-    levels = sorted(set(labels))
+def _coded(labels: np.ndarray) -> Factor:
+    """Of all the genotyped samples, with the levels sorted as text."""
+    levels, codes = np.unique(labels, return_inverse=True)
+    return Factor(levels.tolist(), codes)
+
+
+def _factor(name: str, coded: Factor, analysed: np.ndarray) -> Factor:
+    """Of the analysed samples. Its levels are sorted, as numbers if all of them are numbers."""
+    codes = coded.codes[analysed]
+    levels = np.flatnonzero(np.bincount(codes)).tolist()
     if len(levels) > MAX_LEVELS:
         raise InputError(
             f"The factor {name} has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. "
             "If it is a number, give it in --covariates."
         )
     with contextlib.suppress(ValueError):
-        levels = sorted(levels, key=float)
-    codes = {level: code for code, level in enumerate(levels)}
-    return Factor(levels, np.array([codes[label] for label in labels], np.intp))
+        levels = sorted(levels, key=lambda level: float(coded.levels[level]))
+    new_codes = np.zeros(len(coded.levels), np.intp)
+    new_codes[levels] = np.arange(len(levels))
+    return Factor([coded.levels[level] for level in levels], new_codes[codes])
 
 
 def _say_classes(design: Design, log: Log) -> None:

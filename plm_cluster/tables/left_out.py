@@ -99,8 +99,10 @@ class _Writer:
         shared = reduce(partial(np.intersect1d, assume_unique=True), (keys() for keys in keys_of_trait.values()))
         self.write(kind, self.rows(kind, shared))
         if len(keys_of_trait) > 1:
-            for trait, keys in keys_of_trait.items():
-                self.write(kind, self.rows(kind, np.setdiff1d(keys(), shared, assume_unique=True)), trait)
+            for trait, get_keys in keys_of_trait.items():
+                keys = get_keys()
+                if len(keys) > len(shared):
+                    self.write(kind, self.rows(kind, np.setdiff1d(keys, shared, assume_unique=True)), trait)
 
     def rows(self, kind: str, keys: np.ndarray) -> Iterator[list[_Row]]:
         """Markers are named a page of the map at a time."""

@@ -1,5 +1,6 @@
 """The tables that a report draws from. The root makes them, and their size does not grow with the markers."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 
@@ -15,10 +16,12 @@ from ..stats.least_squares import LinearFit
 from ..study.places import page_places
 from ..study.study import Study
 from ..study.traits import Traits
+from ..threads import map_in_order
 from .labels import TEXT
 
 _MOST_MARKERS = 6  # whose genotypes' means are kept
 _MOST_FAMILIES = 100
+_SCORES_FOR_A_THREAD = 4096
 # The pages of the map that are read, at most.
 _GENOME_PAGES = 128  # for the chromosomes' ends
 _SPREAD_PAGES = 512  # for an outline, evenly spread
@@ -39,7 +42,7 @@ class Plots:
         if self._job.out:
             path = self._job.stage(PLOTS)
             if self._job.comm.is_root:
-                write_plots(path, self._genome(), of_traits)
+                write_plots(path, self._genome(), of_traits, self._job.threads)
 
     def of_tests(self, outlines: Sequence[Outline], highest: np.ndarray, n_tested: int) -> dict[str, pd.DataFrame]:
         """The points of a Manhattan and a QQ plot. `highest` has the largest of all the values, rising, if known."""
@@ -51,7 +54,7 @@ class Plots:
 
         def as_scores(values: np.ndarray) -> np.ndarray:
             df = outlines[0]["df"]
-            scores = f_neg_log10_ps(values.astype(float), 1, df) if df else values
+            scores = scores_of(values.astype(float), df, self._job.threads) if df else values
             return scores.round(3).astype(np.float32)
 
         rows = self._affordable(indices, best)
@@ -118,6 +121,8 @@ class Plots:
 
     def _affordable(self, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The rows, in file order, that lie on the pages of the highest values or of the best in each stretch."""
+        if self._store.n_pages <= _PEAK_PAGES:
+            return np.argsort(indices)
         pages = indices // self._store.page_markers
         best_first = np.argsort(-values, kind="stable")
         pages_in_stretch = -(-(int(np.ptp(pages)) + 1) // _SPREAD_PAGES)
@@ -133,16 +138,32 @@ class Plots:
         numbers: dict[str, int] = {}
         chromosomes = []
         positions = []
-        for on_page in np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1):
-            page = self._page(int(on_page[0]) // size)
+        pages, rows = np.divmod(indices, size)
+        edges = np.flatnonzero(np.diff(pages, prepend=-1, append=-1)).tolist()
+        for start, stop in itertools.pairwise(edges):
+            page = self._page(int(pages[start]))
             of_names = np.array([numbers.setdefault(name, len(numbers)) for name in page.names])
-            chromosomes.append(of_names[page.chrom[on_page % size]])
-            positions.append(page.pos[on_page % size])
+            chromosomes.append(of_names[page.chrom[rows[start:stop]]])
+            positions.append(page.pos[rows[start:stop]])
         chrom = pd.Categorical.from_codes(np.concatenate(chromosomes), list(numbers))
         return pd.DataFrame({"index": (indices + 1).astype(np.int32), "chrom": chrom, "pos": np.concatenate(positions)})
 
 
+def scores_of(f: np.ndarray, df_resid: int, threads: int) -> np.ndarray:
+    """The -log10 p of single markers, from their F."""
+    scores = partial(f_neg_log10_ps, df=1, df_resid=df_resid)
+    n_pieces = min(threads, len(f) // _SCORES_FOR_A_THREAD)
+    if n_pieces < 2:
+        return scores(f)
+    return np.concatenate(list(map_in_order(scores, np.array_split(f, n_pieces), n_pieces)))
+
+
 def best_of_chromosomes(tables: Mapping[str, pd.DataFrame]) -> np.ndarray:
     """The indices, from 0 and best first, of each chromosome's highest point, and of all points on no chromosome."""
-    points = tables[MANHATTAN].sort_values("neg_log10_p", ascending=False, kind="stable")
-    return points[~points["chrom"].duplicated() | (points["chrom"] == "")]["index"].to_numpy() - 1
+    points = tables[MANHATTAN]
+    scores = points["neg_log10_p"].to_numpy()
+    codes, names = pd.factorize(np.asarray(points["chrom"]))
+    is_best = (names == "")[codes]
+    is_best[pd.Series(scores).groupby(codes).idxmax()] = True
+    rows = np.flatnonzero(is_best)
+    return points["index"].to_numpy()[rows[np.argsort(-scores[rows], kind="stable")]] - 1

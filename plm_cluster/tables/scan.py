@@ -19,18 +19,18 @@ from ..models.base import ModelRecord, TraitModel
 from ..numerals import real_texts, whole_texts
 from ..options import ScanOptions
 from ..run.plot_data import LEADS
-from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, inflation_factor, is_inflated, least_f
+from ..run.saved import PlainTable
+from ..stats.distributions import f_neg_log10_p, inflation_factor, is_inflated, least_f
 from ..stats.least_squares import PERFECT
 from ..study.study import Study
 from ..study.traits import Traits
 from ..texts import Texts
-from ..threads import map_in_order
 from ..tsv import name_texts, p_text, p_texts, table_bytes
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns, marker_texts
 from .left_out import say_counts
 from .model import say_variances
 from .permutations import PERMUTATIONS, permutation_table
-from .plots import Plots, best_of_chromosomes
+from .plots import Plots, best_of_chromosomes, scores_of
 
 SCAN = "scan.tsv"
 THRESHOLDS = "thresholds.tsv"
@@ -39,6 +39,7 @@ _VARIANCES = "vg", "ve", "heritability"
 _NUMBERS = *ReportedMarkers.__annotations__, "neg_log10_p"
 _PIECE_ROWS = 1 << 15
 _MOST_LEADS = 25
+_NO_PERMUTATIONS = permutation_table("", ())
 
 Rows = dict[str, np.ndarray]  # the columns in `_NUMBERS`
 
@@ -59,9 +60,9 @@ class TraitRows(NamedTuple):
     rows: Rows
 
     @classmethod
-    def of(cls, n_samples: int, table: pd.DataFrame) -> "TraitRows":
-        """From the table that `ScanTables.frames` gives."""
-        return cls(n_samples, {name: table[name].to_numpy() for name in _NUMBERS})
+    def of(cls, n_samples: int, table: PlainTable | pd.DataFrame) -> "TraitRows":
+        """From the table that `ScanTables.frames` gives, or that a checkpoint recalls."""
+        return cls(n_samples, {name: np.asarray(column) for name, column in table.items()})
 
 
 class ScanTables:
@@ -95,15 +96,17 @@ class ScanTables:
         }
 
         reported: Mapping[str, Any] = joined_rows([scan["rows"] for scan in self._scans])
-        self._rows = {**reported, "neg_log10_p": self._scores(reported["F"])}
+        self._rows = {**reported, "neg_log10_p": scores_of(reported["F"], self._df, study.job.threads)}
         if len(self._scans) > 1:
             self._rows = _taken(self._rows, np.argsort(self._rows["index"]))
         self._best = _taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
 
     def frames(self, plots: Plots) -> dict[str, pd.DataFrame]:
         rows = self._rows if self._options.max_p >= 1 else _taken(self._rows, self._pass_max_p(self._rows))
-        permutations = permutation_table(self._trait, self._null_scores)
-        return {SCAN: pd.DataFrame(rows, copy=False), PERMUTATIONS: permutations, **self._plotted(plots)}
+        permutations = _NO_PERMUTATIONS
+        if len(self._null_scores):
+            permutations = permutation_table(self._trait, self._null_scores)
+        return {SCAN: PlainTable(rows), PERMUTATIONS: permutations, **self._plotted(plots)}
 
     def report(self, is_brief: bool, log: Log) -> None:
         record = self.record
@@ -130,13 +133,6 @@ class ScanTables:
 
     def _score(self, f: float) -> float:
         return f_neg_log10_p(f, 1, self._df)
-
-    def _scores(self, f: np.ndarray) -> np.ndarray:
-        scores_of = partial(f_neg_log10_ps, df=1, df_resid=self._df)
-        if len(f) <= _PIECE_ROWS:
-            return scores_of(f)
-        pieces = np.array_split(f, len(f) // _PIECE_ROWS + 1)
-        return np.concatenate(list(map_in_order(scores_of, pieces, self._study.job.threads)))
 
     def _find_thresholds(self) -> dict[str, float | None]:
         """Each kind's least -log10 p, if there is one."""
@@ -173,9 +169,13 @@ class ScanTables:
         return record | estimates(first)
 
     def _inflation_record(self) -> dict[str, Any]:
-        middle = np.concatenate([scan["middle"] for scan in self._scans])
+        middle = np.sort(np.concatenate([scan["middle"] for scan in self._scans]))
+        inflation = None
+        if n := len(middle):
+            median = (middle[(n - 1) // 2] + middle[n // 2]) / 2
+            inflation = inflation_factor(self._score(median))
         return {
-            "inflation": inflation_factor(self._score(np.median(middle))) if len(middle) else None,
+            "inflation": inflation,
             "inflation_markers": sum(scan["n_sampled"] for scan in self._scans),
         }
 
