@@ -48,6 +48,11 @@ def test_the_benchmarks_of_a_study(words, said, mode):
     assert done.returncode == 0 and said in done.stdout, done.stderr
 
 
+def test_bench_start():
+    done = plm("bench", "start", "--repeats", 1)
+    assert done.returncode == 0 and "times as long" in done.stdout, done.stderr
+
+
 def test_bench_align(mode):
     done = plm("bench", "align", "--bases", 100_000, "--baseline-share", 0.5, "--repeats", 1, "--mode", mode)
     assert done.returncode == 0 and ("for the same lines" in done.stdout) == bool(shutil.which("mummer")), done.stderr

@@ -1,6 +1,7 @@
 """The CPU's baselines: PLINK's scan of the same test, on the same calls and cores."""
 
 import shutil
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -48,8 +49,8 @@ def _check_best_pair(report: Path, our_pairs: pd.DataFrame) -> None:
         raise fault("PLINK's best pair is not among plm's")
 
 
-def time_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
-    """The seconds that PLINK 2 takes for a scan, or None if it is not installed.
+def time_glm(bench: Workbench, table: pd.DataFrame, repeats: int) -> float | None:
+    """The median seconds that PLINK 2 takes for a scan, or None if it is not installed.
 
     `table` has the columns id and trait, and then the covariates. PLINK must agree with the bench's last run.
     """
@@ -65,7 +66,8 @@ def time_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
     path = stem.with_suffix(".txt")
     table.to_csv(path, sep="\t", index=False)
     inputs = ["--bfile", stem, "--pheno", path, "--pheno-name", "trait", "--covar", path, "--covar-name", *covariates]
-    seconds = _timed(program, *inputs, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem)
+    arguments = [*inputs, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem]
+    seconds = statistics.median(_timed(program, *arguments) for _ in range(repeats))
 
     theirs = pd.read_csv(f"{stem}.trait.glm.linear", sep="\t")
     both = theirs.merge(bench.table("scan.tsv"), left_on="ID", right_on="marker")

@@ -1,11 +1,15 @@
 """`bench scan`: permutations and many traits beside a dense float32 product, and covariates beside PLINK 2."""
 
+import statistics
+import time
+
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ..comm import Comm
 from ..errors import count, fault
+from ..files import synced
 from ..methods.permutations import orders_of
 from ..options.bench import BenchScanOptions
 from ..stats.distributions import f_neg_log10_ps
@@ -31,11 +35,37 @@ def run(options: BenchScanOptions, comm: Comm, started: float) -> None:
         noise = pd.DataFrame(values.round(4)).add_prefix("c")
 
         _beside_dense(bench, noise.iloc[:, :n_columns], n_markers, options.repeats)
-        if not bench.device:
+        if bench.device:
+            _beside_plain_write(bench, options.repeats)
+        else:
             covariates = noise.iloc[:, :_N_COVARIATES]
             _beside_plink(bench, covariates, n_markers, options.repeats)
             bench.simulate_data(10 * n_markers, n_samples, "nam", missing=options.missing)
             _beside_plink(bench, covariates, 10 * n_markers, options.repeats)
+            _beside_plain_write(bench, options.repeats)
+
+
+def _scans(bench: Workbench, repeats: int, *arguments: object) -> list[TimedRun]:
+    """If there are several repeats, an extra run before them fills the caches."""
+    if repeats > 1:
+        bench.median_of(1, "scan", *arguments)
+    return [bench.median_of(1, "scan", *arguments) for _ in range(repeats)]
+
+
+def _beside_plain_write(bench: Workbench, repeats: int) -> None:
+    """Time the `write` phase of a scan with every row, and the writing of the same bytes from memory."""
+    runs = _scans(bench, repeats, "--pheno", bench.pheno, "--trait", "trait", "--mode", bench.mode)
+    our_seconds = statistics.median(run.record["seconds"]["write"] for run in runs)
+    contents = (bench.out / "scan.tsv").read_bytes()
+    began = time.perf_counter()
+    with synced(bench.data / "copy.tsv") as file:
+        file.write(contents)
+    plain_seconds = time.perf_counter() - began
+    n_rows = contents.count(b"\n") - 1
+    bench.log.say(
+        f"Writing a scan of {n_rows:,} rows takes {our_seconds:.3g} s with its p-values and figures. "
+        f"Its bytes alone take {plain_seconds:.3g} s to write and flush."
+    )
 
 
 def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeats: int) -> None:
@@ -45,8 +75,8 @@ def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeat
     traits_path = bench.data / "traits.tsv"
     pheno[["id", "family"]].join(traits).to_csv(traits_path, sep="\t", index=False)
     common = "--factors", "family", "--max-p", 1e-6, "--mode", bench.mode
-    many_traits = bench.median_of(repeats, "scan", "--pheno", traits_path, "--trait", "all", *common)
-    permuted = bench.median_of(repeats, "scan", "--pheno", bench.pheno, "--permutations", n_columns, *common)
+    many_traits = _scans(bench, repeats, "--pheno", traits_path, "--trait", "all", *common)
+    permuted = _scans(bench, repeats, "--pheno", bench.pheno, "--permutations", n_columns, *common)
     dense_seconds = _time_dense(bench, pheno, bench.table("permutations.tsv")["neg_log10_p"].to_numpy())
 
     n_products = n_markers * n_samples * n_columns
@@ -59,8 +89,8 @@ def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeat
     bench.log.say("\nThe permutations' best p agree with the baseline's.")
 
 
-def _row(name: str, timed: TimedRun, n_products: int) -> list[str]:
-    times = timed.compute, timed.compute + timed.read, timed.wall
+def _row(name: str, runs: list[TimedRun], n_products: int) -> list[str]:
+    times = np.median([(run.compute, run.compute + run.read, run.wall) for run in runs], axis=0)
     return [name, *(_time_and_rate(seconds, n_products) for seconds in times)]
 
 
@@ -93,8 +123,8 @@ def _beside_plink(bench: Workbench, covariates: pd.DataFrame, n_markers: int, re
     path = bench.data / "covariates.tsv"
     table.rename(columns={"id": "IID"}).to_csv(path, sep="\t", index=False)
     arguments = "--pheno", path, "--trait", "trait", "--covariates", ",".join(covariates.columns), "--mode", "cpu"
-    our_seconds = bench.median_of(repeats, "scan", *arguments).wall
-    their_seconds = time_glm(bench, table)
+    our_seconds = statistics.median(run.wall for run in _scans(bench, repeats, *arguments))
+    their_seconds = time_glm(bench, table, repeats)
     if their_seconds is not None:
         bench.log.say(
             f"With {n_markers:,} markers, {_N_COVARIATES} covariates and every row written, the whole command takes "

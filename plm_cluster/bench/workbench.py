@@ -157,10 +157,11 @@ class Workbench:
 
     def export(self, writer: type[Writer], path: Path, n_markers: int | None = None) -> int:
         """Write the store's first markers, or all, in another program's format, and return their number."""
+        is_zipped = path.suffix == ".gz"
         with Store(self.store) as store:
             source = source_of(store, n_markers or store.n_markers)
             chromosomes = dict.fromkeys(name for page in range(store.n_pages) for name in store.texts("chrom", page))
-            writer(source, list(chromosomes)).write(writer.paths(path), False, self.threads, Log(speaks=False))
+            writer(source, list(chromosomes)).write(writer.paths(path), is_zipped, self.threads, Log(speaks=False))
         return source.n_markers
 
     def convert(self, path: Path, out: Path, threads: int) -> tuple[float, str]:

@@ -134,6 +134,14 @@ class BenchScanOptions(BenchStudyOptions):
 
 
 @options_class
+class BenchStartOptions(BenchPlaceOptions):
+    """Time a small run of forward regression beside importing NumPy, pandas and h5py."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "cpu", "Where it computes.")
+    repeats: int = option(kinds.whole(1, 100), 9, "Timed runs of each; the median is reported.")
+
+
+@options_class
 class BenchResampleOptions(BenchStudyOptions):
     """Time subsamples that advance together, beside a forward run for each."""
 
@@ -183,6 +191,7 @@ class BenchPowerOptions(BenchFolderOptions):
 
 BENCHMARKS: dict[str, type[Options]] = {
     "convert": BenchConvertOptions,
+    "start": BenchStartOptions,
     "forward": BenchForwardOptions,
     "epistasis": BenchEpistasisOptions,
     "scan": BenchScanOptions,
