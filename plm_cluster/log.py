@@ -5,13 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from tabulate import tabulate
-from tqdm import tqdm
 
 from . import stopping
 
 PHASES = ("start", "read", "compute", "communicate", "write")
+_BAR_DELAY = 2  # seconds
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -89,23 +90,41 @@ class Log:
 
         A bar with the time left appears once the work proves long.
         """
-        terminal = sys.stderr.isatty()
-        with tqdm(
-            desc=printable(doing),
-            total=total,
-            unit=f" {unit}",
-            unit_scale=total is None or total > 9999,
-            leave=False,
-            delay=2,
-            mininterval=0.2 if terminal else 10,
-            disable=not self._shown,
-        ) as bar:
+        began = time.time()
+        n_done = 0
+        bar = None
 
-            def done(n: int) -> None:
-                bar.update(n)
-                stopping.check()
+        def done(n: int) -> None:
+            nonlocal n_done, bar
+            n_done += n
+            if bar is None and self._shown and time.time() > began + _BAR_DELAY:
+                bar = _progress_bar(doing, total, unit, began)
+            if bar is not None:
+                bar.update(n_done - bar.n)
+            stopping.check()
 
+        try:
             yield done
+        finally:
+            if bar is not None:
+                bar.close()
+
+
+def _progress_bar(doing: str, total: int | None, unit: str, began: float) -> Any:
+    from tqdm import tqdm  # which a short run never needs
+
+    bar = tqdm(
+        desc=printable(doing),
+        total=total,
+        unit=f" {unit}",
+        unit_scale=total is None or total > 9999,
+        leave=False,
+        delay=_BAR_DELAY,
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+    )
+    bar.start_t = began
+    bar.last_print_t = began
+    return bar
 
 
 class Clock:

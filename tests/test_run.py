@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.cli.commands import plm as group
+from plm_cluster.log import Log
 
 from .helpers import ROOT, read_table
 
@@ -130,3 +132,15 @@ def test_another_programs_json_is_refused(tmp_path):
     (tmp_path / "run.json").write_text("[1]")
     with pytest.raises(InputError, match="that plm did not write"):
         run(tmp_path / "run.json")
+
+
+def test_a_bar_appears_once_work_proves_long(monkeypatch, capsys):
+    now = [time.time()]
+    monkeypatch.setattr("plm_cluster.log.time.time", lambda: now[0])
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+    with Log().progress("Counting", 10, "things") as done:
+        done(3)
+        assert not capsys.readouterr().err
+        now[0] += 11
+        done(1)
+        assert "4/10 [00:11<" in capsys.readouterr().err

@@ -1,10 +1,9 @@
 """From a command's name and the options that a user gave, in Python or in the shell, to its result."""
 
-import gc
 import importlib
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from ..comm import connect
@@ -12,6 +11,7 @@ from ..commands import find_command
 from ..gpu_start import start_gpu
 from ..options import COMMANDS, MergeOptions
 from ..options.shared import DeviceOptions
+from .importing import importing_quickly
 
 
 def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bool = False) -> Any:
@@ -27,7 +27,7 @@ def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bo
             from ..commands.merge import command_of_parts
 
             name, options = command_of_parts(options, ranks)
-        with _making_lasting_objects() if is_for_shell else nullcontext():
+        with importing_quickly() if is_for_shell else nullcontext():
             command_type = find_command(name)
         if command_type is None:
             return importlib.import_module(f"..commands.{name}", __package__).run(options, ranks, started)
@@ -41,14 +41,3 @@ def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bo
         from .outcomes import result_of
 
         return result_of(name, outcome.tables, outcome.record) or options.out
-
-
-@contextmanager
-def _making_lasting_objects() -> Iterator[None]:
-    """Keep the garbage collector from searching what is imported, now or later, since none of it is garbage."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

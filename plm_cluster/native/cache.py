@@ -25,6 +25,7 @@ class MachineCode(NamedTuple):
 
     object_file: bytes
     symbol: str  # the function's name in that file
+    helpers: list[str]  # the C functions of numba that it calls
     result: Any  # an example of what it gives
 
 

@@ -70,7 +70,8 @@ class Kernel:
         compiled = self._dispatcher.overloads[signature]
         symbol = compiled.fndesc.llvm_func_name
         _, _, (object_file, _) = compiled.library.serialize_using_object_code()
-        code = cache.MachineCode(object_file, symbol, _example_of(compiled.signature.return_type))
+        result = _example_of(compiled.signature.return_type)
+        code = cache.MachineCode(object_file, symbol, linking.helpers_in(object_file), result)
         return code, compiled.library.get_pointer_to_function(symbol)
 
 

@@ -18,15 +18,19 @@ def address_of(code: MachineCode) -> int | None:
     from llvmlite import binding
 
     builder = binding.JITLibraryBuilder().add_object_img(code.object_file).add_current_process()
-    for name, address in _helpers().items():
-        if name.encode() in code.object_file:
-            builder.import_symbol(name, address)
+    for name in code.helpers:
+        builder.import_symbol(name, _helpers()[name])
     try:
         library = builder.export_symbol(code.symbol).link(_linker(), f"kernel {len(_linked)}")
     except RuntimeError:
         library = None
     _linked.append(library)
     return library[code.symbol] if library else None
+
+
+def helpers_in(object_file: bytes) -> list[str]:
+    """The names of numba's C functions that some code may call."""
+    return [name for name in _helpers() if name.encode() in object_file]
 
 
 @cache
