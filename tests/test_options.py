@@ -102,3 +102,17 @@ def test_the_configs_and_the_example_work(tmp_path):
         ROOT / "examples/found_against_planted.py", tmp_path / "demo/nam", tmp_path / "demo/nam-forward"
     ).stdout
     assert int(shown.partition(" of 10 planted")[0].split()[-1]) >= 7
+
+
+def test_the_quick_imports_leave_numpy_blas_and_the_environment_whole():
+    script = (
+        "import os; os.environ.pop('OPENBLAS_NUM_THREADS', None)\n"
+        "from plm_cluster.api.importing import importing_quickly\n"
+        "with importing_quickly(): import numpy, scipy.special\n"
+        "from threadpoolctl import threadpool_info, threadpool_limits\n"
+        "from numpy.polynomial.chebyshev import chebval\n"
+        "numpy.testing.assert_equal(chebval(2, [0, 1]), 2)\n"
+        "with threadpool_limits(2, 'blas'): print({library['num_threads'] for library in threadpool_info()})\n"
+        "print('OPENBLAS_NUM_THREADS' in os.environ)"
+    )
+    assert python("-c", script).stdout.split() == ["{2}", "False"]
