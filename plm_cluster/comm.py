@@ -5,19 +5,23 @@ reduction with the flag set. The other ranks learn of the failure at their next 
 raise the same error. A signal stops the ranks in the same way.
 """
 
+import math
 import os
 import socket
 import sys
 import time
 import traceback
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import stopping
 from .errors import InputError, MissingPath, PlmError
 from .launcher import Launch, is_wheel
+
+if TYPE_CHECKING:
+    import numpy as np
 
 T = TypeVar("T")
 _SharedError = PlmError | stopping.Stopped  # the errors that are raised on every rank
@@ -50,6 +54,29 @@ class Comm:
     def allgather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         return [value]
+
+    def joined(self, records: "np.ndarray") -> "np.ndarray":
+        """Every rank's records in turn, on every rank. They travel as they lie in memory."""
+        return records
+
+    def from_best(
+        self,
+        value: float,
+        least_tie: Callable[[float], float],
+        describe: Callable[[float, "np.ndarray"], object],
+        record: "np.dtype",
+    ) -> "np.ndarray":
+        """A maximum finds the ranks whose value reaches the cut, `least_tie(highest)`, and each broadcasts a record.
+
+        Those ranks call `describe(cut, out)` to fill an array of one record. This takes two calls of MPI.
+        """
+        import numpy as np
+
+        cut = least_tie(value)
+        records = np.empty(int(value >= cut), record)
+        if len(records):
+            describe(cut, records)
+        return records
 
     def add_up(self, array: Any) -> None:
         """Add the other ranks' NumPy arrays to the root's."""
@@ -91,8 +118,8 @@ class MpiComm(Comm):
         self._shared_error: _SharedError | None = None  # the last error that every rank has been told of
 
     def max(self, value: float) -> float:
-        with self._collective(value) as highest:
-            return highest
+        with self._collective(value) as values:
+            return max(values)
 
     def broadcast(self, value: T | None, owner: int = 0) -> T:
         with self._collective():
@@ -105,6 +132,45 @@ class MpiComm(Comm):
     def allgather(self, value: T) -> list[T]:
         with self._collective():
             return self._comm.allgather(value)
+
+    def joined(self, records: "np.ndarray") -> "np.ndarray":
+        import numpy as np
+
+        with self._collective(records.nbytes) as sizes:
+            n_bytes = [int(size) for size in sizes]
+            joined = np.empty(sum(n_bytes), np.uint8)
+            self._comm.Allgatherv(records.view(np.uint8), (joined, n_bytes))
+            return joined.view(records.dtype)
+
+    def from_best(
+        self,
+        value: float,
+        least_tie: Callable[[float], float],
+        describe: Callable[[float, "np.ndarray"], object],
+        record: "np.dtype",
+    ) -> "np.ndarray":
+        import numpy as np
+
+        with self._collective(value) as values:
+            cut = least_tie(max(values))
+            owners = [rank for rank, of_rank in enumerate(values) if of_rank >= cut]
+            messages = np.zeros(len(owners), [("record", record), ("is_filled", np.int64)])
+            error = None
+            if self.rank in owners:
+                place = owners.index(self.rank)
+                try:
+                    describe(cut, messages["record"][place : place + 1])
+                    messages["is_filled"][place] = True
+                except PlmError as raised:  # the others are already waiting for the message
+                    error = raised
+            if len(owners) == 1:
+                self._comm.Bcast(messages.view(np.uint8), root=owners[0])
+            elif owners:
+                n_bytes = [messages.itemsize if of_rank >= cut else 0 for of_rank in values]
+                self._comm.Allgatherv(self._mpi.IN_PLACE, (messages.view(np.uint8), n_bytes))
+            if not messages["is_filled"].all():
+                self._reduce(0.0, error)
+            return messages["record"]
 
     def add_up(self, array: Any) -> None:
         with self._collective():
@@ -138,22 +204,24 @@ class MpiComm(Comm):
             self._comm.Abort(STOPPED if stopped else 1)
 
     @contextmanager
-    def _collective(self, value: float = 0.0) -> Iterator[float]:
-        """Begin a collective with the reduction that carries the error flag. Yield the highest `value` of any rank."""
+    def _collective(self, value: float = 0.0) -> Iterator[Sequence[float]]:
+        """Begin a collective with the reduction that carries the error flag. Yield every rank's `value`."""
         stopping.check()
         began = time.perf_counter()
         yield self._reduce(value, None)
         self.seconds += time.perf_counter() - began
 
-    def _reduce(self, value: float, error: _SharedError | None) -> float:
-        """The highest of the ranks' values. If any rank brings an error, every rank raises the first such error."""
-        reduced = array("d", [value, error is not None])
+    def _reduce(self, value: float, error: _SharedError | None) -> Sequence[float]:
+        """Every rank's value, by a maximum in which each has a place. If any brings an error, all raise the first."""
+        reduced = array("d", [-math.inf]) * (self.size + 1)
+        reduced[self.rank] = value
+        reduced[-1] = error is not None
         _wait_for(self._comm.Iallreduce(self._mpi.IN_PLACE, reduced, self._mpi.MAX))
-        highest, has_any_failed = reduced
+        has_any_failed = reduced.pop()
         if has_any_failed:
             self._shared_error = self._first_error(error)
             raise self._shared_error from None
-        return highest
+        return reduced
 
     def _first_error(self, error: _SharedError | None) -> _SharedError:
         """The error of the lowest rank that has one. Every rank must call this."""

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from plm_cluster.backends import open_backend
-from plm_cluster.backends.base import Filters, Margins, State, pitch
+from plm_cluster.backends.base import SHORT_BITS, Filters, Margins, State, pitch
+from plm_cluster.backends.cuda.builds import Instruction
 from plm_cluster.engine.hybrid import Helper
 from plm_cluster.engine.plan import Plan
 from plm_cluster.engine.slice import HeldRows, Slice
@@ -77,6 +78,53 @@ def test_sums_do_not_overflow(backend, coding, power):
     np.testing.assert_allclose(
         backend.to_host(found), np.outer(weights[:, 0], [float(codes[0, 0]) ** power * n, n]), rtol=1e-11
     )
+
+
+@pytest.fixture(params=["best", "mma"])
+def short_backend(request, backend):
+    """A Hopper GPU also runs the kernels of the generation before it."""
+    if request.param == "mma":
+        if not backend.device or backend._gpu.instruction != Instruction.WGMMA:
+            pytest.skip("this has only one way to sum short weights")
+        backend._gpu.instruction = Instruction.MMA
+    return backend
+
+
+@CODINGS
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 1, 2), (3, 257, 1), (450, 1023, 32), (4500, 70, 9), (300, 1301, 70), (200, 600, 50)]
+)
+@pytest.mark.parametrize("missing", [0, 0.02, 0.9])
+def test_short_sums_are_exact(short_backend, coding, m, n, k, missing):
+    backend = short_backend
+    rng = np.random.default_rng([m, n])
+    codes = random_codes(rng, coding, m, n, missing)
+    means = rng.integers(3, size=2 * m)
+    offsets = m * rng.integers(2, size=k)
+    in_units = rng.integers(1 - 2**SHORT_BITS, 2**SHORT_BITS, (k, n)) >> rng.integers(22, size=(k, 1))
+    units = 2.0 ** rng.integers(-60, 60, (k, 1))
+    weights = backend.weights(backend.to_backend(in_units * units), coding, offsets, short=True)
+    held_means = backend.to_backend(means.astype(float)) if missing else None
+    found = backend.to_host(backend.sums(load(backend, coding, codes), coding, weights, held_means))
+    expected = [
+        np.where(codes == coding.missing, means[offset : offset + m, None], codes) @ column
+        for offset, column in zip(offsets, in_units, strict=True)
+    ]
+    np.testing.assert_array_equal(found / units, expected)
+
+
+@CODINGS
+def test_short_sums_do_not_overflow(short_backend, coding):
+    backend = short_backend
+    n = 600_001
+    codes = np.full((2, n), 2 if coding.bits == 2 else MAX_DOSAGE_CODE)
+    codes[1] = coding.missing
+    columns = np.full((3, n), 2.0**SHORT_BITS - 1) * [[1], [-1], [1]]
+    columns[2] = 0x3F8080  # two of its digits are -128
+    columns[:, ::32] -= np.sign(columns[:, :1])  # so that no 32 samples have the same weights
+    weights = backend.weights(columns, coding, short=True)
+    found = backend.sums(load(backend, coding, codes), coding, weights, backend.to_backend(np.ones(2)))
+    np.testing.assert_allclose(backend.to_host(found), np.outer(columns.sum(axis=1), [codes[0, 0], 1]), rtol=1e-11)
 
 
 def random_markers(rng, kind, m, n):
@@ -194,7 +242,7 @@ def test_contenders_are_all_that_could_win(backend):
     css[30], c[30] = 0, 1e3  # left out
     s[40], c[40] = 1e-7, 1  # certainly aliased
     s[50], c[50] = 1e-6, 1  # on the limit, so only a refit can tell
-    state = State(*map(backend.to_backend, (mean, css, s, c, np.zeros(m, np.float32))))
+    state = State(*map(backend.to_backend, (mean, css, s, c, *np.zeros((2, m), np.float32))))
     found = backend.contenders(state, Margins(100.0, 1e-13, 1e-13, 1e-8, 1e-6))
     assert sorted(found.positions) == [10, 50, 90_000]
     assert 2 * (1 - 1e-11) < found.sure < 2 < found.at_most[found.positions == 10]

@@ -38,6 +38,7 @@ TABLES = tuple(
 ALL = (
     *(own for own in vars(builds).values() if isinstance(own, builds.Build)),
     *builds.SUMS.values(),
+    *builds.SHORT_SUMS.values(),
     *builds.PROJECTED.values(),
     *builds.SIDES.values(),
     *SCREENS,

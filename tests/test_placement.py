@@ -24,7 +24,7 @@ from .helpers import R_CASES, check_r_case, plm
 @pytest.fixture
 def few_pass(monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "few-pass")
-    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 8)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 8)
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["calls", "dosages"])
@@ -71,7 +71,7 @@ def test_caps_change_nothing(mode, case, monkeypatch, search, cpu_share):
 @pytest.mark.slow
 def test_few_passes_equal_r(data, name, mode, monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "few-pass")
-    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 256)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 256)
     result = check_r_case(data, name, mode=mode)
     assert result.run["passes"] < len(result.steps)
 
@@ -128,7 +128,7 @@ def test_a_shortlists_bounds_hold_near_a_perfect_fit(backend):
 @pytest.mark.parametrize("enter", [1, 0.01, None])
 def test_a_trait_of_pure_noise(mode, monkeypatch, enter):
     """More steps than one pass can check, and stops that must be checked too."""
-    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 400)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 400)
     rng = np.random.default_rng(2)
     both_searches(
         monkeypatch, rng.integers(3, size=(200, 500)), rng.normal(size=200), mode=mode, enter=enter, steps=150

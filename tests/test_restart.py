@@ -63,7 +63,7 @@ def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_pat
     options = {name: value for name, value in options.items() if value is not None}
     monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
     monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
-    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 8)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 8)
     run(**options, mode=mode, out=tmp_path / "plain")
     shares = []
     for start in range(40):

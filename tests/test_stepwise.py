@@ -29,7 +29,7 @@ def assert_steps(result, expected):
 @pytest.mark.parametrize("kind", ["plain", "few-pass", "nested", "mixed"])
 def test_steps_equal_the_naive_ones(kind, mode, monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "plain" if kind == "plain" else "few-pass")
-    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 8)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 8)
     n_drops = 0
     for seed, rule in enumerate(RULES.values()):
         x, pheno, _ = population(seed + 10)

@@ -5,7 +5,7 @@ the back end's memory unless a method says that it gives a NumPy array.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -14,15 +14,19 @@ import numpy as np
 
 from ..errors import PlmError
 from ..genotypes import Coding
+from ..stats.algebra import Algebra
 from ..switches import Switches
 from .tiles import Recipe, Tiles
 
 Array = Any  # NumPy's or CuPy's
 T = TypeVar("T")
+DISCOUNT = 0.99  # a rival matters less for each further step, since the guesses before that step may fail
+LEADING_BITS = 16  # of a gain's mantissa
+SHORT_BITS = 22  # a short column of weights is whole multiples of a power of two, with fewer than 2^22 in any weight
 STREAM_BUFFERS = 2  # on a device, one buffer is filled while the other is worked on
 # Why a marker cannot be tested. The first three are those of `FilterTally`.
 REASONS = ("max_missing", "min_maf", "constant", "aliased")
-STATE_TYPES = (np.float64, np.float64, np.float64, np.float64, np.float32)  # of the fields of `State`
+STATE_TYPES = (np.float64, np.float64, np.float64, np.float64, np.float32, np.float32)  # of the fields of `State`
 STATE_BYTES = sum(np.dtype(kind).itemsize for kind in STATE_TYPES)
 
 
@@ -46,7 +50,8 @@ class State(NamedTuple):
     css: Array  # the centred sum of squares
     s: Array  # |x|² - |Q'x|²
     c: Array  # x'r
-    rivalry: Array  # float32: how near the marker came to the last guesses; negative while it is on the shortlist
+    drift: Array  # float32: how far short weights may have moved s
+    rivalry: Array  # float32: how near the marker came to the last guesses
 
     def part(self, start: int, stop: int) -> "State":
         if stop - start == len(self.s):
@@ -75,7 +80,7 @@ class FilterTally(NamedTuple):
 class Margins(NamedTuple):
     """How far the running numbers may be off, and so how a marker's gain c² / s is bounded.
 
-    With |x|² = css + n mean², s may be off by `s_error` |x| √css and c by `c_error` |x|.
+    With |x|² = css + n mean², s may be off by its drift and `s_error` |x| √css more, and c by `c_error` |x|.
     """
 
     n_samples: float
@@ -97,6 +102,33 @@ class Contenders(NamedTuple):
     n_aliased: int  # in the whole state
 
 
+class Trail(NamedTuple):
+    """What `enter` keeps of some guessed steps, in the back end's memory. All is float64, and zero at first."""
+
+    n_done: Array  # one number
+    vectors: Array  # guesses x samples: the last rows of the basis
+    effects: Array  # each vector's product with the residual
+    rows: Array  # for each guess: its position, its effect, the rss that it leaves, its mean, and its coordinates
+
+
+TRAIL_HEAD = 4  # the numbers in a trail's row before the coordinates
+
+
+class GuessedSteps(NamedTuple):
+    """What `check` holds the markers to. Its arrays are in the back end's memory.
+
+    There is an effect q'r for each of some basis vectors q. The first `n_kept` vectors are taken out of the running
+    numbers for good. The others are the guesses, whose gains are the squares of their effects. Each is only tried.
+    """
+
+    effects: Array
+    changes: Array  # for each vector but the last, the length of the change that made it short
+    n_kept: int
+    n_steps: int
+    # Int32: how many of the last steps are lost, the number of challengers, and the position and first step of each.
+    verdict: Array
+
+
 # A marker's running numbers, with its sum `c` over one weight column.
 HIT = np.dtype(
     [("column", np.int32), ("position", np.int32), ("c", np.float64), ("s", np.float64), ("mean", np.float64)]
@@ -111,14 +143,16 @@ class Weights:
     data: Any
     offsets: Array  # where each column's means begin
     squared: bool  # whether the sums are Σ w x² and not Σ w x
+    is_short: bool = False  # whether `data` is in the back end's form for short columns
 
 
-class Backend(ABC):
+class Backend(Algebra, ABC):
     """The arithmetic of one rank, on its CPU threads or on its GPU."""
 
     mode: str
     device: str | None = None  # the GPU's name
     has_coarse_planes = False
+    short_columns = 0  # how many short columns cost no more than one does; 0 if they are as slow as any others
     scratch_values = 1 << 16  # how many sums one call may be asked for
 
     def __init__(self, threads: int, switches: Switches) -> None:
@@ -170,13 +204,27 @@ class Backend(ABC):
         """
         return iter(blocks)
 
-    @abstractmethod
-    def to_backend(self, array: np.ndarray) -> Array:
-        """A NumPy array in the back end's memory. On the CPU it is the same array, and not a copy."""
+    def repeat(self, step: Callable[[], object], n_times: int) -> None:
+        """Do a step again and again, with no Python between the times if the back end can.
 
-    @abstractmethod
-    def to_host(self, array: Array) -> np.ndarray:
-        """One of the back end's arrays as a NumPy array. On the CPU it is the same array."""
+        The step must use the same arrays each time, and must not bring any of them to or from the host.
+        """
+        for _ in range(n_times):
+            step()
+
+    def centred(self, genotypes: Array, positions: Array, coding: Coding, samples: Array) -> tuple[Array, Array]:
+        """For some rows (int64) and rising samples (int32): the dosages less their means, and those means.
+
+        A missing call counts as the mean, and so gives 0. A position of -1 gives a row of zeros.
+        """
+        wanted = self.to_host(positions)
+        rows = self.to_host(self.take(genotypes, self.to_backend(np.maximum(wanted, 0))))
+        places = self.to_host(samples)
+        dosages = coding.impute(coding.unpack(rows, places[-1] + 1).take(places, axis=1))
+        means = dosages.mean(axis=1)
+        dosages -= means[:, None]
+        dosages[wanted < 0] = 0
+        return self.to_backend(dosages), self.to_backend(means)
 
     @abstractmethod
     def new_state(self, n_markers: int) -> State:
@@ -191,8 +239,16 @@ class Backend(ABC):
         """Copy host rows, padded or not, into allocated ones."""
 
     @abstractmethod
+    def take(self, array: Array, positions: Array) -> Array:
+        """array[positions], for padded rows or for running numbers. The positions are int64."""
+
     def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
         """Some rows, as a NumPy array."""
+        return self.to_host(self.take(genotypes, self.to_backend(positions.astype(np.int64))))
+
+    @abstractmethod
+    def add_copies(self, columns: Array, edges: Array, out: Array) -> None:
+        """out[:, i] = the sum of columns[:, edges[i] : edges[i + 1]], which may be empty. The edges are int32."""
 
     @abstractmethod
     def moments(self, genotypes: Array, coding: Coding, left_out: Array) -> Array:
@@ -209,12 +265,17 @@ class Backend(ABC):
 
     @abstractmethod
     def weights(
-        self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
+        self,
+        columns: Array,
+        coding: Coding,
+        offsets: np.ndarray | None = None,
+        squared: bool = False,
+        short: bool = False,
     ) -> Weights:
-        """Prepare weight columns (columns x samples). A sample that is not analysed has a weight of zero.
+        """Prepare weight columns (columns x samples), on the host or in the back end. A sample not analysed has 0.
 
         A column's offset says where its means begin in those that `sums` is given. With `squared` weights,
-        `sums` gives Σ w x² in place of Σ w x.
+        `sums` gives Σ w x² in place of Σ w x. `short` promises that the columns are so, which makes their sums quicker.
         """
 
     @abstractmethod
@@ -227,9 +288,9 @@ class Backend(ABC):
 
     @abstractmethod
     def advance(self, state: State, sums: Array, factors: Array) -> None:
-        """With each column's sums d: s -= shrink * d², and c += shift * d.
+        """With d = each column's sum less its total times the marker's mean: s -= shrink * d², and c += shift * d.
 
-        `sums` is columns x markers. `factors` is 2 x columns, and holds the shrinks and then the shifts.
+        `sums` is columns x markers. `factors` is 3 x columns, and holds the shrinks, the shifts and the totals.
         """
 
     @abstractmethod
@@ -267,40 +328,44 @@ class Backend(ABC):
         """total += left' right, in float64. With no `right` it is left' left, of which only the lower half is sure."""
 
     @abstractmethod
-    def check(
+    def leader_of(self, state: State, positions: Array, least: float) -> Callable[[], Array]:
+        """A function that gives, as one int64, the one of `positions` whose gain c² / s is then the largest, or -1.
+
+        Only a gain's LEADING_BITS count, so that of some twins the lowest position leads in spite of rounding error.
+        A marker is passed over unless s is surely more than `least` times its css.
+        """
+
+    @abstractmethod
+    def enter(
         self,
-        state: State,
-        sums: Array | None,
-        effects: Array,
-        n_kept: int,
-        cuts: Array,
-        margins: Margins,
-        beaten: Array,
-    ) -> None:
-        """Check some guessed steps of forward regression against every marker that is not on the shortlist.
+        leader: Array,
+        mean: Array,
+        coordinates: Sequence[tuple[Array, Array]],
+        rest: Array,
+        residual: Array,
+        trail: Trail,
+    ) -> Array:
+        """Put the leader on the trail as the next guess. Return the factors with which `advance` takes it out.
 
-        `sums` (columns x markers) are those of basis vectors q, whose `effects` are q'r. The first `n_kept` vectors are
-        taken out of the running numbers for good. The other vectors are only tried, one before each step but the first.
-
-        `cuts` is 2 x steps, and holds a gain and a factor for each step. `beaten` (one int32) is lowered to the first
-        step whose gain some marker may reach. A marker's rivalry becomes the largest, over the steps, of its gain times
-        the step's factor.
+        `coordinates` are what two calls of `Basis.take_out` gave. The `rest` becomes q = rest / |rest|, and the
+        `residual` r becomes r - (q'r) q. Both are single rows. A rest of zeros stays so, and changes nothing.
         """
 
     @abstractmethod
-    def window_best(self, rivalry: Array, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The position and value of the first maximum in each window.
+    def check(self, state: State, first: int, sums: Array | None, guessed: GuessedSteps, margins: Margins) -> None:
+        """Hold some guessed steps of forward regression against the markers from position `first` on.
 
-        A window is a stretch of markers or, if the windows are `interleaved`, every `n_windows`th marker.
+        A step is lost, with all after it, if a marker surely beats its guess. A marker is listed as a challenger if it
+        may reach a guess before that; if the list is full, that step is lost too. A marker's rivalry becomes the
+        largest, over the steps, of its gain over the guess's, times DISCOUNT for each step before.
         """
 
     @abstractmethod
-    def above(self, rivalry: Array, cut: float, most: int) -> np.ndarray:
-        """The positions of the values above `cut`, or any `most` of them if there are more."""
+    def window_best(self, rivalry: Array, depth: int, lanes: int, out: Array) -> None:
+        """Fill `out` (int64) with the position of the first maximum in each window.
 
-    @abstractmethod
-    def mark(self, rivalry: Array, positions: np.ndarray) -> None:
-        """Put some markers on the shortlist."""
+        The markers are cut into stretches of `depth` x `lanes`, and a window is every `lanes`th marker of a stretch.
+        """
 
     @abstractmethod
     def tiles(self, recipe: Recipe) -> Tiles:

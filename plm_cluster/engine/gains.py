@@ -4,24 +4,36 @@ With Q the model's basis and r its residual, a marker x has s = |x|² - |Q'x|² 
 its gain, c² / s. When the basis gets a new vector q, one pass gives d = x'q, and then s -= d² and c -= d (q'r).
 
 These running numbers only nominate. Each marker that could win or tie within their rounding error is refitted from its
-genotypes, and that refit decides.
+genotypes, and that refit decides. If q is first rounded to short weights, with the change e, then d is off by at most
+|x| |e|, and the errors that are allowed for s and c grow by what follows from that.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..backends.base import REASONS, Array, Backend, Contenders, Filters, Margins, State
+from ..backends.base import REASONS, Array, Backend, Contenders, Filters, GuessedSteps, Margins, State
 from ..stats.least_squares import ALIASED, ColumnSplit, LinearFit
 from .plan import COLUMNS_PER_PASS
-from .slice import HeldRows, Slice
+from .slice import Slice
 from .sweep import Member, Sweeper
 
 TIE = 1e-9  # statistics this close to the best, relative to it, are tied
 ROUNDING = 1e-13  # the error that is allowed in a sum x'w, relative to |x| |w|
-_DISCOUNT = 0.99  # a rival matters less for each further step, since the guesses before that step may fail
+MOST_CHALLENGERS = 1 << 14  # of a batch of guesses, on one rank
+_FEW_CHALLENGERS = 1 << 9  # are fetched before their number is known
+_LEAST_SHORT_GROUPS = 8  # fewer are sooner summed together with the other columns
+_MOST_DRIFT = 0.01  # of c, as a share of what chance alone gives it
+
+
+class Verdict(NamedTuple):
+    """What a slice's markers make of some guessed steps."""
+
+    n_unbeaten: int  # the steps before the first that one of them surely wins
+    positions: np.ndarray  # of at least those that may reach a guess within those steps
+    first_steps: np.ndarray  # that each of those may reach
 
 
 def vector_effects(fit: LinearFit, first: int) -> np.ndarray:
@@ -37,19 +49,15 @@ class Gains:
         self.markers = member.markers
         self.fit = fit
         self._contenders: Contenders | None = None
-        self._has_rivals = False  # whether each marker's rivalry is from a check of some guesses
-        self._n_applied = fit.n_vectors  # the model's vectors that the running numbers have seen
+        self._has_rivals = False  # whether each marker's rivalry has been set
+        self._c_drift = 0.0  # how far short weights may have moved c, over |x|
+        self.n_applied = fit.n_vectors  # the model's vectors that the running numbers have seen
         self._ask_for_start()
 
     @classmethod
     def alone(cls, markers: Slice, fit: LinearFit, analysed: np.ndarray, filters: Filters) -> Self:
         """The gains of a model that shares its passes with no other."""
         return cls(Sweeper(markers).member(analysed, filters), fit)
-
-    @property
-    def is_current(self) -> bool:
-        """Whether the running numbers have seen all of the model."""
-        return self._n_applied == self.fit.n_vectors
 
     @property
     def slack(self) -> float:
@@ -83,7 +91,7 @@ class Gains:
         rest_ss = float(column.rest_ss[0])
         slope = float(column.rest[0] @ self.fit.residual) / rest_ss
         self._advance(self.fit.as_weights(column.rest), shrinks=1 / rest_ss, shifts=-slope)
-        self._n_applied += 1
+        self.n_applied += 1
         if self.member.sweeper.n_members == 1:
             self.member.settle()
 
@@ -93,10 +101,10 @@ class Gains:
         The running numbers first catch up with the present model. That spans the same space as `restored`, whose last
         vectors are then undone.
         """
-        self._apply_vectors(self.fit, self._n_applied, sign=1)
+        self._apply_vectors(self.fit, self.n_applied, sign=1)
         self._apply_vectors(restored, smaller.n_vectors, sign=-1)
         self.fit = smaller
-        self._n_applied = smaller.n_vectors
+        self.n_applied = smaller.n_vectors
 
     def contenders(self) -> Contenders:
         """The markers of this slice that may have the largest gain. The running numbers must be current."""
@@ -105,58 +113,75 @@ class Gains:
             self._contenders = self.markers.backend.contenders(self.member.state, self._margins())
         return self._contenders
 
-    def shortlist(self, size: int) -> Self:
-        """The gains of about `size` markers that are likely to win soon, for a copy of the model.
+    def pending_effects(self) -> np.ndarray:
+        """The effects of the model's vectors that the running numbers have not yet seen."""
+        return vector_effects(self.fit, self.n_applied)
 
-        The markers are the strongest rivals of the last guesses, or at first those with the largest gains.
-        """
-        markers = self.markers
-        if not self._has_rivals:
-            self.rank_by_gain()
-        positions = np.arange(len(markers)) if len(markers) <= size else self._strongest_rivals(size)
-        markers.backend.mark(self.member.state.rivalry, positions)
-        held = HeldRows(markers.coding, markers.n_samples, markers.indices[positions], markers.rows(positions))
-        listed = Slice.of_rows(markers.backend, held)
-        return self.alone(listed, self.fit.copy(), self.member.analysed, self.member.filters)
+    def sharpen(self) -> None:
+        """If the residual has become small beside the error that short weights have left in c, ask for c afresh."""
+        fit = self.fit
+        if self._c_drift <= _MOST_DRIFT * math.sqrt(fit.rss / fit.n):
+            return
+        self._apply_vectors(fit, self.n_applied, sign=1)
+        self.n_applied = fit.n_vectors
+        backend = self.markers.backend
+        self.member.ask(
+            fit.as_weights(fit.residual[None].copy()), lambda _, state, sums: backend.copy(sums[0], state.c)
+        )
+        self._c_drift = 0.0
 
-    def rank_by_gain(self) -> None:
-        """Set each marker's rivalry to roughly its gain, as a share of the rss. This needs no pass of its own."""
-        finish = self.check(self.fit, [self.fit.rss], catch_up=False)
-        finish()
+    def rivalry(self) -> Array:
+        """How near each marker came to the last guesses. Before any, it is roughly its gain as a share of the rss."""
+        self.member.settle()
+        if not self._has_rivals:  # a check of one step, whose guess would explain everything
+            backend = self.markers.backend
+            effects = backend.to_backend(np.sqrt([self.fit.rss]))
+            guessed = GuessedSteps(effects, effects, n_kept=0, n_steps=1, verdict=self._no_verdict(room=0))
+            backend.check(self.member.state, 0, None, guessed, self._margins())
+            self._has_rivals = True
+        return self.member.state.rivalry
 
-    def check(self, guessed: LinearFit, gains: Sequence[float], catch_up: bool = True) -> Callable[[], int]:
+    def check(self, columns: Array, changes: Array, effects: Array, n_steps: int) -> Callable[[], Verdict]:
         """Ask for one pass, which brings the running numbers up to date and then tries some guessed steps.
 
-        `guessed` is the model with the guesses in it, and `gains` has the gain of each guess. The guesses are not kept
-        in the running numbers. The returned function gives the number of guesses that come before the first one that a
-        marker of this slice, outside its last shortlist, may beat or tie.
+        `effects` are those of the pending vectors, and then of the guesses. `columns` are short weights for all of
+        those but the last guess, and differ from the true ones by the lengths `changes`. The guesses are not kept in
+        the running numbers. The returned function must be called before those are used again.
         """
         backend = self.markers.backend
-        first = self._n_applied
-        end_of_kept = self.fit.n_vectors if catch_up else first
-        stop = end_of_kept + max(len(gains) - 1, 0)  # no step is tried after the last guess, so its vector is not used
-        effects = vector_effects(guessed, first)[: stop - first]
-        backend_effects = backend.to_backend(effects)
-        cuts = backend.to_backend(self._cuts(gains))
-        first_beaten = backend.to_backend(np.array([len(gains)], np.int32))
+        kept_effects = self.pending_effects()
+        room = min(MOST_CHALLENGERS, len(self.markers))
+        guessed = GuessedSteps(effects, changes, len(kept_effects), n_steps, self._no_verdict(room))
         margins = self._margins()
 
-        def use(_: int, state: State, sums: Array | None) -> None:
-            backend.check(state, sums, backend_effects, end_of_kept - first, cuts, margins, first_beaten)
+        def use(first: int, state: State, sums: Array | None) -> None:
+            backend.check(state, first, sums, guessed, margins)
 
-        def count_right_guesses() -> int:
+        def verdict() -> Verdict:
             self.member.settle()
-            return int(backend.to_host(first_beaten)[0])
+            if len(kept_effects):
+                self._c_drift += float(np.abs(kept_effects) @ backend.to_host(changes)[: len(kept_effects)])
+            words = backend.to_host(guessed.verdict[: 2 + 2 * _FEW_CHALLENGERS])
+            n_lost, n_challengers = words[:2].tolist()
+            if n_challengers > _FEW_CHALLENGERS:
+                words = backend.to_host(guessed.verdict)
+            positions, first_steps = words[2 : 2 + 2 * n_challengers].reshape(-1, 2).T
+            return Verdict(n_steps - n_lost, positions, first_steps)
 
-        if len(effects):
-            self.member.ask(guessed.as_weights(guessed.vectors[first:stop]), use)
+        if len(columns):
+            self.member.ask(columns, use, short=True)
         else:
             self.member.settle()
             use(0, self.member.state, None)
-        self._n_applied = end_of_kept
+        self.n_applied = self.fit.n_vectors
         self._contenders = None
-        self._has_rivals = bool(gains)
-        return count_right_guesses
+        self._has_rivals = True
+        return verdict
+
+    def _no_verdict(self, room: int) -> Array:
+        verdict = self.markers.backend.empty(2 + 2 * room, dtype=np.int32)
+        self.markers.backend.clear(verdict)
+        return verdict
 
     def _ask_for_start(self) -> None:
         """The first pass sets s to the centred sum of squares and c to 0. Take out the basis, and add x'r to c."""
@@ -164,52 +189,41 @@ class Gains:
         if fit.covariance:  # x'V⁻¹x is the centred squares less a share of those along each vector
             excess = fit.covariance.excess
             self._advance(fit.covariance.vectors, shrinks=excess / (1 + excess), shifts=0)
-        # The mean is out of s already, so an intercept alone needs no column. The residual is the last column.
-        first = 1 if len(fit.group_sizes) == 1 else 0
-        end = fit.rank + 1
-        for start in range(first, end, COLUMNS_PER_PASS):
-            stop = min(start + COLUMNS_PER_PASS, end)
-            columns = np.empty((stop - start, fit.n))
-            fit.contrasts(start, columns)
-            is_residual = np.arange(start, stop) == fit.rank
-            self._advance(fit.as_weights(columns), shrinks=~is_residual, shifts=is_residual)
+        if len(fit.group_sizes) > 1:  # the mean is out of s already, so an intercept alone needs no column
+            self._take_out_groups()
+        columns = np.vstack([fit.vectors, fit.residual])
+        is_residual = np.arange(len(columns)) == fit.n_vectors
+        self._advance(fit.as_weights(columns), shrinks=~is_residual, shifts=is_residual)
+
+    def _take_out_groups(self) -> None:
+        """A group of n samples explains (Σ x - n mean)² / n. Its weights of 0 and 1 are short as they are."""
+        backend = self.markers.backend
+        sizes = self.fit.group_sizes
+        groups = backend.held_groups(self.fit.basis.groups)
+        for start in range(0, len(sizes), COLUMNS_PER_PASS):
+            part = sizes[start : start + COLUMNS_PER_PASS]
+            indicators = backend.indicators(groups, start, start + len(part))
+            factors = np.array([1 / part, np.zeros(len(part)), part])
+            self.member.ask(indicators, _Advance(backend, factors), short=len(sizes) >= _LEAST_SHORT_GROUPS)
 
     def _apply_vectors(self, fit: LinearFit, first: int, sign: int) -> None:
         """Take a model's vectors from `first` on out of the running numbers or, with a sign of -1, put them back."""
         columns = fit.as_weights(fit.vectors[first:].copy())
         self._advance(columns, shrinks=sign, shifts=-sign * vector_effects(fit, first))
 
-    def _strongest_rivals(self, size: int) -> np.ndarray:
-        """About `size` positions: half are the best of each stretch of the slice, and half are the best overall."""
-        backend = self.markers.backend
-        rivalry = self.member.state.rivalry
-        best_of_stretches, _ = backend.window_best(rivalry, max(size // 2, 1), interleaved=False)
-        # Neighbours fall in different interleaved windows, so the median of the windows' bests is passed by about
-        # 0.7 markers per window, however the good markers are clustered.
-        best_of_windows, values = backend.window_best(rivalry, max(size * 2 // 3, 1), interleaved=True)
-        cut = float(np.median(values))
-        best_overall = backend.above(rivalry, cut, size)
-        return np.unique(np.concatenate([best_of_stretches, best_of_windows[values >= cut], best_overall]))
-
-    def _cuts(self, gains: Sequence[float]) -> np.ndarray:
-        """2 x steps: the least gain that could tie with each guess, and the factor that turns a gain into a rivalry."""
-        guessed_gains = np.array(gains, np.float64)
-        discounts = _DISCOUNT ** np.arange(len(guessed_gains))
-        return np.array([guessed_gains - self.slack, discounts / np.maximum(guessed_gains, self.slack)])
-
     def _margins(self) -> Margins:
         """However small the residual has become, it carries the rounding error of the whole trait."""
         return Margins(
             n_samples=float(self.fit.n),
             s_error=ROUNDING,
-            c_error=ROUNDING * math.sqrt(self.fit.tss),
+            c_error=ROUNDING * math.sqrt(self.fit.tss) + self._c_drift,
             aliased=ALIASED,
             slack=self.slack,
         )
 
     def _advance(self, columns: np.ndarray, shrinks: np.ndarray | float, shifts: np.ndarray | float) -> None:
         """Ask for the sums d of each column (columns x samples), and with them s -= shrink * d² and c += shift * d."""
-        factors = np.empty((2, len(columns)))
+        factors = np.zeros((3, len(columns)))
         factors[0] = shrinks
         factors[1] = shifts
         for start in range(0, len(columns), COLUMNS_PER_PASS):
@@ -219,7 +233,7 @@ class Gains:
 
 
 class _Advance:
-    """Applies each block's sums to its running numbers. `factors` is 2 x columns: the shrinks and the shifts."""
+    """Applies each block's sums to its running numbers. `factors` are as `Backend.advance` takes them."""
 
     def __init__(self, backend: Backend, factors: np.ndarray) -> None:
         self._backend = backend

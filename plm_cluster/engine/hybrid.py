@@ -37,25 +37,29 @@ class _SummedBlock(NamedTuple):
     start: int
     stop: int
     moments: np.ndarray | None  # only in the member's first pass
-    sums: np.ndarray
+    sums: list[np.ndarray]  # of each batch
 
 
 class HybridPass:
-    """The markers of a slice that are not on the device, for one batch of one member."""
+    """The markers of a slice that are not on the device, for the batches of one member."""
 
     def __init__(
-        self, markers: Slice, helper: Helper, batch: "ColumnBatch", count_done: Callable[[int], object]
+        self, markers: Slice, helper: Helper, batches: list["ColumnBatch"], count_done: Callable[[int], object]
     ) -> None:
         plan = markers.plan
         self._markers = markers
         self._helper = helper
-        self._batch = batch
+        self._batches = batches
         self._count_done = count_done
-        self._cpu_weights = helper.cpu.weights(batch.columns, markers.coding, squared=batch.weights.squared)
-        self._cpu_block_size = min(plan.block, batch.most_markers, _HELPER_VALUES // len(batch.columns))
+        self._cpu_weights = [
+            helper.cpu.weights(markers.backend.to_host(batch.columns), markers.coding, None, batch.squared, batch.short)
+            for batch in batches
+        ]
+        n_columns = sum(len(batch.columns) for batch in batches)
+        self._cpu_block_size = max(min(plan.block, min(plan.scratch_values, _HELPER_VALUES) // n_columns), 1)
         self._running: deque[Future[_SummedBlock]] = deque()
 
-        (self._member,) = batch.members
+        (self._member,) = batches[0].members
         if self._member.host_means is None:
             self._member.host_means = np.full(plan.on_host, np.nan)
         self._means = self._member.host_means
@@ -70,7 +74,8 @@ class HybridPass:
         with ThreadPoolExecutor(1) as pool:
             self._serve_cpu(pool, to_end=False)
             for (start, stop), rows in self._markers.stream(self._gpu_blocks()):
-                self._batch.sum_block(start, rows)
+                for batch in self._batches:
+                    batch.sum_block(start, rows)
                 self._count_done(stop - start)
                 self._serve_cpu(pool, to_end=False)
             self._serve_cpu(pool, to_end=True)
@@ -113,8 +118,8 @@ class HybridPass:
             moments = cpu.moments(rows, coding, self._member.host_counting)
             n_called, totals, _ = moments
             np.divide(totals, np.maximum(n_called, 1), out=means)
-        sums = cpu.sums(rows, coding, self._cpu_weights, means)
-        return _SummedBlock(start, stop, moments if self._batch.starting else None, sums)
+        sums = [cpu.sums(rows, coding, weights, means) for weights in self._cpu_weights]
+        return _SummedBlock(start, stop, moments if self._batches[0].starting else None, sums)
 
     def _hand_to_device(self, block: _SummedBlock) -> None:
         gpu = self._markers.backend
@@ -122,4 +127,5 @@ class HybridPass:
             self._member.start_markers(block.start, block.stop, gpu.to_backend(block.moments))
         self._helper.summed["cpu"] += block.stop - block.start
         self._count_done(block.stop - block.start)
-        self._batch.hand_out(block.start, block.stop, gpu.to_backend(block.sums))
+        for batch, sums in zip(self._batches, block.sums, strict=True):
+            batch.hand_out(block.start, block.stop, gpu.to_backend(sums))

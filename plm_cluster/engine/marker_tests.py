@@ -109,19 +109,17 @@ class MarkerTests:
 
         A window begins where the position and `phase` add up to a multiple of `width`. This takes no pass.
         """
-        self.gains.rank_by_gain()
-        shares_of_rss = self.gains.member.state.rivalry
-        n_markers = len(self.gains.markers)
-        # The whole windows lie between these two positions, and there may be a part of a window on either side.
-        first_whole = min(-phase % width, n_markers)
-        end_of_whole = n_markers - (n_markers - first_whole) % width
+        backend = self._backend
+        shares_of_rss = self.gains.rivalry()
+        first_whole = min(-phase % width, len(shares_of_rss))  # the markers before this are a part of a window
         positions = [np.empty(0, np.int64)]
         best_shares = [np.empty(0)]
-        for start, stop in itertools.pairwise(sorted({0, first_whole, end_of_whole, n_markers})):
-            n_windows = -(-(stop - start) // width)
-            found, shares = self._backend.window_best(shares_of_rss[start:stop], n_windows, interleaved=False)
-            positions.append(start + found)
-            best_shares.append(shares)
+        for start, stop in itertools.pairwise(sorted({0, first_whole, len(shares_of_rss)})):
+            shares = shares_of_rss[start:stop]
+            found = backend.empty(-(-len(shares) // width), dtype=np.int64)
+            backend.window_best(shares, width, 1, found)
+            best_shares.append(backend.to_host(backend.take(shares, found)))
+            positions.append(start + backend.to_host(found))
         rss = self._fit.rss
         return np.concatenate(positions), self.f_values(np.concatenate(best_shares) * rss, rss)
 

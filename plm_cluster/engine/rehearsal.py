@@ -10,12 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import FILTERS_ONLY, Backend, Filters, pitch
+from ..comm import Comm
 from ..genotypes import Coding
 from ..projection import Projected
 from ..stats.least_squares import LinearFit
 from ..stats.summary import fit_terms
+from .basis import HeldFit
 from .gains import Gains
+from .guesses import Guesses
 from .marker_tests import MarkerTests
+from .shortlist import shortlist_of
 from .slice import HeldRows, Slice
 from .sweep import Member, Sweeper
 
@@ -35,15 +39,15 @@ def rehearse_selection(backend: Backend, coding: Coding) -> None:
     """Use the kernels of forward regression and of resampling, with both searches."""
     toy = _toy(backend, coding)
     gains = Gains(toy.member, toy.fit)
-    shortlist = gains.shortlist(2)
-    column = toy.fit.project(toy.dosages[:1])
-    shortlist.project_out(column)
-    shortlist.fit.add(column)
-    shortlist.contenders()
-    count_right_guesses = gains.check(shortlist.fit, [1.0, 1.0])
-    count_right_guesses()
     gains.left_out()
-    fit_terms(shortlist.fit, [1, 1, 1])
+    gains.contenders()
+    for _ in range(2):  # the second time, there is a step to catch up with
+        held = HeldFit(backend, toy.member.markers.coding, toy.member.samples, toy.fit)
+        guesses = Guesses(gains, held, shortlist_of(gains, 2, Comm()), most=3)
+        guesses.check(3)
+        guesses.verdict()
+        toy.fit.extend(toy.dosages[:2])
+    fit_terms(toy.fit, [1] * (2 + len(toy.fit.columns)))
 
 
 def rehearse_tests(backend: Backend, coding: Coding) -> None:

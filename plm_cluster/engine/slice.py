@@ -42,13 +42,13 @@ class Slice:
         self.passes = 0
         self.host_end = plan.on_device + plan.on_host  # the position of the first marker that stays in the store
         self._reader = Reader(backend, source, indices, plan.block)
-        self._pitch = pitch(self.coding, self.n_samples)
+        self.row_pitch = pitch(self.coding, self.n_samples)
 
         self.states = backend.new_state(len(indices) * plan.n_states)  # the running numbers, one model after another
-        self.on_device = backend.allocate(plan.on_device, self._pitch)
+        self.on_device = backend.allocate(plan.on_device, self.row_pitch)
         streamed_markers = plan.block if plan.on_device < len(indices) else 0
-        backend.reserve(plan.scratch_values, streamed_markers, self._pitch)
-        self._on_host = np.zeros((plan.on_host, self._pitch), np.uint8)
+        backend.reserve(plan.scratch_values, streamed_markers, self.row_pitch)
+        self._on_host = np.zeros((plan.on_host, self.row_pitch), np.uint8)
 
     @classmethod
     def of_rows(cls, backend: Backend, held: HeldRows) -> Self:
@@ -119,7 +119,7 @@ class Slice:
         if len(positions) and positions[-1] < self.plan.on_device:
             return self.backend.rows(self.on_device, positions)
         first_on_host, first_in_store = np.searchsorted(positions, (self.plan.on_device, self.host_end))
-        rows = np.zeros((len(positions), self._pitch), np.uint8)
+        rows = np.zeros((len(positions), self.row_pitch), np.uint8)
         if first_on_host:
             rows[:first_on_host] = self.backend.rows(self.on_device, positions[:first_on_host])
         on_host = slice(first_on_host, first_in_store)

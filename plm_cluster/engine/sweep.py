@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Array, Filters, State
+from ..backends.base import SHORT_BITS, Array, Filters, State
 from ..log import Log
 from ..projection import Projected
 from .counting import counting
@@ -51,21 +51,23 @@ class Member:
         # The model's samples, as places in the store. A sample that counts twice is listed twice.
         self.samples = np.repeat(np.arange(len(analysed)), analysed)
         self._is_everyone = bool((analysed == 1).all())
-        self._is_analysed = analysed > 0
-        self._first_copies = np.flatnonzero(np.diff(self.samples, prepend=-1))  # of each distinct sample in that list
-        self._distinct_places = np.maximum(self._is_analysed.cumsum() - 1, 0)  # of each of the store's samples
+        # Where the copies of each of the store's samples begin in that list.
+        self._copy_edges = markers.backend.to_backend(np.append(0, analysed).cumsum(dtype=np.int32))
+        # A sample's copies are added up, and a short column must still be short after that.
+        self.short_bits = SHORT_BITS - (int(analysed.max()) - 1).bit_length()
 
         self.host_counting = counting(markers.coding, analysed)
         self.counting = markers.backend.to_backend(self.host_counting)
         self.host_means: np.ndarray | None = None  # of the markers in host memory, once the CPU helps
 
-    def ask(self, columns: np.ndarray, use: Use, squared: bool = False) -> None:
+    def ask(self, columns: Array, use: Use, squared: bool = False, short: bool = False) -> None:
         """Ask for Σ w x, or with `squared` for Σ w x², where x is a marker's codes.
 
-        `columns` holds the weights w: at most COLUMNS_PER_PASS columns x the member's samples. A missing call counts as
-        the marker's mean over those samples. The sums (columns x a block's markers) last only during `use`.
+        `columns` holds the weights w: at most COLUMNS_PER_PASS columns x the member's samples, on the host or in the
+        back end. `short` promises that they have no more than `short_bits`, as after `Backend.shorten`. A missing call
+        counts as the marker's mean over those samples. The sums (columns x a block's markers) last only during `use`.
         """
-        self.sweeper.add(_Request(self, columns, use, squared))
+        self.sweeper.add(_Request(self, columns, use, squared, short))
 
     def settle(self) -> None:
         """See that all that the member has asked for is done, or is queued on the device."""
@@ -89,18 +91,28 @@ class Member:
                 codes = codes.take(self.samples, axis=1)
             yield codes, row_of_marker
 
-    def over_all_samples(self, columns: np.ndarray, out: np.ndarray) -> None:
-        """Spread weights over the store's samples (columns x samples).
+    def over_all_samples(self, columns: Array, out: Array | None = None) -> Array:
+        """Spread weights over the store's samples (columns x samples), in the back end's memory.
 
         A sample that is not analysed gets 0, and a sample that counts twice gets the sum of its two weights.
         """
+        backend = self.markers.backend
+        if isinstance(columns, np.ndarray):
+            columns = backend.to_backend(columns)
+        if self._is_everyone and out is None:
+            return columns
+        if out is None:
+            out = backend.empty(len(columns), self.markers.n_samples)
         if self._is_everyone:
-            out[:] = columns
-            return
-        if len(self._first_copies) < len(self.samples):
-            columns = np.add.reduceat(columns, self._first_copies, axis=1)
-        columns.take(self._distinct_places, axis=1, out=out, mode="clip")
-        out *= self._is_analysed
+            backend.copy(columns, out)
+        else:
+            backend.add_copies(columns, self._copy_edges, out)
+        return out
+
+    @property
+    def has_missing(self) -> bool:
+        """Whether a marker that the first pass has kept so far has a missing call."""
+        return self.tally["with_missing"] > 0
 
     def start_markers(self, start: int, stop: int, moments: Array) -> None:
         """Filter the markers of a block by their moments, and start their running numbers."""
@@ -110,13 +122,18 @@ class Member:
 
 class _Request(NamedTuple):
     member: Member
-    columns: np.ndarray
+    columns: Array
     use: Use
     squared: bool
+    short: bool
+
+    @property
+    def kind(self) -> tuple[bool, bool]:
+        return self.squared, self.short
 
 
 class ColumnBatch:
-    """Requests whose sums are taken in one call of the back end. All of them are for Σ w x, or all for Σ w x²."""
+    """Requests whose sums are taken in one call of the back end. All of them are of one kind."""
 
     def __init__(self, requests: list[_Request], markers: Slice) -> None:
         self._requests = requests
@@ -130,13 +147,17 @@ class ColumnBatch:
         widths = [len(request.columns) for request in requests]
         edges = [0, *itertools.accumulate(widths)]
         self._parts = list(itertools.starmap(slice, itertools.pairwise(edges)))  # each request's columns
-        self.columns = np.empty((edges[-1], markers.n_samples))
-        for request, part in zip(requests, self._parts, strict=True):
-            request.member.over_all_samples(request.columns, self.columns[part])
+        if len(requests) == 1:
+            self.columns = requests[0].member.over_all_samples(requests[0].columns)
+        else:
+            self.columns = markers.backend.empty(edges[-1], markers.n_samples)
+            for request, part in zip(requests, self._parts, strict=True):
+                request.member.over_all_samples(request.columns, self.columns[part])
 
+        self.squared, self.short = requests[0].kind
         offsets = np.repeat([request.member.offset for request in requests], widths)
         self.weights = markers.backend.weights(
-            self.columns, markers.coding, offsets if offsets.any() else None, requests[0].squared
+            self.columns, markers.coding, offsets if offsets.any() else None, self.squared, self.short
         )
         self.most_markers = markers.plan.scratch_values // len(self.columns)  # in one call
 
@@ -149,7 +170,7 @@ class ColumnBatch:
                 member.start_markers(start, stop, backend.moments(rows, markers.coding, member.counting))
                 if member.see_rows:
                     member.see_rows(start, rows)
-        has_missing = any(member.tally["with_missing"] for member in self.members)
+        has_missing = any(member.has_missing for member in self.members)
         for start, stop, rows in _pieces(first, genotypes, self.most_markers):
             means = markers.states.mean[start:] if has_missing else None
             self.hand_out(start, stop, backend.sums(rows, markers.coding, self.weights, means))
@@ -218,7 +239,7 @@ class Sweeper:
                 batch.sum_block(0, markers.on_device)
             count_done(markers.plan.on_device)
             if self._helper and self._can_be_shared(batches):
-                HybridPass(markers, self._helper, batches[0], count_done).run()
+                HybridPass(markers, self._helper, batches, count_done).run()
                 return
             for (start, stop), rows in markers.stream(self._host_blocks(batches)):
                 for batch in batches:
@@ -234,7 +255,8 @@ class Sweeper:
 
     def _can_be_shared(self, batches: list[ColumnBatch]) -> bool:
         """Whether the CPU should help. A wide pass is bound by arithmetic, in which it would add next to nothing."""
-        return len(batches) == 1 and self.n_members == 1 and not batches[0].members[0].see_rows
+        is_narrow = sum(len(batch.columns) for batch in batches) <= COLUMNS_PER_PASS
+        return is_narrow and self.n_members == 1 and not batches[0].members[0].see_rows
 
     def _host_blocks(self, batches: list[ColumnBatch]) -> list[tuple[int, int]]:
         markers = self.markers
@@ -248,7 +270,7 @@ def _batches(requests: list[_Request], markers: Slice) -> Iterator[ColumnBatch]:
     n_columns = 0
     for request in requests:
         is_full = n_columns + len(request.columns) > COLUMNS_PER_PASS
-        if group and (is_full or request.squared != group[0].squared):
+        if group and (is_full or request.kind != group[0].kind):
             yield ColumnBatch(group, markers)
             group = []
             n_columns = 0

@@ -73,6 +73,8 @@ def joined_outline(of_ranks: Sequence[WindowBests], sample: np.ndarray, df: int)
 
 def _first_best(windows: np.ndarray, values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """The row of each window's largest positive value. Of ties, the first by `order` is taken."""
+    if (windows[1:] > windows[:-1]).all():  # each has one value
+        return np.flatnonzero(values > 0)
     largest = np.zeros(WINDOWS, values.dtype)
     np.maximum.at(largest, windows, values)
     rows = np.flatnonzero((values == largest[windows]) & (values > 0))

@@ -6,7 +6,6 @@ Every rank holds the same fit, and every decision is taken from values that all 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import special
@@ -16,8 +15,7 @@ from ..engine.gains import TIE
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..models.base import TraitModel, nothing_left
-from ..models.search import Candidate, Search, Trial, Winner
-from ..stats.least_squares import LinearFit
+from ..models.search import Search, Winner
 from ..stats.summary import TermFit, fit_terms
 
 
@@ -58,26 +56,26 @@ class Rule:
         n = self.n_samples
         return n * math.log(max(step.rss, 1e-300) / n) + self._penalty(n - step.df_resid, step.n_markers)
 
-    def why_complete(self, fit: LinearFit, n_markers: int) -> str:
+    def why_complete(self, is_perfect: bool, df_resid: int, n_markers: int) -> str:
         """Why no marker at all may enter a fit that has so many, or nothing."""
-        if fit.is_perfect:
+        if is_perfect:
             return "the model fits the trait perfectly"
         if n_markers == self.most_markers:
             return f"--steps {n_markers} was reached"
-        if fit.df_resid < 2:
+        if df_resid < 2:
             return "no degree of freedom is left for another marker"
         return ""
 
-    def why_refused(self, winner: Winner, fit: LinearFit, n_markers: int) -> str:
-        """Why this marker may not enter a fit that has so many, or nothing."""
+    def why_refused(self, f: float, df: int, neg_log10_p: float, df_resid: int, n_markers: int) -> str:
+        """Why a marker with this test may not enter a fit that has so many, or nothing."""
         least_score = -math.log10(self.enter) if self.threshold is None else self.threshold
-        if winner.neg_log10_p < least_score:
+        if neg_log10_p < least_score:
             limit = "--enter" if self.threshold is None else "the permutation threshold of"
-            return f"the best remaining marker has p = {10**-winner.neg_log10_p:.3g}, above {limit} {self.enter:.3g}"
+            return f"the best remaining marker has p = {10**-neg_log10_p:.3g}, above {limit} {self.enter:.3g}"
         if self.criterion == "p":
             return ""
-        gain = self.n_samples * math.log1p(winner.f * winner.df / (fit.df_resid - winner.df))
-        rise = self._penalty(winner.df, n_markers + 1) - self._penalty(0, n_markers) - gain
+        gain = self.n_samples * math.log1p(f * df / (df_resid - df))
+        rise = self._penalty(df, n_markers + 1) - self._penalty(0, n_markers) - gain
         if rise >= 0:
             return f"the best remaining marker would raise the {self.criterion.upper()} by {rise:.3g}"
         return ""
@@ -117,8 +115,9 @@ class Selection:
 
     def run(self, rule: Rule, on_step: Callable[["Selection"], object]) -> Task[str]:
         """Select until the rule says to stop, and give its reason. `on_step` sees each entry, with its drops."""
-        search = self.scores.search(self._comm, partial(self._guess, rule))
-        while not (reason := self._comm.broadcast(rule.why_complete(self.fit, len(self.inside)))):
+        search = self.scores.search(self._comm, _Lookahead(self, rule))
+        is_perfect = bool(self._comm.max(self.fit.is_perfect))
+        while not (reason := rule.why_complete(is_perfect, self.fit.df_resid, len(self.inside))):
             best = yield from search.best()
             if best is None:
                 return "no marker is left that the model does not explain"
@@ -126,8 +125,10 @@ class Selection:
                 return reason
             search.enter(best, is_last=len(self.inside) + 1 == rule.most_markers)
             self._note(best.winner)
+            is_perfect = best.is_perfect
             while weakest := self._weakest(rule):
                 self._drop(search, weakest)
+                is_perfect = bool(self._comm.max(self.fit.is_perfect))
             on_step(self)
         return reason
 
@@ -138,7 +139,7 @@ class Selection:
         return fit_terms(self.fit, widths, first)
 
     def _why_refused(self, rule: Rule, winner: Winner) -> str:
-        if reason := rule.why_refused(winner, self.fit, len(self.inside)):
+        if reason := rule.why_refused(winner.f, winner.df, winner.neg_log10_p, self.fit.df_resid, len(self.inside)):
             return reason
         if rule.exit and self._would_repeat(winner):
             return "the best marker would bring back a model that a drop has left"
@@ -153,21 +154,6 @@ class Selection:
             if not step.winner.is_drop and markers == wanted:
                 return True
         return False
-
-    def _guess(self, rule: Rule, trial: Trial, most: int) -> list[Candidate]:
-        """The next steps among the few markers of a trial, with the marker that would stop them."""
-        guesses = []
-        for n_markers in range(len(self.inside), len(self.inside) + most):
-            if self._comm.broadcast(rule.why_complete(trial.fit, n_markers)):
-                break
-            best = trial.best_now()
-            if best is None:
-                break
-            guesses.append(best)
-            if rule.why_refused(best.winner, trial.fit, n_markers):
-                break
-            trial.enter(best, is_last=n_markers + 1 == rule.most_markers)
-        return guesses
 
     def _weakest(self, rule: Rule) -> Winner | None:
         """The marker with the largest p given the others, if it must leave. Of ties, the last to enter goes."""
@@ -185,7 +171,8 @@ class Selection:
             term = terms[place]
             return Winner(marker.index, term.f, term.ss, term.neg_log10_p, marker.freq, 0, [], term.df, is_drop=True)
 
-        return self._comm.on_root(find)
+        weakest = find() if self._comm.is_root else None
+        return self._comm.broadcast(weakest) if self._comm.max(weakest is not None) else None
 
     def _drop(self, search: Search, winner: Winner) -> None:
         self._refit_without(winner)
@@ -202,3 +189,22 @@ class Selection:
         if not winner.is_drop:
             self.inside.append(winner)
         self.steps.append(Step(winner, self.fit.rss, self.fit.df_resid, len(self.inside)))
+
+
+class _Lookahead:
+    """Tells a search how far a selection may go from where it now stands."""
+
+    def __init__(self, selection: Selection, rule: Rule) -> None:
+        self._selection = selection
+        self._rule = rule
+
+    def n_steps_left(self) -> int:
+        return min(self._rule.most_markers - len(self._selection.inside), self._selection.fit.df_resid - 1)
+
+    def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
+        df_resid = self._selection.fit.df_resid
+        n_markers = len(self._selection.inside)
+        for step, (step_f, score) in enumerate(zip(f.tolist(), neg_log10_p.tolist(), strict=True)):
+            if self._rule.why_refused(step_f, 1, score, df_resid - step, n_markers + step):
+                return step + 1
+        return len(f)

@@ -19,7 +19,7 @@ from ..engine.sweep import Member, Sweeper
 from ..errors import InputError
 from ..stats.least_squares import LinearFit
 from .design import Design
-from .search import Guess, Search
+from .search import Lookahead, Search
 
 
 class Variances(TypedDict):
@@ -74,8 +74,8 @@ class Scores(ABC):
         """Windows and strides are counted over all the ranks' markers, among which this slice begins at `first`."""
 
     @abstractmethod
-    def search(self, comm: Comm, guess: Guess) -> Search:
-        """Collective. The way to find the best marker, step after step. It may use `guess` to look ahead."""
+    def search(self, comm: Comm, lookahead: Lookahead) -> Search:
+        """Collective. The way to find the best marker, step after step."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError, count
-from ..stats.least_squares import Covariance, LinearFit
+from ..stats.basis import Covariance
+from ..stats.least_squares import LinearFit
 
 
 class Term(NamedTuple):

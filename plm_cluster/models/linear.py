@@ -11,8 +11,9 @@ from ..engine.marker_tests import MarkerTests
 from ..engine.sweep import Sweeper
 from ..stats.least_squares import LinearFit
 from .base import OutlinePoints, Scores, TraitModel
-from .search import Guess, Search
-from .slope_search import FewPassSearch, PlainSearch, wants_few_passes
+from .few_pass import FewPassSearch, wants_few_passes
+from .search import Lookahead, Search
+from .slope_search import PlainSearch
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class _SlopeScores(Scores):
         sample = self._tests.sample(-first % stride, stride)
         return OutlinePoints(positions, values, sample, self._gains.fit.df_resid - 1)
 
-    def search(self, comm: Comm, guess: Guess) -> Search:
-        if wants_few_passes(self.member, comm):
-            return FewPassSearch(self._gains, comm, guess)
+    def search(self, comm: Comm, lookahead: Lookahead) -> Search:
+        if wants_few_passes(self.member, self._gains.fit, comm):
+            return FewPassSearch(self._gains, comm, lookahead)
         return PlainSearch(self._gains, comm)

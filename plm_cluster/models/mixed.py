@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from ..comm import Comm
 from ..errors import InputError, count
-from ..stats.least_squares import Covariance, LinearFit
+from ..stats.basis import Covariance
+from ..stats.least_squares import LinearFit
 from .base import Variances, nothing_left
 from .design import Design
 from .linear import LeastSquares

@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import LinearFit, aliasing_limits, unexplained
 from .base import OutlinePoints, Scores, TraitModel
-from .search import Candidate, Guess, Search, Winner, allele_frequency, elect
+from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 
 _NEAR = 1e-4  # a score that is this close to the best, relative to it, may be the best
 
@@ -63,7 +63,7 @@ class _NestedScores(Scores):
         scores, _ = self._gains.scores()
         return OutlinePoints(np.arange(len(scores)), scores, scores[-first % stride :: stride], df=0)
 
-    def search(self, comm: Comm, guess: Guess) -> Search:
+    def search(self, comm: Comm, lookahead: Lookahead) -> Search:
         return _NestedSearch(self._gains, comm)
 
 
@@ -72,6 +72,7 @@ class _NestedTest(NamedTuple):
     f: float = 0
     gain: float = 0
     df: int = 0
+    is_perfect: bool = False
 
 
 class _NestedSearch(Search):
@@ -87,7 +88,7 @@ class _NestedSearch(Search):
         gains.catch_up()
         yield
         scores, is_doubtful = gains.scores()
-        best_sure = self._comm.max(scores[~is_doubtful].max(initial=0.0))
+        best_sure = scores[~is_doubtful].max(initial=0.0)
         may_be_best = scores >= max(best_sure - _NEAR * (1 + best_sure), 0)
         positions = np.flatnonzero(is_doubtful | may_be_best)
         tests = []
@@ -95,23 +96,19 @@ class _NestedSearch(Search):
             of_distinct = [self._test(dosages) for dosages in coding.impute(codes)]
             tests += [of_distinct[row] for row in rows]
 
-        election = elect(np.array([test.neg_log10_p for test in tests]), gains.markers.indices[positions], self._comm)
-        if election is None:
-            return None
-        if self._comm.rank != election.owner:
-            return self._comm.broadcast(None, election.owner)
-        codes, _ = next(gains.member.codes(positions[[election.place]]))
-        dosages = coding.impute(codes)
-        test = tests[election.place]
-        freq = allele_frequency(dosages.mean(), coding)
-        winner = Winner(
-            election.marker, test.f, test.gain, test.neg_log10_p, freq, election.n_twins, election.twins, test.df
-        )
-        return self._comm.broadcast(Candidate(winner, dosages), election.owner)
+        def offer(place: int) -> Offer:
+            codes, _ = next(gains.member.codes(positions[[place]]))
+            (dosages,) = coding.impute(codes)
+            test = tests[place]
+            freq = allele_frequency(dosages.mean(), coding)
+            return Offer(test.f, test.gain, test.neg_log10_p, freq, test.df, test.is_perfect, dosages)
+
+        exact_scores = np.array([test.neg_log10_p for test in tests])
+        return elect(exact_scores, gains.markers.indices[positions], self._comm, offer, n_in_column=gains.fit.n)
 
     def enter(self, candidate: Candidate, is_last: bool) -> None:
         fit = self._gains.fit
-        fit.extend(by_family(fit, candidate.column))
+        fit.extend(by_family(fit, candidate.column[None]))
 
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._gains.give_back(smaller, restored)
@@ -126,4 +123,4 @@ class _NestedSearch(Search):
         gain = max(fit.rss - rss, 0)
         df_left = fit.df_resid - df
         f = gain / df / max(rss, fit.rss_floor) * df_left
-        return _NestedTest(float(f_neg_log10_p(f, df, df_left)), float(f), float(gain), df)
+        return _NestedTest(float(f_neg_log10_p(f, df, df_left)), float(f), float(gain), df, rss <= fit.rss_floor)

@@ -1,9 +1,10 @@
 """How a model finds the best marker among all the ranks' slices: the interface, and the election that all use."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class Winner:
 class Candidate(NamedTuple):
     winner: Winner
     column: Any  # what its search needs to enter it
+    is_perfect: bool  # whether the fit then leaves nothing of the trait
 
 
 class Search(ABC):
@@ -52,44 +54,63 @@ class Search(ABC):
         """Go on with a fit that has lost a marker. `restored` is that fit with the marker added again."""
 
 
-class Trial(ABC):
-    """A search among a few markers that needs no pass, and has a copy of the fit."""
+class Lookahead(Protocol):
+    """What a search may ask about the steps to come, each of which would add one coefficient."""
 
-    fit: LinearFit
+    def n_steps_left(self) -> int: ...
 
-    @abstractmethod
-    def best_now(self) -> Candidate | None: ...
-
-    @abstractmethod
-    def enter(self, candidate: Candidate, is_last: bool) -> None: ...
+    def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
+        """How many steps with these tests would be taken, counting the one whose marker is refused."""
 
 
-# Carries a selection on in a trial, for up to so many steps. It gives each best marker, with the one that stops it.
-Guess = Callable[[Trial, int], list[Candidate]]
+class Offer(NamedTuple):
+    """A rank's best marker. The fields are those of a `Winner` and its `Candidate`, with the column as flat numbers."""
+
+    f: float
+    gain: float
+    neg_log10_p: float
+    freq: float
+    df: int
+    is_perfect: bool
+    column: np.ndarray
 
 
-class Election(NamedTuple):
-    owner: int  # the rank of the first marker that ties for the best
-    place: int  # on that rank, the marker's place among the values
-    marker: int  # its index
-    n_twins: int
-    twins: list[int]
+def least_tie(best: float) -> float:
+    """The least value that ties with the best. The floor keeps rounding from ordering values of 0."""
+    return best - TIE * max(best, TIE) if best >= 0 else math.inf
 
 
-def elect(values: np.ndarray, indices: np.ndarray, comm: Comm) -> Election | None:
-    """Collective. A maximum picks the best of the ranks' values, and the first marker in the file wins a tie.
+def elect(
+    values: np.ndarray, indices: np.ndarray, comm: Comm, offer: Callable[[int], Offer], n_in_column: int
+) -> Candidate | None:
+    """Collective. A maximum picks the best of the ranks' values, and its owner broadcasts its `offer` of that place.
 
-    `indices` are those of the values' markers, in rising order. If no value reaches 0, nothing is elected.
+    `indices` are those of the values' markers, in rising order. The first marker in the file wins a tie. If no value
+    reaches 0, nothing is elected.
     """
-    best = comm.max(values.max(initial=-1.0))
-    if best < 0:
+    message = np.dtype(
+        [
+            ("n_tied", np.int64),
+            ("first_tied", np.int64, NAMED_TWINS + 1),
+            *((name, float) for name in Offer._fields[:-1]),
+            ("column", float, n_in_column),
+        ]
+    )
+
+    def describe(cut: float, out: np.ndarray) -> None:
+        tied = np.flatnonzero(values >= cut)
+        first_tied = np.resize(indices[tied[: NAMED_TWINS + 1]], NAMED_TWINS + 1)
+        out[0] = len(tied), first_tied, *offer(int(tied[0]))
+
+    of_ranks = comm.from_best(values.max(initial=-1.0), least_tie, describe, message)
+    if not len(of_ranks):
         return None
-    tied = np.flatnonzero(values >= best - TIE * max(best, TIE))  # the floor keeps rounding from ordering values of 0
-    counts, first_indices = zip(*comm.allgather((len(tied), indices[tied[: NAMED_TWINS + 1]].tolist())), strict=True)
-    owner = next(rank for rank, n_tied in enumerate(counts) if n_tied)  # the slices are in file order
-    index, *twins = [index for of_rank in first_indices for index in of_rank][: NAMED_TWINS + 1]
-    place = int(tied[0]) if len(tied) else -1
-    return Election(owner, place, index, sum(counts) - 1, twins)
+    # The slices are in file order.
+    tied = [index for sent in of_ranks for index in sent["first_tied"][: sent["n_tied"]].tolist()]
+    _, _, f, gain, neg_log10_p, freq, df, is_perfect, column = of_ranks[0].tolist()
+    n_twins = int(of_ranks["n_tied"].sum()) - 1
+    winner = Winner(tied[0], f, gain, neg_log10_p, freq, n_twins, tied[1 : NAMED_TWINS + 1], int(df))
+    return Candidate(winner, column, bool(is_perfect))
 
 
 def allele_frequency(mean_dosage: float, coding: Coding) -> float:

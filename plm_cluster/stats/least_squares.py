@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .algebra import NUMPY, Groups
+from .basis import Basis, Covariance
+
 ALIASED = 1e-8  # a column that keeps less of its centred sum of squares than this, given the model, is not fitted
 PERFECT = 1e-14  # a residual sum of squares under this share of the total is rounding error
+_ROOM = 64  # vectors that a basis can take before it must be moved
 
 
 @dataclass(frozen=True)
@@ -30,27 +34,28 @@ class ColumnSplit:
         return ColumnSplit(*(array[[row]] for array in vars(self).values()))
 
 
-class Covariance(NamedTuple):
-    """The samples' covariance in a mixed model, up to a factor: V = I + U' diag(excess) U."""
+class FittedColumn(NamedTuple):
+    """A column that is ready to enter a fit: x = mean + coordinates @ the basis with `vector` added."""
 
-    vectors: np.ndarray  # U, (k, n): orthonormal rows, each of which sums to zero
-    excess: np.ndarray  # (k,): how far the variance along each vector exceeds 1
+    mean: float
+    coordinates: np.ndarray  # (rank + 1,)
+    vector: np.ndarray  # (n,)
+    effect: float  # the vector's product with the residual
 
-    def power(self, rows: np.ndarray, exponent: float) -> np.ndarray:
-        """rows @ V^exponent, for `rows` of shape (..., n). The exponent -1/2 whitens them.
 
-        V^exponent = I + U' diag((1 + excess)^exponent - 1) U, so no n x n matrix is formed.
-        """
-        stretch = (1 + self.excess) ** exponent - 1
-        return rows + (rows @ self.vectors.T * stretch) @ self.vectors
+class DesignColumn(NamedTuple):
+    """What a fit keeps of a column."""
+
+    mean: float
+    coordinates: np.ndarray  # in the basis as it stood once the column was in
+    is_aliased: bool
 
 
 class LinearFit:
     """An orthonormal basis of the design, and the trait's residual: y = trait_mean + effects @ basis + residual.
 
     The basis begins with one vector per group of samples. The groups are the levels of the first factor, or all the
-    samples together if there is only an intercept. These vectors are never formed, because subtracting group means does
-    their work in one sweep, however many groups there are.
+    samples together if there is only an intercept.
 
     With `covariance` the fit is generalised least squares: there is one group, and every column is whitened as it is
     projected.
@@ -61,14 +66,9 @@ class LinearFit:
         self.n = len(trait)
         self.covariance = covariance
         self.groups = groups
-        self.group_sizes = np.bincount(groups)
-        self._group_roots = np.sqrt(self.group_sizes)
-        self._group_starts = self.group_sizes.cumsum() - self.group_sizes
-        is_sorted = (np.diff(groups) >= 0).all()
-        self._by_group = slice(None) if is_sorted else np.argsort(groups, kind="stable")
-        self._vectors = np.empty((128, self.n))  # the first `n_vectors` rows are in use, and the rest are room to grow
-        self.n_vectors = 0
-        self.columns: list[ColumnSplit] = []  # every column that was added, aliased or not, without its `rest`
+        self.basis = Basis(Groups(groups), covariance, room=_ROOM)
+        self.group_sizes = self.basis.groups.sizes
+        self.columns: list[DesignColumn] = []  # every column that was added
 
         projection = self.project(trait[None])
         self.trait_mean = float(projection.mean[0])
@@ -80,11 +80,15 @@ class LinearFit:
     @property
     def vectors(self) -> np.ndarray:
         """The basis vectors that follow those of the groups, with the shape (n_vectors, n)."""
-        return self._vectors[: self.n_vectors]
+        return self.basis.vectors
+
+    @property
+    def n_vectors(self) -> int:
+        return self.basis.n_vectors
 
     @property
     def rank(self) -> int:
-        return len(self.group_sizes) + self.n_vectors
+        return self.basis.rank
 
     @property
     def df_resid(self) -> int:
@@ -102,8 +106,7 @@ class LinearFit:
     def copy(self) -> "LinearFit":
         """A model that can grow without changing this one."""
         twin = copy.copy(self)
-        twin._vectors = np.empty_like(self._vectors)
-        twin.vectors[:] = self.vectors
+        twin.basis = self.basis.copy_to(NUMPY, room=_ROOM)
         twin.residual = self.residual.copy()
         twin.effects = self.effects.copy()
         twin.columns = self.columns.copy()
@@ -122,7 +125,7 @@ class LinearFit:
                 value_by_group = centred_indicator / np.sqrt(sizes[place])
                 value_by_group.take(self.groups, out=row, mode="clip")
             elif place < self.rank:
-                row[:] = self._vectors[place - n_groups]
+                row[:] = self.vectors[place - n_groups]
             else:
                 row[:] = self.residual
 
@@ -139,7 +142,7 @@ class LinearFit:
         Both `orders` and the result have the shape (permutations, n).
         """
         rows = residual.take(orders)
-        self._take_out(rows)
+        self.basis.take_out(rows)
         return rows
 
     def project(self, columns: np.ndarray) -> ColumnSplit:
@@ -148,36 +151,9 @@ class LinearFit:
         Here x is a centred and whitened column, and the rows of Q are the basis.
         """
         mean = columns.sum(axis=1) / self.n
-        rest = columns - mean[:, None]
-        centred_ss = _squares(rest)
-        rest = self.as_weights(rest)
-        coordinates = self._take_out(rest)
-        rest_ss = _squares(rest)
-        # One subtraction leaves rounding error in proportion to the column, and passes on the basis vectors' errors in
-        # proportion to the coordinates. Neither error grows unless the rest is small beside the column or the
-        # coordinates, so only then is a second subtraction needed.
-        vector_coordinates = coordinates[:, len(self.group_sizes) :]
-        if (rest_ss < centred_ss / 100 + _squares(vector_coordinates)).any():
-            coordinates += self._take_out(rest)
-            rest_ss = _squares(rest)
-        return ColumnSplit(mean, coordinates, rest, rest_ss, aliased=rest_ss <= ALIASED * centred_ss)
-
-    def _take_out(self, rows: np.ndarray) -> np.ndarray:
-        """Subtract from `rows`, in place, what the basis explains. Return their coordinates, of shape (rows, rank)."""
-        n_groups = len(self.group_sizes)
-        coordinates = np.empty((len(rows), self.rank))
-        group_means = np.add.reduceat(rows[:, self._by_group], self._group_starts, axis=1) / self.group_sizes
-        if n_groups == 1:
-            rows -= group_means
-        else:
-            rows -= group_means.take(self.groups, axis=1, mode="clip")
-        coordinates[:, :n_groups] = group_means * self._group_roots
-        if not self.n_vectors:
-            return coordinates
-        vector_coordinates = np.dot(rows, self.vectors.T)
-        rows -= np.dot(vector_coordinates, self.vectors)
-        coordinates[:, n_groups:] = vector_coordinates
-        return coordinates
+        split = self.basis.split(columns - mean[:, None])
+        is_aliased = split.rest_ss <= ALIASED * split.centred_ss
+        return ColumnSplit(mean, split.coordinates, split.rest, split.rest_ss, is_aliased)
 
     def gain(self, rest: np.ndarray) -> float:
         """How far a column would lower the rss: (x'r)² / x'x, for its rest x, of shape (n,), and the residual r."""
@@ -192,12 +168,16 @@ class LinearFit:
         for row in np.flatnonzero(~split.aliased):
             rest = split.rest[row]
             rest_ss = float(split.rest_ss[row])
-            slope = float(rest @ self.residual) / rest_ss
-            gain = slope * slope * rest_ss
-            # As the fit nears perfection, the difference rss - gain would lose its digits.
-            new_rss = self.rss - gain if gain < self.rss / 2 else _squares(self.residual - slope * rest)
-            f[row] = gain / max(new_rss, self.rss_floor) * (self.df_resid - 1)
+            gain = float(rest @ self.residual) ** 2 / rest_ss
+            f[row] = gain / max(self.rss_with(rest, rest_ss), self.rss_floor) * (self.df_resid - 1)
         return f
+
+    def rss_with(self, rest: np.ndarray, rest_ss: float) -> float:
+        """The rss that a column would leave, given its rest, of shape (n,), and that rest's squares."""
+        slope = float(rest @ self.residual) / rest_ss
+        gain = slope * slope * rest_ss
+        # As the fit nears perfection, the difference rss - gain would lose its digits.
+        return self.rss - gain if gain < self.rss / 2 else float(_squares(self.residual - slope * rest))
 
     def extend(self, columns: np.ndarray) -> None:
         """Add `columns`, of shape (columns, n), in turn.
@@ -226,19 +206,20 @@ class LinearFit:
 
         The new basis vector is q = rest / |rest|. Its effect is q'r, and the residual r becomes r - (q'r) q.
         """
-        coordinates = column.coordinates
-        if not column.aliased[0]:
-            if self.n_vectors == len(self._vectors):
-                self._vectors = np.concatenate([self._vectors, np.empty_like(self._vectors)])
-            length = np.sqrt(column.rest_ss[0])
-            vector = np.divide(column.rest[0], length, out=self._vectors[self.n_vectors])
-            self.n_vectors += 1
-            effect = float(vector @ self.residual)
-            self.effects.append(effect)
-            self.residual -= effect * vector
-            self.rss = float(self.residual @ self.residual)
-            coordinates = np.concatenate((coordinates, [[length]]), axis=1)
-        self.columns.append(ColumnSplit(column.mean, coordinates, np.empty((1, 0)), column.rest_ss, column.aliased))
+        if column.aliased[0]:
+            self.columns.append(DesignColumn(column.mean[0], column.coordinates[0], is_aliased=True))
+            return
+        length = np.sqrt(column.rest_ss[0])
+        vector = column.rest[0] / length
+        coordinates = np.append(column.coordinates, length)
+        self.add_fitted(FittedColumn(column.mean[0], coordinates, vector, float(vector @ self.residual)))
+
+    def add_fitted(self, column: FittedColumn) -> None:
+        self.basis.new_vectors(1)[0] = column.vector
+        self.effects.append(float(column.effect))
+        self.residual -= column.effect * column.vector
+        self.rss = float(self.residual @ self.residual)
+        self.columns.append(DesignColumn(column.mean, column.coordinates, is_aliased=False))
 
 
 def aliasing_limits(columns: np.ndarray) -> np.ndarray:

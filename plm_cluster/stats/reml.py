@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from .least_squares import Covariance, LinearFit
+from .basis import Covariance
+from .least_squares import LinearFit
 
 MOST_HERITABILITY = 0.999
 _GRID = np.array([0, 0.01, *np.arange(0.05, 1, 0.05), 0.99, MOST_HERITABILITY])

@@ -69,12 +69,12 @@ def _design_coordinates(fit: LinearFit) -> tuple[np.ndarray, np.ndarray]:
     roots = np.sqrt(fit.group_sizes)
     n_groups = len(roots)
     group_shares = fit.group_sizes[1:] / fit.n
-    means = np.concatenate([[0.0], group_shares, *(column.mean for column in fit.columns)])
+    means = np.concatenate([[0.0], group_shares, [column.mean for column in fit.columns]])
     design = np.zeros((len(means), fit.rank))
     design[0, :n_groups] = roots
     design[1:n_groups, :n_groups] = np.diag(roots)[1:] - group_shares[:, None] * roots
     for row, column in zip(design[n_groups:], fit.columns, strict=True):
-        row[: column.coordinates.shape[1]] = column.coordinates[0]
+        row[: len(column.coordinates)] = column.coordinates
     return design, means
 
 
@@ -90,7 +90,7 @@ class _Coefficients:
     def __init__(self, fit: LinearFit) -> None:
         self._design, means = _design_coordinates(fit)
         n_groups = len(fit.group_sizes)
-        self._is_fitted = np.array([True] * n_groups + [not column.aliased[0] for column in fit.columns])
+        self._is_fitted = np.array([True] * n_groups + [not column.is_aliased for column in fit.columns])
         self._aliased = np.flatnonzero(~self._is_fitted).tolist()
         self._effects = np.array(fit.effects)
 
@@ -104,9 +104,12 @@ class _Coefficients:
         self.beta = np.where(self._is_fitted, self._inverse @ self._effects, np.nan)
         self.beta[0] += fit.trait_mean
         self.se = np.where(self._is_fitted, np.linalg.norm(self._inverse, axis=1) * np.sqrt(self.variance), np.nan)
+        self._t_squares: list[float] = ((self.beta / self.se) ** 2).tolist()
 
     def drop(self, columns: range) -> tuple[float, int]:
         """The sum of squares and the degrees of freedom that the model would lose without these columns."""
+        if len(columns) == 1 and not self._aliased:  # then F is the square of t
+            return self._t_squares[columns[0]] * self.variance, 1
         lost_effects = self.lost_directions(columns) @ self._effects
         return float(lost_effects @ lost_effects), len(lost_effects)
 

@@ -218,7 +218,7 @@ def test_ranks_in_different_modes(mode, world, sim, monkeypatch, search):
     options = {"pheno": sim / "pheno.tsv", "factors": "family", "enter": 1, "steps": 15, "quiet": True}
     alone = plm_cluster.forward(sim / "genotypes.h5", mode="cpu", comm=MPI.COMM_SELF, **options)
     monkeypatch.setenv("PLM_SEARCH", search)
-    monkeypatch.setattr("plm_cluster.models.slope_search.SHORTLIST", 64)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 64)
     small = f"{120 // world.size}K"
     own = [{"mode": "cpu", "host_memory": small}, {"device_memory": small}, {}][min(world.rank, 2)]
     mixed = plm_cluster.forward(sim / "genotypes.h5", **{"mode": "cpu" if mode == "cpu" else "auto"} | own, **options)

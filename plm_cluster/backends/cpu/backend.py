@@ -3,6 +3,7 @@
 The kernels for projected markers and for pairs are imported only by a run that uses them.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,22 @@ from threadpoolctl import threadpool_limits
 
 from ...genotypes import DOSAGES, Coding
 from ...projection import Projected
-from ..base import HIT, STATE_TYPES, Backend, Contenders, Filters, FilterTally, Margins, State, Weights, pitch
+from ..base import (
+    HIT,
+    SHORT_BITS,
+    STATE_TYPES,
+    TRAIL_HEAD,
+    Backend,
+    Contenders,
+    Filters,
+    FilterTally,
+    GuessedSteps,
+    Margins,
+    State,
+    Trail,
+    Weights,
+    pitch,
+)
 from ..projected_squares import square_table
 from ..tiles import Recipe, Tiles
 from . import gains, sums
@@ -21,12 +37,7 @@ _GRAIN = 1 << 14  # the fewest markers that are worth a thread, where each costs
 
 class CpuBackend(Backend):
     mode = "cpu"
-
-    def to_backend(self, array: np.ndarray) -> np.ndarray:
-        return array
-
-    def to_host(self, array: np.ndarray) -> np.ndarray:
-        return array
+    short_columns = len(sums.SHORT)
 
     def new_state(self, n_markers: int) -> State:
         return State(*(np.empty(n_markers, kind) for kind in STATE_TYPES))
@@ -37,8 +48,11 @@ class CpuBackend(Backend):
     def put(self, rows: np.ndarray, out: np.ndarray) -> None:
         out[:, : rows.shape[1]] = rows
 
-    def rows(self, genotypes: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return genotypes[positions]
+    def take(self, array: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return array[positions]
+
+    def add_copies(self, columns: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
+        sums.add_copies(np.ascontiguousarray(columns), edges, out)
 
     def moments(self, genotypes: np.ndarray, coding: Coding, left_out: np.ndarray) -> np.ndarray:
         n_markers = len(genotypes)
@@ -62,7 +76,12 @@ class CpuBackend(Backend):
         return FilterTally(*gains.start(state, moments, filters).tolist())
 
     def weights(
-        self, columns: np.ndarray, coding: Coding, offsets: np.ndarray | None = None, squared: bool = False
+        self,
+        columns: np.ndarray,
+        coding: Coding,
+        offsets: np.ndarray | None = None,
+        squared: bool = False,
+        short: bool = False,
     ) -> Weights:
         n_columns, n_samples = columns.shape
         if offsets is None:
@@ -75,10 +94,19 @@ class CpuBackend(Backend):
             by_column = np.zeros((n_columns, padded_samples))
             by_column[:, :n_samples] = columns
             return Weights(n_columns, by_column, offsets, squared)
-        # For calls, the columns are the lanes of vectors: samples x groups x LANES.
-        by_sample = np.zeros((padded_samples, n_columns + -n_columns % sums.LANES))
+        # For calls, the columns are the lanes of vectors.
+        is_short = short and not squared
+        lanes = sums.SHORT if is_short else sums.WIDE
+        by_sample = np.zeros((padded_samples, n_columns + -n_columns % len(lanes)))
         by_sample[:n_samples, :n_columns] = columns.T
-        return Weights(n_columns, by_sample.reshape(padded_samples, -1, sums.LANES), offsets, squared)
+        units = np.ones(by_sample.shape[1])
+        in_units = by_sample
+        if is_short:
+            _, exponents = np.frexp(np.abs(columns).max(axis=1))
+            units[:n_columns] = np.ldexp(1.0, exponents - SHORT_BITS)
+            in_units = (by_sample / units).astype(np.int32)
+        in_lanes = in_units.reshape(padded_samples, -1, len(lanes))
+        return Weights(n_columns, (by_sample, in_lanes, lanes, units), offsets, squared, is_short)
 
     def sums(self, genotypes: np.ndarray, coding: Coding, weights: Weights, means: np.ndarray | None) -> np.ndarray:
         out = np.empty((weights.n_columns, len(genotypes)))
@@ -96,7 +124,7 @@ class CpuBackend(Backend):
             work = partial(sums.one_call_sum, words, weights.data[0], weights.squared, means[weights.offsets[0] :], out)
         else:
             words = genotypes.view(np.uint64)
-            work = partial(sums.call_sums, words, weights.data, weights.squared, means, weights.offsets, out)
+            work = partial(sums.call_sums, words, *weights.data, weights.squared, means, weights.offsets, out)
         self.spread(work, len(genotypes), 128)
         return out
 
@@ -157,35 +185,54 @@ class CpuBackend(Backend):
             else:
                 total += left.T @ right
 
-    def check(
+    def leader_of(self, state: State, positions: np.ndarray, least: float) -> Callable[[], np.ndarray]:
+        return lambda: np.array([gains.lead(state, positions, least)])
+
+    def enter(
         self,
-        state: State,
-        sums: np.ndarray | None,
-        effects: np.ndarray,
-        n_kept: int,
-        cuts: np.ndarray,
-        margins: Margins,
-        beaten: np.ndarray,
-    ) -> None:
+        leader: np.ndarray,
+        mean: np.ndarray,
+        coordinates: Sequence[tuple[np.ndarray, np.ndarray]],
+        rest: np.ndarray,
+        residual: np.ndarray,
+        trail: Trail,
+    ) -> np.ndarray:
+        step = int(trail.n_done[0])
+        length = np.linalg.norm(rest)
+        rest /= length or 1.0
+        effect = rest[0] @ residual[0]
+        residual -= effect * rest
+        trail.n_done[0] += 1
+        trail.vectors[step] = rest[0]
+        trail.effects[step] = effect
+        row = trail.rows[step]
+        row[:TRAIL_HEAD] = leader[0], effect, residual[0] @ residual[0], mean[0]
+        row[TRAIL_HEAD:] = sum(np.hstack(found)[0] for found in coordinates)
+        row[step - len(trail.rows)] = length
+        return np.array([[1], [-effect], [0]])
+
+    def check(self, state: State, first: int, sums: np.ndarray | None, guessed: GuessedSteps, margins: Margins) -> None:
         if sums is None:
             sums = np.empty((0, 0))
-        by_thread = []
+        n_markers = len(state.s)
+        first_reached = np.full(n_markers, guessed.n_steps, np.int32)
+        first_won = first_reached.copy()
+        work = partial(gains.check, state, sums, guessed, margins, first_reached, first_won)
+        self.spread(work, n_markers, max(1, _GRAIN // (1 + len(sums))))
 
-        def try_steps(start: int, stop: int) -> None:
-            by_thread.append(gains.check(state, sums, effects, n_kept, cuts, margins, start, stop))
+        n_lost, n_listed = guessed.verdict[:2]
+        free_places = guessed.verdict[2 + 2 * n_listed :].reshape(-1, 2)
+        first_lost = first_won.min(initial=guessed.n_steps - n_lost)
+        challengers = np.flatnonzero(first_reached < first_lost)
+        challengers = challengers[np.argsort(first_reached[challengers], kind="stable")]
+        listed = challengers[: len(free_places)]
+        free_places[: len(listed), 0] = first + listed
+        free_places[: len(listed), 1] = first_reached[listed]
+        first_lost = first_reached[challengers[len(listed) :]].min(initial=first_lost)
+        guessed.verdict[:2] = guessed.n_steps - first_lost, n_listed + len(listed)
 
-        self.spread(try_steps, len(state.s), max(1, _GRAIN // (1 + len(effects))))
-        beaten[0] = min(int(beaten[0]), *by_thread)
-
-    def window_best(self, rivalry: np.ndarray, n_windows: int, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
-        positions = gains.window_best(rivalry, n_windows, interleaved)
-        return positions, rivalry[positions]
-
-    def above(self, rivalry: np.ndarray, cut: float, most: int) -> np.ndarray:
-        return np.flatnonzero(rivalry > np.float64(cut))[:most]
-
-    def mark(self, rivalry: np.ndarray, positions: np.ndarray) -> None:
-        rivalry[positions] = -1
+    def window_best(self, rivalry: np.ndarray, depth: int, lanes: int, out: np.ndarray) -> None:
+        gains.window_best(rivalry, depth, lanes, out)
 
     def tiles(self, recipe: Recipe) -> Tiles:
         if recipe.screen.is_of_tables:

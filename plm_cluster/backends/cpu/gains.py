@@ -5,7 +5,7 @@ The methods of `Backend` that have the same names say what these kernels do.
 
 import numpy as np
 
-from ..base import Filters, Margins, State
+from ..base import DISCOUNT, LEADING_BITS, Filters, GuessedSteps, Margins, State
 from .jit import kernel
 
 
@@ -40,18 +40,24 @@ def start(state: State, moments: np.ndarray, filters: Filters) -> np.ndarray:
         elif called < filters.n_samples:
             tally[3] += 1
         state.mean[i], state.css[i], state.s[i], state.c[i] = total / n if reason < 0 else -1 - reason, css, css, 0.0
-        state.rivalry[i] = 0
+        state.drift[i] = state.rivalry[i] = 0
     return tally
 
 
 @kernel
 def advance(state: State, sums: np.ndarray, factors: np.ndarray, start: int, stop: int) -> None:
-    s, c = state.s[start:stop], state.c[start:stop]
+    mean = state.mean[start:stop]
+    s = state.s[start:stop]
+    c = state.c[start:stop]
     for k in range(len(sums)):
-        d, shrink, shift = sums[k, start:stop], factors[0, k], factors[1, k]
-        for i in range(len(d)):
-            s[i] -= shrink * d[i] * d[i]
-            c[i] += shift * d[i]
+        of_column = sums[k, start:stop]
+        shrink = factors[0, k]
+        shift = factors[1, k]
+        total = factors[2, k]
+        for i in range(len(s)):
+            d = of_column[i] - total * mean[i]
+            s[i] -= shrink * d * d
+            c[i] += shift * d
 
 
 @kernel
@@ -62,16 +68,24 @@ def at_most(css: float, s: float, c: float, s_error: float, c_error: float, alia
 
 
 @kernel
+def at_least(css: float, s: float, c: float, s_error: float, c_error: float, aliased: float) -> float:
+    """The least that a marker's gain can be; 0 if it may be aliased, or is left out."""
+    gain = max(abs(c) - c_error, 0.0) ** 2 / (s + s_error)
+    return gain if (css > 0) & (s - s_error > aliased * css) else 0.0
+
+
+@kernel
 def bounds(state: State, margins: Margins, most: np.ndarray, start: int, stop: int) -> tuple[float, int]:
     """Fill `most`, and give the largest gain that is certain and the number of aliased markers."""
     sure, n_aliased = 0.0, 0
     for i in range(start, stop):
         mean, css, s, c = state.mean[i], state.css[i], state.s[i], state.c[i]
         norm = np.sqrt(css + margins.n_samples * mean * mean)
-        s_error, c_error = margins.s_error * norm * np.sqrt(css), margins.c_error * norm
+        s_error = margins.s_error * norm * np.sqrt(css) + state.drift[i]
+        c_error = margins.c_error * norm
         most[i] = at_most(css, s, c, s_error, c_error, margins.aliased)
-        if most[i] > sure and s - s_error > margins.aliased * css:
-            sure = max(sure, max(abs(c) - c_error, 0.0) ** 2 / (s + s_error))
+        if most[i] > sure:
+            sure = max(sure, at_least(css, s, c, s_error, c_error, margins.aliased))
         n_aliased += (most[i] < 0) & (css > 0)
     return sure, n_aliased
 
@@ -108,53 +122,88 @@ def hits(state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.n
 
 
 @kernel
-def check(
-    state: State,
-    sums: np.ndarray,
-    effects: np.ndarray,
-    n_kept: int,
-    cuts: np.ndarray,
-    margins: Margins,
-    start: int,
-    stop: int,
-) -> int:
-    """Gives the first step that is beaten. It goes by short runs of markers, so that the inner loops vectorise."""
-    beaten = n_steps = cuts.shape[1]
-    for first in range(start, stop, 512):
-        last = min(first + 512, stop)
-        mean, css, s, c = state.mean[first:last], state.css[first:last], state.s[first:last], state.c[first:last]
-        outside, rivalry = state.rivalry[first:last] >= 0, np.zeros(last - first)
-        norm = np.sqrt(css + margins.n_samples * mean * mean)
-        s_error, c_error = margins.s_error * norm * np.sqrt(css), margins.c_error * norm
-        for column in range(-1, len(effects)):
-            if column == n_kept:
-                s, c = s.copy(), c.copy()
-            if column >= 0:
-                d, effect = sums[column, first:last], effects[column]
-                for i in range(len(d)):
-                    s[i] -= d[i] * d[i]
-                    c[i] -= effect * d[i]
-            step = column + 1 - n_kept
-            if 0 <= step < n_steps:
-                n_rivals, cut, factor = 0, max(cuts[0, step], 0.0), cuts[1, step]
-                for i in range(len(s)):
-                    gain = at_most(css[i], s[i], c[i], s_error[i], c_error[i], margins.aliased)
-                    n_rivals += outside[i] & (gain >= cut)
-                    rivalry[i] = max(rivalry[i], gain * factor)
-                beaten = min(beaten, step) if n_rivals else beaten
-        state.rivalry[first:last] = np.minimum(rivalry, 1e30)
-    return beaten
+def lead(state: State, positions: np.ndarray, least: float) -> int:
+    gains = state.c * state.c / state.s
+    leading_bits = gains.view(np.int64) >> 52 - LEADING_BITS
+    best = leader = -1
+    for i in range(len(gains)):
+        can_lead = state.css[i] > 0 and state.s[i] - state.drift[i] > least * state.css[i]
+        if can_lead and (leading_bits[i] > best or (leading_bits[i] == best and positions[i] < leader)):
+            best = leading_bits[i]
+            leader = positions[i]
+    return leader
 
 
 @kernel
-def window_best(values: np.ndarray, n_windows: int, interleaved: bool) -> np.ndarray:
-    best = np.arange(n_windows) if interleaved else np.arange(n_windows) * len(values) // n_windows
-    starts, window = best.copy(), 0
-    for i in range(len(values)):
-        if values[i] > values[best[window]]:
-            best[window] = i
-        if interleaved:
-            window = window + 1 if window + 1 < n_windows else 0
-        elif window + 1 < n_windows and i + 1 == starts[window + 1]:
-            window += 1
-    return best
+def check(
+    state: State,
+    sums: np.ndarray,
+    guessed: GuessedSteps,
+    margins: Margins,
+    first_reached: np.ndarray,
+    first_won: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Each marker gets the first step that it may reach and the first that it surely wins, if those are lower.
+
+    It goes by short runs of markers, so that the inner loops vectorise.
+    """
+    for first in range(start, stop, 512):
+        last = min(first + 512, stop)
+        css = state.css[first:last]
+        norm = np.sqrt(css + margins.n_samples * state.mean[first:last] ** 2)
+        s_rounding = margins.s_error * norm * np.sqrt(css)
+        s = state.s[first:last].copy()
+        c = state.c[first:last].copy()
+        drift = state.drift[first:last].astype(np.float64)
+        c_error = margins.c_error  # over the norm
+        most = np.empty(len(s))
+        rivalry = np.zeros(len(s))
+        for column in range(-1, len(sums)):
+            if column >= 0:
+                d = sums[column, first:last]
+                effect = guessed.effects[column]
+                change = guessed.changes[column]
+                c_error += abs(effect) * change
+                for i in range(len(s)):
+                    s[i] -= d[i] * d[i]
+                    c[i] -= effect * d[i]
+                    drift[i] += (2 * abs(d[i]) + change * norm[i]) * change * norm[i]
+            step = column + 1 - guessed.n_kept
+            if step < 0:
+                continue
+            if step == 0 and guessed.n_kept:
+                for i in range(len(s)):
+                    state.s[first + i] = s[i]
+                    state.c[first + i] = c[i]
+                    state.drift[first + i] = drift[i] * (1 + 1e-6)  # so that float32 does not round it down
+            gain = guessed.effects[column + 1] ** 2
+            factor = DISCOUNT**step / max(gain, margins.slack)
+            cut = max(gain - margins.slack, 0.0)
+            n_reaching = 0
+            for i in range(len(s)):
+                most[i] = at_most(css[i], s[i], c[i], s_rounding[i] + drift[i], c_error * norm[i], margins.aliased)
+                n_reaching += most[i] >= cut
+                rivalry[i] = max(rivalry[i], most[i] * factor)
+            for i in range(len(s) if n_reaching else 0):
+                if most[i] >= cut:
+                    first_reached[first + i] = min(first_reached[first + i], step)
+                    least = at_least(css[i], s[i], c[i], s_rounding[i] + drift[i], c_error * norm[i], margins.aliased)
+                    if least > gain + margins.slack:
+                        first_won[first + i] = min(first_won[first + i], step)
+        for i in range(len(s)):
+            state.rivalry[first + i] = min(rivalry[i], 1e30)
+
+
+@kernel
+def window_best(values: np.ndarray, depth: int, lanes: int, out: np.ndarray) -> None:
+    for first_window in range(0, len(out), lanes):
+        start = first_window * depth
+        stop = min(start + lanes * depth, len(values))
+        best = out[first_window : first_window + lanes]
+        best[:] = np.arange(start, start + len(best))
+        for row in range(start, stop, lanes):
+            for lane in range(min(lanes, stop - row)):
+                if values[row + lane] > values[best[lane]]:
+                    best[lane] = row + lane

@@ -107,11 +107,17 @@ def shared_bits(
 
 
 def _vectors(context: Any, builder: Any, array_type: Any, array: Any, lanes: int) -> Any:
-    """A float64 array as a pointer to vectors of `lanes` values."""
+    """An array as a pointer to vectors of `lanes` values."""
     from llvmlite import ir
 
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(data, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
+    return builder.bitcast(data, ir.VectorType(context.get_data_type(array_type.dtype), lanes).as_pointer())
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    from llvmlite import ir
+
+    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
 
 
 @Intrinsic
@@ -124,7 +130,7 @@ def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: An
             builder.gep(_vectors(context, builder, signature.args[k], args[k], len(lanes)), [args[k + 1]])
             for k in (0, 2, 4)
         )
-        builder.store(builder.fadd(builder.load(a, align=8), builder.load(b, align=8)), to, align=8)
+        builder.store(_add(builder, builder.load(a, align=8), builder.load(b, align=8)), to, align=8)
 
     return numba.void(out, numba.int64, first, numba.int64, second, numba.int64, lanes), generate
 
@@ -146,8 +152,8 @@ def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, words: Any, wo
             byte = builder.zext(builder.load(builder.gep(word_bytes, [i64(b)])), i64)
             terms.append(builder.load(builder.gep(table, [byte]), align=8))
         while len(terms) > 1:
-            terms = [builder.fadd(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
+            terms = [_add(builder, a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
         total = builder.gep(_vectors(context, builder, signature.args[0], args[0], len(lanes)), [args[1]])
-        builder.store(builder.fadd(builder.load(total, align=8), terms[0]), total, align=8)
+        builder.store(_add(builder, builder.load(total, align=8), terms[0]), total, align=8)
 
     return numba.void(totals, numba.int64, tables, words, numba.int64, lanes), generate

@@ -2,7 +2,8 @@
 
 Calls are never unpacked. A byte holds four of them, so its share of Σ w x is one entry of a small table, and an entry
 is a vector. For one weight column its two lanes are Σ w x and Σ w over the missing calls. For several, each has a
-lane, missing calls count as zero there, and they are added one by one.
+lane, missing calls count as zero there, and they are added one by one. Short weights are whole numbers of units,
+and an entry holds twice as many of them.
 
 With `squared` a kernel gives Σ w x²: the tables count a call of 2 as 4, and a missing call is the square of its mean.
 """
@@ -14,10 +15,11 @@ from .jit import PAIR_TABLE, WIDE_TABLE, add_lookups, add_vectors, kernel, popco
 LOW_BITS = np.uint64(0x5555555555555555)
 ONE = np.uint64(1)
 TILE = 2048  # markers that share one set of tables
-LANES = 8  # weight columns per entry: one cache line
+RECENT_WORDS = 8  # of a row, whose sums with short weights are sure to fit in 32 bits
 # The lanes of a vector go to the intrinsics as a tuple, whose length is known when the kernel is compiled.
 _PAIR = (0,) * 2
-_WIDE = (0,) * LANES
+WIDE = (0,) * 8  # weight columns in one cache line
+SHORT = (0,) * 16  # and short ones
 
 
 @kernel
@@ -56,8 +58,8 @@ def one_call_sum(
 ) -> None:
     """`weights` has one value per sample. Empty `means` skip the missing calls."""
     n_words, size = words.shape[1], _tile_size(stop - start)
-    flat, totals = words.reshape(-1), _aligned(2 * size)
-    tables, halves = _aligned(16 * PAIR_TABLE), np.empty((32, 2))
+    flat, totals = words.reshape(-1), _aligned(2 * size, weights)
+    tables, halves = _aligned(16 * PAIR_TABLE, weights), np.empty((32, 2))
     values = _call_values(squared)
     for first in range(start, stop, size):
         count = min(size, stop - first)
@@ -88,6 +90,9 @@ def one_call_sum(
 def call_sums(
     words: np.ndarray,
     weights: np.ndarray,
+    in_units: np.ndarray,
+    lanes: tuple[int, ...],
+    units: np.ndarray,
     squared: bool,
     means: np.ndarray,
     offsets: np.ndarray,
@@ -95,49 +100,87 @@ def call_sums(
     start: int,
     stop: int,
 ) -> None:
-    """`weights` is samples x groups x LANES. Empty `means` skip the missing calls."""
-    n_words, n_groups, size = words.shape[1], weights.shape[1], _tile_size(stop - start)
-    flat, stride = words.reshape(-1), size | 8
-    by_word, totals = np.empty(n_words * stride, np.uint64), _aligned(size * LANES)
-    tables, halves = _aligned(8 * WIDE_TABLE * LANES), np.empty((18, LANES))
-    absent, places = np.empty(n_words + 1, np.uint64), np.empty(n_words + 1, np.int64)
-    imputed = _aligned(size * n_groups * LANES)
+    """`weights` is samples x columns in float64, padded to whole vectors. Empty `means` skip the missing calls.
+
+    The tables are made from `in_units`, which is samples x groups x lanes: the weights over their columns' `units`. It
+    is float64 with the lanes WIDE, or int32 with the lanes SHORT.
+    """
+    n_words = words.shape[1]
+    n_lanes = len(lanes)
+    size = _tile_size(stop - start)
+    stride = size | 8
+    by_word = np.empty(n_words * stride, np.uint64)
+    of_missing = _aligned(size * weights.shape[1], weights)
+    tables = _aligned(8 * WIDE_TABLE * n_lanes, in_units)
+    halves = np.empty((18, n_lanes), in_units.dtype)
+    recent = _aligned(size * n_lanes, in_units)
+    totals = _aligned(size * n_lanes, weights)
+    recent[:] = 0
     for first in range(start, stop, size):
         count = min(size, stop - first)
-        imputed[:] = 0
-        for i in range(count):
-            found = np.uint64(0)
-            for w in range(n_words):
-                word = flat[np.uint64((first + i) * n_words + w)]
-                missing = word & word >> ONE & LOW_BITS
-                by_word[np.uint64(w * stride + i)] = word ^ missing * np.uint64(3)
-                absent[found], places[found] = missing, 32 * w
-                found += np.uint64(missing != 0)
-            for k in range(np.int64(found) if len(means) else 0):
-                missing = absent[k]
-                while missing:
-                    sample = places[k] + (trailing_zeros(missing) >> 1)
-                    for group in range(n_groups):
-                        at = i * n_groups + group
-                        add_vectors(imputed, at, imputed, at, weights, sample * n_groups + group, _WIDE)
-                    missing &= missing - ONE
-        for group in range(n_groups):
+        _turn_tile(words, first, count, stride, by_word, weights, len(means) > 0, of_missing)
+        for group in range(in_units.shape[1]):
             totals[:] = 0
             for w in range(n_words):
-                if not squared and _fill_multiples(tables, weights, 32 * w, group):
+                if not squared and _fill_multiples(tables, in_units, lanes, 32 * w, group):
                     for i in range(count):
                         word = by_word[np.uint64(w * stride + i)]
-                        add_vectors(totals, i, totals, i, tables, popcount(word) + popcount(word & ~LOW_BITS), _WIDE)
-                    continue
-                _fill_tables(tables, halves, weights, 32 * w, group, _call_values(squared))
-                for i in range(count):
-                    add_lookups(totals, i, tables, by_word, w * stride + i, _WIDE)
-            for lane in range(min(LANES, len(out) - group * LANES)):
-                at = first + offsets[group * LANES + lane]
+                        add_vectors(recent, i, recent, i, tables, popcount(word) + popcount(word & ~LOW_BITS), lanes)
+                else:
+                    _fill_tables(tables, halves, in_units, lanes, 32 * w, group, 4 if squared else 2)
+                    for i in range(count):
+                        add_lookups(recent, i, tables, by_word, w * stride + i, lanes)
+                if w % RECENT_WORDS == RECENT_WORDS - 1 or w == n_words - 1:
+                    for at in range(count * n_lanes):
+                        totals[at] += recent[at]
+                        recent[at] = 0
+            for lane in range(min(n_lanes, len(out) - group * n_lanes)):
+                column = group * n_lanes + lane
+                at = first + offsets[column]
                 for i in range(count):
                     mean = _power(means[at + i], squared) if len(means) else 0.0
-                    filled = mean * imputed[(i * n_groups + group) * LANES + lane]
-                    out[group * LANES + lane, first + i] = totals[i * LANES + lane] + filled
+                    filled = mean * of_missing[i * weights.shape[1] + column]
+                    out[column, first + i] = totals[i * n_lanes + lane] * units[column] + filled
+
+
+@kernel
+def _turn_tile(
+    words: np.ndarray,
+    first: int,
+    count: int,
+    stride: int,
+    by_word: np.ndarray,
+    weights: np.ndarray,
+    has_missing: bool,
+    of_missing: np.ndarray,
+) -> None:
+    """Copy some markers to `by_word` (words x `stride`), with their missing calls cleared.
+
+    `of_missing` (markers x columns) gets the sums of the weights of those calls.
+    """
+    n_words = words.shape[1]
+    n_vectors = weights.shape[1] // len(WIDE)
+    flat = words.reshape(-1)
+    absent = np.empty(n_words + 1, np.uint64)
+    places = np.empty(n_words + 1, np.int64)
+    of_missing[:] = 0
+    for i in range(count):
+        found = np.uint64(0)
+        for w in range(n_words):
+            word = flat[np.uint64((first + i) * n_words + w)]
+            missing = word & word >> ONE & LOW_BITS
+            by_word[np.uint64(w * stride + i)] = word ^ missing * np.uint64(3)
+            absent[found] = missing
+            places[found] = 32 * w
+            found += np.uint64(missing != 0)
+        for k in range(np.int64(found) if has_missing else 0):
+            missing = absent[k]
+            while missing:
+                sample = places[k] + (trailing_zeros(missing) >> 1)
+                for vector in range(n_vectors):
+                    at = i * n_vectors + vector
+                    add_vectors(of_missing, at, of_missing, at, weights, sample * n_vectors + vector, WIDE)
+                missing &= missing - ONE
 
 
 @kernel(inline=True)
@@ -158,44 +201,61 @@ def _tile_size(n_markers: int) -> int:
 
 
 @kernel
-def _fill_multiples(table: np.ndarray, weights: np.ndarray, sample: int, group: int) -> bool:
+def _fill_multiples(table: np.ndarray, weights: np.ndarray, lanes: tuple[int, ...], sample: int, group: int) -> bool:
     """If 32 samples have the same weights, as within a family, only their sum of calls matters: tabulate by that."""
     for i in range(sample + 1, sample + 32):
-        for lane in range(LANES):
+        for lane in range(len(lanes)):
             if weights[i, group, lane] != weights[sample, group, lane]:
                 return False
     for total in range(65):
-        for lane in range(LANES):
-            table[total * LANES + lane] = total * weights[sample, group, lane]
+        for lane in range(len(lanes)):
+            table[total * len(lanes) + lane] = total * weights[sample, group, lane]
     return True
 
 
 @kernel
 def _fill_tables(
-    tables: np.ndarray, halves: np.ndarray, weights: np.ndarray, sample: int, group: int, values: tuple[float, ...]
+    tables: np.ndarray,
+    halves: np.ndarray,
+    weights: np.ndarray,
+    lanes: tuple[int, ...],
+    sample: int,
+    group: int,
+    value_of_two: int,
 ) -> None:
     """The tables for the eight bytes from `sample` on. An entry is the sum of one for each half of its byte."""
+    values = 0, 1, value_of_two
     for byte in range(8):
         for half in range(2):
             i = sample + 4 * byte + 2 * half
             for b in range(3):
                 for a in range(3):
-                    for lane in range(LANES):
+                    for lane in range(len(lanes)):
                         halves[9 * half + 3 * b + a, lane] = (
                             values[a] * weights[i, group, lane] + values[b] * weights[i + 1, group, lane]
                         )
         for high in range(9):
             for low in range(9):
                 entry = byte * WIDE_TABLE + 16 * (high + high // 3) + low + low // 3
-                add_vectors(tables, entry, halves, low, halves, 9 + high, _WIDE)
+                add_vectors(tables, entry, halves, low, halves, 9 + high, lanes)
 
 
 @kernel
-def _aligned(length: int) -> np.ndarray:
-    """An array that begins on a cache line, so that no vector straddles two."""
-    spare = np.empty(length + 8)
-    skip = -np.int64(spare.ctypes.data) % 64 // 8
+def _aligned(length: int, like: np.ndarray) -> np.ndarray:
+    """An array of another's type that begins on a cache line, so that no vector straddles two."""
+    spare = np.empty(length + 64, like.dtype)
+    skip = -np.int64(spare.ctypes.data) % 64 // spare.itemsize
     return spare[skip : skip + length]
+
+
+@kernel
+def add_copies(columns: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
+    for k in range(len(columns)):
+        for sample in range(out.shape[1]):
+            total = 0.0
+            for copy in range(edges[sample], edges[sample + 1]):
+                total += columns[k, copy]
+            out[k, sample] = total
 
 
 @kernel

@@ -10,7 +10,7 @@ OLDEST_CAPABILITY = 61  # for dp4a
 
 
 class Instruction(IntEnum):
-    """What counts the bits that two markers share."""
+    """What counts the bits that two markers share, and multiplies short weights."""
 
     POPC = 0
     MMA = 1
@@ -61,6 +61,7 @@ def table_build(
 
 
 GAINS = Build(("gains.cu",))
+ALGEBRA = Build(("algebra.cu", "columns.cu", "guesses.cu"))
 SHORTLIST = Build(("shortlist.cu",))
 ROWS = Build(("rows.cu",))
 # The keys say whether the sums are of squares; and for SUMS, first the bits of a code and whether it is portable.
@@ -71,6 +72,11 @@ SUMS = {
     for bits in (2, 16)
     for portable in (False, True)
     for squared in (False, True)
+}
+SHORT_SUMS = {
+    (bits, instruction): Build(("algebra.cu", "short_sums.cu"), (f"BITS={bits}", f"INSTRUCTION={instruction:d}"))
+    for bits in (2, 16)
+    for instruction in (Instruction.MMA, Instruction.WGMMA)
 }
 SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
 REFIT = Build(("refit.cu",))

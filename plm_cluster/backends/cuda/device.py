@@ -1,7 +1,7 @@
 """One GPU: its memory, its stream, and the launching of kernels on it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from .hopper import hopper_module
 if TYPE_CHECKING:
     from .blas import Blas, ProductShape
 
+THREADS = 256  # in a block, unless a kernel needs another number
 _OUT_OF_MEMORY = 2  # the status in both of CUDA's interfaces
 _PLAIN_SHARED = 48 << 10  # a kernel must ask for more shared memory than this
 _DECLARED_SHARED = 128  # the most that such a kernel declares for itself
@@ -32,6 +33,10 @@ def _needing_memory() -> Iterator[None]:
         if error.status != _OUT_OF_MEMORY:
             raise
         raise DeviceFull(_FULL) from None
+
+
+def blocks_for(n_threads: int, per_block: int = THREADS) -> int:
+    return -(-n_threads // per_block)
 
 
 def visible_devices() -> tuple[str, ...]:
@@ -65,6 +70,7 @@ class Device:
         # A pool of our own leaves a caller's CuPy arrays alone, and its size is the most held since a release.
         self._pool = cupy.cuda.MemoryPool()
         self._peak = 0
+        self._captured: list[Any] | None = None  # while a graph is captured, the arrays that it uses
         self._blas: Blas | None = None
         self._modules: dict[Build, Any] = {}
         self._kernels: dict[tuple[Build, str], Any] = {}
@@ -96,9 +102,12 @@ class Device:
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
         try:
-            return cupy.ndarray(shape, dtype, self._pool.malloc(n_bytes))
+            array = cupy.ndarray(shape, dtype, self._pool.malloc(n_bytes))
         except cupy.cuda.memory.OutOfMemoryError:
             raise DeviceFull(_FULL) from None
+        if self._captured is not None:
+            self._captured.append(array)
+        return array
 
     def view(self, array: Any, shape: tuple[int, ...]) -> Any:
         """The start of an array's memory, in another shape."""
@@ -126,6 +135,11 @@ class Device:
         """Queue a copy of a host array into the start of a device's array."""
         if array.nbytes:
             out.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
+
+    def copy_within(self, source: Any, out: Any) -> None:
+        """Queue a copy from one of the device's arrays to another."""
+        if source.nbytes:
+            out.data.copy_from_device_async(source.data, source.nbytes, self.stream)
 
     def fetch(self, array: Any, n_rows: int) -> np.ndarray:
         """The first rows of an array that is finished, without waiting for the work that is queued behind it."""
@@ -187,7 +201,24 @@ class Device:
             function = kernel if build.needs_hopper else kernel.kernel
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         arguments = [np.int32(value) if type(value) is int else value for value in args]
-        kernel(grid, (threads,), tuple(arguments), shared_mem=shared)
+        kernel(grid, (threads,), tuple(arguments), shared_mem=shared, stream=self.stream)
+
+    def repeat(self, step: Callable[[], object], n_times: int) -> None:
+        """Record the work that a step queues as a graph, and queue that so many times."""
+        stream = self.stream
+        self.stream = self.copy_stream  # the default stream cannot be recorded
+        self._captured = []
+        try:
+            self.stream.begin_capture()
+            try:
+                step()
+            finally:
+                graph = self.stream.end_capture()
+            for _ in range(n_times):
+                graph.launch(stream)
+        finally:
+            self.stream = stream
+            self._captured = None
 
     def _loaded_blas(self) -> "Blas":
         if self._blas is None:

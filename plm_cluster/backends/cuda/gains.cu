@@ -9,26 +9,27 @@ struct Margins {
   double n_samples, s_error, c_error, aliased, slack;
 };
 
-struct Bounds {
-  double at_least, at_most;  // at_most is -1 for a marker that is certainly aliased, or left out
-};
-
 __device__ __forceinline__ long long thread_index() { return blockIdx.x * (long long)blockDim.x + threadIdx.x; }
 
-// What does not change as a marker's running numbers advance.
+// How far a marker's running numbers may be off.
 struct Errors {
-  double css, s_error, c_error, least_s;
+  double css, norm, s_error, c_error, least_s;
 
-  __device__ Errors(double mean, double css, const Margins& margins) : css(css), least_s(margins.aliased * css) {
-    const double norm = sqrt(css + margins.n_samples * mean * mean);
-    s_error = margins.s_error * norm * sqrt(css);
+  __device__ Errors(double mean, double css, float drift, const Margins& margins) : css(css), least_s(margins.aliased * css) {
+    norm = sqrt(css + margins.n_samples * mean * mean);
+    s_error = margins.s_error * norm * sqrt(css) + drift;
     c_error = margins.c_error * norm;
   }
 
-  __device__ Bounds bound(double s, double c) const {
-    const double low = fmax(fabs(c) - c_error, 0.0), high = fabs(c) + c_error;
-    return {css > 0 && s - s_error > least_s ? low * low / (s + s_error) : 0.0,
-            css > 0 && s + s_error >= least_s ? high * high / fmax(s - s_error, least_s) : -1.0};
+  __device__ double at_least(double s, double c) const {
+    const double low = fmax(fabs(c) - c_error, 0.0);
+    return css > 0 && s - s_error > least_s ? low * low / (s + s_error) : 0.0;
+  }
+
+  // It is -1 for a marker that is certainly aliased, or left out.
+  __device__ double at_most(double s, double c) const {
+    const double high = fabs(c) + c_error;
+    return css > 0 && s + s_error >= least_s ? high * high / fmax(s - s_error, least_s) : -1.0;
   }
 };
 
@@ -40,9 +41,9 @@ __device__ double centred_squares(long long called, long long total, long long s
 
 // `moments` is [3][n_markers]: doubles with centred squares if it `is_real`, and otherwise whole numbers. `tally`, zero
 // on entry, counts the markers by the fields of `FilterTally`.
-extern "C" __global__ void start(double* mean, double* css, double* s, double* c, float* rivalry, int n_markers,
-                                 const long long* moments, int is_real, int n_samples, int top, double max_missing,
-                                 double min_maf, u64* tally) {
+extern "C" __global__ void start(double* mean, double* css, double* s, double* c, float* drift, float* rivalry,
+                                 int n_markers, const long long* moments, int is_real, int n_samples, int top,
+                                 double max_missing, double min_maf, u64* tally) {
   const long long i = thread_index();
   int reason = -1;
   if (i < n_markers) {
@@ -60,7 +61,7 @@ extern "C" __global__ void start(double* mean, double* css, double* s, double* c
     mean[i] = is_left_out ? -1 - reason : total / n;
     css[i] = s[i] = is_left_out ? 0 : centred;
     c[i] = 0;
-    rivalry[i] = 0;
+    drift[i] = rivalry[i] = 0;
   }
   for (int k = 0; k < 4; k++) {
     const int found = __syncthreads_count(reason == k);
@@ -68,20 +69,21 @@ extern "C" __global__ void start(double* mean, double* css, double* s, double* c
   }
 }
 
-// `sums` is [n_columns][n_markers] and `factors` is [2][n_columns].
-extern "C" __global__ void advance(double* s, double* c, int n_markers, const double* sums, const double* factors,
-                                   int n_columns) {
+// `sums` is [n_columns][n_markers] and `factors` is [3][n_columns].
+extern "C" __global__ void advance(const double* mean, double* s, double* c, int n_markers, const double* sums,
+                                   const double* factors, int n_columns) {
   const long long i = thread_index();
   if (i >= n_markers) return;
-  double own_s = s[i], own_c = c[i];
-#pragma unroll 4
+  const double centre = mean[i];
+  double squares = s[i], product = c[i];
+#pragma unroll 8
   for (int k = 0; k < n_columns; k++) {
-    const double d = sums[(long long)k * n_markers + i];
-    own_s -= factors[k] * d * d;
-    own_c += factors[n_columns + k] * d;
+    const double d = sums[(long long)k * n_markers + i] - factors[2 * n_columns + k] * centre;
+    squares -= factors[k] * d * d;
+    product += factors[n_columns + k] * d;
   }
-  s[i] = own_s;
-  c[i] = own_c;
+  s[i] = squares;
+  c[i] = product;
 }
 
 // The head of the list of contenders, zero on entry. Doubles that are not negative sort as their bits do.
@@ -94,14 +96,14 @@ struct Contender {
   double at_most;
 };
 
-extern "C" __global__ void best(const double* mean, const double* css, const double* s, const double* c, int n_markers,
-                                Margins margins, Head* head) {
+extern "C" __global__ void best(const double* mean, const double* css, const double* s, const double* c,
+                                const float* drift, int n_markers, Margins margins, Head* head) {
   double sure = 0;
   unsigned n_aliased = 0;
   for (long long i = thread_index(); i < n_markers; i += (long long)gridDim.x * blockDim.x) {
-    const Bounds gain = Errors(mean[i], css[i], margins).bound(s[i], c[i]);
-    sure = fmax(sure, gain.at_least);
-    n_aliased += gain.at_most < 0 && css[i] > 0;
+    const Errors errors(mean[i], css[i], drift[i], margins);
+    sure = fmax(sure, errors.at_least(s[i], c[i]));
+    n_aliased += errors.at_most(s[i], c[i]) < 0 && css[i] > 0;
   }
   for (int other = 1; other < 32; other *= 2) {
     sure = fmax(sure, __shfl_xor_sync(ALL_LANES, sure, other));
@@ -115,10 +117,10 @@ extern "C" __global__ void best(const double* mean, const double* css, const dou
 
 // Counts every contender, and lists the first `capacity` of them after the head.
 extern "C" __global__ void collect(const double* mean, const double* css, const double* s, const double* c,
-                                   int n_markers, Margins margins, Head* head, int capacity) {
+                                   const float* drift, int n_markers, Margins margins, Head* head, int capacity) {
   const long long i = thread_index();
   if (i >= n_markers) return;
-  const double at_most = Errors(mean[i], css[i], margins).bound(s[i], c[i]).at_most;
+  const double at_most = Errors(mean[i], css[i], drift[i], margins).at_most(s[i], c[i]);
   if (at_most < fmax(__longlong_as_double(head->sure) - margins.slack, 0.0)) return;
   const u64 slot = atomicAdd(&head->n_found, 1ull);
   if (slot < capacity) ((Contender*)(head + 1))[slot] = {i, at_most};
@@ -126,10 +128,10 @@ extern "C" __global__ void collect(const double* mean, const double* css, const 
 
 // Each marker's place among `REASONS`, or -1 if it can be tested.
 extern "C" __global__ void reasons(const double* mean, const double* css, const double* s, const double* c,
-                                   int n_markers, Margins margins, signed char* found) {
+                                   const float* drift, int n_markers, Margins margins, signed char* found) {
   const long long i = thread_index();
   if (i >= n_markers) return;
-  const double at_most = Errors(mean[i], css[i], margins).bound(s[i], c[i]).at_most;
+  const double at_most = Errors(mean[i], css[i], drift[i], margins).at_most(s[i], c[i]);
   found[i] = at_most >= 0 ? -1 : css[i] > 0 ? 3 : (int)(-1 - mean[i]);
 }
 
@@ -175,30 +177,69 @@ extern "C" __global__ void hits(const double* mean, const double* css, const dou
   if (slot < capacity) found[slot] = {(int)blockIdx.y, (int)i, c, s[i], mean[i]};
 }
 
-// `sums` is [n_columns][n_markers] and `cuts` is [2][n_steps].
-extern "C" __global__ void check(const double* mean, const double* css, double* s, double* c, float* rivalry,
-                                 int n_markers, const double* sums, const double* effects, int n_columns, int n_kept,
-                                 const double* cuts, int n_steps, Margins margins, int* beaten) {
+struct Verdict {
+  int n_lost, n_challengers;
+};
+
+struct Challenger {
+  int position, step;
+};
+
+// `sums` is [n_kept + n_steps - 1][n_markers]. There are no more steps than a block has threads.
+extern "C" __global__ void check(const double* mean, const double* css, double* s, double* c, float* drift, float* rivalry,
+                                 int n_markers, int first_position, const double* __restrict__ sums,
+                                 const double* __restrict__ effects, const double* __restrict__ changes, int n_kept,
+                                 int n_steps, double discount, Margins margins, Verdict* verdict, int capacity) {
+  __shared__ double gains[256], factors[256];
+  if (threadIdx.x < n_steps) {
+    const double gain = effects[n_kept + threadIdx.x] * effects[n_kept + threadIdx.x];
+    gains[threadIdx.x] = gain;
+    factors[threadIdx.x] = powf(discount, threadIdx.x) / fmax(gain, margins.slack);
+  }
+  __syncthreads();
+  const int n_columns = n_kept + n_steps - 1;
   const long long i = thread_index();
   if (i >= n_markers) return;
-  const Errors errors(mean[i], css[i], margins);
-  double own_s = s[i], own_c = c[i], largest = 0;
-  int first = n_steps;
-#pragma unroll 4
-  for (int column = -1; column < n_columns; column++) {
-    if (column >= 0) {
-      const double d = sums[(long long)column * n_markers + i];
-      own_s -= d * d;
-      own_c -= effects[column] * d;
-    }
-    const int step = column + 1 - n_kept;
-    if (step == 0) s[i] = own_s, c[i] = own_c;
-    if (step >= 0 && step < n_steps) {
-      const double gain = errors.bound(own_s, own_c).at_most;
-      if (gain >= fmax(cuts[step], 0.0)) first = min(first, step);
-      largest = fmax(largest, gain * cuts[n_steps + step]);
-    }
+  Errors errors(mean[i], css[i], drift[i], margins);
+  double squares = s[i], product = c[i], drifted = drift[i], largest = 0;
+  int first_reached = n_steps, first_won = n_steps;
+
+  auto take_out = [&](int column, double d) {
+    const double effect = effects[column], d_error = changes[column] * errors.norm;
+    const double s_change = (2 * fabs(d) + d_error) * d_error;
+    squares -= d * d;
+    product -= effect * d;
+    drifted += s_change;
+    errors.s_error += s_change;
+    errors.c_error += fabs(effect) * d_error;
+  };
+  auto try_step = [&](int step) {
+    const double at_most = errors.at_most(squares, product);
+    largest = fmax(largest, at_most * factors[step]);
+    if (at_most < fmax(gains[step] - margins.slack, 0.0)) return;
+    first_reached = min(first_reached, step);
+    if (errors.at_least(squares, product) > gains[step] + margins.slack) first_won = min(first_won, step);
+  };
+
+#pragma unroll 8
+  for (int column = 0; column < n_kept; column++) take_out(column, sums[(long long)column * n_markers + i]);
+  if (n_kept) s[i] = squares, c[i] = product, drift[i] = __double2float_ru(drifted);
+  try_step(0);
+  for (int column = n_kept; column < n_columns; column += 8) {
+    double d[8];  // loaded together, since the branches of a step would hold each load back
+#pragma unroll
+    for (int k = 0; k < 8; k++) d[k] = sums[(long long)min(column + k, n_columns - 1) * n_markers + i];
+#pragma unroll
+    for (int k = 0; k < 8; k++)
+      if (column + k < n_columns) take_out(column + k, d[k]), try_step(column + k + 1 - n_kept);
   }
-  if (rivalry[i] >= 0 && first < *(volatile int*)beaten) atomicMin(beaten, first);
   rivalry[i] = fmin(largest, 1e30);
+
+  if (first_reached == n_steps || first_reached >= n_steps - *(volatile int*)&verdict->n_lost) return;
+  if (first_reached < first_won) {
+    const int slot = atomicAdd(&verdict->n_challengers, 1);
+    if (slot < capacity) ((Challenger*)(verdict + 1))[slot] = {first_position + (int)i, first_reached};
+    else first_won = first_reached;
+  }
+  atomicMax(&verdict->n_lost, n_steps - first_won);
 }

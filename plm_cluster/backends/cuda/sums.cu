@@ -101,8 +101,10 @@ extern "C" __global__ void digits(const double* weights, int n_columns, int n_sa
   if (!threadIdx.x) largest = 100 << 20;
   __syncthreads();
   int high = 0;
+#pragma unroll 8
   for (int sample = threadIdx.x; sample < n; sample += blockDim.x) high = max(high, __double2hiint(fabs(own[sample])));
-  atomicMax(&largest, high);
+  for (int other = 1; other < 32; other *= 2) high = max(high, __shfl_xor_sync(ALL_LANES, high, other));
+  if (!(threadIdx.x & 31)) atomicMax(&largest, high);
   __syncthreads();
   const int exponent = (largest >> 20) - 1022 - 56;
   if (n && !blockIdx.x && !threadIdx.x) units[column] = ldexp(1.0, exponent);

@@ -1,0 +1,89 @@
+"""Launches the kernels of algebra.cu, which do on a GPU what `stats.algebra` does in NumPy."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...stats.algebra import Algebra, Array, Groups
+from .builds import ALGEBRA
+from .device import THREADS, Device, blocks_for
+
+
+class _GroupsOnGpu(NamedTuple):
+    order: Array
+    edges: Array  # of each group's samples in that order
+    n_groups: int
+
+
+def row_threads(n_blocks: int) -> int:
+    """The threads of a block that takes a whole row. A few rows are soonest done with as many as there can be."""
+    return 1024 if n_blocks <= 128 else THREADS
+
+
+class CudaAlgebra(Algebra):
+    _gpu: Device
+
+    def to_backend(self, array: np.ndarray) -> Array:
+        return self._gpu.upload(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def empty(self, *shape: int, dtype: Any = np.float64) -> Array:
+        return self._gpu.empty(shape, dtype)
+
+    def zeros(self, *shape: int) -> Array:
+        return self._gpu.zeros(shape, np.float64)
+
+    def clear(self, array: Array) -> None:
+        self._gpu.clear(array)
+
+    def copy(self, source: Array, out: Array) -> None:
+        if isinstance(source, np.ndarray):
+            self._gpu.copy_to(out, np.ascontiguousarray(source))
+        else:
+            self._gpu.copy_within(source, out)
+
+    def products(self, left: Array, right: Array) -> Array:
+        n_left, n = left.shape
+        out = self._gpu.empty((n_left, len(right)), np.float64)
+        arguments = left, n_left, right, len(right), n, out
+        if min(out.shape) == 1:
+            self._gpu.launch(ALGEBRA, "products_one", out.size, row_threads(out.size), *arguments)
+        else:
+            n_blocks = blocks_for(n_left, 4) * blocks_for(len(right), 4)
+            self._gpu.launch(ALGEBRA, "products_four", n_blocks, THREADS, *arguments)
+        return out
+
+    def grams(self, rows: Array, width: int) -> Array:
+        out = self._gpu.empty((len(rows) // width, width, width), np.float64)
+        self._gpu.launch(ALGEBRA, "grams", out.size, row_threads(out.size), rows, width, rows.shape[1], out)
+        return out
+
+    def subtract(self, rows: Array, factors: Array, vectors: Array) -> None:
+        n_rows, n = rows.shape
+        name = "subtract_one" if n_rows == 1 else "subtract_eight"
+        n_blocks = blocks_for(n_rows, 8) * blocks_for(n, 32)
+        self._gpu.launch(ALGEBRA, name, n_blocks, THREADS, rows, n_rows, factors, vectors, len(vectors), n)
+
+    def held_groups(self, groups: Groups) -> Any:
+        edges = np.append(groups.starts, len(groups.order))
+        upload = self._gpu.upload
+        return _GroupsOnGpu(upload(groups.order.astype(np.int32)), upload(edges.astype(np.int32)), len(groups))
+
+    def take_out_groups(self, rows: Array, groups: Any) -> Array:
+        out = self._gpu.empty((len(rows), groups.n_groups), np.float64)
+        threads = row_threads(len(rows)) if groups.n_groups == 1 else THREADS
+        self._gpu.launch(ALGEBRA, "take_out_groups", out.size, threads, rows, rows.shape[1], *groups, out)
+        return out
+
+    def indicators(self, groups: Any, start: int, stop: int) -> Array:
+        n = len(groups.order)
+        out = self.zeros(stop - start, n)
+        self._gpu.launch(ALGEBRA, "indicators", stop - start, THREADS, n, groups.order, groups.edges, start, out)
+        return out
+
+    def shorten(self, rows: Array, bits: int) -> Array:
+        changes = self._gpu.empty((len(rows),), np.float64)
+        self._gpu.launch(ALGEBRA, "shorten", len(rows), row_threads(len(rows)), rows, rows.shape[1], bits, changes)
+        return changes

@@ -1,0 +1,170 @@
+"""The search that guesses many steps on a shortlist, and checks them all in one pass."""
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.basis import HeldFit
+from ..engine.gains import Gains
+from ..engine.guesses import CHALLENGE, Guesses
+from ..engine.plan import COLUMNS_PER_PASS
+from ..engine.shortlist import shortlist_of, shortlist_size
+from ..engine.sweep import Member
+from ..engine.teams import Task
+from ..projection import Projected
+from ..stats.distributions import f_neg_log10_ps
+from ..stats.least_squares import FittedColumn, LinearFit
+from .search import NAMED_TWINS, Candidate, Lookahead, Search, Winner, allele_frequency, least_tie
+from .slope_search import best_marker
+
+_FIRST_GUESSES = 24  # the first shortlist knows of no rivals and seldom holds for long, but its check finds them
+_LATER_GUESSES = 40
+_MOST_GUESSES = COLUMNS_PER_PASS // 2
+_SMALL_PASS_BYTES = 1 << 31
+
+# What a rank tells the others of a guess that it has not found wrong, or of a challenge.
+_REPORT = np.dtype(
+    [*CHALLENGE.descr, ("is_guess", bool), ("gain", float), ("score", float), ("mean", float), ("is_perfect", bool)]
+)
+
+
+class FewPassSearch(Search):
+    """A batch of steps takes two collectives: one shares the shortlist, and one shares what the ranks have found.
+
+    The guesses are kept up to the first that plain selection would not make. If none is kept, the pass has at least
+    made the gains current, and they give the next step.
+    """
+
+    def __init__(self, gains: Gains, comm: Comm, lookahead: Lookahead) -> None:
+        self._gains = gains
+        self._comm = comm
+        self._lookahead = lookahead
+        self._checked: deque[Candidate] = deque()
+        self._held: HeldFit | None = None  # a copy of the fit, with the last guesses in it
+        self._wanted_guesses = _FIRST_GUESSES
+        self._size = shortlist_size(gains.markers, comm)
+
+    def best(self) -> Task[Candidate | None]:
+        if not self._checked:
+            self._gains.sharpen()
+            yield
+            guesses = self._guesses()
+            yield
+            self._checked.extend(self._kept(guesses))
+        if self._checked:
+            return self._checked.popleft()
+        self._held = None
+        return best_marker(self._gains, self._comm)
+
+    def enter(self, candidate: Candidate, is_last: bool) -> None:
+        if isinstance(candidate.column, FittedColumn):
+            self._gains.fit.add_fitted(candidate.column)
+        else:
+            self._gains.fit.add(candidate.column)
+
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
+        self._checked.clear()
+        self._held = None
+        self._gains.give_back(smaller, restored)
+
+    def _guesses(self) -> Guesses:
+        """Collective. Guess the next steps, and ask for their check."""
+        gains = self._gains
+        markers = gains.markers
+        n_steps = self._n_guesses()
+        self._wanted_guesses = _LATER_GUESSES
+        shortlist = shortlist_of(gains, self._size, self._comm)
+        if self._held:
+            self._held.go_back_to(gains.fit)
+        else:
+            self._held = HeldFit(markers.backend, markers.coding, gains.member.samples, gains.fit, _MOST_GUESSES)
+        guesses = Guesses(gains, self._held, shortlist, n_steps)
+        # The steps after one that the rule refuses need no check. But a small pass on a GPU is not worth the wait.
+        is_small = markers.is_resident and len(markers) * markers.row_pitch <= _SMALL_PASS_BYTES
+        if not (markers.backend.device and is_small):
+            f = guesses.guessed().f
+            n_steps = max(self._lookahead.n_needed(f, self._scores(f)), 1)
+        guesses.check(n_steps)
+        return guesses
+
+    def _n_guesses(self) -> int:
+        """The pass has a column for each step that was kept and each guess but the last. Spare columns are filled."""
+        n_pending = self._gains.fit.n_vectors - self._gains.n_applied
+        n_columns = n_pending + self._wanted_guesses - 1
+        n_columns += -n_columns % max(self._gains.markers.backend.short_columns, 1)
+        n_guesses = min(n_columns, COLUMNS_PER_PASS) - n_pending + 1
+        return min(n_guesses, self._lookahead.n_steps_left(), _MOST_GUESSES)
+
+    def _scores(self, f: np.ndarray) -> np.ndarray:
+        return f_neg_log10_ps(f, 1, self._gains.fit.df_resid - 1 - np.arange(len(f)))
+
+    def _kept(self, guesses: Guesses) -> list[Candidate]:
+        """Collective. Every rank decides from the same reports, and takes each guess's numbers from the root's."""
+        n_steps, challenges = guesses.verdict()
+        guessed = guesses.guessed()
+        reports = np.zeros(n_steps + len(challenges), _REPORT)
+        reports[list(CHALLENGE.fields or ())][n_steps:] = challenges
+        of_guesses = reports[:n_steps]
+        of_guesses["is_guess"] = True
+        of_guesses["step"] = np.arange(n_steps)
+        of_guesses["index"] = guessed.indices[:n_steps]
+        of_guesses["f"] = guessed.f[:n_steps]
+        of_guesses["gain"] = guessed.effects[:n_steps] ** 2
+        of_guesses["score"] = self._scores(guessed.f[:n_steps])
+        of_guesses["mean"] = guessed.means[:n_steps]
+        of_guesses["is_perfect"] = guessed.rss_after[:n_steps] <= self._gains.fit.rss_floor
+
+        reports = self._comm.joined(reports)
+        challenges = reports[~reports["is_guess"]]
+        challenged_steps = set(challenges["step"].tolist())
+        kept = []
+        agreed = _agreed(reports, self._comm.size)
+        columns = guesses.columns(len(agreed))
+        for step, index, f, _, gain, score, mean, is_perfect in agreed.tolist():
+            freq = allele_frequency(mean, self._gains.markers.coding)
+            winner: Winner | None = Winner(index, f, gain, score, freq, n_twins=0, twins=[])
+            if winner and step in challenged_steps:
+                winner = _if_unbeaten(winner, challenges[challenges["step"] == step])
+            if not winner:
+                break
+            kept.append(Candidate(winner, columns[step], is_perfect))
+        return kept
+
+
+def _agreed(reports: np.ndarray, n_ranks: int) -> np.ndarray:
+    """The root's reports of the first guesses that every rank has made too, and has not found wrong."""
+    guesses = reports[reports["is_guess"]]
+    by_rank = np.split(guesses, np.flatnonzero(guesses["step"] == 0)[1:])
+    if len(by_rank) < n_ranks:
+        return guesses[:0]
+    n_steps = min(map(len, by_rank))
+    indices = np.array([of_rank["index"][:n_steps] for of_rank in by_rank])
+    are_alike = (indices == indices[0]).all(axis=0)
+    return guesses[: np.append(are_alike, False).argmin()]
+
+
+def _if_unbeaten(guess: Winner, challenges: np.ndarray) -> Winner | None:
+    """The guess with its twins, if it is the first in the file of the markers that tie for the best."""
+    cut = least_tie(max(guess.f, challenges["f"].max()))
+    twins = np.unique(challenges["index"][challenges["f"] >= cut])
+    if guess.f < cut or (twins < guess.index).any():
+        return None
+    return replace(guess, n_twins=len(twins), twins=twins[:NAMED_TWINS].tolist())
+
+
+def wants_few_passes(member: Member, fit: LinearFit, comm: Comm) -> bool:
+    """Collective. Checking a guess costs about three short columns, where a plain step costs one column and a pass.
+
+    That pays unless a pass is nearly free. A GPU that has short kernels, and guesses by itself, always gains.
+    """
+    markers = member.markers
+    backend = markers.backend
+    guesses_alone = bool(backend.device) and not (fit.covariance or isinstance(markers.coding, Projected))
+    is_small = len(markers) < 8 * shortlist_size(markers, comm) * comm.size
+    is_shared = member.sweeper.n_members >= 4
+    is_nearly_free = markers.is_resident and (is_small or markers.is_swept_quickly or is_shared)
+    pays = bool(guesses_alone and backend.short_columns) or not is_nearly_free
+    forced = backend.switches.search
+    return bool(comm.max(forced == "few-pass" if forced else pays))

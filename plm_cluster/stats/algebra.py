@@ -1,0 +1,97 @@
+"""The float64 arithmetic on dense rows that refits need, in NumPy. A GPU's back end gives the same on its own arrays.
+
+Rows have the shape (rows, n), for n samples, and are contiguous.
+"""
+
+from typing import Any
+
+import numpy as np
+
+Array = Any  # NumPy's or CuPy's
+
+
+class Groups:
+    """A split of the samples into groups, which are numbered from 0. No group is empty."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self.numbers = numbers  # of each sample's group
+        self.sizes = np.bincount(numbers)
+        self.roots = np.sqrt(self.sizes)
+        self.starts = self.sizes.cumsum() - self.sizes  # in the samples' `order`
+        self.are_sorted = bool((np.diff(numbers) >= 0).all())
+        self.order = np.arange(len(numbers)) if self.are_sorted else np.argsort(numbers, kind="stable")
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+class Algebra:
+    def to_backend(self, array: np.ndarray) -> Array:
+        """A NumPy array in the back end's memory. On the CPU it is the same array, and not a copy."""
+        return array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """An array as a NumPy array. On the CPU it is the same array."""
+        return array
+
+    def empty(self, *shape: int, dtype: Any = np.float64) -> Array:
+        return np.empty(shape, dtype)
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape)
+
+    def clear(self, array: Array) -> None:
+        array[:] = 0
+
+    def copy(self, source: Array, out: Array) -> None:
+        """Fill `out` from an array of the same shape, which may be NumPy's on any back end."""
+        out[:] = source
+
+    def products(self, left: Array, right: Array) -> Array:
+        """left @ right', of shape (left's rows, right's rows)."""
+        return np.dot(left, right.T)
+
+    def grams(self, rows: Array, width: int) -> Array:
+        """The products of the rows within each run of `width`, of shape (runs, width, width)."""
+        if width == 1:
+            return np.vecdot(rows, rows)[:, None, None]
+        runs = rows.reshape(-1, width, rows.shape[1])
+        return runs @ runs.mT
+
+    def subtract(self, rows: Array, factors: Array, vectors: Array) -> None:
+        """rows -= factors @ vectors."""
+        rows -= np.dot(factors, vectors)
+
+    def held_groups(self, groups: Groups) -> Any:
+        """The groups in the form that the next two methods take."""
+        return groups
+
+    def take_out_groups(self, rows: Array, groups: Any) -> Array:
+        """Subtract the groups' means. Return each mean times the root of its group's size, of shape (rows, groups)."""
+        by_group = rows if groups.are_sorted else rows[:, groups.order]
+        means = np.add.reduceat(by_group, groups.starts, axis=1) / groups.sizes
+        if len(groups) == 1:
+            rows -= means
+        else:
+            rows -= means.take(groups.numbers, axis=1, mode="clip")
+        return means * groups.roots
+
+    def indicators(self, groups: Any, start: int, stop: int) -> Array:
+        """A row for each of the groups `start..stop`, with 1 for its samples and 0 for the others."""
+        return (groups.numbers == np.arange(start, stop)[:, None]).astype(np.float64)
+
+    def shorten(self, rows: Array, bits: int) -> Array:
+        """Round each row to whole multiples of a power of two, with fewer than 2^bits of those in any value.
+
+        Return the length of the change to each row.
+        """
+        _, exponents = np.frexp(np.abs(rows).max(axis=1, keepdims=True))
+        units = np.ldexp(1.0, exponents - bits)
+        most = (1 << bits) - 1
+        rounded = np.rint(rows / units).clip(-most, most) * units
+        changes = np.linalg.norm(rounded - rows, axis=1)
+        rows[:] = rounded
+        return changes
+
+
+NUMPY = Algebra()

@@ -1,0 +1,123 @@
+"""The routine behind every least-squares refit: split a batch of columns against a model's orthonormal basis.
+
+It is written once, on an `Algebra`, and so runs in float64 on the host or on a GPU. A column is held as a row of n
+values, one for each sample.
+"""
+
+import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .algebra import NUMPY, Algebra, Array, Groups
+
+
+class Covariance(NamedTuple):
+    """The samples' covariance in a mixed model, up to a factor: V = I + U' diag(excess) U."""
+
+    vectors: np.ndarray  # U, (k, n): orthonormal rows, each of which sums to zero
+    excess: np.ndarray  # (k,): how far the variance along each vector exceeds 1
+
+    def power(self, rows: np.ndarray, exponent: float) -> np.ndarray:
+        """rows @ V^exponent, for `rows` of shape (..., n). The exponent -1/2 whitens them.
+
+        V^exponent = I + U' diag((1 + excess)^exponent - 1) U, so no n x n matrix is formed.
+        """
+        stretch = (1 + self.excess) ** exponent - 1
+        return rows + (rows @ self.vectors.T * stretch) @ self.vectors
+
+
+class BatchSplit(NamedTuple):
+    """Centred columns as coordinates @ basis + rest. Only the rests stay in the back end's memory."""
+
+    centred_ss: np.ndarray  # (columns,): before they were whitened
+    coordinates: np.ndarray  # (columns, rank)
+    rest: Array  # (columns, n): what is orthogonal to the basis
+    rest_ss: np.ndarray  # (columns,)
+
+
+class Basis:
+    """It begins with one vector per group of samples, and goes on with `vectors`.
+
+    The groups' vectors are never formed, because subtracting group means does their work in one sweep, however many
+    groups there are. With a `covariance`, every column is whitened before it is split.
+    """
+
+    def __init__(self, groups: Groups, covariance: Covariance | None, room: int) -> None:
+        """It is made on the host, with `room` for so many vectors."""
+        self.groups = groups
+        self.covariance = covariance
+        self.algebra = NUMPY
+        self.n_vectors = 0
+        self._held_groups = NUMPY.held_groups(groups)
+        self._rows = NUMPY.zeros(room, len(groups.numbers))  # the vectors, and then room for more
+
+    @property
+    def vectors(self) -> Array:
+        return self._rows[: self.n_vectors]
+
+    @property
+    def rank(self) -> int:
+        return len(self.groups) + self.n_vectors
+
+    def copy_to(self, algebra: Algebra, room: int) -> Self:
+        """The same basis in some back end's memory, with room for so many more vectors."""
+        twin = copy.copy(self)
+        twin.algebra = algebra
+        twin._held_groups = algebra.held_groups(self.groups)
+        twin._rows = algebra.zeros(self.n_vectors + room, len(self.groups.numbers))
+        algebra.copy(self.vectors, twin.vectors)
+        return twin
+
+    def new_vectors(self, count: int) -> Array:
+        """Add rows of zeros, which explain nothing until the caller fills them."""
+        first = self.n_vectors
+        if first + count > len(self._rows):
+            rows = self.algebra.zeros(2 * first + count, self._rows.shape[1])
+            self.algebra.copy(self.vectors, rows[:first])
+            self._rows = rows
+        self.n_vectors += count
+        return self._rows[first : self.n_vectors]
+
+    def truncate(self, n_vectors: int) -> None:
+        """Keep only the first vectors."""
+        self.algebra.clear(self._rows[n_vectors : self.n_vectors])
+        self.n_vectors = n_vectors
+
+    def whitened(self, rows: Array) -> Array:
+        """rows V^(-1/2), or the same rows if there is no covariance. The host does this for every back end."""
+        if not self.covariance:
+            return rows
+        return self.algebra.to_backend(self.covariance.power(self.algebra.to_host(rows), -0.5))
+
+    def split(self, centred: Array) -> BatchSplit:
+        """rest = x - (x Q') Q, for each whitened column x and the basis Q. The `centred` columns are overwritten."""
+        centred_ss = self.squares(centred)
+        rest = self.whitened(centred)
+        coordinates = self._on_host(*self.take_out(rest))
+        rest_ss = self.squares(rest)
+        # One subtraction leaves rounding error in proportion to the column, and passes on the basis vectors' errors in
+        # proportion to the coordinates. Neither error grows unless the rest is small beside the column or the
+        # coordinates, so only then is a second subtraction needed.
+        on_vectors = coordinates[:, len(self.groups) :]
+        if (rest_ss < centred_ss / 100 + np.vecdot(on_vectors, on_vectors)).any():
+            coordinates += self._on_host(*self.take_out(rest))
+            rest_ss = self.squares(rest)
+        return BatchSplit(centred_ss, coordinates, rest, rest_ss)
+
+    def take_out(self, rows: Array) -> tuple[Array, Array]:
+        """Subtract what the basis explains, in place. Return the coordinates on the groups, and on the `vectors`."""
+        algebra = self.algebra
+        vectors = self.vectors
+        on_groups = algebra.take_out_groups(rows, self._held_groups)
+        on_vectors = algebra.products(rows, vectors)
+        if self.n_vectors:
+            algebra.subtract(rows, on_vectors, vectors)
+        return on_groups, on_vectors
+
+    def squares(self, rows: Array) -> np.ndarray:
+        """Each row's sum of squares, on the host."""
+        return self.algebra.to_host(self.algebra.grams(rows, 1)).ravel()
+
+    def _on_host(self, on_groups: Array, on_vectors: Array) -> np.ndarray:
+        return np.concatenate([self.algebra.to_host(on_groups), self.algebra.to_host(on_vectors)], axis=1)
