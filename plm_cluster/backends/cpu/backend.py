@@ -165,7 +165,7 @@ class CpuBackend(Backend):
         return np.divide(c * c, s, out=np.full(c.shape, -1.0), where=is_precise)
 
     def hits(self, state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.ndarray:
-        columns, positions = np.nonzero(gains.hits(state, sums, least, cuts))
+        columns, positions = np.divmod(np.flatnonzero(gains.hits(state, sums, least, cuts)), sums.shape[1])
         fields = [columns, positions, sums[columns, positions], state.s[positions], state.mean[positions]]
         return np.rec.fromarrays(fields, HIT).view(np.ndarray)
 
