@@ -7,6 +7,7 @@ For a marker x and a trait's residual r, both less what the model explains, let 
 The traits share s, so each costs one more weight column in a pass.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from ..models.base import nothing_left
 from ..models.design import Design
 from ..stats.distributions import f_neg_log10_p, least_f
 from ..stats.least_squares import PERFECT, LinearFit
+from ..threads import map_in_order
 from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
 
 N_BEST = 10  # markers that are reported whatever their p
@@ -29,6 +31,7 @@ SMALL_P = 0.02  # with many traits, p are first kept only up to this share of al
 _MANY_TRAITS = 5
 _OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
 _NEARLY_PERFECT = 0.99
+_SORTED_AT_ONCE = 16  # traits, by one thread
 
 
 class ReportedMarkers(TypedDict):
@@ -113,7 +116,11 @@ class MarkerScan:
         yield
         each_trait = zip(answer(), residuals, is_outlined, strict=True)
         by_rank = self.comm.gather([self._of_rank(*trait, kept_f) for trait in each_trait])
-        return [self._joined(of_ranks, kept_p) for of_ranks in zip(*by_rank, strict=True)]
+        by_trait = list(zip(*by_rank, strict=True))
+        groups = (by_trait[first : first + _SORTED_AT_ONCE] for first in range(0, len(by_trait), _SORTED_AT_ONCE))
+        samples = map_in_order(_sorted_samples, groups, self.tests.gains.markers.backend.threads)
+        with_samples = zip(by_trait, itertools.chain.from_iterable(samples), strict=True)
+        return [self._joined(of_ranks, sample, kept_p) for of_ranks, sample in with_samples]
 
     def _of_rank(self, found: MarkerHits, residual: np.ndarray, is_outlined: bool, kept_f: float) -> _OfRank:
         markers = self.tests.gains.markers
@@ -148,11 +155,9 @@ class MarkerScan:
             least = np.sort(kept)[-N_BEST:].min(initial=np.inf) * (1 - TIE)
         return np.flatnonzero(f >= least)
 
-    def _joined(self, of_ranks: Sequence[_OfRank], kept_p: float) -> TraitTests:
+    def _joined(self, of_ranks: Sequence[_OfRank], sample: np.ndarray, kept_p: float) -> TraitTests:
         df = self._df
         kept = np.concatenate([rank.kept for rank in of_ranks])
-        sample = np.concatenate([rank.sample for rank in of_ranks])
-        sample.sort()
         n = len(sample)
         # It is dense if it has even half the share of small p that a threshold beyond `kept_p` would need.
         level = 2 * self.alpha
@@ -169,6 +174,14 @@ class MarkerScan:
         if bests := [rank.bests for rank in of_ranks if rank.bests]:
             trait["outline"] = joined_outline(bests, sample, df)
         return trait
+
+
+def _sorted_samples(traits: Sequence[Sequence[_OfRank]]) -> list[np.ndarray]:
+    """For each trait, the F of all the ranks' sampled markers, rising."""
+    samples = [np.concatenate([rank.sample for rank in of_ranks]) for of_ranks in traits]
+    for sample in samples:
+        sample.sort()
+    return samples
 
 
 def joined_rows(parts: Sequence[ReportedMarkers]) -> ReportedMarkers:
