@@ -31,7 +31,9 @@ def load(backend, coding, codes):
 
 
 @CODINGS
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (3, 257, 2), (129, 1023, 1), (4500, 70, 9), (300, 1301, 37)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 1, 1), (3, 257, 2), (129, 1023, 1), (4500, 70, 9), (300, 1301, 37), (33_000, 70, 1)]
+)
 @pytest.mark.parametrize("missing", [0, 0.02, 0.9])
 @POWERS
 def test_sums(backend, coding, m, n, k, missing, power):

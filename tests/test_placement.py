@@ -1,30 +1,23 @@
 """Every mode, cap and search gives the steps of plain selection with everything in memory."""
 
+import gc
 import json
 import tracemalloc
+import weakref
 
 import numpy as np
-import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import plm_cluster
-from plm_cluster.backends.base import DeviceFull, Filters
-from plm_cluster.engine.gains import Gains
+from plm_cluster.backends.base import DeviceFull
 from plm_cluster.engine.plan import plan_slice
-from plm_cluster.engine.slice import HeldRows, Slice
+from plm_cluster.engine.slice import Slice
 from plm_cluster.genotypes import CALLS, DOSAGES
-from plm_cluster.stats.least_squares import LinearFit
 
-from . import naive
-from .helpers import R_CASES, check_r_case, plm
-
-
-@pytest.fixture
-def few_pass(monkeypatch):
-    monkeypatch.setenv("PLM_SEARCH", "few-pass")
-    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 8)
+from .helpers import plm
+from .test_few_passes import assert_same
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["calls", "dosages"])
@@ -38,12 +31,6 @@ def case(request, tmp_path_factory):
     plain = plm_cluster.forward(**options, mode="cpu")
     assert plain.run["passes"] == 12
     return options, plain, n_markers * (1408 if request.param else 192)
-
-
-def assert_same(result, plain):
-    pd.testing.assert_frame_equal(result.steps, plain.steps, rtol=1e-9)
-    pd.testing.assert_frame_equal(result.model, plain.model, rtol=1e-9)
-    assert result.run["traits"] == plain.run["traits"]
 
 
 @pytest.mark.parametrize("search", ["plain", "few-pass"])
@@ -67,74 +54,6 @@ def test_caps_change_nothing(mode, case, monkeypatch, search, cpu_share):
         assert rank["cpu_share"] == pytest.approx(cpu_share, abs=0.01)
 
 
-@pytest.mark.parametrize("name", R_CASES)
-@pytest.mark.slow
-def test_few_passes_equal_r(data, name, mode, monkeypatch):
-    monkeypatch.setenv("PLM_SEARCH", "few-pass")
-    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 256)
-    result = check_r_case(data, name, mode=mode)
-    assert result.run["passes"] < len(result.steps)
-
-
-@settings(max_examples=25)
-@given(seed=st.integers(0, 2**32), n=st.integers(18, 60), m=st.integers(1, 60), dosages=st.booleans())
-def test_few_passes_on_random_cases(mode, few_pass, seed, n, m, dosages):
-    naive.check(*naive.random_case(seed, n, m, dosages), steps=7, mode=mode)
-
-
-def both_searches(monkeypatch, genotypes, trait, **options):
-    results = []
-    for search in ("few-pass", "plain"):
-        monkeypatch.setenv("PLM_SEARCH", search)
-        results.append(plm_cluster.forward(genotypes, pheno=trait, quiet=True, **options))
-    assert_same(*results)
-    return results[0]
-
-
-def test_a_marker_that_matters_only_after_its_neighbour(mode, few_pass, monkeypatch):
-    rng = np.random.default_rng(0)
-    genotypes = rng.integers(3, size=(600, 400)).astype(float)
-    genotypes[:, 201] = np.where(rng.random(600) < 0.2, genotypes[:, 201], genotypes[:, 200])
-    centred = genotypes - genotypes.mean(axis=0)
-    # The part of marker 200 that 201 does not share, so that 201 alone explains none of it.
-    hidden = centred[:, 200] - centred[:, 201] * (centred[:, 200] @ centred[:, 201]) / (
-        centred[:, 201] @ centred[:, 201]
-    )
-    trait = 4 * hidden + 5 * centred[:, 10] + 0.3 * centred[:, 20:60].sum(axis=1)
-    assert abs(np.corrcoef(trait, genotypes[:, 201])[0, 1]) < 0.05
-    result = both_searches(monkeypatch, genotypes, trait + 0.1 * rng.normal(size=600), mode=mode, enter=1, steps=10)
-    assert result.steps["index"][:3].tolist() == [11, 201, 202]
-
-
-def test_more_twins_than_the_shortlist_holds(mode, few_pass, monkeypatch):
-    rng = np.random.default_rng(1)
-    distinct = rng.integers(3, size=(80, 12))
-    result = both_searches(monkeypatch, np.tile(distinct, 50), distinct @ np.arange(12.0), mode=mode, enter=1, steps=9)
-    assert result.steps["n_twins"].tolist() == [49] * 9
-
-
-def test_a_shortlists_bounds_hold_near_a_perfect_fit(backend):
-    """It starts from a tiny residual, which still carries the rounding error of the whole trait."""
-    rng = np.random.default_rng(0)
-    codes = 2 - rng.binomial(2, 0.05, size=(40, 256))
-    model = LinearFit(1.1 * codes[0] + 1e-7 * rng.normal(size=256), np.zeros(256, int))
-    model.add(model.project(CALLS.impute(codes[:1])))
-    markers = Slice.of_rows(backend, HeldRows(CALLS, 256, np.arange(40), CALLS.pack(codes)))
-    found = Gains.alone(markers, model, np.ones(256, bool), Filters(256, 2, 1.0, 0.0)).contenders()
-    best = max(model.gain(rest) for rest in model.project(CALLS.impute(codes[1:])).rest)
-    assert found.sure <= best <= found.at_most.max()
-
-
-@pytest.mark.parametrize("enter", [1, 0.01, None])
-def test_a_trait_of_pure_noise(mode, monkeypatch, enter):
-    """More steps than one pass can check, and stops that must be checked too."""
-    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 400)
-    rng = np.random.default_rng(2)
-    both_searches(
-        monkeypatch, rng.integers(3, size=(200, 500)), rng.normal(size=200), mode=mode, enter=enter, steps=150
-    )
-
-
 @given(
     m=st.integers(0, 10**8),
     n=st.integers(4, 10**5),
@@ -151,6 +70,27 @@ def test_a_plan_places_every_marker_within_the_caps(m, n, coding, host, device):
     assert plan.on_device + plan.on_host + plan.in_store == m and min(plan.on_device, plan.on_host, plan.in_store) >= 0
     assert plan.host_bytes <= 2**host and plan.device_bytes <= (2**device if device else 0)
     assert (plan.mode == "gpu") == (plan.on_device == m and plan.mode != "cpu")
+
+
+@pytest.mark.parametrize("search", ["plain", "few-pass"])
+def test_a_run_frees_its_memory_without_the_garbage_collector(mode, case, monkeypatch, search):
+    """Otherwise the next call in the same program would find the GPU full."""
+    options, _, _ = case
+    made = []
+    make = Slice.__init__
+
+    def watched(markers, backend, *arguments):
+        made.extend([weakref.ref(markers), weakref.ref(backend)])
+        make(markers, backend, *arguments)
+
+    monkeypatch.setattr(Slice, "__init__", watched)
+    monkeypatch.setenv("PLM_SEARCH", search)
+    gc.disable()
+    try:
+        plm_cluster.forward(**options, mode=mode)
+        assert made and not any(reference() is not None for reference in made)
+    finally:
+        gc.enable()
 
 
 def test_a_gpu_that_is_too_small_says_what_is_needed():

@@ -98,6 +98,17 @@ def test_a_projected_store_gives_the_results_of_its_matrix(case, study, mode):
         pd.testing.assert_frame_equal(getattr(ours, table), getattr(theirs, table), rtol=2e-5, atol=1e-6)
 
 
+@pytest.mark.sanitized
+def test_guessed_steps_on_a_projected_store_are_the_plain_ones(study, mode, monkeypatch):
+    store, _, trait, _ = study
+    results = []
+    for search in "few-pass", "plain":
+        monkeypatch.setenv("PLM_SEARCH", search)
+        results.append(plm_cluster.forward(store, steps=8, enter=1, mode=mode, **trait))
+    pd.testing.assert_frame_equal(results[0].steps, results[1].steps, rtol=1e-9)
+    assert results[0].run["passes"] < results[1].run["passes"]
+
+
 def test_interpolation_is_genetic_where_the_maps_allow(tmp_path, capsys):
     given = crosses()
     given["linkage_map"]["cm"] = (given["linkage_map"]["pos"] / 100) ** 2

@@ -204,6 +204,10 @@ class Backend(Algebra, ABC):
         """
         return iter(blocks)
 
+    def fetcher(self) -> Callable[[Array], np.ndarray]:
+        """A `to_host` for what the work that is now queued will give. It does not wait for any later work."""
+        return self.to_host
+
     def repeat(self, step: Callable[[], object], n_times: int) -> None:
         """Do a step again and again, with no Python between the times if the back end can.
 

@@ -49,10 +49,11 @@ class StepKeeper:
         self._checkpoint = checkpoint
         self._done = done
         self._n_markers = len(selection.inside)
+        self._winners: list[dict[str, Any]] = []  # a list that the checkpoint has is never changed
 
     def __call__(self, selection: Selection) -> None:
         n_markers = len(selection.inside)
-        winners = [vars(step.winner) for step in selection.steps]
-        self._checkpoint.keep({**self._entry, "winners": winners}, done=n_markers / self._most_markers)
+        self._winners = self._winners + [vars(step.winner) for step in selection.steps[len(self._winners) :]]
+        self._checkpoint.keep({**self._entry, "winners": self._winners}, done=n_markers / self._most_markers)
         self._done(n_markers - self._n_markers)
         self._n_markers = n_markers

@@ -20,10 +20,12 @@ class HeldFit:
         self._coding = coding
         self._samples = backend.to_backend(samples.astype(np.int32))
 
-    def go_back_to(self, fit: LinearFit) -> None:
-        """Become a copy of a fit whose vectors are the first of this one's."""
-        self.basis.truncate(fit.n_vectors)
-        self._backend.copy(fit.residual[None], self.residual)
+    def undo(self, effects: np.ndarray) -> None:
+        """Drop the basis's last vectors, and give their `effects` back to the residual."""
+        n_kept = self.basis.n_vectors - len(effects)
+        if len(effects):
+            self._backend.subtract(self.residual, self._backend.to_backend(-effects[None]), self.basis.vectors[n_kept:])
+            self.basis.truncate(n_kept)
 
     def centred(self, genotypes: Array, positions: Array) -> tuple[Array, Array]:
         """The dosages of some rows less their means (positions x n), and those means. See `Backend.centred`."""

@@ -153,18 +153,21 @@ class Gains:
         room = min(MOST_CHALLENGERS, len(self.markers))
         guessed = GuessedSteps(effects, changes, len(kept_effects), n_steps, self._no_verdict(room))
         margins = self._margins()
+        fetch: Callable[[Array], np.ndarray] = backend.to_host
 
         def use(first: int, state: State, sums: Array | None) -> None:
+            nonlocal fetch
             backend.check(state, first, sums, guessed, margins)
+            fetch = backend.fetcher()
 
         def verdict() -> Verdict:
             self.member.settle()
             if len(kept_effects):
-                self._c_drift += float(np.abs(kept_effects) @ backend.to_host(changes)[: len(kept_effects)])
-            words = backend.to_host(guessed.verdict[: 2 + 2 * _FEW_CHALLENGERS])
+                self._c_drift += float(np.abs(kept_effects) @ fetch(changes)[: len(kept_effects)])
+            words = fetch(guessed.verdict[: 2 + 2 * _FEW_CHALLENGERS])
             n_lost, n_challengers = words[:2].tolist()
             if n_challengers > _FEW_CHALLENGERS:
-                words = backend.to_host(guessed.verdict)
+                words = fetch(guessed.verdict)
             positions, first_steps = words[2 : 2 + 2 * n_challengers].reshape(-1, 2).T
             return Verdict(n_steps - n_lost, positions, first_steps)
 

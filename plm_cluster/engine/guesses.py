@@ -5,11 +5,12 @@ marker at every step. The markers that may reach a guess are its challengers. Th
 for all the steps, and those refits decide. A GPU goes from the shortlist to the end of the pass without the host.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import TRAIL_HEAD, Array, Trail
+from ..backends.base import TRAIL_HEAD, Array, Backend, Trail
 from ..projection import Projected
 from ..stats.least_squares import ALIASED, FittedColumn
 from .basis import HeldFit
@@ -64,6 +65,7 @@ class Guesses:
         if len(shortlist.rows):
             self._catch_up(shortlist, pending_effects)
             self._guess(shortlist, most)
+        self._fetch = backend.fetcher()
 
     def check(self, n_steps: int) -> None:
         """Ask for the pass that checks the first guesses. It also brings the running numbers up to date."""
@@ -74,7 +76,7 @@ class Guesses:
     def guessed(self) -> Guessed:
         """This waits for the guesses, but not for their check."""
         if self._guessed is None:
-            rows = self._backend.to_host(self._trail.rows)
+            rows = self._fetch(self._trail.rows)
             positions, effects, rss_after, means = rows[:, :TRAIL_HEAD].T
             rss_before = np.append(self._fit.rss, rss_after[:-1])
             is_of_use = (positions >= 0) & (rss_after > _LEAST_RSS * rss_before)
@@ -98,17 +100,17 @@ class Guesses:
         challenges = [self._challenges(challengers[start:stop], n_steps) for start, stop in pieces]
         return n_steps, np.concatenate([np.empty(0, CHALLENGE), *challenges])
 
-    def columns(self, n_steps: int) -> list[FittedColumn]:
-        """What the first guesses add to the fit, each after those before it."""
+    def column(self, step: int) -> FittedColumn:
+        """What a guess adds to the fit, after those before it."""
         guessed = self.guessed()
-        vectors = self._backend.to_host(self._trail.vectors[:n_steps])
-        rank = self._fit.rank
-        return [
-            FittedColumn(
-                guessed.means[step], guessed.coordinates[step, : rank + step + 1], vector, guessed.effects[step]
-            )
-            for step, vector in enumerate(vectors)
-        ]
+        coordinates = guessed.coordinates[step, : self._fit.rank + step + 1]
+        vector = partial(_row_on_host, self._backend, self._trail.vectors, step)
+        effect = float(guessed.effects[step])
+        return FittedColumn(guessed.means[step], coordinates, vector, effect, float(guessed.rss_after[step]))
+
+    def keep(self, n_steps: int) -> None:
+        """Take the later guesses out of the held fit again."""
+        self._held.undo(self.guessed().effects[n_steps:])
 
     def _catch_up(self, shortlist: Shortlist, effects: np.ndarray) -> None:
         if len(effects):
@@ -186,6 +188,10 @@ class Guesses:
         challenges["index"] = indices[places]
         challenges["f"] = f[places, steps]
         return challenges
+
+
+def _row_on_host(backend: Backend, rows: Array, row: int) -> np.ndarray:
+    return backend.to_host(rows[row])
 
 
 def _sums_from(terms: np.ndarray) -> np.ndarray:

@@ -89,7 +89,7 @@ class Machine:
         """
         plan = self._plan(n_markers, source, work)
         if n_models > 1:
-            n_states = min(n_models, room_for_states(plan, self.host_room, self.device_room))
+            n_states = min(n_models, room_for_states(plan, source.n_samples, self.host_room, self.device_room))
             plan = self._plan(n_markers, source, work, self._comm.min(n_states))
         self._announce(plan, log)
         return plan

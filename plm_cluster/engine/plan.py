@@ -16,6 +16,7 @@ _CPU_SCRATCH = 1 << 19  # sums at once for each thread of the CPU
 _TEAM_SCRATCH = 8  # times as many sums for several models, each of which launches kernels for every piece of a pass
 _SCRATCH_BYTES = 16  # for each sum: the sum itself, and the moments beside it in the first pass
 _INDEX_BYTES = 4  # for each marker's place in the file
+_MODEL_BYTES = 256 * 8  # for each sample and further model on a GPU: its basis, and the weights that wait for a pass
 _CPU_BYTES = 9  # for each marker: the bounds on its gain or, beside a GPU, its mean
 
 
@@ -77,7 +78,7 @@ def plan_slice(
         plan = _plan_for_cpu(n_markers, row_bytes, threads, host_room, work, n_states)
         return _fill_host(plan, row_bytes, host_room)
 
-    plan = _plan_for_gpu(n_markers, row_bytes, host_room, device_room, work, n_states)
+    plan = _plan_for_gpu(n_markers, n_samples, row_bytes, host_room, device_room, work, n_states)
     whole_bytes = plan.device_bytes + n_markers * row_bytes
     least_bytes = plan.device_bytes + STREAM_BUFFERS * plan.block * row_bytes  # with every marker streamed
     allowed = f"{size_text(device_room)} may be used"
@@ -106,13 +107,14 @@ def plan_slice(
     return _fill_host(plan, row_bytes, host_room)
 
 
-def room_for_states(plan: Plan, host_room: int, device_room: int | None) -> int:
+def room_for_states(plan: Plan, n_samples: int, host_room: int, device_room: int | None) -> int:
     """How many models could share a pass, given the plan for one.
 
     Their running numbers never displace markers from a slice that fits. If the slice does not fit they take a quarter
     of the room, since each further model saves passes that are slow.
     """
     n_markers = plan.n_markers
+    bytes_each = n_markers * STATE_BYTES
     if plan.mode == "cpu" or device_room is None:
         room = host_room
         unused = host_room - plan.host_bytes
@@ -121,11 +123,12 @@ def room_for_states(plan: Plan, host_room: int, device_room: int | None) -> int:
         room = device_room
         unused = device_room - plan.device_bytes
         fits = plan.on_device == n_markers
+        bytes_each += n_samples * _MODEL_BYTES
     if fits:
         spare = unused * 3 // 4
     else:
         spare = (room - n_markers * (STATE_BYTES + _INDEX_BYTES + _CPU_BYTES)) // 4 - plan.work.host_bytes
-    return 1 + max(spare, 0) // max(n_markers * STATE_BYTES, 1)
+    return 1 + max(spare, 0) // max(bytes_each, 1)
 
 
 def _plan_for_cpu(
@@ -150,12 +153,12 @@ def _plan_for_cpu(
 
 
 def _plan_for_gpu(
-    n_markers: int, row_bytes: int, host_room: int, device_room: int, work: Work | None, n_states: int
+    n_markers: int, n_samples: int, row_bytes: int, host_room: int, device_room: int, work: Work | None, n_states: int
 ) -> Plan:
     """All that a GPU and its host need beside the genotypes, which are still in the store."""
     workspace = work(device_room, True) if work else Workspace()
     host_bytes = n_markers * (_INDEX_BYTES + _CPU_BYTES) + workspace.host_bytes
-    device_bytes = n_markers * n_states * STATE_BYTES + workspace.n_bytes
+    device_bytes = n_markers * n_states * STATE_BYTES + (n_states - 1) * n_samples * _MODEL_BYTES + workspace.n_bytes
     device_spare = device_room - device_bytes
     scratch_values = _scratch_values(n_markers, _GPU_SCRATCH * min(n_states, _TEAM_SCRATCH), device_spare)
     block = _block_markers(n_markers, row_bytes, min(device_spare, host_room - host_bytes))

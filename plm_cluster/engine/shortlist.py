@@ -11,6 +11,7 @@ from .slice import Slice
 
 LEAST_MARKERS = 2048  # unless their rows are very long
 _MOST_BYTES = 1 << 27
+_MOST_BYTES_FROM_HOST = 1 << 25  # where the rows pass through the host, or are read from the store one by one
 
 
 class Shortlist(NamedTuple):
@@ -27,7 +28,7 @@ class Shortlist(NamedTuple):
 def shortlist_size(markers: Slice, comm: Comm) -> int:
     """This rank's part of a shortlist. The whole is a 64th of one slice, so that a step on it is cheap."""
     wanted = max(len(markers) * LEAST_MARKERS >> 17, LEAST_MARKERS)
-    affordable = _MOST_BYTES // markers.row_pitch
+    affordable = (_MOST_BYTES if _stays_in_backend(markers, comm) else _MOST_BYTES_FROM_HOST) // markers.row_pitch
     return max(min(wanted, affordable) // comm.size, 2)
 
 
@@ -36,7 +37,7 @@ def shortlist_of(gains: Gains, size: int, comm: Comm) -> Shortlist:
     markers = gains.markers
     backend = markers.backend
     positions = _strongest(backend, gains.rivalry(), size)
-    if comm.size == 1 and markers.is_resident:  # then nothing need come to the host
+    if _stays_in_backend(markers, comm):
         source_rows = markers.resident_rows(0, len(markers))
         state = State(*(backend.take(array, positions) for array in gains.member.state))
         rows = backend.take(source_rows, positions)
@@ -46,6 +47,10 @@ def shortlist_of(gains: Gains, size: int, comm: Comm) -> Shortlist:
     rows, *numbers = (backend.to_backend(np.ascontiguousarray(records[name])) for name in ("row", *State._fields))
     positions = backend.to_backend(np.arange(len(records)))
     return Shortlist(rows, State(*numbers), True, positions, rows, records["index"].copy())
+
+
+def _stays_in_backend(markers: Slice, comm: Comm) -> bool:
+    return comm.size == 1 and markers.is_resident
 
 
 def _strongest(backend: Backend, rivalry: Array, size: int) -> Array:

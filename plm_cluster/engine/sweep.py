@@ -265,18 +265,22 @@ class Sweeper:
 
 
 def _batches(requests: list[_Request], markers: Slice) -> Iterator[ColumnBatch]:
-    """Group neighbouring requests of one kind, up to COLUMNS_PER_PASS columns at a time."""
-    group: list[_Request] = []
-    n_columns = 0
+    """Group requests of one kind, up to COLUMNS_PER_PASS columns at a time. Each member's stay in their order."""
+    groups: list[list[_Request]] = []
+    widths: list[int] = []
+    last_group: dict[Member, int] = {}
     for request in requests:
-        is_full = n_columns + len(request.columns) > COLUMNS_PER_PASS
-        if group and (is_full or request.kind != group[0].kind):
-            yield ColumnBatch(group, markers)
-            group = []
-            n_columns = 0
-        group.append(request)
-        n_columns += len(request.columns)
-    yield ColumnBatch(group, markers)
+        most_width = COLUMNS_PER_PASS - len(request.columns)
+        place = last_group.get(request.member, 0)
+        while place < len(groups) and (widths[place] > most_width or groups[place][0].kind != request.kind):
+            place += 1
+        if place == len(groups):
+            groups.append([])
+            widths.append(0)
+        groups[place].append(request)
+        widths[place] += len(request.columns)
+        last_group[request.member] = place
+    return (ColumnBatch(group, markers) for group in groups)
 
 
 def _most_columns(markers: Slice) -> int:

@@ -19,8 +19,10 @@ from ..stats.least_squares import FittedColumn, LinearFit
 from .search import NAMED_TWINS, Candidate, Lookahead, Search, Winner, allele_frequency, least_tie
 from .slope_search import best_marker
 
-_FIRST_GUESSES = 24  # the first shortlist knows of no rivals and seldom holds for long, but its check finds them
-_LATER_GUESSES = 40
+# The first guesses seldom hold, but their check finds the rivals for the next shortlist. More are worth their columns
+# where a batch's own cost is most of its time, as it is for a small slice on a GPU.
+_USUAL_GUESSES = 12
+_QUICK_GUESSES = 24
 _MOST_GUESSES = COLUMNS_PER_PASS // 2
 _SMALL_PASS_BYTES = 1 << 31
 
@@ -42,17 +44,25 @@ class FewPassSearch(Search):
         self._comm = comm
         self._lookahead = lookahead
         self._checked: deque[Candidate] = deque()
-        self._held: HeldFit | None = None  # a copy of the fit, with the last guesses in it
-        self._wanted_guesses = _FIRST_GUESSES
-        self._size = shortlist_size(gains.markers, comm)
+        self._held: HeldFit | None = None  # a copy of the fit as it will be after those steps
+        self._has_dropped = False
+        self._were_all_right = False  # the last guesses
+        markers = gains.markers
+        self._size = shortlist_size(markers, comm)
+        is_small = markers.is_resident and len(markers) * markers.row_pitch <= _SMALL_PASS_BYTES
+        self._is_quick = bool(markers.backend.device) and is_small  # a pass
 
     def best(self) -> Task[Candidate | None]:
         if not self._checked:
+            if self._has_dropped:  # the pass for that can be shared with other tasks
+                yield
+            self._has_dropped = False
             self._gains.sharpen()
-            yield
             guesses = self._guesses()
             yield
             self._checked.extend(self._kept(guesses))
+            guesses.keep(len(self._checked))
+            self._were_all_right = len(self._checked) == len(guesses.guessed().f)
         if self._checked:
             return self._checked.popleft()
         self._held = None
@@ -67,6 +77,7 @@ class FewPassSearch(Search):
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._checked.clear()
         self._held = None
+        self._has_dropped = True
         self._gains.give_back(smaller, restored)
 
     def _guesses(self) -> Guesses:
@@ -74,16 +85,12 @@ class FewPassSearch(Search):
         gains = self._gains
         markers = gains.markers
         n_steps = self._n_guesses()
-        self._wanted_guesses = _LATER_GUESSES
         shortlist = shortlist_of(gains, self._size, self._comm)
-        if self._held:
-            self._held.go_back_to(gains.fit)
-        else:
+        if not self._held:
             self._held = HeldFit(markers.backend, markers.coding, gains.member.samples, gains.fit, _MOST_GUESSES)
         guesses = Guesses(gains, self._held, shortlist, n_steps)
-        # The steps after one that the rule refuses need no check. But a small pass on a GPU is not worth the wait.
-        is_small = markers.is_resident and len(markers) * markers.row_pitch <= _SMALL_PASS_BYTES
-        if not (markers.backend.device and is_small):
+        # The steps after one that the rule refuses need no check. But a quick pass is not worth the wait.
+        if not self._is_quick:
             f = guesses.guessed().f
             n_steps = max(self._lookahead.n_needed(f, self._scores(f)), 1)
         guesses.check(n_steps)
@@ -92,8 +99,12 @@ class FewPassSearch(Search):
     def _n_guesses(self) -> int:
         """The pass has a column for each step that was kept and each guess but the last. Spare columns are filled."""
         n_pending = self._gains.fit.n_vectors - self._gains.n_applied
-        n_columns = n_pending + self._wanted_guesses - 1
-        n_columns += -n_columns % max(self._gains.markers.backend.short_columns, 1)
+        markers = self._gains.markers
+        n_wanted = _QUICK_GUESSES if self._is_quick else _USUAL_GUESSES
+        if self._were_all_right or not markers.is_resident:
+            n_wanted = _MOST_GUESSES
+        n_columns = n_pending + n_wanted - 1
+        n_columns += -n_columns % max(markers.backend.short_columns, 1)
         n_guesses = min(n_columns, COLUMNS_PER_PASS) - n_pending + 1
         return min(n_guesses, self._lookahead.n_steps_left(), _MOST_GUESSES)
 
@@ -120,16 +131,14 @@ class FewPassSearch(Search):
         challenges = reports[~reports["is_guess"]]
         challenged_steps = set(challenges["step"].tolist())
         kept = []
-        agreed = _agreed(reports, self._comm.size)
-        columns = guesses.columns(len(agreed))
-        for step, index, f, _, gain, score, mean, is_perfect in agreed.tolist():
+        for step, index, f, _, gain, score, mean, is_perfect in _agreed(reports, self._comm.size).tolist():
             freq = allele_frequency(mean, self._gains.markers.coding)
             winner: Winner | None = Winner(index, f, gain, score, freq, n_twins=0, twins=[])
             if winner and step in challenged_steps:
                 winner = _if_unbeaten(winner, challenges[challenges["step"] == step])
             if not winner:
                 break
-            kept.append(Candidate(winner, columns[step], is_perfect))
+            kept.append(Candidate(winner, guesses.column(step), is_perfect))
         return kept
 
 

@@ -4,6 +4,7 @@ In the shapes below, n is the number of samples. A column of the design is alway
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,8 +40,9 @@ class FittedColumn(NamedTuple):
 
     mean: float
     coordinates: np.ndarray  # (rank + 1,)
-    vector: np.ndarray  # (n,)
+    vector: Callable[[], np.ndarray]  # gives it, with the shape (n,), from wherever it was made
     effect: float  # the vector's product with the residual
+    rss: float  # that it leaves
 
 
 class DesignColumn(NamedTuple):
@@ -66,16 +68,27 @@ class LinearFit:
         self.n = len(trait)
         self.covariance = covariance
         self.groups = groups
-        self.basis = Basis(Groups(groups), covariance, room=_ROOM)
-        self.group_sizes = self.basis.groups.sizes
+        self._basis = Basis(Groups(groups), covariance, room=_ROOM)
+        self._waiting: list[FittedColumn] = []  # they are in the fit, but not yet in its basis or its residual
+        self.group_sizes = self._basis.groups.sizes
         self.columns: list[DesignColumn] = []  # every column that was added
 
         projection = self.project(trait[None])
         self.trait_mean = float(projection.mean[0])
         self.effects = projection.coordinates[0].tolist()  # the centred trait's coordinates in the basis
-        self.residual = projection.rest[0]
+        self._residual = projection.rest[0]
         self.rss = float(projection.rest_ss[0])
         self.tss = self.rss + float(np.dot(self.effects, self.effects))
+
+    @property
+    def basis(self) -> Basis:
+        self._take_in_waiting()
+        return self._basis
+
+    @property
+    def residual(self) -> np.ndarray:
+        self._take_in_waiting()
+        return self._residual
 
     @property
     def vectors(self) -> np.ndarray:
@@ -84,11 +97,11 @@ class LinearFit:
 
     @property
     def n_vectors(self) -> int:
-        return self.basis.n_vectors
+        return self._basis.n_vectors + len(self._waiting)
 
     @property
     def rank(self) -> int:
-        return self.basis.rank
+        return len(self.group_sizes) + self.n_vectors
 
     @property
     def df_resid(self) -> int:
@@ -105,9 +118,11 @@ class LinearFit:
 
     def copy(self) -> "LinearFit":
         """A model that can grow without changing this one."""
+        self._take_in_waiting()
         twin = copy.copy(self)
-        twin.basis = self.basis.copy_to(NUMPY, room=_ROOM)
-        twin.residual = self.residual.copy()
+        twin._basis = self._basis.copy_to(NUMPY, room=_ROOM)
+        twin._residual = self._residual.copy()
+        twin._waiting = []
         twin.effects = self.effects.copy()
         twin.columns = self.columns.copy()
         return twin
@@ -210,16 +225,26 @@ class LinearFit:
             self.columns.append(DesignColumn(column.mean[0], column.coordinates[0], is_aliased=True))
             return
         length = np.sqrt(column.rest_ss[0])
-        vector = column.rest[0] / length
-        coordinates = np.append(column.coordinates, length)
-        self.add_fitted(FittedColumn(column.mean[0], coordinates, vector, float(vector @ self.residual)))
+        vector = np.divide(column.rest[0], length, out=self.basis.new_vectors(1)[0])
+        effect = float(vector @ self._residual)
+        self.effects.append(effect)
+        self._residual -= effect * vector
+        self.rss = float(self._residual @ self._residual)
+        self.columns.append(DesignColumn(column.mean[0], np.append(column.coordinates, length), is_aliased=False))
 
     def add_fitted(self, column: FittedColumn) -> None:
-        self.basis.new_vectors(1)[0] = column.vector
-        self.effects.append(float(column.effect))
-        self.residual -= column.effect * column.vector
-        self.rss = float(self.residual @ self.residual)
+        """Add a column that has been fitted elsewhere. Its vector is fetched only if the fit comes to need it."""
+        self._waiting.append(column)
+        self.effects.append(column.effect)
+        self.rss = column.rss
         self.columns.append(DesignColumn(column.mean, column.coordinates, is_aliased=False))
+
+    def _take_in_waiting(self) -> None:
+        for column in self._waiting:
+            vector = column.vector()
+            self._basis.new_vectors(1)[0] = vector
+            self._residual -= column.effect * vector
+        self._waiting.clear()
 
 
 def aliasing_limits(columns: np.ndarray) -> np.ndarray:

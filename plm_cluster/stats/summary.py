@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .distributions import f_neg_log10_p
+from .distributions import f_neg_log10_ps
 from .least_squares import ALIASED, LinearFit
 
 
@@ -30,21 +30,18 @@ def fit_terms(fit: LinearFit, widths: Sequence[int], first: int = 0) -> list[Ter
     `widths` counts the columns of each term, beginning with the intercept. Terms before number `first` are skipped.
     """
     coefficients = _Coefficients(fit)
-    fits = []
-    for columns in _columns_of_terms(widths)[first:]:
-        beta = coefficients.beta[columns.start : columns.stop]
-        se = coefficients.se[columns.start : columns.stop]
-        if columns.start == 0:  # the intercept's F is the square of its t
-            ss = float(beta[0] / se[0]) ** 2 * coefficients.variance
-            df = 1
-        else:
-            ss, df = coefficients.drop(columns)
-        if df:
-            f = ss / df / coefficients.variance
-            fits.append(TermFit(beta, se, ss, df, f, f_neg_log10_p(f, df, fit.df_resid)))
-        else:
-            fits.append(TermFit(beta, se, ss, df, f=np.nan, neg_log10_p=np.nan))
-    return fits
+    terms = _columns_of_terms(widths)[first:]
+    ss, df = np.array([coefficients.drop(columns) for columns in terms]).reshape(-1, 2).T
+    is_tested = df > 0
+    f = np.full(len(terms), np.nan)
+    scores = f.copy()
+    f[is_tested] = ss[is_tested] / df[is_tested] / coefficients.variance
+    scores[is_tested] = f_neg_log10_ps(f[is_tested], df[is_tested], fit.df_resid)
+    tests = zip(ss.tolist(), df.astype(int).tolist(), f.tolist(), scores.tolist(), strict=True)
+    parts = (slice(columns.start, columns.stop) for columns in terms)
+    return [
+        TermFit(coefficients.beta[part], coefficients.se[part], *test) for part, test in zip(parts, tests, strict=True)
+    ]
 
 
 def unique_directions(fit: LinearFit, widths: Sequence[int], first: int) -> list[np.ndarray]:
@@ -108,7 +105,8 @@ class _Coefficients:
 
     def drop(self, columns: range) -> tuple[float, int]:
         """The sum of squares and the degrees of freedom that the model would lose without these columns."""
-        if len(columns) == 1 and not self._aliased:  # then F is the square of t
+        is_intercept = columns.start == 0
+        if is_intercept or (len(columns) == 1 and not self._aliased):  # then F is the square of t
             return self._t_squares[columns[0]] * self.variance, 1
         lost_effects = self.lost_directions(columns) @ self._effects
         return float(lost_effects @ lost_effects), len(lost_effects)

@@ -185,8 +185,9 @@ class Store:
         unpadded = out[:, : self._stored_row_bytes]
         are_sparse = stop - first > _SPARSE * len(indices)
         if are_sparse and self._is_checked[indices // self._block_markers].all():
-            for index, row in zip(indices.tolist(), unpadded, strict=True):
-                self._read_consecutive(index, row)
+            with reading(self.path):
+                for index, row in zip(indices.tolist(), unpadded, strict=True):
+                    self._fill(index, row)
         else:
             self._read_through_buffer(indices, unpadded)
 
@@ -214,16 +215,19 @@ class Store:
             n_done += len(wanted)
 
     def _read_consecutive(self, first_marker: int, rows: np.ndarray) -> None:
+        with reading(self.path):
+            self._fill(first_marker, rows)
+
+    def _fill(self, first_marker: int, rows: np.ndarray) -> None:
         """Fill `rows` from the file, with no check. One call to the system may give only a part of them."""
         unfilled = rows.data.cast("B")
         offset = self._rows_offset + first_marker * self._stored_row_bytes
-        with reading(self.path):
-            while unfilled:
-                n_bytes = os.preadv(self._raw.fileno(), [unfilled], offset)
-                if not n_bytes:
-                    raise self._damage("it is cut short")
-                unfilled = unfilled[n_bytes:]
-                offset += n_bytes
+        while unfilled:
+            n_bytes = os.preadv(self._raw.fileno(), [unfilled], offset)
+            if not n_bytes:
+                raise self._damage("it is cut short")
+            unfilled = unfilled[n_bytes:]
+            offset += n_bytes
 
     def _check_blocks(self, blocks: slice, rows: np.ndarray) -> None:
         found = layout.block_checksums(rows, blocks.start, self._block_markers)

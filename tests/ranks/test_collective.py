@@ -1,11 +1,14 @@
 """These run on every rank of a real mpiexec; test_mpi.py starts them."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import plm_cluster
 from plm_cluster.comm import connect
+from plm_cluster.models.search import Offer, elect
 from plm_cluster.store import Store
 
 from .. import naive
@@ -143,6 +146,50 @@ def test_twins_across_slices(mode, world):
     genotypes[:, -1] = genotypes[:, 9]
     result = naive.check(genotypes, 3 * genotypes[:, 9] + rng.normal(size=50), steps=3, mode=mode)
     assert result.steps.loc[0, ["index", "twins"]].tolist() == [10, f"10,{10 * world.size - 1}"]
+
+
+@pytest.mark.parametrize("search", ["plain", "few-pass"])
+def test_the_steps_take_few_collectives_and_no_pickles(mode, world, sim, monkeypatch, search):
+    from mpi4py import MPI
+
+    calls = []
+
+    class Counting(MPI.Intracomm):
+        def __getattribute__(self, name):
+            calls.append(name)
+            return super().__getattribute__(name)
+
+    monkeypatch.setenv("PLM_SEARCH", search)
+    options = {"pheno": sim / "pheno.tsv", "factors": "family", "enter": 1, "mode": mode, "quiet": True}
+    counts = []
+    for steps in 1, 11:
+        calls.clear()
+        plm_cluster.forward(sim / "genotypes.h5", steps=steps, comm=Counting(world), **options)
+        counts.append(Counter(calls))
+    of_ten_steps = counts[1] - counts[0]
+    assert set(of_ten_steps) <= {"Iallreduce", "Bcast", "Allgatherv"}
+    assert of_ten_steps.total() == 20 if search == "plain" else of_ten_steps.total() <= 4
+
+
+def test_a_tie_is_judged_against_the_best_of_all_the_ranks(world):
+    """Rank 0's two values tie with each other, but only its second ties with the last rank's."""
+    values = {0: [1 - 1.5e-9, 1 - 0.8e-9], world.size - 1: [0.5, 1]}.get(world.rank, [0.1, 0.2])
+
+    def offer(place):
+        return Offer(values[place], 0, 0, 0, 1, False, np.array([world.rank, place]))
+
+    winner, column, _ = elect(np.array(values), 2 * world.rank + np.arange(2), connect(), offer, n_in_column=2)
+    assert (winner.index, winner.twins, winner.f, column.tolist()) == (1, [2 * world.size - 1], 1 - 0.8e-9, [0, 1])
+
+
+def test_an_owner_that_fails_tells_the_others(world):
+    def offer(place):
+        raise plm_cluster.InputError("The store is gone.")
+
+    comm = connect()
+    with pytest.raises(plm_cluster.InputError, match="The store is gone"), comm.job():
+        elect(np.array([float(world.rank)]), np.array([world.rank]), comm, offer, n_in_column=1)
+    assert comm.max(world.rank) == world.size - 1
 
 
 def test_every_rank_gets_the_result_of_one_rank(mode, world, sim):

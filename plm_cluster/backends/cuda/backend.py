@@ -60,7 +60,7 @@ class CudaBackend(CudaAlgebra, Backend):
         super().__init__(threads, switches)
         self.device = self._gpu.name
         self.has_coarse_planes = self._gpu.capability >= 75  # from then on, there are tensor cores for bytes
-        self._sums = CudaSums(self._gpu, self.spread)
+        self._sums = CudaSums(self._gpu)
         self.short_columns = self._sums.short_columns
         self.release()
 
@@ -77,6 +77,17 @@ class CudaBackend(CudaAlgebra, Backend):
 
     def synchronise(self) -> None:
         self._gpu.stream.synchronize()
+
+    def fetcher(self) -> Callable[[Array], np.ndarray]:
+        gpu = self._gpu
+        is_done = gpu.event()
+        is_done.record(gpu.stream)
+
+        def fetch(array: Array) -> np.ndarray:
+            gpu.copy_stream.wait_event(is_done)
+            return gpu.fetch(array, len(array))
+
+        return fetch
 
     def repeat(self, step: Callable[[], object], n_times: int) -> None:
         self._gpu.repeat(step, n_times)
@@ -168,7 +179,7 @@ class CudaBackend(CudaAlgebra, Backend):
         squared: bool = False,
         short: bool = False,
     ) -> Weights:
-        return self._sums.weights(columns, coding, offsets, squared, short)
+        return self._sums.weights(columns, coding, offsets, squared, short, self.spread)
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
         return self._sums.sums(genotypes, coding, weights, means)

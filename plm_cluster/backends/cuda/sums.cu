@@ -21,6 +21,7 @@ constexpr long long MISSING_VALUE = !SQUARED ? MISSING_CODE : BITS == 2 ? 5 : MI
 // Tuned on an H100 at 5,000 samples. A step is 64 bytes of a row.
 constexpr int TILES_ONE = BITS == 2 ? 2 : 1;   // of 16 markers, per warp, for one weight column
 constexpr int TILES_WIDE = BITS == 2 ? 3 : 1;  // and for several
+constexpr int DEPTH_FEW = 10;                  // steps loaded at once for a few markers, whose warps have one tile each
 constexpr int DEPTH_ONE = BITS == 2 ? 4 : 8;   // steps loaded at once, for one weight column
 constexpr int WIDE = 4;                        // weight columns per warp, where there are several
 
@@ -225,12 +226,11 @@ __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MI
 
 // out[column][marker] = Σ w x, or Σ w x². With MISSING, `means` take the place of the missing calls, from each
 // column's offset on.
-template <int WIDTH, bool MISSING>
+template <int WIDTH, bool MISSING, int TILES, int DEPTH>
 __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunks, const uint2* digits,
                                      const double* units, int n_columns, const long long* offsets, const double* means,
                                      double* out) {
-  constexpr int PLANES = CODE_PLANES + MISSING, DEPTH = WIDTH == 1 ? DEPTH_ONE : 1;
-  constexpr int TILES = WIDTH == 1 ? TILES_ONE : TILES_WIDE;
+  constexpr int PLANES = CODE_PLANES + MISSING;
   const int lane = threadIdx.x & 31, t = lane & 3;
   // Blocks that run together do the same markers, so that the rows come from memory once for all the columns.
   const int n_groups = (n_columns + WIDTH - 1) / WIDTH, group = blockIdx.x % n_groups;
@@ -291,13 +291,15 @@ __device__ __forceinline__ void sums(const uint4* rows, int n_markers, int chunk
   }
 }
 
-#define SUMS(name, width, missing)                                                                              \
+#define SUMS(name, ...)                                                                                         \
   extern "C" __global__ void __launch_bounds__(128)                                                             \
       name(const uint4* rows, int n_markers, int chunks, const uint2* digits, const double* units, int n_columns, \
            const long long* offsets, const double* means, double* out) {                                        \
-    sums<width, missing>(rows, n_markers, chunks, digits, units, n_columns, offsets, means, out);               \
+    sums<__VA_ARGS__>(rows, n_markers, chunks, digits, units, n_columns, offsets, means, out);                  \
   }
-SUMS(sums_one, 1, false)
-SUMS(sums_one_missing, 1, true)
-SUMS(sums_wide, WIDE, false)
-SUMS(sums_wide_missing, WIDE, true)
+SUMS(sums_one, 1, false, TILES_ONE, DEPTH_ONE)
+SUMS(sums_one_missing, 1, true, TILES_ONE, DEPTH_ONE)
+SUMS(sums_few, 1, false, 1, DEPTH_FEW)
+SUMS(sums_few_missing, 1, true, 1, DEPTH_FEW)
+SUMS(sums_wide, WIDE, false, TILES_WIDE, 1)
+SUMS(sums_wide_missing, WIDE, true, TILES_WIDE, 1)

@@ -12,12 +12,15 @@ from ..projected_squares import square_table
 from .builds import PROJECTED, SHORT_SUMS, SUMS, Build, Instruction
 from .device import THREADS, Device, blocks_for
 
+_Spread = Callable[[Callable[[int, int], object], int, int], None]  # as `Backend.spread`
 _CHUNK_BYTES = 16  # the kernels read rows in chunks of this size
 
 # From sums.cu. The markers of one thread block are by the bits of a code, and follow from TILES_ONE and TILES_WIDE.
 _SUMS_THREADS = 128
 _MARKERS_FOR_ONE_COLUMN = {2: 128, 16: 64}
 _MARKERS_FOR_SEVERAL = {2: 192, 16: 64}
+_MARKERS_FOR_FEW = 64
+_FEW_MARKERS = 1 << 15  # these cannot fill the GPU, so one column is sooner summed by more warps
 _WIDE = 4
 
 # From short_sums.cu.
@@ -36,9 +39,8 @@ def _row_arguments(genotypes: Array) -> tuple[Array, int, int]:
 class CudaSums:
     """The `data` of its weights are the arguments that stand for them in a kernel."""
 
-    def __init__(self, gpu: Device, spread: Callable[[Callable[[int, int], object], int, int], None]) -> None:
+    def __init__(self, gpu: Device) -> None:
         self._gpu = gpu
-        self._spread = spread
         self._scratch: Array = None
         self._zeros: Array = None
         has_short_kernels = gpu.instruction != Instruction.POPC and gpu.shared_memory(1) >= _SHORT_SHARED
@@ -71,7 +73,7 @@ class CudaSums:
         return out
 
     def weights(
-        self, columns: Array, coding: Coding, offsets: np.ndarray | None, squared: bool, short: bool
+        self, columns: Array, coding: Coding, offsets: np.ndarray | None, squared: bool, short: bool, spread: _Spread
     ) -> Weights:
         gpu = self._gpu
         n_columns = len(columns)
@@ -79,7 +81,7 @@ class CudaSums:
         device_offsets = self._zero_offsets(n_columns) if offsets is None else gpu.upload(offsets)
         if isinstance(coding, Projected):
             on_host = columns if is_on_host else columns.get()
-            table = square_table(coding, on_host, self._spread) if squared else coding.sum_table(on_host, self._spread)
+            table = square_table(coding, on_host, spread) if squared else coding.sum_table(on_host, spread)
             return Weights(n_columns, self._family_arguments(coding, gpu.upload(table)), device_offsets, squared)
         values = gpu.upload(columns) if is_on_host else columns
         if short and self.short_columns and n_columns > 1 and not squared:
@@ -108,6 +110,10 @@ class CudaSums:
             n_blocks = blocks_for(n_markers, markers_per_block) * blocks_for(n_columns, _SHORT_COLUMNS)
             build = SHORT_SUMS[coding.bits, gpu.instruction]
             gpu.launch(build, "sums_short" + ending, n_blocks, threads, *inputs, means, out, shared=_SHORT_SHARED)
+        elif n_columns == 1 and n_markers <= _FEW_MARKERS:
+            n_blocks = blocks_for(n_markers, _MARKERS_FOR_FEW)
+            build = self._build(coding, weights.squared)
+            gpu.launch(build, "sums_few" + ending, n_blocks, _SUMS_THREADS, *inputs, means, out)
         else:
             by_bits = _MARKERS_FOR_ONE_COLUMN if n_columns == 1 else _MARKERS_FOR_SEVERAL
             n_blocks = blocks_for(n_markers, by_bits[coding.bits]) * blocks_for(n_columns, _WIDE)
