@@ -60,6 +60,7 @@ class BenchLargeOptions(BenchStepsOptions):
 
     markers: int = option(kinds.MARKERS, 50_000_000, "Number of markers.")
     memory: int = option(kinds.SIZE, 8 << 30, "The cap on device and on host memory, out of core.")
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
 
 
 @options_class
