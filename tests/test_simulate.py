@@ -1,6 +1,7 @@
 """Simulated data has the structure that was asked for."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import plm_cluster
@@ -39,6 +40,37 @@ def test_a_panel_has_ld_that_decays_and_no_inbreeding(tmp_path):
     assert r2[1190:1200, 1200:1210].mean() < 0.002  # across the end of a chromosome
     p = calls.mean(axis=0) / 2
     assert (calls == 1).mean() == pytest.approx((2 * p * (1 - p)).mean(), rel=0.02)
+
+
+def test_related_samples_are_sibs_within_subpopulations(tmp_path):
+    calls, _, pheno, _ = simulate(tmp_path, design="related", samples=801, markers=20_000, chromosomes=20)
+    freq = calls.mean(axis=0) / 2
+    by_population = pd.DataFrame(calls).groupby(pheno["population"])
+    assert by_population.ngroups == 4
+    assert 0.02 < (by_population.mean() / 2).var().sum() / (freq * (1 - freq)).sum() < 0.1
+    relationship = np.corrcoef(calls - by_population.transform("mean").to_numpy())
+    family = pheno["family"].to_numpy()
+    are_sibs = (family[:, None] == family) & ~np.eye(801, dtype=bool)
+    assert are_sibs.sum() == 800 * 3
+    assert relationship[are_sibs].mean() == pytest.approx(0.5, abs=0.03)
+    assert 0.03 < relationship[are_sibs].std() < 0.05  # Mendelian sampling over 30 Morgans; 0.08 with no crossover
+    assert np.abs(relationship[family[:, None] != family]).max() < 0.2
+
+
+def test_a_background_misleads_least_squares_and_not_the_mixed_model(tmp_path):
+    simulate(tmp_path / "sim", design="related", samples=600, markers=6000, chromosomes=10, qtl=0)
+    given = {"genotypes": tmp_path / "sim/genotypes.h5", "mode": "cpu", "quiet": True}
+    kinship = plm_cluster.kinship(**given, components=0).kinship
+    plain = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait")
+    mixed = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait", kinship=kinship)
+    assert mixed.run["traits"]["trait"]["heritability"] == pytest.approx(0.5, abs=0.15)
+    assert plain.thresholds["inflation"][0] > 1.3 > 1.1 > mixed.thresholds["inflation"][0]
+
+
+def test_related_samples_do_not_depend_on_the_threads(tmp_path):
+    one, three = (simulate(tmp_path / str(n), design="related", samples=50, markers=9000, threads=n) for n in (1, 3))
+    np.testing.assert_array_equal(one[0], three[0])
+    pd.testing.assert_frame_equal(one[2], three[2])
 
 
 @pytest.mark.parametrize("design", ["nam", "panel"])

@@ -13,7 +13,7 @@ from ..run.command import Command, Results
 from ..run.identity import Inputs
 from ..run.job import Job
 from ..simulation.crosses import crosses
-from ..simulation.populations import make_population
+from ..simulation.designs import make_population
 from ..simulation.traits import plant_trait
 from ..store import Store, write_store
 

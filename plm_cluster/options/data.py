@@ -52,7 +52,9 @@ class SimulateOptions(CommonOptions):
     """Simulate genotypes and a trait with planted loci."""
 
     design: str = option(
-        kinds.choice("nam", "panel"), "nam", "Inbred families with one common parent, or unrelated samples with LD."
+        kinds.choice("nam", "panel", "related"),
+        "nam",
+        "Inbred families with one common parent, unrelated samples with LD, or sibships in subpopulations.",
     )
     markers: int = option(kinds.MARKERS, 100_000, "Number of markers.")
     samples: int = option(kinds.SAMPLES, 5000, "Number of samples.")

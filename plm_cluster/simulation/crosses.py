@@ -18,7 +18,7 @@ def crosses(population: Population, n_linkage: int) -> tuple[Source, Source, pd.
         raise InputError("--linkage-markers is for --design nam, with neither --dosages nor --missing.")
     if n_linkage < 2 * population.n_chromosomes:
         raise InputError(f"--linkage-markers must be at least {2 * population.n_chromosomes}: two for each chromosome.")
-    family_names = list(dict.fromkeys(population.family_names))
+    family_names = list(dict.fromkeys(population.labels["family"]))
     founder_names = [f"P{name.removeprefix('F')}" for name in family_names]
     families = pd.DataFrame({"family": family_names, "parent0": _COMMON_PARENT, "parent1": founder_names})
 

@@ -33,6 +33,8 @@ class DrawKind(IntEnum):
     NOISE = 3
     ALLELES = 4
     TRAIT = 5
+    SUBPOPULATIONS = 6
+    BACKGROUND = 7
 
 
 class Population(ABC):
@@ -41,6 +43,8 @@ class Population(ABC):
     The markers are made in stretches of `stretch_size`. Each stretch has its own random numbers, so the draws do not
     depend on how the work is divided among ranks and threads.
     """
+
+    has_background = False  # whether many small effects make up half of what the planted ones leave of the trait
 
     def __init__(self, options: SimulateOptions) -> None:
         self.options = options
@@ -54,8 +58,8 @@ class Population(ABC):
 
     @property
     @abstractmethod
-    def family_names(self) -> list[str]:
-        """The name of each sample's family."""
+    def labels(self) -> dict[str, list[str]]:
+        """The columns that go beside the trait: each sample's `family`, and any others."""
 
     @abstractmethod
     def _true_words(self, stretch: int) -> np.ndarray:
@@ -206,9 +210,9 @@ class NamPopulation(Population):
         return places[order], lines[order]
 
     @property
-    def family_names(self) -> list[str]:
+    def labels(self) -> dict[str, list[str]]:
         n_digits = len(str(self.options.families))
-        return [f"F{family + 1:0{n_digits}d}" for family in self._family_of_line]
+        return {"family": [f"F{family + 1:0{n_digits}d}" for family in self._family_of_line]}
 
     def _true_words(self, stretch: int) -> np.ndarray:
         chromosomes, fractions = self._locate(self._indices_in(stretch))
@@ -242,8 +246,13 @@ class PanelPopulation(Population):
     REDRAW_CHANCE = 0.3  # that a haplotype's ancestor is drawn again for the next segment
 
     @property
-    def family_names(self) -> list[str]:
-        return ["panel"] * self.n
+    def labels(self) -> dict[str, list[str]]:
+        return {"family": ["panel"] * self.n}
+
+    @property
+    def _n_founders(self) -> int:
+        """Those whose haplotypes are the mosaics. In a panel they are the samples themselves."""
+        return self.n
 
     def _true_words(self, stretch: int) -> np.ndarray:
         indices = self._indices_in(stretch)
@@ -255,20 +264,24 @@ class PanelPopulation(Population):
 
         random = self.random(DrawKind.ANCESTORS, stretch)
         words = np.empty((len(indices), self._n_words), np.uint64)
-        ancestors = np.zeros((2, self.n), np.uint8)  # haplotypes x samples
+        ancestors = np.zeros((2, self._n_founders), np.uint8)  # haplotypes x founders
         for start, stop in itertools.pairwise([*segment_starts, len(indices)]):
-            # A draw beyond the last ancestor's number keeps the haplotype's ancestor.
-            n_outcomes = self.N_ANCESTORS if is_restart[start] else round(self.N_ANCESTORS / self.REDRAW_CHANCE)
-            drawn = random.integers(n_outcomes, size=(2, self.n), dtype=np.uint8)
+            drawn = self._drawn_ancestors(random, is_restart[start])
             ancestors = np.where(drawn < self.N_ANCESTORS, drawn, ancestors)
-            words[start:stop] = alleles[start:stop] @ self._as_words(self._copies(ancestors))
+            copies = self._copies(self._inherited(ancestors, indices[start]))
+            words[start:stop] = alleles[start:stop] @ self._as_words(copies)
         return words
+
+    def _drawn_ancestors(self, random: np.random.Generator, is_restart: bool) -> np.ndarray:
+        """Haplotypes x founders. A draw beyond the last ancestor's number keeps the haplotype's ancestor."""
+        n_outcomes = self.N_ANCESTORS if is_restart else round(self.N_ANCESTORS / self.REDRAW_CHANCE)
+        return random.integers(n_outcomes, size=(2, self._n_founders), dtype=np.uint8)
+
+    def _inherited(self, ancestors: np.ndarray, index: int) -> np.ndarray:
+        """The ancestors of the samples' haplotypes at a marker, from those of the founders'."""
+        return ancestors
 
     def _copies(self, ancestors: np.ndarray) -> np.ndarray:
         """Count each sample's copies of each ancestor, as ancestors x samples."""
         numbers = np.arange(self.N_ANCESTORS, dtype=np.uint8)[:, None]
         return (ancestors[0] == numbers).view(np.uint8) + (ancestors[1] == numbers).view(np.uint8)
-
-
-def make_population(options: SimulateOptions) -> Population:
-    return NamPopulation(options) if options.design == "nam" else PanelPopulation(options)

@@ -8,6 +8,9 @@ from ..genotypes import CALLS
 from .populations import DrawKind, Population
 
 _COMMON_MAF = 0.1  # A planted marker's minor allele has at least this frequency, where such a marker is near.
+# At most. A stretch costs as much to make for one of its markers as for all.
+_BACKGROUND_STRETCHES = 128
+_BACKGROUND_MARKERS = 4096
 
 
 def plant_trait(population: Population) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -17,7 +20,7 @@ def plant_trait(population: Population) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     `terms` is effects x samples. A term is a marker's centred calls, or for an epistatic pair the product of two
     markers' centred calls. h² is the heritability and e is standard normal, so the trait has a variance of about 1
-    before it is cut into cases and controls.
+    before it is cut into cases and controls. With a background, half of the variance of e is polygenic.
     """
     options = population.options
     random = population.random(DrawKind.TRAIT)
@@ -37,11 +40,27 @@ def plant_trait(population: Population) -> tuple[pd.DataFrame, pd.DataFrame]:
     genetic = (effects[:, None] * terms).sum(axis=0)
     heritability = options.heritability if genetic.std() > 0 else 0.0
     scale = np.sqrt(heritability) / genetic.std() if heritability else 0.0
-    trait = scale * genetic + np.sqrt(1 - heritability) * random.standard_normal(population.n)
+    rest = random.standard_normal(population.n)
+    if population.has_background:
+        rest = (rest + _background(population)) / np.sqrt(2)
+    trait = scale * genetic + np.sqrt(1 - heritability) * rest
     if options.binary:
         trait = (trait > np.median(trait)).astype(int)
-    pheno = pd.DataFrame({"id": population.samples.ids, "family": population.family_names, "trait": trait})
+    pheno = pd.DataFrame({"id": population.samples.ids, **population.labels, "trait": trait})
     return pheno, _truth_table(population, indices, scale * effects, term_sds)
+
+
+def _background(population: Population) -> np.ndarray:
+    """The sum of normal effects of markers from all over the genome, with a mean of 0 and a variance of 1."""
+    random = population.random(DrawKind.BACKGROUND)
+    stretches, _ = population.stretches_over(0, population.m)
+    stretches = stretches[:: -(-len(stretches) // _BACKGROUND_STRETCHES)]
+    stride = -(-min(len(stretches) * population.stretch_size, population.m) // _BACKGROUND_MARKERS)
+    total = np.zeros(population.n)
+    for stretch in stretches:
+        calls = CALLS.unpack(population.true_rows(stretch)[::stride], population.n)
+        total += random.standard_normal(len(calls)) @ calls
+    return (total - total.mean()) / (total.std() or 1.0)
 
 
 def _choose_loci(population: Population, n_loci: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
