@@ -159,3 +159,16 @@ def test_other_refusals(tmp_path, monkeypatch):
     monkeypatch.setattr("plm_cluster.study.traits.MAX_MIXED_SAMPLES", 29)
     with pytest.raises(InputError, match="the limit with --kinship is 29"):
         plm_cluster.forward(x, **given)
+
+
+def test_a_folders_matrix_is_read_from_its_binary_file(tmp_path, monkeypatch):
+    x, pheno, _ = population(0)
+    awkward = dict(zip(x.index, ["=A1", 'say "b"', "#3", "Zoë 4", "NA", "007"], strict=False))
+    given = {"genotypes": x.rename(index=awkward), "mode": "cpu", "quiet": True}
+    matrix = plm_cluster.kinship(**given, components=0, out=tmp_path).kinship
+    np.testing.assert_array_equal(np.load(tmp_path / "kinship.npy"), matrix)
+
+    given |= {"pheno": pheno.rename(index=awkward), "trait": "y"}
+    expected = plm_cluster.scan(**given, kinship=matrix).scan
+    monkeypatch.delattr("plm_cluster.formats.kinship._from_file")
+    pd.testing.assert_frame_equal(plm_cluster.scan(**given, kinship=tmp_path).scan, expected, check_exact=True)

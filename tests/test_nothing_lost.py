@@ -294,7 +294,8 @@ def test_the_older_checkpoint_serves_when_a_header_is_damaged(study, after, tmp_
 
 
 @pytest.mark.parametrize(
-    ("name", "place"), [("loco.npy", 128), pytest.param("kinship.tsv", -2, marks=pytest.mark.slow)]
+    ("name", "place"),
+    [("loco.npy", 128), *(pytest.param(name, -2, marks=pytest.mark.slow) for name in ("kinship.tsv", "kinship.npy"))],
 )
 def test_the_advice_for_a_damaged_kinship_works(study, name, place, tmp_path):
     folder = tmp_path / "my kinship"

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from ..errors import InputError, quoted
 from ..files import synced
-from ..formats.kinship import KINSHIP, LOCO
+from ..formats.kinship import BINARY, KINSHIP, LOCO
 from ..methods.kinship import (
     PrincipalComponents,
     ProductEntry,
@@ -53,7 +53,7 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
     """Each part sums a stretch of the markers of each section."""
 
     name = "kinship"
-    files = KINSHIP, LOCO, COMPONENTS, EIGENVALUES, *SHARED_FILES
+    files = KINSHIP, BINARY, LOCO, COMPONENTS, EIGENVALUES, *SHARED_FILES
     matrices_on_device = 1
     matrices_on_host = 4
 
@@ -99,7 +99,11 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
         if chromosomes:
             path = job.stage(LOCO)
             job.comm.on_root(lambda: _write_loco(path, chromosomes, total, self.n_samples))
-        returned = {KINSHIP: self.write_matrix(KINSHIP, lambda: relationship_matrix(total, self.n_samples))}
+        matrix = relationship_matrix(total, self.n_samples) if job.comm.is_root else np.empty((0, 0))
+        if job.out is not None:
+            path = job.stage(BINARY)
+            job.comm.on_root(lambda: _write_binary(path, matrix))
+        returned = {KINSHIP: self.write_matrix(KINSHIP, lambda: matrix)}
         if tables and "id" in tables[COMPONENTS]:
             returned[COMPONENTS] = tables[COMPONENTS].set_index("id")
         facts = self.samples.finish(counts) | {"loco": list(chromosomes)}
@@ -144,6 +148,11 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
 
 
 COMMAND = KinshipCommand
+
+
+def _write_binary(path: Path, matrix: np.ndarray) -> None:
+    with synced(path) as file:
+        np.save(file, matrix)
 
 
 def _write_loco(path: Path, chromosomes: Mapping[str, ProductEntry], total: ProductEntry, n_samples: int) -> None:

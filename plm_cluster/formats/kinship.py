@@ -1,5 +1,6 @@
 """A relationship matrix: the folder of a kinship run, or a square table with the samples' IDs before its rows."""
 
+import csv
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from .ids import find_samples
 from .matching import check_same_length
 
 KINSHIP = "kinship.tsv"
+BINARY = "kinship.npy"  # the same matrix, which is quicker to read; the folders of 0.1.0 lack it
 LOCO = "loco.npy"  # the matrices that each leave one chromosome out
 MAX_MIXED_SAMPLES = 15_000
 
@@ -38,9 +40,13 @@ class Kinship:
             check_unchanged(source / KINSHIP, self._record)
             self.chromosomes = self._record.get("loco") or []
             source = source / KINSHIP
-        ids, self._matrix = _from_file(source, sheets) if isinstance(source, Path) else _from_frame(source)
+        if self._folder and BINARY in self._record["checksums"]:
+            ids = _written_ids(source)
+            self._matrix = self._mapped(BINARY, (len(ids), len(ids)))
+        else:
+            ids, self._matrix = _from_file(source, sheets) if isinstance(source, Path) else _from_frame(source)
+            _check_entries(self.name, ids, self._matrix)
         _check_ids(self.name, ids)
-        _check_entries(self.name, ids, self._matrix)
         if isinstance(source, np.ndarray):
             check_same_length(self.name, len(ids), samples)
         self.rows = _rows_of_samples(self.name, ids, samples, log)
@@ -59,17 +65,28 @@ class Kinship:
     @cached_property
     def _loco(self) -> np.ndarray:
         """The matrices without each chromosome: chromosomes x samples x samples."""
+        return self._mapped(LOCO, (len(self.chromosomes), *self._matrix.shape))
+
+    def _mapped(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """An array of the folder, which stays in its file."""
         assert self._folder
-        path = self._folder / LOCO
+        path = self._folder / name
         check_unchanged(path, self._record)
         try:
             with reading(path):
-                matrices = np.load(path, mmap_mode="r")
+                array = np.load(path, mmap_mode="r")
         except (ValueError, EOFError):
             raise damaged_result(path) from None
-        if matrices.shape != (len(self.chromosomes), *self._matrix.shape):
+        if array.shape != shape:
             raise damaged_result(path)
-        return matrices
+        return array
+
+
+def _written_ids(path: Path) -> list[str]:
+    """The IDs in the header of a matrix that `plm kinship` wrote."""
+    with reading(path), path.open(encoding="utf-8", newline="") as file:
+        _, *ids = next(csv.reader(file, delimiter="\t"))
+    return list(map(as_name, ids))
 
 
 def _rows_of_samples(name: str, ids: list[str], samples: Samples, log: Log) -> np.ndarray:
