@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
-from plm_cluster.native import Kernel
+from plm_cluster.native import Kernel, cache
 from plm_cluster.native.calling import flatten
 
 from .helpers import ROOT
@@ -35,6 +37,13 @@ def weighted(pair, nothing, colour, offsets):
 
 def ones(length):
     return np.ones(length)
+
+
+LARGE = np.arange(300_000.0)
+
+
+def from_large(place):
+    return LARGE[place]
 
 
 @pytest.fixture(params=["compiled", "cached"])
@@ -68,6 +77,40 @@ def test_every_kind_of_value_comes_back_as_it_went(kernel_of):
     assert (pair.values.tolist(), pair.weight) == ([0, 1, 2], 2.0)
 
 
+def test_records_with_padding_keep_their_fields(kernel_of):
+    records = np.array([(1, 2.5)], np.dtype([("a", np.int8), ("b", np.float64)], align=True))
+    assert kernel_of(same)(records).tolist() == [(1, 2.5)]
+
+
+def test_an_int_that_int64_cannot_hold_is_refused(kernel_of):
+    kernel = kernel_of(same)
+    for value in 2**63, -(2**63) - 1, (0, 2**70):
+        with pytest.raises(OverflowError):
+            kernel(value)
+    assert kernel((2**63 - 1, -(2**63))) == (2**63 - 1, -(2**63))
+
+
+def test_code_that_holds_an_address_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with pytest.raises(TypeError, match="global array"):
+        Kernel(from_large)(5)
+    assert not list(tmp_path.iterdir())
+
+
+def test_threads_may_make_the_first_call_at_once(kernel_of):
+    with ThreadPoolExecutor(8) as pool:
+        assert [len(array) for array in pool.map(kernel_of(ones), range(8))] == list(range(8))
+
+
+def test_each_processor_has_its_file_whatever_the_threads(monkeypatch):
+    monkeypatch.setattr(cache, "_platform", cache._platform.__wrapped__)
+    name = cache.file_name("f", (), "")
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "7")
+    assert cache.file_name("f", (), "") == name
+    monkeypatch.setattr(binding, "get_host_cpu_features", lambda: {"avx2": False})
+    assert cache.file_name("f", (), "") != name
+
+
 def test_tuples_enums_and_none_are_passed(kernel_of):
     arguments = Pair(np.arange(5, dtype=np.uint8), 0.5), None, Colour.RED, (1, 2)
     assert kernel_of(weighted)(*arguments) == weighted(*arguments) == (10, True)
@@ -94,16 +137,16 @@ def test_errors_are_raised(kernel_of):
         kernel(2**58)
 
 
-def start_script(folder, cache, body="return np.ones(3).sum()"):
+def start_script(folder, cache_folder, body="return np.ones(3).sum()", before_call="", after_call=""):
     """A process that prints what a kernel gives, and whether it imported numba."""
     script = folder / "script.py"
     text = (
         f"import sys, numpy as np\nfrom plm_cluster.native import Kernel\n@Kernel\ndef f(): {body}\n"
-        "print(f(), 'numba' in sys.modules)"
+        f"{before_call}\nprint(f(), 'numba' in sys.modules)\n{after_call}"
     )
     if not script.exists() or script.read_text() != text:
         script.write_text(text)
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache_folder), "PYTHONPATH": str(ROOT)}
     return subprocess.Popen([sys.executable, script], env=environment, stdout=subprocess.PIPE, text=True)
 
 
@@ -112,16 +155,28 @@ def printed(process):
 
 
 def test_processes_may_compile_at_once_and_later_ones_need_no_numba(tmp_path):
-    cache = tmp_path / "cache"
-    for process in [start_script(tmp_path, cache) for _ in range(3)]:
+    kept = tmp_path / "cache"
+    for process in [start_script(tmp_path, kept) for _ in range(3)]:
         assert printed(process).startswith("3.0")
-    (file,) = cache.iterdir()
-    assert printed(start_script(tmp_path, cache)) == "3.0 False"
+    (file,) = kept.iterdir()
+    assert printed(start_script(tmp_path, kept)) == "3.0 False"
 
     file.write_bytes(file.read_bytes()[:-100])
-    assert printed(start_script(tmp_path, cache)) == "3.0 True"
-    assert printed(start_script(tmp_path, cache)) == "3.0 False"
-    assert printed(start_script(tmp_path, cache, "return 4")) == "4 True"
+    assert printed(start_script(tmp_path, kept)) == "3.0 True"
+    assert printed(start_script(tmp_path, kept)) == "3.0 False"
+    assert printed(start_script(tmp_path, kept, "return 4")) == "4 True"
+
+
+def test_a_source_that_changes_during_a_run_does_not_get_the_old_code(tmp_path):
+    change = "from pathlib import Path; p = Path(__file__); p.write_text(p.read_text().replace('n 4', 'n 5'))"
+    assert printed(start_script(tmp_path, tmp_path, "return 4", change)) == "4 True"
+    assert printed(start_script(tmp_path, tmp_path, "return 5", change.replace("n 4", "n 5"))) == "5 True"
+
+
+def test_a_caller_can_use_all_of_numba_after_a_cached_kernel(tmp_path):
+    use = "import numba; print(numba.njit(lambda: np.ones(2))(), f(), bool(numba._helperlib.c_helpers))"
+    outputs = [printed(start_script(tmp_path, tmp_path, after_call=use)) for _ in range(2)]
+    assert outputs == ["3.0 True\n[1. 1.] 3.0 True", "3.0 False\n[1. 1.] 3.0 True"]
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):

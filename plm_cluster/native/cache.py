@@ -17,6 +17,7 @@ from ..version import __version__
 
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER_VARIABLE = "NUMBA_CACHE_DIR"
+_SETTINGS_WITHOUT_EFFECT = _FOLDER_VARIABLE, "NUMBA_NUM_THREADS"  # on the code
 _CHECKSUM_BYTES = 8
 
 
@@ -29,9 +30,15 @@ class MachineCode(NamedTuple):
     result: Any  # an example of what it gives
 
 
-def file_name(function: str, types: Any, own_file: Path, sources: tuple[str, ...]) -> str:
-    """`sources` are patterns of the package's files."""
-    key = repr((types, _sources_checksum(own_file), _package_checksum(sources), _platform()))
+@cache
+def sources_checksum(defining_file: str, patterns: tuple[str, ...]) -> str:
+    """The checksum of a kernel's file, of the package's files that match the patterns, and of `native/` itself."""
+    return _checksum([Path(defining_file)]) + _package_checksum(patterns)
+
+
+def file_name(function: str, types: Any, sources: str) -> str:
+    """The name for a function's code, given its arguments' types and its `sources_checksum`."""
+    key = repr((types, sources, _platform()))
     return f"{function}-{xxhash.xxh3_64_hexdigest(key.encode())}.kernel"
 
 
@@ -77,13 +84,10 @@ def _folders() -> list[Path]:
 
 @cache
 def _package_checksum(patterns: tuple[str, ...]) -> str:
-    """Of the files that match, and of those that compile and call the code."""
-    paths = [path for pattern in ("native/*.py", *patterns) for path in sorted(_PACKAGE.glob(pattern))]
-    return _sources_checksum(*paths)
+    return _checksum([path for pattern in ("native/*.py", *patterns) for path in sorted(_PACKAGE.glob(pattern))])
 
 
-@cache
-def _sources_checksum(*paths: Path) -> str:
+def _checksum(paths: list[Path]) -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in paths))
 
 
@@ -96,5 +100,6 @@ def _platform() -> tuple[Any, ...]:
     features = sorted(llvmlite.binding.get_host_cpu_features().items())
     numba_version = (numba_folder() / "_version.py").read_text()
     versions = __version__, sys.version_info[:2], np.__version__, llvmlite.__version__, numba_version
-    settings = [item for item in os.environ.items() if item[0].startswith("NUMBA_") and item[0] != _FOLDER_VARIABLE]
-    return processor, features, versions, sorted(settings)
+    variables = [name for name in os.environ if name.startswith("NUMBA_") and name not in _SETTINGS_WITHOUT_EFFECT]
+    settings = [(name, os.environ[name]) for name in sorted(variables)]
+    return processor, features, versions, settings

@@ -17,6 +17,7 @@ from .linking import release
 
 _RETURNED = 0, -2  # the status after a function has given a value, and after it has given None
 _NUMPY_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
+_INT64_LIMIT = 1 << 63
 
 
 def flatten(arguments: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
@@ -37,14 +38,16 @@ def flatten(arguments: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
         elif isinstance(argument, tuple):
             types.append(flatten(argument, values))
         else:
-            values.append(argument)
             kind = type(argument)
+            if kind is int and not -_INT64_LIMIT <= argument < _INT64_LIMIT:  # ctypes would drop the higher bits
+                raise OverflowError(f"A kernel takes an int as an int64, which cannot hold {argument}.")
+            values.append(argument)
             types.append(_NUMPY_TYPES.get(kind, kind))
     return tuple(types)
 
 
 class Entry:
-    """A compiled function at an address. `types` are as `flatten` gives them, and `result` is an example of its own."""
+    """A compiled function at an address. `types` are as `flatten` gives them, and `result` is an example of one."""
 
     def __init__(self, address: int, types: Any, result: Any) -> None:
         self._result = result
@@ -61,10 +64,12 @@ class Entry:
 
 
 class _Exception(ctypes.Structure):
+    """The first fields of what a kernel leaves when it raises an exception."""
+
     _fields_ = ("pickle", ctypes.c_void_p), ("length", ctypes.c_int32)
 
     def unpickled(self) -> BaseException:
-        """It has only those arguments that are constants."""
+        """The exception has only those of its arguments that are constants."""
         kind, arguments, _place = pickle.loads(ctypes.string_at(self.pickle, self.length))
         return kind(*arguments)
 
@@ -72,15 +77,14 @@ class _Exception(ctypes.Structure):
 class _ResultMemory:
     """The memory of an array that a function gave, which is freed once NumPy is done with it."""
 
-    def __init__(self, stored: Any, dtype: np.dtype, arguments: Any) -> None:
+    def __init__(self, stored: Any, arguments: Any) -> None:
         self._allocation = stored.allocation
         self._release = release()
         self._arguments = None if stored.allocation else arguments  # it may be a view of one of them
         self.__array_interface__ = {
             "version": 3,
             "data": (stored.data, False),
-            "typestr": dtype.str,
-            "descr": dtype.descr,
+            "typestr": f"V{stored.itemsize}",  # plain bytes, since this interface cannot describe every dtype
             "shape": tuple(stored.shape),
             "strides": tuple(stored.strides),
         }
@@ -138,10 +142,11 @@ def _stored_type(example: Any) -> Any:
 
 
 def _value_of(stored: Any, example: Any, arguments: Any) -> Any:
+    """The result that a function has left in `stored`, as a Python object like `example`."""
     if example is None:
         return None
     if isinstance(example, np.ndarray):
-        return np.asarray(_ResultMemory(stored, example.dtype, arguments))
+        return np.asarray(_ResultMemory(stored, arguments)).view(example.dtype)
     if isinstance(example, tuple):
         members = [
             _value_of(getattr(stored, f"member{place}"), member, arguments) for place, member in enumerate(example)

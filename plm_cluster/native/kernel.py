@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, update_wrapper
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ _PREPARING = threading.Lock()
 class Kernel:
     """A function that runs as machine code, without Python's lock. It is compiled for each set of arguments' types.
 
-    The arguments are given by position. They and the result may be numbers, NumPy arrays, None, and tuples of those.
+    All arguments are given, by position. They and the result may be numbers, NumPy arrays, None, and tuples of those.
     Kernels may call each other. One is compiled again when its own file changes, or one of the package's files that
     the patterns in `sources` match, which must cover all that it calls. `options` are those of `numba.njit`.
     """
@@ -25,7 +24,8 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], sources: tuple[str, ...] = (), **options: Any) -> None:
         update_wrapper(self, function)
         self._function = function
-        self._sources = sources
+        # The files are read now. By the first call they may have been replaced, and no longer hold this function.
+        self._sources = cache.sources_checksum(function.__code__.co_filename, sources)
         self._options = options
         self._entries: dict[Hashable, Entry] = {}
 
@@ -48,11 +48,11 @@ class Kernel:
         return numba.njit(self._function, error_model="numpy", **no_wrappers, **self._options)
 
     def _prepare(self, types: Hashable, arguments: Sequence[Any]) -> Entry:
+        """Load the code for these arguments, or else compile it. Other threads wait meanwhile."""
         function = self._function
         with _PREPARING:
             if types not in self._entries:
-                own_file = Path(function.__code__.co_filename)
-                name = cache.file_name(f"{function.__module__}.{function.__qualname__}", types, own_file, self._sources)
+                name = cache.file_name(f"{function.__module__}.{function.__qualname__}", types, self._sources)
                 code = cache.read(name)
                 address = code and linking.address_of(code)
                 if not code or not address:
@@ -68,6 +68,8 @@ class Kernel:
         signature = tuple(numba.typeof(argument) for argument in arguments)
         self._dispatcher.compile(signature)
         compiled = self._dispatcher.overloads[signature]
+        if compiled.library.has_dynamic_globals:  # The code holds an address that means nothing in a later run.
+            raise TypeError(f"{self._function.__name__} uses a global array that is large or strided. Pass it instead.")
         symbol = compiled.fndesc.llvm_func_name
         _, _, (object_file, _) = compiled.library.serialize_using_object_code()
         result = _example_of(compiled.signature.return_type)

@@ -58,11 +58,13 @@ def _helpers() -> dict[str, int]:
 
 
 def _c_module(name: str) -> Any:
-    """Import one of numba's modules without the packages that it is in."""
-    if name not in sys.modules:
-        folder = numba_folder().joinpath(*name.split(".")[1:-1])
-        spec = PathFinder.find_spec(name, [str(folder)])
-        assert spec and spec.loader
-        sys.modules[name] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]
+    """Load one of numba's modules without the packages that it is in."""
+    if name in sys.modules:
+        return sys.modules[name]
+    folder = numba_folder().joinpath(*name.split(".")[1:-1])
+    spec = PathFinder.find_spec(name, [str(folder)])
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules.pop(name, None)  # or a later import of numba would not give the module to its package
+    return module
