@@ -116,3 +116,18 @@ def test_the_quick_imports_leave_numpy_blas_and_the_environment_whole():
         "print('OPENBLAS_NUM_THREADS' in os.environ)"
     )
     assert python("-c", script).stdout.split() == ["{2}", "False"]
+
+
+def test_blas_is_loaded_with_threads_that_sleep_unless_the_user_says_otherwise():
+    script = (
+        "import os, sys\n"
+        "def show(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'numpy': print(os.environ.get('OPENBLAS_THREAD_TIMEOUT'))\n"
+        "sys.addaudithook(show)\n"
+        "from plm_cluster.cli import plm\n"
+        "try: plm.main(sys.argv[1:])\n"
+        "finally: print(os.environ.get('OPENBLAS_THREAD_TIMEOUT'))"
+    )
+    for words in ["info", "absent"], ["merge", "absent"], ["run", "absent.json"]:
+        assert python("-c", script, *words).stdout.split() == ["4", "None"]
+    assert python("-c", script, "info", "absent", env={"OPENBLAS_THREAD_TIMEOUT": "20"}).stdout.split() == ["20", "20"]

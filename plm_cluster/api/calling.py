@@ -23,11 +23,13 @@ def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bo
         if isinstance(options, DeviceOptions) and options.mode != "cpu":
             start_gpu(is_only_rank=ranks.size == 1)
         is_merge = isinstance(options, MergeOptions)
+        importing = importing_quickly if is_for_shell else nullcontext
         if is_merge:
-            from ..commands.merge import command_of_parts
+            with importing():
+                from ..commands.merge import command_of_parts
 
             name, options = command_of_parts(options, ranks)
-        with importing_quickly() if is_for_shell else nullcontext():
+        with importing():
             command_type = find_command(name)
         if command_type is None:
             return importlib.import_module(f"..commands.{name}", __package__).run(options, ranks, started)

@@ -12,6 +12,7 @@ import click
 
 from .. import options
 from ..api.calling import call
+from ..api.importing import importing_quickly
 from ..comm import Comm, connect
 from ..errors import InputError
 from ..options.base import REQUIRED, Options, flag
@@ -158,7 +159,8 @@ def _read(
 
 def _repeat() -> Any:
     """It needs the numerical libraries, which `plm --help` must not wait for."""
-    from ..commands import repeat
+    with importing_quickly():
+        from ..commands import repeat
 
     return repeat
 
