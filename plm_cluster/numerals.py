@@ -42,6 +42,7 @@ def whole_texts(values: np.ndarray) -> Texts:
 
 
 def _texts_by(write: Kernel, values: np.ndarray) -> Texts:
+    """The kernel writes the values one after another in `data`, and notes where each of them stops."""
     data = np.empty(values.size * _MOST_BYTES, np.uint8)
     edges = np.zeros(values.size + 1, np.int64)
     write(values.ravel(), data, edges[1:])

@@ -86,6 +86,7 @@ def matrix_bytes(labels: list[str], matrix: np.ndarray, threads: int) -> Iterato
 
 
 def name_texts(names: Iterable[Any]) -> Texts:
+    """Names as they are written, with any apostrophe or quotes that they need."""
     return Texts.of(list(map(_safe, names)))
 
 
@@ -98,6 +99,7 @@ def safe_texts(names: Texts) -> Texts:
 
 
 def with_missing(texts: Texts, is_missing: np.ndarray) -> Texts:
+    """The same cells, with NA in those that are flagged."""
     return texts.replaced(is_missing, Texts.of(["NA"]))
 
 
@@ -109,6 +111,7 @@ def p_texts(scores: np.ndarray) -> Texts:
 
 
 def _few_lines(table: pd.DataFrame) -> str:
+    """The lines of a small table, which Python formats cell by cell."""
     columns = []
     for name, column in table.items():
         if f"neg_log10_{name}" in table:
@@ -123,6 +126,7 @@ def _few_lines(table: pd.DataFrame) -> str:
 
 
 def _many_lines(table: pd.DataFrame) -> memoryview:
+    """The same text as `_few_lines` gives, which kernels make column by column."""
     columns = []
     for name, column in table.items():
         if f"neg_log10_{name}" in table:

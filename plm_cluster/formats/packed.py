@@ -16,7 +16,7 @@ _LARGEST = 1e100  # as in `text.number`
 
 
 class PackedRows:
-    """It stands in for a list of rows. Each of `lines` has a row's cells, with line feeds between them."""
+    """A table's rows, held as bytes. Each of `lines` has one row's cells, with line feeds between them."""
 
     def __init__(self, lines: list[str]) -> None:
         self._texts = Texts.of(lines)
@@ -31,9 +31,11 @@ class PackedRows:
             yield self._texts.take(slice(first, first + self._width)).strings()
 
     def cells(self, rows: np.ndarray, place: int) -> list[str]:
+        """Some rows of a column."""
         return self._texts.take(rows * self._width + place).strings()
 
     def cells_with_commas(self) -> Iterator[str]:
+        """A cell comes once for each of its commas."""
         for at in np.flatnonzero(self._texts.data == _COMMA):
             cell = np.searchsorted(self._texts.stops, [at])
             yield from self._texts.take(cell).strings()
@@ -45,7 +47,10 @@ class PackedRows:
 
 
 def plain_numbers(texts: Texts) -> np.ndarray:
-    """The values of cells from `Texts.of` such as -1.5 and 2e-3, NaN for NA or nothing, and infinity for all others."""
+    """The values of cells such as -1.5 and 2e-3. NA and an empty cell give NaN, and any other cell gives infinity.
+
+    A line feed must follow each cell, as in `Texts.of`, since that is what stops the C library's reading.
+    """
     values = np.empty(len(texts.starts))
     _read_numbers(*texts, values)
     return values
@@ -65,7 +70,10 @@ def _read_numbers(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, value
 
 @Kernel
 def _short_number(data: np.ndarray, start: int, stop: int) -> float:
-    """A number of few digits and no exponent, or else infinity. One exact number over another rounds rightly."""
+    """The value of a number with few digits and no exponent, or infinity for any other cell.
+
+    Its digits and the power of ten are both exact in float64, so their quotient is rounded as `float` would round it.
+    """
     is_negative = data[start] == _MINUS
     whole = 0
     n_digits = 0
@@ -88,7 +96,10 @@ def _short_number(data: np.ndarray, start: int, stop: int) -> float:
 
 @Kernel
 def _any_number(data: np.ndarray, start: int, stop: int) -> float:
-    """The C library would also take spaces, words and hexadecimals, so it is given only a number's characters."""
+    """The value of a number as the C library reads it, or infinity for any other cell.
+
+    That library would also take spaces, words and hexadecimals, so the cell's characters are checked first.
+    """
     for at in range(start, stop):
         byte = np.int64(data[at])
         if not (_ZERO <= byte <= _NINE or byte in (_POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E)):

@@ -53,7 +53,10 @@ def flag(name: str) -> str:
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def options_class(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass that inherits its methods. Generating them for every class would slow each start."""
+    """Make a frozen dataclass with the `__init__` of `Options`, and with no `__repr__` or `__eq__` of its fields.
+
+    Generating those methods for every class would slow each start.
+    """
     return dataclass(cls, frozen=True, kw_only=True, init=False, repr=False, eq=False)
 
 

@@ -119,7 +119,10 @@ class PlainTable:
     """Columns of numbers that are saved as a data frame is, and recalled as one. It takes far less time to make."""
 
     def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
-        self.items = columns.items
+        self._columns = columns
+
+    def items(self) -> Iterable[tuple[str, np.ndarray]]:
+        return self._columns.items()
 
 
 def encode(value: Any) -> bytes:
@@ -140,7 +143,9 @@ def _plain(value: Any) -> Any:
 
 
 def _cells(column: Any) -> Any:
-    return np.asarray(column) if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=None).tolist()
+    if isinstance(column.dtype, np.dtype):
+        return np.asarray(column)
+    return column.to_numpy(object, na_value=None).tolist()
 
 
 def _rich(plain: dict[str, Any]) -> Any:

@@ -57,7 +57,7 @@ class Designs:
         self._strata = {strata: holder_of(tables, strata).labels(strata)} if strata else {}
         self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
         self._lacking = self._missing_effects()
-        # Successive traits that have the same samples share these.
+        # Successive traits that have the same samples share these. Flags are given as bytes, which a cache can compare.
         self._chosen = lru_cache(1)(self._choose)
         self._effects = lru_cache(1)(self._effects_of)
         self.traits = self._trait_names(log)
@@ -66,9 +66,10 @@ class Designs:
         self.left_out_keys = {}
         fitted: set[bytes] = set()  # the sets of samples for which the fixed effects leave enough to test
         for design in self:
-            if design.analysed.tobytes() not in fitted or np.ptp(design.values) < _TINY_RANGE:
-                design.fit()
-                fitted.add(design.analysed.tobytes())
+            samples = design.analysed.tobytes()
+            if samples not in fitted or np.ptp(design.values) < _TINY_RANGE:
+                design.fit()  # which refuses a design that leaves nothing to test
+                fitted.add(samples)
             self.sizes.append(len(design.values))
             self.left_out_keys[design.trait] = design.left_out_keys
             _say_classes(design, log)
@@ -220,13 +221,13 @@ def _no_column(tables: list[SampleTable] | list[Cells], known: list[str], column
 
 
 def _coded(labels: np.ndarray) -> Factor:
-    """Of all the genotyped samples, with the levels sorted as text."""
+    """A factor of all the genotyped samples, with its levels sorted as text."""
     levels, codes = np.unique(labels, return_inverse=True)
     return Factor(levels.tolist(), codes)
 
 
 def _factor(name: str, coded: Factor, analysed: np.ndarray) -> Factor:
-    """Of the analysed samples. Its levels are sorted, as numbers if all of them are numbers."""
+    """A factor of the analysed samples. Its levels are sorted, as numbers if all of them are numbers."""
     codes = coded.codes[analysed]
     levels = np.flatnonzero(np.bincount(codes)).tolist()
     if len(levels) > MAX_LEVELS:

@@ -86,7 +86,9 @@ class Plots:
             groupings.append(1 + level_places[first_factor.codes])
         shown = np.array(indices[:_MOST_MARKERS], np.int64)
         adjusted = [self._adjusted(model, fit, index) for index in shown.tolist()]
-        dosages, values = np.repeat(adjusted, len(groupings), axis=0).swapaxes(0, 1).reshape(2, -1)
+        # These four have an entry for each marker, grouping and sample, in that order.
+        dosages = np.concatenate([np.tile(of_marker, len(groupings)) for of_marker, _ in adjusted])
+        values = np.concatenate([np.tile(of_marker, len(groupings)) for _, of_marker in adjusted])
         marker_places = np.repeat(np.arange(len(shown)), len(groupings) * fit.n)
         family_places = np.tile(np.concatenate(groupings), len(shown))
         groups = pd.Series(values).groupby([marker_places, family_places, dosages])

@@ -172,7 +172,7 @@ class ScanTables:
         middle = np.sort(np.concatenate([scan["middle"] for scan in self._scans]))
         inflation = None
         if n := len(middle):
-            median = (middle[(n - 1) // 2] + middle[n // 2]) / 2
+            median = (middle[(n - 1) // 2] + middle[n // 2]) / 2  # np.median takes longer, for each trait
             inflation = inflation_factor(self._score(median))
         return {
             "inflation": inflation,
@@ -259,13 +259,13 @@ def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
 
 
 def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: int) -> Iterator[bytes | memoryview]:
-    """`scan.tsv`, some rows at a time."""
+    """The text of `scan.tsv`, some rows at a time."""
     names = list(scan_frame(study, {}))
     yield from table_bytes(names, partial(_texts, study), _pieces(traits), threads)
 
 
 def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
-    """`scan.tsv`."""
+    """The rows of `scan.tsv` as a data frame."""
     piece = _joined(traits)
     table = marker_columns(study.store, study.map, piece.numbers["index"])
     table.insert(0, "trait", pd.array(piece.traits, TEXT).take(piece.trait_of_row))
@@ -290,7 +290,7 @@ class _Piece(NamedTuple):
 
 
 def _texts(study: Study[Traits], traits: Mapping[str, TraitRows]) -> list[Texts]:
-    """The columns of `scan_frame`."""
+    """The columns of `scan_frame` as text, in the same order."""
     piece = _joined(traits)
     return [
         name_texts(piece.traits).take(piece.trait_of_row),
@@ -306,6 +306,7 @@ def _texts(study: Study[Traits], traits: Mapping[str, TraitRows]) -> list[Texts]
 
 
 def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
+    """The rows in pieces of about `_PIECE_ROWS`. A piece may hold a part of one trait, or many traits."""
     waiting: dict[str, TraitRows] = {}
     n_waiting = 0
     for trait, (n_samples, rows) in traits.items():
@@ -320,6 +321,7 @@ def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
 
 
 def _joined(traits: Mapping[str, TraitRows]) -> _Piece:
+    """There may be no traits. Every column of numbers is float64, which holds an index exactly."""
     numbers = {name: np.concatenate([[], *(trait.rows[name] for trait in traits.values())]) for name in _NUMBERS}
     n_samples = np.array([trait.n_samples for trait in traits.values()], np.int64)
     trait_of_row = np.repeat(np.arange(len(traits)), [len(trait.rows["index"]) for trait in traits.values()])
