@@ -56,7 +56,7 @@ class Comm:
         return [value]
 
     def joined(self, records: "np.ndarray") -> "np.ndarray":
-        """Every rank's records in turn, on every rank. They travel as they lie in memory."""
+        """Every rank's records in turn, on every rank, until the next call. They travel as they lie in memory."""
         return records
 
     def from_best(
@@ -115,6 +115,7 @@ class MpiComm(Comm):
         self._comm = mpi_comm
         self.rank = mpi_comm.Get_rank()
         self.size = mpi_comm.Get_size()
+        self._joined = bytearray()
         self._shared_error: _SharedError | None = None  # the last error that every rank has been told of
 
     def max(self, value: float) -> float:
@@ -138,7 +139,9 @@ class MpiComm(Comm):
 
         with self._collective(records.nbytes) as sizes:
             n_bytes = [int(size) for size in sizes]
-            joined = np.empty(sum(n_bytes), np.uint8)
+            if len(self._joined) < sum(n_bytes):  # new memory would cost more than the message does
+                self._joined = bytearray(sum(n_bytes) * 5 // 4)
+            joined = np.frombuffer(self._joined, np.uint8, sum(n_bytes))
             self._comm.Allgatherv(records.view(np.uint8), (joined, n_bytes))
             return joined.view(records.dtype)
 

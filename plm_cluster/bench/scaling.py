@@ -100,7 +100,7 @@ def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFra
     """Project the seconds on g GPUs as fixed + slope * markers / g + doubling * log₂ g.
 
     `fixed` and `slope` are the line through the times of three slices on one GPU. `doubling` is the time that two ranks
-    spend in collectives on a tiny job.
+    spend in collectives on the smallest of those, where they also wait for their turns on the one GPU.
     """
     sizes = [max(options.markers // divisor, _MIN_MARKERS) for divisor in (1, 4, 16)]
     seconds = []
@@ -108,8 +108,7 @@ def _projection(bench: ForwardBench, options: BenchScalingOptions) -> pd.DataFra
         bench.simulate(n_markers, announce=False)
         seconds.append(bench.forward("--mode", "gpu").compute)
     slope, fixed = np.polyfit(sizes, seconds, 1)
-    bench.simulate(_MIN_MARKERS, announce=False)
-    doubling = bench.forward("--mode", "cpu", "--threads", 1, n_ranks=2).communicate
+    doubling = bench.forward("--mode", "gpu", n_ranks=2).communicate
     rows = [
         {
             "gpus": n_gpus,

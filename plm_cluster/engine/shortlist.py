@@ -26,10 +26,16 @@ class Shortlist(NamedTuple):
 
 
 def shortlist_size(markers: Slice, comm: Comm) -> int:
-    """This rank's part of a shortlist. The whole is a 64th of one slice, so that a step on it is cheap."""
-    wanted = max(len(markers) * LEAST_MARKERS >> 17, LEAST_MARKERS)
-    affordable = (_MOST_BYTES if _stays_in_backend(markers, comm) else _MOST_BYTES_FROM_HOST) // markers.row_pitch
-    return max(min(wanted, affordable) // comm.size, 2)
+    """This rank's part of a shortlist. The whole is a 64th of one slice, so that a step on it is cheap.
+
+    A row that passes through the host costs as much as a GPU's pass over several hundred, so then there are fewer.
+    """
+    stays = _stays_in_backend(markers, comm)
+    wanted = len(markers) * LEAST_MARKERS >> 17
+    if markers.backend.device and not stays:
+        wanted //= 8
+    affordable = (_MOST_BYTES if stays else _MOST_BYTES_FROM_HOST) // markers.row_pitch
+    return max(min(max(wanted, LEAST_MARKERS), affordable) // comm.size, 2)
 
 
 def shortlist_of(gains: Gains, size: int, comm: Comm) -> Shortlist:
@@ -44,7 +50,9 @@ def shortlist_of(gains: Gains, size: int, comm: Comm) -> Shortlist:
         return Shortlist(rows, state, gains.member.has_missing, positions, source_rows, markers.indices)
 
     records = comm.joined(_records(gains, backend.to_host(positions)))
-    rows, *numbers = (backend.to_backend(np.ascontiguousarray(records[name])) for name in ("row", *State._fields))
+    rows = backend.allocate(len(records), markers.row_pitch)
+    backend.put(records["row"], rows)
+    numbers = (backend.to_backend(records[name].copy()) for name in State._fields)
     positions = backend.to_backend(np.arange(len(records)))
     return Shortlist(rows, State(*numbers), True, positions, rows, records["index"].copy())
 

@@ -157,12 +157,13 @@ class Device:
                 self._pinned.append(array)
 
     def copy_rows(self, rows: np.ndarray, out: Any, stream: Any) -> None:
-        """Queue a copy of contiguous host rows into the starts of the device's rows, which may be longer."""
+        """Queue a copy of host rows into the starts of the device's rows, which may be longer."""
         if len(rows):
             width = rows.shape[1]
+            row_pitch = max(rows.strides[0], width)  # a single row may have any stride
             kind = runtime.memcpyHostToDevice
             runtime.memcpy2DAsync(
-                out.data.ptr, out.shape[1], rows.ctypes.data, width, width, len(rows), kind, stream.ptr
+                out.data.ptr, out.shape[1], rows.ctypes.data, row_pitch, width, len(rows), kind, stream.ptr
             )
 
     def multiply(
