@@ -66,10 +66,10 @@ class Designs:
         self.left_out_keys = {}
         fitted: set[bytes] = set()  # the sets of samples for which the fixed effects leave enough to test
         for design in self:
-            samples = design.analysed.tobytes()
-            if samples not in fitted or np.ptp(design.values) < _TINY_RANGE:
+            flags = design.analysed.tobytes()
+            if flags not in fitted or np.ptp(design.values) < _TINY_RANGE:
                 design.fit()  # which refuses a design that leaves nothing to test
-                fitted.add(samples)
+                fitted.add(flags)
             self.sizes.append(len(design.values))
             self.left_out_keys[design.trait] = design.left_out_keys
             _say_classes(design, log)
