@@ -191,6 +191,9 @@ def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, 
     inputs, out = {"genotypes": stored / "genotypes.h5", "pheno": stored / "pheno.tsv"}, tmp_path / "run"
     run = plm_cluster.forward if name == "forward" else plm_cluster.epistasis
     shutil.copytree(stored / name, out)
+    with pytest.raises(InputError, match="it is plain, and so needs --plain"):
+        run(**inputs, **options, mode="cpu", part=f"1/{n_parts}" if n_parts else None, out=out)
+    options = options | {"plain": True}
     for part in [f"{number}/{n_parts}" for number in range(1, n_parts + 1)] or [None]:
         run(**inputs, **options, mode="cpu", part=part, out=out)
     if n_parts:
@@ -214,6 +217,8 @@ def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, 
 def test_the_other_commands_parts_of_format_1_are_merged(command, options, tmp_path):
     stored, run = ROOT / "tests/stored/parts-1", getattr(plm_cluster, command)
     inputs = {"genotypes": stored / "genotypes.h5"} | ({"pheno": stored / "pheno.tsv"} if "trait" in options else {})
+    if "trait" in options:
+        options = options | {"plain": True}
     if command == "align":
         inputs = dict.fromkeys(("reference", "queries"), stored / "sequences.fa")
     run(**inputs, **options, mode="cpu", part="2/2", out=shutil.copytree(stored / command, out := tmp_path / "run"))

@@ -44,7 +44,7 @@ class ForwardCommand(MarkerCommand):
         check_permutations(options, options.alpha)
         if options.permutations and options.enter:
             raise InputError("--permutations sets the threshold, so it cannot go with --enter. Choose one.")
-        if options.nest and options.kinship is not None:
+        if options.nest and options.given_kinship is not None:
             raise InputError(
                 "--nest cannot go with --kinship. Choose one; the factor itself accounts for the families."
             )

@@ -49,6 +49,7 @@ def _run_of(folder: Path) -> tuple[str, dict[str, Any]]:
     recorded = header["options"]
     if command not in SPLIT or not set(recorded) <= set(SPLIT[command].declared()):
         raise InputError(f"The parts in {folder} were written by plm-cluster {header['version']}. Upgrade to merge.")
+    recorded = SPLIT[command].as_recorded(recorded)
     first = Identity(command, SPLIT[command].of(recorded), header["checksums"])
     if foreign := parts_folder.foreign(first, n_parts, parts_folder.files()):
         numbers = {file.part.number for file in foreign if file.part}

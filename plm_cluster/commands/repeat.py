@@ -22,7 +22,8 @@ def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, di
     command = record["command"]
     if command not in commands or not isinstance(record.get("options"), dict):
         raise InputError(f"{path} is of `plm {command}`, and only {some(commands, len(commands))} can be repeated.")
-    given = {name: value for name, value in record["options"].items() if name not in _NOT_REPEATED}
+    recorded = commands[command].as_recorded(record["options"])
+    given = {name: value for name, value in recorded.items() if name not in _NOT_REPEATED}
     return command, given | {"out": path.parent}  # the folder may have moved
 
 

@@ -73,7 +73,7 @@ class ScanCommand(MarkerCommand):
     @classmethod
     def check(cls, options: ScanOptions) -> None:
         check_permutations(options, options.alpha)
-        if options.loco and options.kinship is None:
+        if options.loco and options.given_kinship is None:
             raise InputError("--loco needs --kinship, with the folder of `plm kinship --loco`.")
 
     def __init__(self, job: Job, inputs: StoreInputs) -> None:

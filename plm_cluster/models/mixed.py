@@ -4,56 +4,17 @@ The two variances are estimated once for each trait, by REML, and then held. Wha
 which is least squares on columns that are whitened as they enter the fit.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..comm import Comm
-from ..errors import InputError, count
 from ..stats.basis import Covariance
 from ..stats.least_squares import LinearFit
 from .base import Variances, nothing_left
-from .design import Design
 from .linear import LeastSquares
-
-if TYPE_CHECKING:
-    from ..stats.reml import Spectrum
-
-MatrixAmong = Callable[[np.ndarray, str | None], np.ndarray]  # from flags of samples, and a chromosome to leave out
-
-
-class Relatedness:
-    """The relationship matrix K, which only the root holds, and its eigenvectors among the samples last asked for."""
-
-    def __init__(self, name: str, matrix_among: MatrixAmong | None, comm: Comm, threads: int) -> None:
-        self.comm = comm
-        self.threads = threads
-        self._name = name
-        self._matrix_among = matrix_among
-        self._spectra: dict[tuple[str | None, bytes], Spectrum] = {}
-
-    def spectrum(self, design: Design, without: str | None) -> "Spectrum":
-        """Collective. Traits with the same samples share it."""
-        key = without, design.analysed.tobytes()
-        if key not in self._spectra:
-            self._spectra.clear()  # first, since each takes samples x samples of memory
-            self._spectra[key] = self.comm.on_root(lambda: self._decomposed(design, without))
-        return self._spectra[key]
-
-    def _decomposed(self, design: Design, without: str | None) -> "Spectrum":
-        from ..stats.reml import Spectrum
-
-        assert self._matrix_among
-        spectrum = Spectrum.of(self._matrix_among(design.analysed, without))
-        if spectrum.lowest < -0.01 or not len(spectrum.values):
-            raise InputError(
-                f"Among the {count(len(design.values), 'sample')} of {design.trait}, {self._name} is no "
-                "covariance: it is constant, or has large negative eigenvalues. Make one with `plm kinship`."
-            )
-        return spectrum
+from .relatedness import Relatedness
 
 
 @dataclass(frozen=True)
@@ -62,6 +23,7 @@ class MixedModel(LeastSquares):
 
     relatedness: Relatedness
     covariance: Covariance | None = field(default=None, kw_only=True)
+    refits_variances: bool = field(default=False, kw_only=True)  # as markers are fitted, and not only at the start
 
     shares_passes = False  # each holds its own eigenvectors, and gives the pass a column for every one
     allows_for_relatedness = True

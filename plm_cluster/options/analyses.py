@@ -8,6 +8,7 @@ from .shared import (
     FORMATS,
     AnalysisOptions,
     MarkerOptions,
+    ModelOptions,
     PartOptions,
     SampleOptions,
     ScanningOptions,
@@ -127,7 +128,7 @@ class KinshipOptions(PartOptions):
 
 
 @options_class
-class FitOptions(SampleOptions, TraitOptions):
+class FitOptions(ModelOptions, SampleOptions, TraitOptions):
     """Fit a linear model of named terms, and predict the samples that lack the trait."""
 
     genotypes: Any = option(kinds.DATA, None, f"Needed for markers: a store, {FORMATS}.", positional=True)

@@ -89,6 +89,18 @@ class Options:
                 raise InputError(f"{spec.label(name)} is missing. {spec.help}")
         return cls(**values)
 
+    @classmethod
+    def as_recorded(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        """The options of a stored run, with a value for each option that its release lacked, or left empty.
+
+        That value is the default, but a run from before --plain had the textbook tests, and so counts as plain.
+        """
+        declared = cls.declared()
+        values = {name: option.default for name, option in declared.items() if option.default is not REQUIRED}
+        if "plain" in declared:
+            values["plain"] = True
+        return values | {name: value for name, value in recorded.items() if value is not None}
+
     def input_paths(self) -> list[Path]:
         """The files and folders that the command reads."""
         names = [name for name, option in self.declared().items() if option.scientific]

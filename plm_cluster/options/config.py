@@ -53,7 +53,7 @@ def _with_paths_from(folder: Path, option: Option, value: Any) -> Any:
 
     if option.kind is FILES and isinstance(value, list):
         return [from_folder(text) for text in value]
-    if not option.kind.is_path or not isinstance(value, str):
+    if not option.kind.is_path or not isinstance(value, str) or value in option.kind.words:
         return value
     is_names = option.kind is GIVEN and not os.path.exists(folder / value)  # noqa: PTH110 (never raises)
     return value if is_names else from_folder(value)

@@ -20,7 +20,7 @@ class ValueKind:
     wanted: str  # ends the message "--option must be ..."
     parse: Callable[[Any], Any]  # raises ValueError, TypeError or OverflowError for a wrong value
     is_path: bool = False
-    words: tuple[str, ...] = ()  # the choices, if the value must be one of them
+    words: tuple[str, ...] = ()  # the choices, if the value is one of some words
 
 
 def _checked(value: Any, valid: bool) -> Any:
@@ -128,6 +128,11 @@ def _data(value: Any) -> Any:
     return value if hasattr(value, "shape") else _path(value)
 
 
+def _word_or_data(value: Any) -> Any:
+    """One of the words of --kinship, or else a path, an array or a data frame."""
+    return value if isinstance(value, str) and value in KINSHIP.words else _data(value)
+
+
 def _files(value: Any) -> Any:
     """A path, several paths, or an array or data frame."""
     if not isinstance(value, list | tuple):
@@ -154,6 +159,7 @@ TEXT = ValueKind("TEXT", "text", lambda value: str(value).strip())
 NAMES = ValueKind("A,B", "a list of names", _names)
 PATH = ValueKind("PATH", "a path", _path, is_path=True)
 DATA = ValueKind("FILE", "a path, an array or a data frame", _data, is_path=True)
+KINSHIP = ValueKind("none|PATH", "none, a path or a data frame", _word_or_data, is_path=True, words=("none",))
 FILES = ValueKind("FILE", "a path or a list of paths, an array or a data frame", _files, is_path=True)
 LIST = ValueKind("FILE", "a path or a list of names", _list, is_path=True)
 GIVEN = ValueKind("A,B|PATH", "a path or a list of names", _given, is_path=True)

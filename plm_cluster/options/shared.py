@@ -69,6 +69,23 @@ class TraitOptions(TableOptions):
 
 
 @options_class
+class ModelOptions(Options):
+    """The choice of a trait's model."""
+
+    plain: bool = option(
+        kinds.FLAG, False, "The textbook test, with nothing that was not asked for, and variances fitted once."
+    )
+    kinship: Any = option(
+        kinds.KINSHIP, "none", "The folder of a kinship run, or a square table with IDs: fit a mixed model."
+    )
+
+    @property
+    def given_kinship(self) -> Any:
+        """The path or table that --kinship names, or None if it is a word."""
+        return None if isinstance(self.kinship, str) else self.kinship
+
+
+@options_class
 class SampleFilters(Options):
     keep: Any = option(kinds.LIST, None, "File of the sample IDs to use.")
     remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
@@ -140,7 +157,7 @@ class PartOptions(SplitOptions, MarkerOptions):
 
 
 @options_class
-class AnalysisOptions(PartOptions, TraitOptions):
+class AnalysisOptions(ModelOptions, PartOptions, TraitOptions):
     """The options of every analysis that tests markers against traits."""
 
     seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
@@ -151,11 +168,8 @@ class AnalysisOptions(PartOptions, TraitOptions):
 
 @options_class
 class ScanningOptions(AnalysisOptions):
-    """The options of an analysis that can fit a mixed model, and set its threshold by permutation."""
+    """The options of an analysis that can set its threshold by permutation."""
 
-    kinship: Any = option(
-        kinds.DATA, None, "The folder of a kinship run, or a square table with IDs: fit a mixed model."
-    )
     permutations: int = option(
         kinds.whole(0, 100_000), 0, "Scan this many permuted traits, for a genome-wide threshold."
     )

@@ -13,7 +13,7 @@ from scipy import special
 
 from ..run.plot_data import MEANS
 from .drawing import BLUE, GREY, WIDTH, one_plot, panels
-from .method_text import factors_of
+from .method_text import factors_of, is_mixed
 from .page import ReportPage
 from .runs import FinishedRun
 from .words import short_label
@@ -52,7 +52,7 @@ def _adjustment_text(run: FinishedRun, trait: str) -> str:
     """Say what the means are adjusted for, and what they are not."""
     is_conditioned = run.traits[trait].get("conditioned_on")
     fitted = "covariates, factors and markers of --condition" if is_conditioned else "covariates and factors"
-    ignored = "kinship or the other markers" if run.options.get("kinship") else "the other markers"
+    ignored = "kinship or the other markers" if is_mixed(run.traits[trait]) else "the other markers"
     return f"given the {fitted} but not {ignored}"
 
 

@@ -10,7 +10,7 @@ from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, GREY, NEG_LOG10_P, RED, WIDTH, panels
 from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
-from .method_text import permutation_sentence, stopping_sentences
+from .method_text import is_mixed, permutation_sentence, stopping_sentences
 from .page import ReportPage
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
@@ -33,7 +33,7 @@ class ForwardChapter(Chapter):
             return f"no marker was selected {among}: {record['stop']}."
         verb = "was" if len(selected) == 1 else "were"
         explained = f"{steps['r2'].iloc[-1]:.1%} of the variance"
-        if self.options.get("kinship"):
+        if is_mixed(record):
             explained += " that kinship leaves"
         base_r2 = _base_r2(record, steps)
         if base_r2 >= _VISIBLE_R2:

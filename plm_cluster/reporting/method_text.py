@@ -16,6 +16,11 @@ def factors_of(options: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(name for name in names if name))
 
 
+def is_mixed(record: Mapping[str, Any]) -> bool:
+    """Whether the trait of this record had a mixed model."""
+    return "heritability" in record or "loco" in record
+
+
 def model_sentences(options: Mapping[str, Any], record: Mapping[str, Any]) -> str:
     """Say which terms every model had, and which markers were filtered out. `record` is that of any trait."""
     terms = ["an intercept"]
@@ -25,12 +30,11 @@ def model_sentences(options: Mapping[str, Any], record: Mapping[str, Any]) -> st
             terms.append(f"the {noun}{plural} {join_with_and(names)}")
     if conditioned_on := record.get("conditioned_on"):
         terms.append(f"{count(len(conditioned_on), 'marker')} chosen beforehand")
-    return f"Every model had {join_with_and(terms)}.{_kinship_sentences(options)}{marker_filter_sentence(options)}"
+    kinship = _kinship_sentences(options) if is_mixed(record) else ""
+    return f"Every model had {join_with_and(terms)}.{kinship}{marker_filter_sentence(options)}"
 
 
 def _kinship_sentences(options: Mapping[str, Any]) -> str:
-    if not options.get("kinship"):
-        return ""
     matrix = "a kinship matrix"
     how_often = "once"
     if options.get("loco"):

@@ -38,20 +38,23 @@ class Identity:
         return {"command": self.command, "options": self.options.record(), "checksums": dict(self.checksums)}
 
     def difference(self, header: Mapping[str, Any]) -> str:
-        """How this run differs from a saved one, if it does. An option that is newer than that had its default."""
+        """How this run differs from a saved one, if it does."""
         if header.get("command") != self.command:
             return f"it is of `plm {header.get('command')}`"
         values = self.options.record()
+        recorded = self.options.as_recorded(header["options"])
         differences = []
         for name, option in self.options.declared().items():
             label = option.label(name)
-            before = header["options"].get(name, option.default)
+            before = recorded.get(name)
             now = values[name]
             if name in self.checksums and name in header["checksums"]:
                 if not _is_same(self.checksums[name].split(), header["checksums"][name].split(), now, before):
                     where = f" {now}" if isinstance(now, str) else ""
                     how = f"differs from {before}" if isinstance(before, str) and before != now else "has changed"
                     differences.append(f"{label}{where} {how}")
+            elif name == "plain" and before != now:
+                differences.append("it is plain, and so needs --plain" if before else "it was begun without --plain")
             elif option.scientific and _shown(before) != _shown(now):
                 differences.append(f"{label} was {_cut(_shown(before))}, and is now {_cut(_shown(now))}")
         return "; ".join(differences)

@@ -13,7 +13,7 @@ from .. import conversion
 from ..files import checksum
 from ..formats.filesets import genotype_files
 from ..formats.kinship import KINSHIP
-from ..options import CommonOptions, SampleOptions
+from ..options import CommonOptions, SampleOptions, kinds
 from ..options.base import paths_in
 from ..options.kinds import DATA, LIST
 from ..results import finished_record
@@ -29,7 +29,8 @@ def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
     found = {"genotypes": genotypes} | {name: checksum(path) for name, path in input_files(options).items()}
     for name, option in options.declared().items():
         value = getattr(options, name)
-        if option.kind in (DATA, LIST) and name not in found and value is not None and options.out:
+        is_in_memory = isinstance(value, tuple) or hasattr(value, "shape")
+        if option.kind in (DATA, LIST, kinds.KINSHIP) and name not in found and is_in_memory and options.out:
             found[name] = _text_checksum(_as_text(value))
     return found
 

@@ -37,7 +37,7 @@ class Preview:
         options = job.options
         if self.store:
             return Traits(options, self.store, job.comm, job.log, 1, strata, status).designs
-        if options.condition or getattr(options, "kinship", None) is not None:
+        if options.condition or options.given_kinship is not None:
             job.log.say("--condition and --kinship are checked only against a store, so they are ignored here.")
         return Designs(options, self.samples, job.log, strata or getattr(options, "nest", None), status)
 

@@ -12,8 +12,9 @@ from ..formats.lists import listed_markers
 from ..log import Log
 from ..models.base import TraitModel
 from ..models.linear import LeastSquares
-from ..models.mixed import MixedModel, Relatedness
+from ..models.mixed import MixedModel
 from ..models.nested import NestedSlopes
+from ..models.relatedness import Relatedness
 from ..options import AnalysisOptions
 from ..store import Store
 from .designs import Designs
@@ -46,7 +47,7 @@ class Traits:
         self._relatedness: Relatedness | None = None
         self.loco: list[str] = []  # the chromosomes without which the kinship can be had
         in_kinship = None
-        if (source := getattr(options, "kinship", None)) is not None:
+        if (source := options.given_kinship) is not None:
             kinship = Kinship(source, store.samples, options.sheet, log) if comm.is_root else None
             in_kinship, self.loco = comm.broadcast((kinship.rows >= 0, kinship.chromosomes) if kinship else None)
             name = kinship.name if kinship else ""
@@ -67,7 +68,7 @@ class Traits:
         options = self._options
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
         if self._relatedness:
-            return MixedModel(*fields, self._relatedness)
+            return MixedModel(*fields, self._relatedness, refits_variances=not options.plain)
         if self._nest:
             return NestedSlopes(*fields)
         return LeastSquares(*fields)

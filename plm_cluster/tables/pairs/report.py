@@ -238,7 +238,7 @@ class PairReport:
         terms = []
         if not options.factors:
             terms.append("families with --factors")
-        if options.kinship is None:
+        if options.given_kinship is None:
             means = "--kinship or principal components" if options.test == "linear" else "principal components"
             terms.append(f"relatedness with {means}")
         if not options.condition:

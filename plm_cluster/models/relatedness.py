@@ -1,0 +1,56 @@
+"""The relationship matrix of a mixed model: which markers make it, and who holds it and its eigenvectors."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..comm import Comm
+from ..errors import InputError, count
+from .design import Design
+
+if TYPE_CHECKING:
+    from ..stats.reml import Spectrum
+
+MatrixAmong = Callable[[np.ndarray, str | None], np.ndarray]  # from flags of samples, and a chromosome to leave out
+KINSHIP_MARKERS = 50_000
+
+
+def kinship_markers(n_markers: int) -> np.ndarray:
+    """The indices in the store of the markers for a kinship that no file gives: all, or an even sample of them.
+
+    They depend on the store alone, so that no filter of the tested markers changes the model.
+    """
+    n_taken = min(n_markers, KINSHIP_MARKERS)
+    return np.arange(n_taken) * n_markers // n_taken
+
+
+class Relatedness:
+    """The relationship matrix K, which only the root holds, and its eigenvectors among the samples last asked for."""
+
+    def __init__(self, name: str, matrix_among: MatrixAmong | None, comm: Comm, threads: int) -> None:
+        self.comm = comm
+        self.threads = threads
+        self._name = name
+        self._matrix_among = matrix_among
+        self._spectra: dict[tuple[str | None, bytes], Spectrum] = {}
+
+    def spectrum(self, design: Design, without: str | None) -> "Spectrum":
+        """Collective. Traits with the same samples share it."""
+        key = without, design.analysed.tobytes()
+        if key not in self._spectra:
+            self._spectra.clear()  # first, since each takes samples x samples of memory
+            self._spectra[key] = self.comm.on_root(lambda: self._decomposed(design, without))
+        return self._spectra[key]
+
+    def _decomposed(self, design: Design, without: str | None) -> "Spectrum":
+        from ..stats.reml import Spectrum
+
+        assert self._matrix_among
+        spectrum = Spectrum.of(self._matrix_among(design.analysed, without))
+        if spectrum.lowest < -0.01 or not len(spectrum.values):
+            raise InputError(
+                f"Among the {count(len(design.values), 'sample')} of {design.trait}, {self._name} is no "
+                "covariance: it is constant, or has large negative eigenvalues. Make one with `plm kinship`."
+            )
+        return spectrum
