@@ -160,6 +160,60 @@ def test_steps_near_a_perfect_fit_have_few_contenders(mode, few_pass, monkeypatc
     assert len(found.steps) > 12 and max(n_contenders) < 50
 
 
+@pytest.mark.sanitized
+def test_a_marker_that_has_entered_is_not_guessed_again(backend):
+    """Short weights leave it a little of s, and a strong effect leaves it enough of c to have the largest gain."""
+    rng = np.random.default_rng(28)
+    n, m = 6016, 8
+    for _ in range(10):
+        codes = 2 - rng.binomial(1, 0.001, (m, n))
+        codes[1] = codes[0]
+        fit = LinearFit(20_000 * codes[0] + rng.normal(size=n), np.zeros(n, int))
+        markers = Slice.of_rows(backend, HeldRows(CALLS, n, np.arange(m), CALLS.pack(codes)))
+        gains = Gains.alone(markers, fit, np.ones(n, bool), Filters(n, 2, 1.0, 0.0))
+        gains.member.short_bits = 10  # which makes those errors larger still
+        fit.extend(codes[:1].astype(float))
+        held = HeldFit(backend, CALLS, np.arange(n), fit)
+        guesses = Guesses(gains, held, shortlist_of(gains, m, Comm()), most=3)
+        assert len(set(guesses.guessed().indices) - {0, 1}) == 3
+
+
+def test_rare_alleles_of_strong_effect_enter_once(mode, monkeypatch):
+    rng = np.random.default_rng(28)
+    genotypes = 2 - rng.binomial(1, 0.001, (6000, 8))
+    trait = genotypes[:, :2] @ [3000, 200] + rng.normal(size=6000)
+    result = both_searches(monkeypatch, genotypes, trait, mode=mode, enter=1, steps=8)
+    assert sorted(result.steps["index"] - 1) == np.flatnonzero(np.ptp(genotypes, axis=0)).tolist()
+
+
+def test_the_coding_of_rare_alleles_costs_no_passes(mode, monkeypatch):
+    """The error of short weights must not grow with a marker's mean."""
+    rng = np.random.default_rng(7)
+    rare = rng.binomial(1, 0.0005, (6000, 200))
+    trait = rare[:, :6] @ (3000 * 0.3 ** np.arange(6)) + rng.normal(size=6000)
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 64)
+    as_0, as_2 = (both_searches(monkeypatch, codes, trait, mode=mode, enter=1, steps=30) for codes in (rare, 2 - rare))
+    assert as_0.run["passes"] == as_2.run["passes"] < 10
+
+
+@pytest.mark.sanitized
+def test_the_models_own_markers_are_no_rivals(backend):
+    """In a long selection they would fill the shortlist."""
+    rng = np.random.default_rng(8)
+    n, m = 512, 100
+    codes = rng.integers(3, size=(m, n))
+    fit = LinearFit(codes[:40].sum(axis=0) + rng.normal(size=n), np.zeros(n, int))
+    markers = Slice.of_rows(backend, HeldRows(CALLS, n, np.arange(m), CALLS.pack(codes)))
+    gains = Gains.alone(markers, fit, np.ones(n, bool), Filters(n, 2, 1.0, 0.0))
+    fit.extend(codes[:40].astype(float))
+    guesses = Guesses(gains, HeldFit(backend, CALLS, np.arange(n), fit), shortlist_of(gains, m, Comm()), most=3)
+    guesses.check(3)
+    guesses.verdict()
+    rivalry = backend.to_host(gains.rivalry())
+    assert not rivalry[:40].any()
+    assert rivalry[40:].all()
+
+
 @pytest.mark.parametrize("options", [{"bootstrap": True}, {"exit": 0.01}], ids=["bootstrap", "drops"])
 def test_replicates_that_advance_together(mode, few_pass, monkeypatch, traits, options):
     given = traits | options | {"factors": "family", "replicates": 5, "steps": 6, "enter": 0.05, "mode": mode}
@@ -191,7 +245,7 @@ def test_the_bounds_hold_after_short_weights(backend):
         s_errors = np.abs(backend.to_host(state.s) - split.rest_ss)
         assert (s_errors <= backend.to_host(state.drift) + 1e-10).all()
         c_errors = np.abs(backend.to_host(state.c) - split.rest @ fit.residual)
-        assert (c_errors <= gains._margins().c_error * np.linalg.norm(codes, axis=1)).all()
+        assert (c_errors <= gains._margins().c_drift * np.sqrt(n * codes.var(axis=1)) + 1e-10).all()
         assert (gains.reasons(1e-8)[:50] >= 0).all()
         for step in range(n_steps):
             fit.add_fitted(guesses.column(step))

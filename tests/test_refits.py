@@ -60,7 +60,8 @@ def test_short_rows_are_few_whole_units(backend, n_rows, n):
     rows[:, 0] = 1 - 1e-9  # this would be rounded up to one bit too many
     scales = 2.0 ** rng.integers(-60, 60, (n_rows, 1))
     held = backend.to_backend(rows * scales)
-    changes = backend.to_host(backend.shorten(held, 20))
+    changes, totals = map(backend.to_host, backend.shorten(held, 20))
+    np.testing.assert_array_equal(totals, backend.to_host(held).sum(axis=1))
     in_units = backend.to_host(held) / scales * 2**20
     np.testing.assert_array_equal(in_units, np.rint(rows * 2**20).clip(1 - 2**20, 2**20 - 1))
     np.testing.assert_allclose(changes, np.linalg.norm(in_units / 2**20 - rows, axis=1) * scales[:, 0], rtol=1e-12)

@@ -14,13 +14,14 @@ import numpy as np
 
 from ..errors import PlmError
 from ..genotypes import Coding
-from ..stats.algebra import Algebra
+from ..stats.algebra import Algebra, Rounding
 from ..switches import Switches
 from .tiles import Recipe, Tiles
 
 Array = Any  # NumPy's or CuPy's
 T = TypeVar("T")
 DISCOUNT = 0.99  # a rival matters less for each further step, since the guesses before that step may fail
+GUESSABLE = 1e-5  # only a marker that surely keeps more than this share of its centred squares is guessed
 LEADING_BITS = 16  # of a gain's mantissa
 SHORT_BITS = 22  # a short column of weights is whole multiples of a power of two, with fewer than 2^22 in any weight
 STREAM_BUFFERS = 2  # on a device, one buffer is filled while the other is worked on
@@ -80,7 +81,8 @@ class FilterTally(NamedTuple):
 class Margins(NamedTuple):
     """How far the running numbers may be off, and so how a marker's gain c² / s is bounded.
 
-    With |x|² = css + n mean², s may be off by its drift and `s_error` |x| √css more, and c by `c_error` |x|.
+    With |x|² = css + n mean², s may be off by its drift and `s_error` |x| √css more, and c by `c_error` |x| and
+    `c_drift` √css more. The errors are those of float64, and the drifts are those of short weights.
     """
 
     n_samples: float
@@ -88,6 +90,7 @@ class Margins(NamedTuple):
     c_error: float
     aliased: float  # a marker with s under this share of css cannot enter
     slack: float  # gains this close to the best may tie with it
+    c_drift: float = 0.0
 
 
 FILTERS_ONLY = Margins(0.0, 0.0, 0.0, 0.0, 0.0)  # with these, no marker is aliased
@@ -122,7 +125,7 @@ class GuessedSteps(NamedTuple):
     """
 
     effects: Array
-    changes: Array  # for each vector but the last, the length of the change that made it short
+    rounding: Rounding  # that made each vector but the last short
     n_kept: int
     n_steps: int
     # Int32: how many of the last steps are lost, the number of challengers, and the position and first step of each.
@@ -332,11 +335,11 @@ class Backend(Algebra, ABC):
         """total += left' right, in float64. With no `right` it is left' left, of which only the lower half is sure."""
 
     @abstractmethod
-    def leader_of(self, state: State, positions: Array, least: float) -> Callable[[], Array]:
+    def leader_of(self, state: State, positions: Array) -> Callable[[], Array]:
         """A function that gives, as one int64, the one of `positions` whose gain c² / s is then the largest, or -1.
 
         Only a gain's LEADING_BITS count, so that of some twins the lowest position leads in spite of rounding error.
-        A marker is passed over unless s is surely more than `least` times its css.
+        A marker is passed over unless it is GUESSABLE.
         """
 
     @abstractmethod
@@ -361,7 +364,8 @@ class Backend(Algebra, ABC):
 
         A step is lost, with all after it, if a marker surely beats its guess. A marker is listed as a challenger if it
         may reach a guess before that; if the list is full, that step is lost too. A marker's rivalry becomes the
-        largest, over the steps, of its gain over the guess's, times DISCOUNT for each step before.
+        largest, over the steps at which it is GUESSABLE, of its gain over the guess's, times DISCOUNT for each step
+        before.
         """
 
     @abstractmethod

@@ -4,8 +4,11 @@ With Q the model's basis and r its residual, a marker x has s = |x|² - |Q'x|² 
 its gain, c² / s. When the basis gets a new vector q, one pass gives d = x'q, and then s -= d² and c -= d (q'r).
 
 These running numbers only nominate. Each marker that could win or tie within their rounding error is refitted from its
-genotypes, and that refit decides. If q is first rounded to short weights, with the change e, then d is off by at most
-|x| |e|, and the errors that are allowed for s and c grow by what follows from that.
+genotypes, and that refit decides.
+
+A pass is several times quicker with short weights, for which q is rounded to 22 bits. Then d is taken as (x - mean)'q.
+If the rounding changed q by e, d is off by at most |x - mean| |e|. What follows from that for s and c is their drift,
+which is added to the errors that are allowed.
 """
 
 import math
@@ -15,6 +18,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..backends.base import REASONS, Array, Backend, Contenders, Filters, GuessedSteps, Margins, State
+from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, ColumnSplit, LinearFit
 from .plan import COLUMNS_PER_PASS
 from .slice import Slice
@@ -50,7 +54,7 @@ class Gains:
         self.fit = fit
         self._contenders: Contenders | None = None
         self._has_rivals = False  # whether each marker's rivalry has been set
-        self._c_drift = 0.0  # how far short weights may have moved c, over |x|
+        self._c_drift = 0.0  # how far short weights may have moved c, over |x - mean|
         self.n_applied = fit.n_vectors  # the model's vectors that the running numbers have seen
         self._ask_for_start()
 
@@ -133,25 +137,28 @@ class Gains:
     def rivalry(self) -> Array:
         """How near each marker came to the last guesses. Before any, it is roughly its gain as a share of the rss."""
         self.member.settle()
-        if not self._has_rivals:  # a check of one step, whose guess would explain everything
-            backend = self.markers.backend
-            effects = backend.to_backend(np.sqrt([self.fit.rss]))
-            guessed = GuessedSteps(effects, effects, n_kept=0, n_steps=1, verdict=self._no_verdict(room=0))
-            backend.check(self.member.state, 0, None, guessed, self._margins())
+        if not self._has_rivals:
+            nothing = self.markers.backend.empty(1)
+            self._take_out_short(self.member.state, None, Rounding(nothing, nothing), effects=np.empty(0))
             self._has_rivals = True
         return self.member.state.rivalry
 
-    def check(self, columns: Array, changes: Array, effects: Array, n_steps: int) -> Callable[[], Verdict]:
+    def catch_up(self, copied: State, sums: Array, rounding: Rounding) -> None:
+        """Take the pending vectors out of a copy of some running numbers, given the sums of their short weights."""
+        self._take_out_short(copied, sums, rounding, self.pending_effects())
+
+    def check(self, columns: Array, rounding: Rounding, effects: Array, n_steps: int) -> Callable[[], Verdict]:
         """Ask for one pass, which brings the running numbers up to date and then tries some guessed steps.
 
         `effects` are those of the pending vectors, and then of the guesses. `columns` are short weights for all of
-        those but the last guess, and differ from the true ones by the lengths `changes`. The guesses are not kept in
-        the running numbers. The returned function must be called before those are used again.
+        those but the last guess. The guesses are not kept in the running numbers. The returned function must be called
+        before those are used again.
         """
         backend = self.markers.backend
-        kept_effects = self.pending_effects()
+        pending_effects = self.pending_effects()
+        n_pending = len(pending_effects)
         room = min(MOST_CHALLENGERS, len(self.markers))
-        guessed = GuessedSteps(effects, changes, len(kept_effects), n_steps, self._no_verdict(room))
+        guessed = GuessedSteps(effects, rounding, n_pending, n_steps, self._no_verdict(room))
         margins = self._margins()
         fetch: Callable[[Array], np.ndarray] = backend.to_host
 
@@ -162,8 +169,8 @@ class Gains:
 
         def verdict() -> Verdict:
             self.member.settle()
-            if len(kept_effects):
-                self._c_drift += float(np.abs(kept_effects) @ fetch(changes)[: len(kept_effects)])
+            if n_pending:
+                self._c_drift += float(np.abs(pending_effects) @ fetch(rounding.changes)[:n_pending])
             words = fetch(guessed.verdict[: 2 + 2 * _FEW_CHALLENGERS])
             n_lost, n_challengers = words[:2].tolist()
             if n_challengers > _FEW_CHALLENGERS:
@@ -180,6 +187,13 @@ class Gains:
         self._contenders = None
         self._has_rivals = True
         return verdict
+
+    def _take_out_short(self, state: State, sums: Array | None, rounding: Rounding, effects: np.ndarray) -> None:
+        """This is a check of a single step, whose guess would explain everything and so has no challengers."""
+        backend = self.markers.backend
+        with_guess = backend.to_backend(np.append(effects, math.sqrt(self.fit.rss)))
+        guessed = GuessedSteps(with_guess, rounding, len(effects), n_steps=1, verdict=self._no_verdict(room=0))
+        backend.check(state, 0, sums, guessed, self._margins())
 
     def _no_verdict(self, room: int) -> Array:
         verdict = self.markers.backend.empty(2 + 2 * room, dtype=np.int32)
@@ -219,9 +233,10 @@ class Gains:
         return Margins(
             n_samples=float(self.fit.n),
             s_error=ROUNDING,
-            c_error=ROUNDING * math.sqrt(self.fit.tss) + self._c_drift,
+            c_error=ROUNDING * math.sqrt(self.fit.tss),
             aliased=ALIASED,
             slack=self.slack,
+            c_drift=self._c_drift,
         )
 
     def _advance(self, columns: np.ndarray, shrinks: np.ndarray | float, shifts: np.ndarray | float) -> None:

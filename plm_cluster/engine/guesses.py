@@ -1,8 +1,12 @@
 """Steps of forward regression that are guessed on a shortlist, and checked together in one pass.
 
-Each guess is fitted in float64, wholly in the back end. The pass takes short weights, and bounds the gain of every
-marker at every step. The markers that may reach a guess are its challengers. They are refitted in float64, in one batch
-for all the steps, and those refits decide. A GPU goes from the shortlist to the end of the pass without the host.
+A guess is the marker that forward regression on the shortlist alone takes at some step. It is fitted in float64, wholly
+in the back end. One pass with short weights then bounds the gain of every marker at every step. A marker that may reach
+the guess of a step is a challenger. Challengers are refitted in float64, in one batch for all the steps, and one that
+then ties with a guess or beats it makes a challenge. The guesses before the first that loses are kept. Their vectors
+are pending until the next pass takes them out of the running numbers.
+
+A GPU goes from the shortlist to the end of the pass without the host.
 """
 
 from functools import partial
@@ -12,15 +16,16 @@ import numpy as np
 
 from ..backends.base import TRAIL_HEAD, Array, Backend, Trail
 from ..projection import Projected
+from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, FittedColumn
 from .basis import HeldFit
 from .gains import TIE, Gains
 from .reader import spans
 from .shortlist import Shortlist
 
-# A marker that keeps less of its centred squares, or a step that leaves less of the rss, is left to a plain step.
-_LEAST_SQUARES = 1e-5
+# Rounding error would decide a step that leaves a smaller share of the rss, or has a smaller F. Those are made plainly.
 _LEAST_RSS = 1e-3
+_LEAST_F = 1e-4
 _REFIT_VALUES = 1 << 20  # genotypes that are refitted at once
 
 # A marker that ties with the guess of a step, or beats it.
@@ -40,7 +45,10 @@ class Guessed(NamedTuple):
 
 
 class Guesses:
-    """Up to `most` steps after the present fit, of which `held` is a copy."""
+    """Up to `most` steps after the present fit, of which `held` is a copy.
+
+    Making it queues the guesses. Then call `check`, let the pass be made, and call `verdict` and `keep`.
+    """
 
     def __init__(self, gains: Gains, held: HeldFit, shortlist: Shortlist, most: int) -> None:
         backend = gains.markers.backend
@@ -63,15 +71,15 @@ class Guesses:
             rows=backend.zeros(most, TRAIL_HEAD + held.basis.rank),
         )
         if len(shortlist.rows):
-            self._catch_up(shortlist, pending_effects)
+            self._catch_up(shortlist)
             self._guess(shortlist, most)
         self._fetch = backend.fetcher()
 
     def check(self, n_steps: int) -> None:
         """Ask for the pass that checks the first guesses. It also brings the running numbers up to date."""
         n_columns = self._n_pending + n_steps - 1  # no step is tried after the last guess, so its vector is not used
-        columns, changes = self._short(n_columns)
-        self._verdict = self._gains.check(columns, changes, self._effects, n_steps)
+        columns, rounding = self._short(n_columns)
+        self._verdict = self._gains.check(columns, rounding, self._effects, n_steps)
 
     def guessed(self) -> Guessed:
         """This waits for the guesses, but not for their check."""
@@ -79,11 +87,17 @@ class Guesses:
             rows = self._fetch(self._trail.rows)
             positions, effects, rss_after, means = rows[:, :TRAIL_HEAD].T
             rss_before = np.append(self._fit.rss, rss_after[:-1])
-            is_of_use = (positions >= 0) & (rss_after > _LEAST_RSS * rss_before)
-            n_of_use = np.append(is_of_use, False).argmin()
-            indices = self._source_indices[positions[:n_of_use].astype(np.int64)]
-            f = self._f_values(effects[:n_of_use] ** 2, rss_before[:n_of_use])
-            self._guessed = Guessed(indices, f, rss_before[:n_of_use], effects, rss_after, means, rows[:, TRAIL_HEAD:])
+            f = self._f_values(effects**2, rss_before)
+            n_of_use = n_leading((positions >= 0) & (rss_after > _LEAST_RSS * rss_before) & (f > _LEAST_F))
+            self._guessed = Guessed(
+                indices=self._source_indices[positions[:n_of_use].astype(np.int64)],
+                f=f[:n_of_use],
+                rss_before=rss_before[:n_of_use],
+                effects=effects,
+                rss_after=rss_after,
+                means=means,
+                coordinates=rows[:, TRAIL_HEAD:],
+            )
         return self._guessed
 
     def verdict(self) -> tuple[int, np.ndarray]:
@@ -112,17 +126,17 @@ class Guesses:
         """Take the later guesses out of the held fit again."""
         self._held.undo(self.guessed().effects[n_steps:])
 
-    def _catch_up(self, shortlist: Shortlist, effects: np.ndarray) -> None:
-        if len(effects):
-            columns, _ = self._short(len(effects))
-            factors = np.array([np.ones_like(effects), -effects, np.zeros_like(effects)])
-            self._advance(shortlist, columns, self._backend.to_backend(factors), short=True)
+    def _catch_up(self, shortlist: Shortlist) -> None:
+        """The drift that this adds keeps the markers that have just entered, and their twins, from being guessed."""
+        if self._n_pending:
+            columns, rounding = self._short(self._n_pending)
+            self._gains.catch_up(shortlist.state, self._sums(shortlist, columns, short=True), rounding)
 
     def _guess(self, shortlist: Shortlist, most: int) -> None:
         backend = self._backend
         held = self._held
         basis = held.basis
-        find_leader = backend.leader_of(shortlist.state, shortlist.positions, _LEAST_SQUARES)
+        find_leader = backend.leader_of(shortlist.state, shortlist.positions)
 
         def step() -> None:
             leader = find_leader()
@@ -131,7 +145,7 @@ class Guesses:
             # The second subtraction removes the rounding error of the first.
             coordinates = basis.take_out(rest), basis.take_out(rest)
             factors = backend.enter(leader, mean, coordinates, rest, held.residual, self._trail)
-            self._advance(shortlist, basis.whitened(rest), factors)
+            backend.advance(shortlist.state, self._sums(shortlist, basis.whitened(rest)), factors)
 
         if basis.covariance or isinstance(self._gains.markers.coding, Projected):  # the host has a part in each step
             for _ in range(most):
@@ -139,15 +153,15 @@ class Guesses:
         else:
             backend.repeat(step, most)
 
-    def _advance(self, shortlist: Shortlist, columns: Array, factors: Array, short: bool = False) -> None:
+    def _sums(self, shortlist: Shortlist, columns: Array, short: bool = False) -> Array:
         backend = self._backend
         coding = self._gains.markers.coding
         weights = backend.weights(self._gains.member.over_all_samples(columns), coding, short=short)
         means = shortlist.state.mean if shortlist.has_missing else None
-        backend.advance(shortlist.state, backend.sums(shortlist.rows, coding, weights, means), factors)
+        return backend.sums(shortlist.rows, coding, weights, means)
 
-    def _short(self, n_columns: int) -> tuple[Array, Array]:
-        """Short weights of the vectors from the first pending one on, and the length of the change to each."""
+    def _short(self, n_columns: int) -> tuple[Array, Rounding]:
+        """Short weights of the vectors from the first pending one on."""
         basis = self._held.basis
         first = self._fit.n_vectors - self._n_pending
         columns = self._backend.empty(n_columns, self._fit.n)
@@ -188,6 +202,11 @@ class Guesses:
         challenges["index"] = indices[places]
         challenges["f"] = f[places, steps]
         return challenges
+
+
+def n_leading(flags: np.ndarray) -> int:
+    """The number of flags that are set before the first that is not."""
+    return int(np.append(flags, False).argmin())
 
 
 def _row_on_host(backend: Backend, rows: Array, row: int) -> np.ndarray:

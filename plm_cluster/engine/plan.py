@@ -16,7 +16,8 @@ _CPU_SCRATCH = 1 << 19  # sums at once for each thread of the CPU
 _TEAM_SCRATCH = 8  # times as many sums for several models, each of which launches kernels for every piece of a pass
 _SCRATCH_BYTES = 16  # for each sum: the sum itself, and the moments beside it in the first pass
 _INDEX_BYTES = 4  # for each marker's place in the file
-_MODEL_BYTES = 256 * 8  # for each sample and further model on a GPU: its basis, and the weights that wait for a pass
+_MODEL_BYTES = 256 * 8  # for each sample and model on a GPU: its basis, and the weights that wait for a pass
+_SMALL_MODEL_BYTES = 1 << 26  # so much of the first model's is among the bytes that a rank keeps beside its plan
 _CPU_BYTES = 9  # for each marker: the bounds on its gain or, beside a GPU, its mean
 
 
@@ -158,7 +159,9 @@ def _plan_for_gpu(
     """All that a GPU and its host need beside the genotypes, which are still in the store."""
     workspace = work(device_room, True) if work else Workspace()
     host_bytes = n_markers * (_INDEX_BYTES + _CPU_BYTES) + workspace.host_bytes
-    device_bytes = n_markers * n_states * STATE_BYTES + (n_states - 1) * n_samples * _MODEL_BYTES + workspace.n_bytes
+    model_bytes = n_samples * _MODEL_BYTES
+    device_bytes = n_states * (n_markers * STATE_BYTES + model_bytes) - min(model_bytes, _SMALL_MODEL_BYTES)
+    device_bytes += workspace.n_bytes
     device_spare = device_room - device_bytes
     scratch_values = _scratch_values(n_markers, _GPU_SCRATCH * min(n_states, _TEAM_SCRATCH), device_spare)
     block = _block_markers(n_markers, row_bytes, min(device_spare, host_room - host_bytes))

@@ -2,13 +2,14 @@
 
 from collections import deque
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..comm import Comm
 from ..engine.basis import HeldFit
 from ..engine.gains import Gains
-from ..engine.guesses import CHALLENGE, Guesses
+from ..engine.guesses import Guesses, n_leading
 from ..engine.plan import COLUMNS_PER_PASS
 from ..engine.shortlist import shortlist_of, shortlist_size
 from ..engine.sweep import Member
@@ -26,10 +27,21 @@ _QUICK_GUESSES = 24
 _MOST_GUESSES = COLUMNS_PER_PASS // 2
 _SMALL_PASS_BYTES = 1 << 31
 
-# What a rank tells the others of a guess that it has not found wrong, or of a challenge.
-_REPORT = np.dtype(
-    [*CHALLENGE.descr, ("is_guess", bool), ("gain", float), ("score", float), ("mean", float), ("is_perfect", bool)]
-)
+
+class _Report(NamedTuple):
+    """What a rank tells the others of a guess, or of a challenge. A challenge has only the first four fields."""
+
+    is_guess: bool
+    step: int
+    marker: int  # its place in the file
+    f: float
+    gain: float
+    score: float  # -log10 p
+    mean: float
+    is_perfect: bool
+
+
+_REPORT = np.dtype(list(_Report.__annotations__.items()))
 
 
 class FewPassSearch(Search):
@@ -46,11 +58,11 @@ class FewPassSearch(Search):
         self._checked: deque[Candidate] = deque()
         self._held: HeldFit | None = None  # a copy of the fit as it will be after those steps
         self._has_dropped = False
-        self._were_all_right = False  # the last guesses
+        self._were_last_guesses_right = False
         markers = gains.markers
         self._size = shortlist_size(markers, comm)
         is_small = markers.is_resident and len(markers) * markers.row_pitch <= _SMALL_PASS_BYTES
-        self._is_quick = bool(markers.backend.device) and is_small  # a pass
+        self._is_pass_quick = bool(markers.backend.device) and is_small
 
     def best(self) -> Task[Candidate | None]:
         if not self._checked:
@@ -62,7 +74,7 @@ class FewPassSearch(Search):
             yield
             self._checked.extend(self._kept(guesses))
             guesses.keep(len(self._checked))
-            self._were_all_right = len(self._checked) == len(guesses.guessed().f)
+            self._were_last_guesses_right = len(self._checked) == len(guesses.guessed().f)
         if self._checked:
             return self._checked.popleft()
         self._held = None
@@ -90,7 +102,7 @@ class FewPassSearch(Search):
             self._held = HeldFit(markers.backend, markers.coding, gains.member.samples, gains.fit, _MOST_GUESSES)
         guesses = Guesses(gains, self._held, shortlist, n_steps)
         # The steps after one that the rule refuses need no check. But a quick pass is not worth the wait.
-        if not self._is_quick:
+        if not self._is_pass_quick:
             f = guesses.guessed().f
             n_steps = max(self._lookahead.n_needed(f, self._scores(f)), 1)
         guesses.check(n_steps)
@@ -100,8 +112,8 @@ class FewPassSearch(Search):
         """The pass has a column for each step that was kept and each guess but the last. Spare columns are filled."""
         n_pending = self._gains.fit.n_vectors - self._gains.n_applied
         markers = self._gains.markers
-        n_wanted = _QUICK_GUESSES if self._is_quick else _USUAL_GUESSES
-        if self._were_all_right or not markers.is_resident:
+        n_wanted = _QUICK_GUESSES if self._is_pass_quick else _USUAL_GUESSES
+        if self._were_last_guesses_right or not markers.is_resident:
             n_wanted = _MOST_GUESSES
         n_columns = n_pending + n_wanted - 1
         n_columns += -n_columns % max(markers.backend.short_columns, 1)
@@ -113,33 +125,38 @@ class FewPassSearch(Search):
 
     def _kept(self, guesses: Guesses) -> list[Candidate]:
         """Collective. Every rank decides from the same reports, and takes each guess's numbers from the root's."""
+        reports = self._comm.joined(self._reports(guesses))
+        challenges = reports[~reports["is_guess"]]
+        challenged_steps = set(challenges["step"].tolist())
+        kept = []
+        for step, report in enumerate(map(_Report._make, _agreed(reports, self._comm.size).tolist())):
+            freq = allele_frequency(report.mean, self._gains.markers.coding)
+            guess = Winner(report.marker, report.f, report.gain, report.score, freq, n_twins=0, twins=[])
+            winner = _if_unbeaten(guess, challenges[challenges["step"] == step]) if step in challenged_steps else guess
+            if winner is None:
+                break
+            kept.append(Candidate(winner, guesses.column(step), report.is_perfect))
+        return kept
+
+    def _reports(self, guesses: Guesses) -> np.ndarray:
+        """The guesses that this rank has not found wrong, and then its challenges."""
         n_steps, challenges = guesses.verdict()
         guessed = guesses.guessed()
         reports = np.zeros(n_steps + len(challenges), _REPORT)
-        reports[list(CHALLENGE.fields or ())][n_steps:] = challenges
         of_guesses = reports[:n_steps]
         of_guesses["is_guess"] = True
         of_guesses["step"] = np.arange(n_steps)
-        of_guesses["index"] = guessed.indices[:n_steps]
+        of_guesses["marker"] = guessed.indices[:n_steps]
         of_guesses["f"] = guessed.f[:n_steps]
         of_guesses["gain"] = guessed.effects[:n_steps] ** 2
         of_guesses["score"] = self._scores(guessed.f[:n_steps])
         of_guesses["mean"] = guessed.means[:n_steps]
         of_guesses["is_perfect"] = guessed.rss_after[:n_steps] <= self._gains.fit.rss_floor
-
-        reports = self._comm.joined(reports)
-        challenges = reports[~reports["is_guess"]]
-        challenged_steps = set(challenges["step"].tolist())
-        kept = []
-        for step, index, f, _, gain, score, mean, is_perfect in _agreed(reports, self._comm.size).tolist():
-            freq = allele_frequency(mean, self._gains.markers.coding)
-            winner: Winner | None = Winner(index, f, gain, score, freq, n_twins=0, twins=[])
-            if winner and step in challenged_steps:
-                winner = _if_unbeaten(winner, challenges[challenges["step"] == step])
-            if not winner:
-                break
-            kept.append(Candidate(winner, guesses.column(step), is_perfect))
-        return kept
+        of_challenges = reports[n_steps:]
+        of_challenges["step"] = challenges["step"]
+        of_challenges["marker"] = challenges["index"]
+        of_challenges["f"] = challenges["f"]
+        return reports
 
 
 def _agreed(reports: np.ndarray, n_ranks: int) -> np.ndarray:
@@ -149,15 +166,15 @@ def _agreed(reports: np.ndarray, n_ranks: int) -> np.ndarray:
     if len(by_rank) < n_ranks:
         return guesses[:0]
     n_steps = min(map(len, by_rank))
-    indices = np.array([of_rank["index"][:n_steps] for of_rank in by_rank])
+    indices = np.array([of_rank["marker"][:n_steps] for of_rank in by_rank])
     are_alike = (indices == indices[0]).all(axis=0)
-    return guesses[: np.append(are_alike, False).argmin()]
+    return guesses[: n_leading(are_alike)]
 
 
 def _if_unbeaten(guess: Winner, challenges: np.ndarray) -> Winner | None:
     """The guess with its twins, if it is the first in the file of the markers that tie for the best."""
     cut = least_tie(max(guess.f, challenges["f"].max()))
-    twins = np.unique(challenges["index"][challenges["f"] >= cut])
+    twins = np.unique(challenges["marker"][challenges["f"] >= cut])
     if guess.f < cut or (twins < guess.index).any():
         return None
     return replace(guess, n_twins=len(twins), twins=twins[:NAMED_TWINS].tolist())

@@ -3,7 +3,7 @@
 Rows have the shape (rows, n), for n samples, and are contiguous.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,13 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+
+class Rounding(NamedTuple):
+    """What rounding has done to some rows. Each array has an entry for each row."""
+
+    changes: Array  # the length of the rounded row less the true one
+    totals: Array  # the sum of the rounded row
 
 
 class Algebra:
@@ -80,18 +87,15 @@ class Algebra:
         """A row for each of the groups `start..stop`, with 1 for its samples and 0 for the others."""
         return (groups.numbers == np.arange(start, stop)[:, None]).astype(np.float64)
 
-    def shorten(self, rows: Array, bits: int) -> Array:
-        """Round each row to whole multiples of a power of two, with fewer than 2^bits of those in any value.
-
-        Return the length of the change to each row.
-        """
+    def shorten(self, rows: Array, bits: int) -> Rounding:
+        """Round each row to whole multiples of a power of two, with fewer than 2^bits of those in any value."""
         _, exponents = np.frexp(np.abs(rows).max(axis=1, keepdims=True))
         units = np.ldexp(1.0, exponents - bits)
         most = (1 << bits) - 1
         rounded = np.rint(rows / units).clip(-most, most) * units
         changes = np.linalg.norm(rounded - rows, axis=1)
         rows[:] = rounded
-        return changes
+        return Rounding(changes, totals=rounded.sum(axis=1))
 
 
 NUMPY = Algebra()

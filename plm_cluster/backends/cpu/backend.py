@@ -185,8 +185,8 @@ class CpuBackend(Backend):
             else:
                 total += left.T @ right
 
-    def leader_of(self, state: State, positions: np.ndarray, least: float) -> Callable[[], np.ndarray]:
-        return lambda: np.array([gains.lead(state, positions, least)])
+    def leader_of(self, state: State, positions: np.ndarray) -> Callable[[], np.ndarray]:
+        return lambda: np.array([gains.lead(state, positions)])
 
     def enter(
         self,

@@ -5,7 +5,7 @@ The methods of `Backend` that have the same names say what these kernels do.
 
 import numpy as np
 
-from ..base import DISCOUNT, LEADING_BITS, Filters, GuessedSteps, Margins, State
+from ..base import DISCOUNT, GUESSABLE, LEADING_BITS, Filters, GuessedSteps, Margins, State
 from .jit import kernel
 
 
@@ -82,7 +82,7 @@ def bounds(state: State, margins: Margins, most: np.ndarray, start: int, stop: i
         mean, css, s, c = state.mean[i], state.css[i], state.s[i], state.c[i]
         norm = np.sqrt(css + margins.n_samples * mean * mean)
         s_error = margins.s_error * norm * np.sqrt(css) + state.drift[i]
-        c_error = margins.c_error * norm
+        c_error = margins.c_error * norm + margins.c_drift * np.sqrt(css)
         most[i] = at_most(css, s, c, s_error, c_error, margins.aliased)
         if most[i] > sure:
             sure = max(sure, at_least(css, s, c, s_error, c_error, margins.aliased))
@@ -122,12 +122,12 @@ def hits(state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.n
 
 
 @kernel
-def lead(state: State, positions: np.ndarray, least: float) -> int:
+def lead(state: State, positions: np.ndarray) -> int:
     gains = state.c * state.c / state.s
     leading_bits = gains.view(np.int64) >> 52 - LEADING_BITS
     best = leader = -1
     for i in range(len(gains)):
-        can_lead = state.css[i] > 0 and state.s[i] - state.drift[i] > least * state.css[i]
+        can_lead = state.css[i] > 0 and state.s[i] - state.drift[i] > GUESSABLE * state.css[i]
         if can_lead and (leading_bits[i] > best or (leading_bits[i] == best and positions[i] < leader)):
             best = leading_bits[i]
             leader = positions[i]
@@ -151,25 +151,30 @@ def check(
     """
     for first in range(start, stop, 512):
         last = min(first + 512, stop)
+        mean = state.mean[first:last]
         css = state.css[first:last]
-        norm = np.sqrt(css + margins.n_samples * state.mean[first:last] ** 2)
-        s_rounding = margins.s_error * norm * np.sqrt(css)
+        centred_norm = np.sqrt(css)
+        norm = np.sqrt(css + margins.n_samples * mean**2)
+        s_rounding = margins.s_error * norm * centred_norm
         s = state.s[first:last].copy()
         c = state.c[first:last].copy()
         drift = state.drift[first:last].astype(np.float64)
-        c_error = margins.c_error  # over the norm
+        c_error = margins.c_error * norm + margins.c_drift * centred_norm
         most = np.empty(len(s))
         rivalry = np.zeros(len(s))
         for column in range(-1, len(sums)):
             if column >= 0:
-                d = sums[column, first:last]
+                of_column = sums[column, first:last]
                 effect = guessed.effects[column]
-                change = guessed.changes[column]
-                c_error += abs(effect) * change
+                change = guessed.rounding.changes[column]
+                total = guessed.rounding.totals[column]
                 for i in range(len(s)):
-                    s[i] -= d[i] * d[i]
-                    c[i] -= effect * d[i]
-                    drift[i] += (2 * abs(d[i]) + change * norm[i]) * change * norm[i]
+                    d = of_column[i] - total * mean[i]
+                    d_error = change * centred_norm[i]
+                    s[i] -= d * d
+                    c[i] -= effect * d
+                    drift[i] += (2 * abs(d) + d_error) * d_error
+                    c_error[i] += abs(effect) * d_error
             step = column + 1 - guessed.n_kept
             if step < 0:
                 continue
@@ -183,13 +188,14 @@ def check(
             cut = max(gain - margins.slack, 0.0)
             n_reaching = 0
             for i in range(len(s)):
-                most[i] = at_most(css[i], s[i], c[i], s_rounding[i] + drift[i], c_error * norm[i], margins.aliased)
+                most[i] = at_most(css[i], s[i], c[i], s_rounding[i] + drift[i], c_error[i], margins.aliased)
                 n_reaching += most[i] >= cut
-                rivalry[i] = max(rivalry[i], most[i] * factor)
+                is_guessable = s[i] - drift[i] > GUESSABLE * css[i]
+                rivalry[i] = max(rivalry[i], most[i] * factor if is_guessable else 0.0)
             for i in range(len(s) if n_reaching else 0):
                 if most[i] >= cut:
                     first_reached[first + i] = min(first_reached[first + i], step)
-                    least = at_least(css[i], s[i], c[i], s_rounding[i] + drift[i], c_error * norm[i], margins.aliased)
+                    least = at_least(css[i], s[i], c[i], s_rounding[i] + drift[i], c_error[i], margins.aliased)
                     if least > gain + margins.slack:
                         first_won[first + i] = min(first_won[first + i], step)
         for i in range(len(s)):

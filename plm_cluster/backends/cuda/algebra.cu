@@ -126,16 +126,20 @@ __device__ int largest_exponent(const double* row, int n) {
 }
 
 // A block for each row.
-extern "C" __global__ void shorten(double* rows, int n, int bits, double* changes) {
+extern "C" __global__ void shorten(double* rows, int n, int bits, double* changes, double* totals) {
   double* row = rows + (long long)blockIdx.x * n;
   const double unit = ldexp(1.0, largest_exponent(row, n) - bits), per_unit = 1 / unit;
   const double most = (1 << bits) - 1;
-  double squares = 0;
+  double squares = 0, total = 0;
   for (int k = threadIdx.x; k < n; k += blockDim.x) {
     const double rounded = fmin(fmax(rint(row[k] * per_unit), -most), most) * unit;
     squares += (rounded - row[k]) * (rounded - row[k]);
+    total += rounded;
     row[k] = rounded;
   }
   squares = block_sum(squares);
-  if (!threadIdx.x) changes[blockIdx.x] = sqrt(squares);
+  total = block_sum(total);
+  if (threadIdx.x) return;
+  changes[blockIdx.x] = sqrt(squares);
+  totals[blockIdx.x] = total;
 }

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...stats.algebra import Algebra, Array, Groups
+from ...stats.algebra import Algebra, Array, Groups, Rounding
 from .builds import ALGEBRA
 from .device import THREADS, Device, blocks_for
 
@@ -83,7 +83,8 @@ class CudaAlgebra(Algebra):
         self._gpu.launch(ALGEBRA, "indicators", stop - start, THREADS, n, groups.order, groups.edges, start, out)
         return out
 
-    def shorten(self, rows: Array, bits: int) -> Array:
-        changes = self._gpu.empty((len(rows),), np.float64)
-        self._gpu.launch(ALGEBRA, "shorten", len(rows), row_threads(len(rows)), rows, rows.shape[1], bits, changes)
-        return changes
+    def shorten(self, rows: Array, bits: int) -> Rounding:
+        n_rows, n = rows.shape
+        rounding = Rounding(changes=self.empty(n_rows), totals=self.empty(n_rows))
+        self._gpu.launch(ALGEBRA, "shorten", n_rows, row_threads(n_rows), rows, n, bits, *rounding)
+        return rounding

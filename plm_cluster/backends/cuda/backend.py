@@ -13,6 +13,7 @@ from ...projection import Projected
 from ...switches import Switches
 from ..base import (
     DISCOUNT,
+    GUESSABLE,
     HIT,
     LEADING_BITS,
     STATE_TYPES,
@@ -247,11 +248,11 @@ class CudaBackend(CudaAlgebra, Backend):
     def add_product(self, total: Array, left: Array, right: Array | None = None) -> None:
         self._gpu.add_product(total, left, right)
 
-    def leader_of(self, state: State, positions: Array, least: float) -> Callable[[], Array]:
+    def leader_of(self, state: State, positions: Array) -> Callable[[], Array]:
         race = self._gpu.zeros((2,), np.uint64)
         leader = self._gpu.empty((1,), np.int64)
         numbers = state.css, state.s, state.c, state.drift, positions, len(positions)
-        arguments = *numbers, least, _MANTISSA_IN_HIGH_WORD - LEADING_BITS, race, leader
+        arguments = *numbers, GUESSABLE, _MANTISSA_IN_HIGH_WORD - LEADING_BITS, race, leader
 
         def find() -> Array:
             self._gpu.launch(ALGEBRA, "lead", blocks_for(len(positions)), THREADS, *arguments)
@@ -279,7 +280,7 @@ class CudaBackend(CudaAlgebra, Backend):
         n_markers = len(state.s)
         if sums is None:
             sums = state.c  # the kernel takes an address, though it reads no column
-        steps = guessed.effects, guessed.changes, guessed.n_kept, guessed.n_steps, DISCOUNT
+        steps = guessed.effects, *guessed.rounding, guessed.n_kept, guessed.n_steps, DISCOUNT, GUESSABLE
         verdict = guessed.verdict, len(guessed.verdict) // 2 - 1
         arguments = *state, n_markers, first, sums, *steps, _margins_struct(margins), *verdict
         self._gpu.launch(GAINS, "check", blocks_for(n_markers), THREADS, *arguments)

@@ -6,19 +6,20 @@ typedef unsigned long long u64;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 struct Margins {
-  double n_samples, s_error, c_error, aliased, slack;
+  double n_samples, s_error, c_error, aliased, slack, c_drift;
 };
 
 __device__ __forceinline__ long long thread_index() { return blockIdx.x * (long long)blockDim.x + threadIdx.x; }
 
 // How far a marker's running numbers may be off.
 struct Errors {
-  double css, norm, s_error, c_error, least_s;
+  double css, centred_norm, s_error, c_error, least_s;
 
   __device__ Errors(double mean, double css, float drift, const Margins& margins) : css(css), least_s(margins.aliased * css) {
-    norm = sqrt(css + margins.n_samples * mean * mean);
-    s_error = margins.s_error * norm * sqrt(css) + drift;
-    c_error = margins.c_error * norm;
+    const double norm = sqrt(css + margins.n_samples * mean * mean);
+    centred_norm = sqrt(css);
+    s_error = margins.s_error * norm * centred_norm + drift;
+    c_error = margins.c_error * norm + margins.c_drift * centred_norm;
   }
 
   __device__ double at_least(double s, double c) const {
@@ -188,8 +189,9 @@ struct Challenger {
 // `sums` is [n_kept + n_steps - 1][n_markers]. There are no more steps than a block has threads.
 extern "C" __global__ void check(const double* mean, const double* css, double* s, double* c, float* drift, float* rivalry,
                                  int n_markers, int first_position, const double* __restrict__ sums,
-                                 const double* __restrict__ effects, const double* __restrict__ changes, int n_kept,
-                                 int n_steps, double discount, Margins margins, Verdict* verdict, int capacity) {
+                                 const double* __restrict__ effects, const double* __restrict__ changes,
+                                 const double* __restrict__ totals, int n_kept, int n_steps, double discount,
+                                 double guessable, Margins margins, Verdict* verdict, int capacity) {
   __shared__ double gains[256], factors[256];
   if (threadIdx.x < n_steps) {
     const double gain = effects[n_kept + threadIdx.x] * effects[n_kept + threadIdx.x];
@@ -200,12 +202,14 @@ extern "C" __global__ void check(const double* mean, const double* css, double* 
   const int n_columns = n_kept + n_steps - 1;
   const long long i = thread_index();
   if (i >= n_markers) return;
-  Errors errors(mean[i], css[i], drift[i], margins);
+  const double centre = mean[i], guessable_squares = guessable * css[i];
+  Errors errors(centre, css[i], drift[i], margins);
   double squares = s[i], product = c[i], drifted = drift[i], largest = 0;
   int first_reached = n_steps, first_won = n_steps;
 
-  auto take_out = [&](int column, double d) {
-    const double effect = effects[column], d_error = changes[column] * errors.norm;
+  auto take_out = [&](int column, double sum) {
+    const double d = sum - totals[column] * centre;
+    const double effect = effects[column], d_error = changes[column] * errors.centred_norm;
     const double s_change = (2 * fabs(d) + d_error) * d_error;
     squares -= d * d;
     product -= effect * d;
@@ -215,7 +219,7 @@ extern "C" __global__ void check(const double* mean, const double* css, double* 
   };
   auto try_step = [&](int step) {
     const double at_most = errors.at_most(squares, product);
-    largest = fmax(largest, at_most * factors[step]);
+    if (squares - drifted > guessable_squares) largest = fmax(largest, at_most * factors[step]);
     if (at_most < fmax(gains[step] - margins.slack, 0.0)) return;
     first_reached = min(first_reached, step);
     if (errors.at_least(squares, product) > gains[step] + margins.slack) first_won = min(first_won, step);
