@@ -81,6 +81,9 @@ class Comm:
     def add_up(self, array: Any) -> None:
         """Add the other ranks' NumPy arrays to the root's."""
 
+    def hand_out(self, array: Any) -> None:
+        """Overwrite the other ranks' NumPy arrays with the root's."""
+
     def min(self, value: float) -> int:
         """The lowest of the ranks' values, which must be whole numbers, on every rank."""
         return round(-self.max(-value))
@@ -181,6 +184,10 @@ class MpiComm(Comm):
                 self._comm.Reduce(self._mpi.IN_PLACE, array, root=0)
             else:
                 self._comm.Reduce(array, None, root=0)
+
+    def hand_out(self, array: Any) -> None:
+        with self._collective():
+            self._comm.Bcast(array, root=0)
 
     @contextmanager
     def job(self) -> Iterator[None]:

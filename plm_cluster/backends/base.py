@@ -25,6 +25,7 @@ GUESSABLE = 1e-5  # only a marker that surely keeps more than this share of its 
 LEADING_BITS = 16  # of a gain's mantissa
 SHORT_BITS = 22  # a short column of weights is whole multiples of a power of two, with fewer than 2^22 in any weight
 STREAM_BUFFERS = 2  # on a device, one buffer is filled while the other is worked on
+TURNED_BYTES = 1 << 28  # the most that a device takes for the rows that a transposed pass turns
 # Why a marker cannot be tested. The first three are those of `FilterTally`.
 REASONS = ("max_missing", "min_maf", "constant", "aliased")
 STATE_TYPES = (np.float64, np.float64, np.float64, np.float64, np.float32, np.float32)  # of the fields of `State`
@@ -291,6 +292,16 @@ class Backend(Algebra, ABC):
 
         `means` stand in for the missing calls, so in Σ w x² such a call counts as the square of its mean. None promises
         that no missing call has a weight.
+        """
+
+    @abstractmethod
+    def add_transposed(
+        self, total: Array, genotypes: Array, coding: Coding, factors: Array, scales: Array, means: Array | None
+    ) -> None:
+        """The transposed pass, for calls or dosages: total[column, sample] += Σ factor scale x over the markers.
+
+        `factors` is columns x markers, and may be what `sums` gave. `scales` and `means` have a number for each marker.
+        A missing call counts as its marker's mean or, with None, as 0.
         """
 
     @abstractmethod

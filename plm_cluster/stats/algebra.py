@@ -69,6 +69,20 @@ class Algebra:
         """rows -= factors @ vectors."""
         rows -= np.dot(factors, vectors)
 
+    def paired_products(self, left: Array, right: Array) -> Array:
+        """The product of each row of `left` with the same row of `right`, of shape (rows,)."""
+        return np.vecdot(left, right)
+
+    def blend(self, rows: Array, keeps: np.ndarray | float, others: Array, takes: np.ndarray | float) -> None:
+        """rows = keeps * rows + takes * others. A factor is on the host: one number, or one for each row."""
+        taken = np.reshape(takes, (-1, 1)) * others
+        rows *= np.reshape(keeps, (-1, 1))
+        rows += taken
+
+    def at_samples(self, rows: Array, samples: Array) -> Array:
+        """rows[:, samples], for samples in int32."""
+        return rows.take(samples, axis=1)
+
     def held_groups(self, groups: Groups) -> Any:
         """The groups in the form that the next two methods take."""
         return groups

@@ -128,6 +128,27 @@ class CpuBackend(Backend):
         self.spread(work, len(genotypes), 128)
         return out
 
+    def add_transposed(
+        self,
+        total: np.ndarray,
+        genotypes: np.ndarray,
+        coding: Coding,
+        factors: np.ndarray,
+        scales: np.ndarray,
+        means: np.ndarray | None,
+    ) -> None:
+        from . import transposed
+
+        n_samples = total.shape[1]
+        scaled = factors * scales
+        if coding.bits == 16:
+            self.spread(
+                partial(transposed.add_dosages, genotypes.view(np.uint16), scaled, means, total), n_samples, 256
+            )
+            return
+        work = partial(transposed.add_calls, genotypes.view(np.uint64), *transposed.in_lanes(scaled, means), total)
+        self.spread(work, -(-n_samples // transposed.IN_WORD), 16)
+
     def advance(self, state: State, sums: np.ndarray, factors: np.ndarray) -> None:
         grain = max(1, 8 * _GRAIN // len(sums))
         self.spread(partial(gains.advance, state, sums, factors), len(state.s), grain)

@@ -58,8 +58,8 @@ def one_call_sum(
 ) -> None:
     """`weights` has one value per sample. Empty `means` skip the missing calls."""
     n_words, size = words.shape[1], _tile_size(stop - start)
-    flat, totals = words.reshape(-1), _aligned(2 * size, weights)
-    tables, halves = _aligned(16 * PAIR_TABLE, weights), np.empty((32, 2))
+    flat, totals = words.reshape(-1), aligned(2 * size, weights)
+    tables, halves = aligned(16 * PAIR_TABLE, weights), np.empty((32, 2))
     values = _call_values(squared)
     for first in range(start, stop, size):
         count = min(size, stop - first)
@@ -110,11 +110,11 @@ def call_sums(
     size = _tile_size(stop - start)
     stride = size | 8
     by_word = np.empty(n_words * stride, np.uint64)
-    of_missing = _aligned(size * weights.shape[1], weights)
-    tables = _aligned(8 * WIDE_TABLE * n_lanes, in_units)
+    of_missing = aligned(size * weights.shape[1], weights)
+    tables = aligned(8 * WIDE_TABLE * n_lanes, in_units)
     halves = np.empty((18, n_lanes), in_units.dtype)
-    recent = _aligned(size * n_lanes, in_units)
-    totals = _aligned(size * n_lanes, weights)
+    recent = aligned(size * n_lanes, in_units)
+    totals = aligned(size * n_lanes, weights)
     recent[:] = 0
     for first in range(start, stop, size):
         count = min(size, stop - first)
@@ -127,7 +127,7 @@ def call_sums(
                         word = by_word[np.uint64(w * stride + i)]
                         add_vectors(recent, i, recent, i, tables, popcount(word) + popcount(word & ~LOW_BITS), lanes)
                 else:
-                    _fill_tables(tables, halves, in_units, lanes, 32 * w, group, 4 if squared else 2)
+                    fill_tables(tables, halves, in_units, lanes, 32 * w, group, 4 if squared else 2)
                     for i in range(count):
                         add_lookups(recent, i, tables, by_word, w * stride + i, lanes)
                 if w % RECENT_WORDS == RECENT_WORDS - 1 or w == n_words - 1:
@@ -214,7 +214,7 @@ def _fill_multiples(table: np.ndarray, weights: np.ndarray, lanes: tuple[int, ..
 
 
 @kernel
-def _fill_tables(
+def fill_tables(
     tables: np.ndarray,
     halves: np.ndarray,
     weights: np.ndarray,
@@ -241,7 +241,7 @@ def _fill_tables(
 
 
 @kernel
-def _aligned(length: int, like: np.ndarray) -> np.ndarray:
+def aligned(length: int, like: np.ndarray) -> np.ndarray:
     """An array of another's type that begins on a cache line, so that no vector straddles two."""
     spare = np.empty(length + 64, like.dtype)
     skip = -np.int64(spare.ctypes.data) % 64 // spare.itemsize

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...stats.algebra import Algebra, Array, Groups, Rounding
-from .builds import ALGEBRA
+from .builds import ALGEBRA, RECURRENCES
 from .device import THREADS, Device, blocks_for
 
 
@@ -65,6 +65,27 @@ class CudaAlgebra(Algebra):
         name = "subtract_one" if n_rows == 1 else "subtract_eight"
         n_blocks = blocks_for(n_rows, 8) * blocks_for(n, 32)
         self._gpu.launch(ALGEBRA, name, n_blocks, THREADS, rows, n_rows, factors, vectors, len(vectors), n)
+
+    def paired_products(self, left: Array, right: Array) -> Array:
+        n_rows, n = left.shape
+        out = self._gpu.empty((n_rows,), np.float64)
+        self._gpu.launch(RECURRENCES, "paired_products", n_rows, row_threads(n_rows), left, right, n, out)
+        return out
+
+    def blend(self, rows: Array, keeps: np.ndarray | float, others: Array, takes: np.ndarray | float) -> None:
+        n_rows, n = rows.shape
+        factors = np.empty((2, n_rows))
+        factors[0] = keeps
+        factors[1] = takes
+        grid = blocks_for(n), n_rows
+        self._gpu.launch(RECURRENCES, "blend", grid, THREADS, rows, others, n, self._gpu.upload(factors))
+
+    def at_samples(self, rows: Array, samples: Array) -> Array:
+        n_rows, n_in_store = rows.shape
+        out = self._gpu.empty((n_rows, len(samples)), np.float64)
+        grid = blocks_for(len(samples)), n_rows
+        self._gpu.launch(RECURRENCES, "at_samples", grid, THREADS, rows, n_in_store, samples, len(samples), out)
+        return out
 
     def held_groups(self, groups: Groups) -> Any:
         edges = np.append(groups.starts, len(groups.order))

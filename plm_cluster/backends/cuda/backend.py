@@ -37,6 +37,7 @@ from .device import THREADS, Device, blocks_for
 from .sums import CudaSums
 from .table_tiles import CudaTableTiles
 from .tiles import CudaTiles
+from .transposed import add_transposed
 
 _MANTISSA_IN_HIGH_WORD = 20  # bits, of a double
 _HEAD = 3  # words in the `Head` of gains.cu: the sure gain, the number of aliased markers, and the number found
@@ -184,6 +185,11 @@ class CudaBackend(CudaAlgebra, Backend):
 
     def sums(self, genotypes: Array, coding: Coding, weights: Weights, means: Array | None) -> Array:
         return self._sums.sums(genotypes, coding, weights, means)
+
+    def add_transposed(
+        self, total: Array, genotypes: Array, coding: Coding, factors: Array, scales: Array, means: Array | None
+    ) -> None:
+        add_transposed(self._gpu, self, total, genotypes, coding, factors, scales, means)
 
     def advance(self, state: State, sums: Array, factors: Array) -> None:
         n_columns, n_markers = sums.shape

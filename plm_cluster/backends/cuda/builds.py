@@ -64,6 +64,8 @@ GAINS = Build(("gains.cu",))
 ALGEBRA = Build(("algebra.cu", "columns.cu", "guesses.cu"))
 SHORTLIST = Build(("shortlist.cu",))
 ROWS = Build(("rows.cu",))
+TRANSPOSED = Build(("transposed.cu",))
+RECURRENCES = Build(("algebra.cu", "recurrences.cu"))
 # The keys say whether the sums are of squares; and for SUMS, first the bits of a code and whether it is portable.
 PROJECTED = {squared: Build(("projected.cu",), (f"SQUARED={squared:d}",)) for squared in (False, True)}
 UNPACK = Build(("unpack.cu",))

@@ -1,0 +1,24 @@
+// The steps of iterative solvers, on dense rows of n values. `stats/algebra.py` defines them. It follows algebra.cu.
+
+// A block for each row.
+extern "C" __global__ void paired_products(const double* left, const double* right, int n, double* out) {
+  const long long first = (long long)blockIdx.x * n;
+  double total = 0;
+#pragma unroll 8
+  for (int k = threadIdx.x; k < n; k += blockDim.x) total += left[first + k] * right[first + k];
+  total = block_sum(total);
+  if (!threadIdx.x) out[blockIdx.x] = total;
+}
+
+// blockIdx.y is the row. `factors` is [2][rows]: what is kept of each row, and what is taken of the other.
+extern "C" __global__ void blend(double* rows, const double* others, int n, const double* factors) {
+  const int k = blockIdx.x * blockDim.x + threadIdx.x;
+  const long long at = (long long)blockIdx.y * n + k;
+  if (k < n) rows[at] = factors[blockIdx.y] * rows[at] + factors[gridDim.y + blockIdx.y] * others[at];
+}
+
+// blockIdx.y is the row.
+extern "C" __global__ void at_samples(const double* rows, int n_in_store, const int* samples, int n, double* out) {
+  const int k = blockIdx.x * blockDim.x + threadIdx.x;
+  if (k < n) out[(long long)blockIdx.y * n + k] = rows[(long long)blockIdx.y * n_in_store + samples[k]];
+}

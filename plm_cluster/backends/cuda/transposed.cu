@@ -1,0 +1,58 @@
+// The transposed pass turns a stretch of samples into rows, which the kernels of sums.cu then sum over the markers.
+//
+// A turned row has one or two planes, each of `plane_words` words of 32 bits. The first has a sample's codes, with 0 for
+// a missing call and for the padding. The second has a code of 1 for each missing call.
+
+// A thread turns a square: one word of each of as many rows as a word has codes. Eight neighbours write side by side.
+template <int BITS>
+__device__ void turn(const unsigned* rows, int n_markers, int row_words, int first_word, int n_words, int plane_words,
+                     int n_planes, unsigned* out) {
+  constexpr int SIDE = 32 / BITS;
+  constexpr unsigned MISSING = (1u << BITS) - 1;
+  const int out_word = blockIdx.x * 8 + threadIdx.x % 8;
+  const int word = blockIdx.y * (blockDim.x / 8) + threadIdx.x / 8;
+  if (out_word >= plane_words || word >= n_words) return;
+  unsigned square[SIDE];
+#pragma unroll
+  for (int i = 0; i < SIDE; i++) {
+    const long long marker = (long long)out_word * SIDE + i;
+    square[i] = marker < n_markers ? rows[marker * row_words + first_word + word] : 0;
+  }
+#pragma unroll
+  for (int field = 0; field < SIDE; field++) {
+    unsigned codes = 0;
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) codes |= (square[i] >> BITS * field & MISSING) << BITS * i;
+    const unsigned flags = BITS == 2 ? codes & codes >> 1 & 0x55555555u
+                                     : ((codes & MISSING) == MISSING ? 1u : 0u) | (codes >> 16 == MISSING ? 1u << 16 : 0u);
+    unsigned* row = out + ((long long)word * SIDE + field) * n_planes * plane_words;
+    row[out_word] = codes ^ flags * MISSING;
+    if (n_planes == 2) row[plane_words + out_word] = flags;
+  }
+}
+
+#define TURN(name, BITS)                                                                                          \
+  extern "C" __global__ void name(const unsigned* rows, int n_markers, int row_words, int first_word, int n_words, \
+                                  int plane_words, int n_planes, unsigned* out) {                                 \
+    turn<BITS>(rows, n_markers, row_words, first_word, n_words, plane_words, n_planes, out);                      \
+  }
+TURN(turn_2, 2)
+TURN(turn_16, 16)
+
+// The weights of the turned rows, out[column][plane][plane_markers]. blockIdx.y is the column.
+extern "C" __global__ void plane_weights(const double* factors, const double* scales, const double* means, int n_markers,
+                                         int plane_markers, int n_planes, double* out) {
+  const int marker = blockIdx.x * blockDim.x + threadIdx.x;
+  if (marker >= plane_markers) return;
+  const bool is_padding = marker >= n_markers;
+  const double weight = is_padding ? 0 : factors[(long long)blockIdx.y * n_markers + marker] * scales[marker];
+  double* column = out + (long long)blockIdx.y * n_planes * plane_markers;
+  column[marker] = weight;
+  if (n_planes == 2) column[plane_markers + marker] = weight == 0 ? 0 : weight * means[marker];
+}
+
+// total[column][first + k] += sums[column][k]. blockIdx.y is the column.
+extern "C" __global__ void add_stretch(const double* sums, int n_in_stretch, int first, int n_samples, double* total) {
+  const int k = blockIdx.x * blockDim.x + threadIdx.x;
+  if (k < n_in_stretch) total[(long long)blockIdx.y * n_samples + first + k] += sums[(long long)blockIdx.y * n_in_stretch + k];
+}
