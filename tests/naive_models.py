@@ -36,27 +36,42 @@ def kinship(x):
 class Models:
     """Of one trait, on the family, the age and some markers."""
 
-    def __init__(self, x, pheno, trait, nest=False, relationship=None, condition=()):
+    def __init__(self, x, pheno, trait, nest=False, relationship=None, condition=(), refits=False):
         pheno = pheno.dropna(subset=trait)
         self.x, self.n, self.nest = imputed(x.loc[pheno.index]), len(pheno), nest
         self.columns = {name: self.x[[name]].to_numpy() for name in self.x}
         self.families = pd.get_dummies(pheno["family"]).to_numpy(float)
         self.fixed, self.y = np.column_stack([self.families, pheno["age"]]), pheno[trait].to_numpy()
         self.whiten = np.eye(self.n)
+        self.refits = refits
         if relationship is not None:
             centring = np.eye(self.n) - 1 / self.n
-            self._reml(centring @ relationship.loc[pheno.index, pheno.index].to_numpy() @ centring, condition)
+            self.k = centring @ relationship.loc[pheno.index, pheno.index].to_numpy() @ centring
+            self.reml(condition)
 
-    def _reml(self, k, condition):
-        contrasts = linalg.null_space(self.design(condition).T)
-        y, own = contrasts.T @ self.y, contrasts.T @ k @ contrasts
+    def reml(self, markers):
+        """Fit the variances with these markers in the model."""
+        contrasts = linalg.null_space(self.design(markers).T)
+        y, own = contrasts.T @ self.y, contrasts.T @ self.k @ contrasts
 
         def deviance(ratio):
             v = np.eye(len(y)) + ratio * own
             return np.linalg.slogdet(v)[1] + len(y) * np.log(y @ np.linalg.solve(v, y))
 
-        self.ratio = optimize.minimize_scalar(deviance, bounds=(0, 50), options={"xatol": 1e-10}).x
-        self.whiten = np.linalg.inv(np.linalg.cholesky(np.eye(self.n) + self.ratio * k))
+        self.hold(optimize.minimize_scalar(deviance, bounds=(0, 50), options={"xatol": 1e-10}).x)
+
+    def hold(self, ratio):
+        self.ratio = ratio
+        self.whiten = np.linalg.inv(np.linalg.cholesky(np.eye(self.n) + ratio * self.k))
+
+    def _after_step(self, markers):
+        """vg and ve, if they are refitted."""
+        if not self.refits:
+            return ()
+        self.reml(markers)
+        _, rss, rank = self.fit(markers)
+        ve = rss / (self.n - rank)
+        return self.ratio * ve, ve
 
     def design(self, markers):
         columns = [self.columns[name] * (self.families if self.nest else 1) for name in markers]
@@ -80,7 +95,7 @@ class Models:
         return self.n * math.log(rss / self.n) + rank * math.log(self.n) + extra
 
     def stepwise(self, steps, enter=1, exit=None, criterion="p", condition=()):
-        """Rows of action, marker, F and df."""
+        """Rows of action, marker, F and df, and of vg and ve if those are refitted."""
         inside, rows, seen = [], [], []
         while len(inside) < steps:
             tests = {name: self.test(name, [*condition, *inside]) for name in self.x}
@@ -92,13 +107,13 @@ class Models:
                 break
             inside.append(best)
             seen.append(set(inside))
-            rows.append(("add", best, *tests[best][1:]))
+            rows.append(("add", best, *tests[best][1:], *self._after_step([*condition, *inside])))
             while exit and inside:
                 tests = {name: self.test(name, [*condition, *(set(inside) - {name})]) for name in inside}
                 if tests[worst := max(tests, key=tests.get)][0] <= exit:
                     break
                 inside.remove(worst)
-                rows.append(("drop", worst, *tests[worst][1:]))
+                rows.append(("drop", worst, *tests[worst][1:], *self._after_step([*condition, *inside])))
         return rows
 
     def support_end(self, name, inside, neighbours):

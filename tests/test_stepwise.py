@@ -26,22 +26,35 @@ def assert_steps(result, expected):
     np.testing.assert_allclose(result.steps["F"], [row[2] for row in expected], rtol=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["plain", "few-pass", "nested", "mixed"])
+def options_of(kind, x):
+    mixed = {"kinship": kinship(x), "plain": kind == "mixed"}
+    return {"nested": {"nest": "family"}, "mixed": mixed, "refitted": mixed}.get(kind, {})
+
+
+@pytest.mark.parametrize("kind", ["plain", "few-pass", "nested", "mixed", "refitted"])
 def test_steps_equal_the_naive_ones(kind, mode, monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "plain" if kind == "plain" else "few-pass")
     monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 8)
     n_drops = 0
     for seed, rule in enumerate(RULES.values()):
         x, pheno, _ = population(seed + 10)
-        own = {"nested": {"nest": "family"}, "mixed": {"kinship": kinship(x)}}.get(kind, {})
+        own = options_of(kind, x)
         result = plm_cluster.forward(x, pheno=pheno, trait="z", steps=9, mode=mode, **FIXED, **rule, **own)
-        models = Models(x, pheno, "z", kind == "nested", own.get("kinship"), rule.get("condition", ()))
-        assert_steps(result, models.stepwise(9, **rule))
+        models = Models(
+            x, pheno, "z", kind == "nested", own.get("kinship"), rule.get("condition", ()), kind == "refitted"
+        )
+        expected = models.stepwise(9, **rule)
+        assert_steps(result, expected)
+        assert ("vg" in result.steps) == (kind == "refitted")
+        if kind == "refitted" and expected:
+            np.testing.assert_allclose(result.steps[["vg", "ve"]], [row[4:] for row in expected], rtol=1e-5, atol=1e-6)
         n_drops += (result.steps["action"] == "drop").sum()
         inside = result.model.dropna(subset="index")["term"].unique().tolist()
         tests = [models.test(name, [other for other in inside if other != name])[1] for name in inside]
         np.testing.assert_allclose(result.model.dropna(subset="index").drop_duplicates("term")["F"], tests, rtol=1e-6)
-        if "criterion" in rule and len(inside):
+        if "criterion" in rule and kind == "refitted":
+            assert result.steps[rule["criterion"]].is_monotonic_decreasing
+        elif "criterion" in rule and len(inside):
             last = result.steps[rule["criterion"]].iloc[-1]
             assert last == pytest.approx(models.criterion(inside, rule["criterion"]), rel=1e-6)
     assert n_drops
@@ -84,14 +97,16 @@ def test_traits_that_advance_together_equal_their_own_runs(own, mode):
     assert together.run["passes"] < sum(result.run["passes"] for result in alone)
 
 
-@pytest.mark.parametrize("kind", ["plain", "nested", "mixed"])
+@pytest.mark.parametrize("kind", ["plain", "nested", "mixed", "refitted"])
 def test_support_intervals_and_residuals(kind, tmp_path):
     x, pheno, places = population(3, n=150)
-    own = {"nested": {"nest": "family"}, "mixed": {"kinship": kinship(x)}}.get(kind, {})
+    own = options_of(kind, x)
     given = {"pheno": pheno, "trait": "z", "map": places, "steps": 4, "enter": 1, "support": True, "residuals": True}
     shuffled = x.sample(frac=1, axis=1, random_state=0)  # neighbours are those of the map
     result = plm_cluster.forward(shuffled, **given, **own, **FIXED, mode="cpu", out=tmp_path)
     models, inside = Models(x, pheno, "z", kind == "nested", own.get("kinship")), result.steps["marker"].tolist()
+    if kind == "refitted":
+        models.reml(inside)
     for row in result.model.dropna(subset="index").drop_duplicates("term").itertuples():
         names = places.index[places["chrom"] == int(row.chrom)].tolist()
         sides = names[: names.index(row.term)][::-1], names[names.index(row.term) + 1 :]

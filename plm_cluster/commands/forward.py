@@ -28,7 +28,7 @@ from ..tables.forward import RESIDUALS, STEPS, ForwardTables, Selected, empty_ta
 from ..tables.permutations import PERMUTATIONS
 from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations, null_scores
-from .selecting import StepKeeper, StepsEntry, earlier_winners, rule_of
+from .selecting import StepKeeper, StepsEntry, earlier_steps, rule_of
 
 _MOST_RESIDUALS = 1000  # chromosomes
 
@@ -95,7 +95,7 @@ class ForwardCommand(MarkerCommand):
         chosen = self.study.chosen
         model = self.traits.model(trait).estimated()
         entry: StepsEntry | None = checkpoint.sub("steps").recall()
-        selection = Selection(model, sweeper, comm, earlier_winners(entry) if entry else ())
+        selection = Selection(model, sweeper, comm, earlier_steps(entry) if entry else ())
         yield
         entry = entry or self._first_pass(selection)
         left_out = entry["left_out"]
@@ -108,14 +108,15 @@ class ForwardCommand(MarkerCommand):
         why_stopped = yield from selection.run(rule, StepKeeper(selection, rule, entry, checkpoint.sub("steps"), done))
 
         selected = Selected(
-            model,
+            selection.model,
             rule,
             selection.steps,
             selection.inside,
             why_stopped,
             selection.terms(),
             tss=selection.fit.tss,
-            null_rss=selection.null_rss,
+            null_r2=selection.null_r2,
+            null_record=model.record(),
             is_perfect=selection.fit.is_perfect,
             markers_left_out=chosen.left_out | left_out,
             n_tested=chosen.total - sum(left_out.values()),

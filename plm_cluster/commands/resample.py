@@ -34,7 +34,7 @@ from ..tables.resample import (
 )
 from ..tsv import table_text
 from .marker_command import SHARED_FILES, MarkerCommand
-from .selecting import StepKeeper, StepsEntry, earlier_winners, rule_of
+from .selecting import StepKeeper, StepsEntry, earlier_steps, rule_of
 
 
 class ResampleCommand(MarkerCommand):
@@ -113,12 +113,13 @@ class ResampleCommand(MarkerCommand):
     ) -> Task[ReplicateEntry]:
         comm = self.job.comm
         trait = model.design.trait
-        design = model.design.drawn(self._draws[trait].counts(number))
-        if not np.ptp(design.values):
+        counts = self._draws[trait].counts(number)
+        if not np.ptp(model.design.values[counts > 0]):
             return ReplicateEntry(markers=[], is_constant=True)
-        model = replace(model, design=replace(design, trait=f"{trait} in replicate {number}"))
+        model = model.drawn(counts)
+        model = replace(model, design=replace(model.design, trait=f"{trait} in replicate {number}"))
         entry: StepsEntry = checkpoint.recall() or StepsEntry(winners=[])
-        selection = Selection(model, sweeper, comm, earlier_winners(entry))
+        selection = Selection(model, sweeper, comm, earlier_steps(entry))
         yield
         n_candidates = self.study.chosen.total - sum(comm.allgather(selection.scores.n_filtered()))
         rule = rule_of(self._options, selection.fit.n, n_candidates)

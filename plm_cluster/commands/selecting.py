@@ -6,7 +6,8 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from ..methods.outline import Outline
-from ..methods.stepwise import Rule, Selection
+from ..methods.stepwise import EarlierStep, Rule, Selection
+from ..models.base import Variances
 from ..models.search import Winner
 from ..options import StepOptions
 from ..run.ledger import Checkpoint
@@ -16,13 +17,15 @@ class StepsEntry(TypedDict):
     """What a checkpoint keeps of a selection. `forward` adds what only the first pass can show."""
 
     winners: list[dict[str, Any]]  # the fields of each step's `Winner`
+    variances: NotRequired[list[Variances | None]]  # after each step, if the model refits them
     outline: NotRequired[Outline | None]
     left_out: NotRequired[dict[str, int]]
     left_out_keys: NotRequired[np.ndarray]
 
 
-def earlier_winners(entry: StepsEntry) -> list[Winner]:
-    return [Winner(**fields) for fields in entry["winners"]]
+def earlier_steps(entry: StepsEntry) -> list[EarlierStep]:
+    winners = [Winner(**fields) for fields in entry["winners"]]
+    return list(map(EarlierStep, winners, entry.get("variances", [None] * len(winners))))
 
 
 def rule_of(options: StepOptions, n_samples: int, n_candidates: int, threshold: float | None = None) -> Rule:
@@ -54,6 +57,9 @@ class StepKeeper:
     def __call__(self, selection: Selection) -> None:
         n_markers = len(selection.inside)
         self._winners = self._winners + [vars(step.winner) for step in selection.steps[len(self._winners) :]]
-        self._checkpoint.keep({**self._entry, "winners": self._winners}, done=n_markers / self._most_markers)
+        entry: StepsEntry = {**self._entry, "winners": self._winners}
+        if selection.model.refits_variances:
+            entry["variances"] = [step.variances for step in selection.steps]
+        self._checkpoint.keep(entry, done=n_markers / self._most_markers)
         self._done(n_markers - self._n_markers)
         self._n_markers = n_markers

@@ -110,6 +110,16 @@ class Gains:
         self.fit = smaller
         self.n_applied = smaller.n_vectors
 
+    def restart(self, fit: LinearFit) -> None:
+        """Go on with any other model of the same samples. The running numbers begin again."""
+        self.member.settle()
+        state = self.member.state
+        self.markers.backend.copy(state.css, state.s)
+        self.markers.backend.clear(state.c)
+        self.fit = fit
+        self.n_applied = fit.n_vectors
+        self._ask_for_start()
+
     def contenders(self) -> Contenders:
         """The markers of this slice that may have the largest gain. The running numbers must be current."""
         if self._contenders is None:

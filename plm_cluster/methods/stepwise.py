@@ -6,6 +6,7 @@ Every rank holds the same fit, and every decision is taken from values that all 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,19 +15,33 @@ from ..comm import Comm
 from ..engine.gains import TIE
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
-from ..models.base import TraitModel, nothing_left
+from ..models.base import TraitModel, Variances, nothing_left
 from ..models.search import Search, Winner
 from ..stats.summary import TermFit, fit_terms
 
 
 @dataclass(frozen=True)
 class Step:
-    """A marker that entered or left, and the fit after that."""
+    """A marker that entered or left, and the fit after that.
+
+    New variances change the unit of a sum of squares. So `chained_rss` follows only what the markers did: each step
+    multiplies it by the share of the rss that was left at the variances with which the step was tested.
+    """
 
     winner: Winner
     rss: float
+    tss: float
+    chained_rss: float
     df_resid: int
     n_markers: int
+    variances: Variances | None  # if they were refitted
+
+
+class EarlierStep(NamedTuple):
+    """What is needed to take a step again."""
+
+    winner: Winner
+    variances: Variances | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,7 @@ class Rule:
     def information(self, step: Step) -> float:
         """The BIC, n log(rss / n) + rank log n, or the extended BIC."""
         n = self.n_samples
-        return n * math.log(max(step.rss, 1e-300) / n) + self._penalty(n - step.df_resid, step.n_markers)
+        return n * math.log(max(step.chained_rss, 1e-300) / n) + self._penalty(n - step.df_resid, step.n_markers)
 
     def why_complete(self, is_perfect: bool, df_resid: int, n_markers: int) -> str:
         """Why no marker at all may enter a fit that has so many, or nothing."""
@@ -93,37 +108,43 @@ class Rule:
 class Selection:
     """One trait's selection, from the `earlier` steps of a job that was stopped. All of it is collective.
 
-    Making one asks for the first pass, so a task must yield before it uses the `scores`.
+    Making one asks for the first pass, so a task must yield before it uses the `scores`. If the model refits its
+    variances, `model` and `fit` are replaced after each entry and drop.
     """
 
-    def __init__(self, model: TraitModel, sweeper: Sweeper, comm: Comm, earlier: Sequence[Winner] = ()) -> None:
+    def __init__(self, model: TraitModel, sweeper: Sweeper, comm: Comm, earlier: Sequence[EarlierStep] = ()) -> None:
         self.model = model
         self.fit = model.fit()
         if self.fit.df_resid < 2:
             raise nothing_left(model.design.trait)
-        self.null_rss = self.fit.rss
+        self.null_r2 = max(1 - self.fit.rss / self.fit.tss, 0)  # before any selected marker
         self.steps: list[Step] = []
         self.inside: list[Winner] = []  # the markers of the fit
         self._comm = comm
-        for winner in earlier:
+        self._rss_unit = 1.0  # a step's `chained_rss` over its rss
+        for winner, variances in earlier:
             if winner.is_drop:
                 self._refit_without(winner)
             else:
                 self.fit.extend(model.columns(self.fit, np.array([winner.index])))
-            self._note(winner)
+            self._note(winner, variances)
         self.scores = model.scores(self.fit, sweeper)
 
     def run(self, rule: Rule, on_step: Callable[["Selection"], object]) -> Task[str]:
         """Select until the rule says to stop, and give its reason. `on_step` sees each entry, with its drops."""
         search = self.scores.search(self._comm, _Lookahead(self, rule))
         is_perfect = bool(self._comm.max(self.fit.is_perfect))
+        are_scores_stale = False
         while not (reason := rule.why_complete(is_perfect, self.fit.df_resid, len(self.inside))):
+            if are_scores_stale:
+                search.restart(self.fit)
             best = yield from search.best()
             if best is None:
                 return "no marker is left that the model does not explain"
             if reason := self._why_refused(rule, best.winner):
                 return reason
-            search.enter(best, is_last=len(self.inside) + 1 == rule.most_markers)
+            are_scores_stale = self.model.refits_variances
+            search.enter(best, is_last=are_scores_stale or len(self.inside) + 1 == rule.most_markers)
             self._note(best.winner)
             is_perfect = best.is_perfect
             while weakest := self._weakest(rule):
@@ -177,6 +198,8 @@ class Selection:
     def _drop(self, search: Search, winner: Winner) -> None:
         self._refit_without(winner)
         self._note(winner)
+        if self.model.refits_variances:  # the search will begin again
+            return
         restored = self.fit.copy()
         restored.extend(self.model.columns(restored, np.array([winner.index])))
         search.give_back(self.fit, restored)
@@ -185,10 +208,20 @@ class Selection:
         self.inside = [marker for marker in self.inside if marker.index != winner.index]
         self.fit = self.model.fit(marker.index for marker in self.inside)
 
-    def _note(self, winner: Winner) -> None:
+    def _note(self, winner: Winner, known: Variances | None = None) -> None:
+        """Record a step that the fit has taken, and refit the variances if the model does that."""
         if not winner.is_drop:
             self.inside.append(winner)
-        self.steps.append(Step(winner, self.fit.rss, self.fit.df_resid, len(self.inside)))
+        chained_rss = self.fit.rss * self._rss_unit
+        variances = None
+        if self.model.refits_variances:
+            markers = [marker.index for marker in self.inside]
+            self.model = self.model.refitted(markers, known)
+            self.fit = self.model.fit(markers)
+            self._rss_unit = chained_rss / self.fit.rss if self.fit.rss else 1.0
+            variances = self.model.variances
+        fit = self.fit
+        self.steps.append(Step(winner, fit.rss, fit.tss, chained_rss, fit.df_resid, len(self.inside), variances))
 
 
 class _Lookahead:
@@ -200,6 +233,9 @@ class _Lookahead:
 
     def n_steps_left(self) -> int:
         return min(self._rule.most_markers - len(self._selection.inside), self._selection.fit.df_resid - 1)
+
+    def refits_variances(self) -> bool:
+        return self._selection.model.refits_variances
 
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         df_resid = self._selection.fit.df_resid

@@ -5,8 +5,8 @@ To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self, TypedDict
 
 import numpy as np
@@ -91,6 +91,7 @@ class TraitModel(ABC):
     max_missing: float
     min_maf: float
     variances: Variances | None = field(default=None, kw_only=True)  # once they are `estimated`, if it has any
+    refits_variances: bool = field(default=False, kw_only=True)  # as markers are fitted, and not only at the start
 
     shares_passes: ClassVar[bool] = True  # whether several traits' models may be in memory, and in one pass, at once
     allows_for_relatedness: ClassVar[bool] = False
@@ -99,6 +100,17 @@ class TraitModel(ABC):
     def estimated(self, without: str | None = None) -> Self:
         """Collective. The model with whatever takes long to estimate. `without` is a chromosome to do that without."""
         return self
+
+    def refitted(self, markers: Sequence[int], known: Variances | None = None) -> Self:
+        """Collective. For a model that `refits_variances`: the same, with those of the fit that has these markers too.
+
+        `known` are what an earlier job found for the same markers, and need not be estimated again.
+        """
+        raise NotImplementedError
+
+    def drawn(self, counts: np.ndarray) -> Self:
+        """Collective. The `estimated` model with each sample so many times. Its variances are held as they are."""
+        return replace(self, design=self.design.drawn(counts), refits_variances=False)
 
     @abstractmethod
     def null_fit(self) -> LinearFit:

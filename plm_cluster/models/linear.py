@@ -51,6 +51,6 @@ class _SlopeScores(Scores):
         return OutlinePoints(positions, values, sample, self._gains.fit.df_resid - 1)
 
     def search(self, comm: Comm, lookahead: Lookahead) -> Search:
-        if wants_few_passes(self.member, self._gains.fit, comm):
+        if not lookahead.refits_variances() and wants_few_passes(self.member, self._gains.fit, comm):
             return FewPassSearch(self._gains, comm, lookahead)
         return PlainSearch(self._gains, comm)

@@ -53,11 +53,20 @@ class Search(ABC):
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         """Go on with a fit that has lost a marker. `restored` is that fit with the marker added again."""
 
+    def restart(self, fit: LinearFit) -> None:
+        """Go on with a fit that has other variances, and so nothing in common with the last. This asks for a pass.
+
+        A model that `refits_variances` gets this call after each step and its drops, in place of `give_back`.
+        """
+        raise NotImplementedError
+
 
 class Lookahead(Protocol):
     """What a search may ask about the steps to come, each of which would add one coefficient."""
 
     def n_steps_left(self) -> int: ...
+
+    def refits_variances(self) -> bool: ...
 
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         """How many steps with these tests would be taken, counting the one whose marker is refused."""

@@ -27,6 +27,9 @@ class PlainSearch(Search):
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._gains.give_back(smaller, restored)
 
+    def restart(self, fit: LinearFit) -> None:
+        self._gains.restart(fit)
+
 
 def best_marker(gains: Gains, comm: Comm) -> Candidate | None:
     """Collective. Each rank refits in float64 the markers that may be its best, and the ranks elect one."""

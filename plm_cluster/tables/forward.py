@@ -13,7 +13,7 @@ from ..formats.maps import MarkerMap
 from ..genotypes import Samples
 from ..log import Log
 from ..methods.stepwise import Rule, Step
-from ..models.base import TraitModel
+from ..models.base import ModelRecord, TraitModel, Variances
 from ..models.search import Winner
 from ..options import ForwardOptions
 from ..stats.summary import TermFit
@@ -63,17 +63,14 @@ class Selected:
     why_stopped: str
     terms: list[TermFit]  # of the final model: the design's, and then one for each marker
     tss: float
-    null_rss: float  # before any selected marker
+    null_r2: float  # before any selected marker
+    null_record: ModelRecord  # of the model as it was then
     is_perfect: bool
     markers_left_out: dict[str, int]
     n_tested: int
     null_scores: np.ndarray  # the best -log10 p of each permutation
     support: list[tuple[int, int] | None]  # on the root, the markers at the ends of each interval
     residuals: dict[str, np.ndarray]  # on the root, by chromosome
-
-    @property
-    def null_r2(self) -> float:
-        return max(1 - self.null_rss / self.tss, 0)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -83,7 +80,7 @@ class Selected:
             "steps": len(self.steps),
             "stop": self.why_stopped,
             "base_r2": round(self.null_r2, 12),
-            **self.model.record(),
+            **self.null_record,
             "samples_left_out": self.model.design.left_out,
             "markers_left_out": self.markers_left_out,
         }
@@ -109,7 +106,10 @@ class ForwardTables:
     def frames(self) -> dict[str, pd.DataFrame]:
         selected = self._selected
         design = self._design
-        frames = {STEPS: frame_of(self._steps, _STEP_COLUMNS | {self._options.criterion: REAL}), MODEL: self._model}
+        columns = _STEP_COLUMNS | {self._options.criterion: REAL}
+        if selected.model.refits_variances:
+            columns |= dict.fromkeys(Variances.__annotations__, REAL)
+        frames = {STEPS: frame_of(self._steps, columns), MODEL: self._model}
         if len(selected.null_scores):
             frames[PERMUTATIONS] = permutation_table(design.trait, selected.null_scores)
         if selected.residuals:
@@ -125,7 +125,7 @@ class ForwardTables:
         n_samples = len(self._design.values)
         log.say(f"\n{trait}: {count(n_samples, 'sample')} and {count(selected.n_tested, 'marker')} analysed.")
         say_counts(selected.record(), log)
-        say_variances(selected.model.variances, log)
+        say_variances(selected.null_record, log)
         # A marker with a slope for each family is expected to lack some of them.
         say_redundant(self._model if self._has_one_slope else self._model[self._model["index"].isna()], log)
         if selected.rule.threshold is not None:
@@ -162,7 +162,8 @@ class ForwardTables:
             **test_cells(winner.f, winner.df, winner.neg_log10_p),  # if the criterion is p, this is the column
             "df_resid": step.df_resid,
             "rss": step.rss,
-            "r2": 1 - step.rss / self._selected.tss,
+            "r2": 1 - step.rss / step.tss,
+            **(step.variances or {}),
             "n_twins": winner.n_twins,
             "twins": ",".join(self._markers[twin]["marker"] for twin in winner.twins) or None,
         }
@@ -189,6 +190,8 @@ class ForwardTables:
         hidden = {"df"} if self._has_one_slope else {"beta", "se"}
         if not self._options.exit:
             hidden.add("action")
+        if not self._selected.model.refits_variances:
+            hidden.add("heritability")
         header = [name for name in rows[0] if name not in hidden]
         log.say()
         log.table(header, [[row[name] for name in header] for row in rows])
@@ -251,5 +254,6 @@ def _shown(step: dict[str, Any], effect: Any) -> dict[str, object]:
         "r2": f"{step['r2']:.3f}",
         "beta": f"{effect.beta:.4g}" if effect else "NA",
         "se": f"{effect.se:.3g}" if effect else "NA",
+        "heritability": f"{step.get('heritability', 0):.3f}",
         "twins": step["n_twins"],
     }

@@ -62,7 +62,7 @@ def say_redundant(model: pd.DataFrame, log: Log) -> None:
         log.say(f"Wholly or partly explained by earlier terms, and so not fitted in full: {', '.join(redundant)}.")
 
 
-def say_variances(variances: Mapping[str, Any] | None, log: Log) -> None:
-    if variances:
+def say_variances(record: Mapping[str, Any] | None, log: Log) -> None:
+    if record and "vg" in record:
         text = "Mixed model, by REML: vg = {vg:.5g} and ve = {ve:.5g}, a heritability of {heritability:.3f}."
-        log.say(text.format(**variances))
+        log.say(text.format(**record))
