@@ -130,6 +130,15 @@ def stop_at(monkeypatch, n_entries):
     monkeypatch.setattr("plm_cluster.engine.pairs.scan._ROUND", 0)
 
 
+def screen_toy_problems(monkeypatch):
+    """Even a toy mixed model is screened, on a few eigenvectors, and is made exact in small batches."""
+    monkeypatch.setattr("plm_cluster.models.mixed.MOST_UNSCREENED", 0)
+    monkeypatch.setattr("plm_cluster.models.mixed.LEADING", 6)
+    monkeypatch.setattr("plm_cluster.engine.mixed_gains._FIRST_BATCH", 1)
+    monkeypatch.setattr("plm_cluster.engine.mixed_gains._CALIBRATING", 12)
+    monkeypatch.setattr("plm_cluster.engine.whitened_squares.DENSE_VALUES", 500)
+
+
 def small_tiles(monkeypatch, block):
     monkeypatch.setattr("plm_cluster.engine.pairs.memory.TileMemory._wanted_block", lambda *_: block)
 

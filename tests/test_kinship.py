@@ -74,7 +74,8 @@ def test_matrix_and_components_equal_numpys(dosages, mode, tmp_path):
 def test_the_mixed_scan_equals_generalised_least_squares(loco, mode, tmp_path):
     x, pheno, places = population(1)
     plm_cluster.kinship(x[1:], map=places, loco=loco, mode=mode, quiet=True, out=tmp_path)
-    result = plm_cluster.scan(x, map=places, pheno=pheno, trait="y,z", kinship=tmp_path, loco=loco, mode=mode, **FIXED)
+    given = {"map": places, "pheno": pheno, "trait": "y,z", "kinship": tmp_path, "loco": loco, "plain": True}
+    result = plm_cluster.scan(x, **given, mode=mode, **FIXED)
     assert result.run["traits"]["y"]["samples_left_out"]["not_in_kinship"] == 1
     for (trait, chrom), rows in result.scan.groupby(["trait", "chrom"]):
         others = places.index[(places["chrom"] != int(chrom)) | (not loco)]

@@ -5,8 +5,8 @@ import pytest
 
 from plm_cluster.engine.basis import HeldFit
 from plm_cluster.stats.algebra import NUMPY, Groups
-from plm_cluster.stats.basis import Covariance
 from plm_cluster.stats.least_squares import LinearFit
+from plm_cluster.stats.spectrum import Covariance, Spectrum
 
 from .test_backends import random_markers
 
@@ -81,7 +81,7 @@ def test_a_batch_of_markers_is_refitted_as_by_lstsq(backend, kind, is_mixed):
     covariates = np.vstack([rng.normal(size=(3, n)), centred[5] + 1e-5 * rng.normal(size=n)])
     groups = np.zeros(n, int) if is_mixed else rng.permutation(n) % 4
     directions = np.linalg.qr(np.column_stack([np.ones(n), rng.normal(size=(n, 9))])).Q.T[1:]
-    covariance = Covariance(directions, rng.uniform(0, 5, 9)) if is_mixed else None
+    covariance = Covariance(Spectrum(np.sort(rng.uniform(0, 5, 9)), directions, 0.0), 1.0) if is_mixed else None
     trait = rng.normal(size=n)
     fit = LinearFit(trait, groups, covariance)
     fit.extend(covariates)

@@ -162,6 +162,7 @@ class ScanCommand(MarkerCommand):
         fit = model.fit()
         tests = model.marker_tests(fit, sweeper)
         residuals = residuals_of(designs, fit)
+        yield from tests.prepare(may_estimate=not (options.plain or options.permutations))
 
         entries: list[Any] = [wanted.checkpoint.sub("scan").recall() for wanted in group]
         rows = [row for row, wanted in enumerate(group) if wanted.has_scan and not entries[row]]

@@ -213,9 +213,6 @@ class Gains:
     def _ask_for_start(self) -> None:
         """The first pass sets s to the centred sum of squares and c to 0. Take out the basis, and add x'r to c."""
         fit = self.fit
-        if fit.covariance:  # x'V⁻¹x is the centred squares less a share of those along each vector
-            excess = fit.covariance.excess
-            self._advance(fit.covariance.vectors, shrinks=excess / (1 + excess), shifts=0)
         if len(fit.group_sizes) > 1:  # the mean is out of s already, so an intercept alone needs no column
             self._take_out_groups()
         columns = np.vstack([fit.vectors, fit.residual])
@@ -231,7 +228,7 @@ class Gains:
             part = sizes[start : start + COLUMNS_PER_PASS]
             indicators = backend.indicators(groups, start, start + len(part))
             factors = np.array([1 / part, np.zeros(len(part)), part])
-            self.member.ask(indicators, _Advance(backend, factors), short=len(sizes) >= _LEAST_SHORT_GROUPS)
+            self.member.ask(indicators, Advance(backend, factors), short=len(sizes) >= _LEAST_SHORT_GROUPS)
 
     def _apply_vectors(self, fit: LinearFit, first: int, sign: int) -> None:
         """Take a model's vectors from `first` on out of the running numbers or, with a sign of -1, put them back."""
@@ -256,11 +253,11 @@ class Gains:
         factors[1] = shifts
         for start in range(0, len(columns), COLUMNS_PER_PASS):
             part = slice(start, start + COLUMNS_PER_PASS)
-            self.member.ask(columns[part], _Advance(self.markers.backend, factors[:, part].copy()))
+            self.member.ask(columns[part], Advance(self.markers.backend, factors[:, part].copy()))
         self._contenders = None
 
 
-class _Advance:
+class Advance:
     """Applies each block's sums to its running numbers. `factors` are as `Backend.advance` takes them."""
 
     def __init__(self, backend: Backend, factors: np.ndarray) -> None:

@@ -19,8 +19,9 @@ from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import ALIASED, PERFECT
 from .gains import Gains
 from .plan import COLUMNS_PER_PASS
+from .teams import Task
 
-_PRECISE = 1e-4  # the least share of its centred squares that a marker keeps, for its sums to be trusted
+PRECISE = 1e-4  # the least share of its centred squares that a marker keeps, for its sums to be trusted
 _ALIASED_REASON = REASONS.index("aliased")
 
 
@@ -42,10 +43,23 @@ class _Collected(NamedTuple):
 class MarkerTests:
     """`best` and `hits` ask for their columns, and give a function that makes the pass and gives the outcome."""
 
+    refitted_p = 0.0  # `refit` may change the test of a marker whose p is under this
+
     def __init__(self, gains: Gains) -> None:
         self.gains = gains
         self._fit = gains.fit
         self._backend = gains.markers.backend
+
+    def prepare(self, may_estimate: bool) -> Task[None]:
+        """Collective. Whatever must come before a scan's `hits`. Unless it `may_estimate`, every test is exact."""
+        yield from ()
+
+    def are_exact(self, positions: np.ndarray) -> np.ndarray | None:
+        """A flag for each of some markers, or None if no marker's test is only an estimate."""
+        return None
+
+    def refit(self, hits: np.ndarray, rss: np.ndarray) -> None:
+        """Where a marker has variances of its own, change the c and s of its `HIT`, and the rss that it leaves."""
 
     def f_values(self, gains: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
         """F = gain / (rss - gain) times the residual df with the marker fitted. A perfect fit has a finite F."""
@@ -57,7 +71,7 @@ class MarkerTests:
         backend = self._backend
 
         def raise_peaks(peaks: Array, _: int, state: State, sums: Array) -> None:
-            backend.peaks(state, sums, _PRECISE, peaks)
+            backend.peaks(state, sums, PRECISE, peaks)
 
         peaks_by_batch = []
         for part in _batches(len(residuals)):
@@ -86,8 +100,8 @@ class MarkerTests:
 
         def collect(batch: _Collected, batch_cuts: Array, start: int, state: State, sums: Array) -> None:
             first_sampled = -(phase + start) % stride
-            batch.samples.append(backend.sampled(state, sums, _PRECISE, first_sampled, stride))
-            records = backend.hits(state, sums, _PRECISE, batch_cuts)
+            batch.samples.append(backend.sampled(state, sums, PRECISE, first_sampled, stride))
+            records = backend.hits(state, sums, PRECISE, batch_cuts)
             records["position"] += start
             batch.records.append(records)
 
@@ -129,7 +143,7 @@ class MarkerTests:
         A marker that is passed over has a negative number.
         """
         state = self.gains.member.state
-        gains = self._backend.sampled(state, state.c[None], _PRECISE, first, stride)[0]
+        gains = self._backend.sampled(state, state.c[None], PRECISE, first, stride)[0]
         return self.f_values(gains, self._fit.rss)
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +186,7 @@ class MarkerTests:
     @cached_property
     def _imprecise(self) -> np.ndarray:
         """The positions of the markers that the back end passes over, but that may not be aliased."""
-        positions = np.flatnonzero(self.gains.reasons(2 * _PRECISE) == _ALIASED_REASON)
+        positions = np.flatnonzero(self.gains.reasons(2 * PRECISE) == _ALIASED_REASON)
         if len(positions):
             positions = positions[self.gains.reasons(ALIASED)[positions] < 0]
         if not len(positions):
@@ -180,7 +194,7 @@ class MarkerTests:
         state = self.gains.member.state
         css = self._backend.to_host(state.css)[positions]
         s = self._backend.to_host(state.s)[positions]
-        return positions[s <= _PRECISE * css]
+        return positions[s <= PRECISE * css]
 
     def _refit_imprecise(self, residuals: np.ndarray) -> Iterator[np.ndarray]:
         """In batches, a `HIT` for each residual and each imprecise marker that proves not to be aliased."""

@@ -6,9 +6,10 @@ columns. The pass is made when one of the members needs its answer.
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -195,6 +196,7 @@ class Sweeper:
     def __init__(self, markers: Slice, helper: Helper | None = None, log: Log | None = None) -> None:
         self.markers = markers
         self.n_members = 0
+        self.shared: MutableMapping[Hashable, Any] = WeakValueDictionary()  # other work that members have in common
         self._helper = helper
         self._log = log
         self._requests: list[_Request] = []

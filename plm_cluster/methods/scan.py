@@ -9,9 +9,9 @@ The traits share s, so each costs one more weight column in a pass.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class ReportedMarkers(TypedDict):
     beta: np.ndarray
     se: np.ndarray
     F: np.ndarray
+    exact: NotRequired[np.ndarray]  # a flag for each, if some tests are only estimates
 
 
 class TraitTests(TypedDict):
@@ -109,8 +110,9 @@ class MarkerScan:
         df = self._df
         stride = self.spacing.stride
         kept_f = least_f(kept_p, df)
+        hit_f = least_f(max(kept_p, self.tests.refitted_p), df)
         outlined_f = least_f(_OUTLINED_P, df) if self.spacing.n_markers > 2 * WINDOWS else 0
-        wanted_f = np.where(is_outlined, min(kept_f, outlined_f), kept_f)
+        wanted_f = np.where(is_outlined, min(hit_f, outlined_f), hit_f)
         least_gains = np.vecdot(residuals, residuals) * wanted_f / (wanted_f + df)
         answer = self.tests.hits(residuals, least_gains, stride, self.spacing.first % stride)
         yield
@@ -130,7 +132,8 @@ class MarkerScan:
         rss = null_rss - gains
         for row in np.flatnonzero(gains > _NEARLY_PERFECT * null_rss):  # where that difference has lost its digits
             rss[row] = max(self.tests.rss_given(hits["position"][row], residual), PERFECT * null_rss)
-        f = gains / rss * self._df
+        self.tests.refit(hits, rss)
+        f = hits["c"] ** 2 / hits["s"] / rss * self._df
         kept = f[f >= kept_f]
 
         reported = self._to_report(f, kept)
@@ -144,6 +147,8 @@ class MarkerScan:
             se=np.sqrt(rss[reported] / self._df / sums["s"]) / coding.scale,
             F=f[reported],
         )
+        if (are_exact := self.tests.are_exact(sums["position"])) is not None:
+            rows["exact"] = are_exact
         sample = f if kept_f == 0 else self.tests.f_values(found.sample, null_rss)
         bests = self.spacing.bests(hits["position"], f, markers.indices) if is_outlined else None
         return _OfRank(rows, kept, sample, bests)
@@ -185,13 +190,20 @@ def _sorted_samples(traits: Sequence[Sequence[_OfRank]]) -> list[np.ndarray]:
 
 
 def joined_rows(parts: Sequence[ReportedMarkers]) -> ReportedMarkers:
-    return ReportedMarkers(
+    rows = ReportedMarkers(
         index=np.concatenate([part["index"] for part in parts]),
         freq=np.concatenate([part["freq"] for part in parts]),
         beta=np.concatenate([part["beta"] for part in parts]),
         se=np.concatenate([part["se"] for part in parts]),
         F=np.concatenate([part["F"] for part in parts]),
     )
+    if any("exact" in part for part in parts):
+        rows["exact"] = np.concatenate([exact_flags(part) for part in parts])
+    return rows
+
+
+def exact_flags(rows: Mapping[str, Any]) -> np.ndarray:
+    return rows["exact"] if "exact" in rows else np.ones(len(rows["index"]), bool)
 
 
 def n_discoveries(f: np.ndarray, df_resid: int, n_tested: int, level: float) -> int:

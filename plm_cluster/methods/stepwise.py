@@ -234,9 +234,6 @@ class _Lookahead:
     def n_steps_left(self) -> int:
         return min(self._rule.most_markers - len(self._selection.inside), self._selection.fit.df_resid - 1)
 
-    def refits_variances(self) -> bool:
-        return self._selection.model.refits_variances
-
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         df_resid = self._selection.fit.df_resid
         n_markers = len(self._selection.inside)

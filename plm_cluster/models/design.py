@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError, count
-from ..stats.basis import Covariance
+from ..stats.basis import Whitening
 from ..stats.least_squares import LinearFit
 
 
@@ -74,7 +74,7 @@ class Design:
             strata=self.strata[rows],
         )
 
-    def fit(self, covariance: Covariance | None = None) -> LinearFit:
+    def fit(self, covariance: Whitening | None = None) -> LinearFit:
         """Fit the fixed effects, by generalised least squares if the samples have the covariance `covariance`."""
         factors = [factor.codes for factor in self.factors.values()]
         # Taking out the first factor's means is quicker than fitting its columns, but only for independent samples.

@@ -22,7 +22,7 @@ class LeastSquares(TraitModel):
         return self.design.fit()
 
     def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
-        return _SlopeScores(self._gains(fit, sweeper))
+        return SlopeScores(self.marker_tests(fit, sweeper))
 
     def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
         return MarkerTests(self._gains(fit, sweeper))
@@ -31,13 +31,13 @@ class LeastSquares(TraitModel):
         return Gains(sweeper.member(self.design.analysed, self.filters), fit)
 
 
-class _SlopeScores(Scores):
+class SlopeScores(Scores):
     """A marker's score is how far it would lower the residual sum of squares. `engine.gains` has the formula."""
 
-    def __init__(self, gains: Gains) -> None:
-        self.member = gains.member
-        self._gains = gains
-        self._tests = MarkerTests(gains)
+    def __init__(self, tests: MarkerTests) -> None:
+        self.member = tests.gains.member
+        self._gains = tests.gains
+        self._tests = tests
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         return self._gains.left_out()
@@ -51,6 +51,6 @@ class _SlopeScores(Scores):
         return OutlinePoints(positions, values, sample, self._gains.fit.df_resid - 1)
 
     def search(self, comm: Comm, lookahead: Lookahead) -> Search:
-        if not lookahead.refits_variances() and wants_few_passes(self.member, self._gains.fit, comm):
+        if wants_few_passes(self.member, self._gains.fit, comm):
             return FewPassSearch(self._gains, comm, lookahead)
         return PlainSearch(self._gains, comm)

@@ -4,19 +4,28 @@ The two variances are estimated by REML. Given those, what remains is generalise
 on columns that are whitened as they enter the fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from ..stats.basis import Covariance
+from ..comm import Comm
+from ..engine.marker_tests import MarkerTests
+from ..engine.mixed_gains import MixedGains
+from ..engine.mixed_tests import REFITTED_P, MixedTests
+from ..engine.sweep import Sweeper
 from ..stats.least_squares import LinearFit
-from ..stats.reml import Spectrum, fit_reml
-from .base import Variances, nothing_left
-from .linear import LeastSquares
+from ..stats.reml import RestrictedLikelihood
+from ..stats.spectrum import Covariance
+from .base import OutlinePoints, Scores, Variances, nothing_left
+from .linear import LeastSquares, SlopeScores
 from .relatedness import Relatedness
+from .search import Lookahead, Search
+from .slope_search import PlainSearch
+
+MOST_UNSCREENED = 1e12  # markers x samples x eigenvectors, up to which every marker meets every eigenvector
+LEADING = 256  # eigenvectors that every marker meets in a screen
 
 
 @dataclass(frozen=True)
@@ -25,42 +34,100 @@ class MixedModel(LeastSquares):
 
     relatedness: Relatedness
     covariance: Covariance | None = field(default=None, kw_only=True)
-    spectrum: Spectrum | None = field(default=None, kw_only=True)
+    always_screens: bool = field(default=False, kw_only=True)
 
-    shares_passes = False  # each holds its own eigenvectors, and gives the pass a column for every one
+    shares_passes = False  # each set of samples has its own eigenvectors
     allows_for_relatedness = True
     unexplained = "variance that kinship leaves"
 
     def estimated(self, without: str | None = None) -> Self:
-        with threadpool_limits(self.relatedness.threads, "blas"):
-            spectrum = self.relatedness.spectrum(self.design, without)
-        model = replace(self, spectrum=spectrum).refitted([])
+        spectrum = self.relatedness.spectrum(self.design, without)
+        model = replace(self, covariance=Covariance(spectrum, 0.0)).refitted([])
         if not model.variances:
             raise nothing_left(self.design.trait)
         return model
 
     def refitted(self, markers: Sequence[int], known: Variances | None = None) -> Self:
         """A fit that leaves nothing to estimate them from keeps the variances that it has."""
-        spectrum = self.spectrum
-        assert spectrum
+        assert self.covariance
+        spectrum = self.covariance.spectrum
 
         def by_reml() -> Variances | None:
-            no_covariance = Covariance(spectrum.vectors[:0], np.empty(0))
-            fit = replace(self, covariance=no_covariance).fit(markers)
+            fit = self._ordinary_fit(markers)
             if fit.is_perfect or fit.df_resid < 2:
                 return None
-            (vg, ve, heritability), _ = fit_reml(fit, spectrum)
+            vg, ve, heritability = RestrictedLikelihood(fit, spectrum).components()
             return Variances(vg=vg, ve=ve, heritability=heritability)
 
         variances = known or self.relatedness.comm.on_root(by_reml)
         if not variances:
             return self
-        excess = variances["vg"] / variances["ve"] * spectrum.values
-        return replace(self, covariance=Covariance(spectrum.vectors, excess), variances=variances)
+        return replace(self, covariance=Covariance(spectrum, variances["vg"] / variances["ve"]), variances=variances)
+
+    def drawn(self, counts: np.ndarray) -> Self:
+        """Only its best markers are ever reported, so a screen always pays."""
+        assert self.covariance
+        spectrum = self.covariance.spectrum.among(np.repeat(np.arange(len(counts)), counts))
+        return replace(
+            super().drawn(counts), covariance=self.covariance._replace(spectrum=spectrum), always_screens=True
+        )
 
     def null_fit(self) -> LinearFit:
         return self.design.fit(self.covariance)
 
+    def fit(self, markers: Iterable[int] = ()) -> LinearFit:
+        """The markers are whitened together, since each whitening reads all the eigenvectors."""
+        fit = self.null_fit()
+        if indices := [*self.conditioned, *markers]:
+            distinct, places = np.unique(indices, return_inverse=True)
+            fit.extend(self.columns(fit, distinct)[places])
+        return fit
+
     def residuals(self, fit: LinearFit) -> np.ndarray:
         """A fit's residual is whitened, which this undoes."""
         return self.covariance.power(fit.residual, 0.5) if self.covariance else fit.residual
+
+    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
+        gains = self._gains(fit, sweeper)
+        n_leading = self._n_leading(gains)
+        gains.squares.ask_for_all(n_leading)
+        return _MixedScores(MixedTests(gains, self.relatedness.comm, n_leading), self.relatedness.comm)
+
+    def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
+        gains = self._gains(fit, sweeper)
+        ordinary_fit = self._ordinary_fit if self.refits_variances else None
+        return MixedTests(gains, self.relatedness.comm, self._n_leading(gains), ordinary_fit)
+
+    def _gains(self, fit: LinearFit, sweeper: Sweeper) -> MixedGains:
+        return MixedGains(sweeper.member(self.design.analysed, self.filters), fit)
+
+    def _ordinary_fit(self, markers: Sequence[int] = ()) -> LinearFit:
+        """With the identity for a covariance, so that every fixed effect is one of its vectors."""
+        assert self.covariance
+        return replace(self, covariance=self.covariance._replace(ratio=0.0)).fit(markers)
+
+    def _n_leading(self, gains: MixedGains) -> int:
+        """Collective. How many eigenvectors every marker meets. That does not depend on the ranks or the hardware."""
+        n_vectors, n_samples = gains.spectrum.vectors.shape
+        n_markers = sum(self.relatedness.comm.allgather(len(gains.markers)))
+        screens = self.always_screens or n_markers * n_samples * n_vectors > MOST_UNSCREENED
+        return LEADING if screens else n_vectors
+
+
+class _MixedScores(SlopeScores):
+    """Guessed steps would need every marker's exact score, so each step has a pass of its own."""
+
+    _tests: MixedTests
+
+    def __init__(self, tests: MixedTests, comm: Comm) -> None:
+        super().__init__(tests)
+        self._comm = comm
+
+    def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
+        """Collective. Its peaks are exact."""
+        finish = self._tests.gains.ask_for_exact(self._tests.least_gain(REFITTED_P), self._comm)
+        finish()
+        return super().outline_points(window, stride, first)
+
+    def search(self, comm: Comm, lookahead: Lookahead) -> Search:
+        return PlainSearch(self._tests.gains, comm)

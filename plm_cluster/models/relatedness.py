@@ -1,16 +1,14 @@
 """The relationship matrix of a mixed model: which markers make it, and who holds it and its eigenvectors."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..comm import Comm
 from ..errors import InputError, count
+from ..stats.spectrum import Spectrum
 from .design import Design
-
-if TYPE_CHECKING:
-    from ..stats.reml import Spectrum
 
 MatrixAmong = Callable[[np.ndarray, str | None], np.ndarray]  # from flags of samples, and a chromosome to leave out
 KINSHIP_MARKERS = 50_000
@@ -35,7 +33,7 @@ class Relatedness:
         self._matrix_among = matrix_among
         self._spectra: dict[tuple[str | None, bytes], Spectrum] = {}
 
-    def spectrum(self, design: Design, without: str | None) -> "Spectrum":
+    def spectrum(self, design: Design, without: str | None) -> Spectrum:
         """Collective. Traits with the same samples share it."""
         key = without, design.analysed.tobytes()
         if key not in self._spectra:
@@ -43,11 +41,10 @@ class Relatedness:
             self._spectra[key] = self.comm.on_root(lambda: self._decomposed(design, without))
         return self._spectra[key]
 
-    def _decomposed(self, design: Design, without: str | None) -> "Spectrum":
-        from ..stats.reml import Spectrum
-
+    def _decomposed(self, design: Design, without: str | None) -> Spectrum:
         assert self._matrix_among
-        spectrum = Spectrum.of(self._matrix_among(design.analysed, without))
+        with threadpool_limits(self.threads, "blas"):
+            spectrum = Spectrum.of(self._matrix_among(design.analysed, without))
         if spectrum.lowest < -0.01 or not len(spectrum.values):
             raise InputError(
                 f"Among the {count(len(design.values), 'sample')} of {design.trait}, {self._name} is no "

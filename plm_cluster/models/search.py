@@ -66,8 +66,6 @@ class Lookahead(Protocol):
 
     def n_steps_left(self) -> int: ...
 
-    def refits_variances(self) -> bool: ...
-
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         """How many steps with these tests would be taken, counting the one whose marker is refused."""
 

@@ -69,6 +69,19 @@ class Algebra:
         """rows -= factors @ vectors."""
         rows -= np.dot(factors, vectors)
 
+    def matrix_product(self, left: Array, right: Array, turns_left: bool = False, turns_right: bool = False) -> Array:
+        """left @ right, with each transposed first if it is turned. It is for large matrices, such as eigenvectors."""
+        return (left.T if turns_left else left) @ (right.T if turns_right else right)
+
+    def eigenvectors(self, matrix: Array) -> tuple[np.ndarray, Array]:
+        """The eigenvalues of a symmetric matrix, rising and on the host, and its eigenvectors as rows."""
+        values, columns = np.linalg.eigh(matrix)
+        return values, np.ascontiguousarray(columns.T)
+
+    def multiply(self, rows: Array, factors: Array) -> None:
+        """rows *= factors, which are one row, or as many as the `rows`, or those themselves."""
+        rows *= factors
+
     def paired_products(self, left: Array, right: Array) -> Array:
         """The product of each row of `left` with the same row of `right`, of shape (rows,)."""
         return np.vecdot(left, right)
@@ -113,3 +126,8 @@ class Algebra:
 
 
 NUMPY = Algebra()
+
+
+def moved(array: Array, source: Algebra, target: Algebra) -> Array:
+    """An array of one back end in the memory of another. It is copied only if it must be."""
+    return array if source is target else target.to_backend(source.to_host(array))

@@ -5,26 +5,21 @@ values, one for each sample.
 """
 
 import copy
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from .algebra import NUMPY, Algebra, Array, Groups
 
 
-class Covariance(NamedTuple):
-    """The samples' covariance in a mixed model, up to a factor: V = I + U' diag(excess) U."""
+class Whitening(Protocol):
+    """A matrix W with W V W' = I, for the samples' covariance V. Rows have the shape (..., n), and sum to zero."""
 
-    vectors: np.ndarray  # U, (k, n): orthonormal rows, each of which sums to zero
-    excess: np.ndarray  # (k,): how far the variance along each vector exceeds 1
+    def whitened(self, rows: Array, source: Algebra = NUMPY) -> Array:
+        """W x for each row x, in the memory of `source`, as the rows are."""
 
-    def power(self, rows: np.ndarray, exponent: float) -> np.ndarray:
-        """rows @ V^exponent, for `rows` of shape (..., n). The exponent -1/2 whitens them.
-
-        V^exponent = I + U' diag((1 + excess)^exponent - 1) U, so no n x n matrix is formed.
-        """
-        stretch = (1 + self.excess) ** exponent - 1
-        return rows + (rows @ self.vectors.T * stretch) @ self.vectors
+    def as_weights(self, rows: np.ndarray) -> np.ndarray:
+        """W'r, for each row r. Its product with a raw column is that of r with the whitened column."""
 
 
 class BatchSplit(NamedTuple):
@@ -43,7 +38,7 @@ class Basis:
     groups there are. With a `covariance`, every column is whitened before it is split.
     """
 
-    def __init__(self, groups: Groups, covariance: Covariance | None, room: int) -> None:
+    def __init__(self, groups: Groups, covariance: Whitening | None, room: int) -> None:
         """It is made on the host, with `room` for so many vectors."""
         self.groups = groups
         self.covariance = covariance
@@ -85,10 +80,8 @@ class Basis:
         self.n_vectors = n_vectors
 
     def whitened(self, rows: Array) -> Array:
-        """rows V^(-1/2), or the same rows if there is no covariance. The host does this for every back end."""
-        if not self.covariance:
-            return rows
-        return self.algebra.to_backend(self.covariance.power(self.algebra.to_host(rows), -0.5))
+        """The same rows if there is no covariance."""
+        return self.covariance.whitened(rows, self.algebra) if self.covariance else rows
 
     def split(self, centred: Array) -> BatchSplit:
         """rest = x - (x Q') Q, for each whitened column x and the basis Q. The `centred` columns are overwritten."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .algebra import NUMPY, Groups
-from .basis import Basis, Covariance
+from .basis import Basis, Whitening
 
 ALIASED = 1e-8  # a column that keeps less of its centred sum of squares than this, given the model, is not fitted
 PERFECT = 1e-14  # a residual sum of squares under this share of the total is rounding error
@@ -63,7 +63,7 @@ class LinearFit:
     projected.
     """
 
-    def __init__(self, trait: np.ndarray, groups: np.ndarray, covariance: Covariance | None = None) -> None:
+    def __init__(self, trait: np.ndarray, groups: np.ndarray, covariance: Whitening | None = None) -> None:
         """`trait` and `groups` have the shape (n,). The groups are numbered from 0."""
         self.n = len(trait)
         self.covariance = covariance
@@ -149,7 +149,7 @@ class LinearFit:
 
         The sum of w with a raw column then equals the sum of r with the whitened column, which is what the model fits.
         """
-        return self.covariance.power(rows, -0.5) if self.covariance else rows
+        return self.covariance.as_weights(rows) if self.covariance else rows
 
     def shuffled(self, residual: np.ndarray, orders: np.ndarray) -> np.ndarray:
         """Permute `residual`, of shape (n,), by each row of `orders`, and subtract what the model explains of it.

@@ -1,37 +1,32 @@
-"""The variance components of y = Xb + g + e, where g has the covariance vg K and e has ve I, by REML."""
+"""The variance components of y = Xb + g + e, where g has the covariance vg K and e has ve I, by REML.
 
-import itertools
+Let V = I + ratio K, where the ratio is vg / ve. With ve profiled out, and but for a constant, -2 log likelihood is
+
+    deviance = ln |V| + ln |X'V⁻¹X| + df_resid ln rss,
+
+where rss is that of generalised least squares. With one more column x, whose s and c are as in `methods/scan.py`,
+
+    deviance = ln |V| + ln |X'V⁻¹X| + ln s + (df_resid - 1) ln (rss - c² / s).
+
+V⁻¹ only weights a row's coordinates along K's eigenvectors, so each ratio costs little once those are known. All these
+terms are smooth in ln (1 + ratio λ), for the largest eigenvalue λ, and a few dozen ratios give them to about 13 digits
+as Chebyshev series. Every marker of a batch is evaluated at the same ratios, and then finds its own minimum.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from numpy.polynomial import chebyshev
 
-from .basis import Covariance
-from .least_squares import LinearFit
+from .algebra import Array
+from .least_squares import PERFECT, LinearFit
+from .spectrum import Spectrum
 
 MOST_HERITABILITY = 0.999
-_GRID = np.array([0, 0.01, *np.arange(0.05, 1, 0.05), 0.99, MOST_HERITABILITY])
-
-
-class Spectrum(NamedTuple):
-    """The positive eigenvalues of a centred relationship matrix, and their vectors: K = U' diag(values) U."""
-
-    values: np.ndarray  # (k,), in rising order
-    vectors: np.ndarray  # U, (k, samples)
-    lowest: float  # the lowest of all the eigenvalues, as a share of the largest
-
-    @staticmethod
-    def of(matrix: np.ndarray) -> "Spectrum":
-        """Centre and decompose `matrix`, of shape (samples, samples), which is overwritten.
-
-        Centring changes nothing for a model that has an intercept.
-        """
-        for axis in (0, 1):
-            matrix -= matrix.mean(axis=axis, keepdims=True)
-        values, vectors = linalg.eigh(matrix.T, overwrite_a=True, driver="evd")
-        first_positive = np.searchsorted(values, 1e-11 * np.abs(values).max(), "right")
-        lowest = values[0] / max(values[-1], 1e-300)
-        return Spectrum(values[first_positive:], vectors.T[first_positive:], lowest)
+_SERIES_ERROR = 1e-14
+_NEWTON_STEPS = 8
+_LEAST_FALL = 1e-7  # in the deviance. Where nothing tells vg from ve, vg must be 0, and rounding must not choose.
 
 
 class Components(NamedTuple):
@@ -42,69 +37,125 @@ class Components(NamedTuple):
     heritability: float  # vg d / (vg d + ve), where d is the mean of the centred matrix's diagonal
 
 
-class _LikelihoodPoint(NamedTuple):
-    """The restricted likelihood at one heritability."""
+class ColumnFits(NamedTuple):
+    """For each of some columns, the test of adding it alone to a model, at the variances that it then has."""
 
-    deviance: float  # -2 log likelihood, but for a constant
-    slope: float  # the deviance's derivative by vg / ve
-    rss_share: float  # the generalised rss, as a share of the ordinary one
+    s: np.ndarray
+    c: np.ndarray
+    rss: np.ndarray  # that it leaves
 
 
-class _RestrictedLikelihood:
-    """The restricted likelihood as a function of the heritability, with ve profiled out.
+class _Ratios:
+    """The range of ratios as the interval from -1 to 1, and its Chebyshev points."""
 
-    Let V = I + (vg / ve) K. Let the rows of Z, of shape (p + 1, samples), be the model's p basis vectors and then its
-    residual scaled to length 1. With the Cholesky factor L L' = Z V⁻¹ Z',
+    def __init__(self, spectrum: Spectrum) -> None:
+        self._largest = spectrum.values[-1]
+        most_ratio = MOST_HERITABILITY / (1 - MOST_HERITABILITY) / spectrum.mean_diagonal
+        self._half_range = math.log1p(most_ratio * self._largest) / 2
+        # V is singular only at negative ratios, which lie π from the real line on this scale. That sets how fast a
+        # series converges.
+        degree = math.ceil(-math.log(_SERIES_ERROR) / math.asinh(math.pi / self._half_range))
+        self._points = chebyshev.chebpts2(degree + 1)
+        self._series_of_values = np.linalg.inv(chebyshev.chebvander(self._points, degree))
+        self.values = self.ratio_at(self._points)
 
-        deviance = ln |V| + 2 Σ ln L[i, i] over the basis vectors + 2 df_resid ln L[p, p].
+    def ratio_at(self, places: np.ndarray) -> np.ndarray:
+        return np.expm1((places + 1) * self._half_range) / self._largest
 
-    V⁻¹ only weights the coordinates of Z along K's eigenvectors, so no later step has a samples x samples matrix.
+    def interpolated(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Each column of `values` (ratios x columns) at its own place."""
+        return _sum_of(self._series_of_values @ values, places)
+
+    def lowest(self, deviances: np.ndarray) -> np.ndarray:
+        """The place of each column's minimum, by Newton's method between the neighbours of its lowest point."""
+        deviances = deviances - deviances[0]
+        series = self._series_of_values @ deviances
+        slope_series = chebyshev.chebder(series)
+        curvature_series = chebyshev.chebder(slope_series)
+        best = deviances.argmin(axis=0)
+        places, low, high = (self._points.take(best + shift, mode="clip") for shift in (0, -1, 1))
+        for _ in range(_NEWTON_STEPS):
+            curvatures = np.maximum(_sum_of(curvature_series, places), _LEAST_FALL)
+            places = np.clip(places - _sum_of(slope_series, places) / curvatures, low, high)
+        return np.where(_sum_of(series, places) < -_LEAST_FALL, places, -1.0)
+
+
+def _sum_of(series: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each column's Chebyshev series (terms x columns) at its own place."""
+    polynomials = np.cos(np.arange(len(series))[:, None] * np.arccos(places))
+    return (series * polynomials).sum(axis=0)
+
+
+class RestrictedLikelihood:
+    """Of a fit by ordinary least squares that holds its fixed effects as vectors, and not as groups.
+
+    Let the rows of Z, of shape (p + 1, samples), be the fit's p vectors and then its residual scaled to length 1. The
+    Cholesky factor L L' = Z V⁻¹ Z' has |X'V⁻¹X| as the product of its first p squared diagonal entries, and its last
+    is the generalised rss over the ordinary one. The intercept plays no part, since K is centred.
     """
 
     def __init__(self, fit: LinearFit, spectrum: Spectrum) -> None:
+        self.fit = fit
+        self._spectrum = spectrum
+        self._ratios = _Ratios(spectrum)
         rows = np.vstack([fit.vectors, fit.residual / np.sqrt(fit.rss)])
-        self._eigenvalues = spectrum.values
-        self._coordinates = rows @ spectrum.vectors.T  # (p + 1, k)
-        outside = rows - self._coordinates @ spectrum.vectors  # the part of Z in the null space of K
-        self._outside_products = outside @ outside.T
-        self._multiplicities = np.append(np.ones(fit.n_vectors), fit.df_resid)
-        self.mean_diagonal = spectrum.values.sum() / fit.n
+        self._coordinates = spectrum.algebra.to_host(spectrum.coordinates(rows))  # (p + 1, k)
+        self._weights = 1 / (1 + self._ratios.values[:, None] * spectrum.values)  # (ratios, k)
+        outside = np.eye(len(rows)) - self._coordinates @ self._coordinates.T  # the part in the null space of K
+        products = (outside + self._coordinates * weights @ self._coordinates.T for weights in self._weights)
+        self._factors = [np.linalg.cholesky(of_ratio) for of_ratio in products]
+        log_diagonals = 2 * np.log([factor.diagonal() for factor in self._factors])
+        self._log_volumes = log_diagonals[:, :-1].sum(axis=1) - np.log(self._weights).sum(axis=1)
+        self._log_rss_shares = log_diagonals[:, -1]
 
-    def at(self, heritability: float) -> _LikelihoodPoint:
-        weights = 1 / (1 + heritability / (1 - heritability) * self._eigenvalues / self.mean_diagonal)
-        weighted = self._coordinates * weights
-        lower = np.linalg.cholesky(self._outside_products + weighted @ self._coordinates.T)
-        solved = linalg.solve_triangular(lower, weighted, lower=True)
-        deviance = 2 * self._multiplicities @ np.log(lower.diagonal()) - np.log(weights).sum()
-        slope = (weights - self._multiplicities @ solved**2) @ self._eigenvalues
-        return _LikelihoodPoint(deviance, slope, rss_share=lower[-1, -1] ** 2)
+    def components(self) -> Components:
+        fit = self.fit
+        deviances = self._log_volumes + fit.df_resid * self._log_rss_shares
+        place = self._ratios.lowest(deviances[:, None])
+        ratio = self._ratios.ratio_at(place).item()
+        rss = fit.rss * math.exp(self._ratios.interpolated(self._log_rss_shares[:, None], place).item())
+        ve = rss / fit.df_resid
+        odds = ratio * self._spectrum.mean_diagonal
+        return Components(vg=ratio * ve, ve=ve, heritability=odds / (1 + odds))
 
-    def best_heritability(self) -> float:
-        """The heritability with the lowest deviance: an end of the range, or a minimum that the grid brackets."""
+    def with_each(self, rests: Array) -> ColumnFits:
+        """Fit each of some columns alone, with its own variances.
 
-        def slope(heritability: float) -> float:
-            return self.at(heritability).slope
+        `rests` (columns x samples) are what the fit leaves of them, in the memory that has the eigenvectors.
+        """
+        fit = self.fit
+        s, slopes = self._at_each_ratio(rests)
+        rss_shares = np.exp(self._log_rss_shares)[:, None]
+        log_s = np.log(s)
+        log_rss_shares = np.log(np.maximum(rss_shares - slopes**2 * s, PERFECT * rss_shares))
+        places = self._ratios.lowest(self._log_volumes[:, None] + log_s + (fit.df_resid - 1) * log_rss_shares)
+        best_s = np.exp(self._ratios.interpolated(log_s, places))
+        best_slopes = self._ratios.interpolated(slopes, places) * math.sqrt(fit.rss)
+        best_rss = np.exp(self._ratios.interpolated(log_rss_shares, places)) * fit.rss
+        return ColumnFits(best_s, best_slopes * best_s, best_rss)
 
-        def penalised_deviance(heritability: float) -> float:
-            # Where the fixed effects leave nothing to tell vg from ve, zero must win, and rounding must not choose.
-            penalty = 1e-7 if heritability > 0 else 0.0
-            return self.at(heritability).deviance + penalty
+    def _at_each_ratio(self, rests: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's s, and its slope c / s for the residual of length 1. Both are ratios x columns.
 
-        slopes = {heritability: slope(heritability) for heritability in _GRID}
-        brackets = [(low, high) for low, high in itertools.pairwise(_GRID) if slopes[low] < 0 <= slopes[high]]
-        minima = [optimize.brentq(slope, low, high, xtol=1e-15) for low, high in brackets]
-        return min([0.0, *minima, MOST_HERITABILITY], key=penalised_deviance)
+        With d = L⁻¹ Z V⁻¹ x, s is x'V⁻¹x less the squares of the first p entries of d, and c = d[p] L[p, p].
+        """
+        fit = self.fit
+        spectrum = self._spectrum
+        algebra = spectrum.algebra
+        coordinates = spectrum.coordinates(rests, algebra)
+        residual = algebra.to_backend(fit.residual[None] / math.sqrt(fit.rss))
+        outside = -spectrum.weighted_sums(coordinates, self._coordinates)
+        outside[:, -1] += algebra.to_host(algebra.products(rests, residual))[:, 0]
+        explained = np.empty((len(self._factors), len(rests)))
+        c = np.empty_like(explained)
+        for row, (weights, factor) in enumerate(zip(self._weights, self._factors, strict=True)):
+            products = outside + spectrum.weighted_sums(coordinates, self._coordinates * weights)
+            d = np.linalg.solve(factor, products.T)
+            explained[row] = (d[:-1] ** 2).sum(axis=0)
+            c[row] = d[-1] * factor[-1, -1]
 
-
-def fit_reml(fit: LinearFit, spectrum: Spectrum) -> tuple[Components, Covariance]:
-    """Estimate vg and ve, and give them with the covariance I + (vg / ve) K.
-
-    `fit` has no covariance yet, and holds all its fixed effects as vectors, not as groups.
-    """
-    likelihood = _RestrictedLikelihood(fit, spectrum)
-    heritability = likelihood.best_heritability()
-    ratio = heritability / (1 - heritability) / likelihood.mean_diagonal  # vg / ve
-    ve = likelihood.at(heritability).rss_share * fit.rss / fit.df_resid
-    components = Components(vg=float(ratio * ve), ve=float(ve), heritability=float(heritability))
-    n_vectors = len(spectrum.values) if ratio else 0
-    return components, Covariance(spectrum.vectors[:n_vectors], ratio * spectrum.values[:n_vectors])
+        outside_squares = algebra.to_host(algebra.paired_products(rests, rests))
+        outside_squares -= algebra.to_host(algebra.paired_products(coordinates, coordinates))
+        algebra.multiply(coordinates, coordinates)
+        s = outside_squares + spectrum.weighted_sums(coordinates, self._weights).T - explained
+        return s, c / s

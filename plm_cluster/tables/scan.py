@@ -14,7 +14,7 @@ from ..errors import count
 from ..log import Log
 from ..methods.left_out import Tally, joined_keys
 from ..methods.permutations import threshold
-from ..methods.scan import N_BEST, SMALL_P, ReportedMarkers, TraitTests, joined_rows, n_discoveries
+from ..methods.scan import N_BEST, SMALL_P, ReportedMarkers, TraitTests, exact_flags, joined_rows, n_discoveries
 from ..models.base import ModelRecord, TraitModel
 from ..numerals import real_texts, whole_texts
 from ..options import ScanOptions
@@ -36,12 +36,13 @@ SCAN = "scan.tsv"
 THRESHOLDS = "thresholds.tsv"
 _THRESHOLD_KINDS = "bonferroni", "fdr", "permutation"
 _VARIANCES = "vg", "ve", "heritability"
-_NUMBERS = *ReportedMarkers.__annotations__, "neg_log10_p"
+_EXACT = "exact"
+_NUMBERS = *(name for name in ReportedMarkers.__annotations__ if name != _EXACT), "neg_log10_p"
 _PIECE_ROWS = 1 << 15
 _MOST_LEADS = 25
 _NO_PERMUTATIONS = permutation_table("", ())
 
-Rows = dict[str, np.ndarray]  # the columns in `_NUMBERS`
+Rows = dict[str, np.ndarray]  # the columns in `_NUMBERS`, and `_EXACT` if some of the trait's tests are only estimates
 
 
 class ScanEntry(TraitTests, Tally, ModelRecord):
@@ -120,6 +121,8 @@ class ScanTables:
         log.say(f"\n{analysed}")
         say_counts(record, log)
         say_variances({key: record[key] for key in _VARIANCES if key in record}, log)
+        if _EXACT in self._rows:
+            log.say(f"Some tests with a large p are estimates, and have 0 in the column {_EXACT}. --plain has none.")
         if len(self._best["F"]):
             log.say()
             header = ("marker", "chrom", "pos", "freq", "beta", "se", "F", "p")
@@ -260,8 +263,11 @@ def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
 
 def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: int) -> Iterator[bytes | memoryview]:
     """The text of `scan.tsv`, some rows at a time."""
+    has_estimates = _has_estimates(traits)
     names = list(scan_frame(study, {}))
-    yield from table_bytes(names, partial(_texts, study), _pieces(traits), threads)
+    if has_estimates:
+        names.append(_EXACT)
+    yield from table_bytes(names, partial(_texts, study, has_estimates), _pieces(traits), threads)
 
 
 def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
@@ -269,7 +275,7 @@ def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.Data
     piece = _joined(traits)
     table = marker_columns(study.store, study.map, piece.numbers["index"])
     table.insert(0, "trait", pd.array(piece.traits, TEXT).take(piece.trait_of_row))
-    return table.assign(
+    table = table.assign(
         freq=piece.numbers["freq"],
         n=piece.n_samples[piece.trait_of_row],
         beta=piece.numbers["beta"],
@@ -278,6 +284,17 @@ def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.Data
         p=10.0 ** -piece.numbers["neg_log10_p"],
         neg_log10_p=piece.numbers["neg_log10_p"],
     )
+    if _has_estimates(traits):
+        table[_EXACT] = _exact_column(traits)
+    return table
+
+
+def _has_estimates(traits: Mapping[str, TraitRows]) -> bool:
+    return any(_EXACT in trait.rows for trait in traits.values())
+
+
+def _exact_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
+    return np.concatenate([[], *(exact_flags(trait.rows) for trait in traits.values())]).astype(np.int64)
 
 
 class _Piece(NamedTuple):
@@ -289,10 +306,10 @@ class _Piece(NamedTuple):
     numbers: Rows
 
 
-def _texts(study: Study[Traits], traits: Mapping[str, TraitRows]) -> list[Texts]:
+def _texts(study: Study[Traits], has_estimates: bool, traits: Mapping[str, TraitRows]) -> list[Texts]:
     """The columns of `scan_frame` as text, in the same order."""
     piece = _joined(traits)
-    return [
+    columns = [
         name_texts(piece.traits).take(piece.trait_of_row),
         *marker_texts(study.store, study.map, piece.numbers["index"]),
         real_texts(piece.numbers["freq"]),
@@ -303,6 +320,9 @@ def _texts(study: Study[Traits], traits: Mapping[str, TraitRows]) -> list[Texts]
         p_texts(piece.numbers["neg_log10_p"]),
         real_texts(piece.numbers["neg_log10_p"]),
     ]
+    if has_estimates:
+        columns.append(whole_texts(_exact_column(traits)))
+    return columns
 
 
 def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:

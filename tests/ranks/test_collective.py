@@ -12,7 +12,16 @@ from plm_cluster.models.search import Offer, elect
 from plm_cluster.store import Store
 
 from .. import naive
-from ..helpers import R_CASES, assert_same_run, check_r_case, check_r_pairs, read_store, small_tiles, stop_at
+from ..helpers import (
+    R_CASES,
+    assert_same_run,
+    check_r_case,
+    check_r_pairs,
+    read_store,
+    screen_toy_problems,
+    small_tiles,
+    stop_at,
+)
 from ..naive_models import population
 
 pytestmark = pytest.mark.mpi(min_size=2)
@@ -41,6 +50,9 @@ def test_forward_equals_r(data, name, mode, world, mpi_tmp_path):
         ("forward", {"trait": "y,z", "nest": "family", "permutations": 19, "support": True, "residuals": True}),
         ("forward", {"trait": "y,z", "enter": 0.5, "exit": 0.1, "kinship": True, "extract": ["m3", "m30"]}),
         ("scan", {"trait": "y,z", "permutations": 19, "max_p": 0.01, "kinship": True, "loco": True}),
+        ("forward", {"trait": "y,z", "enter": 0.1, "kinship": True, "screened": True}),
+        ("scan", {"trait": "y,z", "kinship": True, "screened": True}),
+        ("resample", {"trait": "z", "replicates": 2, "enter": 0.1, "kinship": True, "screened": True}),
         ("forward", {"trait": "y", "steps": 1}),
         ("scan", {"trait": "y,z", "extract": ["m3", "m30"]}),  # a rank has no marker
         ("resample", {"trait": "z", "replicates": 3, "enter": 0.01, "exit": 0.01}),
@@ -56,6 +68,9 @@ def test_other_analyses_are_those_of_one_rank(command, options, mode, world, mpi
     monkeypatch.setattr("plm_cluster.methods.outline.SAMPLED", 9)
     x, pheno, places = population(0)
     given = {"genotypes": x, "map": places, "mode": mode, "quiet": True}
+    options = dict(options)
+    if options.pop("screened", False):
+        screen_toy_problems(monkeypatch)
     if options.get("kinship"):
         plm_cluster.kinship(**given, loco=True, out=mpi_tmp_path / "kinship")
         options = options | {"kinship": mpi_tmp_path / "kinship"}

@@ -33,6 +33,7 @@ from . import gains, sums
 
 _NO_MEANS = np.empty(0)
 _GRAIN = 1 << 14  # the fewest markers that are worth a thread, where each costs only a few operations
+_PRODUCT_GRAIN = 256  # the fewest columns of a matrix product that are worth a thread
 
 
 class CpuBackend(Backend):
@@ -196,6 +197,23 @@ class CpuBackend(Backend):
         out = np.empty((len(genotypes), len(samples)))
         self.spread(partial(sums.unpack, genotypes, coding.bits, samples, centres, scales, out), len(out), 64)
         return out
+
+    def matrix_product(
+        self, left: np.ndarray, right: np.ndarray, turns_left: bool = False, turns_right: bool = False
+    ) -> np.ndarray:
+        left = left.T if turns_left else left
+        right = right.T if turns_right else right
+        out = np.empty((len(left), right.shape[1]))
+
+        def fill(start: int, stop: int) -> None:
+            np.matmul(left, right[:, start:stop], out=out[:, start:stop])
+
+        self.spread(fill, out.shape[1], _PRODUCT_GRAIN)
+        return out
+
+    def eigenvectors(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with threadpool_limits(self.threads, "blas"):
+            return super().eigenvectors(matrix)
 
     def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
         from scipy.linalg import blas  # this takes a while, and loads a BLAS whose threads must be limited below

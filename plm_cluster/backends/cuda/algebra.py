@@ -66,6 +66,20 @@ class CudaAlgebra(Algebra):
         n_blocks = blocks_for(n_rows, 8) * blocks_for(n, 32)
         self._gpu.launch(ALGEBRA, name, n_blocks, THREADS, rows, n_rows, factors, vectors, len(vectors), n)
 
+    def matrix_product(self, left: Array, right: Array, turns_left: bool = False, turns_right: bool = False) -> Array:
+        out = self.zeros(left.shape[1] if turns_left else len(left), len(right) if turns_right else right.shape[1])
+        if left.size and right.size:
+            self._gpu.add_matrix_product(out, left, right, turns_left, turns_right)
+        return out
+
+    def eigenvectors(self, matrix: Array) -> tuple[np.ndarray, Array]:
+        return self._gpu.eigenvectors(matrix)
+
+    def multiply(self, rows: Array, factors: Array) -> None:
+        n_rows, n = rows.shape
+        factor_pitch = n if len(factors) == n_rows else 0
+        self._gpu.launch(RECURRENCES, "multiply", n_rows, row_threads(n_rows), rows, factors, n, factor_pitch)
+
     def paired_products(self, left: Array, right: Array) -> Array:
         n_rows, n = left.shape
         out = self._gpu.empty((n_rows,), np.float64)

@@ -49,13 +49,19 @@ class Blas:
 
     def add_product(self, total: Any, left: Any, right: Any) -> None:
         """See `Backend.add_product`."""
+        if right is not None:
+            self.add_matrix_product(total, left, right, turns_left=True, turns_right=False)
+            return
         depth, n_rows = left.shape
         one = self._one.ctypes.data
-        output = one, total.data.ptr, total.shape[1]
-        if right is None:
-            layout = cublas.CUBLAS_FILL_MODE_UPPER, cublas.CUBLAS_OP_N, n_rows, depth
-            cublas.dsyrk(self._handle, *layout, one, left.data.ptr, n_rows, *output)
-        else:
-            n_columns = right.shape[1]
-            turned = cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T, n_columns, n_rows, depth
-            cublas.dgemm(self._handle, *turned, one, right.data.ptr, n_columns, left.data.ptr, n_rows, *output)
+        layout = cublas.CUBLAS_FILL_MODE_UPPER, cublas.CUBLAS_OP_N, n_rows, depth
+        cublas.dsyrk(self._handle, *layout, one, left.data.ptr, n_rows, one, total.data.ptr, total.shape[1])
+
+    def add_matrix_product(self, total: Any, left: Any, right: Any, turns_left: bool, turns_right: bool) -> None:
+        """Add to `total` what `Algebra.matrix_product` gives. To cuBLAS, that is total' += right' left'."""
+        n_rows, n_columns = total.shape
+        depth = len(left) if turns_left else left.shape[1]
+        one = self._one.ctypes.data
+        turns = [cublas.CUBLAS_OP_T if is_turned else cublas.CUBLAS_OP_N for is_turned in (turns_right, turns_left)]
+        inputs = one, right.data.ptr, right.shape[1], left.data.ptr, left.shape[1]
+        cublas.dgemm(self._handle, *turns, n_columns, n_rows, depth, *inputs, one, total.data.ptr, n_columns)

@@ -79,6 +79,7 @@ class Device:
         self.release()
         if self._blas:
             self._blas.close()
+            self._blas = None
         self._callers_device.use()
 
     def release(self) -> None:
@@ -178,6 +179,20 @@ class Device:
 
     def add_product(self, total: Any, left: Any, right: Any) -> None:
         self._loaded_blas().add_product(total, left, right)
+
+    def add_matrix_product(self, total: Any, left: Any, right: Any, turns_left: bool, turns_right: bool) -> None:
+        self._loaded_blas().add_matrix_product(total, left, right, turns_left, turns_right)
+
+    def eigenvectors(self, matrix: Any) -> tuple[np.ndarray, Any]:
+        """See `Algebra.eigenvectors`. CuPy calls cuSOLVER, with memory from our pool."""
+        import cupyx
+
+        try:
+            with cupy.cuda.using_allocator(self._pool.malloc), cupyx.errstate(linalg="raise"):
+                values, columns = cupy.linalg.eigh(matrix)
+                return values.get(), cupy.ascontiguousarray(columns.T)
+        except cupy.cuda.memory.OutOfMemoryError:
+            raise DeviceFull(_FULL) from None
 
     def kernel(self, build: Build, name: str) -> Any:
         """A kernel of a build, which is compiled unless that has been done."""

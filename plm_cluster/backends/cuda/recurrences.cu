@@ -1,4 +1,4 @@
-// The steps of iterative solvers, on dense rows of n values. `stats/algebra.py` defines them. It follows algebra.cu.
+// The steps of mixed models, on dense rows of n values. `stats/algebra.py` defines them. It follows algebra.cu.
 
 // A block for each row.
 extern "C" __global__ void paired_products(const double* left, const double* right, int n, double* out) {
@@ -8,6 +8,13 @@ extern "C" __global__ void paired_products(const double* left, const double* rig
   for (int k = threadIdx.x; k < n; k += blockDim.x) total += left[first + k] * right[first + k];
   total = block_sum(total);
   if (!threadIdx.x) out[blockIdx.x] = total;
+}
+
+// A block for each row. With a `factor_pitch` of 0, all the rows have the same factors.
+extern "C" __global__ void multiply(double* rows, const double* factors, int n, int factor_pitch) {
+  double* row = rows + (long long)blockIdx.x * n;
+  factors += (long long)blockIdx.x * factor_pitch;
+  for (int k = threadIdx.x; k < n; k += blockDim.x) row[k] *= factors[k];
 }
 
 // blockIdx.y is the row. `factors` is [2][rows]: what is kept of each row, and what is taken of the other.

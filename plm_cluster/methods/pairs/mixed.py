@@ -7,6 +7,7 @@ from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits, fit_products
+from ...stats.spectrum import Covariance
 from .linear import Linear
 from .residuals import OnResiduals
 
@@ -25,7 +26,7 @@ class Mixed(OnResiduals):
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
         super().__init__(setting, null_fit, residuals)
-        assert null_fit.covariance
+        assert isinstance(null_fit.covariance, Covariance)
         unwhitened = LinearFit(setting.values, null_fit.groups)
         unwhitened.extend(null_fit.covariance.power(null_fit.vectors, 0.5))
         self._screen = Linear(setting, unwhitened, null_fit.as_weights(residuals))
