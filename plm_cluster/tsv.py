@@ -120,6 +120,8 @@ def _few_lines(table: pd.DataFrame) -> str:
             columns.append([p_text(score) if score >= _TINY_SCORE else real_text(p) for score, p in both])
         elif column.dtype.kind == "f":
             columns.append(list(map(real_text, column.to_numpy(float, na_value=np.nan).tolist())))
+        elif column.dtype.kind == "i":
+            columns.append(list(map(str, _objects(column))))
         else:
             columns.append(list(map(_safe, _objects(column))))
     return "".join("\t".join(row) + "\n" for row in zip(*columns, strict=True))

@@ -114,12 +114,22 @@ class Plots:
         """Each chromosome's first and last index and position. In a large store they may fall a little short."""
         store = self._store
         pages = np.unique(np.linspace(0, store.n_pages - 1, _GENOME_PAGES).round().astype(int))
-        indices = (pages[:, None] * store.page_markers + np.arange(store.page_markers)).ravel()
-        seen = self._located(indices[indices < store.n_markers])
+        seen = self._located(np.concatenate([self._outermost(page) for page in pages.tolist()]))
         if chromosomes := self._job.options.chrom:
             seen = seen[seen["chrom"].isin(chromosomes)]
         groups = seen.groupby([seen["chrom"], seen["pos"] > 0], observed=True)[["index", "pos"]]
         return pd.concat([groups.min(), groups.max()]).droplevel(1).reset_index().astype({"chrom": TEXT})
+
+    def _outermost(self, number: int) -> np.ndarray:
+        """The indices of the markers that come first and last on a page, in each of the groups of `_genome`."""
+        page = self._page(number)
+        groups = 2 * page.chrom.astype(int) + (page.pos > 0)
+        rows = set()
+        for group in np.flatnonzero(np.bincount(groups)):
+            members = np.flatnonzero(groups == group)
+            positions = page.pos[members]
+            rows.update(members.take([0, -1, int(positions.argmin()), int(positions.argmax())]).tolist())
+        return number * self._store.page_markers + np.array(sorted(rows))
 
     def _affordable(self, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The rows, in file order, that lie on the pages of the highest values or of the best in each stretch."""
