@@ -173,7 +173,9 @@ def test_a_narrow_separation_is_followed_to_its_limit():
     (a, b), edge = random.binomial(2, 0.5, (2, 120)), random.normal(size=120) * np.resize([1, 1e-3], 120)
     model = LinearFit(status := (edge > 0).astype(float), np.zeros(120, int))
     model.add(model.project((edge - 2.0 * a)[None]))
-    (ratio,), _ = logistic.cells_ratio(logistic.Covariates(model, status).rows((3 * a + b)[None].astype(np.uint8)))
+    (ratio,), _ = logistic.cells_ratio(
+        logistic.fitted_covariates([model], status)[0].rows((3 * a + b)[None].astype(np.uint8))
+    )
     assert ratio < 1e-7
 
 

@@ -165,7 +165,8 @@ def test_planted_pairs_lead_the_loci_and_are_selected(planted, mode, tmp_path):
 @pytest.mark.parametrize("test", TESTS[::2])
 def test_placement_changes_nothing(planted, test, mode):
     given = {"pheno": planted / "pheno.tsv", "trait": "trait", "test": test, "top": 50, "min_maf": 0.2, "quiet": True}
-    whole = plm_cluster.epistasis(planted / "genotypes.h5", mode="cpu", **given)
+    whole = plm_cluster.epistasis(planted / "genotypes.h5", mode=mode, **given)
+    on_cpu = plm_cluster.epistasis(planted / "genotypes.h5", mode="cpu", **given)
     capped = plm_cluster.epistasis(
         planted / "genotypes.h5",
         mode="cpu" if mode == "cpu" else "auto",
@@ -179,7 +180,9 @@ def test_placement_changes_nothing(planted, test, mode):
     assert rank["mode"] == ("cpu" if mode == "cpu" else "hybrid")
     assert capped.pairs.equals(whole.pairs)
     assert capped.loci.equals(whole.loci)
-    assert capped.run["pairs_tested"] == whole.run["pairs_tested"]
+    assert capped.run["pairs_tested"] == whole.run["pairs_tested"] == on_cpu.run["pairs_tested"]
+    for table in ("pairs", "loci"):  # a GPU adds up the samples of a refit in another order
+        pd.testing.assert_frame_equal(getattr(capped, table), getattr(on_cpu, table), rtol=1e-11, atol=1e-14)
 
 
 def test_a_tagged_additive_locus_fails_the_retest():

@@ -36,6 +36,16 @@ def test_grams(backend, width):
 
 
 @SHAPES
+def test_the_product_of_each_pair_is_centred(backend, n_rows, n):
+    runs = np.random.default_rng(0).normal(size=(n_rows, 3, n))
+    held = backend.to_backend(runs.reshape(-1, n).copy())
+    backend.multiply_pairs(held)
+    products = runs[:, 0] * runs[:, 1]
+    runs[:, 2] = products - products.mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(backend.to_host(held), runs.reshape(-1, n), atol=1e-13)
+
+
+@SHAPES
 @pytest.mark.parametrize("n_groups", [1, 7])
 def test_groups(backend, n_rows, n, n_groups):
     rng = np.random.default_rng(0)

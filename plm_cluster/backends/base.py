@@ -387,5 +387,13 @@ class Backend(Algebra, ABC):
         """
 
     @abstractmethod
+    def cell_sums(self, genotypes: Array, coding: Coding, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """As a NumPy array of pairs x weights x 3 x 3, each weight's sum over each two-locus genotype of two rows.
+
+        `pairs` is int32, and `weights` has a row over the store's samples for each. A dosage counts as the nearest of
+        the two ends and the middle, and a sample that lacks either call is in no cell.
+        """
+
+    @abstractmethod
     def tiles(self, recipe: Recipe) -> Tiles:
         """The pair kernels."""

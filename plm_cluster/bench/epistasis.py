@@ -12,7 +12,7 @@ from ..errors import InputError, fault
 from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchEpistasisOptions
 from ..stats.least_squares import LinearFit
-from ..stats.pair_fits import fit_products
+from ..stats.pair_fits import fit_products, product_rows
 from ..store import Store
 from .dense import imputed
 from .plink import PLINK_FLAGS, time_plink
@@ -182,7 +182,7 @@ def _linear_baseline(bench: Workbench, name: str, n_markers: int, tile_markers: 
 
     n_checked = 256
     first_marker = np.repeat(first_block[:1], n_checked, axis=0)
-    exact = fit_products(model, model.residual, first_marker, last_block[:n_checked])
+    exact = fit_products(model, model.basis, model.residual, product_rows(first_marker, last_block[:n_checked]))
     errors = np.abs(rough_f[:n_checked] - exact.stat)[exact.df > 0]
     if not np.median(errors) < 0.01:
         raise fault("The baseline's F differs from plm's")

@@ -65,6 +65,11 @@ class Algebra:
         runs = rows.reshape(-1, width, rows.shape[1])
         return runs @ runs.mT
 
+    def multiply_pairs(self, rows: Array) -> None:
+        """In each run of three rows, the third becomes the product of the first two, less its mean."""
+        products = np.multiply(rows[::3], rows[1::3], out=rows[2::3])
+        products -= products.mean(axis=1, keepdims=True)
+
     def subtract(self, rows: Array, factors: Array, vectors: Array) -> None:
         """rows -= factors @ vectors."""
         rows -= np.dot(factors, vectors)

@@ -116,11 +116,11 @@ class LinearFit:
     def is_perfect(self) -> bool:
         return self.rss <= self.rss_floor
 
-    def copy(self) -> "LinearFit":
-        """A model that can grow without changing this one."""
+    def copy(self, room: int = _ROOM) -> "LinearFit":
+        """A model that can grow without changing this one. Its basis is moved if it gets more vectors than `room`."""
         self._take_in_waiting()
         twin = copy.copy(self)
-        twin._basis = self._basis.copy_to(NUMPY, room=_ROOM)
+        twin._basis = self._basis.copy_to(NUMPY, room)
         twin._residual = self._residual.copy()
         twin._waiting = []
         twin.effects = self.effects.copy()

@@ -4,8 +4,10 @@ A sample's cell is 3 a + b, where a and b are its copies at the two markers. As 
 of an array, unless its shape is given.
 """
 
+import copy
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -109,6 +111,7 @@ class Covariates:
     """
 
     def __init__(self, null_fit: LinearFit, status: np.ndarray) -> None:
+        """The fit is only begun here. `fitted_covariates` finishes it."""
         groups = np.arange(len(null_fit.group_sizes))
         of_samples = np.column_stack([null_fit.groups[:, None] == groups, null_fit.vectors.T * null_fit.n**0.5])
         self.columns, self._patterns = _fewest_rows(of_samples)
@@ -116,16 +119,17 @@ class Covariates:
         n_products = null_fit.rank * (null_fit.rank + 1) // 2
         chunk_size = max(_CHUNK_VALUES // n_products, 64)
         self._chunks = [slice(start, start + chunk_size) for start in range(0, len(self.columns), chunk_size)]
-        self._kept_products = [self._products_in(self._chunks[0])] if len(self._chunks) == 1 else []
 
-        # The fit of the covariates alone begins from each group's log odds, with all the samples in one cell.
+        # The fit of the covariates alone begins from each group's log odds.
         self.coefs = np.zeros(null_fit.rank)
         self.coefs[groups] = _log_odds(np.bincount(null_fit.groups, status), null_fit.group_sizes)
         self.is_open = np.ones(null_fit.n, bool)
-        in_one_cell = self.rows(np.zeros((1, null_fit.n), np.uint8))
-        self.coefs = newton(in_one_cell, _NO_TERMS, wants_coefs=True).coefs[:, 0]
 
-        self.residual = status - special.expit(of_samples @ self.coefs)
+    def settle(self, coefs: np.ndarray) -> None:
+        """Take the coefficients of the finished fit."""
+        self.coefs = coefs
+        chances = special.expit(self.columns @ coefs)
+        self.residual = self._status - (chances if self._patterns is None else chances[9 * self._patterns])
         # A sample whose status the covariates settle takes no part in a pair's fit.
         self.is_open = np.abs(self.residual) > SETTLED
         self.residual *= self.is_open
@@ -150,7 +154,11 @@ class Covariates:
 
     def products(self) -> Iterable[tuple[slice, np.ndarray]]:
         """For a chunk of rows at a time, the product of every two columns. They are kept if there is one chunk."""
-        return self._kept_products or map(self._products_in, self._chunks)
+        return self._kept_products if len(self._chunks) == 1 else map(self._products_in, self._chunks)
+
+    @cached_property
+    def _kept_products(self) -> list[tuple[slice, np.ndarray]]:
+        return [self._products_in(self._chunks[0])]
 
     def _products_in(self, rows: slice) -> tuple[slice, np.ndarray]:
         columns = self.columns[rows].T.copy()
@@ -158,14 +166,13 @@ class Covariates:
         return rows, columns[i] * columns[j]
 
 
-class CovariateRows(PairData):
+class _Rows(PairData):
     """The data of fits with covariates, whose rows are those of `Covariates`. `cell_of_row` is rows x pairs."""
 
-    def __init__(self, covariates: Covariates, cell_of_row: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
+    def __init__(self, cell_of_row: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
+        self.cell_of_row = cell_of_row
         self.cases = cases
         self.totals = totals
-        self._covariates = covariates
-        self._cell_of_row = cell_of_row
         self._n_pairs = cell_of_row.shape[1]
         first_bins = N_BINS * np.arange(self._n_pairs, dtype=np.int32)
         self._bins = (cell_of_row + first_bins).astype(np.int32, order="C")
@@ -174,13 +181,36 @@ class CovariateRows(PairData):
     def cells(self) -> CellCounts:
         return CellCounts(self._by_cell(self.cases), self._by_cell(self.totals))
 
-    def take(self, pairs: np.ndarray) -> Self:
-        arrays = (array.compress(pairs, axis=1) for array in (self._cell_of_row, self.cases, self.totals))
-        return type(self)(self._covariates, *arrays)
-
     def only(self, cells: np.ndarray) -> Self:
         is_kept = self._by_row(cells)
-        return type(self)(self._covariates, self._cell_of_row, self.cases * is_kept, self.totals * is_kept)
+        twin = copy.copy(self)
+        twin.cases = self.cases * is_kept
+        twin.totals = self.totals * is_kept
+        return twin
+
+    def _of_pairs(self, pairs: np.ndarray) -> list[np.ndarray]:
+        return [array.compress(pairs, axis=1) for array in (self.cell_of_row, self.cases, self.totals)]
+
+    def _by_cell(self, of_rows: np.ndarray) -> np.ndarray:
+        """The sum of the rows' values in each cell."""
+        sums = np.bincount(self._bins.ravel(), of_rows.ravel(), N_BINS * self._n_pairs)
+        return sums.reshape(-1, N_BINS)[:, :9].T
+
+    def _by_row(self, of_cells: np.ndarray) -> np.ndarray:
+        """The value of each row's cell, or 0 for a sample that is not called."""
+        of_bins = np.vstack([of_cells, np.zeros_like(of_cells[:1])])
+        return of_bins.T.ravel().take(self._bins)
+
+
+class CovariateRows(_Rows):
+    """All the pairs have the same covariates."""
+
+    def __init__(self, covariates: Covariates, cell_of_row: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
+        super().__init__(cell_of_row, cases, totals)
+        self._covariates = covariates
+
+    def take(self, pairs: np.ndarray) -> Self:
+        return type(self)(self._covariates, *self._of_pairs(pairs))
 
     def start(self, terms: np.ndarray) -> np.ndarray:
         """The fit of the covariates alone."""
@@ -212,15 +242,60 @@ class CovariateRows(PairData):
         equations[k:, k:] = _cell_equations(terms, self._by_cell(weights), self._by_cell(residuals))
         return equations
 
-    def _by_cell(self, of_rows: np.ndarray) -> np.ndarray:
-        """The sum of the rows' values in each cell."""
-        sums = np.bincount(self._bins.ravel(), of_rows.ravel(), N_BINS * self._n_pairs)
-        return sums.reshape(-1, N_BINS)[:, :9].T
 
-    def _by_row(self, of_cells: np.ndarray) -> np.ndarray:
-        """The value of each row's cell, or 0 for a sample that is not called."""
-        of_bins = np.vstack([of_cells, np.zeros_like(of_cells[:1])])
-        return of_bins.T.ravel().take(self._bins)
+class SeparateRows(_Rows):
+    """Each of a few pairs has covariates of its own: `columns` is pairs x rows x k, and their fit `coefs` k x pairs."""
+
+    def __init__(self, columns: np.ndarray, coefs: np.ndarray, *by_row: np.ndarray) -> None:
+        super().__init__(*by_row)
+        self._columns = columns
+        self._coefs = coefs
+
+    @staticmethod
+    def of(models: Sequence[Covariates], cells: np.ndarray) -> "SeparateRows":
+        """From each sample's cell, as pairs x samples. Smaller models are padded with empty rows and columns."""
+        n_rows, k = np.max([model.columns.shape for model in models], axis=0)
+        columns = np.zeros((len(models), n_rows, k))
+        coefs = np.zeros((k, len(models)))
+        cell_of_row = np.zeros((n_rows, len(models)), np.int32)
+        cases = np.zeros((n_rows, len(models)))
+        totals = np.zeros((n_rows, len(models)))
+        for pair, model in enumerate(models):
+            height, rank = model.columns.shape
+            columns[pair, :height, :rank] = model.columns
+            coefs[:rank, pair] = model.coefs
+            rows = model.rows(cells[[pair]])
+            cell_of_row[:height, pair] = rows.cell_of_row[:, 0]
+            cases[:height, pair] = rows.cases[:, 0]
+            totals[:height, pair] = rows.totals[:, 0]
+        return SeparateRows(columns, coefs, cell_of_row, cases, totals)
+
+    def take(self, pairs: np.ndarray) -> Self:
+        return type(self)(self._columns[pairs], self._coefs[:, pairs], *self._of_pairs(pairs))
+
+    def start(self, terms: np.ndarray) -> np.ndarray:
+        """The fits of the covariates alone."""
+        return np.vstack([self._coefs, np.zeros((terms.shape[1], self._n_pairs))])
+
+    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        k = len(self._coefs)
+        of_covariates = self._columns @ coefs[:k].T[..., None]
+        return of_covariates[..., 0].T + self._by_row(terms @ coefs[k:])
+
+    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        of_bins = np.vstack([terms, np.zeros_like(terms[:1])])
+        design = np.concatenate([self._columns, of_bins[self.cell_of_row.T]], axis=2)  # pairs x rows x coefficients
+        weighted = np.concatenate([design * weights.T[..., None], residuals.T[..., None]], axis=2)
+        return (design.mT @ weighted).transpose(1, 2, 0).copy()
+
+
+def fitted_covariates(null_fits: Sequence[LinearFit], status: np.ndarray) -> list[Covariates]:
+    """Fit each of a few models alone, which is a fit with no terms and all the samples in one cell."""
+    models = [Covariates(null_fit, status) for null_fit in null_fits]
+    in_one_cell = SeparateRows.of(models, np.zeros((len(models), len(status)), np.uint8))
+    for model, coefs in zip(models, newton(in_one_cell, _NO_TERMS, wants_coefs=True).coefs.T, strict=True):
+        model.settle(coefs[: len(model.coefs)])
+    return models
 
 
 class ProductFit(NamedTuple):

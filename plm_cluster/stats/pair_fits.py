@@ -1,6 +1,6 @@
 """Least-squares tests of pairs of markers, from their genotypes.
 
-Each function takes a batch of pairs as pairs x the model's samples, and a residual of the model as their trait.
+Each function takes a batch of pairs over the model's samples, and a residual of the model as their trait.
 """
 
 from collections.abc import Sequence
@@ -9,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .algebra import Array
+from .basis import Basis
 from .distributions import f_neg_log10_ps
 from .least_squares import ALIASED, PERFECT, LinearFit
 
 NOT_CALLED = 9  # the cell of a sample that lacks either call
 N_BINS = 10  # of each pair, when samples are summed by cell: the nine cells and NOT_CALLED
 CLASS_FLOOR = 1e-12  # the least share of the trait's squares that a fit from sums of products can leave unexplained
+_ROUGH = 1e-4  # if the shares that are left of a pair's terms multiply to less than this, four digits are lost
 
 _CELL_OF_CALLS = np.array([NOT_CALLED if 3 in (a, b) else 3 * a + b for a in range(4) for b in range(4)], np.uint8)
 # Terms x 9: each class of the first marker, each class of the second, and then each cell, as a sum of cells.
@@ -38,50 +41,79 @@ class PairFits(NamedTuple):
         return PairFits(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
-def fit_products(fit: LinearFit, residual: np.ndarray, a: np.ndarray, b: np.ndarray) -> PairFits:
+def fit_products(fit: LinearFit, basis: Basis, residual: np.ndarray, terms: Array) -> PairFits:
     """The F test of the product of two dosages, given the model and both of them.
+
+    `basis` is that of the fit, in the memory that `terms` is in. That has three rows for each pair: the two centred
+    dosages a and b, and room for their product. It is overwritten.
 
     a, b and ab enter in turn, each made orthogonal to the model and to those before it. If z is what is left of ab,
     then beta = z·r / z·z, and F = beta² z·z / (rss / df_resid).
     """
-    a = a - a.mean(axis=1, keepdims=True)
-    b = b - b.mean(axis=1, keepdims=True)
-    unexplained = np.tile(residual, (len(a), 1))
-    df_resid = np.full(len(a), fit.df_resid)
-    earlier: list[tuple[np.ndarray, np.ndarray]] = []
-    for term in (a, b, a * b):
-        split = fit.project(term)
-        column = split.rest
-        squares = _orthogonalise(column, split.rest_ss, earlier)
-        centred_ss = split.rest_ss + np.vecdot(split.coordinates, split.coordinates)
-        is_fitted = (squares > ALIASED * centred_ss) & ~split.aliased
-        inverse_squares = np.divide(1, squares, out=np.zeros_like(squares), where=is_fitted)
-        beta = np.vecdot(column, unexplained) * inverse_squares
-        unexplained -= beta[:, None] * column
-        df_resid -= is_fitted
-        earlier.append((column, inverse_squares))
+    algebra = basis.algebra
+    algebra.multiply_pairs(terms)
+    split = basis.split(terms)
+    whole_ss = split.rest_ss + np.vecdot(split.coordinates, split.coordinates)  # of the whitened terms
+    is_aliased = split.rest_ss <= ALIASED * split.centred_ss
+    limits = np.where(is_aliased, np.inf, ALIASED * whole_ss).reshape(-1, 3)
 
-    # The loop ends with the values of the product.
-    df = (is_fitted & (df_resid > 0)).astype(int)
-    rss = np.maximum(np.vecdot(unexplained, unexplained), PERFECT * fit.tss)
-    variance = rss / np.maximum(df_resid, 1)
-    f = beta * beta * squares / variance
-    se = np.sqrt(variance * inverse_squares)
+    products = np.empty((len(limits), 4, 4))  # of what the model leaves of the three terms, and of the residual
+    products[:, :3, :3] = algebra.to_host(algebra.grams(split.rest, 3))
+    with_residual = algebra.products(split.rest, algebra.to_backend(residual[None]))
+    products[:, 3, :3] = products[:, :3, 3] = algebra.to_host(with_residual).reshape(-1, 3)
+    products[:, 3, 3] = residual @ residual
+    mixing, squares = _eliminate(products, limits)
+
+    # Where little is left of a term or of the residual, its squares have lost digits. It is then formed and squared.
+    squares_before = products.diagonal(axis1=1, axis2=2)
+    is_counted = squares_before > np.pad(limits, ((0, 0), (0, 1)))
+    shares_left = np.divide(squares.clip(0), squares_before, out=np.ones_like(squares), where=is_counted)
+    rough = np.flatnonzero(shares_left.prod(axis=1) < _ROUGH)
+    if len(rough):
+        rests = algebra.to_host(split.rest).reshape(len(limits), 3, -1)[rough]
+        rows = np.concatenate([rests, np.tile(residual, (len(rough), 1, 1))], axis=1)
+        change = mixing[rough]
+        for _ in range(2):  # the first time may only show that a term is not aliased after all
+            rows = change @ rows
+            change, squares[rough] = _eliminate(rows @ rows.mT, limits[rough])
+            mixing[rough] = change @ mixing[rough]
+
+    is_fitted = squares[:, :3] > limits
+    has_product = is_fitted[:, 2]
+    df_resid = fit.df_resid - is_fitted.sum(axis=1)
+    df = (has_product & (df_resid > 0)).astype(int)
+    variance = np.maximum(squares[:, 3], PERFECT * fit.tss) / np.maximum(df_resid, 1)
+    beta = np.where(has_product, -mixing[:, 3, 2], 0)
+    product_ss = np.where(has_product, squares[:, 2], 0)
+    f = beta * beta * product_ss / variance
+    se = np.sqrt(np.divide(variance, product_ss, out=np.zeros_like(variance), where=has_product))
     return PairFits(f, df, df_resid, f_neg_log10_ps(f, df, df_resid), beta, se)
 
 
-def _orthogonalise(
-    column: np.ndarray, squares: np.ndarray, earlier: Sequence[tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """Take some earlier columns, each given with 1 over its squares, out of a column in place. Give its new squares."""
-    for _ in range(2):  # once leaves too much rounding error where little of the column is left
-        squares_before = squares
-        for other, inverse_squares in earlier:
-            column -= (np.vecdot(column, other) * inverse_squares)[:, None] * other
-        squares = np.vecdot(column, column)
-        if (squares > squares_before / 100).all():
-            break
-    return squares
+def _eliminate(products: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take each of three rows out of the later ones, given the products of four rows as pairs x 4 x 4.
+
+    A row is not taken out if its squares are then within its limit. Give the matrices that turn the rows into what is
+    left of them, and the squares of that.
+    """
+    products = products.copy()
+    mixing = np.tile(np.eye(4), (len(products), 1, 1))
+    for term in range(3):
+        squares = products[:, term, term]
+        with_later = products[:, term, term + 1 :]
+        inverse = np.divide(1, squares, out=np.zeros_like(squares), where=squares > limits[:, term])
+        slopes = (with_later * inverse[:, None])[:, :, None]
+        products[:, term + 1 :, term + 1 :] -= slopes * with_later[:, None]
+        mixing[:, term + 1 :] -= slopes * mixing[:, None, term]
+    return mixing, products.diagonal(axis1=1, axis2=2).copy()
+
+
+def product_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The `terms` that `fit_products` takes, from the two markers' dosages as pairs x samples."""
+    terms = np.zeros((len(a), 3, a.shape[1]))
+    np.subtract(a, a.mean(axis=1, keepdims=True), out=terms[:, 0])
+    np.subtract(b, b.mean(axis=1, keepdims=True), out=terms[:, 1])
+    return terms.reshape(-1, a.shape[1])
 
 
 def fit_cells(fit: LinearFit, residual: np.ndarray, cells: np.ndarray, beyond_classes: bool) -> PairFits:
@@ -189,15 +221,3 @@ def _counts_by_group(fit: LinearFit, bins: np.ndarray) -> np.ndarray:
 def cells_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Each sample's cell, 3 a + b or NOT_CALLED, from two markers' calls. A missing call is 3."""
     return _CELL_OF_CALLS.take(4 * a + b)
-
-
-def cell_sums(cells: np.ndarray, *weights: np.ndarray | None) -> list[np.ndarray]:
-    """For each weight, which has a value for each sample, its sums as pairs x 3 x 3. None gives the counts."""
-    n_pairs = len(cells)
-    bins = (cells + N_BINS * np.arange(n_pairs)[:, None]).ravel()  # in 64 bits, which `bincount` need not convert
-    sums = []
-    for weight in weights:
-        tiled = None if weight is None else np.tile(weight, n_pairs)
-        in_bins = np.bincount(bins, tiled, N_BINS * n_pairs).reshape(n_pairs, N_BINS)
-        sums.append(in_bins[:, :9].reshape(n_pairs, 3, 3))
-    return sums

@@ -10,36 +10,6 @@ _COPIES = np.arange(3.0)
 _ALLELES = np.array([[2.0, 0], [1, 1], [0, 2]])  # of each genotype: the other allele and the effect allele
 _ALLELE_PAIRS = np.kron(_ALLELES, _ALLELES)  # 9 x 4: what a sample in each cell adds to the 2 x 2 table of alleles
 _ODDS_RATIO_SIGNS = np.array([1, -1, -1, 1])
-_LOW_BITS = np.uint64(0x5555555555555555)  # of each 2-bit call in a word
-
-
-def count_cells(a: np.ndarray, b: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Pairs x groups x 3 x 3 counts, from rows of packed calls that are padded to 16 bytes.
-
-    A group is such a row too, with 1 for a member.
-    """
-    members, _ = _bits(groups)
-    of_first = _genotype_bits(a)
-    of_second = _genotype_bits(b)
-    counts = np.empty((len(a), len(groups), 3, 3), np.int64)
-    for i, j in np.ndindex(3, 3):
-        in_cell = of_first[i] & of_second[j]
-        counts[..., i, j] = np.bitwise_count(in_cell[:, None] & members).sum(axis=2, dtype=np.uint32)
-    return counts
-
-
-def _genotype_bits(rows: np.ndarray) -> list[np.ndarray]:
-    """For 0, 1 and 2 copies, a bit for each sample that has so many."""
-    low, high = _bits(rows)
-    return [~(low | high), low & ~high, high & ~low]
-
-
-def _bits(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The low and the high bit of each call. The samples of a row's two halves alternate, so that no bit is unused."""
-    left, right = np.split(rows.view("<u8"), 2, axis=1)
-    low = (left & _LOW_BITS) | ((right & _LOW_BITS) << 1)
-    high = ((left >> 1) & _LOW_BITS) | (right & ~_LOW_BITS)
-    return low, high
 
 
 def totals(tables: np.ndarray) -> np.ndarray:

@@ -275,10 +275,11 @@ class Store:
             is_repeated = lines == first_line * (len(lines) // len(first_line))
             return first_line[:-1].decode() if is_repeated else None
 
-    def markers(self, indices: Sequence[int] | np.ndarray) -> Markers:
-        """The map of some markers, in the order given."""
+    def markers(self, indices: Sequence[int] | np.ndarray, with_cm: bool = True) -> Markers:
+        """The map of some markers, in the order given. Their cm take a third of the time, and are NaN if not wanted."""
         distinct, order = np.unique(np.asarray(indices, np.int64), return_inverse=True)
-        columns: dict[str, Any] = {name: self.numbers_of(name, distinct) for name in layout.NUMBER_COLUMNS}
+        columns: dict[str, Any] = {"pos": self.numbers_of("pos", distinct)}
+        columns["cm"] = self.numbers_of("cm", distinct) if with_cm else np.full(len(distinct), np.nan)
         with self._reporting_damage():
             columns |= {name: layout.split_lines(self.lines_of(name, distinct)) for name in layout.TEXT_COLUMNS}
         return Markers(**columns).take(order)

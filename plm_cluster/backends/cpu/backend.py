@@ -273,6 +273,14 @@ class CpuBackend(Backend):
     def window_best(self, rivalry: np.ndarray, depth: int, lanes: int, out: np.ndarray) -> None:
         gains.window_best(rivalry, depth, lanes, out)
 
+    def cell_sums(self, genotypes: np.ndarray, coding: Coding, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        from .sides import listed_cell_sums
+
+        out = np.zeros((len(pairs), 16, len(weights)))
+        work = partial(listed_cell_sums, genotypes, coding.bits, coding.top, pairs, weights.T.copy(), out)
+        self.spread(work, len(pairs), 16)
+        return out.mT.reshape(len(pairs), len(weights), 4, 4)[..., :3, :3]
+
     def tiles(self, recipe: Recipe) -> Tiles:
         if recipe.screen.is_of_tables:
             from .table_tiles import CpuTableTiles

@@ -112,3 +112,37 @@ def cell_sums(
                 sums[c] += table[c, 0]
                 sums[9 + c] += table[c, 1]
                 sums[18] += table[c, 2]
+
+
+@kernel
+def listed_cell_sums(
+    rows: np.ndarray,
+    bits: int,
+    top: int,
+    pairs: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Add each sample's weights (samples x weights) to out[pair, 4 a + b], where a class is 3 for a missing call."""
+    classes = np.empty((2, len(weights)), np.uint8)
+    for pair in range(start, stop):
+        for side in range(2):
+            _classify(rows[pairs[pair, side]], bits, top, classes[side])
+        sums = out[pair]
+        for sample in range(len(weights)):
+            cell = np.uint64(4 * classes[0, sample] + classes[1, sample])
+            for weight in range(weights.shape[1]):
+                sums[cell, weight] += weights[sample, weight]
+
+
+@kernel
+def _classify(row: np.ndarray, bits: int, top: int, classes: np.ndarray) -> None:
+    if bits == 2:
+        for sample in range(len(classes)):
+            classes[sample] = row[np.uint64(sample >> 2)] >> 2 * (sample & 3) & 3
+        return
+    for sample in range(len(classes)):
+        code = row[2 * sample] | np.int64(row[2 * sample + 1]) << 8
+        classes[sample] = 3 if code == MISSING else int(4 * code > top) + int(4 * code >= 3 * top)

@@ -59,6 +59,17 @@ extern "C" __global__ void grams(const double* rows, int width, int n, double* o
   if (!threadIdx.x) out[blockIdx.x] = total;
 }
 
+// A block for each run of three rows.
+extern "C" __global__ void multiply_pairs(double* rows, int n) {
+  double *a = rows + 3ll * blockIdx.x * n, *b = a + n, *product = b + n;
+  double total = 0;
+#pragma unroll 4
+  for (int k = threadIdx.x; k < n; k += blockDim.x) total += a[k] * b[k];
+  const double mean = block_sum(total) / n;
+#pragma unroll 4
+  for (int k = threadIdx.x; k < n; k += blockDim.x) product[k] = a[k] * b[k] - mean;
+}
+
 // A block of 8 warps takes 32 samples of HEIGHT rows, and its warps share the vectors. blockIdx.x counts those pieces.
 template <int HEIGHT>
 __device__ void subtract(double* rows, int n_rows, const double* factors, const double* vectors, int n_vectors, int n) {

@@ -60,6 +60,10 @@ class CudaAlgebra(Algebra):
         self._gpu.launch(ALGEBRA, "grams", out.size, row_threads(out.size), rows, width, rows.shape[1], out)
         return out
 
+    def multiply_pairs(self, rows: Array) -> None:
+        n_pairs = len(rows) // 3
+        self._gpu.launch(ALGEBRA, "multiply_pairs", n_pairs, row_threads(n_pairs), rows, rows.shape[1])
+
     def subtract(self, rows: Array, factors: Array, vectors: Array) -> None:
         n_rows, n = rows.shape
         name = "subtract_one" if n_rows == 1 else "subtract_eight"

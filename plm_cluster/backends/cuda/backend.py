@@ -32,7 +32,7 @@ from ..base import (
 )
 from ..tiles import Recipe, Tiles
 from .algebra import CudaAlgebra, row_threads
-from .builds import ALGEBRA, GAINS, ROWS, SHORTLIST, UNPACK
+from .builds import ALGEBRA, GAINS, REFIT, ROWS, SHORTLIST, UNPACK
 from .device import THREADS, Device, blocks_for
 from .sums import CudaSums
 from .table_tiles import CudaTableTiles
@@ -294,6 +294,15 @@ class CudaBackend(CudaAlgebra, Backend):
     def window_best(self, rivalry: Array, depth: int, lanes: int, out: Array) -> None:
         arguments = rivalry, len(rivalry), depth, lanes, len(out), out
         self._gpu.launch(SHORTLIST, "window_best", blocks_for(len(out), 64), 64, *arguments)
+
+    def cell_sums(self, genotypes: Array, coding: Coding, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        gpu = self._gpu
+        out = gpu.empty((len(pairs), len(weights), 3, 3), np.float64)
+        n_warps = len(pairs) * len(weights)
+        rows = genotypes, genotypes.shape[1], coding.bits, coding.top
+        tasks = gpu.upload(pairs), n_warps, gpu.upload(weights), *weights.shape
+        gpu.launch(REFIT, "listed_cell_sums", blocks_for(n_warps, 4), 128, *rows, *tasks, out)
+        return out.get()
 
     def tiles(self, recipe: Recipe) -> Tiles:
         if recipe.screen.is_of_tables:

@@ -96,3 +96,32 @@ extern "C" __global__ void __launch_bounds__(128) cell_sums(PAIR_ARGUMENTS) {
     put_total(sums + 18, squares);
   }
 }
+
+// A sample's class in a packed row, whose codes have 2 or 16 `bits`; or 9 for a missing call.
+__device__ __forceinline__ int class_at(const unsigned char* row, int bits, int top, int sample) {
+  const int code = bits == 2 ? __ldg(row + sample / 4) >> 2 * (sample & 3) & 3 : __ldg((const unsigned short*)row + sample);
+  if (code == (1 << bits) - 1) return 9;
+  return bits == 2 ? code : (4 * code > top) + (4 * code >= 3 * top);
+}
+
+// `Backend.cell_sums`, which takes pairs of packed rows and needs no tile. A task is one weight of one pair.
+extern "C" __global__ void __launch_bounds__(128)
+    listed_cell_sums(const unsigned char* rows, int pitch, int bits, int top, const int2* pairs, int n_tasks,
+                     const double* weights, int n_weights, int n_samples, double* out) {
+  const int task = blockIdx.x * 4 + threadIdx.x / 32;
+  if (task >= n_tasks) return;
+  const int2 pair = pairs[task / n_weights];
+  const unsigned char *a = rows + (size_t)pair.x * pitch, *b = rows + (size_t)pair.y * pitch;
+  const double* weight = weights + (size_t)(task % n_weights) * n_samples;
+  double sum[9] = {};
+#pragma unroll 4
+  for (int sample = threadIdx.x % 32; sample < n_samples; sample += 32) {
+    const int cell = 3 * class_at(a, bits, top, sample) + class_at(b, bits, top, sample);
+    const double value = __ldg(weight + sample);
+#pragma unroll
+    for (int c = 0; c < 9; c++)
+      if (cell == c) sum[c] += value;
+  }
+#pragma unroll
+  for (int c = 0; c < 9; c++) put_total(out + 9 * (size_t)task + c, sum[c]);
+}

@@ -10,7 +10,7 @@ from ...models.design import Design
 from ...options import EpistasisOptions
 from ...options.base import flag
 from ...stats.least_squares import LinearFit
-from ...stats.logistic import Covariates
+from ...stats.logistic import fitted_covariates
 from ..permuting import check_permutations, check_strata
 from .settings import n_folds
 
@@ -76,7 +76,7 @@ def _check_status(design: Design, fit: LinearFit, folds: int) -> None:
             f"{trait} has {fit.rank:,} fixed effects, and the limit for a logistic fit is {_MOST_LOGISTIC_EFFECTS}. "
             "Use fewer covariates, or a factor with fewer levels."
         )
-    if fit.rank > 1 and not Covariates(fit, design.values).is_open.any():
+    if fit.rank > 1 and not fitted_covariates([fit], design.values)[0].is_open.any():
         raise InputError(
             f"The covariates tell every case of {trait} from every control, so no pair can add to them. "
             "Take out the one that repeats the trait."

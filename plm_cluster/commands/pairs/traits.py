@@ -124,12 +124,12 @@ class TraitScanner(TraitWorker):
         self.plan = my_slice.plan
 
         scanner = Scanner(my_slice, space, self._markers.places, job.comm, my_slice.plan.work.block)
-        search = PairSearch(settings, replace(setting, backend=my_slice.backend), fit, model.design.strata, job.comm)
-        search.rehearse(scanner)
+        setting = replace(setting, backend=my_slice.backend)
+        PairSearch(settings, setting, fit, model.design.strata, job.comm).rehearse(scanner)
         job.clock.enter("read")
         with job.log.progress("Reading genotypes", my_slice.host_end, "markers") as done:
             my_slice.load(done)
-        return search, scanner
+        return PairSearch(settings, replace(setting, loaded=my_slice), fit, model.design.strata, job.comm), scanner
 
     def _space(self, trait: str, kept: np.ndarray) -> Space:
         space = self._markers.space(kept)

@@ -1,29 +1,37 @@
-"""What all the scans of one trait share, and the reading of listed pairs from the store."""
+"""What all the scans of one trait share, and the work on listed pairs."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ... import stopping
-from ...backends.base import Backend, pitch
+from ...backends.base import Array, Backend, pitch
 from ...backends.tiles import Limits
-from ...stats.tables import count_cells
+from ...stats.algebra import NUMPY, Algebra
+from ...stats.least_squares import LinearFit
+from ...stats.pair_fits import PairFits, fit_products, product_rows
+from ...stats.spectrum import Covariance
+from ..counting import left_out_row
 from ..reader import RowSource, read_rows, spans
+from ..slice import Slice
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 16  # genotypes of one side that a thread fits at once, so that they stay in its cache
 _MOST_THREADS = 4  # more threads only wait for Python's lock
-_READ_BYTES = 1 << 25
+_HELD_VALUES = 1 << 21  # dosages in float64 that the back end holds at once
+_FEW_PAIRS = 4  # the host fits so many before a GPU could answer
+_WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
+_READ_BYTES = 1 << 24
 
 
 class _PairRows(NamedTuple):
-    """The packed rows of some pairs' distinct markers, and the row of each pair's first and second marker."""
+    """The packed rows of some pairs' distinct markers, and the two rows of each pair."""
 
     rows: np.ndarray
-    first: np.ndarray
-    second: np.ndarray
+    pairs: np.ndarray  # int32, pairs x 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,20 @@ class PairSetting:
     is_status: bool  # whether the values are 1 for a case and 0 for a control
     has_missing: bool  # whether any call is missing
     limits: Limits
+    loaded: Slice | None = None  # this rank's markers, whose rows need not be read again
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        """The padded rows of a few markers, in rising order."""
+        if not self.loaded:
+            return read_rows(self.source, indices)
+        positions = np.searchsorted(self.loaded.indices, indices.astype(self.loaded.indices.dtype))
+        is_loaded = self.loaded.indices.take(positions, mode="clip") == indices
+        if is_loaded.all():
+            return self.loaded.rows(positions)
+        rows = np.empty((len(indices), pitch(self.source.coding, self.source.n_samples)), np.uint8)
+        rows[is_loaded] = self.loaded.rows(positions[is_loaded])
+        rows[~is_loaded] = read_rows(self.source, indices[~is_loaded])
+        return rows
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         """The codes in some packed rows, as markers x the analysed samples."""
@@ -48,55 +70,113 @@ class PairSetting:
     ) -> list[T]:
         """Call `work` on the codes of both markers, on several threads, for small batches of about `least` or more."""
 
-        def work_on_rows(first_rows: np.ndarray, second_rows: np.ndarray) -> T:
-            return work(self.codes(first_rows), self.codes(second_rows))
+        def work_on_rows(rows: np.ndarray, pairs: np.ndarray) -> T:
+            return work(self.codes(rows[pairs[:, 0]]), self.codes(rows[pairs[:, 1]]))
 
         batch_size = max(least, _BATCH_VALUES // self.source.n_samples)
-        return self._over_rows(work_on_rows, first, second, batch_size)
+        results = []
+        for rows, pairs in self._read(first, second):
+            results += self._in_threads(partial(work_on_rows, rows), pairs, batch_size)
+        return results
+
+    def product_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
+        """The test of the product of each pair's dosages, for a `residual` of the model `fit`."""
+        is_whitened_on_host = isinstance(fit.covariance, Covariance) and fit.covariance.spectrum.algebra is NUMPY
+        algebra = NUMPY if is_whitened_on_host else self._algebra_for(first)
+        least = _WHITENED_PAIRS if fit.covariance else 1
+        work = partial(fit_products, fit, fit.basis.copy_to(algebra, room=0), residual)
+        return PairFits.joined(self._over_terms(work, first, second, algebra, least))
+
+    def imputed_ld(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Each pair's r², with a missing call at its marker's mean."""
+        algebra = self._algebra_for(first)
+
+        def of_batch(terms: Array) -> np.ndarray:
+            products = algebra.to_host(algebra.grams(terms, 3))
+            return products[:, 0, 1] ** 2 / (products[:, 0, 0] * products[:, 1, 1])
+
+        return np.concatenate([np.empty(0), *self._over_terms(of_batch, first, second, algebra)])
+
+    def cell_sums(self, first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Pairs x weights x 3 x 3: each cell's sums of some `weights`, as rows over the analysed samples."""
+        over_all_samples = np.zeros((len(weights), len(self.analysed)))
+        over_all_samples[:, self.analysed] = weights
+        parts = [np.empty((0, len(weights), 3, 3))]
+        for rows, pairs in self._read(first, second):
+            stopping.check()
+            genotypes = self.backend.to_backend(rows)
+            parts.append(self.backend.cell_sums(genotypes, self.source.coding, pairs, over_all_samples))
+        return np.concatenate(parts)
+
+    def correlations(self, indices: np.ndarray) -> np.ndarray:
+        """Markers x markers, for some that vary and are in rising order. A missing call is its marker's mean."""
+        backend = self.backend
+        coding = self.source.coding
+        genotypes = backend.to_backend(self.rows(indices))
+        left_out = backend.to_backend(left_out_row(coding, self.analysed))
+        n_called, total, _ = backend.to_host(backend.moments(genotypes, coding, left_out))
+        means = backend.to_backend(total / n_called)
+        ones = backend.to_backend(np.ones(len(indices)))
+        samples = np.flatnonzero(self.analysed).astype(np.int32)
+        products = np.zeros((len(indices), len(indices)))
+        for start, stop in spans(0, len(samples), _HELD_VALUES // len(indices)):
+            centred = backend.unpacked(genotypes, coding, backend.to_backend(samples[start:stop]), means, ones)
+            products += backend.to_host(backend.products(centred, centred))
+        per_length = products.diagonal() ** -0.5
+        return products * per_length * per_length[:, None]
 
     def tables(self, first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Pairs x groups x 3 x 3 counts of calls. `groups` has flags, as groups x the analysed samples."""
-        coding = self.source.coding
-        members = np.zeros((len(groups), 4 * pitch(coding, self.source.n_samples)), np.uint8)
-        members[:, np.flatnonzero(self.analysed)] = groups
-        packed_members = coding.pack(members)
-
-        def count(first_rows: np.ndarray, second_rows: np.ndarray) -> np.ndarray:
-            return count_cells(first_rows, second_rows, packed_members)
-
-        batch_size = max(1, 64 * _BATCH_VALUES // members.size)
-        parts = self._over_rows(count, first, second, batch_size)
-        return np.concatenate([np.empty((0, len(groups), 3, 3), np.int64), *parts])
+        return self.cell_sums(first, second, groups).astype(np.int64)
 
     def by_status(self, first: np.ndarray, second: np.ndarray, status: np.ndarray) -> np.ndarray:
         """The `tables` of the cases and of the controls. A sample whose status is NaN is in neither."""
         return self.tables(first, second, np.array([status == 1, status == 0]))
 
-    def _over_rows(
-        self, work: Callable[[np.ndarray, np.ndarray], T], first: np.ndarray, second: np.ndarray, batch_size: int
-    ) -> list[T]:
-        results = []
-        for pairs in self._read(first, second):
-            results += self._in_batches(work, pairs, batch_size)
-        return results
-
-    def _in_batches(self, work: Callable[[np.ndarray, np.ndarray], T], pairs: _PairRows, batch_size: int) -> list[T]:
-        batches = spans(0, len(pairs.first), batch_size)
+    def _in_threads(self, work: Callable[[np.ndarray], T], pairs: np.ndarray, batch_size: int) -> list[T]:
+        batches = spans(0, len(pairs), batch_size)
         results: list[Any] = [None] * len(batches)
 
         def run(start: int, stop: int) -> None:
             for number in range(start, stop):
                 stopping.check()
-                batch = slice(*batches[number])
-                results[number] = work(pairs.rows[pairs.first[batch]], pairs.rows[pairs.second[batch]])
+                results[number] = work(pairs[slice(*batches[number])])
 
         self.backend.spread(run, len(batches), max(2, len(batches) // _MOST_THREADS))
+        return results
+
+    def _algebra_for(self, first: np.ndarray) -> Algebra:
+        """Where the pairs of these first markers are fitted."""
+        return self.backend if self.backend.device and len(first) > _FEW_PAIRS else NUMPY
+
+    def _over_terms(
+        self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra, least: int = 1
+    ) -> list[T]:
+        """Call `work` on batches of the `terms` of `fit_products`, on the host's threads or in the GPU's memory."""
+        coding = self.source.coding
+
+        def work_on_codes(a: np.ndarray, b: np.ndarray) -> T:
+            return work(product_rows(coding.impute(a), coding.impute(b)))
+
+        if algebra is NUMPY:
+            return self.over_pairs(work_on_codes, first, second, least)
+        backend = self.backend
+        samples = backend.to_backend(np.flatnonzero(self.analysed).astype(np.int32))
+        results = []
+        for rows, pairs in self._read(first, second):
+            genotypes = backend.to_backend(rows)
+            # A position of -1 gives a row of zeros, which is the room for the product.
+            positions = np.pad(pairs.astype(np.int64), ((0, 0), (0, 1)), constant_values=-1)
+            for start, stop in spans(0, len(pairs), max(least, _HELD_VALUES // (3 * len(samples)))):
+                stopping.check()
+                wanted = backend.to_backend(positions[start:stop].ravel())
+                results.append(work(backend.centred(genotypes, wanted, coding, samples)[0]))
         return results
 
     def _read(self, first: np.ndarray, second: np.ndarray) -> Iterator[_PairRows]:
         row_bytes = self.source.coding.row_bytes(self.source.n_samples)
         most_pairs = max(_READ_BYTES // 2 // row_bytes, 2 * self.backend.threads)
         for start, stop in spans(0, len(first), most_pairs):
-            both = np.stack([first[start:stop], second[start:stop]])
-            indices, (first_rows, second_rows) = np.unique(both, return_inverse=True)
-            yield _PairRows(read_rows(self.source, indices), first_rows, second_rows)
+            both = np.column_stack([first[start:stop], second[start:stop]])
+            indices, pairs = np.unique(both, return_inverse=True)
+            yield _PairRows(self.rows(indices), pairs.astype(np.int32))

@@ -1,7 +1,7 @@
 """What the engine asks of a test of pairs, and what the engine gives to the test."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from types import MappingProxyType
 from typing import NamedTuple
@@ -129,7 +129,15 @@ class Statistic(ABC):
 
     @abstractmethod
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        """The test of some pairs, from their genotypes in the store."""
+        """The test of some pairs, from their genotypes."""
+
+    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
+        """The test of a few pairs for the trait itself, each pair given a model of its own in place of `null_fit`."""
+        fits = []
+        for number, model in enumerate(models):
+            test = type(self)(self.setting, model, self.trait(self.setting, model, None)[None])
+            fits.append(test.fit(first[[number]], second[[number]]))
+        return PairFits.joined(fits)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         """For the pairs that are reported: the test's added columns, and any others that `fit` does not fill."""

@@ -121,8 +121,12 @@ class Full(OnCells):
         is_aliased = np.minimum(df, df_resid) < 1
         return Judged(outcomes_of(self.are_linked(counts), is_aliased), f, df, df_resid)
 
-    def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        return fit_cells(self.null_fit, residual, cells_of(a, b), beyond_classes=self.screen == Screen.INTERACTION)
+    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
+        def fit_batch(a: np.ndarray, b: np.ndarray) -> PairFits:
+            beyond_classes = self.screen == Screen.INTERACTION
+            return fit_cells(self.null_fit, self.traits[trait], cells_of(a, b), beyond_classes)
+
+        return PairFits.joined(self.setting.over_pairs(fit_batch, first, second))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)

@@ -4,6 +4,7 @@ Their tables are pairs x (cases, controls) x 3 x 3, as in `stats.tables`.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
 from ...stats.tables import correlations, high_risk, interaction_df, log_odds_ratios, rightly_called, totals
 from .classes import cell_terms
-from .regression import REGRESSION_COLUMNS, LogisticFits, regression_columns
+from .regression import REGRESSION_COLUMNS, LogisticFits, each_in_its_model, regression_columns
 from .scales import Accuracy, ChiSquare, Normal
 
 _TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
@@ -102,6 +103,9 @@ class Boost(ChiSquare, OnTables):
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         ratio, df = LogisticFits(self.setting, self.null_fit, self.traits[0]).each(logistic.cells_ratio, first, second)
         return self.fits(ratio, df)
+
+    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
+        return self.fits(*each_in_its_model(logistic.cells_ratio, self.setting, models, first, second))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)

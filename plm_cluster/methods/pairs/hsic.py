@@ -4,7 +4,7 @@ import numpy as np
 
 from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Columns, Judged, Refits, TraitKind, outcomes_of
-from ...stats.pair_fits import CLASS_FLOOR, PairFits, cell_sums, cells_of
+from ...stats.pair_fits import CLASS_FLOOR, PairFits
 from ...stats.tables import hsic
 from .classes import OnCells, cell_sums_of
 from .linear import product_terms
@@ -31,8 +31,10 @@ class Hsic(Normal, OnCells):
         outcomes = outcomes_of(self.are_linked(counts), fits.df == 0)
         return Judged(outcomes, np.abs(fits.stat), fits.df, fits.df_resid)
 
-    def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        counts, sums, squares = cell_sums(cells_of(a, b), None, residual, residual * residual)
+    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
+        residual = self.traits[trait]
+        weights = np.array([np.ones(len(residual)), residual, residual * residual])
+        counts, sums, squares = self.setting.cell_sums(first, second, weights).swapaxes(0, 1)
         least_squares = CLASS_FLOOR * (residual @ residual)
         return self.fits(hsic(counts, sums, squares.sum(axis=(1, 2)), least_squares))
 

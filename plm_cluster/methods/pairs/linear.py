@@ -1,6 +1,7 @@
 """The linear test: the product term of y ~ model + a + b + ab, with each missing call at its marker's mean."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...genotypes import Coding
 from ...stats.least_squares import ALIASED, LinearFit
-from ...stats.pair_fits import PairFits, fit_products
+from ...stats.pair_fits import PairFits
 from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
@@ -158,15 +159,22 @@ class Linear(OnResiduals):
         for trait in np.unique(hits.trait[needs_fit]).tolist():
             rows = np.flatnonzero(needs_fit & (hits.trait == trait))
             markers = hits.indices[rows]
-            fits = super().fit(markers.min(axis=1), markers.max(axis=1), trait)  # least squares, in a subclass too
+            fits = self.setting.product_fits(null_fit, self.traits[trait], markers.min(axis=1), markers.max(axis=1))
             f[rows] = fits.stat
             df_resid[rows] = fits.df_resid
             is_aliased[rows] = fits.df == 0
         return Judged(outcomes_of(is_linked, is_aliased), f, np.ones(len(f), int), df_resid)
 
-    def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        coding = self.setting.source.coding
-        return fit_products(self.null_fit, residual, coding.impute(a), coding.impute(b))
+    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
+        return self.setting.product_fits(self.null_fit, self.traits[trait], first, second)
+
+    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
+        """This spares making a screen for each model."""
+        fits = [
+            self.setting.product_fits(model, model.residual, first[[number]], second[[number]])
+            for number, model in enumerate(models)
+        ]
+        return PairFits.joined(fits)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)

@@ -5,7 +5,6 @@ marker with no position.
 """
 
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ...engine.gains import Gains
 from ...engine.pairs.best import Pairs
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
-from ...engine.reader import read_rows, spans
+from ...engine.reader import spans
 from ...engine.slice import Slice
 from ...models.slope_search import best_marker
 from ...stats.least_squares import LinearFit
@@ -24,139 +23,127 @@ from ...stats.least_squares import LinearFit
 GROUPED_ROWS = 2000
 RETESTED_LOCI = 10
 LINKED = 0.5  # the r² from which two markers count as one locus
-_LINKED_TIE = 1e-4  # allows for the rounding of an r² in float32
+_LINKED_TIE = 1e-4  # an r² this little under LINKED is taken as equal to it
 _NEAR_IN_FILE = 50  # markers on either side of one that has no position
 _NEARBY_BYTES = 1 << 25
-_UNPACKED_VALUES = 1 << 20
+_MOST_ON_GPU = 1024  # markers whose correlations a GPU holds at once
 
 
-class LocusPair(NamedTuple):
-    """The rows of the table of pairs that belong to one pair of loci. The leading row is the first."""
+class Loci(NamedTuple):
+    """The first rows of the table of pairs, grouped into pairs of loci. Those are numbered from 0, best first."""
 
-    rows: np.ndarray
-    first: np.ndarray  # each row's marker in the first locus
-    second: np.ndarray
+    leads: np.ndarray  # the best row of each pair of loci
+    of_row: np.ndarray  # each row's pair of loci
+    is_crossed: np.ndarray  # for each row, whether its first marker lies in the second locus
 
 
-class Retest(NamedTuple):
-    given: list[int | None]  # the best marker near each of the two, if any is left
-    stat: float
-    neg_log10_p: float
+class Retests(NamedTuple):
+    """Each has an entry for each pair. The test is NaN if no marker is given, or if the pair then has no test."""
+
+    given: list[list[int | None]]  # the best marker near each of the two, if any is left
+    stat: np.ndarray
+    neg_log10_p: np.ndarray
 
 
 def group_into_loci(
-    pairs: Pairs, chromosomes: dict[int, str], places: np.ndarray, window: int, setting: PairSetting
-) -> list[LocusPair]:
+    pairs: Pairs, chromosomes: np.ndarray, places: np.ndarray, window: int, setting: PairSetting
+) -> Loci:
     """The best row that is left leads, and takes every row whose two markers are near the leader's two.
 
-    Two markers are near if they are within `window` base pairs, or in LD on one chromosome.
+    Two markers are near if they are within `window` base pairs, or in LD on one chromosome. `chromosomes` numbers
+    those of the pairs' first and second markers, as 2 x pairs.
     """
-    first = pairs.first[:GROUPED_ROWS]
-    second = pairs.second[:GROUPED_ROWS]
-    markers, (a, b) = np.unique(np.stack([first, second]), return_inverse=True)  # a and b are places in `markers`
-    is_linked = _linked(markers, np.array([chromosomes[index] for index in markers.tolist()], object), setting)
-    marker_places = places[markers]
+    both = np.stack([pairs.first[:GROUPED_ROWS], pairs.second[:GROUPED_ROWS]])
+    markers, examples, (a, b) = np.unique(both, return_index=True, return_inverse=True)  # a and b index `markers`
+    is_near = _near(markers, chromosomes[:, :GROUPED_ROWS].ravel()[examples], places, window, setting)
+    near_a = is_near[a]
+    near_b = is_near[b]
+    is_straight = near_a.take(a, axis=1) & near_b.take(b, axis=1)  # leaders x rows
+    may_take = is_straight | (near_a.take(b, axis=1) & near_b.take(a, axis=1))
 
-    def is_near(marker: int) -> np.ndarray:
-        return is_linked[marker] | (np.abs(marker_places - marker_places[marker]) <= window)
-
-    loci = []
-    is_left = np.ones(len(first), bool)
-    for lead in range(len(first)):
-        if not is_left[lead]:
-            continue
-        near_a = is_near(a[lead])
-        near_b = is_near(b[lead])
-        is_straight = near_a[a] & near_b[b]
-        is_crossed = near_a[b] & near_b[a]
-        rows = np.flatnonzero(is_left & (is_straight | is_crossed))
-        is_left[rows] = False
-        in_first_locus = np.where(is_straight[rows], first[rows], second[rows])
-        in_second_locus = np.where(is_straight[rows], second[rows], first[rows])
-        loci.append(LocusPair(rows, in_first_locus, in_second_locus))
-    return loci
+    rows = np.arange(len(a))
+    lead_of_row = rows.copy()
+    is_left = np.ones(len(a), bool)
+    for lead in np.flatnonzero(np.count_nonzero(may_take, axis=1) > 1).tolist():  # any other row stays alone
+        if is_left[lead]:
+            is_taken = may_take[lead] & is_left
+            lead_of_row[is_taken] = lead
+            is_left[is_taken] = False
+    leads, of_row = np.unique(lead_of_row, return_inverse=True)
+    return Loci(leads, of_row, ~is_straight[lead_of_row, rows])
 
 
-def _linked(markers: np.ndarray, chromosomes: np.ndarray, setting: PairSetting) -> np.ndarray:
-    """Markers x markers: whether two are on one chromosome and in LD. Markers with no chromosome count as on one."""
+def _near(
+    markers: np.ndarray, chromosomes: np.ndarray, places: np.ndarray, window: int, setting: PairSetting
+) -> np.ndarray:
+    """Markers x markers: whether two are near. Markers with no chromosome count as on one."""
     source = setting.source
-    is_linked = np.zeros((len(markers), len(markers)), bool)
-    by_chromosome = [np.flatnonzero(chromosomes == name) for name in dict.fromkeys(chromosomes)]
+    is_near = np.zeros((len(markers), len(markers)), bool)
     chunk_size = _NEARBY_BYTES // 2 // source.coding.row_bytes(source.n_samples)
-
-    def work(start: int, stop: int) -> None:
-        for members in by_chromosome[start:stop]:
-            chunks = [members[first:last] for first, last in spans(0, len(members), chunk_size)]
-            # The chunks of a chromosome with many markers are read two at a time, so that every two markers meet.
-            for together in itertools.combinations(chunks, min(len(chunks), 2)):
-                some = np.concatenate(together)
-                r = _correlations(read_rows(source, markers[some]), setting)
-                is_linked[np.ix_(some, some)] = r**2 > LINKED - _LINKED_TIE
-
-    setting.backend.spread(work, len(by_chromosome), 1)
-    return is_linked
-
-
-def _correlations(rows: np.ndarray, setting: PairSetting) -> np.ndarray:
-    """Markers x markers, from packed rows, with a missing call at its marker's mean."""
-    sums = np.zeros(len(rows))
-    n_known = np.zeros(len(rows))
-    for codes, is_known in _unpacked(rows, setting):
-        sums += (codes * is_known).sum(axis=1)
-        n_known += np.count_nonzero(is_known, axis=1)
-    means = (sums / n_known).astype(np.float32)[:, None]
-
-    products = np.zeros((len(rows), len(rows)))
-    for codes, is_known in _unpacked(rows, setting):
-        centred = codes - means
-        centred *= is_known
-        products += centred @ centred.T
-    lengths = np.sqrt(products.diagonal())
-    return products / lengths / lengths[:, None]
+    if setting.backend.device:
+        chunk_size = min(chunk_size, _MOST_ON_GPU // 2)
+    for chromosome in np.unique(chromosomes):
+        members = np.flatnonzero(chromosomes == chromosome)
+        chunks = [members[first:last] for first, last in spans(0, len(members), chunk_size)]
+        # The chunks of a chromosome with many markers are read two at a time, so that every two markers meet.
+        for together in itertools.combinations(chunks, min(len(chunks), 2)):
+            some = np.concatenate(together)
+            r = setting.correlations(markers[some])
+            place = places[markers[some]]
+            is_in_window = np.abs(place - place[:, None]) <= window
+            is_near[np.ix_(some, some)] = is_in_window | (r * r > LINKED - _LINKED_TIE)
+    return is_near
 
 
-def _unpacked(rows: np.ndarray, setting: PairSetting) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The codes of a few samples at a time, and whether each is a call of an analysed sample."""
-    coding = setting.source.coding
-    n_samples = setting.source.n_samples
-    width = _UNPACKED_VALUES // len(rows) // 4 * 4  # a whole number of bytes, in any coding
-    for start in range(0, n_samples, width):
-        packed = rows[:, coding.row_bytes(start) : coding.row_bytes(start + width)]
-        codes = coding.unpack(packed, n_samples - start)
-        yield codes, (codes != coding.missing) & setting.analysed[start : start + width]
-
-
-def retest(statistic: Statistic, pair: np.ndarray, places: np.ndarray, window: int) -> Retest:
+def retest(statistic: Statistic, first: np.ndarray, second: np.ndarray, places: np.ndarray, window: int) -> Retests:
     """Two markers that both tag one additive locus look epistatic, until a marker that tags it better is fitted.
 
     For each of the two in turn, the marker near it that adds most to a fit of both of them joins the covariates.
     """
     setting = statistic.setting
-    with_pair = statistic.null_fit.copy()  # for choosing the nearby markers
-    with_nearby = statistic.null_fit.copy()  # for testing the pair again
-    _add_markers(with_pair, pair, setting)
     given = []
+    models = {}  # for testing a pair again, by its number
+    for number, pair in enumerate(np.column_stack([first, second])):
+        markers, columns = _best_nearby(pair, statistic.null_fit, places, window, setting)
+        given.append(markers)
+        if columns:
+            models[number] = _with_columns(statistic.null_fit, columns)
+
+    stat = np.full(len(first), np.nan)
+    scores = np.full(len(first), np.nan)
+    if retested := list(models):
+        fits = statistic.fit_each(list(models.values()), first[retested], second[retested])
+        stat[retested] = np.where(fits.df, fits.stat, np.nan)
+        scores[retested] = np.where(fits.df, fits.score, np.nan)
+    return Retests(given, stat, scores)
+
+
+def _best_nearby(
+    pair: np.ndarray, null_fit: LinearFit, places: np.ndarray, window: int, setting: PairSetting
+) -> tuple[list[int | None], list[np.ndarray]]:
+    """The best marker near each of a pair's two, if it has one, and the dosages of those that there are."""
+    fit = _with_columns(null_fit, _dosages(pair, setting))
+    markers = []
+    columns: list[np.ndarray] = []
     for index in pair:
-        best = _best_among(_nearby(index, places, window, setting), with_pair, setting)
-        given.append(best)
+        if columns:  # the second is chosen beside the first
+            fit.add(fit.project(columns[0][None]))
+        best = _best_among(_nearby(index, places, window, setting), fit, setting)
+        markers.append(best)
         if best is not None:
-            _add_markers(with_pair, np.array([best]), setting)
-            _add_markers(with_nearby, np.array([best]), setting)
-    if given == [None, None]:
-        return Retest(given, np.nan, np.nan)
-
-    test = type(statistic)
-    trait = test.trait(setting, with_nearby, None)
-    fits = test(setting, with_nearby, trait[None]).fit(pair[:1], pair[1:])
-    if not fits.df[0]:
-        return Retest(given, np.nan, np.nan)
-    return Retest(given, fits.stat[0], fits.score[0])
+            columns += _dosages(np.array([best]), setting)
+    return markers, columns
 
 
-def _add_markers(fit: LinearFit, indices: np.ndarray, setting: PairSetting) -> None:
-    codes = setting.codes(read_rows(setting.source, indices))
-    for column in setting.source.coding.impute(codes):
+def _dosages(indices: np.ndarray, setting: PairSetting) -> list[np.ndarray]:
+    return list(setting.source.coding.impute(setting.codes(setting.rows(indices))))
+
+
+def _with_columns(fit: LinearFit, columns: list[np.ndarray]) -> LinearFit:
+    fit = fit.copy(room=len(columns) + 1)
+    for column in columns:
         fit.add(fit.project(column[None]))
+    return fit
 
 
 def _best_among(indices: np.ndarray, fit: LinearFit, setting: PairSetting) -> int | None:

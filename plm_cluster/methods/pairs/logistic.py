@@ -1,5 +1,7 @@
 """The logistic test of cases and controls."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...engine.pairs.setting import PairSetting
@@ -9,7 +11,7 @@ from ...stats.least_squares import LinearFit
 from ...stats.logistic import fit_product
 from ...stats.pair_fits import PairFits
 from .linear import Linear
-from .regression import LogisticFits
+from .regression import LogisticFits, each_in_its_model
 
 _LARGEST_LOG_ODDS = 700  # whose exponential still fits in a float64
 
@@ -45,9 +47,11 @@ class Logistic(Linear):
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         beta, se, _ = self._fits[trait].each(fit_product, first, second)
-        wald = (beta / se) ** 2
-        df = np.isfinite(beta).astype(int)
-        return PairFits(wald, df, np.zeros_like(df), chi2_neg_log10_ps(wald, 1), beta, se)
+        return _wald_tests(beta, se)
+
+    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
+        beta, se, _ = each_in_its_model(fit_product, self.setting, models, first, second)
+        return _wald_tests(beta, se)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         beta, se, ratio = self._fits[0].products(first, second)
@@ -60,3 +64,9 @@ class Logistic(Linear):
             "p_lrt": 10.0**-scores,
             "neg_log10_p_lrt": scores,
         }
+
+
+def _wald_tests(beta: np.ndarray, se: np.ndarray) -> PairFits:
+    wald = (beta / se) ** 2
+    df = np.isfinite(beta).astype(int)
+    return PairFits(wald, df, np.zeros_like(df), chi2_neg_log10_ps(wald, 1), beta, se)

@@ -6,7 +6,7 @@ from ...backends.tiles import Side, Tiles
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces
 from ...stats.least_squares import LinearFit
-from ...stats.pair_fits import PairFits, fit_products
+from ...stats.pair_fits import PairFits
 from ...stats.spectrum import Covariance
 from .linear import Linear
 from .residuals import OnResiduals
@@ -22,7 +22,6 @@ class Mixed(OnResiduals):
 
     most_traits = Linear.most_traits
     imputes = True
-    least_batch = 64  # or the covariance would be read again for each few pairs
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
         super().__init__(setting, null_fit, residuals)
@@ -65,6 +64,5 @@ class Mixed(OnResiduals):
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self._screen.terms(a, b)
 
-    def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        coding = self.setting.source.coding
-        return fit_products(self.null_fit, residual, coding.impute(a), coding.impute(b))
+    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
+        return self.setting.product_fits(self.null_fit, self.traits[trait], first, second)

@@ -1,16 +1,17 @@
 """The exact regressions behind the tests of cases and controls, for listed pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Columns
+from ...engine.reader import spans
 from ...stats import logistic
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.least_squares import LinearFit
-from ...stats.pair_fits import PairFits, cells_of, fit_products
+from ...stats.pair_fits import cells_of
 from ...stats.tables import lacks_rank
 
 REGRESSION_COLUMNS = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
@@ -30,7 +31,7 @@ class LogisticFits:
 
     @cached_property
     def covariates(self) -> logistic.Covariates:
-        return logistic.Covariates(self._null_fit, self._status)
+        return logistic.fitted_covariates([self._null_fit], self._status)[0]
 
     def each(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """The arrays of `fit`, for all the pairs. With no covariate, the pairs' tables are enough to fit."""
@@ -57,6 +58,19 @@ class LogisticFits:
         return self.each(fit, first, second)
 
 
+def each_in_its_model(
+    fit: BatchFit, setting: PairSetting, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray
+) -> list[np.ndarray]:
+    """The arrays of `fit` for at least one pair, each with the columns of its own model as covariates."""
+    cells = np.concatenate(setting.over_pairs(cells_of, first, second, len(first)))
+    batch_size = _MOST_BATCH_VALUES // (models[0].n * models[0].rank)
+    of_batches = []
+    for start, stop in spans(0, len(models), batch_size):
+        covariates = logistic.fitted_covariates(models[start:stop], setting.values)
+        of_batches.append(fit(logistic.SeparateRows.of(covariates, cells[start:stop])))
+    return [np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)]
+
+
 def regression_columns(setting: PairSetting, null_fit: LinearFit, first: np.ndarray, second: np.ndarray) -> Columns:
     """The product's test in a regression: by its likelihood ratio in a logistic one for a status, or else by F."""
     if setting.is_status:
@@ -71,12 +85,7 @@ def _linear_products(
     setting: PairSetting, null_fit: LinearFit, first: np.ndarray, second: np.ndarray
 ) -> list[np.ndarray]:
     """The product's beta, se and -log10 p. They are NaN for a pair whose filled cells cannot show an interaction."""
-    coding = setting.source.coding
-
-    def fit_batch(a: np.ndarray, b: np.ndarray) -> PairFits:
-        return fit_products(null_fit, null_fit.residual, coding.impute(a), coding.impute(b))
-
-    fits = PairFits.joined(setting.over_pairs(fit_batch, first, second))
+    fits = setting.product_fits(null_fit, null_fit.residual, first, second)
     everyone = np.ones((1, null_fit.n))
     counts = setting.tables(first, second, everyone)[:, 0]
     is_tested = (fits.df > 0) & ~lacks_rank(counts)

@@ -1,7 +1,6 @@
 """What the tests share whose screens take products of the genotypes with a trait's residual."""
 
-from abc import abstractmethod
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
 from ...stats.distributions import f_neg_log10_ps
 from ...stats.least_squares import LinearFit
-from ...stats.pair_fits import PairFits
 
 _F_GRID = np.geomspace(2.0, 1e7, 1500)  # above 2, a larger df_resid always gives a smaller p, for any df
 _COARSE_STEP = 32  # a product of coarse planes runs over a multiple of so many slots
@@ -20,7 +18,6 @@ class OnResiduals(Statistic):
     """A test whose traits are residuals of the model, as traits x samples. By default its statistic is F."""
 
     most_df_resid: int  # that any pair can have
-    least_batch = 1  # pairs that are fitted at once
     dfs = range(1, 1 + MAX_DF)  # that a pair can have
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
@@ -34,14 +31,6 @@ class OnResiduals(Statistic):
         if order is None:
             return null_fit.residual
         return null_fit.project(null_fit.residual[order][None]).rest[0]
-
-    @abstractmethod
-    def fit_codes(self, a: np.ndarray, b: np.ndarray, residual: np.ndarray) -> PairFits:
-        """The test of some pairs, from the codes of their two markers, as pairs x samples."""
-
-    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        fit_batch = partial(self.fit_codes, residual=self.traits[trait])
-        return PairFits.joined(self.setting.over_pairs(fit_batch, first, second, self.least_batch))
 
     def scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
         return f_neg_log10_ps(stat, df, df_resid)

@@ -29,17 +29,21 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
         return Inflation(math.nan, 0)
     sample = scanner.space.sample(_SAMPLED_FITS if statistic.why_approximate else _SAMPLED_PAIRS, random)
     pairs = every_pair(scanner, statistic, sample)
-    scores = pairs.score
     if statistic.why_approximate:
         fits = statistic.fit(pairs.first, pairs.second)
         scores = fits.score[fits.df > 0]
-    if not len(scores):
+        n_sampled = len(scores)
+    else:  # the middle pair or two are fitted on the host, so that every back end gives the same digits
+        n_sampled = len(pairs.score)
+        middle = pairs.take(np.argsort(pairs.score)[(n_sampled - 1) // 2 : n_sampled // 2 + 1])
+        scores = statistic.fit(middle.first, middle.second).score
+    if not n_sampled:
         return Inflation(math.nan, 0)
-    return Inflation(inflation_factor(float(np.median(scores))), len(scores))
+    return Inflation(inflation_factor(float(np.median(scores))), n_sampled)
 
 
 def every_pair(scanner: Scanner, statistic: Statistic, small_space: Space) -> Pairs:
-    """All the pairs of a small space that can be tested, with the screen's scores for the first trait."""
+    """All the pairs of a small space that can be tested, in no order, with their scores for the first trait."""
     setting = statistic.setting
     markers = Slice.of_markers(setting.backend, setting.source, small_space.owned)
     lists = [BestPairs(small_space.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
@@ -49,4 +53,4 @@ def every_pair(scanner: Scanner, statistic: Statistic, small_space: Space) -> Pa
     for _ in scan.rounds():
         pass
     scan.settle()
-    return lists[0].pairs()
+    return lists[0].held()

@@ -159,6 +159,8 @@ class PairSearch:
         """Use every kernel on a few pairs, so that compiling is not timed as computing."""
         markers = scanner.space.owned[:3]
         every_pair(scanner, self.statistic(), Space(markers, markers))
+        self._setting.correlations(markers)
+        self._setting.cell_sums(markers, markers, self._setting.values[None])
         if self.settings.n_permutations:
             every_pair(scanner, self.statistic([1]), Space(markers, markers))
 

@@ -1,6 +1,5 @@
 """A trait's best pairs as tables, with what it takes to judge them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,14 @@ import pandas as pd
 from ...engine.pairs.best import Pairs
 from ...engine.pairs.statistic import Adjusts, Statistic
 from ...formats.maps import MarkerMap
+from ...genotypes import NO_POSITION
 from ...methods.pairs.cells import summarise_cells
 from ...methods.pairs.contingency import Mdr
 from ...methods.pairs.leaders import FittedPairs
-from ...methods.pairs.loci import RETESTED_LOCI, LocusPair, group_into_loci, retest
+from ...methods.pairs.loci import RETESTED_LOCI, Loci, group_into_loci, retest
 from ...methods.pairs.search import PairFindings
 from ...options import EpistasisOptions
 from ...store import Store
-from ..labels import marker_columns
 from .layout import (
     CELLS,
     FOLDS,
@@ -59,11 +58,11 @@ class PairTables:
         findings = self._findings
         pairs = self._pair_columns(findings.best.found, self._statistic)
         pairs["p_adjusted"] = findings.adjusted_p(self._best.score)
-        chromosomes = {index: name or "" for index, name in self._by_marker(pairs, "chrom").items()}
-        loci = group_into_loci(self._best, chromosomes, self._places, self._options.window, self._statistic.setting)
+        chromosomes, _ = pd.factorize(np.concatenate([pairs["chrom1"], pairs["chrom2"]]))
+        setting = self._statistic.setting
+        loci = group_into_loci(self._best, chromosomes.reshape(2, -1), self._places, self._options.window, setting)
         pairs["locus"] = np.full(len(self._best.score), np.nan)
-        for number, locus in enumerate(loci, 1):
-            pairs["locus"][locus.rows] = number
+        pairs["locus"][: len(loci.of_row)] = 1 + loci.of_row
 
         tables = {PAIRS: pairs, LOCI: self._locus_columns(loci, pairs), PERMUTATIONS: self._permutation_columns()}
         if findings.steps:
@@ -109,36 +108,36 @@ class PairTables:
             columns[f"mean_{cell}"] = means[:, number]
         return columns | statistic.details(first, second)
 
-    def _locus_columns(self, loci: Sequence[LocusPair], pairs: TableColumns) -> TableColumns:
-        leads = np.array([locus.rows[0] for locus in loci], int)
+    def _locus_columns(self, loci: Loci, pairs: TableColumns) -> TableColumns:
+        leads = loci.leads
         columns = {name: pairs[name][leads] for name in (*MARKER_COLUMNS, "stat", *P_COLUMNS, "p_adjusted")}
-        columns["locus"] = 1 + np.arange(len(loci))
-        columns["n_pairs"] = [len(locus.rows) for locus in loci]
+        columns["locus"] = 1 + np.arange(len(leads))
+        columns["n_pairs"] = np.bincount(loci.of_row)
 
-        position_of = self._by_marker(pairs, "pos")
-        markers_of_side = {1: [locus.first for locus in loci], 2: [locus.second for locus in loci]}
-        for side, of_loci in markers_of_side.items():
-            known = [[position_of[index] for index in markers.tolist() if position_of[index]] for markers in of_loci]
-            columns[f"start{side}"] = [min(positions, default=None) for positions in known]
-            columns[f"end{side}"] = [max(positions, default=None) for positions in known]
+        positions = np.array([pairs["pos1"], pairs["pos2"]])[:, : len(loci.of_row)]
+        positions[positions == 0] = np.nan  # PLINK writes 0 for a position that is not known
+        by_locus = np.where(loci.is_crossed, positions[::-1], positions)
+        for side, in_locus in enumerate(by_locus, 1):
+            for end, extreme in {"start": np.fmin, "end": np.fmax}.items():
+                columns[f"{end}{side}"] = np.full(len(leads), np.nan)
+                extreme.at(columns[f"{end}{side}"], loci.of_row, in_locus)
         if self._statistic.adjusts == Adjusts.TEST:
             columns |= self._retest_columns(leads[:RETESTED_LOCI])
         return columns
 
     def _retest_columns(self, rows: np.ndarray) -> TableColumns:
         """The tests of some of the best pairs beside the best single markers near them."""
-        markers = np.column_stack([self._best.first[rows], self._best.second[rows]])
-        retests = [retest(self._statistic, pair, self._places, self._options.window) for pair in markers]
-        scores = np.array([one.neg_log10_p for one in retests])
+        first, second, _ = self._best.take(rows)
+        retests = retest(self._statistic, first, second, self._places, self._options.window)
         columns: TableColumns = {
-            "stat_given": [one.stat for one in retests],
-            "p_given": 10.0**-scores,
-            "neg_log10_p_given": scores,
+            "stat_given": retests.stat,
+            "p_given": 10.0**-retests.neg_log10_p,
+            "neg_log10_p_given": retests.neg_log10_p,
         }
-        all_given = [index for one in retests for index in one.given if index is not None]
-        name_of = dict(zip(all_given, self._labels(np.array(all_given, int))["marker"], strict=True))
+        all_given = [index for of_pair in retests.given for index in of_pair if index is not None]
+        name_of = dict(zip(all_given, self._store.markers(all_given, with_cm=False).name, strict=True))
         for side in (1, 2):
-            given = [one.given[side - 1] for one in retests]
+            given = [of_pair[side - 1] for of_pair in retests.given]
             columns[f"given_marker{side}"] = [None if index is None else name_of[index] for index in given]
             columns[f"given_index{side}"] = [None if index is None else index + 1 for index in given]
         return columns
@@ -184,16 +183,21 @@ class PairTables:
             scores = np.full(len(scores), np.nan)
         return {"p": 10.0**-scores, "neg_log10_p": scores}
 
-    def _by_marker(self, pairs: TableColumns, label: str) -> dict[int, Any]:
-        """One label, such as "pos", of every marker in the best pairs, by the marker's index."""
-        indices = [*self._best.first.tolist(), *self._best.second.tolist()]
-        return dict(zip(indices, [*pairs[f"{label}1"], *pairs[f"{label}2"]], strict=True))
-
     def _labels_of_both(self, first: np.ndarray, second: np.ndarray) -> TableColumns:
         labels = self._labels(np.stack([first, second]))
         return {f"{name}{side}": values[side - 1] for name, values in labels.items() for side in (1, 2)}
 
     def _labels(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         """The markers' names, places and effect alleles, as arrays with the shape of `indices`."""
-        table = marker_columns(self._store, self._map, indices.ravel()).drop(columns="other_allele").astype(object)
-        return {name: column.to_numpy(na_value=None).reshape(indices.shape) for name, column in table.items()}
+        distinct, rows = np.unique(indices.astype(np.int64), return_inverse=True)
+        markers = self._store.markers(distinct, with_cm=False)
+        if self._map:
+            self._map.place(markers)
+        labels = {
+            "marker": np.array(markers.name, object),
+            "index": distinct + 1,
+            "chrom": np.array([name or None for name in markers.chrom], object),
+            "pos": np.where(markers.pos == NO_POSITION, np.nan, markers.pos),
+            "effect_allele": np.array([allele or None for allele in markers.effect_allele], object),
+        }
+        return {name: values[rows] for name, values in labels.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...engine.pairs.statistic import Statistic
@@ -86,10 +87,28 @@ def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]], test: type[St
     """Each table, with the rows of all the traits."""
     if not of_traits:
         return {name: frame_from_columns({}, kinds) for name, kinds in columns_of(test).items()}
+    if len(of_traits) == 1:
+        return dict(of_traits[0])
     return {name: pd.concat([tables[name] for tables in of_traits], ignore_index=True) for name in NAMES}
 
 
 def frame_from_columns(columns: Mapping[str, Any], kinds: Mapping[str, str]) -> pd.DataFrame:
     """A table with just the columns in `kinds`. One that is shorter than `trait`, or absent, ends in missing values."""
-    series = {name: pd.Series(pd.array(columns.get(name, []), kind)) for name, kind in kinds.items()}
-    return pd.DataFrame(series, index=pd.RangeIndex(len(series["trait"])))
+    n_rows = len(columns.get("trait", ()))
+    arrays = {name: _array(columns.get(name, ()), kind, n_rows) for name, kind in kinds.items()}
+    return pd.DataFrame(arrays, copy=False)
+
+
+def _array(values: Any, kind: str, n_rows: int) -> Any:
+    """Making a column from its numbers and its mask spares pandas from looking at each value."""
+    if kind == WHOLE:
+        return np.array(values, np.int64)
+    padded = np.full(n_rows, np.nan, object if kind == TEXT else float)
+    padded[: len(values)] = values
+    if kind == TEXT:
+        return pd.array(padded, TEXT)
+    if kind == REAL:
+        return padded
+    is_missing = np.isnan(padded)
+    padded[is_missing] = 0
+    return pd.arrays.IntegerArray(padded.astype(np.int64), is_missing)
