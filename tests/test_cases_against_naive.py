@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import plm_cluster
 from plm_cluster.backends.base import pitch
@@ -241,14 +242,31 @@ def test_boosts_screen_passes_each_pair_at_its_own_statistic(n, missing, backend
     ]
 
     n_extra = 0
+    n_fitted = 0
     for cut in exact.stat[exact.df > 0]:
         cuts = backend.to_backend(np.full((1, 9), np.nextafter(np.float32(cut), np.float32(0))))
         passed = np.zeros((m, m), bool)
-        passed[*tiles.screen(*sides, Window(0, m, 0, m), cuts, m * m, False)(0).pairs[:, :2].T] = True
+        hits = tiles.screen(*sides, Window(0, m, 0, m), cuts, m * m, False)(0)
+        passed[*hits.pairs[:, :2].T] = True
+        if hits.stats is not None:
+            is_fitted = ~np.isnan(hits.stats)
+            on_host = boost.fit_tables(hits.sums[is_fitted].reshape(-1, 2, 3, 3)).stat
+            np.testing.assert_allclose(hits.stats[is_fitted], on_host, 1e-10, 1e-14 * n + 1e-10)
+            n_fitted += is_fitted.sum()
         is_above = (exact.stat >= cut) & (exact.df > 0)
         assert (passed & passed.T)[first, second][is_above].all()
         n_extra += np.count_nonzero(passed[first, second] & (exact.stat < cut - 1 - 1e-5 * n))
     assert n_extra < 0.03 * len(first) ** 2, "the screen should also turn pairs away"
+    assert n_fitted or not backend.device
+
+
+def test_the_first_bound_on_a_cells_deviance():
+    """A GPU's first look at a table rests on this, for a share of cases p of at most a half and so for any."""
+    p = np.append(np.geomspace(1e-7, 0.05, 200), np.linspace(0.05, 0.5, 500))[:, None]
+    share = np.hstack([np.linspace(0, 1, 2001) + 0 * p, np.linspace(0, 2, 2000) * p])
+    deviance = 2 * (special.rel_entr(share, p) + special.rel_entr(1 - share, 1 - p))
+    excess = share - p
+    assert (deviance <= (0.03 + 2 / p) * excess**2 / (1 - 0.55 * np.abs(excess)) + 1e-15).all()
 
 
 def test_against_r_and_plink(data, mode):

@@ -13,17 +13,24 @@ from plm_cluster.backends.tiles import Screen
 
 from .helpers import ROOT
 
+LINEAR_FORMS = [
+    (Screen.LINEAR, bit_planes, form, is_coarse)
+    for form in itertools.starmap(builds.LinearForm, itertools.product((False, True), repeat=4))
+    if (form.counted and form.adjusted) or not form.grouped
+    for is_coarse in (False, True)
+    if (form.counted and is_coarse) or not form.factored
+    for bit_planes in ((2, 3) if form.counted else (0, 2, 3))
+]
+CLASS_FORMS = [
+    (screen, bit_planes, builds.LinearForm(), is_coarse)
+    for screen in (Screen.FULL, Screen.INTERACTION, Screen.HSIC)
+    for bit_planes in (2, 3)
+    for is_coarse in (False, True)
+]
+# The screens share all that depends on the instruction, so they take turns.
 SCREENS = tuple(
-    dict.fromkeys(
-        builds.screen_build(screen, bit_planes, is_calls, is_adjusted, is_coarse, False)
-        for screen, is_calls in (
-            *((screen, True) for screen in Screen if not screen.is_of_tables),
-            (Screen.LINEAR, False),
-        )
-        for bit_planes in ((2, 3) if is_calls else (0, 2, 3))
-        for is_adjusted in (False, True)
-        for is_coarse in (False, True)
-    )
+    builds.screen_build(*form, instruction)
+    for form, instruction in zip(LINEAR_FORMS + CLASS_FORMS, itertools.cycle(builds.Instruction))
 )
 TABLES = tuple(
     builds.table_build(screen, bit_planes, has_folds, is_wide, is_filtered, instruction)
@@ -83,15 +90,15 @@ def test_the_builds_compile_without_warnings(nvrtc):
     """For real architectures, since for a virtual one inline PTX goes unchecked. Old ones get the portable twin."""
     architectures = [builds.OLDEST_CAPABILITY, 70, 75, 80, 90, 100, 120]
     jobs = []
-    for build in (build for build in ALL if build not in (*SCREENS, *TABLES)):
+    by_instruction = *builds.SHORT_SUMS.values(), *SCREENS
+    for build in (build for build in ALL if build not in (*by_instruction, *TABLES)):
         varies = "__CUDA_ARCH__" in build.source
         chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
         jobs += [(build, sm) for sm in chosen]
-    # The screens share all that depends on the architecture, so they take turns.
-    jobs += zip(SCREENS, itertools.cycle(architectures), strict=False)
     targets = {"INSTRUCTION=0": [61, 70, 75], "INSTRUCTION=1": [80, 100, 120], "INSTRUCTION=2": ["90a"]}
     turns = {macro: itertools.cycle(own) for macro, own in targets.items()}
-    jobs += [(build, next(turns[macro])) for build in covering(TABLES) for macro in build.macros if macro in turns]
+    for build in (*by_instruction, *covering(TABLES)):
+        jobs += [(build, next(turns[macro])) for macro in build.macros if macro in turns]
     with ThreadPoolExecutor(4) as pool:
         outcomes = pool.map(
             lambda job: compile_log(nvrtc, job[0].source, [*job[0].options, f"-arch=sm_{job[1]}"]),

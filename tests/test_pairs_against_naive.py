@@ -108,6 +108,19 @@ def test_the_screen_keeps_every_pair_above_a_cut(test, mode):
             check(found, expected, np.count_nonzero(expected["neg_log10_p"] >= cut))
 
 
+@pytest.mark.parametrize("factors", [(), ("family",)])
+@pytest.mark.parametrize("kind", ["linked", "rare", "inbred missing"])
+@pytest.mark.sanitized
+def test_a_pair_passes_the_screen_at_its_own_p(kind, factors, mode):
+    """With no covariate, a GPU has the trait in two factors, and its counts give each family's sum."""
+    size = {"m": 60}
+    expected = brute_force(kind, "linear", factors=factors, **size)
+    for top in (1, 10, 40):
+        cut = expected["neg_log10_p"][top - 1] * (1 - 1e-7)
+        found = scan(kind, "linear", mode, size, max_p=10**-cut, factors=factors)
+        check(found, expected, np.count_nonzero(expected["neg_log10_p"] >= cut))
+
+
 @pytest.mark.parametrize("test", TESTS)
 @pytest.mark.parametrize("buffer", [1, 37])
 @pytest.mark.sanitized
@@ -162,6 +175,48 @@ def test_more_samples_than_one_product_takes(kind, test, mode):
     expected = brute_force(kind, test, **model, **size)
     result = scan(kind, test, mode, size, max_p=10 ** -expected["neg_log10_p"][8:10].mean(), **model)
     check(result, expected, 9)
+
+
+@pytest.mark.parametrize("instruction", ["best", "mma"])
+@pytest.mark.parametrize(
+    ("kind", "n", "factors"),
+    [
+        ("outbred", 700, ()),
+        ("rare missing", 700, ()),
+        ("linked", 1500, ("family",)),
+        ("inbred missing", 1500, ("family",)),
+        ("missing", 24_000, ("family",)),
+    ],
+)
+@pytest.mark.slow
+@pytest.mark.sanitized
+def test_many_strips(kind, n, factors, instruction, mode, monkeypatch, request):
+    """A thread block takes several strips of a tile, a group fills several steps, and the last case is too long for
+    shared memory. Every row has passed the screen's bound, since the cut is high from the start.
+    """
+    if instruction == "mma" and request.node.callspec.params["mode"] != "gpu":
+        pytest.skip("only the tensor cores have two instructions")
+    if mode == "gpu":
+        from plm_cluster.backends.cuda import builds, strips
+
+        monkeypatch.setattr(strips, "_strips_per_block", lambda *_: 2)
+        if instruction == "mma":
+            monkeypatch.setattr(
+                builds.Instruction, "best", lambda capability: builds.Instruction(int(capability >= 80))
+            )
+    size = {"m": 280 if n < 10_000 else 30, "n": n}
+    expected = brute_force(kind, "linear", factors=factors, **size)
+    result = scan(kind, "linear", mode, size, max_p=10 ** -expected["neg_log10_p"][29:31].mean(), factors=factors)
+    check(result, expected, 30)
+
+
+def test_a_trait_with_an_outlier_is_too_rough_as_factors(mode):
+    """Bytes would round all the other values to 0, so a GPU must keep this trait in half precision."""
+    x, pheno = population("outbred")
+    y = np.where(np.arange(len(x)) == 1, 3000, pheno["y"].fillna(0))
+    expected = naive_pairs.linear(x, y, np.ones((len(x), 1)))
+    max_p = 10 ** -expected["neg_log10_p"][9:11].mean()
+    check(plm_cluster.epistasis(x, pheno=pd.DataFrame({"y": y}), max_p=max_p, mode=mode, quiet=True), expected, 10)
 
 
 @pytest.mark.slow

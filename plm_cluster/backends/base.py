@@ -157,6 +157,7 @@ class Backend(Algebra, ABC):
     device: str | None = None  # the GPU's name
     has_coarse_planes = False
     short_columns = 0  # how many short columns cost no more than one does; 0 if they are as slow as any others
+    counts_groups = False  # whether the screens of pairs of calls take each group's sums from counts
     scratch_values = 1 << 16  # how many sums one call may be asked for
 
     def __init__(self, threads: int, switches: Switches) -> None:

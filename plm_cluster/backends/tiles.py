@@ -85,6 +85,8 @@ class Coarse(NamedTuple):
     owned_planes: tuple[Plane, ...] = ()
     products: tuple[Product, ...] = ()
     trait_error: float = 0.0  # the length of what was taken from a trait, where it was rounded beforehand
+    # Two rows over the slots, whose product is such a trait in some unit. Planes number them after `Recipe.weights`.
+    trait_factors: tuple[np.ndarray, ...] = ()
 
 
 class Slots(NamedTuple):
@@ -123,6 +125,12 @@ class Recipe:
     bit_planes: int  # classes 1 and 2, and missing calls if there are any; 0 where no count is needed
     limits: Limits
     coarse: Coarse
+    # If each group's sum of ab is to come from counts, the slots of the bit planes, in which groups fill whole steps.
+    group_slots: Slots | None = None
+
+    @property
+    def bit_slots(self) -> Slots:
+        return self.group_slots or self.slots
 
     @property
     def top(self) -> int:
@@ -170,6 +178,10 @@ class Recipe:
         moment_error = 2e-6 + 1.2e-7 * (self.n_vectors + n_groups)
         if not is_counted:
             moment_error += product_error
+        if self.group_slots:  # a group's sum is a difference of two float32 sums over up to all the samples
+            sizes = self.slots.sizes
+            group_error = 1.5e-6 * float(sizes.sum() * (1 / sizes).sum()) ** 0.5
+            return product_error, moment_error, product_error * self.n_vectors**0.5 + group_error
         n_inexact_coordinates = max(self.n_vectors, 0)  # a test of tables has no basis
         if n_groups > 1 or not is_counted:
             n_inexact_coordinates += 1  # for all the groups together
@@ -228,6 +240,7 @@ class PairHits(NamedTuple):
     pairs: np.ndarray  # int32, hits x 3: the row, the column and the trait
     sums: np.ndarray  # hits x refit_width
     bounds: np.ndarray | None = None  # on their statistics, from a screen that gives all the hits that fit
+    stats: np.ndarray | None = None  # their float64 statistics, or NaN for those that the back end leaves to the host
 
 
 def is_paired(visitor: Any, owned: Any) -> Any:

@@ -24,7 +24,7 @@ from .screen import (
     load,
 )
 
-UNIT, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS = 0, 2, 3, 4, 5, 6, 9  # fields of a record
+VALUES, UNIT, IS_TERM, REST, MEAN, PER_SPREAD, TRAITS = 0, 3, 5, 6, 7, 8, 9  # fields of a record
 # Places in `s`: with z = ab, four moments and what the basis explains of them; then what the traits share of the bound.
 AB, ZA, ZB, ZZ, FIT_AB, FIT_ZA, FIT_ZB, FIT_ZZ, *_LATER = range(FRAME_END, FRAME_END + 15 * LANES, LANES)
 IS_UNSURE, ALPHA, BETA, SLACK, DRIFT, WIDE, RECORD = _LATER

@@ -56,6 +56,7 @@ def _gain_arguments(state: State, margins: Margins) -> tuple[Any, ...]:
 
 class CudaBackend(CudaAlgebra, Backend):
     mode = "gpu"
+    counts_groups = True
 
     def __init__(self, number: int, threads: int, switches: Switches) -> None:
         self._gpu = Device(number, switches.portable_kernels)

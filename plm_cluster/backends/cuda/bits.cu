@@ -1,8 +1,7 @@
-// Packed calls to bit planes (one copy, two copies, missing) for either side of a tile of tables, a marker per warp.
+// Packed calls to bit planes (one copy, two copies, missing) for either side of a tile of tables, a marker per warp. It
+// follows bit_layout.cu.
 //
 // A step is 256 slots, and every group of samples fills whole steps: each fold's cases, and then each fold's controls.
-// Visitors lie as the tensor cores' A fragments: [16 markers][step][plane][lane][4 words]. Own markers lie as the B
-// operand does in shared memory: [8 markers][step][plane][half of the step][marker][4 words].
 // Tallies are [marker][trait][cases, all][0, 1, 2 copies, missing]. Trait 0 is every fold, and 1 + f all but fold f.
 
 extern "C" __global__ void __launch_bounds__(128)
@@ -11,10 +10,7 @@ extern "C" __global__ void __launch_bounds__(128)
   const int marker = blockIdx.x * 4 + threadIdx.x / 32, lane = threadIdx.x % 32, n_steps = edges[2 * n_folds];
   const unsigned char* row = rows + (size_t)positions[min(marker, n_markers - 1)] * pitch;
   // A lane keeps one word of one plane in each step. The last eight count the calls with no copy.
-  const int plane = lane / 8, word = lane % 8, code = (plane + 1) % 4, size = is_own ? 64 : 128;
-  const int within = is_own ? word / 4 * 32 + marker % 8 * 4 + word % 4
-                            : (marker % 8 * 4 + word % 4) * 4 + marker / 8 % 2 + word / 4 * 2;
-  unsigned* out = bits + ((size_t)(marker >> (is_own ? 3 : 4)) * n_steps * n_planes + plane) * size + within;
+  const int plane = lane / 8, word = lane % 8, code = (plane + 1) % 4;
 
   float* tally = tallies + (size_t)marker * n_traits * 8 + code;
   int whole[2] = {};
@@ -34,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(128)
           if (w == word) low = x, high = y, present = z;
         }
         const unsigned members = (code & 1 ? low : ~low) & (code & 2 ? high : ~high) & present;
-        if (plane < n_planes) out[(size_t)step * n_planes * size] = members;
+        if (plane < n_planes) bits[word_at(marker, step, plane, word, n_steps, n_planes, is_own)] = members;
         count += __popc(members);
       }
       for (int other = 1; other < 8; other *= 2) count += __shfl_xor_sync(~0u, count, other);

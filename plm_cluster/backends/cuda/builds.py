@@ -41,20 +41,36 @@ class Build(NamedTuple):
         return ("--std=c++17", *(f"-D{macro}" for macro in self.macros))
 
 
-def screen_build(
-    screen: Screen, bit_planes: int, is_calls: bool, is_adjusted: bool, is_coarse: bool, portable: bool
-) -> Build:
-    frame = f"PLANES={bit_planes}", f"COARSE={is_coarse:d}", f"PORTABLE={portable and bit_planes > 0:d}"
+class LinearForm(NamedTuple):
+    """The macros of screen_linear.cu, and the one that says whether it has groups.cu's help."""
+
+    counted: bool = False  # the genotypes are calls
+    adjusted: bool = False  # the model has more than a mean
+    grouped: bool = False  # each group's sum comes from counts
+    factored: bool = False  # each side's bytes hold a factor of the trait
+
+
+def is_narrow(screen: Screen, bit_planes: int, is_grouped: bool) -> bool:
+    """Whether a thread of screen.cu takes half as many pairs, since with all of them its registers would spill."""
+    return is_grouped or (screen != Screen.LINEAR and bit_planes == 3)
+
+
+def screen_build(screen: Screen, bit_planes: int, form: LinearForm, is_coarse: bool, instruction: Instruction) -> Build:
+    files = "pairs.cu", "counts.cu", "groups.cu", "screen.cu"
+    if not bit_planes:
+        instruction = Instruction.POPC  # nothing is counted, so one build serves every GPU
+    narrow = is_narrow(screen, bit_planes, form.grouped)
+    frame = f"PLANES={bit_planes}", f"NARROW={narrow:d}", f"INSTRUCTION={instruction:d}", f"COARSE={is_coarse:d}"
     if screen == Screen.LINEAR:
-        counting = f"COUNTED={is_calls:d}", f"ADJUSTED={is_adjusted:d}"
-        return Build(("pairs.cu", "screen.cu", "screen_linear.cu"), (*frame, *counting))
-    return Build(("pairs.cu", "screen.cu", "screen_classes.cu"), (*frame, screen.name))
+        linear = (f"{name.upper()}={value:d}" for name, value in form._asdict().items())
+        return Build((*files, "screen_linear.cu"), (*frame, *linear))
+    return Build((*files, "screen_classes.cu"), (*frame, "GROUPED=0", "FACTORED=0", "ADJUSTED=0", screen.name))
 
 
 def table_build(
     screen: Screen, bit_planes: int, has_folds: bool, is_wide: bool, is_filtered: bool, instruction: Instruction
 ) -> Build:
-    macros = f"PLANES={bit_planes}", f"FOLDS={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
+    macros = f"PLANES={bit_planes}", f"NARROW={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
     return Build(
         ("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*macros, f"FILTERED={is_filtered:d}", screen.name)
     )
@@ -80,7 +96,8 @@ SHORT_SUMS = {
     for bits in (2, 16)
     for instruction in (Instruction.MMA, Instruction.WGMMA)
 }
-SIDES = {bits: Build(("sides.cu",), (f"BITS={bits}",)) for bits in (2, 16)}
+SIDES = {bits: Build(("bit_layout.cu", "sides.cu"), (f"BITS={bits}",)) for bits in (2, 16)}
 REFIT = Build(("refit.cu",))
+BOOST_FITS = Build(("boost_fits.cu",))
 COARSE = Build(("coarse.cu",))
-BITS = Build(("bits.cu",))
+BITS = Build(("bit_layout.cu", "bits.cu"))

@@ -2,7 +2,8 @@
 //
 // A plane is in signed bytes: LEVELS times a value over the largest that the marker can have, or the square of that
 // ratio, or a class's indicator; and times a weight over its row's largest. The lengths of the errors and of the bytes,
-// both times that largest weight, go to two of the marker's tallies (see screen.cu).
+// both times that largest weight, go to two of the marker's tallies (see screen.cu). The rows of `weights` from
+// `n_weights` on are a trait's factors, whose errors the screen bounds without tallies.
 
 constexpr unsigned MISSING = 0xffffu, NO_SAMPLE = 0xfffeu;
 constexpr int VALUE = 0, SQUARE = 1, CLASS_1 = 2, TALLIES = 9;
@@ -10,7 +11,7 @@ constexpr float LEVELS = 126;
 
 extern "C" __global__ void __launch_bounds__(128)
     coarsen(const uint4* codes, const double* levels, int top, int n_slots, const double2* weights,
-            const float* largest_weights, const int2* kinds, uint2* planes, float* tallies) {
+            const float* largest_weights, int n_weights, const int2* kinds, uint2* planes, float* tallies) {
   const int marker = blockIdx.x * 4 + threadIdx.x / 32, eighths = n_slots / 8;
   const int2 kind = kinds[blockIdx.y];
   const double* own = levels + 4 * marker;
@@ -39,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(128)
   }
   for (int other = 1; other < 32; other *= 2)
     errors += __shfl_xor_sync(0xffffffffu, errors, other), squares += __shfl_xor_sync(0xffffffffu, squares, other);
-  if (threadIdx.x % 32 > 1 || kind.x >= CLASS_1) return;
+  if (threadIdx.x % 32 > 1 || kind.x >= CLASS_1 || kind.y >= n_weights) return;
   const int field = 3 + 2 * (kind.y < 0 ? 1 + kind.x : 0) + threadIdx.x % 32;
   float* tally = tallies + (marker / 64 * TALLIES + field) * 64 + marker % 64;
   // The margin is for the rounding of these very sums, and of x.

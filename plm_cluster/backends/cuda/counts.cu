@@ -1,19 +1,40 @@
-// Count the samples that two markers' bit planes share, for 64 visitors and WIDTH own markers. bits.cu gives the layouts.
+// Count the samples that two markers' bit planes share, for 64 visitors and WIDTH own markers. bit_layout.cu says
+// where the bits lie.
 //
-// A block is four warps, each with 16 visitors, whose bits go straight to registers. The own markers' bits lie in shared
+// A block is four warps, each with 16 visitors, whose bits stream through its registers. The own markers' bits lie in shared
 // memory, where they stay for all of the block's tiles if they fit.
-// Macros: PLANES (2 or 3); FOLDS 1 halves the width, to leave registers for a second set of counts; INSTRUCTION is the
-// Instruction of builds.py: plain popc, mma.sync (sm_80) or wgmma (sm_90a). All three leave the counts in the same places.
+// Macros: PLANES (2 or 3, or 0 for a screen with no counts); NARROW 1 halves the width, to leave registers for more than
+// one set of counts; INSTRUCTION is the Instruction of builds.py: plain popc, mma.sync (sm_80) or wgmma (sm_90a). All three
+// leave the counts in the same places.
 
-constexpr int P = PLANES;
-constexpr int WIDTH = (P == 2 ? 64 : 32) >> FOLDS, UNITS = WIDTH / 8;  // a unit is eight own markers
-constexpr int PER_UNIT = 16 * P, PER_STEP = UNITS * PER_UNIT;          // uint4s
-constexpr int DEPTH = FOLDS ? 3 : 7 - 2 * (P - 2);                                  // steps of visitors in registers
+constexpr int P = PLANES ? PLANES : 1;
+constexpr int WIDTH = (P == 3 ? 32 : 64) >> NARROW;
+
+extern __shared__ __align__(128) uint4 panel[];
+
+__device__ __forceinline__ unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Begin a copy to shared memory. From sm_80 on, the thread goes on meanwhile, until it calls `wait_for_copies`.
+__device__ __forceinline__ void begin_copy(uint4* to, const uint4* from) {
+#if INSTRUCTION
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
+  *to = __ldg(from);
+#endif
+}
+
+__device__ __forceinline__ void wait_for_copies() {
+#if INSTRUCTION
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+#if PLANES
+constexpr int UNITS = WIDTH / 8;                               // a unit is eight own markers
+constexpr int PER_UNIT = 16 * P, PER_STEP = UNITS * PER_UNIT;  // uint4s
 
 // A thread has two rows, 8 apart, and two columns of each unit: [visitor's plane][unit][own plane][row][column].
 typedef int Counts[P][UNITS * P * 4];
-
-extern __shared__ __align__(128) uint4 panel[];
 
 #if INSTRUCTION == 2
 #define EIGHT(d, i) \
@@ -23,7 +44,7 @@ extern __shared__ __align__(128) uint4 panel[];
 // It returns once the step before is done, and `finish` waits for the last.
 __device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], int b) {
   // No swizzle; 128 bytes from one half of a step to the other, and 256 from one plane of a unit to the next.
-  const unsigned operand = b + (8 << 16);
+  const unsigned operand = shared_address(panel) / 16 + b + (8 << 16);
   constexpr int AT_ONCE = P == 2 ? 4 : 2;  // units
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
@@ -81,6 +102,7 @@ __device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], i
 __device__ __forceinline__ void finish(Counts&) {}
 #endif
 
+// A block's own markers, whose bits `fill` brings into the panel in shared memory.
 struct Strip {
   const uint4* bits;  // of the block's own markers
   int n_steps, room;  // steps in all, and in shared memory
@@ -92,15 +114,9 @@ struct Strip {
 #pragma unroll 2
     for (unsigned at = threadIdx.x; at < (stop - start) * PER_STEP; at += 128) {
       const uint4* from = bits + ((at % PER_STEP / PER_UNIT * n_steps + start + at / PER_STEP) * PER_UNIT + at % PER_UNIT);
-#if INSTRUCTION
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((unsigned)__cvta_generic_to_shared(panel + at)), "l"(from));
-#else
-      panel[at] = __ldg(from);
-#endif
+      begin_copy(panel + at, from);
     }
-#if INSTRUCTION
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
+    wait_for_copies();
 #if INSTRUCTION == 2
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
@@ -108,31 +124,108 @@ struct Strip {
   }
 };
 
-// Add some steps to the counts. `visitors` is this lane's first word. Up to DEPTH - 1 steps more are read, which brings
-// the next group's first to the cache.
-__device__ __forceinline__ void count_steps(Counts& count, const uint4* visitors, const Strip& strip, int start, int stop) {
-  do {
-    const uint4* next = visitors + start * P * 32;
-    uint4 ahead[DEPTH][P];
+// A warp's visitors, on their way from the L2 cache through a ring in shared memory, which follows the panel. Each thread
+// fetches just the words that it will use, so no barrier is needed. Plain loads would not do: a warp can only wait for all
+// of those together, and so for the latest too.
+struct Visitors {
+  static constexpr int DEPTH = INSTRUCTION == 2 ? 8 : INSTRUCTION == 1 ? 4 : 0;  // steps; before sm_80 there is no ring
+  static constexpr unsigned STEP_BYTES = P * 128 * 16;
+
+  unsigned ring;                  // the address of this thread's first word
+  const uint4* bits;              // this lane's first word
+  int next, pause, resume, stop;  // the step to fetch next. Those from `pause` up to `resume` are passed over.
+  unsigned slot;                  // of the step to count next
+
+  __device__ Visitors(int room) : ring(shared_address(panel + room * PER_STEP + threadIdx.x)) {
+    asm volatile("" : "+r"(ring));  // or it would be worked out again for each step
+  }
+
+  // The address of a word of this thread's after the ring, which is free for other use.
+  __device__ unsigned spare() const { return ring + DEPTH * STEP_BYTES - 12 * threadIdx.x; }
+
+  // Other work can be done between this and `add_to`, while the first steps are on their way.
+  __device__ __forceinline__ void begin(const uint4* first_word, int start, int first_skipped, int after_skipped, int end) {
+    wait_for_copies();
+    bits = first_word;
+    asm volatile("" : "+l"(bits));
+    next = start;
+    pause = first_skipped;
+    resume = after_skipped;
+    stop = end;
+    slot = 0;
 #pragma unroll
-    for (int c = 0; c < (DEPTH - 1) * P; c++) ahead[c / P][c % P] = __ldg(next + 32 * c);
-    int n = min(stop - start, strip.room), b = INSTRUCTION == 2 ? __cvta_generic_to_shared(panel) / 16 : 0;
-    asm volatile("" : "+r"(b));  // where the step lies; it would otherwise be worked out for each
-    if (strip.is_resident()) b += start * PER_STEP;
-    else strip.fill(start, start + n);
-    finish(count);
+    for (int ahead = 0; ahead != DEPTH; ahead++) fetch(ahead);
+  }
+
+  // After the last step this fetches zeros, which spares a branch.
+  __device__ __forceinline__ void fetch(unsigned to) {
+#if INSTRUCTION
+    if (next == pause) next = resume;
+    const uint4* from = bits + next * (P * 32);
+#pragma unroll
+    for (int p = 0; p < P; p++)
+      asm volatile("{.reg .pred is_past; setp.ge.s32 is_past, %2, %3; cp.async.cg.shared.global [%0], [%1], 16, is_past;}"
+                   ::"r"(ring + to * STEP_BYTES + p * 128 * 16), "l"(from + p * 32), "r"(next), "r"(stop) : "memory");
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    next++;
+#endif
+  }
+
+  // Put a later step in the place of the one that was taken last.
+  __device__ __forceinline__ void move_on() {
+#if INSTRUCTION
+    fetch(slot);
+    slot = (slot + 1) % DEPTH;
+#endif
+  }
+
+  // The step after the last may be taken too, and is not used.
+  __device__ __forceinline__ void take(int step, uint4 (&words)[P]) const {
+#if INSTRUCTION
+    asm volatile("cp.async.wait_group %0;" ::"n"(DEPTH - 1) : "memory");
+#pragma unroll
+    for (int p = 0; p < P; p++)
+      asm volatile("ld.shared.v4.u32 {%0,%1,%2,%3}, [%4];"
+                   : "=r"(words[p].x), "=r"(words[p].y), "=r"(words[p].z), "=r"(words[p].w)
+                   : "r"(ring + slot * STEP_BYTES + p * 128 * 16) : "memory");
+#else
+#pragma unroll
+    for (int p = 0; p < P; p++) words[p] = __ldg(bits + (step * P + p) * 32);
+#endif
+  }
+
+  // Count the steps `start..end`, which must be the next of those that were begun. `counted` is given the number of the
+  // next step, after each. It must call `finish` before it reads the counts.
+  template <class Counted>
+  __device__ __forceinline__ void add_to(Counts& count, const Strip& strip, int start, int end, Counted counted) {
+    for (int step = start; step < end;) {
+      const int end_of_panel = min(end, step + strip.room), first_in_panel = strip.is_resident() ? 0 : step;
+      if (!strip.is_resident()) strip.fill(step, end_of_panel);
+      uint4 words[3][P];  // of the step before, which may still be read, of this step, and of the next
+      take(step, words[0]);
+      finish(count);
 #pragma unroll 1
-    for (;; next += DEPTH * P * 32) {
+      for (;;) {
 #pragma unroll
-      for (int d = 0; d < DEPTH; d++, b += PER_STEP) {
-        count_step(count, ahead[d], b);
-        if (--n == 0) goto done;
-#pragma unroll
-        for (int p = 0; p < P; p++) ahead[(d + DEPTH - 1) % DEPTH][p] = __ldg(next + ((d + DEPTH - 1) * P + p) * 32);
+        for (int turn = 0; turn < 3; turn++) {
+          move_on();
+          take(step + 1, words[(turn + 1) % 3]);
+          count_step(count, words[turn], (step - first_in_panel) * PER_STEP);
+          counted(++step);
+          if (step == end_of_panel) goto done;
+        }
       }
+    done:
+      finish(count);
     }
-  done:
-    finish(count);
-  } while ((start += strip.room) < stop);
+  }
+};
+
+// There is nothing to wait for, but `finish` makes the compiler clear the counts in place, two at a time.
+__device__ __forceinline__ void clear(Counts& count) {
+#pragma unroll
+  for (int c = 0; c < P * UNITS * P * 4; c++) (&count[0][0])[c] = 0;
+  finish(count);
 }
+#endif
 

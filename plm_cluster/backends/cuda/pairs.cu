@@ -17,6 +17,32 @@ __device__ __forceinline__ float inverse(float x) {
   return x;
 }
 
+// These two tell the compiler that a value is the same in all of a warp's lanes. Only within loops that depend on no other
+// values does it use the warp's uniform registers, which make the loop over the steps several times shorter.
+__device__ __forceinline__ bool any_in_block(bool says) { return __any_sync(~0u, __syncthreads_or(says)); }
+__device__ __forceinline__ int in_all_lanes(int value) { return __shfl_sync(~0u, value, 0); }
+
+// The strips of 64 rows that a block takes. Neighbouring blocks begin at different ones, or they would all wait for the
+// same few lines of the L2 cache.
+struct RowStrips {
+  int start, n, first;
+
+  __device__ RowStrips(int top, int bottom, int height) : start(top / 64 * 64 + blockIdx.y * height) {
+    n = (min(height, bottom - start) + 63) / 64;
+    first = blockIdx.x % n;
+  }
+  __device__ int first_row(int number) const { return start + 64 * (first + number - (first + number < n ? 0 : n)); }
+};
+
+// Call `use` with a constant that equals `piece`, which is less than N_PIECES. Registers cannot be indexed, so a loop that
+// is not unrolled jumps to the code for its piece of the counts.
+template <int N_PIECES, int FIRST = 0, class Use>
+__device__ __forceinline__ void jump_to(int piece, Use use) {
+  if constexpr (N_PIECES == 1) use(FIRST);
+  else if (piece < FIRST + N_PIECES / 2) jump_to<N_PIECES / 2, FIRST>(piece, use);
+  else jump_to<N_PIECES / 2, FIRST + N_PIECES / 2>(piece, use);
+}
+
 __device__ __forceinline__ bool is_paired(int visitor, int own) {
   return (visitor | own) < 0 || ((visitor ^ own) & 1 ? own < visitor : visitor < own);
 }

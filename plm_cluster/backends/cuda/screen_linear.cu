@@ -1,14 +1,14 @@
 
-// The linear test's screen, which follows screen.cu. docs/methods.md derives its bound, and analysis/pairs/linear.py
+// The linear test's screen, which follows screen.cu. docs/methods.md derives its bound, and methods/pairs/linear.py
 // makes the records. Each marker is shifted and scaled to a length of 1, and so is each trait's residual.
 //
 // Macros: COUNTED 1 takes the moments of calls from the counts, and 0 those of dosages from `sums`. ADJUSTED 0 says that
-// the basis is the mean alone.
-// Planes of `sums`: ab times each trait and each vector; ab in each group (unless counted in one); a²b, ab², a²b².
-// Those that are COARSE: the vectors' and the last three.
+// the basis is the mean alone. FACTORED 1 says that there is one trait, and that each side's bytes hold a factor of it.
+// Planes of `sums`: ab times each trait and each vector; and for dosages ab in each group, a²b, ab² and a²b².
+// Those that are COARSE: the vectors', the last three, and that of a FACTORED trait.
 
 // Fields of a record. The sums with each trait follow, and then the coordinates in the basis.
-enum Field { UNIT, STEP, IS_TERM, REST, MEAN, PER_SPREAD, VALUES, TRAITS = VALUES + 3 };
+enum Field { VALUES, UNIT = VALUES + 3, STEP, IS_TERM, REST, MEAN, PER_SPREAD, TRAITS };
 
 // With z = ab, the sums of ab, za, zb and zz for four pairs.
 struct Moments {
@@ -63,7 +63,6 @@ __device__ __forceinline__ Moments moments(const Four& four) {
 __device__ __forceinline__ Moments explained(const Four& four, Moments& sums) {
   const Settings& settings = four.settings;
   const int n_traits = settings.n_traits, n_vectors = ADJUSTED ? settings.n_vectors : 0;
-  const int n_groups = ADJUSTED ? settings.n_groups : 1;
   const float unit_a = four.of_row(UNIT);
   const float4 unit_b = four.of_columns(UNIT);
   Moments fit = {};
@@ -76,20 +75,48 @@ __device__ __forceinline__ Moments explained(const Four& four, Moments& sums) {
       fit.ab[e] += a * at(b, e), fit.za[e] += z * a, fit.zb[e] += z * at(b, e), fit.zz[e] += z * z;
     }
   };
-#pragma unroll 4
-  for (int k = n_traits; k < n_traits + n_vectors; k++)
-    add(TRAITS + k, four.sum<COARSE>(k), COARSE ? four.of_row(STEP) * __ldg(settings.largest_weights + k) : unit_a * PER_WEIGHT,
-        COARSE ? four.of_columns(STEP) : unit_b);
-  const bool is_counted = COUNTED && n_groups == 1;
-  if (is_counted) add(MEAN, {sums.ab[0], sums.ab[1], sums.ab[2], sums.ab[3]}, __ldg(settings.group_units), {1, 1, 1, 1});
-#pragma unroll 4
-  for (int group = 0; group < n_groups - is_counted; group++) {
-    const float4 sum = four.sum<false>(n_traits + n_vectors + group);
-    add(ADJUSTED ? TRAITS + n_traits + n_vectors + group : MEAN, sum, unit_a * __ldg(settings.group_units + group), unit_b);
+  four.for_sums<COARSE, PLANES ? 6 : 4>(n_traits, n_traits + n_vectors, [&](int k, const float4& sum) {
+    const float unit = COARSE ? four.of_row(STEP) * __ldg(settings.largest_weights + k) : unit_a * PER_WEIGHT;
+    add(TRAITS + k, sum, unit, COARSE ? four.of_columns(STEP) : unit_b);
+  });
+#if GROUPED
 #pragma unroll
-    for (int e = 0; e < 4 * !COUNTED; e++) sums.ab[e] += at(sum, e) * unit_a * at(unit_b, e);
+  for (int e = 0; e < 4; e++) {
+    fit.ab[e] += four.in_groups.ab[e];
+    fit.za[e] += four.in_groups.za[e];
+    fit.zb[e] += four.in_groups.zb[e];
+    fit.zz[e] += four.in_groups.zz[e];
   }
+#elif COUNTED
+  add(MEAN, {sums.ab[0], sums.ab[1], sums.ab[2], sums.ab[3]}, __ldg(settings.group_units), {1, 1, 1, 1});
+#else
+  const int first_group = n_traits + n_vectors, n_groups = ADJUSTED ? settings.n_groups : 1;
+#pragma unroll 4
+  for (int group = 0; group < n_groups; group++) {
+    const float4 sum = four.sum<false>(first_group + group);
+    add(ADJUSTED ? TRAITS + first_group + group : MEAN, sum, unit_a * __ldg(settings.group_units + group), unit_b);
+#pragma unroll
+    for (int e = 0; e < 4; e++) sums.ab[e] += at(sum, e) * unit_a * at(unit_b, e);
+  }
+#endif
   return fit;
+}
+
+// How far the sum of z with a FACTORED trait may be off. The byte of a call is exact, and that of a missing call is off
+// by at most a half, which the other marker's byte multiplies.
+__device__ __forceinline__ float factored_error(const Four& four, int e, float length) {
+  float error = four.settings.trait_error * length;
+#if PLANES == 3
+  const float step_a = four.of_row(STEP), step_b = at(four.of_columns(STEP), e);
+  float of_a = 0, of_b = 0.5f * step_b * four.both[e][2][2];  // each marker's sizes where the other is missing
+#pragma unroll
+  for (int p = 0; p < 3; p++) {
+    of_a += four.both[e][p][2] * fabsf(four.of_row(VALUES + p));
+    of_b += four.both[e][2][p] * fabsf(at(four.of_columns(VALUES + p), e));
+  }
+  error += 0.501f * __ldg(four.settings.largest_weights) * (step_a * of_b + step_b * of_a);
+#endif
+  return error;
 }
 
 // Gives the pairs that are too near the limit to tell.
@@ -106,9 +133,36 @@ __device__ __forceinline__ int leave_out_by_ld(Four& four, const Moments& sums) 
   return unsure;
 }
 
+#if GLANCES
+// Whether the bound of `screen_four` would surely leave all four as tested. If det > 1/16 and the slopes are under 8 |z|,
+// then kappa < 86, the error < 3e-5, and so the loss < 0.0025 |z|², the drift < 2.7e-4 |z|, and `wide` < 16.1.
+__device__ __forceinline__ bool is_surely_low(const Four& four, const int4& with_trait) {
+  const Settings& settings = four.settings;
+  Moments sums = moments(four);
+  const Moments fit = explained(four, sums);
+  const float4 whole = make_float4(with_trait.x, with_trait.y, with_trait.z, with_trait.w);
+  const float aa = four.of_row(REST), ar = four.of_row(TRAITS), unit_a = four.of_row(STEP) * __ldg(settings.largest_weights);
+  const float cut = __ldg(four.cuts + 1), least_zz = 2e-7f * inverse(settings.n);
+  bool is_low = true;
+#pragma unroll
+  for (int e = 0; e < 4; e++) {
+    const float bb = at(four.of_columns(REST), e), br = at(four.of_columns(TRAITS), e);
+    const float ab = sums.ab[e] - fit.ab[e], za = sums.za[e] - fit.za[e], zb = sums.zb[e] - fit.zb[e];
+    const float det = aa * bb - ab * ab, per_det = inverse(det), length = root(sums.zz[e]);
+    const float alpha = (za * bb - zb * ab) * per_det, beta = (zb * aa - za * ab) * per_det;
+    const float zz = 0.9975f * sums.zz[e] - least_zz - fit.zz[e] - alpha * za - beta * zb;
+    const float zr = at(whole, e) * unit_a * at(four.of_columns(STEP), e) - alpha * ar - beta * br;
+    const float effects = fabsf(ar) + fabsf(br), least_rss = __saturatef(0.99999f - 16.1f * effects * effects);
+    const float most = fabsf(zr) + length * (settings.trait_error + 9e-3f * effects);
+    is_low &= (det > 0.0625f) & (fabsf(alpha) + fabsf(beta) < 8 * length) & (most * most < cut * least_rss * zz);
+  }
+  return is_low;
+}
+#endif
+
 __device__ __forceinline__ void screen_four(Four& four) {
   const Settings& settings = four.settings;
-  float4 with_trait = four.sum<false>(0);
+  const float4 with_first_trait = four.sum<FACTORED>(0);
   Moments sums = moments(four);
 #if COUNTED
   // With no call missing, such a pair also fails the bound below, and need only be looked for then.
@@ -147,14 +201,14 @@ __device__ __forceinline__ void screen_four(Four& four) {
       in_squares = off_aa * (size_bb + off_bb) + size_aa * off_bb;
     }
 #endif
-    const float squares = COARSE ? sums.zz[e] + in_squares : sums.zz[e], length = root(squares);
+    const float squares = COARSE && !COUNTED ? sums.zz[e] + in_squares : sums.zz[e], length = root(squares);
     const float slopes = fabsf(alpha[e]) + fabsf(beta[e]), size = length + slopes;
     float in_basis = settings.basis_error * length, reach = 1, basis_size = size;
     drift[e] = error * size;
     float loss = drift[e] * size;
 #if COARSE
-    drift[e] += in_slopes, loss += 2 * in_slopes * slopes + in_squares;
-    if (ADJUSTED) {
+    if (!COUNTED) drift[e] += in_slopes, loss += 2 * in_slopes * slopes + in_squares;
+    if (ADJUSTED && (!GROUPED || settings.n_vectors)) {
       in_basis += step_a * (root(four.row_tally(VECTOR_ERROR)) + root(four.row_tally(VECTOR_ERROR + 1)) * off_b);
       reach = root(1.00001f - fminf(aa * has_a, bb * has_b));  // of a and b into the basis
       basis_size = root(fit.zz[e]) + slopes * reach;
@@ -163,7 +217,8 @@ __device__ __forceinline__ void screen_four(Four& four) {
     if (ADJUSTED || !COUNTED) drift[e] += in_basis * reach, loss += in_basis * (2 * basis_size + in_basis);
     zz[e] = sums.zz[e] - fit.zz[e] - alpha[e] * za - beta[e] * zb - loss - drift[e] * drift[e] * kappa;
     if (!(det > 8 * settings.moment_error * (aa + bb)) | !(zz[e] > 2e-8f * squares + least_zz)) unsure |= 1 << e;
-    slack[e] = settings.product_error * length, widen[e] = 1 + error * kappa;
+    slack[e] = FACTORED ? factored_error(four, e, length) : settings.product_error * length;
+    widen[e] = 1 + error * kappa;
   }
   if (unsure & four.left) {
 #if COUNTED
@@ -175,22 +230,23 @@ __device__ __forceinline__ void screen_four(Four& four) {
   }
 
   int first_hits = 0;
-#pragma unroll 1
-  for (int trait = 0; trait < settings.n_traits; trait++) {
-    const float4 br = four.of_columns(TRAITS + trait), unit_b = four.of_columns(UNIT);
+  const float unit_a = FACTORED ? four.of_row(STEP) * __ldg(settings.largest_weights) : four.of_row(UNIT) * PER_WEIGHT;
+  const auto screen_trait = [&](int trait, const float4& with_trait) {
+    const float4 br = four.of_columns(TRAITS + trait), unit_b = four.of_columns(FACTORED ? STEP : UNIT);
     const float ar = four.of_row(TRAITS + trait), cut = __ldg(four.cuts + CUTS * trait + 1);
     int found = unsure | near_limit;
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const float b = at(br, e), on_a = ar * at(rest_b, e) - b * ab[e], on_b = b * aa - ar * ab[e];
-      const float zr = at(with_trait, e) * (PER_WEIGHT * four.of_row(UNIT)) * at(unit_b, e) - alpha[e] * ar - beta[e] * b;
+      const float zr = at(with_trait, e) * unit_a * at(unit_b, e) - alpha[e] * ar - beta[e] * b;
       const float wide = widen[e] * per_det[e], least_rss = 0.999999f - wide * fabsf(on_a * ar + on_b * b);
       const float most = fabsf(zr) + slack[e] + drift[e] * wide * (fabsf(on_a) + fabsf(on_b));
       if (!(most * most < cut * least_rss * zz[e])) found |= 1 << e;
     }
-    if (trait + 1 < settings.n_traits) with_trait = four.sum<false>(trait + 1);
     if (trait == 0) first_hits = found;
     four.add_hits(found, trait);
-  }
+  };
+  screen_trait(0, with_first_trait);
+  if (!FACTORED) four.for_sums<false, 4>(1, settings.n_traits, screen_trait);
   four.left &= ~first_hits;
 }

@@ -1,8 +1,8 @@
 // Expand packed rows to one side of a tile, a marker per block. backends/tiles.py defines the arrays.
 //
 // Macro: BITS (2 or 16) per code.
-// Planes are in half precision. Bits lie as mma.m16n8k256 wants them: [16 markers][256 slots][bit plane][lane][4 words].
-// For the own side those words are two B fragments, and for visitors one A fragment.
+// Planes are in half precision. Bits lie as bit_layout.cu says, but with each 16 markers in an order that makes a
+// thread's columns of results four neighbouring markers.
 // The counts of the bits are the first of the tallies in screen.cu.
 
 constexpr unsigned MISSING = 0xffffu, NO_SAMPLE = 0xfffeu;
@@ -16,54 +16,52 @@ __device__ __forceinline__ unsigned halves(float low, float high) {
   return both;
 }
 
-extern "C" __global__ void __launch_bounds__(128)
-    expand(const unsigned char* rows, int pitch, const int* positions, int n_markers, const double* levels, int top,
-           const int4* samples, int n_slots, const float4* weights, const int2* kinds, int n_planes, int bit_planes,
-           int is_own, uint4* codes, uint4* planes, unsigned char* bits, float* counts) {
-  const int marker = blockIdx.x, eighths = n_slots / 8;
-  const bool is_real = marker < n_markers;
-  const unsigned char* row = rows + (size_t)(is_real ? positions[marker] : 0) * pitch;
-  const double* own = levels + 4 * marker;
-  const float shift = own[1], unit = own[2], fill = (own[0] - own[1]) * own[2];
-  const int commonest = own[3];
-  // A fragment's rows are ordered so that a thread's four columns of results are four markers in a row.
-  const int half = marker >> 1 & 1, quad = (marker >> 1 & 6) | (marker & 1);
-  int tally[3] = {};
+// A marker's codes and classes in eight slots.
+struct Eight {
+  unsigned code[8];
+  unsigned members = 0;  // a byte for each bit plane
 
-  for (int at = threadIdx.x; at < eighths; at += blockDim.x) {
-    const int4 first = __ldg(samples + 2 * at), second = __ldg(samples + 2 * at + 1);
+  // `row` is null for a marker of the padding.
+  __device__ Eight(const unsigned char* row, const int4* samples, int top, int commonest) {
+    const int4 first = __ldg(samples), second = __ldg(samples + 1);
     const int sample[8] = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
-    unsigned code[8], members = 0;  // a byte per bit plane
-    float value[8];
 #pragma unroll
     for (int e = 0; e < 8; e++) {
-      const int s = max(sample[e], 0);
+      const int s = sample[e];
+      const bool is_present = row && s >= 0;
 #if BITS == 2
-      const unsigned x = __ldg(row + (s >> 2)) >> 2 * (s & 3) & 3;
-      const int call = x;
-      code[e] = x == 3 ? MISSING : x;
+      const int call = is_present ? __ldg(row + (s >> 2)) >> 2 * (s & 3) & 3 : 0;
+      code[e] = call == 3 ? MISSING : call;
 #else
-      const unsigned x = __ldg((const unsigned short*)row + s);
-      const int call = (4 * x > top) + (4 * x >= 3 * top);
-      code[e] = x;
+      code[e] = is_present ? __ldg((const unsigned short*)row + s) : 0;
+      const int call = (4 * code[e] > top) + (4 * code[e] >= 3 * top);
 #endif
-      if (!is_real || sample[e] < 0) code[e] = NO_SAMPLE;
-      value[e] = code[e] == MISSING ? fill : code[e] == NO_SAMPLE ? 0.f : (x - shift) * unit;
       const int plane = code[e] == MISSING ? 2 : call - commonest + (call < commonest ? 2 : -1);
-      if (code[e] != NO_SAMPLE && plane >= 0) members |= 1u << 8 * plane + e;
+      if (!is_present) code[e] = NO_SAMPLE;
+      else if (plane >= 0) members |= 1u << 8 * plane + e;
     }
+  }
+};
+
+#define MARKER_ARGUMENTS \
+  const unsigned char *rows, int pitch, const int *positions, int n_markers, const double *levels, int top, const int4 *samples, int n_slots
+
+extern "C" __global__ void __launch_bounds__(128)
+    expand(MARKER_ARGUMENTS, const float4* weights, const int2* kinds, int n_planes, uint4* codes, uint4* planes) {
+  const int marker = blockIdx.x, eighths = n_slots / 8;
+  const unsigned char* row = marker < n_markers ? rows + (size_t)positions[marker] * pitch : nullptr;
+  const double* level = levels + 4 * marker;
+  const float shift = level[1], unit = level[2], fill = (level[0] - level[1]) * level[2];
+  const int commonest = level[3];
+
+  for (int at = threadIdx.x; at < eighths; at += blockDim.x) {
+    const Eight eight(row, samples + 2 * at, top, commonest);
+    const unsigned(&code)[8] = eight.code;
+    float value[8];
+#pragma unroll
+    for (int e = 0; e < 8; e++) value[e] = code[e] == MISSING ? fill : code[e] == NO_SAMPLE ? 0.f : (code[e] - shift) * unit;
     codes[(size_t)marker * eighths + at] =
         make_uint4(code[0] | code[1] << 16, code[2] | code[3] << 16, code[4] | code[5] << 16, code[6] | code[7] << 16);
-
-    const int word = at >> 2 & 7;
-    const size_t fragment = ((size_t)(marker >> 4) * (eighths >> 5) + (at >> 5)) * bit_planes;
-    const int within = 16 * (4 * quad + (word & 3)) + 4 * (is_own ? 2 * half + (word >> 2) : half + 2 * (word >> 2)) + (at & 3);
-#pragma unroll
-    for (int p = 0; p < 3; p++)
-      if (p < bit_planes) {
-        bits[(fragment + p) * 512 + within] = members >> 8 * p;
-        tally[p] += __popc(members >> 8 * p & 255);
-      }
 
     for (int p = 0; p < n_planes; p++) {
       const int2 kind = __ldg(kinds + p);
@@ -72,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(128)
       for (int e = 0; e < 8; e++)
         x[e] = kind.x == VALUE    ? value[e]
                : kind.x == SQUARE ? value[e] * value[e]
-                                  : (members >> 8 * (kind.x - CLASS_1) + e & 1 ? 1.f : 0.f);
+                                  : (eight.members >> 8 * (kind.x - CLASS_1) + e & 1 ? 1.f : 0.f);
       if (kind.y >= 0) {
         const float4* w = weights + 2 * ((size_t)kind.y * eighths + at);
         const float4 u = __ldg(w), v = __ldg(w + 1);
@@ -81,6 +79,24 @@ extern "C" __global__ void __launch_bounds__(128)
       planes[((size_t)p * gridDim.x + marker) * eighths + at] =
           make_uint4(halves(x[0], x[1]), halves(x[2], x[3]), halves(x[4], x[5]), halves(x[6], x[7]));
     }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(128)
+    flag_classes(MARKER_ARGUMENTS, int bit_planes, int is_own, unsigned char* bits, float* counts) {
+  const int marker = blockIdx.x, eighths = n_slots / 8, commonest = levels[4 * marker + 3];
+  const unsigned char* row = marker < n_markers ? rows + (size_t)positions[marker] * pitch : nullptr;
+  const int place = (marker & ~15) | (marker << 2 & 8) | (marker >> 1 & 6) | (marker & 1);
+  int tally[3] = {};
+
+  for (int at = threadIdx.x; at < eighths; at += blockDim.x) {
+    const unsigned members = Eight(row, samples + 2 * at, top, commonest).members;
+#pragma unroll
+    for (int p = 0; p < 3; p++)
+      if (p < bit_planes) {
+        bits[4 * word_at(place, at >> 5, p, at >> 2 & 7, eighths >> 5, bit_planes, is_own) + (at & 3)] = members >> 8 * p;
+        tally[p] += __popc(members >> 8 * p & 255);
+      }
   }
 #pragma unroll
   for (int p = 0; p < 3; p++) {

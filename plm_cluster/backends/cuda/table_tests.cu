@@ -24,18 +24,30 @@ __device__ __forceinline__ float cut_of(const Table& t, const Cuts& cuts) {
   return has_column ? (has_row ? cuts.df4 : cuts.df2) : (has_row ? cuts.df2 : cuts.df1);
 }
 
-// With the row's own shares of cases p, a cell's deviance is at most 2 (0.78 + 1 / min(p, 1 - p)) (cases - p n)² / n.
+// At least 8/9 of x² / y, unless x is 0. A float's bits are nearly its logarithm, and the doubling drops the sign.
+__device__ __forceinline__ float rough_ratio(float x, float y) {
+  return fabsf(__uint_as_float(2 * __float_as_uint(x) - __float_as_uint(y)));
+}
+
+// Let p be the row's own share of cases, and d = cases - p n. A cell's deviance is then at most
+// (0.03 + 2 / min(p, 1 - p)) d² / (n - 0.55 |d|). Taking p a little low keeps d from 0, where the ratio is far too high.
 __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
-  float most = 0;
+  float most = 0, p[3], weight[3];
 #pragma unroll
   for (int i = 0; i < 3; i++) {
-    const float cases = at(t.row_cases, i), all = at(t.row_all, i), p = cases * inverse(all + 1e-30f);
-    const float weight = __saturatef(cases * (all - cases)) * (1.57f + 2.0001f * inverse(fminf(p, 1 - p) + 1e-30f));
-    float squares = p * p * t.all.row[i] + (4e-6f - 2 * p) * t.cases.row[i];
+    const float cases = at(t.row_cases, i), all = at(t.row_all, i);
+    p[i] = 0.9999997f * cases * inverse(all + 1e-30f);
+    weight[i] = __saturatef(cases * (all - cases)) * 1.1251f * (0.03f + 2 * inverse(fminf(p[i], 1 - p[i]) + 1e-30f));
+    if (P == 2) most += 6e-6f * cases * weight[i];
+  }
 #pragma unroll
-    for (int j = 0; j < 3; j++)  // saturation makes an empty cell's share 0
-      squares += t.cases.n[i][j] * __saturatef(t.cases.n[i][j] * inverse(t.all.n[i][j]));
-    most += weight * squares;
+  for (int i = 0; i < 3; i++) {
+    float d[3];
+#pragma unroll
+    for (int j = 0; j < 3; j++) d[j] = fmaf(-p[i], t.all.n[i][j], t.cases.n[i][j]);
+    if (P == 2) d[0] = d[1] + d[2];  // with no call missing, a row's d add up to 0, but for the margin above
+#pragma unroll
+    for (int j = 0; j < 3; j++) most += weight[i] * rough_ratio(d[j], t.all.n[i][j] - 0.55f * fabsf(d[j]));
   }
   return {is_bare(t), most, cut_of(t, cuts)};
 }

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..tiles import OUTCOMES, PADDING, SLOT_STEP, Described, PairHits, Recipe, Side, Tiles, Window, padded
-from .builds import BITS, table_build
-from .device import Device
-from .tiles import CudaSide, is_all_paired, n_stretches
+from ..tiles import OUTCOMES, SLOT_STEP, Described, PairHits, Recipe, Screen, Side, Tiles, Window, padded
+from .builds import BITS, BOOST_FITS, table_build
+from .device import Device, blocks_for
+from .strips import Strips
+from .tiles import CudaSide, is_all_paired
 
 _SIDE = np.dtype("u8,u8,u8,u8")  # the struct `Side` of tables.cu
-_BLOCKS = 2  # thread blocks that a multiprocessor runs at once
-_READ_PAST = 1 << 13  # bytes after the last step, which counts.cu may read and does not use
-_MOST_STRIPS = 16  # of PADDING rows each, for one thread block
-_HIT_WORDS = 22  # a hit is its row, column and trait, its 18 cells, and its bound as a float32
+_HIT_WORDS = 24  # a hit is its row, column and trait, its 18 cells, a float32 bound and a float64 statistic
 
 
 class CudaTableTiles(Tiles):
@@ -30,22 +28,13 @@ class CudaTableTiles(Tiles):
         is_wide = bool(slots.sizes.sum() >= 1 << 16)  # counts then need more than 16 bits
         is_filtered = recipe.limits.min_cell > 1 or recipe.limits.max_ld < 1
         self._build = table_build(recipe.screen, recipe.bit_planes, has_folds, is_wide, is_filtered, gpu.instruction)
-
-        # A thread block keeps the bits of its owned markers in shared memory, for as many steps of samples as fit.
-        self._width = 64 if recipe.bit_planes == 2 else 32  # WIDTH in counts.cu
-        if has_folds:
-            self._width //= 2
-        step_bytes = self._width * recipe.bit_planes * SLOT_STEP // 8
-        self._n_steps = len(slots.samples) // SLOT_STEP
-        self._n_shared_steps = min(self._n_steps, gpu.shared_memory(_BLOCKS) // step_bytes)
-        self._shared_bytes = self._n_shared_steps * step_bytes
+        self._strips = Strips(gpu, recipe, is_narrow=has_folds)
 
     def side(self, genotypes: Any, positions: np.ndarray, levels: np.ndarray, is_owned: bool) -> Side:
         gpu = self._gpu
         recipe = self.recipe
         n_markers = padded(len(positions))
-        bits = gpu.empty((recipe.bit_planes * n_markers * len(self._samples) // 8 + _READ_PAST,), np.uint8)
-        gpu.clear(bits[-_READ_PAST:])
+        bits = self._strips.new_bits(n_markers)
         tallies = gpu.empty((n_markers, recipe.n_traits, 2, 4), np.float32)
         rows = genotypes, genotypes.shape[1], gpu.upload(positions.astype(np.int32)), len(positions)
         layout = self._samples, self._edges, self._n_folds, recipe.n_traits, recipe.bit_planes, int(is_owned)
@@ -63,16 +52,15 @@ class CudaTableTiles(Tiles):
         limits = self.recipe.limits
         head = gpu.zeros((1 + len(OUTCOMES),), np.int64)  # the number of hits, and then of each outcome
         hits = gpu.empty((capacity, _HIT_WORDS), np.int32)
-        n_across = n_stretches(window.left, window.right, self._width)
-        n_down = n_stretches(window.top, window.bottom, PADDING)
-        n_strips = self._strips_per_block(n_across * n_down)
-        grid = n_across, -(-n_down // n_strips)
+        grid, height = self._strips.launch(window)
 
-        inputs = visitors.struct, owned.struct, self._edges, self._n_folds, self._n_shared_steps
+        inputs = visitors.struct, owned.struct, self._edges, self._n_folds, self._strips.room
         filters = limits.min_distance, limits.min_cell, limits.exact_max_ld
-        where = *window, n_strips * PADDING, int(is_all_paired(visitors, owned))
+        where = *window, height, int(is_all_paired(visitors, owned))
         arguments = *inputs, *filters, cuts, *where, head, hits, capacity
-        gpu.launch(self._build, "screen", grid, 128, *arguments, shared=self._shared_bytes)
+        gpu.launch(self._build, "screen", grid, 128, *arguments, shared=self._strips.shared_bytes)
+        if self.recipe.screen == Screen.BOOST:
+            gpu.launch(BOOST_FITS, "fit_boost", blocks_for(capacity, 128), 128, head, capacity, hits)
         done = gpu.event()
         done.record(gpu.stream)
 
@@ -85,15 +73,9 @@ class CudaTableTiles(Tiles):
                 is_whole=n_found <= capacity,
                 outcomes=counts[1:],
                 pairs=words[:, :3],
-                sums=words[:, 3:-1],
-                bounds=words.view(np.float32)[:, -1],
+                sums=words[:, 3:21],
+                bounds=words.view(np.float32)[:, 21],
+                stats=words.view(np.float64)[:, -1],
             )
 
         return wait
-
-    def _strips_per_block(self, n_strips: int) -> int:
-        """Tall thread blocks read their owned markers' bits less often, and short ones end more evenly."""
-        if self._n_shared_steps < self._n_steps:  # the bits must be read again for each strip in any case
-            return 1
-        wanted_blocks = 8 * _BLOCKS * self._gpu.multiprocessors
-        return min(max(n_strips // wanted_blocks, 1), _MOST_STRIPS)

@@ -1,5 +1,6 @@
 // The frame of the screens of cases and controls, after counts.cu: make each pair's table, apply the filters, and ask
-// `look` and `confirm`, which table_tests.cu defines. A hit is its row, column and trait, 18 counts, and the bound.
+// `look` and `confirm`, which table_tests.cu defines. A hit is its row, column and trait, 18 counts, the bound, and a
+// float64 that is NaN until boost_fits.cu fills it.
 //
 // Macros: WIDE 1 is for 65,536 samples and more; with fewer, a cell's cases and total share a register. FILTERED 1 applies
 // min_cell and max_ld.
@@ -35,11 +36,24 @@ __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts);
 // A second look, for the few pairs that pass the first.
 __device__ __forceinline__ Verdict confirm(const Table& t, const Cuts& cuts);
 
+constexpr int FOLDS = NARROW;  // whether there are several, which take a second set of counts
+
 // With no branch among them, the pairs of so many units fill each other's waits. More would not fit in the cache of
 // instructions, and where counting takes far longer one is enough.
-constexpr int AT_A_TIME = WIDE || !INSTRUCTION ? 1 : P == 2 ? 4 : 2;
+#ifdef BOOST
+constexpr int MOST_AT_A_TIME = 8;
+#else
+constexpr int MOST_AT_A_TIME = 4;
+#endif
+constexpr int AT_A_TIME = WIDE || !INSTRUCTION ? 1 : P == 3 ? 2 : MOST_AT_A_TIME;
 
 typedef int UnitCounts[P][P * 4];
+
+__device__ __forceinline__ float high_half(int word) {
+  float value;
+  asm("{.reg .u16 low, high; mov.b32 {low, high}, %1; cvt.rn.f32.u16 %0, high;}" : "=f"(value) : "r"(word));
+  return value;
+}
 
 // A thread's four pairs of one unit.
 struct Four {
@@ -55,7 +69,10 @@ struct Four {
   __device__ float both(int e, int status, int p, int q) const {
     const int* four = count[WIDE * status][p] + 4 * q;
     const int own = either(e & 2, either(e & 1, four[0], four[1]), either(e & 1, four[2], four[3]));
-    return WIDE ? own : __int_as_float(__byte_perm(own, zero, status ? 0x7610 : 0x7632)) - 8388608.f;
+    if (WIDE) return own;
+    // The two ways use different parts of the multiprocessor.
+    if (!status) return high_half(own);
+    return __int_as_float(__byte_perm(own, zero, 0x7610)) - 8388608.f;
   }
 
   __device__ Table table(int e) const {
@@ -91,19 +108,6 @@ struct Four {
   }
 };
 
-// Registers cannot be indexed, so a loop that is not unrolled jumps to its unit.
-template <int FIRST = 0, int N = AT_A_TIME>
-__device__ __forceinline__ void take(const Counts& count, int unit, UnitCounts& out) {
-  if constexpr (N > 1) {
-    if (unit < FIRST + N / 2) take<FIRST, N / 2>(count, unit, out);
-    else take<FIRST + N / 2, N / 2>(count, unit, out);
-  } else {
-#pragma unroll
-    for (int c = 0; c < P * P * 4; c++) out[c / (P * 4)][c % (P * 4)] = count[c / (P * 4)][FIRST * P * 4 + c % (P * 4)];
-    asm volatile("" : "+r"(out[0][0]));  // or the jumps would be merged into an index
-  }
-}
-
 // A block takes WIDTH columns and `height` rows, 64 at a time. `edges` are the groups' first steps. `head` gets the
 // number of hits, and then of each outcome; once the hits overflow, the rest is skipped.
 extern "C" __global__ void __launch_bounds__(128, 2)
@@ -112,16 +116,30 @@ extern "C" __global__ void __launch_bounds__(128, 2)
            u64* head, int* hits, int capacity) {
   const int n_traits = FOLDS ? 1 + n_folds : 1;
   const int first_column = (left / WIDTH + blockIdx.x) * WIDTH;
-  const int n_steps = edges[2 * n_folds], start = top / 64 * 64 + blockIdx.y * height;
+  const int n_steps = in_all_lanes(edges[2 * n_folds]);
+  const RowStrips strips(top, bottom, height);
   const Strip strip = {b.bits + (size_t)(first_column / 8) * n_steps * PER_UNIT, n_steps, room};
   __shared__ int tally[OUTCOMES];
   if (threadIdx.x < OUTCOMES) tally[threadIdx.x] = 0;
   int n_tested = 0;
-  bool is_filled = false, is_full = *(volatile u64*)head > capacity;
+  bool is_full = *(volatile u64*)head > capacity;
+
+  Visitors visitors(room);
+  int range[4];  // the first step of a trait's cases and the one after their last, and then the same of its controls
+  bool is_begun = false;
+  const auto begin = [&](int number, int trait) {
+#pragma unroll
+    for (int c = 0; c < 4; c++)
+      range[c] = in_all_lanes(__ldg(edges + c / 2 * n_folds + (trait ? trait - 1 + c % 2 : c % 2 * n_folds)));
+    const int warp_row = strips.first_row(number) / 16 + threadIdx.x / 32;
+    const uint4* first_word = a.bits + (size_t)warp_row * n_steps * P * 32 + threadIdx.x % 32;
+    visitors.begin(first_word, range[0], FOLDS ? range[1] : 0, FOLDS ? range[2] : 0, range[3]);
+  };
+  if (strip.is_resident()) strip.fill(0, n_steps);
 
 #pragma unroll 1
-  for (int first_row = start; first_row < min(start + height, bottom); first_row += 64) {
-    if (__syncthreads_or(is_full)) return;
+  for (int number = 0; number < strips.n && !any_in_block(is_full); number++) {
+    const int first_row = strips.first_row(number);
     unsigned thread = threadIdx.x;
     asm volatile("" : "+r"(thread));  // What follows from it is quicker to work out again than to keep.
     const int lane = thread % 32, i = first_row + thread / 32 * 16 + lane / 4;
@@ -136,7 +154,10 @@ extern "C" __global__ void __launch_bounds__(128, 2)
         const bool is_inside = top <= row && row < bottom && left <= column && column < right;
         wanted ^= (unsigned)!(is_paired(__ldg(a.turns + row), __ldg(b.turns + column)) & is_inside) << c;
       }
-      if (!__syncthreads_or(wanted)) continue;
+      if (!any_in_block(wanted)) {
+        is_begun = false;
+        continue;
+      }
     }
     const auto leave_out = [&](unsigned which, Outcome reason) {
       if (wanted & which) atomicAdd(tally + reason, __popc(wanted & which)), wanted &= ~which;
@@ -148,21 +169,21 @@ extern "C" __global__ void __launch_bounds__(128, 2)
         close |= (unsigned)(llabs(__ldg(a.places + row_of(c)) - __ldg(b.places + column_of(c))) < min_distance) << c;
       leave_out(close, TOO_CLOSE);
     }
-    if (strip.is_resident() && !is_filled) strip.fill(0, n_steps), is_filled = true;
 
     Counts count;
     [[maybe_unused]] Counts whole;
     [[maybe_unused]] int cases[1 + FOLDS][UNITS][P * P * 4];  // if WIDE; being indexed, it is not in registers
 #pragma unroll 1
     for (int trait = 0; trait < n_traits; trait++) {
-      const float* own_cuts = all_cuts + CUTS * trait;
-      const Cuts cuts = {__ldg(own_cuts + 1), __ldg(own_cuts + 2), __ldg(own_cuts + 4)};
+      if (!is_begun) begin(number, trait);
+      Four four;
+      four.zero = 0x4b000000 | (unsigned)top >> 31;  // not a constant, which would have to be loaded for each use
 #pragma unroll
-      for (int c = 0; c < P * UNITS * P * 4; c++) (&count[0][0])[c] = 0;
+      for (int c = 0; c < 4; c++) four.rows[c / 2][c % 2] = __ldg(a.tallies + (row_of(c) * n_traits + trait) * 2 + c % 2);
+      clear(count);
 #pragma unroll 1
       for (int status = 0;; status++) {
-        const int* group = edges + status * n_folds + max(trait - 1, 0);
-        count_steps(count, a.bits + (size_t)(i / 16) * n_steps * P * 32 + lane, strip, group[0], group[trait ? 1 : n_folds]);
+        visitors.add_to(count, strip, status ? range[2] : range[0], status ? range[3] : range[1], [](int) {});
         if (status) break;
 #pragma unroll
         for (int c = 0; c < P * UNITS * P * 4; c++) {
@@ -171,7 +192,11 @@ extern "C" __global__ void __launch_bounds__(128, 2)
           else count[p][place] *= 65537u;
         }
       }
-#if FOLDS
+      // The next counts' visitors come while this trait's statistic is formed.
+      const bool is_last_trait = trait + 1 == n_traits;
+      is_begun = !is_last_trait || number + 1 < strips.n;
+      if (is_begun) begin(number + is_last_trait, is_last_trait ? 0 : trait + 1);
+#if NARROW
 #pragma unroll
       for (int c = 0; c < P * UNITS * P * 4; c++) {
         int &all = (&whole[0][0])[c], &own = (&count[0][0])[c];
@@ -179,10 +204,8 @@ extern "C" __global__ void __launch_bounds__(128, 2)
         else all = own;
       }
 #endif
-      Four four;
-      four.zero = 0x4b000000 | (unsigned)top >> 31;  // not a constant, which would have to be loaded for each use
-#pragma unroll
-      for (int c = 0; c < 4; c++) four.rows[c / 2][c % 2] = __ldg(a.tallies + (row_of(c) * n_traits + trait) * 2 + c % 2);
+      const float* of_trait = all_cuts + CUTS * trait;
+      const Cuts cuts = {__ldg(of_trait + 1), __ldg(of_trait + 2), __ldg(of_trait + 4)};
 
 #pragma unroll 1
       for (int first = 0;;) {
@@ -190,7 +213,11 @@ extern "C" __global__ void __launch_bounds__(128, 2)
           const float4* tallies = b.tallies + ((j + 8 * first) * n_traits + trait) * 2;
 #pragma unroll
           for (int c = 0; c < 4; c++) four.columns[c / 2][c % 2] = __ldg(tallies + (8 * unit + c / 2) * n_traits * 2 + c % 2);
-          take(count, unit, four.count[WIDE]);
+          jump_to<AT_A_TIME>(unit, [&](int known) {
+#pragma unroll
+            for (int c = 0; c < P * P * 4; c++) four.count[WIDE][c / (P * 4)][c % (P * 4)] = count[c / (P * 4)][known * P * 4 + c % (P * 4)];
+            asm volatile("" : "+r"(four.count[WIDE][0][0]));  // or the jumps would be merged into an index
+          });
 #if WIDE
 #pragma unroll
           for (int c = 0; c < P * P * 4; c++)
@@ -232,8 +259,9 @@ extern "C" __global__ void __launch_bounds__(128, 2)
             n_tested -= trait == 0;  // the refit counts it
             const u64 place = atomicAdd(head, 1ull);
             if (!(is_full = place >= capacity)) {
-              int* hit = hits + 22 * place;
+              int* hit = hits + 24 * place;
               hit[0] = row_of(c), hit[1] = column_of(4 * first + c), hit[2] = trait, hit[21] = __float_as_int(verdict.most);
+              hit[22] = hit[23] = -1;
 #pragma unroll
               for (int k = 0; k < 9; k++) hit[3 + k] = t.cases.n[k / 3][k % 3], hit[12 + k] = t.controls.n[k / 3][k % 3];
             }
@@ -246,6 +274,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
     }
     n_tested += __popc(wanted);
   }
+  wait_for_copies();
   atomicAdd(tally + TESTED, n_tested);
   __syncthreads();
   if (threadIdx.x < OUTCOMES && tally[threadIdx.x]) atomicAdd(head + 1 + threadIdx.x, (u64)tally[threadIdx.x]);

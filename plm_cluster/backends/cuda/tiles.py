@@ -24,14 +24,15 @@ from ..tiles import (
     is_paired,
     padded,
 )
-from .builds import COARSE, REFIT, SIDES, Build, screen_build
+from .builds import COARSE, REFIT, SIDES, Build, LinearForm, is_narrow, screen_build
 from .device import Device
+from .strips import Strips
 
 ROUNDING = 1e-3  # two operands are rounded to 11 bits
 ADDITION = 2.0**-23  # the tensor cores may truncate where they add
 # The structs `Side` and `Settings` of screen.cu.
 _SIDE = np.dtype("u8,u8,u8,u8,u8,i4,i4")
-_SETTINGS = np.dtype("u8,u8,u8,i8,f8,i4,i4,i4,i4,i4,f4,f4,f4,f4,f4,f4,f4", align=True)
+_SETTINGS = np.dtype("u8,u8,u8,u8,i8,f8,i4,i4,i4,i4,i4,f4,f4,f4,f4,f4,f4,f4", align=True)
 _TALLIES = 9  # for each marker, in screen.cu
 
 
@@ -62,13 +63,17 @@ class CudaTiles(Tiles):
         self._gpu = gpu
         self._samples = gpu.upload(recipe.slots.samples)
         self._edges = gpu.upload(recipe.slots.edges)
-        self._weights = gpu.upload(recipe.weights)
+        self._bit_samples = gpu.upload(recipe.bit_slots.samples)
+        self._bit_edges = gpu.upload(recipe.bit_slots.edges // SLOT_STEP)
+        weights = np.vstack([recipe.weights, *recipe.coarse.trait_factors])
+        self._weights = gpu.upload(weights)
         self._plane_weights = gpu.upload((recipe.weights * WEIGHT_SCALE).astype(np.float32))
-        self._largest_weights = gpu.upload(np.abs(recipe.weights).max(axis=1, initial=1e-30).astype(np.float32))
+        self._largest_weights = gpu.upload(np.abs(weights).max(axis=1, initial=1e-30).astype(np.float32))
         self._visitor_kinds = self._upload_kinds(recipe.visitor_planes, recipe.coarse.visitor_planes)
         self._owned_kinds = self._upload_kinds(recipe.owned_planes, recipe.coarse.owned_planes)
         self._group_units = gpu.upload(recipe.group_units())
         self._aliased_cells = gpu.upload(aliased_cells())
+        self._strips = Strips(gpu, recipe, is_narrow(recipe.screen, recipe.bit_planes, bool(recipe.group_slots)))
         self._settings = self._settings_struct()
         self._fine_build = self._build(is_coarse=False)
         self._coarse_build = self._build(is_coarse=True)
@@ -86,17 +91,20 @@ class CudaTiles(Tiles):
             levels=gpu.upload(levels),
             codes=gpu.empty((n_markers, n_slots), np.uint16),
             planes=gpu.empty((len(fine), n_markers, n_slots), np.float16),
-            bits=gpu.empty((recipe.bit_planes * n_markers * n_slots // 8,), np.uint8),
+            bits=self._strips.new_bits(n_markers),
             counts=gpu.zeros((_TALLIES * n_markers,), np.float32),
             coarse=gpu.empty((len(coarse), n_markers, n_slots), np.int8),
         )
         rows = genotypes, genotypes.shape[1], gpu.upload(positions.astype(np.int32)), len(positions)
         scale = side.levels, recipe.top
-        layout = self._samples, n_slots, self._plane_weights, fine, len(fine), recipe.bit_planes, int(is_owned)
-        outputs = side.codes, side.planes, side.bits, side.counts
-        gpu.launch(SIDES[recipe.coding.bits], "expand", n_markers, 128, *rows, *scale, *layout, *outputs)
+        build = SIDES[recipe.coding.bits]
+        layout = self._samples, n_slots, self._plane_weights, fine, len(fine)
+        gpu.launch(build, "expand", n_markers, 128, *rows, *scale, *layout, side.codes, side.planes)
+        if recipe.bit_planes:
+            bit_layout = self._bit_samples, len(self._bit_samples), recipe.bit_planes, int(is_owned)
+            gpu.launch(build, "flag_classes", n_markers, 128, *rows, *scale, *bit_layout, side.bits, side.counts)
         if len(coarse):
-            inputs = side.codes, *scale, n_slots, self._weights, self._largest_weights, coarse
+            inputs = side.codes, *scale, n_slots, self._weights, self._largest_weights, len(recipe.weights), coarse
             gpu.launch(COARSE, "coarsen", (n_markers // 4, len(coarse)), 128, *inputs, side.coarse, side.counts)
         return side
 
@@ -120,12 +128,11 @@ class CudaTiles(Tiles):
 
         head = gpu.zeros((1 + len(OUTCOMES),), np.int64)  # the number of hits, and then of each outcome
         pairs = gpu.empty((capacity, 3), np.int32)
-        height = 32 if recipe.bit_planes == 3 else 64  # HEIGHT in screen.cu
-        grid = n_stretches(window.left, window.right, 64), n_stretches(window.top, window.bottom, height)
-        inputs = visitors.struct, owned.struct, self._settings, self._sums, cuts
-        where = *window, int(is_all_paired(visitors, owned))
+        grid, height = self._strips.launch(window)
+        inputs = visitors.struct, owned.struct, self._settings, self._sums, cuts, self._strips.room
+        where = *window, height, int(is_all_paired(visitors, owned))
         build = self._coarse_build if is_coarse else self._fine_build
-        gpu.launch(build, "screen", grid, 256, *inputs, *where, head, pairs, capacity)
+        gpu.launch(build, "screen", grid, 128, *inputs, *where, head, pairs, capacity, shared=self._strips.shared_bytes)
         sums = self._refit(visitors.side, owned.side, head, pairs)
         done = gpu.event()
         done.record(gpu.stream)
@@ -145,19 +152,24 @@ class CudaTiles(Tiles):
 
     def _build(self, is_coarse: bool) -> Build:
         recipe = self.recipe
-        is_calls = recipe.coding.bits == 2
-        is_adjusted = recipe.n_vectors + len(recipe.slots.sizes) > 1
-        return screen_build(recipe.screen, recipe.bit_planes, is_calls, is_adjusted, is_coarse, self._gpu.portable)
+        form = LinearForm(
+            counted=recipe.coding.bits == 2,
+            adjusted=recipe.n_vectors + len(recipe.slots.sizes) > 1,
+            grouped=bool(recipe.group_slots),
+            factored=is_coarse and bool(recipe.coarse.trait_factors),
+        )
+        return screen_build(recipe.screen, recipe.bit_planes, form, is_coarse, self._gpu.instruction)
 
     def _settings_struct(self) -> np.ndarray:
         recipe = self.recipe
         values = (
             self._group_units.data.ptr,
             self._largest_weights.data.ptr,
+            self._bit_edges.data.ptr,
             self._aliased_cells.data.ptr,
             recipe.limits.min_distance,
             recipe.limits.exact_max_ld,
-            len(recipe.slots.samples) // SLOT_STEP,
+            self._strips.n_steps,
             recipe.n_traits,
             recipe.n_vectors,
             len(recipe.slots.sizes),
@@ -208,11 +220,6 @@ class CudaTiles(Tiles):
 def is_all_paired(visitors: CudaSide, owned: CudaSide) -> bool:
     """Whether every pair of a tile is tested there, so that the kernel need not look at turns."""
     return all(is_paired(visitor_turn, owned_turn) for visitor_turn in visitors.turns for owned_turn in owned.turns)
-
-
-def n_stretches(start: int, stop: int, size: int) -> int:
-    """How many stretches `start..stop` reaches into, if one begins at each multiple of `size`."""
-    return -(-stop // size) - start // size
 
 
 def _struct(values: tuple[Any, ...], layout: np.dtype) -> np.ndarray:

@@ -126,6 +126,8 @@ class TraitScanner(TraitWorker):
         scanner = Scanner(my_slice, space, self._markers.places, job.comm, my_slice.plan.work.block)
         setting = replace(setting, backend=my_slice.backend)
         PairSearch(settings, setting, fit, model.design.strata, job.comm).rehearse(scanner)
+        if my_slice.backend.device:  # its pool keeps this memory for the kept blocks, which spares asking CUDA for each
+            my_slice.backend.allocate(1, memory.kept_bytes(my_slice.plan.work.n_kept, on_gpu=True))
         job.clock.enter("read")
         with job.log.progress("Reading genotypes", my_slice.host_end, "markers") as done:
             my_slice.load(done)

@@ -38,6 +38,7 @@ class _Half(NamedTuple):
 
     parity: int
     positions: np.ndarray  # in the span
+    turns: np.ndarray
     traces: Traces
     described: Described | None = None
 
@@ -54,6 +55,11 @@ class BlockMaker:
         self._left_out = self._backend.to_backend(left_out_row(self._coding, setting.analysed))
         self._weights = self._statistic_weights()
         self._remembered: dict[bytes, list[_Half]] = {}
+        self._traced: dict[bytes, Traces] = {}
+
+    def trace(self, indices: np.ndarray, rows: Array) -> None:
+        """Take some markers' sums now. `blocks` can then do the rest without waiting for a GPU's queued tiles."""
+        self._traced[indices.tobytes()] = self._traces(indices, rows)
 
     def blocks(self, indices: np.ndarray, rows: Array, is_owned: bool, remember: bool = False) -> Iterator[MarkerBlock]:
         """The even and the odd block of some markers, given their rows in the back end's memory.
@@ -62,15 +68,13 @@ class BlockMaker:
         """
         key = indices.tobytes()
         made = []
-        for half in self._remembered.get(key) or self._halves(indices, rows):
+        for half in self._remembered.get(key) or list(self._halves(indices, rows)):
             levels = _pad(half.traces.levels.T).T.copy()
             side = self._tiles.side(rows, half.positions, levels, is_owned)
-            described = half.described or self._describe(half.traces, side)
+            described = half.described or self._describe(half, side)
             made.append(half._replace(described=described))
-            turns = described.turns[: len(half.positions)]
-            yield MarkerBlock(
-                self._tiles.ready(side, described), half.traces, half.parity, int(turns.min()), int(turns.max())
-            )
+            ready = self._tiles.ready(side, described)
+            yield MarkerBlock(ready, half.traces, half.parity, int(half.turns.min()), int(half.turns.max()))
         if remember:
             self._remembered[key] = made
 
@@ -84,23 +88,29 @@ class BlockMaker:
         over_all_samples[:, analysed] = columns
         return self._backend.weights(over_all_samples, self._coding)
 
-    def _describe(self, traces: Traces, side: Side) -> Described:
-        records = self._statistic.records(traces, side, self._tiles).astype(np.float32)
+    def _describe(self, half: _Half, side: Side | None) -> Described:
+        traces = half.traces
+        records = self._statistic.records(traces, side, self._tiles).astype(np.float32, copy=False)
         return Described(
-            turns=_pad(self._space.turns(traces.indices), -1),
+            turns=_pad(half.turns, -1),
             places=_pad(self._places[traces.indices]),
             records=_pad(records),
         )
 
     def _halves(self, indices: np.ndarray, rows: Array) -> Iterator[_Half]:
-        traces = self._traces(indices, rows)
+        traces = self._traced.pop(indices.tobytes(), None) or self._traces(indices, rows)
         turns = self._space.turns(indices)
         # A marker that has no turn may go in either half.
         parities = np.where(turns < 0, np.arange(len(turns)), turns) & 1
         for parity in (0, 1):
             positions = np.flatnonzero(parities == parity)
             if len(positions):
-                yield _Half(parity, positions, Traces(*(array[positions] for array in traces)))
+                # Taking from the transposes keeps each field's values together in memory.
+                of_half = Traces(*(array.T.take(positions, axis=-1).T for array in traces))
+                half = _Half(parity, positions, turns[positions], of_half)
+                if not self._statistic.needs_sides:
+                    half = half._replace(described=self._describe(half, None))
+                yield half
 
     def _traces(self, indices: np.ndarray, rows: Array) -> Traces:
         backend = self._backend
@@ -136,7 +146,7 @@ def _levels(moments: np.ndarray, coding: Coding, n_samples: int) -> tuple[np.nda
         n_twos = (squares - total) // 2
         n_ones = total - 2 * n_twos
         n_zeros = n_called - n_ones - n_twos
-        commonest = np.argmax([n_zeros, n_ones, n_twos], axis=0)
+        commonest = np.where(n_twos > np.maximum(n_zeros, n_ones), 2, n_ones > n_zeros)
         zero_code = commonest
     else:
         commonest = np.rint(2 * mean / coding.top).astype(np.int64)
@@ -148,5 +158,5 @@ def _levels(moments: np.ndarray, coding: Coding, n_samples: int) -> tuple[np.nda
     shifted_squares = squares - zero_code * (2 * total - zero_code * n_called)
     css = shifted_squares - shifted_total.astype(float) ** 2 / n_called
     largest = np.minimum(max(coding.top, 2), np.sqrt(css + n_samples * (mean - zero_code) ** 2))
-    unit = 2 ** np.floor(np.log2(_LARGEST_VALUE / largest))
-    return np.stack([mean, zero_code, unit, commonest], axis=1), css
+    unit = np.exp2(np.floor(np.log2(_LARGEST_VALUE / largest)))
+    return np.array([mean, zero_code, unit, commonest]).T, css

@@ -36,12 +36,14 @@ class TileMemory:
         if not on_gpu:
             spare = min(spare, _MOST_KEPT_BYTES)
         n_kept = min(self.n_in_slice, spare // self._owned_bytes(on_gpu))
-        kept_bytes = n_kept * self._owned_bytes(on_gpu)
 
         buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
         on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
         host_bytes = self.map_bytes + max(on_host - _ALLOWANCE, 0)
-        return Workspace(tile_bytes + kept_bytes, host_bytes, block, n_kept)
+        return Workspace(tile_bytes + self.kept_bytes(n_kept, on_gpu), host_bytes, block, n_kept)
+
+    def kept_bytes(self, n_kept: int, on_gpu: bool) -> int:
+        return n_kept * self._owned_bytes(on_gpu)
 
     def _wanted_block(self, on_gpu: bool) -> int:
         """Large tiles on the diagonal are half wasted, and small tiles cost more to launch than to compute."""
@@ -49,7 +51,7 @@ class TileMemory:
         if on_gpu and self.recipe.screen.is_of_tables:
             wanted = min(max(8192, n_markers // 16), 32768)
         elif on_gpu:
-            wanted = min(max(2048, min(n_markers // 16, 4096), n_markers // 64), 8192)
+            wanted = min(max(2048, min(n_markers // 16, 4096), n_markers // 32), 8192)
         else:
             wanted = min(max(n_markers // 8, 512), max(1024, 128 * self.threads), 4096)
         return min(wanted // 256 * 256, padded(n_markers // 2 + 1))
@@ -93,10 +95,11 @@ class TileMemory:
         """For one marker in a `Side`: its planes, and a few more bytes for each slot for its codes and bits."""
         recipe = self.recipe
         n_slots = len(recipe.slots.samples)
+        bit_bytes = len(recipe.bit_slots.samples) * recipe.bit_planes // 8
         if recipe.screen.is_of_tables:
-            return n_slots * recipe.bit_planes // 8 + 32 * recipe.n_traits + 16
+            return bit_bytes + 32 * recipe.n_traits + 16
         if on_gpu:
-            return n_slots * (2 * len(fine) + len(coarse) + 3 * n_extra + 3)
+            return n_slots * (2 * len(fine) + len(coarse) + 3 * n_extra + 2) + max(bit_bytes, n_slots)
         return n_slots * (4 * (len(fine) + n_extra) + 5)
 
 

@@ -16,6 +16,7 @@ _BATCH = 2048  # hits that are worth judging at once
 _MOST_WAITING = 64  # windows whose hits wait to be judged
 _HITS_PER_SUM = 2e-5  # as a share of a tile's pairs, the hits that the host can judge while a GPU forms one product
 _LONGEST_PAUSE = 32  # in tiles
+_GUESS_MARGIN = 5  # half of a tile on the diagonal has no pairs, and some of the rest may be left out
 _CUT_MARGIN = 1e-5  # a screen's cuts are this much lower, since they are rounded to float32
 
 
@@ -36,6 +37,7 @@ class TileQueue:
       pause for some tiles.
     - A tile whose hits overflow raises the cuts with a sample of them, and is done again in halves.
     - If many hits come with bounds, the best few raise the cuts, and the tile is done once more.
+    - On a GPU, the first tile is tried at guessed cuts, only so that its hits may raise the real ones.
     - Lists that are too long for an overflow to raise their cuts are begun with small windows, which grow as the cuts
       rise.
     """
@@ -63,6 +65,9 @@ class TileQueue:
         self._most_ahead = statistic.recipe.lookahead if self._backend.device else 0
         self._n_ahead = 0
 
+        # A GPU screens a tile once more in less time than the host takes over the hits of one that has no cut.
+        self._may_guess = bool(self._backend.device) and statistic.has_p
+
         # A window should have no more than half of the hits that fit.
         self._aimed_hits = self._capacity // 2
         self._n_pairs_seen = 0
@@ -74,6 +79,9 @@ class TileQueue:
         """Screen a tile. A GPU may still be working on it when this returns."""
         self._pause_left -= 1
         windows = [Window(0, len(visitors.traces.indices), 0, len(owned.traces.indices))]
+        if self._may_guess:
+            self._may_guess = False
+            self._raise_cuts_by_guess(_Screening(visitors, owned, windows[0], is_coarse=False))
         while windows:
             window = windows.pop()
             if window.area > self._largest_area:
@@ -98,7 +106,7 @@ class TileQueue:
                 to_do += self._take(screening, hits)
 
     def _start(self, screening: _Screening) -> None:
-        self._follow_cuts()
+        self._set_cuts([pairs.cut for pairs in self._best])
         capacity = self._capacity
         if screening.is_coarse:
             capacity = min(capacity, int(self._coarse_share * screening.window.area))
@@ -107,9 +115,23 @@ class TileQueue:
         )
         self._running.append((screening, wait))
 
-    def _follow_cuts(self) -> None:
-        """If a list's cut has risen, turn the cuts into the least statistics, and into what the screen takes."""
-        scores = [pairs.cut for pairs in self._best]
+    def _raise_cuts_by_guess(self, screening: _Screening) -> None:
+        """Screen a window at the p that a few times the wanted pairs should reach by chance, just to raise the cuts.
+
+        If the guess is too high, a list gets fewer hits than it holds, and keeps its cut.
+        """
+        n_expected = np.array([_GUESS_MARGIN * (pairs.most + _GUESS_MARGIN) for pairs in self._best])
+        guesses = np.log10(screening.window.area / n_expected)
+        cuts = np.array([pairs.cut for pairs in self._best])
+        if n_expected.sum() > self._aimed_hits or (guesses < cuts + 1).all():
+            return
+        self._set_cuts(np.maximum(guesses, cuts).tolist())
+        sides = screening.visitors.ready, screening.owned.ready
+        wait = self.tiles.screen(*sides, screening.window, self._cuts, self._capacity, False)
+        self._raise_cuts(screening, wait(self._overflow_sample))
+
+    def _set_cuts(self, scores: list[float]) -> None:
+        """If the cuts have changed, turn them into the least statistics, and into what the screen takes."""
         if scores != self._cut_scores:
             self._cut_scores = scores
             self._least = self._statistic.least(np.array(scores))
@@ -174,7 +196,8 @@ class TileQueue:
                 rows = rows[np.argpartition(-hits.bounds[rows], enough)[:enough]]
             chosen.append(rows)
         rows = np.concatenate(chosen)
-        return hits._replace(pairs=hits.pairs[rows], sums=hits.sums[rows])
+        stats = None if hits.stats is None else hits.stats[rows]
+        return hits._replace(pairs=hits.pairs[rows], sums=hits.sums[rows], stats=stats)
 
     def _keep_waiting_hits(self) -> None:
         if not self._waiting:
@@ -216,6 +239,7 @@ def _refits(screening: _Screening, hits: PairHits) -> Refits:
     return Refits(
         trait=traits,
         sums=hits.sums,
+        stats=np.full(len(traits), np.nan) if hits.stats is None else hits.stats,
         indices=np.stack([visitors.indices[rows], owned.indices[columns]], axis=1),
         css=np.stack([visitors.css[rows], owned.css[columns]], axis=1),
         marker_sums=np.stack([visitors.sums[rows], owned.sums[columns]], axis=1),

@@ -51,10 +51,13 @@ class Scanner:
             self.markers.backend.put(host_rows, rows)
             yield band, rows
 
+    def resident_spans(self) -> list[Span]:
+        return self._double_blocks(0, self.markers.n_resident)
+
     def owned_rows(self) -> Iterator[tuple[Span, Array]]:
         """All of the slice in order, as spans with their rows in the back end."""
         markers = self.markers
-        for span in self._double_blocks(0, markers.n_resident):
+        for span in self.resident_spans():
             yield span, markers.resident_rows(*span)
         if markers.is_resident:
             return
@@ -125,6 +128,8 @@ class PairScan:
         """Yields after each step, with `left` up to date."""
         scanner = self._scanner
         patches = self.left
+        if patches:
+            self._trace_kept(patches[0].left - scanner.first, patches[0].right - scanner.first)
         for number, patch in enumerate(patches):
             for (top, bottom), rows in scanner.bands(patch.top, patch.bottom):
                 band = list(self._maker.blocks(scanner.space.visitors[top:bottom], rows, is_owned=False))
@@ -138,6 +143,16 @@ class PairScan:
                     self.left = [rest for rest in (rest_of_band, later_bands) if rest.area] + patches[number + 1 :]
                     yield
                 band.clear()  # frees its memory before the next band is made
+
+    def _trace_kept(self, left: int, right: int) -> None:
+        """Take the sums of all the kept spans before any tile is queued, or a GPU would stand idle at each of them."""
+        markers = self._scanner.markers
+        if not markers.backend.device:
+            return
+        end_of_kept = min(markers.plan.work.n_kept, right)
+        for start, stop in self._scanner.resident_spans():
+            if left <= start and stop <= end_of_kept:
+                self._maker.trace(markers.indices[start:stop], markers.resident_rows(start, stop))
 
     def _owned_blocks(self, left: int, right: int) -> Iterator[tuple[int, Iterable[MarkerBlock]]]:
         """For each span of the slice between the positions `left` and `right`: where it ends, and its blocks."""

@@ -46,6 +46,7 @@ class Refits(NamedTuple):
 
     trait: np.ndarray
     sums: np.ndarray  # as in `PairHits`
+    stats: np.ndarray  # as in `PairHits`
     indices: np.ndarray  # hits x 2: the visitor and the owned marker
     css: np.ndarray  # hits x 2
     marker_sums: np.ndarray  # hits x 2 x the statistic's columns
@@ -81,6 +82,7 @@ class Statistic(ABC):
     takes = TraitKind.NUMBER
     adjusts = Adjusts.TEST
     imputes = False  # whether a missing call is its marker's mean, which also lets the test take dosages
+    needs_sides = False  # whether `records` takes sums from the markers' side; if not, it is called before that is made
     extra_columns: Mapping[str, str] = MappingProxyType({})  # what it adds to a table of pairs, with the types
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, traits: np.ndarray) -> None:
@@ -107,7 +109,7 @@ class Statistic(ABC):
         """The weights, as rows over the analysed samples, whose sums with each marker go into its `Traces`."""
         return np.empty((0, self.null_fit.n))
 
-    def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
+    def records(self, traces: Traces, side: Side | None, tiles: Tiles) -> np.ndarray:
         """What the screen needs to know of each marker: fields x markers."""
         return np.empty((0, len(traces.indices)))
 

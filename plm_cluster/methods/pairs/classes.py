@@ -24,6 +24,7 @@ class OnCells(OnResiduals):
 
     screen: Screen
     most_traits = 4
+    needs_sides = True
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
         super().__init__(setting, null_fit, residuals)
@@ -65,12 +66,13 @@ class OnCells(OnResiduals):
             coarse=coarse,
         )
 
-    def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
+    def records(self, traces: Traces, side: Side | None, tiles: Tiles) -> np.ndarray:
         """The first two fields are the copies of classes 1 and 2, less those of the commonest class.
 
         Then each weight has four: its sums over class 1, class 2 and the missing calls, and its squares over those.
         They come from pairing each marker with itself, which puts its classes in the cells of the diagonal.
         """
+        assert side
         n_markers = len(traces.indices)
         n_weights = len(self.recipe.weights)
         weight, marker = np.divmod(np.arange(n_weights * n_markers, dtype=np.int32), n_markers)

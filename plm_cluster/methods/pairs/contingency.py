@@ -100,6 +100,16 @@ class Boost(ChiSquare, OnTables):
             fits.append(self.fits(ratio, df))
         return PairFits.joined(fits)
 
+    def judge(self, hits: Refits, least: np.ndarray) -> Judged:
+        """Only the tables that the back end has not fitted are fitted here."""
+        tables = hits.sums.reshape(-1, 2, 3, 3)
+        stat = hits.stats.copy()
+        is_left = np.isnan(stat)
+        if is_left.any():
+            stat[is_left] = self.fit_tables(tables[is_left]).stat
+        df = np.where(np.isnan(stat), 0, interaction_df(tables))
+        return Judged(outcomes_of(False, df == 0), stat, df, np.zeros_like(df))
+
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         ratio, df = LogisticFits(self.setting, self.null_fit, self.traits[0]).each(logistic.cells_ratio, first, second)
         return self.fits(ratio, df)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...backends.tiles import LEVELS, Coarse, Plane, PlaneKind, Product, Recipe, Screen, Side, Slots, Tiles
+from ...backends.tiles import LEVELS, SLOT_STEP, Coarse, Plane, PlaneKind, Product, Recipe, Screen, Side, Slots, Tiles
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...genotypes import Coding
@@ -15,6 +15,9 @@ from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
+_LARGEST_FACTOR = LEVELS // 2  # of a trait, so that two copies times the factor fit in a byte
+_MOST_TRAIT_ERROR = 2.5e-3  # that factors may leave; half precision leaves up to 2e-3
+_OTHER_CLASSES = np.array([[1, 2, 0], [2, 0, 1]])  # the copies in classes 1 and 2, by those in the commonest class
 _VALUE = Plane(PlaneKind.VALUE)
 _SQUARE = Plane(PlaneKind.SQUARE)
 
@@ -51,7 +54,10 @@ class Linear(OnResiduals):
         in_groups: list[Product] = []
         moments: list[Product] = []
         # Counts give the moments of calls. Dosages need products for them.
-        if len(slots.sizes) > 1 or not is_calls:
+        group_slots = None
+        if is_calls and len(slots.sizes) > 1 and setting.backend.counts_groups:
+            group_slots = self.slots(null_fit.groups, SLOT_STEP)
+        elif len(slots.sizes) > 1 or not is_calls:
             visitor_planes.append(_VALUE)
             in_groups = _group_products(n_weights, slots)
         if not is_calls:
@@ -61,7 +67,7 @@ class Linear(OnResiduals):
 
         coarse = Coarse()
         if coarse_slots := self.coarse_slots(slots):
-            coarse = _coarse(n_traits, n_weights, is_calls, in_groups, all_slots, coarse_slots)
+            coarse = _coarse(weights, n_traits, is_calls, in_groups, all_slots, coarse_slots)
         needs_counts = is_calls or setting.limits.min_cell > 1
         self.recipe = Recipe(
             Screen.LINEAR,
@@ -75,6 +81,7 @@ class Linear(OnResiduals):
             bit_planes=2 + setting.has_missing if needs_counts else 0,
             limits=setting.limits,
             coarse=coarse,
+            group_slots=group_slots,
         )
 
     def cuts(self, least: np.ndarray) -> np.ndarray:
@@ -87,7 +94,7 @@ class Linear(OnResiduals):
         self.null_fit.contrasts(0, groups)
         return np.vstack([self.unit_traits, self.null_fit.vectors, groups])
 
-    def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
+    def records(self, traces: Traces, side: Side | None, tiles: Tiles) -> np.ndarray:
         """The screen takes each marker less its `shift`, and scaled to a length of 1. The fields are in those units."""
         null_fit = self.null_fit
         n_traits = len(self.traits)
@@ -97,22 +104,23 @@ class Linear(OnResiduals):
         unexplained = self._unexplained(traces.css, traces.sums)
         is_term = unexplained > 0
 
-        sums = traces.sums.T / length
+        sums = traces.sums.T.copy()
         sums[:n_traits] *= is_term
-        sums[n_traits + null_fit.n_vectors :] += np.sqrt(null_fit.group_sizes)[:, None] * offset / length
-        class_values = np.array([(commonest + 1) % 3, (commonest + 2) % 3, mean]) - shift
+        sums[n_traits + null_fit.n_vectors :] += np.sqrt(null_fit.group_sizes)[:, None] * offset
+        sums /= length
+        class_values = np.vstack([_OTHER_CLASSES.take(commonest.astype(int), axis=1), mean]) - shift
         coarse_unit = np.maximum(self.recipe.top - shift, shift) / LEVELS
         fields = [
+            class_values / length,  # of class 1, class 2 and a missing call
             1 / unit / length,  # what 1 in a plane stands for
             coarse_unit / length,  # and what 1 in a coarse plane does
             is_term,
             np.where(is_term, unexplained / length**2, 1),
             offset * null_fit.n**0.5 / length,  # the coordinate along the intercept
             length / np.sqrt(traces.css),
-            class_values / length,  # of class 1, class 2 and a missing call
             sums,  # with each of the `columns`
         ]
-        return np.vstack(fields)
+        return np.vstack(fields, dtype=np.float32)
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """Take out the basis, a and then b, all from sums. A pair for which that loses digits is fitted in full.
@@ -182,7 +190,7 @@ class Linear(OnResiduals):
     def _unexplained(self, css: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """What the model leaves of some markers' centred squares, given their sums with the `columns`."""
         coordinates = sums[..., len(self.traits) :]
-        rest = css - np.vecdot(coordinates, coordinates)
+        rest = css - np.einsum("...k,...k->...", coordinates, coordinates)
         return np.where(rest > _SURELY_ALIASED * css, rest, 0)
 
 
@@ -207,23 +215,49 @@ def _moment_products(plane: int, slots: range, is_coarse: bool) -> list[Product]
 
 
 def _coarse(
-    n_traits: int, n_weights: int, is_calls: bool, in_groups: list[Product], all_slots: range, coarse_slots: range
+    weights: np.ndarray, n_traits: int, is_calls: bool, in_groups: list[Product], all_slots: range, coarse_slots: range
 ) -> Coarse:
     """The same sums, with coarse planes for the model's vectors and for the moments of dosages.
 
-    The sums with a trait cannot bear rounding to bytes, whose error grows as √n in t. Nor can ab itself.
+    The sums with a trait cannot bear rounding to one byte, whose error grows as √n in t. Nor can ab itself. But the
+    product of two bytes is fine enough, so with calls each side takes one factor of a trait that is alone.
     """
+    n_weights = len(weights)
     n_vectors = n_weights - n_traits
+    vector_planes = tuple(Plane(PlaneKind.VALUE, weight) for weight in range(n_traits, n_weights))
+    with_vectors = Product(range(n_vectors), 0, coarse_slots, is_coarse=True)
+    if is_calls and n_traits == 1:
+        factors, error = _factors(weights[0])
+        if error < _MOST_TRAIT_ERROR:
+            visitor_planes = *vector_planes, Plane(PlaneKind.VALUE, n_weights)
+            owned_planes = [_VALUE] if n_vectors else []
+            with_trait = Product(range(n_vectors, n_vectors + 1), len(owned_planes), coarse_slots, is_coarse=True)
+            owned_planes.append(Plane(PlaneKind.VALUE, n_weights + 1))
+            in_order = _merged([with_trait, with_vectors, *in_groups])
+            return Coarse(visitor_planes, tuple(owned_planes), in_order, error, factors)
     if is_calls and not n_vectors:
         return Coarse()
-    vector_planes = tuple(Plane(PlaneKind.VALUE, weight) for weight in range(n_traits, n_weights))
     with_traits = Product(range(n_traits), 0, all_slots)
-    with_vectors = Product(range(n_vectors), 0, coarse_slots, is_coarse=True)
     products = [with_traits, with_vectors, *in_groups]
     if is_calls:
         return Coarse(vector_planes, (_VALUE,), _merged(products))
     products += _moment_products(n_vectors, coarse_slots, is_coarse=True)
     return Coarse((*vector_planes, _VALUE, _SQUARE), (_VALUE, _SQUARE), _merged(products))
+
+
+def _factors(trait: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray], float]:
+    """Whole numbers u and v for each sample, so that the trait is nearly u v times a unit; and the error's length.
+
+    The trait has a length of 1, and its largest value is _LARGEST_FACTOR² units. The error allows for float32 too.
+    """
+    u, v = np.triu_indices(_LARGEST_FACTOR + 1)
+    products, places = np.unique(u * v, return_index=True)
+    unit = np.abs(trait).max(initial=1e-30) / products[-1]
+    midpoints = (products[1:] + products[:-1]) / 2
+    nearest = places[np.searchsorted(midpoints, np.abs(trait) / unit)]
+    first = u[nearest] * np.sign(trait)
+    second = v[nearest].astype(float)
+    return (first, second), float(np.linalg.norm(first * second * unit - trait)) + 1e-6
 
 
 def _merged(products: list[Product]) -> tuple[Product, ...]:

@@ -49,7 +49,7 @@ class Mixed(OnResiduals):
     def columns(self) -> np.ndarray:
         return self._screen.columns()
 
-    def records(self, traces: Traces, side: Side, tiles: Tiles) -> np.ndarray:
+    def records(self, traces: Traces, side: Side | None, tiles: Tiles) -> np.ndarray:
         return self._screen.records(traces, side, tiles)
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
