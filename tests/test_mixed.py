@@ -218,7 +218,7 @@ def test_a_continued_selection_has_the_variances_of_every_step(mode, screened, t
     given |= {"steps": 9, "enter": 1, "exit": 0.02}
     whole = plm_cluster.forward(**given, out=tmp_path / "whole")
     assert "drop" in whole.steps["action"].tolist()
-    for n_entries in (2, 2):
+    for n_entries in (2, 1):  # after the third entry, and then after the fifth with its drop
         assert stopped(monkeypatch, n_entries, plm_cluster.forward, **given, out=tmp_path / "run")
     continued = plm_cluster.forward(**given, out=tmp_path / "run")
     assert continued.run["passes"] < whole.run["passes"]
