@@ -1,7 +1,8 @@
 // The transposed pass turns a stretch of samples into rows, which the kernels of sums.cu then sum over the markers.
 //
 // A turned row has one or two planes, each of `plane_words` words of 32 bits. The first has a sample's codes, with 0 for
-// a missing call and for the padding. The second has a code of 1 for each missing call.
+// a missing call and for the padding. The second has the highest bit of a code for each missing call. That keeps its
+// weights as small as the first's, with which they share a fixed point.
 
 // A thread turns a square: one word of each of as many rows as a word has codes. Eight neighbours write side by side.
 template <int BITS>
@@ -27,7 +28,7 @@ __device__ void turn(const unsigned* rows, int n_markers, int row_words, int fir
                                      : ((codes & MISSING) == MISSING ? 1u : 0u) | (codes >> 16 == MISSING ? 1u << 16 : 0u);
     unsigned* row = out + ((long long)word * SIDE + field) * n_planes * plane_words;
     row[out_word] = codes ^ flags * MISSING;
-    if (n_planes == 2) row[plane_words + out_word] = flags;
+    if (n_planes == 2) row[plane_words + out_word] = flags << (BITS - 1);
   }
 }
 
@@ -41,14 +42,14 @@ TURN(turn_16, 16)
 
 // The weights of the turned rows, out[column][plane][plane_markers]. blockIdx.y is the column.
 extern "C" __global__ void plane_weights(const double* factors, const double* scales, const double* means, int n_markers,
-                                         int plane_markers, int n_planes, double* out) {
+                                         int plane_markers, int n_planes, int bits, double* out) {
   const int marker = blockIdx.x * blockDim.x + threadIdx.x;
   if (marker >= plane_markers) return;
   const bool is_padding = marker >= n_markers;
   const double weight = is_padding ? 0 : factors[(long long)blockIdx.y * n_markers + marker] * scales[marker];
   double* column = out + (long long)blockIdx.y * n_planes * plane_markers;
   column[marker] = weight;
-  if (n_planes == 2) column[plane_markers + marker] = weight == 0 ? 0 : weight * means[marker];
+  if (n_planes == 2) column[plane_markers + marker] = weight == 0 ? 0 : ldexp(weight * means[marker], 1 - bits);
 }
 
 // total[column][first + k] += sums[column][k]. blockIdx.y is the column.

@@ -36,7 +36,7 @@ def add_transposed(
     columns = gpu.empty((n_columns, n_planes * plane_markers), np.float64)
     of_markers = factors, scales, scales if means is None else means, n_markers  # with one plane no mean is read
     grid = blocks_for(plane_markers), n_columns
-    gpu.launch(TRANSPOSED, "plane_weights", grid, THREADS, *of_markers, plane_markers, n_planes, columns)
+    gpu.launch(TRANSPOSED, "plane_weights", grid, THREADS, *of_markers, plane_markers, n_planes, coding.bits, columns)
     weights = backend.weights(columns, coding)
 
     turned_bytes = n_planes * plane_words * _WORD_BYTES
