@@ -12,6 +12,7 @@ from plm_cluster.comm import Comm
 from plm_cluster.engine.basis import HeldFit
 from plm_cluster.engine.gains import Gains
 from plm_cluster.engine.guesses import Guesses
+from plm_cluster.engine.reader import spans
 from plm_cluster.engine.shortlist import shortlist_of
 from plm_cluster.engine.slice import HeldRows, Slice
 from plm_cluster.genotypes import CALLS
@@ -99,6 +100,16 @@ def test_a_trait_of_pure_noise(mode, monkeypatch, enter):
     both_searches(
         monkeypatch, rng.integers(3, size=(200, 500)), rng.normal(size=200), mode=mode, enter=enter, steps=150
     )
+
+
+def test_a_shortlist_that_catches_up_in_pieces_guesses_as_well(mode, monkeypatch):
+    monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 64)
+    rng = np.random.default_rng(2)
+    case = rng.integers(3, size=(200, 500)), rng.normal(size=200)
+    whole = both_searches(monkeypatch, *case, mode=mode, enter=1, steps=60)
+    monkeypatch.setattr("plm_cluster.engine.guesses.spans", lambda start, stop, _: spans(start, stop, 7))
+    in_pieces = both_searches(monkeypatch, *case, mode=mode, enter=1, steps=60)
+    assert 2 < in_pieces.run["passes"] == whole.run["passes"]
 
 
 @pytest.mark.sanitized

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import time
 import tracemalloc
 import weakref
 
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 
 import plm_cluster
 from plm_cluster.backends.base import DeviceFull
-from plm_cluster.engine.plan import plan_slice
-from plm_cluster.engine.slice import Slice
+from plm_cluster.engine.plan import SHORTLIST_SHARE, plan_slice
+from plm_cluster.engine.reader import Reader, spans
+from plm_cluster.engine.slice import HeldRows, Slice
 from plm_cluster.genotypes import CALLS, DOSAGES
 
 from .helpers import plm
@@ -70,6 +72,33 @@ def test_a_plan_places_every_marker_within_the_caps(m, n, coding, host, device):
     assert plan.on_device + plan.on_host + plan.in_store == m and min(plan.on_device, plan.on_host, plan.in_store) >= 0
     assert plan.host_bytes <= 2**host and plan.device_bytes <= (2**device if device else 0)
     assert (plan.mode == "gpu") == (plan.on_device == m and plan.mode != "cpu")
+
+
+def test_a_long_shortlist_has_only_the_room_that_the_genotypes_leave():
+    def plan(device_room):
+        return plan_slice(50_000_000, CALLS, 5000, "gpu", 4, 2**35, device_room)
+
+    roomy = plan(2**37)
+    assert roomy.shortlist_bytes == 50_000_000 * 1280 // SHORTLIST_SHARE
+    tight = plan(roomy.device_bytes - 10**8)
+    assert tight.device_bytes == roomy.device_bytes - 10**8
+    assert tight.shortlist_bytes == roomy.shortlist_bytes - 10**8
+
+
+@pytest.mark.parametrize("n_valid", [1, 2])
+@pytest.mark.parametrize("n_markers", [2, 7, 40])
+def test_reading_ahead_leaves_the_last_blocks_as_they_were(backend, n_valid, n_markers):
+    """They may still be on their way to a GPU."""
+    rows = CALLS.pack(np.random.default_rng(0).integers(3, size=(n_markers, 256)))
+    indices = np.arange(n_markers)
+    reader = Reader(backend, HeldRows(CALLS, 256, indices, rows), indices, block=3)
+    given = []
+    for block in reader.blocks(spans(0, n_markers, 3), n_valid):
+        given.append(block)
+        time.sleep(0.002)  # for the reads ahead to end
+        for (start, stop), found in given[-n_valid:]:
+            np.testing.assert_array_equal(found, rows[start:stop])
+    assert [span for span, _ in given] == list(spans(0, n_markers, 3))
 
 
 @pytest.mark.parametrize("search", ["plain", "few-pass"])

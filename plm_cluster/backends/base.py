@@ -205,7 +205,7 @@ class Backend(Algebra, ABC):
     def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
         """Bring labelled blocks of host rows to the back end, each while the one before it is worked on.
 
-        A block is valid until the next is taken.
+        A block is valid until the next is taken. The host's rows must last until the second after them is asked for.
         """
         return iter(blocks)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import TRAIL_HEAD, Array, Backend, Trail
+from ..backends.base import TRAIL_HEAD, Array, Backend, State, Trail, Weights
 from ..projection import Projected
 from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, FittedColumn
@@ -128,9 +128,14 @@ class Guesses:
 
     def _catch_up(self, shortlist: Shortlist) -> None:
         """The drift that this adds keeps the markers that have just entered, and their twins, from being guessed."""
-        if self._n_pending:
-            columns, rounding = self._short(self._n_pending)
-            self._gains.catch_up(shortlist.state, self._sums(shortlist, columns, short=True), rounding)
+        if not self._n_pending:
+            return
+        columns, rounding = self._short(self._n_pending)
+        weights = self._weights(columns, short=True)
+        for start, stop in spans(0, len(shortlist.rows), self._backend.scratch_values // self._n_pending):
+            state = shortlist.state.part(start, stop)
+            sums = self._sums(shortlist.rows[start:stop], state, shortlist.has_missing, weights)
+            self._gains.catch_up(state, sums, rounding)
 
     def _guess(self, shortlist: Shortlist, most: int) -> None:
         backend = self._backend
@@ -145,7 +150,9 @@ class Guesses:
             # The second subtraction removes the rounding error of the first.
             coordinates = basis.take_out(rest), basis.take_out(rest)
             factors = backend.enter(leader, mean, coordinates, rest, held.residual, self._trail)
-            backend.advance(shortlist.state, self._sums(shortlist, basis.whitened(rest)), factors)
+            weights = self._weights(basis.whitened(rest))
+            sums = self._sums(shortlist.rows, shortlist.state, shortlist.has_missing, weights)
+            backend.advance(shortlist.state, sums, factors)
 
         if basis.covariance or isinstance(self._gains.markers.coding, Projected):  # the host has a part in each step
             for _ in range(most):
@@ -153,12 +160,12 @@ class Guesses:
         else:
             backend.repeat(step, most)
 
-    def _sums(self, shortlist: Shortlist, columns: Array, short: bool = False) -> Array:
-        backend = self._backend
-        coding = self._gains.markers.coding
-        weights = backend.weights(self._gains.member.over_all_samples(columns), coding, short=short)
-        means = shortlist.state.mean if shortlist.has_missing else None
-        return backend.sums(shortlist.rows, coding, weights, means)
+    def _weights(self, columns: Array, short: bool = False) -> Weights:
+        gains = self._gains
+        return self._backend.weights(gains.member.over_all_samples(columns), gains.markers.coding, short=short)
+
+    def _sums(self, rows: Array, state: State, has_missing: bool, weights: Weights) -> Array:
+        return self._backend.sums(rows, self._gains.markers.coding, weights, state.mean if has_missing else None)
 
     def _short(self, n_columns: int) -> tuple[Array, Rounding]:
         """Short weights of the vectors from the first pending one on."""

@@ -10,7 +10,9 @@ from ..genotypes import Coding
 from ..log import size_text
 
 COLUMNS_PER_PASS = 128
-READ_BUFFERS = 3
+READ_BUFFERS = 4
+SHORTLIST_SHARE = 64  # a shortlist has up to one in so many of a slice's markers
+_SMALL_SHORTLIST_BYTES = 1 << 27  # so much of one is among the bytes that a rank keeps beside its plan
 _GPU_SCRATCH = 1 << 24  # sums at once on a GPU
 _CPU_SCRATCH = 1 << 19  # sums at once for each thread of the CPU
 _TEAM_SCRATCH = 8  # times as many sums for several models, each of which launches kernels for every piece of a pass
@@ -49,6 +51,7 @@ class Plan:
     host_bytes: int = 0
     work: Workspace = Workspace()
     n_states: int = 1  # models whose running numbers are held at once
+    shortlist_bytes: int = _SMALL_SHORTLIST_BYTES  # the most for its rows
 
     @property
     def n_markers(self) -> int:
@@ -88,7 +91,10 @@ def plan_slice(
     if whole_bytes <= device_room:
         mode = "hybrid" if mode == "hybrid" else "gpu"
         on_device = n_markers
-        device_bytes = whole_bytes
+        wanted_bytes = n_markers * row_bytes // SHORTLIST_SHARE - plan.shortlist_bytes
+        more_bytes = max(min(wanted_bytes, device_room - whole_bytes), 0)
+        plan = replace(plan, shortlist_bytes=plan.shortlist_bytes + more_bytes)
+        device_bytes = whole_bytes + more_bytes
     elif mode == "gpu":
         raise InputError(f"--mode gpu does not fit: {why}. {remedy}")
     elif least_bytes <= device_room:

@@ -8,11 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
-from ..backends.base import Backend, pitch
+from ..backends.base import STREAM_BUFFERS, Backend, pitch
 from ..genotypes import Coding
 from .plan import READ_BUFFERS
 
 Span = tuple[int, int]  # of positions in a list of markers
+_READ_AHEAD = READ_BUFFERS - STREAM_BUFFERS  # blocks; the other buffers may be on their way to a device
 _PIECE_BYTES = 1 << 22  # no block of a store is larger
 
 
@@ -49,25 +50,27 @@ class Reader:
         with ThreadPoolExecutor(self._backend.threads) as pool:
             _finish(self._submit(pool, first, out))
 
-    def reserve(self, n_blocks: int) -> None:
-        """Take the buffers for reading so many blocks."""
+    def reserve(self, n_blocks: int, n_valid: int = 1) -> int:
+        """Take the buffers that `blocks` needs for so many blocks, and give their number."""
+        n_buffers = min(n_blocks, _READ_AHEAD + n_valid)
         # A GPU pads rows as it copies them, so the store can be read straight into its buffers.
         width = self._row_bytes if self._backend.device else pitch(self._source.coding, self._source.n_samples)
-        while len(self._buffers) < min(n_blocks, READ_BUFFERS):
+        while len(self._buffers) < n_buffers:
             self._buffers.append(np.zeros((self._block, width), np.uint8))
             self._backend.pin(self._buffers[-1])
+        return n_buffers
 
-    def blocks(self, blocks: list[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-        """Give each span with its rows, which are valid until the next is asked for. Later spans are read meanwhile."""
-        self.reserve(len(blocks))
+    def blocks(self, blocks: list[Span], n_valid: int = 1) -> Iterator[tuple[Span, np.ndarray]]:
+        """Give each span with its rows, and read later spans meanwhile. Only the last `n_valid` keep their rows."""
+        n_buffers = self.reserve(len(blocks), n_valid)
         waiting: deque[tuple[Span, np.ndarray, list[Future[None]]]] = deque()
         with ThreadPoolExecutor(self._backend.threads) as pool:
-            for turn in range(len(blocks) + READ_BUFFERS - 1):
+            for turn in range(len(blocks) + _READ_AHEAD):
                 if turn < len(blocks):
                     start, stop = blocks[turn]
-                    rows = self._buffers[turn % READ_BUFFERS][: stop - start]
+                    rows = self._buffers[turn % n_buffers][: stop - start]
                     waiting.append((blocks[turn], rows, self._submit(pool, start, rows)))
-                if turn >= READ_BUFFERS - 1:
+                if turn >= _READ_AHEAD:
                     span, rows, reads = waiting.popleft()
                     _finish(reads)
                     yield span, rows

@@ -7,11 +7,10 @@ import numpy as np
 from ..backends.base import STATE_TYPES, Array, Backend, State
 from ..comm import Comm
 from .gains import Gains
+from .plan import SHORTLIST_SHARE
 from .slice import Slice
 
 LEAST_MARKERS = 2048  # unless their rows are very long
-_SMALL_SLICE = 64 * LEAST_MARKERS  # beyond so many markers, the list grows with the slice
-_MOST_BYTES = 1 << 27
 _MOST_BYTES_FROM_HOST = 1 << 25  # where the rows pass through the host, or are read from the store one by one
 
 
@@ -32,10 +31,10 @@ def shortlist_size(markers: Slice, comm: Comm) -> int:
     A row that passes through the host costs as much as a GPU's pass over several hundred, so then there are fewer.
     """
     stays = _stays_in_backend(markers, comm)
-    wanted = len(markers) * LEAST_MARKERS // _SMALL_SLICE
+    wanted = len(markers) // SHORTLIST_SHARE
     if markers.backend.device and not stays:
         wanted //= 8
-    affordable = (_MOST_BYTES if stays else _MOST_BYTES_FROM_HOST) // markers.row_pitch
+    affordable = (markers.plan.shortlist_bytes if stays else _MOST_BYTES_FROM_HOST) // markers.row_pitch
     return max(min(max(wanted, LEAST_MARKERS), affordable) // comm.size, 2)
 
 

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from ..backends.base import Array, Backend, pitch
+from ..backends.base import STREAM_BUFFERS, Array, Backend, pitch
 from ..genotypes import Coding
 from .plan import Plan
 from .reader import Reader, RowSource, Span, read_rows, spans
@@ -111,7 +111,7 @@ class Slice:
     def stream(self, on_host: Iterable[Span]) -> Iterator[tuple[Span, Array]]:
         """Bring some blocks from host memory, and then all the blocks in the store, to the back end, one at a time."""
         from_host = ((span, self.host_rows(*span)) for span in on_host)
-        from_store = self._reader.blocks(spans(self.host_end, len(self), self.plan.block))
+        from_store = self._reader.blocks(spans(self.host_end, len(self), self.plan.block), n_valid=STREAM_BUFFERS)
         return self.backend.stream(itertools.chain(from_host, from_store))
 
     def rows(self, positions: np.ndarray) -> np.ndarray:

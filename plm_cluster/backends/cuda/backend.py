@@ -124,22 +124,28 @@ class CudaBackend(CudaAlgebra, Backend):
 
     def stream(self, blocks: Iterable[tuple[T, np.ndarray]]) -> Iterator[tuple[T, Array]]:
         gpu = self._gpu
-        buffer_is_free = [gpu.event(), gpu.event()]  # each happens once the kernels that read its buffer have run
-        for event in buffer_is_free:
+        is_free = [gpu.event(), gpu.event()]  # each happens once the kernels that read its buffer have run
+        has_arrived = [gpu.event(), gpu.event()]
+        for event in is_free:
             event.record(gpu.stream)
-        arrived = None
-        for turn, (label, rows) in enumerate(blocks):
-            buffer = turn % 2
-            out = self._buffers[buffer][: len(rows)]
-            gpu.copy_stream.wait_event(buffer_is_free[buffer])
-            gpu.copy_rows(rows, out, gpu.copy_stream)
-            if arrived:  # the kernels for the last block are queued while this block travels
-                yield arrived
-                buffer_is_free[1 - buffer].record(gpu.stream)
+        previous = None
+        try:
+            for turn, (label, rows) in enumerate(blocks):
+                buffer = turn % 2
+                out = self._buffers[buffer][: len(rows)]
+                # This copy is queued behind the previous one, so that the link never waits for the host.
+                gpu.copy_stream.wait_event(is_free[buffer])
+                gpu.copy_rows(rows, out, gpu.copy_stream)
+                has_arrived[buffer].record(gpu.copy_stream)
+                if previous:
+                    has_arrived[1 - buffer].synchronize()
+                    yield previous
+                    is_free[1 - buffer].record(gpu.stream)
+                previous = label, out
+        finally:
             gpu.copy_stream.synchronize()
-            arrived = label, out
-        if arrived:
-            yield arrived
+        if previous:
+            yield previous
 
     def take(self, array: Array, positions: Array) -> Array:
         out = self._gpu.empty((len(positions), *array.shape[1:]), array.dtype)
