@@ -52,6 +52,11 @@ class Log:
             with suppress(BrokenPipeError):  # `plm ... | head` must not cost the result
                 print(self.lines[-1], file=sys.stderr if self.is_on_stderr else sys.stdout, flush=True)
 
+    def say_once(self, text: str) -> None:
+        """For a line that each of several traits may give."""
+        if printable(text) not in self.lines:
+            self.say(text)
+
     def warn(self, text: str) -> None:
         self.warnings.append(text)
         self.lines.append(_warning_line(text))

@@ -12,6 +12,7 @@ from ..errors import InputError, quoted
 from ..files import synced
 from ..formats.kinship import BINARY, KINSHIP, LOCO
 from ..methods.kinship import (
+    MOST_CHROMOSOMES,
     PrincipalComponents,
     ProductEntry,
     ProductSum,
@@ -29,8 +30,6 @@ from ..study.inputs import StoreInputs
 from ..tables.kinship import COMPONENTS, EIGENVALUES, component_tables, say_shares
 from .marker_command import SHARED_FILES
 from .matrix_command import MatrixCommand
-
-_MOST_CHROMOSOMES = 100
 
 
 class KinshipSection(NamedTuple):
@@ -98,8 +97,8 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
         chromosomes = {name: entry for name, entry in centred.items() if name}
         if chromosomes:
             path = job.stage(LOCO)
-            job.comm.on_root(lambda: _write_loco(path, chromosomes, total, self.n_samples))
-        matrix = relationship_matrix(total, self.n_samples) if job.comm.is_root else np.empty((0, 0))
+            job.comm.on_root(lambda: _write_loco(path, chromosomes, total, self.n_samples, job.threads))
+        matrix = relationship_matrix(total, self.n_samples, job.threads) if job.comm.is_root else np.empty((0, 0))
         if job.out is not None:
             path = job.stage(BINARY)
             job.comm.on_root(lambda: _write_binary(path, matrix))
@@ -115,9 +114,9 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
         chromosome_of_marker = places.chrom[chosen]  # a place among the chromosomes, or -1
         numbers = np.unique(chromosome_of_marker)
         n_chromosomes = np.count_nonzero(numbers >= 0)
-        if not 2 <= n_chromosomes <= _MOST_CHROMOSOMES:
+        if not 2 <= n_chromosomes <= MOST_CHROMOSOMES:
             raise InputError(
-                f"--loco needs markers on 2 to {_MOST_CHROMOSOMES} chromosomes, and they are on {n_chromosomes:,}. "
+                f"--loco needs markers on 2 to {MOST_CHROMOSOMES} chromosomes, and they are on {n_chromosomes:,}. "
                 "Give --map, or choose some with --chrom."
             )
         markers = {}
@@ -136,7 +135,7 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
         job = self.job
 
         def find() -> PrincipalComponents:
-            matrix = relationship_matrix(standardised, self.n_samples)
+            matrix = relationship_matrix(standardised, self.n_samples, job.threads)
             with threadpool_limits(job.threads, "blas"):
                 return principal_components(matrix, self._options.components)
 
@@ -155,7 +154,9 @@ def _write_binary(path: Path, matrix: np.ndarray) -> None:
         np.save(file, matrix)
 
 
-def _write_loco(path: Path, chromosomes: Mapping[str, ProductEntry], total: ProductEntry, n_samples: int) -> None:
+def _write_loco(
+    path: Path, chromosomes: Mapping[str, ProductEntry], total: ProductEntry, n_samples: int, threads: int
+) -> None:
     """The file is an array of chromosomes x samples x samples. Only one of its matrices is in memory at a time."""
     with synced(path) as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (len(chromosomes), n_samples, n_samples)}
@@ -165,4 +166,4 @@ def _write_loco(path: Path, chromosomes: Mapping[str, ProductEntry], total: Prod
                 raise InputError(
                     f"--loco: all the markers that vary are on chromosome {quoted(name)}. Leave --loco out."
                 )
-            file.write(relationship_matrix_without(chromosome, total, n_samples).data)
+            file.write(relationship_matrix_without(chromosome, total, n_samples, threads).data)

@@ -42,6 +42,7 @@ class Machine:
         self._mode = mode
         self.switches = Switches.from_environment()
         self.helper: Helper | None = None
+        self._slice_device_bytes = 0
 
         visible_gpus: tuple[str, ...] = ()
         self.why_cpu = "--mode cpu"
@@ -77,6 +78,11 @@ class Machine:
         self.backend.close()
         if self.helper:
             self.helper.cpu.close()
+
+    @property
+    def spare_device_bytes(self) -> int | None:
+        """What the last slice leaves of `device_room`."""
+        return None if self.device_room is None else max(self.device_room - self._slice_device_bytes, 0)
 
     def open_cpu(self) -> Backend:
         """A new back end for the CPU, which the caller must close. This is not collective."""
@@ -123,6 +129,7 @@ class Machine:
         if self._comm.max(plan is not first_plan):
             log.warn("Another process took memory on a GPU, so there is a new plan.")
             self._announce(plan, log)
+        self._slice_device_bytes = plan.device_bytes
         return markers
 
     def call_helper(self, markers: Slice, rehearse: Rehearsal) -> None:
@@ -195,9 +202,7 @@ class Machine:
         hardware = count(self.threads, "thread") if plan.mode == "cpu" else self.backend.device
         everyone = self._comm.allgather(_RankPlan(self._comm.rank, plan, hardware, plan.why or self.why_cpu))
         for _, alike in itertools.groupby(everyone, lambda rank: (rank.plan.mode, rank.hardware)):
-            line = _plan_text(list(alike))
-            if line not in log.lines:  # an earlier trait may have had the same plan
-                log.say(line)
+            log.say_once(_plan_text(list(alike)))
 
 
 class _RankPlan(NamedTuple):

@@ -1,18 +1,20 @@
 """Markers as blocks of float64 in the back end, for products between samples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import numpy as np
 
-from ..backends.base import Array, Backend, Filters
+from ..backends.base import Array, Backend, Filters, pitch
 from ..errors import InputError
 from ..log import Log, size_text
+from ..threads import map_in_order
 from .counting import counting
 from .machine import Machine
-from .reader import RowSource, read_rows
+from .reader import Reader, RowSource, spans
 
 MAX_SQUARE = 30_000  # the most samples, traits or markers for a matrix that has a number for every pair of them
+_TILE = 192  # rows and columns
 _BLOCK_VALUES = 1 << 23
 _BLOCK_BYTES = 64 * _BLOCK_VALUES  # a block, with all the arrays that are made from it
 
@@ -34,15 +36,16 @@ def product_backend(
             "Use fewer samples, traits or markers, or a larger --host-memory."
         )
     device_bytes = on_device * matrix_bytes + _BLOCK_BYTES
-    if machine.device_room is None or device_bytes <= machine.device_room:
+    device_room = machine.spare_device_bytes
+    if device_room is None or device_bytes <= device_room:
         hardware = machine.backend.device or f"the CPU: {machine.why_cpu}"
-        log.say(f"Products run on {hardware}.")
+        log.say_once(f"Products run on {hardware}.")
         yield machine.backend
         return
-    why = f"they need {size_text(device_bytes)} on the GPU, and {size_text(machine.device_room)} may be used"
+    why = f"they need {size_text(device_bytes)} on the GPU, and {size_text(device_room)} may be used"
     if mode == "gpu":
         raise InputError(f"--mode gpu does not fit the products: {why}. Use --mode auto, or a larger --device-memory.")
-    log.say(f"Products run on the CPU: {why}.")
+    log.say_once(f"Products run on the CPU: {why}.")
     with closing(machine.open_cpu()) as cpu:
         yield cpu
 
@@ -68,7 +71,10 @@ class Unpacker:
     def read(self, indices: np.ndarray) -> None:
         """Take up the markers at some places in the file, and apply the filters."""
         backend = self.backend
-        self._rows = backend.to_backend(read_rows(self._source, indices))
+        rows = np.zeros((len(indices), pitch(self.coding, self._source.n_samples)), np.uint8)
+        if len(indices):
+            Reader(backend, self._source, indices, len(indices)).fill(0, rows)
+        self._rows = backend.to_backend(rows)
         state = backend.new_state(len(indices))
         backend.start(state, backend.moments(self._rows, self.coding, self._counting), self._filters)
         self.means = backend.to_host(state.mean)
@@ -83,11 +89,22 @@ class Unpacker:
 
     def zeros(self) -> Array:
         """A matrix of samples x samples in the back end, to add products to."""
-        return self.backend.to_backend(np.zeros((self.n, self.n)))
+        return self.backend.zeros(self.n, self.n)
 
 
-def symmetric(lower: np.ndarray) -> np.ndarray:
-    """Fill a matrix from its lower half."""
-    for row in range(len(lower)):
-        lower[row, row:] = lower[row:, row]
+def symmetric(lower: np.ndarray, threads: int = 1) -> np.ndarray:
+    """Fill a matrix from its lower half. It is turned a tile at a time, since a tile stays in the cache."""
+
+    def fill(start: int, stop: int) -> None:
+        corner = lower[start:stop, start:stop]
+        corner[:] = np.where(np.tri(stop - start, dtype=bool), corner, corner.T)
+        for left, right in spans(stop, len(lower), _TILE):
+            lower[start:stop, left:right] = lower[left:right, start:stop].T
+
+    by_bands(fill, len(lower), threads)
     return lower
+
+
+def by_bands(work: Callable[[int, int], None], n_rows: int, threads: int) -> None:
+    """Call `work` with the start and the stop of each band of a matrix's rows, on several threads."""
+    list(map_in_order(lambda band: work(*band), spans(0, n_rows, _TILE), threads))

@@ -16,6 +16,7 @@ from ..comm import Comm
 from ..engine.products import Unpacker
 from .marker_sums import MarkerCounts, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
 
+MOST_CHROMOSOMES = 100  # that can each be left out
 _LEAST_EIGENVALUE = 1e-10  # as a share of the largest; any smaller one is rounding error
 _TIE = 1e-6  # entries of an eigenvector whose sizes differ by less than this share count as equally large
 
@@ -45,7 +46,8 @@ class ProductSum(MarkerSum[ProductEntry]):
         self._products = unpacker.zeros()
 
     def entry(self, comm: Comm) -> ProductEntry:
-        lower = lower_half(self.unpacker.backend.to_host(self._products))
+        backend = self.unpacker.backend
+        lower = lower_half(backend.to_host(self._products), backend.threads)
         comm.add_up(lower)
         return ProductEntry(lower=lower, **self._counts(comm))
 
@@ -67,22 +69,24 @@ class ProductSum(MarkerSum[ProductEntry]):
 def joined_products(entries: Iterable[ProductEntry]) -> ProductEntry:
     """The entries are taken one at a time, since those of all the parts may not fit in memory together."""
     lower = np.zeros(())
-    counts = []
+    counts: list[MarkerCounts] = []
     for entry in entries:
-        lower = lower + entry["lower"]
+        lower = lower + entry["lower"] if counts else entry["lower"]
         counts.append(counts_of(entry))
     return ProductEntry(lower=lower, **joined_counts(counts))
 
 
-def relationship_matrix(total: ProductEntry, n_samples: int) -> np.ndarray:
+def relationship_matrix(total: ProductEntry, n_samples: int, threads: int) -> np.ndarray:
     """K = X'X / m, as samples x samples."""
-    return whole_matrix(total["lower"] / n_used(total), n_samples)
+    return whole_matrix(total["lower"], n_samples, n_used(total), threads)
 
 
-def relationship_matrix_without(chromosome: ProductEntry, total: ProductEntry, n_samples: int) -> np.ndarray:
+def relationship_matrix_without(
+    chromosome: ProductEntry, total: ProductEntry, n_samples: int, threads: int
+) -> np.ndarray:
     """K of the markers that are in the total but not on the chromosome. There must be some."""
     lower = total["lower"] - chromosome["lower"]
-    return whole_matrix(lower / (n_used(total) - n_used(chromosome)), n_samples)
+    return whole_matrix(lower, n_samples, n_used(total) - n_used(chromosome), threads)
 
 
 def principal_components(matrix: np.ndarray, most: int) -> PrincipalComponents:

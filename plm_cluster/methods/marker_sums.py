@@ -14,7 +14,7 @@ import numpy as np
 
 from ..backends.base import REASONS
 from ..comm import Comm
-from ..engine.products import Unpacker, symmetric
+from ..engine.products import Unpacker, by_bands, symmetric
 from .left_out import Tally, joined_keys, tallied
 
 
@@ -90,13 +90,30 @@ def n_used(counts: MarkerCounts) -> int:
     return counts["markers"] - sum(counts["left_out"].values())
 
 
-def lower_half(matrix: np.ndarray) -> np.ndarray:
+def lower_half(matrix: np.ndarray, threads: int = 1) -> np.ndarray:
     """A copy of the values on and below the diagonal."""
-    return matrix[np.tri(len(matrix), dtype=bool)]
+    lower = np.empty(_row_start(len(matrix)), matrix.dtype)
+
+    def fill(start: int, stop: int) -> None:
+        for row in range(start, stop):
+            lower[_row_start(row) : _row_start(row + 1)] = matrix[row, : row + 1]
+
+    by_bands(fill, len(matrix), threads)
+    return lower
 
 
-def whole_matrix(lower: np.ndarray, n_samples: int) -> np.ndarray:
-    """The symmetric matrix that has this lower half."""
+def whole_matrix(lower: np.ndarray, n_samples: int, divisor: float = 1, threads: int = 1) -> np.ndarray:
+    """The symmetric matrix that has this lower half, over a divisor."""
     matrix = np.empty((n_samples, n_samples))
-    matrix[np.tri(n_samples, dtype=bool)] = lower
-    return symmetric(matrix)
+
+    def fill(start: int, stop: int) -> None:
+        for row in range(start, stop):
+            np.divide(lower[_row_start(row) : _row_start(row + 1)], divisor, out=matrix[row, : row + 1])
+
+    by_bands(fill, n_samples, threads)
+    return symmetric(matrix, threads)
+
+
+def _row_start(row: int) -> int:
+    """A row's place in a lower half."""
+    return row * (row + 1) // 2
