@@ -131,7 +131,10 @@ def sim(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def traits(sim):
-    """Options for a fifth of `sim`'s markers, and a table with more traits, each on samples of its own."""
+    """Options for a fifth of `sim`'s markers, and a table with more traits, each on samples of its own.
+
+    Without the factor `family` those samples are related, and only --plain keeps least squares.
+    """
     pheno = pd.read_csv(sim / "pheno.tsv", sep="\t", index_col=0)
     rng = np.random.default_rng(0)
     pheno["noisy"] = (pheno["trait"] + rng.normal(size=len(pheno))).mask(rng.random(len(pheno)) < 0.1)
@@ -139,4 +142,5 @@ def traits(sim):
     pheno["status"] = (pheno["trait"] > pheno["trait"].median()).astype(int)
     path = sim.with_name(f"{sim.name}-traits.tsv")
     connect().on_root(lambda: pheno.to_csv(path, sep="\t", na_rep="NA"))
-    return {"genotypes": sim / "genotypes.h5", "pheno": path, "trait": "trait", "chrom": "1,6", "quiet": True}
+    inputs = {"genotypes": sim / "genotypes.h5", "pheno": path}
+    return inputs | {"trait": "trait", "chrom": "1,6", "plain": True, "quiet": True}

@@ -31,7 +31,7 @@ def study(folder, mode):
     plm_cluster.simulate(markers=n_markers, samples=600, qtl=8, pairs=3, missing=0.01, quiet=True, out=folder / "sim")
     pheno = read_table(folder / "sim/pheno.tsv").eval("root = abs(trait) ** 0.5\nstatus = (trait > 0) * 1")
     pheno.to_csv(folder / "pheno.tsv", sep="\t", index=False)
-    inputs = [folder / "sim/genotypes.h5", "--pheno", folder / "pheno.tsv", "--checkpoint-interval", 0.05]
+    inputs = [folder / "sim/genotypes.h5", "--pheno", folder / "pheno.tsv", "--plain", "--checkpoint-interval", 0.05]
     runs = {
         "forward": ["forward", *inputs, "--trait", "trait,root", "--factors", "family", "--enter", 1, "--steps", 400],
         "linear": ["epistasis", *inputs, "--trait", "trait,root", "--top", 50, "--permutations", 3, "--pair-steps", 2],

@@ -148,7 +148,7 @@ def check_r_case(data, name, **options):
     (case,) = (case for case in json.loads((data / "cases.json").read_text()) if case["name"] == name)
     files = {key: data / case[key] for key in ("genotypes", "pheno", "covariate_file") if key in case}
     settings = {key: case[key] for key in ("trait", "covariates", "factors", "steps")}
-    result = plm_cluster.forward(**files | settings | options, enter=1, quiet=True)
+    result = plm_cluster.forward(**files | settings | options, enter=1, plain=True, quiet=True)
     steps, model = result.steps, result.model
     expected, coef, drop1 = (read_table(data / case[key]) for key in ("expected", "expected_coef", "expected_drop1"))
 
@@ -174,7 +174,7 @@ def check_r_case(data, name, **options):
 def check_r_pairs(data, **options):
     """Compare the three tests of pairs with R's lm and anova, and the linear one with PLINK."""
     mice = data / "mice"
-    options |= {"pheno": mice / "pheno.tsv", "trait": "pheno1", "quiet": True}
+    options |= {"pheno": mice / "pheno.tsv", "trait": "pheno1", "plain": True, "quiet": True}
     adjusted = {"covariates": "pheno6", "factors": "sex"}
     names = ["marker1", "marker2"]
     for model, name in ((adjusted, "cov_R"), ({}, "R")):

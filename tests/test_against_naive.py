@@ -57,7 +57,8 @@ def test_more_steps_than_degrees_of_freedom(mode, plain):
 def test_more_twins_than_any_buffer(mode, plain):
     genotypes, trait = plain
     twins = np.tile(np.column_stack([genotypes[:, 7], 2 - genotypes[:, 7]]), 6000)
-    result = plm_cluster.forward(np.hstack([genotypes[:, :7], twins]), pheno=trait, enter=1, mode=mode, quiet=True)
+    genotypes = np.hstack([genotypes[:, :7], twins])
+    result = plm_cluster.forward(genotypes, pheno=trait, enter=1, plain=True, mode=mode, quiet=True)
     first = result.steps.iloc[0]
     assert (first["index"], first["n_twins"]) == (8, 11999)
     assert first["twins"] == ",".join(map(str, range(8, 28)))

@@ -12,6 +12,7 @@ FLOORS = [
     "numerals",
     "files genotypes gpu_start log launcher lock switches tsv",
     "stats comm options projection results",
+    "sharing",
     "backends formats hardware store",
     "engine schedulers",
     "run writers",

@@ -157,9 +157,20 @@ def test_other_refusals(tmp_path, monkeypatch):
         plm_cluster.epistasis(x, **given, test="genotype-full")
     with pytest.raises(InputError, match="--loco needs markers on 2 to 100 chromosomes"):
         plm_cluster.kinship(x, loco=True, out=tmp_path, mode="cpu", quiet=True)
-    monkeypatch.setattr("plm_cluster.study.traits.MAX_MIXED_SAMPLES", 29)
+    monkeypatch.setattr("plm_cluster.study.choice.MAX_MIXED_SAMPLES", 29)
     with pytest.raises(InputError, match="the limit with --kinship is 29"):
         plm_cluster.forward(x, **given)
+
+
+def test_a_table_past_the_limit_is_refused_from_its_first_line(tmp_path, monkeypatch):
+    x, pheno, _ = population(3, n=30)
+    given = {"pheno": pheno, "kinship": tmp_path / "k.csv", "mode": "cpu", "quiet": True}
+    kinship(x).to_csv(tmp_path / "k.csv")
+    monkeypatch.setattr("plm_cluster.study.choice.MAX_MIXED_SAMPLES", 29)
+    assert plm_cluster.scan(x, **given, trait="z").run["traits"]["z"]["n"] == 26
+    monkeypatch.delattr("plm_cluster.formats.kinship._numbers")
+    with pytest.raises(InputError, match="30 samples to analyse, and the limit with --kinship is 29"):
+        plm_cluster.scan(x, **given, trait="y")
 
 
 def test_a_folders_matrix_is_read_from_its_binary_file(tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ def test_the_collective_tests(mode, ranks):
 
 
 def forward(sim, out):
-    return ["forward", sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "--mode", "cpu", "-o", out]
+    return ["forward", sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "--plain", "--mode", "cpu", "-o", out]
 
 
 def test_bad_input_is_reported_once(sim, tmp_path):

@@ -39,7 +39,7 @@ def test_help_loads_no_numerical_library():
         ({"exclude": "/dev/null"}, "is a pipe or a device"),
         ({"pheno": pd.Series([0, 1e-170, 0], ["L001", "L002", "L003"])}, "differ too little"),
         ({"host_memory": 8}, "a size with its unit"),
-        ({"host_memory": "2K", "mode": "cpu"}, "needs at least"),
+        ({"host_memory": "2K", "mode": "cpu", "factors": "family"}, "needs at least"),
         ({"comm": 3}, "comm must be"),
         ({"chrom": "chr1"}, 'no marker is on "chr1". The chromosomes are "1", "2"'),
         ({"extract": ["x"]}, 'It has "x"; the genotypes have "m1"'),

@@ -103,7 +103,9 @@ def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, mon
     [
         ("scan", {"trait": "trait,noisy", "permutations": 130, "max_p": 0.1}),
         ("resample", {"trait": "trait,noisy", "replicates": 3, "steps": 2, "enter": 1}),
-        ("kinship", {"pheno": None, "trait": None, "loco": True, "components": 2}),
+        ("scan", {"trait": "trait,noisy,noise", "permutations": 130, "plain": False}),
+        ("epistasis", {"trait": "trait,noisy,noise", "top": 10, "plain": False}),
+        ("kinship", {"pheno": None, "trait": None, "plain": None, "loco": True, "components": 2}),
     ],
 )
 @pytest.mark.slow

@@ -157,7 +157,14 @@ def test_a_device_that_fills_up_gets_a_smaller_plan(mode, case, monkeypatch):
 def test_memory_stays_within_the_caps(mode, tmp_path, n_markers):
     """NumPy's memory is traced, which leaves out the libraries themselves."""
     plm_cluster.simulate(markers=n_markers, samples=1000, qtl=3, quiet=True, out=tmp_path)
-    options = {"pheno": tmp_path / "pheno.tsv", "steps": 8, "enter": 1, "quiet": True, "threads": 2}
+    options = {
+        "pheno": tmp_path / "pheno.tsv",
+        "factors": "family",
+        "steps": 8,
+        "enter": 1,
+        "quiet": True,
+        "threads": 2,
+    }
     options |= {"mode": "cpu" if mode == "cpu" else "hybrid"}
     cap = n_markers * 100
     tracemalloc.start()
@@ -175,7 +182,17 @@ def test_memory_stays_within_the_caps(mode, tmp_path, n_markers):
 
 @pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_writes_nothing(sim, tmp_path):
-    arguments = ["--pheno", sim / "pheno.tsv", "--mode", "cpu", "--host-memory", "120K", "-o", tmp_path / "run"]
+    arguments = [
+        "--pheno",
+        sim / "pheno.tsv",
+        "--plain",
+        "--mode",
+        "cpu",
+        "--host-memory",
+        "120K",
+        "-o",
+        tmp_path / "run",
+    ]
     dry = plm("forward", sim / "genotypes.h5", *arguments, "--dry-run")
     assert dry.returncode == 0 and list(tmp_path.iterdir()) == []
     (line,) = (line for line in dry.stdout.splitlines() if line.startswith("Rank 0"))

@@ -51,7 +51,8 @@ class LogarithmsOnlyInTheFit(LeastSquares):
 )
 def test_every_command_runs_a_new_model(command, table, more, store, pheno, monkeypatch):
     def run(values):
-        return getattr(getattr(plm_cluster, command)(store, pheno=values, trait="all", quiet=True, **more), table)
+        result = getattr(plm_cluster, command)(store, pheno=values, trait="all", plain=True, quiet=True, **more)
+        return getattr(result, table)
 
     expected = run(np.log(pheno))
     monkeypatch.setattr(traits, "LeastSquares", Logarithms)
@@ -62,7 +63,7 @@ def test_every_command_runs_a_new_model(command, table, more, store, pheno, monk
 def test_a_scan_notices_a_model_that_fits_other_values_than_its_designs(store, pheno, monkeypatch):
     monkeypatch.setattr(traits, "LeastSquares", LogarithmsOnlyInTheFit)
     with pytest.raises(AssertionError, match=r"design\.values"):
-        plm_cluster.scan(store, pheno=pheno, trait="all", quiet=True)
+        plm_cluster.scan(store, pheno=pheno, trait="all", plain=True, quiet=True)
 
 
 def test_the_pages_command_has_dry_runs_parts_and_a_record(store, pheno, tmp_path, monkeypatch):
@@ -72,7 +73,7 @@ def test_the_pages_command_has_dry_runs_parts_and_a_record(store, pheno, tmp_pat
     for table in options.RUNS, options.COMMANDS, merge.SPLIT:  # the last two are made from the first, on import
         monkeypatch.setitem(table, "best", options.AnalysisOptions)
     pheno.to_csv(tmp_path / "pheno.csv")
-    given = {"genotypes": store, "pheno": tmp_path / "pheno.csv", "trait": "all", "quiet": True}
+    given = {"genotypes": store, "pheno": tmp_path / "pheno.csv", "trait": "all", "plain": True, "quiet": True}
     whole = tmp_path / "whole"
     split = tmp_path / "split"
 

@@ -104,6 +104,16 @@ def test_a_count_that_max_p_cut_short_is_a_lower_bound(traits, figures, tmp_path
     assert "At least" in text_of(tmp_path)
 
 
+def test_the_methods_say_how_each_model_was_chosen(traits, figures, tmp_path):
+    given = traits | {"plain": False, "steps": 1}
+    plm_cluster.forward(**given, out=tmp_path / "related")
+    plm_cluster.forward(**given, factors="family", out=tmp_path / "families")
+    related, families = (text_of(tmp_path / name) for name in ("related", "families"))
+    assert re.search(r"1 trait were taken as related: the structure S is 6\.\d\d, .* again after each entry", related)
+    assert re.search(r"taken to need no kinship: the structure S is 0\.\d\d, .* from 1\.4", families)
+    assert "random effect" not in families
+
+
 def test_a_run_without_the_chosen_trait_says_nothing_of_who_was_left_out(traits, figures, tmp_path):
     for trait in "noisy", "trait":
         plm_cluster.scan(**traits | {"trait": trait}, out=tmp_path / trait)

@@ -18,7 +18,7 @@ FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 def test_equals_r_and_plink(data, mode):
     mice = data / "mice"
     result = plm_cluster.scan(
-        mice / "mouse_hs1940.bed", pheno=mice / "pheno.tsv", trait="pheno1", mode=mode, quiet=True
+        mice / "mouse_hs1940.bed", pheno=mice / "pheno.tsv", trait="pheno1", plain=True, mode=mode, quiet=True
     )
     expected, plink = (read_table(mice / f"expected/scan_pheno1_{name}.tsv") for name in ("R", "plink2"))
     found = result.scan.set_index("index").loc[expected["index"]]

@@ -60,9 +60,8 @@ def test_related_samples_are_sibs_within_subpopulations(tmp_path):
 def test_a_background_misleads_least_squares_and_not_the_mixed_model(tmp_path):
     simulate(tmp_path / "sim", design="related", samples=600, markers=6000, chromosomes=10, qtl=0)
     given = {"genotypes": tmp_path / "sim/genotypes.h5", "mode": "cpu", "quiet": True}
-    kinship = plm_cluster.kinship(**given, components=0).kinship
-    plain = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait")
-    mixed = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait", kinship=kinship)
+    plain = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait", plain=True)
+    mixed = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait")
     assert mixed.run["traits"]["trait"]["heritability"] == pytest.approx(0.5, abs=0.15)
     assert plain.thresholds["inflation"][0] > 1.3 > 1.1 > mixed.thresholds["inflation"][0]
 

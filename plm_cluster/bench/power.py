@@ -126,7 +126,7 @@ def _scan(store: Path, pheno: pd.DataFrame, trait: str, test: str, **options: An
         options["folds"] = 1
     else:
         options["candidates"] = _CANDIDATES
-    return api.epistasis(store, pheno=pheno, trait=trait, test=test, top=_TOP, **options)
+    return api.epistasis(store, pheno=pheno, trait=trait, test=test, top=_TOP, plain=True, **options)
 
 
 def _planted_scans(

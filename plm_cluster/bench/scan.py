@@ -122,7 +122,8 @@ def _beside_plink(bench: Workbench, covariates: pd.DataFrame, n_markers: int, re
     table = bench.read_pheno()[["id", "trait"]].join(covariates)
     path = bench.data / "covariates.tsv"
     table.rename(columns={"id": "IID"}).to_csv(path, sep="\t", index=False)
-    arguments = "--pheno", path, "--trait", "trait", "--covariates", ",".join(covariates.columns), "--mode", "cpu"
+    model = "--trait", "trait", "--covariates", ",".join(covariates.columns), "--plain"
+    arguments = "--pheno", path, *model, "--mode", "cpu"
     our_seconds = statistics.median(run.wall for run in _scans(bench, repeats, *arguments))
     their_seconds = time_glm(bench, table, repeats)
     if their_seconds is not None:

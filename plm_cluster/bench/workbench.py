@@ -124,7 +124,7 @@ class Workbench:
 
     def epistasis(self, *arguments: object, n_parts: int = 0) -> TimedRun:
         """Run `epistasis` whole, or as parts in turn and then their merge."""
-        command = ["epistasis", self.store, "--pheno", self.pheno, "--trait", "trait", *arguments]
+        command = ["epistasis", self.store, "--pheno", self.pheno, "--trait", "trait", "--plain", *arguments]
         if not n_parts:
             wall = self._plm(command, self.out)
             return TimedRun(self._record(), wall, [])

@@ -1,8 +1,10 @@
 """`epistasis`: open the inputs and, for each trait in turn, find its best pairs."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
+from ..engine.pairs.statistic import Adjusts
 from ..engine.reader import RowSource
 from ..errors import InputError
 from ..methods.pairs.choices import TESTS
@@ -19,7 +21,7 @@ from ..study.traits import Traits
 from ..tables.left_out import LeftOut
 from ..tables.pairs import layout
 from ..tables.plots import Plots
-from .pairs.checks import check_model, check_options
+from .pairs.checks import check_model, check_options, check_related
 from .pairs.dry_run import plan_pairs
 from .pairs.settings import aspect_of, n_folds, units_of
 from .pairs.traits import NoPairs, TraitMerger, TraitScanner, TraitWorker
@@ -56,10 +58,11 @@ class EpistasisCommand(TraitCommand):
         self._source: RowSource = store if coding == store.coding else RoundedDosages(store, coding)
 
         def open_traits() -> Traits:
-            return Traits(options, store, job.comm, job.log, job.threads, options.permute_within, status_of(options))
+            return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options))
 
         self._study = open_study(job, store, open_traits)
         self._markers = read_pair_markers(store, self._study.map, options, job.comm, job.log)
+        self._study.samples.choose_models(job, self._study.map, partial(check_related, options))
         self._worker: TraitWorker = TraitScanner(job, self._study, self._source, self._markers)
         aspect = aspect_of(self._markers, self._study.chosen, job.comm)
         self._units = units_of(options, self._study.samples.designs, aspect)
@@ -67,6 +70,9 @@ class EpistasisCommand(TraitCommand):
 
     def units(self) -> Units:
         return self._units
+
+    def group_of(self, trait: str) -> int | None:
+        return self._study.samples.choice.group(trait)
 
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult | None]:
         for assignment in batch:
@@ -104,10 +110,16 @@ class EpistasisCommand(TraitCommand):
         facts = study.record() | {
             "dosage_range": [self._source.coding.low, self._source.coding.high],
             "pairs_tested": sum(record["pairs_tested"] for record in records.values()),
-            "traits": records,
+            "traits": {trait: {"model": self._model_name(trait, record)} | record for trait, record in records.items()},
         }
         resolved = {"trait": study.samples.names, "threads": job.threads, "folds": n_folds(options)}
         return Results(written, facts, resolved, returned=tables)
+
+    def _model_name(self, trait: str, record: dict[str, Any]) -> str | None:
+        """None for a test that fits no model."""
+        if TESTS[self._options.test].adjusts == Adjusts.NOTHING:
+            return None
+        return "logistic" if "case" in record else self._study.samples.choice.name(trait)
 
     def _check_models(self) -> None:
         """Check all the traits of which this job has a share, before the long work of the first."""

@@ -1,15 +1,20 @@
 """`fit`: write each trait's coefficients, ANOVA and fitted values."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..methods.linear_fit import fit_linear
+from ..genotypes import CALLS
+from ..log import Log
+from ..methods.linear_fit import described, least_squares_fit, with_terms
 from ..models.design import Design
 from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Command, Results
 from ..run.job import Job
+from ..stats.least_squares import LinearFit
+from ..study.choice import ModelChoice, designs_and_kinship
 from ..study.designs import Designs
 from ..study.formula import Formula
 from ..study.inputs import SampleInputs, open_samples
@@ -34,16 +39,22 @@ class FitCommand(Command[list[FittedTrait]]):
         self._job = job
         self._store = inputs.store
         self._samples = inputs.samples
-        self._designs = Designs(job.options, inputs.samples, job.log)
+
+        def designs_of(log: Log, in_kinship: np.ndarray | None) -> Designs:
+            return Designs(job.options, inputs.samples, log, in_kinship=in_kinship)
+
+        self._designs, given_kinship = designs_and_kinship(job.options, inputs.samples, job.comm, job.log, designs_of)
         self._map = open_map(job, inputs.store) if inputs.store else None
         self._formula = Formula(job.options, self._designs, inputs.store)
+        self._choice = ModelChoice(job, inputs.store, self._map, self._designs, given_kinship)
 
     def compute(self) -> list[FittedTrait]:
-        found = []
-        for design in self._designs:
+        traits = self._designs.traits
+        found = {}
+        for trait in sorted(traits, key=self._designs.sample_sets.__getitem__):  # those that share a matrix together
             with self._job.computing():  # which is also a point at which all the ranks can stop
-                found.append(self._fit(design))
-        return found
+                found[trait] = self._fit(self._designs[trait])
+        return [found[trait] for trait in traits]
 
     def ranks(self) -> list[dict[str, Any]]:
         return []
@@ -61,12 +72,15 @@ class FitCommand(Command[list[FittedTrait]]):
         if self._store:
             LeftOut(self._designs.left_out_keys, self._designs.not_genotyped).write(self._job, self._store)
         joined = {name: pd.concat([tables[name] for tables in of_traits], ignore_index=True) for name in of_traits[0]}
-        facts = {"n_samples": len(self._samples), "traits": {fitted.trait: fitted.record() for fitted in found}}
+        records = {fitted.trait: {"model": self._choice.name(fitted.trait), **fitted.record()} for fitted in found}
+        facts = {"n_samples": len(self._samples), "traits": records}
         return Results(joined, facts, {"trait": self._designs.traits})
 
     def _fit(self, design: Design) -> FittedTrait:
         terms = self._formula.terms(design)
-        fit = fit_linear(design, [term.columns for term in terms])
+        columns = [term.columns for term in terms]
+        linear_fit, variances = self._solved(design, columns)
+        fit = described(linear_fit, columns)
         observed = np.full(len(self._samples), np.nan)
         observed[design.analysed] = design.values
         is_shown = self._formula.has_known_levels(design) & ~np.isnan(fit.fitted)
@@ -80,7 +94,20 @@ class FitCommand(Command[list[FittedTrait]]):
             observed=observed,
             is_shown=is_shown,
             samples_left_out=design.left_out,
+            variances=variances,
         )
+
+    def _solved(self, design: Design, columns: list[np.ndarray]) -> tuple[LinearFit, Mapping[str, Any] | None]:
+        """Collective. A mixed model's variances are fitted with all the terms."""
+        relatedness = self._choice.relatedness(design.trait)
+        if relatedness is None:
+            return least_squares_fit(design, columns), None
+        from ..engine.slice import HeldRows  # least squares needs no engine
+        from ..models.mixed import MixedModel
+
+        no_markers = HeldRows(CALLS, len(self._samples), np.empty(0), np.empty(0))
+        model = MixedModel(with_terms(design, columns), no_markers, [], 1.0, 0.0, relatedness).estimated()
+        return model.fit(), model.variances
 
 
 COMMAND = FitCommand

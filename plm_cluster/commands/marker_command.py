@@ -44,9 +44,10 @@ class MarkerCommand(TraitCommand):
         self.job = job
         self.study = open_study(job, inputs.store, lambda: self._checked_traits(inputs))
         self.traits = self.study.samples
+        self.traits.choose_models(job, self.study.map)
         self.plots = Plots(self.study)
         self.passes = Passes(self.study, rehearse)
-        self.first_model = self.traits.model(self.traits.names[0])  # all the traits' models are of one kind
+        self.first_model = self.traits.most_demanding()
 
     @classmethod
     def preview(cls, job: Job) -> dict[str, Any] | None:
@@ -66,6 +67,9 @@ class MarkerCommand(TraitCommand):
 
     def ranks(self) -> list[dict[str, Any]]:
         return self.job.machine.usage(self.passes.plan)
+
+    def group_of(self, trait: str) -> int | None:
+        return self.traits.choice.group(trait)
 
     def at_once(self, n_models: int) -> int:
         """How many of so many models may share their passes."""
@@ -90,7 +94,10 @@ class MarkerCommand(TraitCommand):
         self.plots.write({trait: result.tables for trait, result in results.items()})
         return self.study.record() | {
             "passes": sum(result.passes for result in results.values()),
-            "traits": {trait: result.record for trait, result in results.items()},
+            "traits": {
+                trait: {"model": self.traits.choice.name(trait), **(result.record or {})}
+                for trait, result in results.items()
+            },
         }
 
     def resolved(self) -> dict[str, Any]:
@@ -98,7 +105,7 @@ class MarkerCommand(TraitCommand):
 
     def _checked_traits(self, inputs: StoreInputs) -> Traits:
         job = self.job
-        traits = Traits(job.options, inputs.store, job.comm, job.log, job.threads, self.strata(job.options))
+        traits = Traits(job.options, inputs.store, job.comm, job.log, self.strata(job.options))
         if getattr(job.options, "permute_within", None):
             for design in traits.designs:
                 check_strata(design.strata)

@@ -73,8 +73,8 @@ class ScanCommand(MarkerCommand):
     @classmethod
     def check(cls, options: ScanOptions) -> None:
         check_permutations(options, options.alpha)
-        if options.loco and options.given_kinship is None:
-            raise InputError("--loco needs --kinship, with the folder of `plm kinship --loco`.")
+        if options.loco and options.given_kinship is None and options.kinship == "none":
+            raise InputError("--loco leaves a chromosome out of the kinship, so it cannot go with --kinship none.")
 
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
         super().__init__(job, inputs, rehearse_tests)
@@ -198,13 +198,13 @@ class ScanCommand(MarkerCommand):
         """Collective. With --loco, the chosen markers by chromosome; under "" are those on none of the kinship's."""
         if not self._options.loco:
             return {"": None}
-        if not self.traits.loco:
+        if not self.traits.choice.loco:
             raise InputError(
                 "--loco needs the matrices without each chromosome. Give --kinship the folder of `plm kinship --loco`."
             )
         places = self.study.places()
         chosen = self.study.all_chosen()
-        names = ["", *self.traits.loco]
+        names = ["", *self.traits.choice.loco]
         of_chromosome = [names.index(name) if name in names else 0 for name in places.chromosomes]
         section_of_marker = np.array([*of_chromosome, 0])[places.chrom[chosen]]  # no chromosome is -1, the last
         if not section_of_marker.any():

@@ -81,7 +81,7 @@ def _check_traits(options: AnalysisOptions) -> None:
         if isinstance(options, EpistasisOptions):
             coding_for(store.coding, options)
             status = status_of(options)
-        Traits(options, store, Comm(), Log(speaks=False), 1, strata, status)
+        Traits(options, store, Comm(), Log(speaks=False), strata, status)
 
 
 def check_same_run(

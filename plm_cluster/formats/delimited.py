@@ -107,10 +107,17 @@ class TextTable:
         return cells
 
     def joined_cells(self, line: Line) -> str:
-        """A line's `cells`, with line feeds between them. A plain line is not split for that."""
-        _, text = line
-        if self.delimiter != " " and '"' not in text and text.count(self.delimiter) == len(self.header) - 1:
-            return text.replace(self.delimiter, "\n")
+        """A line's `cells`, with line feeds between them. What follows its last quote is not split for that."""
+        line_number, text = line
+        delimiter = self.delimiter
+        if delimiter == " ":
+            text = text.strip().replace("\t", " ")
+        end_of_head = text.find(delimiter, text.rfind('"') + 1)
+        tail = text[end_of_head:]
+        if end_of_head >= 0 and not (delimiter == " " and "  " in tail):
+            head = self.split((line_number, text[:end_of_head]))
+            if len(head) + tail.count(delimiter) == len(self.header):
+                return "\n".join(head) + tail.replace(delimiter, "\n")
         return "\n".join(self.cells(line))
 
     def split(self, line: Line) -> list[str]:

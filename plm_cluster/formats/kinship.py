@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,22 +15,30 @@ from ..files import reading
 from ..genotypes import Samples
 from ..log import Log
 from ..results import check_unchanged, damaged_result, finished_record
+from ..texts import Texts
 from ..tsv import as_name
 from . import text
 from .frames import as_frame, cell_text, open_table
 from .ids import find_samples
 from .matching import check_same_length
+from .packed import plain_numbers
 
 KINSHIP = "kinship.tsv"
 BINARY = "kinship.npy"  # the same matrix, which is quicker to read; the folders of 0.1.0 lack it
 LOCO = "loco.npy"  # the matrices that each leave one chromosome out
 MAX_MIXED_SAMPLES = 15_000
+_BAND = 16  # rows
 
 
 class Kinship:
-    """A relationship matrix, matched to the genotypes. `rows` has each genotyped sample's row in the matrix, or -1."""
+    """A relationship matrix, matched to the genotypes. `rows` has each genotyped sample's row in the matrix, or -1.
 
-    def __init__(self, source: Path | Any, samples: Samples, sheets: Sequence[str], log: Log) -> None:
+    `check_size` is told the number of a table's rows as soon as its first line shows that, and may refuse it.
+    """
+
+    def __init__(
+        self, source: Path | Any, samples: Samples, sheets: Sequence[str], log: Log, check_size: Callable[[int], None]
+    ) -> None:
         self.name = str(source) if isinstance(source, Path) else "the kinship table"
         self._folder: Path | None = None
         self.chromosomes: list[str] = []  # those for which there is a matrix that leaves the chromosome out
@@ -44,7 +52,9 @@ class Kinship:
             ids = _written_ids(source)
             self._matrix = self._mapped(BINARY, (len(ids), len(ids)))
         else:
-            ids, self._matrix = _from_file(source, sheets) if isinstance(source, Path) else _from_frame(source)
+            ids, self._matrix = (
+                _from_file(source, sheets, check_size) if isinstance(source, Path) else _from_frame(source)
+            )
             _check_entries(self.name, ids, self._matrix)
         _check_ids(self.name, ids)
         if isinstance(source, np.ndarray):
@@ -111,17 +121,20 @@ def _check_ids(name: str, ids: list[str]) -> None:
 
 
 def _check_entries(name: str, ids: list[str], matrix: np.ndarray) -> None:
-    """The matrix must be complete and symmetric. It is checked row by row, so that no second matrix is made."""
+    """The matrix must be complete and symmetric. It is checked a band at a time, so that no second matrix is made."""
 
-    def refuse_any(row: int, is_wrong: np.ndarray, why: str) -> None:
+    def refuse_any(first_row: int, is_wrong: np.ndarray, why: str) -> None:
         if is_wrong.any():
-            raise InputError(f"{name}: the entry for {quoted(ids[row])} and {quoted(ids[is_wrong.argmax()])} {why}")
+            row, column = divmod(int(is_wrong.argmax()), len(ids))
+            raise InputError(f"{name}: the entry for {quoted(ids[first_row + row])} and {quoted(ids[column])} {why}")
 
-    for row, values in enumerate(matrix):
-        refuse_any(row, ~np.isfinite(values), "is missing or no number. Fill in the whole matrix.")
-    for row, values in enumerate(matrix):
-        is_unlike = np.abs(values - matrix[:, row]) > 1e-4 * np.abs(values).max()
-        refuse_any(row, is_unlike, "differs from that across the diagonal. A relationship matrix is symmetric.")
+    bands = [slice(start, start + _BAND) for start in range(0, len(ids), _BAND)]
+    for band in bands:
+        refuse_any(band.start, ~np.isfinite(matrix[band]), "is missing or no number. Fill in the whole matrix.")
+    for band in bands:
+        rows = matrix[band]
+        is_unlike = np.abs(rows - matrix[:, band].copy().T) > 1e-4 * np.abs(rows).max(axis=1, keepdims=True)
+        refuse_any(band.start, is_unlike, "differs from that across the diagonal. A relationship matrix is symmetric.")
     if not (matrix.diagonal() > 0).any():
         raise InputError(f"{name} has nothing above 0 on its diagonal, so it may hold distances. Give a kinship.")
 
@@ -139,7 +152,7 @@ def _from_frame(source: Any) -> tuple[list[str], np.ndarray]:
         raise InputError(f"The kinship table must hold only numbers: {error}.") from None
 
 
-def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def _from_file(path: Path, sheets: Sequence[str], check_size: Callable[[int], None]) -> tuple[list[str], np.ndarray]:
     """The IDs, and the matrix with its columns in the order of its rows.
 
     TASSEL and GAPIT write no header, so the first line may be a row.
@@ -152,19 +165,21 @@ def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray
             f"{path} has {n_samples:,} samples, and the limit is {2 * MAX_MIXED_SAMPLES:,}. "
             "Give it only those to analyse."
         )
-    later_rows = map(table.cells, table.lines())
-    second_line = [as_name(cell.strip()) for cell in next(later_rows, [""])]
+    check_size(n_samples)
     # R rewrites the names in a header, and leaves those of the rows, so the two are matched as IDs are.
     headings = Samples(table.header[1:])
-    has_header = find_samples(second_line[:1], headings, "", silent)[0] >= 0
-    first_rows = [second_line] if has_header else [table.header, second_line]
-    rows: Iterator[list[str]] = itertools.chain(first_rows, later_rows)
+    second_id = as_name(table.first_rows[0][0].strip()) if table.first_rows else ""
+    has_header = find_samples([second_id], headings, "", silent)[0] >= 0
+    rows: Iterator[str] = map(table.joined_cells, table.lines())
+    if not has_header:
+        rows = itertools.chain(["\n".join(table.header)], rows)
 
     ids = []
     matrix = np.empty((n_samples, n_samples))
-    for values, (name, *cells) in zip(matrix, rows, strict=False):
+    for values, row in zip(matrix, rows, strict=False):
+        name, _, cells = row.partition("\n")
         ids.append(as_name(name.strip()))
-        values[:] = text.numbers(cells) if len(cells) == n_samples else np.nan
+        values[:] = _numbers(cells)
 
     in_order = np.arange(n_samples)
     columns = find_samples(ids, headings, "", silent) if has_header else in_order
@@ -176,3 +191,12 @@ def _from_file(path: Path, sheets: Sequence[str]) -> tuple[list[str], np.ndarray
     if not np.array_equal(columns, in_order):
         matrix = matrix[:, columns]
     return ids, matrix
+
+
+def _numbers(cells: str) -> np.ndarray:
+    """The values of some cells that have line feeds between them, as `text.numbers` gives them."""
+    texts = Texts.of([cells.replace(",", ".")])
+    values = plain_numbers(texts)
+    unusual = np.flatnonzero(np.isinf(values))
+    values[unusual] = text.numbers(texts.take(unusual).strings())
+    return values

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,17 +37,31 @@ class FittedFormula(NamedTuple):
     fitted: np.ndarray  # for every sample, analysed or not; NaN where one of its columns is not known
 
 
-def fit_linear(design: Design, columns_of_terms: Sequence[np.ndarray]) -> FittedFormula:
-    """Fit y = X'β by least squares over the analysed samples, and give X'β for all the samples.
+def least_squares_fit(design: Design, columns_of_terms: Sequence[np.ndarray]) -> LinearFit:
+    """Fit y = X'β over the analysed samples.
 
     Each term's columns are coefficients x all the samples, and X stacks them. The first terms must be the design's.
-    A coefficient whose column the earlier ones explain is NaN, and counts as 0 in the fitted values.
     """
     fit = design.fit()
     for columns in columns_of_terms[len(design.terms) :]:
         fit.extend(columns[:, design.analysed])
     if fit.df_resid < 1:
         raise InputError(f"{design.trait} has {count(fit.n, 'sample')}, too few for these terms. Use fewer.")
+    return fit
+
+
+def with_terms(design: Design, columns_of_terms: Sequence[np.ndarray]) -> Design:
+    """The design with the further terms' columns as its last covariates, so that a model's null fit holds them all."""
+    further = itertools.chain(*columns_of_terms[len(design.terms) :])
+    columns = {f"\n{place}": column[design.analysed] for place, column in enumerate(further)}  # no name begins so
+    return replace(design, covariates=design.covariates | columns)
+
+
+def described(fit: LinearFit, columns_of_terms: Sequence[np.ndarray]) -> FittedFormula:
+    """The tests of a fit of these terms, and X'β for all the samples.
+
+    A coefficient whose column the earlier ones explain is NaN, and counts as 0 in the fitted values.
+    """
     terms = fit_terms(fit, [len(columns) for columns in columns_of_terms])
     beta = np.nan_to_num(np.concatenate([term.beta for term in terms]))
     return FittedFormula(terms, sequential_anova(fit, terms), fit.tss, beta @ np.vstack(columns_of_terms))

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from ..comm import Comm
 from ..errors import InputError, count
+from ..sharing import shared_from_root
 from ..stats.spectrum import Spectrum
 from .design import Design
 
@@ -24,9 +25,13 @@ def kinship_markers(n_markers: int) -> np.ndarray:
 
 
 class Relatedness:
-    """The relationship matrix K, which only the root holds, and its eigenvectors among the samples last asked for."""
+    """The relationship matrix K, and its eigenvectors among the samples last asked for.
 
-    def __init__(self, name: str, matrix_among: MatrixAmong | None, comm: Comm, threads: int) -> None:
+    `matrix_among` is collective, and gives the matrix on the root.
+    The ranks of a host share one copy of the eigenvectors.
+    """
+
+    def __init__(self, name: str, matrix_among: MatrixAmong, comm: Comm, threads: int) -> None:
         self.comm = comm
         self.threads = threads
         self._name = name
@@ -38,13 +43,13 @@ class Relatedness:
         key = without, design.analysed.tobytes()
         if key not in self._spectra:
             self._spectra.clear()  # first, since each takes samples x samples of memory
-            self._spectra[key] = self.comm.on_root(lambda: self._decomposed(design, without))
+            matrix = self._matrix_among(design.analysed, without)
+            self._spectra[key] = shared_from_root(self.comm, lambda: self._decomposed(matrix, design))
         return self._spectra[key]
 
-    def _decomposed(self, design: Design, without: str | None) -> Spectrum:
-        assert self._matrix_among
+    def _decomposed(self, matrix: np.ndarray, design: Design) -> Spectrum:
         with threadpool_limits(self.threads, "blas"):
-            spectrum = Spectrum.of(self._matrix_among(design.analysed, without))
+            spectrum = Spectrum.of(matrix)
         if spectrum.lowest < -0.01 or not len(spectrum.values):
             raise InputError(
                 f"Among the {count(len(design.values), 'sample')} of {design.trait}, {self._name} is no "

@@ -58,7 +58,7 @@ class ScanOptions(LevelOptions, ScanningOptions):
     """Test each marker alone, for one trait or many."""
 
     max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only markers with at most this p.")
-    loco: bool = option(kinds.FLAG, False, "Leave the tested chromosome out of --kinship, from `plm kinship --loco`.")
+    loco: bool = option(kinds.FLAG, False, "Fit a mixed model whose kinship leaves the tested chromosome out.")
 
 
 @options_class

@@ -76,7 +76,10 @@ class ModelOptions(Options):
         kinds.FLAG, False, "The textbook test, with nothing that was not asked for, and variances fitted once."
     )
     kinship: Any = option(
-        kinds.KINSHIP, "none", "The folder of a kinship run, or a square table with IDs: fit a mixed model."
+        kinds.KINSHIP,
+        "auto",
+        "auto fits a mixed model if the samples are related. "
+        "The folder of a kinship run, or a square table with IDs, always fits one.",
     )
 
     @property

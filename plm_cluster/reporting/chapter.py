@@ -50,9 +50,8 @@ class Chapter:
         raise NotImplementedError
 
     def model_method(self) -> str:
-        """The sentences of the Methods paragraph on the model, which is the same for all the traits."""
-        first_record = next(iter(self.run.traits.values()))
-        return model_sentences(self.options, first_record)
+        """The sentences of the Methods paragraph on the model."""
+        return model_sentences(self.run)
 
     def findings(self) -> list[str]:
         """The run's items in the summary at the top of the page."""

@@ -3,11 +3,15 @@
 A sentence that may not apply begins with a space, and is otherwise empty, so that it can always be appended.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import count
+from ..run.judgements import Judgement, by_outcome, evidence, traits_of
+from .runs import FinishedRun
 from .words import join_with_and
+
+_REFITS = {"forward": ", and again after each entry and drop", "scan": ", and again with each leading marker"}
 
 
 def factors_of(options: Mapping[str, Any]) -> list[str]:
@@ -21,28 +25,50 @@ def is_mixed(record: Mapping[str, Any]) -> bool:
     return "heritability" in record or "loco" in record
 
 
-def model_sentences(options: Mapping[str, Any], record: Mapping[str, Any]) -> str:
-    """Say which terms every model had, and which markers were filtered out. `record` is that of any trait."""
+def model_sentences(run: FinishedRun) -> str:
+    """Say which terms every model had, and which markers were filtered out."""
+    options = run.options
     terms = ["an intercept"]
     for noun, names in ("factor", factors_of(options)), ("covariate", options["covariates"]):
         if names:
             plural = "s" if len(names) > 1 else ""
             terms.append(f"the {noun}{plural} {join_with_and(names)}")
-    if conditioned_on := record.get("conditioned_on"):
+    first_record = next(iter(run.traits.values()))
+    if conditioned_on := first_record.get("conditioned_on"):
         terms.append(f"{count(len(conditioned_on), 'marker')} chosen beforehand")
-    kinship = _kinship_sentences(options) if is_mixed(record) else ""
-    return f"Every model had {join_with_and(terms)}.{kinship}{marker_filter_sentence(options)}"
+    return f"Every model had {join_with_and(terms)}.{kinship_sentences(run)}{marker_filter_sentence(options)}"
 
 
-def _kinship_sentences(options: Mapping[str, Any]) -> str:
+def kinship_sentences(run: FinishedRun) -> str:
+    """Say what the genotypes showed of relatedness, and describe any mixed model."""
+    text = "".join(map(_judgement_sentence, by_outcome(run.record.get("choices", {}).get("kinship", []))))
+    n_mixed = sum(map(is_mixed, run.traits.values()))
+    if not n_mixed:
+        return text
+    options = run.options
+    whose = "A" if n_mixed == len(run.traits) else f"For {count(n_mixed, 'trait')}, a"
     matrix = "a kinship matrix"
+    if options["kinship"] == "auto":
+        matrix = "the kinship XX′/m of the centred markers X, or of an even sample of them"
     how_often = "once"
     if options.get("loco"):
         matrix += ", without the tested chromosome"
         how_often += " a chromosome"
+    again = "" if options.get("plain", True) else _REFITS.get(run.command, "")
     return (
-        f" A random effect had the covariance of {matrix}. Its variance was fitted {how_often} "
-        "by REML, and the tests were by generalised least squares."
+        f"{text} {whose} random effect had the covariance of {matrix}. Its variance was fitted {how_often} "
+        f"by REML{again}, and the tests were by generalised least squares."
+    )
+
+
+def _judgement_sentence(alike: Sequence[Judgement]) -> str:
+    first = alike[0]
+    if first["reason"] != "structure":
+        return f" No kinship was fitted, since {evidence(alike)}."
+    verdict = "as related" if first["is_related"] else "to need no kinship"
+    return (
+        f" The samples of {count(len(traits_of(alike)), 'trait')} were taken {verdict}: {evidence(alike)}. "
+        "S is the median squared correlation of unlinked markers, given the fixed effects, over its value by chance."
     )
 
 

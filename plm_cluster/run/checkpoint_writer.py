@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from ..errors import InputError
@@ -49,7 +50,6 @@ class CheckpointWriter:
             log.warn(f"--overwrite replaces the unfinished work of another run in {folder.path}.")
         folder.remove(file for file in self._own_files() if file.is_partial)
         self._in_trait_files: set[Key] = set()
-        self._neighbours: list[Saved] | None = None
 
     def is_done(self) -> bool:
         """Whether this job's part was finished before."""
@@ -85,15 +85,18 @@ class CheckpointWriter:
             self._folder.remove(file for file in self._folder.files() if file.path in faults)
         return sorted(found, key=lambda file: file.header["seconds"]["total"])
 
+    @cached_property
+    def finished_neighbours(self) -> list[Saved]:
+        """The last few other parts that had finished when this job first asked."""
+        with suppress(OSError, InputError):  # they only save time
+            finished = [file.path for file in self._folder.files() if file.kind == DONE and file.part != self._part]
+            latest = map(Saved, sorted(finished, key=lambda path: path.stat().st_mtime)[-_NEIGHBOURS:])
+            return [part for part in latest if not self._identity.difference(part.header)]
+        return []
+
     def neighbours(self, key: Key) -> Iterator[Any]:
-        """An entry as other parts have it: the last few that had finished when this job first asked."""
-        if self._neighbours is None:
-            self._neighbours = []
-            with suppress(OSError, InputError):  # they only save time
-                finished = [file.path for file in self._folder.files() if file.kind == DONE and file.part != self._part]
-                latest = map(Saved, sorted(finished, key=lambda path: path.stat().st_mtime)[-_NEIGHBOURS:])
-                self._neighbours = [part for part in latest if not self._identity.difference(part.header)]
-        for part in self._neighbours:
+        """An entry as those parts have it."""
+        for part in self.finished_neighbours:
             if key in part.places:
                 with suppress(InputError):
                     yield saved.decode(*part.raw([key]))

@@ -5,7 +5,8 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, TypedDict, TypeVar
 
@@ -129,6 +130,10 @@ class TraitCommand(Command[dict[str, TraitResult]]):
     @abstractmethod
     def units(self) -> Units: ...
 
+    def group_of(self, trait: str) -> Hashable:
+        """Traits of one group share costly work. So they are computed one after another, and a batch has no others."""
+        return None
+
     @abstractmethod
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterable[TraitResult | None]:
         """Give each trait's result, or None if other parts have a share of the trait.
@@ -139,7 +144,10 @@ class TraitCommand(Command[dict[str, TraitResult]]):
     def compute(self) -> dict[str, TraitResult]:
         units = self.units()
         results: dict[str, TraitResult] = {}
-        for is_known, group in itertools.groupby(self._assignments(units), lambda one: one.checkpoint.is_known):
+        alike = itertools.groupby(
+            self._assignments(units), lambda one: (one.checkpoint.is_known, self.group_of(one.trait))
+        )
+        for (is_known, _), group in alike:
             if is_known:
                 results |= {one.trait: self._recalled(one.checkpoint) for one in group}
                 continue
@@ -148,14 +156,18 @@ class TraitCommand(Command[dict[str, TraitResult]]):
                     if result:
                         self._keep(assignment.checkpoint, result)
                         results[assignment.trait] = result
-        return results
+        return {trait: results[trait] for trait in units.counts if trait in results}
 
     def _assignments(self, units: Units) -> list[Assignment]:
-        """The traits of which this job has a share."""
+        """The traits of which this job has a share, group by group."""
         job = self.job
         job.warn_of_idle_parts(sum(units.counts.values()), units.why_so_few)
         shares = shares_of(job.part, list(units.counts.values()), units.aspect)
-        mine = [(trait, share) for trait, share in zip(units.counts, shares, strict=True) if share.units]
+        by_group = defaultdict(list)
+        for trait, share in zip(units.counts, shares, strict=True):
+            if share.units:
+                by_group[self.group_of(trait)].append((trait, share))
+        mine = list(itertools.chain(*by_group.values()))
         return [
             Assignment(trait, share, job.checkpoint().sub(trait, place, len(mine)))
             for place, (trait, share) in enumerate(mine)

@@ -38,8 +38,6 @@ class Job:
     Its methods are collective. Only the root has a `folder` and a `parts_folder`.
     """
 
-    machine: "Machine"  # once the job is running, if its command has --mode
-
     def __init__(
         self, command: str, options: CommonOptions, comm: Comm, started: float, is_merge: bool, is_for_shell: bool
     ) -> None:
@@ -83,8 +81,13 @@ class Job:
             # We divide the work among threads ourselves. One BLAS thread also rounds alike on any number of cores.
             self.resources.enter_context(threadpool_limits(1, "blas"))
             if isinstance(self.options, DeviceOptions):
-                self.machine = self.resources.enter_context(self._machine(self.options))
+                self.machine = self._opened_machine()
             yield
+
+    @cached_property
+    def machine(self) -> "Machine":
+        """A command with --mode has it from the start. Any other gets the CPU, once it asks."""
+        return self._opened_machine()
 
     @cached_property
     def threads(self) -> int:
@@ -156,11 +159,13 @@ class Job:
         if genotypes is not None and not (isinstance(genotypes, Path) and is_store(genotypes)):
             raise InputError("--part needs a store, or each part would convert the genotypes. Run `plm convert` first.")
 
-    def _machine(self, options: DeviceOptions) -> "Machine":
-        from ..engine.machine import Machine  # a command without --mode needs no engine
+    def _opened_machine(self) -> "Machine":
+        from ..engine.machine import Machine  # most commands without --mode need no engine
 
+        options = self.options if isinstance(self.options, DeviceOptions) else DeviceOptions(mode="cpu")
         mode = "cpu" if self.is_merge else options.mode  # a merge makes no pass, so it takes no GPU
-        return Machine(self.comm, mode, options.threads, options.host_memory, options.device_memory)
+        machine = Machine(self.comm, mode, self.options.threads, options.host_memory, options.device_memory)
+        return self.resources.enter_context(machine)
 
     def _command_line(self) -> str:
         """A command that repeats the run."""

@@ -31,6 +31,7 @@ class Ledger:
         self.writer = writer
         self.done = 0.0  # the share of the job's work
         self.doing = ""  # the first name in the key of the last entry
+        self.choices: dict[str, Any] = {}  # see `choices.chosen_once`
         self._entries: dict[Key, Any] = {}  # a value is encoded to bytes when it is first saved
         self._keys_within: dict[Key, set[Key]] = {}
         self._parts_with: dict[Key, list[Saved]] = {}  # in a merge, whose entries are read only when they are asked for
@@ -86,7 +87,7 @@ class Ledger:
         for key, value in self._entries.items():
             if not isinstance(value, bytes):
                 self._entries[key] = saved.encode(value)
-        self.writer.save(kind, {"done": self.done, "doing": self.doing} | facts, self._entries)
+        self.writer.save(kind, {"done": self.done, "doing": self.doing, "choices": self.choices} | facts, self._entries)
         self.has_saved_work = bool(self._entries)
         self._saved_at = self._asked_at = time.monotonic()
         self._is_saved = True

@@ -40,6 +40,8 @@ def finish_run(job: Job, inputs: Inputs, ranks: Sequence[dict[str, Any]], result
         record["options"] = job.options.record() | dict(results.resolved)
         if inputs.files or inputs.checksums:
             record["inputs"] = inputs.files
+        if job.ledger.choices:
+            record["choices"] = job.ledger.choices
         record |= results.facts
         if job.is_merge:
             record |= _of_parts(job)

@@ -144,6 +144,10 @@ class Store:
     def n_pages(self) -> int:
         return -(-self.n_markers // self.page_markers)
 
+    @property
+    def is_projected(self) -> bool:
+        return isinstance(self._stored_coding, Projected)
+
     def read(self, indices: np.ndarray, out: np.ndarray) -> None:
         """Copy the rows of markers, given in rising order, into `out`. Several threads may call this at once.
 
@@ -154,6 +158,15 @@ class Store:
             self._read_stored(indices, out)
         else:
             self._read_expanded(indices, out)
+
+    def unchecked_rows(self, indices: np.ndarray) -> np.ndarray:
+        """The stored rows of a few scattered markers, for a summary that damage to some of them could not sway.
+
+        Checking them would read a whole block for each.
+        """
+        rows = np.empty((len(indices), self._stored_row_bytes), np.uint8)
+        self._read_one_by_one(indices, rows)
+        return rows
 
     def _read_expanded(self, indices: np.ndarray, out: np.ndarray) -> None:
         """Read projected markers, and encode them as dosages a few at a time."""
@@ -185,11 +198,14 @@ class Store:
         unpadded = out[:, : self._stored_row_bytes]
         are_sparse = stop - first > _SPARSE * len(indices)
         if are_sparse and self._is_checked[indices // self._block_markers].all():
-            with reading(self.path):
-                for index, row in zip(indices.tolist(), unpadded, strict=True):
-                    self._fill(index, row)
+            self._read_one_by_one(indices, unpadded)
         else:
             self._read_through_buffer(indices, unpadded)
+
+    def _read_one_by_one(self, indices: np.ndarray, out: np.ndarray) -> None:
+        with reading(self.path):
+            for index, row in zip(indices.tolist(), out, strict=True):
+                self._fill(index, row)
 
     def _read_through_buffer(self, indices: np.ndarray, out: np.ndarray) -> None:
         """Fill a buffer from the block of the next wanted marker on, copy out the wanted rows, and repeat."""

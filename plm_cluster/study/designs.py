@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -64,12 +64,13 @@ class Designs:
         self._columns = {name: self._column(name) for name in self.traits}
         self.sizes = []  # each trait's number of samples
         self.left_out_keys = {}
-        fitted: set[bytes] = set()  # the sets of samples for which the fixed effects leave enough to test
+        self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
+        numbers: dict[bytes, int] = {}
         for design in self:
             flags = design.analysed.tobytes()
-            if flags not in fitted or np.ptp(design.values) < _TINY_RANGE:
+            if flags not in numbers or np.ptp(design.values) < _TINY_RANGE:
                 design.fit()  # which refuses a design that leaves nothing to test
-                fitted.add(flags)
+            self.sample_sets[design.trait] = numbers.setdefault(flags, len(numbers))
             self.sizes.append(len(design.values))
             self.left_out_keys[design.trait] = design.left_out_keys
             _say_classes(design, log)
@@ -92,6 +93,21 @@ class Designs:
             values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
         covariates, factors, strata = self._effects(analysed.tobytes())
         return Design(trait, analysed, left_out, left_out_keys, values, covariates, factors, strata, classes)
+
+    @cached_property
+    def n_usable(self) -> int:
+        """The samples that a trait with no missing value has."""
+        return int(self._usable.analysed.sum())
+
+    def of_usable_samples(self) -> Design:
+        """The fixed effects of those samples. The values only stand in for a trait's."""
+        analysed, left_out, left_out_keys = self._usable
+        values = np.arange(self.n_usable, dtype=np.float64)
+        return Design("the traits", analysed, left_out, left_out_keys, values, *self._effects(analysed.tobytes()), None)
+
+    @cached_property
+    def _usable(self) -> ChosenSamples:
+        return self._chosen(bytes(self._n_genotyped))
 
     def _choose(self, lacks_trait: bytes) -> ChosenSamples:
         reasons = self._reasons | {"missing_trait": np.frombuffer(lacks_trait, bool)} | self._lacking

@@ -75,4 +75,4 @@ class Passes:
         return round(self._study.job.comm.max(n_new))
 
     def _workspace(self, *_: object) -> Workspace:
-        return Workspace(host_bytes=self.host_bytes)
+        return Workspace(host_bytes=self.host_bytes + self._study.samples.choice.host_bytes)

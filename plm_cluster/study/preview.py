@@ -9,6 +9,7 @@ from ..genotypes import Coding, Samples
 from ..run.job import Job
 from ..store import Store, is_store
 from .checksums import known_checksums
+from .choice import CheckRelated
 from .designs import Designs
 from .markers import Chosen, choose_markers
 from .status import Status
@@ -32,11 +33,15 @@ class Preview:
     def n_samples(self) -> int:
         return len(self.samples)
 
-    def designs(self, job: Job, strata: str | None, status: Status | None = None) -> Designs:
-        """Collective. Check the traits."""
+    def designs(
+        self, job: Job, strata: str | None, status: Status | None = None, check_related: CheckRelated | None = None
+    ) -> Designs:
+        """Collective. Check the traits and, with a store, say which models they would get."""
         options = job.options
         if self.store:
-            return Traits(options, self.store, job.comm, job.log, 1, strata, status).designs
+            traits = Traits(options, self.store, job.comm, job.log, strata, status)
+            traits.choose_models(job, self.map, check_related)
+            return traits.designs
         if options.condition or options.given_kinship is not None:
             job.log.say("--condition and --kinship are checked only against a store, so they are ignored here.")
         return Designs(options, self.samples, job.log, strata or getattr(options, "nest", None), status)

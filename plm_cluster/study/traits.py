@@ -7,16 +7,17 @@ import numpy as np
 from ..comm import Comm
 from ..engine.reader import read_codes
 from ..errors import InputError, quoted
-from ..formats.kinship import MAX_MIXED_SAMPLES, Kinship
 from ..formats.lists import listed_markers
+from ..formats.maps import MarkerMap
 from ..log import Log
 from ..models.base import TraitModel
 from ..models.linear import LeastSquares
 from ..models.mixed import MixedModel
 from ..models.nested import NestedSlopes
-from ..models.relatedness import Relatedness
 from ..options import AnalysisOptions
+from ..run.job import Job
 from ..store import Store
+from .choice import CheckRelated, ModelChoice, designs_and_kinship
 from .designs import Designs
 from .named import conditioned_markers
 from .status import Status
@@ -34,7 +35,6 @@ class Traits:
         store: Store,
         comm: Comm,
         log: Log,
-        threads: int = 1,
         strata: str | None = None,
         status: Status | None = None,
     ) -> None:
@@ -44,34 +44,31 @@ class Traits:
         if self._nest:
             options = replace(options, factors=tuple(dict.fromkeys((self._nest, *options.factors))))
 
-        self._relatedness: Relatedness | None = None
-        self.loco: list[str] = []  # the chromosomes without which the kinship can be had
-        in_kinship = None
-        if (source := options.given_kinship) is not None:
-            kinship = Kinship(source, store.samples, options.sheet, log) if comm.is_root else None
-            in_kinship, self.loco = comm.broadcast((kinship.rows >= 0, kinship.chromosomes) if kinship else None)
-            name = kinship.name if kinship else ""
-            self._relatedness = Relatedness(name, kinship.among if kinship else None, comm, threads)
+        def designs_of(log: Log, in_kinship: np.ndarray | None) -> Designs:
+            return Designs(options, store.samples, log, strata, status, in_kinship)
 
-        self.designs = Designs(options, store.samples, log, strata, status, in_kinship)
+        self.designs, self._given_kinship = designs_and_kinship(options, store.samples, comm, log, designs_of)
         self.names = self.designs.traits
         self._refuse_traits_among_markers()
-        if self._relatedness and max(self.designs.sizes) > MAX_MIXED_SAMPLES:
-            raise InputError(
-                f"There are {max(self.designs.sizes):,} samples to analyse, and the limit with --kinship is "
-                f"{MAX_MIXED_SAMPLES:,}. Fit principal components with --covariate-file instead."
-            )
         self._conditioned = comm.on_root(lambda: conditioned_markers(options.condition, self.names, store))
+
+    def choose_models(self, job: Job, marker_map: MarkerMap | None, check_related: CheckRelated | None = None) -> None:
+        """Collective. It must come before any `model`, and is apart because it needs the map."""
+        self.choice = ModelChoice(job, self._store, marker_map, self.designs, self._given_kinship, check_related)
 
     def model(self, trait: str) -> TraitModel:
         """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""
         options = self._options
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
-        if self._relatedness:
-            return MixedModel(*fields, self._relatedness, refits_variances=not options.plain)
+        if relatedness := self.choice.relatedness(trait):
+            return MixedModel(*fields, relatedness, refits_variances=not options.plain)
         if self._nest:
             return NestedSlopes(*fields)
         return LeastSquares(*fields)
+
+    def most_demanding(self) -> TraitModel:
+        """A model of the kind that needs the most, to plan with: a mixed one, if any trait has that."""
+        return self.model(next(filter(self.choice.relatedness, self.names), self.names[0]))
 
     def _refuse_traits_among_markers(self) -> None:
         """A trait of 0 and 1 in a table of genotypes looks like a marker, and would explain itself.

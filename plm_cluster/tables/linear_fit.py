@@ -16,7 +16,7 @@ from ..study.named import MODEL
 from ..tsv import p_text
 from .labels import TEXT, sample_columns, trait_column
 from .left_out import say_counts
-from .model import TermLabel, model_table, say_redundant
+from .model import TermLabel, model_table, say_redundant, say_variances
 
 ANOVA = "anova.tsv"
 FITTED = "fitted.tsv"
@@ -33,6 +33,7 @@ class FittedTrait:
     observed: np.ndarray  # for every sample; NaN if it was not analysed
     is_shown: np.ndarray  # a flag for each sample that gets a fitted value
     samples_left_out: dict[str, int]
+    variances: Mapping[str, Any] | None  # of a mixed model
 
     def record(self) -> dict[str, Any]:
         n_analysed = int(np.count_nonzero(~np.isnan(self.observed)))
@@ -40,6 +41,7 @@ class FittedTrait:
             "n": n_analysed,
             "n_predicted": int(self.is_shown.sum()) - n_analysed,
             "r2": self.fit.anova.r2,
+            **(self.variances or {}),
             "samples_left_out": self.samples_left_out,
         }
 
@@ -63,6 +65,7 @@ def report_fit(found: FittedTrait, tables: Mapping[str, pd.DataFrame], log: Log)
     record = found.record()
     log.say(f"\n{found.trait}: {count(record['n'], 'sample')} analysed, and {record['n_predicted']:,} more predicted.")
     say_counts(record, log)
+    say_variances(found.variances, log)
     say_redundant(tables[MODEL], log)
     rows = []
     for row in tables[ANOVA].itertuples():
@@ -70,7 +73,8 @@ def report_fit(found: FittedTrait, tables: Mapping[str, pd.DataFrame], log: Log)
         rows.append([row.term, row.df, f"{row.sum_sq:.6g}", f_text, p_text(row.neg_log10_p, 2)])
     log.say()
     log.table(("term", "df", "sum_sq", "F", "p"), rows)
-    log.say(f"\nEach term is tested after those above it. The model explains {record['r2']:.1%} of the variance.")
+    variance = "variance that kinship leaves" if found.variances else "variance"
+    log.say(f"\nEach term is tested after those above it. The model explains {record['r2']:.1%} of the {variance}.")
 
 
 def _anova_table(found: FittedTrait) -> pd.DataFrame:

@@ -18,6 +18,7 @@ def study(inputs, out):
     store = f"{out}/forward/converted.h5"
     plm_cluster.kinship(store, **common, out=f"{out}/kinship")
     plm_cluster.scan(store, **given, kinship=f"{out}/kinship", out=f"{out}/scan")
+    plm_cluster.scan(store, **given, loco=True, chrom="1", out=f"{out}/loco")
     plm_cluster.epistasis(store, **given, chrom="1", top=50, out=f"{out}/epistasis")
     plm_cluster.align(f"{inputs}/genome.fa", f"{inputs}/reads.fa", **common, out=f"{out}/align")
     return steps["marker"].tolist()
@@ -36,7 +37,7 @@ def test_a_study_equals_that_of_one_rank(tmp_path):
     assert done.returncode == 0, done.stderr
     markers = study(tmp_path, one)
     assert sorted(done.stdout.splitlines()) == [f"{is_far} {markers}" for is_far in (False, False, True)]
-    for name in ("forward", "scan", "epistasis"):
+    for name in ("forward", "scan", "loco", "epistasis"):
         assert_same_run(two / name, one / name)
     assert_same_tables(two / "kinship", one / "kinship")
     assert (two / "align/matches.txt").read_text() == (one / "align/matches.txt").read_text()

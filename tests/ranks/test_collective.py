@@ -1,6 +1,7 @@
 """These run on every rank of a real mpiexec; test_mpi.py starts them."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import plm_cluster
 from plm_cluster.comm import connect
 from plm_cluster.models.search import Offer, elect
+from plm_cluster.sharing import shared_from_root
 from plm_cluster.store import Store
 
 from .. import naive
@@ -23,6 +25,7 @@ from ..helpers import (
     stop_at,
 )
 from ..naive_models import population
+from ..test_choice import two_peoples
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
@@ -84,6 +87,39 @@ def test_other_analyses_are_those_of_one_rank(command, options, mode, world, mpi
             pd.testing.assert_frame_equal(getattr(shared, name), table, rtol=1e-9)
 
 
+@pytest.mark.parametrize(("command", "options"), [("forward", {"enter": 0.01}), ("scan", {"loco": True}), ("fit", {})])
+def test_the_choices_and_the_matrix_are_those_of_one_rank(command, options, mode):
+    from mpi4py import MPI
+
+    x, pheno, places = two_peoples()
+    given = {"map": places, "pheno": pheno, "trait": "y,one_people,half", "quiet": True} | options
+    given |= {} if command == "fit" else {"mode": mode}
+    shared, alone = (getattr(plm_cluster, command)(x, comm=comm, **given) for comm in (None, MPI.COMM_SELF))
+    assert shared.run.get("choices") == alone.run.get("choices")
+    assert shared.run["traits"]["half"]["model"] == "mixed"
+    for name, table in vars(alone).items():
+        if name != "run":
+            pd.testing.assert_frame_equal(getattr(shared, name), table, rtol=1e-6)
+
+
+def test_the_ranks_of_a_host_map_one_copy_of_an_array(world, monkeypatch):
+    """The last rank is on a host of its own."""
+    monkeypatch.setattr("plm_cluster.sharing._PIECE_BYTES", 1000)
+    monkeypatch.setattr("socket.gethostname", lambda: "far" if world.rank == max(world.size - 1, 2) else "near")
+    arrays = np.arange(5000.0).reshape(50, 100), np.empty(0), np.arange(3)
+    found, word = shared_from_root(connect(), lambda: (arrays, "word"))
+    assert word == "word"
+    for ours, theirs in zip(found, arrays, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    (mapping,) = (
+        line
+        for line in Path("/proc/self/maps").read_text().splitlines()
+        if line.startswith(f"{found[0].ctypes.data:x}-")
+    )
+    assert mapping.endswith("(deleted)")
+    assert len(set(world.allgather(mapping.split()[4]))) == (1 if world.size == 2 else 2)  # of the files' inodes
+
+
 def test_epistasis_equals_r(data, mode):
     check_r_pairs(data, mode=mode)
 
@@ -101,7 +137,8 @@ def test_epistasis_equals_r(data, mode):
 def test_pairs_are_those_of_one_rank(sim, options, mode):
     from mpi4py import MPI
 
-    given = {"pheno": sim / "pheno.tsv", "top": 30, "mode": mode, "quiet": True, "chrom": "1,6,10"} | options
+    given = {"pheno": sim / "pheno.tsv", "top": 30, "mode": mode, "quiet": True, "chrom": "1,6,10", "plain": True}
+    given |= options
     if options.get("test") in ("mdr", "logistic"):
         given["pheno"] = pd.read_csv(given["pheno"], sep="\t", index_col=0)[["trait"]] > 0.5
     shared, alone = (plm_cluster.epistasis(sim / "genotypes.h5", comm=comm, **given) for comm in (None, MPI.COMM_SELF))

@@ -9,6 +9,7 @@ from ...methods.pairs.search import LEAST_DF_RESID
 from ...models.design import Design
 from ...options import EpistasisOptions
 from ...options.base import flag
+from ...run.judgements import Judgement, evidence
 from ...stats.least_squares import LinearFit
 from ...stats.logistic import fitted_covariates
 from ..permuting import check_permutations, check_strata
@@ -39,6 +40,18 @@ def check_options(options: EpistasisOptions) -> None:
             raise InputError(
                 f"{name} has no model to fit other terms in, so it cannot take {flag(option)}. Use --test {others}."
             )
+
+
+def check_related(options: EpistasisOptions, judgement: Judgement) -> None:
+    """Stop a test that has no mixed model. In related samples, most of its hits would be false."""
+    if options.test in TESTS_WITH_RELATEDNESS:
+        return
+    in_logistic = "" if TESTS[options.test].adjusts == Adjusts.TEST else " in --test logistic,"
+    raise InputError(
+        f"The samples of {judgement['traits'][0]} are related: {evidence([judgement])}. --test {options.test} cannot "
+        "allow for that, and would give false hits. Use --test linear, which fits a mixed model; or,"
+        f"{in_logistic} fit the samples' groups with --factors. --kinship none runs the test as it is."
+    )
 
 
 def check_model(design: Design, fit: LinearFit, options: EpistasisOptions) -> None:

@@ -1,6 +1,7 @@
 """The dry run of `epistasis`."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...run.job import Job
 from ...run.split import shares_of
 from ...study.pairs import coding_for, read_pair_markers, status_of
 from ...study.preview import preview
-from .checks import check_model
+from .checks import check_model, check_related
 from .settings import aspect_of, search_settings, setting_of, tile_memory, units_of
 
 
@@ -22,7 +23,7 @@ def plan_pairs(job: Job) -> dict[str, Any]:
     machine = job.machine
     seen = preview(job, expand=True)
     coding = coding_for(seen.coding, options)
-    designs = seen.designs(job, options.permute_within, status_of(options))
+    designs = seen.designs(job, options.permute_within, status_of(options), partial(check_related, options))
 
     n_pairs = seen.n_markers * (seen.n_markers - 1) // 2
     map_bytes = 0

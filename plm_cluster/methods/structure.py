@@ -1,0 +1,104 @@
+"""How related some samples are, judged from a few hundred markers.
+
+    S = df median(r²) / 0.455
+
+r is the correlation of two unlinked markers, after the fixed effects are taken out of both, and df is what those leave
+of the degrees of freedom. Among unrelated samples df r² is χ² on one degree of freedom, whose median is 0.455, and so
+S is 1. Least squares inflates the tests of markers that have no effect by about 1 + h² (S - 1).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..genotypes import Coding
+from ..models.design import Design
+from ..stats.algebra import Groups
+from ..stats.least_squares import LinearFit
+from ..threads import map_in_order
+
+_MEDIAN_CHI_SQUARE = 0.454936
+_LEAST_DEVIATION = 0.15  # of a common marker, as a share of the dosages' range: a frequency of 5% in outbred diploids
+_LEAST_REST = 0.01  # of a marker's variance that the fixed effects must leave, or it says nothing
+_LEAST_PAIRS = 1000
+_SAMPLES_AT_ONCE = 1024
+
+
+class Structure(NamedTuple):
+    statistic: float  # S
+    factor_share: float  # of the markers' variance that the factors explain, beyond what chance would
+
+
+class SampledMarkers(NamedTuple):
+    """Some markers, at the samples of one design."""
+
+    codes: np.ndarray  # markers x samples, with 0 for a missing call
+    is_called: np.ndarray  # markers x samples
+    means: np.ndarray  # of each marker's called codes
+
+    @classmethod
+    def common_among(cls, codes: np.ndarray, coding: Coding) -> tuple["SampledMarkers", np.ndarray]:
+        """Those of some markers that are common, and a flag for each of them all. `codes` is markers x samples."""
+        is_called = codes != coding.missing
+        codes = codes * is_called
+        sums = codes.sum(axis=1, dtype=np.int64)
+        squares = np.einsum("ms,ms->m", codes, codes, dtype=np.int64)
+        means = sums / np.maximum(np.count_nonzero(is_called, axis=1), 1)
+        variances = (squares - sums * means) / codes.shape[1]
+        is_common = variances > (_LEAST_DEVIATION * coding.top) ** 2
+        return cls(codes[is_common], is_called[is_common], means[is_common]), is_common
+
+    @classmethod
+    def joined(cls, parts: list["SampledMarkers"]) -> "SampledMarkers":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def centred(self, samples: np.ndarray) -> np.ndarray:
+        """Markers x some of the samples, with 0 for a missing call."""
+        values = self.codes.take(samples, axis=1) - self.means[:, None]
+        values *= self.is_called.take(samples, axis=1)
+        return values
+
+
+def structure_of(markers: SampledMarkers, chromosomes: np.ndarray, design: Design, threads: int) -> Structure | None:
+    """`chromosomes` has a number for each marker, or -1. With too few pairs of unlinked markers, this gives None."""
+    fit = design.fit()
+    products, coordinates = _products(markers, fit, threads)
+    rests = products - coordinates @ coordinates.T
+    rest_ss = rests.diagonal()
+    is_used = (chromosomes >= 0) & (rest_ss > _LEAST_REST * products.diagonal())
+    first, second = np.nonzero(np.outer(is_used, is_used) & (chromosomes[:, None] < chromosomes))
+    if len(first) < _LEAST_PAIRS:
+        return None
+    r2 = rests[first, second] ** 2 / (rest_ss[first] * rest_ss[second])
+    middle = len(r2) // 2
+    statistic = fit.df_resid * np.partition(r2, middle)[middle] / _MEDIAN_CHI_SQUARE
+
+    covariate_columns = fit.columns[len(fit.columns) - len(design.covariates) :]
+    factor_rank = fit.rank - sum(not column.is_aliased for column in covariate_columns)
+    share_left = 1 - np.square(coordinates[:, :factor_rank]).sum() / products.trace()
+    share_left_by_chance = (fit.n - factor_rank) / (fit.n - 1)
+    return Structure(float(statistic), float(1 - share_left / share_left_by_chance))
+
+
+def _products(markers: SampledMarkers, fit: LinearFit, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """X X' of the centred markers X, and their coordinates in the fit's basis, as markers x its rank.
+
+    The samples are taken a few at a time, group after group, so that the memory does not grow with their number.
+    """
+    n_markers = len(markers.means)
+    groups = Groups(fit.groups)
+    products = np.zeros((n_markers, n_markers))
+    group_sums = np.zeros((n_markers, len(groups)))
+    on_vectors = np.zeros((n_markers, fit.n_vectors))
+
+    def sums_over(samples: np.ndarray) -> tuple[np.ndarray, ...]:
+        values = markers.centred(samples)
+        numbers, starts = np.unique(fit.groups[samples], return_index=True)
+        return values @ values.T, values @ fit.vectors[:, samples].T, numbers, np.add.reduceat(values, starts, axis=1)
+
+    pieces = np.split(groups.order, range(_SAMPLES_AT_ONCE, fit.n, _SAMPLES_AT_ONCE))
+    for more_products, more_on_vectors, numbers, more_sums in map_in_order(sums_over, pieces, threads):
+        products += more_products
+        on_vectors += more_on_vectors
+        group_sums[:, numbers] += more_sums
+    return products, np.hstack([group_sums / groups.roots, on_vectors])

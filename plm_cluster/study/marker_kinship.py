@@ -1,0 +1,93 @@
+"""The matrix of a mixed model that is given none: it is made in memory, from the store's markers."""
+
+import numpy as np
+
+from ..engine.products import Unpacker, product_backend
+from ..engine.reader import spans
+from ..errors import InputError, count
+from ..genotypes import Places
+from ..log import size_text
+from ..methods.kinship import (
+    MOST_CHROMOSOMES,
+    ProductEntry,
+    ProductSum,
+    relationship_matrix,
+    relationship_matrix_without,
+)
+from ..methods.marker_sums import n_used
+from ..models.relatedness import kinship_markers
+from ..run.job import Job
+from ..store import Store
+
+_MATRICES_ON_HOST = 1.5  # of each rank: its sum, and the lower half that it sends
+
+
+class MarkerKinship:
+    """The matrix that `plm kinship` would make of an even sample of the store's markers, and of a trait's samples.
+
+    Making one is collective. With `places`, a chromosome can be left out.
+    """
+
+    name = "the kinship of the markers"
+
+    def __init__(self, job: Job, store: Store, most_samples: int, places: Places | None) -> None:
+        self._job = job
+        self._machine = job.machine
+        self.host_bytes = int(_MATRICES_ON_HOST * 8 * most_samples**2)  # that a rank needs beside its slice
+        if self.host_bytes > self._machine.host_room:
+            raise InputError(
+                f"The kinship of {most_samples:,} samples needs {size_text(self.host_bytes)} of host memory on each "
+                f"rank, and {size_text(self._machine.host_room)} may be used. Use fewer ranks on a host, a larger "
+                "--host-memory, or --kinship none."
+            )
+        self._store = store
+        self._markers = kinship_markers(store.n_markers)
+        self._by_chromosome = _by_chromosome(self._markers, places) if places else {}
+        self.chromosomes = list(self._by_chromosome)
+        self._totals: dict[bytes, ProductEntry] = {}  # of the last samples, if chromosomes are to be left out
+
+    def among(self, analysed: np.ndarray, without: str | None) -> np.ndarray:
+        """Collective. On the root, a new matrix of the flagged samples, perhaps without one chromosome's markers."""
+        comm = self._job.comm
+        n_samples = int(analysed.sum())
+        total = self._totals.get(analysed.tobytes()) or self._summed(analysed, self._markers)
+        if self.chromosomes:
+            self._totals = {analysed.tobytes(): total}
+        left_out = self._summed(analysed, self._by_chromosome[without]) if without in self._by_chromosome else None
+        if not comm.is_root:
+            return np.empty((0, 0))
+        if n_used(total) == (n_used(left_out) if left_out else 0):
+            which = f"outside chromosome {without} " if left_out else ""
+            raise InputError(f"No marker {which}varies among the {count(n_samples, 'sample')}. Use --kinship none.")
+        if left_out:
+            return relationship_matrix_without(left_out, total, n_samples, self._job.threads)
+        return relationship_matrix(total, n_samples, self._job.threads)
+
+    def _summed(self, analysed: np.ndarray, markers: np.ndarray) -> ProductEntry:
+        """Collective. Each rank multiplies a share of the markers, and the root gets the sum."""
+        job = self._job
+        mine = job.comm.share(len(markers))
+        with (
+            product_backend(self._machine, "auto", int(analysed.sum()), 1, _MATRICES_ON_HOST, job.log) as backend,
+            job.log.progress("Making the kinship", len(mine), "markers") as done,
+        ):
+            unpacker = Unpacker(backend, self._store, analysed, max_missing=1.0, min_maf=0.0)
+            running = ProductSum(unpacker, is_standardised=False)
+            for start, stop in spans(mine.start, mine.stop, unpacker.block):
+                running.add(markers[start:stop])
+                done(stop - start)
+            entry = running.entry(job.comm)
+        return entry if job.comm.is_root else entry | {"lower": np.empty(0)}
+
+
+def _by_chromosome(markers: np.ndarray, places: Places) -> dict[str, np.ndarray]:
+    """Of a genome in very many scaffolds, only the largest count. Each of the others is a trifle in the matrix."""
+    chromosome_of_marker = places.chrom[markers]
+    sizes = np.bincount(chromosome_of_marker[chromosome_of_marker >= 0])
+    if np.count_nonzero(sizes) < 2:
+        raise InputError(
+            f"--loco needs markers on 2 or more chromosomes, and they are on {np.count_nonzero(sizes)}. Give --map, "
+            "or a store of the whole genome."
+        )
+    largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CHROMOSOMES])
+    return {places.chromosomes[number]: markers[chromosome_of_marker == number] for number in largest if sizes[number]}

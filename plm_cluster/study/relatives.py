@@ -1,0 +1,77 @@
+"""`--kinship auto`: judge whose samples are so related that least squares would give false hits, and say so."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..errors import some
+from ..formats.maps import MarkerMap
+from ..log import Log
+from ..models.design import Design
+from ..run.job import Job
+from ..run.judgements import CUT, FAMILY_CUT, LEAST_MARKERS, Judgement, Reason, by_outcome, evidence, traits_of
+from ..store import Store
+from .designs import Designs
+from .structure import StructureSurvey
+
+_FAMILY_SHARE = 0.025  # of the markers' variance, that the factors explain in a family design; 0.04 in the maize NAM
+_NEARLY_ALL = 0.8  # of the usable samples; a trait that has so many is judged on them all
+
+
+def judge(job: Job, store: Store, marker_map: MarkerMap | None, designs: Designs) -> list[Judgement]:
+    """Collective. It depends on the data and the options alone, and a trait's on none of the other traits."""
+    if reason := _why_unjudged(job, store):
+        return [Judgement(traits=designs.traits, is_related=False, reason=reason)]
+
+    nearly_all: list[str] = []
+    by_samples: dict[int | None, list[str]] = defaultdict(list, {None: nearly_all})
+    for trait, size in zip(designs.traits, designs.sizes, strict=True):
+        is_nearly_all = size >= _NEARLY_ALL * designs.n_usable
+        by_samples[None if is_nearly_all else designs.sample_sets[trait]].append(trait)
+    groups = [traits for traits in by_samples.values() if traits]
+
+    survey = StructureSurvey(store, marker_map, job.threads)
+    mine = []
+    for place in job.comm.share(len(groups)):
+        traits = groups[place]
+        design = designs.of_usable_samples() if traits is nearly_all else designs[traits[0]]
+        mine.append(_judged(traits, design, survey))
+    return [judgement for of_rank in job.comm.allgather(mine) for judgement in of_rank]
+
+
+def _why_unjudged(job: Job, store: Store) -> Reason | None:
+    if getattr(job.options, "nest", None):
+        return "nest"
+    if store.is_projected:
+        return "projected"
+    return "few_markers" if store.n_markers < LEAST_MARKERS else None
+
+
+def _judged(traits: list[str], design: Design, survey: StructureSurvey) -> Judgement:
+    structure = survey.structure(design)
+    if structure is None:
+        return Judgement(traits=traits, is_related=False, reason="one_chromosome")
+    statistic = round(structure.statistic, 2)
+    factor_share = round(max(structure.factor_share, 0.0), 3)
+    cut = FAMILY_CUT if factor_share > _FAMILY_SHARE else CUT
+    return Judgement(
+        traits=traits,
+        is_related=statistic >= cut,
+        reason="structure",
+        n=len(design.values),
+        structure=statistic,
+        cut=cut,
+        factor_share=factor_share,
+    )
+
+
+def say_judgements(judgements: Sequence[Judgement], log: Log) -> None:
+    """One line for each outcome, however many sets of samples had it."""
+    outcomes = by_outcome(judgements)
+    for alike in outcomes:
+        whose = f" for {some(traits_of(alike))}" if len(outcomes) > 1 else ""
+        if alike[0]["is_related"]:
+            log.say(f"Mixed model{whose}: {evidence(alike)}. --kinship none leaves the kinship out.")
+        elif alike[0]["reason"] == "nest":
+            log.say(f"No kinship: {evidence(alike)}.")
+        else:
+            log.say(f"No kinship{whose}: {evidence(alike)}. --kinship PATH fits one from `plm kinship`.")
