@@ -102,6 +102,22 @@ def test_pairs_are_refitted_in_the_mixed_model(mode):
     assert len(result.pair_steps) == 2
 
 
+def test_the_markers_given_to_a_retest_are_the_best_in_the_mixed_model(mode):
+    x, pheno, _ = population(2, m=24, missing=0)
+    places = pd.DataFrame({"chrom": np.arange(24) // 8 + 1, "pos": np.arange(24) + 1}, x.columns)
+    given = {"map": places, "pheno": pheno, "trait": "y", "kinship": kinship(x), "plain": True, "mode": mode}
+    loci = plm_cluster.epistasis(x, **given, **FIXED).loci
+    models = Models(x, pheno, "y", relationship=kinship(x))
+    assert len(loci) > 3
+    for row in loci.itertuples():
+        fitted = [row.marker1, row.marker2]
+        for marker, chosen in (row.marker1, row.given_marker1), (row.marker2, row.given_marker2):
+            nearby = places.index[places["chrom"] == places["chrom"][marker]]
+            least_rss = min(models.fit([*fitted, other])[1] for other in nearby)
+            fitted.append(chosen)
+            assert models.fit(fitted)[1] == pytest.approx(least_rss, rel=1e-9)
+
+
 @pytest.mark.parametrize("form", ["shuffled", "R", "TASSEL", "GAPIT", "decimal commas"])
 def test_a_matrix_as_other_programs_save_it(form, tmp_path):
     x, pheno, _ = population(3, n=30)

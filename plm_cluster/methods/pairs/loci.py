@@ -12,11 +12,13 @@ import numpy as np
 from ...backends.base import Filters
 from ...comm import Comm
 from ...engine.gains import Gains
+from ...engine.mixed_gains import MixedGains
 from ...engine.pairs.best import Pairs
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Statistic
 from ...engine.reader import spans
 from ...engine.slice import Slice
+from ...models.mixed import LEADING
 from ...models.slope_search import best_marker
 from ...stats.least_squares import LinearFit
 
@@ -152,7 +154,10 @@ def _best_among(indices: np.ndarray, fit: LinearFit, setting: PairSetting) -> in
         return None
     markers = Slice.of_markers(setting.backend, setting.source, indices)
     no_filters = Filters(fit.n, setting.source.coding.top, 1.0, 0.0)
-    best = best_marker(Gains.alone(markers, fit, setting.analysed, no_filters), Comm())
+    gains = (MixedGains if fit.covariance else Gains).alone(markers, fit, setting.analysed, no_filters)
+    if isinstance(gains, MixedGains):
+        gains.squares.ask_for_all(LEADING)
+    best = best_marker(gains, Comm())
     return best.winner.index if best else None
 
 
