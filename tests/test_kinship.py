@@ -149,7 +149,9 @@ def test_a_kinship_folder_of_format_1_is_read():
     ("change", "message"),
     [
         (lambda k: k.to_csv(header=False, index=False), "not a square table|No sample ID"),
-        (lambda k: k[1:].to_csv(), "not a square table"),
+        (lambda k: k[1:].to_csv(), "not a square table: it has 29 rows of 30 values"),
+        (lambda k: k.to_csv() + k[:2].to_csv(header=False), "it has 32 rows of 30 values"),
+        (lambda k: k.rename(columns={"s4": "s04x"}).to_csv(), 'the row "s4" has no column of that name'),
         (lambda k: k.assign(s3=0.5).to_csv(), 'entry for "s0" and "s3" differs from that across'),
         (lambda k: k.mask(np.eye(30) > 0).to_csv(), "is missing or no number"),
         (lambda k: (1 - np.eye(30) + 0 * k).to_csv(), "may hold distances"),
@@ -198,5 +200,7 @@ def test_a_folders_matrix_is_read_from_its_binary_file(tmp_path, monkeypatch):
 
     given |= {"pheno": pheno.rename(index=awkward), "trait": "y"}
     expected = plm_cluster.scan(**given, kinship=matrix).scan
+    with pytest.raises(InputError, match=r"has no sample IDs\. Give --kinship the folder"):
+        plm_cluster.scan(**given, kinship=tmp_path / "kinship.npy")
     monkeypatch.delattr("plm_cluster.formats.kinship._from_file")
     pd.testing.assert_frame_equal(plm_cluster.scan(**given, kinship=tmp_path).scan, expected, check_exact=True)

@@ -157,6 +157,8 @@ def _from_file(path: Path, sheets: Sequence[str], check_size: Callable[[int], No
 
     TASSEL and GAPIT write no header, so the first line may be a row.
     """
+    if path.suffix == ".npy":
+        raise InputError(f"{path} has no sample IDs. Give --kinship the folder of `plm kinship`, or a table with IDs.")
     silent = Log(speaks=False)
     table = open_table(path, silent, sheets)
     n_samples = len(table.header) - 1
@@ -183,14 +185,21 @@ def _from_file(path: Path, sheets: Sequence[str], check_size: Callable[[int], No
 
     in_order = np.arange(n_samples)
     columns = find_samples(ids, headings, "", silent) if has_header else in_order
-    if len(ids) != n_samples or next(rows, None) or (columns < 0).any():
-        raise InputError(
-            f"{path} is not a square table with a sample's ID before each row, and the same IDs in any header. "
-            "Samples are matched by ID, never by order."
-        )
+    n_rows = len(ids) + sum(1 for _ in rows)
+    if n_rows != n_samples:
+        raise _not_square(path, f"it has {count(n_rows, 'row')} of {count(n_samples, 'value')}")
+    if (columns < 0).any():
+        raise _not_square(path, f"the row {quoted(ids[columns.argmin()])} has no column of that name")
     if not np.array_equal(columns, in_order):
         matrix = matrix[:, columns]
     return ids, matrix
+
+
+def _not_square(path: Path, why: str) -> InputError:
+    return InputError(
+        f"{path} is not a square table: {why}. It needs a sample's ID before each row, and the same IDs in any "
+        "header. Samples are matched by ID, never by order."
+    )
 
 
 def _numbers(cells: str) -> np.ndarray:
