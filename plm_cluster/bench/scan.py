@@ -54,7 +54,7 @@ def _scans(bench: Workbench, repeats: int, *arguments: object) -> list[TimedRun]
 
 def _beside_plain_write(bench: Workbench, repeats: int) -> None:
     """Time the `write` phase of a scan with every row, and the writing of the same bytes from memory."""
-    runs = _scans(bench, repeats, "--pheno", bench.pheno, "--trait", "trait", "--mode", bench.mode)
+    runs = _scans(bench, repeats, "--pheno", bench.pheno, "--trait", "trait", "--plain", "--mode", bench.mode)
     our_seconds = statistics.median(run.record["seconds"]["write"] for run in runs)
     contents = (bench.out / "scan.tsv").read_bytes()
     began = time.perf_counter()
