@@ -110,7 +110,7 @@ def test_the_methods_say_how_each_model_was_chosen(traits, figures, tmp_path):
     plm_cluster.forward(**given, factors="family", out=tmp_path / "families")
     related, families = (text_of(tmp_path / name) for name in ("related", "families"))
     assert re.search(r"1 trait were taken as related: the structure S is 6\.\d\d, .* again after each entry", related)
-    assert re.search(r"taken to need no kinship: the structure S is 0\.\d\d, .* from 1\.4", families)
+    assert re.search(r"taken to need no kinship: the structure S is 0\.\d\d, .* from S = 1\.4", families)
     assert "random effect" not in families
 
 

@@ -29,7 +29,7 @@ def test_equals_r_and_plink(data, mode):
     assert result.scan["F"].nlargest(200).iloc[-1] == pytest.approx(expected["F"].min(), rel=1e-8)
     found = result.scan.set_index("marker").loc[plink["ID"]]
     np.testing.assert_allclose(found[["beta", "se", "p"]], plink[["BETA", "SE", "P"]], rtol=1e-5)
-    assert "run `plm kinship`" in result.run["warnings"][-1] and result.thresholds["inflation"][0] > 10
+    assert "leave out --plain," in result.run["warnings"][-1] and result.thresholds["inflation"][0] > 10
 
 
 @pytest.mark.parametrize("seed", range(8))

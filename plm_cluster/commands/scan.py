@@ -122,8 +122,8 @@ class ScanCommand(MarkerCommand):
     def finish(self, found: dict[str, TraitResult]) -> Results:
         job = self.job
         records = job.comm.broadcast({trait: result.record or {} for trait, result in found.items()})
-        if not self.first_model.allows_for_relatedness:
-            warn_of_inflation(records, job.log)
+        unadjusted = {trait: records[trait] for trait in records if self.traits.choice.name(trait) == "linear"}
+        warn_of_inflation(unadjusted, self._options, job.log)
 
         rows: dict[str, TraitRows] = {}
         if job.comm.is_root:

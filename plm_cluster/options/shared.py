@@ -87,6 +87,12 @@ class ModelOptions(Options):
         """The path or table that --kinship names, or None if it is a word."""
         return None if isinstance(self.kinship, str) else self.kinship
 
+    @property
+    def against_kinship(self) -> list[str]:
+        """The options that were given, and that keep the genotypes from choosing a mixed model."""
+        is_given = {"--plain": self.plain, "--kinship none": self.given_kinship is None and self.kinship == "none"}
+        return [words for words in is_given if is_given[words]]
+
 
 @options_class
 class SampleFilters(Options):

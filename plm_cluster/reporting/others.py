@@ -5,7 +5,7 @@ from typing import Any
 from ..errors import count
 from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, GREY, WIDTH, one_plot, panels
-from .method_text import kinship_sentences, marker_filter_sentence
+from .method_text import is_mixed, kinship_sentences, marker_filter_sentence
 from .page import ReportPage
 from .words import number_cells, p_cells, short_label
 
@@ -78,7 +78,8 @@ class FitChapter(Chapter):
         page.figure(figure, f"{prefix} fitted", "The trait against its fitted values.")
 
     def method(self) -> str:
-        text = "A linear model of the named terms was fitted by least squares, with a sequential analysis of variance."
+        how = "" if any(map(is_mixed, self.run.traits.values())) else " by least squares"
+        text = f"A linear model of the named terms was fitted{how}, with a sequential analysis of variance."
         return text + kinship_sentences(self.run)
 
 

@@ -165,6 +165,8 @@ class Job:
         options = self.options if isinstance(self.options, DeviceOptions) else DeviceOptions(mode="cpu")
         mode = "cpu" if self.is_merge else options.mode  # a merge makes no pass, so it takes no GPU
         machine = Machine(self.comm, mode, self.options.threads, options.host_memory, options.device_memory)
+        if self.is_merge or options is not self.options:
+            machine.why_cpu = f"`plm {'merge' if self.is_merge else self.command}` takes no GPU"
         return self.resources.enter_context(machine)
 
     def _command_line(self) -> str:

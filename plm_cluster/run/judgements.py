@@ -48,5 +48,5 @@ def evidence(alike: Sequence[Judgement]) -> str:
         return _UNJUDGED[first["reason"]]
     values = sorted({judgement["structure"] for judgement in alike})
     shown = f"{values[0]:.2f}" if len(values) == 1 else f"{values[0]:.2f} to {values[-1]:.2f}"
-    whose = "the families of --factors" if first["cut"] == FAMILY_CUT else "samples"
-    return f"the structure S is {shown}, and {whose} need a kinship from {first['cut']}"
+    design = "a family design" if first["cut"] == FAMILY_CUT else "a study"
+    return f"the structure S is {shown}, and {design} needs a kinship from S = {first['cut']}"

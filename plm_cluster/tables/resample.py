@@ -16,6 +16,7 @@ from ..options import ResampleOptions
 from ..store import Store
 from .labels import marker_columns, sample_columns, trait_column
 from .left_out import say_counts
+from .model import say_variances
 
 RMIP = "rmip.tsv"
 WINDOWS = "windows.tsv"
@@ -112,6 +113,7 @@ def report(
         f"{count(record['n'], 'sample')}{within}."
     )
     say_counts(record, log)
+    say_variances(record, log)
     log.say(f"A model has {record['mean_markers']:.1f} markers on average, and {len(tables[RMIP]):,} are in any.")
     if record["n_constant"]:
         log.warn(

@@ -237,7 +237,8 @@ def _shown(row: Any) -> list[object]:
     return [*place, f"{row.freq:.3f}", f"{row.beta:.4g}", f"{row.se:.3g}", f"{row.F:.5g}", p_text(row.neg_log10_p, 2)]
 
 
-def warn_of_inflation(records: Mapping[str, dict[str, Any]], log: Log) -> None:
+def warn_of_inflation(records: Mapping[str, dict[str, Any]], options: ScanOptions, log: Log) -> None:
+    """`records` are those of the traits that have no mixed model."""
     inflated = {
         trait: record["inflation"]
         for trait, record in records.items()
@@ -247,9 +248,12 @@ def warn_of_inflation(records: Mapping[str, dict[str, Any]], log: Log) -> None:
         return
     worst = max(inflated, key=inflated.__getitem__)
     others = f", and high for {count(len(inflated) - 1, 'other trait')}" if len(inflated) > 1 else ""
+    remedy = "run `plm kinship` and give its folder with --kinship"
+    if options.against_kinship:
+        remedy = f"leave out {' and '.join(options.against_kinship)}, for a mixed model"
     log.warn(
         f"The inflation factor is {inflated[worst]:.2f} for {worst}{others}, so many hits may be false. If the samples "
-        "are related, run `plm kinship` and give its folder with --kinship. Long linkage raises the factor too."
+        f"are related, {remedy}. Long linkage raises the factor too."
     )
 
 

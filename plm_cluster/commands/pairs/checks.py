@@ -46,10 +46,10 @@ def check_related(options: EpistasisOptions, judgement: Judgement) -> None:
     """Stop a test that has no mixed model. In related samples, most of its hits would be false."""
     if options.test in TESTS_WITH_RELATEDNESS:
         return
-    in_logistic = "" if TESTS[options.test].adjusts == Adjusts.TEST else " in --test logistic,"
+    in_logistic = "" if TESTS[options.test].adjusts == Adjusts.TEST else ", in --test logistic,"
     raise InputError(
         f"The samples of {judgement['traits'][0]} are related: {evidence([judgement])}. --test {options.test} cannot "
-        "allow for that, and would give false hits. Use --test linear, which fits a mixed model; or,"
+        "allow for that, and would give false hits. Use --test linear, which fits a mixed model; or"
         f"{in_logistic} fit the samples' groups with --factors. --kinship none runs the test as it is."
     )
 

@@ -238,9 +238,11 @@ class PairReport:
         terms = []
         if not options.factors:
             terms.append("families with --factors")
-        if options.given_kinship is None:
-            means = "--kinship or principal components" if options.test == "linear" else "principal components"
-            terms.append(f"relatedness with {means}")
+        if options.test != "linear":
+            terms.append("relatedness with principal components")
+        elif not self._summary.model.allows_for_relatedness:
+            against = " and ".join(options.against_kinship)
+            terms.append(f"relatedness by leaving out {against}" if against else "relatedness with --kinship PATH")
         if not options.condition:
             terms.append("the main loci with --condition")
         text = f"Fit {', or '.join(terms)}." if terms else "Look for a missing covariate, or transform the trait."
