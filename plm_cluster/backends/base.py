@@ -297,12 +297,20 @@ class Backend(Algebra, ABC):
 
     @abstractmethod
     def add_transposed(
-        self, total: Array, genotypes: Array, coding: Coding, factors: Array, scales: Array, means: Array | None
+        self,
+        total: Array,
+        genotypes: Array,
+        coding: Coding,
+        factors: Array,
+        scales: Array,
+        means: Array | None,
+        may_round: bool = False,
     ) -> None:
         """The transposed pass, for calls or dosages: total[column, sample] += Σ factor scale x over the markers.
 
         `factors` is columns x markers, and may be what `sums` gave. `scales` and `means` have a number for each marker.
-        A missing call counts as its marker's mean or, with None, as 0.
+        A missing call counts as its marker's mean or, with None, as 0. If it `may_round`, a back end that gains by it
+        makes the columns of factor x scale short.
         """
 
     @abstractmethod

@@ -137,6 +137,7 @@ class CpuBackend(Backend):
         factors: np.ndarray,
         scales: np.ndarray,
         means: np.ndarray | None,
+        may_round: bool = False,
     ) -> None:
         from . import transposed
 

@@ -194,9 +194,16 @@ class CudaBackend(CudaAlgebra, Backend):
         return self._sums.sums(genotypes, coding, weights, means)
 
     def add_transposed(
-        self, total: Array, genotypes: Array, coding: Coding, factors: Array, scales: Array, means: Array | None
+        self,
+        total: Array,
+        genotypes: Array,
+        coding: Coding,
+        factors: Array,
+        scales: Array,
+        means: Array | None,
+        may_round: bool = False,
     ) -> None:
-        add_transposed(self._gpu, self, total, genotypes, coding, factors, scales, means)
+        add_transposed(self._gpu, self, total, genotypes, coding, factors, scales, means, may_round)
 
     def advance(self, state: State, sums: Array, factors: Array) -> None:
         n_columns, n_markers = sums.shape

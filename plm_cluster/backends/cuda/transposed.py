@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...genotypes import Coding
-from ..base import TURNED_BYTES, Array, Backend, pitch
+from ..base import SHORT_BITS, TURNED_BYTES, Array, Backend, pitch
 from .builds import TRANSPOSED
 from .device import THREADS, Device, blocks_for
 
@@ -21,6 +21,7 @@ def add_transposed(
     factors: Array,
     scales: Array,
     means: Array | None,
+    may_round: bool,
 ) -> None:
     """See `Backend.add_transposed`."""
     n_columns, n_samples = total.shape
@@ -37,7 +38,9 @@ def add_transposed(
     of_markers = factors, scales, scales if means is None else means, n_markers  # with one plane no mean is read
     grid = blocks_for(plane_markers), n_columns
     gpu.launch(TRANSPOSED, "plane_weights", grid, THREADS, *of_markers, plane_markers, n_planes, coding.bits, columns)
-    weights = backend.weights(columns, coding)
+    if may_round:
+        backend.shorten(columns, SHORT_BITS)
+    weights = backend.weights(columns, coding, short=may_round)
 
     turned_bytes = n_planes * plane_words * _WORD_BYTES
     all_words = blocks_for(n_samples, in_word)
