@@ -45,12 +45,20 @@ class ColumnFits(NamedTuple):
     rss: np.ndarray  # that it leaves
 
 
-class _Ratios:
-    """The range of ratios as the interval from -1 to 1, and its Chebyshev points."""
+def ratio_of(heritability: float, mean_diagonal: float) -> float:
+    return heritability / (1 - heritability) / mean_diagonal
 
-    def __init__(self, spectrum: Spectrum) -> None:
-        self._largest = spectrum.values[-1]
-        most_ratio = MOST_HERITABILITY / (1 - MOST_HERITABILITY) / spectrum.mean_diagonal
+
+def components_of(ratio: float, ve: float, mean_diagonal: float) -> Components:
+    odds = ratio * mean_diagonal
+    return Components(vg=ratio * ve, ve=ve, heritability=odds / (1 + odds))
+
+
+class Ratios:
+    """The ratios from 0 to `most_ratio` as the interval from -1 to 1, and its Chebyshev points."""
+
+    def __init__(self, largest_eigenvalue: float, most_ratio: float) -> None:
+        self._largest = largest_eigenvalue
         self._half_range = math.log1p(most_ratio * self._largest) / 2
         # V is singular only at negative ratios, which lie π from the real line on this scale. That sets how fast a
         # series converges.
@@ -97,7 +105,7 @@ class RestrictedLikelihood:
     def __init__(self, fit: LinearFit, spectrum: Spectrum) -> None:
         self.fit = fit
         self._spectrum = spectrum
-        self._ratios = _Ratios(spectrum)
+        self._ratios = Ratios(spectrum.values[-1], ratio_of(MOST_HERITABILITY, spectrum.mean_diagonal))
         rows = np.vstack([fit.vectors, fit.residual / np.sqrt(fit.rss)])
         self._coordinates = spectrum.algebra.to_host(spectrum.coordinates(rows))  # (p + 1, k)
         self._weights = 1 / (1 + self._ratios.values[:, None] * spectrum.values)  # (ratios, k)
@@ -114,9 +122,7 @@ class RestrictedLikelihood:
         place = self._ratios.lowest(deviances[:, None])
         ratio = self._ratios.ratio_at(place).item()
         rss = fit.rss * math.exp(self._ratios.interpolated(self._log_rss_shares[:, None], place).item())
-        ve = rss / fit.df_resid
-        odds = ratio * self._spectrum.mean_diagonal
-        return Components(vg=ratio * ve, ve=ve, heritability=odds / (1 + odds))
+        return components_of(ratio, rss / fit.df_resid, self._spectrum.mean_diagonal)
 
     def with_each(self, rests: Array) -> ColumnFits:
         """Fit each of some columns alone, with its own variances.
