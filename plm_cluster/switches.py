@@ -21,6 +21,7 @@ class Switches:
     cpu_share: float | None = None  # the CPU's share of the blocks in host memory, in hybrid mode
     coarse: bool | None = None  # whether a tile of pairs is first tried with coarse planes
     hit_buffer: int | None = None  # how many hits a tile may have before it is split
+    no_matrix: bool = False  # whether a mixed model iterates on the markers, however few the samples are
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -33,4 +34,5 @@ class Switches:
             cpu_share=float(cpu_share) if cpu_share else None,
             coarse=_ON_OR_OFF.get(environ.get("PLM_COARSE", "")),
             hit_buffer=int(hit_buffer) if hit_buffer else None,
+            no_matrix=environ.get("PLM_NO_MATRIX") == "1",
         )

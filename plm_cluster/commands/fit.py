@@ -103,10 +103,16 @@ class FitCommand(Command[list[FittedTrait]]):
         if relatedness is None:
             return least_squares_fit(design, columns), None
         from ..engine.slice import HeldRows  # least squares needs no engine
+        from ..models.iterative import IterativeModel
         from ..models.mixed import MixedModel
 
         no_markers = HeldRows(CALLS, len(self._samples), np.empty(0), np.empty(0))
-        model = MixedModel(with_terms(design, columns), no_markers, [], 1.0, 0.0, relatedness).estimated()
+        whole = with_terms(design, columns)
+        model: IterativeModel | MixedModel
+        if kinship := self._choice.resident_kinship(design.trait):
+            model = IterativeModel(whole, no_markers, [], 1.0, 0.0, kinship).estimated()
+        else:
+            model = MixedModel(whole, no_markers, [], 1.0, 0.0, relatedness).estimated()
         return model.fit(), model.variances
 
 

@@ -100,7 +100,9 @@ class ForwardCommand(MarkerCommand):
         entry = entry or self._first_pass(selection)
         left_out = entry["left_out"]
 
-        permuter = Permuter(selection.scores.best_of_each, selection.fit, options.seed, comm, self.job.threads)
+        permuter = Permuter(
+            selection.scores.best_of_each, selection.fit, options.seed, comm, self.job.threads, model.draws_permutations
+        )
         batches = batches_of(options.permutations)
         null = yield from null_scores(permuter, selection.fit.residual, model.design.strata, batches, checkpoint)
         n_candidates = chosen.total - left_out["max_missing"] - left_out["min_maf"]
@@ -141,11 +143,14 @@ class ForwardCommand(MarkerCommand):
         comm = self.job.comm
         inside = [winner.index for winner in selection.inside]
         intervals = SupportIntervals(selection.model, selection.fit, inside, self._places, self._all_chosen)
+        if selection.model.fits_are_collective:
+            return [intervals.ends(place) for place in range(len(inside))]
         mine = [intervals.ends(place) for place in comm.share(len(inside))]
         return [ends for of_rank in comm.gather(mine) for ends in of_rank]
 
     def _residuals(self, selection: Selection) -> dict[str, np.ndarray]:
-        if not (self._places and self._options.residuals and self.job.comm.is_root):
+        takes_part = self.job.comm.is_root or selection.model.fits_are_collective
+        if not (self._places and self._options.residuals and takes_part):
             return {}
         return residuals_by_chromosome(selection.model, [winner.index for winner in selection.inside], self._places)
 

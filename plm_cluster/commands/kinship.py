@@ -27,7 +27,8 @@ from ..run.command import Results
 from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..study.inputs import StoreInputs
-from ..tables.kinship import COMPONENTS, EIGENVALUES, component_tables, say_shares
+from ..tables.kinship import COMPONENTS, EIGENVALUES, component_tables, indexed_components, say_shares
+from .components import ComponentsAlone, gives_no_matrix
 from .marker_command import SHARED_FILES
 from .matrix_command import MatrixCommand
 
@@ -55,6 +56,7 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
     files = KINSHIP, BINARY, LOCO, COMPONENTS, EIGENVALUES, *SHARED_FILES
     matrices_on_device = 1
     matrices_on_host = 4
+    needs_matrix = False
 
     @classmethod
     def check(cls, options: KinshipOptions) -> None:
@@ -64,6 +66,10 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
         super().__init__(job, inputs)
         self._options: KinshipOptions = job.options
+        self._alone = None
+        if gives_no_matrix(job, self.n_samples, inputs.store.is_projected):
+            self._alone = ComponentsAlone(job, self.samples)
+            return
         chosen = self.samples.study.all_chosen()
         self._markers = self._by_chromosome(chosen) if self._options.loco else {KinshipSection(): chosen}
         if self._options.components:
@@ -71,6 +77,9 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
         self._unpacker = self.open_unpacker(n_sums=len(self._markers))
 
     def compute(self) -> KinshipSums:
+        if self._alone:
+            self._alone.compute()
+            return {}
         stretches = {section: self.stretch_of(markers) for section, markers in self._markers.items()}
         n_markers = sum(map(len, stretches.values()))
         sums = {}
@@ -82,11 +91,15 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
         return sums
 
     def merge(self) -> KinshipSums:
+        if self._alone:
+            return self.compute()
         with self.job.computing():
             checkpoints = self._checkpoints()
             return {section: joined_products(checkpoint.pieces()) for section, checkpoint in checkpoints.items()}
 
     def finish(self, found: KinshipSums) -> Results:
+        if self._alone:
+            return self._alone.finish()
         job = self.job
         centred = {section.chromosome: entry for section, entry in found.items() if not section.is_standardised}
         total = joined_products(centred.values() if job.comm.is_root else ())
@@ -103,8 +116,7 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
             path = job.stage(BINARY)
             job.comm.on_root(lambda: _write_binary(path, matrix))
         returned = {KINSHIP: self.write_matrix(KINSHIP, lambda: matrix)}
-        if tables and "id" in tables[COMPONENTS]:
-            returned[COMPONENTS] = tables[COMPONENTS].set_index("id")
+        returned |= indexed_components(tables)
         facts = self.samples.finish(counts) | {"loco": list(chromosomes)}
         return Results(tables, facts, {"threads": job.threads}, returned)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .. import stopping
-from ..engine.products import Unpacker, product_backend
+from ..engine.products import MAX_SQUARE, Unpacker, product_backend
 from ..methods.marker_sums import Entry, MarkerSum
 from ..run.command import Command, Found
 from ..run.job import Job
@@ -25,15 +25,19 @@ class MatrixCommand(Command[Found]):
 
     matrices_on_device: ClassVar[int]  # of samples x samples, that are held at once
     matrices_on_host: ClassVar[int]  # likewise, for a run with a single sum
+    needs_matrix: ClassVar[bool] = True  # whether samples that are too many for one are refused
 
     @classmethod
     def preview(cls, job: Job) -> dict[str, Any] | None:
         if has_store(job):
             return None
         seen = preview(job)
-        n = int(wanted_samples(job, seen.samples, are_paired=True).analysed.sum())
+        n = int(wanted_samples(job, seen.samples, cls.needs_matrix).analysed.sum())
+        facts = {"n_samples": seen.n_samples, "n_markers": seen.n_markers}
+        if n > MAX_SQUARE:
+            return facts
         with product_backend(job.machine, job.options.mode, n, cls.matrices_on_device, cls.matrices_on_host, job.log):
-            return {"n_samples": seen.n_samples, "n_markers": seen.n_markers}
+            return facts
 
     @classmethod
     def open_inputs(cls, job: Job) -> StoreInputs:
@@ -41,7 +45,7 @@ class MatrixCommand(Command[Found]):
 
     def __init__(self, job: Job, inputs: StoreInputs) -> None:
         self.job = job
-        self.samples = SampleStudy(job, inputs.store)
+        self.samples = SampleStudy(job, inputs.store, self.needs_matrix)
         self.n_samples = len(self.samples.labels)
 
     def planned(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from ..engine.teams import MOST_IN_TEAM, Task
 from ..methods.left_out import Tally, tallied
 from ..methods.resample import Draws
 from ..methods.stepwise import Selection
-from ..models.base import TraitModel
+from ..models.base import TraitModel, Variances
 from ..options import ResampleOptions
 from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
@@ -35,6 +35,12 @@ from ..tables.resample import (
 from ..tsv import table_text
 from .marker_command import SHARED_FILES, MarkerCommand
 from .selecting import StepKeeper, StepsEntry, earlier_steps, rule_of
+
+
+class SurveyEntry(Tally):
+    """What a checkpoint keeps of unit 0. With the variances there, a merge need not estimate them."""
+
+    variances: NotRequired[Variances | None]
 
 
 class ResampleCommand(MarkerCommand):
@@ -66,21 +72,24 @@ class ResampleCommand(MarkerCommand):
 
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult | None]:
         ((trait, share, checkpoint),) = batch
-        model = self.traits.model(trait).estimated()  # once, for all the replicates
         entries: dict[int, Any] = {number: checkpoint.sub(f"replicate {number}").recall() for number in share.units}
         to_do = [number for number, entry in entries.items() if entry is None]
+        model = self.traits.model(trait)
+        at_once = 1 if model.fits_are_collective else MOST_IN_TEAM  # a solver's vectors are too large to hold for many
+        if to_do:
+            self.passes.load(min(len(to_do), at_once))
+            model = model.estimated()  # once, for all the replicates
         with self.job.log.progress(f"Resampling {trait}", self._options.steps * len(to_do), "steps") as done:
-            for start in range(0, len(to_do), MOST_IN_TEAM):
-                numbers = to_do[start : start + MOST_IN_TEAM]
+            for start in range(0, len(to_do), at_once):
+                numbers = to_do[start : start + at_once]
                 n_before = len(entries) - len(to_do) + start
                 stretch = checkpoint.stretch(n_before / len(entries), len(numbers) / len(entries))
                 tasks = [partial(self._unit, model, n, stretch.sub(f"replicate {n}"), done) for n in numbers]
-                self.passes.load(len(numbers))
                 with self.passes.teams() as teams:
                     entries.update(zip(numbers, teams.run(tasks), strict=True))
         if share.is_whole:
             tally, *replicates = entries.values()
-            yield self._result(model, tally, replicates)
+            yield self._result(replace(model, variances=tally.get("variances")), tally, replicates)
         else:
             yield None
 
@@ -96,15 +105,15 @@ class ResampleCommand(MarkerCommand):
 
     def _unit(
         self, model: TraitModel, number: int, checkpoint: Checkpoint, done: Callable[[int], object], sweeper: Sweeper
-    ) -> Task[Tally | ReplicateEntry]:
+    ) -> Task[SurveyEntry | ReplicateEntry]:
         """Collective. The unit's entry, which is then in the checkpoint."""
-        entry: Tally | ReplicateEntry
+        entry: SurveyEntry | ReplicateEntry
         if number:
             entry = yield from self._replicate(model, number, checkpoint.sub("steps"), done, sweeper)
         else:
             scores = model.scores(model.fit(), sweeper)
             yield
-            entry = tallied(self.job.comm, *scores.left_out())
+            entry = SurveyEntry(**tallied(self.job.comm, *scores.left_out()), variances=model.variances)
         checkpoint.keep(entry, done=0)
         return entry
 
@@ -150,7 +159,8 @@ class ResampleCommand(MarkerCommand):
             record["mean_markers"] = len(tables[REPLICATES]) / self._options.replicates
             report(design.trait, record, tables, self._options, self.job.log)
             if design.trait in self.plots.traits:
-                tables |= self.plots.of_markers(model, (tables[RMIP]["index"] - 1).tolist())
+                indices = (tables[RMIP]["index"] - 1).tolist()
+                tables |= self.plots.of_markers(self.traits.model(design.trait), indices)
         return TraitResult(tables, record, self.passes.n_new(), tally["left_out_keys"])
 
     def _draw_tables(self) -> Iterator[pd.DataFrame]:

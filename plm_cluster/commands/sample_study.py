@@ -39,20 +39,20 @@ class SampleStudy:
         self.analysed = self.study.samples.analysed
         self.labels: list[str] = np.array(store.samples.labels, object)[self.analysed].tolist()
 
-    def check_some_are_left(self, left_out: Mapping[str, int]) -> None:
-        """`left_out` counts, by reason, the chosen markers that the filters left out."""
-        if sum(left_out.values()) == self.study.chosen.total:
+    def check_some_are_left(self, left_out: Mapping[str, int], n_taken: int | None = None) -> None:
+        """`left_out` counts, by reason, those that the filters left out of the chosen markers, or of `n_taken`."""
+        if sum(left_out.values()) == (n_taken or self.study.chosen.total):
             raise InputError(f"No marker is left to use. Left out were: {reasons_text(left_out)}. Loosen the filters.")
 
     def ranks(self) -> list[dict[str, Any]]:
         return self.job.machine.usage(None, markers=len(self.study.chosen.mine))
 
-    def finish(self, tally: Tally) -> dict[str, Any]:
-        """Say and write who was left out, and give the facts for run.json."""
+    def finish(self, tally: Tally, n_taken: int | None = None) -> dict[str, Any]:
+        """Say and write who was left out, and give the facts for run.json. `n_taken` is as above."""
         job = self.job
         study = self.study
-        self.check_some_are_left(tally["left_out"])
-        n_used = study.chosen.total - sum(tally["left_out"].values())
+        self.check_some_are_left(tally["left_out"], n_taken)
+        n_used = (n_taken or study.chosen.total) - sum(tally["left_out"].values())
         counts = {
             "samples_left_out": study.samples.left_out,
             "markers_left_out": study.chosen.left_out | tally["left_out"],

@@ -175,7 +175,7 @@ class ScanCommand(MarkerCommand):
                 entries[row] = {**trait_tests, **tally, **model.record()}
                 group[row].checkpoint.sub("scan").keep(entries[row], done=0)
 
-        permuter = Permuter(tests.best, fit, options.seed, comm, self.job.threads)
+        permuter = Permuter(tests.best, fit, options.seed, comm, self.job.threads, model.draws_permutations)
         sections = {}
         for wanted, design, residual, entry in zip(group, designs, residuals, entries, strict=True):
             null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)

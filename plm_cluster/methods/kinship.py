@@ -14,6 +14,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.products import Unpacker
+from ..genotypes import Coding
 from .marker_sums import MarkerCounts, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
 
 MOST_CHROMOSOMES = 100  # that can each be left out
@@ -56,14 +57,18 @@ class ProductSum(MarkerSum[ProductEntry]):
 
     def _add_block(self, is_used: np.ndarray) -> None:
         unpacker = self.unpacker
-        coding = unpacker.coding
-        scales = is_used * coding.scale
+        scales = is_used * unpacker.coding.scale
         if self._is_standardised:
-            ploidy = coding.high - coding.low
-            freq = unpacker.means * coding.scale / ploidy
-            deviations = np.sqrt(ploidy * freq * (1 - freq), where=is_used, out=np.ones(len(freq)))
-            scales = scales / deviations
+            scales = standardising_scales(unpacker.coding, unpacker.means, is_used)
         unpacker.backend.add_product(self._products, unpacker.values(unpacker.means, scales))
+
+
+def standardising_scales(coding: Coding, means: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+    """What each marker's centred codes are multiplied by, given their means. It is 0 for a marker that is not used."""
+    ploidy = coding.high - coding.low
+    freq = means * coding.scale / ploidy
+    deviations = np.sqrt(ploidy * freq * (1 - freq), where=is_used, out=np.ones(len(freq)))
+    return is_used * coding.scale / deviations
 
 
 def joined_products(entries: Iterable[ProductEntry]) -> ProductEntry:
@@ -100,6 +105,11 @@ def principal_components(matrix: np.ndarray, most: int) -> PrincipalComponents:
     trace = matrix.trace()
     leading = (max(n_samples - most, 0), n_samples - 1)
     eigenvalues, vectors = linalg.eigh(matrix.T, subset_by_index=leading, overwrite_a=True)
+    return ordered_components(eigenvalues, vectors, trace)
+
+
+def ordered_components(eigenvalues: np.ndarray, vectors: np.ndarray, trace: float) -> PrincipalComponents:
+    """From rising eigenvalues, and their vectors as columns."""
     descending = np.flatnonzero(eigenvalues > _LEAST_EIGENVALUE * eigenvalues[-1])[::-1]
     eigenvalues = eigenvalues[descending]
     vectors = vectors[:, descending]

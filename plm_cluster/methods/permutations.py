@@ -49,13 +49,17 @@ def batches_of(n_permutations: int) -> list[range]:
 
 @dataclass
 class Permuter:
-    """Shuffles the residual of a fit, takes the fit's terms out of it again, and finds the best marker for that."""
+    """Shuffles the residual of a fit, takes the fit's terms out of it again, and finds the best marker for that.
+
+    If they `are_drawn`, a whitened residual is not shuffled but drawn afresh, as the fitted model would give it.
+    """
 
     best_of_each: Callable[[np.ndarray], Callable[[], np.ndarray]]  # as `Scores` has it
     fit: LinearFit
     seed: int
     comm: Comm
     threads: int
+    are_drawn: bool = False
 
     def run(
         self,
@@ -77,6 +81,11 @@ class Permuter:
     def _shuffled(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> np.ndarray:
         """Permutations x samples."""
         rows = np.empty((len(batch), len(strata)))
+        if self.are_drawn:
+            for number, row in zip(batch, rows, strict=True):
+                np.random.default_rng([self.seed, PERMUTING, number]).standard_normal(out=row)
+            self.fit.basis.take_out(rows)
+            return rows
         for start, stop in spans(0, len(batch), _SHUFFLED_VALUES // len(strata)):
             rows[start:stop] = self.fit.shuffled(residual, orders_of(self.seed, batch[start:stop], strata))
         return rows

@@ -94,6 +94,8 @@ class TraitModel(ABC):
     refits_variances: bool = field(default=False, kw_only=True)  # as markers are fitted, and not only at the start
 
     shares_passes: ClassVar[bool] = True  # whether several traits' models may be in memory, and in one pass, at once
+    fits_are_collective: ClassVar[bool] = False  # whether all the ranks must make and extend each fit together
+    draws_permutations: ClassVar[bool] = False  # whether a permutation is a draw from the fit, and no shuffle
     allows_for_relatedness: ClassVar[bool] = False
     unexplained: ClassVar[str] = "variance"  # what r2 is a share of, for the log
 

@@ -5,6 +5,7 @@ import numpy as np
 from ..comm import Comm
 from ..engine.gains import Gains
 from ..engine.teams import Task
+from ..genotypes import Coding
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ColumnSplit, LinearFit
 from .search import Candidate, Offer, Search, allele_frequency, elect
@@ -48,18 +49,26 @@ def best_marker(gains: Gains, comm: Comm) -> Candidate | None:
         else:  # the marker's batch may be gone
             codes, _ = next(gains.member.codes(positions[[place]]))
             column = fit.project(coding.impute(codes))
-        f = float(f_values[place])
-        return Offer(
-            f,
-            fit.gain(column.rest[0]),
-            f_neg_log10_p(f, 1, fit.df_resid - 1),
-            allele_frequency(column.mean[0], coding),
-            df=1,
-            is_perfect=fit.rss_with(column.rest[0], column.rest_ss[0]) <= fit.rss_floor,
-            column=np.concatenate([column.mean, column.rest_ss, column.coordinates[0], column.rest[0]]),
-        )
+        return offer_of(fit, column, float(f_values[place]), coding)
 
-    elected = elect(f_values, gains.markers.indices[positions], comm, offer, n_in_column=2 + fit.rank + fit.n)
+    indices = gains.markers.indices[positions]
+    return with_column(elect(f_values, indices, comm, offer, n_in_column=2 + fit.rank + fit.n), fit)
+
+
+def offer_of(fit: LinearFit, column: ColumnSplit, f: float, coding: Coding) -> Offer:
+    return Offer(
+        f,
+        fit.gain(column.rest[0]),
+        f_neg_log10_p(f, 1, fit.df_resid - 1),
+        allele_frequency(column.mean[0], coding),
+        df=1,
+        is_perfect=fit.rss_with(column.rest[0], column.rest_ss[0]) <= fit.rss_floor,
+        column=np.concatenate([column.mean, column.rest_ss, column.coordinates[0], column.rest[0]]),
+    )
+
+
+def with_column(elected: Candidate | None, fit: LinearFit) -> Candidate | None:
+    """The candidate, with the flat numbers of its offer as a column again."""
     if elected is None:
         return None
     mean, rest_ss, coordinates, rest = np.split(elected.column, [1, 2, 2 + fit.rank])

@@ -57,8 +57,23 @@ def kinship_sentences(run: FinishedRun) -> str:
     again = "" if options.get("plain", True) else _REFITS.get(run.command, "")
     return (
         f"{text} {whose} random effect had the covariance of {matrix}. Its variance was fitted {how_often} "
-        f"by REML{again}, and the tests were by generalised least squares."
+        f"by REML{again}, and the tests were by generalised least squares.{_no_matrix_sentences(run)}"
     )
+
+
+def _no_matrix_sentences(run: FinishedRun) -> str:
+    traits = run.record.get("choices", {}).get("no_matrix")
+    if not traits:
+        return ""
+    text = (
+        f" For {count(len(traits), 'trait')} the kinship was never formed: the equations were solved by iteration on "
+        "its markers, and REML's determinant was estimated from random vectors."
+    )
+    if run.command == "scan":
+        text += " Tests with p under 0.0001 were exact, and the others were estimates."
+    if run.options.get("permutations"):
+        text += " A permutation was then a draw from the fitted model."
+    return text
 
 
 def _judgement_sentence(alike: Sequence[Judgement]) -> str:

@@ -45,6 +45,8 @@ class KinshipChapter(Chapter):
 
     def method(self) -> str:
         text = "Kinship was XX′/m for the m centred markers X, with a missing call at its marker's mean."
+        if not self.run.has("kinship.tsv"):
+            text = "The samples were too many for a matrix, so a solver iterated on the markers, or on an even sample."
         if self.options["components"]:
             text += " Principal components were those of the standardised markers."
         return text + marker_filter_sentence(self.options)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..comm import Comm
-from ..errors import InputError
+from ..errors import InputError, count
 from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..formats.maps import MarkerMap
 from ..genotypes import Samples
@@ -23,6 +23,7 @@ from .places import read_places
 from .relatives import judge, say_judgements
 
 if TYPE_CHECKING:
+    from ..models.resident_kinship import ResidentKinship
     from .marker_kinship import MarkerKinship
 
 DesignsOf = Callable[[Log, np.ndarray | None], Designs]  # from a log, and flags of the samples that a kinship has
@@ -50,7 +51,7 @@ def _check_given_size(designs: Designs) -> None:
     if max(designs.sizes) > MAX_MIXED_SAMPLES:
         raise InputError(
             f"There are {max(designs.sizes):,} samples to analyse, and the limit with --kinship is "
-            f"{MAX_MIXED_SAMPLES:,}. Choose some with --keep."
+            f"{MAX_MIXED_SAMPLES:,}. Choose some with --keep. Beyond that, only --kinship auto fits a mixed model."
         )
 
 
@@ -84,14 +85,29 @@ class ModelChoice:
                 if check_related:
                     check_related(judgement)
 
-        source = given or (self._marker_kinship(job, store, marker_map, designs) if store and self._mixed else None)
+        source: GivenKinship | MarkerKinship | None = given
+        self._resident: ResidentKinship | None = None
+        self._without_matrix: set[str] = set()
+        if store and self._mixed and not given:
+            self._without_matrix = self._too_large_for_matrix(job, designs)
+            source = self._marker_kinship(job, store, marker_map, designs)
+            self._resident = source.resident() if self._without_matrix else None
         say_judgements(judgements, job.log)
+        if self._without_matrix:
+            job.log.say(
+                f"No matrix is made for {count(len(self._without_matrix), 'trait')}, since the limit for one is "
+                f"{MAX_MIXED_SAMPLES:,} samples. A solver iterates on the markers in its place."
+            )
         self.loco = source.chromosomes if source else []  # the chromosomes without which the kinship can be had
         self._relatedness = Relatedness(source.name, source.among, job.comm, job.threads) if source else None
 
     def relatedness(self, trait: str) -> Relatedness | None:
         """None for a trait whose samples are taken to be independent."""
         return self._relatedness if trait in self._mixed else None
+
+    def resident_kinship(self, trait: str) -> "ResidentKinship | None":
+        """For a trait whose mixed model needs no matrix. It then takes the place of `relatedness`."""
+        return self._resident if trait in self._without_matrix else None
 
     def group(self, trait: str) -> int | None:
         """Traits of one group share a matrix, or else need none."""
@@ -101,21 +117,40 @@ class ModelChoice:
         """What run.json calls the trait's model."""
         return "mixed" if trait in self._mixed else "linear"
 
+    def _too_large_for_matrix(self, job: Job, designs: Designs) -> set[str]:
+        """The mixed traits that iterate on the markers instead. Pairs have no such model."""
+        sizes = {trait: n for trait, n in zip(designs.traits, designs.sizes, strict=True) if trait in self._mixed}
+        large = [trait for trait, size in sizes.items() if size > MAX_MIXED_SAMPLES]
+        if job.command == "epistasis":
+            if large:
+                raise InputError(
+                    f"{large[0]} has {sizes[large[0]]:,} related samples, and the limit for a mixed model of pairs is "
+                    f"{MAX_MIXED_SAMPLES:,}. Fit their groups with --factors, or components with --covariates, and "
+                    "add --kinship none."
+                )
+            return set()
+        if job.machine.switches.no_matrix:
+            large = list(sizes)
+        if not large:
+            return set()
+        if getattr(job.options, "permute_within", None):
+            raise InputError(
+                f"{large[0]} has too many related samples for a matrix, so its permutations are draws from the fitted "
+                "mixed model. Leave --permute-within out, and fit that column with --factors."
+            )
+        return set(chosen_once(job, "no_matrix", lambda: large))
+
     def _marker_kinship(
         self, job: Job, store: Store, marker_map: MarkerMap | None, designs: Designs
     ) -> "MarkerKinship":
         from .marker_kinship import MarkerKinship  # which most runs never need
 
-        sizes = zip(designs.sizes, designs.traits, strict=True)
-        size, trait = max((size, trait) for size, trait in sizes if trait in self._mixed)
-        if size > MAX_MIXED_SAMPLES:
-            raise InputError(
-                f"{trait} has {size:,} samples, and the limit for a mixed model is {MAX_MIXED_SAMPLES:,}. "
-                "Fit their groups with --factors, or components with --covariates, and add --kinship none."
-            )
         is_loco = getattr(job.options, "loco", False)
         if is_loco and store.is_projected:
             raise InputError("With a projected store, --loco needs the folder of `plm kinship --loco`.")
+        with_matrix = self._mixed - self._without_matrix
+        sizes = zip(designs.traits, designs.sizes, strict=True)
+        size = max((size for trait, size in sizes if trait in with_matrix), default=0)
         kinship = MarkerKinship(job, store, size, read_places(store, marker_map, job.comm) if is_loco else None)
         self.host_bytes = kinship.host_bytes
         return kinship

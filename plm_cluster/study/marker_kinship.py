@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..engine.probed_gains import N_PROBES
 from ..engine.products import Unpacker, product_backend
 from ..engine.reader import spans
 from ..errors import InputError, count
@@ -16,10 +17,13 @@ from ..methods.kinship import (
 )
 from ..methods.marker_sums import n_used
 from ..models.relatedness import kinship_markers
+from ..models.resident_kinship import ResidentKinship
 from ..run.job import Job
 from ..store import Store
+from .resident import reserved_markers
 
 _MATRICES_ON_HOST = 1.5  # of each rank: its sum, and the lower half that it sends
+_ROWS_ON_HOST = 2 * N_PROBES  # with no matrix: the probes, and as much again for fits and for weights
 
 
 class MarkerKinship:
@@ -62,6 +66,11 @@ class MarkerKinship:
         if left_out:
             return relationship_matrix_without(left_out, total, n_samples, self._job.threads)
         return relationship_matrix(total, n_samples, self._job.threads)
+
+    def resident(self) -> ResidentKinship:
+        """Collective. The same kinship with no matrix. Memory is set aside for its markers, which are read later."""
+        read = reserved_markers(self._job, self._store, self._markers, _ROWS_ON_HOST)
+        return ResidentKinship(self._job.comm, read, self._by_chromosome)
 
     def _summed(self, analysed: np.ndarray, markers: np.ndarray) -> ProductEntry:
         """Collective. Each rank multiplies a share of the markers, and the root gets the sum."""

@@ -60,6 +60,10 @@ class Traits:
         """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""
         options = self._options
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
+        if kinship := self.choice.resident_kinship(trait):
+            from ..models.iterative import IterativeModel  # which most runs never need
+
+            return IterativeModel(*fields, kinship, refits_variances=not options.plain)
         if relatedness := self.choice.relatedness(trait):
             return MixedModel(*fields, relatedness, refits_variances=not options.plain)
         if self._nest:

@@ -1,5 +1,7 @@
 """The tables of `kinship`'s principal components, and their line in the log."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -23,6 +25,13 @@ def component_tables(
         COMPONENTS: pd.concat([sample_columns(samples, analysed), vectors], axis=1),
         EIGENVALUES: pd.DataFrame(eigenvalues),
     }
+
+
+def indexed_components(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """What Python callers get in place of the written components, if the samples' IDs can be their index."""
+    if tables and "id" in tables[COMPONENTS]:
+        return {COMPONENTS: tables[COMPONENTS].set_index("id")}
+    return {}
 
 
 def say_shares(components: PrincipalComponents, log: Log) -> None:

@@ -122,7 +122,7 @@ class ScanTables:
         say_counts(record, log)
         say_variances({key: record[key] for key in _VARIANCES if key in record}, log)
         if _EXACT in self._rows:
-            log.say(f"Some tests with a large p are estimates, and have 0 in the column {_EXACT}. --plain has none.")
+            log.say(f"Some tests with a large p are estimates, and have 0 in the column {_EXACT}.")
         if len(self._best["F"]):
             log.say()
             header = ("marker", "chrom", "pos", "freq", "beta", "se", "F", "p")

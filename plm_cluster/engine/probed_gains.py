@@ -1,0 +1,190 @@
+"""Every marker's gain c² / s in a mixed model that has no matrix.
+
+One pass gives each marker its exact c = x'Py. Its s = x'Px would take a solve of its own, so that is first estimated:
+for a probe w whose covariance is P, the mean of (x'w)² is s. The estimate from r probes is s χ²(r) / r at worst,
+whatever the marker and the population. So it also tells which markers may matter, and the root solves for those
+exactly.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.base import HIT, Array, State
+from ..comm import Comm
+from ..stats.iterated_covariance import IteratedCovariance
+from ..stats.leading import SQUARES, random_signs
+from ..stats.least_squares import ALIASED, LinearFit
+from .gains import Gains
+from .sweep import Member
+
+N_PROBES = 256
+CLOSE = 2e-6  # solved gains that differ by a smaller share than this may tie
+_PROBE_TOLERANCE = 0.01
+# An estimate of s is more than so many times too high, or too low, with a chance under one in a million.
+TOO_HIGH = 1.51
+_TOO_LOW = 1.65
+_MOST_SOLVED = 64  # at once
+_MOST_DRIFT = 1.25  # of the ratio of the variances, before the probes are made again
+
+# A marker that the root is told of. `index` is its place in the file; `c` and the estimate `s` are in codes.
+NOMINEE = np.dtype([("column", np.int32), ("index", np.int64), ("c", np.float64), ("s", np.float64)])
+# For some nominees, the gain under which each is of no interest, given a gain that each is sure to have.
+Floors = Callable[[np.ndarray], np.ndarray | float]
+
+
+class _Probes(NamedTuple):
+    rows: np.ndarray  # probes x samples, with the covariance V⁻¹
+    ratio: float  # of that V
+
+
+class ProbedGains(Gains):
+    """The running s is an estimate, and begins again whenever the fit changes. Making and restarting are collective."""
+
+    def __init__(self, member: Member, fit: LinearFit, comm: Comm) -> None:
+        self.comm = comm
+        self._probes: _Probes | None = None
+        super().__init__(member, fit)
+
+    @property
+    def covariance(self) -> IteratedCovariance:
+        assert isinstance(self.fit.covariance, IteratedCovariance)
+        return self.fit.covariance
+
+    def nominees(self, records: np.ndarray) -> np.ndarray:
+        """Collective. All the ranks' records of `HIT` in turn, as `NOMINEE`."""
+        nominees = np.empty(len(records), NOMINEE)
+        for field in ("column", "c", "s"):
+            nominees[field] = records[field]
+        nominees["index"] = self.markers.indices[records["position"]]
+        return self.comm.joined(nominees)
+
+    def near_best(self, weights: np.ndarray | None, within: float) -> np.ndarray:
+        """Collective. For each column of weights, the markers whose estimated gain is `within` a factor of the largest.
+
+        The weights are those of at most COLUMNS_PER_PASS residuals. None stands for the fit's own, which takes no pass.
+        """
+        backend = self.markers.backend
+
+        def with_sums(use: Callable[[int, State, Array], object]) -> None:
+            if weights is not None:
+                self.member.ask(weights, use)
+            self.member.settle()
+            if weights is None and len(self.markers):
+                use(0, self.member.state, self.member.state.c[None])
+
+        peaks = backend.zeros(1 if weights is None else len(weights))
+        with_sums(lambda _, state, sums: backend.peaks(state, sums, ALIASED, peaks))
+        largest = np.max(self.comm.allgather(backend.to_host(peaks)), axis=0)
+        cuts = backend.to_backend(largest / within)
+        found = [np.empty(0, HIT)]
+
+        def collect(start: int, state: State, sums: Array) -> None:
+            found.append(backend.hits(state, sums, ALIASED, cuts))
+            found[-1]["position"] += start
+
+        with_sums(collect)
+        return self.nominees(np.concatenate(found))
+
+    def may_be_best(self) -> np.ndarray:
+        """Collective. The nominees among which the marker with the largest gain is."""
+        return self.near_best(None, TOO_HIGH * _TOO_LOW * self._drift)
+
+    @property
+    def _most_overstated(self) -> float:
+        """How many times too high an estimate of s may be."""
+        return TOO_HIGH * self._drift
+
+    def solved(self, nominees: np.ndarray, floors: Floors) -> np.ndarray:
+        """Collective. Each nominee's exact s, or NaN if its gain proved to be under its floor first."""
+        return self.covariance.kinship.led(lambda: self._solved(nominees, floors))
+
+    def best_gains(self, nominees: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """Collective. Each column's largest exact gain, and each nominee's exact gain, or 0 if it fell short."""
+
+        def largest(gains: np.ndarray) -> np.ndarray:
+            of_columns = np.zeros(n_columns)
+            np.maximum.at(of_columns, nominees["column"], gains)
+            return of_columns
+
+        exact_s = self.solved(nominees, lambda sure_gains: largest(sure_gains)[nominees["column"]] * (1 - CLOSE))
+        gains = np.nan_to_num(nominees["c"] ** 2 / exact_s)
+        return largest(gains), gains
+
+    @property
+    def _drift(self) -> float:
+        """The factor by which V⁻¹ may have changed along any direction, since the probes were made."""
+        assert self._probes
+        lower, higher = sorted((self._probes.ratio, self.covariance.ratio))
+        return 1.0 if lower == higher else higher / max(lower, 1e-300)
+
+    def _ask_for_start(self) -> None:
+        fit = self.fit
+        covariance = self.covariance
+        backend = self.markers.backend
+        weights = fit.as_weights(np.vstack([fit.vectors, fit.residual]))
+        # A raw column x has the coordinates x @ duals' on the raw vectors, which span the fixed effects.
+        self._duals = weights[:-1]
+        self._raw_vectors = covariance.times(self._duals)
+        if self._probes is None or self._drift > _MOST_DRIFT:
+            self._probes = None  # first, since they are large
+            self._probes = self._new_probes()
+
+        def begin(_: int, state: State, sums: Array) -> None:
+            backend.copy(sums[0], state.c)
+            backend.clear(state.s)
+
+        self.member.ask(weights[-1:], begin)
+        width = covariance.kinship.width
+        for start in range(0, N_PROBES, width):
+            probes = self._probes.rows[start : start + width]
+            if fit.n_vectors:
+                probes = probes - probes @ self._raw_vectors.T @ self._duals
+            self._advance(probes, shrinks=-1 / N_PROBES, shifts=0)
+            if self.markers.is_resident:  # a wider pass would save nothing, and its weights would take much memory
+                self.member.settle()
+
+    def _new_probes(self) -> _Probes:
+        covariance = self.covariance
+        rows = np.empty((N_PROBES, self.fit.n))
+        width = covariance.kinship.width
+        for start in range(0, N_PROBES, width):
+            signs = random_signs(SQUARES, range(N_PROBES)[start : start + width], self.fit.n)
+            rows[start : start + width] = covariance.as_weights(signs, _PROBE_TOLERANCE)
+        return _Probes(rows, covariance.ratio)
+
+    def _solved(self, nominees: np.ndarray, floors: Floors) -> np.ndarray:
+        """The most promising go first, since they may raise the floors of the others."""
+        squares = nominees["c"] ** 2
+        indices, firsts, marker_of_nominee = np.unique(nominees["index"], return_index=True, return_inverse=True)
+        estimates = nominees["s"][firsts]  # this and the next three have an entry for each distinct marker
+        exact = np.full(len(indices), np.nan)
+        at_least = estimates / self._most_overstated
+        at_most = np.full(len(indices), np.inf)
+
+        def are_wanted() -> np.ndarray:
+            sure_gains = squares / at_most[marker_of_nominee]
+            may_reach_floor = squares >= floors(sure_gains) * at_least[marker_of_nominee]
+            return np.bincount(marker_of_nominee[may_reach_floor], minlength=len(indices)) > 0
+
+        def still_wanted(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+            at_least[batch] = np.maximum(at_least[batch], lower)
+            at_most[batch] = upper
+            return are_wanted()[batch]
+
+        waiting = np.argsort(-squares[firsts] / estimates, kind="stable")
+        while len(waiting := waiting[are_wanted()[waiting]]):
+            batch, waiting = np.split(waiting, [min(self.covariance.kinship.width, _MOST_SOLVED)])
+            exact[batch] = self.covariance.forms(self._rests(indices[batch]), still_wanted)
+        return exact[marker_of_nominee]
+
+    def _rests(self, indices: np.ndarray) -> Array:
+        """What the fixed effects leave of some markers' codes, in the kinship's memory. For those, s = x'V⁻¹x."""
+        kinship = self.covariance.kinship
+        algebra = kinship.algebra
+        rows = kinship.centred_markers(indices)
+        if len(self._duals):
+            coordinates = algebra.products(rows, algebra.to_backend(self._duals))
+            algebra.subtract(rows, coordinates, algebra.to_backend(self._raw_vectors))
+        return rows

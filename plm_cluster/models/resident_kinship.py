@@ -1,0 +1,75 @@
+"""The kinship of the model with no matrix: markers that stay in memory, and their products among a trait's samples."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from ..comm import Comm
+from ..engine.kinship_products import KinshipProducts, MarkerMoments, ResidentMarkers, mean_weights
+from ..errors import InputError, count
+from ..stats.iterated_covariance import IteratedCovariance
+from ..stats.leading import Leading
+from .design import Design
+
+
+class KinshipAmong:
+    """K among some samples. The root finds its leading eigenvectors when they are first needed."""
+
+    def __init__(
+        self, markers: ResidentMarkers, counts: np.ndarray, moments: MarkerMoments, weights: np.ndarray, trace: float
+    ) -> None:
+        self.products = KinshipProducts(markers, counts, moments, weights)
+        self.mean_diagonal = trace / self.products.n
+        self._leading = cache(partial(Leading.of, self.products))
+        self._markers = markers
+        self._of_markers = moments, weights, trace
+
+    def covariance(self, ratio: float) -> IteratedCovariance:
+        """I + ratio K."""
+        return IteratedCovariance(self.products, self._leading, ratio)
+
+    def drawn(self, counts: np.ndarray) -> Self:
+        """The same K with each of the store's samples so many times, and centred again."""
+        return type(self)(self._markers, counts, *self._of_markers)
+
+
+class ResidentKinship:
+    """`read` gives this rank's share of the markers, and is called only by a job that needs them.
+
+    `by_chromosome` has the indices of the markers of each chromosome that may be left out.
+    """
+
+    def __init__(
+        self, comm: Comm, read: Callable[[], ResidentMarkers], by_chromosome: Mapping[str, np.ndarray]
+    ) -> None:
+        self.comm = comm
+        self._read = read
+        self._by_chromosome = by_chromosome
+        self._last: dict[tuple[str | None, bytes], KinshipAmong] = {}
+
+    def among(self, design: Design, without: str | None) -> KinshipAmong:
+        """Collective. Traits with the same samples share it."""
+        key = without, design.analysed.tobytes()
+        if key not in self._last:
+            self._last.clear()  # first, since its eigenvectors are large
+            self._last[key] = self._made(design, without)
+        return self._last[key]
+
+    @cached_property
+    def _markers(self) -> ResidentMarkers:
+        return self._read()
+
+    def _made(self, design: Design, without: str | None) -> KinshipAmong:
+        markers = self._markers
+        moments = markers.moments(design.analysed, max_missing=1.0, min_maf=0.0)
+        is_used = moments.means >= 0
+        if without:
+            is_used &= ~np.isin(markers.indices, self._by_chromosome[without])
+        weights, trace = mean_weights(self.comm, moments, is_used * markers.coding.scale**2)
+        if not trace:
+            which = f"outside chromosome {without} " if without else ""
+            samples = count(len(design.values), "sample")
+            raise InputError(f"No marker {which}varies among the {samples}. Use --kinship none.")
+        return KinshipAmong(markers, design.analysed, moments, weights, trace)
