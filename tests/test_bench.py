@@ -76,12 +76,13 @@ def test_another_selection_fails_the_benchmark(sim):
 
 
 def test_bench_scaling(tmp_path, mode):
-    small = ["--markers", 4000, "--samples", 520, "--steps", 3, "--sample-counts", 260]
+    small = ["--markers", 4000, "--samples", 520, "--steps", 3, "--sample-counts", 260, "--kinship-markers", 600]
     done = plm("bench", "scaling", *small, "--ranks", "1,2", "--modes", mode, "-o", tmp_path)
     assert done.returncode == 0, done.stderr
-    table = read_table(tmp_path / "scaling.tsv")
-    total = table["compute"] + table["communicate"]
-    np.testing.assert_allclose(table["efficiency"], total[0] / total / [1, 2])
+    for name in ("scaling.tsv", "iterative.tsv"):
+        table = read_table(tmp_path / name)
+        total = table["compute"] + table["communicate"]
+        np.testing.assert_allclose(table["efficiency"], total[0] / total / [1, 2])
     assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "projection.tsv").exists() == (mode == "gpu")
 

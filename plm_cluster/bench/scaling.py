@@ -1,6 +1,7 @@
 """`bench scaling`: the same job on more and more ranks, time against samples, and a projection to many GPUs."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..options.bench import BenchScalingOptions
 from .workbench import ForwardBench, TimedRun, check_same
 
 SCALING = "scaling.tsv"
+ITERATIVE = "iterative.tsv"
 SAMPLES = "samples.tsv"
 PROJECTION = "projection.tsv"
 PLOT = "scaling.png"
@@ -30,10 +32,12 @@ def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
     unknown = [mode for mode in options.modes if mode not in _MODES]
     if unknown:
         raise InputError(f"--modes takes {some(_MODES)}, and not {some(unknown)}.")
-    file_names = SCALING, SAMPLES, PROJECTION, PLOT
+    file_names = SCALING, ITERATIVE, SAMPLES, PROJECTION, PLOT
     with ForwardBench(options, comm) as bench, bench.result("scaling", options, file_names) as (folder, tables):
         modes = options.modes or (_MODES if bench.device else ("cpu",))
-        tables[SCALING] = _over_ranks(bench, options, modes)
+        tables[SCALING] = _forward_over_ranks(bench, options, modes)
+        if options.kinship_markers and (whole_modes := tuple(mode for mode in modes if mode != "hybrid")):
+            tables[ITERATIVE] = _iterative_over_ranks(bench, options, whole_modes)
         tables[SAMPLES] = _over_samples(bench, options, modes)
         if "gpu" in modes:
             tables[PROJECTION] = _projection(bench, options)
@@ -52,13 +56,38 @@ def _timed(bench: ForwardBench, mode: str, n_ranks: int, n_markers: int, n_sampl
     return bench.forward(*arguments, n_ranks=n_ranks)
 
 
-def _over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
-    """Time one job on each number of ranks. Speed-up and efficiency are relative to the first number."""
+def _forward_over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
+    def timed(mode: str, n_ranks: int) -> TimedRun:
+        return _timed(bench, mode, n_ranks, options.markers, options.samples)
+
     bench.simulate(options.markers)
-    runs = {}
-    for mode in modes:
-        for n_ranks in options.ranks:
-            runs[mode, n_ranks] = _timed(bench, mode, n_ranks, options.markers, options.samples)
+    return _over_ranks(bench, options, modes, timed, "forward regression")
+
+
+def _iterative_over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[str, ...]) -> pd.DataFrame:
+    """A scan of related samples. Every cost of its solver is linear in the samples, so a few stand for many."""
+
+    def timed(mode: str, n_ranks: int) -> TimedRun:
+        threads = ["--threads", 1] if mode == "cpu" else []
+        run = bench.scan("--max-p", 1e-4, "--mode", mode, *threads, n_ranks=n_ranks, env={"PLM_NO_MATRIX": "1"})
+        if "no_matrix" not in run.record["choices"]:
+            raise InputError("These related samples got no mixed model. Give more --kinship-markers or --samples.")
+        return run
+
+    bench.simulate_data(options.kinship_markers, options.samples, "related", dosages=options.dosages)
+    job = f"a scan with no matrix, of {options.kinship_markers:,} markers x {options.samples:,} related samples"
+    return _over_ranks(bench, options, modes, timed, job)
+
+
+def _over_ranks(
+    bench: ForwardBench,
+    options: BenchScalingOptions,
+    modes: tuple[str, ...],
+    time_job: Callable[[str, int], TimedRun],
+    job: str,
+) -> pd.DataFrame:
+    """Time one job on each number of ranks. Speed-up and efficiency are relative to the first number."""
+    runs = {(mode, n_ranks): time_job(mode, n_ranks) for mode in modes for n_ranks in options.ranks}
     first_ranks = options.ranks[0]
     rows = []
     for (mode, n_ranks), timed in runs.items():
@@ -74,7 +103,7 @@ def _over_ranks(bench: ForwardBench, options: BenchScalingOptions, modes: tuple[
             "efficiency": speed_up * first_ranks / n_ranks,
         }
         rows.append(row)
-    table = bench.show("Strong scaling, in seconds. Speed-up is of compute and communication together.", rows)
+    table = bench.show(f"Strong scaling of {job}, in seconds. Speed-up is of compute and communication together.", rows)
     bench.log.say(check_same(list(runs.values())))
     return table
 
@@ -128,19 +157,22 @@ def _plot(tables: dict[str, pd.DataFrame], path: Path) -> None:
     """Draw a panel for each table."""
     figure = Figure(figsize=(4.2 * len(tables), 3.8), layout="constrained")
     all_axes = figure.subplots(1, len(tables))
-    _draw_over_ranks(all_axes[0], tables[SCALING])
-    _draw_over_samples(all_axes[1], tables[SAMPLES])
-    if PROJECTION in tables:
-        _draw_projection(all_axes[2], tables[PROJECTION])
+    for axes, (name, table) in zip(all_axes, tables.items(), strict=True):
+        if name == SAMPLES:
+            _draw_over_samples(axes, table)
+        elif name == PROJECTION:
+            _draw_projection(axes, table)
+        else:
+            _draw_over_ranks(axes, table, "Forward regression" if name == SCALING else "Mixed model with no matrix")
     figure.savefig(path, format="png", dpi=130)
 
 
-def _draw_over_ranks(axes: Axes, table: pd.DataFrame) -> None:
+def _draw_over_ranks(axes: Axes, table: pd.DataFrame, title: str) -> None:
     for mode, rows in table.groupby("mode"):
         axes.loglog(rows["ranks"], rows["speed_up"], "o-", label=mode)
     ranks = np.unique(table["ranks"])
     axes.loglog(ranks, ranks / ranks[0], ":", color="grey", label="ideal")
-    axes.set(title="Strong scaling", xlabel="ranks", ylabel="speed-up")
+    axes.set(title=title, xlabel="ranks", ylabel="speed-up")
     _add_ticks_and_legend(axes, ranks)
 
 

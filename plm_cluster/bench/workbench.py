@@ -134,6 +134,15 @@ class Workbench:
         wall += self._plm(["merge"], self.out)
         return TimedRun(self._record(), wall, [])
 
+    def scan(self, *arguments: object, n_ranks: int = 1, env: Mapping[str, str] | None = None) -> TimedRun:
+        """The markers that it reports count as its selection."""
+        command = ["scan", self.store, "--pheno", self.pheno, "--trait", "trait", *arguments]
+        shutil.rmtree(self.out, ignore_errors=True)  # It may hold another command's results.
+        wall = self._plm(command, self.out, n_ranks, env)
+        timed = TimedRun(self._record(), wall, (self.table("scan.tsv")["index"] - 1).tolist())
+        shutil.rmtree(self.out)
+        return timed
+
     def median_of(self, repeats: int, command: str, *arguments: object, source: Path | None = None) -> TimedRun:
         """Repeat a command on `source`, or else on the store, and return the run with the median compute time.
 

@@ -73,6 +73,9 @@ class BenchScalingOptions(BenchFolderOptions, BenchStepsOptions):
     sample_counts: tuple[int, ...] = option(
         kinds.wholes(52, 2_000_000), (1000, 5000, 20_000), "Sample counts, each timed at a quarter of the markers."
     )
+    kinship_markers: int = option(
+        kinds.whole(0, 50_000), 50_000, "Markers of the scan in a mixed model with no matrix; 0 leaves that out."
+    )
 
 
 @options_class
