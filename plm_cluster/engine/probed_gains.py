@@ -21,10 +21,11 @@ from .sweep import Member
 
 N_PROBES = 256
 CLOSE = 2e-6  # solved gains that differ by a smaller share than this may tie
-_PROBE_TOLERANCE = 0.01
-# An estimate of s is more than so many times too high, or too low, with a chance under one in a million.
-TOO_HIGH = 1.51
-_TOO_LOW = 1.65
+_PROBE_TOLERANCE = 0.03
+# An estimate of s is more than so many times too high, or too low, with a chance under one in a million. That
+# allows for the probes' tolerance.
+TOO_HIGH = 1.57
+_TOO_LOW = 1.68
 _MOST_SOLVED = 64  # at once
 _MOST_DRIFT = 1.25  # of the ratio of the variances, before the probes are made again
 
