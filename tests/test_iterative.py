@@ -9,7 +9,9 @@ from scipy import stats
 
 import plm_cluster
 from plm_cluster import InputError, PlmError
+from plm_cluster.comm import Comm
 from plm_cluster.engine.kinship_products import KinshipPlan
+from plm_cluster.engine.machine import Machine
 from plm_cluster.genotypes import CALLS
 from plm_cluster.methods.permutations import PERMUTING
 from plm_cluster.models.iterative import IterativeModel
@@ -226,7 +228,8 @@ def test_the_memory_that_is_set_aside():
     """For 50,000 markers of 400,000 samples, which take 5 GB."""
 
     def planned(device_room, mode="auto"):
-        machine = SimpleNamespace(device_room=device_room, host_room=10**11)
+        machine = Machine(Comm(), "cpu", host_memory=10**11)
+        machine.device_room = device_room
         plan = KinshipPlan.set_aside(machine, mode, SimpleNamespace(coding=CALLS, n_samples=400_000), 50_000, 512)
         return plan, device_room - machine.device_room, 10**11 - machine.host_room
 
@@ -238,6 +241,13 @@ def test_the_memory_that_is_set_aside():
     assert plan == (False, 0) and on_device == 0 and on_host > 8e9
     with pytest.raises(InputError, match="--mode gpu does not fit"):
         planned(8 * 10**9, "gpu")
+
+
+def test_a_dry_run_counts_the_kinship_s_memory(study, no_matrix):
+    def host_bytes(kinship):
+        return plm_cluster.scan(**study, kinship=kinship, mode="cpu", dry_run=True).run["ranks"][0]["host_bytes"]
+
+    assert host_bytes("auto") > host_bytes("none") + 8 * 200 * 256  # the probes alone
 
 
 RUNS = {

@@ -69,8 +69,6 @@ class KinshipPlan(NamedTuple):
                     f"the GPU, and {size_text(machine.device_room)} may be used. "
                     "Use --mode auto, more GPUs, or a larger --device-memory."
                 )
-            if plan.uses_device:
-                machine.device_room -= solver_bytes + passing_bytes + plan.on_device * row_bytes
 
         host_bytes = (n_markers - plan.on_device) * row_bytes + 8 * more_rows * n_samples
         if not plan.uses_device:
@@ -80,7 +78,8 @@ class KinshipPlan(NamedTuple):
                 f"To keep the kinship's markers, a rank needs {size_text(host_bytes / _MOST_OF_ROOM)} of host "
                 f"memory, and {size_text(machine.host_room)} may be used. Use more nodes, or a larger --host-memory."
             )
-        machine.host_room -= host_bytes
+        device_bytes = solver_bytes + passing_bytes + plan.on_device * row_bytes if plan.uses_device else 0
+        machine.set_aside(host_bytes, device_bytes)
         return plan
 
 

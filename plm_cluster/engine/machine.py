@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +44,8 @@ class Machine:
         self.switches = Switches.from_environment()
         self.helper: Helper | None = None
         self._slice_device_bytes = 0
+        self._host_aside = 0
+        self._device_aside = 0
 
         visible_gpus: tuple[str, ...] = ()
         self.why_cpu = "--mode cpu"
@@ -87,6 +90,14 @@ class Machine:
     def open_cpu(self) -> Backend:
         """A new back end for the CPU, which the caller must close. This is not collective."""
         return open_backend(None, self.threads, self.switches)
+
+    def set_aside(self, host_bytes: int, device_bytes: int) -> None:
+        """Keep memory from later plans, which then report it as part of what the rank needs. This is not collective."""
+        self.host_room -= host_bytes
+        self._host_aside += host_bytes
+        if self.device_room is not None:
+            self.device_room -= device_bytes
+            self._device_aside += device_bytes
 
     def plan(self, n_markers: int, source: StoreShape, log: Log, work: Work | None = None, n_models: int = 1) -> Plan:
         """Decide where this rank's markers will live, and log the plans of all the ranks.
@@ -144,6 +155,7 @@ class Machine:
 
     def planned(self, plan: Plan) -> list[dict[str, Any]]:
         """Each rank's entry in the record of a dry run."""
+        plan = self._with_aside(plan)
         return self._entries(plan, plan.host_bytes + _HOST_SPARE, plan.device_bytes + _DEVICE_SPARE, {})
 
     def usage(self, plan: Plan | None, **facts: int) -> list[dict[str, Any]]:
@@ -170,6 +182,10 @@ class Machine:
             "device_bytes": device_bytes if uses_gpu else None,
         }
         return self._comm.allgather(entry)
+
+    def _with_aside(self, plan: Plan) -> Plan:
+        host_bytes = plan.host_bytes + self._host_aside
+        return replace(plan, host_bytes=host_bytes, device_bytes=plan.device_bytes + self._device_aside)
 
     def _leave_gpu(self, why: str) -> None:
         self.backend.close()
@@ -199,6 +215,7 @@ class Machine:
 
     def _announce(self, plan: Plan, log: Log) -> None:
         """Log one line for each run of ranks that have the same mode and hardware."""
+        plan = self._with_aside(plan)
         hardware = count(self.threads, "thread") if plan.mode == "cpu" else self.backend.device
         everyone = self._comm.allgather(_RankPlan(self._comm.rank, plan, hardware, plan.why or self.why_cpu))
         for _, alike in itertools.groupby(everyone, lambda rank: (rank.plan.mode, rank.hardware)):
