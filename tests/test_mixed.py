@@ -6,12 +6,15 @@ import pytest
 
 import plm_cluster
 from plm_cluster.backends.base import Filters
+from plm_cluster.comm import Comm
+from plm_cluster.engine.machine import Machine
 from plm_cluster.engine.mixed_gains import MixedGains
 from plm_cluster.engine.slice import Slice
 from plm_cluster.engine.sweep import Sweeper
 from plm_cluster.stats.least_squares import LinearFit
 from plm_cluster.stats.spectrum import Covariance, Spectrum
 
+from .apart import Apart
 from .helpers import assert_same_run, read_table, screen_toy_problems
 from .naive_models import Models, imputed, kinship, population
 from .test_restart import stopped
@@ -74,6 +77,49 @@ def test_the_covariance_of_all_the_samples_and_of_a_draw(backend, rank):
         np.testing.assert_allclose(root @ covariance @ root, identity, atol=1e-10)
         on_backend = Covariance(of_samples, 2.5).whitened(backend.to_backend(identity), backend)
         np.testing.assert_allclose(backend.to_host(on_backend), root, atol=1e-13)
+
+
+def test_eigenvectors_are_those_of_the_lower_half(backend):
+    factor = np.random.default_rng(0).normal(size=(40, 60))
+    matrix = factor @ factor.T
+    values, vectors = backend.eigenvectors(backend.to_backend(np.tril(matrix)))
+    vectors = backend.to_host(vectors)
+    np.testing.assert_allclose(vectors.T * values @ vectors, matrix, atol=1e-10)
+    for most in (3, 50):
+        leading_values, leading = backend.leading_eigenvectors(backend.to_backend(matrix.copy()), most)
+        np.testing.assert_allclose(leading_values, values[-most:])
+        np.testing.assert_allclose(np.abs(np.vecdot(leading, vectors[-most:])), 1)
+
+
+COMMANDS = {
+    "scan": ("scan", {}),
+    "forward": ("steps", {"steps": 3, "enter": 1}),
+    "resample": ("replicates", {"steps": 2, "enter": 1, "replicates": 2}),
+    "epistasis": ("pairs", {"top": 5, "candidates": 20, "chrom": 1}),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_eigenvectors_may_be_in_another_memory_than_the_markers(command, mode, screened, monkeypatch):
+    x, pheno, places = population(1)
+    pheno["y"] += imputed(x)["m5"] * 2
+    table, options = COMMANDS[command]
+    given = {"pheno": pheno, "trait": "y", "map": places, "kinship": kinship(x), "mode": mode} | FIXED | options
+    expected = getattr(plm_cluster, command)(x, **given)
+    apart = Apart()
+    monkeypatch.setattr(Machine, "backend_for", lambda *_: apart)
+    found = getattr(plm_cluster, command)(x, **given)
+    assert {"eigenvectors", "matrix_product"} <= apart.used
+    pd.testing.assert_frame_equal(getattr(found, table), getattr(expected, table), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n_bytes", "room_left"), [(600, 400), (800, 1000)])
+def test_matrices_take_their_room_from_the_slice_or_go_to_the_cpu(n_bytes, room_left, mode):
+    with Machine(Comm(), mode) as machine:
+        machine.device_room = 1000
+        backend = machine.backend_for(n_bytes)
+        assert machine.device_room == room_left
+        assert (backend is machine.backend) == (room_left < 1000)
 
 
 @pytest.mark.parametrize("first_ratio", [0, 0.02, 3, 2000])

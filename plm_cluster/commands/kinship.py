@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
+from ..engine.products import DECOMPOSING, square_bytes
 from ..errors import InputError, quoted
 from ..files import synced
 from ..formats.kinship import BINARY, KINSHIP, LOCO
@@ -148,8 +148,8 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
 
         def find() -> PrincipalComponents:
             matrix = relationship_matrix(standardised, self.n_samples, job.threads)
-            with threadpool_limits(job.threads, "blas"):
-                return principal_components(matrix, self._options.components)
+            backend = job.machine.backend_for(square_bytes(self.n_samples, DECOMPOSING))
+            return principal_components(matrix, self._options.components, backend)
 
         job.clock.enter("compute")
         components = job.comm.on_root(find)

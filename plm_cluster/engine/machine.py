@@ -23,6 +23,7 @@ from .slice import Slice
 # The bytes that a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
 _HOST_SPARE = 900_000_000
 _DEVICE_SPARE = 150_000_000
+_MOST_SET_ASIDE = 0.75  # of the room on a GPU
 
 
 class Machine:
@@ -46,6 +47,7 @@ class Machine:
         self._slice_device_bytes = 0
         self._host_aside = 0
         self._device_aside = 0
+        self._lent: Backend | None = None  # by `backend_for`; it stays open even if the slice leaves the GPU
 
         visible_gpus: tuple[str, ...] = ()
         self.why_cpu = "--mode cpu"
@@ -79,6 +81,8 @@ class Machine:
 
     def __exit__(self, *_: object) -> None:
         self.backend.close()
+        if self._lent and self._lent is not self.backend:
+            self._lent.close()
         if self.helper:
             self.helper.cpu.close()
 
@@ -98,6 +102,20 @@ class Machine:
         if self.device_room is not None:
             self.device_room -= device_bytes
             self._device_aside += device_bytes
+
+    def backend_for(self, n_bytes: int) -> Backend:
+        """The back end for arrays that stay beside any slice: the GPU if it can spare so much, or else the CPU.
+
+        A job calls this at most once, before its first plan. It is not collective.
+        """
+        self._lent = self.backend
+        if self.device_room is None:
+            return self._lent
+        if n_bytes <= _MOST_SET_ASIDE * self.device_room:
+            self.set_aside(0, n_bytes)
+        else:
+            self._lent = self.open_cpu()
+        return self._lent
 
     def plan(self, n_markers: int, source: StoreShape, log: Log, work: Work | None = None, n_models: int = 1) -> Plan:
         """Decide where this rank's markers will live, and log the plans of all the ranks.
@@ -188,7 +206,8 @@ class Machine:
         return replace(plan, host_bytes=host_bytes, device_bytes=plan.device_bytes + self._device_aside)
 
     def _leave_gpu(self, why: str) -> None:
-        self.backend.close()
+        if self.backend is not self._lent:
+            self.backend.close()
         self.backend = self.open_cpu()
         self.device_room = None
         self.why_cpu = why

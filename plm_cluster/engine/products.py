@@ -14,9 +14,15 @@ from .machine import Machine
 from .reader import Reader, RowSource, spans
 
 MAX_SQUARE = 30_000  # the most samples, traits or markers for a matrix that has a number for every pair of them
+DECOMPOSING = 6  # matrices that a GPU holds for an eigendecomposition: it, the vectors, and cuSOLVER's workspace
 _TILE = 192  # rows and columns
 _BLOCK_VALUES = 1 << 23
 _BLOCK_BYTES = 64 * _BLOCK_VALUES  # a block, with all the arrays that are made from it
+
+
+def square_bytes(side: int, n_matrices: int) -> int:
+    """What a GPU needs for so many matrices, and for the blocks of markers that are multiplied with them."""
+    return n_matrices * 8 * side * side + _BLOCK_BYTES
 
 
 @contextmanager
@@ -27,15 +33,14 @@ def product_backend(
 
     The work needs `on_device` matrices of `side` x `side` where it computes, and `on_host` of them in host memory.
     """
-    matrix_bytes = 8 * side * side
-    host_bytes = on_host * matrix_bytes
+    host_bytes = on_host * 8 * side * side
     if host_bytes > machine.host_room:
         raise InputError(
             f"The matrices of {side:,} rows need {size_text(host_bytes)} of host memory, and "
             f"{size_text(machine.host_room)} may be used. "
             "Use fewer samples, traits or markers, or a larger --host-memory."
         )
-    device_bytes = on_device * matrix_bytes + _BLOCK_BYTES
+    device_bytes = square_bytes(side, on_device)
     device_room = machine.spare_device_bytes
     if device_room is None or device_bytes <= device_room:
         hardware = machine.backend.device or f"the CPU: {machine.why_cpu}"

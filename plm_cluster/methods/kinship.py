@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backends.base import Array, Backend
 from ..comm import Comm
 from ..engine.products import Unpacker
 from ..genotypes import Coding
@@ -51,6 +52,18 @@ class ProductSum(MarkerSum[ProductEntry]):
         lower = lower_half(backend.to_host(self._products), backend.threads)
         comm.add_up(lower)
         return ProductEntry(lower=lower, **self._counts(comm))
+
+    def relationship_matrix(self) -> Array | None:
+        """The lower half of K, in the back end, for a sum that has all the markers. None if none of those varies.
+
+        No marker can be added afterwards.
+        """
+        backend = self.unpacker.backend
+        n_markers = n_used(self._counts(Comm()))
+        if not n_markers:
+            return None
+        backend.multiply(self._products, backend.to_backend(np.full((1, self.unpacker.n), 1 / n_markers)))
+        return self._products
 
     def joined(self, entries: Iterable[ProductEntry]) -> ProductEntry:
         return joined_products(entries)
@@ -94,18 +107,14 @@ def relationship_matrix_without(
     return whole_matrix(lower, n_samples, n_used(total) - n_used(chromosome), threads)
 
 
-def principal_components(matrix: np.ndarray, most: int) -> PrincipalComponents:
+def principal_components(matrix: np.ndarray, most: int, backend: Backend) -> PrincipalComponents:
     """The leading solutions of K v = λ v. A component's share of the variance is λ / trace(K).
 
     Each v has unit length, and its largest entry is positive. The matrix K, of samples x samples, is overwritten.
     """
-    from scipy import linalg  # which is slow to import
-
-    n_samples = len(matrix)
     trace = matrix.trace()
-    leading = (max(n_samples - most, 0), n_samples - 1)
-    eigenvalues, vectors = linalg.eigh(matrix.T, subset_by_index=leading, overwrite_a=True)
-    return ordered_components(eigenvalues, vectors, trace)
+    eigenvalues, rows = backend.leading_eigenvectors(backend.to_backend(matrix), most)
+    return ordered_components(eigenvalues, rows.T, trace)
 
 
 def ordered_components(eigenvalues: np.ndarray, vectors: np.ndarray, trace: float) -> PrincipalComponents:

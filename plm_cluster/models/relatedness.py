@@ -3,15 +3,18 @@
 from collections.abc import Callable
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from ..backends.base import Array, Backend
 from ..comm import Comm
 from ..errors import InputError, count
 from ..sharing import shared_from_root
+from ..stats.algebra import NUMPY
 from ..stats.spectrum import Spectrum
 from .design import Design
 
-MatrixAmong = Callable[[np.ndarray, str | None], np.ndarray]  # from flags of samples, and a chromosome to leave out
+# Collective. From flags of samples and a chromosome to leave out, it gives the root their centred matrix in a back
+# end's memory. Only the lower half need be filled.
+MatrixAmong = Callable[[np.ndarray, str | None, Backend], Array]
 KINSHIP_MARKERS = 50_000
 
 
@@ -27,13 +30,13 @@ def kinship_markers(n_markers: int) -> np.ndarray:
 class Relatedness:
     """The relationship matrix K, and its eigenvectors among the samples last asked for.
 
-    `matrix_among` is collective, and gives the matrix on the root.
-    The ranks of a host share one copy of the eigenvectors.
+    The root decomposes the matrix, and every rank multiplies with the eigenvectors, each on its `backend`.
+    The CPU ranks of a host share one copy of them.
     """
 
-    def __init__(self, name: str, matrix_among: MatrixAmong, comm: Comm, threads: int) -> None:
+    def __init__(self, name: str, matrix_among: MatrixAmong, comm: Comm, backend: Backend) -> None:
         self.comm = comm
-        self.threads = threads
+        self.backend = backend
         self._name = name
         self._matrix_among = matrix_among
         self._spectra: dict[tuple[str | None, bytes], Spectrum] = {}
@@ -43,13 +46,18 @@ class Relatedness:
         key = without, design.analysed.tobytes()
         if key not in self._spectra:
             self._spectra.clear()  # first, since each takes samples x samples of memory
-            matrix = self._matrix_among(design.analysed, without)
-            self._spectra[key] = shared_from_root(self.comm, lambda: self._decomposed(matrix, design))
+            matrix = self._matrix_among(design.analysed, without, self.backend)
+            self._spectra[key] = self.from_root(lambda: self._decomposed(matrix, design))
         return self._spectra[key]
 
-    def _decomposed(self, matrix: np.ndarray, design: Design) -> Spectrum:
-        with threadpool_limits(self.threads, "blas"):
-            spectrum = Spectrum.of(matrix)
+    def from_root(self, decompose: Callable[[], Spectrum]) -> Spectrum:
+        """Collective. The spectrum that the root finds, in this rank's back end."""
+        if self.comm.size == 1:
+            return decompose()
+        return shared_from_root(self.comm, lambda: decompose().moved_to(NUMPY)).moved_to(self.backend)
+
+    def _decomposed(self, matrix: Array, design: Design) -> Spectrum:
+        spectrum = Spectrum.of_centred(matrix, self.backend)
         if spectrum.lowest < -0.01 or not len(spectrum.values):
             raise InputError(
                 f"Among the {count(len(design.values), 'sample')} of {design.trait}, {self._name} is no "

@@ -79,9 +79,20 @@ class Algebra:
         return (left.T if turns_left else left) @ (right.T if turns_right else right)
 
     def eigenvectors(self, matrix: Array) -> tuple[np.ndarray, Array]:
-        """The eigenvalues of a symmetric matrix, rising and on the host, and its eigenvectors as rows."""
+        """The eigenvalues of a symmetric matrix, rising and on the host, and its eigenvectors as rows.
+
+        Only the matrix's lower half is read.
+        """
         values, columns = np.linalg.eigh(matrix)
         return values, np.ascontiguousarray(columns.T)
+
+    def leading_eigenvectors(self, matrix: Array, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The last few of those, all on the host. The matrix must be whole, and may be overwritten."""
+        from scipy import linalg  # which is slow to import
+
+        leading = max(len(matrix) - most, 0), len(matrix) - 1
+        values, columns = linalg.eigh(matrix.T, subset_by_index=leading, overwrite_a=True)
+        return values, columns.T
 
     def multiply(self, rows: Array, factors: Array) -> None:
         """rows *= factors, which are one row, or as many as the `rows`, or those themselves."""

@@ -12,6 +12,15 @@ from .algebra import NUMPY, Algebra, Array, Groups, moved
 _LEAST_VALUE = 1e-11  # as a share of the largest eigenvalue; any smaller one is rounding error
 
 
+def centre(matrix: Array, algebra: Algebra) -> None:
+    """Make a symmetric matrix's rows and columns sum to zero. That changes nothing for a model with an intercept."""
+    n = len(matrix)
+    everyone = algebra.held_groups(Groups(np.zeros(n, np.intp)))
+    row_means = algebra.to_host(algebra.take_out_groups(matrix, everyone)).T / np.sqrt(n)
+    column_means = row_means - row_means.mean()  # as they now are, since the matrix was symmetric
+    algebra.subtract(matrix, algebra.to_backend(np.ones((n, 1))), algebra.to_backend(column_means))
+
+
 class Spectrum(NamedTuple):
     """The positive eigenvalues of a centred relationship matrix, and their vectors: K = U' diag(values) U."""
 
@@ -22,15 +31,13 @@ class Spectrum(NamedTuple):
 
     @staticmethod
     def of(matrix: Array, algebra: Algebra = NUMPY) -> "Spectrum":
-        """Centre and decompose `matrix`, of shape (samples, samples), which is in that memory and is overwritten.
+        """Centre and decompose `matrix`, of shape (samples, samples), which is in that memory and is overwritten."""
+        centre(matrix, algebra)
+        return Spectrum.of_centred(matrix, algebra)
 
-        Centring changes nothing for a model that has an intercept.
-        """
-        n = len(matrix)
-        everyone = algebra.held_groups(Groups(np.zeros(n, np.intp)))
-        row_means = algebra.to_host(algebra.take_out_groups(matrix, everyone)).T / np.sqrt(n)
-        column_means = row_means - row_means.mean()  # as they now are, since the matrix was symmetric
-        algebra.subtract(matrix, algebra.to_backend(np.ones((n, 1))), algebra.to_backend(column_means))
+    @staticmethod
+    def of_centred(matrix: Array, algebra: Algebra) -> "Spectrum":
+        """Only the matrix's lower half is read."""
         values, vectors = algebra.eigenvectors(matrix)
         first_positive = int(np.searchsorted(values, _LEAST_VALUE * np.abs(values).max(), "right"))
         lowest = values[0] / max(values[-1], 1e-300)
@@ -45,12 +52,14 @@ class Spectrum(NamedTuple):
 
     def among(self, samples: np.ndarray) -> "Spectrum":
         """That of K[samples][:, samples]. A sample may be listed more than once."""
+        return Spectrum.of(self.matrix(samples), self.algebra)
+
+    def matrix(self, samples: np.ndarray) -> Array:
+        """K[samples][:, samples], beside the vectors."""
         algebra = self.algebra
         factor = algebra.at_samples(self.vectors, algebra.to_backend(samples.astype(np.int32)))
         algebra.blend(factor, np.sqrt(self.values), factor, 0.0)
-        matrix = algebra.matrix_product(factor, factor, turns_left=True)
-        del factor
-        return Spectrum.of(matrix, algebra)
+        return algebra.matrix_product(factor, factor, turns_left=True)
 
     def coordinates(self, rows: Array, source: Algebra = NUMPY) -> Array:
         """rows @ U', of shape (rows, k), beside the vectors. The rows are in the memory of `source`."""

@@ -10,7 +10,7 @@ from ..errors import InputError, count
 from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..formats.maps import MarkerMap
 from ..genotypes import Samples
-from ..log import Log
+from ..log import Log, size_text
 from ..models.relatedness import Relatedness
 from ..options import AnalysisOptions, FitOptions
 from ..run.choices import chosen_once
@@ -23,11 +23,13 @@ from .places import read_places
 from .relatives import judge, say_judgements
 
 if TYPE_CHECKING:
+    from ..backends.base import Backend
     from ..models.resident_kinship import ResidentKinship
     from .marker_kinship import MarkerKinship
 
 DesignsOf = Callable[[Log, np.ndarray | None], Designs]  # from a log, and flags of the samples that a kinship has
 CheckRelated = Callable[[Judgement], None]
+_MATRICES_BESIDE = 2  # while a draw or a sum of two components is decomposed: K's eigenvectors, and K's square
 
 
 def designs_and_kinship(
@@ -53,6 +55,16 @@ def _check_given_size(designs: Designs) -> None:
             f"There are {max(designs.sizes):,} samples to analyse, and the limit with --kinship is "
             f"{MAX_MIXED_SAMPLES:,}. Choose some with --keep. Beyond that, only --kinship auto fits a mixed model."
         )
+
+
+def _backend_for_matrices(job: Job, n_samples: int) -> "Backend":
+    from ..engine.products import DECOMPOSING, square_bytes  # which `fit` needs only for a mixed model
+
+    n_bytes = square_bytes(n_samples, DECOMPOSING + _MATRICES_BESIDE) if n_samples else 0
+    backend = job.machine.backend_for(n_bytes)
+    if job.machine.backend.device and not backend.device:
+        job.log.say(f"The kinship's eigenvectors are on the CPU, since the GPU cannot spare {size_text(n_bytes)}.")
+    return backend
 
 
 class ModelChoice:
@@ -99,7 +111,10 @@ class ModelChoice:
                 f"{MAX_MIXED_SAMPLES:,} samples. A solver iterates on the markers in its place."
             )
         self.loco = source.chromosomes if source else []  # the chromosomes without which the kinship can be had
-        self._relatedness = Relatedness(source.name, source.among, job.comm, job.threads) if source else None
+        self._relatedness = None
+        if source:
+            backend = _backend_for_matrices(job, self._largest_matrix(designs))
+            self._relatedness = Relatedness(source.name, source.among, job.comm, backend)
 
     def relatedness(self, trait: str) -> Relatedness | None:
         """None for a trait whose samples are taken to be independent."""
@@ -140,6 +155,12 @@ class ModelChoice:
             )
         return set(chosen_once(job, "no_matrix", lambda: large))
 
+    def _largest_matrix(self, designs: Designs) -> int:
+        """Its number of samples, or 0 if no trait has a matrix."""
+        with_matrix = self._mixed - self._without_matrix
+        sizes = zip(designs.traits, designs.sizes, strict=True)
+        return max((size for trait, size in sizes if trait in with_matrix), default=0)
+
     def _marker_kinship(
         self, job: Job, store: Store, marker_map: MarkerMap | None, designs: Designs
     ) -> "MarkerKinship":
@@ -148,9 +169,7 @@ class ModelChoice:
         is_loco = getattr(job.options, "loco", False)
         if is_loco and store.is_projected:
             raise InputError("With a projected store, --loco needs the folder of `plm kinship --loco`.")
-        with_matrix = self._mixed - self._without_matrix
-        sizes = zip(designs.traits, designs.sizes, strict=True)
-        size = max((size for trait, size in sizes if trait in with_matrix), default=0)
+        size = self._largest_matrix(designs)
         kinship = MarkerKinship(job, store, size, read_places(store, marker_map, job.comm) if is_loco else None)
         self.host_bytes = kinship.host_bytes
         return kinship

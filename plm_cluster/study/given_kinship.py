@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..backends.base import Array, Backend
 from ..comm import Comm
 from ..formats.kinship import Kinship
 from ..genotypes import Samples
 from ..log import Log
 from ..options import AnalysisOptions, FitOptions
+from ..stats.spectrum import centre
 
 
 class GivenKinship:
@@ -30,6 +32,10 @@ class GivenKinship:
         facts = (kinship.name, kinship.chromosomes, kinship.rows >= 0) if kinship else None
         self.name, self.chromosomes, self.has_sample = comm.broadcast(facts)
 
-    def among(self, analysed: np.ndarray, without: str | None) -> np.ndarray:
-        """On the root, a new matrix of the flagged samples."""
-        return self._kinship.among(analysed, without) if self._kinship else np.empty((0, 0))
+    def among(self, analysed: np.ndarray, without: str | None, backend: Backend) -> Array:
+        """See `MatrixAmong`."""
+        if not self._kinship:
+            return None
+        matrix = backend.to_backend(self._kinship.among(analysed, without))
+        centre(matrix, backend)
+        return matrix

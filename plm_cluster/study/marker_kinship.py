@@ -1,7 +1,11 @@
 """The matrix of a mixed model that is given none: it is made in memory, from the store's markers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import numpy as np
 
+from ..backends.base import Array, Backend
 from ..engine.probed_gains import N_PROBES
 from ..engine.products import Unpacker, product_backend
 from ..engine.reader import spans
@@ -19,6 +23,7 @@ from ..methods.marker_sums import n_used
 from ..models.relatedness import kinship_markers
 from ..models.resident_kinship import ResidentKinship
 from ..run.job import Job
+from ..stats.algebra import moved
 from ..store import Store
 from .resident import reserved_markers
 
@@ -50,19 +55,30 @@ class MarkerKinship:
         self.chromosomes = list(self._by_chromosome)
         self._totals: dict[bytes, ProductEntry] = {}  # of the last samples, if chromosomes are to be left out
 
-    def among(self, analysed: np.ndarray, without: str | None) -> np.ndarray:
-        """Collective. On the root, a new matrix of the flagged samples, perhaps without one chromosome's markers."""
-        comm = self._job.comm
+    def among(self, analysed: np.ndarray, without: str | None, backend: Backend) -> Array:
+        """See `MatrixAmong`. If one rank needs one sum, that stays where it was made."""
+        if self._job.comm.size > 1 or self.chromosomes:
+            matrix = self._joined(analysed, without, backend)
+            return None if matrix is None else backend.to_backend(matrix)
+        with self._summing(analysed, self._markers, backend) as running:
+            matrix = running.relationship_matrix()
+            if matrix is None:
+                raise _none_varies(analysed)
+            return moved(matrix, running.unpacker.backend, backend)
+
+    def _joined(self, analysed: np.ndarray, without: str | None, backend: Backend) -> np.ndarray | None:
+        """Collective. On the root, the matrix from the sums of all the ranks, less those of a chromosome."""
         n_samples = int(analysed.sum())
-        total = self._totals.get(analysed.tobytes()) or self._summed(analysed, self._markers)
+        total = self._totals.get(analysed.tobytes()) or self._summed(analysed, self._markers, backend)
         if self.chromosomes:
             self._totals = {analysed.tobytes(): total}
-        left_out = self._summed(analysed, self._by_chromosome[without]) if without in self._by_chromosome else None
-        if not comm.is_root:
-            return np.empty((0, 0))
+        left_out = None
+        if without in self._by_chromosome:
+            left_out = self._summed(analysed, self._by_chromosome[without], backend)
+        if not self._job.comm.is_root:
+            return None
         if n_used(total) == (n_used(left_out) if left_out else 0):
-            which = f"outside chromosome {without} " if left_out else ""
-            raise InputError(f"No marker {which}varies among the {count(n_samples, 'sample')}. Use --kinship none.")
+            raise _none_varies(analysed, f"outside chromosome {without} " if left_out else "")
         if left_out:
             return relationship_matrix_without(left_out, total, n_samples, self._job.threads)
         return relationship_matrix(total, n_samples, self._job.threads)
@@ -72,21 +88,31 @@ class MarkerKinship:
         read = reserved_markers(self._job, self._store, self._markers, _ROWS_ON_HOST)
         return ResidentKinship(self._job.comm, read, self._by_chromosome)
 
-    def _summed(self, analysed: np.ndarray, markers: np.ndarray) -> ProductEntry:
-        """Collective. Each rank multiplies a share of the markers, and the root gets the sum."""
+    def _summed(self, analysed: np.ndarray, markers: np.ndarray, backend: Backend) -> ProductEntry:
+        """Collective. The root gets the sum over all the ranks."""
+        comm = self._job.comm
+        with self._summing(analysed, markers, backend) as running:
+            entry = running.entry(comm)
+        return entry if comm.is_root else entry | {"lower": np.empty(0)}
+
+    @contextmanager
+    def _summing(self, analysed: np.ndarray, markers: np.ndarray, backend: Backend) -> Iterator[ProductSum]:
+        """The sum over this rank's share of some markers. A GPU with no room to decompose it may have room for it."""
         job = self._job
         mine = job.comm.share(len(markers))
-        with (
-            product_backend(self._machine, "auto", int(analysed.sum()), 1, _MATRICES_ON_HOST, job.log) as backend,
-            job.log.progress("Making the kinship", len(mine), "markers") as done,
-        ):
-            unpacker = Unpacker(backend, self._store, analysed, max_missing=1.0, min_maf=0.0)
+        wherever_it_fits = product_backend(self._machine, "auto", int(analysed.sum()), 1, _MATRICES_ON_HOST, job.log)
+        with nullcontext(backend) if backend.device else wherever_it_fits as summer:
+            unpacker = Unpacker(summer, self._store, analysed, max_missing=1.0, min_maf=0.0)
             running = ProductSum(unpacker, is_standardised=False)
-            for start, stop in spans(mine.start, mine.stop, unpacker.block):
-                running.add(markers[start:stop])
-                done(stop - start)
-            entry = running.entry(job.comm)
-        return entry if job.comm.is_root else entry | {"lower": np.empty(0)}
+            with job.log.progress("Making the kinship", len(mine), "markers") as done:
+                for start, stop in spans(mine.start, mine.stop, unpacker.block):
+                    running.add(markers[start:stop])
+                    done(stop - start)
+            yield running
+
+
+def _none_varies(analysed: np.ndarray, which: str = "") -> InputError:
+    return InputError(f"No marker {which}varies among the {count(int(analysed.sum()), 'sample')}. Use --kinship none.")
 
 
 def _by_chromosome(markers: np.ndarray, places: Places) -> dict[str, np.ndarray]:

@@ -216,6 +216,15 @@ class CpuBackend(Backend):
         with threadpool_limits(self.threads, "blas"):
             return super().eigenvectors(matrix)
 
+    def leading_eigenvectors(self, matrix: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        with self._threads_for_scipy():
+            return super().leading_eigenvectors(matrix, most)
+
+    def _threads_for_scipy(self) -> threadpool_limits:
+        import scipy.linalg  # noqa: F401, since it loads a BLAS of its own, whose threads can only then be set
+
+        return threadpool_limits(self.threads, "blas")
+
     def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
         from scipy.linalg import blas  # this takes a while, and loads a BLAS whose threads must be limited below
 

@@ -79,6 +79,10 @@ class CudaAlgebra(Algebra):
     def eigenvectors(self, matrix: Array) -> tuple[np.ndarray, Array]:
         return self._gpu.eigenvectors(matrix)
 
+    def leading_eigenvectors(self, matrix: Array, most: int) -> tuple[np.ndarray, np.ndarray]:
+        values, vectors = self.eigenvectors(matrix)
+        return values[-most:], self.to_host(vectors[-most:])
+
     def multiply(self, rows: Array, factors: Array) -> None:
         n_rows, n = rows.shape
         factor_pitch = n if len(factors) == n_rows else 0

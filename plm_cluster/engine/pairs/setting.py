@@ -13,7 +13,6 @@ from ...backends.tiles import Limits
 from ...stats.algebra import NUMPY, Algebra
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits, fit_products, product_rows
-from ...stats.spectrum import Covariance
 from ..counting import left_out_row
 from ..reader import RowSource, read_rows, spans
 from ..slice import Slice
@@ -81,8 +80,7 @@ class PairSetting:
 
     def product_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
         """The test of the product of each pair's dosages, for a `residual` of the model `fit`."""
-        is_whitened_on_host = isinstance(fit.covariance, Covariance) and fit.covariance.spectrum.algebra is NUMPY
-        algebra = NUMPY if is_whitened_on_host else self._algebra_for(first)
+        algebra = self.backend if fit.covariance else self._algebra_for(first)  # whitening uses all the threads itself
         least = _WHITENED_PAIRS if fit.covariance else 1
         work = partial(fit_products, fit, fit.basis.copy_to(algebra, room=0), residual)
         return PairFits.joined(self._over_terms(work, first, second, algebra, least))
@@ -152,14 +150,14 @@ class PairSetting:
     def _over_terms(
         self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra, least: int = 1
     ) -> list[T]:
-        """Call `work` on batches of the `terms` of `fit_products`, on the host's threads or in the GPU's memory."""
+        """Call `work` on batches of the `terms` of `fit_products`, on the host's threads or in the back end."""
         coding = self.source.coding
 
         def work_on_codes(a: np.ndarray, b: np.ndarray) -> T:
             return work(product_rows(coding.impute(a), coding.impute(b)))
 
         if algebra is NUMPY:
-            return self.over_pairs(work_on_codes, first, second, least)
+            return self.over_pairs(work_on_codes, first, second)
         backend = self.backend
         samples = backend.to_backend(np.flatnonzero(self.analysed).astype(np.int32))
         results = []
