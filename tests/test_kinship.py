@@ -90,7 +90,7 @@ def test_the_mixed_scan_equals_generalised_least_squares(loco, mode, tmp_path):
 def test_pairs_are_refitted_in_the_mixed_model(mode):
     x, pheno, _ = population(2, m=24, missing=0)
     given = {"pheno": pheno, "trait": "y", "kinship": kinship(x), "top": 5, "candidates": 60, "mode": mode}
-    result = plm_cluster.epistasis(x, **given, permutations=1, pair_steps=2, **FIXED)
+    result = plm_cluster.epistasis(x, **given, permutations=1, pair_steps=2, plain=True, **FIXED)
     models, f = Models(x, pheno, "y", relationship=kinship(x)), {}
     assert models.ratio > 0.1
     for pair in itertools.combinations(x, 2):

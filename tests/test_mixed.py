@@ -102,7 +102,7 @@ COMMANDS = {
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_eigenvectors_may_be_in_another_memory_than_the_markers(command, mode, screened, monkeypatch):
     x, pheno, places = population(1)
-    pheno["y"] += imputed(x)["m5"] * 2
+    pheno["y"] += imputed(x)["m5"] * 2 + imputed(x).diff(axis=1).abs().sum(axis=1) / 3
     table, options = COMMANDS[command]
     given = {"pheno": pheno, "trait": "y", "map": places, "kinship": kinship(x), "mode": mode} | FIXED | options
     expected = getattr(plm_cluster, command)(x, **given)

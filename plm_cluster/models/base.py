@@ -7,7 +7,7 @@ To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self, TypedDict
+from typing import ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Variances(TypedDict):
     vg: float
     ve: float
     heritability: float
+    vgg: NotRequired[float]  # of the background of interactions, in a model for pairs
+    epistatic_share: NotRequired[float]
 
 
 class ModelRecord(TypedDict, total=False):
@@ -37,6 +39,8 @@ class ModelRecord(TypedDict, total=False):
     vg: float
     ve: float
     heritability: float
+    vgg: float
+    epistatic_share: float
 
 
 class OutlinePoints(NamedTuple):
@@ -102,6 +106,10 @@ class TraitModel(ABC):
     def estimated(self, without: str | None = None) -> Self:
         """Collective. The model with whatever takes long to estimate. `without` is a chromosome to do that without."""
         return self
+
+    def estimated_for_pairs(self, known: Variances | None = None) -> Self:
+        """Collective. As `estimated`, with whatever a test of pairs needs too. `known` are an earlier job's."""
+        return self.estimated()
 
     def refitted(self, markers: Sequence[int], known: Variances | None = None) -> Self:
         """Collective. For a model that `refits_variances`: the same, with those of the fit that has these markers too.

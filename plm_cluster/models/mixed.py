@@ -1,11 +1,12 @@
 """The mixed model: y = Xb + x beta + g + e, where g has the covariance vg K and e has ve I.
 
 The two variances are estimated by REML. Given those, what remains is generalised least squares, which is least squares
-on columns that are whitened as they enter the fit.
+on columns that are whitened as they enter the fit. For pairs, g has a second component: see `stats/two_kinships.py`.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..engine.sweep import Sweeper
 from ..stats.least_squares import LinearFit
 from ..stats.reml import RestrictedLikelihood
 from ..stats.spectrum import Covariance
+from ..stats.two_kinships import TwoKinships
 from .base import OutlinePoints, Scores, Variances, nothing_left
 from .linear import LeastSquares, SlopeScores
 from .relatedness import Relatedness
@@ -25,6 +27,7 @@ from .search import Lookahead, Search
 from .slope_search import PlainSearch
 
 MOST_UNSCREENED = 1e12  # markers x samples x eigenvectors, up to which every marker meets every eigenvector
+MOST_WITH_SQUARE = 10_000  # samples, up to which pairs get the second component
 LEADING = 256  # eigenvectors that every marker meets in a screen
 
 
@@ -35,6 +38,7 @@ class MixedModel(LeastSquares):
     relatedness: Relatedness
     covariance: Covariance | None = field(default=None, kw_only=True)
     always_screens: bool = field(default=False, kw_only=True)
+    may_fit_square: bool = field(default=False, kw_only=True)  # K∘K, for pairs
 
     shares_passes = False  # each set of samples has its own eigenvectors
     allows_for_relatedness = True
@@ -46,6 +50,34 @@ class MixedModel(LeastSquares):
         if not model.variances:
             raise nothing_left(self.design.trait)
         return model
+
+    @property
+    def fits_square(self) -> bool:
+        return self.may_fit_square and len(self.design.values) <= MOST_WITH_SQUARE
+
+    def estimated_for_pairs(self, known: Variances | None = None) -> Self:
+        """The two components' sum is decomposed, and then serves as K does."""
+        model = self.estimated()
+        if not self.fits_square:
+            return model.refitted([], known)
+        assert model.covariance
+        kinships = cache(partial(TwoKinships, model.covariance.spectrum))  # only the root makes them
+
+        def by_reml() -> Variances:
+            assert model.variances
+            if not kinships().has_square:
+                return model.variances
+            vg, vgg, ve, heritability, share = kinships().components(
+                model._ordinary_fit(), model.variances["heritability"]
+            )
+            return Variances(vg=vg, ve=ve, heritability=heritability, vgg=vgg, epistatic_share=share)
+
+        variances = known or self.relatedness.comm.on_root(by_reml)
+        if not variances.get("vgg"):
+            return model.refitted([], variances)
+        ratios = np.array([variances["vg"], variances["vgg"]]) / variances["ve"]
+        spectrum = self.relatedness.from_root(lambda: kinships().spectrum(ratios))
+        return replace(model, covariance=Covariance(spectrum, 1.0), variances=variances)
 
     def refitted(self, markers: Sequence[int], known: Variances | None = None) -> Self:
         """A fit that leaves nothing to estimate them from keeps the variances that it has."""

@@ -55,9 +55,12 @@ def kinship_sentences(run: FinishedRun) -> str:
         matrix += ", without the tested chromosome"
         how_often += " a chromosome"
     again = "" if options.get("plain", True) else _REFITS.get(run.command, "")
+    square = ""
+    if any("vgg" in record for record in run.traits.values()):
+        square = " A second random effect, for the background of interactions, had that matrix's elementwise square."
     return (
         f"{text} {whose} random effect had the covariance of {matrix}. Its variance was fitted {how_often} "
-        f"by REML{again}, and the tests were by generalised least squares.{_no_matrix_sentences(run)}"
+        f"by REML{again}, and the tests were by generalised least squares.{square}{_no_matrix_sentences(run)}"
     )
 
 

@@ -94,6 +94,21 @@ class Algebra:
         values, columns = linalg.eigh(matrix.T, subset_by_index=leading, overwrite_a=True)
         return values, columns.T
 
+    def inverse_with_identity(self, matrix: Array) -> tuple[Array, float]:
+        """(I + matrix)⁻¹ and ln |I + matrix|, for a symmetric matrix with no negative eigenvalue. It is overwritten."""
+        from scipy.linalg import lapack  # which is slow to import
+
+        matrix.flat[:: len(matrix) + 1] += 1
+        factor, _ = lapack.dpotrf(matrix.T, overwrite_a=True)  # it clears the other half
+        log_volume = 2 * float(np.log(factor.diagonal()).sum())
+        half, _ = lapack.dpotri(factor, overwrite_c=True)
+        inverse = np.add(half, half.T, order="C")
+        inverse.flat[:: len(matrix) + 1] /= 2
+        return inverse, log_volume
+
+    def trace(self, matrix: Array) -> float:
+        return float(self.to_host(matrix.diagonal()).sum())
+
     def multiply(self, rows: Array, factors: Array) -> None:
         """rows *= factors, which are one row, or as many as the `rows`, or those themselves."""
         rows *= factors

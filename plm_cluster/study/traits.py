@@ -65,7 +65,9 @@ class Traits:
 
             return IterativeModel(*fields, kinship, refits_variances=not options.plain)
         if relatedness := self.choice.relatedness(trait):
-            return MixedModel(*fields, relatedness, refits_variances=not options.plain)
+            return MixedModel(
+                *fields, relatedness, refits_variances=not options.plain, may_fit_square=not options.plain
+            )
         if self._nest:
             return NestedSlopes(*fields)
         return LeastSquares(*fields)

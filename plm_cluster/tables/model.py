@@ -65,4 +65,6 @@ def say_redundant(model: pd.DataFrame, log: Log) -> None:
 def say_variances(record: Mapping[str, Any] | None, log: Log) -> None:
     if record and "vg" in record:
         text = "Mixed model, by REML: vg = {vg:.5g} and ve = {ve:.5g}, a heritability of {heritability:.3f}."
+        if "vgg" in record:
+            text += " A background of interactions has vgg = {vgg:.5g}, and {epistatic_share:.3f} of the variance."
         log.say(text.format(**record))

@@ -213,17 +213,24 @@ class CpuBackend(Backend):
         return out
 
     def eigenvectors(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with threadpool_limits(self.threads, "blas"):
+        with self._factoring(matrix):
             return super().eigenvectors(matrix)
 
     def leading_eigenvectors(self, matrix: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-        with self._threads_for_scipy():
+        import scipy.linalg  # noqa: F401, since the threads of its BLAS can be set only once that is loaded
+
+        with self._factoring(matrix):
             return super().leading_eigenvectors(matrix, most)
 
-    def _threads_for_scipy(self) -> threadpool_limits:
-        import scipy.linalg  # noqa: F401, since it loads a BLAS of its own, whose threads can only then be set
+    def inverse_with_identity(self, matrix: np.ndarray) -> tuple[np.ndarray, float]:
+        import scipy.linalg  # noqa: F401
 
-        return threadpool_limits(self.threads, "blas")
+        with self._factoring(matrix):
+            return super().inverse_with_identity(matrix)
+
+    def _factoring(self, matrix: np.ndarray) -> threadpool_limits:
+        """LAPACK's threads wait for each other at every panel, which makes many of them slow for a small matrix."""
+        return threadpool_limits(max(1, min(self.threads, len(matrix) // _PRODUCT_GRAIN)), "blas")
 
     def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
         from scipy.linalg import blas  # this takes a while, and loads a BLAS whose threads must be limited below

@@ -83,6 +83,9 @@ class CudaAlgebra(Algebra):
         values, vectors = self.eigenvectors(matrix)
         return values[-most:], self.to_host(vectors[-most:])
 
+    def inverse_with_identity(self, matrix: Array) -> tuple[Array, float]:
+        return self._gpu.inverse_with_identity(matrix)
+
     def multiply(self, rows: Array, factors: Array) -> None:
         n_rows, n = rows.shape
         factor_pitch = n if len(factors) == n_rows else 0

@@ -184,13 +184,26 @@ class Device:
         self._loaded_blas().add_matrix_product(total, left, right, turns_left, turns_right)
 
     def eigenvectors(self, matrix: Any) -> tuple[np.ndarray, Any]:
-        """See `Algebra.eigenvectors`. CuPy calls cuSOLVER, with memory from our pool."""
+        """See `Algebra.eigenvectors`."""
+        with self._solving():
+            values, columns = cupy.linalg.eigh(matrix)
+            return values.get(), cupy.ascontiguousarray(columns.T)
+
+    def inverse_with_identity(self, matrix: Any) -> tuple[Any, float]:
+        """See `Algebra.inverse_with_identity`."""
+        with self._solving():
+            matrix += cupy.eye(len(matrix))
+            pivots = cupy.linalg.cholesky(matrix).diagonal().get()
+            return cupy.ascontiguousarray(cupy.linalg.inv(matrix)), 2 * float(np.log(pivots).sum())
+
+    @contextmanager
+    def _solving(self) -> Iterator[None]:
+        """CuPy calls cuSOLVER, with memory from our pool."""
         import cupyx
 
         try:
             with cupy.cuda.using_allocator(self._pool.malloc), cupyx.errstate(linalg="raise"):
-                values, columns = cupy.linalg.eigh(matrix)
-                return values.get(), cupy.ascontiguousarray(columns.T)
+                yield
         except cupy.cuda.memory.OutOfMemoryError:
             raise DeviceFull(_FULL) from None
 

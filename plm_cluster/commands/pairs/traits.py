@@ -63,6 +63,15 @@ class TraitWorker(ABC):
     def run(self, assignment: Assignment) -> TraitResult | None:
         """The trait's result, or None if other parts have a share of the trait."""
 
+    def _model(self, assignment: Assignment) -> TraitModel:
+        """Any variances are estimated once. A restart, a later part and the merge take those that were saved."""
+        checkpoint = assignment.checkpoint.sub("variances")
+        known = checkpoint.recall() or self._job.comm.on_root(lambda: next(checkpoint.neighbours(), None))
+        model = self._study.samples.model(assignment.trait).estimated_for_pairs(known)
+        if model.variances:
+            checkpoint.keep(model.variances, done=0)
+        return model
+
     def _result(self, model: TraitModel, findings: PairFindings, facts: FactsEntry) -> TraitResult:
         summary = PairSummary(
             model,
@@ -88,7 +97,7 @@ class TraitScanner(TraitWorker):
     def run(self, assignment: Assignment) -> TraitResult | None:
         job = self._job
         trait, share, checkpoint = assignment
-        model = self._study.samples.model(trait).estimated()
+        model = self._model(assignment)
         fit = model.fit()
         surveyor = Surveyor(job, self._source, self._study.chosen, self._markers)
         survey = surveyor.survey(model.design, fit, checkpoint.sub("markers"))
@@ -161,7 +170,7 @@ class TraitMerger(TraitWorker):
     def run(self, assignment: Assignment) -> TraitResult:
         job = self._job
         trait, share, checkpoint = assignment
-        model = self._study.samples.model(trait).estimated()
+        model = self._model(assignment)
         facts: FactsEntry = checkpoint.sub("facts").recall()
         settings = search_settings(self._options, model)
         setting = setting_of(self._options, self._source, job.machine.backend, model.design, facts["has_missing"])

@@ -11,6 +11,7 @@ from ...engine.pairs.statistic import Adjusts, TraitKind
 from ...errors import count
 from ...log import Log
 from ...methods.pairs.search import LEVEL
+from ...models import mixed
 from ...options import EpistasisOptions
 from ...stats.distributions import is_inflated
 from ...stats.tables import lacks_rank
@@ -78,6 +79,11 @@ class PairReport:
         )
         say_counts(record, log)
         say_variances(model.variances, log)
+        if isinstance(model, mixed.MixedModel) and model.may_fit_square and not model.fits_square:
+            log.say(
+                f"A background of interactions is fitted only up to {mixed.MOST_WITH_SQUARE:,} samples, so check the "
+                "inflation factor."
+            )
         if n_separated := record["pairs_left_out"].get("separated"):
             log.warn(
                 f"{trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
