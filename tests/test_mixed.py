@@ -216,6 +216,21 @@ def test_a_screened_scan_is_exact_where_it_says_so(mode, monkeypatch, tmp_path):
         assert "exact" not in plm_cluster.scan(x, **given, **option).scan
 
 
+@pytest.mark.parametrize("command", ["scan", "forward"])
+def test_traits_with_the_same_samples_share_passes(command, mode, screened):
+    x, pheno, _ = population(1, m=120)
+    rng = np.random.default_rng(0)
+    others = {f"t{number}": pheno["y"] + rng.normal(size=90) * number for number in range(1, 5)}
+    table, options = COMMANDS[command]
+    given = {"pheno": pheno.assign(**others), "kinship": kinship(x), "mode": mode} | FIXED | options
+    traits = ["z", "y", *others]  # the first has samples of its own
+    together = getattr(plm_cluster, command)(x, trait=traits, **given)
+    alone = [getattr(plm_cluster, command)(x, trait=trait, **given) for trait in traits]
+    expected = pd.concat([getattr(result, table) for result in alone], ignore_index=True)
+    pd.testing.assert_frame_equal(getattr(together, table), expected, rtol=1e-9)
+    assert together.run["passes"] <= 0.6 * sum(result.run["passes"] for result in alone)
+
+
 @pytest.mark.parametrize("plain", [False, True])
 def test_screened_steps_equal_the_naive_ones(plain, mode, screened):
     for seed, rule in enumerate([RULES["drops"], RULES["a stricter exit"], RULES["given"]]):

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine.plan import Plan
 from ..engine.rehearsal import rehearse_selection
 from ..engine.sweep import Sweeper
-from ..engine.teams import MOST_IN_TEAM, Task
+from ..engine.teams import Task
 from ..errors import InputError
 from ..genotypes import Places
 from ..log import size_text
@@ -57,7 +57,8 @@ class ForwardCommand(MarkerCommand):
         super().__init__(job, inputs, rehearse_selection)
         self._options: ForwardOptions = job.options
         self._places = self._checked_places()
-        self._batch_size, self.passes.host_bytes = self._room_for_traits()
+        self._check_room_for_families()
+        self._batch_size = self.room_for_models(self.largest_group)
 
     def plan(self) -> Plan:
         return self.passes.planned(self._batch_size)
@@ -66,7 +67,7 @@ class ForwardCommand(MarkerCommand):
         return Units(dict.fromkeys(self.traits.names, 1), "Forward regression splits only by trait", self._batch_size)
 
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult]:
-        self.passes.load(len(batch))
+        self.passes.load(self.n_to_load(len(batch), self._batch_size))
         which = batch[0].trait if len(batch) == 1 else f"{len(batch)} traits"
         progress = self.job.log.progress(f"Selecting for {which}", self._options.steps * len(batch), "steps")
         with progress as done, self.passes.teams() as teams:
@@ -187,12 +188,10 @@ class ForwardCommand(MarkerCommand):
             )
         return places
 
-    def _room_for_traits(self) -> tuple[int, int]:
-        """Collective. How many traits may advance together, and the host memory that their scores then take."""
-        most = self.at_once(min(MOST_IN_TEAM, len(self.traits.names)))
-        if not self.first_model.bytes_per_marker():
-            return most, 0
-        widest = max(map(self.traits.model, self.traits.names), key=lambda model: model.bytes_per_marker())
+    def _check_room_for_families(self) -> None:
+        if not self._options.nest:
+            return
+        widest = self.widest_model
         n_markers = len(self.study.chosen.mine)
         bytes_each = max(n_markers, 1) * widest.bytes_per_marker()
         room = self.job.machine.host_room
@@ -202,8 +201,6 @@ class ForwardCommand(MarkerCommand):
                 f"{n_markers:,} markers, and {size_text(room)} may be used. "
                 "It is meant for linkage markers: use --extract, or more nodes."
             )
-        n_traits = self.job.comm.min(min(most, max(room // 4 // bytes_each, 1)))
-        return n_traits, n_traits * bytes_each
 
 
 COMMAND = ForwardCommand

@@ -1,13 +1,17 @@
 """What `scan`, `forward` and `resample` share: a study of traits, passes over its markers, and their record."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from ..engine.plan import Plan
 from ..engine.rehearsal import Rehearsal, rehearse_survey
+from ..engine.teams import MOST_IN_TEAM
 from ..errors import some
 from ..methods.outline import Spacing
+from ..models.base import TraitModel
 from ..results import CONVERTED, LEFT_OUT
 from ..run.command import TraitCommand, TraitResult
 from ..run.job import Job
@@ -71,9 +75,39 @@ class MarkerCommand(TraitCommand):
     def group_of(self, trait: str) -> int | None:
         return self.traits.choice.group(trait)
 
-    def at_once(self, n_models: int) -> int:
-        """How many of so many models may share their passes."""
-        return n_models if self.first_model.shares_passes else 1
+    def room_for_models(self, wanted: int) -> int:
+        """Collective. How many of so many models may share their passes. The plan then allows for their scores."""
+        model = self.widest_model
+        most = min(wanted, MOST_IN_TEAM) if self.first_model.shares_passes else 1
+        if not model.bytes_per_marker():
+            return most
+        machine = self.job.machine
+        n_markers = max(len(self.study.chosen.mine), 1)
+        on_host = n_markers * model.bytes_per_marker()
+        on_backend = n_markers * model.backend_bytes_per_marker()
+        most = min(most, machine.host_room // 4 // on_host)
+        if on_backend and machine.device_room is not None:
+            most = min(most, machine.device_room // 8 // on_backend)
+        n_models = self.job.comm.min(max(most, 1))
+        self.passes.host_bytes = n_models * on_host
+        self.passes.backend_bytes = n_models * on_backend
+        return n_models
+
+    @cached_property
+    def widest_model(self) -> TraitModel:
+        """The model whose scores take the most memory."""
+        if not (self.first_model.bytes_per_marker() or self.first_model.allows_for_relatedness):
+            return self.first_model
+        return max(map(self.traits.model, self.traits.names), key=lambda model: model.bytes_per_marker())
+
+    @cached_property
+    def largest_group(self) -> int:
+        """The most traits that could be in one batch."""
+        return max(Counter(map(self.group_of, self.traits.names)).values())
+
+    def n_to_load(self, n_now: int, most: int) -> int:
+        """The models to plan for. The slice is loaded once, and a later group of mixed models may be a larger one."""
+        return most if self.first_model.allows_for_relatedness else min(n_now, most)
 
     def spacing(self, n_loaded: int) -> Spacing:
         """For the outline of so many of the chosen markers, which the ranks share evenly."""

@@ -11,7 +11,7 @@ import pandas as pd
 from ..engine.plan import Plan
 from ..engine.rehearsal import rehearse_selection
 from ..engine.sweep import Sweeper
-from ..engine.teams import MOST_IN_TEAM, Task
+from ..engine.teams import Task
 from ..methods.left_out import Tally, tallied
 from ..methods.resample import Draws
 from ..methods.stepwise import Selection
@@ -62,9 +62,11 @@ class ResampleCommand(MarkerCommand):
             trait: Draws(self.traits.model(trait), options.within, self._fraction, options.bootstrap, options.seed)
             for trait in self.traits.names
         }
+        most_draws = min(self.traits.model(trait).most_draws() for trait in self.traits.names)
+        self._at_once = self.room_for_models(min(most_draws, 1 + options.replicates))
 
     def plan(self) -> Plan:
-        return self.passes.planned(1 + self._options.replicates)
+        return self.passes.planned(self._at_once)
 
     def units(self) -> Units:
         counts = dict.fromkeys(self.traits.names, 1 + self._options.replicates)
@@ -75,13 +77,12 @@ class ResampleCommand(MarkerCommand):
         entries: dict[int, Any] = {number: checkpoint.sub(f"replicate {number}").recall() for number in share.units}
         to_do = [number for number, entry in entries.items() if entry is None]
         model = self.traits.model(trait)
-        at_once = 1 if model.fits_are_collective else MOST_IN_TEAM  # a solver's vectors are too large to hold for many
         if to_do:
-            self.passes.load(min(len(to_do), at_once))
+            self.passes.load(min(len(to_do), self._at_once))
             model = model.estimated()  # once, for all the replicates
         with self.job.log.progress(f"Resampling {trait}", self._options.steps * len(to_do), "steps") as done:
-            for start in range(0, len(to_do), at_once):
-                numbers = to_do[start : start + at_once]
+            for start in range(0, len(to_do), self._at_once):
+                numbers = to_do[start : start + self._at_once]
                 n_before = len(entries) - len(to_do) + start
                 stretch = checkpoint.stretch(n_before / len(entries), len(numbers) / len(entries))
                 tasks = [partial(self._unit, model, n, stretch.sub(f"replicate {n}"), done) for n in numbers]

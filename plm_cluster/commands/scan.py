@@ -81,6 +81,7 @@ class ScanCommand(MarkerCommand):
         self._options: ScanOptions = job.options
         self._batches = batches_of(self._options.permutations)
         self._sections = self._sections_of_markers()
+        self._most_fits = self.room_for_models(self.largest_group)
 
     def plan(self) -> Plan:
         return self.passes.planned(1)
@@ -143,11 +144,12 @@ class ScanCommand(MarkerCommand):
 
     def _load(self, indices: np.ndarray | None, n_groups: int) -> Spacing:
         """Collective. Read this rank's share of a section, or else its slice of all the chosen markers."""
+        n_fits = self.n_to_load(n_groups, self._most_fits)
         if indices is None:
-            self.passes.load(self.at_once(n_groups))
+            self.passes.load(n_fits)
             return self.spacing(self.study.chosen.total)
         share = self.job.comm.share(len(indices))
-        self.passes.load(self.at_once(n_groups), indices[share.start : share.stop])
+        self.passes.load(n_fits, indices[share.start : share.stop])
         return self.spacing(len(indices))
 
     def _scan(
@@ -216,7 +218,7 @@ class ScanCommand(MarkerCommand):
 
 def _group_key(model: TraitModel) -> Hashable:
     """Traits with the same samples and conditioned markers can be scanned with one fit."""
-    if not model.shares_passes:
+    if not (model.shares_passes and model.shares_fit):
         return model.design.trait
     return model.design.analysed.tobytes(), *model.conditioned
 

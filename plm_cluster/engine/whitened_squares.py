@@ -43,6 +43,7 @@ def centred_batches(member: Member, positions: np.ndarray) -> Iterator[tuple[sli
 
 
 class _Request(NamedTuple):
+    owner: "WhitenedSquares"
     weights: np.ndarray  # (sums, eigenvectors): the f of each sum, for the last eigenvectors
     positions: np.ndarray | None  # rising; None for all the markers
     use: Callable[[np.ndarray], object]  # is given the sums, as sums x markers
@@ -136,8 +137,10 @@ class WhitenedSquares:
         self._sums = _SharedSums.of(member, covariance.spectrum)
 
     def settle(self) -> None:
+        """Other models' requests go on waiting for company, unless this one has any."""
         self._member.settle()
-        self._sums.settle()
+        if any(request.owner is self for request in self._sums.requests):
+            self._sums.settle()
 
     def ask_for_all(self, most_vectors: int) -> None:
         """Ask for every marker's bound from at most so many leading eigenvectors. With all of those it is exact."""
@@ -155,7 +158,7 @@ class WhitenedSquares:
             self._keep(kept, (sums[:2] + at_cut * self.css)[:, kept])
             self.is_exact[:] = not (n_others and self._ratio)
 
-        self._sums.requests.append(_Request(weights, None, use))
+        self._sums.requests.append(_Request(self, weights, None, use))
 
     def ask_for_exact(self, positions: np.ndarray) -> None:
         """Ask for the t of the markers at some rising positions, none of which is left out."""
@@ -167,7 +170,8 @@ class WhitenedSquares:
             self.is_exact[positions] = True
 
         if len(positions):
-            self._sums.requests.append(_Request(self._tangent_weights(self._eigenvalues) - at_zero, positions, use))
+            weights = self._tangent_weights(self._eigenvalues) - at_zero
+            self._sums.requests.append(_Request(self, weights, positions, use))
 
     def change_ratio(self, ratio: float) -> None:
         """Every t becomes a bound again, unless the ratio is as it was."""

@@ -16,6 +16,7 @@ from ..comm import Comm
 from ..engine.marker_tests import MarkerTests
 from ..engine.reader import RowSource, read_codes
 from ..engine.sweep import Member, Sweeper
+from ..engine.teams import MOST_IN_TEAM
 from ..errors import InputError
 from ..stats.least_squares import LinearFit
 from .design import Design
@@ -100,6 +101,7 @@ class TraitModel(ABC):
     shares_passes: ClassVar[bool] = True  # whether several traits' models may be in memory, and in one pass, at once
     fits_are_collective: ClassVar[bool] = False  # whether all the ranks must make and extend each fit together
     draws_permutations: ClassVar[bool] = False  # whether a permutation is a draw from the fit, and no shuffle
+    shares_fit: ClassVar[bool] = True  # whether one fit serves all the traits that have the same samples
     allows_for_relatedness: ClassVar[bool] = False
     unexplained: ClassVar[str] = "variance"  # what r2 is a share of, for the log
 
@@ -163,6 +165,14 @@ class TraitModel(ABC):
     def bytes_per_marker(self) -> int:
         """The host memory that the scores take, beyond what every model's do."""
         return 0
+
+    def backend_bytes_per_marker(self) -> int:
+        """Likewise, where the passes are computed."""
+        return 0
+
+    def most_draws(self) -> int:
+        """How many of its `drawn` models may be in memory at once."""
+        return MOST_IN_TEAM
 
     @property
     def filters(self) -> Filters:

@@ -16,6 +16,7 @@ from ..engine.marker_tests import MarkerTests
 from ..engine.mixed_gains import MixedGains
 from ..engine.mixed_tests import REFITTED_P, MixedTests
 from ..engine.sweep import Sweeper
+from ..engine.whitened_squares import BACKEND_BYTES, HOST_BYTES
 from ..stats.least_squares import LinearFit
 from ..stats.reml import RestrictedLikelihood
 from ..stats.spectrum import Covariance
@@ -29,6 +30,7 @@ from .slope_search import PlainSearch
 MOST_UNSCREENED = 1e12  # markers x samples x eigenvectors, up to which every marker meets every eigenvector
 MOST_WITH_SQUARE = 10_000  # samples, up to which pairs get the second component
 LEADING = 256  # eigenvectors that every marker meets in a screen
+_DRAWN_VALUES = 1 << 24  # in the eigenvectors of the draws that advance together
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class MixedModel(LeastSquares):
     always_screens: bool = field(default=False, kw_only=True)
     may_fit_square: bool = field(default=False, kw_only=True)  # K∘K, for pairs
 
-    shares_passes = False  # each set of samples has its own eigenvectors
+    shares_fit = False  # each trait has its own variances
     allows_for_relatedness = True
     unexplained = "variance that kinship leaves"
 
@@ -130,6 +132,15 @@ class MixedModel(LeastSquares):
         ordinary_fit = self._ordinary_fit if self.refits_variances else None
         return MixedTests(gains, self.relatedness.comm, self._n_leading(gains), ordinary_fit)
 
+    def bytes_per_marker(self) -> int:
+        return HOST_BYTES
+
+    def backend_bytes_per_marker(self) -> int:
+        return BACKEND_BYTES
+
+    def most_draws(self) -> int:
+        return min(max(_DRAWN_VALUES // len(self.design.values) ** 2, 1), super().most_draws())
+
     def _gains(self, fit: LinearFit, sweeper: Sweeper) -> MixedGains:
         return MixedGains(sweeper.member(self.design.analysed, self.filters), fit)
 
@@ -142,8 +153,11 @@ class MixedModel(LeastSquares):
         """Collective. How many eigenvectors every marker meets. That does not depend on the ranks or the hardware."""
         n_vectors, n_samples = gains.spectrum.vectors.shape
         n_markers = sum(self.relatedness.comm.allgather(len(gains.markers)))
-        screens = self.always_screens or n_markers * n_samples * n_vectors > MOST_UNSCREENED
-        return LEADING if screens else n_vectors
+        return LEADING if self.always_screens or is_screened(n_markers, n_samples, n_vectors) else n_vectors
+
+
+def is_screened(n_markers: int, n_samples: int, n_vectors: int) -> bool:
+    return n_markers * n_samples * n_vectors > MOST_UNSCREENED
 
 
 class _MixedScores(SlopeScores):

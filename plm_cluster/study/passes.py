@@ -25,6 +25,7 @@ class Passes:
     def __init__(self, study: Study[Traits], rehearse: Rehearsal) -> None:
         self.plan: Plan | None = None  # the last
         self.host_bytes = 0  # that the tasks take beside the slice
+        self.backend_bytes = 0  # likewise, where the passes are computed
         self._study = study
         self._rehearse = rehearse
         self._markers: Slice | None = None
@@ -75,4 +76,4 @@ class Passes:
         return round(self._study.job.comm.max(n_new))
 
     def _workspace(self, *_: object) -> Workspace:
-        return Workspace(host_bytes=self.host_bytes + self._study.samples.choice.host_bytes)
+        return Workspace(self.backend_bytes, self.host_bytes + self._study.samples.choice.host_bytes)

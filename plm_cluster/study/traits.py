@@ -73,8 +73,10 @@ class Traits:
         return LeastSquares(*fields)
 
     def most_demanding(self) -> TraitModel:
-        """A model of the kind that needs the most, to plan with: a mixed one, if any trait has that."""
-        return self.model(next(filter(self.choice.relatedness, self.names), self.names[0]))
+        """A model of the kind that needs the most, to plan with: one with no matrix, or else a mixed one, if any."""
+        mixed = list(filter(self.choice.relatedness, self.names))
+        without_matrix = list(filter(self.choice.resident_kinship, mixed))
+        return self.model((without_matrix or mixed or self.names)[0])
 
     def _refuse_traits_among_markers(self) -> None:
         """A trait of 0 and 1 in a table of genotypes looks like a marker, and would explain itself.
