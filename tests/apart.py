@@ -29,7 +29,7 @@ class Apart:
     """Its methods are those of `Algebra`. `used` has the names of those that were called."""
 
     device = None
-    mode = "cpu"
+    threads = 1
 
     def __init__(self):
         self.used = set()

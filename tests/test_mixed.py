@@ -1,5 +1,7 @@
 """The factored mixed model: its refits of the variances, its screen, and its arithmetic on each back end."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,6 +113,22 @@ def test_the_eigenvectors_may_be_in_another_memory_than_the_markers(command, mod
     found = getattr(plm_cluster, command)(x, **given)
     assert {"eigenvectors", "matrix_product"} <= apart.used
     pd.testing.assert_frame_equal(getattr(found, table), getattr(expected, table), rtol=1e-6)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_log_gives_the_expected_time_before_long_work_only(command, monkeypatch, capsys):
+    x, pheno, places = population(1)
+    given = {"pheno": pheno, "trait": "y", "map": places, "kinship": kinship(x), "mode": "cpu"} | COMMANDS[command][1]
+    getattr(plm_cluster, command)(x, **given)
+    assert "should take" not in capsys.readouterr().out
+    monkeypatch.setattr("plm_cluster.study.expected_time._SLOWEST_RATE", 1)
+    minutes = []
+    for rate in (2e4, 1e4):
+        monkeypatch.setattr("plm_cluster.study.expected_time._rate", lambda _, rate=rate: rate)
+        getattr(plm_cluster, command)(x, **given)
+        before_reml, _ = capsys.readouterr().out.split("Mixed model, by REML" if command != "resample" else "\ny:")
+        minutes.append(int(re.search(r"should take about (\d+) min", before_reml)[1]))
+    assert minutes[1] == pytest.approx(2 * minutes[0], abs=1)
 
 
 @pytest.mark.parametrize(("n_bytes", "room_left"), [(600, 400), (800, 1000)])

@@ -8,12 +8,15 @@ from ..engine.pairs.statistic import Adjusts
 from ..engine.reader import RowSource
 from ..errors import InputError
 from ..methods.pairs.choices import TESTS
+from ..methods.pairs.mixed import CANDIDATES_PER_ROW
+from ..methods.pairs.search import expected_refits
 from ..options import EpistasisOptions
 from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Assignment, Results, Tables, TraitCommand, TraitResult, Units
 from ..run.job import Job
 from ..run.plot_data import PLOTS
 from ..run.split import shares_of
+from ..study.expected_time import say_expected_time
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.pairs import RoundedDosages, coding_for, read_pair_markers, status_of
 from ..study.study import open_study
@@ -23,7 +26,7 @@ from ..tables.pairs import layout
 from ..tables.plots import Plots
 from .pairs.checks import check_model, check_options, check_related
 from .pairs.dry_run import plan_pairs
-from .pairs.settings import aspect_of, n_folds, units_of
+from .pairs.settings import aspect_of, n_folds, search_settings, units_of
 from .pairs.traits import NoPairs, TraitMerger, TraitScanner, TraitWorker
 
 
@@ -67,6 +70,10 @@ class EpistasisCommand(TraitCommand):
         aspect = aspect_of(self._markers, self._study.chosen, job.comm)
         self._units = units_of(options, self._study.samples.designs, aspect)
         self._check_models()
+        n_pairs = self._study.chosen.total**2 / 2
+        say_expected_time(
+            self._study, expected_refits(search_settings(options), CANDIDATES_PER_ROW, n_pairs, job.comm.size)
+        )
 
     def units(self) -> Units:
         return self._units

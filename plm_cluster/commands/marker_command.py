@@ -16,6 +16,7 @@ from ..results import CONVERTED, LEFT_OUT
 from ..run.command import TraitCommand, TraitResult
 from ..run.job import Job
 from ..run.plot_data import PLOTS
+from ..study.expected_time import say_expected_time
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.passes import Passes
 from ..study.preview import has_store, preview
@@ -52,6 +53,7 @@ class MarkerCommand(TraitCommand):
         self.plots = Plots(self.study)
         self.passes = Passes(self.study, rehearse)
         self.first_model = self.traits.most_demanding()
+        say_expected_time(self.study)
 
     @classmethod
     def preview(cls, job: Job) -> dict[str, Any] | None:

@@ -11,6 +11,8 @@ from ...stats.spectrum import Covariance
 from .linear import Linear
 from .residuals import OnResiduals
 
+CANDIDATES_PER_ROW = 10
+
 
 class Mixed(OnResiduals):
     """The F of `Linear`, with the trait, the model's columns, a, b and ab all whitened: multiplied by V^(-1/2).
@@ -44,7 +46,7 @@ class Mixed(OnResiduals):
 
     @property
     def n_candidates(self) -> int:
-        return 10
+        return CANDIDATES_PER_ROW
 
     def columns(self) -> np.ndarray:
         return self._screen.columns()

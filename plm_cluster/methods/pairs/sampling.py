@@ -15,7 +15,7 @@ from ...engine.slice import Slice
 from ...stats.distributions import inflation_factor
 
 _SAMPLED_PAIRS = 20_000
-_SAMPLED_FITS = 4000  # where the screen is approximate, so that every sampled pair must be refitted
+SAMPLED_FITS = 4000  # where the screen is approximate, so that every sampled pair must be refitted
 
 
 class Inflation(NamedTuple):
@@ -27,7 +27,7 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
     """The median p of a sample of pairs, as a chi-square with 1 df, over the median that is expected of that."""
     if not statistic.has_p:
         return Inflation(math.nan, 0)
-    sample = scanner.space.sample(_SAMPLED_FITS if statistic.why_approximate else _SAMPLED_PAIRS, random)
+    sample = scanner.space.sample(SAMPLED_FITS if statistic.why_approximate else _SAMPLED_PAIRS, random)
     pairs = every_pair(scanner, statistic, sample)
     if statistic.why_approximate:
         fits = statistic.fit(pairs.first, pairs.second)

@@ -24,7 +24,7 @@ from ...stats.least_squares import LinearFit
 from ..permutations import SAMPLING, orders_of, threshold
 from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
-from .sampling import Inflation, every_pair, sampled_inflation
+from .sampling import SAMPLED_FITS, Inflation, every_pair, sampled_inflation
 from .settings import SearchSettings
 
 LEVEL = 0.05  # of the thresholds
@@ -244,6 +244,15 @@ class PairSearch:
         if not replicate:
             return None
         return orders_of(self.settings.seed, [replicate], self._strata)[0]
+
+
+def expected_refits(settings: SearchSettings, candidates_per_row: int, n_pairs: float, n_ranks: int) -> float:
+    """How many pairs the root refits for one trait after approximate screens, if none of those is run again."""
+    n_candidates = settings.candidates_for(candidates_per_row)
+    n_refits = min(n_candidates, n_pairs)
+    n_refits += settings.n_permutations * min(n_candidates / _FEWER_FOR_PERMUTATION, n_pairs)
+    n_refits += max(settings.n_steps - 1, 0) * min(n_candidates / _FEWER_FOR_STEP, n_pairs)
+    return n_refits / n_ranks + min(SAMPLED_FITS, n_pairs)
 
 
 def _entry_of(leaders: Sequence[Leaders]) -> StageEntry:

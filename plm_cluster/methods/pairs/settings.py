@@ -43,7 +43,10 @@ class SearchSettings:
 
     def n_candidates(self, statistic: Statistic) -> int:
         """How many pairs an approximate screen keeps at first."""
-        by_default = statistic.n_candidates * max(self.top, _LEAST_TOP)
+        return self.candidates_for(statistic.n_candidates)
+
+    def candidates_for(self, per_row: int) -> int:
+        by_default = per_row * max(self.top, _LEAST_TOP)
         return max(self.given_candidates or by_default, self.top)
 
     def replicates_per_scan(self, n_samples: int) -> int:

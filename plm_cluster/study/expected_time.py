@@ -1,0 +1,124 @@
+"""How long the matrices of a run's mixed models should take, for the log to say before that work begins.
+
+Work is counted in the operations of a float64 matrix product that would take as long. A short product gives their rate.
+"""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from ..backends.base import Backend
+from ..models.mixed import LEADING, MixedModel, is_screened
+from ..models.relatedness import KINSHIP_MARKERS
+from ..options import EpistasisOptions, ResampleOptions, ScanOptions
+from .study import Study
+from .traits import Traits
+
+LEAST_SECONDS = 10  # that are worth saying
+_SLOWEST_RATE = 5e9  # operations a second. Work that is short even at this rate needs no trial.
+_SLOWEST_GPU_RATE = 1e11
+_TRIAL_SIDE = 1024  # of the trial's matrices; a GPU's are four times as wide
+_DECOMPOSING = 8  # times samples³, on one thread of a CPU. Its threads help by about the root of their number.
+_DECOMPOSING_ON_GPU = 35
+_TWO_COMPONENTS = 10  # times samples³, for all the steps of their REML
+_NARROW_PASS = 16  # for each genotype; a wide pass takes 1 for each of its columns
+_EXACT_IN_SCAN = 0.1  # the share of the markers that the screen leaves to be made exact
+_EXACT_IN_STEP = 0.001
+
+
+@dataclass
+class _Work:
+    """Operations that one rank waits for."""
+
+    matrices: float = 0.0  # making and decomposing them
+    tests: float = 0.0
+
+
+def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
+    """The root alone estimates it. It is of the whole run, whatever a part or a restart has to do.
+
+    `n_refits` are the pairs that the root refits for each trait.
+    """
+    job = study.job
+    traits = study.samples
+    if job.is_merge or not job.comm.is_root:
+        return
+    groups = defaultdict(list)
+    for trait in filter(traits.choice.relatedness, traits.names):
+        groups[traits.choice.group(trait)].append(trait)
+    work = _Work()
+    backend = None
+    for names in groups.values():
+        model = traits.model(names[0])
+        if isinstance(model, MixedModel):
+            backend = model.relatedness.backend
+            _add_group(work, study, model, len(names), n_refits)
+    total = work.matrices + work.tests
+    if not backend or total < LEAST_SECONDS * (_SLOWEST_GPU_RATE if backend.device else _SLOWEST_RATE):
+        return
+    rate = _rate(backend)
+    if total >= LEAST_SECONDS * rate:
+        job.log.say(
+            f"The mixed model should take about {_time_text(total / rate)} for the whole run: "
+            f"{_time_text(work.matrices / rate)} for its matrices, and {_time_text(work.tests / rate)} for its tests."
+        )
+
+
+def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: int, n_refits: float) -> None:
+    """Add the work of some traits that have the samples of `model`."""
+    options: Any = study.job.options
+    n_ranks = study.job.comm.size
+    backend = model.relatedness.backend
+    n = len(model.design.values)
+    n_markers = study.chosen.total
+    n_matrices = max(len(study.samples.choice.loco), 1) if getattr(options, "loco", False) else 1
+    decomposing = (_DECOMPOSING_ON_GPU if backend.device else _DECOMPOSING * backend.threads**0.5) * n**3
+    work.matrices += n_matrices * decomposing
+    if options.given_kinship is None:
+        n_sums = min(n_matrices, 2)  # that of all the markers, and those of the chromosomes
+        work.matrices += n_sums * min(study.store.n_markers, KINSHIP_MARKERS) * n**2 / n_ranks
+
+    if isinstance(options, EpistasisOptions):
+        if model.fits_square:
+            work.matrices += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)
+        work.tests += n_traits * n_refits * 12 * n**2  # three rows, two products
+        return
+    has_screen = is_screened(n_markers // n_matrices, n, n)
+    if isinstance(options, ResampleOptions):
+        drawn_share = options.fraction or (1.0 if options.bootstrap else 0.8)
+        n_draws = n_traits * options.replicates
+        work.matrices += n_draws * (decomposing * drawn_share**3 + 2 * drawn_share**2 * n**3)
+        per_genotype = n_draws * (min(LEADING, n) + options.steps * _of_step(n))
+    elif isinstance(options, ScanOptions):
+        exact_share = min(n_traits * _EXACT_IN_SCAN, 1)
+        has_screen = has_screen and not (options.plain or options.permutations)
+        per_genotype = LEADING + exact_share * 2 * n if has_screen else n
+        per_genotype += n_traits * options.permutations
+    else:
+        per_genotype = LEADING if has_screen and not options.permutations else n
+        per_genotype += n_traits * (options.permutations + options.steps * _of_step(n))
+    work.tests += per_genotype * n_markers * n / n_ranks
+
+
+def _of_step(n_samples: int) -> float:
+    return _NARROW_PASS + _EXACT_IN_STEP * 2 * n_samples
+
+
+def _rate(backend: Backend) -> float:
+    """Operations a second. The first product is not timed, since it may load a library."""
+    side = 4 * _TRIAL_SIDE if backend.device else _TRIAL_SIDE
+    matrix = backend.zeros(side, side)
+    for _ in range(2):
+        began = time.perf_counter()
+        backend.matrix_product(matrix, matrix)
+        backend.synchronise()
+    return 2 * side**3 / (time.perf_counter() - began)
+
+
+def _time_text(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
