@@ -1,5 +1,6 @@
 """The benchmark runs, and its check of the selections can fail. No test here looks at a time."""
 
+import re
 import shutil
 
 import numpy as np
@@ -46,6 +47,21 @@ def test_bench_epistasis(mode):
 def test_the_benchmarks_of_a_study(words, said, mode):
     done = plm("bench", *words, "--markers", 1000, "--samples", 520, "--repeats", 1, "--mode", mode)
     assert done.returncode == 0 and said in done.stdout, done.stderr
+
+
+def test_bench_mixed(mode):
+    small = ["--markers", 800, "--samples", 400, "--repeats", 1, "--mode", mode]
+    done = plm("bench", "mixed", *small, "--cases", "gemma,kinship,forward")
+    assert done.returncode == 0, done.stderr
+    assert [line.split()[:3] for line in done.stdout.splitlines()[-2:]] == [
+        ["forward", "800", "400"],
+        ["kinship", "800", "400"],
+    ]
+    if shutil.which("gemma"):
+        assert re.search("GEMMA finds [1-9].* within 1% of plm's", done.stdout)
+    else:
+        assert "gemma is not on the PATH" in done.stderr
+    assert "The cases are scan, forward" in plm("bench", "mixed", "--cases", "pairs").stderr
 
 
 def test_bench_start():

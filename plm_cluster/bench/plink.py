@@ -2,16 +2,14 @@
 
 import shutil
 import statistics
-import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ..errors import PlmError, fault
+from ..errors import fault
 from ..writers import BedWriter
-from .workbench import Workbench
+from .workbench import Workbench, time_program
 
 PLINK_FLAGS = {
     "linear": ("--epistasis", "--epi1", 0.001),
@@ -36,7 +34,7 @@ def time_plink(bench: Workbench, pheno: pd.DataFrame, test: str) -> float | None
     fam_lines = [f"f {row.id} 0 0 0 {row.trait + shift}\n" for row in pheno.itertuples()]
     stem.with_suffix(".fam").write_text("".join(fam_lines))
     arguments = ["--bfile", stem, *PLINK_FLAGS[test], "--allow-no-sex", "--threads", bench.threads]
-    seconds = _timed(program, *arguments, "--out", stem)
+    seconds = time_program(program, *arguments, "--out", stem)
     _check_best_pair(stem.with_suffix(".epi.cc" if is_status else ".epi.qt"), bench.table("pairs.tsv"))
     return n_markers * (n_markers - 1) / 2 / seconds
 
@@ -67,7 +65,7 @@ def time_glm(bench: Workbench, table: pd.DataFrame, repeats: int) -> float | Non
     table.to_csv(path, sep="\t", index=False)
     inputs = ["--bfile", stem, "--pheno", path, "--pheno-name", "trait", "--covar", path, "--covar-name", *covariates]
     arguments = [*inputs, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem]
-    seconds = statistics.median(_timed(program, *arguments) for _ in range(repeats))
+    seconds = statistics.median(time_program(program, *arguments) for _ in range(repeats))
 
     theirs = pd.read_csv(f"{stem}.trait.glm.linear", sep="\t")
     both = theirs.merge(bench.table("scan.tsv"), left_on="ID", right_on="marker")
@@ -76,11 +74,3 @@ def time_glm(bench: Workbench, table: pd.DataFrame, repeats: int) -> float | Non
         raise fault("PLINK's effects differ from plm's")
     bench.log.say(f"PLINK gives the same effects for the {len(both):,} markers that have no missing call.")
     return seconds
-
-
-def _timed(program: str, *arguments: object) -> float:
-    began = time.perf_counter()
-    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        raise PlmError(f"{program} failed: {done.stderr.strip()}")
-    return time.perf_counter() - began

@@ -271,6 +271,16 @@ def check_same(runs: Sequence[TimedRun]) -> str:
     return f"All {len(runs)} runs select the same {count(len(runs[0].selected), 'marker')}."
 
 
+def time_program(program: str, *arguments: object, env: Mapping[str, str] | None = None) -> float:
+    """The seconds that a baseline takes, with `env` added to the environment."""
+    environment = {**os.environ, **(env or {})}
+    began = time.perf_counter()
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, env=environment)
+    if done.returncode:
+        raise PlmError(f"{program} failed: {done.stderr.strip()}")
+    return time.perf_counter() - began
+
+
 def seconds_text(seconds: float) -> str:
     return f"{seconds:.3g} s"
 

@@ -138,6 +138,23 @@ class BenchScanOptions(BenchStudyOptions):
 
 
 @options_class
+class BenchMixedOptions(BenchPlaceOptions):
+    """Time whole commands with a mixed model and its kinship and, on the CPU, a scan beside GEMMA."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where it computes.")
+    cases: tuple[str, ...] = option(
+        kinds.NAMES,
+        (),
+        "Some of scan, forward, wide-scan, kinship, epistasis, no-matrix and gemma. "
+        "By default all but gemma on a GPU, and gemma and forward on the CPU.",
+    )
+    markers: int | None = option(kinds.MARKERS, None, "By default each case has its own number.")
+    samples: int | None = option(kinds.SAMPLES, None, "By default each case has its own number.")
+    bed: Path | None = option(kinds.PATH, None, "Real genotypes for the case gemma, with the trait in their .fam.")
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
+
+
+@options_class
 class BenchStartOptions(BenchPlaceOptions):
     """Time a small run of forward regression beside importing NumPy, pandas and h5py."""
 
@@ -199,6 +216,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "forward": BenchForwardOptions,
     "epistasis": BenchEpistasisOptions,
     "scan": BenchScanOptions,
+    "mixed": BenchMixedOptions,
     "resample": BenchResampleOptions,
     "project": BenchProjectOptions,
     "align": BenchAlignOptions,

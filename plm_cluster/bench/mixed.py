@@ -1,0 +1,130 @@
+"""`bench mixed`: whole commands on related samples, with their kinship included, and on the CPU beside GEMMA."""
+
+import statistics
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ..comm import Comm
+from ..errors import InputError, quoted
+from ..log import size_text
+from ..options.bench import BenchMixedOptions
+from ..writers import BedWriter
+from .gemma import time_gemma
+from .workbench import TimedRun, Workbench
+
+
+class _Case(NamedTuple):
+    n_markers: int
+    n_samples: int
+    words: tuple[object, ...]  # the command and its options
+
+
+_SCAN = "scan", "--max-p", 1e-4
+_CASES = {
+    "scan": _Case(1_000_000, 5000, _SCAN),
+    "forward": _Case(1_000_000, 5000, ("forward", "--steps", 20, "--enter", 1)),
+    "wide-scan": _Case(50_000, 15_000, _SCAN),
+    "kinship": _Case(50_000, 15_000, ("kinship",)),
+    "epistasis": _Case(20_000, 5000, ("epistasis",)),
+    "no-matrix": _Case(100_000, 400_000, _SCAN),
+}
+_GEMMA = "gemma"
+_LIKE_THE_MICE = _Case(12_000, 1400, ("scan",))
+_ON_CPU = _GEMMA, "forward"
+
+
+def run(options: BenchMixedOptions, comm: Comm, started: float) -> None:
+    names = [*_CASES, _GEMMA]
+    if unknown := [name for name in options.cases if name not in names]:
+        raise InputError(f"--cases has no {quoted(unknown[0])}. The cases are {', '.join(names)}.")
+    with Workbench(options, comm, options.mode) as bench:
+        wanted = options.cases or (tuple(_CASES) if bench.device else _ON_CPU)
+        bench.say_data("Sibships in subpopulations, calls, and the median of whole commands")
+        if _GEMMA in wanted or options.bed:
+            _beside_gemma(bench, options)
+        rows = []
+        simulated = None
+        for name in filter(wanted.__contains__, _CASES):
+            shape = _shape(_CASES[name], options)
+            if shape != simulated:
+                bench.simulate_data(*shape, "related")
+                simulated = shape
+            rows.append(_row(bench, name, shape, options.repeats))
+        if rows:
+            bench.show("Seconds, beside the same command with --kinship none", rows)
+
+
+def _shape(case: _Case, options: BenchMixedOptions) -> tuple[int, int]:
+    return options.markers or case.n_markers, options.samples or case.n_samples
+
+
+def _row(bench: Workbench, name: str, shape: tuple[int, int], repeats: int) -> dict[str, Any]:
+    words = [*_CASES[name].words, "--mode", bench.mode]
+    least_squares = float("nan")
+    if name == "kinship":
+        timed = _median_run(bench, repeats, words)
+    else:
+        words += ["--pheno", bench.pheno, "--trait", "trait"]
+        timed = _median_run(bench, repeats, words)
+        _check_mixed(timed)
+        least_squares = _median_run(bench, repeats, [*words, "--kinship", "none"]).wall
+    return {
+        "case": name,
+        "markers": f"{shape[0]:,}",
+        "samples": f"{shape[1]:,}",
+        "command": timed.wall,
+        **{phase: timed.record["seconds"][phase] for phase in ("start", "read", "compute", "write")},
+        "GPU memory": size_text(timed.max_over_ranks("device_bytes")),
+        "host memory": size_text(timed.max_over_ranks("host_bytes")),
+        "least squares": least_squares,
+    }
+
+
+def _median_run(bench: Workbench, repeats: int, words: list[Any], source: Path | None = None) -> TimedRun:
+    """By the whole command's time. If there are several repeats, an extra run before them fills the caches."""
+    n_extra = int(repeats > 1)
+    runs = [bench.median_of(1, *words, source=source) for _ in range(n_extra + repeats)][n_extra:]
+    median = statistics.median_high(timed.wall for timed in runs)
+    return next(timed for timed in runs if timed.wall == median)
+
+
+def _check_mixed(timed: TimedRun) -> None:
+    if timed.record["traits"]["trait"]["model"] != "mixed":
+        raise InputError("These samples do not count as related, so no mixed model was timed. Use more, or others.")
+
+
+def _beside_gemma(bench: Workbench, options: BenchMixedOptions) -> None:
+    """Both start from the same .bed, make the kinship, and write every marker's test."""
+    bed = options.bed or _simulated_bed(bench, options)
+    bench.data.mkdir(exist_ok=True)
+    pheno = bench.data / "fam.tsv"
+    _trait_of_fam(bed.with_suffix(".fam")).to_csv(pheno, sep="\t", index=False, na_rep="NA")
+    timed = _median_run(bench, options.repeats, ["scan", "--pheno", pheno, "--mode", "cpu"], source=bed)
+    _check_mixed(timed)
+    theirs = time_gemma(bench, bed, options.repeats)
+    if theirs is not None:
+        record = timed.record["traits"]["trait"]
+        bench.log.say(
+            f"A scan of {record['markers_tested']:,} markers x {record['n']:,} samples takes {timed.wall:.3g} s on the "
+            f"CPU, with its kinship. GEMMA takes {theirs:.3g} s for both: {theirs / timed.wall:.1f} times as long."
+        )
+
+
+def _simulated_bed(bench: Workbench, options: BenchMixedOptions) -> Path:
+    bench.simulate_data(*_shape(_LIKE_THE_MICE, options), "related")
+    bed = bench.data / "related.bed"
+    bench.export(BedWriter, bed)
+    lines = [f"0 {row.id} 0 0 0 {row.trait}\n" for row in bench.read_pheno().itertuples()]
+    bed.with_suffix(".fam").write_text("".join(lines))
+    return bed
+
+
+def _trait_of_fam(fam: Path) -> pd.DataFrame:
+    """The columns id and trait. As in GEMMA, the trait is the sixth field, and NA or -9 is missing."""
+    try:
+        table = pd.read_csv(fam, sep=r"\s+", header=None, usecols=[1, 5], dtype={1: str, 5: float}, na_values={5: -9})
+    except (OSError, ValueError):
+        raise InputError(f"--bed needs {fam}, with a trait in its sixth field.") from None
+    return table.set_axis(["id", "trait"], axis=1)
