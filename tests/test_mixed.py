@@ -63,6 +63,14 @@ def test_rows_are_multiplied_by_one_row_or_by_themselves(backend):
     np.testing.assert_allclose(backend.to_host(rows), (values[1:] * values[0]) ** 2, rtol=1e-14)
 
 
+@pytest.mark.parametrize("n", [7, 90])
+def test_rows_are_taken_in_any_order(backend, n):
+    values = np.random.default_rng(0).normal(size=(5, n))
+    places = np.array([4, 0, 0, 2])
+    taken = backend.take(backend.to_backend(values), backend.to_backend(places))
+    np.testing.assert_array_equal(backend.to_host(taken), values[places])
+
+
 @pytest.mark.parametrize("rank", [9, 80])
 def test_the_covariance_of_all_the_samples_and_of_a_draw(backend, rank):
     rng = np.random.default_rng(rank)

@@ -249,7 +249,7 @@ class Backend(Algebra, ABC):
 
     @abstractmethod
     def take(self, array: Array, positions: Array) -> Array:
-        """array[positions], for padded rows or for running numbers. The positions are int64."""
+        """array[positions], for padded rows, rows of float64, or running numbers. The positions are int64."""
 
     def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
         """Some rows, as a NumPy array."""

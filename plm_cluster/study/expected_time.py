@@ -23,6 +23,7 @@ _DECOMPOSING = 8  # times samples³, on one thread of a CPU. Its threads help by
 _DECOMPOSING_ON_GPU = 35
 _TWO_COMPONENTS = 10  # times samples³, for all the steps of their REML
 _NARROW_PASS = 16  # for each genotype; a wide pass takes 1 for each of its columns
+_OF_REFIT = 7  # times samples², for a pair: two products for each row that it shares with no other
 _EXACT_IN_SCAN = 0.1  # the share of the markers that the screen leaves to be made exact
 _EXACT_IN_STEP = 0.001
 
@@ -82,7 +83,7 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
     if isinstance(options, EpistasisOptions):
         if model.fits_square:
             work.matrices += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)
-        work.tests += n_traits * n_refits * 12 * n**2  # three rows, two products
+        work.tests += n_traits * n_refits * _OF_REFIT * n**2
         return
     has_screen = is_screened(n_markers // n_matrices, n, n)
     if isinstance(options, ResampleOptions):

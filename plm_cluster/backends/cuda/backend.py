@@ -3,6 +3,7 @@
 Long lists of arguments are grouped into tuples, in the order in which the kernel's `.cu` file declares them.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -149,8 +150,8 @@ class CudaBackend(CudaAlgebra, Backend):
 
     def take(self, array: Array, positions: Array) -> Array:
         out = self._gpu.empty((len(positions), *array.shape[1:]), array.dtype)
-        entry_bytes = array.shape[1] if array.ndim == 2 else array.itemsize
-        word_bytes = min(entry_bytes, 16)
+        entry_bytes = array.itemsize * math.prod(array.shape[1:])
+        word_bytes = math.gcd(entry_bytes, 16)
         arguments = array, entry_bytes // word_bytes, positions, len(positions), out
         self._gpu.launch(ROWS, f"take_{word_bytes}", blocks_for(out.nbytes // word_bytes), THREADS, *arguments)
         return out

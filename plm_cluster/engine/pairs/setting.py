@@ -11,6 +11,7 @@ from ... import stopping
 from ...backends.base import Array, Backend, pitch
 from ...backends.tiles import Limits
 from ...stats.algebra import NUMPY, Algebra
+from ...stats.basis import Whitening
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits, fit_products, product_rows
 from ..counting import left_out_row
@@ -23,6 +24,7 @@ _MOST_THREADS = 4  # more threads only wait for Python's lock
 _HELD_VALUES = 1 << 21  # dosages in float64 that the back end holds at once
 _FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
+_BAND = 16  # first markers whose pairs are sorted together, by their second markers
 _READ_BYTES = 1 << 24
 
 
@@ -31,6 +33,32 @@ class _PairRows(NamedTuple):
 
     rows: np.ndarray
     pairs: np.ndarray  # int32, pairs x 2
+
+
+class _Terms(NamedTuple):
+    """A batch of pairs, as `fit_products` takes it."""
+
+    rows: Array
+    markers: np.ndarray  # for each row, a number for its marker, or -1 if it is the room for a product
+
+
+class _EachRowOnce(NamedTuple):
+    """The `Whitening` of one batch's terms, among which a marker may stand many times."""
+
+    covariance: Whitening
+    backend: Backend
+    terms: _Terms
+
+    def whitened(self, rows: Array, source: Algebra = NUMPY) -> Array:
+        backend = self.backend
+        markers = self.terms.markers
+        names = np.where(markers < 0, -1 - np.arange(len(markers)), markers)  # no two products are the same
+        _, examples, places = np.unique(names, return_index=True, return_inverse=True)
+        distinct = backend.take(rows, backend.to_backend(examples))
+        return backend.take(self.covariance.whitened(distinct, backend), backend.to_backend(places))
+
+    def as_weights(self, rows: np.ndarray) -> np.ndarray:
+        return self.covariance.as_weights(rows)
 
 
 @dataclass(frozen=True)
@@ -80,10 +108,11 @@ class PairSetting:
 
     def product_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
         """The test of the product of each pair's dosages, for a `residual` of the model `fit`."""
-        algebra = self.backend if fit.covariance else self._algebra_for(first)  # whitening uses all the threads itself
-        least = _WHITENED_PAIRS if fit.covariance else 1
+        if fit.covariance:
+            return self._whitened_fits(fit, residual, first, second)
+        algebra = self._algebra_for(first)
         work = partial(fit_products, fit, fit.basis.copy_to(algebra, room=0), residual)
-        return PairFits.joined(self._over_terms(work, first, second, algebra, least))
+        return PairFits.joined(self._over_terms(work, first, second, algebra))
 
     def imputed_ld(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Each pair's r², with a missing call at its marker's mean."""
@@ -147,10 +176,23 @@ class PairSetting:
         """Where the pairs of these first markers are fitted."""
         return self.backend if self.backend.device and len(first) > _FEW_PAIRS else NUMPY
 
+    def _whitened_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
+        """Whitening a row takes samples² operations. So pairs that share markers go together, and share those rows."""
+        assert fit.covariance
+        basis = fit.basis.copy_to(self.backend, room=0)
+        band = np.unique(first, return_inverse=True)[1] // _BAND
+        order = np.lexsort((second, band))
+        parts = []
+        for terms in self._batches(first[order], second[order], _WHITENED_PAIRS):
+            basis.covariance = _EachRowOnce(fit.covariance, self.backend, terms)
+            parts.append(fit_products(fit, basis, residual, terms.rows))
+        places = np.argsort(order)
+        return PairFits(*(array[places] for array in PairFits.joined(parts)))
+
     def _over_terms(
-        self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra, least: int = 1
+        self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra
     ) -> list[T]:
-        """Call `work` on batches of the `terms` of `fit_products`, on the host's threads or in the back end."""
+        """Call `work` on batches of the `terms` of `fit_products`, on the host's threads or in the GPU's memory."""
         coding = self.source.coding
 
         def work_on_codes(a: np.ndarray, b: np.ndarray) -> T:
@@ -158,18 +200,22 @@ class PairSetting:
 
         if algebra is NUMPY:
             return self.over_pairs(work_on_codes, first, second)
+        return [work(terms.rows) for terms in self._batches(first, second)]
+
+    def _batches(self, first: np.ndarray, second: np.ndarray, least: int = 1) -> Iterator[_Terms]:
+        """The terms of at least so many pairs at a time, in the back end."""
         backend = self.backend
         samples = backend.to_backend(np.flatnonzero(self.analysed).astype(np.int32))
-        results = []
         for rows, pairs in self._read(first, second):
             genotypes = backend.to_backend(rows)
             # A position of -1 gives a row of zeros, which is the room for the product.
             positions = np.pad(pairs.astype(np.int64), ((0, 0), (0, 1)), constant_values=-1)
             for start, stop in spans(0, len(pairs), max(least, _HELD_VALUES // (3 * len(samples)))):
                 stopping.check()
-                wanted = backend.to_backend(positions[start:stop].ravel())
-                results.append(work(backend.centred(genotypes, wanted, coding, samples)[0]))
-        return results
+                wanted = positions[start:stop].ravel()
+                distinct, places = np.unique(wanted, return_inverse=True)
+                centred, _ = backend.centred(genotypes, backend.to_backend(distinct), self.source.coding, samples)
+                yield _Terms(backend.take(centred, backend.to_backend(places)), wanted)
 
     def _read(self, first: np.ndarray, second: np.ndarray) -> Iterator[_PairRows]:
         row_bytes = self.source.coding.row_bytes(self.source.n_samples)
