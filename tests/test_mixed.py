@@ -139,6 +139,19 @@ def test_the_log_gives_the_expected_time_before_long_work_only(command, monkeypa
     assert minutes[1] == pytest.approx(2 * minutes[0], abs=1)
 
 
+def test_the_expected_time_is_given_with_no_matrix_too(sim, monkeypatch, capsys):
+    monkeypatch.setenv("PLM_NO_MATRIX", "1")
+    monkeypatch.setattr("plm_cluster.study.expected_time._SLOWEST_RATE", 1)
+    monkeypatch.setattr("plm_cluster.study.expected_time._rate", lambda _: 2e7)
+    minutes = []
+    for n_steps in (1, 20):
+        plm_cluster.forward(sim / "genotypes.h5", pheno=sim / "pheno.tsv", steps=n_steps, dry_run=True, mode="cpu")
+        said = capsys.readouterr().out
+        assert "No matrix is made" in said
+        minutes.append(int(re.search(r"should take about (\d+) min", said)[1]))
+    assert minutes[1] > 2 * minutes[0]
+
+
 @pytest.mark.parametrize(("n_bytes", "room_left"), [(600, 400), (800, 1000)])
 def test_matrices_take_their_room_from_the_slice_or_go_to_the_cpu(n_bytes, room_left, mode):
     with Machine(Comm(), mode) as machine:

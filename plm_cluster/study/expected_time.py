@@ -1,4 +1,4 @@
-"""How long the matrices of a run's mixed models should take, for the log to say before that work begins.
+"""How long a run's mixed models should take, for the log to say before that work begins.
 
 Work is counted in the operations of a float64 matrix product that would take as long. A short product gives their rate.
 """
@@ -26,13 +26,16 @@ _NARROW_PASS = 16  # for each genotype; a wide pass takes 1 for each of its colu
 _OF_REFIT = 7  # times samples², for a pair: two products for each row that it shares with no other
 _EXACT_IN_SCAN = 0.1  # the share of the markers that the screen leaves to be made exact
 _EXACT_IN_STEP = 0.001
+# With no matrix, for each genotype of the kinship's markers. How many steps the solvers take depends on the data.
+_SOLVING = 45_000  # one model's variances, probes and hits
+_SOLVING_IN_STEP = 8000
 
 
 @dataclass
 class _Work:
     """Operations that one rank waits for."""
 
-    matrices: float = 0.0  # making and decomposing them
+    kinship: float = 0.0  # making and decomposing its matrices, or else iterating on its markers
     tests: float = 0.0
 
 
@@ -55,14 +58,17 @@ def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
         if isinstance(model, MixedModel):
             backend = model.relatedness.backend
             _add_group(work, study, model, len(names), n_refits)
-    total = work.matrices + work.tests
+        else:
+            backend = job.machine.backend
+            _add_without_matrix(work, study, len(model.design.values), len(names))
+    total = work.kinship + work.tests
     if not backend or total < LEAST_SECONDS * (_SLOWEST_GPU_RATE if backend.device else _SLOWEST_RATE):
         return
     rate = _rate(backend)
     if total >= LEAST_SECONDS * rate:
         job.log.say(
             f"The mixed model should take about {_time_text(total / rate)} for the whole run: "
-            f"{_time_text(work.matrices / rate)} for its matrices, and {_time_text(work.tests / rate)} for its tests."
+            f"{_time_text(work.kinship / rate)} for its kinship, and {_time_text(work.tests / rate)} for its tests."
         )
 
 
@@ -73,23 +79,23 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
     backend = model.relatedness.backend
     n = len(model.design.values)
     n_markers = study.chosen.total
-    n_matrices = max(len(study.samples.choice.loco), 1) if getattr(options, "loco", False) else 1
+    n_matrices = _n_kinships(study)
     decomposing = (_DECOMPOSING_ON_GPU if backend.device else _DECOMPOSING * backend.threads**0.5) * n**3
-    work.matrices += n_matrices * decomposing
+    work.kinship += n_matrices * decomposing
     if options.given_kinship is None:
         n_sums = min(n_matrices, 2)  # that of all the markers, and those of the chromosomes
-        work.matrices += n_sums * min(study.store.n_markers, KINSHIP_MARKERS) * n**2 / n_ranks
+        work.kinship += n_sums * min(study.store.n_markers, KINSHIP_MARKERS) * n**2 / n_ranks
 
     if isinstance(options, EpistasisOptions):
         if model.fits_square:
-            work.matrices += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)
+            work.kinship += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)
         work.tests += n_traits * n_refits * _OF_REFIT * n**2
         return
     has_screen = is_screened(n_markers // n_matrices, n, n)
     if isinstance(options, ResampleOptions):
         drawn_share = options.fraction or (1.0 if options.bootstrap else 0.8)
         n_draws = n_traits * options.replicates
-        work.matrices += n_draws * (decomposing * drawn_share**3 + 2 * drawn_share**2 * n**3)
+        work.kinship += n_draws * (decomposing * drawn_share**3 + 2 * drawn_share**2 * n**3)
         per_genotype = n_draws * (min(LEADING, n) + options.steps * _of_step(n))
     elif isinstance(options, ScanOptions):
         exact_share = min(n_traits * _EXACT_IN_SCAN, 1)
@@ -100,6 +106,22 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
         per_genotype = LEADING if has_screen and not options.permutations else n
         per_genotype += n_traits * (options.permutations + options.steps * _of_step(n))
     work.tests += per_genotype * n_markers * n / n_ranks
+
+
+def _add_without_matrix(work: _Work, study: Study[Traits], n_samples: int, n_traits: int) -> None:
+    options = study.job.options
+    n_steps = getattr(options, "steps", 0)
+    n_models = n_traits * (1 + getattr(options, "replicates", 0))
+    n_ranks = study.job.comm.size
+    n_in_kinship = min(study.store.n_markers, KINSHIP_MARKERS) * n_samples
+    work.kinship += n_models * _n_kinships(study) * (_SOLVING + n_steps * _SOLVING_IN_STEP) * n_in_kinship / n_ranks
+    per_genotype = LEADING + n_steps * _NARROW_PASS + getattr(options, "permutations", 0)
+    work.tests += n_models * per_genotype * study.chosen.total * n_samples / n_ranks
+
+
+def _n_kinships(study: Study[Traits]) -> int:
+    """Of one set of samples."""
+    return max(len(study.samples.choice.loco), 1) if getattr(study.job.options, "loco", False) else 1
 
 
 def _of_step(n_samples: int) -> float:
