@@ -14,7 +14,7 @@ import xxhash
 
 from .comm import Comm
 from .errors import InputError, count
-from .files import checksum, partial_name, writing
+from .files import checksum, look_afresh, partial_name, writing
 from .formats.arrays import read_array
 from .formats.bgen import read_bgen
 from .formats.filesets import genotype_files
@@ -152,6 +152,8 @@ def _as_sources(inputs: list[Source | Stream], spools: list[Path], comm: Comm, l
     filled: dict[int, Spool] = {}
     for filled_by_rank in comm.allgather(filled_here):
         filled.update(filled_by_rank)
+    for place in filled.keys() - filled_here.keys():
+        look_afresh(spools[place])
     return [given if isinstance(given, Source) else filled[place].source(given) for place, given in enumerate(inputs)]
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -83,6 +83,22 @@ def write_at(descriptor: int, data: memoryview, offset: int) -> None:
         n_bytes = os.pwrite(descriptor, unwritten, offset)
         unwritten = unwritten[n_bytes:]
         offset += n_bytes
+
+
+def look_afresh(path: Path) -> None:
+    """Call this before opening a file that another host has just made, renamed or replaced.
+
+    An NFS client remembers for up to a minute what a name was, or that there was none. Opening a folder makes it ask.
+    """
+    for folder in reversed(path.absolute().parents):
+        with suppress(OSError):  # a folder need not be readable
+            os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def forget_cached(path: Path) -> None:
+    """Drop this host's copy of a file, so that the next reads go to its disk or server."""
+    with reading(path), path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def checksum(path: Path) -> str:

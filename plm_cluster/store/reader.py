@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,10 @@ _FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)
 _SPARSE = 32  # markers further apart than this are read one by one
 _PAGES_AT_ONCE = 32
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
+
+
+class DamagedStore(InputError):
+    """A store that does not read as it was written."""
 
 
 def is_store(path: Path) -> bool:
@@ -254,19 +259,24 @@ class Store:
             raise self._damage(f"the checksum of markers {marker + 1:,} to {last:,} is wrong")
         self._is_checked[blocks] = True
 
-    def check_whole(self) -> None:
-        """Read all of the store, so that any damage is found now."""
-        size = self._buffer_markers
-        rows = np.empty((size, self._stored_row_bytes), np.uint8)
-        for start in range(0, self.n_markers, size):
-            indices = np.arange(start, min(start + size, self.n_markers))
-            self._read_stored(indices, rows[: len(indices)])
+    def check_whole(self, threads: int = 1, rank: int = 0, n_ranks: int = 1) -> None:
+        """Read all of the store, so that any damage is found now. Several ranks each read their share."""
+        starts = range(0, self.n_markers, self._buffer_markers)
+        own_starts = starts[len(starts) * rank // n_ranks : len(starts) * (rank + 1) // n_ranks]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(self._check_rows, [own_starts[thread::threads] for thread in range(threads)]))
         with self._reporting_damage():
-            for group in ("samples", "pages", "markers"):
-                for name in self._file[group]:
-                    dataset = self._file[group][name]
-                    for start in range(0, len(dataset), _READ_BYTES):
-                        dataset[start : start + _READ_BYTES]  # HDF5 checks each chunk as it reads it
+            groups = [self._file[name] for name in ("samples", "pages", "markers")]
+            datasets = [group[name] for group in groups for name in group]
+            for dataset in datasets[rank::n_ranks]:
+                for start in range(0, len(dataset), _READ_BYTES):
+                    dataset[start : start + _READ_BYTES]  # HDF5 checks each chunk as it reads it
+
+    def _check_rows(self, starts: range) -> None:
+        rows = np.empty((self._buffer_markers, self._stored_row_bytes), np.uint8)
+        for start in starts:
+            indices = np.arange(start, min(start + len(rows), self.n_markers))
+            self._read_stored(indices, rows[: len(indices)])
 
     def page(self, number: int) -> Markers:
         """The map of one page, which has `page_markers` markers unless it is the last."""
@@ -346,11 +356,11 @@ class Store:
             is_cut_short = "truncated file" in str(error)
             raise self._damage("it is cut short" if is_cut_short else "HDF5 cannot read it") from None
 
-    def _damage(self, cause: str) -> InputError:
+    def _damage(self, cause: str) -> DamagedStore:
         coding = getattr(self, "_stored_coding", None)  # the damage may have kept it from being read
         command = "project" if isinstance(coding, Projected) else "convert"
         if is_ours(self.path):
             remedy = f"make it again with `plm {command} --overwrite`"
         else:
             remedy = f"delete it and make it again with `plm {command}`"
-        return InputError(f"{self.path} is damaged: {cause}. Copy it again, or {remedy}.")
+        return DamagedStore(f"{self.path} is damaged: {cause}. Copy it again, or {remedy}.")

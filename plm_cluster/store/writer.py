@@ -2,73 +2,109 @@
 
 import io
 import itertools
+import mmap
 import os
+import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 import xxhash
 
 from ..comm import Comm
-from ..errors import changed_while_read
-from ..files import replacing, write_at, writing
+from ..errors import PlmError, changed_while_read
+from ..files import final_name, forget_cached, look_afresh, replacing, write_at, writing
 from ..genotypes import Batch, Samples, Source
 from ..log import Log
 from ..projection import Projected
 from ..version import __version__
 from . import layout
+from .reader import DamagedStore, Store
 
 BATCH_GENOTYPES = 1 << 23
 
 
+class _Piece(NamedTuple):
+    """Some bytes of the file."""
+
+    offset: int
+    data: bytes
+
+
 @dataclass(frozen=True)
 class _WrittenBatch:
-    """What the root must record of a batch whose rows are in the file."""
+    """What the root must still do for a batch."""
 
     n_markers: int
     columns: dict[str, np.ndarray]  # the values to append, by the name of their dataset
+    ends: list[_Piece]  # the bytes of its rows that share a page of the file with others
 
 
 def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, origin: str = "") -> None:
-    """Write a source as a store. Every rank must call this.
+    """Write a source as a store, and read it back before it gets its name. Every rank must call this.
 
     Each rank writes the rows of its batches straight into the file, and the root writes everything else. `origin`
     identifies the input, so that a later run can tell whether to convert it again.
     """
     block_markers = layout.block_markers(source.coding.row_bytes(len(source.samples)), source.n_markers)
+    page_bytes = round(comm.max(mmap.PAGESIZE))
     with ExitStack() as stack:
         stack.enter_context(writing(path))
         partial_path = comm.on_root(lambda: stack.enter_context(replacing(path)))
         metadata = _Metadata(stack, partial_path, source, block_markers) if comm.is_root else None
         offset: int = comm.broadcast(metadata.genotypes_offset if metadata else None)
-        rows_file = stack.enter_context(partial_path.open("r+b", buffering=0))
-        row_writer = _RowWriter(source, rows_file.fileno(), offset, block_markers)
         threads_by_rank = comm.allgather(threads)
+        look_afresh(partial_path)
         with (
+            partial_path.open("r+b", buffering=0) as rows_file,
             ThreadPoolExecutor(threads) as pool,
             log.progress("Writing the store", source.n_markers, "markers") as done,
         ):
+            row_writer = _RowWriter(source, rows_file.fileno(), offset, block_markers, page_bytes)
             for written in _write_in_rounds(row_writer, pool, comm, threads_by_rank):
                 assert metadata
+                row_writer.write_ends(written)
                 metadata.append(written)
                 done(written.n_markers)
-        source.check()
-        os.fsync(rows_file.fileno())
+            source.check()
+            os.fsync(rows_file.fileno())
         comm.barrier()
         if metadata:
             metadata.finish(origin)
+        _read_back(partial_path, comm, threads)
+    comm.barrier()
+    look_afresh(path)
+
+
+def _read_back(path: Path, comm: Comm, threads: int) -> None:
+    """Collective. Every rank has closed the file, so one that opens it now is due all that the others wrote."""
+    if len(set(comm.allgather(socket.gethostname()))) > 1:
+        forget_cached(path)  # or a host might check its own copy, and not the server's
+    try:
+        with Store(path) as store:
+            store.check_whole(threads, comm.rank, comm.size)
+    except DamagedStore:
+        raise PlmError(
+            f"{final_name(path)} did not read back as it was written, so it is not kept. The file system has lost or "
+            "changed some writes: use another one, or write from one host."
+        ) from None
     comm.barrier()
 
 
 class _RowWriter:
-    """Writes batches of genotype rows to their places in the file. Any thread of any rank may write any batch."""
+    """Writes batches of genotype rows to their places in the file. Any thread of any rank may write any batch.
 
-    def __init__(self, source: Source, descriptor: int, offset: int, block_markers: int) -> None:
+    An NFS client may send a whole page for a write to a part of it, with stale bytes in the rest. So a batch writes
+    only the pages that it fills, and the root writes all the others.
+    """
+
+    def __init__(self, source: Source, descriptor: int, offset: int, block_markers: int, page_bytes: int) -> None:
+        self._page_bytes = page_bytes
         self._source = source
         self._descriptor = descriptor
         self._offset = offset
@@ -88,14 +124,25 @@ class _RowWriter:
         first_marker = number * self._batch_markers
         if first_marker + len(rows) > self._source.n_markers:
             raise changed_while_read(self._source.name)
-        write_at(self._descriptor, rows.data, self._offset + first_marker * self._row_bytes)
+        ends = self._write_whole_pages(rows.data.cast("B"), self._offset + first_marker * self._row_bytes)
         first_block = first_marker // self._block_markers
         columns = {"checksums": layout.block_checksums(rows, first_block, self._block_markers)}
         for name in layout.TEXT_COLUMNS:
             columns[f"markers/{name}"] = np.frombuffer(layout.join_lines(getattr(markers, name)), np.uint8)
         for name, dtype in layout.NUMBER_COLUMNS.items():
             columns[f"markers/{name}"] = np.asarray(getattr(markers, name), dtype)
-        return _WrittenBatch(len(rows), columns)
+        return _WrittenBatch(len(rows), columns, ends)
+
+    def write_ends(self, written: _WrittenBatch) -> None:
+        for offset, data in written.ends:
+            write_at(self._descriptor, memoryview(data), offset)
+
+    def _write_whole_pages(self, data: memoryview, offset: int) -> list[_Piece]:
+        """Give what is left, before and after them."""
+        start = min(-offset % self._page_bytes, len(data))
+        stop = len(data) - (len(data) - start) % self._page_bytes
+        write_at(self._descriptor, data[start:stop], offset + start)
+        return [_Piece(offset, bytes(data[:start])), _Piece(offset + stop, bytes(data[stop:]))]
 
 
 def _write_in_rounds(
@@ -232,6 +279,7 @@ class _Metadata:
         self._file.close()
         self._raw.check()
         os.fsync(self._raw.fileno())
+        self._raw.close()
 
     def _checksum(self) -> str:
         """A hash of the header and of every dataset. The genotypes count through their blocks' checksums."""
