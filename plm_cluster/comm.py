@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import stopping
-from .errors import InputError, MissingPath, PlmError
+from .errors import InputError, MissingPath, OutOfMemory, PlmError, out_of_memory
 from .launcher import Launch, is_wheel
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _SharedError = PlmError | stopping.Stopped  # the errors that are raised on every rank
+MOST_AT_ONCE = 1 << 27  # bytes. Before MPI 4 a count has 31 bits, and a sum takes as much memory again.
+_BUILT_ON_MPICH = {"Intel(R) MPI": "Intel MPI", "CRAY MPICH": "Cray MPICH"}  # which mpi4py's wheel may call MPICH
 STOPPED = 75  # the exit status after a signal
 
 
@@ -103,7 +105,10 @@ class Comm:
     def job(self) -> Iterator[None]:
         """Wrap collective work. A `PlmError` on one rank is raised on all ranks, and any other error ends them all."""
         with stopping.stops(stopping.When.AT_ONCE):
-            yield
+            try:
+                yield
+            except MemoryError as error:
+                raise (error if isinstance(error, OutOfMemory) else out_of_memory(error)) from None
 
 
 class MpiComm(Comm):
@@ -111,11 +116,13 @@ class MpiComm(Comm):
 
     def __init__(self, mpi_comm: Any) -> None:
         from mpi4py import MPI
+        from mpi4py.util import pkl5
 
         if not isinstance(mpi_comm, MPI.Intracomm) or mpi_comm == MPI.COMM_NULL:
             raise InputError("comm must be an mpi4py communicator that this process is part of.")
         self._mpi = MPI
         self._comm = mpi_comm
+        self._objects = pkl5.Intracomm(mpi_comm)  # mpi4py's plain pickles stop at 2 GiB
         self.rank = mpi_comm.Get_rank()
         self.size = mpi_comm.Get_size()
         self._joined = bytearray()
@@ -127,15 +134,15 @@ class MpiComm(Comm):
 
     def broadcast(self, value: T | None, owner: int = 0) -> T:
         with self._collective():
-            return self._comm.bcast(value, root=owner)
+            return self._objects.bcast(value, root=owner)
 
     def gather(self, value: T) -> list[T]:
         with self._collective():
-            return self._comm.gather(value, root=0) or []
+            return self._objects.gather(value, root=0) or []
 
     def allgather(self, value: T) -> list[T]:
         with self._collective():
-            return self._comm.allgather(value)
+            return self._objects.allgather(value)
 
     def joined(self, records: "np.ndarray") -> "np.ndarray":
         import numpy as np
@@ -145,7 +152,14 @@ class MpiComm(Comm):
             if len(self._joined) < sum(n_bytes):  # new memory would cost more than the message does
                 self._joined = bytearray(sum(n_bytes) * 5 // 4)
             joined = np.frombuffer(self._joined, np.uint8, sum(n_bytes))
-            self._comm.Allgatherv(records.view(np.uint8), (joined, n_bytes))
+            if len(joined) <= MOST_AT_ONCE:
+                self._comm.Allgatherv(records.view(np.uint8), (joined, n_bytes))
+            else:
+                by_rank = np.split(joined, np.cumsum(n_bytes[:-1]))
+                by_rank[self.rank][:] = records.view(np.uint8)
+                for owner, of_owner in enumerate(by_rank):
+                    for piece in _pieces(of_owner):
+                        self._comm.Bcast(piece, root=owner)
             return joined.view(records.dtype)
 
     def from_best(
@@ -180,14 +194,16 @@ class MpiComm(Comm):
 
     def add_up(self, array: Any) -> None:
         with self._collective():
-            if self.is_root:
-                self._comm.Reduce(self._mpi.IN_PLACE, array, root=0)
-            else:
-                self._comm.Reduce(array, None, root=0)
+            for piece in _pieces(array):
+                if self.is_root:
+                    self._comm.Reduce(self._mpi.IN_PLACE, piece, root=0)
+                else:
+                    self._comm.Reduce(piece, None, root=0)
 
     def hand_out(self, array: Any) -> None:
         with self._collective():
-            self._comm.Bcast(array, root=0)
+            for piece in _pieces(array):
+                self._comm.Bcast(piece, root=0)
 
     @contextmanager
     def job(self) -> Iterator[None]:
@@ -205,11 +221,14 @@ class MpiComm(Comm):
                 self._reduce(0.0, error)
             raise
         except BaseException as error:
+            message = out_of_memory(error) if isinstance(error, MemoryError) else None
             if self.size == 1:
+                if message:
+                    raise message from None
                 raise
             stopped = isinstance(error, KeyboardInterrupt)
             if not stopped:
-                print(f"Rank {self.rank} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+                print(f"Rank {self.rank} failed:\n{message or traceback.format_exc()}", file=sys.stderr, flush=True)
             time.sleep(0.2)  # the launcher needs time to pass the text on, and stopped ranks to remove partial files
             self._comm.Abort(STOPPED if stopped else 1)
 
@@ -241,6 +260,14 @@ class MpiComm(Comm):
         if isinstance(first, MissingPath) and host != root_host:
             return InputError(f"On the host {host}, {first} It must be on a file system that every host sees.")
         return first
+
+
+def _pieces(array: "np.ndarray") -> list["np.ndarray"]:
+    """Views of an array, in the order of its memory, none of which is too long for one call of MPI."""
+    assert array.flags.forc
+    values = array.ravel(order="K")
+    size = MOST_AT_ONCE // array.itemsize
+    return [values[start : start + size] for start in range(0, len(values), size)]
 
 
 def _wait_for(request: Any) -> None:
@@ -276,7 +303,10 @@ def connect(comm: Any = None) -> Comm:
 
 def library_name() -> str:
     """The MPI library that a launched run would load."""
-    vendor, version = _load_library().get_vendor()
+    mpi = _load_library()
+    vendor, version = mpi.get_vendor()
+    description = mpi.Get_library_version()
+    vendor = next((name for sign, name in _BUILT_ON_MPICH.items() if sign in description), vendor)
     name = f"{vendor} {'.'.join(map(str, version))}"
     return f"{name} (the mpich wheel)" if is_wheel(vendor, version) else name
 

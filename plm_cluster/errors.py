@@ -26,6 +26,15 @@ class OutputClosed(PlmError):
     status = 0
 
 
+class OutOfMemory(PlmError, MemoryError):
+    """The host refused an allocation."""
+
+
+def out_of_memory(error: MemoryError) -> OutOfMemory:
+    detail = f" ({error})" if str(error) else ""
+    return OutOfMemory(f"The host ran out of memory{detail}. Give the job more, or run with a smaller --host-memory.")
+
+
 def fault(what: str) -> PlmError:
     """The error to raise when a check of our own work fails."""
     return PlmError(f"{what}, which is a fault in plm. Please report it.")
