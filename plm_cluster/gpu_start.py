@@ -4,22 +4,31 @@ The thread calls the driver through ctypes, so it imports nothing and does not h
 current and makes no MPI call. CuPy later finds the device's primary context ready, or waits for it.
 """
 
+import os
 import threading
 from ctypes import CDLL, c_int, c_void_p, pointer
 from importlib.util import find_spec
 
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 _DRIVER = "libcuda.so.1"
 _SUCCESS = 0
 
 
 def start_gpu(is_only_rank: bool) -> None:
     """Any failure is left for CuPy to meet and to report."""
-    if find_spec("cupy") is not None:
-        threading.Thread(target=_start_driver, args=(is_only_rank,), name="CUDA's start").start()
+    has_slice_to_choose = not is_only_rank and len(mig_slices()) > 1
+    if find_spec("cupy") is not None and not has_slice_to_choose:
+        threading.Thread(target=_start_driver, name="CUDA's start").start()
 
 
-def _start_driver(is_only_rank: bool) -> None:
-    """A context takes memory on its GPU, so it is made only where `hardware.assign` is sure to choose the first."""
+def mig_slices() -> list[str]:
+    """The slices of GPUs that this process is given. It can choose among them only until CUDA's driver starts."""
+    listed = os.environ.get(VISIBLE_DEVICES, "").split(",")
+    return listed if all(name.startswith("MIG-") for name in listed) else []
+
+
+def _start_driver() -> None:
+    """A context takes memory on its GPU, so it is made only where there is no other GPU to choose."""
     try:
         driver = CDLL(_DRIVER)
     except OSError:
@@ -27,7 +36,6 @@ def _start_driver(is_only_rank: bool) -> None:
     n_devices = c_int()
     if driver.cuInit(0) != _SUCCESS or driver.cuDeviceGetCount(pointer(n_devices)) != _SUCCESS:
         return
-    takes_first_device = is_only_rank or n_devices.value == 1
     device = c_int()
-    if takes_first_device and driver.cuDeviceGet(pointer(device), 0) == _SUCCESS:
+    if n_devices.value == 1 and driver.cuDeviceGet(pointer(device), 0) == _SUCCESS:
         driver.cuDevicePrimaryCtxRetain(pointer(c_void_p()), device)

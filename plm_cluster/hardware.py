@@ -14,6 +14,8 @@ import psutil
 
 from .comm import Comm
 
+_THREAD_ADDRESSES = 100 << 20  # the bytes of address space for a thread's stack and its arena of malloc
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -21,16 +23,19 @@ class Seat:
 
     host: str
     cores: frozenset[int]
-    devices: tuple[str, ...]  # the identities of the visible GPUs, in CUDA's order
+    devices: tuple[str, ...]  # the identities of the GPUs that it can use, with the best first
     memory: int  # bytes that the job may still use on this host
     core_quota: float | None = None  # a container's limit on CPU time, in cores
+    addresses: int | None = None  # bytes that this process may still map, if `ulimit` limits them
 
     @classmethod
     def here(cls, devices: Sequence[str]) -> "Seat":
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-        memory = min([psutil.virtual_memory().available, *cgroup_memory_limits(), *slurm_memory_limits()])
+        memory = min([psutil.virtual_memory().available, *cgroup_memory_room(), *slurm_memory_limits()])
         core_quota = min(cgroup_core_limits(), default=None)
-        return cls(socket.gethostname(), frozenset(cores), tuple(devices), memory, core_quota)
+        return cls(
+            socket.gethostname(), frozenset(cores), tuple(devices), memory, core_quota, min(ulimit_room(), default=None)
+        )
 
 
 @dataclass(frozen=True)
@@ -40,25 +45,25 @@ class Share:
     host: str
     threads: int
     memory: int
-    device: int | None  # its number among the rank's visible GPUs
+    device: int | None  # its place among the seat's devices
     device_sharers: int  # the ranks on that GPU, this one included
 
 
 def assign(seats: Sequence[Seat], rank: int) -> Share:
     """Divide a host among its ranks.
 
-    In order, each rank takes the least used GPU that it can see. GPUs are told apart by identity, because a scheduler
-    that gives each rank its own GPU calls every one of them device 0. A core is split among the ranks that may run
-    on it.
+    Each rank takes the least used of its GPUs, and those with the fewest choose first. GPUs are told apart by identity,
+    because a scheduler that gives each rank its own GPU calls every one of them device 0. A core is split among the
+    ranks that may run on it.
     """
     my_seat = seats[rank]
     neighbours = {other: seat for other, seat in enumerate(seats) if seat.host == my_seat.host}
 
     ranks_on_gpu: Counter[str] = Counter()
     gpu_of_rank = {}
-    for other, seat in neighbours.items():
-        if seat.devices:
-            least_used = min(seat.devices, key=lambda gpu: ranks_on_gpu[gpu])
+    for other in sorted(neighbours, key=lambda other: len(seats[other].devices)):
+        if devices := seats[other].devices:
+            least_used = min(devices, key=lambda gpu: ranks_on_gpu[gpu])
             gpu_of_rank[other] = least_used
             ranks_on_gpu[least_used] += 1
     device = gpu_of_rank.get(rank)
@@ -67,11 +72,16 @@ def assign(seats: Sequence[Seat], rank: int) -> Share:
     cores = float(sum(Fraction(1, ranks_on_core[core]) for core in my_seat.cores))
     if my_seat.core_quota is not None:
         cores = min(cores, my_seat.core_quota / len(neighbours))
+    threads = max(1, int(cores))
+    memory = min(seat.memory for seat in neighbours.values()) // len(neighbours)
+    if my_seat.addresses is not None:
+        threads = max(1, min(threads, my_seat.addresses // 4 // _THREAD_ADDRESSES))
+        memory = max(0, min(memory, my_seat.addresses - threads * _THREAD_ADDRESSES))
 
     return Share(
         host=my_seat.host,
-        threads=max(1, int(cores)),
-        memory=min(seat.memory for seat in neighbours.values()) // len(neighbours),
+        threads=threads,
+        memory=memory,
         device=None if device is None else my_seat.devices.index(device),
         device_sharers=0 if device is None else ranks_on_gpu[device],
     )
@@ -89,10 +99,33 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def cgroup_memory_limits(root: Path = Path("/")) -> list[int]:
-    """The memory limits, in bytes, that schedulers and containers have put on this process."""
-    found = [*_cgroup_values(root, "", "memory.max"), *_cgroup_values(root, "memory", "memory.limit_in_bytes")]
-    return [int(words[0]) for words in found if words[0].isdecimal()]
+def ulimit_room() -> list[int]:
+    """The bytes that are left under `ulimit -v` and `ulimit -d`."""
+    used = psutil.Process().memory_info()
+    used_by_kind = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
+    limits = {kind: resource.getrlimit(kind)[0] for kind in used_by_kind}
+    return [limit - used_by_kind[kind] for kind, limit in limits.items() if limit != resource.RLIM_INFINITY]
+
+
+def cgroup_memory_room(root: Path = Path("/")) -> list[int]:
+    """The bytes that are left under each limit that schedulers and containers have put on this process.
+
+    A group's use includes its cached files, which give way when memory is needed.
+    """
+    rooms = []
+    for controller, limit_file, use_file, prefix in (
+        ("", "memory.max", "memory.current", ""),
+        ("", "memory.high", "memory.current", ""),
+        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    ):
+        # A sandbox may show a limit and nothing else.
+        rooms += [int(limit) for (limit,) in _cgroup_values(root, controller, limit_file) if limit.isdecimal()]
+        for limit, use, *words in _cgroup_values(root, controller, limit_file, use_file, "memory.stat"):
+            statistics = dict(zip(words[::2], words[1::2], strict=True))
+            cached = sum(int(statistics.get(f"{prefix}{name}", 0)) for name in ("active_file", "inactive_file"))
+            if limit.isdecimal():
+                rooms.append(max(int(limit) - int(use) + cached, 0))
+    return rooms
 
 
 def slurm_memory_limits(environ: Mapping[str, str] = os.environ) -> list[int]:

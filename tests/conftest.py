@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-    if config.getoption("--gpu") and not (gpus := find_gpus()).identities:
+    if config.getoption("--gpu") and not (gpus := find_gpus()).usable:
         raise pytest.UsageError(f"--gpu needs a GPU: {gpus.why_none}")
 
 
@@ -53,7 +53,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(params=["cpu", "gpu", "gpu-portable"])
 def mode(request, monkeypatch):
     """The value for --mode. One test body so serves the CPU, the GPU, and the kernels for older GPUs."""
-    if request.param != "cpu" and not find_gpus().identities:
+    if request.param != "cpu" and not find_gpus().usable:
         pytest.skip("there is no GPU")
     monkeypatch.setenv("PLM_PORTABLE_KERNELS", str(int(request.param == "gpu-portable")))
     return request.param.removesuffix("-portable")

@@ -51,7 +51,7 @@ def wait():
 
 @pytest.mark.parametrize(
     ("is_only_rank", "n_devices", "status", "contexts"),
-    [(True, 4, 0, [0]), (False, 1, 0, [0]), (False, 2, 0, []), (True, 0, 0, []), (True, 1, 100, [])],
+    [(True, 4, 0, []), (True, 1, 0, [0]), (False, 1, 0, [0]), (False, 2, 0, []), (True, 0, 0, []), (True, 1, 100, [])],
 )
 def test_a_context_is_made_only_on_the_device_that_the_rank_will_take(
     driver, is_only_rank, n_devices, status, contexts

@@ -36,6 +36,19 @@ class DeviceFull(PlmError):
     """The GPU has no memory left for an allocation."""
 
 
+class DeviceRefused(PlmError):
+    """A GPU could not be opened. The text follows its name, as in "is full"."""
+
+
+class Gpu(NamedTuple):
+    """A GPU that this process can see."""
+
+    number: int  # CUDA's, in this process
+    name: str
+    identity: str  # the same in every process of the host
+    why_unusable: str = ""  # as for `DeviceRefused`
+
+
 def pitch(coding: Coding, n_samples: int) -> int:
     """Bytes per padded row."""
     row_bytes = coding.row_bytes(n_samples)

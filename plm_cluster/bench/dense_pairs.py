@@ -47,7 +47,7 @@ def time_tile(a: np.ndarray, b: np.ndarray, null_fit: LinearFit) -> tuple[float,
     half precision, Σ w a b for each w and then Σ a b, Σ a² b, Σ a b² and Σ a² b², and one kernel that finishes them.
     """
     m, n_samples = a.shape
-    gpu = Device(0)
+    gpu = Device(cupy.cuda.Device().id)
     weights = cupy.asarray(_weight_rows(null_fit, n_samples))
     k = len(weights)
     pitch = math.ceil(n_samples / 64) * 64
@@ -102,7 +102,7 @@ def time_counts(codes: np.ndarray, n_planes: int, n_groups: int) -> float:
     `codes` is markers x samples. Each plane flags one code, from 1 up, and each group of samples has its own product.
     """
     m, n_samples = codes.shape
-    gpu = Device(0)
+    gpu = Device(cupy.cuda.Device().id)
     group_samples = math.ceil(n_samples / (32 * n_groups)) * 32
     pitch = n_groups * group_samples
     planes = cupy.zeros((n_planes, m, pitch), np.int8)

@@ -1,10 +1,8 @@
 """`compile`: fill the caches of kernels, by running the usual analyses on toy data."""
 
 import compileall
-import io
 import time
 from collections.abc import Iterator
-from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +15,9 @@ from ..errors import InputError
 from ..formats.packed import plain_numbers
 from ..log import Log
 from ..numerals import real_texts, whole_texts
-from ..options import RUNS, CommonOptions, CompileOptions
-from ..run.driver import run_command
+from ..options import CompileOptions
 from ..texts import Texts, lines_of
-from . import find_command
+from .unseen import run_unseen
 
 _N_SAMPLES = 200
 _N_MARKERS = 100
@@ -39,13 +36,13 @@ def run(options: CompileOptions, comm: Comm, started: float) -> None:
     log = Log()
     compileall.compile_dir(Path(__file__).parents[1], quiet=2)  # pip does so too, but not for an editable install
     _use_text_kernels()
-    modes = ["gpu", "cpu"] if find_gpus().identities else ["cpu"]
+    modes = ["gpu", "cpu"] if find_gpus().usable else ["cpu"]
     for mode in modes:
         for name, variants in _ANALYSES.items():
             before = time.perf_counter()
             for genotypes in _toy_genotypes():
                 for variant in variants:
-                    _run_unseen(name, {"genotypes": genotypes, "pheno": _toy_traits(), "mode": mode, **variant}, comm)
+                    run_unseen(name, {"genotypes": genotypes, "pheno": _toy_traits(), "mode": mode, **variant}, comm)
             log.say(f"{name} on the {mode.upper()}: {time.perf_counter() - before:.1f} s")
     log.say(f"Done in {time.perf_counter() - started:.1f} s.")
 
@@ -54,15 +51,6 @@ def _use_text_kernels() -> None:
     """Those that read and write large tables, which the toy data does not have."""
     numbers = plain_numbers(Texts.of(["1"]))
     lines_of([real_texts(numbers), whole_texts(numbers)])
-
-
-def _run_unseen(name: str, given: dict[str, Any], comm: Comm) -> None:
-    """Warnings about toy data would mean nothing."""
-    command_type = find_command(name)
-    options = RUNS[name].of(given | {"quiet": True})
-    assert command_type and isinstance(options, CommonOptions)
-    with redirect_stderr(io.StringIO()):
-        run_command(command_type, options, comm, time.perf_counter(), is_merge=False, is_for_shell=False)
 
 
 def _toy_genotypes() -> Iterator[np.ndarray]:

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..backends import find_gpus, open_backend
+from ..backends import open_backend
 from ..backends.base import Backend, DeviceFull
 from ..comm import Comm
 from ..errors import InputError, count
-from ..hardware import Seat, assign, peak_memory
+from ..hardware import peak_memory
 from ..log import Log, size_text
 from ..switches import Switches
 from .hybrid import Helper
 from .plan import Plan, Work, plan_slice, room_for_states
 from .reader import RowSource, StoreShape
 from .rehearsal import Rehearsal, rehearse_survey
+from .seating import Placing, report_placings, take_seat, was_given_gpu
 from .slice import Slice
 
 # The bytes that a rank uses beside its plan: the interpreter and libraries, the model, the weights and the shortlist.
@@ -49,20 +50,12 @@ class Machine:
         self._device_aside = 0
         self._lent: Backend | None = None  # by `backend_for`; it stays open even if the slice leaves the GPU
 
-        visible_gpus: tuple[str, ...] = ()
-        self.why_cpu = "--mode cpu"
-        if mode != "cpu":
-            gpus = find_gpus()
-            visible_gpus = gpus.identities
-            self.why_cpu = gpus.why_none or "no GPU is visible"
-        self.share = assign(comm.allgather(Seat.here(visible_gpus)), comm.rank)
+        seated = take_seat(comm, mode != "cpu", threads, self.switches)
+        self.share = seated.share
+        self.backend = seated.backend
         self.threads = threads or self.share.threads
-
-        try:
-            self.backend: Backend = open_backend(self.share.device, self.threads, self.switches)
-        except DeviceFull:
-            self.backend = self.open_cpu()
-            self.why_cpu = "other processes have filled the GPU"
+        self.why_cpu = seated.gpus.why_none
+        self.passed_over = seated.gpus.passed_over
         if mode in ("gpu", "hybrid") and self.backend.device is None:
             raise InputError(
                 f"--mode {mode} needs a GPU, and rank {comm.rank} on {self.share.host} has none: {self.why_cpu}. "
@@ -116,6 +109,15 @@ class Machine:
         else:
             self._lent = self.open_cpu()
         return self._lent
+
+    def report(self, log: Log, plan: Plan | None = None) -> None:
+        """Log the GPUs that were passed over, and the ranks that are on the CPU against expectation."""
+        has_gpu = plan.mode != "cpu" if plan else self.backend.device is not None
+        why_cpu = ""
+        if not has_gpu and self._mode != "cpu":
+            why_cpu = plan.why if plan and self.backend.device else self.why_cpu
+        placing = Placing(self._comm.rank, self.share.host, has_gpu, was_given_gpu(), why_cpu, self.passed_over)
+        report_placings(self._comm.allgather(placing), log)
 
     def plan(self, n_markers: int, source: StoreShape, log: Log, work: Work | None = None, n_models: int = 1) -> Plan:
         """Decide where this rank's markers will live, and log the plans of all the ranks.
@@ -239,6 +241,7 @@ class Machine:
         everyone = self._comm.allgather(_RankPlan(self._comm.rank, plan, hardware, plan.why or self.why_cpu))
         for _, alike in itertools.groupby(everyone, lambda rank: (rank.plan.mode, rank.hardware)):
             log.say_once(_plan_text(list(alike)))
+        self.report(log, plan)
 
 
 class _RankPlan(NamedTuple):

@@ -82,6 +82,7 @@ class Job:
             self.resources.enter_context(threadpool_limits(1, "blas"))
             if isinstance(self.options, DeviceOptions):
                 self.machine = self._opened_machine()
+                self.machine.report(self.log)
             yield
 
     @cached_property

@@ -9,9 +9,10 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from ...errors import PlmError
-from ..base import DeviceFull
-from .builds import OLDEST_CAPABILITY, Build, Instruction
+from ..base import DeviceFull, DeviceRefused
+from .builds import Build, Instruction
+from .cache import compiling
+from .finding import device_in_use
 from .hopper import hopper_module
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 THREADS = 256  # in a block, unless a kernel needs another number
 _OUT_OF_MEMORY = 2  # the status in both of CUDA's interfaces
+_UNAVAILABLE = 46
+_REFUSALS = {_OUT_OF_MEMORY: "is full", _UNAVAILABLE: "is closed, or another process has it in exclusive mode"}
 _PLAIN_SHARED = 48 << 10  # a kernel must ask for more shared memory than this
 _DECLARED_SHARED = 128  # the most that such a kernel declares for itself
 _FULL = "The GPU ran out of memory, which another process may have taken. Run again with a smaller --device-memory."
@@ -39,14 +42,6 @@ def blocks_for(n_threads: int, per_block: int = THREADS) -> int:
     return -(-n_threads // per_block)
 
 
-def visible_devices() -> tuple[str, ...]:
-    """An identity for each visible GPU that is the same in every process on this host."""
-    found = (runtime.getDeviceProperties(device) for device in range(runtime.getDeviceCount()))
-    return tuple(
-        f"{gpu['pciDomainID']:x}:{gpu['pciBusID']:x}:{gpu['pciDeviceID']:x}/{gpu['uuid'].hex()}" for gpu in found
-    )
-
-
 class Device:
     """With `portable`, it uses the kernels for GPUs before compute capability 8.0."""
 
@@ -55,17 +50,18 @@ class Device:
         self.name: str = properties["name"].decode()
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.capability: int = 10 * properties["major"] + properties["minor"]
-        if self.capability < OLDEST_CAPABILITY:
-            raise PlmError(f"{self.name} is too old: it needs compute capability 6.1 or later. Use --mode cpu.")
         self.portable = portable
         self.instruction = Instruction.POPC if self.portable else Instruction.best(self.capability)
         self._shared_per_multiprocessor = properties["sharedMemPerMultiprocessor"]
         self._shared_per_block = properties["sharedMemPerBlockOptin"]
-        self._callers_device = cupy.cuda.Device()
-        with _needing_memory():
-            cupy.cuda.Device(number).use()
+        self._callers_device = device_in_use()
+        try:
+            runtime.setDevice(number)
             self.stream = cupy.cuda.get_current_stream()
             self.copy_stream = cupy.cuda.Stream(non_blocking=True)
+        except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
+            self._return_to_caller()
+            raise DeviceRefused(_REFUSALS.get(error.status, f"cannot be opened ({error})")) from None
         self._pinned: list[np.ndarray] = []
         # A pool of our own leaves a caller's CuPy arrays alone, and its size is the most held since a release.
         self._pool = cupy.cuda.MemoryPool()
@@ -80,7 +76,12 @@ class Device:
         if self._blas:
             self._blas.close()
             self._blas = None
-        self._callers_device.use()
+        self._return_to_caller()
+
+    def _return_to_caller(self) -> None:
+        """Choosing a device makes a context on it, so one that the caller never used is not chosen."""
+        if self._callers_device is not None:
+            runtime.setDevice(self._callers_device)
 
     def release(self) -> None:
         runtime.deviceSynchronize()
@@ -186,15 +187,16 @@ class Device:
     def eigenvectors(self, matrix: Any) -> tuple[np.ndarray, Any]:
         """See `Algebra.eigenvectors`."""
         with self._solving():
-            values, columns = cupy.linalg.eigh(matrix)
-            return values.get(), cupy.ascontiguousarray(columns.T)
+            values, columns = compiling(cupy.linalg.eigh, matrix)
+            return values.get(), compiling(cupy.ascontiguousarray, columns.T)
 
     def inverse_with_identity(self, matrix: Any) -> tuple[Any, float]:
         """See `Algebra.inverse_with_identity`."""
         with self._solving():
-            matrix += cupy.eye(len(matrix))
-            pivots = cupy.linalg.cholesky(matrix).diagonal().get()
-            return cupy.ascontiguousarray(cupy.linalg.inv(matrix)), 2 * float(np.log(pivots).sum())
+            compiling(cupy.add, matrix, compiling(cupy.eye, len(matrix)), matrix)
+            pivots = compiling(lambda: cupy.linalg.cholesky(matrix).diagonal().get())
+            inverse = compiling(lambda: cupy.ascontiguousarray(cupy.linalg.inv(matrix)))
+            return inverse, 2 * float(np.log(pivots).sum())
 
     @contextmanager
     def _solving(self) -> Iterator[None]:
@@ -214,7 +216,7 @@ class Device:
             with _needing_memory():
                 if build not in self._modules:
                     self._modules[build] = _module(build)
-                kernel = self._modules[build].get_function(name)
+                kernel = compiling(self._modules[build].get_function, name)
             self._kernels[build, name] = kernel
         return kernel
 

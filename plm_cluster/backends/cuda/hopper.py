@@ -1,8 +1,9 @@
 """Compile for sm_90a, the target with Hopper's own instructions, which CuPy cannot be asked for."""
 
 import hashlib
-import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import cupy
@@ -11,25 +12,27 @@ from cupy.cuda import nvrtc
 from ...errors import PlmError
 from ...files import replacing
 from .builds import Build
+from .cache import cache_folder
 
 
 def hopper_module(build: Build) -> cupy.cuda.Module:
     """The compiled code is kept in CuPy's cache, if that folder can be written."""
     options = [*build.options, "-ftz=true", "-arch=sm_90a"]
     key = hashlib.sha256(repr((build.source, options, nvrtc.getVersion())).encode()).hexdigest()
-    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))  # noqa: PTH111 (never raises)
-    path = Path(folder, f"plm-{key}.cubin")
-    try:
-        code = path.read_bytes()
-    except OSError:
-        code = _compiled(build.source, options)
-        with suppress(OSError, PlmError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as partial:
-                partial.write_bytes(code)
+    folder = cache_folder()
+    compile_it = partial(_compiled, build.source, options)
     module = cupy.cuda.Module()
-    module.load(code)
+    module.load(_kept_in(folder / f"plm-{key}.cubin", compile_it) if folder else compile_it())
     return module
+
+
+def _kept_in(path: Path, compile_it: Callable[[], bytes]) -> bytes:
+    with suppress(OSError):
+        return path.read_bytes()
+    code = compile_it()
+    with suppress(PlmError), replacing(path) as unfinished:
+        unfinished.write_bytes(code)
+    return code
 
 
 def _compiled(source: str, options: list[str]) -> bytes:
