@@ -12,6 +12,8 @@
 #SBATCH --open-mode=append
 #SBATCH --requeue
 
+export SLURM_EXPORT_ENV=ALL  # or a site's --export=NONE keeps the set-up from the ranks
+
 plm=(plm)
 plm_arguments=(run "${1:?give the config file}")
 
@@ -27,6 +29,8 @@ set +eu
 
 case $("${plm[@]}" doctor) in
   *"MPI library: Open MPI"*) plm_launch=(srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK") ;;
+  *"MPI library: Intel MPI"*) plm_launch=(env I_MPI_PMI_LIBRARY="${I_MPI_PMI_LIBRARY:-libpmi2.so.0}" srun --mpi=pmi2 --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK") ;;
+  *"MPI library: Cray MPICH"*) plm_launch=(srun --mpi=cray_shasta --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK") ;;
   *) plm_launch=(srun --mpi=pmi2 --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK") ;;
 esac
 

@@ -23,10 +23,12 @@ _OPEN_MPI_LAUNCHER = "Open MPI's mpirun"
 _SIGNS = (
     _LauncherSign(_OPEN_MPI_LAUNCHER, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     _LauncherSign("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_SIZE", "PMI_RANK"),
+    _LauncherSign("MPICH's mpiexec -pmi-port", None, "PMI_ID"),
     _LauncherSign("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
     _LauncherSign("a PMIx launcher", None, "PMIX_RANK"),
     _LauncherSign("Cray's mpiexec", None, "PALS_RANKID"),
 )
+_SIGNS_OF_MPIEXEC = "OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"  # which srun never sets
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Launch:
     @classmethod
     def detect(cls, environ: Mapping[str, str] = os.environ) -> "Launch | None":
         """The launcher that started this process as one of several, if one did."""
+        if _is_in_sruns_shell(environ) and not any(name in environ for name in _SIGNS_OF_MPIEXEC):
+            return None
         for launcher, size_variable, rank_variable in _SIGNS:
             if not environ.get(size_variable or rank_variable, "").isdecimal():
                 continue
@@ -77,6 +81,23 @@ class Launch:
         return InputError(
             f"The launcher, {self.launcher}, started {started}, but the MPI library is {library}, {outcome}. {fix}"
         )
+
+
+def _is_in_sruns_shell(environ: Mapping[str, str]) -> bool:
+    """`srun -n 4 --pty bash` gives one shell the variables of a rank, and what is typed there runs alone.
+
+    A step that is started from that shell inherits its variables too, but has a task of its own, with no terminal.
+    """
+    if "SLURM_PTY_PORT" not in environ:
+        return False
+    import psutil
+
+    try:
+        task = psutil.Process(int(environ.get("SLURM_TASK_PID", "")))
+        has_no_script = all(word.startswith("-") for word in task.cmdline()[1:])
+        return has_no_script and task.terminal() is not None
+    except (ValueError, psutil.Error):
+        return False
 
 
 def is_wheel(vendor: str, version: tuple[int, ...]) -> bool:

@@ -1,10 +1,16 @@
 """Ranks on made-up hosts, and made-up launchers."""
 
+import resource
+
+import numpy as np
 import pytest
 
+import plm_cluster
 from plm_cluster import InputError
-from plm_cluster.hardware import Seat, assign, cgroup_core_limits, cgroup_memory_limits, slurm_memory_limits
+from plm_cluster.hardware import Seat, assign, cgroup_core_limits, cgroup_memory_room, slurm_memory_limits
 from plm_cluster.launcher import Launch
+
+from .helpers import plm
 
 
 def seat(host="a", cores=range(16), devices="", memory=64, quota=None):
@@ -23,6 +29,10 @@ def test_ranks_take_gpus_in_their_order_on_the_host():
 
 def test_a_scheduler_that_shows_each_rank_its_own_gpu():
     assert shares([seat(devices=gpu) for gpu in "wxx"], "device", "device_sharers") == [(0, 1), (0, 2), (0, 2)]
+
+
+def test_a_rank_with_a_choice_leaves_a_gpu_to_one_with_none():
+    assert shares([seat(devices="wx"), seat(devices="w")], "device", "device_sharers") == [(1, 1), (0, 1)]
 
 
 def test_device_lists_in_other_orders_and_ranks_without_any():
@@ -49,13 +59,20 @@ def test_cores_are_not_oversubscribed(seats, threads):
     [
         {
             "/": "0::/slurm/job/task",
-            "slurm/job/memory.max": "8000",
+            "slurm/job/memory.max": "20000",
+            "slurm/job/memory.high": "9000",
+            "slurm/job/memory.current": "1700",
+            "slurm/job/memory.stat": "anon 900\nshmem 100\nactive_file 300\ninactive_file 400",
+            "slurm/job/task/memory.current": "10",
+            "slurm/job/task/memory.stat": "anon 10",
             "slurm/job/task/memory.max": "max",
             "cpu.max": "250 100",
         },
         {
             "/": "3:cpu,cpuacct:/job\n2:memory:/job",
-            "memory/job/memory.limit_in_bytes": "8000",
+            "memory/job/memory.limit_in_bytes": "9000",
+            "memory/job/memory.usage_in_bytes": "1700",
+            "memory/job/memory.stat": "active_file 1\ntotal_active_file 300\ntotal_inactive_file 400",
             "cpu/job/cpu.cfs_quota_us": "250",
             "cpu/job/cpu.cfs_period_us": "100",
             "cpu/cpu.cfs_quota_us": "-1",
@@ -69,7 +86,7 @@ def test_cgroup_limits(tmp_path, files):
         path = tmp_path / ("proc/self/cgroup" if name == "/" else f"sys/fs/cgroup/{name}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n")
-    assert (cgroup_memory_limits(tmp_path), cgroup_core_limits(tmp_path)) == ([8000], [2.5])
+    assert (min(cgroup_memory_room(tmp_path)), cgroup_core_limits(tmp_path)) == (8000, [2.5])
 
 
 @pytest.mark.parametrize(
@@ -81,11 +98,35 @@ def test_cgroup_limits(tmp_path, files):
         ({"PMI_SIZE": "4", "PMI_RANK": "3", "SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}, (4, 3)),
         ({"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1", "PMIX_RANK": "1"}, (2, 1)),
         ({"PMIX_RANK": "5"}, (None, 5)),
+        ({"PMI_PORT": "host:4000", "PMI_ID": "2"}, (None, 2)),
     ],
 )
 def test_launchers_are_recognised(environ, expected):
     launch = Launch.detect(environ)
     assert (launch and (launch.size, launch.rank)) == expected
+
+
+def test_a_limit_on_addresses_bounds_the_threads_and_the_memory():
+    limited = Seat("a", frozenset(range(64)), (), memory=2**40, addresses=2000 << 20)
+    assert shares([limited], "threads", "memory") == [(5, 1500 << 20)]
+
+
+@pytest.mark.slow
+def test_a_run_fits_under_ulimit(tmp_path):
+    """Its genotypes alone would take what is left."""
+    plm_cluster.simulate(markers=400_000, samples=5000, qtl=2, quiet=True, out=tmp_path)
+    inputs = [tmp_path / "genotypes.h5", "--pheno", tmp_path / "pheno.tsv", "--factors", "family"]
+    words = ["forward", *inputs, "--steps", 2, "--mode", "cpu", "-o", tmp_path / "run"]
+    assert plm(*words).returncode == 0  # this compiles the kernels
+    done = plm(*words, "--overwrite", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1000 << 20,) * 2))
+    assert done.returncode == 0, done.stderr
+    assert "read from the store on each pass" in done.stdout
+
+
+def test_running_out_of_memory_gives_a_message(monkeypatch):
+    monkeypatch.setattr("plm_cluster.engine.machine.Slice", lambda *_: np.empty(1 << 60, np.uint8))
+    with pytest.raises(plm_cluster.PlmError, match=r"ran out of memory \(Unable to allocate 1.00 EiB.*--host-memory"):
+        plm_cluster.forward(np.eye(9), pheno=np.arange(9), mode="cpu", quiet=True)
 
 
 def test_slurm_memory():

@@ -15,6 +15,8 @@ from plm_cluster import InputError
 from plm_cluster.engine.pairs.scan import PairScan
 from plm_cluster.engine.pairs.space import Space
 from plm_cluster.errors import ranges_text
+from plm_cluster.lock import Lock
+from plm_cluster.run.parts_folder import PartsFolder
 from plm_cluster.run.split import ALL, Part, shares_of
 from plm_cluster.run.status import describe
 
@@ -161,6 +163,10 @@ def test_missing_and_damaged_parts_are_named(small, tmp_path, capsys):
     cut.write_bytes(cut.read_bytes()[:-1])
     shutil.copy(out / "parts/1-of-9.part", copied)
     assert_refused(plm("merge", out), "lacks 5 of its 9 parts (damaged: 4,9)", "--array=3-4,7-9\n")
+    (running := Lock(out, "7-of-9")).take()
+    with pytest.raises(plm_cluster.InputError, match=r"running: 7\. .* --array=3-4,8-9$"):
+        PartsFolder(out).all_parts(9)
+    running.release()
     shown = plm("info", out).stdout
     assert all(line in shown for line in ("in 9 parts", "44%", "finished     1-2,5-6", "not begun    3,7-8"))
     before = (out / "parts/2-of-9.part").read_bytes()

@@ -141,7 +141,7 @@ def test_the_scheduler_is_found_on_the_path(config, cluster, monkeypatch, capsys
             "-P wheat",
             "-A lab -q cpu -S /bin/bash -j oe -o /dev/null -l select=1:ncpus=3:mpiprocs=1:ompthreads=3:mem=6144mb "
             "-l walltime=26:00:00 -P wheat",
-            ["mpiexec -n 4 --map-by ppr:2:node --bind-to none /", "mpiexec -n 4 -ppn 2 /"],
+            ["mpiexec -n 4 --map-by ppr:2:node --bind-to none /", "mpiexec -n 4 -ppn 2 -genvlist "],
         ),
         (
             "sge",
@@ -149,7 +149,7 @@ def test_the_scheduler_is_found_on_the_path(config, cluster, monkeypatch, capsys
             "-A lab -q gpu -S /bin/bash -j y -o /dev/null -t 1-4 -r y -l h_rt=26:00:00 -l mem_free=1024M "
             "-pe mpi 12 -l gpu=2 -P wheat",
             "-A lab -q cpu -S /bin/bash -j y -o /dev/null -l h_rt=26:00:00 -l mem_free=6144M -P wheat",
-            ["mpiexec -n 4 --map-by ppr:2:node --bind-to none /", "mpiexec -n 4 -ppn 2 /"],
+            ["mpiexec -n 4 --map-by ppr:2:node --bind-to none /", "mpiexec -n 4 -ppn 2 -genvlist "],
         ),
     ],
     indirect=["cluster"],
@@ -171,6 +171,33 @@ def test_the_request_and_its_dry_run(config, cluster, tmp_path, capsys, directiv
         cluster.run(101, index, MOCK_MPI=library)
         log = cluster.folder / "output" if cluster.kind == "slurm" else tmp_path / f"out/jobs/1/part-{index}.log"
         assert launcher in log.read_text()
+
+
+@only("slurm")
+@pytest.mark.parametrize(("library", "flag"), [("Intel MPI 2021.16", "pmi2"), ("Cray MPICH 3.4", "cray_shasta")])
+def test_srun_suits_the_vendors_libraries(config, cluster, library, flag):
+    plm("submit", config(nodes=2))
+    cluster.run(101, MOCK_MPI=library)
+    assert f"srun --mpi={flag} " in (cluster.folder / "output").read_text()
+
+
+def test_slurm_gets_no_variable_that_would_overrule_the_script(config, monkeypatch):
+    class Submitted(Exception):
+        pass
+
+    def run_command(_command, environment):
+        raise Submitted(environment)
+
+    kept = {"SBATCH_ACCOUNT": "site", "SBATCH_EXPORT": "NONE", "SLURM_CONF": "slurm.conf"}
+    overruling = {"SBATCH_PARTITION": "debug", "SBATCH_QOS": "short", "SBATCH_MEM_PER_CPU": "1G"}
+    of_allocation = {"SLURM_JOB_ID": "7", "SLURM_MEM_PER_CPU": "100", "CUDA_VISIBLE_DEVICES": "0"}
+    for name, value in (kept | overruling | of_allocation).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("plm_cluster.schedulers.base.run_command", run_command)
+    with pytest.raises(Submitted) as submitted:
+        plm("submit", config(scheduler="slurm", queue="gpu", memory="4G", directives="--qos=long"))
+    (environment,) = submitted.value.args
+    assert environment.keys() & (kept | overruling | of_allocation) == kept.keys()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import InputError, count, ranges_text
 from ..files import checksum, reading, replacing, synced, writing
-from ..lock import WHOLE
+from ..lock import WHOLE, holders
 from . import saved
 from .identity import Identity
 from .ownership import Journal, is_there
@@ -201,11 +201,23 @@ class PartsFolder:
         if missing:
             damaged = [number for number in missing if self.path_of(Part(number, n_parts), DONE).exists()]
             why = f" (damaged: {ranges_text(damaged)})" if damaged else ""
-            raise InputError(
-                f"{self.out} lacks {len(missing):,} of its {count(n_parts, 'part')}{why}. Wait for them, or run them "
-                f"with `plm submit` or your own script: --array={ranges_text(missing)}"
-            )
+            lack = f"{self.out} lacks {len(missing):,} of its {count(n_parts, 'part')}{why}."
+            raise InputError(f"{lack} {self._advice(missing, n_parts)}")
         return list(finished.values())
+
+    def _advice(self, missing: list[int], n_parts: int) -> str:
+        alive = {holder.name for holder in holders(self.out) if holder.is_alive}
+        running = [number for number in missing if job_name(Part(number, n_parts)) in alive]
+        idle = sorted(set(missing) - set(running))
+        sentences = []
+        if running:
+            sentences.append(f"Wait for those that are running: {ranges_text(running)}.")
+        if idle:
+            which = "the others" if running else "they"
+            sentences.append(
+                f"Unless {which} are queued, run them with `plm submit` or your own script: --array={ranges_text(idle)}"
+            )
+        return " ".join(sentences)
 
 
 def _split_text(n_parts: int | None) -> str:

@@ -5,14 +5,16 @@ import re
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..gpu_start import VISIBLE_DEVICES
 from ..options.job import JobOptions
 from .request import JobRequest, shell_word
 
+ANY_LIBRARY = ""
 REQUEUED = "Stopped before the time limit, and going back into the queue."
 
 
@@ -73,17 +75,23 @@ class Scheduler(ABC):
         lines.append('exec >>"$plm_log" 2>&1')
         return lines
 
-    def launchers(self, job: JobOptions) -> tuple[str, str]:
-        """The commands that start the ranks: one for Open MPI, and one for MPICH and the libraries built on it."""
+    def launchers(self, job: JobOptions) -> dict[str, str]:
+        """The command that starts the ranks, by the MPI library's name in `plm doctor`. `ANY_LIBRARY` comes last."""
         open_mpi = f"{_mpiexec('ompi_info')} -n {job.total_ranks} --map-by ppr:{job.node_ranks}:node --bind-to none"
         mpich = f"{_mpiexec('hydra_pmi_proxy')} -n {job.total_ranks} -ppn {job.node_ranks}"
-        return open_mpi, mpich
+        if job.nodes > 1:
+            mpich += f' -genvlist "$(compgen -e | grep -vx {VISIBLE_DEVICES} | paste -sd,)"'  # each node has its own
+        return {"Open MPI": open_mpi, ANY_LIBRARY: mpich}
+
+    def environment(self, request: JobRequest) -> dict[str, str]:
+        """The variables with which a script is submitted."""
+        return dict(os.environ)
 
     def submit(self, request: JobRequest, after: Sequence[str]) -> str:
         """Submit a script that has been written, and return the new job's ID."""
         command = self.submit_command(request, after)
         try:
-            printed = run_command(command)
+            printed = run_command(command, self.environment(request))
         except InputError as error:
             raise InputError(f"{error}\nThe script is {request.script}. Change [job] to suit the site.") from None
         ids = re.findall(self.id_pattern, printed, re.MULTILINE)
@@ -95,10 +103,10 @@ class Scheduler(ABC):
         run_command([self.canceller, *ids])
 
 
-def run_command(command: Sequence[str]) -> str:
+def run_command(command: Sequence[str], environment: Mapping[str, str] = os.environ) -> str:
     """Run one of the scheduler's commands, and return what it prints."""
     # A user's own filters for squeue and scancel would hide jobs from us.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    env = {name: value for name, value in environment.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env=env)
     except OSError as error:

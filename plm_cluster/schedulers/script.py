@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from ..errors import InputError, quoted
-from .base import REQUEUED, Scheduler
+from .base import ANY_LIBRARY, REQUEUED, Scheduler
 from .request import JobRequest, fill_placeholders, shell_word
 
 _DIRECTIVE_PREFIX = re.compile(r"\s*#(SBATCH|PBS|\$)\s*")
@@ -20,12 +20,6 @@ _TIMER = """\
 (trap 'kill $!; exit' TERM; sleep {seconds} & wait $! && kill -USR1 $$) &
 plm_timer=$!
 trap 'kill $plm_timer 2>/dev/null || :' EXIT"""
-
-_LAUNCH = """\
-case $("${{plm[@]}}" doctor) in
-  *"MPI library: Open MPI"*) plm_launch=({open_mpi}) ;;
-  *) plm_launch=({mpich}) ;;
-esac"""
 
 _START = '"${plm_launch[@]}" "${plm[@]}" "${plm_arguments[@]}"'
 
@@ -109,8 +103,11 @@ def _launcher_lines(scheduler: Scheduler, request: JobRequest) -> list[str]:
         return [f"plm_launch=({fill_placeholders(job.launcher, job)})"]
     if job.total_ranks == 1:
         return ["plm_launch=()"]
-    open_mpi, mpich = scheduler.launchers(job)
-    return [_LAUNCH.format(open_mpi=open_mpi, mpich=mpich)]
+    lines = ['case $("${plm[@]}" doctor) in']
+    for library, launcher in scheduler.launchers(job).items():
+        pattern = "*" if library == ANY_LIBRARY else f'*"MPI library: {library}"*'
+        lines.append(f"  {pattern}) plm_launch=({launcher}) ;;")
+    return [*lines, "esac"]
 
 
 def _watch_lines(scheduler: Scheduler, request: JobRequest) -> list[str]:

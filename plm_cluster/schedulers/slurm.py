@@ -1,13 +1,35 @@
 """Slurm."""
 
+import os
+import re
 from collections.abc import Sequence
 
 from ..errors import InputError, ranges_text
+from ..gpu_start import VISIBLE_DEVICES
 from ..options.job import JobOptions
-from .base import QueueEntry, Scheduler, run_command
+from .base import ANY_LIBRARY, QueueEntry, Scheduler, run_command
 from .request import JobRequest, megabytes, time_text
 
 _LONGEST_WARNING = 65535  # seconds, which is the limit of --signal
+_OF_A_JOB = "SLURM_", "SRUN_", "PMI_", "PMIX_", VISIBLE_DEVICES  # how the names of a running job's variables begin
+_OF_THE_SITE = "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"
+
+# For sbatch a variable outranks a directive. Most are named after the long option, and the others are listed.
+_OPTION = re.compile(r"(?<!\S)--?([A-Za-z][\w-]*)")
+_NEVER_WANTED = "SBATCH_ARRAY_INX", "SBATCH_WAIT"
+_MEMORY = ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"]  # sbatch takes only one of these
+_GPUS = ["SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK", "SBATCH_GRES"]
+_VARIABLES = {
+    **dict.fromkeys(["mem", "mem-per-cpu", "mem-per-gpu"], _MEMORY),
+    **dict.fromkeys(["gpus", "G", "gpus-per-node", "gpus-per-task", "gres"], _GPUS),
+    "time": ["SBATCH_TIMELIMIT"],
+    "t": ["SBATCH_TIMELIMIT"],
+    "requeue": ["SBATCH_NO_REQUEUE"],
+    "A": ["SBATCH_ACCOUNT"],
+    "C": ["SBATCH_CONSTRAINT"],
+    "p": ["SBATCH_PARTITION"],
+    "q": ["SBATCH_QOS"],
+}
 
 
 class Slurm(Scheduler):
@@ -69,9 +91,31 @@ class Slurm(Scheduler):
         return index
 
     def opening_lines(self, request: JobRequest) -> list[str]:
-        return [f"plm_part=${self.index_variable}"] if request.parts else []
+        lines = [f"plm_part=${self.index_variable}"] if request.parts else []
+        if request.job.total_ranks > 1:
+            lines.append("export SLURM_EXPORT_ENV=ALL  # or a site's --export=NONE keeps the set-up from the ranks")
+        return lines
 
-    def launchers(self, job: JobOptions) -> tuple[str, str]:
+    def environment(self, request: JobRequest) -> dict[str, str]:
+        """Without the variables that would overrule the script, or that describe a job from which this is submitted."""
+        directives = " ".join([*self.directives(request), *request.job.directives])
+        overruling = set(_NEVER_WANTED)
+        for option in _OPTION.findall(directives):
+            overruling.update(_VARIABLES.get(option, [f"SBATCH_{option.upper().replace('-', '_')}"]))
+        is_in_job = "SLURM_JOB_ID" in os.environ
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if name not in overruling and not (is_in_job and name.startswith(_OF_A_JOB) and name not in _OF_THE_SITE)
+        }
+
+    def launchers(self, job: JobOptions) -> dict[str, str]:
         # A killed rank would leave the others waiting, and some releases of srun do not inherit the cores.
         flags = '--kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK"'
-        return f"srun --mpi=pmix {flags}", f"srun --mpi=pmi2 {flags}"
+        intel = 'env I_MPI_PMI_LIBRARY="${I_MPI_PMI_LIBRARY:-libpmi2.so.0}"'
+        return {
+            "Open MPI": f"srun --mpi=pmix {flags}",
+            "Intel MPI": f"{intel} srun --mpi=pmi2 {flags}",
+            "Cray MPICH": f"srun --mpi=cray_shasta {flags}",
+            ANY_LIBRARY: f"srun --mpi=pmi2 {flags}",
+        }

@@ -1,8 +1,11 @@
 """`plm submit` and the scripts in jobs/ on a real Slurm. `make test-slurm` starts one, and names this file."""
 
 import json
+import os
 import re
+import select
 import subprocess
+import sys
 import time
 
 import pandas as pd
@@ -42,8 +45,8 @@ def write_config(folder, keys, **job):
     return folder / "study.toml"
 
 
-def submit(config):
-    done = plm("submit", config)
+def submit(config, **settings):
+    done = plm("submit", config, **settings)
     assert done.returncode == 0, done.stderr
     return re.findall(r"as job (\d+)", done.stdout)
 
@@ -84,6 +87,31 @@ def test_a_conversion_an_array_a_merge_and_a_part_that_failed(inputs, tmp_path):
     await_end(array, merge)
     assert {path.name for path in out.glob("jobs/2/*.log")} == {"part-2.log", "merge.log"}
     assert_same_tables(out, tmp_path / "whole")
+
+
+def test_a_submission_from_an_allocation_at_a_site_with_its_own_defaults(inputs, tmp_path):
+    variables = {"SLURM_JOB_ID": "1", "SLURM_MEM_PER_CPU": "100", "SBATCH_PARTITION": "gone", "SBATCH_EXPORT": "NONE"}
+    (tmp_path / "sitecustomize.py").write_text("import os; open(f'set-up-{os.getenv(\"PMI_RANK\")}', 'w').close()")
+    keys = inputs | {"command": "forward", "steps": 1, "out": tmp_path / "out"}
+    setup = f"export PYTHONPATH={tmp_path}:{ROOT}"
+    config = write_config(tmp_path, keys, time="20m", nodes=2, memory="4G", queue="all", setup=setup)
+    await_end(*submit(config, env=variables, cwd=tmp_path))
+    assert n_ranks(tmp_path / "out") == 2
+    assert (tmp_path / "set-up-1").exists()
+
+
+def test_a_shell_that_srun_started_for_several_tasks(tmp_path):
+    """What is typed there runs alone, unless it has a launcher of its own."""
+    doctor = f"{sys.executable} -m plm_cluster doctor"
+    commands = [doctor, f"srun --overlap --mpi=pmi2 -n 2 {doctor}", f"mpiexec -launcher fork -n 3 {doctor}"]
+    typed = "; ".join(f"{command} </dev/null >>printed 2>&1" for command in commands)
+    keyboard, terminal = os.openpty()
+    shell = ["srun", "-n", "4", "--pty", "bash", "--norc"]
+    with subprocess.Popen(shell, stdin=terminal, stdout=terminal, cwd=tmp_path):
+        until(lambda: select.select([keyboard], [], [], 0)[0])  # the prompt
+        os.write(keyboard, f"{typed}; exit\n".encode())
+    printed = (tmp_path / "printed").read_text()
+    assert re.findall(r"Ranks: (\d)", printed) == ["1", "2", "3"], printed
 
 
 def test_slurm_warns_of_the_time_limit(inputs, tmp_path):
