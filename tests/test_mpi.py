@@ -7,6 +7,10 @@ import subprocess
 
 import pytest
 
+from plm_cluster.options.job import JobOptions
+from plm_cluster.schedulers.base import ANY_LIBRARY
+from plm_cluster.schedulers.pbs import Pbs
+
 from .helpers import ROOT, assert_refused, launch, plm, python
 
 pytestmark = pytest.mark.slow
@@ -50,7 +54,12 @@ def test_bad_input_is_reported_once(sim, tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("1 / 0", "ZeroDivisionError"), ("sys.exit(0)", "SystemExit"), ("os.kill(os.getpid(), 9)", "")],
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("bytes(1 << 60)", "ran out of memory"),
+        ("sys.exit(0)", "SystemExit"),
+        ("os.kill(os.getpid(), 9)", ""),
+    ],
 )
 def test_one_rank_failing_ends_them_all(sim, tmp_path, fault, message):
     script = (
@@ -119,3 +128,65 @@ def test_doctor_lists_every_rank(mode):
     rows = done.stdout.splitlines()[-2:]
     assert [row.split()[0] for row in rows] == ["0", "1"]
     assert mode == "cpu" or all("none" not in row for row in rows)
+
+
+def test_the_check_of_a_site(mode, tmp_path):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if mode == "cpu" else {}
+    done = plm("doctor", "--check", "-o", tmp_path, ranks=2, env=hidden)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"A collective takes \d+ µs", done.stdout) and re.search(r"check it at [\d.]+ .B/s", done.stdout)
+    assert f"`plm forward` on 2 {mode.upper()} ranks gives the 10 rows" in done.stdout
+    assert done.stdout.count("of one CPU rank") == 3
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_check_finds_a_rank_that_sums_wrongly(tmp_path):
+    script = (
+        "from mpi4py import MPI; from plm_cluster import cli\n"
+        "from plm_cluster.backends.cpu.backend import CpuBackend as Cpu\n"
+        "if MPI.COMM_WORLD.rank == 1: Cpu.sums = lambda *given, sums=Cpu.sums, **named: 1.001 * sums(*given, **named)\n"
+        "cli.main()"
+    )
+    done = python("-c", script, "doctor", "--check", "-o", tmp_path, ranks=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert_refused(done, "`plm scan` on 2 CPU ranks differs from one CPU rank", status=1)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_messages_past_two_gibibytes():
+    if "PLM_TEST_MPIEXEC" not in os.environ:
+        pytest.skip("`make test-openmpi` runs this, since Open MPI counts in 31 bits")
+    script = (
+        "import numpy as np; from plm_cluster.comm import connect\n"
+        "comm = connect(); n = 2**31 + 9\n"
+        "own = np.zeros(n if comm.rank else 0, np.uint8); own[-1:] = 7\n"
+        "assert comm.broadcast(own, owner=1)[n - 1] == 7\n"
+        "assert [part[-1:].tolist() for part in comm.gather(own)] == ([] if comm.rank else [[], [7]])\n"
+        "whole = np.zeros(n, np.uint8); whole[-1] = 3\n"
+        "comm.add_up(whole); comm.hand_out(whole); print(whole[-1])"
+    )
+    done = python("-c", script, ranks=2)
+    assert done.stdout.count("6") == 2, done.stderr
+
+
+def test_mpiexec_with_a_port_starts_one_job():
+    if "PLM_TEST_MPIEXEC" in os.environ:
+        pytest.skip("this is a flag of MPICH")
+    started = launch("-m", "plm_cluster", "doctor", ranks=2)
+    started["args"].insert(1, "-pmi-port")
+    done = subprocess.run(**started, capture_output=True, timeout=200)
+    assert re.findall(r"Ranks: \d", done.stdout) == ["Ranks: 2"], done.stderr
+
+
+def test_each_node_keeps_its_own_gpus_under_mpich(tmp_path):
+    """The launcher of a PBS job, with a second node whose processes get their GPU as from PBS's hook."""
+    if "PLM_TEST_MPIEXEC" in os.environ:
+        pytest.skip("this is about MPICH")
+    remote = tmp_path / "rsh"
+    remote.write_text('#!/bin/bash\nshift\nexec env -i PATH="$PATH" CUDA_VISIBLE_DEVICES=second bash -c "$*"\n')
+    remote.chmod(0o755)
+    launcher = Pbs().launchers(JobOptions.of({"scheduler": "pbs", "time": "1h", "nodes": 2}))[ANY_LIBRARY]
+    hosts = f"-launcher rsh -launcher-exec {remote} -localhost 127.0.0.1 -hosts localhost,127.0.0.2"
+    command = f"{launcher} {hosts} sh -c 'echo $PMI_RANK $CUDA_VISIBLE_DEVICES $FROM_SETUP'"
+    environment = launch(env={"CUDA_VISIBLE_DEVICES": "first", "FROM_SETUP": "kept"})["env"]
+    done = subprocess.run(["bash", "-c", command], env=environment, capture_output=True, text=True, timeout=200)
+    assert sorted(done.stdout.splitlines()) == ["0 first kept", "1 second kept"], done.stderr

@@ -2,6 +2,8 @@
 
 import platform
 import shutil
+import time
+from pathlib import Path
 
 from ..comm import Comm, library_name
 from ..engine.machine import Machine
@@ -13,6 +15,8 @@ from ..version import __version__
 
 
 def run(options: DoctorOptions, comm: Comm, started: float) -> None:
+    if options.out and not options.check:
+        raise InputError("--out is the folder for --check. Add --check, or leave --out out.")
     log = Log(comm.is_root)
     launch = Launch.detect()
     try:
@@ -24,8 +28,14 @@ def run(options: DoctorOptions, comm: Comm, started: float) -> None:
     log.say(f"Launcher: {launch.launcher if launch else 'none'}; mpiexec is {shutil.which('mpiexec') or 'not on PATH'}")
     log.say(f"Ranks: {comm.size}\n")
     with Machine(comm, "auto") as machine:
+        machine.report(log)
         row = _row(comm.rank, machine)
     log.table(("rank", "host", "threads", "host memory", "GPU memory", "GPU"), comm.allgather(row))
+    if options.check:
+        from .site_check import check_site
+
+        check_site(options.out or Path(), comm, machine.threads, log)
+        log.say(f"\nAll is well. The check took {time.perf_counter() - started:.1f} s.")
 
 
 def _row(rank: int, machine: Machine) -> tuple[object, ...]:

@@ -123,6 +123,9 @@ class InfoOptions(Options):
 class DoctorOptions(Options):
     """Show the MPI library, and the GPU, cores and memory that each rank would use."""
 
+    check: bool = option(kinds.FLAG, False, "Also try a store and small analyses on all the ranks.")
+    out: Path | None = option(kinds.PATH, None, "The shared folder for the check's scratch files; by default this one.")
+
 
 @options_class
 class CompileOptions(Options):
