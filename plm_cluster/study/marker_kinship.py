@@ -19,7 +19,8 @@ from ..methods.kinship import (
     relationship_matrix,
     relationship_matrix_without,
 )
-from ..methods.marker_sums import n_used
+from ..methods.kinship_bands import BandedProductSum
+from ..methods.marker_sums import MarkerSum, n_used
 from ..models.relatedness import kinship_markers
 from ..models.resident_kinship import ResidentKinship
 from ..run.job import Job
@@ -28,6 +29,7 @@ from ..store import Store
 from .resident import reserved_markers
 
 _MATRICES_ON_HOST = 1.5  # of each rank: its sum, and the lower half that it sends
+_MATRICES_WITH_BANDS = 2  # of a whole host: the bands, and the root's lower half and matrix
 _ROWS_ON_HOST = 2 * N_PROBES  # with no matrix: the probes, and as much again for fits and for weights
 
 
@@ -42,11 +44,15 @@ class MarkerKinship:
     def __init__(self, job: Job, store: Store, most_samples: int, places: Places | None) -> None:
         self._job = job
         self._machine = job.machine
-        self.host_bytes = int(_MATRICES_ON_HOST * 8 * most_samples**2)  # that a rank needs beside its slice
+        host = self._machine.share.host
+        hosts, devices = zip(*job.comm.allgather((host, self._machine.backend.device)), strict=True)
+        self._is_banded = job.comm.size > 1 and not any(devices)
+        n_matrices = _MATRICES_WITH_BANDS / hosts.count(host) if self._is_banded else _MATRICES_ON_HOST
+        self.host_bytes = int(n_matrices * 8 * most_samples**2)  # that a rank needs beside its slice
         if self.host_bytes > self._machine.host_room:
             raise InputError(
                 f"The kinship of {most_samples:,} samples needs {size_text(self.host_bytes)} of host memory on each "
-                f"rank, and {size_text(self._machine.host_room)} may be used. Use fewer ranks on a host, a larger "
+                f"rank, and {size_text(self._machine.host_room)} may be used. Use a host with more memory, a larger "
                 "--host-memory, or --kinship none."
             )
         self._store = store
@@ -91,6 +97,10 @@ class MarkerKinship:
     def _summed(self, analysed: np.ndarray, markers: np.ndarray, backend: Backend) -> ProductEntry:
         """Collective. The root gets the sum over all the ranks."""
         comm = self._job.comm
+        if self._is_banded:
+            banded = BandedProductSum(backend, self._store, analysed, comm)
+            self._add(banded, markers)
+            return banded.entry(comm)
         with self._summing(analysed, markers, backend) as running:
             entry = running.entry(comm)
         return entry if comm.is_root else entry | {"lower": np.empty(0)}
@@ -104,11 +114,14 @@ class MarkerKinship:
         with nullcontext(backend) if backend.device else wherever_it_fits as summer:
             unpacker = Unpacker(summer, self._store, analysed, max_missing=1.0, min_maf=0.0)
             running = ProductSum(unpacker, is_standardised=False)
-            with job.log.progress("Making the kinship", len(mine), "markers") as done:
-                for start, stop in spans(mine.start, mine.stop, unpacker.block):
-                    running.add(markers[start:stop])
-                    done(stop - start)
+            self._add(running, markers[mine.start : mine.stop])
             yield running
+
+    def _add(self, running: MarkerSum[ProductEntry], markers: np.ndarray) -> None:
+        with self._job.log.progress("Making the kinship", len(markers), "markers") as done:
+            for start, stop in spans(0, len(markers), running.unpacker.block):
+                running.add(markers[start:stop])
+                done(stop - start)
 
 
 def _none_varies(analysed: np.ndarray, which: str = "") -> InputError:

@@ -9,6 +9,8 @@ import pytest
 
 import plm_cluster
 from plm_cluster.comm import connect
+from plm_cluster.engine.machine import Machine
+from plm_cluster.methods.kinship_bands import BandedProductSum
 from plm_cluster.models.search import Offer, elect
 from plm_cluster.sharing import shared_from_root
 from plm_cluster.store import Store
@@ -100,6 +102,25 @@ def test_the_choices_and_the_matrix_are_those_of_one_rank(command, options, mode
     for name, table in vars(alone).items():
         if name != "run":
             pd.testing.assert_frame_equal(getattr(shared, name), table, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "m"), [(2, 1), (50, 300)])
+def test_cpu_ranks_hold_one_copy_of_a_kinship_that_they_make(n, m, world, mpi_tmp_path, monkeypatch):
+    monkeypatch.setattr("plm_cluster.methods.kinship_bands._MOST_BAND_ROWS", 4)
+    x = np.random.default_rng(0).integers(3, size=(n + 1, m)).astype(float)
+    x[:2, 0] = 0, 2
+    x[5::7, ::3] = np.nan
+    path = plm_cluster.convert(x, out=mpi_tmp_path / "g.h5", quiet=True)
+    analysed = np.arange(n + 1) < n
+    with Store(path) as store, Machine(connect(), "cpu") as machine:
+        running = BandedProductSum(machine.backend, store, analysed, connect())
+        for indices in np.array_split(np.arange(m), min(m, 3)):
+            running.add(indices)
+        lower = running.entry(connect())["lower"]
+    centred = np.nan_to_num(x[:n] - np.nanmean(x[:n], axis=0))
+    expected = (centred @ centred.T)[np.tri(n, dtype=bool)]
+    assert max(world.allgather(sum(band.size for band in running._products.values()))) <= max(n * n / world.size, 2)
+    np.testing.assert_allclose(lower, expected if world.rank == 0 else [], atol=1e-10)
 
 
 def test_the_ranks_of_a_host_map_one_copy_of_an_array(world, monkeypatch):
