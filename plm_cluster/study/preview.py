@@ -44,6 +44,8 @@ class Preview:
             return traits.designs
         if options.condition or options.given_kinship is not None:
             job.log.say("--condition and --kinship are checked only against a store, so they are ignored here.")
+        if options.given_kinship is None and not options.against_kinship:
+            job.log.say("Relatedness is judged only from a store, so this plan has no mixed model.")
         return Designs(options, self.samples, job.log, strata or getattr(options, "nest", None), status)
 
 
