@@ -123,7 +123,7 @@ def test_null_p_values_are_uniform(test):
     assert not any("inflation" in warning for warning in result.run["warnings"])
     raw = plm_cluster.epistasis(x, pheno=pheno, trait="y", test=test, top=1, quiet=True)
     [warning] = [own for own in raw.run["warnings"] if "inflation factor" in own]
-    assert "--factors" in warning and ("--kinship" in warning) == (test == "linear")
+    assert "--factors" in warning and "--kinship" in warning
     pheno["half"] = np.arange(400) % 2
     partly = plm_cluster.epistasis(x, pheno=pheno, trait="y", factors="half", test=test, top=1, quiet=True)
     [warning] = [own for own in partly.run["warnings"] if "inflation factor" in own]

@@ -102,6 +102,33 @@ def test_pairs_are_refitted_in_the_mixed_model(mode):
     assert len(result.pair_steps) == 2
 
 
+@pytest.mark.parametrize("test", ["genotype-full", "genotype-interaction"])
+def test_the_genotype_tests_are_refitted_in_the_mixed_model(test, mode):
+    x, pheno, _ = population(2, m=24)
+    x.iloc[:, ::5] = x.iloc[:, ::5].replace(1, 0)  # so that some cells are empty
+    given = {"pheno": pheno, "trait": "y", "kinship": kinship(x), "plain": True, "test": test, "mode": mode}
+    result = plm_cluster.epistasis(x, **given, permutations=1, pair_steps=2, **FIXED)
+    models = Models(x, pheno, "y", relationship=kinship(x))
+    assert models.ratio > 0.1
+
+    def indicators(classes, is_called):
+        called = pd.get_dummies(classes[is_called], dtype=float)
+        return called.reindex(x.index).fillna(called.mean())
+
+    expected = {}
+    for a, b in itertools.combinations(x, 2):
+        is_called = x[a].notna() & x[b].notna()
+        classes = [indicators(x[name], is_called) for name in (a, b) if test == "genotype-interaction"]
+        _, before, low_rank = models.fit([], *classes)
+        _, after, rank = models.fit([], indicators(3 * x[a] + x[b], is_called))
+        if df := rank - low_rank:
+            expected[a, b] = (before - after) / df / after * (models.n - rank), df, models.n - rank
+    found = result.pairs.set_index(["marker1", "marker2"])
+    assert set(found.index) == set(expected) and found["df"].nunique() > 2
+    np.testing.assert_allclose(found[["stat", "df", "df_resid"]], [expected[pair] for pair in found.index], rtol=1e-4)
+    assert len(result.pair_steps) == 2
+
+
 def test_the_markers_given_to_a_retest_are_the_best_in_the_mixed_model(mode):
     x, pheno, _ = population(2, m=24, missing=0)
     places = pd.DataFrame({"chrom": np.arange(24) // 8 + 1, "pos": np.arange(24) + 1}, x.columns)
@@ -172,7 +199,7 @@ def test_other_refusals(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="plm kinship --loco"):
         plm_cluster.scan(x, **given, loco=True)
     with pytest.raises(InputError, match="--kinship is for --test linear"):
-        plm_cluster.epistasis(x, **given, test="genotype-full")
+        plm_cluster.epistasis(x, **given, test="hsic")
     with pytest.raises(InputError, match="--loco needs markers on 2 to 100 chromosomes"):
         plm_cluster.kinship(x, loco=True, out=tmp_path, mode="cpu", quiet=True)
     monkeypatch.setattr("plm_cluster.study.choice.MAX_MIXED_SAMPLES", 29)

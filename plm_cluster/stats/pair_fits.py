@@ -119,15 +119,51 @@ def product_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def fit_cells(fit: LinearFit, residual: np.ndarray, cells: np.ndarray, beyond_classes: bool) -> PairFits:
     """The F test of the two-locus genotypes, given the model and, if `beyond_classes`, each marker's classes.
 
-    `cells` are as `cells_of` gives them. The model is fitted anew to the samples that are called. The terms are
-    eliminated in turn from their sums of products, and F = (the squares that the tested ones explain / df) /
-    (rss / df_resid).
+    `cells` are as `cells_of` gives them. The model is fitted anew to the samples that are called.
     """
     products, centred_ss, df_resid = _term_products(fit, residual, cells)
     n_given = fit.n_vectors + _N_CLASS_TERMS if beyond_classes else fit.n_vectors
+    return _test_of_last_terms(products, centred_ss, df_resid, n_given, residual)
+
+
+def fit_whitened_cells(fit: LinearFit, residual: np.ndarray, cells: np.ndarray, beyond_classes: bool) -> PairFits:
+    """The test of `fit_cells`, in a model that has a covariance.
+
+    Leaving a sample out would change the whitening. So one that lacks a call stays, at each indicator's mean.
+    """
+    n_pairs = len(cells)
+    is_in_cell = cells[:, None] == np.arange(9)[:, None]  # pairs x 9 x samples
+    counts = np.count_nonzero(is_in_cell, axis=2)
+    n_called = np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    pair, cell = np.nonzero(counts)
+    centred = (is_in_cell[pair, cell] - (counts / n_called)[pair, cell, None]) * (cells != NOT_CALLED)[pair]
+    columns = np.zeros((n_pairs, 10, fit.n))  # what the model leaves of the nine indicators, and of the trait
+    columns[:, -1] = residual
+    if len(centred):
+        columns[pair, cell] = fit.project(centred).rest
+
+    terms = np.zeros((len(_CELL_TERMS) + 1, 10))  # each term and the trait, as a sum of those columns
+    terms[:-1, :-1] = _CELL_TERMS
+    terms[-1, -1] = 1
+    products = terms @ (columns @ columns.mT) @ terms.T
+    n_in_terms = counts @ _CELL_TERMS.T
+    centred_ss = n_in_terms * (1 - n_in_terms / n_called)
+    n_given = _N_CLASS_TERMS if beyond_classes else 0
+    return _test_of_last_terms(products, centred_ss, np.full(n_pairs, fit.df_resid), n_given, residual)
+
+
+def _test_of_last_terms(
+    products: np.ndarray, centred_ss: np.ndarray, df_resid: np.ndarray, n_given: int, residual: np.ndarray
+) -> PairFits:
+    """The F test of all the terms after the first `n_given`. It overwrites arrays like those of `_term_products`.
+
+    The terms are eliminated in turn from their sums of products, and F = (the squares that the tested ones explain /
+    df) / (rss / df_resid).
+    """
+    n_pairs = len(products)
     trait_squares = products[:, -1, -1].copy()
-    explained = np.zeros(len(cells))
-    df = np.zeros(len(cells), int)
+    explained = np.zeros(n_pairs)
+    df = np.zeros(n_pairs, int)
     for term in range(products.shape[1] - 1):
         squares = products[:, term, term]
         with_later = products[:, term, term + 1 :]  # the last of which is the trait
@@ -143,7 +179,7 @@ def fit_cells(fit: LinearFit, residual: np.ndarray, cells: np.ndarray, beyond_cl
     least_rss = CLASS_FLOOR * np.maximum(trait_squares, residual @ residual)
     rss = np.maximum(products[:, -1, -1], least_rss)
     f = explained / np.maximum(df, 1) / rss * np.maximum(df_resid, 1)
-    no_effect = np.full(len(cells), np.nan)
+    no_effect = np.full(n_pairs, np.nan)
     return PairFits(f, df, df_resid, f_neg_log10_ps(f, df, df_resid), no_effect, no_effect)
 
 

@@ -27,7 +27,10 @@ def check_options(options: EpistasisOptions) -> None:
     name = f"--test {options.test}"
     check_permutations(options)
     if options.given_kinship is not None and options.test not in TESTS_WITH_RELATEDNESS:
-        raise InputError(f"--kinship is for --test linear. For {name}, fit principal components with --covariate-file.")
+        raise InputError(
+            f"--kinship is for --test linear and the genotype tests. For {name}, fit principal components with "
+            "--covariate-file."
+        )
     if options.folds and n_folds(options) is None:
         raise InputError(f"--folds is for --test mdr, and not for {name}.")
     if options.case is not None and test.takes == TraitKind.NUMBER:

@@ -8,6 +8,7 @@ from .hsic import Hsic
 from .linear import Linear
 from .logistic import Logistic
 from .mixed import Mixed
+from .mixed_classes import MixedFull, MixedInteraction
 
 TESTS: dict[str, type[Statistic]] = {
     "linear": Linear,
@@ -20,7 +21,11 @@ TESTS: dict[str, type[Statistic]] = {
     "correlation": Correlation,
     "hsic": Hsic,
 }
-TESTS_WITH_RELATEDNESS: dict[str, type[Statistic]] = {"linear": Mixed}
+TESTS_WITH_RELATEDNESS: dict[str, type[Statistic]] = {
+    "linear": Mixed,
+    "genotype-full": MixedFull,
+    "genotype-interaction": MixedInteraction,
+}
 
 
 def statistic_type(name: str, model: TraitModel) -> type[Statistic]:

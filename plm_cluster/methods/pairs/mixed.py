@@ -22,6 +22,7 @@ class Mixed(OnResiduals):
     `residuals` are whitened, as traits x samples.
     """
 
+    screened_by: type[OnResiduals] = Linear
     most_traits = Linear.most_traits
     imputes = True
 
@@ -30,7 +31,7 @@ class Mixed(OnResiduals):
         assert isinstance(null_fit.covariance, Covariance)
         unwhitened = LinearFit(setting.values, null_fit.groups)
         unwhitened.extend(null_fit.covariance.power(null_fit.vectors, 0.5))
-        self._screen = Linear(setting, unwhitened, null_fit.as_weights(residuals))
+        self._screen = self.screened_by(setting, unwhitened, null_fit.as_weights(residuals))
         self.recipe = self._screen.recipe
 
     @staticmethod

@@ -10,6 +10,7 @@ import pandas as pd
 from ...engine.pairs.statistic import Adjusts, TraitKind
 from ...errors import count
 from ...log import Log
+from ...methods.pairs.choices import TESTS_WITH_RELATEDNESS
 from ...methods.pairs.search import LEVEL
 from ...models import mixed
 from ...options import EpistasisOptions
@@ -244,7 +245,7 @@ class PairReport:
         terms = []
         if not options.factors:
             terms.append("families with --factors")
-        if options.test != "linear":
+        if options.test not in TESTS_WITH_RELATEDNESS:
             terms.append("relatedness with principal components")
         elif not self._summary.model.allows_for_relatedness:
             against = " and ".join(options.against_kinship)
@@ -261,7 +262,7 @@ class PairReport:
         return text
 
     def _remedy_for_shallow_screen(self) -> str:
-        if self._options.test in ("linear", "logistic"):
+        if self._options.test in ("linear", "logistic") or self._summary.model.allows_for_relatedness:
             return "Raise --candidates."
         if self._options.test == "boost":
             return "Raise --candidates, or use --test logistic, whose screen sees the covariates."
