@@ -24,6 +24,7 @@ _DECOMPOSING_ON_GPU = 35
 _TWO_COMPONENTS = 10  # times samples³, for all the steps of their REML
 _NARROW_PASS = 16  # for each genotype; a wide pass takes 1 for each of its columns
 _OF_REFIT = 7  # times samples², for a pair: two products for each row that it shares with no other
+_OF_CELLS_REFIT = 32  # likewise in a genotype test, which has a row for each filled cell
 _EXACT_IN_SCAN = 0.1  # the share of the markers that the screen leaves to be made exact
 _EXACT_IN_STEP = 0.001
 # With no matrix, for each genotype of the kinship's markers. How many steps the solvers take depends on the data.
@@ -89,7 +90,8 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
     if isinstance(options, EpistasisOptions):
         if model.fits_square:
             work.kinship += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)
-        work.tests += n_traits * n_refits * _OF_REFIT * n**2
+        of_refit = _OF_REFIT if options.test == "linear" else _OF_CELLS_REFIT
+        work.tests += n_traits * n_refits * of_refit * n**2
         return
     has_screen = is_screened(n_markers // n_matrices, n, n)
     if isinstance(options, ResampleOptions):
