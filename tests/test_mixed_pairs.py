@@ -12,6 +12,7 @@ from plm_cluster.stats.least_squares import LinearFit
 from plm_cluster.stats.spectrum import Spectrum
 from plm_cluster.stats.two_kinships import TwoKinships
 
+from .apart import Apart
 from .helpers import assert_same_run, read_table
 from .naive_models import Models, kinship, population
 from .test_mixed import FIXED, mice  # noqa: F401
@@ -112,6 +113,16 @@ def test_pairs_are_tested_with_both_components(mode, background):
     assert list(zip(result.pairs["marker1"], result.pairs["marker2"], strict=True)) == best.index.tolist()
     np.testing.assert_allclose(result.pairs["stat"], best, rtol=1e-4)
     assert len(result.pair_steps) == 2
+
+
+def test_both_components_may_be_in_another_memory_than_the_markers(mode, background, monkeypatch):
+    given, _ = background
+    expected = plm_cluster.epistasis(**given, mode=mode)
+    apart = Apart()
+    monkeypatch.setattr("plm_cluster.engine.machine.Machine.backend_for", lambda *_: apart)
+    found = plm_cluster.epistasis(**given, mode=mode)
+    assert "inverse_with_identity" in apart.used and found.run["traits"]["y"]["vgg"] > 0
+    pd.testing.assert_frame_equal(found.pairs, expected.pairs, rtol=1e-6)
 
 
 def test_past_its_size_the_second_component_is_left_out(background, monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """`kinship`: sum the markers' products, a stretch of them in each part, and write the matrix and its components."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ from ..tables.kinship import COMPONENTS, EIGENVALUES, component_tables, indexed_
 from .components import ComponentsAlone, gives_no_matrix
 from .marker_command import SHARED_FILES
 from .matrix_command import MatrixCommand
+
+_MOST_DECOMPOSED_ON_GPU = 20_000  # samples, so that cuSOLVER's workspace has fewer than 2³¹ values
 
 
 class KinshipSection(NamedTuple):
@@ -148,7 +151,10 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
 
         def find() -> PrincipalComponents:
             matrix = relationship_matrix(standardised, self.n_samples, job.threads)
-            backend = job.machine.backend_for(square_bytes(self.n_samples, DECOMPOSING))
+            if self.n_samples <= _MOST_DECOMPOSED_ON_GPU:
+                backend = job.machine.backend_for(square_bytes(self.n_samples, DECOMPOSING))
+            else:
+                backend = job.resources.enter_context(closing(job.machine.open_cpu()))
             return principal_components(matrix, self._options.components, backend)
 
         job.clock.enter("compute")
