@@ -68,7 +68,7 @@ def test_more_than_2_to_the_32_pairs_are_counted(mode):
     x, pheno = analysed("inbred", m=61)
     x, y = np.delete(x, 5, axis=1)[:48], pheno["y"].to_numpy()[:48]
     expected = naive_pairs.linear(x, y, np.ones((48, 1)))
-    result = plm_cluster.epistasis(np.tile(x, 1600), pheno=y, top=5, mode=mode, quiet=True)
+    result = plm_cluster.epistasis(np.tile(x, 1600), pheno=y, top=5, plain=True, mode=mode, quiet=True)
     assert result.run["pairs_tested"] == len(expected) * 1600**2 > 2**32
     assert result.run["ranks"][0]["pairs"] == 4_607_952_000
     assert result.pairs["stat"].tolist() == pytest.approx([expected["stat"][0]] * 5)

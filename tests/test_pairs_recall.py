@@ -70,7 +70,7 @@ def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, 
     xp = importlib.import_module("numpy" if mode == "cpu" else "cupy")
     both = brute_force(xp, calls[:, kept], pheno["pheno1"].to_numpy(), fixed)
     for test, expected in zip(("genotype-full", "genotype-interaction"), both, strict=True):
-        model = {"trait": "pheno1", "covariates": covariates, "factors": "sex"}
+        model = {"trait": "pheno1", "covariates": covariates, "factors": "sex", "plain": True}
         result = plm_cluster.epistasis(store, pheno=pheno, test=test, mode=mode, quiet=True, **model)
         found = set(zip(result.pairs["index1"], result.pairs["index2"], strict=True))
         best = set(zip(*(kept[expected[name][:1000] - 1] + 1 for name in ("index1", "index2")), strict=True))

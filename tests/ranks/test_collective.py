@@ -180,6 +180,7 @@ def test_a_run_goes_on_with_other_ranks(command, traits, mode, world, mpi_tmp_pa
     options = traits | {"mode": mode, "checkpoint_interval": 0}
     options |= {"enter": 1, "steps": 12} if command == "forward" else {"top": 20, "chrom": "1,2,6,7"}
     small_tiles(monkeypatch, 64)
+    monkeypatch.setenv("PLM_SEARCH", "plain")  # a batch of guessed steps is one entry, which leaves too few stops
     for together in (True, False, True):
         with monkeypatch.context() as patch:
             stop_at(patch, 1 if not together or world.rank == world.size - 1 else -1)
