@@ -14,6 +14,7 @@ from plm_cluster import InputError
 from plm_cluster.backends.tiles import is_paired
 from plm_cluster.engine.pairs.best import BestPairs, Pairs
 from plm_cluster.engine.pairs.space import Space
+from plm_cluster.methods.pairs.mixed import Mixed
 from plm_cluster.run.split import ALL
 
 from . import naive_pairs
@@ -326,6 +327,27 @@ def test_a_shallow_approximate_screen_is_widened_or_reported(monkeypatch):
     widened = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
     assert widened.pairs.equals(whole.pairs) and not result.pairs.equals(whole.pairs)
     assert widened.run["traits"]["y"]["candidates"] in (125, 625)
+
+
+def test_a_rescan_refits_no_candidate_again(monkeypatch):
+    fitted = []
+    fit = Mixed.fit
+
+    def noted(statistic, first, second, trait=0):
+        fitted.extend(zip(first, second, strict=True))
+        return fit(statistic, first, second, trait)
+
+    rng = np.random.default_rng(0)
+    genotypes = rng.integers(3, size=(90, 40))
+    given = {"pheno": rng.normal(size=90), "kinship": np.corrcoef(genotypes), "top": 20, "mode": "cpu", "quiet": True}
+    monkeypatch.setattr(Mixed, "fit", noted)
+    at_once = plm_cluster.epistasis(genotypes, candidates=125, **given)
+    fitted_at_once = sorted(fitted)
+    fitted.clear()
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
+    widened = plm_cluster.epistasis(genotypes, **given)
+    pd.testing.assert_frame_equal(widened.pairs, at_once.pairs, rtol=1e-9)
+    assert widened.run["traits"]["trait"]["candidates"] == 125 and sorted(fitted) == fitted_at_once
 
 
 @pytest.mark.parametrize(

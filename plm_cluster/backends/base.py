@@ -260,10 +260,6 @@ class Backend(Algebra, ABC):
     def put(self, rows: np.ndarray, out: Array) -> None:
         """Copy host rows, padded or not, into allocated ones."""
 
-    @abstractmethod
-    def take(self, array: Array, positions: Array) -> Array:
-        """array[positions], for padded rows, rows of float64, or running numbers. The positions are int64."""
-
     def rows(self, genotypes: Array, positions: np.ndarray) -> np.ndarray:
         """Some rows, as a NumPy array."""
         return self.to_host(self.take(genotypes, self.to_backend(positions.astype(np.int64))))

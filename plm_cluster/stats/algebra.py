@@ -54,6 +54,10 @@ class Algebra:
         """Fill `out` from an array of the same shape, which may be NumPy's on any back end."""
         out[:] = source
 
+    def take(self, array: Array, positions: Array) -> Array:
+        """array[positions], for padded rows, rows of float64, or running numbers. The positions are int64."""
+        return array[positions]
+
     def products(self, left: Array, right: Array) -> Array:
         """left @ right', of shape (left's rows, right's rows)."""
         return np.dot(left, right.T)

@@ -40,6 +40,9 @@ class PairFits(NamedTuple):
         empty = [np.empty(0, kind) for kind in (float, int, int, float, float, float)]
         return PairFits(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
+    def take(self, which: np.ndarray | slice) -> "PairFits":
+        return PairFits(*(array[which] for array in self))
+
 
 def fit_products(fit: LinearFit, basis: Basis, residual: np.ndarray, terms: Array) -> PairFits:
     """The F test of the product of two dosages, given the model and both of them.
@@ -70,7 +73,8 @@ def fit_products(fit: LinearFit, basis: Basis, residual: np.ndarray, terms: Arra
     shares_left = np.divide(squares.clip(0), squares_before, out=np.ones_like(squares), where=is_counted)
     rough = np.flatnonzero(shares_left.prod(axis=1) < _ROUGH)
     if len(rough):
-        rests = algebra.to_host(split.rest).reshape(len(limits), 3, -1)[rough]
+        rough_rows = algebra.to_backend((3 * rough[:, None] + np.arange(3)).ravel())
+        rests = algebra.to_host(algebra.take(split.rest, rough_rows)).reshape(len(rough), 3, -1)
         rows = np.concatenate([rests, np.tile(residual, (len(rough), 1, 1))], axis=1)
         change = mixing[rough]
         for _ in range(2):  # the first time may only show that a term is not aliased after all

@@ -49,9 +49,6 @@ class CpuBackend(Backend):
     def put(self, rows: np.ndarray, out: np.ndarray) -> None:
         out[:, : rows.shape[1]] = rows
 
-    def take(self, array: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return array[positions]
-
     def add_copies(self, columns: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
         sums.add_copies(np.ascontiguousarray(columns), edges, out)
 

@@ -26,6 +26,10 @@ class Pairs(NamedTuple):
     def take(self, which: np.ndarray | slice) -> Self:
         return type(self)(*(array[which] for array in self))
 
+    def codes(self) -> np.ndarray:
+        """A number for each pair, which no other pair has."""
+        return self.first.astype(np.int64) << 32 | self.second
+
     def ranking(self) -> np.ndarray:
         """The order that puts the best pair first, and tied pairs in file order."""
         order = np.argsort(-self.score)

@@ -13,6 +13,7 @@ from .blocks import MarkerBlock
 from .statistic import Refits, Statistic
 
 _BATCH = 2048  # hits that are worth judging at once
+_SCORES_IN_THREAD = 1024  # the fewest that are worth one
 _MOST_WAITING = 64  # windows whose hits wait to be judged
 _HITS_PER_SUM = 2e-5  # as a share of a tile's pairs, the hits that the host can judge while a GPU forms one product
 _LONGEST_PAUSE = 32  # in tiles
@@ -215,11 +216,21 @@ class TileQueue:
         is_tested = judged.outcome == OUTCOMES.index("tested")
         passing = np.flatnonzero(is_tested & (judged.stat >= self._least[hits.trait, judged.df]))
         visitor, owned = hits.indices[passing].T
-        scores = self._statistic.scores(judged.stat[passing], judged.df[passing], judged.df_resid[passing])
+        scores = self._scores(judged.stat[passing], judged.df[passing], judged.df_resid[passing])
         pairs = Pairs(np.minimum(visitor, owned), np.maximum(visitor, owned), scores)
         traits = hits.trait[passing]
         outcomes = np.bincount(judged.outcome[hits.trait == 0], minlength=len(OUTCOMES))
         return outcomes, {trait: pairs.take(traits == trait) for trait in np.unique(traits).tolist()}
+
+    def _scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
+        """A p takes up to a microsecond, and a long list of candidates has millions of hits."""
+        scores = np.empty(len(stat))
+
+        def fill(start: int, stop: int) -> None:
+            scores[start:stop] = self._statistic.scores(stat[start:stop], df[start:stop], df_resid[start:stop])
+
+        self._backend.spread(fill, len(stat), _SCORES_IN_THREAD)
+        return scores
 
 
 def _coarse_share(recipe: Recipe, forced: bool | None) -> float:

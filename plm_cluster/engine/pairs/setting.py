@@ -14,6 +14,7 @@ from ...stats.algebra import NUMPY, Algebra
 from ...stats.basis import Whitening
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits, fit_products, product_rows
+from ...stats.spectrum import Covariance
 from ..counting import left_out_row
 from ..reader import RowSource, read_rows, spans
 from ..slice import Slice
@@ -24,6 +25,7 @@ _MOST_THREADS = 4  # more threads only wait for Python's lock
 _HELD_VALUES = 1 << 21  # dosages in float64 that the back end holds at once
 _FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
+_WHITENED_VALUES = 1 << 23  # in a batch on a GPU that holds the eigenvectors, and has set room aside with them
 _BAND = 16  # first markers whose pairs are sorted together, by their second markers
 _READ_BYTES = 1 << 24
 
@@ -178,16 +180,18 @@ class PairSetting:
 
     def _whitened_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
         """Whitening a row takes samples² operations. So pairs that share markers go together, and share those rows."""
-        assert fit.covariance
+        assert isinstance(fit.covariance, Covariance)
         basis = fit.basis.copy_to(self.backend, room=0)
         band = np.unique(first, return_inverse=True)[1] // _BAND
         order = np.lexsort((second, band))
+        n_at_once = _WHITENED_PAIRS
+        if self.backend.device and fit.covariance.spectrum.algebra is self.backend:
+            n_at_once = max(n_at_once, _WHITENED_VALUES // (3 * fit.n))
         parts = []
-        for terms in self._batches(first[order], second[order], _WHITENED_PAIRS):
+        for terms in self._batches(first[order], second[order], n_at_once):
             basis.covariance = _EachRowOnce(fit.covariance, self.backend, terms)
             parts.append(fit_products(fit, basis, residual, terms.rows))
-        places = np.argsort(order)
-        return PairFits(*(array[places] for array in PairFits.joined(parts)))
+        return PairFits.joined(parts).take(np.argsort(order))
 
     def _over_terms(
         self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra

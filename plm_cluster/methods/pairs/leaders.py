@@ -49,8 +49,7 @@ class FittedPairs(NamedTuple):
         return len(self.pairs.score)
 
     def take(self, which: np.ndarray | slice) -> "FittedPairs":
-        fits = PairFits(*(array[which] for array in self.fits))
-        return FittedPairs(self.pairs.take(which), fits)
+        return FittedPairs(self.pairs.take(which), self.fits.take(which))
 
     def entry(self) -> FittedPairsEntry:
         return FittedPairsEntry(pairs=self.pairs._asdict(), fits=self.fits._asdict())
@@ -132,11 +131,13 @@ def find_leaders(
     If the best pairs of an approximate screen lay deep among its candidates, it is run again to keep more.
     """
     n_attempts = 1 + _MOST_RESCANS if may_rescan else 1
+    refitted = [FittedPairs(Pairs.joined([]), PairFits.joined([]))] * len(quotas)
     for attempt in range(1, n_attempts + 1):
         lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in quotas], attempt)
+        refitted = [_refitted(statistic, trait, lists[trait], earlier, comm) for trait, earlier in enumerate(refitted)]
         leaders = [
-            _refitted(statistic, trait, lists[trait], quota, outcomes["tested"], comm)
-            for trait, quota in enumerate(quotas)
+            _leaders_among(candidates, statistic, quota, outcomes["tested"])
+            for candidates, quota in zip(refitted, quotas, strict=True)
         ]
         are_shallow = [of_trait.is_shallow for of_trait in leaders]
         if not any(are_shallow):
@@ -147,13 +148,21 @@ def find_leaders(
     return leaders, outcomes
 
 
-def _refitted(statistic: Statistic, trait: int, candidates: Pairs, quota: Quota, n_tested: int, comm: Comm) -> Leaders:
-    """Collective. Fit the candidates from their genotypes, each rank a share of them, and rank them by those fits."""
-    share = comm.share(len(candidates.score))
-    mine = candidates.take(slice(share.start, share.stop))
-    fits = PairFits.joined(comm.allgather(statistic.fit(mine.first, mine.second, trait)))
-    refitted = FittedPairs(candidates._replace(score=fits.score), fits)
+def _refitted(statistic: Statistic, trait: int, candidates: Pairs, earlier: FittedPairs, comm: Comm) -> FittedPairs:
+    """Collective. Fit the candidates that an earlier attempt has not, each rank a share of them."""
+    _, known, known_in_earlier = np.intersect1d(candidates.codes(), earlier.pairs.codes(), return_indices=True)
+    new = np.delete(np.arange(len(candidates.score)), known)
+    share = comm.share(len(new))
+    mine = candidates.take(new[share.start : share.stop])
+    new_fits = comm.allgather(statistic.fit(mine.first, mine.second, trait))
+    in_screens_order = np.argsort(np.concatenate([known, new]))
+    fits = PairFits.joined([earlier.fits.take(known_in_earlier), *new_fits]).take(in_screens_order)
+    return FittedPairs(candidates._replace(score=fits.score), fits)
 
+
+def _leaders_among(refitted: FittedPairs, statistic: Statistic, quota: Quota, n_tested: int) -> Leaders:
+    """Rank the candidates, which are in the screen's order, by their fits."""
+    fits = refitted.fits
     places_in_screen = np.flatnonzero(fits.df)  # of the candidates that have a test
     tested = refitted.take(places_in_screen)
     separated = refitted.take(np.isinf(fits.beta))
