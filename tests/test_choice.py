@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import plm_cluster
 from plm_cluster import InputError
@@ -81,7 +82,9 @@ def test_the_structure_equals_its_formula(has_map, dosages, factors, monkeypatch
     along = np.arange(N_MARKERS) / N_MARKERS
     chrom = places["chrom"].to_numpy() if has_map else np.where(along < 0.4, 1, np.where(along >= 0.6, 2, np.nan))
     r2 = np.corrcoef(rest.T)[chrom[is_common, None] < chrom[is_common]] ** 2
-    assert found["structure"] == pytest.approx((len(x) - fixed.shape[1]) * np.median(r2) / 0.454936, abs=0.006)
+    assert found["structure"] == pytest.approx(
+        np.median(r2) / stats.beta(0.5, (len(x) - fixed.shape[1] - 1) / 2).median(), abs=0.006
+    )
     left = (rest_of_factors**2).sum() / (len(x) - of_factors.shape[1]) / ((centred**2).sum() / (len(x) - 1))
     assert found["factor_share"] == pytest.approx(1 - left, abs=6e-4)
 
@@ -175,9 +178,23 @@ def test_the_matrix_in_memory_is_that_of_an_even_sample_whatever_is_tested(
     pd.testing.assert_frame_equal(getattr(ours, table), getattr(theirs, table), rtol=1e-6)
 
 
-def test_a_matrix_that_cannot_be_had_is_refused_even_by_a_dry_run(study):
-    with pytest.raises(InputError, match=r"kinship of 160 samples needs 307 kB of host memory .* --kinship none"):
-        plm_cluster.scan(**study, mode="cpu", host_memory="200K", dry_run=True)
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_matrix_that_cannot_be_decomposed_is_refused_even_by_a_dry_run(study, is_given):
+    matrix = kinship(read_store(study["genotypes"])[0]) if is_given else "auto"
+    with pytest.raises(InputError, match=r"kinship of 160 samples needs 1.02 MB of host memory .* --kinship none"):
+        plm_cluster.scan(**study, kinship=matrix, mode="cpu", host_memory="900K", dry_run=True)
+
+
+def test_fit_says_how_long_its_kinship_should_take(study, monkeypatch, capsys):
+    monkeypatch.setattr("plm_cluster.study.expected_time.LEAST_SECONDS", 0)
+    plm_cluster.fit(study["genotypes"], pheno=study["pheno"], trait="y")
+    assert "The mixed model should take about" in capsys.readouterr().out
+
+
+def test_independent_markers_have_a_structure_of_1_in_few_samples():
+    rng = np.random.default_rng(0)
+    runs = [plm_cluster.scan(rng.uniform(0, 2, (12, 600)), pheno=rng.normal(size=12), **CPU) for _ in range(4)]
+    assert np.mean([run.run["choices"]["kinship"][0]["structure"] for run in runs]) == pytest.approx(1, abs=0.06)
 
 
 def test_loco_needs_no_folder(study, mode, tmp_path):

@@ -47,6 +47,10 @@ class FitCommand(Command[list[FittedTrait]]):
         self._map = open_map(job, inputs.store) if inputs.store else None
         self._formula = Formula(job.options, self._designs, inputs.store)
         self._choice = ModelChoice(job, inputs.store, self._map, self._designs, given_kinship)
+        if any(map(self._choice.relatedness, self._designs.traits)):
+            from ..study.expected_time import say_time_of_fit  # least squares needs no engine
+
+            say_time_of_fit(job, self._choice, self._designs, inputs.store.n_markers if inputs.store else 0)
 
     def compute(self) -> list[FittedTrait]:
         traits = self._designs.traits

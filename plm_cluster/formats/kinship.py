@@ -45,6 +45,8 @@ class Kinship:
         if isinstance(source, Path) and source.is_dir():
             self._folder = source
             self._record = finished_record(source, "kinship")
+            if KINSHIP not in self._record["files"]:
+                raise InputError(f"{source} has components and no matrix. Leave --kinship out: a run makes its own.")
             check_unchanged(source / KINSHIP, self._record)
             self.chromosomes = self._record.get("loco") or []
             source = source / KINSHIP

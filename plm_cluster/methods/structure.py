@@ -1,10 +1,11 @@
 """How related some samples are, judged from a few hundred markers.
 
-    S = df median(r²) / 0.455
+    S = (df - 1.27) median(r²) / 0.455
 
 r is the correlation of two unlinked markers, after the fixed effects are taken out of both, and df is what those leave
-of the degrees of freedom. Among unrelated samples df r² is χ² on one degree of freedom, whose median is 0.455, and so
-S is 1. Least squares inflates the tests of markers that have no effect by about 1 + h² (S - 1).
+of the degrees of freedom. Among unrelated samples r² has a beta distribution whose median is close to
+0.455 / (df - 1.27), and so S is 1. Least squares inflates the tests of markers that have no effect by about
+1 + h² (S - 1).
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from ..stats.least_squares import LinearFit
 from ..threads import map_in_order
 
 _MEDIAN_CHI_SQUARE = 0.454936
+_LOST_DF = 1.27
 _LEAST_DEVIATION = 0.15  # of a common marker, as a share of the dosages' range: a frequency of 5% in outbred diploids
 _LEAST_REST = 0.01  # of a marker's variance that the fixed effects must leave, or it says nothing
 _LEAST_PAIRS = 1000
@@ -71,7 +73,7 @@ def structure_of(markers: SampledMarkers, chromosomes: np.ndarray, design: Desig
         return None
     r2 = rests[first, second] ** 2 / (rest_ss[first] * rest_ss[second])
     middle = len(r2) // 2
-    statistic = fit.df_resid * np.partition(r2, middle)[middle] / _MEDIAN_CHI_SQUARE
+    statistic = (fit.df_resid - _LOST_DF) * np.partition(r2, middle)[middle] / _MEDIAN_CHI_SQUARE
 
     covariate_columns = fit.columns[len(fit.columns) - len(design.covariates) :]
     factor_rank = fit.rank - sum(not column.is_aliased for column in covariate_columns)

@@ -187,7 +187,6 @@ class TraitModel(ABC):
         return record
 
 
-def nothing_left(trait: str) -> InputError:
-    return InputError(
-        f"The covariates, factors and markers of --condition leave nothing of {trait} to explain. Use fewer."
-    )
+def nothing_left(trait: str, is_mixed: bool = False) -> InputError:
+    remedy = "Use fewer, or add --kinship none" if is_mixed else "Use fewer"
+    return InputError(f"The covariates, factors and named markers leave nothing of {trait} to explain. {remedy}.")

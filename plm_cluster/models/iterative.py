@@ -43,7 +43,7 @@ class IterativeModel(LeastSquares):
         likelihood = cache(partial(ProbedLikelihood, among.products, self.fit(), among.mean_diagonal))
         model = replace(self, among=among, likelihood=likelihood).refitted([])
         if not model.variances:
-            raise nothing_left(self.design.trait)
+            raise nothing_left(self.design.trait, is_mixed=True)
         return model
 
     def refitted(self, markers: Sequence[int], known: Variances | None = None) -> Self:

@@ -50,7 +50,7 @@ class MixedModel(LeastSquares):
         spectrum = self.relatedness.spectrum(self.design, without)
         model = replace(self, covariance=Covariance(spectrum, 0.0)).refitted([])
         if not model.variances:
-            raise nothing_left(self.design.trait)
+            raise nothing_left(self.design.trait, is_mixed=True)
         return model
 
     @property

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 DesignsOf = Callable[[Log, np.ndarray | None], Designs]  # from a log, and flags of the samples that a kinship has
 CheckRelated = Callable[[Judgement], None]
+_DECOMPOSING_ON_CPU = 5  # matrices: the kinship, LAPACK's copy and workspace, and the eigenvectors
 _MATRICES_BESIDE = 2  # while a draw or a sum of two components is decomposed: K's eigenvectors, and K's square
 
 
@@ -85,7 +86,7 @@ class ModelChoice:
         options = job.options
         judgements: list[Judgement] = []
         self._mixed: set[str] = set()
-        self.host_bytes = 0  # that a rank needs for making a matrix
+        self.host_bytes = 0  # that a rank needs for making and decomposing a matrix
         self._sample_sets = designs.sample_sets
         if given or getattr(options, "loco", False):
             self._mixed.update(designs.traits)
@@ -115,6 +116,7 @@ class ModelChoice:
         if source:
             backend = _backend_for_matrices(job, self._largest_matrix(designs))
             self._relatedness = Relatedness(source.name, source.among, job.comm, backend)
+            self._plan_host_memory(job, backend, self._largest_matrix(designs))
 
     def relatedness(self, trait: str) -> Relatedness | None:
         """None for a trait whose samples are taken to be independent."""
@@ -131,6 +133,21 @@ class ModelChoice:
     def name(self, trait: str) -> str:
         """What run.json calls the trait's model."""
         return "mixed" if trait in self._mixed else "linear"
+
+    def _plan_host_memory(self, job: Job, backend: "Backend", n_samples: int) -> None:
+        """Collective. The root decomposes a matrix while the other ranks of its host wait, so they all make room."""
+        if job.is_merge and job.command != "epistasis":  # any other merge needs no matrix
+            return
+        hosts, devices = zip(*job.comm.allgather((job.machine.share.host, backend.device)), strict=True)
+        if devices[0] is None and hosts[job.comm.rank] == hosts[0]:
+            decomposing_bytes = _DECOMPOSING_ON_CPU * 8 * n_samples**2
+            self.host_bytes = max(self.host_bytes, decomposing_bytes // hosts.count(hosts[0]))
+        if self.host_bytes > job.machine.host_room:
+            raise InputError(
+                f"The kinship of {n_samples:,} samples needs {size_text(self.host_bytes)} of host memory on each "
+                f"rank, and {size_text(job.machine.host_room)} may be used. Use a host with more memory, a larger "
+                "--host-memory, or --kinship none."
+            )
 
     def _too_large_for_matrix(self, job: Job, designs: Designs) -> set[str]:
         """The mixed traits that iterate on the markers instead. Pairs have no such model."""

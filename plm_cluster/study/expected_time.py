@@ -9,9 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backends.base import Backend
+from ..log import Log
 from ..models.mixed import LEADING, MixedModel, is_screened
 from ..models.relatedness import KINSHIP_MARKERS
 from ..options import EpistasisOptions, ResampleOptions, ScanOptions
+from ..run.job import Job
+from .choice import ModelChoice
+from .designs import Designs
 from .study import Study
 from .traits import Traits
 
@@ -62,12 +66,34 @@ def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
         else:
             backend = job.machine.backend
             _add_without_matrix(work, study, len(model.design.values), len(names))
+    if backend:
+        _say(work, backend, job.log)
+
+
+def say_time_of_fit(job: Job, choice: ModelChoice, designs: Designs, n_markers: int) -> None:
+    """For `fit`, which tests no markers. `n_markers` are those of its store."""
+    n_in_kinship = 0 if job.options.given_kinship is not None else min(n_markers, KINSHIP_MARKERS)
+    work = _Work()
+    matrices = {}  # the samples of each
+    for trait, n in zip(designs.traits, designs.sizes, strict=True):
+        if choice.resident_kinship(trait):
+            work.kinship += _SOLVING_IN_STEP * n_in_kinship * n / job.comm.size
+        elif choice.relatedness(trait):
+            matrices[choice.group(trait)] = n
+    backend = job.machine.backend
+    for n in matrices.values():
+        work.kinship += _decomposing(n, backend) + n_in_kinship * n**2 / job.comm.size
+    if job.comm.is_root:
+        _say(work, backend, job.log)
+
+
+def _say(work: _Work, backend: Backend, log: Log) -> None:
     total = work.kinship + work.tests
-    if not backend or total < LEAST_SECONDS * (_SLOWEST_GPU_RATE if backend.device else _SLOWEST_RATE):
+    if total < LEAST_SECONDS * (_SLOWEST_GPU_RATE if backend.device else _SLOWEST_RATE):
         return
     rate = _rate(backend)
     if total >= LEAST_SECONDS * rate:
-        job.log.say(
+        log.say(
             f"The mixed model should take about {_time_text(total / rate)} for the whole run: "
             f"{_time_text(work.kinship / rate)} for its kinship, and {_time_text(work.tests / rate)} for its tests."
         )
@@ -81,7 +107,7 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
     n = len(model.design.values)
     n_markers = study.chosen.total
     n_matrices = _n_kinships(study)
-    decomposing = (_DECOMPOSING_ON_GPU if backend.device else _DECOMPOSING * backend.threads**0.5) * n**3
+    decomposing = _decomposing(n, backend)
     work.kinship += n_matrices * decomposing
     if options.given_kinship is None:
         n_sums = min(n_matrices, 2)  # that of all the markers, and those of the chromosomes
@@ -119,6 +145,10 @@ def _add_without_matrix(work: _Work, study: Study[Traits], n_samples: int, n_tra
     work.kinship += n_models * _n_kinships(study) * (_SOLVING + n_steps * _SOLVING_IN_STEP) * n_in_kinship / n_ranks
     per_genotype = LEADING + n_steps * _NARROW_PASS + getattr(options, "permutations", 0)
     work.tests += n_models * per_genotype * study.chosen.total * n_samples / n_ranks
+
+
+def _decomposing(n_samples: int, backend: Backend) -> float:
+    return (_DECOMPOSING_ON_GPU if backend.device else _DECOMPOSING * backend.threads**0.5) * n_samples**3
 
 
 def _n_kinships(study: Study[Traits]) -> int:

@@ -11,7 +11,6 @@ from ..engine.products import Unpacker, product_backend
 from ..engine.reader import spans
 from ..errors import InputError, count
 from ..genotypes import Places
-from ..log import size_text
 from ..methods.kinship import (
     MOST_CHROMOSOMES,
     ProductEntry,
@@ -49,12 +48,6 @@ class MarkerKinship:
         self._is_banded = job.comm.size > 1 and not any(devices)
         n_matrices = _MATRICES_WITH_BANDS / hosts.count(host) if self._is_banded else _MATRICES_ON_HOST
         self.host_bytes = int(n_matrices * 8 * most_samples**2)  # that a rank needs beside its slice
-        if self.host_bytes > self._machine.host_room:
-            raise InputError(
-                f"The kinship of {most_samples:,} samples needs {size_text(self.host_bytes)} of host memory on each "
-                f"rank, and {size_text(self._machine.host_room)} may be used. Use a host with more memory, a larger "
-                "--host-memory, or --kinship none."
-            )
         self._store = store
         self._markers = kinship_markers(store.n_markers)
         self._by_chromosome = _by_chromosome(self._markers, places) if places else {}

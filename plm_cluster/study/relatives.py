@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..errors import some
+from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..models.design import Design
@@ -14,6 +15,7 @@ from .designs import Designs
 from .structure import StructureSurvey
 
 _FAMILY_SHARE = 0.025  # of the markers' variance, that the factors explain in a family design; 0.04 in the maize NAM
+_GIVE_MATRIX = "--kinship PATH fits one from `plm kinship`"
 _NEARLY_ALL = 0.8  # of the usable samples; a trait that has so many is judged on them all
 
 
@@ -73,5 +75,8 @@ def say_judgements(judgements: Sequence[Judgement], log: Log) -> None:
             log.say(f"Mixed model{whose}: {evidence(alike)}. --kinship none leaves the kinship out.")
         elif alike[0]["reason"] == "nest":
             log.say(f"No kinship: {evidence(alike)}.")
+        elif alike[0]["reason"] == "one_chromosome":
+            log.say(f"No kinship{whose}: {evidence(alike)}. Use a store of the whole genome, and choose with --chrom.")
         else:
-            log.say(f"No kinship{whose}: {evidence(alike)}. --kinship PATH fits one from `plm kinship`.")
+            how = "`plm scan --loco` fits one" if alike[0].get("n", 0) > MAX_MIXED_SAMPLES else _GIVE_MATRIX
+            log.say(f"No kinship{whose}: {evidence(alike)}. {how}.")

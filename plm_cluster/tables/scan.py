@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import count
+from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..log import Log
 from ..methods.left_out import Tally, joined_keys
 from ..methods.permutations import threshold
@@ -249,6 +250,8 @@ def warn_of_inflation(records: Mapping[str, dict[str, Any]], options: ScanOption
     worst = max(inflated, key=inflated.__getitem__)
     others = f", and high for {count(len(inflated) - 1, 'other trait')}" if len(inflated) > 1 else ""
     remedy = "run `plm kinship` and give its folder with --kinship"
+    if records[worst]["n"] > MAX_MIXED_SAMPLES:
+        remedy = "add --loco, with a store of the whole genome"
     if options.against_kinship:
         remedy = f"leave out {' and '.join(options.against_kinship)}, for a mixed model"
     log.warn(
