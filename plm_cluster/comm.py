@@ -5,8 +5,10 @@ reduction with the flag set. The other ranks learn of the failure at their next 
 raise the same error. A signal stops the ranks in the same way.
 """
 
+import itertools
 import math
 import os
+import pickle
 import socket
 import sys
 import time
@@ -141,8 +143,11 @@ class MpiComm(Comm):
             return self._objects.gather(value, root=0) or []
 
     def allgather(self, value: T) -> list[T]:
-        with self._collective():
-            return self._objects.allgather(value)
+        pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        with self._collective(len(pickled)) as sizes:
+            n_bytes = [int(size) for size in sizes]
+            joined = memoryview(bytearray(sum(n_bytes)))
+            return [pickle.loads(of_rank) for of_rank in self._join(memoryview(pickled), n_bytes, joined)]
 
     def joined(self, records: "np.ndarray") -> "np.ndarray":
         import numpy as np
@@ -152,14 +157,7 @@ class MpiComm(Comm):
             if len(self._joined) < sum(n_bytes):  # new memory would cost more than the message does
                 self._joined = bytearray(sum(n_bytes) * 5 // 4)
             joined = np.frombuffer(self._joined, np.uint8, sum(n_bytes))
-            if len(joined) <= MOST_AT_ONCE:
-                self._comm.Allgatherv(records.view(np.uint8), (joined, n_bytes))
-            else:
-                by_rank = np.split(joined, np.cumsum(n_bytes[:-1]))
-                by_rank[self.rank][:] = records.view(np.uint8)
-                for owner, of_owner in enumerate(by_rank):
-                    for piece in _pieces(of_owner):
-                        self._comm.Bcast(piece, root=owner)
+            self._join(records.view(np.uint8).data, n_bytes, joined.data)
             return joined.view(records.dtype)
 
     def from_best(
@@ -210,6 +208,19 @@ class MpiComm(Comm):
         with stopping.stops(stopping.When.AT_CHECKS), self._sharing_errors():
             yield
             self.barrier()
+
+    def _join(self, own: memoryview, n_bytes: list[int], out: memoryview) -> list[memoryview]:
+        """Fill `out` with every rank's bytes in turn, and give each rank's part of it."""
+        edges = itertools.accumulate(n_bytes, initial=0)
+        by_rank = [out[start:stop] for start, stop in itertools.pairwise(edges)]
+        if len(out) <= MOST_AT_ONCE:
+            self._comm.Allgatherv(own, (out, n_bytes))
+            return by_rank
+        by_rank[self.rank][:] = own
+        for owner, of_owner in enumerate(by_rank):
+            for start in range(0, len(of_owner), MOST_AT_ONCE):
+                self._comm.Bcast(of_owner[start : start + MOST_AT_ONCE], root=owner)
+        return by_rank
 
     @contextmanager
     def _sharing_errors(self) -> Iterator[None]:

@@ -49,7 +49,7 @@ class Share:
     device_sharers: int  # the ranks on that GPU, this one included
 
 
-def assign(seats: Sequence[Seat], rank: int) -> Share:
+def assign(seats: Sequence[Seat], rank: int, given_threads: int | None = None) -> Share:
     """Divide a host among its ranks.
 
     Each rank takes the least used of its GPUs, and those with the fewest choose first. GPUs are told apart by identity,
@@ -72,7 +72,7 @@ def assign(seats: Sequence[Seat], rank: int) -> Share:
     cores = float(sum(Fraction(1, ranks_on_core[core]) for core in my_seat.cores))
     if my_seat.core_quota is not None:
         cores = min(cores, my_seat.core_quota / len(neighbours))
-    threads = max(1, int(cores))
+    threads = given_threads or max(1, int(cores))
     memory = min(seat.memory for seat in neighbours.values()) // len(neighbours)
     if my_seat.addresses is not None:
         threads = max(1, min(threads, my_seat.addresses // 4 // _THREAD_ADDRESSES))
@@ -165,4 +165,4 @@ def _cgroup_values(root: Path, controller: str, *names: str) -> Iterator[list[st
 def threads_of(given: int | None, comm: Comm) -> int:
     """Collective. The number of threads that this rank uses for work that needs no back end."""
     seats = comm.allgather(Seat.here(()))
-    return given or assign(seats, comm.rank).threads
+    return assign(seats, comm.rank, given).threads

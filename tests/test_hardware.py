@@ -1,12 +1,14 @@
 """Ranks on made-up hosts, and made-up launchers."""
 
 import resource
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import plm_cluster
 from plm_cluster import InputError
+from plm_cluster.comm import library_name
 from plm_cluster.hardware import Seat, assign, cgroup_core_limits, cgroup_memory_room, slurm_memory_limits
 from plm_cluster.launcher import Launch
 
@@ -109,6 +111,7 @@ def test_launchers_are_recognised(environ, expected):
 def test_a_limit_on_addresses_bounds_the_threads_and_the_memory():
     limited = Seat("a", frozenset(range(64)), (), memory=2**40, addresses=2000 << 20)
     assert shares([limited], "threads", "memory") == [(5, 1500 << 20)]
+    assert [assign([limited], 0, given).threads for given in (2, 32)] == [2, 5]
 
 
 @pytest.mark.slow
@@ -123,10 +126,26 @@ def test_a_run_fits_under_ulimit(tmp_path):
     assert "read from the store on each pass" in done.stdout
 
 
+def test_a_ulimit_that_is_too_low_is_refused(monkeypatch):
+    monkeypatch.setattr("plm_cluster.engine.seating.ulimit_room", lambda: [400_000_000])
+    with pytest.raises(plm_cluster.PlmError, match="Raise it by 200 MB"):
+        plm_cluster.forward(np.eye(9), pheno=np.arange(9), mode="cpu", quiet=True)
+
+
 def test_running_out_of_memory_gives_a_message(monkeypatch):
     monkeypatch.setattr("plm_cluster.engine.machine.Slice", lambda *_: np.empty(1 << 60, np.uint8))
     with pytest.raises(plm_cluster.PlmError, match=r"ran out of memory \(Unable to allocate 1.00 EiB.*--host-memory"):
         plm_cluster.forward(np.eye(9), pheno=np.arange(9), mode="cpu", quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("description", "name"),
+    [("Intel(R) MPI Library 2021.19 for Linux* OS", "Intel MPI"), ("MPI VERSION : CRAY MPICH version 8", "Cray MPICH")],
+)
+def test_libraries_built_on_mpich_have_their_own_names(monkeypatch, description, name):
+    library = SimpleNamespace(get_vendor=lambda: ("MPICH", (3, 4)), Get_library_version=lambda: description)
+    monkeypatch.setattr("plm_cluster.comm._load_library", lambda: library)
+    assert library_name() == f"{name} 3.4"
 
 
 def test_slurm_memory():

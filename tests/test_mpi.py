@@ -161,6 +161,7 @@ def test_messages_past_two_gibibytes():
         "own = np.zeros(n if comm.rank else 0, np.uint8); own[-1:] = 7\n"
         "assert comm.broadcast(own, owner=1)[n - 1] == 7\n"
         "assert [part[-1:].tolist() for part in comm.gather(own)] == ([] if comm.rank else [[], [7]])\n"
+        "assert comm.allgather(own)[1][n - 1] == 7\n"
         "whole = np.zeros(n, np.uint8); whole[-1] = 3\n"
         "comm.add_up(whole); comm.hand_out(whole); print(whole[-1])"
     )

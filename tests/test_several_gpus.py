@@ -129,9 +129,21 @@ def test_a_caller_gets_its_own_device_back(host):
     assert host.run("-c", script, program=python).stdout == "4\n"
 
 
-def test_a_cache_that_cannot_be_made_costs_no_gpu(host):
+@pytest.mark.parametrize("in_memory", "01")
+def test_a_cache_that_cannot_be_made_costs_no_gpu(host, in_memory):
     (host.folder / "file").touch()
-    assert host.doctor(CUPY_CACHE_DIR=str(host.folder / "file/cache"))[1] == ["GPU-0"]
+    assert host.doctor(CUPY_CACHE_DIR=str(host.folder / "file/cache"), CUPY_CACHE_IN_MEMORY=in_memory)[1] == ["GPU-0"]
+
+
+def test_a_gpu_that_hides_its_memory_does_not_hide_the_others(host):
+    host.change([0], free=1 << 30)
+    host.change([1], uuid="MIG-1")
+    assert host.doctor()[1] == ["GPU-2"]
+
+
+def test_the_check_fails_where_a_given_gpu_is_not_there(host):
+    done = host.run("doctor", "--check", "-o", host.folder, CUDA_VISIBLE_DEVICES="GPU-9")
+    assert_refused(done, "cudaErrorNoDevice", "lack the GPU that they should have", status=1)
 
 
 def test_a_cache_that_cannot_be_written_is_bypassed(monkeypatch):

@@ -181,6 +181,12 @@ def test_srun_suits_the_vendors_libraries(config, cluster, library, flag):
     assert f"srun --mpi={flag} " in (cluster.folder / "output").read_text()
 
 
+@pytest.mark.parametrize(("setup", "is_kept_out"), [("true", True), ("export CUDA_VISIBLE_DEVICES=2,3", False)])
+def test_only_gpus_that_the_user_names_reach_the_other_nodes(config, capsys, setup, is_kept_out):
+    plm("submit", config(scheduler="pbs", nodes=2, setup=setup), "--dry-run")
+    assert ("-genvlist" in capsys.readouterr().out) == is_kept_out
+
+
 def test_slurm_gets_no_variable_that_would_overrule_the_script(config, monkeypatch):
     class Submitted(Exception):
         pass
@@ -188,7 +194,7 @@ def test_slurm_gets_no_variable_that_would_overrule_the_script(config, monkeypat
     def run_command(_command, environment):
         raise Submitted(environment)
 
-    kept = {"SBATCH_ACCOUNT": "site", "SBATCH_EXPORT": "NONE", "SLURM_CONF": "slurm.conf"}
+    kept = {"SBATCH_ACCOUNT": "site", "SBATCH_EXPORT": "NONE", "SLURM_CONF": "a", "PMIX_MCA_gds": "hash"}
     overruling = {"SBATCH_PARTITION": "debug", "SBATCH_QOS": "short", "SBATCH_MEM_PER_CPU": "1G"}
     of_allocation = {"SLURM_JOB_ID": "7", "SLURM_MEM_PER_CPU": "100", "CUDA_VISIBLE_DEVICES": "0"}
     for name, value in (kept | overruling | of_allocation).items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..comm import Comm, library_name
 from ..engine.machine import Machine
-from ..errors import InputError
+from ..errors import InputError, PlmError
 from ..launcher import Launch
 from ..log import Log, size_text
 from ..options import DoctorOptions
@@ -32,6 +32,8 @@ def run(options: DoctorOptions, comm: Comm, started: float) -> None:
         row = _row(comm.rank, machine)
     log.table(("rank", "host", "threads", "host memory", "GPU memory", "GPU"), comm.allgather(row))
     if options.check:
+        if log.warnings:
+            raise PlmError("Some ranks lack the GPU that they should have. Mend that, or ask for no GPUs.")
         from .site_check import check_site
 
         check_site(options.out or Path(), comm, machine.threads, log)

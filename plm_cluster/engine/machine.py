@@ -53,7 +53,7 @@ class Machine:
         seated = take_seat(comm, mode != "cpu", threads, self.switches)
         self.share = seated.share
         self.backend = seated.backend
-        self.threads = threads or self.share.threads
+        self.threads = self.share.threads
         self.why_cpu = seated.gpus.why_none
         self.passed_over = seated.gpus.passed_over
         if mode in ("gpu", "hybrid") and self.backend.device is None:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from ..backends import Gpus, find_gpus, open_backend
 from ..backends.base import Backend, DeviceRefused
 from ..comm import Comm
-from ..errors import ranges_text
+from ..errors import PlmError, ranges_text
 from ..gpu_start import VISIBLE_DEVICES, mig_slices
-from ..hardware import Seat, Share, assign
-from ..log import Log
+from ..hardware import Seat, Share, assign, ulimit_room
+from ..log import Log, size_text
 from ..switches import Switches
 
+_LIBRARY_BYTES = 600_000_000  # of address space, for those that are loaded later and their buffers
 _SIGNS_OF_GPUS = VISIBLE_DEVICES, "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"
 _NO_GPUS = "", "-1", "NoDevFiles"  # the ways in which users and schedulers hide them all
 
@@ -40,16 +41,18 @@ class Placing(NamedTuple):
 
 def take_seat(comm: Comm, wants_gpu: bool, threads: int | None, switches: Switches) -> Seated:
     """Collective. Only an attempt shows that a GPU is busy, so a rank that is refused tries its next best."""
+    _check_ulimit()
     _take_one_mig_slice(comm, mig_slices() if wants_gpu else [])
     gpus = find_gpus() if wants_gpu else Gpus(why_none_visible="--mode cpu")
     choices = gpus.usable
     backend = None
     while True:
-        share = assign(comm.allgather(Seat.here([gpu.identity for gpu in choices])), comm.rank)
+        seats = comm.allgather(Seat.here([gpu.identity for gpu in choices]))
+        share = assign(seats, comm.rank, threads)
         chosen = None if share.device is None else choices[share.device]
         if backend is None:
             try:
-                backend = open_backend(chosen.number if chosen else None, threads or share.threads, switches)
+                backend = open_backend(chosen.number if chosen else None, share.threads, switches)
                 choices = [chosen] if chosen else []
             except DeviceRefused as refusal:
                 assert chosen
@@ -58,6 +61,14 @@ def take_seat(comm: Comm, wants_gpu: bool, threads: int | None, switches: Switch
         if not comm.max(backend is None):
             assert backend
             return Seated(replace(share, device=chosen.number if chosen else None), backend, gpus)
+
+
+def _check_ulimit() -> None:
+    """A library that cannot map its memory may abort, or try for ever."""
+    room = min(ulimit_room(), default=_LIBRARY_BYTES)
+    if room < _LIBRARY_BYTES:
+        lack = size_text(_LIBRARY_BYTES - room)
+        raise PlmError(f"`ulimit` leaves too little memory for plm's libraries. Raise it by {lack} or more.")
 
 
 def _take_one_mig_slice(comm: Comm, slices: Sequence[str]) -> None:

@@ -79,7 +79,8 @@ class Scheduler(ABC):
         """The command that starts the ranks, by the MPI library's name in `plm doctor`. `ANY_LIBRARY` comes last."""
         open_mpi = f"{_mpiexec('ompi_info')} -n {job.total_ranks} --map-by ppr:{job.node_ranks}:node --bind-to none"
         mpich = f"{_mpiexec('hydra_pmi_proxy')} -n {job.total_ranks} -ppn {job.node_ranks}"
-        if job.nodes > 1:
+        is_users_own = any(VISIBLE_DEVICES in line for line in job.setup)
+        if job.nodes > 1 and not is_users_own:
             mpich += f' -genvlist "$(compgen -e | grep -vx {VISIBLE_DEVICES} | paste -sd,)"'  # each node has its own
         return {"Open MPI": open_mpi, ANY_LIBRARY: mpich}
 

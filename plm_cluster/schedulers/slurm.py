@@ -12,7 +12,7 @@ from .request import JobRequest, megabytes, time_text
 
 _LONGEST_WARNING = 65535  # seconds, which is the limit of --signal
 _OF_A_JOB = "SLURM_", "SRUN_", "PMI_", "PMIX_", VISIBLE_DEVICES  # how the names of a running job's variables begin
-_OF_THE_SITE = "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"
+_OF_THE_SITE = "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "PMIX_MCA_"
 
 # For sbatch a variable outranks a directive. Most are named after the long option, and the others are listed.
 _OPTION = re.compile(r"(?<!\S)--?([A-Za-z][\w-]*)")
@@ -102,12 +102,10 @@ class Slurm(Scheduler):
         overruling = set(_NEVER_WANTED)
         for option in _OPTION.findall(directives):
             overruling.update(_VARIABLES.get(option, [f"SBATCH_{option.upper().replace('-', '_')}"]))
-        is_in_job = "SLURM_JOB_ID" in os.environ
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if name not in overruling and not (is_in_job and name.startswith(_OF_A_JOB) and name not in _OF_THE_SITE)
-        }
+        if "SLURM_JOB_ID" in os.environ:
+            of_a_job = (name for name in os.environ if name.startswith(_OF_A_JOB))
+            overruling.update(name for name in of_a_job if not name.startswith(_OF_THE_SITE))
+        return {name: value for name, value in os.environ.items() if name not in overruling}
 
     def launchers(self, job: JobOptions) -> dict[str, str]:
         # A killed rank would leave the others waiting, and some releases of srun do not inherit the cores.

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,16 +11,19 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from .. import stopping
 from ..errors import InputError
 from ..files import reading
 from ..genotypes import Coding, Markers, Samples, dosage_coding
 from ..projection import Projected
+from ..threads import map_in_order
 from . import layout
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # HDF5 lists the names of these two members in a store's first bytes.
 _FIRST_NAMES = re.compile(rb"\x09genotypes.{14}\x07samples", re.DOTALL)
 _SPARSE = 32  # markers further apart than this are read one by one
+_READS_AT_ONCE = 8  # by a thread that checks the whole store
 _PAGES_AT_ONCE = 32
 _READ_BYTES = 1 << 20  # small enough to stay in a core's cache from the read to the checksum and the copy
 
@@ -263,11 +265,12 @@ class Store:
         """Read all of the store, so that any damage is found now. Several ranks each read their share."""
         starts = range(0, self.n_markers, self._buffer_markers)
         own_starts = starts[len(starts) * rank // n_ranks : len(starts) * (rank + 1) // n_ranks]
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(self._check_rows, [own_starts[thread::threads] for thread in range(threads)]))
+        groups = [own_starts[first : first + _READS_AT_ONCE] for first in range(0, len(own_starts), _READS_AT_ONCE)]
+        for _ in map_in_order(self._check_rows, groups, threads):
+            stopping.check()
         with self._reporting_damage():
-            groups = [self._file[name] for name in ("samples", "pages", "markers")]
-            datasets = [group[name] for group in groups for name in group]
+            parents = [self._file[name] for name in ("samples", "pages", "markers")]
+            datasets = [parent[name] for parent in parents for name in parent]
             for dataset in datasets[rank::n_ranks]:
                 for start in range(0, len(dataset), _READ_BYTES):
                     dataset[start : start + _READ_BYTES]  # HDF5 checks each chunk as it reads it

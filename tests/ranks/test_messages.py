@@ -21,3 +21,4 @@ def test_buffers_go_in_pieces(monkeypatch, order):
 
     of_ranks = [np.arange(25 * rank) for rank in range(comm.size)]
     np.testing.assert_array_equal(comm.joined(of_ranks[comm.rank]), np.concatenate(of_ranks))
+    assert [part.tolist() for part in comm.allgather(of_ranks[comm.rank])] == [part.tolist() for part in of_ranks]

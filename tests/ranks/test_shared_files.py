@@ -61,7 +61,7 @@ def test_a_store_with_a_lost_write_does_not_get_its_name(comm, folder, monkeypat
 
 
 def test_a_rank_looks_at_the_folder_again_before_it_opens_the_roots_file(comm, folder, monkeypatch):
-    """And the root opens the finished file only once every other rank has closed it."""
+    """And it closes the file before it opens it again, to read it back."""
     events = []
     open_folder = os.open
     open_file = type(folder).open

@@ -12,8 +12,10 @@ _BYPASS_VARIABLE = "CUPY_CACHE_IN_MEMORY"
 
 def cache_folder() -> Path | None:
     """None if the cache is not in use."""
-    if os.environ.get(_BYPASS_VARIABLE) == "1":
-        return None
+    return None if os.environ.get(_BYPASS_VARIABLE) == "1" else _named_folder()
+
+
+def _named_folder() -> Path:
     default = os.path.expanduser("~/.cupy/kernel_cache")  # noqa: PTH111 (never raises)
     return Path(os.environ.get(_FOLDER_VARIABLE, default))
 
@@ -21,8 +23,7 @@ def cache_folder() -> Path | None:
 def prepare_cache() -> None:
     """Call this before CuPy is imported, which fails unless its folder exists or can be made."""
     try:
-        if folder := cache_folder():
-            folder.mkdir(parents=True, exist_ok=True)
+        _named_folder().mkdir(parents=True, exist_ok=True)
     except OSError:
         os.environ[_BYPASS_VARIABLE] = "1"
         os.environ[_FOLDER_VARIABLE] = os.sep

@@ -42,15 +42,15 @@ def _described(number: int) -> Gpu:
 def _free_gigabytes(n_devices: int) -> list[int]:
     """Whole gigabytes, so that idle GPUs keep their order. NVML needs no context, and may refuse, as for MIG."""
     free = [0] * n_devices
-    with suppress(ImportError):  # CuPy may have been installed without our extra
+    try:
         import pynvml
-
-        with suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            try:
-                for number in range(n_devices):
-                    handle = pynvml.nvmlDeviceGetHandleByPciBusId(runtime.deviceGetPCIBusId(number))
-                    free[number] = round(pynvml.nvmlDeviceGetMemoryInfo(handle).free / 2**30)
-            finally:
-                pynvml.nvmlShutdown()
+    except ImportError:  # CuPy may have been installed without our extra
+        return free
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for number in range(n_devices):
+            with suppress(pynvml.NVMLError):
+                handle = pynvml.nvmlDeviceGetHandleByPciBusId(runtime.deviceGetPCIBusId(number))
+                free[number] = round(pynvml.nvmlDeviceGetMemoryInfo(handle).free / 2**30)
+        pynvml.nvmlShutdown()
     return free
