@@ -13,7 +13,7 @@ from ..formats.maps import MarkerMap
 from ..genotypes import Samples
 from ..log import Log
 from ..methods.stepwise import Rule, Step
-from ..models.base import ModelRecord, TraitModel, Variances
+from ..models.base import ModelRecord, TraitModel
 from ..models.search import Winner
 from ..options import ForwardOptions
 from ..stats.summary import TermFit
@@ -22,7 +22,7 @@ from ..study.named import MODEL
 from ..tsv import p_text
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels, sample_columns
 from .left_out import say_counts
-from .model import TermLabel, model_table, say_redundant, say_variances, test_cells
+from .model import VARIANCE_COLUMNS, TermLabel, model_table, say_redundant, say_variances, test_cells
 from .permutations import PERMUTATIONS, permutation_table
 
 STEPS = "steps.tsv"
@@ -108,7 +108,7 @@ class ForwardTables:
         design = self._design
         columns = _STEP_COLUMNS | {self._options.criterion: REAL}
         if selected.model.refits_variances:
-            columns |= dict.fromkeys(Variances.__annotations__, REAL)
+            columns |= VARIANCE_COLUMNS
         frames = {STEPS: frame_of(self._steps, columns), MODEL: self._model}
         if len(selected.null_scores):
             frames[PERMUTATIONS] = permutation_table(design.trait, selected.null_scores)

@@ -10,6 +10,8 @@ from ..log import Log
 from ..stats.summary import TermFit
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of
 
+VARIANCE_COLUMNS = dict.fromkeys(("vg", "ve", "heritability"), REAL)
+
 _COLUMNS = {
     "trait": TEXT,
     "term": TEXT,

@@ -29,14 +29,13 @@ from ..texts import Texts
 from ..tsv import name_texts, p_text, p_texts, table_bytes
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns, marker_texts
 from .left_out import say_counts
-from .model import say_variances
+from .model import VARIANCE_COLUMNS, say_variances
 from .permutations import PERMUTATIONS, permutation_table
 from .plots import Plots, best_of_chromosomes, scores_of
 
 SCAN = "scan.tsv"
 THRESHOLDS = "thresholds.tsv"
 _THRESHOLD_KINDS = "bonferroni", "fdr", "permutation"
-_VARIANCES = "vg", "ve", "heritability"
 _EXACT = "exact"
 _NUMBERS = *(name for name in ReportedMarkers.__annotations__ if name != _EXACT), "neg_log10_p"
 _PIECE_ROWS = 1 << 15
@@ -121,7 +120,7 @@ class ScanTables:
             return
         log.say(f"\n{analysed}")
         say_counts(record, log)
-        say_variances({key: record[key] for key in _VARIANCES if key in record}, log)
+        say_variances({key: record[key] for key in VARIANCE_COLUMNS if key in record}, log)
         if _EXACT in self._rows:
             log.say(f"Some tests with a large p are estimates, and have 0 in the column {_EXACT}.")
         if len(self._best["F"]):
@@ -264,7 +263,7 @@ def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
     columns = {"trait": TEXT, "n": WHOLE, "markers_tested": WHOLE, "inflation": REAL}
     for kind in _THRESHOLD_KINDS:
         columns |= {f"{kind}_p": REAL, f"n_{kind}": WHOLE_OR_MISSING}
-    columns |= dict.fromkeys(_VARIANCES, REAL)
+    columns |= VARIANCE_COLUMNS
     return frame_of([{"trait": trait} | record for trait, record in records.items()], columns)
 
 
