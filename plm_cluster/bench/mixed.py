@@ -1,6 +1,5 @@
 """`bench mixed`: whole commands on related samples, with their kinship included, and on the CPU beside GEMMA."""
 
-import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,11 +82,8 @@ def _row(bench: Workbench, name: str, shape: tuple[int, int], repeats: int) -> d
 
 
 def _median_run(bench: Workbench, repeats: int, words: list[Any], source: Path | None = None) -> TimedRun:
-    """By the whole command's time. If there are several repeats, an extra run before them fills the caches."""
-    n_extra = int(repeats > 1)
-    runs = [bench.median_of(1, *words, source=source) for _ in range(n_extra + repeats)][n_extra:]
-    median = statistics.median_high(timed.wall for timed in runs)
-    return next(timed for timed in runs if timed.wall == median)
+    """By the whole command's time."""
+    return sorted(bench.fresh_runs(repeats, *words, source=source), key=lambda timed: timed.wall)[repeats // 2]
 
 
 def _check_mixed(timed: TimedRun) -> None:

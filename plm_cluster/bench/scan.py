@@ -45,16 +45,11 @@ def run(options: BenchScanOptions, comm: Comm, started: float) -> None:
             _beside_plain_write(bench, options.repeats)
 
 
-def _scans(bench: Workbench, repeats: int, *arguments: object) -> list[TimedRun]:
-    """If there are several repeats, an extra run before them fills the caches."""
-    if repeats > 1:
-        bench.median_of(1, "scan", *arguments)
-    return [bench.median_of(1, "scan", *arguments) for _ in range(repeats)]
-
-
 def _beside_plain_write(bench: Workbench, repeats: int) -> None:
     """Time the `write` phase of a scan with every row, and the writing of the same bytes from memory."""
-    runs = _scans(bench, repeats, "--pheno", bench.pheno, "--trait", "trait", "--plain", "--mode", bench.mode)
+    runs = bench.fresh_runs(
+        repeats, "scan", "--pheno", bench.pheno, "--trait", "trait", "--plain", "--mode", bench.mode
+    )
     our_seconds = statistics.median(run.record["seconds"]["write"] for run in runs)
     contents = (bench.out / "scan.tsv").read_bytes()
     began = time.perf_counter()
@@ -75,8 +70,8 @@ def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeat
     traits_path = bench.data / "traits.tsv"
     pheno[["id", "family"]].join(traits).to_csv(traits_path, sep="\t", index=False)
     common = "--factors", "family", "--max-p", 1e-6, "--mode", bench.mode
-    many_traits = _scans(bench, repeats, "--pheno", traits_path, "--trait", "all", *common)
-    permuted = _scans(bench, repeats, "--pheno", bench.pheno, "--permutations", n_columns, *common)
+    many_traits = bench.fresh_runs(repeats, "scan", "--pheno", traits_path, "--trait", "all", *common)
+    permuted = bench.fresh_runs(repeats, "scan", "--pheno", bench.pheno, "--permutations", n_columns, *common)
     dense_seconds = _time_dense(bench, pheno, bench.table("permutations.tsv")["neg_log10_p"].to_numpy())
 
     n_products = n_markers * n_samples * n_columns
@@ -124,7 +119,7 @@ def _beside_plink(bench: Workbench, covariates: pd.DataFrame, n_markers: int, re
     table.rename(columns={"id": "IID"}).to_csv(path, sep="\t", index=False)
     model = "--trait", "trait", "--covariates", ",".join(covariates.columns), "--plain"
     arguments = "--pheno", path, *model, "--mode", "cpu"
-    our_seconds = statistics.median(run.wall for run in _scans(bench, repeats, *arguments))
+    our_seconds = statistics.median(run.wall for run in bench.fresh_runs(repeats, "scan", *arguments))
     their_seconds = time_glm(bench, table, repeats)
     if their_seconds is not None:
         bench.log.say(

@@ -158,6 +158,12 @@ class Workbench:
             runs.append(TimedRun(self._record(), wall, []))
         return sorted(runs, key=lambda run: run.compute)[repeats // 2]
 
+    def fresh_runs(self, repeats: int, command: str, *arguments: object, source: Path | None = None) -> list[TimedRun]:
+        """As `median_of`, but give every run. Each writes into an empty folder."""
+        if repeats > 1:
+            self.median_of(1, command, *arguments, source=source)
+        return [self.median_of(1, command, *arguments, source=source) for _ in range(repeats)]
+
     def project(self, n_ranks: int) -> float:
         """Make the store from the simulated founders and linkage markers, and return the seconds."""
         command = ["project", self.data / "founders.h5", "--linkage", self.data / "linkage.h5"]

@@ -57,7 +57,7 @@ class ResampleCommand(MarkerCommand):
         super().__init__(job, inputs, rehearse_selection)
         options: ResampleOptions = job.options
         self._options = options
-        self._fraction = options.fraction or (1.0 if options.bootstrap else 0.8)
+        self._fraction = options.drawn_share
         self._draws = {
             trait: Draws(self.traits.model(trait), options.within, self._fraction, options.bootstrap, options.seed)
             for trait in self.traits.names

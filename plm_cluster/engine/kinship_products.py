@@ -15,8 +15,7 @@ from ..comm import Comm
 from ..errors import InputError
 from ..genotypes import Coding
 from ..log import Log, size_text
-from ..stats.algebra import Algebra, Groups
-from ..stats.krylov import copy_of
+from ..stats.algebra import Algebra, Groups, copy_of
 from ..stats.leading import n_leading
 from .counting import counting
 from .machine import Machine

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import HIT, REASONS, Array, State
-from ..stats.distributions import f_neg_log10_ps
+from ..stats.distributions import f_neg_log10_ps, least_f
 from ..stats.least_squares import ALIASED, PERFECT
 from .gains import Gains
 from .plan import COLUMNS_PER_PASS
@@ -65,6 +65,12 @@ class MarkerTests:
         """F = gain / (rss - gain) times the residual df with the marker fitted. A perfect fit has a finite F."""
         least_rss = np.maximum(PERFECT * rss, 1e-300)
         return gains / np.maximum(rss - gains, least_rss) * (self._fit.df_resid - 1)
+
+    def least_gain(self, p: float) -> float:
+        """Of a marker that has that p for the fit's own residual."""
+        df = self._fit.df_resid - 1
+        f = least_f(p, df)
+        return self._fit.rss * f / (f + df)
 
     def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Ask for each residual's largest -log10 p on this slice."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..comm import Comm
 from ..stats.algebra import moved
-from ..stats.distributions import least_f
 from ..stats.least_squares import LinearFit
 from ..stats.reml import RestrictedLikelihood
 from .marker_tests import MarkerTests
@@ -47,12 +46,6 @@ class MixedTests(MarkerTests):
         finish = gains.ask_for_exact(self.least_gain(EXACT_P), self._comm)
         yield
         finish()
-
-    def least_gain(self, p: float) -> float:
-        """Of a marker that has that p for the fit's own residual."""
-        df = self._fit.df_resid - 1
-        f = least_f(p, df)
-        return self._fit.rss * f / (f + df)
 
     def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Each residual has other markers near its best, so all are made exact."""

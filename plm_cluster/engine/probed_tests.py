@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..backends.base import HIT, State
-from ..stats.distributions import f_neg_log10_ps, least_f
+from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import ALIASED
 from ..stats.probed_reml import ProbedLikelihood
 from ..stats.reml import ColumnFits
@@ -33,9 +33,7 @@ class ProbedTests(MarkerTests):
         super().__init__(gains)
         self._likelihood = likelihood
         self._exact_gains: dict[int, float] = {}  # by position
-        df = self._fit.df_resid - 1
-        exact_f = least_f(EXACT_P, df)
-        self._least_exact = self._fit.rss * exact_f / (exact_f + df)  # the gain from which a test is exact
+        self._least_exact = self.least_gain(EXACT_P)  # the gain from which a test is exact
 
     def are_exact(self, positions: np.ndarray) -> np.ndarray:
         return np.isin(positions, list(self._exact_gains))

@@ -14,7 +14,7 @@ from ..engine.products import Unpacker
 from ..engine.reader import RowSource, read_rows
 from ..engine.slice import HeldRows
 from .kinship import ProductEntry, joined_products
-from .marker_sums import MarkerSum
+from .marker_sums import MarkerSum, row_start
 
 _MOST_BAND_ROWS = 512
 
@@ -43,13 +43,13 @@ class BandedProductSum(MarkerSum[ProductEntry]):
     def entry(self, comm: Comm) -> ProductEntry:
         """The root takes the bands one at a time, so that no message is large. The other ranks get no sums."""
         n_samples = self.unpacker.n
-        lower = np.empty(n_samples * (n_samples + 1) // 2 if comm.is_root else 0)
+        lower = np.empty(row_start(n_samples) if comm.is_root else 0)
         for owner, bands in enumerate(self._bands):
             for start, stop in bands:
                 band = comm.gather(self._products.get((start, stop)))
                 if comm.is_root:
                     is_lower = np.tri(stop - start, stop, start, dtype=bool)
-                    lower[start * (start + 1) // 2 : stop * (stop + 1) // 2] = np.asarray(band[owner])[is_lower]
+                    lower[row_start(start) : row_start(stop)] = np.asarray(band[owner])[is_lower]
         return ProductEntry(lower=lower, **self._counts(Comm()))
 
     def joined(self, entries: Iterable[ProductEntry]) -> ProductEntry:

@@ -92,11 +92,11 @@ def n_used(counts: MarkerCounts) -> int:
 
 def lower_half(matrix: np.ndarray, threads: int = 1) -> np.ndarray:
     """A copy of the values on and below the diagonal."""
-    lower = np.empty(_row_start(len(matrix)), matrix.dtype)
+    lower = np.empty(row_start(len(matrix)), matrix.dtype)
 
     def fill(start: int, stop: int) -> None:
         for row in range(start, stop):
-            lower[_row_start(row) : _row_start(row + 1)] = matrix[row, : row + 1]
+            lower[row_start(row) : row_start(row + 1)] = matrix[row, : row + 1]
 
     by_bands(fill, len(matrix), threads)
     return lower
@@ -108,12 +108,12 @@ def whole_matrix(lower: np.ndarray, n_samples: int, divisor: float = 1, threads:
 
     def fill(start: int, stop: int) -> None:
         for row in range(start, stop):
-            np.divide(lower[_row_start(row) : _row_start(row + 1)], divisor, out=matrix[row, : row + 1])
+            np.divide(lower[row_start(row) : row_start(row + 1)], divisor, out=matrix[row, : row + 1])
 
     by_bands(fill, n_samples, threads)
     return symmetric(matrix, threads)
 
 
-def _row_start(row: int) -> int:
+def row_start(row: int) -> int:
     """A row's place in a lower half."""
     return row * (row + 1) // 2

@@ -27,6 +27,12 @@ def kinship_markers(n_markers: int) -> np.ndarray:
     return np.arange(n_taken) * n_markers // n_taken
 
 
+def none_varies(n_samples: int, without: str | None = None) -> InputError:
+    """`without` is the chromosome that the kinship leaves out."""
+    which = f"outside chromosome {without} " if without else ""
+    return InputError(f"No marker {which}varies among the {count(n_samples, 'sample')}. Use --kinship none.")
+
+
 class Relatedness:
     """The relationship matrix K, and its eigenvectors among the samples last asked for.
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.kinship_products import KinshipProducts, MarkerMoments, ResidentMarkers, mean_weights
-from ..errors import InputError, count
 from ..stats.iterated_covariance import IteratedCovariance
 from ..stats.leading import Leading
 from .design import Design
+from .relatedness import none_varies
 
 
 class KinshipAmong:
@@ -69,7 +69,5 @@ class ResidentKinship:
             is_used &= ~np.isin(markers.indices, self._by_chromosome[without])
         weights, trace = mean_weights(self.comm, moments, is_used * markers.coding.scale**2)
         if not trace:
-            which = f"outside chromosome {without} " if without else ""
-            samples = count(len(design.values), "sample")
-            raise InputError(f"No marker {which}varies among the {samples}. Use --kinship none.")
+            raise none_varies(len(design.values), without)
         return KinshipAmong(markers, design.analysed, moments, weights, trace)

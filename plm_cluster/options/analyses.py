@@ -75,6 +75,11 @@ class ResampleOptions(StepOptions, AnalysisOptions):
     )
     window: int = option(kinds.whole(1, 2_000_000_000), 2_000_000, "Base pairs in a window.")
 
+    @property
+    def drawn_share(self) -> float:
+        """--fraction, or its default."""
+        return self.fraction or (1.0 if self.bootstrap else 0.8)
+
 
 @options_class
 class EpistasisOptions(ScanningOptions):

@@ -163,6 +163,12 @@ class Algebra:
 NUMPY = Algebra()
 
 
+def copy_of(algebra: Algebra, rows: Array) -> Array:
+    copied = algebra.empty(*rows.shape)
+    algebra.copy(rows, copied)
+    return copied
+
+
 def moved(array: Array, source: Algebra, target: Algebra) -> Array:
     """An array of one back end in the memory of another. It is copied only if it must be."""
     return array if source is target else target.to_backend(source.to_host(array))

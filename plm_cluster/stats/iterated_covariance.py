@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from .algebra import NUMPY, Algebra, Array
-from .krylov import ConjugateGradients, copy_of, inverse_root
+from .algebra import NUMPY, Algebra, Array, copy_of
+from .krylov import ConjugateGradients, inverse_root
 from .leading import Leading, Products
 
 _TOLERANCE = 1e-9  # the relative error of a whitened row

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import PlmError
-from .algebra import Algebra, Array
+from .algebra import Algebra, Array, copy_of
 
 Times = Callable[[Array], Array]  # gives rows @ B, as a new array
 MOST_STEPS = 5000
@@ -194,12 +194,6 @@ class ConjugateGradients:
 
     def _paired(self, left: Array, right: Array) -> np.ndarray:
         return self._algebra.to_host(self._algebra.paired_products(left, right))
-
-
-def copy_of(algebra: Algebra, rows: Array) -> Array:
-    copied = algebra.empty(*rows.shape)
-    algebra.copy(rows, copied)
-    return copied
 
 
 def _shares(parts: np.ndarray | float, wholes: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ import numpy as np
 
 from .. import stopping
 from ..errors import PlmError
-from .algebra import Array
+from .algebra import Array, copy_of
 from .least_squares import LinearFit
 from .reml import MOST_HERITABILITY
 from .spectrum import Spectrum, centre
@@ -60,8 +60,7 @@ class TwoKinships:
         algebra = spectrum.algebra
         n = spectrum.vectors.shape[1]
         additive = spectrum.matrix(np.arange(n))
-        square = algebra.empty(n, n)
-        algebra.copy(additive, square)
+        square = copy_of(algebra, additive)
         algebra.multiply(square, square)
         centre(square, algebra)
         self._algebra = algebra
@@ -97,8 +96,7 @@ class TwoKinships:
 
     def _sum(self, ratios: np.ndarray) -> Array:
         additive, square = self._matrices
-        total = self._algebra.empty(*additive.shape)
-        self._algebra.copy(additive, total)
+        total = copy_of(self._algebra, additive)
         self._algebra.blend(total, ratios[0], square, ratios[1])
         return total
 

@@ -121,7 +121,7 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
         return
     has_screen = is_screened(n_markers // n_matrices, n, n)
     if isinstance(options, ResampleOptions):
-        drawn_share = options.fraction or (1.0 if options.bootstrap else 0.8)
+        drawn_share = options.drawn_share
         n_draws = n_traits * options.replicates
         work.kinship += n_draws * (decomposing * drawn_share**3 + 2 * drawn_share**2 * n**3)
         per_genotype = n_draws * (min(LEADING, n) + options.steps * _of_step(n))

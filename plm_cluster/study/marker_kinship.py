@@ -9,7 +9,7 @@ from ..backends.base import Array, Backend
 from ..engine.probed_gains import N_PROBES
 from ..engine.products import Unpacker, product_backend
 from ..engine.reader import spans
-from ..errors import InputError, count
+from ..errors import InputError
 from ..genotypes import Places
 from ..methods.kinship import (
     MOST_CHROMOSOMES,
@@ -20,7 +20,7 @@ from ..methods.kinship import (
 )
 from ..methods.kinship_bands import BandedProductSum
 from ..methods.marker_sums import MarkerSum, n_used
-from ..models.relatedness import kinship_markers
+from ..models.relatedness import kinship_markers, none_varies
 from ..models.resident_kinship import ResidentKinship
 from ..run.job import Job
 from ..stats.algebra import moved
@@ -62,7 +62,7 @@ class MarkerKinship:
         with self._summing(analysed, self._markers, backend) as running:
             matrix = running.relationship_matrix()
             if matrix is None:
-                raise _none_varies(analysed)
+                raise none_varies(int(analysed.sum()))
             return moved(matrix, running.unpacker.backend, backend)
 
     def _joined(self, analysed: np.ndarray, without: str | None, backend: Backend) -> np.ndarray | None:
@@ -77,7 +77,7 @@ class MarkerKinship:
         if not self._job.comm.is_root:
             return None
         if n_used(total) == (n_used(left_out) if left_out else 0):
-            raise _none_varies(analysed, f"outside chromosome {without} " if left_out else "")
+            raise none_varies(n_samples, without if left_out else None)
         if left_out:
             return relationship_matrix_without(left_out, total, n_samples, self._job.threads)
         return relationship_matrix(total, n_samples, self._job.threads)
@@ -115,10 +115,6 @@ class MarkerKinship:
             for start, stop in spans(0, len(markers), running.unpacker.block):
                 running.add(markers[start:stop])
                 done(stop - start)
-
-
-def _none_varies(analysed: np.ndarray, which: str = "") -> InputError:
-    return InputError(f"No marker {which}varies among the {count(int(analysed.sum()), 'sample')}. Use --kinship none.")
 
 
 def _by_chromosome(markers: np.ndarray, places: Places) -> dict[str, np.ndarray]:
