@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, special, stats
 
 import plm_cluster
 
@@ -114,3 +114,26 @@ def random_case(seed, n, m, dosages=False):
     for column in (trait, *covariates[:1], *factors[:1]):
         column[rng.integers(n, size=rng.integers(2))] = np.nan
     return genotypes, trait, covariates, factors
+
+
+def saddlepoint_score(z, statistic, draws):
+    """-log10 P(|sum of z U| >= |statistic|) for U drawn from `draws`, with no table and a general root finder."""
+
+    def tilted(tilt):
+        exponents = tilt * np.outer(z, draws)
+        totals = special.logsumexp(exponents, axis=1)
+        chances = np.exp(exponents - totals[:, None])
+        means = chances @ draws
+        return np.sum(totals - np.log(len(draws))), z @ means, z**2 @ (chances @ draws**2 - means**2)
+
+    def one_sided(target):
+        far = np.sign(target) * 1e3 / np.linalg.norm(z) / draws.std()
+        if abs(tilted(far)[1]) < abs(target):
+            return 0.0
+        tilt = optimize.brentq(lambda tilt: tilted(tilt)[1] - target, 0, far)
+        k, _, curvature = tilted(tilt)
+        w = np.sqrt(2 * (tilt * target - k))
+        v = abs(tilt) * np.sqrt(curvature)
+        return min(stats.norm.sf(w + np.log(v / w) / w), np.exp(-w * w / 2))
+
+    return -np.log10(one_sided(statistic) + one_sided(-statistic))

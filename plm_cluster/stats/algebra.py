@@ -3,11 +3,15 @@
 Rows have the shape (rows, n), for n samples, and are contiguous.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import cumulants
+
 Array = Any  # NumPy's or CuPy's
+_CACHED_VALUES = 1 << 14  # of rows that go through many operations together
 
 
 class Groups:
@@ -158,6 +162,35 @@ class Algebra:
         changes = np.linalg.norm(rounded - rows, axis=1)
         rows[:] = rounded
         return Rounding(changes, totals=rounded.sum(axis=1))
+
+    def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
+        """K(t) = Σ k(t z_i) with its first two derivatives, of shape (tests, 3), for the k of a `CumulantTable`.
+
+        Each test has a row z, whose number is in `tests` (int32), and a tilt t.
+        """
+        table = cumulants.CumulantTable(pieces, knee)
+        return _summed_cumulants(rows, tests, tilts, lambda u, _: cumulants.of_table(u, table))
+
+    def status_cumulants(self, rows: Array, tests: Array, tilts: Array, mu: Array) -> Array:
+        """Likewise for the k of `cumulants.of_status`. `mu` has one row, or one for each of the `rows`."""
+        return _summed_cumulants(rows, tests, tilts, lambda u, some: cumulants.of_status(u, mu[some % len(mu)]))
+
+
+def _summed_cumulants(
+    rows: np.ndarray,
+    tests: np.ndarray,
+    tilts: np.ndarray,
+    of_terms: Callable[[np.ndarray, np.ndarray], cumulants.Cumulants],
+) -> np.ndarray:
+    """`of_terms` gets the terms' tilts, and the numbers of their rows."""
+    out = np.empty((len(tests), 3))
+    n_at_once = _CACHED_VALUES // rows.shape[1] + 1
+    for start in range(0, len(tests), n_at_once):
+        part = slice(start, start + n_at_once)
+        z = rows[tests[part]]
+        k, slope, curvature = of_terms(tilts[part, None] * z, tests[part])
+        out[part] = np.column_stack([k.sum(axis=1), np.vecdot(z, slope), np.vecdot(z * z, curvature)])
+    return out
 
 
 NUMPY = Algebra()

@@ -127,6 +127,10 @@ class LinearFit:
         twin.columns = self.columns.copy()
         return twin
 
+    def leverages(self) -> np.ndarray:
+        """The diagonal of the hat matrix Q'Q, with the shape (n,)."""
+        return 1 / self.group_sizes[self.groups] + np.einsum("ki,ki->i", self.vectors, self.vectors)
+
     def contrasts(self, start: int, out: np.ndarray) -> None:
         """Fill `out`, of shape (rows, n), with the centred basis vectors from number `start` on, and then the residual.
 

@@ -29,7 +29,7 @@ from ..base import (
 )
 from ..projected_squares import square_table
 from ..tiles import Recipe, Tiles
-from . import gains, sums
+from . import cumulants, gains, sums
 
 _NO_MEANS = np.empty(0)
 _GRAIN = 1 << 14  # the fewest markers that are worth a thread, where each costs only a few operations
@@ -207,6 +207,19 @@ class CpuBackend(Backend):
             np.matmul(left, right[:, start:stop], out=out[:, start:stop])
 
         self.spread(fill, out.shape[1], _PRODUCT_GRAIN)
+        return out
+
+    def tabled_cumulants(
+        self, rows: np.ndarray, tests: np.ndarray, tilts: np.ndarray, pieces: np.ndarray, knee: float
+    ) -> np.ndarray:
+        out = np.empty((len(tests), 3))
+        work = partial(cumulants.tabled, rows, tests, tilts, pieces, knee, out)
+        self.spread(work, len(tests), _GRAIN // rows.shape[1] + 1)
+        return out
+
+    def status_cumulants(self, rows: np.ndarray, tests: np.ndarray, tilts: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        out = np.empty((len(tests), 3))
+        self.spread(partial(cumulants.of_status, rows, tests, tilts, mu, out), len(tests), _GRAIN // rows.shape[1] + 1)
         return out
 
     def eigenvectors(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -154,3 +154,52 @@ extern "C" __global__ void shorten(double* rows, int n, int bits, double* change
   changes[blockIdx.x] = sqrt(squares);
   totals[blockIdx.x] = total;
 }
+
+// For the cumulants of sums, a block takes one test and fills its row of out[tests][3].
+__device__ void put_cumulants(double k, double slope, double curvature, double* out) {
+  k = block_sum(k);
+  slope = block_sum(slope);
+  curvature = block_sum(curvature);
+  if (threadIdx.x) return;
+  out[3ll * blockIdx.x] = k;
+  out[3ll * blockIdx.x + 1] = slope;
+  out[3ll * blockIdx.x + 2] = curvature;
+}
+
+// `pieces` is [n_pieces][7].
+extern "C" __global__ void tabled_cumulants(const double* rows, int n, const int* tests, const double* tilts,
+                                            const double* pieces, int n_pieces, double knee, double* out) {
+  const double* row = rows + (long long)tests[blockIdx.x] * n;
+  const double row_tilt = tilts[blockIdx.x];
+  double k = 0, slope = 0, curvature = 0;
+  for (int sample = threadIdx.x; sample < n; sample += blockDim.x) {
+    const double z = row[sample], tilt = row_tilt * z;
+    const int number = (int)((1 + tilt / (knee + fabs(tilt))) * (0.5 * n_pieces));
+    const double* piece = pieces + 7 * max(min(number, n_pieces - 1), 0);
+    const double u = tilt - piece[0], c1 = piece[2], c2 = piece[3], c3 = piece[4], c4 = piece[5], c5 = piece[6];
+    k += piece[1] + u * (c1 + u * (c2 + u * (c3 + u * (c4 + u * c5))));
+    slope += z * (c1 + u * (2 * c2 + u * (3 * c3 + u * (4 * c4 + u * 5 * c5))));
+    curvature += z * z * (2 * c2 + u * (6 * c3 + u * (12 * c4 + u * 20 * c5)));
+  }
+  put_cumulants(k, slope, curvature, out);
+}
+
+// With a `mu_pitch` of 0, all the rows have the same mu.
+extern "C" __global__ void status_cumulants(const double* rows, int n, const int* tests, const double* tilts,
+                                            const double* mus, int mu_pitch, double* out) {
+  const double* row = rows + (long long)tests[blockIdx.x] * n;
+  const double* mu_of_row = mus + (long long)tests[blockIdx.x] * mu_pitch;
+  const double row_tilt = tilts[blockIdx.x];
+  double k = 0, slope = 0, curvature = 0;
+  for (int sample = threadIdx.x; sample < n; sample += blockDim.x) {
+    const double z = row[sample], mu = mu_of_row[sample], tilt = row_tilt * z;
+    const double decay = exp(-fabs(tilt));
+    const double of_case = tilt > 0 ? mu : mu * decay;
+    const double of_control = tilt > 0 ? (1 - mu) * decay : 1 - mu;
+    const double total = of_case + of_control, inverse = 1 / total;
+    k += log(total) + fmax(tilt, 0.0) - mu * tilt;
+    slope += z * (of_case * inverse - mu);
+    curvature += z * z * of_case * of_control * inverse * inverse;
+  }
+  put_cumulants(k, slope, curvature, out);
+}

@@ -134,3 +134,16 @@ class CudaAlgebra(Algebra):
         rounding = Rounding(changes=self.empty(n_rows), totals=self.empty(n_rows))
         self._gpu.launch(ALGEBRA, "shorten", n_rows, row_threads(n_rows), rows, n, bits, *rounding)
         return rounding
+
+    def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
+        out = self.empty(len(tests), 3)
+        arguments = rows, rows.shape[1], tests, tilts, pieces, len(pieces), float(knee), out
+        self._gpu.launch(ALGEBRA, "tabled_cumulants", len(tests), THREADS, *arguments)
+        return out
+
+    def status_cumulants(self, rows: Array, tests: Array, tilts: Array, mu: Array) -> Array:
+        n = rows.shape[1]
+        out = self.empty(len(tests), 3)
+        mu_pitch = n if len(mu) > 1 else 0
+        self._gpu.launch(ALGEBRA, "status_cumulants", len(tests), THREADS, rows, n, tests, tilts, mu, mu_pitch, out)
+        return out

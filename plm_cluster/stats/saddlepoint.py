@@ -1,0 +1,197 @@
+"""Saddlepoint tails of sums S = Σ z_i U_i of independent terms, and the rule by which they correct a nominal p.
+
+With K(t) = Σ k_i(t z_i) the cumulant function of S, the saddlepoint t solves K'(t) = T. Then (Barndorff-Nielsen)
+
+    w = sqrt(2 (t T - K(t))),    v = |t| sqrt(K''(t)),    P(S beyond T) = Φ(-w - ln(v / w) / w).
+
+That is capped by Chernoff's bound exp(K(t) - t T), which becomes exact at the edge of the support, where the formula
+fails. Rows z have the shape (tests, n) and stay in a back end's memory. A "score" is -log10 p.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from .algebra import NUMPY, Algebra, Array
+from .cumulants import CumulantTable, tabulated
+
+CHECKED_P = 0.01  # a test with a smaller nominal p is checked
+CHECKED_SCORE = -math.log10(CHECKED_P)
+FACTOR = 2.0  # by which a robust p may exceed the normal-theory one before it replaces the nominal p
+MOST_LEVERAGE = 0.99
+
+# A strong locus skews the residual by itself. So a p that is far past any threshold may lose a share of its digits.
+_FAR_SCORE = 15.0
+_FAR_SHARE = 0.1
+
+_CENTRAL = 0.1  # within so many standard deviations of 0 the formula loses its digits, and the normal tail is taken
+_MOST_TILT = 1e4  # times the sum's standard deviation; a statistic that needs more is past the edge
+_LONGEST_STEP = 2.0  # in ln |t|
+_TOLERANCE = 1e-8  # of ln |t|
+_AT_EDGE = 1e-10  # K' is taken to have reached T within this share of it, however flat it is
+_MOST_STEPS = 100
+_LEAST_MU = 1e-15
+
+
+def normal_scores(deviates: np.ndarray) -> np.ndarray:
+    """The two-sided -log10 p of standard normal deviates."""
+    return np.abs(special.log_ndtr(-np.abs(deviates)) + math.log(2)) / math.log(10)
+
+
+def calibrated(nominal: np.ndarray, normal: np.ndarray, *robust: np.ndarray) -> np.ndarray:
+    """The nominal scores, except where a robust p exceeds the normal-theory p of the same statistic by `FACTOR`.
+
+    There the largest of the nominal and the robust p is taken. All the arrays are scores, of one shape.
+    """
+    least_robust = np.min(robust, axis=0)
+    is_valid = least_robust >= normal - _allowed_fall(normal)
+    return np.where(is_valid, nominal, np.minimum(nominal, least_robust))
+
+
+def _allowed_fall(scores: np.ndarray) -> np.ndarray:
+    return math.log10(FACTOR) + _FAR_SHARE * np.maximum(scores - _FAR_SCORE, 0)
+
+
+class Tail(ABC):
+    """The distribution of the terms U_i, each of which has a mean of 0."""
+
+    algebra: Algebra
+
+    @abstractmethod
+    def _cumulants(self, rows: Array, tests: Array, tilts: Array) -> Array:
+        """K, K' and K'' of the rows `tests`, each at its tilt, with the shape (tests, 3). All is in the back end."""
+
+    def scores(self, rows: Array, statistics: np.ndarray) -> np.ndarray:
+        """-log10 P(|S| >= |statistic|) for each row. A statistic past the edge of the support counts as on it."""
+        if not len(statistics):
+            return np.empty(0)
+        variances = self._on_host(rows, np.arange(len(statistics)), np.zeros(len(statistics)))[2]
+        sds = np.sqrt(np.maximum(variances, 0))
+        deviates = np.divide(statistics, sds, out=np.zeros(len(sds)), where=sds > 0)
+        scores = normal_scores(deviates)
+        tests = np.flatnonzero(np.abs(deviates) > _CENTRAL)
+        if not len(tests):
+            return scores
+        both_sides = np.concatenate([statistics[tests], -statistics[tests]])
+        log_ps, is_past_edge = self._one_sided(rows, np.tile(tests, 2), both_sides, np.tile(sds[tests], 2))
+        own_side, other_side = np.split(log_ps, 2)
+        other_side[is_past_edge[len(tests) :]] = -np.inf
+        scores[tests] = np.maximum(-np.logaddexp(own_side, other_side), 0) / math.log(10)
+        return scores
+
+    def _on_host(self, rows: Array, tests: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+        """`_cumulants`, with the shape (3, tests)."""
+        algebra = self.algebra
+        sums = self._cumulants(rows, algebra.to_backend(tests.astype(np.int32)), algebra.to_backend(tilts))
+        return algebra.to_host(sums).T
+
+    def _one_sided(
+        self, rows: Array, tests: np.ndarray, targets: np.ndarray, sds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """ln P(S at or beyond its target), and whether the target is past the edge. If so, it is ln P(edge)."""
+        tilts, (k, slope, curvature) = self._saddlepoints(rows, tests, targets, sds)
+        is_past_edge = slope / targets < 1 - 1e-6
+        log_bound = np.minimum(k - tilts * np.where(is_past_edge, slope, targets), -1e-300)
+        w = np.sqrt(-2 * log_bound)
+        v = np.abs(tilts) * np.sqrt(np.maximum(curvature, 1e-300))
+        log_ps = np.minimum(special.log_ndtr(-w - np.log(v / w) / w), log_bound)
+        return np.where(is_past_edge, log_bound, log_ps), is_past_edge
+
+    def _saddlepoints(
+        self, rows: Array, tests: np.ndarray, targets: np.ndarray, sds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The tilts, and the cumulants there. Each is solved by itself, so none depends on the rest of its batch.
+
+        Newton's method is applied to ln(K' / T) as a function of ln |t|, which is a line for a normal sum. A step that
+        would leave the bracket of the root, or would not shrink it enough, halves the bracket instead.
+        """
+        most = np.log(_MOST_TILT / sds)
+        log_tilts = np.minimum(np.log(np.abs(targets) / sds**2), most)
+        low = np.full(len(tests), -np.inf)
+        high = np.full(len(tests), np.inf)
+        tilts = np.empty(len(tests))
+        cumulants = np.empty((3, len(tests)))
+        unsolved = np.arange(len(tests))
+        for _ in range(_MOST_STEPS):
+            here = log_tilts[unsolved]
+            tilts[unsolved] = np.copysign(np.exp(here), targets[unsolved])
+            cumulants[:, unsolved] = self._on_host(rows, tests[unsolved], tilts[unsolved])
+            _, slope, curvature = cumulants[:, unsolved]
+
+            miss = np.log(np.maximum(slope / targets[unsolved], 1e-300))
+            steepness = np.maximum(tilts[unsolved] * curvature / slope, 1e-200)
+            step = np.clip(-miss / steepness, -_LONGEST_STEP, _LONGEST_STEP)
+            low[unsolved[miss < 0]] = here[miss < 0]
+            high[unsolved[miss >= 0]] = here[miss >= 0]
+            bracket = high[unsolved] - low[unsolved]
+            step = np.where(np.abs(step) > 0.75 * bracket, np.copysign(bracket / 2, step), step)
+            log_tilts[unsolved] = np.minimum(here + step, most[unsolved])
+
+            has_moved = np.abs(log_tilts[unsolved] - here) > _TOLERANCE
+            unsolved = unsolved[has_moved & (np.abs(miss) > _AT_EDGE)]
+            if not len(unsolved):
+                break
+        return tilts, cumulants
+
+
+class ResidualTail(Tail):
+    """Each U_i is drawn from a fit's centred r / (1 - h), times sqrt(1 - mean h), for the residual r and leverages h.
+
+    Dividing by 1 - h gives back what the fit took of an outlier, and the root keeps the draws at the errors' scale.
+    """
+
+    def __init__(self, residual: np.ndarray, leverages: np.ndarray | None = None, algebra: Algebra = NUMPY) -> None:
+        draws = residual
+        if leverages is not None:
+            leverages = np.minimum(leverages, MOST_LEVERAGE)
+            draws = residual / (1 - leverages) * math.sqrt(1 - leverages.mean())
+        draws = draws - draws.mean()
+        self.algebra = algebra
+        self.sd = math.sqrt(draws @ draws / len(draws))
+        self._table = tabulated(draws / self.sd if self.sd else np.array([-1.0, 1.0]))
+
+    def scores(self, rows: Array, statistics: np.ndarray) -> np.ndarray:
+        return super().scores(rows, statistics / (self.sd or np.inf))
+
+    def is_near_normal(self, deviates: np.ndarray, largest: np.ndarray) -> np.ndarray:
+        """Whether `calibrated` would keep the nominal p with room to spare, judged without the rows.
+
+        `deviates` are |T| / (sd |z|), and `largest` is max |z_i| / |z| or more. With e(u) the most that k(x) / x² - 1/2
+        reaches for |x| <= u, Chernoff's bound exceeds the normal's by at most the factor exp(d² e(d largest)).
+        """
+        tilts, excess = self._excess
+        log_factor = deviates**2 * np.interp(np.abs(deviates) * largest, tilts, excess)
+        return log_factor <= math.log(10) * _allowed_fall(normal_scores(deviates)) / 2
+
+    @cached_property
+    def _excess(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some tilts u from 0 on, and e(u)."""
+        nodes, k = self._table.pieces[1:, :2].T
+        middle = len(nodes) // 2
+        tilts = nodes[middle:]
+        larger_k = np.maximum(k[middle:], k[middle::-1])
+        return tilts, np.maximum.accumulate(np.append(0, larger_k[1:] / tilts[1:] ** 2 - 0.5))
+
+    @cached_property
+    def _held_table(self) -> CumulantTable:
+        return self._table._replace(pieces=self.algebra.to_backend(self._table.pieces))
+
+    def _cumulants(self, rows: Array, tests: Array, tilts: Array) -> Array:
+        return self.algebra.tabled_cumulants(rows, tests, tilts, *self._held_table)
+
+
+class StatusTail(Tail):
+    """U_i = y_i - mu_i, where y_i is 1 with the chance mu_i and otherwise 0.
+
+    `mu` is on the host. It has the shape (n,), or (tests, n) if each row has its own.
+    """
+
+    def __init__(self, mu: np.ndarray, algebra: Algebra = NUMPY) -> None:
+        self.algebra = algebra
+        self._mu = algebra.to_backend(np.ascontiguousarray(np.atleast_2d(mu).clip(_LEAST_MU, 1 - _LEAST_MU)))
+
+    def _cumulants(self, rows: Array, tests: Array, tilts: Array) -> Array:
+        return self.algebra.status_cumulants(rows, tests, tilts, self._mu)
