@@ -17,6 +17,8 @@ from .helpers import assert_same_run, read_table
 from .naive_models import Models, kinship, population
 from .test_mixed import FIXED, mice  # noqa: F401
 
+EVERY_PAIR = {"top": 300, "candidates": 300}
+
 
 def centred(matrix):
     centring = np.eye(len(matrix)) - 1 / len(matrix)
@@ -50,6 +52,11 @@ def naive_reml(y, fixed, matrices):
     tight = {"ftol": 1e-15, "gtol": 1e-9}
     best = optimize.minimize(deviance, [0.5, 0.5], jac="3-point", bounds=[(0, 0.999), (0, 1)], options=tight).x
     return weights(best) * squares(best) / len(y)
+
+
+def textbook_tests(result):
+    """The columns that calibration leaves alone, in file order."""
+    return result.pairs.set_index(["index1", "index2"]).sort_index()[["stat", "df_resid", "beta", "se"]]
 
 
 @pytest.fixture(scope="module")
@@ -126,13 +133,13 @@ def test_both_components_may_be_in_another_memory_than_the_markers(mode, backgro
 
 
 def test_past_its_size_the_second_component_is_left_out(background, monkeypatch, tmp_path):
-    given, _ = background
+    given = background[0] | EVERY_PAIR
     plain = plm_cluster.epistasis(**given, plain=True, mode="cpu")
     monkeypatch.setattr("plm_cluster.models.mixed.MOST_WITH_SQUARE", 89)
     result = plm_cluster.epistasis(**given, mode="cpu", out=tmp_path)
     assert "vgg" not in result.run["traits"]["y"] | plain.run["traits"]["y"]
     assert "only up to 89 samples" in (tmp_path / "run.log").read_text()
-    pd.testing.assert_frame_equal(result.pairs, plain.pairs)
+    pd.testing.assert_frame_equal(textbook_tests(result), textbook_tests(plain))
 
 
 @pytest.mark.parametrize("n_groups", [2, 3, 90])
@@ -140,10 +147,10 @@ def test_a_square_that_says_nothing_new_changes_no_pair(n_groups, background):
     given, _ = background
     groups = np.arange(90) % n_groups
     ids = given["kinship"].index
-    given = given | {"kinship": pd.DataFrame((groups == groups[:, None]) * 1.0, ids, ids), "mode": "cpu"}
+    given = given | EVERY_PAIR | {"kinship": pd.DataFrame((groups == groups[:, None]) * 1.0, ids, ids), "mode": "cpu"}
     given["pheno"] = given["pheno"].assign(y=given["pheno"]["y"] + groups % 3)
     plain = plm_cluster.epistasis(**given, plain=True)
-    pd.testing.assert_frame_equal(plm_cluster.epistasis(**given).pairs, plain.pairs, rtol=1e-6)
+    pd.testing.assert_frame_equal(textbook_tests(plm_cluster.epistasis(**given)), textbook_tests(plain), rtol=1e-6)
 
 
 def test_parts_and_their_merge_take_the_first_parts_variances(background, tmp_path, monkeypatch):

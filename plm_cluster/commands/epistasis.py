@@ -46,7 +46,7 @@ class EpistasisCommand(TraitCommand):
 
     @classmethod
     def empty_tables(cls, options: EpistasisOptions) -> Tables:
-        return layout.joined_tables([], TESTS[options.test])
+        return layout.empty_tables(TESTS[options.test], options.plain)
 
     @classmethod
     def open_inputs(cls, job: Job) -> StoreInputs:
@@ -106,7 +106,7 @@ class EpistasisCommand(TraitCommand):
         Plots(study).write({})
 
         of_traits = [found[trait].tables for trait in records]
-        tables = job.comm.on_root(lambda: layout.joined_tables(of_traits, TESTS[options.test]))
+        tables = job.comm.on_root(lambda: layout.joined_tables(of_traits))
         is_written = {
             layout.STEPS: bool(options.pair_steps),
             layout.PERMUTATIONS: bool(options.permutations),

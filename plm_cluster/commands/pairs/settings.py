@@ -51,7 +51,17 @@ def setting_of(
     options: EpistasisOptions, source: RowSource, backend: Backend, design: Design, has_missing: bool
 ) -> PairSetting:
     limits = Limits(options.min_distance, options.min_cell, options.max_ld)
-    return PairSetting(source, backend, design.analysed, design.values, bool(design.classes), has_missing, limits)
+    return PairSetting(
+        source,
+        backend,
+        design.analysed,
+        design.values,
+        bool(design.classes),
+        has_missing,
+        limits,
+        calibrates=not options.plain,
+        factors=tuple(factor.codes for factor in design.factors.values()),
+    )
 
 
 def aspect_of(markers: PairMarkers, chosen: Chosen, comm: Comm) -> float:
@@ -88,7 +98,7 @@ def tile_memory(
     if statistic.recipe.screen == Screen.LINEAR:
         extra_planes = _TERMS_PER_STEP * max(settings.n_steps - 1, 0)
 
-    quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.why_approximate else 0)
+    quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.keeps_candidates else 0)
     if settings.may_rescan and not is_whole:
         quota = quota.widest()
     n_rows = min(quota.top, n_owned**2)

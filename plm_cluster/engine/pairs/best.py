@@ -47,7 +47,7 @@ class BestPairs:
 
     def __init__(self, most: int, cut: float = 0.0) -> None:
         self.most = most
-        self.cut = _below_ties(cut)
+        self.cut = below_ties(cut)
         self._parts: list[Pairs] = []
         self._n_new = 0
 
@@ -62,7 +62,7 @@ class BestPairs:
         """Raise the cut by the scores of some distinct pairs, which have been or will be added somewhere."""
         if len(scores) >= self.most:
             last_to_fit = float(np.partition(scores, -self.most)[-self.most])
-            self.cut = max(self.cut, _below_ties(last_to_fit))
+            self.cut = max(self.cut, below_ties(last_to_fit))
 
     def held(self) -> Pairs:
         """The pairs that reach the cut, in no order. There may be a few more than `most`."""
@@ -83,6 +83,6 @@ class BestPairs:
         self._n_new = 0
 
 
-def _below_ties(score: float) -> float:
+def below_ties(score: float) -> float:
     """A cut that is low enough for every pair that could tie with a score."""
     return score - 1000 * TIE * max(score, _SCORE_FLOOR)

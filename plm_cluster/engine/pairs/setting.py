@@ -75,6 +75,13 @@ class PairSetting:
     has_missing: bool  # whether any call is missing
     limits: Limits
     loaded: Slice | None = None  # this rank's markers, whose rows need not be read again
+    calibrates: bool = False  # whether a small nominal p is checked by robust tests
+    factors: tuple[np.ndarray, ...] = ()  # for each of the model's factors, the level of each analysed sample
+    fit_without_loci: LinearFit | None = None  # if the model holds main loci that the run chose itself
+
+    def screened_fit(self, fit: LinearFit) -> LinearFit:
+        """The model whose columns a screen holds. The main loci reach it only through the residual of `fit`."""
+        return self.fit_without_loci or fit
 
     def rows(self, indices: np.ndarray) -> np.ndarray:
         """The padded rows of a few markers, in rising order."""

@@ -101,9 +101,18 @@ class Statistic(ABC):
         return ""
 
     @property
+    def keeps_candidates(self) -> bool:
+        """Whether the screen's best pairs may not be the best in the end, so that a scan must keep more."""
+        return bool(self.why_approximate) or (self.has_p and self.setting.calibrates)
+
+    @property
     def n_candidates(self) -> int:
-        """How many pairs a scan with a `why_approximate` keeps at first, for each pair that is wanted."""
+        """How many pairs a scan that `keeps_candidates` keeps at first, for each pair that is wanted."""
         return 20
+
+    def ceilings(self, screened: np.ndarray, trait: int = 0) -> np.ndarray:
+        """For each score of the screen, the most that such a pair's `calibrated` score can be."""
+        return np.full(len(screened), np.inf) if self.why_approximate else screened
 
     def columns(self) -> np.ndarray:
         """The weights, as rows over the analysed samples, whose sums with each marker go into its `Traces`."""
@@ -131,7 +140,14 @@ class Statistic(ABC):
 
     @abstractmethod
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        """The test of some pairs, from their genotypes."""
+        """The textbook test of some pairs, from their genotypes. Its scores are the nominal ones."""
+
+    def calibrated(self, first: np.ndarray, second: np.ndarray, fits: PairFits, trait: int = 0) -> np.ndarray:
+        """The scores that rank and judge some pairs, all of which have a test in `fits`. None is above its nominal one.
+
+        They are the nominal scores unless the setting `calibrates`. No pair's score may depend on the other pairs.
+        """
+        return fits.score
 
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
         """The test of a few pairs for the trait itself, each pair given a model of its own in place of `null_fit`."""

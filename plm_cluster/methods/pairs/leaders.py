@@ -1,7 +1,7 @@
 """From the pairs that pass a scan's screen to the best pairs, with their exact tests.
 
-Most screens rank pairs as the exact test does, so they keep just the pairs that are wanted. An approximate screen keeps
-many more, the candidates, and their exact tests then decide which are the best.
+A screen that ranks pairs as their final test does keeps just the pairs that are wanted. Any other keeps many more, the
+candidates, and their exact and calibrated tests then decide which are the best.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from ...engine.gains import TIE
 from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
+from .refits import CandidateTests
 
 _DEPTH = 3  # the candidates should go so many times deeper than the last of them that proved to be wanted
 _GROWTH = 5  # each rescan keeps so many times more candidates
@@ -39,7 +40,7 @@ class FittedPairsEntry(TypedDict):
 
 
 class FittedPairs(NamedTuple):
-    """Pairs with their exact tests."""
+    """Pairs with their exact tests. The pairs' scores are calibrated, and those of the fits are nominal."""
 
     pairs: Pairs
     fits: PairFits
@@ -64,10 +65,10 @@ class Quota(NamedTuple):
 
     top: int  # the most pairs
     least_score: float
-    n_candidates: int  # to keep, if the screen is approximate
+    n_candidates: int  # to keep, if the statistic `keeps_candidates`
 
     def empty_list(self, statistic: Statistic) -> BestPairs:
-        if statistic.why_approximate:
+        if statistic.keeps_candidates:
             return BestPairs(self.n_candidates)
         return BestPairs(self.top, self.least_score)
 
@@ -93,8 +94,8 @@ class Leaders(NamedTuple):
     """One trait's best pairs, in their final order."""
 
     found: FittedPairs
-    n_candidates: int | None  # that were refitted, if the screen was approximate and left other pairs out
-    deepest: int  # the worst rank that the screen gave to a pair that was found
+    n_candidates: int | None  # that the screen kept, if a pair that it left out might have been among the best
+    deepest: int  # the worst rank in the screen at which one of the best pairs lay, or may lie
     n_aliased: int  # candidates that only their refit showed to be aliased
     separated: FittedPairs  # candidates that their refit showed to have no finite estimate
 
@@ -128,17 +129,17 @@ def find_leaders(
 ) -> tuple[list[Leaders], dict[str, int]]:
     """Collective. The leaders for each trait of a statistic, and the screen's outcomes.
 
-    If the best pairs of an approximate screen lay deep among its candidates, it is run again to keep more.
+    If the best pairs lay deep among a screen's candidates, it is run again to keep more.
     """
     n_attempts = 1 + _MOST_RESCANS if may_rescan else 1
-    refitted = [FittedPairs(Pairs.joined([]), PairFits.joined([]))] * len(quotas)
+    tests = [CandidateTests(statistic, trait, comm) for trait in range(len(quotas))]
     for attempt in range(1, n_attempts + 1):
         lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in quotas], attempt)
-        refitted = [_refitted(statistic, trait, lists[trait], earlier, comm) for trait, earlier in enumerate(refitted)]
-        leaders = [
-            _leaders_among(candidates, statistic, quota, outcomes["tested"])
-            for candidates, quota in zip(refitted, quotas, strict=True)
-        ]
+        leaders = []
+        for of_trait, candidates, quota in zip(tests, lists, quotas, strict=True):
+            of_trait.renew(candidates)
+            has_left_pairs_out = statistic.keeps_candidates and outcomes["tested"] > quota.n_candidates
+            leaders.append(_leaders_among(of_trait, quota, has_left_pairs_out))
         are_shallow = [of_trait.is_shallow for of_trait in leaders]
         if not any(are_shallow):
             break
@@ -148,32 +149,25 @@ def find_leaders(
     return leaders, outcomes
 
 
-def _refitted(statistic: Statistic, trait: int, candidates: Pairs, earlier: FittedPairs, comm: Comm) -> FittedPairs:
-    """Collective. Fit the candidates that an earlier attempt has not, each rank a share of them."""
-    _, known, known_in_earlier = np.intersect1d(candidates.codes(), earlier.pairs.codes(), return_indices=True)
-    new = np.delete(np.arange(len(candidates.score)), known)
-    share = comm.share(len(new))
-    mine = candidates.take(new[share.start : share.stop])
-    new_fits = comm.allgather(statistic.fit(mine.first, mine.second, trait))
-    in_screens_order = np.argsort(np.concatenate([known, new]))
-    fits = PairFits.joined([earlier.fits.take(known_in_earlier), *new_fits]).take(in_screens_order)
-    return FittedPairs(candidates._replace(score=fits.score), fits)
+def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool) -> Leaders:
+    """Collective. Rank the candidates by their calibrated scores."""
+    bar = tests.find_best(quota.top, quota.least_score)
+    fits = tests.fits
+    places_in_screen = np.flatnonzero(tests.scores >= quota.least_score * (1 - TIE))
+    passing = FittedPairs(tests.candidates._replace(score=tests.scores), fits).take(places_in_screen)
+    best = passing.pairs.ranking()[: quota.top]
+    deepest = 1 + int(places_in_screen[best].max(initial=-1))
 
+    ceiling_of_rest = tests.ceilings.min(initial=np.inf)
+    is_complete = not has_left_pairs_out or ceiling_of_rest <= bar * (1 + TIE)
+    if not is_complete and np.isfinite(ceiling_of_rest):
+        deepest = quota.n_candidates
 
-def _leaders_among(refitted: FittedPairs, statistic: Statistic, quota: Quota, n_tested: int) -> Leaders:
-    """Rank the candidates, which are in the screen's order, by their fits."""
-    fits = refitted.fits
-    places_in_screen = np.flatnonzero(fits.df)  # of the candidates that have a test
-    tested = refitted.take(places_in_screen)
-    separated = refitted.take(np.isinf(fits.beta))
-    best = tested.pairs.ranking()[: quota.top]
-    best = best[tested.pairs.score[best] >= quota.least_score * (1 - TIE)]
-
-    has_left_pairs_out = statistic.why_approximate and n_tested > quota.n_candidates
+    is_separated = np.isinf(fits.beta)
     return Leaders(
-        found=tested.take(best),
-        n_candidates=quota.n_candidates if has_left_pairs_out else None,
-        deepest=1 + int(places_in_screen[best].max(initial=-1)),
-        n_aliased=refitted.n_pairs - tested.n_pairs - separated.n_pairs,
-        separated=separated,
+        found=passing.take(best),
+        n_candidates=None if is_complete else quota.n_candidates,
+        deepest=deepest,
+        n_aliased=int(np.count_nonzero(tests.is_fitted & (fits.df == 0) & ~is_separated)),
+        separated=FittedPairs(tests.candidates._replace(score=fits.score), fits).take(is_separated),
     )

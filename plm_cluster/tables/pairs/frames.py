@@ -21,6 +21,7 @@ from .layout import (
     FOLDS,
     LOCI,
     MARKER_COLUMNS,
+    NOMINAL_COLUMNS,
     P_COLUMNS,
     PAIRS,
     PERMUTATIONS,
@@ -77,7 +78,7 @@ class PairTables:
         for columns in tables.values():
             first_column = next(iter(columns.values()))
             columns["trait"] = [self._trait] * len(first_column)
-        kinds = columns_of(type(self._statistic))
+        kinds = columns_of(type(self._statistic), self._options.plain)
         return {name: frame_from_columns(tables.get(name, {}), kinds[name]) for name in kinds}
 
     def _pair_columns(self, fitted: FittedPairs, statistic: Statistic) -> TableColumns:
@@ -91,6 +92,7 @@ class PairTables:
         columns["df"] = np.where(statistic.has_p, fits.df, np.nan)
         columns["df_resid"] = np.where(fits.df_resid, fits.df_resid, np.nan)
         columns |= self._p_columns(scores)
+        columns |= self._p_columns(fits.score, "p_nominal")
         columns["beta"] = fits.beta
         columns["se"] = fits.se
         columns["ld_r2"] = ld
@@ -110,7 +112,8 @@ class PairTables:
 
     def _locus_columns(self, loci: Loci, pairs: TableColumns) -> TableColumns:
         leads = loci.leads
-        columns = {name: pairs[name][leads] for name in (*MARKER_COLUMNS, "stat", *P_COLUMNS, "p_adjusted")}
+        of_lead = *MARKER_COLUMNS, "stat", *P_COLUMNS, *NOMINAL_COLUMNS, "p_adjusted"
+        columns = {name: pairs[name][leads] for name in of_lead}
         columns["locus"] = 1 + np.arange(len(leads))
         columns["n_pairs"] = np.bincount(loci.of_row)
 
@@ -178,10 +181,10 @@ class PairTables:
         leading = separated.pairs._replace(score=scores).ranking()[: self._options.top]
         return self._pair_columns(separated.take(leading), self._statistic)
 
-    def _p_columns(self, scores: np.ndarray) -> TableColumns:
+    def _p_columns(self, scores: np.ndarray, name: str = "p") -> TableColumns:
         if not self._statistic.has_p:
             scores = np.full(len(scores), np.nan)
-        return {"p": 10.0**-scores, "neg_log10_p": scores}
+        return {name: 10.0**-scores, f"neg_log10_{name}": scores}
 
     def _labels_of_both(self, first: np.ndarray, second: np.ndarray) -> TableColumns:
         labels = self._labels(np.stack([first, second]))

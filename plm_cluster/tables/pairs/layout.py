@@ -25,6 +25,7 @@ def _of_both_markers(**kinds: str) -> dict[str, str]:
 
 MARKER_COLUMNS = _of_both_markers(marker=TEXT, index=WHOLE, chrom=TEXT, pos=WHOLE_OR_MISSING)
 P_COLUMNS = {"p": REAL, "neg_log10_p": REAL}
+NOMINAL_COLUMNS = {"p_nominal": REAL, "neg_log10_p_nominal": REAL}
 _CELL_COLUMNS = {f"n_{cell}": WHOLE for cell in CELLS} | {f"mean_{cell}": REAL for cell in CELLS}
 _LOCUS_COLUMNS = {
     "trait": TEXT,
@@ -34,6 +35,7 @@ _LOCUS_COLUMNS = {
     **_of_both_markers(start=WHOLE_OR_MISSING, end=WHOLE_OR_MISSING),
     "stat": REAL,
     **P_COLUMNS,
+    **NOMINAL_COLUMNS,
     "p_adjusted": REAL,
     **_of_both_markers(given_marker=TEXT, given_index=WHOLE_OR_MISSING),
     "stat_given": REAL,
@@ -52,8 +54,16 @@ _SEPARATED_COLUMNS = {
 }
 
 
-def columns_of(test: type[Statistic]) -> dict[str, dict[str, str]]:
-    """For each table, the type of each of its columns."""
+def columns_of(test: type[Statistic], is_plain: bool) -> dict[str, dict[str, str]]:
+    """For each table, the type of each of its columns. A plain run, or one with no p, has no nominal p beside it."""
+    absent = set(NOMINAL_COLUMNS) if is_plain or not test.has_p else set()
+    return {
+        table: {name: kind for name, kind in kinds.items() if name not in absent}
+        for table, kinds in _all_columns(test).items()
+    }
+
+
+def _all_columns(test: type[Statistic]) -> dict[str, dict[str, str]]:
     df_kind = WHOLE if test.label == "F" else WHOLE_OR_MISSING
     of_pair = {
         **MARKER_COLUMNS,
@@ -62,6 +72,7 @@ def columns_of(test: type[Statistic]) -> dict[str, dict[str, str]]:
         "df": df_kind,
         "df_resid": df_kind,
         **P_COLUMNS,
+        **NOMINAL_COLUMNS,
         "beta": REAL,
         "se": REAL,
         **_of_both_markers(effect_allele=TEXT),
@@ -83,10 +94,12 @@ def columns_of(test: type[Statistic]) -> dict[str, dict[str, str]]:
     }
 
 
-def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]], test: type[Statistic]) -> dict[str, pd.DataFrame]:
+def empty_tables(test: type[Statistic], is_plain: bool) -> dict[str, pd.DataFrame]:
+    return {name: frame_from_columns({}, kinds) for name, kinds in columns_of(test, is_plain).items()}
+
+
+def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     """Each table, with the rows of all the traits."""
-    if not of_traits:
-        return {name: frame_from_columns({}, kinds) for name, kinds in columns_of(test).items()}
     if len(of_traits) == 1:
         return dict(of_traits[0])
     return {name: pd.concat([tables[name] for tables in of_traits], ignore_index=True) for name in NAMES}

@@ -1,0 +1,101 @@
+"""The exact tests of a screen's candidates. Only those that may be among the best are fitted and calibrated.
+
+Each candidate has three scores, and none is above the one before: the ceiling that its screen gives, the nominal score
+of its fit, and its calibrated score. The bar is the calibrated score that a pair needs to be among the best so far.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from ...comm import Comm
+from ...engine.pairs.best import Pairs, below_ties
+from ...engine.pairs.statistic import Statistic
+from ...stats.pair_fits import PairFits
+
+T = TypeVar("T")
+_LEAST_BATCH = 16  # pairs
+
+
+class CandidateTests:
+    """One trait's `candidates`, in the screen's order, and the tests that they have had. Its methods are collective.
+
+    What is fitted depends on the candidates alone, and never on the number of ranks.
+    """
+
+    def __init__(self, statistic: Statistic, trait: int, comm: Comm) -> None:
+        self.candidates = Pairs.joined([])
+        self.ceilings = np.empty(0)
+        self.fits = PairFits.joined([])  # with a df of 0 for a candidate that is not fitted
+        self.is_fitted = np.empty(0, bool)
+        self.scores = np.empty(0)  # calibrated, or NaN for a candidate that has none yet
+        self._statistic = statistic
+        self._trait = trait
+        self._comm = comm
+
+    def renew(self, candidates: Pairs) -> None:
+        """Take the list of another scan, and keep the tests of the pairs that the last one had too."""
+        _, kept, earlier = np.intersect1d(candidates.codes(), self.candidates.codes(), return_indices=True)
+
+        def carried(values: np.ndarray, blank: float) -> np.ndarray:
+            renewed = np.full(len(candidates.score), blank, values.dtype)
+            renewed[kept] = values[earlier]
+            return renewed
+
+        self.fits = PairFits(*(carried(values, 0) for values in self.fits))
+        self.is_fitted = carried(self.is_fitted, False)
+        self.scores = carried(self.scores, np.nan)
+        self.candidates = candidates
+        self.ceilings = self._statistic.ceilings(candidates.score, self._trait)
+
+    def find_best(self, top: int, least_score: float) -> float:
+        """Test candidates until no other can be among the `top` best that reach `least_score`. Give the bar."""
+        batch_size = max(top + top // 4, _LEAST_BATCH)
+        while True:
+            bar = self._calibrate_best(top, least_score)
+            waiting = np.flatnonzero(~self.is_fitted & (self.ceilings >= below_ties(bar)))
+            if not len(waiting):
+                return bar
+            n_unbounded = np.count_nonzero(np.isinf(self.ceilings[waiting]))  # which must all be fitted
+            self._fit(waiting[: max(batch_size, n_unbounded)])
+            batch_size *= 2
+
+    def _fit(self, rows: np.ndarray) -> None:
+        def fit(mine: np.ndarray) -> PairFits:
+            pairs = self.candidates.take(mine)
+            return self._statistic.fit(pairs.first, pairs.second, self._trait)
+
+        fits = PairFits.joined(self._of_ranks(fit, rows))
+        for values, new_values in zip(self.fits, fits, strict=True):
+            values[rows] = new_values
+        self.is_fitted[rows] = True
+
+    def _calibrate_best(self, top: int, least_score: float) -> float:
+        """Calibrate the fitted candidates that may reach the bar, the nominally best first. Give the bar."""
+
+        def calibrate(mine: np.ndarray) -> np.ndarray:
+            pairs = self.candidates.take(mine)
+            return self._statistic.calibrated(pairs.first, pairs.second, self.fits.take(mine), self._trait)
+
+        batch_size = max(top + top // 4, _LEAST_BATCH)
+        while True:
+            bar = self._bar(top, least_score)
+            waiting = np.flatnonzero((self.fits.df > 0) & np.isnan(self.scores) & (self.fits.score >= below_ties(bar)))
+            if not len(waiting):
+                return bar
+            nominal = self.candidates._replace(score=self.fits.score).take(waiting)
+            rows = waiting[nominal.ranking()[:batch_size]]
+            self.scores[rows] = np.concatenate(self._of_ranks(calibrate, rows))
+            batch_size *= 2
+
+    def _bar(self, top: int, least_score: float) -> float:
+        scores = self.scores[self.scores >= least_score]
+        if len(scores) < top:
+            return least_score
+        return float(np.partition(scores, -top)[-top])
+
+    def _of_ranks(self, work: Callable[[np.ndarray], T], rows: np.ndarray) -> list[T]:
+        """Each rank's result for its share of some candidates."""
+        share = self._comm.share(len(rows))
+        return self._comm.allgather(work(rows[share.start : share.stop]))
