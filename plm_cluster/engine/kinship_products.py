@@ -189,13 +189,7 @@ class KinshipProducts:
         self.algebra.take_out_groups(rows, self._one_group)
 
     def centred_markers(self, indices: np.ndarray) -> Array:
-        markers = self._markers
-        backend = markers.backend
-        distinct, places = np.unique(indices, return_inverse=True)
-        genotypes = backend.to_backend(read_rows(markers.source, distinct))
-        dosages, _ = backend.centred(genotypes, backend.to_backend(places), markers.coding, self._samples)
-        backend.blend(dosages, 1 / markers.coding.scale, dosages, 0.0)
-        return dosages
+        return centred_codes(self._markers.backend, self._markers.source, indices, self._samples)
 
     def _batch_times(self, rows: Array, is_rough: bool) -> Array:
         self.centre(rows)  # the markers are not centred, so they would magnify any rounding error in the mean
@@ -237,6 +231,15 @@ class KinshipProducts:
                 backend.subtract(sums, rounding.totals[:, None], means[None])
             backend.add_transposed(total, genotypes, markers.coding, sums, self._weights[block], of_missing, is_rough)
         return total if self._is_everyone else backend.at_samples(total, self._samples)
+
+
+def centred_codes(backend: Backend, source: RowSource, indices: np.ndarray, samples: Array) -> Array:
+    """The codes of some of the store's markers less their means, as rows over some samples (int32, in the back end)."""
+    distinct, places = np.unique(indices, return_inverse=True)
+    genotypes = backend.to_backend(read_rows(source, distinct))
+    dosages, _ = backend.centred(genotypes, backend.to_backend(places), source.coding, samples)
+    backend.blend(dosages, 1 / source.coding.scale, dosages, 0.0)
+    return dosages
 
 
 def mean_weights(comm: Comm, moments: MarkerMoments, squared_scales: np.ndarray) -> tuple[np.ndarray, float]:

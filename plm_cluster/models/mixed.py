@@ -4,10 +4,10 @@ The two variances are estimated by REML. Given those, what remains is generalise
 on columns that are whitened as they enter the fit. For pairs, g has a second component: see `stats/two_kinships.py`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -18,15 +18,17 @@ from ..engine.mixed_tests import REFITTED_P, MixedTests
 from ..engine.sweep import Sweeper
 from ..engine.whitened_squares import BACKEND_BYTES, HOST_BYTES
 from ..stats.least_squares import LinearFit
-from ..stats.reml import RestrictedLikelihood
+from ..stats.reml import Components, RestrictedLikelihood
 from ..stats.spectrum import Covariance
 from ..stats.two_kinships import TwoKinships
-from .base import OutlinePoints, Scores, Variances, nothing_left
-from .linear import LeastSquares, SlopeScores
+from .base import OutlinePoints, Scores, Variances
+from .linear import SlopeScores
+from .related import RelatedModel
 from .relatedness import Relatedness
 from .search import Lookahead, Search
 from .slope_search import PlainSearch
 
+T = TypeVar("T")
 MOST_UNSCREENED = 1e12  # markers x samples x eigenvectors, up to which every marker meets every eigenvector
 MOST_WITH_SQUARE = 10_000  # samples, up to which pairs get the second component
 LEADING = 256  # eigenvectors that every marker meets in a screen
@@ -34,24 +36,11 @@ _DRAWN_VALUES = 1 << 24  # in the eigenvectors of the draws that advance togethe
 
 
 @dataclass(frozen=True)
-class MixedModel(LeastSquares):
-    """Until it is `estimated`, its fits are those of least squares."""
-
+class MixedModel(RelatedModel):
     relatedness: Relatedness
     covariance: Covariance | None = field(default=None, kw_only=True)
     always_screens: bool = field(default=False, kw_only=True)
     may_fit_square: bool = field(default=False, kw_only=True)  # K∘K, for pairs
-
-    shares_fit = False  # each trait has its own variances
-    allows_for_relatedness = True
-    unexplained = "variance that kinship leaves"
-
-    def estimated(self, without: str | None = None) -> Self:
-        spectrum = self.relatedness.spectrum(self.design, without)
-        model = replace(self, covariance=Covariance(spectrum, 0.0)).refitted([])
-        if not model.variances:
-            raise nothing_left(self.design.trait, is_mixed=True)
-        return model
 
     @property
     def fits_square(self) -> bool:
@@ -81,23 +70,6 @@ class MixedModel(LeastSquares):
         spectrum = self.relatedness.from_root(lambda: kinships().spectrum(ratios))
         return replace(model, covariance=Covariance(spectrum, 1.0), variances=variances)
 
-    def refitted(self, markers: Sequence[int], known: Variances | None = None) -> Self:
-        """A fit that leaves nothing to estimate them from keeps the variances that it has."""
-        assert self.covariance
-        spectrum = self.covariance.spectrum
-
-        def by_reml() -> Variances | None:
-            fit = self._ordinary_fit(markers)
-            if fit.is_perfect or fit.df_resid < 2:
-                return None
-            vg, ve, heritability = RestrictedLikelihood(fit, spectrum).components()
-            return Variances(vg=vg, ve=ve, heritability=heritability)
-
-        variances = known or self.relatedness.comm.on_root(by_reml)
-        if not variances:
-            return self
-        return replace(self, covariance=Covariance(spectrum, variances["vg"] / variances["ve"]), variances=variances)
-
     def drawn(self, counts: np.ndarray) -> Self:
         """Only its best markers are ever reported, so a screen always pays."""
         assert self.covariance
@@ -105,17 +77,6 @@ class MixedModel(LeastSquares):
         return replace(
             super().drawn(counts), covariance=self.covariance._replace(spectrum=spectrum), always_screens=True
         )
-
-    def null_fit(self) -> LinearFit:
-        return self.design.fit(self.covariance)
-
-    def fit(self, markers: Iterable[int] = ()) -> LinearFit:
-        """The markers are whitened together, since each whitening reads all the eigenvectors."""
-        fit = self.null_fit()
-        if indices := [*self.conditioned, *markers]:
-            distinct, places = np.unique(indices, return_inverse=True)
-            fit.extend(self.columns(fit, distinct)[places])
-        return fit
 
     def residuals(self, fit: LinearFit) -> np.ndarray:
         """A fit's residual is whitened, which this undoes."""
@@ -144,10 +105,23 @@ class MixedModel(LeastSquares):
     def _gains(self, fit: LinearFit, sweeper: Sweeper) -> MixedGains:
         return MixedGains(sweeper.member(self.design.analysed, self.filters), fit)
 
+    def _with_kinship(self, without: str | None) -> Self:
+        return replace(self, covariance=Covariance(self.relatedness.spectrum(self.design, without), 0.0))
+
+    def _on_root(self, work: Callable[[], T]) -> T:
+        return self.relatedness.comm.on_root(work)
+
+    def _components(self, fit: LinearFit) -> Components:
+        assert self.covariance
+        return RestrictedLikelihood(fit, self.covariance.spectrum).components()
+
+    def _covariance_at(self, ratio: float) -> Covariance:
+        assert self.covariance
+        return self.covariance._replace(ratio=ratio)
+
     def _ordinary_fit(self, markers: Sequence[int] = ()) -> LinearFit:
         """With the identity for a covariance, so that every fixed effect is one of its vectors."""
-        assert self.covariance
-        return replace(self, covariance=self.covariance._replace(ratio=0.0)).fit(markers)
+        return replace(self, covariance=self._covariance_at(0.0)).fit(markers)
 
     def _n_leading(self, gains: MixedGains) -> int:
         """Collective. How many eigenvectors every marker meets. That does not depend on the ranks or the hardware."""

@@ -10,6 +10,7 @@ from ..comm import Comm
 from ..engine.kinship_products import KinshipProducts, MarkerMoments, ResidentMarkers, mean_weights
 from ..stats.iterated_covariance import IteratedCovariance
 from ..stats.leading import Leading
+from ..stats.pql import GeneticEffect
 from .design import Design
 from .relatedness import none_varies
 
@@ -29,6 +30,10 @@ class KinshipAmong:
     def covariance(self, ratio: float) -> IteratedCovariance:
         """I + ratio K."""
         return IteratedCovariance(self.products, self._leading, ratio)
+
+    def effect(self) -> GeneticEffect:
+        """For a logistic model."""
+        return GeneticEffect(self.products, self._leading, None, self.mean_diagonal)
 
     def drawn(self, counts: np.ndarray) -> Self:
         """The same K with each of the store's samples so many times, and centred again."""

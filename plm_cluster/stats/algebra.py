@@ -11,6 +11,7 @@ import numpy as np
 from . import cumulants
 
 Array = Any  # NumPy's or CuPy's
+MOST_LOG_ODDS = 200.0  # a chance is held at this, so that products of a few cannot underflow
 _CACHED_VALUES = 1 << 14  # of rows that go through many operations together
 
 
@@ -162,6 +163,22 @@ class Algebra:
         changes = np.linalg.norm(rounded - rows, axis=1)
         rows[:] = rounded
         return Rounding(changes, totals=rounded.sum(axis=1))
+
+    def logistic_residuals(self, log_odds: Array, status: Array, weights: Array) -> Array:
+        """Rows of log odds become y - μ, and `weights` become μ (1 - μ). Return each row's deviance.
+
+        `status` is one row of 0 and 1. All come from the odds against a sample's own status, which keeps their digits.
+        """
+        signs = 2 * status - 1
+        odds = np.multiply(log_odds, -signs, out=log_odds)
+        odds.clip(-MOST_LOG_ODDS, MOST_LOG_ODDS, out=odds)
+        np.exp(odds, out=odds)
+        totals = np.add(odds, 1, out=weights)
+        deviances = 2 * np.log(totals).sum(axis=1)
+        of_other_status = np.divide(odds, totals, out=odds)
+        np.divide(of_other_status, totals, out=weights)
+        of_other_status *= signs
+        return deviances
 
     def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
         """K(t) = Σ k(t z_i) with its first two derivatives, of shape (tests, 3), for the k of a `CumulantTable`.

@@ -1,4 +1,7 @@
-"""Tail probabilities as logarithms, so that a very small p keeps its value. A "score" is -log10 p."""
+"""Tail probabilities as logarithms, so that a very small p keeps its value. A "score" is -log10 p.
+
+With infinitely many residual degrees of freedom, F is a chi-square over its own. That is the F of a status.
+"""
 
 import math
 from functools import lru_cache
@@ -10,16 +13,20 @@ from scipy import special
 _TINY_P = 1e-280  # a smaller p is close to underflow, so its logarithm is computed directly
 
 
-def f_neg_log10_p(f: float, df: int, df_resid: int) -> float:
+def f_neg_log10_p(f: float, df: int, df_resid: float) -> float:
     """-log10 P(F > f), for the F distribution with `df` and `df_resid` degrees of freedom."""
+    if df_resid == math.inf:
+        return _any_chi2_score(f * df, df)
     p = special.fdtrc(df, df_resid, f)
     if p < _TINY_P:
         return float(_far_f_score(f, df, df_resid))
     return abs(math.log10(p))
 
 
-def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | int) -> np.ndarray:
+def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | float) -> np.ndarray:
     """-log10 P(F > f) for each entry of `f`. The degrees of freedom are single numbers, or have the shape of `f`."""
+    if np.ndim(df_resid) == 0 and df_resid == math.inf:
+        return chi2_neg_log10_ps(f, 1) if np.all(df == 1) else np.vectorize(_any_chi2_score, [float])(f * df, df)
     p = special.fdtrc(df, df_resid, f)
     scores = np.abs(np.log10(np.maximum(p, _TINY_P)))
     is_tiny = p < _TINY_P
@@ -30,7 +37,7 @@ def f_neg_log10_ps(f: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray | i
 
 
 @lru_cache(256)  # a scan asks for the same few for each of its traits
-def least_f(p: float, df_resid: int) -> float:
+def least_f(p: float, df_resid: float) -> float:
     """A lower bound on the F, with one degree of freedom, of any test whose p-value is at most `p`.
 
     The bound is the square of Student's t at p / 2, lowered by a millionth to allow for rounding.
@@ -53,6 +60,19 @@ def inflation_factor(median_score: float) -> float:
 def is_inflated(factor: float, n_tests: int) -> bool:
     """Whether an inflation factor is over 1.1 by three standard errors, which come to about 7 / sqrt(n_tests)."""
     return n_tests > 0 and factor > 1.1 + 7 / math.sqrt(n_tests)
+
+
+def _any_chi2_score(x: float, df: int) -> float:
+    """-log10 P(chi-square > x). Far out in the tail, P is its density times a continued fraction (DLMF 8.9.2)."""
+    p = special.chdtrc(df, max(x, 0))
+    if not p < _TINY_P:
+        return abs(math.log10(p))
+    a = df / 2
+    z = x / 2
+    fraction = z
+    for m in range(60, 0, -1):
+        fraction = z + (m - a) / (1 + m / fraction)
+    return (z - a * math.log(z) + math.lgamma(a) + math.log(fraction)) / math.log(10)
 
 
 def _far_f_score(f: Any, df: Any, df_resid: Any) -> Any:

@@ -46,6 +46,13 @@ class IteratedCovariance:
     def unwhitened(self, rows: np.ndarray) -> np.ndarray:
         return self.times(self.as_weights(rows))
 
+    def solved(self, rows: Array, tolerance: float) -> Array:
+        """On the root, within `led`: V⁻¹x for each of a batch of rows, which are in the kinship's memory."""
+        run = ConjugateGradients(self._nearly_solved, self.kinship.algebra, rows)
+        while (is_open := run.gaps > tolerance**2 * run.forms).any():
+            run.step(self._covariance_times, is_open)
+        return run.solutions
+
     def forms(self, rows: Array, still_wanted: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """On the root, within `led`: x'V⁻¹x for each of a batch of rows, which are in the kinship's memory.
 

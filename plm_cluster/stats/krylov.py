@@ -142,7 +142,7 @@ class ConjugateGradients:
         self._precondition = precondition
         self._algebra = algebra
         self._rows = rows
-        self._solutions = algebra.zeros(*rows.shape)
+        self.solutions = algebra.zeros(*rows.shape)
         self._directions = algebra.zeros(*rows.shape)
         self._residuals = copy_of(algebra, rows)
         self._n_steps = 0
@@ -156,7 +156,7 @@ class ConjugateGradients:
         algebra = self._algebra
         images = self._of_some(times, self._directions, is_taken)
         lengths = _shares(self.gaps, self._paired(images, self._directions))
-        algebra.blend(self._solutions, 1.0, self._directions, lengths)
+        algebra.blend(self.solutions, 1.0, self._directions, lengths)
         algebra.blend(self._residuals, 1.0, images, -lengths)
         del images
         self.forms = self.forms + lengths * self.gaps
@@ -164,9 +164,9 @@ class ConjugateGradients:
 
     def restart(self, times: Times, is_taken: np.ndarray) -> None:
         """Find the residuals of the flagged rows from their solutions. The other rows end here."""
-        self._residuals = self._of_some(times, self._solutions, is_taken)
+        self._residuals = self._of_some(times, self.solutions, is_taken)
         self._algebra.blend(self._residuals, -1.0, self._rows, 1.0)
-        forms = self._paired(self._rows, self._solutions) + self._paired(self._residuals, self._solutions)
+        forms = self._paired(self._rows, self.solutions) + self._paired(self._residuals, self.solutions)
         self.forms = np.where(is_taken, forms, self.forms)
         self._turn(is_taken, is_afresh=True)
 

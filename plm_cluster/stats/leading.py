@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from .algebra import Algebra, Array
-from .krylov import Lanczos
+from .krylov import Lanczos, Resolvent
 
 T = TypeVar("T")
 SUBSPACE, BOUND, TRACE, SQUARES, COMPONENTS = range(5)  # streams of random numbers
@@ -80,7 +80,14 @@ class Leading(NamedTuple):
         del subspace, images
         values, vectors = _orthonormal(algebra, factor, factor, factor)
         del factor
-        return cls(values, vectors, _largest(kinship, partial(_rest_times, kinship, values, vectors)))
+        return cls(values, vectors, eigenvalue_bound(rest_resolvents(kinship, values, vectors)))
+
+    def mapped(self, algebra: Algebra, transform: Callable[[Array], Array], most_stretch: float) -> "Leading":
+        """That of S K S', where `transform` gives S x for rows x, and |S x|² is at most `most_stretch` times |x|²."""
+        factor = algebra.zeros(*self.vectors.shape)
+        algebra.blend(factor, 0.0, self.vectors, np.sqrt(self.values))
+        factor = transform(factor)
+        return Leading(*_orthonormal(algebra, factor, factor, factor), self.rest * most_stretch)
 
     def stretch(self, algebra: Algebra, rows: Array, factors: np.ndarray) -> None:
         """Multiply the rows' part along each vector by its factor, in place."""
@@ -106,10 +113,15 @@ def _rest_times(kinship: Products, values: np.ndarray, vectors: Array, rows: Arr
     return product
 
 
-def _largest(kinship: Products, times: Callable[[Array], Array]) -> float:
-    """A number that no eigenvalue of a matrix exceeds."""
+def rest_resolvents(kinship: Products, values: np.ndarray, vectors: Array) -> list[Resolvent]:
+    """Of a few probes, for the rest R that some leading values and vectors leave of K."""
     starts = kinship.algebra.to_backend(random_signs(BOUND, range(_BOUND_STARTS), kinship.n))
-    run = Lanczos(times, kinship.algebra, starts, kinship.centre)
+    run = Lanczos(partial(_rest_times, kinship, values, vectors), kinship.algebra, starts, kinship.centre)
     for _ in range(_BOUND_STEPS):
         run.step()
-    return max(float(resolvent.nodes.max()) for resolvent in run.resolvents()) / _BOUND_SHARE
+    return run.resolvents()
+
+
+def eigenvalue_bound(resolvents: list[Resolvent]) -> float:
+    """From those, a number that no eigenvalue of R exceeds."""
+    return max(float(resolvent.nodes.max()) for resolvent in resolvents) / _BOUND_SHARE

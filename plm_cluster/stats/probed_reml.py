@@ -34,6 +34,10 @@ _AHEAD = 1.05  # they then go on to so many times the estimate
 Gram = Callable[[np.ndarray], np.ndarray]  # G at each of some ratios
 
 
+def n_probes(n_samples: int) -> int:
+    return int(np.clip(_PROBE_VALUES // n_samples, _LEAST_PROBES, _MOST_PROBES))
+
+
 class _Optimum(NamedTuple):
     ratio: float  # vg / ve
     gram: np.ndarray  # G there
@@ -47,8 +51,7 @@ class ProbedLikelihood:
         self._base = base
         self._mean_diagonal = mean_diagonal
         self._basis = base.basis.copy_to(kinship.algebra, room=0)
-        n_probes = int(np.clip(_PROBE_VALUES // kinship.n, _LEAST_PROBES, _MOST_PROBES))
-        self._probes = self._run(random_signs(TRACE, range(n_probes), kinship.n))
+        self._probes = self._run(random_signs(TRACE, range(n_probes(kinship.n)), kinship.n))
         self._nodes = np.empty(0)  # of the quadratures of all the probes
         self._weights = np.empty(0)
 

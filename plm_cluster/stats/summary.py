@@ -22,6 +22,7 @@ class TermFit(NamedTuple):
     df: int
     f: float
     neg_log10_p: float
+    neg_log10_p_nominal: float | None = None  # if it may differ
 
 
 def fit_terms(fit: LinearFit, widths: Sequence[int], first: int = 0) -> list[TermFit]:
@@ -29,8 +30,8 @@ def fit_terms(fit: LinearFit, widths: Sequence[int], first: int = 0) -> list[Ter
 
     `widths` counts the columns of each term, beginning with the intercept. Terms before number `first` are skipped.
     """
-    coefficients = _Coefficients(fit)
-    terms = _columns_of_terms(widths)[first:]
+    coefficients = Coefficients(fit)
+    terms = columns_of_terms(widths)[first:]
     ss, df = np.array([coefficients.drop(columns) for columns in terms]).reshape(-1, 2).T
     is_tested = df > 0
     f = np.full(len(terms), np.nan)
@@ -49,11 +50,11 @@ def unique_directions(fit: LinearFit, widths: Sequence[int], first: int) -> list
 
     They are orthonormal rows of coordinates in the model's basis, of shape (the term's df, rank).
     """
-    coefficients = _Coefficients(fit)
-    return [coefficients.lost_directions(columns) for columns in _columns_of_terms(widths)[first:]]
+    coefficients = Coefficients(fit)
+    return [coefficients.lost_directions(columns) for columns in columns_of_terms(widths)[first:]]
 
 
-def _columns_of_terms(widths: Sequence[int]) -> list[range]:
+def columns_of_terms(widths: Sequence[int]) -> list[range]:
     edges = [0, *itertools.accumulate(widths)]
     return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
@@ -75,7 +76,7 @@ def _design_coordinates(fit: LinearFit) -> tuple[np.ndarray, np.ndarray]:
     return design, means
 
 
-class _Coefficients:
+class Coefficients:
     """The coefficient and standard error of each column of the design, or NaN where the column is aliased.
 
     The columns are the intercept, a contrast for each group after the first, and then those that were added. The
@@ -87,20 +88,20 @@ class _Coefficients:
     def __init__(self, fit: LinearFit) -> None:
         self._design, means = _design_coordinates(fit)
         n_groups = len(fit.group_sizes)
-        self._is_fitted = np.array([True] * n_groups + [not column.is_aliased for column in fit.columns])
-        self._aliased = np.flatnonzero(~self._is_fitted).tolist()
+        self.is_fitted = np.array([True] * n_groups + [not column.is_aliased for column in fit.columns])
+        self._aliased = np.flatnonzero(~self.is_fitted).tolist()
         self._effects = np.array(fit.effects)
 
-        fitted = self._design[self._is_fitted]
+        fitted = self._design[self.is_fitted]
         lengths = np.linalg.norm(fitted, axis=1, keepdims=True)
-        self._inverse = np.zeros_like(self._design)  # A, with a row of zeros for each aliased column
-        self._inverse[self._is_fitted] = np.linalg.inv((fitted / lengths).T) / lengths
-        self._inverse[0] -= means @ self._inverse  # the intercept is reported for columns that are not centred
+        self.inverse = np.zeros_like(self._design)  # A, with a row of zeros for each aliased column
+        self.inverse[self.is_fitted] = np.linalg.inv((fitted / lengths).T) / lengths
+        self.inverse[0] -= means @ self.inverse  # the intercept is reported for columns that are not centred
 
         self.variance = max(fit.rss, fit.rss_floor) / fit.df_resid
-        self.beta = np.where(self._is_fitted, self._inverse @ self._effects, np.nan)
+        self.beta = np.where(self.is_fitted, self.inverse @ self._effects, np.nan)
         self.beta[0] += fit.trait_mean
-        self.se = np.where(self._is_fitted, np.linalg.norm(self._inverse, axis=1) * np.sqrt(self.variance), np.nan)
+        self.se = np.where(self.is_fitted, np.linalg.norm(self.inverse, axis=1) * np.sqrt(self.variance), np.nan)
         self._t_squares: list[float] = ((self.beta / self.se) ** 2).tolist()
 
     def drop(self, columns: range) -> tuple[float, int]:
@@ -113,11 +114,11 @@ class _Coefficients:
 
     def lost_directions(self, columns: range) -> np.ndarray:
         """Orthonormal rows, of shape (df, rank), that span what the model would lose without these columns."""
-        fitted = [column for column in columns if self._is_fitted[column]]
+        fitted = [column for column in columns if self.is_fitted[column]]
         if not fitted:
-            return self._inverse[:0]
+            return self.inverse[:0]
         # These rows of the inverse span what is orthogonal to every other fitted column.
-        rows = self._inverse[fitted]
+        rows = self.inverse[fitted]
         lost = rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T).Q.T
         # An aliased column of another term can stand in for one of these directions, which is then not lost.
         for other in self._aliased:

@@ -1,6 +1,7 @@
 """The traits of a study, each with its design and its model. This is where the options choose the kind of model."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from .designs import Designs
 from .named import conditioned_markers
 from .status import Status
 
+if TYPE_CHECKING:
+    from ..models.logistic import LogisticModel
+
 
 class Traits:
     """Making one is collective, and checks all the traits.
@@ -40,6 +44,7 @@ class Traits:
     ) -> None:
         self._options = options
         self._store = store
+        self._comm = comm
         self._nest: str | None = getattr(options, "nest", None)
         if self._nest:
             options = replace(options, factors=tuple(dict.fromkeys((self._nest, *options.factors))))
@@ -71,6 +76,16 @@ class Traits:
         if self._nest:
             return NestedSlopes(*fields)
         return LeastSquares(*fields)
+
+    def logistic_model(self, trait: str) -> "LogisticModel":
+        """Likewise, for a status."""
+        from ..models.logistic import LogisticMixedModel, LogisticModel  # which most runs never need
+
+        options = self._options
+        fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
+        if relatives := self.choice.resident_kinship(trait) or self.choice.relatedness(trait):
+            return LogisticMixedModel(*fields, self._comm, relatives, refits_variances=not options.plain)
+        return LogisticModel(*fields, self._comm)
 
     def most_demanding(self) -> TraitModel:
         """A model of the kind that needs the most, to plan with: one with no matrix, or else a mixed one, if any."""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...stats.algebra import Algebra, Array, Groups, Rounding
+from ...stats.algebra import MOST_LOG_ODDS, Algebra, Array, Groups, Rounding
 from .builds import ALGEBRA, RECURRENCES
 from .device import THREADS, Device, blocks_for
 
@@ -134,6 +134,13 @@ class CudaAlgebra(Algebra):
         rounding = Rounding(changes=self.empty(n_rows), totals=self.empty(n_rows))
         self._gpu.launch(ALGEBRA, "shorten", n_rows, row_threads(n_rows), rows, n, bits, *rounding)
         return rounding
+
+    def logistic_residuals(self, log_odds: Array, status: Array, weights: Array) -> Array:
+        n_rows, n = log_odds.shape
+        deviances = self.empty(n_rows)
+        arguments = log_odds, status, n, MOST_LOG_ODDS, weights, deviances
+        self._gpu.launch(RECURRENCES, "logistic_residuals", n_rows, THREADS, *arguments)
+        return deviances
 
     def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
         out = self.empty(len(tests), 3)

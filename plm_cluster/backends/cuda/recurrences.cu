@@ -1,4 +1,4 @@
-// The steps of mixed models, on dense rows of n values. `stats/algebra.py` defines them. It follows algebra.cu.
+// The steps of mixed and logistic models, on dense rows. `stats/algebra.py` defines them. It follows algebra.cu.
 
 // A block for each row.
 extern "C" __global__ void paired_products(const double* left, const double* right, int n, double* out) {
@@ -28,4 +28,21 @@ extern "C" __global__ void blend(double* rows, const double* others, int n, cons
 extern "C" __global__ void at_samples(const double* rows, int n_in_store, const int* samples, int n, double* out) {
   const int k = blockIdx.x * blockDim.x + threadIdx.x;
   if (k < n) out[(long long)blockIdx.y * n + k] = rows[(long long)blockIdx.y * n_in_store + samples[k]];
+}
+
+// A block for each row.
+extern "C" __global__ void logistic_residuals(double* log_odds, const double* status, int n, double most_log_odds,
+                                              double* weights, double* deviances) {
+  const long long first = (long long)blockIdx.x * n;
+  double half_deviance = 0;
+  for (int k = threadIdx.x; k < n; k += blockDim.x) {
+    const double sign = 2 * status[k] - 1;
+    const double odds = exp(fmin(fmax(-sign * log_odds[first + k], -most_log_odds), most_log_odds));
+    const double total = 1 + odds, of_other_status = odds / total;
+    half_deviance += log(total);
+    weights[first + k] = of_other_status / total;
+    log_odds[first + k] = sign * of_other_status;
+  }
+  half_deviance = block_sum(half_deviance);
+  if (!threadIdx.x) deviances[blockIdx.x] = 2 * half_deviance;
 }

@@ -1,0 +1,137 @@
+"""Every marker's score test at a logistic fit: the chi-square c² / s, where c = x'(y - μ) and s = x'Px.
+
+With the weights w = μ (1 - μ), and the directions D of the fixed effects, independent samples have
+
+    s = Σ w x² - |D W x|²,
+
+which takes one pass. With a genetic effect the pass gives only an estimate of s (`pql.Approximation`), and the root
+solves exactly for the markers that matter. The weights change with every column that enters, so the running numbers
+then begin again.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..backends.base import FILTERS_ONLY, HIT, Array, State
+from ..comm import Comm
+from ..stats.least_squares import ALIASED
+from ..stats.logistic_fit import LogisticFit
+from .gains import Advance
+from .plan import COLUMNS_PER_PASS
+from .reader import spans
+from .sweep import Member
+
+Use = Callable[[int, State, Array], object]
+
+
+class StatusScores:
+    """Making and restarting them is collective, and asks for a pass.
+
+    In the back end, s is over the mean weight, and so compares with a marker's centred squares. The records of `HIT`
+    that this gives have the true c and s, in codes.
+    """
+
+    def __init__(self, member: Member, fit: LogisticFit, comm: Comm) -> None:
+        self.member = member
+        self.markers = member.markers
+        self.comm = comm
+        self.restart(fit)
+
+    def restart(self, fit: LogisticFit) -> None:
+        backend = self.markers.backend
+        self.fit = fit
+        self.most_overstated = 1.0  # how many times too high a running s may be
+        self._unit = float(fit.weights.mean())
+        rest_share = 1.0
+        columns = fit.working.directions * fit.weights
+        shrinks = np.ones(len(columns))
+        if fit.genetic:
+            near = fit.genetic.kinship.led(lambda: fit.covariance.approximation())
+            self.most_overstated = near.most_overstated
+            rest_share = near.rest_share
+            columns = np.vstack([columns, near.columns])
+            shrinks = np.append(shrinks * rest_share, near.shrinks)
+
+        def begin(_: int, state: State, squares: Array) -> None:
+            backend.copy(squares[0], state.s)
+            backend.clear(state.c)
+
+        self.member.ask(fit.weights[None] * (rest_share / self._unit), begin, squared=True)
+        columns = np.vstack([columns, fit.residual]) / math.sqrt(self._unit)
+        factors = np.zeros((3, len(columns)))
+        factors[0, :-1] = shrinks
+        factors[1, -1] = 1
+        for start, stop in spans(0, len(columns), COLUMNS_PER_PASS):
+            self.member.ask(columns[start:stop], Advance(backend, factors[:, start:stop].copy()))
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of this slice's markers that have no test, and each one's reason."""
+        self.member.settle()
+        reasons = self.markers.backend.reasons(self.member.state, FILTERS_ONLY._replace(aliased=ALIASED))
+        positions = np.flatnonzero(reasons >= 0)
+        return self.markers.indices[positions], reasons[positions]
+
+    def largest(self, residuals: np.ndarray | None = None) -> np.ndarray:
+        """Collective. The largest chi-square of all the ranks, for each of some other residuals, or for the fit's."""
+        backend = self.markers.backend
+        peaks = backend.zeros(1 if residuals is None else len(residuals))
+        self._with_sums(residuals, lambda _, state, sums: backend.peaks(state, sums, ALIASED, peaks))
+        return np.max(self.comm.allgather(backend.to_host(peaks)), axis=0)
+
+    def reaching(self, cuts: np.ndarray, residuals: np.ndarray | None = None) -> np.ndarray:
+        """A `HIT` for each residual and each marker whose chi-square reaches its cut, in the order of the markers."""
+        backend = self.markers.backend
+        held_cuts = backend.to_backend(cuts)
+        found = [np.empty(0, HIT)]
+
+        def collect(start: int, state: State, sums: Array) -> None:
+            found.append(backend.hits(state, sums, ALIASED, held_cuts))
+            found[-1]["position"] += start
+
+        self._with_sums(residuals, collect)
+        records = np.concatenate(found)
+        records = records.take(np.argsort(records["position"], kind="stable"))
+        records["c"] *= math.sqrt(self._unit)
+        records["s"] *= self._unit
+        return records
+
+    def sampled(self, first: int, stride: int) -> np.ndarray:
+        """The chi-squares of the markers `first::stride`, or -1 where there is none."""
+        self.member.settle()
+        state = self.member.state
+        return self.markers.backend.sampled(state, state.c[None], ALIASED, first, stride)[0]
+
+    def are_imprecise(self, records: np.ndarray) -> np.ndarray:
+        """Whether each s is so small a difference of sums that it has lost some digits."""
+        backend = self.markers.backend
+        css = backend.to_host(self.member.state.css)[records["position"]]
+        return records["s"] / self._unit < 1e-4 * css + 1e-6 * self.fit.n * records["mean"] ** 2
+
+    def exact_variances(self, records: np.ndarray) -> np.ndarray:
+        """Collective. The s of this rank's records, with no estimate."""
+        genetic = self.fit.genetic
+        if not genetic:
+            return records["s"]
+        own = self.markers.indices[records["position"]].astype(np.int64)
+        indices = np.unique(self.comm.joined(own))
+
+        def solve() -> np.ndarray:
+            covariance = self.fit.covariance
+            batches = (indices[start:stop] for start, stop in spans(0, len(indices), genetic.kinship.width))
+            return np.concatenate([[], *(covariance.forms(covariance.kinship.centred_markers(at)) for at in batches)])
+
+        return genetic.kinship.led(solve)[np.searchsorted(indices, own)]
+
+    def _with_sums(self, residuals: np.ndarray | None, use: Use) -> None:
+        """The fit's own residual takes no pass."""
+        if residuals is not None:
+            self.member.ask(residuals / math.sqrt(self._unit), use)
+        self.member.settle()
+        if residuals is None and len(self.markers):
+            use(0, self.member.state, self.member.state.c[None])
+
+
+def chi_squares_of(records: np.ndarray) -> np.ndarray:
+    return records["c"] ** 2 / records["s"]

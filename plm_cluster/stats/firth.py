@@ -1,0 +1,237 @@
+"""A batch of logistic fits that share their covariates, each with a few columns of its own.
+
+With X the columns, μ the fitted chances, W their variances μ (1 - μ) and I = X'WX, a step of maximum likelihood is
+I⁻¹X'(y - μ). Firth's fit lowers the deviance less ln |I|, and so is finite even where a column separates the cases from
+the controls. With the leverages h = diag(X I⁻¹X'W), its step is
+
+    (X'W(1 + h)X)⁻¹ X'(y - μ + h (1/2 - μ)).
+
+Arrays of the shape (fits, n) stay in a back end's memory, and only each fit's small matrices come to the host.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .algebra import Algebra, Array, copy_of
+
+MOST_PRODUCTS = 1 << 25  # values in the products of every two covariates, for those to be kept
+_RIDGE = 1e-14  # times n, on the diagonal of I, so that a coefficient on its way to infinity leaves I regular
+_SEPARATED = 1e6  # a coefficient with a larger variance is on that way
+_SETTLED = 1e-10  # a fall in deviance after which Newton's method needs only one more step
+_SETTLED_PENALISED = 1e-19  # Firth's steps converge only linearly
+_LONGEST_STEP = 5.0
+_MOST_STEPS = 200
+_CERTAIN = 1000.0  # log odds with which a sample adds nothing to a fit
+
+
+class BatchFits(NamedTuple):
+    """`beta` and `se` are those of each fit's last column. Without the penalty, `beta` is infinite if it separates."""
+
+    beta: np.ndarray
+    se: np.ndarray
+    deviance: np.ndarray  # -2 log likelihood, without the penalty
+
+
+class Estimates(NamedTuple):
+    """The coefficients are the covariates' and then those of the fits' own columns."""
+
+    coefs: np.ndarray  # (fits, coefficients)
+    covariances: np.ndarray  # (fits, coefficients, coefficients): I⁻¹
+    deviance: np.ndarray
+
+
+class _Trial(NamedTuple):
+    """What some coefficients give."""
+
+    deviance: np.ndarray
+    objective: np.ndarray  # the deviance, with any penalty
+    covariances: np.ndarray
+    steps: np.ndarray
+    falls: np.ndarray  # in the objective, as the steps promise them
+
+
+class LogisticBatch:
+    """`status` and `offset` have the shape (n,), and `covariates` (k, n). All are on the host.
+
+    The status must have both values. The covariates must have full rank and the intercept in their span, and each
+    should have a mean square near 1.
+    """
+
+    def __init__(
+        self, algebra: Algebra, status: np.ndarray, covariates: np.ndarray, offset: np.ndarray | None = None
+    ) -> None:
+        self._algebra = algebra
+        self._k, self._n = covariates.shape
+        offset = np.zeros(self._n) if offset is None else offset
+        self._with_offset = algebra.to_backend(np.vstack([covariates, offset]))
+        self._covariates = self._with_offset[: self._k]
+        self._status = algebra.to_backend(np.array([status], np.float64))
+        self._half_less_status = algebra.to_backend(0.5 - status[None])
+        self._certainties = algebra.to_backend(_CERTAIN * (2.0 * status[None] - 1))
+        self._pairs = np.triu_indices(self._k)
+        shift = special.logit(status.mean()) - special.logit(special.expit(offset).mean())
+        self._rough_coefs = np.linalg.solve(covariates @ covariates.T, shift * covariates.sum(axis=1))
+        self._alone: dict[bool, Estimates] = {}
+
+    def alone(self, is_penalised: bool) -> Estimates:
+        """The one fit of just the covariates."""
+        if is_penalised not in self._alone:
+            self._alone[is_penalised] = self._estimated([], None, self._rough_coefs[None], is_penalised)
+        return self._alone[is_penalised]
+
+    def fit(self, columns: Sequence[Array], is_penalised: bool, absent: Array = None) -> BatchFits:
+        """Each of the `columns` is fits x n, with values a few units apart at most, and none may be aliased.
+
+        `absent` is fits x n too, and has 1 for a sample that a fit leaves out.
+        """
+        start = np.zeros((len(columns[0]), self._k + len(columns)))
+        start[:, : self._k] = self.alone(is_penalised).coefs
+        shifts = None
+        if absent is not None:
+            shifts = copy_of(self._algebra, absent)
+            self._algebra.multiply(shifts, self._certainties)
+        coefs, covariances, deviance = self._estimated(columns, shifts, start, is_penalised)
+        variances = covariances[:, -1, -1]
+        is_finite = is_penalised | ((variances > 0) & (variances < _SEPARATED))
+        beta = np.where(is_finite, coefs[:, -1], np.copysign(np.inf, coefs[:, -1]))
+        return BatchFits(beta, np.sqrt(np.where(is_finite, variances, np.nan)), deviance)
+
+    def _estimated(self, columns: Sequence[Array], shifts: Array, start: np.ndarray, is_penalised: bool) -> Estimates:
+        """Each fit stops by itself, so none depends on its batch. A step that raises the objective is halved."""
+        algebra = self._algebra
+        n_fits, size = start.shape
+        found = Estimates(start.copy(), np.empty((n_fits, size, size)), np.empty(n_fits))
+        steps = np.zeros_like(start)  # from the coefficients that were found to those that are tried
+        lowest = np.full(n_fits, np.inf)
+        last_falls = np.full(n_fits, np.inf)
+        unsettled = np.arange(n_fits)
+        for _ in range(_MOST_STEPS):
+            trial = self._tried(columns, shifts, found.coefs[unsettled] + steps[unsettled], is_penalised)
+            is_better = trial.objective <= lowest[unsettled] + 1e-10 * self._n
+            is_settled = trial.falls < _SETTLED_PENALISED
+            if not is_penalised:
+                is_settled |= last_falls[unsettled] < _SETTLED
+
+            better = unsettled[is_better]
+            found.coefs[better] += steps[better]
+            found.covariances[better] = trial.covariances[is_better]
+            found.deviance[better] = trial.deviance[is_better]
+            lowest[better] = trial.objective[is_better]
+            last_falls[better] = trial.falls[is_better]
+            lengths = np.abs(trial.steps[is_better]).max(axis=1, keepdims=True)
+            steps[better] = trial.steps[is_better] * _LONGEST_STEP / np.maximum(lengths, _LONGEST_STEP)
+            steps[unsettled[~is_better]] /= 2
+
+            goes_on = np.flatnonzero(~(is_better & is_settled))
+            if not len(goes_on):
+                break
+            if len(goes_on) < len(unsettled):
+                unsettled = unsettled[goes_on]
+                places = algebra.to_backend(goes_on)
+                columns = [algebra.take(column, places) for column in columns]
+                shifts = None if shifts is None else algebra.take(shifts, places)
+        return found
+
+    def _tried(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray, is_penalised: bool) -> _Trial:
+        algebra = self._algebra
+        residuals = self._log_odds(columns, shifts, coefs)
+        weights = algebra.empty(*residuals.shape)
+        deviance = algebra.to_host(algebra.logistic_residuals(residuals, self._status, weights))
+        information = self._information(columns, weights)
+        covariances = np.linalg.inv(information)
+        objective = deviance
+        if is_penalised:
+            objective = deviance - np.linalg.slogdet(information).logabsdet
+            leverages = self._forms(columns, covariances)
+            algebra.multiply(leverages, weights)
+            self._add_penalty(residuals, leverages)
+            algebra.multiply(leverages, weights)
+            information += self._information(columns, leverages)
+        of_covariates = algebra.to_host(algebra.products(residuals, self._covariates))
+        of_own = [algebra.to_host(algebra.paired_products(residuals, column)) for column in columns]
+        gradients = np.column_stack([of_covariates, *of_own])
+        steps = np.linalg.solve(information, gradients[..., None])[..., 0]
+        return _Trial(deviance, objective, covariances, steps, np.vecdot(steps, gradients))
+
+    def _log_odds(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray) -> Array:
+        algebra = self._algebra
+        log_odds = algebra.zeros(len(coefs), self._n) if shifts is None else copy_of(algebra, shifts)
+        factors = np.column_stack([coefs[:, : self._k], np.ones(len(coefs))])
+        algebra.subtract(log_odds, algebra.to_backend(-factors), self._with_offset)
+        for place, column in enumerate(columns, self._k):
+            algebra.blend(log_odds, 1.0, column, coefs[:, place])
+        return log_odds
+
+    def _add_penalty(self, residuals: Array, leverages: Array) -> None:
+        """y - μ becomes y - μ + h (1/2 - μ)."""
+        algebra = self._algebra
+        pulls = copy_of(algebra, residuals)
+        algebra.subtract(pulls, algebra.to_backend(np.full((len(pulls), 1), -1.0)), self._half_less_status)
+        algebra.multiply(pulls, leverages)
+        algebra.blend(residuals, 1.0, pulls, 1.0)
+
+    def _information(self, columns: Sequence[Array], weights: Array) -> np.ndarray:
+        """X'WX for each fit's weights, with the shape (fits, coefficients, coefficients)."""
+        algebra = self._algebra
+        k = self._k
+        size = k + len(columns)
+        matrices = np.empty((len(weights), size, size))
+        if self._uses_products(len(weights)):
+            first, second = self._pairs
+            sums = algebra.to_host(algebra.products(weights, self._products))
+            matrices[:, first, second] = sums
+            matrices[:, second, first] = sums
+        else:
+            for fit, matrix in enumerate(matrices):
+                weighted = copy_of(algebra, self._covariates)
+                algebra.multiply(weighted, weights[fit : fit + 1])
+                matrix[:k, :k] = algebra.to_host(algebra.products(weighted, self._covariates))
+        for place, column in enumerate(columns, k):
+            weighted = copy_of(algebra, column)
+            algebra.multiply(weighted, weights)
+            matrices[:, place, :k] = algebra.to_host(algebra.products(weighted, self._covariates))
+            for other_place, other in enumerate(columns[: place - k + 1], k):
+                matrices[:, place, other_place] = algebra.to_host(algebra.paired_products(weighted, other))
+            matrices[:, :place, place] = matrices[:, place, :place]
+        matrices[:, range(size), range(size)] += _RIDGE * self._n
+        return matrices
+
+    def _forms(self, columns: Sequence[Array], matrices: np.ndarray) -> Array:
+        """x'M x for each fit's symmetric matrix M and each sample's row x of X, with the shape (fits, n)."""
+        algebra = self._algebra
+        k = self._k
+        forms = algebra.zeros(len(matrices), self._n)
+        if self._uses_products(len(matrices)):
+            first, second = self._pairs
+            factors = matrices[:, first, second] * np.where(first == second, -1, -2)
+            algebra.subtract(forms, algebra.to_backend(factors), self._products)
+        else:
+            for fit, matrix in enumerate(matrices):
+                terms = algebra.zeros(k, self._n)
+                algebra.subtract(terms, algebra.to_backend(matrix[:k, :k]), self._covariates)
+                algebra.multiply(terms, self._covariates)
+                algebra.subtract(forms[fit : fit + 1], algebra.to_backend(np.ones((1, k))), terms)
+        for place, column in enumerate(columns, k):
+            terms = algebra.zeros(len(matrices), self._n)
+            algebra.subtract(terms, algebra.to_backend(-2 * matrices[:, place, :k]), self._covariates)
+            for other_place, other in enumerate(columns[: place - k + 1], k):
+                algebra.blend(terms, 1.0, other, matrices[:, place, other_place] * (1 if other_place == place else 2))
+            algebra.multiply(terms, column)
+            algebra.blend(forms, 1.0, terms, 1.0)
+        return forms
+
+    def _uses_products(self, n_fits: int) -> bool:
+        return n_fits > 1 and len(self._pairs[0]) * self._n <= MOST_PRODUCTS
+
+    @cached_property
+    def _products(self) -> Array:
+        """Of every two covariates, with the shape (pairs, n)."""
+        first, second = self._pairs
+        algebra = self._algebra
+        products = algebra.take(self._covariates, algebra.to_backend(first))
+        algebra.multiply(products, algebra.take(self._covariates, algebra.to_backend(second)))
+        return products

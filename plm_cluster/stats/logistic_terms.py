@@ -1,0 +1,137 @@
+"""Coefficients, standard errors and term tests of a finished logistic model, as R's `summary` and `drop1` give them.
+
+A term's F is its likelihood ratio over its df: how far the deviance rises without it. With a genetic effect that is the
+penalised deviance, at the same τ, and all of this is collective.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from .algebra import NUMPY
+from .column_tests import ColumnTests
+from .distributions import f_neg_log10_p
+from .firth import LogisticBatch
+from .irls import LogOdds, WorkingModel, constant_start
+from .logistic_fit import LogisticFit
+from .saddlepoint import CHECKED_SCORE
+from .summary import Coefficients, TermFit, columns_of_terms
+
+_SEPARATED = 1e-9  # a sample with a smaller residual is one whose status the model settles
+_LEAST_SHARE = 1e-9  # of a direction's squares, on the other samples, for it to have a finite estimate
+
+
+class LogisticTerms:
+    """If it `is_calibrated`, a small p is the saddlepoint's, and an infinite estimate is replaced by Firth's."""
+
+    def __init__(self, fit: LogisticFit, is_calibrated: bool) -> None:
+        span = fit.span
+        self._fit = fit
+        self._is_calibrated = is_calibrated
+        self._coefficients = Coefficients(span)
+        indicators = span.groups == np.arange(len(span.group_sizes))[:, None]
+        self._basis = np.vstack([indicators / np.sqrt(span.group_sizes)[:, None], span.vectors])  # (rank, n)
+        self._is_open = np.abs(fit.residual) > _SEPARATED
+
+    @cached_property
+    def estimates(self) -> np.ndarray:
+        """Each column's coefficient, as far as the fit has run. An aliased column has 0."""
+        return self._coefficients.inverse @ (self._basis @ self._fit.working.log_odds.fixed)
+
+    def terms(self, widths: Sequence[int], first: int = 0) -> list[TermFit]:
+        """As `summary.fit_terms`. The intercept has Wald's test."""
+        beta, se = self._reported()
+        terms = []
+        for columns in columns_of_terms(widths)[first:]:
+            part = slice(columns.start, columns.stop)
+            if columns.start:
+                terms.append(self._tested(beta[part], se[part], self._coefficients.lost_directions(columns)))
+            else:
+                wald = float(beta[0] / se[0]) ** 2
+                terms.append(TermFit(beta[part], se[part], wald, 1, wald, f_neg_log10_p(wald, 1, math.inf)))
+        return terms
+
+    def _reported(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and their standard errors, or NaN where a column is aliased."""
+        inverse = self._coefficients.inverse
+        beta = self.estimates.copy()
+        se = np.sqrt(self._variances(inverse @ self._basis))
+        is_infinite = self._are_infinite()
+        if is_infinite.any() and self._is_calibrated:
+            root = math.sqrt(self._fit.n)
+            firth = LogisticBatch(NUMPY, self._fit.working.status, self._basis * root, self._fit.offset).alone(True)
+            rows = inverse[is_infinite] * root
+            beta[is_infinite] = rows @ firth.coefs[0]
+            se[is_infinite] = np.sqrt(np.vecdot(rows @ firth.covariances[0], rows))
+        else:
+            beta[is_infinite] = np.copysign(np.inf, beta[is_infinite])
+            se[is_infinite] = np.nan
+        is_fitted = self._coefficients.is_fitted
+        return np.where(is_fitted, beta, np.nan), np.where(is_fitted, se, np.nan)
+
+    def _variances(self, rows: np.ndarray) -> np.ndarray:
+        """Of each row's product with the fixed part of the log odds.
+
+        That product is C (z - b) for the working response z, and the error of b has the covariance τK - τ²K P K.
+        """
+        fit = self._fit
+        genetic = fit.genetic
+        coordinates = rows @ fit.working.directions.T
+        variances = np.vecdot(coordinates, coordinates)
+        if not genetic:
+            return variances
+
+        def of_offset() -> np.ndarray:
+            estimators = coordinates @ fit.working.directions * fit.weights
+            spread = genetic.ratio * genetic.times(estimators)
+            return np.vecdot(estimators, spread) - np.vecdot(spread, fit.precision_times(spread))
+
+        return variances + genetic.kinship.led(of_offset)
+
+    def _are_infinite(self) -> np.ndarray:
+        """A flag for each coefficient that the samples which are not separated leave undetermined."""
+        inverse = self._coefficients.inverse
+        if self._is_open.all():
+            return np.zeros(len(inverse), bool)
+        on_open = self._basis[:, self._is_open]
+        shares, rotation = np.linalg.eigh(on_open @ on_open.T)
+        undetermined = inverse @ rotation[:, shares < _LEAST_SHARE]
+        return np.vecdot(undetermined, undetermined) > _LEAST_SHARE * np.vecdot(inverse, inverse)
+
+    def _tested(self, beta: np.ndarray, se: np.ndarray, lost: np.ndarray) -> TermFit:
+        """`lost` (df, rank) are the directions that the term adds to all the others."""
+        df = len(lost)
+        if not df:
+            return TermFit(beta, se, 0.0, 0, np.nan, np.nan)
+        smaller = self._without(lost)
+        rise = max(smaller.penalised_deviance - self._fit.rss, 0.0)
+        nominal = f_neg_log10_p(rise / df, df, math.inf)
+        score = self._tail_score(smaller, lost @ self._basis, nominal) if df == 1 and self._is_calibrated else nominal
+        return TermFit(beta, se, rise, df, rise / df, score, nominal)
+
+    def _without(self, lost: np.ndarray) -> WorkingModel:
+        """It starts from the nearest log odds that it can give, unless those of the whole model are infinite."""
+        fit = self._fit
+        constant = self._basis.sum(axis=1)
+        kept = np.linalg.qr(np.vstack([lost, constant]).T, mode="complete").Q.T[len(lost) + 1 :]
+        start = constant_start(fit.working.status, kept @ self._basis * math.sqrt(fit.n))
+        if self._is_open.all():
+            nearest = start.at(fit.working.log_odds).explained(fit.weights * fit.working.log_odds.fixed)
+            start = start.at(LogOdds.without_offset(nearest))
+        return fit.estimate_from(start)
+
+    def _tail_score(self, smaller: WorkingModel, row: np.ndarray, nominal: float) -> float:
+        """Of the score test of one row, at the model that lacks it."""
+        tests = ColumnTests(NUMPY, smaller)
+        s0 = tests.adjust(row)
+        s = s0
+        if genetic := self._fit.genetic:
+            s = genetic.kinship.led(lambda: genetic.covariance(smaller).variances(row))
+        if s[0] < _SEPARATED / self._fit.n:
+            return nominal
+        deviates = tests.scores(row) / np.sqrt(s)
+        if max(nominal, f_neg_log10_p(deviates[0] ** 2, 1, math.inf)) < CHECKED_SCORE:
+            return nominal
+        return float(tests.tail_scores(row, s0, deviates)[0])
