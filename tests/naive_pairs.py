@@ -43,6 +43,20 @@ def smallest_cell(counts):
     return np.where(counts > 0, counts, np.inf).min(axis=1)
 
 
+def has_interaction(counts, least, test):
+    """Whether the cells of `least` or more samples, among nine counts, give the test's interaction any rank."""
+    a, b = np.divmod(np.flatnonzero(counts >= least), 3)
+    if test in ("genotype-full", "genotype-interaction", "boost", "mdr"):
+        return len(a) > 0 and np.linalg.matrix_rank(design(len(a), (), (a, b))) < len(a)
+    return len(a) > 0 and np.linalg.matrix_rank(design(len(a), (a, b, a * b))) == 4
+
+
+def pass_min_cell(rows, dosages, least, test):
+    """For each row of a table of pairs, whether --min-cell keeps it."""
+    pairs = zip(rows["index1"] - 1, rows["index2"] - 1, strict=True)
+    return np.array([has_interaction(cell_counts(dosages[:, i], dosages[:, [j]])[0], least, test) for i, j in pairs])
+
+
 def linear(dosages, y, fixed, is_calls=True):
     """All the partners of one marker at a time."""
     kept, q, rows = varying(dosages), basis(fixed), []

@@ -228,13 +228,15 @@ def test_placement_changes_nothing(planted, test, mode):
 
 
 @pytest.mark.slow
-def test_a_screen_that_did_not_see_the_covariates_says_so(planted, tmp_path):
+def test_an_approximate_screen_says_so(planted, tmp_path):
     pheno = read_table(planted / "pheno.tsv").assign(age=np.random.default_rng(0).normal(size=1500))
     pheno.to_csv(tmp_path / "pheno.csv", index=False)
     command = ["epistasis", planted / "genotypes.h5", "--pheno", tmp_path / "pheno.csv", "--covariates", "age"]
     done = plm(*command, "--test", "boost", "--top", 3, "--candidates", 50, "--min-maf", 0.1, "-o", tmp_path / "out")
     assert done.returncode == 0, done.stderr
-    assert "The screen did not see the covariates. Its best 50 pairs were refitted exactly" in done.stdout
+    assert (
+        "The screen takes the model as one offset for each cell. Its best 50 pairs were refitted exactly" in done.stdout
+    )
     best, truth = read_table(tmp_path / "out/pairs.tsv").iloc[0], read_table(planted / "truth.tsv").iloc[-1]
     assert {best["marker1"], best["marker2"]} == {truth["marker"], truth["marker2"]}
     assert_refused(plm(*command, "--test", "mdr", "-o", tmp_path / "other"), "Use --test logistic or boost")

@@ -39,7 +39,7 @@ def brute_force(kind, test, trait="status", covariates=(), factors=(), **size):
     x, pheno = x[pheno["y"].notna()], pheno.dropna()
     fixed = naive_pairs.design(len(x), [pheno[c] for c in covariates], [pheno[f].to_numpy() for f in factors])
     expected = naive_cases.pairs(test, x, pheno[trait].to_numpy(), fixed)
-    return expected.drop(columns="ld_r2") if test == "logistic" and "missing" in kind else expected
+    return expected
 
 
 def scan(kind, test, mode, size=None, trait="status", **options):
@@ -112,16 +112,20 @@ def test_a_tiny_hit_buffer_loses_nothing(test, buffer, mode, monkeypatch):
     check(scan("inbred missing", test, mode, top=20), brute_force("inbred missing", test), 20)
 
 
-@pytest.mark.parametrize(("kind", "test"), [("linked", "boost"), ("linked missing", "mdr"), ("linked", "hsic")])
+@pytest.mark.parametrize(
+    ("kind", "test"), [("linked", "boost"), ("linked missing", "mdr"), ("linked", "hsic"), ("linked", "logistic")]
+)
 @pytest.mark.sanitized
 def test_filters_and_sets(kind, test, mode):
     expected, m = brute_force(kind, test), 28
     chrom, pos = np.arange(m) // 15, 1000 * (np.arange(m) % 15 + 1)
     i, j = expected["index1"] - 1, expected["index2"] - 1
     is_close = (chrom[i] == chrom[j]) & (abs(pos[i] - pos[j]) < 3000)
-    expected = expected[~is_close & ~(expected["ld_r2"] > 0.02) & (expected["min_cell"] >= 2) & (i < 20)]
+    x, pheno = study(kind)
+    has_cells = naive_pairs.pass_min_cell(expected, x[pheno["y"].notna()], 12, test)
+    expected = expected[~is_close & ~(expected["ld_r2"] > 0.02) & has_cells & (i < 20)].dropna(subset="stat")
     places = pd.DataFrame({"marker": np.arange(m).astype(str), "chrom": chrom + 1, "pos": pos})
-    result = scan(kind, test, mode, map=places, min_distance=3000, max_ld=0.02, min_cell=2, set1=range(20), top=15)
+    result = scan(kind, test, mode, map=places, min_distance=3000, max_ld=0.02, min_cell=12, set1=range(20), top=15)
     assert_same_rows(result.pairs, expected[:15])
     assert result.run["pairs_tested"] == len(expected)
     left_out = result.run["traits"]["status"]["pairs_left_out"]

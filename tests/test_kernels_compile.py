@@ -33,10 +33,11 @@ SCREENS = tuple(
     for form, instruction in zip(LINEAR_FORMS + CLASS_FORMS, itertools.cycle(builds.Instruction))
 )
 TABLES = tuple(
-    builds.table_build(screen, bit_planes, has_folds, is_wide, is_filtered, instruction)
+    builds.table_build(screen, bit_planes, has_folds, is_wide, is_filtered, instruction, has_grades)
     for screen in Screen
     if screen.is_of_tables
     for has_folds in (False, True)[: 1 + (screen == Screen.MDR)]
+    for has_grades in (False, True)[: 1 + (screen in (Screen.BOOST, Screen.LOGISTIC))]
     for bit_planes in (2, 3)
     for is_wide in (False, True)
     for is_filtered in (False, True)

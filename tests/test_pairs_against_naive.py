@@ -143,9 +143,11 @@ def test_filters(kind, test, mode):
     pos[8] = np.nan
     i, j = expected["index1"] - 1, expected["index2"] - 1
     is_close = (chrom[i] == chrom[j]) & (abs(pos[i] - pos[j]) < 3000)
-    expected = expected[~is_close & ~(expected["ld_r2"] > 0.02) & (expected["min_cell"] >= 2)]
+    x, pheno = population(kind, **size)
+    has_cells = naive_pairs.pass_min_cell(expected, x[pheno["y"].notna()], 8, test)
+    expected = expected[~is_close & ~(expected["ld_r2"] > 0.02) & has_cells]
     places = pd.DataFrame({"marker": np.arange(m).astype(str), "chrom": chrom + 1, "pos": pd.array(pos, "Int64")})
-    result = scan(kind, test, mode, size, map=places, min_distance=3000, max_ld=0.02, min_cell=2, top=20)
+    result = scan(kind, test, mode, size, map=places, min_distance=3000, max_ld=0.02, min_cell=8, top=20)
     check(result, expected, 20)
     left_out = result.run["traits"]["y"]["pairs_left_out"]
     assert all(left_out[reason] for reason in ("too_close", "small_cell", "high_ld"))

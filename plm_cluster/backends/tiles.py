@@ -8,7 +8,8 @@ A GPU multiplies bytes twice as fast as half precision, so a recipe may also hav
 Their bound is wider, but just as sure.
 
 A screen of tables needs only bit planes. Its groups are each fold's cases and then each fold's controls, and its traits
-are everyone and then, if there are several folds, all but each fold. No group may be empty.
+are everyone and then, if there are several folds, all but each fold. No group may be empty. A screen of tables may also
+have `Chances`, from which each cell gets its expected cases. Only those take products, and these are exact.
 
 A marker's classes are numbered from its commonest: that is 0, and the next two dosages, cyclically, are 1 and 2.
 In a table, a marker's classes are its numbers of copies.
@@ -23,6 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..genotypes import Coding
+from ..stats.tables import additive_cells, aliased_cells
 
 PADDING = 64  # a block's markers are padded to a multiple of this
 SLOT_STEP = 256  # and its samples to a multiple of this
@@ -34,6 +36,7 @@ COARSE_SLOTS = 1 << 17  # the most slots for which the sums of coarse products f
 MISSING = 0xFFFF  # in a block's codes, a missing call
 NO_SAMPLE = 0xFFFE  # and a slot of padding
 _LD_TIE = 1e-7  # an r² this little above --max-ld is taken as equal to it
+TOP_GRADE = 127  # of a sample's chance of being a case, so that it fits in a signed byte
 MAX_DF = 8
 OUTCOMES = ("tested", "too_close", "small_cell", "high_ld", "aliased")
 
@@ -47,11 +50,17 @@ class Screen(IntEnum):
     MDR = 5
     ODDS_RATIO = 6
     CORRELATION = 7
+    LOGISTIC = 8
 
     @property
     def is_of_tables(self) -> bool:
-        """Whether it needs only the cases and the controls in each cell."""
+        """Whether it counts the cases and the controls in each cell."""
         return self >= Screen.BOOST
+
+    def bare_cells(self) -> np.ndarray:
+        """For each set of cells, as nine bits, whether it leaves no interaction of the kind that this screen tests."""
+        has_any_shape = self in (Screen.FULL, Screen.INTERACTION, Screen.BOOST, Screen.MDR)
+        return additive_cells() if has_any_shape else aliased_cells()
 
 
 class PlaneKind(IntEnum):
@@ -97,6 +106,14 @@ class Slots(NamedTuple):
     sizes: np.ndarray
 
 
+class Chances(NamedTuple):
+    """Each sample's chance of being a case, before a pair is fitted. It is `least + step * grade`."""
+
+    least: float = 0.0
+    step: float = 0.0
+    grades: np.ndarray | None = None  # uint8, over the slots, and 0 in their padding; None if all chances are equal
+
+
 class Limits(NamedTuple):
     """Which pairs are left out."""
 
@@ -127,6 +144,12 @@ class Recipe:
     coarse: Coarse
     # If each group's sum of ab is to come from counts, the slots of the bit planes, in which groups fill whole steps.
     group_slots: Slots | None = None
+    chances: Chances = Chances()
+
+    @property
+    def has_grades(self) -> bool:
+        """Whether this is a screen of tables whose samples differ in their chances."""
+        return self.chances.grades is not None
 
     @property
     def bit_slots(self) -> Slots:
@@ -144,6 +167,8 @@ class Recipe:
 
     @property
     def n_sums(self) -> int:
+        if self.has_grades:
+            return self.bit_planes**2
         return sum(len(product.planes) for product in self.products)
 
     @property
@@ -156,10 +181,10 @@ class Recipe:
 
         Linear, of centred codes: ab, a²b, ab², a²b², ab times the trait and each vector, and ab in each group.
         Classes: the count and the trait's sum in each of the nine cells, and its squares in all of them.
-        Tables: the cases in each cell, and then the controls.
+        Tables: the cases in each cell, then the controls, and then the sum of any grades.
         """
         if self.screen.is_of_tables:
-            return 18
+            return 27 if self.has_grades else 18
         if self.screen == Screen.LINEAR:
             return 5 + self.n_vectors + len(self.slots.sizes)
         return 19

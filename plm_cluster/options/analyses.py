@@ -106,7 +106,7 @@ class EpistasisOptions(ScanningOptions):
     )
     max_ld: float = option(kinds.number(0, 1), 1.0, "Leave out pairs with a larger squared correlation.")
     min_cell: int = option(
-        kinds.whole(0, 2_000_000), 0, "Leave out pairs with a two-locus genotype that occurs, but in fewer samples."
+        kinds.whole(0, 2_000_000), 0, "Leave out pairs whose genotypes of so many samples cannot show an interaction."
     )
     round_dosages: bool = option(
         kinds.FLAG, False, "Round dosages to the nearest call, as every test but linear needs."

@@ -32,7 +32,7 @@ _REASONS = {
     "constant": "They do not vary",
     "aliased": "They cannot be told from the other terms",
     "too_close": "They are closer than --min-distance",
-    "small_cell": "A genotype has fewer samples than --min-cell",
+    "small_cell": "The genotypes with --min-cell samples leave no interaction to test",
     "high_ld": "Their r² is above --max-ld",
     "malformed": "They are not written as ACGT[A/G]TTGC",
     "too_short": "They are shorter than -l",

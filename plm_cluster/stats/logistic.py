@@ -6,7 +6,7 @@ of an array, unless its shape is given.
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -31,6 +31,7 @@ _SAME_B = np.equal.outer(_B, _B).astype(float)
 
 _SEPARATED = 1e-6  # a coefficient with less information than this is on its way to infinity
 _CHUNK_VALUES = 1 << 21
+_TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
 
 
 class PairData(LogisticProblem):
@@ -50,11 +51,12 @@ class PairData(LogisticProblem):
 
 
 class CellCounts(PairData):
-    """The data of fits with no covariate, whose rows are the nine cells."""
+    """The data of fits with no covariate, whose rows are the nine cells. Any `offsets` add to the cells' log odds."""
 
-    def __init__(self, cases: np.ndarray, totals: np.ndarray) -> None:
+    def __init__(self, cases: np.ndarray, totals: np.ndarray, offsets: np.ndarray | None = None) -> None:
         self.cases = cases
         self.totals = totals
+        self.offsets = offsets
 
     @staticmethod
     def of(tables: np.ndarray) -> "CellCounts":
@@ -74,6 +76,11 @@ class CellCounts(PairData):
     def tables(self) -> np.ndarray:
         return np.stack([self.cases.T, self.controls.T], axis=1).astype(np.int64).reshape(-1, 2, 3, 3)
 
+    def in_batches(self, fit: Callable[["CellCounts"], np.ndarray]) -> np.ndarray:
+        """What `fit` gives for each pair."""
+        batches = np.arange(self.cases.shape[1]) // _TABLES_AT_ONCE
+        return np.concatenate([fit(self.take(batches == batch)) for batch in range(1 + batches.max(initial=0))])
+
     def have_both_statuses(self, sets: np.ndarray) -> np.ndarray:
         """Sets x pairs: whether each set of cells, which is a row of nine flags, has both cases and controls."""
         return (sets @ self.cases) * (sets @ self.controls) > 0
@@ -85,19 +92,22 @@ class CellCounts(PairData):
         return -2 * log_likelihoods.sum(axis=0)
 
     def take(self, pairs: np.ndarray) -> Self:
-        return type(self)(self.cases.compress(pairs, axis=1), self.totals.compress(pairs, axis=1))
+        offsets = None if self.offsets is None else self.offsets.compress(pairs, axis=1)
+        return type(self)(self.cases.compress(pairs, axis=1), self.totals.compress(pairs, axis=1), offsets)
 
     def only(self, cells: np.ndarray) -> Self:
-        return type(self)(self.cases * cells, self.totals * cells)
+        return type(self)(self.cases * cells, self.totals * cells, self.offsets)
 
     def start(self, terms: np.ndarray) -> np.ndarray:
-        """The coefficients that give every cell the log odds of all the samples."""
+        """The coefficients that give every cell its offset, or else the log odds of all the samples."""
+        if self.offsets is not None:
+            return np.zeros((terms.shape[1], self.cases.shape[1]))
         overall = _log_odds(self.cases.sum(axis=0), self.totals.sum(axis=0))
         for_constant = np.linalg.lstsq(terms, np.ones(9))[0]
         return for_constant[:, None] * overall
 
     def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
-        return terms @ coefs
+        return terms @ coefs if self.offsets is None else terms @ coefs + self.offsets
 
     def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return _cell_equations(terms, weights, residuals)
@@ -129,7 +139,8 @@ class Covariates:
         """Take the coefficients of the finished fit."""
         self.coefs = coefs
         chances = special.expit(self.columns @ coefs)
-        self.residual = self._status - (chances if self._patterns is None else chances[9 * self._patterns])
+        self.chances = chances if self._patterns is None else chances[9 * self._patterns]  # of each sample
+        self.residual = self._status - self.chances
         # A sample whose status the covariates settle takes no part in a pair's fit.
         self.is_open = np.abs(self.residual) > SETTLED
         self.residual *= self.is_open
@@ -324,6 +335,11 @@ def product_ratio(data: PairData, fit: ProductFit) -> np.ndarray:
     return np.where(np.isnan(fit.beta), np.nan, np.maximum(rise, 0))
 
 
+def product_ratio_alone(data: PairData) -> np.ndarray:
+    """The same with no estimate, for pairs whose cells are known to show an interaction."""
+    return np.maximum(newton(data, _ADDITIVE).deviance - newton(data, _PRODUCT).deviance, 0)
+
+
 def cells_ratio(data: PairData) -> tuple[np.ndarray, np.ndarray]:
     """The likelihood ratio chi-square of the cells, given both markers' genotypes, and its df.
 
@@ -331,7 +347,7 @@ def cells_ratio(data: PairData) -> tuple[np.ndarray, np.ndarray]:
     """
     cells = data.cells
     if isinstance(data, CellCounts):
-        start = _kirkwood(data)
+        start = _kirkwood(data) if data.offsets is None else None
         with_cells = data.saturated_deviance()
     else:
         start = None

@@ -4,6 +4,8 @@ Tables are whole numbers: pairs x (cases, controls) x the first marker's copies 
 that are called at both markers.
 """
 
+import itertools
+
 import numpy as np
 
 _COPIES = np.arange(3.0)
@@ -28,6 +30,24 @@ def aliased_cells() -> np.ndarray:
         cross = (0b111 << 3 * row) | (0b1001001 << column)
         is_aliased |= (cell_sets & ~cross) == 0
     return is_aliased.astype(np.uint8)
+
+
+def additive_cells() -> np.ndarray:
+    """For each set of filled cells, as nine bits, whether the two markers' classes fit them all, whatever their values.
+
+    They do unless the cells hold a loop: the corners of a rectangle, or two cells in every row and every column.
+    """
+    rectangles = [
+        (1 << left | 1 << right) * (1 << 3 * top | 1 << 3 * bottom)
+        for top, bottom in itertools.combinations(range(3), 2)
+        for left, right in itertools.combinations(range(3), 2)
+    ]
+    hexagons = [
+        511 - (1 << first | 8 << second | 64 << third) for first, second, third in itertools.permutations(range(3))
+    ]
+    loops = np.array(rectangles + hexagons)
+    has_loop = (np.arange(512)[:, None] & loops == loops).any(axis=1)
+    return (~has_loop).astype(np.uint8)
 
 
 def lacks_rank(counts: np.ndarray) -> np.ndarray:

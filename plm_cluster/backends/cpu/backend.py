@@ -309,6 +309,10 @@ class CpuBackend(Backend):
         return out.mT.reshape(len(pairs), len(weights), 4, 4)[..., :3, :3]
 
     def tiles(self, recipe: Recipe) -> Tiles:
+        if recipe.has_grades:
+            from .graded_tiles import CpuGradedTiles
+
+            return CpuGradedTiles(self, recipe)
         if recipe.screen.is_of_tables:
             from .table_tiles import CpuTableTiles
 

@@ -26,7 +26,7 @@ class Settings(NamedTuple):
     """What the screens need of a recipe, in a form that numba takes."""
 
     group_units: np.ndarray
-    aliased_cells: np.ndarray
+    bare_cells: np.ndarray
     min_distance: int
     n_traits: int
     n_vectors: int
@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     product_error: float
     moment_error: float
     basis_error: float
+    least_chance: float
+    chance_step: float
 
 
 class Ready(NamedTuple):
@@ -105,9 +107,18 @@ def apply_limits(s: np.ndarray, a: Ready, b: Ready, settings: Settings, window: 
         is_wanted = _is_paired(turns[v], turn) & (window.top <= first + v) & (first + v < window.bottom)
         is_close = abs(places[v] - place) < settings.min_distance
         s[OUTCOME + v] = NOT_COUNTED if not is_wanted else TOO_CLOSE if is_close else TESTED
-    for c in range(9 * (settings.min_cell > 1)):
-        for v in range(LANES):
-            leave_out(s, v, 0 < s[CELL + c * LANES + v] < settings.min_cell, SMALL_CELL)
+    if settings.min_cell > 1:
+        leave_out_by_cells(s, settings.bare_cells, settings.min_cell, SMALL_CELL)
+
+
+@kernel
+def leave_out_by_cells(s: np.ndarray, bare_cells: np.ndarray, least: int, reason: int) -> None:
+    """Leave out the pairs whose cells of `least` or more samples leave no interaction to test."""
+    for v in range(LANES):
+        cells = 0
+        for c in range(9):
+            cells |= int(s[CELL + c * LANES + v] >= least) << c
+        leave_out(s, v, bare_cells[np.uint64(cells)] > 0, reason)
 
 
 @kernel

@@ -10,7 +10,6 @@ from .jit import kernel
 from .screen import (
     ALIASED,
     BOTH,
-    CELL,
     COUNTS,
     FOUND,
     FRAME_END,
@@ -21,6 +20,7 @@ from .screen import (
     begin_column,
     end_column,
     leave_out,
+    leave_out_by_cells,
     load,
 )
 
@@ -61,13 +61,13 @@ def screen_linear(
         if settings.is_counted:
             _count_moments(s, record, len(a.side.counts))
         if settings.is_counted and not is_late:
-            _leave_out_by_cells(s, settings.aliased_cells)
+            leave_out_by_cells(s, settings.bare_cells, 1, ALIASED)
         _explain(s, record, settings, sums, at, lane)
         if settings.max_ld < 1 or not settings.is_counted:
             _leave_out_by_moments(s, record, settings)
         _bound(s, record, settings)
         if is_late and s[IS_UNSURE : IS_UNSURE + LANES].any():
-            _leave_out_by_cells(s, settings.aliased_cells)
+            leave_out_by_cells(s, settings.bare_cells, 1, ALIASED)
         for trait in range(settings.n_traits):
             _find(s, record, trait, sums[trait, at, lane:], cuts[trait, 1])
             add_hits(s, window, j, trait, head, hits)
@@ -86,15 +86,6 @@ def _count_moments(s: np.ndarray, record: np.ndarray, n_planes: int) -> None:
             s[ZA + v] += x * x * b
             s[ZB + v] += x * bb
             s[ZZ + v] += x * x * bb
-
-
-@kernel
-def _leave_out_by_cells(s: np.ndarray, aliased_cells: np.ndarray) -> None:
-    for v in range(LANES):
-        filled = 0
-        for c in range(9):
-            filled |= int(s[CELL + c * LANES + v] > 0) << c
-        leave_out(s, v, aliased_cells[np.uint64(filled)] > 0, ALIASED)
 
 
 @kernel

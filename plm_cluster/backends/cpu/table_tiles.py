@@ -43,7 +43,12 @@ class CpuTableTiles(ThreadedTiles):
         self, visitors: Ready, owned: Ready, part: Window, cuts: np.ndarray, head: np.ndarray, hits: np.ndarray
     ) -> None:
         columns = met_columns(visitors.turns, owned.turns, part)
-        screen_tables(visitors, owned, self._settings, self._word_edges, self._sizes, cuts, part, columns, head, hits)
+        samples = self._word_edges, self._sizes, self._grade_sums(visitors.side, owned.side, part, columns)
+        screen_tables(_bare(visitors), _bare(owned), self._settings, *samples, cuts, part, columns, head, hits)
+
+    def _grade_sums(self, visitors: Side, owned: Side, part: Window, columns: np.ndarray) -> np.ndarray:
+        """As `screen_tables` takes them."""
+        return np.empty((0, 0, 0, 0))
 
     def _by_trait(self, by_group: np.ndarray) -> np.ndarray:
         """Turn counts whose first axis is the groups of samples into traits x (cases, controls).
@@ -53,7 +58,12 @@ class CpuTableTiles(ThreadedTiles):
         by_fold = by_group.reshape(2, -1, *by_group.shape[1:]).swapaxes(0, 1)
         everyone = by_fold.sum(axis=0, keepdims=True)
         by_trait = np.concatenate([everyone, everyone - by_fold])
-        return by_trait[: self.recipe.n_traits].astype(np.float32, order="C")
+        return by_trait[: self.recipe.n_traits].astype(float, order="C")
+
+
+def _bare(ready: Ready) -> Ready:
+    """A side with only its bits and counts, so that the screen is compiled once, with grades or without."""
+    return ready._replace(side=ready.side._replace(levels=None, codes=None, planes=None))
 
 
 @kernel

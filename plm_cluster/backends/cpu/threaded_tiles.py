@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...stats.tables import aliased_cells
 from ..base import Backend
 from ..tiles import OUTCOMES, Described, PairHits, Recipe, Side, Tiles, Window
 from .class_sums import LANES
@@ -28,7 +27,7 @@ class ThreadedTiles(Tiles):
         product_error, moment_error, basis_error = recipe.errors(ROUNDING, ADDITION)
         self._settings = Settings(
             group_units=recipe.group_units(),
-            aliased_cells=aliased_cells(),
+            bare_cells=recipe.screen.bare_cells(),
             min_distance=recipe.limits.min_distance,
             n_traits=recipe.n_traits,
             n_vectors=recipe.n_vectors,
@@ -40,6 +39,8 @@ class ThreadedTiles(Tiles):
             product_error=product_error,
             moment_error=moment_error,
             basis_error=basis_error,
+            least_chance=recipe.chances.least,
+            chance_step=recipe.chances.step,
         )
 
     def ready(self, side: Side, described: Described) -> Ready:

@@ -68,12 +68,17 @@ def screen_build(screen: Screen, bit_planes: int, form: LinearForm, is_coarse: b
 
 
 def table_build(
-    screen: Screen, bit_planes: int, has_folds: bool, is_wide: bool, is_filtered: bool, instruction: Instruction
+    screen: Screen,
+    bit_planes: int,
+    has_folds: bool,
+    is_wide: bool,
+    is_filtered: bool,
+    instruction: Instruction,
+    has_grades: bool = False,
 ) -> Build:
-    macros = f"PLANES={bit_planes}", f"NARROW={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
-    return Build(
-        ("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*macros, f"FILTERED={is_filtered:d}", screen.name)
-    )
+    frame = f"PLANES={bit_planes}", f"NARROW={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
+    test = f"FILTERED={is_filtered:d}", f"GRADED={has_grades:d}", screen.name
+    return Build(("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*frame, *test))
 
 
 GAINS = Build(("gains.cu",))
@@ -101,3 +106,4 @@ REFIT = Build(("refit.cu",))
 BOOST_FITS = Build(("boost_fits.cu",))
 COARSE = Build(("coarse.cu",))
 BITS = Build(("bit_layout.cu", "bits.cu"))
+GRADES = Build(("grades.cu",))

@@ -47,11 +47,19 @@ __device__ __forceinline__ bool is_paired(int visitor, int own) {
   return (visitor | own) < 0 || ((visitor ^ own) & 1 ? own < visitor : visitor < own);
 }
 
-__device__ __forceinline__ bool has_small_cell(const float (&n)[3][3], float min_cell) {
-  bool is_small = false;
+// Whether the cells of `least` or more samples leave no interaction to test. `bare_cells` says so for each set of cells.
+__device__ __forceinline__ bool leave_no_test(const float (&n)[3][3], float least, const unsigned char* bare_cells) {
+  float cells = 8388608.f;  // so that its low bits are the sum
 #pragma unroll
-  for (int c = 0; c < 9; c++) is_small |= 0 < n[c / 3][c % 3] && n[c / 3][c % 3] < min_cell;
-  return is_small;
+  for (int c = 0; c < 9; c++) cells += __saturatef(n[c / 3][c % 3] - (least - 1)) * (1 << c);
+  return __ldg(bare_cells + (__float_as_uint(cells) & 511));
+}
+
+// Begin to bring the sums at one place in some planes into the L2 cache.
+template <class Sum>
+__device__ __forceinline__ void prefetch(const Sum* sums, size_t plane_size, int start, int stop, int stride) {
+#pragma unroll 1
+  for (int plane = start; plane < stop; plane += stride) asm volatile("prefetch.global.L2 [%0];" ::"l"(sums + plane * plane_size));
 }
 
 // From the samples in each two classes and the classes' dosages. The counts are exact, so this is the refit's own rule.

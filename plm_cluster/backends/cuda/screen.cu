@@ -23,7 +23,7 @@ struct Side {
 struct Settings {
   const float *group_units, *largest_weights;
   const int* group_edges;
-  const unsigned char* aliased_cells;
+  const unsigned char* bare_cells;
   long long min_distance;
   double exact_max_ld;
   int n_steps, n_traits, n_vectors, n_groups, n_sums;
@@ -118,12 +118,6 @@ __device__ __forceinline__ bool is_surely_low(const Four& four, const int4& with
 #define GLANCES 0
 #endif
 
-// Begin to bring the sums at one place in some planes into the L2 cache.
-__device__ __forceinline__ void prefetch(const float* sums, size_t plane_size, int start, int stop, int stride) {
-#pragma unroll 1
-  for (int plane = start; plane < stop; plane += stride) asm volatile("prefetch.global.L2 [%0];" ::"l"(sums + plane * plane_size));
-}
-
 // Bring a value into the L1 cache, by way of a copy that is never read. A warp waits for a plain load too soon.
 __device__ __forceinline__ void touch(unsigned spare, const float* value) {
 #if INSTRUCTION
@@ -143,7 +137,7 @@ __device__ __forceinline__ void apply_limits(Four& four, const Side& a, const Si
   for (int e = 0; e < 4; e++) {
     float n[3][3];
     count_cells(four, e, n);
-    small |= has_small_cell(n, four.settings.min_cell) << e;
+    small |= leave_no_test(n, four.settings.min_cell, four.settings.bare_cells) << e;
   }
   four.leave_out(small, SMALL_CELL);
 #endif

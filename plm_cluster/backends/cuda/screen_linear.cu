@@ -24,7 +24,7 @@ __device__ __forceinline__ void leave_out_by_cells(Four& four) {
     count_cells(four, e, n);
 #pragma unroll
     for (int c = 0; c < 9; c++) filled += __saturatef(n[c / 3][c % 3]) * (1 << c);
-    aliased += __ldg(four.settings.aliased_cells + (__float_as_uint(filled) & 511)) << e;
+    aliased += __ldg(four.settings.bare_cells + (__float_as_uint(filled) & 511)) << e;
   }
   four.leave_out(aliased, ALIASED);
 }

@@ -1,6 +1,6 @@
 // The statistics of a table of cases and controls, which follow tables.cu. stats/tables.py has them in float64.
 //
-// Macro: BOOST, MDR, ODDS_RATIO or CORRELATION.
+// Macro: BOOST, LOGISTIC, MDR, ODDS_RATIO or CORRELATION.
 // Precision: float32, with the margins that docs/methods.md derives.
 
 // One less than the genotypes that occur.
@@ -14,9 +14,35 @@ __device__ __forceinline__ bool is_bare(const Table& t) {
   return lacks_status(t) | (P == 3 && free_classes(t.all.row) * free_classes(t.all.column) == 0);
 }
 
+// The odds of a case that the samples' chances give a cell. Those of an empty cell are 1.
+__device__ __forceinline__ float expected_odds(const Table& t, int i, int j) {
+  return (t.expected[i][j] + 1e-20f) * inverse(t.all.n[i][j] - t.expected[i][j] + 1e-20f);
+}
+
+// At least the deviance of the cases from those expected, and so the likelihood ratio of any terms of the two markers.
+// With m cases and c controls expected, and d cases too many, a cell's is at most d² / m' + d² / c'. Of m and c, the one
+// that was not reached is lessened by |d| / 2 to give m' or c', and the other stays.
+__device__ __forceinline__ float most_deviance(const Table& t) {
+  float most = 1e-3f;
+#pragma unroll
+  for (int c = 0; c < 9; c++) {
+    const float n = t.all.n[c / 3][c % 3], expected = t.expected[c / 3][c % 3], d = t.cases.n[c / 3][c % 3] - expected;
+    const float cases = expected + 0.5f * fminf(d, 0), both = n - 0.5f * fabsf(d);
+    most += d * d * both * inverse(cases * (both - cases) + 1e-30f);
+  }
+  return 1.005f * most;
+}
+
+// Add the deviance of some cases and controls from a cell's odds, over 2 ln 2.
+__device__ __forceinline__ void add_deviance(float& bits, float cases, float controls, float n, float odds) {
+  const float share = inverse(n);
+  if (cases > 0) bits += cases * __log2f(cases * share * (1 + inverse(odds)));
+  if (controls > 0) bits += controls * __log2f(controls * share * (1 + odds));
+}
+
 #ifdef BOOST
 // Odds of a case that are a row's factor times a column's make a table with no interaction. Whatever the factors are,
-// its deviance is at least that of the best such table, which is the statistic.
+// its deviance is at least that of the best such table, which is the statistic. If GRADED, they multiply the expected odds.
 
 __device__ __forceinline__ float cut_of(const Table& t, const Cuts& cuts) {
   const bool has_row = t.all.row[0] * t.all.row[1] * t.all.row[2] > 0;
@@ -24,6 +50,9 @@ __device__ __forceinline__ float cut_of(const Table& t, const Cuts& cuts) {
   return has_column ? (has_row ? cuts.df4 : cuts.df2) : (has_row ? cuts.df2 : cuts.df1);
 }
 
+#if GRADED
+__device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) { return {is_bare(t), most_deviance(t), cut_of(t, cuts)}; }
+#else
 // At least 8/9 of x² / y, unless x is 0. A float's bits are nearly its logarithm, and the doubling drops the sign.
 __device__ __forceinline__ float rough_ratio(float x, float y) {
   return fabsf(__uint_as_float(2 * __float_as_uint(x) - __float_as_uint(y)));
@@ -51,18 +80,24 @@ __device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
   }
   return {is_bare(t), most, cut_of(t, cuts)};
 }
+#endif
 
 struct Odds {
   float row[3], column[3];
 
   __device__ static float ratio(float x, float y) { return (x + 1e-3f) * inverse(y + 1e-3f); }
 
-  // Kirkwood's.
+  // Kirkwood's, unless there are expected odds to begin from.
   __device__ Odds(const Table& t) {
     const float against = ratio(t.controls.total, t.cases.total);
 #pragma unroll
     for (int x = 0; x < 3; x++)
-      row[x] = ratio(t.cases.row[x], t.controls.row[x]) * against, column[x] = ratio(t.cases.column[x], t.controls.column[x]);
+      if (GRADED) row[x] = column[x] = 1;
+      else row[x] = ratio(t.cases.row[x], t.controls.row[x]) * against, column[x] = ratio(t.cases.column[x], t.controls.column[x]);
+  }
+
+  __device__ float of_cell(const Table& t, int i, int j) const {
+    return GRADED ? row[i] * column[j] * expected_odds(t, i, j) : row[i] * column[j];
   }
 
   // One step of proportional fitting.
@@ -74,7 +109,7 @@ struct Odds {
 #pragma unroll
       for (int y = 0; y < 3; y++) {
         const int i = IS_ROWS ? x : y, j = IS_ROWS ? y : x;
-        const float odds = row[i] * column[j], share = t.all.n[i][j] * inverse(1 + odds);
+        const float odds = of_cell(t, i, j), share = t.all.n[i][j] * inverse(1 + odds);
         cases += share * odds, controls += share;
       }
       if (IS_ROWS) row[x] *= ratio(t.cases.row[x], cases) * ratio(controls, t.controls.row[x]);
@@ -92,14 +127,91 @@ __device__ __forceinline__ Verdict confirm(const Table& t, const Cuts& cuts) {
 #pragma unroll
     for (int c = 0; c < 9; c++) {
       const int i = c / 3, j = c % 3;
-      const float cases = t.cases.n[i][j], controls = t.controls.n[i][j];
-      const float odds = fit.row[i] * fit.column[j], share = inverse(t.all.n[i][j]);
-      if (cases > 0) bits += cases * __log2f(cases * share * (1 + inverse(odds)));
-      if (controls > 0) bits += controls * __log2f(controls * share * (1 + odds));
+      add_deviance(bits, t.cases.n[i][j], t.controls.n[i][j], t.all.n[i][j], fit.of_cell(t, i, j));
     }
-    const float most = 1.00001f * 1.38629436f * bits + 2e-6f * t.all.total;
-    if (most < cut || round == 3) return {false, most, cut};
+    const float most = (GRADED ? 1.002f : 1.00001f) * 1.38629436f * bits + 2e-6f * t.all.total;
+    if (most < cut || round == 3 + GRADED) return {false, most, cut};
     fit.improve<true>(t), fit.improve<false>(t);
+  }
+}
+#elif defined(LOGISTIC)
+// The statistic is the likelihood ratio of ab, in log odds = those expected + b0 + b1 a + b2 b + beta ab. It is at most the
+// deviance between any table that has the cases' sums of 1, a, b and ab, and any odds of the model that lack ab.
+
+__device__ __forceinline__ Verdict look(const Table& t, const Cuts& cuts) {
+  return {bool(lacks_status(t) | leave_no_test(t.all.n, 1, cuts.bare_cells)), most_deviance(t), cuts.df1};
+}
+
+// Newton's step in each cell's log odds, without ab and with it. Each term is first made orthogonal to those before it.
+__device__ __forceinline__ void newton_steps(const float (&weight)[9], const float (&residual)[9], float (&without)[9],
+                                             float (&with)[9]) {
+  float terms[4][9], per_squares[4];
+#pragma unroll
+  for (int c = 0; c < 9; c++) {
+    const float a = c / 3 - 1, b = c % 3 - 1;
+    terms[0][c] = 1, terms[1][c] = a, terms[2][c] = b, terms[3][c] = a * b;
+    with[c] = 0;
+  }
+#pragma unroll
+  for (int k = 0; k < 4; k++) {
+#pragma unroll
+    for (int before = 0; before < k; before++) {
+      float shared = 0;
+#pragma unroll
+      for (int c = 0; c < 9; c++) shared += weight[c] * terms[before][c] * terms[k][c];
+#pragma unroll
+      for (int c = 0; c < 9; c++) terms[k][c] -= shared * per_squares[before] * terms[before][c];
+    }
+    float squares = 0, score = 0;
+#pragma unroll
+    for (int c = 0; c < 9; c++) squares += weight[c] * terms[k][c] * terms[k][c], score += residual[c] * terms[k][c];
+    per_squares[k] = inverse(squares);
+#pragma unroll
+    for (int c = 0; c < 9; c++) {
+      without[c] = with[c];
+      with[c] += score * per_squares[k] * terms[k][c];
+    }
+  }
+}
+
+// The step with ab, taken along the tangent, gives a table with the cases' sums. If it has a negative count, the cases
+// themselves serve. The step without ab gives the next round's odds, and changes none by more than LONGEST_STEP.
+__device__ __forceinline__ Verdict confirm(const Table& t, const Cuts& cuts) {
+  constexpr float LONGEST_STEP = 2;
+  float odds[9];
+#pragma unroll
+  for (int c = 0; c < 9; c++) odds[c] = expected_odds(t, c / 3, c % 3);
+#pragma unroll 1
+  for (int round = 0;; round++) {
+    float controls[9], weight[9], residual[9], without[9], with[9];
+#pragma unroll
+    for (int c = 0; c < 9; c++) {
+      const float of_control = inverse(1 + odds[c]);
+      controls[c] = t.all.n[c / 3][c % 3] * of_control;
+      weight[c] = controls[c] * odds[c] * of_control;
+      residual[c] = t.cases.n[c / 3][c % 3] - controls[c] * odds[c];
+    }
+    newton_steps(weight, residual, without, with);
+
+    bool is_table = true;
+    float longest = LONGEST_STEP, bits = 0;
+#pragma unroll
+    for (int c = 0; c < 9; c++) {
+      const float moved = weight[c] * with[c];
+      is_table &= (controls[c] * odds[c] + moved >= 0) & (controls[c] - moved >= 0);
+      longest = fmaxf(longest, fabsf(without[c]));
+    }
+#pragma unroll
+    for (int c = 0; c < 9; c++) {
+      const float moved = weight[c] * with[c];
+      const float its_cases = is_table ? controls[c] * odds[c] + moved : t.cases.n[c / 3][c % 3];
+      const float its_controls = is_table ? controls[c] - moved : t.controls.n[c / 3][c % 3];
+      add_deviance(bits, its_cases, its_controls, t.all.n[c / 3][c % 3], odds[c]);
+    }
+    const float most = 1.002f * 1.38629436f * bits + 0.01f + 3e-6f * t.all.total;
+    if (most < cuts.df1 || round == 4) return {false, most, cuts.df1};
+#pragma unroll
+    for (int c = 0; c < 9; c++) odds[c] *= __expf(without[c] * LONGEST_STEP * inverse(longest));
   }
 }
 #else

@@ -1,9 +1,9 @@
 // The frame of the screens of cases and controls, after counts.cu: make each pair's table, apply the filters, and ask
 // `look` and `confirm`, which table_tests.cu defines. A hit is its row, column and trait, 18 counts, the bound, and a
-// float64 that is NaN until boost_fits.cu fills it.
+// float64 that is NaN until boost_fits.cu fills it. If GRADED, the nine sums of grades and a spare word follow.
 //
 // Macros: WIDE 1 is for 65,536 samples and more; with fewer, a cell's cases and total share a register. FILTERED 1 applies
-// min_cell and max_ld.
+// min_cell and max_ld. GRADED 1 says that the samples differ in their chances of being a case.
 // Precision: the tables are exact.
 
 struct Side {
@@ -13,6 +13,16 @@ struct Side {
   const long long* places;
 };
 
+// The `Chances` of backends/tiles.py. Only a GRADED screen has the arrays, of which grades.cu makes the last two.
+struct Chances {
+  const int* sums;             // of the grades in each two bit planes: [own plane][visitor's plane][row][column]
+  const int4 *rows, *columns;  // each marker's sums of grades, over 0, 1 and 2 copies and its missing calls
+  int n_rows, n_columns;
+  float least, step;
+};
+
+constexpr int HIT_WORDS = GRADED ? 34 : 24;
+
 // Some of the samples that are called at both markers, by their copies.
 struct Cells {
   float n[3][3], row[3], column[3], total;
@@ -21,10 +31,13 @@ struct Cells {
 struct Table {
   Cells cases, all, controls;
   float4 row_cases, row_all;  // the row's own tallies
+  int grades[3][3];           // their sums
+  float expected[3][3];       // cases, from the samples' chances
 };
 
 struct Cuts {
   float df1, df2, df4;
+  const unsigned char* bare_cells;
 };
 
 struct Verdict {
@@ -40,7 +53,9 @@ constexpr int FOLDS = NARROW;  // whether there are several, which take a second
 
 // With no branch among them, the pairs of so many units fill each other's waits. More would not fit in the cache of
 // instructions, and where counting takes far longer one is enough.
-#ifdef BOOST
+#if GRADED || defined(LOGISTIC)
+constexpr int MOST_AT_A_TIME = 2;
+#elif defined(BOOST)
 constexpr int MOST_AT_A_TIME = 8;
 #else
 constexpr int MOST_AT_A_TIME = 4;
@@ -60,6 +75,11 @@ struct Four {
   UnitCounts count[1 + WIDE];
   unsigned zero;  // 2^23 as a float, which has whole numbers in its low bits
   float4 rows[2][2], columns[2][2];  // tallies
+  float least_chance, chance_step;
+#if GRADED
+  int2 both_grades[2][P][P];  // for each row, and two columns
+  int4 row_grades[2], column_grades[2];
+#endif
 
   template <class T>
   static __device__ T either(bool is_second, const T& first, const T& second) {
@@ -74,6 +94,41 @@ struct Four {
     if (!status) return high_half(own);
     return __int_as_float(__byte_perm(own, zero, 0x7610)) - 8388608.f;
   }
+
+#if GRADED
+  // Fetch the sums of grades of the rows i and i + 8, and the columns j and j + 1. j is even.
+  __device__ void load_grades(const Chances& chances, int i, int j) {
+    const size_t plane_size = (size_t)chances.n_rows * chances.n_columns;
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+      row_grades[r] = __ldg(chances.rows + i + 8 * r);
+      column_grades[r] = __ldg(chances.columns + j + r);
+      const int* sums = chances.sums + (size_t)(i + 8 * r) * chances.n_columns + j;
+#pragma unroll
+      for (int c = 0; c < P * P; c++) both_grades[r][c % P][c / P] = __ldg((const int2*)(sums + c * plane_size));
+    }
+  }
+
+  // The cells of no copy are found by subtraction, as those of the counts are.
+  __device__ void complete_grades(int e, int (&sum)[3][3]) const {
+    const int4 a = either(e & 2, row_grades[0], row_grades[1]), b = either(e & 1, column_grades[0], column_grades[1]);
+    const auto in_both = [&](int p, int q) {
+      const int2 two = either(e & 2, both_grades[0][p][q], both_grades[1][p][q]);
+      return either(e & 1, two.x, two.y);
+    };
+    int row[3] = {a.x, a.y, a.z}, column[3] = {b.x, b.y, b.z};
+#if PLANES == 3
+    row[0] -= b.w - in_both(0, 2) - in_both(1, 2) - in_both(2, 2);
+#pragma unroll
+    for (int p = 0; p < 2; p++) row[1 + p] -= in_both(p, 2), column[1 + p] -= in_both(2, p);
+#endif
+#pragma unroll
+    for (int c = 0; c < 4; c++) sum[1 + c / 2][1 + c % 2] = in_both(c / 2, c % 2);
+#pragma unroll
+    for (int x = 1; x < 3; x++) sum[x][0] = row[x] - sum[x][1] - sum[x][2], sum[0][x] = column[x] - sum[1][x] - sum[2][x];
+    sum[0][0] = row[0] - sum[0][1] - sum[0][2];
+  }
+#endif
 
   __device__ Table table(int e) const {
     Table t;
@@ -104,6 +159,13 @@ struct Four {
       for (int y = 0; y < 3; y++) t.controls.n[x][y] = t.all.n[x][y] - t.cases.n[x][y];
     }
     t.controls.total = t.all.total - t.cases.total;
+#pragma unroll
+    for (int c = 0; c < 9; c++) t.expected[c / 3][c % 3] = least_chance * t.all.n[c / 3][c % 3];
+#if GRADED
+    complete_grades(e, t.grades);
+#pragma unroll
+    for (int c = 0; c < 9; c++) t.expected[c / 3][c % 3] += chance_step * t.grades[c / 3][c % 3];
+#endif
     return t;
   }
 };
@@ -113,7 +175,7 @@ struct Four {
 extern "C" __global__ void __launch_bounds__(128, 2)
     screen(const Side a, const Side b, const int* edges, int n_folds, int room, int min_distance, int min_cell,
            double max_ld, const float* all_cuts, int top, int bottom, int left, int right, int height, int is_all_paired,
-           u64* head, int* hits, int capacity) {
+           u64* head, int* hits, int capacity, const unsigned char* bare_cells, const Chances chances) {
   const int n_traits = FOLDS ? 1 + n_folds : 1;
   const int first_column = (left / WIDTH + blockIdx.x) * WIDTH;
   const int n_steps = in_all_lanes(edges[2 * n_folds]);
@@ -170,6 +232,12 @@ extern "C" __global__ void __launch_bounds__(128, 2)
       leave_out(close, TOO_CLOSE);
     }
 
+#if GRADED
+    // The strip's sums of grades come nearer while it is counted. A thread asks for half a row of each plane.
+    const int* line = chances.sums + (size_t)(first_row + thread / 2) * chances.n_columns + first_column + thread % 2 * WIDTH / 2;
+    prefetch(line, (size_t)chances.n_rows * chances.n_columns, 0, P * P, 1);
+#endif
+
     Counts count;
     [[maybe_unused]] Counts whole;
     [[maybe_unused]] int cases[1 + FOLDS][UNITS][P * P * 4];  // if WIDE; being indexed, it is not in registers
@@ -178,6 +246,8 @@ extern "C" __global__ void __launch_bounds__(128, 2)
       if (!is_begun) begin(number, trait);
       Four four;
       four.zero = 0x4b000000 | (unsigned)top >> 31;  // not a constant, which would have to be loaded for each use
+      four.least_chance = chances.least;
+      four.chance_step = chances.step;
 #pragma unroll
       for (int c = 0; c < 4; c++) four.rows[c / 2][c % 2] = __ldg(a.tallies + (row_of(c) * n_traits + trait) * 2 + c % 2);
       clear(count);
@@ -205,7 +275,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
       }
 #endif
       const float* of_trait = all_cuts + CUTS * trait;
-      const Cuts cuts = {__ldg(of_trait + 1), __ldg(of_trait + 2), __ldg(of_trait + 4)};
+      const Cuts cuts = {__ldg(of_trait + 1), __ldg(of_trait + 2), __ldg(of_trait + 4), bare_cells};
 
 #pragma unroll 1
       for (int first = 0;;) {
@@ -213,6 +283,9 @@ extern "C" __global__ void __launch_bounds__(128, 2)
           const float4* tallies = b.tallies + ((j + 8 * first) * n_traits + trait) * 2;
 #pragma unroll
           for (int c = 0; c < 4; c++) four.columns[c / 2][c % 2] = __ldg(tallies + (8 * unit + c / 2) * n_traits * 2 + c % 2);
+#if GRADED
+          four.load_grades(chances, i, j + 8 * (first + unit));
+#endif
           jump_to<AT_A_TIME>(unit, [&](int known) {
 #pragma unroll
             for (int c = 0; c < P * P * 4; c++) four.count[WIDE][c / (P * 4)][c % (P * 4)] = count[c / (P * 4)][known * P * 4 + c % (P * 4)];
@@ -242,7 +315,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
 #pragma unroll
           for (int e = 0; e < 4; e++) {
             const Table t = four.table(e);
-            small |= has_small_cell(t.all.n, min_cell) << e;
+            if (min_cell > 1) small |= leave_no_test(t.all.n, min_cell, bare_cells) << e;
             if (max_ld < 1) linked |= is_linked(t.all.n, {0, 1, 2}, {0, 1, 2}, max_ld) << e;
           }
           leave_out(small << 4 * (first + unit), SMALL_CELL), leave_out(linked << 4 * (first + unit), HIGH_LD);
@@ -259,11 +332,15 @@ extern "C" __global__ void __launch_bounds__(128, 2)
             n_tested -= trait == 0;  // the refit counts it
             const u64 place = atomicAdd(head, 1ull);
             if (!(is_full = place >= capacity)) {
-              int* hit = hits + 24 * place;
+              int* hit = hits + HIT_WORDS * place;
               hit[0] = row_of(c), hit[1] = column_of(4 * first + c), hit[2] = trait, hit[21] = __float_as_int(verdict.most);
               hit[22] = hit[23] = -1;
 #pragma unroll
               for (int k = 0; k < 9; k++) hit[3 + k] = t.cases.n[k / 3][k % 3], hit[12 + k] = t.controls.n[k / 3][k % 3];
+#if GRADED
+#pragma unroll
+              for (int k = 0; k < 9; k++) hit[24 + k] = t.grades[k / 3][k % 3];
+#endif
             }
           }
         }

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...stats.tables import aliased_cells
 from ..tiles import (
     OUTCOMES,
     PADDING,
@@ -52,7 +51,7 @@ class CudaSide(NamedTuple):
         addresses = [array.data.ptr for array in arrays]
         turns = turns[turns >= 0]
         ends = turns[[0, -1]].tolist() if len(turns) else []
-        return cls(side, _struct((*addresses, *sizes), layout), arrays, ends)
+        return cls(side, as_struct((*addresses, *sizes), layout), arrays, ends)
 
 
 class CudaTiles(Tiles):
@@ -72,7 +71,7 @@ class CudaTiles(Tiles):
         self._visitor_kinds = self._upload_kinds(recipe.visitor_planes, recipe.coarse.visitor_planes)
         self._owned_kinds = self._upload_kinds(recipe.owned_planes, recipe.coarse.owned_planes)
         self._group_units = gpu.upload(recipe.group_units())
-        self._aliased_cells = gpu.upload(aliased_cells())
+        self._bare_cells = gpu.upload(recipe.screen.bare_cells())
         self._strips = Strips(gpu, recipe, is_narrow(recipe.screen, recipe.bit_planes, bool(recipe.group_slots)))
         self._settings = self._settings_struct()
         self._fine_build = self._build(is_coarse=False)
@@ -166,7 +165,7 @@ class CudaTiles(Tiles):
             self._group_units.data.ptr,
             self._largest_weights.data.ptr,
             self._bit_edges.data.ptr,
-            self._aliased_cells.data.ptr,
+            self._bare_cells.data.ptr,
             recipe.limits.min_distance,
             recipe.limits.exact_max_ld,
             self._strips.n_steps,
@@ -180,7 +179,7 @@ class CudaTiles(Tiles):
             *recipe.errors(ROUNDING, ADDITION),
             recipe.coarse.trait_error,
         )
-        return _struct(values, _SETTINGS)
+        return as_struct(values, _SETTINGS)
 
     def _multiply(self, visitors: Side, owned: Side, products: tuple[Product, ...]) -> None:
         """Queue the products of a tile. They fill `_sums` as sums x visitors x owned markers, four bytes each."""
@@ -222,6 +221,6 @@ def is_all_paired(visitors: CudaSide, owned: CudaSide) -> bool:
     return all(is_paired(visitor_turn, owned_turn) for visitor_turn in visitors.turns for owned_turn in owned.turns)
 
 
-def _struct(values: tuple[Any, ...], layout: np.dtype) -> np.ndarray:
+def as_struct(values: tuple[Any, ...], layout: np.dtype) -> np.ndarray:
     """A C struct as plain bytes, which CuPy passes on without looking into them."""
     return np.array([values], layout).view(f"V{layout.itemsize}")

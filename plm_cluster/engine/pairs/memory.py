@@ -48,7 +48,7 @@ class TileMemory:
     def _wanted_block(self, on_gpu: bool) -> int:
         """Large tiles on the diagonal are half wasted, and small tiles cost more to launch than to compute."""
         n_markers = self.n_owned
-        if on_gpu and self.recipe.screen.is_of_tables:
+        if on_gpu and self.recipe.screen.is_of_tables and not self.recipe.has_grades:
             wanted = min(max(8192, n_markers // 16), 32768)
         elif on_gpu:
             wanted = min(max(2048, min(n_markers // 16, 4096), n_markers // 32), 8192)
@@ -97,7 +97,8 @@ class TileMemory:
         n_slots = len(recipe.slots.samples)
         bit_bytes = len(recipe.bit_slots.samples) * recipe.bit_planes // 8
         if recipe.screen.is_of_tables:
-            return bit_bytes + 32 * recipe.n_traits + 16
+            grade_bytes = n_slots * recipe.bit_planes * (1 if on_gpu else 4) if recipe.has_grades else 0
+            return bit_bytes + grade_bytes + 32 * recipe.n_traits + 32
         if on_gpu:
             return n_slots * (2 * len(fine) + len(coarse) + 3 * n_extra + 2) + max(bit_bytes, n_slots)
         return n_slots * (4 * (len(fine) + n_extra) + 5)

@@ -20,6 +20,8 @@ def summarise_cells(statistic: Statistic, first: np.ndarray, second: np.ndarray)
     weights = np.array([np.ones(len(setting.values)), setting.values])
     counts, sums = setting.cell_sums(first, second, weights).swapaxes(0, 1)
     has_fractions = setting.has_missing or setting.source.coding.bits > 2
-    is_imputed = statistic.recipe.screen == Screen.LINEAR and has_fractions
+    screen = statistic.recipe.screen
+    is_plain_logistic = screen == Screen.LOGISTIC and not setting.calibrates  # whose tables are those of 0.1.0
+    is_imputed = has_fractions and (screen == Screen.LINEAR or is_plain_logistic)
     ld = setting.imputed_ld(first, second) if is_imputed else cell_ld(counts)
     return CellSummary(counts.reshape(-1, 9).astype(np.int64), sums.reshape(-1, 9), ld)

@@ -8,53 +8,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...backends.tiles import SLOT_STEP, Coarse, Recipe, Screen
-from ...engine.pairs.setting import PairSetting
-from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, Statistic, TraitKind, outcomes_of, shuffled
+from ...backends.tiles import Screen
+from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes_of
 from ...stats import logistic
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
 from ...stats.tables import correlations, high_risk, interaction_df, log_odds_ratios, rightly_called, totals
 from .classes import cell_terms
-from .regression import REGRESSION_COLUMNS, LogisticFits, each_in_its_model, regression_columns
+from .on_tables import OnTables
+from .regression import REGRESSION_COLUMNS, each_in_its_model, regression_columns
 from .scales import Accuracy, ChiSquare, Normal
 
-_TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
 
-
-class OnTables(Statistic):
-    """A test whose screen counts the tables, and takes no products.
-
-    `statuses` is traits x samples. Its first row has 1 for a case and 0 for a control. Any others are training sets:
-    the same, with NaN for the samples of one fold.
-    """
-
-    screen: Screen
-    takes = TraitKind.STATUS
-    adjusts = Adjusts.NOTHING
-    most_traits = 1
-    trait = staticmethod(shuffled)
-
-    def __init__(self, setting: PairSetting, null_fit: LinearFit, statuses: np.ndarray) -> None:
-        super().__init__(setting, null_fit, statuses)
-        n_folds = max(len(statuses) - 1, 1)
-        folds = np.maximum(np.isnan(statuses).argmax(axis=0) - 1, 0)
-        is_control = statuses[0] == 0
-        self._groups = folds + n_folds * is_control  # each fold's cases, and then each fold's controls
-        slots = self.slots(self._groups, SLOT_STEP)
-        self.recipe = Recipe(
-            self.screen,
-            setting.source.coding,
-            slots,
-            weights=np.empty((0, len(slots.samples))),
-            n_traits=len(statuses),
-            visitor_planes=(),
-            owned_planes=(),
-            products=(),
-            bit_planes=2 + setting.has_missing,
-            limits=setting.limits,
-            coarse=Coarse(),
-        )
+class OfCounts(OnTables):
+    """A test that follows from a pair's table alone."""
 
     @abstractmethod
     def fit_tables(self, tables: np.ndarray) -> PairFits:
@@ -68,17 +35,14 @@ class OnTables(Statistic):
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         return self.fit_tables(self.tables(first, second, trait))
 
-    def tables(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
-        return self.setting.by_status(first, second, self.traits[trait])
-
 
 class Boost(ChiSquare, OnTables):
     """The likelihood ratio of the saturated log-linear model against the one with no three-way term. That is
 
         chi2 = deviance(logit P(case) ~ model + A + B) - deviance(logit P(case) ~ model + cells),
 
-    where A and B are the markers as factors. It has 4 df, or fewer if a genotype does not occur. The screen takes the
-    tables alone, and only the exact fit has the model's covariates.
+    where A and B are the markers as factors. It has 4 df, or fewer if a genotype does not occur. In the screen, the
+    model is one offset for each cell. Main loci alone do not reach it, since it is several times quicker without.
     """
 
     screen = Screen.BOOST
@@ -86,7 +50,13 @@ class Boost(ChiSquare, OnTables):
 
     @property
     def why_approximate(self) -> str:
-        return "The screen did not see the covariates." if self.null_fit.rank > 1 else ""
+        if self.screens_model:
+            return "The screen takes the model as one offset for each cell."
+        return "The screen did not see the main loci." if self.null_fit.rank > 1 else ""
+
+    @property
+    def screens_model(self) -> bool:
+        return self.setting.screened_fit(self.null_fit).rank > 1
 
     @property
     def n_candidates(self) -> int:
@@ -94,24 +64,20 @@ class Boost(ChiSquare, OnTables):
         return 10
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        fits = []
-        for some in np.array_split(tables, 1 + len(tables) // _TABLES_AT_ONCE):
-            ratio, df = logistic.cells_ratio(logistic.CellCounts.of(some))
-            fits.append(self.fits(ratio, df))
-        return PairFits.joined(fits)
+        return self.fits(*logistic.cells_ratio(logistic.CellCounts.of(tables)))
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """Only the tables that the back end has not fitted are fitted here."""
-        tables = hits.sums.reshape(-1, 2, 3, 3)
+        cells = self.screened_cells(hits)
         stat = hits.stats.copy()
         is_left = np.isnan(stat)
         if is_left.any():
-            stat[is_left] = self.fit_tables(tables[is_left]).stat
-        df = np.where(np.isnan(stat), 0, interaction_df(tables))
+            stat[is_left] = cells.take(is_left).in_batches(lambda some: logistic.cells_ratio(some)[0])
+        df = np.where(np.isnan(stat), 0, interaction_df(cells.tables))
         return Judged(outcomes_of(False, df == 0), stat, df, np.zeros_like(df))
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        ratio, df = LogisticFits(self.setting, self.null_fit, self.traits[0]).each(logistic.cells_ratio, first, second)
+        ratio, df = self.regression.each(logistic.cells_ratio, first, second)
         return self.fits(ratio, df)
 
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
@@ -121,7 +87,7 @@ class Boost(ChiSquare, OnTables):
         return cell_terms(a, b)
 
 
-class OddsRatio(ChiSquare, OnTables):
+class OddsRatio(ChiSquare, OfCounts):
     """The difference between cases and controls in L, the log odds ratio of the two markers' alleles:
 
         chi2 = (L in cases - L in controls)² / (the sum of their variances), with 1 df.
@@ -139,7 +105,7 @@ class OddsRatio(ChiSquare, OnTables):
         return self.fits((beta / se) ** 2, df)._replace(beta=beta, se=se)
 
 
-class Correlation(Normal, OnTables):
+class Correlation(Normal, OfCounts):
     """The difference between cases and controls in r, the correlation of the two markers' copies:
 
         Z = (r in cases - r in controls) / √(1 / (cases - 1) + 1 / (controls - 1)).
@@ -162,7 +128,7 @@ class Correlation(Normal, OnTables):
         return columns | regression_columns(self.setting, self.null_fit, first, second)
 
 
-class Mdr(Accuracy, OnTables):
+class Mdr(Accuracy, OfCounts):
     """Multifactor dimensionality reduction. A cell is of high risk if its ratio of cases to controls is at least that
     of the whole table. The statistic is the balanced accuracy of calling everyone in such a cell a case:
 

@@ -4,49 +4,57 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...engine.pairs.setting import PairSetting
-from ...engine.pairs.statistic import Columns, TraitKind, shuffled
+from ...backends.tiles import Screen
+from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes_of
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.least_squares import LinearFit
-from ...stats.logistic import fit_product
+from ...stats.logistic import fit_product, product_ratio_alone
 from ...stats.pair_fits import PairFits
-from .linear import Linear
-from .regression import LogisticFits, each_in_its_model
+from .linear import product_terms
+from .on_tables import OnTables
+from .regression import each_in_its_model
+from .scales import ChiSquare
 
 _LARGEST_LOG_ODDS = 700  # whose exponential still fits in a float64
 
 
-class Logistic(Linear):
+class Logistic(ChiSquare, OnTables):
     """The product term of logit P(case) = model + b1 a + b2 b + beta ab, over the samples called at both markers:
 
         Wald = (beta / se)², a chi-square with 1 df.
 
-    A scan ranks pairs by a score test: the `Linear` test of what the covariates' logistic fit leaves of the status.
-    `statuses` is traits x samples, with 1 for a case and 0 for a control.
+    A scan ranks pairs by the product's likelihood ratio on the nine cells, with the model as one offset for each.
     """
 
     label = "Wald"
-    takes = TraitKind.STATUS
-    imputes = False
+    screen = Screen.LOGISTIC
+    adjusts = Adjusts.TEST
     extra_columns = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
-    trait = staticmethod(shuffled)
 
-    def __init__(self, setting: PairSetting, null_fit: LinearFit, statuses: np.ndarray) -> None:
-        self._fits = [LogisticFits(setting, null_fit, status) for status in statuses]
-        residuals = np.array([fits.covariates.residual for fits in self._fits])
-        super().__init__(setting, null_fit, null_fit.project(residuals).rest)
+    @property
+    def screens_model(self) -> bool:
+        return self.null_fit.rank > 1
 
     @property
     def why_approximate(self) -> str:
-        return "The screen is a score test, which only approximates the Wald test."
+        return "The screen is a likelihood ratio on the nine cells, which only approximates the Wald test."
 
     @property
     def n_candidates(self) -> int:
         """There are fewer with covariates, since a fit then takes a millisecond or more."""
         return 5 if self.null_fit.rank > 1 else super().n_candidates
 
+    def judge(self, hits: Refits, least: np.ndarray) -> Judged:
+        """The screen has applied every filter, and has left out the pairs whose cells cannot show an interaction."""
+        ratio = self.screened_cells(hits).in_batches(product_ratio_alone)
+        df = np.isfinite(ratio).astype(int)
+        return Judged(outcomes_of(False, df == 0), ratio, df, np.zeros_like(df))
+
+    def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return product_terms(self.setting.source.coding, a, b)
+
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        beta, se, _ = self._fits[trait].each(fit_product, first, second)
+        beta, se, _ = self.regression.each(fit_product, first, second)
         return _wald_tests(beta, se)
 
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
@@ -54,7 +62,7 @@ class Logistic(Linear):
         return _wald_tests(beta, se)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
-        beta, se, ratio = self._fits[0].products(first, second)
+        beta, se, ratio = self.regression.products(first, second)
         scores = chi2_neg_log10_ps(ratio, 1)
         return {
             "beta": beta,

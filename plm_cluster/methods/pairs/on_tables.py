@@ -1,0 +1,100 @@
+"""What the tests share whose screens count the cases and the controls in each cell of two markers' calls.
+
+Their tables are pairs x (cases, controls) x 3 x 3, as in `stats.tables`.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from ...backends.tiles import SLOT_STEP, TOP_GRADE, Chances, Coarse, Recipe, Screen, Slots
+from ...engine.pairs.setting import PairSetting
+from ...engine.pairs.statistic import Adjusts, Refits, Statistic, TraitKind, shuffled
+from ...stats.least_squares import LinearFit
+from ...stats.logistic import CellCounts
+from .regression import LogisticFits
+
+_LEAST_CHANCE = 1e-4  # of either status; float32 cannot tell a cell's expected cases from all its samples below that
+_LEAST_SHARE = 0.01  # of the mean chance of the rarer status
+
+
+class OnTables(Statistic):
+    """`statuses` is traits x samples. Its first row has 1 for a case and 0 for a control. Any others are training sets:
+    the same, with NaN for the samples of one fold.
+    """
+
+    screen: Screen
+    takes = TraitKind.STATUS
+    adjusts = Adjusts.NOTHING
+    most_traits = 1
+    trait = staticmethod(shuffled)
+
+    def __init__(self, setting: PairSetting, null_fit: LinearFit, statuses: np.ndarray) -> None:
+        super().__init__(setting, null_fit, statuses)
+        n_folds = max(len(statuses) - 1, 1)
+        folds = np.maximum(np.isnan(statuses).argmax(axis=0) - 1, 0)
+        is_control = statuses[0] == 0
+        self._groups = folds + n_folds * is_control  # each fold's cases, and then each fold's controls
+        self.regression = LogisticFits(setting, null_fit, statuses[0])
+
+    @cached_property
+    def recipe(self) -> Recipe:  # type: ignore[override]
+        setting = self.setting
+        slots = self.slots(self._groups, SLOT_STEP)
+        return Recipe(
+            self.screen,
+            setting.source.coding,
+            slots,
+            weights=np.empty((0, len(slots.samples))),
+            n_traits=len(self.traits),
+            visitor_planes=(),
+            owned_planes=(),
+            products=(),
+            bit_planes=2 + setting.has_missing,
+            limits=setting.limits,
+            coarse=Coarse(),
+            chances=self._chances(slots),
+        )
+
+    @property
+    def screens_model(self) -> bool:
+        """Whether the screen takes each sample's chance of being a case from the model's own logistic fit."""
+        return False
+
+    def tables(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
+        return self.setting.by_status(first, second, self.traits[trait])
+
+    def screened_cells(self, hits: Refits) -> CellCounts:
+        """The hits' cells. If the samples' chances differ, a cell's offset is the log odds of its mean chance."""
+        cells = CellCounts.of(hits.sums[:, :18])
+        if self.recipe.has_grades:
+            least, step, _ = self.recipe.chances
+            cells.offsets = special.logit(least + step * hits.sums[:, 18:].T / np.maximum(cells.totals, 1))
+        return cells
+
+    def _chances(self, slots: Slots) -> Chances:
+        if not self.screens_model:
+            return Chances(least=float(self.traits[0].mean()))
+        least, step, grades = graded(self.regression.covariates.chances)
+        of_store = np.zeros(len(self.setting.analysed), np.uint8)
+        of_store[self.setting.analysed] = grades
+        return Chances(least, step, of_store[slots.samples] * (slots.samples >= 0))
+
+
+def graded(chances: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """Round chances to `least + step * grade`, with grades from 0 to TOP_GRADE. Give those three.
+
+    In the order of the chances, each rounding makes up for those before it. So samples that share a chance, as a
+    factor's level does, keep their sum.
+    """
+    mean = chances.mean()
+    floor = max(_LEAST_SHARE * min(mean, 1 - mean), _LEAST_CHANCE)
+    chances = chances.clip(floor, 1 - floor).round(8)  # the fit's last digits must not order equal chances
+    least = float(chances.min())
+    step = float(chances.max() - least) / TOP_GRADE
+    order = np.argsort(chances, kind="stable")
+    running = np.cumsum((chances[order] - least) / (step or 1))
+    grades = np.empty(len(chances), np.uint8)
+    grades[order] = np.diff(np.rint(running), prepend=0).clip(0, TOP_GRADE)
+    return least, step, grades
