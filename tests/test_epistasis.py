@@ -244,7 +244,8 @@ def test_each_permutation_equals_its_own_scan(test, n, mode):
 def test_conditioning_on_a_forward_run(mode, tmp_path):
     x, pheno = population("missing", **SMALL)
     names = [f"=m{number}" for number in range(40)]  # which tables write with an apostrophe
-    frame, given = pd.DataFrame(x, columns=names), {"pheno": pheno, "trait": "y", "mode": mode, "quiet": True}
+    frame = pd.DataFrame(x, columns=names)
+    given = {"pheno": pheno, "trait": "y", "plain": True, "mode": mode, "quiet": True}
     chosen = plm_cluster.forward(frame, steps=3, enter=1, out=tmp_path, **given).steps["index"] - 1
     x, complete = analysed("missing", **SMALL)
     fixed = naive_pairs.design(len(x), naive_pairs.imputed(x)[:, chosen].T)

@@ -56,6 +56,7 @@ def brute_force(kind, test, covariates=(), factors=(), **size):
 
 def scan(kind, test, mode, size=None, **options):
     x, pheno = population(kind, **size or {})
+    options = {"plain": True} | options
     return plm_cluster.epistasis(pd.DataFrame(x), pheno=pheno, trait="y", test=test, mode=mode, quiet=True, **options)
 
 
@@ -218,7 +219,11 @@ def test_a_trait_with_an_outlier_is_too_rough_as_factors(mode):
     y = np.where(np.arange(len(x)) == 1, 3000, pheno["y"].fillna(0))
     expected = naive_pairs.linear(x, y, np.ones((len(x), 1)))
     max_p = 10 ** -expected["neg_log10_p"][9:11].mean()
-    check(plm_cluster.epistasis(x, pheno=pd.DataFrame({"y": y}), max_p=max_p, mode=mode, quiet=True), expected, 10)
+    check(
+        plm_cluster.epistasis(x, pheno=pd.DataFrame({"y": y}), max_p=max_p, plain=True, mode=mode, quiet=True),
+        expected,
+        10,
+    )
 
 
 @pytest.mark.slow
@@ -229,7 +234,12 @@ def test_counts_past_16_bits(mode):
     y = random.standard_normal(len(x))
     expected = naive_pairs.linear(x, y, np.ones((len(x), 1)))
     result = plm_cluster.epistasis(
-        x, pheno=pd.DataFrame({"y": y}), max_p=10 ** -expected["neg_log10_p"][1:3].mean(), mode=mode, quiet=True
+        x,
+        pheno=pd.DataFrame({"y": y}),
+        max_p=10 ** -expected["neg_log10_p"][1:3].mean(),
+        plain=True,
+        mode=mode,
+        quiet=True,
     )
     check(result, expected, 2)
 
@@ -238,7 +248,7 @@ def test_a_block_of_twins_is_settled_in_file_order(mode):
     """90,000 pairs tie for the best, which is more than the hit buffer of a CPU holds."""
     x, pheno = population("outbred")
     twins = pd.DataFrame(x[:, np.tile([11, 27], 300)] * np.repeat([1, -1], 300) + np.repeat([0, 2], 300))
-    result = plm_cluster.epistasis(twins, pheno=pheno, trait="y", top=450, mode=mode, quiet=True)
+    result = plm_cluster.epistasis(twins, pheno=pheno, trait="y", top=450, plain=True, mode=mode, quiet=True)
     expected = [(i, j) for i in (1, 2) for j in range(i + 1, 601, 2)][:450]
     assert list(zip(result.pairs["index1"], result.pairs["index2"], strict=True)) == expected
     assert result.run["pairs_tested"] == 90_000
@@ -252,7 +262,7 @@ def test_the_maize_hapmap(data, mode, tmp_path):
     y = pd.read_csv(data / "maize/mdp_traits.txt", sep="\t", index_col=0, na_values=-999)["EarHT"].dropna()
     y = y[y.index.intersection(dosages.index)]
     expected = naive_pairs.linear(dosages.loc[y.index].to_numpy(), y.to_numpy(), np.ones((len(y), 1)))
-    result = plm_cluster.epistasis(dosages, pheno=y.to_frame("y"), top=100, mode=mode, quiet=True)
+    result = plm_cluster.epistasis(dosages, pheno=y.to_frame("y"), top=100, plain=True, mode=mode, quiet=True)
     check(result, expected, 100)
 
 

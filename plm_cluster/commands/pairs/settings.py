@@ -1,9 +1,11 @@
 """What the options of `epistasis` mean for the search, for the engine, and for the run's units and memory."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...backends.base import Backend
-from ...backends.tiles import Limits, Screen
+from ...backends.tiles import Chances, Limits, Screen
 from ...comm import Comm
 from ...engine.pairs.memory import TileMemory
 from ...engine.pairs.setting import PairSetting
@@ -61,6 +63,7 @@ def setting_of(
         limits,
         calibrates=not options.plain,
         factors=tuple(factor.codes for factor in design.factors.values()),
+        covariates=tuple(design.covariates.values()),
     )
 
 
@@ -94,9 +97,12 @@ def tile_memory(
     Unless the job has the whole trait, it keeps at once all the candidates that the merge could ask for.
     """
     statistic = settings.statistic(setting, fit, [None] * settings.replicates_per_scan(fit.n))
+    recipe = statistic.recipe
     extra_planes = 0
-    if statistic.recipe.screen == Screen.LINEAR:
+    if recipe.screen == Screen.LINEAR:
         extra_planes = _TERMS_PER_STEP * max(settings.n_steps - 1, 0)
+    elif recipe.screen.is_of_tables and settings.n_steps > 1:  # with a pair in the model, the samples' chances differ
+        recipe = replace(recipe, chances=Chances(grades=np.zeros(len(recipe.slots.samples), np.uint8)))
 
     quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.keeps_candidates else 0)
     if settings.may_rescan and not is_whole:
@@ -107,4 +113,4 @@ def tile_memory(
 
     n_samples = setting.source.n_samples
     threads = setting.backend.threads
-    return TileMemory(statistic.recipe, extra_planes, n_samples, n_mine, n_owned, threads, map_bytes, result_bytes)
+    return TileMemory(recipe, extra_planes, n_samples, n_mine, n_owned, threads, map_bytes, result_bytes)

@@ -127,6 +127,7 @@ class TraitScanner(TraitWorker):
         mine = space.owned_in(share.strip.cut(job.comm.rank, job.comm.size))
         settings = search_settings(self._options, model)
         setting = setting_of(self._options, self._source, machine.backend, model.design, survey.has_missing)
+        setting = replace(setting, n_pairs=space.n_pairs)
         memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), self._markers.n_bytes, share.is_whole)
         plan = machine.plan(len(mine), self._source, job.log, memory)
         my_slice = machine.allocate(self._source, mine, plan, job.log, memory)
@@ -174,6 +175,7 @@ class TraitMerger(TraitWorker):
         facts: FactsEntry = checkpoint.sub("facts").recall()
         settings = search_settings(self._options, model)
         setting = setting_of(self._options, self._source, job.machine.backend, model.design, facts["has_missing"])
+        setting = replace(setting, n_pairs=facts["n_pairs"])
         search = PairSearch(settings, setting, model.fit(), model.design.strata, job.comm)
         stages = SavedStages(trait, search, share.units, MergedScreening(facts["n_pairs"], job.comm), checkpoint)
         with job.computing():

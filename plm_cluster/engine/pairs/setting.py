@@ -18,6 +18,7 @@ from ...stats.spectrum import Covariance
 from ..counting import left_out_row
 from ..reader import RowSource, read_rows, spans
 from ..slice import Slice
+from .columns import PairColumns
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 16  # genotypes of one side that a thread fits at once, so that they stay in its cache
@@ -26,6 +27,8 @@ _HELD_VALUES = 1 << 21  # dosages in float64 that the back end holds at once
 _FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
 _WHITENED_VALUES = 1 << 23  # in a batch on a GPU that holds the eigenvectors, and has set room aside with them
+_COLUMN_VALUES_ON_GPU = 1 << 20  # in each of the dozen columns of a batch that is calibrated
+_MOST_COLUMNS = 4096  # pairs in such a batch
 _BAND = 16  # first markers whose pairs are sorted together, by their second markers
 _READ_BYTES = 1 << 24
 
@@ -75,8 +78,10 @@ class PairSetting:
     has_missing: bool  # whether any call is missing
     limits: Limits
     loaded: Slice | None = None  # this rank's markers, whose rows need not be read again
+    n_pairs: int = 0  # in a whole scan
     calibrates: bool = False  # whether a small nominal p is checked by robust tests
     factors: tuple[np.ndarray, ...] = ()  # for each of the model's factors, the level of each analysed sample
+    covariates: tuple[np.ndarray, ...] = ()  # likewise, the values of its numeric covariates
     fit_without_loci: LinearFit | None = None  # if the model holds main loci that the run chose itself
 
     def screened_fit(self, fit: LinearFit) -> LinearFit:
@@ -122,6 +127,22 @@ class PairSetting:
         algebra = self._algebra_for(first)
         work = partial(fit_products, fit, fit.basis.copy_to(algebra, room=0), residual)
         return PairFits.joined(self._over_terms(work, first, second, algebra))
+
+    def column_batches(
+        self, first: np.ndarray, second: np.ndarray, are_whitened: bool
+    ) -> Iterator[tuple[slice, PairColumns]]:
+        """Some pairs in batches, each with its places among them."""
+        backend = self.backend
+        samples = backend.to_backend(np.flatnonzero(self.analysed).astype(np.int32))
+        n_values = _COLUMN_VALUES_ON_GPU if backend.device else _BATCH_VALUES
+        batch_size = min(max(n_values // len(samples), _WHITENED_PAIRS if are_whitened else 1), _MOST_COLUMNS)
+        n_done = 0
+        for rows, pairs in self._read(first, second):
+            for start, stop in spans(0, len(pairs), batch_size):
+                stopping.check()
+                places = slice(n_done + start, n_done + stop)
+                yield places, PairColumns(backend, self.source.coding, samples, rows[pairs[start:stop].T])
+            n_done += len(pairs)
 
     def imputed_ld(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Each pair's r², with a missing call at its marker's mean."""

@@ -101,6 +101,11 @@ class Statistic(ABC):
         return ""
 
     @property
+    def screens_nominal_test(self) -> bool:
+        """Whether a scan's scores for the first trait are those of `fit`."""
+        return not self.why_approximate
+
+    @property
     def keeps_candidates(self) -> bool:
         """Whether the screen's best pairs may not be the best in the end, so that a scan must keep more."""
         return bool(self.why_approximate) or (self.has_p and self.setting.calibrates)

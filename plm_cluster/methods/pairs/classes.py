@@ -6,10 +6,12 @@ A scan ranks pairs by the test of the model's residual with no covariate. That i
 import numpy as np
 
 from ...backends.tiles import LEVELS, Coarse, Plane, PlaneKind, Product, Recipe, Screen, Side, Tiles
+from ...engine.pairs.columns import PairColumns
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import CLASS_FLOOR, NOT_CALLED, PairFits, cells_of, fit_cells
+from ...stats.robust_pairs import Terms
 from ...stats.tables import cell_ld
 from .residuals import OnResiduals
 
@@ -104,10 +106,17 @@ class Full(OnCells):
     """
 
     screen = Screen.FULL
+    has_robust_tests = True
 
     @property
     def why_approximate(self) -> str:
         return "With covariates this test's screen is approximate." if self.null_fit.rank > 1 else ""
+
+    def ceilings(self, screened: np.ndarray, trait: int = 0) -> np.ndarray:
+        """The tamed residual's test keeps the samples that lack a call, and the screen does not."""
+        if self.is_tamed[trait] and self.setting.has_missing:
+            return np.full(len(screened), np.inf)
+        return super().ceilings(screened, trait)
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         counts, sums, squares = cell_sums_of(hits)
@@ -129,6 +138,9 @@ class Full(OnCells):
             return fit_cells(self.null_fit, self.traits[trait], cells_of(a, b), beyond_classes)
 
         return PairFits.joined(self.setting.over_pairs(fit_batch, first, second))
+
+    def robust_terms(self, columns: PairColumns) -> Terms:
+        return columns.class_terms(beyond_classes=self.screen == Screen.INTERACTION)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)

@@ -14,6 +14,7 @@ from ...engine.gains import TIE
 from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
+from ...stats.saddlepoint import CHECKED_SCORE
 from .refits import CandidateTests
 
 _DEPTH = 3  # the candidates should go so many times deeper than the last of them that proved to be wanted
@@ -158,8 +159,9 @@ def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool
     best = passing.pairs.ranking()[: quota.top]
     deepest = 1 + int(places_in_screen[best].max(initial=-1))
 
+    # No scan is repeated for rows whose p is too large to be checked.
     ceiling_of_rest = tests.ceilings.min(initial=np.inf)
-    is_complete = not has_left_pairs_out or ceiling_of_rest <= bar * (1 + TIE)
+    is_complete = not has_left_pairs_out or ceiling_of_rest <= max(bar, CHECKED_SCORE) * (1 + TIE)
     if not is_complete and np.isfinite(ceiling_of_rest):
         deepest = quota.n_candidates
 

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...backends.tiles import LEVELS, SLOT_STEP, Coarse, Plane, PlaneKind, Product, Recipe, Screen, Side, Slots, Tiles
+from ...engine.pairs.columns import PairColumns
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces, outcomes_of
 from ...genotypes import Coding
 from ...stats.least_squares import ALIASED, LinearFit
 from ...stats.pair_fits import PairFits
+from ...stats.robust_pairs import Terms
 from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
+_CANDIDATES_GIVEN_LOCI = 8  # for each pair that is wanted
 _LARGEST_FACTOR = LEVELS // 2  # of a trait, so that two copies times the factor fit in a byte
 _MOST_TRAIT_ERROR = 2.5e-3  # that factors may leave; half precision leaves up to 2e-3
 _OTHER_CLASSES = np.array([[1, 2, 0], [2, 0, 1]])  # the copies in classes 1 and 2, by those in the commonest class
@@ -34,15 +37,17 @@ class Linear(OnResiduals):
 
     most_traits = 32
     imputes = True
+    has_robust_tests = True
     dfs = range(1, 2)
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
         super().__init__(setting, null_fit, residuals)
-        self.most_df_resid = null_fit.df_resid - 1
+        self._screened_fit = screened_fit = setting.screened_fit(null_fit)
+        self.most_df_resid = screened_fit.df_resid - 1
         coding = setting.source.coding
         is_calls = coding.bits == 2
-        slots = self.slots(null_fit.groups)
-        weights = self.in_slots(np.vstack([self.unit_traits, null_fit.vectors]), slots)
+        slots = self.slots(screened_fit.groups)
+        weights = self.in_slots(np.vstack([self.unit_traits, screened_fit.vectors]), slots)
         n_traits = len(residuals)
         n_weights = len(weights)
 
@@ -56,7 +61,7 @@ class Linear(OnResiduals):
         # Counts give the moments of calls. Dosages need products for them.
         group_slots = None
         if is_calls and len(slots.sizes) > 1 and setting.backend.counts_groups:
-            group_slots = self.slots(null_fit.groups, SLOT_STEP)
+            group_slots = self.slots(screened_fit.groups, SLOT_STEP)
         elif len(slots.sizes) > 1 or not is_calls:
             visitor_planes.append(_VALUE)
             in_groups = _group_products(n_weights, slots)
@@ -84,19 +89,28 @@ class Linear(OnResiduals):
             group_slots=group_slots,
         )
 
+    @property
+    def why_approximate(self) -> str:
+        return "The screen adjusts only the trait for the main loci." if self.setting.fit_without_loci else ""
+
+    @property
+    def n_candidates(self) -> int:
+        return _CANDIDATES_GIVEN_LOCI if self.why_approximate and not self.is_tamed.any() else super().n_candidates
+
     def cuts(self, least: np.ndarray) -> np.ndarray:
         """The screen compares the product's partial r², which is F / (F + df_resid)."""
         return least / (least + self.most_df_resid)
 
     def columns(self) -> np.ndarray:
         """The traits, and then the model's basis: its vectors, and one centred vector for each group."""
-        groups = np.empty((len(self.null_fit.group_sizes), self.null_fit.n))
-        self.null_fit.contrasts(0, groups)
-        return np.vstack([self.unit_traits, self.null_fit.vectors, groups])
+        fit = self._screened_fit
+        groups = np.empty((len(fit.group_sizes), fit.n))
+        fit.contrasts(0, groups)
+        return np.vstack([self.unit_traits, fit.vectors, groups])
 
     def records(self, traces: Traces, side: Side | None, tiles: Tiles) -> np.ndarray:
         """The screen takes each marker less its `shift`, and scaled to a length of 1. The fields are in those units."""
-        null_fit = self.null_fit
+        null_fit = self._screened_fit
         n_traits = len(self.traits)
         mean, shift, unit, commonest = traces.levels.T
         offset = mean - shift
@@ -127,7 +141,7 @@ class Linear(OnResiduals):
 
         A name of two letters, such as `za`, holds the dot product of those two vectors for each hit. r has length 1.
         """
-        null_fit = self.null_fit
+        null_fit = self._screened_fit
         ab, za, zb, z_squares, zr = hits.sums.T[:5]
         ar, br = hits.marker_sums[np.arange(len(hits.trait)), :, hits.trait].T
         css_a, css_b = hits.css.T
@@ -167,7 +181,8 @@ class Linear(OnResiduals):
         for trait in np.unique(hits.trait[needs_fit]).tolist():
             rows = np.flatnonzero(needs_fit & (hits.trait == trait))
             markers = hits.indices[rows]
-            fits = self.setting.product_fits(null_fit, self.traits[trait], markers.min(axis=1), markers.max(axis=1))
+            residual = self.screened_traits[trait]
+            fits = self.setting.product_fits(null_fit, residual, markers.min(axis=1), markers.max(axis=1))
             f[rows] = fits.stat
             df_resid[rows] = fits.df_resid
             is_aliased[rows] = fits.df == 0
@@ -183,6 +198,9 @@ class Linear(OnResiduals):
             for number, model in enumerate(models)
         ]
         return PairFits.joined(fits)
+
+    def robust_terms(self, columns: PairColumns) -> Terms:
+        return columns.product_terms()
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)

@@ -1,12 +1,16 @@
 """The linear test in a mixed model, whose samples have the covariance V."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...backends.tiles import Side, Tiles
+from ...engine.pairs.columns import PairColumns
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
+from ...stats.robust_pairs import Terms
 from ...stats.spectrum import Covariance
 from .linear import Linear
 from .residuals import OnResiduals
@@ -25,13 +29,15 @@ class Mixed(OnResiduals):
     screened_by: type[OnResiduals] = Linear
     most_traits = Linear.most_traits
     imputes = True
+    has_robust_tests = True
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
         super().__init__(setting, null_fit, residuals)
         assert isinstance(null_fit.covariance, Covariance)
         unwhitened = LinearFit(setting.values, null_fit.groups)
-        unwhitened.extend(null_fit.covariance.power(null_fit.vectors, 0.5))
-        self._screen = self.screened_by(setting, unwhitened, null_fit.as_weights(residuals))
+        unwhitened.extend(null_fit.covariance.power(setting.screened_fit(null_fit).vectors, 0.5))
+        of_screen = replace(setting, calibrates=False, fit_without_loci=None)
+        self._screen = self.screened_by(of_screen, unwhitened, null_fit.as_weights(self.screened_traits))
         self.recipe = self._screen.recipe
 
     @staticmethod
@@ -63,6 +69,9 @@ class Mixed(OnResiduals):
 
     def cuts(self, least: np.ndarray) -> np.ndarray:
         return self._screen.cuts(least)
+
+    def robust_terms(self, columns: PairColumns) -> Terms:
+        return self._screen.robust_terms(columns)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self._screen.terms(a, b)

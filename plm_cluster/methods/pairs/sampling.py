@@ -24,12 +24,13 @@ class Inflation(NamedTuple):
 
 
 def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.Generator) -> Inflation:
-    """The median p of a sample of pairs, as a chi-square with 1 df, over the median that is expected of that."""
+    """The median nominal p of a sample of pairs, as a chi-square with 1 df, over its expected value."""
     if not statistic.has_p:
         return Inflation(math.nan, 0)
-    sample = scanner.space.sample(SAMPLED_FITS if statistic.why_approximate else _SAMPLED_PAIRS, random)
+    is_refitted = not statistic.screens_nominal_test
+    sample = scanner.space.sample(SAMPLED_FITS if is_refitted else _SAMPLED_PAIRS, random)
     pairs = every_pair(scanner, statistic, sample)
-    if statistic.why_approximate:
+    if is_refitted:
         fits = statistic.fit(pairs.first, pairs.second)
         scores = fits.score[fits.df > 0]
         n_sampled = len(scores)

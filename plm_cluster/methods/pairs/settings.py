@@ -42,8 +42,10 @@ class SearchSettings:
         return self.given_candidates is None
 
     def n_candidates(self, statistic: Statistic) -> int:
-        """How many pairs an approximate screen keeps at first."""
-        return self.candidates_for(statistic.n_candidates)
+        """How many pairs a screen that `keeps_candidates` keeps at first."""
+        if statistic.why_approximate or self.given_candidates:
+            return self.candidates_for(statistic.n_candidates)
+        return 2 * self.top + statistic.n_candidates * _LEAST_TOP  # far down a list, calibration moves pairs little
 
     def candidates_for(self, per_row: int) -> int:
         by_default = per_row * max(self.top, _LEAST_TOP)

@@ -22,7 +22,6 @@ from ..model import say_variances
 from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 from .summary import PairSummary
 
-FEW_IN_CELL = 5
 _SHOWN_LOCI = 10
 _PERFECT = 1e10  # the squares that a pair explains, over those that it leaves
 
@@ -167,7 +166,9 @@ class PairReport:
     def _say_how_approximate(self) -> None:
         best = self._findings.best
         why_approximate = self._statistic.why_approximate
-        if best.n_candidates:
+        if best.n_candidates and not why_approximate:
+            self._log.say(f"The rows are the best among the screen's first {count(best.n_candidates, 'pair')}.")
+        elif best.n_candidates:
             self._log.say(
                 f"{why_approximate} Its best {count(best.n_candidates, 'pair')} were "
                 f"refitted exactly, and the rows come from its first {best.deepest:,}."
@@ -202,8 +203,8 @@ class PairReport:
             )
         if self._findings.is_shallow:
             log.warn(
-                f"{trait}: some of the best pairs were far down the approximate screen, which may have missed others. "
-                f"{self._remedy_for_shallow_screen()}"
+                f"{trait}: some of the best pairs were far down the screen, which may have missed others. "
+                "Raise --candidates."
             )
         if self._statistic.takes == TraitKind.NUMBER and len(np.unique(self._design.values)) == 2:
             log.warn(
@@ -231,13 +232,6 @@ class PairReport:
                 )
         if options.max_p < 1 and len(pairs) == options.top:
             log.warn(f"{trait}: --top {options.top} was reached, so more pairs may pass --max-p. Raise --top.")
-        n_with_small_cell = int((self._leads["min_cell"] < FEW_IN_CELL).sum())
-        if n_with_small_cell:
-            log.warn(
-                f"{trait}: a cell has fewer than {FEW_IN_CELL} samples in {n_with_small_cell} of the "
-                f"{len(self._leads)} leading pairs, so a few outliers could explain them. "
-                "--min-cell leaves such pairs out."
-            )
 
     def _remedy_for_inflation(self) -> str:
         """The terms that this test can take, and that the run does not have yet."""
@@ -260,13 +254,6 @@ class PairReport:
         if options.test == "genotype-full":
             return f"{text} Main effects raise it too, in this test."
         return text
-
-    def _remedy_for_shallow_screen(self) -> str:
-        if self._options.test in ("linear", "logistic") or self._summary.model.allows_for_relatedness:
-            return "Raise --candidates."
-        if self._options.test == "boost":
-            return "Raise --candidates, or use --test logistic, whose screen sees the covariates."
-        return "Raise --candidates, or use --test linear, whose screen is exact."
 
 
 def _p_texts(scores: Iterable[float]) -> list[str]:
