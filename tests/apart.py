@@ -49,6 +49,9 @@ class Apart:
     def blend(self, rows, keeps, others, takes):
         NUMPY.blend(rows.values, keeps, others.values, takes)
 
+    def side_by_side(self, pieces):
+        return Held(NUMPY.side_by_side([piece.values for piece in pieces]))
+
     def eigenvectors(self, matrix):
         self.used.add("eigenvectors")
         values, vectors = NUMPY.eigenvectors(matrix.values)

@@ -3,7 +3,7 @@
 Rows have the shape (rows, n), for n samples, and are contiguous.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,6 +179,30 @@ class Algebra:
         np.divide(of_other_status, totals, out=weights)
         of_other_status *= signs
         return deviances
+
+    def side_by_side(self, pieces: Sequence[Array]) -> Array:
+        """Arrays of the shape (rows, columns), or (rows,) for one column, as one array."""
+        return np.column_stack(pieces)
+
+    def sweep(self, packed: Array, size: int, n_pivots: int) -> Array:
+        """Each row is the lower half of a small symmetric matrix, row after row. Return each ln |A|.
+
+        With A the first `n_pivots` rows and columns, [[A, B'], [B, C]] becomes [[-A⁻¹, A⁻¹B'], [B A⁻¹, C - B A⁻¹B']].
+        """
+        lower, upper = np.tril_indices(size)
+        matrices = np.empty((len(packed), size, size))
+        matrices[:, lower, upper] = packed
+        matrices[:, upper, lower] = packed
+        pivots = matrices[:, :n_pivots, :n_pivots]
+        border = matrices[:, n_pivots:, :n_pivots]
+        log_volumes = np.linalg.slogdet(pivots).logabsdet
+        inverses = np.linalg.inv(pivots)
+        solved = (inverses @ border.mT).mT
+        matrices[:, n_pivots:, n_pivots:] -= solved @ border.mT
+        border[:] = solved
+        pivots[:] = -inverses
+        packed[:] = matrices[:, lower, upper]
+        return log_volumes
 
     def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
         """K(t) = Σ k(t z_i) with its first two derivatives, of shape (tests, 3), for the k of a `CumulantTable`.

@@ -6,7 +6,7 @@ the controls. With the leverages h = diag(X I⁻¹X'W), its step is
 
     (X'W(1 + h)X)⁻¹ X'(y - μ + h (1/2 - μ)).
 
-Arrays of the shape (fits, n) stay in a back end's memory, and only each fit's small matrices come to the host.
+The columns and each fit's small matrices stay in a back end's memory, and only the steps come to the host.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Estimates(NamedTuple):
     """The coefficients are the covariates' and then those of the fits' own columns."""
 
     coefs: np.ndarray  # (fits, coefficients)
-    covariances: np.ndarray  # (fits, coefficients, coefficients): I⁻¹
+    variances: np.ndarray  # of the last coefficient, from I⁻¹
     deviance: np.ndarray
 
 
@@ -49,7 +49,7 @@ class _Trial(NamedTuple):
 
     deviance: np.ndarray
     objective: np.ndarray  # the deviance, with any penalty
-    covariances: np.ndarray
+    variances: np.ndarray
     steps: np.ndarray
     falls: np.ndarray  # in the objective, as the steps promise them
 
@@ -72,7 +72,7 @@ class LogisticBatch:
         self._status = algebra.to_backend(np.array([status], np.float64))
         self._half_less_status = algebra.to_backend(0.5 - status[None])
         self._certainties = algebra.to_backend(_CERTAIN * (2.0 * status[None] - 1))
-        self._pairs = np.triu_indices(self._k)
+        self._pairs = np.tril_indices(self._k)
         shift = special.logit(status.mean()) - special.logit(special.expit(offset).mean())
         self._rough_coefs = np.linalg.solve(covariates @ covariates.T, shift * covariates.sum(axis=1))
         self._alone: dict[bool, Estimates] = {}
@@ -94,8 +94,7 @@ class LogisticBatch:
         if absent is not None:
             shifts = copy_of(self._algebra, absent)
             self._algebra.multiply(shifts, self._certainties)
-        coefs, covariances, deviance = self._estimated(columns, shifts, start, is_penalised)
-        variances = covariances[:, -1, -1]
+        coefs, variances, deviance = self._estimated(columns, shifts, start, is_penalised)
         is_finite = is_penalised | ((variances > 0) & (variances < _SEPARATED))
         beta = np.where(is_finite, coefs[:, -1], np.copysign(np.inf, coefs[:, -1]))
         return BatchFits(beta, np.sqrt(np.where(is_finite, variances, np.nan)), deviance)
@@ -103,8 +102,8 @@ class LogisticBatch:
     def _estimated(self, columns: Sequence[Array], shifts: Array, start: np.ndarray, is_penalised: bool) -> Estimates:
         """Each fit stops by itself, so none depends on its batch. A step that raises the objective is halved."""
         algebra = self._algebra
-        n_fits, size = start.shape
-        found = Estimates(start.copy(), np.empty((n_fits, size, size)), np.empty(n_fits))
+        n_fits = len(start)
+        found = Estimates(start.copy(), np.empty(n_fits), np.empty(n_fits))
         steps = np.zeros_like(start)  # from the coefficients that were found to those that are tried
         lowest = np.full(n_fits, np.inf)
         last_falls = np.full(n_fits, np.inf)
@@ -118,7 +117,7 @@ class LogisticBatch:
 
             better = unsettled[is_better]
             found.coefs[better] += steps[better]
-            found.covariances[better] = trial.covariances[is_better]
+            found.variances[better] = trial.variances[is_better]
             found.deviance[better] = trial.deviance[is_better]
             lowest[better] = trial.objective[is_better]
             last_falls[better] = trial.falls[is_better]
@@ -137,25 +136,29 @@ class LogisticBatch:
         return found
 
     def _tried(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray, is_penalised: bool) -> _Trial:
+        """The information is swept with the gradient as one more row, which then holds the step."""
         algebra = self._algebra
+        n_fits, size = coefs.shape
+        n_packed = _n_packed(size)
         residuals = self._log_odds(columns, shifts, coefs)
-        weights = algebra.empty(*residuals.shape)
+        weights = algebra.empty(n_fits, self._n)
         deviance = algebra.to_host(algebra.logistic_residuals(residuals, self._status, weights))
         information = self._information(columns, weights)
-        covariances = np.linalg.inv(information)
         objective = deviance
         if is_penalised:
-            objective = deviance - np.linalg.slogdet(information).logabsdet
-            leverages = self._forms(columns, covariances)
+            swept = copy_of(algebra, information)
+            objective = deviance - algebra.to_host(algebra.sweep(swept, size, size))
+            leverages = self._forms(columns, swept)
             algebra.multiply(leverages, weights)
             self._add_penalty(residuals, leverages)
             algebra.multiply(leverages, weights)
-            information += self._information(columns, leverages)
-        of_covariates = algebra.to_host(algebra.products(residuals, self._covariates))
-        of_own = [algebra.to_host(algebra.paired_products(residuals, column)) for column in columns]
-        gradients = np.column_stack([of_covariates, *of_own])
-        steps = np.linalg.solve(information, gradients[..., None])[..., 0]
-        return _Trial(deviance, objective, covariances, steps, np.vecdot(steps, gradients))
+            algebra.blend(information, 1.0, self._information(columns, leverages), 1.0)
+        gradient = self._sums(residuals, columns)
+        bordered = algebra.side_by_side([information, *gradient, algebra.zeros(n_fits)])
+        algebra.sweep(bordered, size + 1, size)
+        last_row = algebra.to_host(self._entries(bordered, n_packed, n_packed + size + 1))
+        corner = algebra.to_host(self._entries(swept if is_penalised else bordered, n_packed - 1, n_packed))
+        return _Trial(deviance, objective, variances=-corner[:, 0], steps=last_row[:, :-1], falls=-last_row[:, -1])
 
     def _log_odds(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray) -> Array:
         algebra = self._algebra
@@ -170,62 +173,77 @@ class LogisticBatch:
         """y - μ becomes y - μ + h (1/2 - μ)."""
         algebra = self._algebra
         pulls = copy_of(algebra, residuals)
-        algebra.subtract(pulls, algebra.to_backend(np.full((len(pulls), 1), -1.0)), self._half_less_status)
+        self._add(pulls, self._half_less_status)
         algebra.multiply(pulls, leverages)
         algebra.blend(residuals, 1.0, pulls, 1.0)
 
-    def _information(self, columns: Sequence[Array], weights: Array) -> np.ndarray:
-        """X'WX for each fit's weights, with the shape (fits, coefficients, coefficients)."""
+    def _sums(self, rows: Array, columns: Sequence[Array]) -> list[Array]:
+        """Of each fit's row with the covariates, and then with each of its own `columns`."""
         algebra = self._algebra
-        k = self._k
-        size = k + len(columns)
-        matrices = np.empty((len(weights), size, size))
-        if self._uses_products(len(weights)):
-            first, second = self._pairs
-            sums = algebra.to_host(algebra.products(weights, self._products))
-            matrices[:, first, second] = sums
-            matrices[:, second, first] = sums
+        return [algebra.products(rows, self._covariates), *(algebra.paired_products(rows, own) for own in columns)]
+
+    def _information(self, columns: Sequence[Array], weights: Array) -> Array:
+        """X'WX for each fit's weights, packed as `Algebra.sweep` takes it."""
+        algebra = self._algebra
+        n_fits = len(weights)
+        if self._uses_products(n_fits):
+            pieces = [algebra.products(weights, self._products)]
         else:
-            for fit, matrix in enumerate(matrices):
+            packed = np.empty((n_fits, _n_packed(self._k)))
+            for fit in range(n_fits):
                 weighted = copy_of(algebra, self._covariates)
                 algebra.multiply(weighted, weights[fit : fit + 1])
-                matrix[:k, :k] = algebra.to_host(algebra.products(weighted, self._covariates))
-        for place, column in enumerate(columns, k):
+                packed[fit] = algebra.to_host(algebra.products(weighted, self._covariates))[self._pairs]
+            pieces = [algebra.to_backend(packed)]
+        for place, column in enumerate(columns):
             weighted = copy_of(algebra, column)
             algebra.multiply(weighted, weights)
-            matrices[:, place, :k] = algebra.to_host(algebra.products(weighted, self._covariates))
-            for other_place, other in enumerate(columns[: place - k + 1], k):
-                matrices[:, place, other_place] = algebra.to_host(algebra.paired_products(weighted, other))
-            matrices[:, :place, place] = matrices[:, place, :place]
-        matrices[:, range(size), range(size)] += _RIDGE * self._n
-        return matrices
+            pieces += self._sums(weighted, columns[: place + 1])
+        information = algebra.side_by_side(pieces)
+        on_diagonal = np.equal(*np.tril_indices(self._k + len(columns)))
+        self._add(information, algebra.to_backend(_RIDGE * self._n * on_diagonal[None]))
+        return information
 
-    def _forms(self, columns: Sequence[Array], matrices: np.ndarray) -> Array:
-        """x'M x for each fit's symmetric matrix M and each sample's row x of X, with the shape (fits, n)."""
+    def _forms(self, columns: Sequence[Array], swept: Array) -> Array:
+        """x'I⁻¹x for each fit and each sample's row x of X, with the shape (fits, n). `swept` has -I⁻¹."""
         algebra = self._algebra
         k = self._k
-        forms = algebra.zeros(len(matrices), self._n)
-        if self._uses_products(len(matrices)):
-            first, second = self._pairs
-            factors = matrices[:, first, second] * np.where(first == second, -1, -2)
-            algebra.subtract(forms, algebra.to_backend(factors), self._products)
+        n_fits = len(swept)
+        factors = copy_of(algebra, swept)  # each entry off the diagonal stands for two
+        algebra.multiply(factors, algebra.to_backend(2.0 - np.equal(*np.tril_indices(k + len(columns)))[None]))
+        forms = algebra.zeros(n_fits, self._n)
+        of_covariates = self._entries(factors, 0, _n_packed(k))
+        if self._uses_products(n_fits):
+            algebra.subtract(forms, of_covariates, self._products)
         else:
-            for fit, matrix in enumerate(matrices):
+            lower_half = np.zeros((k, k))
+            for fit, packed in enumerate(algebra.to_host(of_covariates)):
+                lower_half[self._pairs] = packed
                 terms = algebra.zeros(k, self._n)
-                algebra.subtract(terms, algebra.to_backend(matrix[:k, :k]), self._covariates)
+                algebra.subtract(terms, algebra.to_backend(lower_half), self._covariates)
                 algebra.multiply(terms, self._covariates)
-                algebra.subtract(forms[fit : fit + 1], algebra.to_backend(np.ones((1, k))), terms)
-        for place, column in enumerate(columns, k):
-            terms = algebra.zeros(len(matrices), self._n)
-            algebra.subtract(terms, algebra.to_backend(-2 * matrices[:, place, :k]), self._covariates)
-            for other_place, other in enumerate(columns[: place - k + 1], k):
-                algebra.blend(terms, 1.0, other, matrices[:, place, other_place] * (1 if other_place == place else 2))
+                algebra.subtract(forms[fit : fit + 1], algebra.to_backend(np.full((1, k), -1.0)), terms)
+        for place, column in enumerate(columns):
+            first = _n_packed(k + place)
+            terms = algebra.zeros(n_fits, self._n)
+            algebra.subtract(terms, self._entries(factors, first, first + k), self._covariates)
+            of_own = algebra.to_host(self._entries(factors, first + k, first + k + place + 1))
+            for other, factor in zip(columns, of_own.T, strict=False):
+                algebra.blend(terms, 1.0, other, -factor)
             algebra.multiply(terms, column)
             algebra.blend(forms, 1.0, terms, 1.0)
         return forms
 
+    def _entries(self, rows: Array, start: int, stop: int) -> Array:
+        """rows[:, start:stop]."""
+        return self._algebra.at_samples(rows, self._algebra.to_backend(np.arange(start, stop, dtype=np.int32)))
+
+    def _add(self, rows: Array, row: Array) -> None:
+        """rows += row."""
+        self._algebra.subtract(rows, self._algebra.to_backend(np.full((len(rows), 1), -1.0)), row)
+
     def _uses_products(self, n_fits: int) -> bool:
-        return n_fits > 1 and len(self._pairs[0]) * self._n <= MOST_PRODUCTS
+        return n_fits > 1 and _n_packed(self._k) * self._n <= MOST_PRODUCTS
 
     @cached_property
     def _products(self) -> Array:
@@ -235,3 +253,7 @@ class LogisticBatch:
         products = algebra.take(self._covariates, algebra.to_backend(first))
         algebra.multiply(products, algebra.take(self._covariates, algebra.to_backend(second)))
         return products
+
+
+def _n_packed(size: int) -> int:
+    return size * (size + 1) // 2

@@ -4,6 +4,7 @@ A term's F is its likelihood ratio over its df: how far the deviance rises witho
 penalised deviance, at the same τ, and all of this is collective.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -47,11 +48,25 @@ class LogisticTerms:
         for columns in columns_of_terms(widths)[first:]:
             part = slice(columns.start, columns.stop)
             if columns.start:
-                terms.append(self._tested(beta[part], se[part], self._coefficients.lost_directions(columns)))
+                lost = self._coefficients.lost_directions(columns)
+                smaller = self._without(lost) if len(lost) else self._fit.working
+                terms.append(TermFit(beta[part], se[part], *self._test(smaller, self._fit.working, lost)))
             else:
                 wald = float(beta[0] / se[0]) ** 2
                 terms.append(TermFit(beta[part], se[part], wald, 1, wald, f_neg_log10_p(wald, 1, math.inf)))
         return terms
+
+    def sequential(self, ranks: Sequence[int]) -> list[TermFit]:
+        """The test of each rise in rank from 1 on, after those before it, as R's `anova` gives it. It has no beta."""
+        fit = self._fit
+        status = fit.working.status
+        smaller = fit.estimate_from(constant_start(status, fit.working.contrasts[:0]))
+        tests = []
+        for start, stop in itertools.pairwise([1, *ranks]):
+            larger = fit.estimate_from(constant_start(status, fit.working.contrasts[: stop - 1]))
+            tests.append(TermFit(np.empty(0), np.empty(0), *self._test(smaller, larger, np.eye(fit.rank)[start:stop])))
+            smaller = larger
+        return tests
 
     def _reported(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and their standard errors, or NaN where a column is aliased."""
@@ -60,16 +75,22 @@ class LogisticTerms:
         se = np.sqrt(self._variances(inverse @ self._basis))
         is_infinite = self._are_infinite()
         if is_infinite.any() and self._is_calibrated:
-            root = math.sqrt(self._fit.n)
-            firth = LogisticBatch(NUMPY, self._fit.working.status, self._basis * root, self._fit.offset).alone(True)
-            rows = inverse[is_infinite] * root
-            beta[is_infinite] = rows @ firth.coefs[0]
-            se[is_infinite] = np.sqrt(np.vecdot(rows @ firth.covariances[0], rows))
+            rows = inverse[is_infinite] @ self._basis
+            firth = self._by_firth()
+            beta[is_infinite] = rows @ firth.log_odds.fixed
+            se[is_infinite] = np.linalg.norm(rows @ firth.directions.T, axis=1)
         else:
             beta[is_infinite] = np.copysign(np.inf, beta[is_infinite])
             se[is_infinite] = np.nan
         is_fitted = self._coefficients.is_fitted
         return np.where(is_fitted, beta, np.nan), np.where(is_fitted, se, np.nan)
+
+    def _by_firth(self) -> WorkingModel:
+        """Any genetic effect is held."""
+        working = self._fit.working
+        columns = self._basis * math.sqrt(self._fit.n)
+        (coefs,) = LogisticBatch(NUMPY, working.status, columns, self._fit.offset).alone(is_penalised=True).coefs
+        return working.at(working.log_odds._replace(fixed=coefs @ columns))
 
     def _variances(self, rows: np.ndarray) -> np.ndarray:
         """Of each row's product with the fixed part of the log odds.
@@ -100,16 +121,18 @@ class LogisticTerms:
         undetermined = inverse @ rotation[:, shares < _LEAST_SHARE]
         return np.vecdot(undetermined, undetermined) > _LEAST_SHARE * np.vecdot(inverse, inverse)
 
-    def _tested(self, beta: np.ndarray, se: np.ndarray, lost: np.ndarray) -> TermFit:
-        """`lost` (df, rank) are the directions that the term adds to all the others."""
-        df = len(lost)
+    def _test(
+        self, smaller: WorkingModel, larger: WorkingModel, added: np.ndarray
+    ) -> tuple[float, int, float, float, float | None]:
+        """The last fields of a `TermFit`, for two models that differ by some directions (df, rank)."""
+        df = len(added)
         if not df:
-            return TermFit(beta, se, 0.0, 0, np.nan, np.nan)
-        smaller = self._without(lost)
-        rise = max(smaller.penalised_deviance - self._fit.rss, 0.0)
-        nominal = f_neg_log10_p(rise / df, df, math.inf)
-        score = self._tail_score(smaller, lost @ self._basis, nominal) if df == 1 and self._is_calibrated else nominal
-        return TermFit(beta, se, rise, df, rise / df, score, nominal)
+            return 0.0, 0, np.nan, np.nan, None
+        fall = max(smaller.penalised_deviance - larger.penalised_deviance, 0.0)
+        nominal = f_neg_log10_p(fall / df, df, math.inf)
+        if df > 1 or not self._is_calibrated:
+            return fall, df, fall / df, nominal, None
+        return fall, df, fall, nominal, self._tail_score(smaller, added @ self._basis, nominal)
 
     def _without(self, lost: np.ndarray) -> WorkingModel:
         """It starts from the nearest log odds that it can give, unless those of the whole model are infinite."""
@@ -123,7 +146,7 @@ class LogisticTerms:
         return fit.estimate_from(start)
 
     def _tail_score(self, smaller: WorkingModel, row: np.ndarray, nominal: float) -> float:
-        """Of the score test of one row, at the model that lacks it."""
+        """Of the score test of one row, at the model that lacks it, if that or the `nominal` test has a small p."""
         tests = ColumnTests(NUMPY, smaller)
         s0 = tests.adjust(row)
         s = s0

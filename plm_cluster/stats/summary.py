@@ -22,7 +22,11 @@ class TermFit(NamedTuple):
     df: int
     f: float
     neg_log10_p: float
-    neg_log10_p_nominal: float | None = None  # if it may differ
+    tail_score: float | None = None  # the calibrated -log10 p, if the fit itself gives that
+
+    @property
+    def calibrated_score(self) -> float:
+        return self.neg_log10_p if self.tail_score is None else self.tail_score
 
 
 def fit_terms(fit: LinearFit, widths: Sequence[int], first: int = 0) -> list[TermFit]:

@@ -64,6 +64,7 @@ class Designs:
         self._columns = {name: self._column(name) for name in self.traits}
         self.sizes = []  # each trait's number of samples
         self.left_out_keys = {}
+        self.statuses: list[str] = []  # the traits that are read as cases and controls
         self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
         numbers: dict[bytes, int] = {}
         for design in self:
@@ -73,6 +74,8 @@ class Designs:
             self.sample_sets[design.trait] = numbers.setdefault(flags, len(numbers))
             self.sizes.append(len(design.values))
             self.left_out_keys[design.trait] = design.left_out_keys
+            if design.classes:
+                self.statuses.append(design.trait)
             _say_classes(design, log)
             _warn_of_levels(design, log)
         for name, values in self.covariates.items():
@@ -149,9 +152,13 @@ class Designs:
         """A trait's numbers or, for a status in words, each sample's place among those words."""
         table = holder_of([self._pheno], name)
         is_status = self._status is not None and self._status.is_required
-        if self._status and table.has_words(name) and (is_status or not table.is_trait(name)):
+        if self._status and table.has_words(name) and (is_status or self._has_few_words(name)):
             return table.words(name)
         return table.numbers(name, is_status), None
+
+    def _has_few_words(self, name: str) -> bool:
+        """Any other column with words is taken as numbers, and its first word is reported."""
+        return not self._pheno.is_trait(name) and len(self._pheno.distinct_words(name)) <= _MOST_STATUS_VALUES
 
     def _trait_names(self, log: Log) -> list[str]:
         named = list(self._options.trait)
@@ -164,6 +171,8 @@ class Designs:
 
         candidates = [name for name in self._pheno.columns if name not in fixed_effects]
         traits = [name for name in candidates if self._may_be_trait(name, wants_all)]
+        if self._status and not self._status.is_required:
+            traits = list(filter(self._is_surely_trait, traits)) or traits
         if not traits or (len(traits) > 1 and not wants_all):
             raise InputError(
                 f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(candidates, 12)}."
@@ -176,6 +185,12 @@ class Designs:
         if wants_all and passed_over:
             log.say(f"Not taken as traits: {some(passed_over, 12)}.")
         return traits
+
+    def _is_surely_trait(self, name: str) -> bool:
+        """Words such as F and M may only be a factor's. So may any words, if the model will be linear."""
+        assert self._status
+        is_status = self._status.reads_numbers and self._pheno.has_words(name)
+        return self._pheno.is_trait(name) or (is_status and names_a_status(self._pheno.distinct_words(name)))
 
     def _may_be_trait(self, name: str, wants_all: bool) -> bool:
         """A status with a slip or two in it counts, so that the slips are reported."""

@@ -19,6 +19,8 @@ _INITIALS: dict[tuple[str, ...], list[int]] = {("a", "u"): [1, -1], ("f", "t"): 
 class Status:
     is_required: bool  # if not, a trait with more than two numbers is taken as it is
     case: str | None
+    reads_numbers: bool = True  # if not, so is one with two, unless `case` names one of them
+    if_quantitative: str = "use --test linear, or hsic without --case"
 
     def read(
         self, trait: str, values: np.ndarray, words: list[str] | None, where: Callable[[int], str]
@@ -27,9 +29,9 @@ class Status:
 
         `values` are two or more numbers, or places among `words`. `where` describes a sample's cell.
         """
-        distinct, sizes = np.unique(values, return_counts=True)
-        if len(distinct) > 2 and not (self.is_required or words or self.case):
+        if not (self.is_required or words or self.case or (self.reads_numbers and _has_two_values(values))):
             return values, None
+        distinct, sizes = np.unique(values, return_counts=True)
         names = [words[int(value)] if words else f"{value:.12g}" for value in distinct]
         if len(names) > 2:
             with_rarest = int(np.argmax(values == distinct[sizes.argmin()]))
@@ -48,12 +50,16 @@ class Status:
         if names == ["0", "1", "2"]:
             return f"{problem} If 0 is missing, as in PLINK, add --missing-value=0."
         if len(names) > 10:
-            return f"{problem} For a quantitative trait use --test linear, or hsic without --case."
+            return f"{problem} For a quantitative trait {self.if_quantitative}."
         return f"{problem} Correct it, write NA, or name your mark for a missing one with --missing-value."
 
 
 def names_a_status(words: list[str]) -> bool:
     return any(_hints(words))
+
+
+def _has_two_values(values: np.ndarray) -> bool:
+    return bool(((values == values.min()) | (values == values.max())).all())
 
 
 def _hints(words: list[str]) -> list[int]:

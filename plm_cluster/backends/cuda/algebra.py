@@ -1,5 +1,7 @@
 """Launches the kernels of algebra.cu, which do on a GPU what `stats.algebra` does in NumPy."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +9,8 @@ import numpy as np
 from ...stats.algebra import MOST_LOG_ODDS, Algebra, Array, Groups, Rounding
 from .builds import ALGEBRA, RECURRENCES
 from .device import THREADS, Device, blocks_for
+
+_WARP = 32
 
 
 class _GroupsOnGpu(NamedTuple):
@@ -141,6 +145,21 @@ class CudaAlgebra(Algebra):
         arguments = log_odds, status, n, MOST_LOG_ODDS, weights, deviances
         self._gpu.launch(RECURRENCES, "logistic_residuals", n_rows, THREADS, *arguments)
         return deviances
+
+    def side_by_side(self, pieces: Sequence[Array]) -> Array:
+        n_rows = len(pieces[0])
+        widths = [piece.size // n_rows for piece in pieces]
+        out = self.empty(n_rows, sum(widths))
+        for piece, width, end in zip(pieces, widths, itertools.accumulate(widths), strict=True):
+            self._gpu.launch(RECURRENCES, "put_columns", n_rows, _WARP, piece, width, out, sum(widths), end - width)
+        return out
+
+    def sweep(self, packed: Array, size: int, n_pivots: int) -> Array:
+        log_volumes = self.empty(len(packed))
+        self._gpu.launch(
+            RECURRENCES, "sweep", len(packed), THREADS, packed, size, n_pivots, log_volumes, shared=8 * size
+        )
+        return log_volumes
 
     def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
         out = self.empty(len(tests), 3)

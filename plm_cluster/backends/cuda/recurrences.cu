@@ -46,3 +46,32 @@ extern "C" __global__ void logistic_residuals(double* log_odds, const double* st
   half_deviance = block_sum(half_deviance);
   if (!threadIdx.x) deviances[blockIdx.x] = 2 * half_deviance;
 }
+
+// A block for each row of piece[rows][width], which goes into out[rows][out_width] from the column `first` on.
+extern "C" __global__ void put_columns(const double* piece, int width, double* out, int out_width, int first) {
+  const long long row = blockIdx.x;
+  for (int k = threadIdx.x; k < width; k += blockDim.x) out[row * out_width + first + k] = piece[row * width + k];
+}
+
+// A block for each matrix. The shared memory holds the pivot's column as it was before its sweep.
+extern "C" __global__ void sweep(double* packed, int size, int n_pivots, double* log_volumes) {
+  extern __shared__ double column[];
+  double* matrix = packed + (long long)blockIdx.x * (size * (size + 1) / 2);
+  double log_volume = 0;
+  for (int p = 0; p < n_pivots; p++) {
+    __syncthreads();
+    for (int i = threadIdx.x; i < size; i += blockDim.x) column[i] = matrix[max(i, p) * (max(i, p) + 1) / 2 + min(i, p)];
+    __syncthreads();
+    const double inverse = 1 / column[p];
+    log_volume += log(fabs(column[p]));
+    for (int at = threadIdx.x; at < size * size; at += blockDim.x) {
+      const int i = at / size, j = at % size;
+      if (j > i) continue;
+      double& entry = matrix[i * (i + 1) / 2 + j];
+      if (i == p && j == p) entry = -inverse;
+      else if (i == p || j == p) entry *= inverse;
+      else entry -= column[i] * inverse * column[j];
+    }
+  }
+  if (!threadIdx.x) log_volumes[blockIdx.x] = log_volume;
+}
