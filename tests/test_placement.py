@@ -139,9 +139,14 @@ def test_a_device_that_fills_up_gets_a_smaller_plan(mode, case, monkeypatch):
     empty = Device.empty
 
     def scarce(self, shape, dtype):
-        if dtype is np.uint8 and np.prod(shape) > size * 0.9:
-            return empty(self, (1 << 42,), dtype)  # a real failure, of more than any GPU has
-        return empty(self, shape, dtype)
+        """CuPy's own failure, by a limit. Asking the driver for too much could starve tests that run beside this."""
+        if not (dtype is np.uint8 and np.prod(shape) > size * 0.9):
+            return empty(self, shape, dtype)
+        self._pool.set_limit(size=1)
+        try:
+            return empty(self, (1 << 42,), dtype)
+        finally:
+            self._pool.set_limit(size=0)
 
     monkeypatch.setattr(Device, "empty", scarce)
     monkeypatch.setenv("PLM_SEARCH", "plain")
