@@ -34,6 +34,7 @@ _EXACT_IN_STEP = 0.001
 # With no matrix, for each genotype of the kinship's markers. How many steps the solvers take depends on the data.
 _SOLVING = 45_000  # one model's variances, probes and hits
 _SOLVING_IN_STEP = 8000
+_SOLVING_ON_GPU = 7  # times those: its narrow passes are so much further from the rate of its matrix products
 
 
 @dataclass
@@ -77,7 +78,7 @@ def say_time_of_fit(job: Job, choice: ModelChoice, designs: Designs, n_markers: 
     matrices = {}  # the samples of each
     for trait, n in zip(designs.traits, designs.sizes, strict=True):
         if choice.resident_kinship(trait):
-            work.kinship += _SOLVING_IN_STEP * n_in_kinship * n / job.comm.size
+            work.kinship += _solving(_SOLVING_IN_STEP, n_in_kinship * n, job)
         elif choice.relatedness(trait):
             matrices[choice.group(trait)] = n
     backend = job.machine.backend
@@ -142,9 +143,15 @@ def _add_without_matrix(work: _Work, study: Study[Traits], n_samples: int, n_tra
     n_models = n_traits * (1 + getattr(options, "replicates", 0))
     n_ranks = study.job.comm.size
     n_in_kinship = min(study.store.n_markers, KINSHIP_MARKERS) * n_samples
-    work.kinship += n_models * _n_kinships(study) * (_SOLVING + n_steps * _SOLVING_IN_STEP) * n_in_kinship / n_ranks
+    of_model = _solving(_SOLVING + n_steps * _SOLVING_IN_STEP, n_in_kinship, study.job)
+    work.kinship += n_models * _n_kinships(study) * of_model
     per_genotype = LEADING + n_steps * _NARROW_PASS + getattr(options, "permutations", 0)
     work.tests += n_models * per_genotype * study.chosen.total * n_samples / n_ranks
+
+
+def _solving(per_genotype: float, n_genotypes: int, job: Job) -> float:
+    slowness = _SOLVING_ON_GPU if job.machine.backend.device else 1
+    return slowness * per_genotype * n_genotypes / job.comm.size
 
 
 def _decomposing(n_samples: int, backend: Backend) -> float:
