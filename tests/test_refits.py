@@ -17,6 +17,14 @@ SHAPES = pytest.mark.parametrize(("n_rows", "n"), [(1, 1), (1, 5003), (6, 33), (
 @SHAPES
 @pytest.mark.parametrize("n_vectors", [0, 1, 21])
 def test_products_and_their_subtraction(backend, n_rows, n, n_vectors):
+    check_products(backend, n_rows, n, n_vectors)
+
+
+def test_products_so_large_that_a_gpu_gives_them_to_cublas(backend):
+    check_products(backend, n_rows=1100, n=1001, n_vectors=1000)
+
+
+def check_products(backend, n_rows, n, n_vectors):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(n_rows, n))
     vectors = rng.normal(size=(n_vectors, n))

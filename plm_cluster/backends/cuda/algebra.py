@@ -11,6 +11,7 @@ from .builds import ALGEBRA, RECURRENCES
 from .device import THREADS, Device, blocks_for
 
 _WARP = 32
+_WORTH_CUBLAS = 1 << 30  # multiplications in one product. It is many times faster then, but takes a while to load.
 
 
 class _GroupsOnGpu(NamedTuple):
@@ -50,6 +51,8 @@ class CudaAlgebra(Algebra):
 
     def products(self, left: Array, right: Array) -> Array:
         n_left, n = left.shape
+        if left.size * len(right) >= _WORTH_CUBLAS:
+            return self.matrix_product(left, right, turns_right=True)
         out = self._gpu.empty((n_left, len(right)), np.float64)
         arguments = left, n_left, right, len(right), n, out
         if min(out.shape) == 1:
@@ -70,6 +73,10 @@ class CudaAlgebra(Algebra):
 
     def subtract(self, rows: Array, factors: Array, vectors: Array) -> None:
         n_rows, n = rows.shape
+        if rows.size * len(vectors) >= _WORTH_CUBLAS:
+            by_row = self._gpu.view(factors, (n_rows, len(vectors)))
+            self._gpu.add_matrix_product(rows, by_row, vectors, turns_left=False, turns_right=False, sign=-1.0)
+            return
         name = "subtract_one" if n_rows == 1 else "subtract_eight"
         n_blocks = blocks_for(n_rows, 8) * blocks_for(n, 32)
         self._gpu.launch(ALGEBRA, name, n_blocks, THREADS, rows, n_rows, factors, vectors, len(vectors), n)

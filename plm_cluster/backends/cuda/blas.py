@@ -57,11 +57,14 @@ class Blas:
         layout = cublas.CUBLAS_FILL_MODE_UPPER, cublas.CUBLAS_OP_N, n_rows, depth
         cublas.dsyrk(self._handle, *layout, one, left.data.ptr, n_rows, one, total.data.ptr, total.shape[1])
 
-    def add_matrix_product(self, total: Any, left: Any, right: Any, turns_left: bool, turns_right: bool) -> None:
-        """Add to `total` what `Algebra.matrix_product` gives. To cuBLAS, that is total' += right' left'."""
+    def add_matrix_product(
+        self, total: Any, left: Any, right: Any, turns_left: bool, turns_right: bool, sign: float = 1.0
+    ) -> None:
+        """Add to `total` what `Algebra.matrix_product` gives, times `sign`. To cuBLAS, total' += right' left'."""
         n_rows, n_columns = total.shape
         depth = len(left) if turns_left else left.shape[1]
         one = self._one.ctypes.data
         turns = [cublas.CUBLAS_OP_T if is_turned else cublas.CUBLAS_OP_N for is_turned in (turns_right, turns_left)]
-        inputs = one, right.data.ptr, right.shape[1], left.data.ptr, left.shape[1]
+        factor = np.array([sign])
+        inputs = factor.ctypes.data, right.data.ptr, right.shape[1], left.data.ptr, left.shape[1]
         cublas.dgemm(self._handle, *turns, n_columns, n_rows, depth, *inputs, one, total.data.ptr, n_columns)

@@ -181,8 +181,10 @@ class Device:
     def add_product(self, total: Any, left: Any, right: Any) -> None:
         self._loaded_blas().add_product(total, left, right)
 
-    def add_matrix_product(self, total: Any, left: Any, right: Any, turns_left: bool, turns_right: bool) -> None:
-        self._loaded_blas().add_matrix_product(total, left, right, turns_left, turns_right)
+    def add_matrix_product(
+        self, total: Any, left: Any, right: Any, turns_left: bool, turns_right: bool, sign: float = 1.0
+    ) -> None:
+        self._loaded_blas().add_matrix_product(total, left, right, turns_left, turns_right, sign)
 
     def eigenvectors(self, matrix: Any) -> tuple[np.ndarray, Any]:
         """See `Algebra.eigenvectors`."""
