@@ -102,6 +102,8 @@ def assert_same_run(folder, other, is_older=False):
     assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
     assert_same_tables(folder, other)
     ours, theirs = (json.loads((own / "run.json").read_text()) for own in (folder, other))
+    for record in (ours, theirs) if is_older else ():  # the advice after a warning's first sentence may have changed
+        record["warnings"] = [warning.split(". ")[0].rstrip(".") for warning in record["warnings"]]
     for key in ("files", "n_markers", "pairs_tested", "warnings"):
         assert ours.get(key) == theirs.get(key)
     assert list(ours.get("traits", ())) == list(theirs.get("traits", ()))
@@ -206,7 +208,7 @@ def check_r_pairs(data, **options):
 def check_r_cases(data, **options):
     """Compare the tests of cases and controls with R's loglin and glm, and with PLINK."""
     folder = data / "casecontrol"
-    options |= {"pheno": folder / "pheno.tsv", "trait": "case", "top": 50, "quiet": True}
+    options |= {"pheno": folder / "pheno.tsv", "trait": "case", "top": 50, "condition": "none", "quiet": True}
     in_r = {"stat": "wald", "p": "p_wald"} | {name: name for name in ("n", "beta", "se", "odds_ratio", "lrt", "p_lrt")}
     for test, references in {
         "boost": [

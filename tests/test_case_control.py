@@ -36,7 +36,9 @@ def from_file(tmp_path, of_controls, of_cases, missing="NA", header="id\tstatus"
     ]
     lines = [f"{row}\t{(change or {}).get(row, cell)}" for row, cell in enumerate(cells)]
     (tmp_path / "pheno.tsv").write_text("\n".join([header, *lines]))
-    return plm_cluster.epistasis(x, pheno=tmp_path / "pheno.tsv", **{"test": "odds-ratio", "top": 2} | options)
+    return plm_cluster.epistasis(
+        x, pheno=tmp_path / "pheno.tsv", **{"test": "odds-ratio", "top": 2, "condition": "none"} | options
+    )
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ def brute_force(kind, test, trait="status", covariates=(), factors=(), **size):
 
 def scan(kind, test, mode, size=None, trait="status", **options):
     x, pheno = study(kind, **size or {})
+    options = {"condition": "none"} | options
     return plm_cluster.epistasis(pd.DataFrame(x), pheno=pheno, trait=trait, test=test, mode=mode, quiet=True, **options)
 
 

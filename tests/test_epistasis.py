@@ -195,7 +195,7 @@ def test_a_tagged_additive_locus_fails_the_retest():
     y = x[:, 1] + 0.5 * (x[:, 3] - 0.8) * (x[:, 4] - 0.8) + 0.5 * random.standard_normal(3000)
     places = pd.DataFrame({"marker": list("aqbcd"), "chrom": [1, 1, 1, 2, 3], "pos": [100, 200, 300, 100, 100]})
     result = plm_cluster.epistasis(
-        pd.DataFrame(x, columns=list("aqbcd")), pheno=y, map=places, exclude=["q"], window=150, quiet=True
+        pd.DataFrame(x, columns=list("aqbcd")), pheno=y, map=places, exclude=["q"], window=150, plain=True, quiet=True
     )
     loci = result.loci.set_index(["marker1", "marker2"])
     phantom, real = loci.loc["a", "b"], loci.loc["c", "d"]
@@ -263,7 +263,7 @@ def test_conditioning_on_a_forward_run(mode, tmp_path):
 
 def test_rounded_dosages_are_calls(mode):
     x, pheno = population("dosages missing", **SMALL)
-    given = {"pheno": pheno, "trait": "y", "test": "genotype-full", "mode": mode, "quiet": True}
+    given = {"pheno": pheno, "trait": "y", "test": "genotype-full", "condition": "none", "mode": mode, "quiet": True}
     rounded = plm_cluster.epistasis(x, round_dosages=True, **given)
     assert rounded.pairs.equals(plm_cluster.epistasis(np.rint(x), **given).pairs)
     wider = np.where(x == 0, -0.02, np.where(x == 2, 2.02, x))
@@ -289,10 +289,10 @@ def test_a_perfect_pair_and_no_pair_at_all():
     x, _ = population("outbred", **SMALL)
     result = plm_cluster.epistasis(x, pheno=x[:, 2] * x[:, 9], pair_steps=2, quiet=True)
     assert result.pair_steps[["index1", "index2"]].to_numpy().tolist() == [[3, 10]]
-    assert result.pairs["neg_log10_p"][0] > 1000
+    assert result.pairs["neg_log10_p_nominal"][0] > 1000
     assert any("fitted perfectly by 1 pair" in warning for warning in result.run["warnings"])
     for options in ({"max_p": 1e-30}, {"min_cell": 1000}):
-        nothing = scan("outbred", "linear", "cpu", SMALL, pair_steps=1, permutations=1, **options)
+        nothing = scan("outbred", "linear", "cpu", SMALL, pair_steps=1, permutations=1, plain=False, **options)
         assert nothing.pairs.empty and nothing.loci.empty and nothing.pair_steps.empty
         assert nothing.pairs.dtypes.equals(result.pairs.dtypes)
 
@@ -378,7 +378,7 @@ def test_the_command(planted, tmp_path):
     done = plm(*command, "--permutations", 19, "--top", 5, "-o", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     assert '"m9999"' in done.stderr
-    for phrase in ("Bonferroni threshold", "from 19 permutations", "main effects too", "Inflation factor"):
+    for phrase in ("Bonferroni threshold", "from 19 permutations", "Main loci: forward selection", "Inflation factor"):
         assert phrase in done.stdout
     files = {path.name for path in (tmp_path / "out").iterdir()}
     assert files == {

@@ -119,7 +119,8 @@ def test_the_records_of_earlier_releases_are_taken(name, sim, tmp_path):
     inputs = ["--genotypes", sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "--trait", "trait", "--chrom", 1]
     run(ROOT / "tests/stored" / name / "run.json", *inputs, "-o", tmp_path)
     before, after = options_of(ROOT / "tests/stored" / name), options_of(tmp_path)
-    assert {key for key in before if before[key] != after[key]} - {"threads"} == {
+    assert after["plain"] and after["condition"] in (None, "auto")  # which a plain run takes as none
+    assert {key for key in before if before[key] != after[key]} - {"threads", "condition"} == {
         "genotypes",
         "pheno",
         "trait",

@@ -26,7 +26,7 @@ from ..tables.pairs import layout
 from ..tables.plots import Plots
 from .pairs.checks import check_model, check_options, check_related
 from .pairs.dry_run import plan_pairs
-from .pairs.settings import aspect_of, n_folds, search_settings, units_of
+from .pairs.settings import aspect_of, finds_main_loci, n_folds, search_settings, units_of
 from .pairs.traits import NoPairs, TraitMerger, TraitScanner, TraitWorker
 
 
@@ -119,6 +119,8 @@ class EpistasisCommand(TraitCommand):
             "pairs_tested": sum(record["pairs_tested"] for record in records.values()),
             "traits": {trait: {"model": self._model_name(trait, record)} | record for trait, record in records.items()},
         }
+        if finds_main_loci(options):
+            job.ledger.choices["condition"] = {trait: record["conditioned_on"] for trait, record in records.items()}
         resolved = {"trait": study.samples.names, "threads": job.threads, "folds": n_folds(options)}
         return Results(written, facts, resolved, returned=tables)
 

@@ -1,5 +1,6 @@
 """The options of the analyses."""
 
+from pathlib import Path
 from typing import Any
 
 from . import kinds
@@ -92,6 +93,12 @@ class EpistasisOptions(ScanningOptions):
         ),
         "linear",
         "The first three are for a quantitative trait, hsic for either kind, and the rest for cases and controls.",
+    )
+    condition: str | Path | tuple[str, ...] | None = option(
+        kinds.MAIN_LOCI,
+        "auto",
+        "Markers to fit as covariates: their names, a file of them, or the folder of a forward run. "
+        "auto selects the main loci, for a test of interaction that takes covariates.",
     )
     case: str | None = option(
         kinds.TEXT, None, "The trait's value in the cases; by default the higher number, or a word such as case or yes."

@@ -154,6 +154,11 @@ def _given(value: Any) -> Path | tuple[str, ...]:
     return _path(value) if is_path else _names(value)
 
 
+def _word_or_given(value: Any) -> str | Path | tuple[str, ...]:
+    """One of the words of epistasis's --condition, or else a path or a list of names."""
+    return value if isinstance(value, str) and value in MAIN_LOCI.words else _given(value)
+
+
 FLAG = ValueKind("", "true or false", lambda value: _checked(value, isinstance(value, bool)))
 TEXT = ValueKind("TEXT", "text", lambda value: str(value).strip())
 NAMES = ValueKind("A,B", "a list of names", _names)
@@ -165,6 +170,9 @@ KINSHIP = ValueKind(
 FILES = ValueKind("FILE", "a path or a list of paths, an array or a data frame", _files, is_path=True)
 LIST = ValueKind("FILE", "a path or a list of names", _list, is_path=True)
 GIVEN = ValueKind("A,B|PATH", "a path or a list of names", _given, is_path=True)
+MAIN_LOCI = ValueKind(
+    "auto|none|A,B|PATH", "auto, none, a path or a list of names", _word_or_given, is_path=True, words=("auto", "none")
+)
 MODE = choice("auto", "gpu", "hybrid", "cpu")
 SIZE = ValueKind("SIZE", "a size with its unit, such as 8G or 500M", _size)
 PART = ValueKind("I/N", f"I/N, such as 3/16, with I from 1 to N and N at most {MOST_PARTS:,}", _part)

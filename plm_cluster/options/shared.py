@@ -170,9 +170,14 @@ class AnalysisOptions(ModelOptions, PartOptions, TraitOptions):
     """The options of every analysis that tests markers against traits."""
 
     seed: int = option(kinds.SEED, 0, "Seed of any random draws.")
-    condition: Path | tuple[str, ...] | None = option(
+    condition: str | Path | tuple[str, ...] | None = option(
         kinds.GIVEN, None, "Markers to fit as covariates: their names, a file of them, or the folder of a forward run."
     )
+
+    @property
+    def given_markers(self) -> Path | tuple[str, ...] | None:
+        """What --condition names, or None if it is a word."""
+        return None if isinstance(self.condition, str) else self.condition
 
 
 @options_class

@@ -15,12 +15,22 @@ from .words import first_marker, format_p, join_with_and, neg_log10, number_cell
 _GROUPED_PAIRS = 2000  # A run groups only so many of its best pairs into pairs of loci.
 _LISTED_LOCI = 20
 _LISTED_STEPS = 500
+_F_TESTS = "linear", "genotype-full", "genotype-interaction"
+_MAIN_LOCI = (
+    " Each trait's model also had its main loci, from forward selection at a Bonferroni threshold of 0.05. A pair that "
+    "might be a hit was tested again given the markers within 10 Mb that forward steps at p < 0.01 took."
+)
+_CALIBRATION = (
+    " A nominal p under 0.01 was checked by a saddlepoint test on the trait's own residuals, and by a test in which "
+    "the variance could differ by genotype, level and covariate. Where the residuals had long tails, the test was also "
+    "made with those drawn in. A p that these showed to be too small was replaced by the largest."
+)
 _TESTS = {
     "linear": "an F test of their product, given both markers",
     "genotype-full": "an F test of a mean for each two-locus genotype, main effects included",
     "genotype-interaction": "an F test of a mean for each two-locus genotype, given both markers as factors",
     "boost": "BOOST's likelihood ratio test of the interaction in their table of cases and controls",
-    "logistic": "a Wald test of their product in a logistic regression, among the pairs that a score test kept",
+    "logistic": "a Wald test of their product in a logistic regression, among the pairs that a screen kept",
     "mdr": "the balanced accuracy of multifactor dimensionality reduction",
     "odds-ratio": "the difference between their allelic log odds ratios in cases and in controls",
     "correlation": "the difference between their correlations in cases and in controls",
@@ -40,6 +50,15 @@ class EpistasisChapter(Chapter):
         """MDR has no p-values. It ranks pairs by their balanced accuracy."""
         return self.options["test"] == "mdr"
 
+    @property
+    def _is_plain(self) -> bool:
+        return self.options.get("plain", True)
+
+    @property
+    def _tests_echoes(self) -> bool:
+        """Whether each pair of loci was tested given the better ones."""
+        return not self._is_plain and self.options["test"] not in ("mdr", "odds-ratio")
+
     def _score_text(self, score: float) -> str:
         return f"an accuracy of {score:.3f}" if self._is_mdr else f"p = {format_p(score)}"
 
@@ -49,20 +68,20 @@ class EpistasisChapter(Chapter):
         Each pair gains a `score`, which is its −log₁₀ p or its accuracy, and whether it `passes` the threshold.
         """
         pairs = self.run.rows("pairs.tsv", trait, _GROUPED_PAIRS).dropna(subset="locus").drop_duplicates("locus")
-        loci = self.run.rows("loci.tsv", trait).set_index("locus")[["n_pairs", "neg_log10_p_given"]]
+        loci = self.run.rows("loci.tsv", trait).set_index("locus").filter(["n_pairs", "neg_log10_p_given", "passes"])
         pairs = pairs.join(loci, on="locus").reset_index(drop=True)
         pairs["score"] = pairs["stat" if self._is_mdr else "neg_log10_p"]
 
         permutation_cut = record.get("permutation_stat" if self._is_mdr else "permutation_p")
         if permutation_cut:
             cut_score = permutation_cut if self._is_mdr else neg_log10(permutation_cut)
-            pairs["passes"] = pairs["p_adjusted"] <= 0.05
+            pairs["passes"] = pairs.get("passes", pairs["p_adjusted"] <= 0.05).astype(bool)
             return pairs, f"the permutation threshold of {self._score_text(cut_score)}"
         if self._is_mdr:
             pairs["passes"] = False
             return pairs, ""
         cut_score = neg_log10(record["bonferroni_p"] or 1)
-        pairs["passes"] = pairs["score"] >= cut_score
+        pairs["passes"] = pairs.get("passes", pairs["score"] >= cut_score).astype(bool)
         return pairs, f"the Bonferroni threshold of {self._score_text(cut_score)}"
 
     def trait_finding(self, trait: str, record: dict[str, Any]) -> str:
@@ -83,12 +102,13 @@ class EpistasisChapter(Chapter):
         if not n_passing:
             return f"None passes {threshold}, so those that are shown may be chance."
         verb = "passes" if n_passing == 1 else "pass"
-        text = f"{count(n_passing, 'pair')} of loci {verb} {threshold}."
+        each = ", each given the better ones" if n_passing > 1 and self._tests_echoes else ""
+        text = f"{count(n_passing, 'pair')} of loci {verb} {threshold}{each}."
         if n_passing == len(pairs) and self._is_cut_short(pairs, record):
             text = f"At least {text}"
         chromosomes = pairs.query("passes and chrom1 != '' and chrom2 != ''")[["chrom1", "chrom2"]]
         n_distinct = len(chromosomes.drop_duplicates())
-        if len(chromosomes) == n_passing and n_distinct < n_passing:
+        if len(chromosomes) == n_passing and n_distinct < n_passing and not self._tests_echoes:
             text += f" They lie on {count(n_distinct, 'pair')} of chromosomes, so under long linkage many may be one."
         return text
 
@@ -135,12 +155,18 @@ class EpistasisChapter(Chapter):
         which_pairs = "Pairs from the given sets of markers" if has_sets else "All pairs of markers"
         has_threshold = any(_has_permutation_threshold(record) for record in self.run.traits.values())
         text = f"{which_pairs} were ranked by {_TESTS[options['test']]}. {self.model_method()}"
+        if "condition" in self.run.record.get("choices", {}):
+            text += _MAIN_LOCI
+        if not self._is_plain and options["test"] in _F_TESTS:
+            text += _CALIBRATION
         text += _pair_filter_sentence(options)
         text += permutation_sentence(options, has_threshold)
         text += (
             f" Pairs within {options['window']:,} bp of a better one on both sides, or in LD with it, were grouped "
             "into pairs of loci."
         )
+        if self._tests_echoes:
+            text += " Those that passed the threshold were each tested again, given the better ones that still passed."
         if options["pair_steps"]:
             text += f" Up to {count(options['pair_steps'], 'pair')} were then selected in turn."
         return text
@@ -165,7 +191,7 @@ def _pair_filter_sentence(options: dict[str, Any]) -> str:
     if options["max_ld"] < 1:
         filters.append(f"with r² above {options['max_ld']:g}")
     if options["min_cell"] > 1:
-        filters.append(f"with a genotype of fewer than {options['min_cell']} samples")
+        filters.append(f"whose genotypes of {options['min_cell']} or more samples leave no interaction to test")
     if not filters:
         return ""
     return f" Pairs {join_with_and(filters).replace(' and ', ' or ')} were not tested."

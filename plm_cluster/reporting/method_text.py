@@ -34,7 +34,8 @@ def model_sentences(run: FinishedRun) -> str:
             plural = "s" if len(names) > 1 else ""
             terms.append(f"the {noun}{plural} {join_with_and(names)}")
     first_record = next(iter(run.traits.values()))
-    if conditioned_on := first_record.get("conditioned_on"):
+    conditioned_on = first_record.get("conditioned_on")
+    if conditioned_on and "condition" not in run.record.get("choices", {}):
         terms.append(f"{count(len(conditioned_on), 'marker')} chosen beforehand")
     return f"Every model had {join_with_and(terms)}.{kinship_sentences(run)}{marker_filter_sentence(options)}"
 

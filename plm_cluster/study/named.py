@@ -45,8 +45,12 @@ def only_place(name: str, places: Sequence[int], label: str, remedy: str) -> int
     return places[0]
 
 
-def conditioned_markers(given: Path | tuple[str, ...] | None, traits: list[str], store: Store) -> dict[str, list[int]]:
-    """For each trait, the places of the markers of --condition."""
+def conditioned_markers(
+    given: str | Path | tuple[str, ...] | None, traits: list[str], store: Store
+) -> dict[str, list[int]]:
+    """For each trait, the places of the markers of --condition. A word, such as auto, names none."""
+    if isinstance(given, str):
+        given = None
     if isinstance(given, Path) and given.is_dir():
         return _of_forward_run(given, traits, store)
     names = listed_markers(given or ())

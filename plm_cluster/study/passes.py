@@ -22,12 +22,13 @@ class Passes:
     `rehearse` compiles the tasks' kernels.
     """
 
-    def __init__(self, study: Study[Traits], rehearse: Rehearsal) -> None:
+    def __init__(self, study: Study[Traits], rehearse: Rehearsal, says_plan: bool = True) -> None:
         self.plan: Plan | None = None  # the last
         self.host_bytes = 0  # that the tasks take beside the slice
         self.backend_bytes = 0  # likewise, where the passes are computed
         self._study = study
         self._rehearse = rehearse
+        self._says_plan = says_plan
         self._markers: Slice | None = None
         self._n_made = 0  # over slices that are gone
         self._n_counted = 0
@@ -36,7 +37,7 @@ class Passes:
         """Where the slice will live, with room for some models at once. Only the first plan is said in the log."""
         job = self._study.job
         n_markers = len(self._study.chosen.mine) if n_markers is None else n_markers
-        log = Log(speaks=False) if self.plan else job.log
+        log = job.log if self._says_plan and not self.plan else Log(speaks=False)
         return job.machine.plan(n_markers, self._study.store, log, self._workspace, min(n_models, MOST_IN_TEAM))
 
     def load(self, n_models: int, indices: np.ndarray | None = None) -> None:

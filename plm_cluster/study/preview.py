@@ -42,7 +42,7 @@ class Preview:
             traits = Traits(options, self.store, job.comm, job.log, strata, status)
             traits.choose_models(job, self.map, check_related)
             return traits.designs
-        if options.condition or options.given_kinship is not None:
+        if options.given_markers or options.given_kinship is not None:
             job.log.say("--condition and --kinship are checked only against a store, so they are ignored here.")
         if options.given_kinship is None and not options.against_kinship:
             job.log.say("Relatedness is judged only from a store, so this plan has no mixed model.")

@@ -38,7 +38,7 @@ def check_options(options: EpistasisOptions) -> None:
     if options.max_p < 1 and not test.has_p:
         raise InputError(f"{name} gives no p, so --max-p cannot apply. Use --top, and --permutations for a threshold.")
     for option in _REFUSED_OPTIONS.get(test.adjusts, ()):
-        if getattr(options, option):
+        if options.given_markers if option == "condition" else getattr(options, option):
             others = "logistic or boost" if test.takes == TraitKind.STATUS else "linear, logistic or boost"
             raise InputError(
                 f"{name} has no model to fit other terms in, so it cannot take {flag(option)}. Use --test {others}."

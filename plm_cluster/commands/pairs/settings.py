@@ -9,6 +9,7 @@ from ...backends.tiles import Chances, Limits, Screen
 from ...comm import Comm
 from ...engine.pairs.memory import TileMemory
 from ...engine.pairs.setting import PairSetting
+from ...engine.pairs.statistic import Adjusts
 from ...engine.reader import RowSource
 from ...methods.pairs.choices import TESTS, statistic_type
 from ...methods.pairs.leaders import Quota
@@ -33,6 +34,12 @@ def n_folds(options: EpistasisOptions) -> int | None:
     if options.test != "mdr":
         return None
     return options.folds or _DEFAULT_FOLDS
+
+
+def finds_main_loci(options: EpistasisOptions) -> bool:
+    """Whether the run selects them itself. genotype-full tests the main effects too, and so must not lose them."""
+    takes_loci = TESTS[options.test].adjusts != Adjusts.NOTHING and options.test != "genotype-full"
+    return options.condition == "auto" and takes_loci and not options.plain
 
 
 def search_settings(options: EpistasisOptions, model: TraitModel | None = None) -> SearchSettings:

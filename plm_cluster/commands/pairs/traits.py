@@ -7,12 +7,14 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from ...engine.pairs.scan import Scanner
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.space import Patch, Space
 from ...engine.plan import Plan
 from ...engine.reader import RowSource
 from ...errors import InputError, count
 from ...methods.pairs.sampling import Inflation
 from ...methods.pairs.search import PairFindings, PairSearch
+from ...methods.pairs.settings import SearchSettings
 from ...models.base import TraitModel
 from ...options import EpistasisOptions
 from ...run.command import Assignment, TraitResult
@@ -25,14 +27,15 @@ from ...study.traits import Traits
 from ...tables.pairs.frames import PairTables
 from ...tables.pairs.report import PairReport
 from ...tables.pairs.summary import PairSummary
+from .main_loci import MainLoci, main_loci
 from .screening import PIECE, LiveScreening, MergedScreening
-from .settings import search_settings, setting_of, tile_memory
+from .settings import finds_main_loci, search_settings, setting_of, tile_memory
 from .stages import SavedStage, SavedStages
 from .survey import MarkerSurvey, Surveyor
 
 
 class NoPairs(InputError):
-    """The filters leave a trait no pair to test."""
+    """The filters leave a trait no pair to test, or its main loci leave nothing to explain."""
 
 
 class FactsEntry(TypedDict):
@@ -63,22 +66,50 @@ class TraitWorker(ABC):
     def run(self, assignment: Assignment) -> TraitResult | None:
         """The trait's result, or None if other parts have a share of the trait."""
 
-    def _model(self, assignment: Assignment) -> TraitModel:
-        """Any variances are estimated once. A restart, a later part and the merge take those that were saved."""
+    def _model(self, assignment: Assignment) -> tuple[TraitModel, MainLoci | None]:
+        """The model with its main loci, if the run selects those.
+
+        Any variances are estimated once. A restart, a later part and the merge take those that were saved.
+        """
+        trait = assignment.trait
+        model = self._study.samples.model(trait)
+        loci = None
+        if finds_main_loci(self._options):
+            loci = main_loci(self._study, model, assignment.checkpoint.sub("main loci"))
+            if loci["explain_all"]:
+                raise NoPairs(
+                    f"The main effects of {count(len(loci['markers']), 'marker')} explain all of {trait}, which leaves "
+                    "nothing for a pair to explain. --condition none tests the pairs without them."
+                )
+            model = replace(model, conditioned=loci["markers"])
         checkpoint = assignment.checkpoint.sub("variances")
         known = checkpoint.recall() or self._job.comm.on_root(lambda: next(checkpoint.neighbours(), None))
-        model = self._study.samples.model(assignment.trait).estimated_for_pairs(known)
+        model = model.estimated_for_pairs(known)
         if model.variances:
             checkpoint.keep(model.variances, done=0)
-        return model
+        return model, loci
 
-    def _result(self, model: TraitModel, findings: PairFindings, facts: FactsEntry) -> TraitResult:
+    def _settings(self, model: TraitModel, has_missing: bool, n_pairs: int) -> tuple[SearchSettings, PairSetting]:
+        options = self._options
+        settings = search_settings(options, model)
+        setting = setting_of(options, self._source, self._job.machine.backend, model.design, has_missing)
+        setting = replace(setting, n_pairs=n_pairs)
+        if finds_main_loci(options):
+            settings = replace(settings, places_for_steps=self._markers.places)
+            if model.conditioned:
+                setting = replace(setting, fit_without_loci=replace(model, conditioned=[]).fit())
+        return settings, setting
+
+    def _result(
+        self, model: TraitModel, loci: MainLoci | None, findings: PairFindings, facts: FactsEntry
+    ) -> TraitResult:
         summary = PairSummary(
             model,
             findings,
             Inflation(facts["inflation"], facts["n_sampled"]),
             n_markers=facts["n_markers"],
             markers_left_out=facts["left_out"],
+            loci_enter=loci["enter"] if loci else None,
             has_imputed_dosages=facts["has_missing"] and self._source.coding.bits > 2,
         )
         self._job.log.begin_report()
@@ -97,7 +128,7 @@ class TraitScanner(TraitWorker):
     def run(self, assignment: Assignment) -> TraitResult | None:
         job = self._job
         trait, share, checkpoint = assignment
-        model = self._model(assignment)
+        model, loci = self._model(assignment)
         fit = model.fit()
         surveyor = Surveyor(job, self._source, self._study.chosen, self._markers)
         survey = surveyor.survey(model.design, fit, checkpoint.sub("markers"))
@@ -110,7 +141,7 @@ class TraitScanner(TraitWorker):
                 facts = _facts(survey, scanner.space, search.inflation(scanner))
                 findings = search.run(stages)
                 self.n_pairs_seen += stages.of_batch(0).n_pairs_seen
-                return self._result(model, findings, facts)
+                return self._result(model, loci, findings, facts)
             if share.is_first:
                 checkpoint.sub("facts").keep(_facts(survey, scanner.space, search.inflation(scanner)), done=0)
             self._scan_share(search, stages, screening, share)
@@ -125,9 +156,7 @@ class TraitScanner(TraitWorker):
         space = self._space(model.design.trait, survey.kept)
         job.clock.enter("start")
         mine = space.owned_in(share.strip.cut(job.comm.rank, job.comm.size))
-        settings = search_settings(self._options, model)
-        setting = setting_of(self._options, self._source, machine.backend, model.design, survey.has_missing)
-        setting = replace(setting, n_pairs=space.n_pairs)
+        settings, setting = self._settings(model, survey.has_missing, space.n_pairs)
         memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), self._markers.n_bytes, share.is_whole)
         plan = machine.plan(len(mine), self._source, job.log, memory)
         my_slice = machine.allocate(self._source, mine, plan, job.log, memory)
@@ -171,15 +200,13 @@ class TraitMerger(TraitWorker):
     def run(self, assignment: Assignment) -> TraitResult:
         job = self._job
         trait, share, checkpoint = assignment
-        model = self._model(assignment)
+        model, loci = self._model(assignment)
         facts: FactsEntry = checkpoint.sub("facts").recall()
-        settings = search_settings(self._options, model)
-        setting = setting_of(self._options, self._source, job.machine.backend, model.design, facts["has_missing"])
-        setting = replace(setting, n_pairs=facts["n_pairs"])
+        settings, setting = self._settings(model, facts["has_missing"], facts["n_pairs"])
         search = PairSearch(settings, setting, model.fit(), model.design.strata, job.comm)
         stages = SavedStages(trait, search, share.units, MergedScreening(facts["n_pairs"], job.comm), checkpoint)
         with job.computing():
-            return self._result(model, search.run(stages), facts)
+            return self._result(model, loci, search.run(stages), facts)
 
 
 def _scan_piece(search: PairSearch, batch: range, patch: Patch, screening: LiveScreening, stage: SavedStage) -> None:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -156,11 +156,12 @@ class Statistic(ABC):
 
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
         """The test of a few pairs for the trait itself, each pair given a model of its own in place of `null_fit`."""
-        fits = []
-        for number, model in enumerate(models):
-            test = type(self)(self.setting, model, self.trait(self.setting, model, None)[None])
-            fits.append(test.fit(first[[number]], second[[number]]))
+        fits = [self.in_model(model).fit(first[[number]], second[[number]]) for number, model in enumerate(models)]
         return PairFits.joined(fits)
+
+    def in_model(self, model: LinearFit) -> Self:
+        """The same test of the trait itself, with `model` in place of `null_fit`."""
+        return type(self)(self.setting, model, self.trait(self.setting, model, None)[None])
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         """For the pairs that are reported: the test's added columns, and any others that `fit` does not fill."""

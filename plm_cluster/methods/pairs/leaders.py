@@ -15,6 +15,7 @@ from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE
+from .nearby import LocalSteps
 from .refits import CandidateTests
 
 _DEPTH = 3  # the candidates should go so many times deeper than the last of them that proved to be wanted
@@ -67,6 +68,7 @@ class Quota(NamedTuple):
     top: int  # the most pairs
     least_score: float
     n_candidates: int  # to keep, if the statistic `keeps_candidates`
+    local_steps: LocalSteps | None = None  # if its best pairs are to be tested given the markers near them too
 
     def empty_list(self, statistic: Statistic) -> BestPairs:
         if statistic.keeps_candidates:
@@ -133,7 +135,7 @@ def find_leaders(
     If the best pairs lay deep among a screen's candidates, it is run again to keep more.
     """
     n_attempts = 1 + _MOST_RESCANS if may_rescan else 1
-    tests = [CandidateTests(statistic, trait, comm) for trait in range(len(quotas))]
+    tests = [CandidateTests(statistic, trait, quota.local_steps, comm) for trait, quota in enumerate(quotas)]
     for attempt in range(1, n_attempts + 1):
         lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in quotas], attempt)
         leaders = []

@@ -17,7 +17,6 @@ from .residuals import OnResiduals
 
 _SURELY_ALIASED = 1e-11  # a marker that keeps less of its squares than this is no term, whatever the rounding
 _ROUNDING = 2e-15  # of a float64 sum of products
-_CANDIDATES_GIVEN_LOCI = 8  # for each pair that is wanted
 _LARGEST_FACTOR = LEVELS // 2  # of a trait, so that two copies times the factor fit in a byte
 _MOST_TRAIT_ERROR = 2.5e-3  # that factors may leave; half precision leaves up to 2e-3
 _OTHER_CLASSES = np.array([[1, 2, 0], [2, 0, 1]])  # the copies in classes 1 and 2, by those in the commonest class
@@ -38,6 +37,7 @@ class Linear(OnResiduals):
     most_traits = 32
     imputes = True
     has_robust_tests = True
+    approximate_candidates = 8
     dfs = range(1, 2)
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
@@ -92,10 +92,6 @@ class Linear(OnResiduals):
     @property
     def why_approximate(self) -> str:
         return "The screen adjusts only the trait for the main loci." if self.setting.fit_without_loci else ""
-
-    @property
-    def n_candidates(self) -> int:
-        return _CANDIDATES_GIVEN_LOCI if self.why_approximate and not self.is_tamed.any() else super().n_candidates
 
     def cuts(self, least: np.ndarray) -> np.ndarray:
         """The screen compares the product's partial r², which is F / (F + df_resid)."""

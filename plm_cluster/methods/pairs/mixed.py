@@ -1,10 +1,11 @@
 """The linear test in a mixed model, whose samples have the covariance V."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from ...backends.tiles import Side, Tiles
+from ...backends.tiles import Recipe, Side, Tiles
 from ...engine.pairs.columns import PairColumns
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Judged, Refits, Traces
@@ -12,7 +13,7 @@ from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
 from ...stats.robust_pairs import Terms
 from ...stats.spectrum import Covariance
-from .linear import Linear
+from .linear import Linear, product_terms
 from .residuals import OnResiduals
 
 CANDIDATES_PER_ROW = 10
@@ -30,15 +31,22 @@ class Mixed(OnResiduals):
     most_traits = Linear.most_traits
     imputes = True
     has_robust_tests = True
+    approximate_candidates = CANDIDATES_PER_ROW
 
-    def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:
-        super().__init__(setting, null_fit, residuals)
+    @cached_property
+    def _screen(self) -> OnResiduals:
+        """It takes products with all the eigenvectors, so it is made only for a scan."""
+        setting = self.setting
+        null_fit = self.null_fit
         assert isinstance(null_fit.covariance, Covariance)
         unwhitened = LinearFit(setting.values, null_fit.groups)
         unwhitened.extend(null_fit.covariance.power(setting.screened_fit(null_fit).vectors, 0.5))
         of_screen = replace(setting, calibrates=False, fit_without_loci=None)
-        self._screen = self.screened_by(of_screen, unwhitened, null_fit.as_weights(self.screened_traits))
-        self.recipe = self._screen.recipe
+        return self.screened_by(of_screen, unwhitened, null_fit.as_weights(self.screened_traits))
+
+    @cached_property
+    def recipe(self) -> Recipe:  # type: ignore[override]
+        return self._screen.recipe
 
     @staticmethod
     def trait(setting: PairSetting, null_fit: LinearFit, order: np.ndarray | None) -> np.ndarray:
@@ -50,10 +58,6 @@ class Mixed(OnResiduals):
     @property
     def why_approximate(self) -> str:
         return "The screen adjusts only the trait for kinship."
-
-    @property
-    def n_candidates(self) -> int:
-        return CANDIDATES_PER_ROW
 
     def columns(self) -> np.ndarray:
         return self._screen.columns()
@@ -71,10 +75,10 @@ class Mixed(OnResiduals):
         return self._screen.cuts(least)
 
     def robust_terms(self, columns: PairColumns) -> Terms:
-        return self._screen.robust_terms(columns)
+        return columns.product_terms()
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return self._screen.terms(a, b)
+        return product_terms(self.setting.source.coding, a, b)
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         return self.setting.product_fits(self.null_fit, self.traits[trait], first, second)

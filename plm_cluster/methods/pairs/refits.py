@@ -13,6 +13,7 @@ from ...comm import Comm
 from ...engine.pairs.best import Pairs, below_ties
 from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
+from .nearby import LocalSteps
 
 T = TypeVar("T")
 _LEAST_BATCH = 16  # pairs
@@ -24,7 +25,7 @@ class CandidateTests:
     What is fitted depends on the candidates alone, and never on the number of ranks.
     """
 
-    def __init__(self, statistic: Statistic, trait: int, comm: Comm) -> None:
+    def __init__(self, statistic: Statistic, trait: int, local_steps: LocalSteps | None, comm: Comm) -> None:
         self.candidates = Pairs.joined([])
         self.ceilings = np.empty(0)
         self.fits = PairFits.joined([])  # with a df of 0 for a candidate that is not fitted
@@ -32,6 +33,7 @@ class CandidateTests:
         self.scores = np.empty(0)  # calibrated, or NaN for a candidate that has none yet
         self._statistic = statistic
         self._trait = trait
+        self._local_steps = local_steps
         self._comm = comm
 
     def renew(self, candidates: Pairs) -> None:
@@ -75,8 +77,10 @@ class CandidateTests:
         """Calibrate the fitted candidates that may reach the bar, the nominally best first. Give the bar."""
 
         def calibrate(mine: np.ndarray) -> np.ndarray:
-            pairs = self.candidates.take(mine)
-            return self._statistic.calibrated(pairs.first, pairs.second, self.fits.take(mine), self._trait)
+            first, second, _ = self.candidates.take(mine)
+            fits = self.fits.take(mine)
+            scores = self._statistic.calibrated(first, second, fits, self._trait)
+            return self._local_steps.lowered(first, second, fits, scores) if self._local_steps else scores
 
         batch_size = max(top + top // 4, _LEAST_BATCH)
         while True:

@@ -17,7 +17,7 @@ from ...stats.spread import covariate_classes, tamed, tamed_ceilings
 
 _F_GRID = np.geomspace(2.0, 1e7, 1500)  # above 2, a larger df_resid always gives a smaller p, for any df
 _BOUNDED_CANDIDATES = 5  # for each pair that is wanted, if the screen is the F test itself
-_TAMED_CANDIDATES = 40  # likewise, if it is that of a tamed residual, which ranks pairs in another order
+_TAMED_CANDIDATES = 70  # more, for a tamed residual that has nothing in common with the residual itself
 _COARSE_STEP = 32  # a product of coarse planes runs over a multiple of so many slots
 
 
@@ -29,6 +29,7 @@ class OnResiduals(Statistic):
     """
 
     has_robust_tests = False
+    approximate_candidates = 20  # for each pair that is wanted, if there is a `why_approximate`
     most_df_resid: int  # that any pair can have
     dfs = range(1, 1 + MAX_DF)  # that a pair can have
 
@@ -70,9 +71,13 @@ class OnResiduals(Statistic):
 
     @property
     def n_candidates(self) -> int:
-        if self.is_tamed.any():
-            return _TAMED_CANDIDATES
-        return super().n_candidates if self.why_approximate else _BOUNDED_CANDIDATES
+        """A tamed residual ranks pairs in another order, and the more so the less it is like the residual itself."""
+        n_candidates = self.approximate_candidates if self.why_approximate else _BOUNDED_CANDIDATES
+        if not self.is_tamed.any():
+            return n_candidates
+        traits = self.traits[self.is_tamed]
+        r2 = np.vecdot(traits, self.unit_traits[self.is_tamed]) ** 2 / np.vecdot(traits, traits)
+        return n_candidates + int(_TAMED_CANDIDATES * np.sqrt(1 - min(r2.min(), 1)))
 
     def ceilings(self, screened: np.ndarray, trait: int = 0) -> np.ndarray:
         """A pair that is not checked keeps its nominal score, whatever that of the tamed residual is."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...comm import Comm
 from ...engine.gains import TIE
-from ...engine.pairs.best import BestPairs
+from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.scan import Scanner
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.space import Space
@@ -24,6 +24,7 @@ from ...stats.least_squares import LinearFit
 from ..permutations import SAMPLING, orders_of, threshold
 from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
+from .nearby import LocalSteps
 from .sampling import SAMPLED_FITS, Inflation, every_pair, sampled_inflation
 from .settings import SearchSettings
 
@@ -87,6 +88,17 @@ class PairFindings:
     def threshold(self) -> float | None:
         """The score to beat for an adjusted p of at most LEVEL, if there are permutations enough for that."""
         return threshold(self.null_scores, LEVEL)
+
+    @property
+    def bonferroni(self) -> float:
+        """The p that a pair must reach, after Bonferroni's correction for all that were tested."""
+        return LEVEL / max(self.outcomes["tested"], 1)
+
+    def passes(self, scores: np.ndarray) -> np.ndarray:
+        """Whether each score passes the threshold of the permutations or, if there is none, Bonferroni's."""
+        if self.threshold is None:
+            return scores >= -math.log10(self.bonferroni)
+        return self.adjusted_p(scores) <= LEVEL
 
     def adjusted_p(self, scores: np.ndarray) -> np.ndarray:
         """(1 + the permutations whose best reaches a score) / (1 + all the permutations), or NaN if there are none."""
@@ -152,7 +164,7 @@ class PairSearch:
         n_candidates = settings.n_candidates(statistic)
         quotas = [Quota(1, 0.0, math.ceil(n_candidates / _FEWER_FOR_PERMUTATION))] * statistic.recipe.n_traits
         if 0 in batch:
-            quotas[0] = Quota(settings.top, settings.least_score, n_candidates)
+            quotas[0] = Quota(settings.top, settings.least_score, n_candidates, self._local_steps(statistic))
         return quotas
 
     def rehearse(self, scanner: Scanner) -> None:
@@ -199,7 +211,7 @@ class PairSearch:
         while best.n_pairs:
             pair = best.take(slice(1))
             rank_before = fit.rank
-            fit = self._with_pair(fit, pair, statistic)
+            fit = with_pair(fit, pair.pairs, statistic)
             if self._comm.broadcast(fit.rank == rank_before):
                 return steps, "the best pair that is left adds nothing to the model"
             steps.append(PairStep(pair, statistic, fit.rss))
@@ -208,14 +220,6 @@ class PairSearch:
             statistic = self.settings.statistic(self._setting, fit, [None])
             best = self._best_of_step(statistic, stages.of_step(len(steps) + 1))
         return steps, f"no pair is left with p at most {self.settings.max_p:g}"
-
-    def _with_pair(self, fit: LinearFit, pair: FittedPairs, statistic: Statistic) -> LinearFit:
-        markers = np.array([pair.pairs.first[0], pair.pairs.second[0]])
-        a, b = self._setting.codes(read_rows(self._setting.source, markers))
-        fit = fit.copy()
-        for column in statistic.terms(a, b):
-            fit.add(fit.project(column[None]))
-        return fit
 
     def _why_complete(self, fit: LinearFit, n_steps: int) -> str:
         """Why no pair at all may enter a fit that has so many, or nothing."""
@@ -234,16 +238,31 @@ class PairSearch:
 
     def _scan_step(self, statistic: Statistic, stage: Stage) -> StageEntry:
         settings = self.settings
-        quota = Quota(1, settings.least_score, math.ceil(settings.n_candidates(statistic) / _FEWER_FOR_STEP))
+        n_candidates = math.ceil(settings.n_candidates(statistic) / _FEWER_FOR_STEP)
+        quota = Quota(1, settings.least_score, n_candidates, self._local_steps(statistic))
         leaders, _ = find_leaders(stage.screen, statistic, [quota], settings.may_rescan, self._comm)
         entry = _entry_of(leaders)
         entry["best"] = leaders[0].entry()
         return entry
 
+    def _local_steps(self, statistic: Statistic) -> LocalSteps | None:
+        places = self.settings.places_for_steps
+        return None if places is None else LocalSteps(statistic, places)
+
     def _order(self, replicate: int) -> np.ndarray | None:
         if not replicate:
             return None
         return orders_of(self.settings.seed, [replicate], self._strata)[0]
+
+
+def with_pair(fit: LinearFit, pair: Pairs, statistic: Statistic) -> LinearFit:
+    """A copy of a fit, with the terms that a test has for one pair."""
+    setting = statistic.setting
+    a, b = setting.codes(read_rows(setting.source, np.array([pair.first[0], pair.second[0]])))
+    fit = fit.copy()
+    for column in statistic.terms(a, b):
+        fit.add(fit.project(column[None]))
+    return fit
 
 
 def expected_refits(settings: SearchSettings, candidates_per_row: int, n_pairs: float, n_ranks: int) -> float:

@@ -30,6 +30,7 @@ class SearchSettings:
     n_steps: int  # of forward selection over pairs
     n_folds: int | None  # of the cross-validation, if the test has one
     seed: int
+    places_for_steps: np.ndarray | None = None  # those of `nearby.py`, if pairs that may be hits get its local steps
 
     @property
     def least_score(self) -> float:

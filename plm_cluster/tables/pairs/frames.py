@@ -11,8 +11,10 @@ from ...formats.maps import MarkerMap
 from ...genotypes import NO_POSITION
 from ...methods.pairs.cells import summarise_cells
 from ...methods.pairs.contingency import Mdr
+from ...methods.pairs.echoes import scores_given_better
 from ...methods.pairs.leaders import FittedPairs
-from ...methods.pairs.loci import RETESTED_LOCI, Loci, group_into_loci, retest
+from ...methods.pairs.loci import RETESTED_LOCI, Loci, group_into_loci
+from ...methods.pairs.nearby import retest
 from ...methods.pairs.search import PairFindings
 from ...options import EpistasisOptions
 from ...store import Store
@@ -126,7 +128,19 @@ class PairTables:
                 extreme.at(columns[f"{end}{side}"], loci.of_row, in_locus)
         if self._statistic.adjusts == Adjusts.TEST:
             columns |= self._retest_columns(leads[:RETESTED_LOCI])
+        if self._statistic.has_p and not self._options.plain:
+            columns |= self._echo_columns(self._best.take(leads))
         return columns
+
+    def _echo_columns(self, leads: Pairs) -> TableColumns:
+        """Which pairs of loci pass the threshold, and still do so given the better ones."""
+        passes = self._findings.passes
+        is_passing = passes(leads.score)
+        if self._statistic.adjusts != Adjusts.TEST:
+            return {"passes": is_passing}
+        scores = scores_given_better(self._statistic, leads.take(is_passing), passes)
+        is_passing[is_passing] = passes(scores)
+        return {"passes": is_passing, **self._p_columns(scores, "p_conditional")}
 
     def _retest_columns(self, rows: np.ndarray) -> TableColumns:
         """The tests of some of the best pairs beside the best single markers near them."""

@@ -26,6 +26,7 @@ def _of_both_markers(**kinds: str) -> dict[str, str]:
 MARKER_COLUMNS = _of_both_markers(marker=TEXT, index=WHOLE, chrom=TEXT, pos=WHOLE_OR_MISSING)
 P_COLUMNS = {"p": REAL, "neg_log10_p": REAL}
 NOMINAL_COLUMNS = {"p_nominal": REAL, "neg_log10_p_nominal": REAL}
+_ECHO_COLUMNS = {"p_conditional": REAL, "neg_log10_p_conditional": REAL, "passes": WHOLE}
 _CELL_COLUMNS = {f"n_{cell}": WHOLE for cell in CELLS} | {f"mean_{cell}": REAL for cell in CELLS}
 _LOCUS_COLUMNS = {
     "trait": TEXT,
@@ -37,6 +38,7 @@ _LOCUS_COLUMNS = {
     **P_COLUMNS,
     **NOMINAL_COLUMNS,
     "p_adjusted": REAL,
+    **_ECHO_COLUMNS,
     **_of_both_markers(given_marker=TEXT, given_index=WHOLE_OR_MISSING),
     "stat_given": REAL,
     "p_given": REAL,
@@ -55,8 +57,8 @@ _SEPARATED_COLUMNS = {
 
 
 def columns_of(test: type[Statistic], is_plain: bool) -> dict[str, dict[str, str]]:
-    """For each table, the type of each of its columns. A plain run, or one with no p, has no nominal p beside it."""
-    absent = set(NOMINAL_COLUMNS) if is_plain or not test.has_p else set()
+    """For each table, the type of each of its columns. A plain run has only the textbook's p, and mdr has none."""
+    absent = {*NOMINAL_COLUMNS, *_ECHO_COLUMNS} if is_plain or not test.has_p else set()
     return {
         table: {name: kind for name, kind in kinds.items() if name not in absent}
         for table, kinds in _all_columns(test).items()

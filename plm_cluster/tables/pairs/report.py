@@ -22,6 +22,7 @@ from ..model import say_variances
 from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 from .summary import PairSummary
 
+_FEW_IN_CELL = 5
 _SHOWN_LOCI = 10
 _PERFECT = 1e10  # the squares that a pair explains, over those that it leaves
 
@@ -72,11 +73,16 @@ class PairReport:
         model = self._summary.model
         trait = self._design.trait
         record = self._summary.record()
-        given = f", given {count(len(model.conditioned), 'marker')}" if self._options.condition else ""
+        given = f", given {count(len(model.conditioned), 'marker')}" if model.conditioned else ""
         log.say(
             f"\n{trait}: {count(record['pairs_tested'], 'pair')} of {count(record['markers_tested'], 'marker')} "
             f"tested in {count(record['n'], 'sample')}{given}."
         )
+        if enter := self._summary.loci_enter:
+            log.say(
+                f"Main loci: forward selection at p = {enter:.3g} chose {count(len(model.conditioned), 'marker')}. A "
+                "pair that may be a hit is also tested given the markers near it. --condition none turns both off."
+            )
         say_counts(record, log)
         say_variances(model.variances, log)
         if isinstance(model, mixed.MixedModel) and model.may_fit_square and not model.fits_square:
@@ -129,6 +135,8 @@ class PairReport:
             columns["folds_won"] = leads["cv_consistency"]
         if "p_regression" in leads:
             columns["p_regression"] = _p_texts(leads["neg_log10_p_regression"])
+        if "passes" in loci:
+            columns["passes"] = ["yes" if passes else "no" for passes in loci["passes"]]
         if statistic.adjusts == Adjusts.TEST:
             columns["p_given"] = _p_texts(loci["neg_log10_p_given"])
         columns["ld_r2"] = [f"{r2:.2f}" for r2 in leads["ld_r2"]]
@@ -140,7 +148,7 @@ class PairReport:
         options = self._options
         has_p = self._statistic.has_p
         if has_p:
-            p = self._summary.bonferroni
+            p = self._findings.bonferroni
             n_passed = int((self._pairs["neg_log10_p"] >= -math.log10(p)).sum())
             log.say(f"Bonferroni threshold at {LEVEL:.0%}: p = {p:.3g}, {self._passed_text(n_passed, p)}.")
         threshold = self._findings.threshold
@@ -154,8 +162,20 @@ class PairReport:
             )
         elif options.permutations:
             log.warn(f"A threshold at {LEVEL:.0%} needs at least {round(1 / LEVEL) - 1} permutations.")
-        if options.permutations:
+        if "passes" in self._tables[LOCI]:
+            self._say_passing_loci()
+        if options.permutations and not (self._summary.model.conditioned or self._summary.loci_enter):
             log.say("Permuting removes the markers' main effects too, so its null is that no marker has any effect.")
+
+    def _say_passing_loci(self) -> None:
+        loci = self._tables[LOCI]
+        n_passing = int(loci["passes"].sum())
+        n_echoes = int(loci["p_conditional"].notna().sum()) - n_passing
+        threshold = "Bonferroni" if self._findings.threshold is None else "permutation"
+        text = f"Pairs of loci that pass the {threshold} threshold: {n_passing:,}."
+        if n_echoes > 0:
+            text += f" Another {n_echoes:,} did so alone, but not given the better ones."
+        self._log.say(text)
 
     def _passed_text(self, n_passed: int, p: float) -> str:
         """More pairs may pass a threshold than the table shows, if --top or --max-p cut the table short."""
@@ -232,6 +252,13 @@ class PairReport:
                 )
         if options.max_p < 1 and len(pairs) == options.top:
             log.warn(f"{trait}: --top {options.top} was reached, so more pairs may pass --max-p. Raise --top.")
+        n_with_small_cell = int((self._leads["min_cell"] < _FEW_IN_CELL).sum())
+        if options.plain and self._statistic.has_p and n_with_small_cell:
+            log.warn(
+                f"{trait}: a cell has fewer than {_FEW_IN_CELL} samples in {n_with_small_cell} of the "
+                f"{len(self._leads)} leading pairs, so a few outliers could explain them. "
+                "Without --plain, p allows for that."
+            )
 
     def _remedy_for_inflation(self) -> str:
         """The terms that this test can take, and that the run does not have yet."""
@@ -244,7 +271,7 @@ class PairReport:
         elif not self._summary.model.allows_for_relatedness:
             against = " and ".join(options.against_kinship)
             terms.append(f"relatedness by leaving out {against}" if against else "relatedness with --kinship PATH")
-        if not options.condition:
+        if not (self._summary.model.conditioned or self._summary.loci_enter):
             terms.append("the main loci with --condition")
         text = f"Fit {', or '.join(terms)}." if terms else "Look for a missing covariate, or transform the trait."
 

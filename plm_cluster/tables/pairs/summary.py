@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...methods.pairs.sampling import Inflation
-from ...methods.pairs.search import LEVEL, PairFindings
+from ...methods.pairs.search import PairFindings
 from ...models.base import TraitModel
 
 
@@ -16,12 +16,8 @@ class PairSummary:
     inflation: Inflation
     n_markers: int  # that were paired
     markers_left_out: dict[str, int]
+    loci_enter: float | None  # the largest p with which a main locus entered, if the run selected those itself
     has_imputed_dosages: bool
-
-    @property
-    def bonferroni(self) -> float:
-        """The p that a pair must reach, after Bonferroni's correction for all that were tested."""
-        return LEVEL / max(self.findings.outcomes["tested"], 1)
 
     def record(self) -> dict[str, Any]:
         design = self.model.design
@@ -35,6 +31,7 @@ class PairSummary:
             **status,
             "markers_tested": self.n_markers,
             "conditioned_on": [index + 1 for index in self.model.conditioned],
+            **({"main_loci_enter": self.loci_enter} if self.loci_enter else {}),
             **(self.model.variances or {}),
             "pairs_tested": n_tested,
             **self._thresholds(),
@@ -50,4 +47,7 @@ class PairSummary:
         threshold = self.findings.threshold
         if not self.findings.statistic.has_p:
             return {"bonferroni_p": None, "permutation_p": None, "permutation_stat": threshold}
-        return {"bonferroni_p": self.bonferroni, "permutation_p": None if threshold is None else 10**-threshold}
+        return {
+            "bonferroni_p": self.findings.bonferroni,
+            "permutation_p": None if threshold is None else 10**-threshold,
+        }
