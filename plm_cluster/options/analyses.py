@@ -130,6 +130,10 @@ class EpistasisOptions(ScanningOptions):
         "Pairs to refit after an approximate screen; by default 5 to 20 times --top, and more if that is shallow.",
     )
 
+    @property
+    def takes_factors(self) -> bool:
+        return self.test not in ("mdr", "odds-ratio")
+
 
 @options_class
 class KinshipOptions(PartOptions):

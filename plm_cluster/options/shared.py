@@ -81,6 +81,17 @@ class ModelOptions(Options):
         "auto fits a mixed model if the samples are related. "
         "The folder of a kinship run, or a square table with IDs, always fits one.",
     )
+    sex: str = option(
+        kinds.choice("auto", "none"), "auto", "auto fits sex as a factor if the genotypes have a sex chromosome."
+    )
+    transform: str | None = option(
+        kinds.choice("log", "rank"), None, "Analyse each trait's logarithm, or its rank-normal scores."
+    )
+
+    @property
+    def takes_factors(self) -> bool:
+        """Whether the analysis can fit any."""
+        return True
 
     @property
     def given_kinship(self) -> Any:

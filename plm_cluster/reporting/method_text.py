@@ -11,6 +11,7 @@ from ..run.judgements import Judgement, by_outcome, evidence, traits_of
 from .runs import FinishedRun
 from .words import join_with_and
 
+_SCALES = {"log": "natural logarithm", "rank": "rank-normal scores"}
 _REFITS = {"forward": ", and again after each entry and drop", "scan": ", and again with each leading marker"}
 
 
@@ -37,7 +38,20 @@ def model_sentences(run: FinishedRun) -> str:
     conditioned_on = first_record.get("conditioned_on")
     if conditioned_on and "condition" not in run.record.get("choices", {}):
         terms.append(f"{count(len(conditioned_on), 'marker')} chosen beforehand")
-    return f"Every model had {join_with_and(terms)}.{kinship_sentences(run)}{marker_filter_sentence(options)}"
+    others = trait_sentences(run), kinship_sentences(run), marker_filter_sentence(options)
+    return f"Every model had {join_with_and(terms)}.{''.join(others)}"
+
+
+def trait_sentences(run: FinishedRun) -> str:
+    """Say on which scale the traits were analysed, and whether sex was fitted unasked."""
+    text = ""
+    if scale := _SCALES.get(run.options.get("transform") or ""):
+        text += f" Each quantitative trait was replaced by its {scale}."
+    if sex := run.record.get("choices", {}).get("sex"):
+        source = ", and that division gave each sample's sex" if sex["is_inferred"] else ""
+        text += f" Sex was fitted as a factor, since one sex had almost no heterozygotes on chromosome {sex['chrom']}"
+        text += f"{source}."
+    return text
 
 
 def kinship_sentences(run: FinishedRun) -> str:

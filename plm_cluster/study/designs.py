@@ -15,10 +15,12 @@ from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
 from ..options import AnalysisOptions, FitOptions, GenotypeOptions
+from ..stats.transforms import rank_normal, skewness
 from .samples import ChosenSamples, sifted, unwanted_samples
 from .status import Status, names_a_status
 
 MAX_LEVELS = 2000
+_SKEWED = 1.0  # the skewness from which a transform is suggested
 _TINY_RANGE = 1e-90  # `Design.fit` may refuse a trait whose values differ by less
 _MOST_STATUS_VALUES = 4  # two, and a slip or two
 
@@ -67,6 +69,7 @@ class Designs:
         self.statuses: list[str] = []  # the traits that are read as cases and controls
         self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
         numbers: dict[bytes, int] = {}
+        skewed = []
         for design in self:
             flags = design.analysed.tobytes()
             if flags not in numbers or np.ptp(design.values) < _TINY_RANGE:
@@ -76,8 +79,12 @@ class Designs:
             self.left_out_keys[design.trait] = design.left_out_keys
             if design.classes:
                 self.statuses.append(design.trait)
+            elif _is_skewed(design.values):
+                skewed.append(design.trait)
             _say_classes(design, log)
             _warn_of_levels(design, log)
+        if skewed and not options.transform:
+            log.say(f"Skewed: {some(skewed)}. --transform rank, or log, gives such a trait more power.")
         for name, values in self.covariates.items():
             _warn_of_codes(name, values, log)
 
@@ -94,8 +101,23 @@ class Designs:
         if self._status:
             samples = np.flatnonzero(analysed)
             values, classes = self._status.read(trait, values, words, lambda at: self._pheno.where(trait, samples[at]))
+        if self._options.transform:
+            values = self._transformed(trait, values, analysed, is_status=classes is not None)
         covariates, factors, strata = self._effects(analysed.tobytes())
         return Design(trait, analysed, left_out, left_out_keys, values, covariates, factors, strata, classes)
+
+    def add_factor(self, name: str, labels: np.ndarray) -> None:
+        """Fit one more factor in every design. It has a label for each genotyped sample, and so loses none."""
+        self.factors[name] = labels
+        self._coded[name] = _coded(labels)
+        self._effects.cache_clear()
+
+    def pass_over(self, trait: str) -> None:
+        """Take a trait out again."""
+        self.sizes.pop(self.traits.index(trait))
+        self.traits.remove(trait)
+        self.statuses = [name for name in self.statuses if name != trait]
+        del self.left_out_keys[trait], self.sample_sets[trait]
 
     @cached_property
     def n_usable(self) -> int:
@@ -147,6 +169,21 @@ class Designs:
             if self._status and self._status.is_required:
                 why = f"it lacks either cases or controls. Left out were: {reasons_text(left_out)}"
             raise InputError(f"{trait} is {only} in all {len(values):,} samples, so {why}.")
+
+    def _transformed(self, trait: str, values: np.ndarray, analysed: np.ndarray, is_status: bool) -> np.ndarray:
+        """Among several traits, a status is left as it is."""
+        if is_status and len(self.traits) == 1:
+            raise InputError(f"{trait} has only two values, so --transform can change nothing. Leave it out.")
+        if is_status:
+            return values
+        if self._options.transform == "rank":
+            return rank_normal(values)
+        if values.min() <= 0:
+            sample = np.flatnonzero(analysed)[values.argmin()]
+            raise InputError(
+                f"{self._pheno.where(trait, sample)}, and --transform log needs values above 0. Use --transform rank."
+            )
+        return np.log(values)
 
     def _column(self, name: str) -> tuple[np.ndarray, list[str] | None]:
         """A trait's numbers or, for a status in words, each sample's place among those words."""
@@ -271,6 +308,12 @@ def _factor(name: str, coded: Factor, analysed: np.ndarray) -> Factor:
     new_codes = np.zeros(len(coded.levels), np.intp)
     new_codes[levels] = np.arange(len(levels))
     return Factor([coded.levels[level] for level in levels], new_codes[codes])
+
+
+def _is_skewed(values: np.ndarray) -> bool:
+    """Beyond chance, which gives a normal trait's skewness the variance 6 / n. Two values have no other scale."""
+    least = max(_SKEWED, 4 * (6 / len(values)) ** 0.5)
+    return abs(skewness(values)) > least and len(np.unique(values)) > 2
 
 
 def _say_classes(design: Design, log: Log) -> None:

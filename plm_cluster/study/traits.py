@@ -21,6 +21,7 @@ from ..store import Store
 from .choice import CheckRelated, ModelChoice, designs_and_kinship
 from .designs import Designs
 from .named import conditioned_markers
+from .sexes import choose_sex
 from .status import Status
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Traits:
 
     def choose_models(self, job: Job, marker_map: MarkerMap | None, check_related: CheckRelated | None = None) -> None:
         """Collective. It must come before any `model`, and is apart because it needs the map."""
+        choose_sex(job, self._store, marker_map, self.designs)
         self.choice = ModelChoice(job, self._store, marker_map, self.designs, self._given_kinship, check_related)
 
     def model(self, trait: str) -> TraitModel:
