@@ -101,22 +101,20 @@ class ForwardCommand(MarkerCommand):
         entry = entry or self._first_pass(selection)
         left_out = entry["left_out"]
 
-        permuter = Permuter(
-            selection.scores.best_of_each, selection.fit, options.seed, comm, self.job.threads, model.draws_permutations
-        )
-        batches = batches_of(options.permutations)
-        null = yield from null_scores(permuter, selection.fit.residual, model.design.strata, batches, checkpoint)
+        null = yield from self._null_scores(selection, checkpoint)
         n_candidates = chosen.total - left_out["max_missing"] - left_out["min_maf"]
         rule = rule_of(options, selection.fit.n, n_candidates, threshold(null, options.alpha))
         why_stopped = yield from selection.run(rule, StepKeeper(selection, rule, entry, checkpoint.sub("steps"), done))
 
+        terms = selection.terms()
         selected = Selected(
             selection.model,
             rule,
             selection.steps,
             selection.inside,
             why_stopped,
-            selection.terms(),
+            terms,
+            term_scores=selection.term_scores(terms),
             tss=selection.fit.tss,
             null_r2=selection.null_r2,
             null_record=model.record(),
@@ -129,12 +127,25 @@ class ForwardCommand(MarkerCommand):
         )
         return selected, entry
 
+    def _null_scores(self, selection: Selection, checkpoint: Checkpoint) -> Task[np.ndarray]:
+        """Collective. The best -log10 p of each permutation, before the first step."""
+        options = self._options
+        if not options.permutations:
+            return np.empty(0)
+        fit = selection.fit
+        model = selection.model
+        best_of_each = selection.calibration().best_of_each(selection.scores, fit.residual)
+        permuter = Permuter(best_of_each, fit, options.seed, self.job.comm, self.job.threads, model.draws_permutations)
+        batches = batches_of(options.permutations)
+        return (yield from null_scores(permuter, fit.residual, model.design.strata, batches, checkpoint))
+
     def _first_pass(self, selection: Selection) -> StepsEntry:
         """Collective. What the scores show before the first step: the outline, and the markers that are left out."""
         comm = self.job.comm
         outline = None
         if selection.model.design.trait in self.plots.traits:
-            outline = outline_of(selection.scores, self.spacing(self.study.chosen.total), comm)
+            spacing = self.spacing(self.study.chosen.total)
+            outline = outline_of(selection.scores, selection.calibration(), selection.fit.df_resid, spacing, comm)
         return StepsEntry(winners=[], outline=outline, **tallied(comm, *selection.scores.left_out()))
 
     def _support(self, selection: Selection) -> list[tuple[int, int] | None]:

@@ -136,7 +136,10 @@ class ResampleCommand(MarkerCommand):
         yield from selection.run(rule, StepKeeper(selection, rule, entry, checkpoint, done))
         markers = zip(selection.inside, selection.terms(only_markers=True), strict=True)
         return ReplicateEntry(
-            markers=[Included(winner.index, term.beta[0], winner.f, winner.neg_log10_p) for winner, term in markers]
+            markers=[
+                Included(winner.index, term.beta[0], winner.f, winner.neg_log10_p, winner.nominal_score)
+                for winner, term in markers
+            ]
         )
 
     def _result(self, model: TraitModel, tally: Tally, replicates: list[ReplicateEntry]) -> TraitResult:
@@ -156,7 +159,7 @@ class ResampleCommand(MarkerCommand):
         self.job.log.begin_report()
         tables = {}
         if self.job.comm.is_root:
-            tables = resample_tables(design.trait, replicates, study.store, study.map, self._options.window)
+            tables = resample_tables(model, replicates, study.store, study.map, self._options.window)
             record["mean_markers"] = len(tables[REPLICATES]) / self._options.replicates
             report(design.trait, record, tables, self._options, self.job.log)
             if design.trait in self.plots.traits:

@@ -163,6 +163,7 @@ class ScanCommand(MarkerCommand):
         model = models[0]
         fit = model.fit()
         tests = model.marker_tests(fit, sweeper)
+        calibration = model.calibration(fit)
         residuals = residuals_of(designs, fit)
         yield from tests.prepare(may_estimate=not (options.plain or options.permutations))
 
@@ -170,17 +171,20 @@ class ScanCommand(MarkerCommand):
         rows = [row for row, wanted in enumerate(group) if wanted.has_scan and not entries[row]]
         if rows:
             is_outlined = np.array([designs[row].trait in self.plots.traits for row in rows])
-            scan = MarkerScan(tests, comm, spacing, options.alpha, options.max_p, is_one_of_several=options.loco)
+            scan = MarkerScan(tests, calibration, comm, spacing, options.alpha, options.max_p, options.loco)
             of_traits = yield from scan.run(residuals[rows], is_outlined)
             tally = tallied(comm, *tests.left_out())
             for row, trait_tests in zip(rows, of_traits, strict=False):  # only the root has any
                 entries[row] = {**trait_tests, **tally, **model.record()}
                 group[row].checkpoint.sub("scan").keep(entries[row], done=0)
 
-        permuter = Permuter(tests.best, fit, options.seed, comm, self.job.threads, model.draws_permutations)
         sections = {}
         for wanted, design, residual, entry in zip(group, designs, residuals, entries, strict=True):
-            null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)
+            null = np.empty(0)
+            if wanted.batches:
+                best_of_each = calibration.best_of_each(tests, residual)
+                permuter = Permuter(best_of_each, fit, options.seed, comm, self.job.threads, model.draws_permutations)
+                null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)
             sections[design.trait] = Section(entry, null)
         return sections
 

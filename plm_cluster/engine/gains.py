@@ -40,6 +40,15 @@ class Verdict(NamedTuple):
     first_steps: np.ndarray  # that each of those may reach
 
 
+class Reaching(NamedTuple):
+    """Some markers of a slice, with what their running numbers say of each."""
+
+    positions: np.ndarray
+    gains: np.ndarray
+    at_most: np.ndarray  # the largest gain that each may have
+    s: np.ndarray
+
+
 def vector_effects(fit: LinearFit, first: int) -> np.ndarray:
     """The trait's coordinate q'r on each of the model's `vectors`, from the vector `first` on."""
     return np.array(fit.effects[len(fit.group_sizes) + first :], np.float64)
@@ -127,6 +136,32 @@ class Gains:
             self._contenders = self.markers.backend.contenders(self.member.state, self._margins())
         return self._contenders
 
+    def reaching(self, least_gain: float) -> Reaching:
+        """The markers of this slice whose gain may reach `least_gain`. This makes any pass that is still needed."""
+        self.apply_pending()
+        sure = self.contenders().sure
+        margins = self._margins()._replace(slack=max(sure - least_gain, 0) + self.slack)
+        found = self.markers.backend.contenders(self.member.state, margins)
+        is_reaching = found.at_most >= least_gain
+        positions = found.positions[is_reaching]
+        c, s = self.on_host(positions, self.member.state.c, self.member.state.s)
+        s = np.maximum(s, 1e-100)
+        return Reaching(positions, c * c / s, found.at_most[is_reaching], s)
+
+    def on_host(self, positions: np.ndarray, *numbers: Array) -> list[np.ndarray]:
+        """Some markers' entries in each of some arrays of running numbers."""
+        if not len(positions):
+            return [np.empty(0) for _ in numbers]
+        backend = self.markers.backend
+        held = backend.to_backend(positions.astype(np.int64))
+        return [backend.to_host(backend.take(array, held)) for array in numbers]
+
+    def apply_pending(self) -> None:
+        """Ask for the pass for the model's vectors that the running numbers have not yet seen."""
+        if self.n_applied < self.fit.n_vectors:
+            self._apply_vectors(self.fit, self.n_applied, sign=1)
+            self.n_applied = self.fit.n_vectors
+
     def pending_effects(self) -> np.ndarray:
         """The effects of the model's vectors that the running numbers have not yet seen."""
         return vector_effects(self.fit, self.n_applied)
@@ -136,8 +171,7 @@ class Gains:
         fit = self.fit
         if self._c_drift <= _MOST_DRIFT * math.sqrt(fit.rss / fit.n):
             return
-        self._apply_vectors(fit, self.n_applied, sign=1)
-        self.n_applied = fit.n_vectors
+        self.apply_pending()
         backend = self.markers.backend
         self.member.ask(
             fit.as_weights(fit.residual[None].copy()), lambda _, state, sums: backend.copy(sums[0], state.c)

@@ -9,7 +9,7 @@ are pending until the next pass takes them out of the running numbers.
 A GPU goes from the shortlist to the end of the pass without the host.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +118,7 @@ class Guesses:
         """What a guess adds to the fit, after those before it."""
         guessed = self.guessed()
         coordinates = guessed.coordinates[step, : self._fit.rank + step + 1]
-        vector = partial(_row_on_host, self._backend, self._trail.vectors, step)
+        vector = cache(partial(_row_on_host, self._backend, self._trail.vectors, step))
         effect = float(guessed.effects[step])
         return FittedColumn(guessed.means[step], coordinates, vector, effect, float(guessed.rss_after[step]))
 

@@ -19,10 +19,26 @@ from ..stats.distributions import f_neg_log10_ps, least_f
 from ..stats.least_squares import ALIASED, PERFECT
 from .gains import Gains
 from .plan import COLUMNS_PER_PASS
+from .sweep import Member
 from .teams import Task
 
 PRECISE = 1e-4  # the least share of its centred squares that a marker keeps, for its sums to be trusted
 _ALIASED_REASON = REASONS.index("aliased")
+_NO_SAMPLE = 1 << 30  # as a stride
+
+# A marker's test against a residual, as a calibration takes it.
+LISTED = np.dtype(
+    [
+        ("column", np.int64),  # the number of the residual
+        ("position", np.int64),
+        ("df", np.int64),
+        ("share", np.float64),  # of the residual's sum of squares, that the marker explains
+        ("most_share", np.float64),  # that it may explain
+        ("largest", np.float64),  # about the most that one sample can have of the marker's rest, scaled to length 1
+        ("is_rough", bool),  # whether only a refit can tell its test
+    ],
+    align=True,
+)
 
 
 class MarkerHits(NamedTuple):
@@ -47,6 +63,7 @@ class MarkerTests:
 
     def __init__(self, gains: Gains) -> None:
         self.gains = gains
+        self.member = gains.member
         self._fit = gains.fit
         self._backend = gains.markers.backend
 
@@ -94,6 +111,34 @@ class MarkerTests:
             return f_neg_log10_ps(f, 1, self._fit.df_resid - 1)
 
         return outcome
+
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+        """`best`, by the name that a model's scores have for it."""
+        return self.best(residuals)
+
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
+        """Ask for the `LISTED` tests of all the residuals that have at most that nominal p."""
+        rss = np.vecdot(residuals, residuals)
+        answer = self.hits(residuals, rss * (self.least_gain(most_p) / self._fit.rss), _NO_SAMPLE, phase=0)
+
+        def outcome() -> np.ndarray:
+            of_residuals = [found.records for found in answer()]
+            columns = np.repeat(np.arange(len(residuals)), list(map(len, of_residuals)))
+            hits = np.concatenate([records.view(np.int64) for records in of_residuals]).view(HIT)
+            listed = listed_hits(hits, _gains_of(hits) / np.maximum(rss, 1e-300)[columns], self.member)
+            listed["column"] = columns
+            return listed
+
+        return outcome
+
+    def listed(self, most_p: float) -> np.ndarray:
+        """The `LISTED` tests of the fit's own residual that may have at most that nominal p."""
+        found = self.gains.reaching(self.least_gain(most_p))
+        means, css = self.gains.on_host(found.positions, self.member.state.mean, self.member.state.css)
+        listed = _listed(found.positions, found.gains / self._fit.rss, means, found.s, self.member)
+        listed["most_share"] = np.minimum(found.at_most / self._fit.rss, 1)
+        listed["is_rough"] = found.s <= PRECISE * css
+        return listed
 
     def hits(
         self, residuals: np.ndarray, cuts: np.ndarray, stride: int, phase: int
@@ -220,6 +265,21 @@ class MarkerTests:
             records["s"] = projected.rest_ss[rows] / coding.scale**2
             records["mean"] = (projected.mean[rows] - coding.low) / coding.scale
             yield records.ravel()
+
+
+def listed_hits(hits: np.ndarray, shares: np.ndarray, member: Member) -> np.ndarray:
+    """Records of `HIT` for one residual, as `LISTED`."""
+    return _listed(hits["position"], shares, hits["mean"], hits["s"], member)
+
+
+def _listed(positions: np.ndarray, shares: np.ndarray, means: np.ndarray, s: np.ndarray, member: Member) -> np.ndarray:
+    listed = np.zeros(len(positions), LISTED)
+    listed["position"] = positions
+    listed["df"] = 1
+    listed["share"] = listed["most_share"] = np.minimum(shares, 1)
+    farthest = np.maximum(means, member.markers.coding.top - means)
+    listed["largest"] = np.minimum(farthest / np.sqrt(s), 1)
+    return listed
 
 
 def _batches(n_residuals: int) -> list[slice]:

@@ -14,7 +14,7 @@ from ..backends.base import Contenders
 from ..comm import Comm
 from ..stats.least_squares import ALIASED, LinearFit
 from ..stats.spectrum import Covariance
-from .gains import Gains
+from .gains import Gains, Reaching
 from .marker_tests import PRECISE
 from .sweep import Member
 from .whitened_squares import WhitenedSquares
@@ -88,6 +88,16 @@ class MixedGains(Gains):
         is_aliased = self._s(running, positions) + self._fixed.s_error[positions] < self._fixed.least_s[positions]
         may_win = ~is_aliased & (at_most >= sure - self.slack)
         return Contenders(sure, positions[may_win], at_most[may_win], int(is_aliased.sum()))
+
+    def reaching(self, least_gain: float) -> Reaching:
+        running = self._running()
+        positions = np.flatnonzero((self._at_most(running, slice(None)) >= least_gain) & (self.squares.css > 0))
+        self.squares.ask_for_exact(positions)
+        self.squares.settle()
+        is_aliased = self._s(running, positions) + self._fixed.s_error[positions] < self._fixed.least_s[positions]
+        positions = positions[~is_aliased & (self._at_most(running, positions) >= least_gain)]
+        s = np.maximum(self._s(running, positions), 1e-100)
+        return Reaching(positions, running.c[positions] ** 2 / s, self._at_most(running, positions), s)
 
     def ask_for_exact(self, least_gain: float, comm: Comm) -> Callable[[], None]:
         """Collective, as is the function that it gives. That makes s exact wherever the gain may reach `least_gain`.

@@ -52,6 +52,10 @@ class MixedTests(MarkerTests):
         self.gains.make_all_exact()
         return super().best(residuals)
 
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
+        self.gains.make_all_exact()
+        return super().listed_of_each(residuals, most_p)
+
     def are_exact(self, positions: np.ndarray) -> np.ndarray | None:
         return self.gains.squares.is_exact[positions] if self._has_estimates else None
 

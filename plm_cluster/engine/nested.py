@@ -9,12 +9,14 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from ..backends.base import FILTERS_ONLY, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import LinearFit
 from .counting import counting
 from .gains import vector_effects
+from .marker_tests import LISTED
 from .plan import COLUMNS_PER_PASS
 from .reader import spans
 from .sweep import Member
@@ -109,6 +111,47 @@ class NestedGains:
         self._ask(residuals, raise_peaks)
         return outcome
 
+    def listed(self, most_p: float) -> np.ndarray:
+        """The `LISTED` tests of the fit's own residual that may have at most that nominal p."""
+        self.member.settle()
+        gains, df, is_doubtful = self._solve(0, self._c)
+        shares = gains / self.fit.rss
+        is_listed = is_doubtful[:, None] | (shares >= self._least_shares(most_p)[df, None])
+        listed = _listed(is_listed, shares, df)
+        listed["is_rough"] = is_doubtful[listed["position"]]
+        return listed
+
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
+        """Ask for the `LISTED` tests of all the residuals that have at most that nominal p."""
+        rss = np.maximum(np.vecdot(residuals, residuals), 1e-300)
+        least_shares = self._least_shares(most_p)
+        found = [np.empty(0, LISTED)]
+
+        def collect(first_residual: int, start: int, c: np.ndarray) -> None:
+            gains, df, _ = self._solve(start, np.ascontiguousarray(c))
+            shares = gains / rss[first_residual : first_residual + c.shape[1]]
+            listed = _listed(shares >= least_shares[df, None], shares, df)
+            listed["column"] += first_residual
+            listed["position"] += start
+            found.append(listed)
+
+        def outcome() -> np.ndarray:
+            self.member.settle()
+            return np.concatenate(found)
+
+        self._ask(residuals, collect)
+        return outcome
+
+    def _least_shares(self, most_p: float) -> np.ndarray:
+        """For each df from 0, a lower bound on the share of the rss that a marker with at most that p explains."""
+        df = np.arange(self._n_families + 1)
+        is_tested = (df > 0) & (df < self.fit.df_resid)
+        shares = np.full(len(df), np.inf)
+        df = df[is_tested]
+        left = special.betaincinv((self.fit.df_resid - df) / 2, df / 2, max(most_p, 1e-100))
+        shares[is_tested] = (1 - left) * (1 - 1e-4)
+        return shares
+
     def _counting_of(self, family: int) -> Array:
         """What the back end's `moments` takes to count one family."""
         samples = self.member.samples[self.fit.groups == family]
@@ -197,6 +240,18 @@ class NestedGains:
         n_rows = COLUMNS_PER_PASS // self._n_families
         for first in range(0, len(rows), n_rows):
             self.member.ask(by_family(self.fit, rows[first : first + n_rows]), partial(use_on_host, first))
+
+
+def _listed(is_listed: np.ndarray, shares: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """From flags and shares of the shape markers x residuals, and each marker's df."""
+    positions, columns = np.nonzero(is_listed)
+    listed = np.zeros(len(positions), LISTED)
+    listed["column"] = columns
+    listed["position"] = positions
+    listed["df"] = np.maximum(df[positions], 1)
+    listed["share"] = listed["most_share"] = np.minimum(shares[positions, columns], 1)
+    listed["largest"] = 1
+    return listed
 
 
 def _centred(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

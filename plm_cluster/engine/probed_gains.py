@@ -16,7 +16,7 @@ from ..comm import Comm
 from ..stats.iterated_covariance import IteratedCovariance
 from ..stats.leading import SQUARES, random_signs
 from ..stats.least_squares import ALIASED, LinearFit
-from .gains import Gains
+from .gains import Gains, Reaching
 from .sweep import Member
 
 N_PROBES = 256
@@ -91,6 +91,20 @@ class ProbedGains(Gains):
     def may_be_best(self) -> np.ndarray:
         """Collective. The nominees among which the marker with the largest gain is."""
         return self.near_best(None, TOO_HIGH * _TOO_LOW * self._drift)
+
+    def reaching(self, least_gain: float) -> Reaching:
+        self.member.settle()
+        hits = self.estimated_hits(least_gain / self._most_overstated)
+        gains = hits["c"] ** 2 / hits["s"]
+        return Reaching(hits["position"], gains, gains * self._most_overstated, hits["s"])
+
+    def estimated_hits(self, cut: float) -> np.ndarray:
+        """A `HIT` for each marker of this slice whose estimated gain reaches the cut. The pass must have been made."""
+        if not len(self.markers):
+            return np.empty(0, HIT)
+        backend = self.markers.backend
+        state = self.member.state
+        return backend.hits(state, state.c[None], ALIASED, backend.to_backend(np.array([cut])))
 
     @property
     def _most_overstated(self) -> float:

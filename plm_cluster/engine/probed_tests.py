@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ..backends.base import HIT, State
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import ALIASED
 from ..stats.probed_reml import ProbedLikelihood
@@ -75,7 +74,7 @@ class ProbedTests(MarkerTests):
         def outcome() -> Iterator[MarkerHits]:
             self.gains.member.settle()
             state = self.gains.member.state
-            records = self._reaching(state, min(cuts[0], self._least_exact / TOO_HIGH))
+            records = self.gains.estimated_hits(min(cuts[0], self._least_exact / TOO_HIGH))
             self._make_exact(records)
             sample = self._backend.sampled(state, state.c[None], ALIASED, -phase % stride, stride)[0]
             yield MarkerHits(records, sample[sample >= 0])
@@ -91,11 +90,6 @@ class ProbedTests(MarkerTests):
     def _imprecise(self) -> np.ndarray:
         """An estimate of s is no difference, and so never loses its digits."""
         return np.empty(0, np.int64)
-
-    def _reaching(self, state: State, cut: float) -> np.ndarray:
-        if not len(self.gains.markers):
-            return np.empty(0, HIT)
-        return self._backend.hits(state, state.c[None], ALIASED, self._backend.to_backend(np.array([cut])))
 
     def _make_exact(self, records: np.ndarray) -> None:
         """Collective. Put in the exact s of each marker whose p, or the estimate of it, is under EXACT_P."""

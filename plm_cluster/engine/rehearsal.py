@@ -14,6 +14,7 @@ from ..comm import Comm
 from ..genotypes import Coding
 from ..projection import Projected
 from ..stats.least_squares import LinearFit
+from ..stats.saddlepoint import ResidualTail
 from ..stats.summary import fit_terms
 from .basis import HeldFit
 from .gains import Gains
@@ -48,6 +49,7 @@ def rehearse_selection(backend: Backend, coding: Coding) -> None:
         guesses.verdict()
         toy.fit.extend(toy.dosages[:2])
     fit_terms(toy.fit, [1] * (2 + len(toy.fit.columns)))
+    _rehearse_tails(backend, toy)
 
 
 def rehearse_tests(backend: Backend, coding: Coding) -> None:
@@ -57,6 +59,7 @@ def rehearse_tests(backend: Backend, coding: Coding) -> None:
     collect_hits = tests.hits(toy.fit.residual[None], cuts=np.zeros(1), stride=1, phase=0)
     list(collect_hits())
     tests.left_out()
+    _rehearse_tails(backend, toy)
 
 
 def rehearse_survey(backend: Backend, coding: Coding) -> None:
@@ -65,6 +68,11 @@ def rehearse_survey(backend: Backend, coding: Coding) -> None:
     toy.member.ask(toy.fit.residual[None], lambda *_: None)
     toy.member.settle()
     backend.reasons(toy.member.state, FILTERS_ONLY)
+
+
+def _rehearse_tails(backend: Backend, toy: _Toy) -> None:
+    rows = backend.to_backend(toy.dosages[:1].copy())
+    ResidualTail(np.arange(float(_N_SAMPLES)), algebra=backend).scores(rows, np.zeros(1))
 
 
 def _toy(backend: Backend, coding: Coding) -> _Toy:

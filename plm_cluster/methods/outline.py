@@ -10,7 +10,11 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from ..comm import Comm
-from ..models.base import Scores
+from ..models.base import OutlinePoints, Scores
+from ..models.calibration import Calibration
+from ..stats.calibration import f_of_scores, nominal_scores
+from ..stats.least_squares import PERFECT
+from ..stats.saddlepoint import CHECKED_P
 
 WINDOWS = 1 << 15
 SAMPLED = 1 << 14  # markers, at most
@@ -53,15 +57,43 @@ class Spacing(NamedTuple):
         return WindowBests(windows[rows], indices[positions[rows]], values[rows])
 
 
-def outline_of(scores: Scores, spacing: Spacing, comm: Comm) -> Outline | None:
+def outline_of(scores: Scores, calibration: Calibration, df_resid: int, spacing: Spacing, comm: Comm) -> Outline | None:
     """Collective. On the root, the outline of a selection's scores before its first step."""
     points = scores.outline_points(spacing.window, spacing.stride, spacing.first)
+    if calibration.changes_p:
+        points = _calibrated(points, scores, calibration, df_resid, spacing)
     bests = spacing.bests(points.positions, points.values, scores.member.markers.indices)
     of_ranks = comm.gather((bests, points.sample[points.sample >= 0]))
     if not of_ranks:
         return None
     all_bests, samples = zip(*of_ranks, strict=True)
     return joined_outline(all_bests, np.concatenate(samples), points.df)
+
+
+def _calibrated(
+    points: OutlinePoints, scores: Scores, calibration: Calibration, df_resid: int, spacing: Spacing
+) -> OutlinePoints:
+    """A window whose best marker is lowered may have another best, so all the checked markers become points."""
+    listed = scores.listed(CHECKED_P)
+    listed = listed[~listed["is_rough"]]
+    lowered = calibration.of_listed(scores.member)(listed)
+    is_lowered = ~np.isnan(lowered)
+    if not is_lowered.any():
+        return points
+    shares = listed["share"]
+    if points.df:
+        values = shares / np.maximum(1 - shares, PERFECT) * points.df
+        values[is_lowered] = f_of_scores(lowered[is_lowered], points.df)
+    else:
+        values = np.fmin(nominal_scores(shares, listed["df"], df_resid), lowered)
+
+    sample = points.sample.copy()
+    places, offsets = np.divmod(listed["position"] - -spacing.first % spacing.stride, spacing.stride)
+    is_replaced = is_lowered & (offsets == 0)
+    sample[places[is_replaced]] = values[is_replaced]
+    is_kept = ~np.isin(points.positions, listed["position"])
+    positions = np.concatenate([points.positions[is_kept], listed["position"]])
+    return OutlinePoints(positions, np.concatenate([points.values[is_kept], values]), sample, points.df)
 
 
 def joined_outline(of_ranks: Sequence[WindowBests], sample: np.ndarray, df: int) -> Outline:

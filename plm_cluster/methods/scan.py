@@ -5,6 +5,9 @@ For a marker x and a trait's residual r, both less what the model explains, let 
     beta = c / s,    rss = r'r - c² / s,    se = sqrt(rss / df / s),    F = (c² / s) / (rss / df).
 
 The traits share s, so each costs one more weight column in a pass.
+
+A calibrated p is held as the F whose nominal p it is. That `F_of_p` orders and counts the markers, so only the
+few p that are reported or changed are ever computed.
 """
 
 import itertools
@@ -20,9 +23,11 @@ from ..engine.gains import TIE
 from ..engine.marker_tests import MarkerHits, MarkerTests
 from ..engine.teams import Task
 from ..models.base import nothing_left
+from ..models.calibration import Calibration
 from ..models.design import Design
 from ..stats.distributions import f_neg_log10_p, least_f
 from ..stats.least_squares import PERFECT, LinearFit
+from ..stats.saddlepoint import CHECKED_P
 from ..threads import map_in_order
 from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
 
@@ -42,6 +47,7 @@ class ReportedMarkers(TypedDict):
     beta: np.ndarray
     se: np.ndarray
     F: np.ndarray
+    F_of_p: NotRequired[np.ndarray]  # if the model is calibrated
     exact: NotRequired[np.ndarray]  # a flag for each, if some tests are only estimates
 
 
@@ -50,7 +56,8 @@ class TraitTests(TypedDict):
 
     rows: ReportedMarkers
     df: int  # that a marker leaves
-    kept: np.ndarray  # every F whose p is at most `kept_p` and alpha, for the thresholds
+    kept: np.ndarray  # every `F_of_p` whose p is at most `kept_p` and alpha, for the thresholds
+    changed: NotRequired[np.ndarray]  # 2 x markers: the F and the `F_of_p` of those with a small p that is not nominal
     kept_p: float
     is_dense: bool  # whether so many markers have effects that the FDR needs more p than were kept
     n_sampled: int  # evenly spaced markers, for the inflation factor
@@ -61,6 +68,7 @@ class TraitTests(TypedDict):
 class _OfRank(NamedTuple):
     rows: ReportedMarkers
     kept: np.ndarray
+    changed: np.ndarray
     sample: np.ndarray
     bests: WindowBests | None
 
@@ -80,6 +88,7 @@ class MarkerScan:
     """Of the markers that `tests` has on each rank. They may be one section of several, such as a chromosome."""
 
     tests: MarkerTests
+    calibration: Calibration
     comm: Comm
     spacing: Spacing
     alpha: float
@@ -134,9 +143,11 @@ class MarkerScan:
             rss[row] = max(self.tests.rss_given(hits["position"][row], residual), PERFECT * null_rss)
         self.tests.refit(hits, rss)
         f = hits["c"] ** 2 / hits["s"] / rss * self._df
-        kept = f[f >= kept_f]
+        f_of_p = self.calibration.of_hits(self.tests.member, residual, hits, f)
+        kept = f_of_p[f_of_p >= kept_f]
+        is_changed = (f_of_p != f) & (np.maximum(f, f_of_p) >= kept_f)
 
-        reported = self._to_report(f, kept)
+        reported = self._to_report(f_of_p, kept)
         reported = reported[np.argsort(hits["position"][reported])]
         sums = hits.take(reported)
         coding = markers.coding  # the sums are of codes, and the effects must be of dosages
@@ -147,11 +158,21 @@ class MarkerScan:
             se=np.sqrt(rss[reported] / self._df / sums["s"]) / coding.scale,
             F=f[reported],
         )
+        if self.calibration.changes_p:
+            rows["F_of_p"] = f_of_p[reported]
         if (are_exact := self.tests.are_exact(sums["position"])) is not None:
             rows["exact"] = are_exact
-        sample = f if kept_f == 0 else self.tests.f_values(found.sample, null_rss)
-        bests = self.spacing.bests(hits["position"], f, markers.indices) if is_outlined else None
-        return _OfRank(rows, kept, sample, bests)
+        sample = f_of_p if kept_f == 0 else self.tests.f_values(found.sample, null_rss)
+        bests = self.spacing.bests(hits["position"], f_of_p, markers.indices) if is_outlined else None
+        if is_outlined and kept_f and self.calibration.changes_p:
+            sample = self._with_calibrated(sample, hits, self.tests.f_values(gains, null_rss), f_of_p)
+        return _OfRank(rows, kept, np.array([f[is_changed], f_of_p[is_changed]]), sample, bests)
+
+    def _with_calibrated(self, sample: np.ndarray, hits: np.ndarray, f: np.ndarray, f_of_p: np.ndarray) -> np.ndarray:
+        """The sample with its largest F, which are those of the sampled hits that were checked, as `F_of_p`."""
+        is_sampled = (hits["position"] + np.int64(self.spacing.first)) % self.spacing.stride == 0
+        checked = f_of_p[is_sampled & (f >= least_f(CHECKED_P, self._df))]
+        return np.append(np.sort(sample)[: len(sample) - len(checked)], checked)
 
     def _to_report(self, f: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The places of the F that pass `max_p` or, if those are few, of the best."""
@@ -176,6 +197,8 @@ class MarkerScan:
             n_sampled=n,
             middle=sample if self.is_one_of_several else sample[(n - 1) // 2 : n // 2 + 1].copy(),
         )
+        if self.calibration.changes_p:
+            trait["changed"] = np.hstack([rank.changed for rank in of_ranks])
         if bests := [rank.bests for rank in of_ranks if rank.bests]:
             trait["outline"] = joined_outline(bests, sample, df)
         return trait
@@ -197,6 +220,8 @@ def joined_rows(parts: Sequence[ReportedMarkers]) -> ReportedMarkers:
         se=np.concatenate([part["se"] for part in parts]),
         F=np.concatenate([part["F"] for part in parts]),
     )
+    if any("F_of_p" in part for part in parts):
+        rows["F_of_p"] = np.concatenate([part.get("F_of_p", part["F"]) for part in parts])
     if any("exact" in part for part in parts):
         rows["exact"] = np.concatenate([exact_flags(part) for part in parts])
     return rows

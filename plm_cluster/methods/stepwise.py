@@ -6,6 +6,7 @@ Every rank holds the same fit, and every decision is taken from values that all 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,11 @@ from ..engine.gains import TIE
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..models.base import TraitModel, Variances, nothing_left
-from ..models.search import Search, Winner
+from ..models.calibration import Calibration
+from ..models.search import Candidate, Search, Winner
+from ..stats.calibration import nominal_scores
 from ..stats.summary import TermFit, fit_terms
+from .passing import Passing, PassingSearch
 
 
 @dataclass(frozen=True)
@@ -83,17 +87,30 @@ class Rule:
 
     def why_refused(self, f: float, df: int, neg_log10_p: float, df_resid: int, n_markers: int) -> str:
         """Why a marker with this test may not enter a fit that has so many, or nothing."""
-        least_score = -math.log10(self.enter) if self.threshold is None else self.threshold
-        if neg_log10_p < least_score:
+        if neg_log10_p < self._entry_score:
             limit = "--enter" if self.threshold is None else "the permutation threshold of"
             return f"the best remaining marker has p = {10**-neg_log10_p:.3g}, above {limit} {self.enter:.3g}"
         if self.criterion == "p":
             return ""
         gain = self.n_samples * math.log1p(f * df / (df_resid - df))
-        rise = self._penalty(df, n_markers + 1) - self._penalty(0, n_markers) - gain
+        rise = self._added_penalty(df, n_markers) - gain
         if rise >= 0:
             return f"the best remaining marker would raise the {self.criterion.upper()} by {rise:.3g}"
         return ""
+
+    def least_score(self, df_resid: int, n_markers: int, df: int) -> float:
+        """The least -log10 p with which a marker enters. With a criterion, its F must also be one that lowers it."""
+        if self.criterion == "p":
+            return self._entry_score
+        share = -math.expm1(-max(self._added_penalty(df, n_markers), 0) / self.n_samples)
+        return max(self._entry_score, float(nominal_scores(np.array([share]), df, df_resid)[0]))
+
+    @property
+    def _entry_score(self) -> float:
+        return -math.log10(self.enter) if self.threshold is None else self.threshold
+
+    def _added_penalty(self, df: int, n_markers: int) -> float:
+        return self._penalty(df, n_markers + 1) - self._penalty(0, n_markers)
 
     def _penalty(self, rank: int, n_markers: int) -> float:
         """The extended BIC adds twice the logarithm of the number of ways to choose so many markers."""
@@ -141,6 +158,9 @@ class Selection:
             best = yield from search.best()
             if best is None:
                 return "no marker is left that the model does not explain"
+            best, n_passed_over = self._passing(rule, search, best)
+            if best is None:
+                return f"no marker is left whose calibrated p passes, though the nominal p of {n_passed_over:,} would"
             if reason := self._why_refused(rule, best.winner):
                 return reason
             are_scores_stale = self.model.refits_variances
@@ -158,6 +178,29 @@ class Selection:
         widths = self.model.widths(len(self.inside))
         first = len(widths) - len(self.inside) if only_markers else 0
         return fit_terms(self.fit, widths, first)
+
+    def term_scores(self, terms: Sequence[TermFit]) -> list[float]:
+        """The -log10 p of some of the last `terms`, which is calibrated for the markers among them."""
+        widths = self.model.widths(len(self.inside))
+        n_others = max(len(terms) - len(self.inside) - len(self.model.conditioned), 0)
+        of_others = [term.neg_log10_p for term in terms[:n_others]]
+        return of_others + self.calibration().of_terms(terms[n_others:], widths)
+
+    def calibration(self) -> Calibration:
+        """For tests against the fit as it now stands."""
+        return self.model.calibration(self.fit, [marker.index for marker in self.inside])
+
+    def _passing(self, rule: Rule, search: Search, best: Candidate) -> Passing:
+        """The best marker with its calibrated p or, if only that p keeps it out, the best marker whose p passes."""
+        calibration = self.calibration()
+        if not calibration.changes_p:
+            return Passing(best, 0)
+        score = self._comm.max(calibration.of_candidate(best))
+        least_score = partial(rule.least_score, self.fit.df_resid, len(self.inside))
+        if not score < least_score(best.winner.df) <= best.winner.neg_log10_p:
+            return Passing(best._replace(winner=best.winner.with_score(score)), 0)
+        search.pass_over()
+        return PassingSearch(self.model, self.fit, calibration, self._comm, least_score).best(self.scores)
 
     def _why_refused(self, rule: Rule, winner: Winner) -> str:
         if reason := rule.why_refused(winner.f, winner.df, winner.neg_log10_p, self.fit.df_resid, len(self.inside)):
@@ -184,15 +227,17 @@ class Selection:
 
         def find() -> Winner | None:
             terms = self.terms(only_markers=True)
-            scores = np.nan_to_num([term.neg_log10_p for term in terms])
+            calibrated = self.term_scores(terms)
+            scores = np.nan_to_num(calibrated)
             if not terms or scores.min() >= least_score:
                 return None
             place = np.flatnonzero(scores <= scores.min() * (1 + TIE))[-1]
             marker = self.inside[place]
             term = terms[place]
-            return Winner(marker.index, term.f, term.ss, term.neg_log10_p, marker.freq, 0, [], term.df, is_drop=True)
+            drop = Winner(marker.index, term.f, term.ss, term.neg_log10_p, marker.freq, 0, [], term.df, is_drop=True)
+            return drop.with_score(calibrated[place]) if term.df else drop
 
-        weakest = find() if self._comm.is_root else None
+        weakest = find() if self._comm.is_root or self.model.fits_are_collective else None
         return self._comm.broadcast(weakest) if self._comm.max(weakest is not None) else None
 
     def _drop(self, search: Search, winner: Winner) -> None:
@@ -233,6 +278,9 @@ class _Lookahead:
 
     def n_steps_left(self) -> int:
         return min(self._rule.most_markers - len(self._selection.inside), self._selection.fit.df_resid - 1)
+
+    def least_score(self, df: int) -> float:
+        return self._rule.least_score(self._selection.fit.df_resid, len(self._selection.inside), df)
 
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         df_resid = self._selection.fit.df_resid

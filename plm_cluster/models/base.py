@@ -19,8 +19,9 @@ from ..engine.sweep import Member, Sweeper
 from ..engine.teams import MOST_IN_TEAM
 from ..errors import InputError
 from ..stats.least_squares import LinearFit
+from .calibration import Calibration
 from .design import Design
-from .search import Lookahead, Search
+from .search import Candidate, Lookahead, Search
 
 
 class Variances(TypedDict):
@@ -74,6 +75,14 @@ class Scores(ABC):
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Ask for a pass with some residuals (rows x samples). The function then gives each one's best -log10 p."""
 
+    def listed(self, most_p: float) -> np.ndarray:
+        """For a calibration that `changes_p`: the `LISTED` tests of the fit that may have at most that nominal p."""
+        raise NotImplementedError
+
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
+        """Likewise, but for some residuals and after a pass, as in `best_of_each`."""
+        raise NotImplementedError
+
     @abstractmethod
     def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
         """Windows and strides are counted over all the ranks' markers, among which this slice begins at `first`."""
@@ -97,6 +106,7 @@ class TraitModel(ABC):
     min_maf: float
     variances: Variances | None = field(default=None, kw_only=True)  # once they are `estimated`, if it has any
     refits_variances: bool = field(default=False, kw_only=True)  # as markers are fitted, and not only at the start
+    is_calibrated: bool = field(default=False, kw_only=True)  # whether a p may differ from the nominal one
 
     shares_passes: ClassVar[bool] = True  # whether several traits' models may be in memory, and in one pass, at once
     fits_are_collective: ClassVar[bool] = False  # whether all the ranks must make and extend each fit together
@@ -160,6 +170,14 @@ class TraitModel(ABC):
 
     def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
         """For reporting every marker's test, as a scan does."""
+        raise NotImplementedError
+
+    def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
+        """For tests against a fit, which has those markers beside the conditioned ones."""
+        return Calibration()
+
+    def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
+        """For a calibration that `changes_p`: the refits of a few markers in rising order, or None where aliased."""
         raise NotImplementedError
 
     def bytes_per_marker(self) -> int:

@@ -59,13 +59,18 @@ class FewPassSearch(Search):
         self._held: HeldFit | None = None  # a copy of the fit as it will be after those steps
         self._has_dropped = False
         self._were_last_guesses_right = False
+        self._has_passed_over = False
         markers = gains.markers
         self._size = shortlist_size(markers, comm)
         is_small = markers.is_resident and len(markers) * markers.row_pitch <= _SMALL_PASS_BYTES
         self._is_pass_quick = bool(markers.backend.device) and is_small
 
     def best(self) -> Task[Candidate | None]:
-        if not self._checked:
+        if self._has_passed_over:
+            self._gains.apply_pending()
+            self._gains.sharpen()
+            yield
+        elif not self._checked:
             if self._has_dropped:  # the pass for that can be shared with other tasks
                 yield
             self._has_dropped = False
@@ -85,6 +90,11 @@ class FewPassSearch(Search):
             self._gains.fit.add_fitted(candidate.column)
         else:
             self._gains.fit.add(candidate.column)
+
+    def pass_over(self) -> None:
+        """That marker would be guessed again at every step, so the remaining steps are plain."""
+        self._checked.clear()
+        self._has_passed_over = True
 
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._checked.clear()

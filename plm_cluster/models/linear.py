@@ -1,7 +1,8 @@
 """Least squares, with one slope for each marker: y = Xb + x beta + e, where the errors e are independent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from ..engine.marker_tests import MarkerTests
 from ..engine.sweep import Sweeper
 from ..stats.least_squares import LinearFit
 from .base import OutlinePoints, Scores, TraitModel
+from .calibration import Calibration, TailCalibration
 from .few_pass import FewPassSearch, wants_few_passes
-from .search import Lookahead, Search
-from .slope_search import PlainSearch
+from .search import Candidate, Lookahead, Search
+from .slope_search import PlainSearch, offer_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,26 @@ class LeastSquares(TraitModel):
 
     def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
         return MarkerTests(self._gains(fit, sweeper))
+
+    def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
+        if not self.is_calibrated:
+            return Calibration()
+
+        def ordinary_fit() -> LinearFit:
+            ordinary = self.design.fit()
+            if indices := [*self.conditioned, *markers]:
+                distinct, places = np.unique(indices, return_inverse=True)
+                ordinary.extend(self.columns(ordinary, distinct)[places])
+            return ordinary
+
+        return TailCalibration(fit, ordinary_fit, partial(self.columns, fit), self.draws_permutations)
+
+    def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
+        columns = fit.project(self.columns(fit, indices))
+        return [
+            offer_of(fit, columns[row], f, self.source.coding).as_candidate(index, columns[row]) if f >= 0 else None
+            for row, (index, f) in enumerate(zip(indices.tolist(), fit.f_values(columns).tolist(), strict=True))
+        ]
 
     def _gains(self, fit: LinearFit, sweeper: Sweeper) -> Gains:
         return Gains(sweeper.member(self.design.analysed, self.filters), fit)
@@ -44,6 +66,12 @@ class SlopeScores(Scores):
 
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         return self._tests.best(residuals)
+
+    def listed(self, most_p: float) -> np.ndarray:
+        return self._tests.listed(most_p)
+
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
+        return self._tests.listed_of_each(residuals, most_p)
 
     def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
         positions, values = self._tests.window_bests(window, first)

@@ -4,20 +4,25 @@ Markers differ in their degrees of freedom, since a family in which one does not
 by p, and not by F.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..comm import Comm
 from ..engine.nested import MAX_NESTED_LEVELS, NestedGains, by_family, bytes_per_marker
-from ..engine.sweep import Sweeper
+from ..engine.sweep import Member, Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
+from ..genotypes import Coding
+from ..stats.algebra import NUMPY
+from ..stats.calibration import ResidualCheck
 from ..stats.distributions import f_neg_log10_p
-from ..stats.least_squares import LinearFit, aliasing_limits, unexplained
+from ..stats.least_squares import ALIASED, LinearFit, aliasing_limits, unexplained
 from .base import OutlinePoints, Scores, TraitModel
+from .calibration import Calibration, TailCalibration, centred_markers
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 
 _NEAR = 1e-4  # a score that is this close to the best, relative to it, may be the best
@@ -37,6 +42,18 @@ class NestedSlopes(TraitModel):
 
     def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         return _NestedScores(NestedGains(sweeper.member(self.design.analysed, self.filters), fit))
+
+    def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
+        if not self.is_calibrated:
+            return Calibration()
+        return _NestedCalibration(fit, lambda: fit, partial(self.columns, fit))
+
+    def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
+        found: list[Candidate | None] = []
+        for index, dosages in zip(indices.tolist(), super().columns(fit, indices), strict=True):
+            test = _test(fit, dosages)
+            found.append(test.offer(dosages, self.source.coding).as_candidate(index, dosages) if test.df else None)
+        return found
 
     def bytes_per_marker(self) -> int:
         n_families = len(self.levels)
@@ -59,6 +76,12 @@ class _NestedScores(Scores):
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         return self._gains.best(residuals)
 
+    def listed(self, most_p: float) -> np.ndarray:
+        return self._gains.listed(most_p)
+
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
+        return self._gains.listed_of_each(residuals, most_p)
+
     def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
         scores, _ = self._gains.scores()
         return OutlinePoints(np.arange(len(scores)), scores, scores[-first % stride :: stride], df=0)
@@ -73,6 +96,10 @@ class _NestedTest(NamedTuple):
     gain: float = 0
     df: int = 0
     is_perfect: bool = False
+
+    def offer(self, dosages: np.ndarray, coding: Coding) -> Offer:
+        freq = allele_frequency(dosages.mean(), coding)
+        return Offer(self.f, self.gain, self.neg_log10_p, freq, self.df, self.is_perfect, dosages)
 
 
 class _NestedSearch(Search):
@@ -93,15 +120,13 @@ class _NestedSearch(Search):
         positions = np.flatnonzero(is_doubtful | may_be_best)
         tests = []
         for codes, rows in gains.member.codes(positions):
-            of_distinct = [self._test(dosages) for dosages in coding.impute(codes)]
+            of_distinct = [_test(gains.fit, dosages) for dosages in coding.impute(codes)]
             tests += [of_distinct[row] for row in rows]
 
         def offer(place: int) -> Offer:
             codes, _ = next(gains.member.codes(positions[[place]]))
             (dosages,) = coding.impute(codes)
-            test = tests[place]
-            freq = allele_frequency(dosages.mean(), coding)
-            return Offer(test.f, test.gain, test.neg_log10_p, freq, test.df, test.is_perfect, dosages)
+            return tests[place].offer(dosages, coding)
 
         exact_scores = np.array([test.neg_log10_p for test in tests])
         return elect(exact_scores, gains.markers.indices[positions], self._comm, offer, n_in_column=gains.fit.n)
@@ -113,14 +138,40 @@ class _NestedSearch(Search):
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         self._gains.give_back(smaller, restored)
 
-    def _test(self, dosages: np.ndarray) -> _NestedTest:
-        """F = (gain / df) / (rss / df_left), for the marker's columns in all the families together."""
-        fit = self._gains.fit
-        columns = by_family(fit, dosages[None])
-        rss, df = unexplained(fit.residual, fit.project(columns).rest, aliasing_limits(columns))
-        if not 0 < df < fit.df_resid:
-            return _NestedTest(-1)
-        gain = max(fit.rss - rss, 0)
-        df_left = fit.df_resid - df
-        f = gain / df / max(rss, fit.rss_floor) * df_left
-        return _NestedTest(float(f_neg_log10_p(f, df, df_left)), float(f), float(gain), df, rss <= fit.rss_floor)
+
+def _test(fit: LinearFit, dosages: np.ndarray) -> _NestedTest:
+    """F = (gain / df) / (rss / df_left), for the marker's columns in all the families together."""
+    columns = by_family(fit, dosages[None])
+    rss, df = unexplained(fit.residual, fit.project(columns).rest, aliasing_limits(columns))
+    if not 0 < df < fit.df_resid:
+        return _NestedTest(-1)
+    gain = max(fit.rss - rss, 0)
+    df_left = fit.df_resid - df
+    f = gain / df / max(rss, fit.rss_floor) * df_left
+    return _NestedTest(float(f_neg_log10_p(f, df, df_left)), float(f), float(gain), df, rss <= fit.rss_floor)
+
+
+class _NestedCalibration(TailCalibration):
+    """A marker's direction is its fit to the residual, with a slope in each family."""
+
+    def _direction_of(self, candidate: Candidate) -> np.ndarray:
+        return self._fitted(candidate.column[None].copy(), self._fit.residual[None])[0]
+
+    def _scores(
+        self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray, nominal: np.ndarray
+    ) -> np.ndarray:
+        dosages = member.markers.backend.to_host(centred_markers(member, listed["position"]))
+        directions = self._fitted(dosages, residuals[listed["column"]])
+        return check.scores_on_host(nominal, listed["share"], listed["df"], directions)
+
+    def _fitted(self, dosages: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """All three arrays are tests x samples. The dosages are overwritten."""
+        fit = self._fit
+        families = by_family(fit, np.ones((1, fit.n)))
+        NUMPY.take_out_groups(dosages, fit.basis.groups)
+        squares = (dosages * dosages) @ families.T
+        varies = squares > ALIASED * squares.sum(axis=1, keepdims=True)
+        slopes = np.divide((dosages * residuals) @ families.T, squares, out=np.zeros(squares.shape), where=varies)
+        directions = dosages * slopes.take(fit.groups, axis=1)
+        fit.basis.take_out(directions)
+        return directions

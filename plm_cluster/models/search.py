@@ -3,8 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -30,6 +30,17 @@ class Winner:
     twins: list[int]  # the first of those
     df: int = 1
     is_drop: bool = False
+    neg_log10_p_nominal: float | None = None  # if calibration has changed its p
+    n_passed_over: int = 0  # markers with a larger F, whose calibrated p did not pass
+
+    @property
+    def nominal_score(self) -> float:
+        return self.neg_log10_p if self.neg_log10_p_nominal is None else self.neg_log10_p_nominal
+
+    def with_score(self, calibrated: float) -> Self:
+        if calibrated == self.neg_log10_p:
+            return self
+        return replace(self, neg_log10_p=calibrated, neg_log10_p_nominal=self.nominal_score)
 
 
 class Candidate(NamedTuple):
@@ -53,6 +64,9 @@ class Search(ABC):
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         """Go on with a fit that has lost a marker. `restored` is that fit with the marker added again."""
 
+    def pass_over(self) -> None:
+        """The marker that `best` gave will not enter. One of the model's `candidates` may, in its place."""
+
     def restart(self, fit: LinearFit) -> None:
         """Go on with a fit that has other variances, and so nothing in common with the last. This asks for a pass.
 
@@ -65,6 +79,9 @@ class Lookahead(Protocol):
     """What a search may ask about the steps to come, each of which would add one coefficient."""
 
     def n_steps_left(self) -> int: ...
+
+    def least_score(self, df: int) -> float:
+        """The least -log10 p with which a marker of so many coefficients may enter now."""
 
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         """How many steps with these tests would be taken, counting the one whose marker is refused."""
@@ -80,6 +97,10 @@ class Offer(NamedTuple):
     df: int
     is_perfect: bool
     column: np.ndarray
+
+    def as_candidate(self, index: int, column: Any) -> Candidate:
+        winner = Winner(index, self.f, self.gain, self.neg_log10_p, self.freq, n_twins=0, twins=[], df=self.df)
+        return Candidate(winner, column, self.is_perfect)
 
 
 def least_tie(best: float) -> float:

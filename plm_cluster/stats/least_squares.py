@@ -34,6 +34,10 @@ class ColumnSplit:
             return self
         return ColumnSplit(*(array[[row]] for array in vars(self).values()))
 
+    def direction(self) -> np.ndarray:
+        """What the first column adds to the model, with the shape (n,)."""
+        return self.rest[0]
+
 
 class FittedColumn(NamedTuple):
     """A column that is ready to enter a fit: x = mean + coordinates @ the basis with `vector` added."""
@@ -43,6 +47,9 @@ class FittedColumn(NamedTuple):
     vector: Callable[[], np.ndarray]  # gives it, with the shape (n,), from wherever it was made
     effect: float  # the vector's product with the residual
     rss: float  # that it leaves
+
+    def direction(self) -> np.ndarray:
+        return self.vector()
 
 
 class DesignColumn(NamedTuple):
@@ -72,6 +79,8 @@ class LinearFit:
         self._waiting: list[FittedColumn] = []  # they are in the fit, but not yet in its basis or its residual
         self.group_sizes = self._basis.groups.sizes
         self.columns: list[DesignColumn] = []  # every column that was added
+        self._leverages = 1 / self.group_sizes[groups]
+        self._n_in_leverages = 0  # vectors
 
         projection = self.project(trait[None])
         self.trait_mean = float(projection.mean[0])
@@ -129,7 +138,16 @@ class LinearFit:
 
     def leverages(self) -> np.ndarray:
         """The diagonal of the hat matrix Q'Q, with the shape (n,)."""
-        return 1 / self.group_sizes[self.groups] + np.einsum("ki,ki->i", self.vectors, self.vectors)
+        new_vectors = self.vectors[self._n_in_leverages :]
+        if len(new_vectors):
+            self._leverages = self._leverages + np.einsum("ki,ki->i", new_vectors, new_vectors)
+            self._n_in_leverages += len(new_vectors)
+        return self._leverages
+
+    def in_samples(self, coordinates: np.ndarray) -> np.ndarray:
+        """coordinates @ basis, with the shape (rows, n), for coordinates of the shape (rows, rank)."""
+        on_groups, on_vectors = np.split(coordinates, [len(self.group_sizes)], axis=1)
+        return (on_groups / np.sqrt(self.group_sizes)).take(self.groups, axis=1) + on_vectors @ self.vectors
 
     def contrasts(self, start: int, out: np.ndarray) -> None:
         """Fill `out`, of shape (rows, n), with the centred basis vectors from number `start` on, and then the residual.

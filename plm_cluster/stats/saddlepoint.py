@@ -27,6 +27,7 @@ MOST_LEVERAGE = 0.99
 _FAR_SCORE = 15.0
 _FAR_SHARE = 0.1
 
+_SERIES_REACH = 4.0  # of a tilt times the largest draw; up to there, four cumulants give half of k or more
 _CENTRAL = 0.1  # within so many standard deviations of 0 the formula loses its digits, and the normal tail is taken
 _MOST_TILT = 1e4  # times the sum's standard deviation; a statistic that needs more is past the edge
 _LONGEST_STEP = 2.0  # in ln |t|
@@ -141,30 +142,65 @@ class ResidualTail(Tail):
     """Each U_i is drawn from a fit's centred r / (1 - h), times sqrt(1 - mean h), for the residual r and leverages h.
 
     Dividing by 1 - h gives back what the fit took of an outlier, and the root keeps the draws at the errors' scale.
+    A sample that the fit has taken wholly, such as a level's only one, says nothing of the errors and is not drawn.
     """
 
     def __init__(self, residual: np.ndarray, leverages: np.ndarray | None = None, algebra: Algebra = NUMPY) -> None:
         draws = residual
         if leverages is not None:
-            leverages = np.minimum(leverages, MOST_LEVERAGE)
-            draws = residual / (1 - leverages) * math.sqrt(1 - leverages.mean())
+            is_drawn = leverages < MOST_LEVERAGE
+            if is_drawn.any() and not is_drawn.all():
+                draws = residual[is_drawn]
+                leverages = leverages[is_drawn]
+            kept_shares = 1 - np.minimum(leverages, MOST_LEVERAGE)
+            draws = draws / kept_shares * math.sqrt(kept_shares.mean())
         draws = draws - draws.mean()
         self.algebra = algebra
         self.sd = math.sqrt(draws @ draws / len(draws))
-        self._table = tabulated(draws / self.sd if self.sd else np.array([-1.0, 1.0]))
+        self._draws = draws / self.sd if self.sd else np.array([-1.0, 1.0])
 
     def scores(self, rows: Array, statistics: np.ndarray) -> np.ndarray:
         return super().scores(rows, statistics / (self.sd or np.inf))
 
-    def is_near_normal(self, deviates: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    def is_near_normal(
+        self,
+        deviates: np.ndarray,
+        largest: np.ndarray,
+        cubes: np.ndarray | None = None,
+        fourths: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Whether `calibrated` would keep the nominal p with room to spare, judged without the rows.
 
-        `deviates` are |T| / (sd |z|), and `largest` is max |z_i| / |z| or more. With e(u) the most that k(x) / x² - 1/2
-        reaches for |x| <= u, Chernoff's bound exceeds the normal's by at most the factor exp(d² e(d largest)).
+        For a z of length 1, the `deviates` d are |T| / sd, and `largest` is max |z_i| or more. `cubes` and `fourths`
+        are Σ z³ and Σ z⁴, if known. While every tilt d z_i is small, the tail exceeds the normal's by about the factor
+
+            cosh(κ3 Σ z³ d³ / 6) exp(κ4 Σ z⁴ d⁴ / 24).
+
+        Otherwise Chernoff's bound does so by at most exp(d² e(d largest)), where e(u) is the most that k(x) / x² - 1/2
+        reaches for |x| <= u.
         """
+        deviates = np.abs(deviates)
+        room = math.log(10) / 2 * _allowed_fall(deviates**2 / (2 * math.log(10)))
+        skewness, kurtosis, extreme = self._shape
+        odd = skewness / 6 * (largest if cubes is None else cubes) * deviates**3
+        even = max(kurtosis, 0) / 24 * (largest**2 if fourths is None else fourths) * deviates**4
+        log_cosh = np.minimum(odd**2 / 2, np.abs(odd))  # or a little more
+        is_near = (log_cosh + even <= room) & (deviates * largest * extreme <= _SERIES_REACH)
+        if is_near.all():
+            return is_near
         tilts, excess = self._excess
-        log_factor = deviates**2 * np.interp(np.abs(deviates) * largest, tilts, excess)
-        return log_factor <= math.log(10) * _allowed_fall(normal_scores(deviates)) / 2
+        return is_near | (deviates**2 * np.interp(deviates * largest, tilts, excess) <= room)
+
+    @cached_property
+    def _shape(self) -> tuple[float, float, float]:
+        """κ3 and κ4 of the standardised draws, and the largest of their sizes."""
+        draws = self._draws
+        squares = draws * draws
+        return squares @ draws / len(draws), squares @ squares / len(draws) - 3, math.sqrt(squares.max())
+
+    @cached_property
+    def _table(self) -> CumulantTable:
+        return tabulated(self._draws)
 
     @cached_property
     def _excess(self) -> tuple[np.ndarray, np.ndarray]:

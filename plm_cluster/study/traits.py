@@ -65,6 +65,9 @@ class Traits:
 
     def model(self, trait: str) -> TraitModel:
         """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""
+        return replace(self._model_of_kind(trait), is_calibrated=not self._options.plain)
+
+    def _model_of_kind(self, trait: str) -> TraitModel:
         options = self._options
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
         if kinship := self.choice.resident_kinship(trait):

@@ -22,7 +22,17 @@ from ..study.named import MODEL
 from ..tsv import p_text
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels, sample_columns
 from .left_out import say_counts
-from .model import VARIANCE_COLUMNS, TermLabel, model_table, say_redundant, say_variances, test_cells
+from .model import (
+    NOMINAL_COLUMNS,
+    VARIANCE_COLUMNS,
+    TermLabel,
+    model_table,
+    nominal_cells,
+    say_redundant,
+    say_variances,
+    test_cells,
+    with_calibrated,
+)
 from .permutations import PERMUTATIONS, permutation_table
 
 STEPS = "steps.tsv"
@@ -62,6 +72,7 @@ class Selected:
     inside: list[Winner]  # the final model's markers
     why_stopped: str
     terms: list[TermFit]  # of the final model: the design's, and then one for each marker
+    term_scores: list[float]  # their calibrated -log10 p
     tss: float
     null_r2: float  # before any selected marker
     null_record: ModelRecord  # of the model as it was then
@@ -102,6 +113,9 @@ class ForwardTables:
         self._markers = marker_labels(store, marker_map, indices)
         self._steps = [self._step_row(number, step) for number, step in enumerate(selected.steps, 1)]
         self._model = model_table(self._design.trait, self._labels(), selected.terms, selected.tss, options.support)
+        if selected.model.is_calibrated:
+            n_rows = [len(term.beta) for term in selected.terms]
+            self._model = with_calibrated(self._model, np.repeat(selected.term_scores, n_rows).tolist())
 
     def frames(self) -> dict[str, pd.DataFrame]:
         selected = self._selected
@@ -109,6 +123,8 @@ class ForwardTables:
         columns = _STEP_COLUMNS | {self._options.criterion: REAL}
         if selected.model.refits_variances:
             columns |= VARIANCE_COLUMNS
+        if selected.model.is_calibrated:
+            columns |= NOMINAL_COLUMNS | {"n_passed_over": WHOLE}
         frames = {STEPS: frame_of(self._steps, columns), MODEL: self._model}
         if len(selected.null_scores):
             frames[PERMUTATIONS] = permutation_table(design.trait, selected.null_scores)
@@ -136,12 +152,18 @@ class ForwardTables:
             )
         if self._steps:
             self._show_steps(log)
+        if passed_over := [step.winner.n_passed_over for step in selected.steps if step.winner.n_passed_over]:
+            log.say(
+                f"At {count(len(passed_over), 'step')}, up to {count(max(passed_over), 'marker')} with a larger F "
+                "had a calibrated p that does not pass. --plain goes by F alone."
+            )
         log.say(f"Stopped after {count(len(selected.inside), 'marker')}: {selected.why_stopped}.")
         if self._steps:
             has_other_terms = len(self._design.terms) > 1 or selected.model.conditioned
             alone = f"; covariates and factors alone explain {selected.null_r2:.1%}" if has_other_terms else ""
             log.say(f"The model explains {self._steps[-1]['r2']:.1%} of the {selected.model.unexplained}{alone}.")
-        self._warn_of_rare_markers(log)
+        if not selected.model.is_calibrated:
+            self._warn_of_rare_markers(log)
         if selected.is_perfect:
             log.warn(f"{trait} is fitted perfectly, so the last F and the final model's tests are only lower bounds.")
 
@@ -160,6 +182,8 @@ class ForwardTables:
             "n": len(self._design.values),
             self._options.criterion: self._selected.rule.information(step),
             **test_cells(winner.f, winner.df, winner.neg_log10_p),  # if the criterion is p, this is the column
+            **nominal_cells(winner.nominal_score),
+            "n_passed_over": winner.n_passed_over,
             "df_resid": step.df_resid,
             "rss": step.rss,
             "r2": 1 - step.rss / step.tss,
@@ -208,7 +232,7 @@ class ForwardTables:
         if rare:
             log.warn(
                 f"{self._design.trait}: fewer than {FEW_CARRIERS} samples carry the rarer genotype of "
-                f"{', '.join(rare)}, so a few outliers could explain the effect. --min-maf leaves such markers out."
+                f"{', '.join(rare)}, so a few outliers could explain the effect. Without --plain, p allows for that."
             )
 
 

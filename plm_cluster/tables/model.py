@@ -11,6 +11,7 @@ from ..stats.summary import TermFit
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of
 
 VARIANCE_COLUMNS = dict.fromkeys(("vg", "ve", "heritability"), REAL)
+NOMINAL_COLUMNS = dict.fromkeys(("p_nominal", "neg_log10_p_nominal"), REAL)
 
 _COLUMNS = {
     "trait": TEXT,
@@ -57,6 +58,17 @@ def model_table(
 
 def test_cells(f: float, df: int, neg_log10_p: float) -> dict[str, Any]:
     return {"F": f, "df": df, "p": 10.0**-neg_log10_p, "neg_log10_p": neg_log10_p}
+
+
+def nominal_cells(neg_log10_p: Any) -> dict[str, Any]:
+    """For one row, or for a column of them."""
+    return dict(zip(NOMINAL_COLUMNS, (10.0**-neg_log10_p, neg_log10_p), strict=True))
+
+
+def with_calibrated(model: pd.DataFrame, scores: Sequence[float]) -> pd.DataFrame:
+    """A model's table with the calibrated -log10 p of each of its rows. The nominal p become its last columns."""
+    calibrated = np.array(scores, float)
+    return model.assign(**nominal_cells(model["neg_log10_p"]), p=10.0**-calibrated, neg_log10_p=calibrated)
 
 
 def say_redundant(model: pd.DataFrame, log: Log) -> None:

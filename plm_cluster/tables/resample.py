@@ -1,5 +1,6 @@
 """The tables of `resample`: how often each marker and each window was included, and in which replicates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -11,12 +12,13 @@ from ..formats.maps import MarkerMap
 from ..genotypes import Samples
 from ..log import Log
 from ..methods.resample import Draws
+from ..models.base import TraitModel
 from ..models.design import Design
 from ..options import ResampleOptions
 from ..store import Store
 from .labels import marker_columns, sample_columns, trait_column
 from .left_out import say_counts
-from .model import say_variances
+from .model import nominal_cells, say_variances
 
 RMIP = "rmip.tsv"
 WINDOWS = "windows.tsv"
@@ -36,6 +38,7 @@ class Included(NamedTuple):
     beta: float
     f: float
     neg_log10_p: float
+    neg_log10_p_nominal: float = math.nan  # which release 0.1.0 did not store
 
 
 class ReplicateEntry(TypedDict):
@@ -46,23 +49,25 @@ class ReplicateEntry(TypedDict):
 
 
 def resample_tables(
-    trait: str, replicates: Sequence[ReplicateEntry], store: Store, marker_map: MarkerMap | None, window: int
+    model: TraitModel, replicates: Sequence[ReplicateEntry], store: Store, marker_map: MarkerMap | None, window: int
 ) -> dict[str, pd.DataFrame]:
     """A marker's or a window's `rmip` is the share of the replicates that include it."""
     rows = [
-        (number, step, *included)
+        (number, step, *Included(*included))
         for number, replicate in enumerate(replicates, 1)
         for step, included in enumerate(replicate["markers"], 1)
     ]
-    numbers, steps, indices, beta, f, scores = np.array(rows, np.float64).reshape(-1, 6).T
+    numbers, steps, indices, beta, f, scores, nominal = np.array(rows, np.float64).reshape(-1, 7).T
     markers = marker_columns(store, marker_map, indices)
     first_columns = {
-        "trait": trait_column(trait, len(rows)),
+        "trait": trait_column(model.design.trait, len(rows)),
         "replicate": numbers.astype(int),
         "step": steps.astype(int),
     }
     included = pd.concat([pd.DataFrame(first_columns), markers], axis=1)
     included = included.assign(beta=beta, F=f, p=10.0**-scores, neg_log10_p=scores)
+    if model.is_calibrated:
+        included = included.assign(**nominal_cells(nominal))
 
     by_marker = included.groupby("index")["beta"].agg(rmip="size", mean_beta="mean")
     rmip = included[["trait", *markers]].drop_duplicates("index").join(by_marker, "index")

@@ -15,7 +15,7 @@ from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..log import Log
 from ..methods.left_out import Tally, joined_keys
 from ..methods.permutations import threshold
-from ..methods.scan import N_BEST, SMALL_P, ReportedMarkers, TraitTests, exact_flags, joined_rows, n_discoveries
+from ..methods.scan import N_BEST, SMALL_P, TraitTests, exact_flags, joined_rows, n_discoveries
 from ..models.base import ModelRecord, TraitModel
 from ..numerals import real_texts, whole_texts
 from ..options import ScanOptions
@@ -29,7 +29,7 @@ from ..texts import Texts
 from ..tsv import name_texts, p_text, p_texts, table_bytes
 from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns, marker_texts
 from .left_out import say_counts
-from .model import VARIANCE_COLUMNS, say_variances
+from .model import NOMINAL_COLUMNS, VARIANCE_COLUMNS, nominal_cells, say_variances
 from .permutations import PERMUTATIONS, permutation_table
 from .plots import Plots, best_of_chromosomes, scores_of
 
@@ -37,12 +37,14 @@ SCAN = "scan.tsv"
 THRESHOLDS = "thresholds.tsv"
 _THRESHOLD_KINDS = "bonferroni", "fdr", "permutation"
 _EXACT = "exact"
-_NUMBERS = *(name for name in ReportedMarkers.__annotations__ if name != _EXACT), "neg_log10_p"
+_NOMINAL = "neg_log10_p_nominal"
+_NUMBERS = "index", "freq", "beta", "se", "F", "neg_log10_p"
 _PIECE_ROWS = 1 << 15
 _MOST_LEADS = 25
 _NO_PERMUTATIONS = permutation_table("", ())
 
-Rows = dict[str, np.ndarray]  # the columns in `_NUMBERS`, and `_EXACT` if some of the trait's tests are only estimates
+# The columns in `_NUMBERS`; `_NOMINAL` if the model is calibrated; and `_EXACT` if some tests are only estimates.
+Rows = dict[str, np.ndarray]
 
 
 class ScanEntry(TraitTests, Tally, ModelRecord):
@@ -96,8 +98,7 @@ class ScanTables:
             "markers_left_out": study.chosen.left_out | dict(left_out),
         }
 
-        reported: Mapping[str, Any] = joined_rows([scan["rows"] for scan in self._scans])
-        self._rows = {**reported, "neg_log10_p": scores_of(reported["F"], self._df, study.job.threads)}
+        self._rows = self._with_scores(joined_rows([scan["rows"] for scan in self._scans]))
         if len(self._scans) > 1:
             self._rows = _taken(self._rows, np.argsort(self._rows["index"]))
         self._best = _taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
@@ -129,10 +130,25 @@ class ScanTables:
             log.table(header, map(_shown, self._named(self._best).itertuples()))
             log.say()
         self._say_thresholds(log)
+        if record.get("n_bonferroni_nominal", record["n_bonferroni"]) != record["n_bonferroni"]:
+            log.say(
+                f"These p are calibrated. By the nominal p, which --plain uses, "
+                f"{count(record['n_bonferroni_nominal'], 'marker')} would pass Bonferroni's threshold."
+            )
         if record["inflation"] is not None:
             log.say(
                 f"Inflation factor: {record['inflation']:.2f}, from {count(record['inflation_markers'], 'marker')}."
             )
+
+    def _with_scores(self, reported: Mapping[str, Any]) -> Rows:
+        threads = self._study.job.threads
+        rows = {**reported, "neg_log10_p": scores_of(reported["F"], self._df, threads)}
+        if "F_of_p" in rows:
+            f_of_p = rows.pop("F_of_p")
+            changed = np.flatnonzero(f_of_p != rows["F"])
+            rows[_NOMINAL] = rows["neg_log10_p"].copy()
+            rows["neg_log10_p"][changed] = scores_of(f_of_p[changed], self._df, threads)
+        return rows
 
     def _score(self, f: float) -> float:
         return f_neg_log10_p(f, 1, self._df)
@@ -157,6 +173,10 @@ class ScanTables:
             record[f"n_{kind}"] = None
             if score is not None and score >= least_kept:
                 record[f"n_{kind}"] = len(self._kept) - bisect.bisect_left(self._kept, score, key=self._score)
+        if "changed" in self._scans[0] and (score := self._thresholds["bonferroni"]) is not None:
+            changed = np.sort(np.hstack([scan["changed"] for scan in self._scans]))
+            n_failing = [bisect.bisect_left(f, score, key=self._score) for f in changed]
+            record["n_bonferroni_nominal"] = (record["n_bonferroni"] or 0) + n_failing[1] - n_failing[0]
         return record | {"n_fdr": self._n_discoveries}
 
     def _model_record(self, sections: Mapping[str, Section]) -> dict[str, Any]:
@@ -269,11 +289,12 @@ def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
 
 def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: int) -> Iterator[bytes | memoryview]:
     """The text of `scan.tsv`, some rows at a time."""
-    has_estimates = _has_estimates(traits)
     names = list(scan_frame(study, {}))
-    if has_estimates:
+    if _has(_NOMINAL, traits):
+        names += NOMINAL_COLUMNS
+    if _has(_EXACT, traits):
         names.append(_EXACT)
-    yield from table_bytes(names, partial(_texts, study, has_estimates), _pieces(traits), threads)
+    yield from table_bytes(names, partial(_texts, study, names), _pieces(traits), threads)
 
 
 def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
@@ -290,13 +311,19 @@ def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.Data
         p=10.0 ** -piece.numbers["neg_log10_p"],
         neg_log10_p=piece.numbers["neg_log10_p"],
     )
-    if _has_estimates(traits):
+    if _has(_NOMINAL, traits):
+        table = table.assign(**nominal_cells(_nominal_column(traits)))
+    if _has(_EXACT, traits):
         table[_EXACT] = _exact_column(traits)
     return table
 
 
-def _has_estimates(traits: Mapping[str, TraitRows]) -> bool:
-    return any(_EXACT in trait.rows for trait in traits.values())
+def _has(column: str, traits: Mapping[str, TraitRows]) -> bool:
+    return any(column in trait.rows for trait in traits.values())
+
+
+def _nominal_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
+    return np.concatenate([[], *(trait.rows.get(_NOMINAL, trait.rows["neg_log10_p"]) for trait in traits.values())])
 
 
 def _exact_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
@@ -312,7 +339,7 @@ class _Piece(NamedTuple):
     numbers: Rows
 
 
-def _texts(study: Study[Traits], has_estimates: bool, traits: Mapping[str, TraitRows]) -> list[Texts]:
+def _texts(study: Study[Traits], names: list[str], traits: Mapping[str, TraitRows]) -> list[Texts]:
     """The columns of `scan_frame` as text, in the same order."""
     piece = _joined(traits)
     columns = [
@@ -326,7 +353,11 @@ def _texts(study: Study[Traits], has_estimates: bool, traits: Mapping[str, Trait
         p_texts(piece.numbers["neg_log10_p"]),
         real_texts(piece.numbers["neg_log10_p"]),
     ]
-    if has_estimates:
+    if _NOMINAL in names:
+        nominal = _nominal_column(traits)
+        is_same = np.array_equal(nominal, piece.numbers["neg_log10_p"])
+        columns += columns[-2:] if is_same else [p_texts(nominal), real_texts(nominal)]
+    if _EXACT in names:
         columns.append(whole_texts(_exact_column(traits)))
     return columns
 

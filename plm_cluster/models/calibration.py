@@ -1,0 +1,241 @@
+"""How a model turns the nominal p of its tests of markers into the p that is reported, and that decides.
+
+`Calibration` leaves every p as it is. `TailCalibration` is that of least squares: see `stats/calibration.py`.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+
+from ..engine.marker_tests import listed_hits
+from ..engine.reader import spans
+from ..engine.sweep import Member
+from ..engine.whitened_squares import DENSE_VALUES
+from ..stats.algebra import NUMPY, Algebra, Array
+from ..stats.basis import Basis
+from ..stats.calibration import ResidualCheck, f_of_scores, nominal_scores
+from ..stats.distributions import least_f
+from ..stats.least_squares import LinearFit
+from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE
+from ..stats.summary import TermFit, unique_directions
+from .search import Candidate
+
+BestOfEach = Callable[[np.ndarray], Callable[[], np.ndarray]]
+
+_LISTED_BY_CHANCE = 200  # markers of a slice, for each permutation
+_WIDENING = 50  # of the largest p that is listed, if that was too few
+_FIRST_CHECKED = 4  # of each permutation's doubtful markers
+
+
+class Permutable(Protocol):
+    """The tests of one slice, as `Scores` and `MarkerTests` give them."""
+
+    @property
+    def member(self) -> Member: ...
+
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]: ...
+
+    def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]: ...
+
+
+class Calibration:
+    """It belongs to one fit, as that now stands. Each method is collective if the model's fits are."""
+
+    changes_p = False
+
+    def of_hits(self, member: Member, residual: np.ndarray, hits: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """For a scan's records of `HIT`, whose tests have `f`: the F whose nominal p is each one's calibrated p."""
+        return f
+
+    def of_listed(self, member: Member) -> Callable[[np.ndarray], np.ndarray]:
+        """A function that is not collective, and gives the calibrated scores of some `LISTED` tests of the fit.
+
+        A score that stays nominal is NaN, so that it need not be computed.
+        """
+        return lambda listed: np.full(len(listed), np.nan)
+
+    def of_candidate(self, candidate: Candidate) -> float:
+        """The calibrated score of a marker that may enter the fit."""
+        return candidate.winner.neg_log10_p
+
+    def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
+        """The calibrated scores of the fit's last terms, each given all the others."""
+        return [term.neg_log10_p for term in terms]
+
+    def best_of_each(self, tests: Permutable, residual: np.ndarray) -> BestOfEach:
+        """As `Scores.best_of_each`, with calibrated p, for permutations of a residual of the fit."""
+        return tests.best_of_each
+
+
+class TailCalibration(Calibration):
+    """Of generalised least squares too. A marker x is then tested by x'V⁻¹r, so the draws are those of V⁻¹r, and its
+    direction is what the `ordinary_fit` of the same terms leaves of it. No marker is whitened.
+
+    `columns` gives markers' dosages by their indices. Permutations that `are_drawn` are normal, and keep their p.
+    """
+
+    changes_p = True
+
+    def __init__(
+        self,
+        fit: LinearFit,
+        ordinary_fit: Callable[[], LinearFit],
+        columns: Callable[[np.ndarray], np.ndarray],
+        are_drawn: bool = False,
+    ) -> None:
+        self._fit = fit
+        self._make_ordinary_fit = ordinary_fit
+        self._columns = columns
+        self._are_drawn = are_drawn
+        self._held_basis: Basis | None = None
+
+    def of_hits(self, member: Member, residual: np.ndarray, hits: np.ndarray, f: np.ndarray) -> np.ndarray:
+        """A marker that has variances of its own is checked as if its F had come from those of the fit."""
+        df_left = self._fit.df_resid - 1
+        check = self._check(residual, member.markers.backend)
+        rows = np.flatnonzero(f >= least_f(CHECKED_P, df_left))
+        listed = listed_hits(hits.take(rows), f[rows] / (f[rows] + df_left), member)
+        scores = self._lowered(check, member, residual[None], listed)
+        is_lowered = ~np.isnan(scores)
+        if not is_lowered.any():
+            return f
+        f_of_p = f.copy()
+        f_of_p[rows[is_lowered]] = f_of_scores(scores[is_lowered], df_left)
+        return f_of_p
+
+    def of_listed(self, member: Member) -> Callable[[np.ndarray], np.ndarray]:
+        residual = self._fit.residual
+        return partial(self._lowered, self._check(residual, member.markers.backend), member, residual[None])
+
+    def of_candidate(self, candidate: Candidate) -> float:
+        winner = candidate.winner
+        if winner.neg_log10_p <= CHECKED_SCORE:
+            return winner.neg_log10_p
+        test = np.array([winner.neg_log10_p]), np.array([winner.gain / self._fit.rss]), np.array([winner.df])
+        return float(self._own_check.scores_on_host(*test, self._direction_of(candidate)[None])[0])
+
+    def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
+        """The fit without a term has the residual r + Σ (q'y) q and the leverages h - Σ q², for the term's own q."""
+        fit = self._fit
+        scores = super().of_terms(terms, widths)
+        places = [place for place, score in enumerate(scores) if score > CHECKED_SCORE]
+        if not places:
+            return scores
+        first = len(widths) - len(terms)
+        own = unique_directions(fit, widths, first)
+        explained = fit.in_samples(np.array([own[place] @ fit.effects @ own[place] for place in places]))
+        residuals = fit.as_weights(fit.residual + explained)
+        directions = explained
+        if fit.covariance:
+            raw = unique_directions(self._ordinary_fit, widths, first)
+            directions = self._ordinary_fit.in_samples(np.array([raw[place].sum(axis=0) for place in places]))
+        leverages = fit.leverages()
+        for place, residual, lost, direction in zip(places, residuals, explained, directions, strict=True):
+            term = terms[place]
+            own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(own[place]) ** 2).sum(0)
+            check = ResidualCheck(residual, leverages - own_leverages)
+            test = np.array([term.neg_log10_p]), np.array([term.ss / (fit.rss + term.ss)]), np.array([term.df])
+            scores[place] = float(check.scores_on_host(*test, direction[None])[0])
+        return scores
+
+    def best_of_each(self, tests: Permutable, residual: np.ndarray) -> BestOfEach:
+        """All the permutations have the draws of the residual itself.
+
+        A calibrated p is never the smaller, so a permutation's best is sure once it beats every p that was not listed.
+        """
+        if self._are_drawn:
+            return tests.best_of_each
+        member = tests.member
+        check = self._check(residual, member.markers.backend)
+        first_p = min(_LISTED_BY_CHANCE / max(len(member.markers), 1), 1)
+
+        def ask(residuals: np.ndarray) -> Callable[[], np.ndarray]:
+            first_listed = tests.listed_of_each(residuals, first_p)
+
+            def outcome() -> np.ndarray:
+                most_p = first_p
+                best = self._best_listed(check, member, residuals, first_listed())
+                while most_p < 1 and len(unsure := np.flatnonzero(best < -np.log10(most_p))):
+                    most_p = min(most_p * _WIDENING, 1)
+                    listed = tests.listed_of_each(residuals[unsure], most_p)()
+                    best[unsure] = self._best_listed(check, member, residuals[unsure], listed)
+                return best
+
+            return outcome
+
+        return ask
+
+    @cached_property
+    def _ordinary_fit(self) -> LinearFit:
+        return self._make_ordinary_fit() if self._fit.covariance else self._fit
+
+    @cached_property
+    def _own_check(self) -> ResidualCheck:
+        return self._check(self._fit.residual, NUMPY)
+
+    def _check(self, residual: np.ndarray, algebra: Algebra) -> ResidualCheck:
+        return ResidualCheck(self._fit.as_weights(residual), self._fit.leverages(), algebra)
+
+    def _direction_of(self, candidate: Candidate) -> np.ndarray:
+        if self._fit.covariance:
+            return self._ordinary_fit.project(self._columns(np.array([candidate.winner.index]))).rest[0]
+        return candidate.column.direction()
+
+    def _lowered(self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray) -> np.ndarray:
+        """The calibrated score of each test, or NaN where that is its nominal one."""
+        lowered = np.full(len(listed), np.nan)
+        doubtful = np.flatnonzero(check.is_doubtful(listed["share"], listed["largest"]))
+        doubtful = doubtful[np.argsort(listed["position"][doubtful], kind="stable")]
+        for start, stop in spans(0, len(doubtful), DENSE_VALUES // self._fit.n + 1):
+            rows = doubtful[start:stop]
+            batch = listed[rows]
+            nominal = self._nominal(batch)
+            scores = self._scores(check, member, residuals, batch, nominal)
+            lowered[rows] = np.where(scores < nominal, scores, np.nan)
+        return lowered
+
+    def _nominal(self, listed: np.ndarray) -> np.ndarray:
+        return nominal_scores(listed["share"], listed["df"], self._fit.df_resid)
+
+    def _scores(
+        self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray, nominal: np.ndarray
+    ) -> np.ndarray:
+        """Of a batch of tests, whose positions rise."""
+        if not self._held_basis:
+            self._held_basis = self._ordinary_fit.basis.copy_to(member.markers.backend, room=0)
+        directions = centred_markers(member, listed["position"])
+        self._held_basis.take_out(directions)
+        return check.scores(nominal, listed["share"], listed["df"], directions)
+
+    def _best_listed(
+        self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray
+    ) -> np.ndarray:
+        """Each residual's best calibrated score. Its tests are checked from the best down, while they may raise it."""
+        best = np.zeros(len(residuals))
+        waiting = listed[np.lexsort((-listed["share"], listed["df"], listed["column"]))]
+        n_each = _FIRST_CHECKED
+        while len(waiting):
+            # Within a run of one residual and df, the nominal scores fall.
+            is_first = (np.diff(waiting["column"], prepend=-1) != 0) | (np.diff(waiting["df"], prepend=-1) != 0)
+            run_of_test = is_first.cumsum() - 1
+            starts = np.flatnonzero(is_first)
+            may_raise = (self._nominal(waiting[starts]) > best[waiting["column"][starts]])[run_of_test]
+            is_next = np.arange(len(waiting)) - starts[run_of_test] < n_each
+            batch = waiting[may_raise & is_next]
+            scores = np.fmin(self._nominal(batch), self._lowered(check, member, residuals, batch))
+            np.maximum.at(best, batch["column"], scores)
+            waiting = waiting[may_raise & ~is_next]
+            n_each *= 2
+        return best
+
+
+def centred_markers(member: Member, positions: np.ndarray) -> Array:
+    """The centred dosages of the markers at some rising positions, which may repeat, in the back end's memory."""
+    markers = member.markers
+    backend = markers.backend
+    distinct, places = np.unique(positions.astype(np.int64), return_inverse=True)
+    rows = backend.to_backend(markers.rows(distinct))
+    samples = backend.to_backend(member.samples.astype(np.int32))
+    return backend.centred(rows, backend.to_backend(places.astype(np.int64)), markers.coding, samples)[0]

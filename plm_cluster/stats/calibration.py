@@ -1,0 +1,94 @@
+"""Calibrated p for least-squares tests of markers: the F test's, unless the residual's own tail shows it to be false.
+
+A test is given by the `share` of the residual sum of squares that it explains, and by a direction z over the samples,
+along which it explains that. A "score" is -log10 p.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from .algebra import NUMPY, Algebra, Array
+from .distributions import f_neg_log10_ps
+from .least_squares import PERFECT
+from .saddlepoint import CHECKED_SCORE, ResidualTail, calibrated, normal_scores
+
+_FAR_SCORE = 100.0
+_MANY_DF = 10**8  # with which an F is a chi-square over its df
+
+
+class ResidualCheck:
+    """Checks tests against one residual, whose product with a raw column is the sum that they test."""
+
+    def __init__(self, residual: np.ndarray, leverages: np.ndarray, algebra: Algebra = NUMPY) -> None:
+        self._tail = ResidualTail(residual, leverages, algebra)
+        self._algebra = algebra
+        self._length = math.sqrt(residual @ residual)
+
+    def is_doubtful(self, shares: np.ndarray, largest: np.ndarray) -> np.ndarray:
+        """A flag for each test that needs `scores`. `largest` is max |z_i| / |z|, or a bound on that."""
+        return ~self._tail.is_near_normal(self._deviates(shares), largest)
+
+    def scores(self, nominal: np.ndarray, shares: np.ndarray, df: np.ndarray, directions: Array) -> np.ndarray:
+        """The calibrated scores. `directions` is tests x samples, in the back end's memory.
+
+        With several df, the tail along the test's direction is turned into a normal deviate, whose square is a
+        chi-square with those df.
+        """
+        algebra = self._algebra
+        lengths = np.sqrt(algebra.to_host(algebra.grams(directions, 1)).ravel())
+        deviates = self._deviates(shares)
+        normal = normal_scores(deviates)
+        robust = self._tail.scores(directions, deviates * self._tail.sd * lengths)
+        if (is_joint := df > 1).any():
+            robust_deviates = special.ndtri_exp(-math.log(10) * robust[is_joint] - math.log(2))
+            robust[is_joint] = _chi2_scores(robust_deviates**2, df[is_joint])
+            normal[is_joint] = _chi2_scores(deviates[is_joint] ** 2, df[is_joint])
+        return np.where(nominal > CHECKED_SCORE, calibrated(nominal, normal, robust), nominal)
+
+    def scores_on_host(
+        self, nominal: np.ndarray, shares: np.ndarray, df: np.ndarray, directions: np.ndarray
+    ) -> np.ndarray:
+        """As `scores`, for directions on the host. Only the doubtful ones go to the back end."""
+        squares = directions * directions
+        totals = np.maximum(squares.sum(axis=1), 1e-150)
+        is_near_normal = self._tail.is_near_normal(
+            self._deviates(shares),
+            largest=np.sqrt(squares.max(axis=1) / totals),
+            cubes=np.vecdot(squares, directions) / totals**1.5,
+            fourths=np.vecdot(squares, squares) / totals**2,
+        )
+        rows = np.flatnonzero(~is_near_normal & (nominal > CHECKED_SCORE))
+        scores = nominal.copy()
+        if len(rows):
+            scores[rows] = self.scores(
+                nominal[rows], shares[rows], df[rows], self._algebra.to_backend(directions[rows])
+            )
+        return scores
+
+    def _deviates(self, shares: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.minimum(shares, 1)) * (self._length / (self._tail.sd or np.inf))
+
+
+def nominal_scores(shares: np.ndarray, df: np.ndarray | int, df_resid: int) -> np.ndarray:
+    """Of the F tests of terms that explain those shares of a residual with `df_resid` degrees of freedom."""
+    df_left = np.maximum(df_resid - df, 1)
+    return f_neg_log10_ps(shares / np.maximum(1 - shares, PERFECT) * df_left / df, df, df_left)
+
+
+def f_of_scores(scores: np.ndarray, df_resid: int) -> np.ndarray:
+    """The F, with one degree of freedom, that has each score.
+
+    Far out, ln p is nearly -df_resid ln(1 + F / df_resid) / 2, so a few corrections along that line find it.
+    """
+    f = special.stdtrit(df_resid, 10.0 ** -np.minimum(scores, _FAR_SCORE) / 2) ** 2
+    far = np.flatnonzero(scores > _FAR_SCORE)
+    for _ in range(7 if len(far) else 0):
+        shortfall = scores[far] - f_neg_log10_ps(f[far], 1, df_resid)
+        f[far] += (df_resid + f[far]) * np.expm1(2 * math.log(10) * shortfall / df_resid)
+    return f
+
+
+def _chi2_scores(chi2: np.ndarray, df: np.ndarray) -> np.ndarray:
+    return f_neg_log10_ps(chi2 / df, df, _MANY_DF)

@@ -1,0 +1,154 @@
+"""Calibrated p of markers, against a naive version that refits everything and solves every tail."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import plm_cluster
+from plm_cluster.methods.permutations import orders_of
+from plm_cluster.models import calibration
+from plm_cluster.stats.calibration import f_of_scores
+from plm_cluster.stats.distributions import f_neg_log10_ps
+from plm_cluster.stats.saddlepoint import ResidualTail, calibrated, normal_scores
+
+N = 300
+GIVEN = {"trait": "y", "factors": "family", "covariates": "age", "kinship": "none", "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def skewed():
+    """Rare alleles with missing calls and twins, and a lognormal trait with three loci among the common markers."""
+    rng = np.random.default_rng(3)
+    genotypes = rng.binomial(2, np.geomspace(0.004, 0.5, 400), (N, 400)).astype(float)
+    family = rng.integers(4, size=N)
+    age = rng.normal(size=N)
+    y = rng.lognormal(sigma=1.2, size=N) + genotypes[:, [370, 380, 390]] @ [1.8, 1.4, 1.2] + family + age
+    genotypes[rng.random(genotypes.shape) < 0.02] = np.nan
+    genotypes[:, 395] = 2 - genotypes[:, 380]
+    return genotypes, pd.DataFrame({"y": y, "family": family, "age": age})
+
+
+class Naive:
+    def __init__(self, genotypes, pheno, markers=()):
+        self.imputed = np.where(np.isnan(genotypes), np.nanmean(genotypes, axis=0), genotypes)
+        design = np.column_stack([pd.get_dummies(pheno["family"]), pheno["age"], self.imputed[:, list(markers)]])
+        self.hat = design.astype(float) @ np.linalg.pinv(design.astype(float))
+        self.df = N - design.shape[1] - 1
+        self.residual = pheno["y"].to_numpy() - self.hat @ pheno["y"].to_numpy()
+        self.tail = ResidualTail(self.residual, self.hat.diagonal())
+
+    def scores(self, residual=None):
+        """Each marker's nominal and calibrated -log10 p, or 0 if it has no test."""
+        residual = self.residual if residual is None else residual
+        rests = (self.imputed - self.hat @ self.imputed).T.copy()
+        lengths = np.linalg.norm(rests, axis=1, keepdims=True)
+        z = np.where(lengths > 1e-6, rests / np.maximum(lengths, 1e-6), 0)
+        t = z @ residual
+        nominal = -np.log10(stats.f.sf(t**2 / (residual @ residual - t**2) * self.df, 1, self.df))
+        t *= np.linalg.norm(self.residual) / np.linalg.norm(residual)
+        scores = nominal.copy()
+        rows = nominal > 2
+        normal = normal_scores(t[rows] / self.tail.sd)
+        scores[rows] = calibrated(nominal[rows], normal, self.tail.scores(z[rows], t[rows]))
+        return nominal, scores
+
+
+@pytest.mark.sanitized
+def test_a_scan_equals_the_naive_one(skewed, mode):
+    genotypes, pheno = skewed
+    result = plm_cluster.scan(genotypes, pheno=pheno, mode=mode, **GIVEN)
+    rows = result.scan
+    nominal, scores = (of_all[rows["index"] - 1] for of_all in Naive(*skewed).scores())
+    np.testing.assert_allclose(rows["neg_log10_p_nominal"], nominal, rtol=1e-7, atol=1e-9)
+    np.testing.assert_allclose(rows["neg_log10_p"], scores, rtol=1e-6, atol=1e-9)
+    thresholds = result.thresholds.iloc[0]
+    assert thresholds["n_bonferroni"] == (rows["p"] <= thresholds["bonferroni_p"]).sum()
+    assert thresholds["n_fdr"] == (stats.false_discovery_control(rows["p"]) <= 0.05).sum()
+    n_nominal = (rows["p_nominal"] <= thresholds["bonferroni_p"]).sum()
+    assert result.run["traits"]["y"]["n_bonferroni_nominal"] == n_nominal > thresholds["n_bonferroni"]
+
+
+def test_plain_has_the_nominal_p_and_no_other_change(skewed):
+    genotypes, pheno = skewed
+    default = plm_cluster.scan(genotypes, pheno=pheno, **GIVEN).scan
+    nominal = default.drop(columns=["p", "neg_log10_p"]).rename(columns=lambda name: name.removesuffix("_nominal"))
+    pd.testing.assert_frame_equal(plm_cluster.scan(genotypes, pheno=pheno, plain=True, **GIVEN).scan, nominal)
+
+
+@pytest.mark.parametrize("n_listed", [200, 1])
+@pytest.mark.parametrize("command", [plm_cluster.scan, plm_cluster.forward])
+def test_a_permutation_has_its_least_calibrated_p(skewed, mode, monkeypatch, command, n_listed):
+    monkeypatch.setattr(calibration, "_LISTED_BY_CHANCE", n_listed)
+    genotypes, pheno = skewed
+    found = command(genotypes, pheno=pheno, permutations=19, seed=5, mode=mode, **GIVEN).permutations
+    naive = Naive(*skewed)
+    shuffled = naive.residual[orders_of(5, range(1, 20), np.zeros(N, int))]
+    expected = [naive.scores(row - naive.hat @ row)[1].max() for row in shuffled]
+    np.testing.assert_allclose(found["neg_log10_p"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("search", ["plain", "few-pass"])
+def test_forward_takes_the_largest_f_among_the_markers_that_pass(skewed, mode, monkeypatch, search):
+    monkeypatch.setenv("PLM_SEARCH", search)
+    genotypes, pheno = skewed
+    result = plm_cluster.forward(genotypes, pheno=pheno, enter=1e-3, mode=mode, **GIVEN)
+    inside = []
+    for step in result.steps.itertuples():
+        nominal, scores = Naive(genotypes, pheno, inside).scores()
+        best = np.where(scores >= 3, nominal.round(8), 0).argmax()
+        assert (step.index - 1, step.n_twins) == (best, best == 380)
+        assert (step.neg_log10_p_nominal, step.neg_log10_p) == pytest.approx((nominal[best], scores[best]), rel=1e-6)
+        assert step.n_passed_over == (nominal > nominal[best] + 1e-6).sum()
+        inside.append(best)
+    assert result.steps["n_passed_over"].any() and {370, 380, 390} <= set(inside)
+    assert Naive(genotypes, pheno, inside).scores()[1].max() < 3
+
+    given_others = [Naive(genotypes, pheno, set(inside) - {index}).scores()[1][index] for index in inside]
+    np.testing.assert_allclose(result.model["neg_log10_p"][-len(inside) :], given_others, rtol=1e-6)
+
+
+def test_a_marker_leaves_by_its_calibrated_p(skewed):
+    genotypes, pheno = skewed
+    steps = plm_cluster.forward(genotypes, pheno=pheno, enter=0.05, exit=1e-3, steps=12, **GIVEN).steps
+    drops = steps[steps["action"] == "drop"]
+    assert (drops["p"] > 1e-3).all() and (drops["p_nominal"] < 1e-3).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "no_matrix"),
+    [({}, 0), ({"criterion": "ebic"}, 0), ({"nest": "family"}, 0), ({"kinship": "auto"}, 0), ({"kinship": "auto"}, 1)],
+)
+def test_no_model_selects_the_carriers_of_an_outlier(mode, monkeypatch, options, no_matrix):
+    monkeypatch.setenv("PLM_NO_MATRIX", str(no_matrix))
+    rng = np.random.default_rng(0)
+    family = np.arange(200) % 4
+    frequencies = rng.beta(2, 2, (20, 600))[np.arange(200) % 20]
+    genotypes = rng.binomial(2, frequencies).astype(float)
+    genotypes[:, :3] = np.eye(200)[:, [0, 0, 0]] + np.eye(200)[:, [4, 8, 12]]
+    y = rng.normal(size=200) + 1.3 * genotypes[:, 300]
+    y[0] += 25
+    given = {"trait": "y", "factors": "family", "kinship": "none", "mode": mode, "quiet": True} | options
+    pheno = pd.DataFrame({"y": y, "family": family})
+    result = plm_cluster.forward(genotypes, pheno=pheno, **given)
+    assert result.run["traits"]["y"]["model"] == ("mixed" if "kinship" in options else "linear")
+    assert result.steps["index"].tolist() == [301]
+    assert result.steps["n_passed_over"].tolist() == [3]
+
+
+def test_resampling_selects_by_the_calibrated_p(skewed):
+    genotypes, pheno = skewed
+    given = {"pheno": pheno, "replicates": 4, **GIVEN}
+    included = plm_cluster.resample(genotypes, **given).replicates
+    assert (
+        set(included["index"])
+        <= {371, 381, 391}
+        < set(plm_cluster.resample(genotypes, plain=True, **given).rmip["index"])
+    )
+    assert (included["p"] >= included["p_nominal"]).all()
+
+
+@pytest.mark.parametrize("df", [30, 5000, 10**6])
+def test_the_f_of_a_score_has_that_score(df):
+    scores = np.array([0.01, 2, 50, 99, 101, 200, 2000 if df > 30 else 150])
+    np.testing.assert_allclose(f_neg_log10_ps(f_of_scores(scores, df), 1, df), scores, rtol=1e-9)
