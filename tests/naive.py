@@ -85,7 +85,7 @@ def check(genotypes, trait, covariates=(), factors=(), steps=50, **options):
     for ours, step in zip(result.steps.itertuples(), expected, strict=True):
         assert pytest.approx(step["F"], rel=1e-7, abs=1e-9) == ours.F
         assert ours.rss == pytest.approx(step["rss"], rel=1e-7, abs=1e-13)
-        assert ours.p == pytest.approx(stats.f.sf(ours.F, 1, step["df_resid"]), rel=1e-9, abs=1e-280)
+        assert ours.p_nominal == pytest.approx(stats.f.sf(ours.F, 1, step["df_resid"]), rel=1e-9, abs=1e-280)
         assert (ours.df_resid, ours.n_twins) == (step["df_resid"], len(step["twins"]))
         assert ("" if pd.isna(ours.twins) else ours.twins) == ",".join(map(str, step["twins"][:20]))
     np.testing.assert_allclose(result.model[["beta", "se"]][1:], coefficients, rtol=1e-6, atol=1e-9)

@@ -148,7 +148,7 @@ def test_resampling_selects_by_the_calibrated_p(skewed):
     assert (included["p"] >= included["p_nominal"]).all()
 
 
-@pytest.mark.parametrize("df", [30, 5000, 10**6])
+@pytest.mark.parametrize("df", [30, 5000, 10**6, np.inf])
 def test_the_f_of_a_score_has_that_score(df):
     scores = np.array([0.01, 2, 50, 99, 101, 200, 2000 if df > 30 else 150])
     np.testing.assert_allclose(f_neg_log10_ps(f_of_scores(scores, df), 1, df), scores, rtol=1e-9)

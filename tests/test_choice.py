@@ -94,13 +94,13 @@ def test_unrelated_samples_keep_least_squares():
     result, plain = (plm_cluster.scan(x, map=places, pheno=pheno, trait="y", plain=own, **CPU) for own in (False, True))
     assert judgement(result)["structure"] == pytest.approx(1, abs=0.06)
     assert models(result) == {"y": "linear"}
-    pd.testing.assert_frame_equal(result.scan, plain.scan)
+    pd.testing.assert_frame_equal(result.scan[list(plain.scan)], plain.scan)
 
 
 def test_the_options_that_leave_nothing_to_choose(study):
     results = [plm_cluster.scan(**study, mode="cpu", **own) for own in ({"plain": True}, {"kinship": "none"})]
     assert all(models(result) == {"y": "linear"} and "choices" not in result.run for result in results)
-    pd.testing.assert_frame_equal(results[0].scan, results[1].scan)
+    pd.testing.assert_frame_equal(results[0].scan, results[1].scan[list(results[0].scan)])
     with pytest.raises(InputError, match="cannot go with --kinship none"):
         plm_cluster.scan(**study, kinship="none", loco=True)
 
@@ -299,7 +299,7 @@ def test_the_real_nam_with_its_families_selects_what_plain_does(data, tmp_path):
     default, plain = (plm_cluster.forward(store, **given, plain=own, **CPU) for own in (False, True))
     assert 1.1 < judgement(default)["structure"] < 1.4
     assert len(default.steps) == 10
-    pd.testing.assert_frame_equal(default.steps, plain.steps)
+    pd.testing.assert_frame_equal(default.steps[list(plain.steps)], plain.steps)
 
 
 @pytest.mark.slow

@@ -331,7 +331,7 @@ def test_a_marker_that_fits_perfectly_keeps_the_variances(mode):
     selected = plm_cluster.forward(x, **given)
     assert selected.steps["marker"].tolist() == ["m5"]
     assert selected.steps["vg"][0] == selected.run["traits"]["y"]["vg"]
-    assert list(selected.steps)[-4:] == ["twins", "vg", "ve", "heritability"]
+    assert list(selected.steps)[-7:-3] == ["twins", "vg", "ve", "heritability"]
     scan = plm_cluster.scan(x, **given).scan.set_index("marker")
     assert scan["F"].idxmax() == "m5" and scan["beta"]["m5"] == pytest.approx(2) and scan["F"].notna().all()
 

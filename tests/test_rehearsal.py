@@ -64,7 +64,7 @@ def test_forward_regression_on_calls_imports_no_other_kernels():
         "print(*(name.rpartition('.')[2] for name in sys.modules if name.startswith('plm_cluster.backends.cpu.')))"
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert set(printed.split()) == {"backend", "gains", "jit", "sums"}
+    assert set(printed.split()) == {"backend", "cumulants", "gains", "jit", "sums"}
 
 
 def test_a_run_whose_kernels_are_cached_does_not_import_numba():

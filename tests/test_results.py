@@ -220,11 +220,13 @@ def test_names_stay_text(tmp_path, capsys):
     assert "\x1b" not in capsys.readouterr().out
 
 
-def test_a_winner_that_few_carry_gets_a_warning():
+def test_a_winner_that_few_carry_gets_a_warning_if_its_p_is_nominal():
     rng = np.random.default_rng(0)
     genotypes = np.column_stack([2.0 * (np.arange(200) > 2), rng.integers(3, size=200)])
     trait = genotypes @ [20, 1] + rng.normal(size=200)
-    result = plm_cluster.forward(pd.DataFrame(genotypes, columns=["rare", "common"]), pheno=trait, quiet=True)
+    markers = pd.DataFrame(genotypes, columns=["rare", "common"])
+    assert not plm_cluster.forward(markers, pheno=trait, quiet=True).run["warnings"]
+    result = plm_cluster.forward(markers, pheno=trait, plain=True, quiet=True)
     assert result.steps["marker"].tolist() == ["rare", "common"]
     (warning,) = result.run["warnings"]
     assert "rare (3)" in warning and "common" not in warning

@@ -108,7 +108,10 @@ def test_the_command_writes_what_the_function_gives(sim, tmp_path, monkeypatch):
     table = plm_cluster.scan(store, pheno=sim / "pheno.tsv", mode="cpu", quiet=True).scan
     written = read_table(tmp_path / "run/scan.tsv")
     assert written["marker"][:2].tolist() == ["'=1+1", 'a\t"b"']
-    assert " ".join(written) == "trait marker index chrom pos effect_allele other_allele freq n beta se F p neg_log10_p"
+    assert " ".join(written) == (
+        "trait marker index chrom pos effect_allele other_allele freq n beta se F p neg_log10_p "
+        "p_nominal neg_log10_p_nominal"
+    )
     np.testing.assert_allclose(written.iloc[:, 7:], table.iloc[:, 7:], rtol=1e-11)
     np.testing.assert_allclose(table["freq"], x.mean().iloc[table["index"] - 1] / 2)
 

@@ -77,7 +77,7 @@ def test_nested_equals_r(data, mode):
     steps, coef = (read_table(nam / f"expected/nested_nam3_GDD_DTA.{name}.tsv") for name in ("steps", "coef"))
     exact = ["marker", "index", "df", "df_resid"]
     assert result.steps[exact].to_numpy().tolist() == steps[exact].to_numpy().tolist()
-    np.testing.assert_allclose(result.steps[["F", "rss", "p"]], steps[["F", "rss", "p"]], rtol=1e-8)
+    np.testing.assert_allclose(result.steps[["F", "rss", "p_nominal"]], steps[["F", "rss", "p"]], rtol=1e-8)
     slopes = result.model[3:]
     assert ("family" + slopes["level"] + ":" + slopes["term"]).tolist() == coef["term"][3:].tolist()
     np.testing.assert_allclose(result.model[["beta", "se"]], coef[["estimate", "se"]], rtol=1e-8)

@@ -183,7 +183,7 @@ class Selection:
         """The -log10 p of some of the last `terms`, which is calibrated for the markers among them."""
         widths = self.model.widths(len(self.inside))
         n_others = max(len(terms) - len(self.inside) - len(self.model.conditioned), 0)
-        of_others = [term.neg_log10_p for term in terms[:n_others]]
+        of_others = [term.calibrated_score for term in terms[:n_others]]
         return of_others + self.calibration().of_terms(terms[n_others:], widths)
 
     def calibration(self) -> Calibration:

@@ -62,7 +62,7 @@ class Calibration:
 
     def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
         """The calibrated scores of the fit's last terms, each given all the others."""
-        return [term.neg_log10_p for term in terms]
+        return [term.calibrated_score for term in terms]
 
     def best_of_each(self, tests: Permutable, residual: np.ndarray) -> BestOfEach:
         """As `Scores.best_of_each`, with calibrated p, for permutations of a residual of the fit."""

@@ -15,7 +15,6 @@ from .least_squares import PERFECT
 from .saddlepoint import CHECKED_SCORE, ResidualTail, calibrated, normal_scores
 
 _FAR_SCORE = 100.0
-_MANY_DF = 10**8  # with which an F is a chi-square over its df
 
 
 class ResidualCheck:
@@ -42,8 +41,7 @@ class ResidualCheck:
         normal = normal_scores(deviates)
         robust = self._tail.scores(directions, deviates * self._tail.sd * lengths)
         if (is_joint := df > 1).any():
-            robust_deviates = special.ndtri_exp(-math.log(10) * robust[is_joint] - math.log(2))
-            robust[is_joint] = _chi2_scores(robust_deviates**2, df[is_joint])
+            robust[is_joint] = _chi2_scores(_chi2_of_scores(robust[is_joint]), df[is_joint])
             normal[is_joint] = _chi2_scores(deviates[is_joint] ** 2, df[is_joint])
         return np.where(nominal > CHECKED_SCORE, calibrated(nominal, normal, robust), nominal)
 
@@ -77,11 +75,13 @@ def nominal_scores(shares: np.ndarray, df: np.ndarray | int, df_resid: int) -> n
     return f_neg_log10_ps(shares / np.maximum(1 - shares, PERFECT) * df_left / df, df, df_left)
 
 
-def f_of_scores(scores: np.ndarray, df_resid: int) -> np.ndarray:
+def f_of_scores(scores: np.ndarray, df_resid: float) -> np.ndarray:
     """The F, with one degree of freedom, that has each score.
 
     Far out, ln p is nearly -df_resid ln(1 + F / df_resid) / 2, so a few corrections along that line find it.
     """
+    if df_resid == math.inf:
+        return _chi2_of_scores(scores)
     f = special.stdtrit(df_resid, 10.0 ** -np.minimum(scores, _FAR_SCORE) / 2) ** 2
     far = np.flatnonzero(scores > _FAR_SCORE)
     for _ in range(7 if len(far) else 0):
@@ -90,5 +90,10 @@ def f_of_scores(scores: np.ndarray, df_resid: int) -> np.ndarray:
     return f
 
 
+def _chi2_of_scores(scores: np.ndarray) -> np.ndarray:
+    """With one degree of freedom."""
+    return special.ndtri_exp(-math.log(10) * scores - math.log(2)) ** 2
+
+
 def _chi2_scores(chi2: np.ndarray, df: np.ndarray) -> np.ndarray:
-    return f_neg_log10_ps(chi2 / df, df, _MANY_DF)
+    return f_neg_log10_ps(chi2 / df, df, math.inf)
