@@ -29,6 +29,18 @@ def skewed():
     return genotypes, pd.DataFrame({"y": y, "family": family, "age": age})
 
 
+def with_outlier():
+    """Related samples with one locus, and an outlier that three markers of two carriers have."""
+    rng = np.random.default_rng(0)
+    family = np.arange(200) % 4
+    frequencies = rng.beta(2, 2, (20, 600))[np.arange(200) % 20]
+    genotypes = rng.binomial(2, frequencies).astype(float)
+    genotypes[:, [0, 250, 599]] = np.eye(200)[:, [0, 0, 0]] + np.eye(200)[:, [4, 8, 12]]
+    y = rng.normal(size=200) + 1.3 * genotypes[:, 300]
+    y[0] += 25
+    return genotypes, pd.DataFrame({"y": y, "family": family})
+
+
 class Naive:
     def __init__(self, genotypes, pheno, markers=()):
         self.imputed = np.where(np.isnan(genotypes), np.nanmean(genotypes, axis=0), genotypes)
@@ -121,15 +133,8 @@ def test_a_marker_leaves_by_its_calibrated_p(skewed):
 )
 def test_no_model_selects_the_carriers_of_an_outlier(mode, monkeypatch, options, no_matrix):
     monkeypatch.setenv("PLM_NO_MATRIX", str(no_matrix))
-    rng = np.random.default_rng(0)
-    family = np.arange(200) % 4
-    frequencies = rng.beta(2, 2, (20, 600))[np.arange(200) % 20]
-    genotypes = rng.binomial(2, frequencies).astype(float)
-    genotypes[:, :3] = np.eye(200)[:, [0, 0, 0]] + np.eye(200)[:, [4, 8, 12]]
-    y = rng.normal(size=200) + 1.3 * genotypes[:, 300]
-    y[0] += 25
+    genotypes, pheno = with_outlier()
     given = {"trait": "y", "factors": "family", "kinship": "none", "mode": mode, "quiet": True} | options
-    pheno = pd.DataFrame({"y": y, "family": family})
     result = plm_cluster.forward(genotypes, pheno=pheno, **given)
     assert result.run["traits"]["y"]["model"] == ("mixed" if "kinship" in options else "linear")
     assert result.steps["index"].tolist() == [301]

@@ -32,7 +32,7 @@ def time_gemma(bench: Workbench, bed: Path, repeats: int) -> float | None:
 
     seconds = statistics.median(both() for _ in range(repeats))
     their_best = pd.read_csv(bench.data / "gemma.assoc.txt", sep="\t").query(f"p_wald < {_COMPARED_P}")
-    ours = bench.table("scan.tsv").drop_duplicates("marker").set_index("marker")["neg_log10_p"]
+    ours = bench.table("scan.tsv").drop_duplicates("marker").set_index("marker")["neg_log10_p_nominal"]
     if not np.allclose(ours.reindex(their_best["rs"]), -np.log10(their_best["p_wald"]), rtol=_TOLERANCE):
         raise fault("GEMMA's best markers have other p than plm's")
     bench.log.say(

@@ -72,6 +72,7 @@ def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeat
     common = "--factors", "family", "--max-p", 1e-6, "--mode", bench.mode
     many_traits = bench.fresh_runs(repeats, "scan", "--pheno", traits_path, "--trait", "all", *common)
     permuted = bench.fresh_runs(repeats, "scan", "--pheno", bench.pheno, "--permutations", n_columns, *common)
+    bench.fresh_runs(1, "scan", "--pheno", bench.pheno, "--permutations", n_columns, "--plain", *common)
     dense_seconds = _time_dense(bench, pheno, bench.table("permutations.tsv")["neg_log10_p"].to_numpy())
 
     n_products = n_markers * n_samples * n_columns
@@ -81,7 +82,7 @@ def _beside_dense(bench: Workbench, traits: pd.DataFrame, n_markers: int, repeat
         ["dense float32 product", _time_and_rate(dense_seconds, n_products), "", ""],
     ]
     bench.log.table(("marker x sample x column products", "compute", "with reading", "whole command"), rows)
-    bench.log.say("\nThe permutations' best p agree with the baseline's.")
+    bench.log.say("\nWith --plain, the permutations' best p agree with the baseline's.")
 
 
 def _row(name: str, runs: list[TimedRun], n_products: int) -> list[str]:

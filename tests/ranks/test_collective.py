@@ -223,7 +223,8 @@ def test_twins_across_slices(mode, world):
 
 
 @pytest.mark.parametrize("search", ["plain", "few-pass"])
-def test_the_steps_take_few_collectives_and_no_pickles(mode, world, sim, monkeypatch, search):
+@pytest.mark.parametrize("plain", [True, False])
+def test_the_steps_take_few_collectives_and_no_pickles(mode, world, sim, monkeypatch, search, plain):
     from mpi4py import MPI
 
     calls = []
@@ -238,11 +239,12 @@ def test_the_steps_take_few_collectives_and_no_pickles(mode, world, sim, monkeyp
     counts = []
     for steps in 1, 11:
         calls.clear()
-        plm_cluster.forward(sim / "genotypes.h5", steps=steps, comm=Counting(world), **options)
+        plm_cluster.forward(sim / "genotypes.h5", steps=steps, plain=plain, comm=Counting(world), **options)
         counts.append(Counter(calls))
     of_ten_steps = counts[1] - counts[0]
     assert set(of_ten_steps) <= {"Iallreduce", "Bcast", "Allgatherv"}
-    assert of_ten_steps.total() == 20 if search == "plain" else of_ten_steps.total() <= 4
+    of_search = of_ten_steps.total() - (0 if plain else 10)  # the ranks agree on each calibrated p
+    assert of_search == 20 if search == "plain" else of_search <= 4
 
 
 def test_a_tie_is_judged_against_the_best_of_all_the_ranks(world):
