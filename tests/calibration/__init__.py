@@ -1,0 +1,1 @@
+"""Slow statistical checks. `python -m tests.calibration [TRAITS] [MODULE...]` runs the `rows` of each module here."""

@@ -1,0 +1,64 @@
+"""Permutation thresholds and support intervals, on 1,000 lines in 5 families with 4 chromosomes of 150 cM."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import plm_cluster
+
+from ..helpers import read_store, read_table
+from .row import LEVEL, Row, null_row
+
+COMMON = {"trait": "all", "quiet": True}
+
+
+def rows(n_traits, folder):
+    sim = plm_cluster.simulate(
+        markers=2400, samples=1000, families=5, chromosomes=4, linkage_markers=2400, out=folder, quiet=True
+    )
+    store = sim / "linkage.h5"
+    lines = read_table(sim / "pheno.tsv").set_index("id")[["family"]]
+    x, places = read_store(store)
+    yield from false_positives(store, x, lines, n_traits)
+    yield from coverage(store, x, places, lines, n_traits)
+
+
+def false_positives(store, x, lines, n_traits):
+    """Traits with family means and no loci. A threshold from permutations must not be too strict either."""
+    rng = np.random.default_rng(1)
+    family = pd.factorize(lines["family"])[0]
+    shape = len(x), n_traits
+    spread = np.geomspace(1, 3, family.max() + 1)[family, None]
+    for name, noise, within in (
+        ("normal errors", rng.normal(size=shape), None),
+        ("exponential errors", rng.exponential(size=shape), None),
+        ("standard deviations from 1 to 3, permuted within families", rng.normal(size=shape) * spread, "family"),
+    ):
+        pheno = lines.join(pd.DataFrame(noise + family[:, None], x.index).add_prefix("t"))
+        given = {"factors": "family", "permutations": 99, "permute_within": within, "max_p": 1e-9}
+        has_hit = plm_cluster.scan(store, pheno=pheno, **given, **COMMON).thresholds["n_permutation"].fillna(0) > 0
+        row = null_row(f"Families, the threshold of 99 permutations: {name}", has_hit)
+        yield row._replace(is_right=row.is_right and stats.binom.cdf(has_hit.sum(), n_traits, LEVEL) > 1e-3)
+
+
+def coverage(store, x, places, lines, n_traits):
+    """Traits with one locus, which has an effect of its own in each family and lies between the markers."""
+    rng = np.random.default_rng(2)
+    family = pd.factorize(lines["family"])[0]
+    loci = 4 * rng.integers(x.shape[1] // 4, size=n_traits) + 2
+    for share in (0.05, 0.15):
+        effects = x.iloc[:, loci].to_numpy() * rng.normal(size=(family.max() + 1, n_traits))[family]
+        effects -= pd.DataFrame(effects).groupby(family).transform("mean").to_numpy()
+        traits = effects / effects.std(axis=0) * share**0.5 + rng.normal(size=effects.shape) * (1 - share) ** 0.5
+        given = {"nest": "family", "steps": 1, "support": True, "extract": x.columns[::4].tolist()}
+        model = plm_cluster.forward(store, pheno=lines.join(pd.DataFrame(traits, x.index)), **given, **COMMON).model
+        found = model.dropna(subset="index").drop_duplicates("trait")
+        truth = places.iloc[loci[found["trait"].astype(int)]].set_axis(found.index)
+        is_inside = (truth["chrom"] == found["chrom"]) & truth["pos"].between(
+            found["support_start"], found["support_end"]
+        )
+        width = (found["support_end"] - found["support_start"]).median() * 150 / 200e6
+        case = (
+            f"Nested support intervals (median {width:.0f} cM) that cover a found locus of {share:.0%} of the variance"
+        )
+        yield Row(case, len(found), is_inside.mean(), None, is_inside.mean() > 0.8)
