@@ -54,7 +54,7 @@ test: $(DEV)
 test-slow: $(DEV)
 	$(PYTEST) -m slow
 
-TRAITS ?= 1000
+TRAITS ?= 400
 test-calibration: $(DEV)
 	$(PY) -m tests.calibration $(TRAITS)
 

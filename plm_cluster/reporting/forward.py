@@ -10,7 +10,7 @@ from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, GREY, NEG_LOG10_P, RED, WIDTH, panels
 from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
-from .method_text import is_mixed, permutation_sentence, stopping_sentences
+from .method_text import calibration_sentence, is_mixed, permutation_sentence, stopping_sentences
 from .page import ReportPage
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
@@ -92,9 +92,11 @@ class ForwardChapter(Chapter):
     def method(self) -> str:
         options = self.options
         nested = f", with a slope in each level of {options['nest']}" if options.get("nest") else ""
+        passing = "" if options.get("plain", True) else ", among those whose checked p passed"
         return (
             f"Markers were selected by forward regression{nested}: each step added the one with the smallest p in an F "
-            f"test, given all the terms before it. {stopping_sentences(options)}{permutation_sentence(options)} "
+            f"test, given all the terms before it{passing}.{calibration_sentence(options)} "
+            f"{stopping_sentences(options)}{permutation_sentence(options)} "
             f"{self.model_method()} A missing call was the marker's mean."
         )
 

@@ -105,6 +105,15 @@ def _judgement_sentence(alike: Sequence[Judgement]) -> str:
     )
 
 
+def calibration_sentence(options: Mapping[str, Any]) -> str:
+    if options.get("plain", True):
+        return ""
+    return (
+        " A p under 0.01 was checked against the saddlepoint tail of the trait's residuals, and was raised to that if "
+        "it was over twice what normal errors would give."
+    )
+
+
 def marker_filter_sentence(options: Mapping[str, Any]) -> str:
     filters = []
     if options.get("min_maf"):

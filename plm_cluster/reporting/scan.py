@@ -9,7 +9,7 @@ from ..run.plot_data import LEADS
 from .chapter import Chapter, OverviewColumn
 from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
-from .method_text import permutation_sentence
+from .method_text import calibration_sentence, permutation_sentence
 from .page import ReportPage
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
@@ -75,7 +75,7 @@ class ScanChapter(Chapter):
 
     def method(self) -> str:
         return (
-            f"Each marker was tested alone, by an F test. {self.model_method()} "
+            f"Each marker was tested alone, by an F test.{calibration_sentence(self.options)} {self.model_method()} "
             f"A missing call was the marker's mean. The Bonferroni and the Benjamini-Hochberg thresholds were at "
             f"{self.options['alpha']:g}.{permutation_sentence(self.options)}"
         )
