@@ -208,7 +208,7 @@ def check_r_pairs(data, **options):
 def check_r_cases(data, **options):
     """Compare the tests of cases and controls with R's loglin and glm, and with PLINK."""
     folder = data / "casecontrol"
-    options |= {"pheno": folder / "pheno.tsv", "trait": "case", "top": 50, "condition": "none", "quiet": True}
+    options |= {"pheno": folder / "pheno.tsv", "trait": "case", "top": 50, "plain": True, "quiet": True}
     in_r = {"stat": "wald", "p": "p_wald"} | {name: name for name in ("n", "beta", "se", "odds_ratio", "lrt", "p_lrt")}
     for test, references in {
         "boost": [

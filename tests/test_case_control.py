@@ -37,7 +37,7 @@ def from_file(tmp_path, of_controls, of_cases, missing="NA", header="id\tstatus"
     lines = [f"{row}\t{(change or {}).get(row, cell)}" for row, cell in enumerate(cells)]
     (tmp_path / "pheno.tsv").write_text("\n".join([header, *lines]))
     return plm_cluster.epistasis(
-        x, pheno=tmp_path / "pheno.tsv", **{"test": "odds-ratio", "top": 2, "condition": "none"} | options
+        x, pheno=tmp_path / "pheno.tsv", **{"test": "odds-ratio", "top": 2, "plain": True} | options
     )
 
 
@@ -244,13 +244,13 @@ def test_an_approximate_screen_says_so(planted, tmp_path):
     assert_refused(plm(*command, "--test", "mdr", "-o", tmp_path / "other"), "Use --test logistic or boost")
 
 
-def test_separation_is_flagged_and_is_no_hit(tmp_path):
+def test_in_a_plain_run_separation_is_flagged_and_is_no_hit(tmp_path):
     random = np.random.default_rng(1)
     x = random.binomial(1, 0.3, (400, 5)).astype(float)
     pheno = pd.DataFrame({"ill": (random.random(400) < 0.3) | (x[:, 1] * x[:, 3] > 0), "age": random.normal(size=400)})
     for covariates in ((), "age"):
         options = {"trait": "ill", "covariates": covariates, "test": "logistic", "quiet": True, "overwrite": True}
-        result = plm_cluster.epistasis(x, pheno=pheno, out=tmp_path, **options)
+        result = plm_cluster.epistasis(x, pheno=pheno, out=tmp_path, plain=True, **options)
         (row,) = read_table(tmp_path / "separated.tsv").itertuples()
         assert (row.index1, row.index2, row.mean_11) == (2, 4, 1) and row.p_lrt < 1e-6
         assert len(result.pairs) == result.run["pairs_tested"] == 9 and result.pairs["p"].min() > 1e-3

@@ -39,12 +39,12 @@ def brute_force(kind, test, trait="status", covariates=(), factors=(), **size):
     x, pheno = x[pheno["y"].notna()], pheno.dropna()
     fixed = naive_pairs.design(len(x), [pheno[c] for c in covariates], [pheno[f].to_numpy() for f in factors])
     expected = naive_cases.pairs(test, x, pheno[trait].to_numpy(), fixed)
-    return expected
+    return expected.drop(columns="ld_r2") if test == "logistic" and "missing" in kind else expected
 
 
 def scan(kind, test, mode, size=None, trait="status", **options):
     x, pheno = study(kind, **size or {})
-    options = {"condition": "none"} | options
+    options = {"plain": True} | options
     return plm_cluster.epistasis(pd.DataFrame(x), pheno=pheno, trait=trait, test=test, mode=mode, quiet=True, **options)
 
 
@@ -174,7 +174,7 @@ def test_counts_past_16_bits(test, missing, mode):
     random = np.random.default_rng(0)
     x = random.choice([0.0, 1, 2, np.nan], (80_000, 4), p=[0.02, 0.02, 0.96 - missing, missing])
     y = (random.random(len(x)) < 0.05 + 0.2 * (x[:, 0] + x[:, 3] < 2)).astype(float)
-    result = plm_cluster.epistasis(x, pheno=pd.DataFrame({"y": y}), test=test, top=3, mode=mode, quiet=True)
+    result = plm_cluster.epistasis(x, pheno=pd.DataFrame({"y": y}), test=test, top=3, mode=mode, plain=True, quiet=True)
     check(result, _wide_pairs(test, x.tobytes(), y.tobytes()), 3)
 
 

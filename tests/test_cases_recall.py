@@ -129,7 +129,7 @@ def test_the_screen_passes_each_pair_at_its_own_statistic(test, is_graded, n, mi
     first, second, traits = everything.pairs.T
     weights = [status, 1 - status]
     if is_graded:
-        weights.append(graded(statistic.regression.covariates.chances)[2])
+        weights.append(graded(statistic.regression.chances)[2])
     expected = setting.cell_sums(first, second, np.array(weights))
     np.testing.assert_array_equal(everything.sums, expected.reshape(len(first), -1))
     assert len(first) > 0.6 * m * m

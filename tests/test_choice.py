@@ -207,16 +207,22 @@ def test_loco_needs_no_folder(study, mode, tmp_path):
         plm_cluster.scan(two_peoples()[0], pheno=study["pheno"], trait="y", loco=True, **CPU)
 
 
-@pytest.mark.parametrize("test", ["mdr", "odds-ratio", "boost"])
+@pytest.mark.parametrize("test", ["mdr", "odds-ratio"])
 def test_a_test_with_no_mixed_model_stops_on_related_samples(test, study, tmp_path):
     given = study | {"trait": "status", "test": test, "extract": ["m1", "m200", "m400"], "mode": "cpu", "out": tmp_path}
-    advice = "" if test == "boost" else "--test logistic.*"
     for dry_run in (True, False):
-        with pytest.raises(InputError, match=f"status are related: the structure S is .*{advice}--kinship none"):
+        with pytest.raises(
+            InputError, match=r"status are related: the structure S is .*--test logistic.*--kinship none"
+        ):
             plm_cluster.epistasis(**given, dry_run=dry_run)
     assert len(plm_cluster.epistasis(**given, kinship="none").pairs) == 3
-    if test == "boost":
-        assert models(plm_cluster.epistasis(**given, factors="people", overwrite=True)) == {"status": "logistic"}
+
+
+@pytest.mark.parametrize("test", ["auto", "boost", "correlation", "hsic"])
+def test_the_other_tests_of_a_status_take_the_mixed_model(test, study):
+    given = study | {"trait": "status", "test": test, "extract": ["m1", "m200", "m400"], "mode": "cpu"}
+    assert models(plm_cluster.epistasis(**given)) == {"status": "logistic-mixed"}
+    assert models(plm_cluster.epistasis(**given, factors="people")) == {"status": "logistic"}
 
 
 def test_the_jobs_of_a_run_share_one_choice(study, tmp_path, monkeypatch):

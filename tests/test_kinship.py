@@ -198,8 +198,8 @@ def test_other_refusals(tmp_path, monkeypatch):
     given = {"pheno": pheno, "trait": "y", "kinship": kinship(x), "mode": "cpu", "quiet": True}
     with pytest.raises(InputError, match="plm kinship --loco"):
         plm_cluster.scan(x, **given, loco=True)
-    with pytest.raises(InputError, match="--kinship is for --test linear"):
-        plm_cluster.epistasis(x, **given, test="hsic")
+    with pytest.raises(InputError, match="--test mdr has no mixed model"):
+        plm_cluster.epistasis(x, **given, test="mdr")
     with pytest.raises(InputError, match="--loco needs markers on 2 to 100 chromosomes"):
         plm_cluster.kinship(x, loco=True, out=tmp_path, mode="cpu", quiet=True)
     monkeypatch.setattr("plm_cluster.study.choice.MAX_MIXED_SAMPLES", 29)

@@ -18,6 +18,7 @@ def test_the_sets_of_cells_that_leave_no_interaction(screen, test):
 
 
 @pytest.mark.parametrize("test", ["linear", "genotype-interaction"])
+@pytest.mark.slow
 def test_residual_heterozygotes_cost_no_planted_pair(data, test, mode, tmp_path):
     """Each pair of the maize panel has four large cells of homozygotes, and most have a small cell too."""
     store = plm_cluster.convert(data / "maize/mdp_genotype.hmp.txt.gz", out=tmp_path / "maize.h5", quiet=True)

@@ -6,12 +6,13 @@ from typing import Any
 
 from ..engine.pairs.statistic import Adjusts
 from ..engine.reader import RowSource
-from ..errors import InputError
+from ..errors import InputError, some
 from ..methods.pairs.choices import TESTS
 from ..methods.pairs.mixed import CANDIDATES_PER_ROW
 from ..methods.pairs.search import expected_refits
 from ..options import EpistasisOptions
 from ..results import CONVERTED, LEFT_OUT
+from ..run.choices import chosen_once
 from ..run.command import Assignment, Results, Tables, TraitCommand, TraitResult, Units
 from ..run.job import Job
 from ..run.plot_data import PLOTS
@@ -26,7 +27,7 @@ from ..tables.pairs import layout
 from ..tables.plots import Plots
 from .pairs.checks import check_model, check_options, check_related
 from .pairs.dry_run import plan_pairs
-from .pairs.settings import aspect_of, finds_main_loci, n_folds, search_settings, units_of
+from .pairs.settings import aspect_of, finds_main_loci, model_for_pairs, n_folds, search_settings, units_of
 from .pairs.traits import NoPairs, TraitMerger, TraitScanner, TraitWorker
 
 
@@ -61,11 +62,12 @@ class EpistasisCommand(TraitCommand):
         self._source: RowSource = store if coding == store.coding else RoundedDosages(store, coding)
 
         def open_traits() -> Traits:
-            return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options))
+            return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options, coding))
 
         self._study = open_study(job, store, open_traits)
         self._markers = read_pair_markers(store, self._study.map, options, job.comm, job.log)
         self._study.samples.choose_models(job, self._study.map, partial(check_related, options))
+        self._say_default_test()
         self._worker: TraitWorker = TraitScanner(job, self._study, self._source, self._markers)
         aspect = aspect_of(self._markers, self._study.chosen, job.comm)
         self._units = units_of(options, self._study.samples.designs, aspect)
@@ -122,13 +124,25 @@ class EpistasisCommand(TraitCommand):
         if finds_main_loci(options):
             job.ledger.choices["condition"] = {trait: record["conditioned_on"] for trait, record in records.items()}
         resolved = {"trait": study.samples.names, "threads": job.threads, "folds": n_folds(options)}
+        statuses = study.samples.designs.statuses
+        if options.test == "auto" and len(statuses) in (0, len(study.samples.names)):
+            resolved["test"] = "logistic" if statuses else "linear"
         return Results(written, facts, resolved, returned=tables)
 
     def _model_name(self, trait: str, record: dict[str, Any]) -> str | None:
         """None for a test that fits no model."""
         if TESTS[self._options.test].adjusts == Adjusts.NOTHING:
             return None
-        return "logistic" if "case" in record else self._study.samples.choice.name(trait)
+        choice = self._study.samples.choice
+        if "case" not in record:
+            return choice.name(trait)
+        return "logistic-mixed" if choice.relatedness(trait) else "logistic"
+
+    def _say_default_test(self) -> None:
+        statuses = self._study.samples.designs.statuses
+        if self._options.test == "auto" and statuses:
+            chosen_once(self.job, "test", lambda: dict.fromkeys(statuses, "logistic"))
+            self.job.log.say(f"Two values, and so the logistic test: {some(statuses)}. --test chooses another.")
 
     def _check_models(self) -> None:
         """Check all the traits of which this job has a share, before the long work of the first."""
@@ -136,7 +150,7 @@ class EpistasisCommand(TraitCommand):
         shares = shares_of(self.job.part, list(counts.values()), self._units.aspect)
         for trait, share in zip(counts, shares, strict=True):
             if share.units:
-                model = self._study.samples.model(trait)
+                model = model_for_pairs(self._study.samples, trait)
                 check_model(model.design, model.fit(), self._options)
 
     def _without_pairs(self, assignment: Assignment, message: str) -> TraitResult | None:

@@ -79,8 +79,7 @@ def _check_traits(options: AnalysisOptions) -> None:
     with Store(options.genotypes, expand=True) as store:
         status = None
         if isinstance(options, EpistasisOptions):
-            coding_for(store.coding, options)
-            status = status_of(options)
+            status = status_of(options, coding_for(store.coding, options))
         Traits(options, store, Comm(), Log(speaks=False), strata, status)
 
 

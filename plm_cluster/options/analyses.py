@@ -1,7 +1,9 @@
 """The options of the analyses."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from . import kinds
 from .base import Options, option, options_class
@@ -88,11 +90,12 @@ class EpistasisOptions(ScanningOptions):
 
     test: str = option(
         kinds.choice(
-            *("linear", "genotype-full", "genotype-interaction"),
+            *("auto", "linear", "genotype-full", "genotype-interaction"),
             *("boost", "logistic", "mdr", "odds-ratio", "correlation", "hsic"),
         ),
-        "linear",
-        "The first three are for a quantitative trait, hsic for either kind, and the rest for cases and controls.",
+        "auto",
+        "auto is logistic for a trait of two values, and otherwise linear. The next three are for a quantitative "
+        "trait, hsic for either kind, and the rest for cases and controls.",
     )
     condition: str | Path | tuple[str, ...] | None = option(
         kinds.MAIN_LOCI,
@@ -133,6 +136,12 @@ class EpistasisOptions(ScanningOptions):
     @property
     def takes_factors(self) -> bool:
         return self.test not in ("mdr", "odds-ratio")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """A plain run chooses nothing, so its default test is the linear one."""
+        options = super().of(given)
+        return replace(options, test="linear") if options.plain and options.test == "auto" else options
 
 
 @options_class

@@ -15,7 +15,6 @@ from .words import first_marker, format_p, join_with_and, neg_log10, number_cell
 _GROUPED_PAIRS = 2000  # A run groups only so many of its best pairs into pairs of loci.
 _LISTED_LOCI = 20
 _LISTED_STEPS = 500
-_F_TESTS = "linear", "genotype-full", "genotype-interaction"
 _MAIN_LOCI = (
     " Each trait's model also had its main loci, from forward selection at a Bonferroni threshold of 0.05. A pair that "
     "might be a hit was tested again given the markers within 10 Mb that forward steps at p < 0.01 took."
@@ -25,6 +24,11 @@ _CALIBRATION = (
     "the variance could differ by genotype, level and covariate. Where the residuals had long tails, the test was also "
     "made with those drawn in. A p that these showed to be too small was replaced by the largest."
 )
+_OF_STATUS = " A nominal p under 0.01 was checked by {}, and was replaced where that showed it to be too small."
+_SADDLEPOINT = "the saddlepoint test of the product's score in a logistic regression"
+_BARTLETT = "Bartlett's correction, from each cell's exact mean deviance"
+_SEPARATION = " A pair whose product separated cases from controls got its likelihood ratio, and Firth's estimate."
+_BY_REGRESSION = "the test of their product in a regression, beside which stands"
 _TESTS = {
     "linear": "an F test of their product, given both markers",
     "genotype-full": "an F test of a mean for each two-locus genotype, main effects included",
@@ -149,16 +153,36 @@ class EpistasisChapter(Chapter):
         folds = f"{self.options['folds']}-fold" if self.options["folds"] > 1 else "no"
         return f"There was {folds} cross-validation.{marker_filter_sentence(self.options)}"
 
+    def _ranking(self) -> str:
+        test = self.options["test"]
+        if test == "auto":
+            return f"{_TESTS['linear']}, or for a status by {_TESTS['logistic']}"
+        if test in ("correlation", "hsic") and not self._is_plain:
+            return f"{_BY_REGRESSION} {_TESTS[test]}"
+        return _TESTS[test]
+
+    def _calibration_sentences(self) -> str:
+        test = self.options["test"]
+        are_statuses = ["case" in record for record in self.run.traits.values()]
+        text = "" if all(are_statuses) else _CALIBRATION
+        if any(are_statuses):
+            text += _OF_STATUS.format(_BARTLETT if test == "boost" else _SADDLEPOINT)
+        if any(are_statuses) and test not in ("boost", "odds-ratio"):
+            text += _SEPARATION
+        return text
+
     def method(self) -> str:
         options = self.options
         has_sets = options["set1"] or options["set2"]
         which_pairs = "Pairs from the given sets of markers" if has_sets else "All pairs of markers"
         has_threshold = any(_has_permutation_threshold(record) for record in self.run.traits.values())
-        text = f"{which_pairs} were ranked by {_TESTS[options['test']]}. {self.model_method()}"
+        text = f"{which_pairs} were ranked by {self._ranking()}. {self.model_method()}"
+        if "test" in self.run.record.get("choices", {}):
+            text += " The logistic test was chosen for a trait of two values."
         if "condition" in self.run.record.get("choices", {}):
             text += _MAIN_LOCI
-        if not self._is_plain and options["test"] in _F_TESTS:
-            text += _CALIBRATION
+        if not (self._is_plain or self._is_mdr):
+            text += self._calibration_sentences()
         text += _pair_filter_sentence(options)
         text += permutation_sentence(options, has_threshold)
         text += (

@@ -20,9 +20,9 @@ from .tables import interaction_df, lacks_rank
 
 _A, _B = np.divmod(np.arange(9), 3)  # each cell's copies
 # The terms of each model, as 9 x terms.
-_PRODUCT = np.column_stack([np.ones(9), _A - 1, _B - 1, (_A - 1) * (_B - 1)])
-_ADDITIVE = _PRODUCT[:, :3]
-_CLASSES = np.column_stack([_A == 0, _A == 1, _A == 2, _B == 0, _B == 2]).astype(float)
+PRODUCT = np.column_stack([np.ones(9), _A - 1, _B - 1, (_A - 1) * (_B - 1)])
+ADDITIVE = PRODUCT[:, :3]
+CLASSES = np.column_stack([_A == 0, _A == 1, _A == 2, _B == 0, _B == 2]).astype(float)
 _EACH_CELL = np.eye(9)
 _NO_TERMS = np.empty((9, 0))
 # For each cell, a flag for every cell that has the same genotype at one marker.
@@ -30,6 +30,7 @@ _SAME_A = np.equal.outer(_A, _A).astype(float)
 _SAME_B = np.equal.outer(_B, _B).astype(float)
 
 _SEPARATED = 1e-6  # a coefficient with less information than this is on its way to infinity
+_MOST_LEVERAGE = 0.5  # that of a matched pair
 _CHUNK_VALUES = 1 << 21
 _TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
 
@@ -144,6 +145,20 @@ class Covariates:
         # A sample whose status the covariates settle takes no part in a pair's fit.
         self.is_open = np.abs(self.residual) > SETTLED
         self.residual *= self.is_open
+
+    @cached_property
+    def dispersion(self) -> float:
+        """How many times the variance of a score exceeds Σ w x², for the weights w = μ (1 - μ) of this fit.
+
+        Fitting many columns, such as a level for each matched set, lowers a weight by about its leverage h. So this is
+        the mean of 1 / (1 - h), weighted by w.
+        """
+        columns = self.columns if self._patterns is None else self.columns[9 * self._patterns]
+        weights = self.chances * (1 - self.chances) * self.is_open
+        weighted = columns * np.sqrt(weights)[:, None]
+        inverse = np.linalg.pinv(weighted.T @ weighted, hermitian=True)
+        leverages = np.minimum(np.vecdot(weighted @ inverse, weighted), _MOST_LEVERAGE)
+        return float((weights / (1 - leverages)).sum() / weights.sum()) if weights.any() else 1.0
 
     def rows(self, cells: np.ndarray) -> "CovariateRows":
         """The data of a batch, from each sample's cell as pairs x samples."""
@@ -319,7 +334,7 @@ class ProductFit(NamedTuple):
 
 def fit_product(data: PairData) -> ProductFit:
     """Fit logit P(case) = covariates + b0 + b1 a + b2 b + beta ab."""
-    fit = newton(data, _PRODUCT, wants_coefs=True)
+    fit = newton(data, PRODUCT, wants_coefs=True)
     cells = data.cells
     has_both_statuses = cells.have_both_statuses(np.ones((1, 9)))[0]
     is_aliased = fit.is_aliased | lacks_rank(cells.totals.T) | ~has_both_statuses | np.isnan(fit.deviance)
@@ -331,13 +346,13 @@ def fit_product(data: PairData) -> ProductFit:
 
 def product_ratio(data: PairData, fit: ProductFit) -> np.ndarray:
     """The product's likelihood ratio chi-square: how far the deviance rises without it."""
-    rise = newton(data, _ADDITIVE).deviance - fit.deviance
+    rise = newton(data, ADDITIVE).deviance - fit.deviance
     return np.where(np.isnan(fit.beta), np.nan, np.maximum(rise, 0))
 
 
 def product_ratio_alone(data: PairData) -> np.ndarray:
     """The same with no estimate, for pairs whose cells are known to show an interaction."""
-    return np.maximum(newton(data, _ADDITIVE).deviance - newton(data, _PRODUCT).deviance, 0)
+    return np.maximum(newton(data, ADDITIVE).deviance - newton(data, PRODUCT).deviance, 0)
 
 
 def cells_ratio(data: PairData) -> tuple[np.ndarray, np.ndarray]:
@@ -353,13 +368,13 @@ def cells_ratio(data: PairData) -> tuple[np.ndarray, np.ndarray]:
         start = None
         with_cells = newton(data.only(cells.have_both_statuses(_EACH_CELL)), _EACH_CELL).deviance
     is_open = cells.have_both_statuses(_SAME_A) & cells.have_both_statuses(_SAME_B)
-    with_classes = newton(data.only(is_open), _CLASSES, start=start).deviance
+    with_classes = newton(data.only(is_open), CLASSES, start=start).deviance
     return np.maximum(with_classes - with_cells, 0), interaction_df(cells.tables)
 
 
 def _kirkwood(cells: CellCounts) -> np.ndarray:
-    """Coefficients of _CLASSES to begin from. A cell's log odds are those of its two genotypes, less the overall."""
-    sets = np.vstack([_CLASSES.T, _B == 1, np.ones(9)])
+    """Coefficients of CLASSES to begin from. A cell's log odds are those of its two genotypes, less the overall."""
+    sets = np.vstack([CLASSES.T, _B == 1, np.ones(9)])
     log_odds = _log_odds(sets @ cells.cases, sets @ cells.totals)
     of_a = log_odds[:3]
     of_b_homozygotes = log_odds[3:5]

@@ -94,10 +94,10 @@ def newton(
         reach=np.full(n_pairs, _LONGEST_STEP),
     )
     for iteration in range(_MOST_STEPS):
-        deviance, weights, residuals = _evaluate(problem, problem.predict(terms, now.coefs))
+        deviance, weights, residuals = evaluate(problem, problem.predict(terms, now.coefs))
         equations = problem.equations(terms, weights, residuals)
         last_squares = equations[-1, -2].copy()
-        full_step, fall, information = _solve(equations)
+        full_step, fall, information = solve(equations)
         if iteration == 0:
             fit.is_aliased[:] = information <= ALIASED * last_squares
         fit.deviance[now.pairs] = deviance - fall
@@ -124,7 +124,7 @@ def newton(
     return fit
 
 
-def _evaluate(problem: LogisticProblem, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def evaluate(problem: LogisticProblem, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each pair's deviance, and the weights and residuals as rows x pairs.
 
     All are computed from each row's less likely status, so that no digit is lost in the tails. To save time, an array
@@ -146,7 +146,7 @@ def _evaluate(problem: LogisticProblem, log_odds: np.ndarray) -> tuple[np.ndarra
     return 2 * half_deviance, weights, residuals
 
 
-def _solve(equations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def solve(equations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Newton's step, the fall in deviance that it promises, and the last pivot, by elimination in place.
 
     A coefficient whose column has no pivot does not move.

@@ -102,6 +102,13 @@ def correlations(counts: np.ndarray) -> np.ndarray:
         return np.einsum("...i,...ij,...j->...", a, counts, b) / np.sqrt(a_squares * b_squares)
 
 
+def correlation_deviates(tables: np.ndarray) -> np.ndarray:
+    """Z = (r in cases - r in controls) / √(1 / (cases - 1) + 1 / (controls - 1))."""
+    r_cases, r_controls = correlations(tables).T
+    variance = (1 / np.maximum(totals(tables) - 1, 1)).sum(axis=1)
+    return (r_cases - r_controls) / np.sqrt(variance)
+
+
 def cell_ld(counts: np.ndarray) -> np.ndarray:
     """The two markers' r², from any stack of 3 x 3 counts."""
     return np.minimum(correlations(counts) ** 2, 1)

@@ -24,8 +24,10 @@ _READ_BYTES = 1 << 22
 _NO_CALL = 3
 
 
-def status_of(options: EpistasisOptions) -> Status | None:
-    """How to read a trait of cases and controls, if the test takes one."""
+def status_of(options: EpistasisOptions, coding: Coding) -> Status | None:
+    """How to read a trait of cases and controls, if the test takes one. `coding` is that of the tested genotypes."""
+    if options.test == "auto" and coding.bits == 2:
+        return Status(is_required=False, case=options.case, if_quantitative="leave out --case")
     takes = TESTS[options.test].takes
     if takes == TraitKind.NUMBER:
         return None
@@ -34,7 +36,7 @@ def status_of(options: EpistasisOptions) -> Status | None:
 
 def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
     """The coding of the genotypes as they will be tested, given that of the store."""
-    takes_dosages = TESTS[options.test].imputes and not options.round_dosages
+    takes_dosages = TESTS[options.test].imputes and not options.round_dosages and options.case is None
     if coding.bits == 2 or takes_dosages:
         return coding
     low = round(coding.low)  # imputed dosages may overshoot a little
@@ -45,8 +47,9 @@ def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
             "of a diploid. Use --test linear, without --round-dosages."
         )
     if not options.round_dosages:
+        name = "logistic" if options.test == "auto" else options.test
         raise InputError(
-            f"--test {options.test} needs calls, and the genotypes are dosages. "
+            f"--test {name} needs calls, and the genotypes are dosages. "
             "Add --round-dosages to take the nearest call, or use --test linear."
         )
     return Coding(2, (high - low) / 2, float(low), float(high))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...engine.pairs.statistic import Adjusts, TraitKind
 from ...errors import InputError, count
-from ...methods.pairs.choices import TESTS, TESTS_WITH_RELATEDNESS
+from ...methods.pairs.choices import TESTS, has_mixed_model
 from ...methods.pairs.search import LEAST_DF_RESID
 from ...models.design import Design
 from ...options import EpistasisOptions
@@ -26,14 +26,12 @@ def check_options(options: EpistasisOptions) -> None:
     test = TESTS[options.test]
     name = f"--test {options.test}"
     check_permutations(options)
-    if options.given_kinship is not None and options.test not in TESTS_WITH_RELATEDNESS:
-        raise InputError(
-            f"--kinship is for --test linear and the genotype tests. For {name}, fit principal components with "
-            "--covariate-file."
-        )
+    if options.given_kinship is not None and not has_mixed_model(options.test, options.plain):
+        remedy = "Leave out --plain" if has_mixed_model(options.test, is_plain=False) else "Use --test logistic"
+        raise InputError(f"{name} has no mixed model here, so it cannot take --kinship. {remedy}.")
     if options.folds and n_folds(options) is None:
         raise InputError(f"--folds is for --test mdr, and not for {name}.")
-    if options.case is not None and test.takes == TraitKind.NUMBER:
+    if options.case is not None and test.takes == TraitKind.NUMBER and options.test != "auto":
         raise InputError(f"--case is for a test of cases and controls, such as boost or logistic, and not for {name}.")
     if options.max_p < 1 and not test.has_p:
         raise InputError(f"{name} gives no p, so --max-p cannot apply. Use --top, and --permutations for a threshold.")
@@ -47,13 +45,12 @@ def check_options(options: EpistasisOptions) -> None:
 
 def check_related(options: EpistasisOptions, judgement: Judgement) -> None:
     """Stop a test that has no mixed model. In related samples, most of its hits would be false."""
-    if options.test in TESTS_WITH_RELATEDNESS:
+    if has_mixed_model(options.test, options.plain):
         return
-    in_logistic = "" if TESTS[options.test].adjusts == Adjusts.TEST else ", in --test logistic,"
     raise InputError(
         f"The samples of {judgement['traits'][0]} are related: {evidence([judgement])}. --test {options.test} cannot "
-        "allow for that, and would give false hits. Use --test linear, which fits a mixed model; or"
-        f"{in_logistic} fit the samples' groups with --factors. --kinship none runs the test as it is."
+        "allow for that, and would give false hits. Use --test logistic, which fits a mixed model. "
+        "--kinship none runs the test as it is."
     )
 
 

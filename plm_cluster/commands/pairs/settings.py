@@ -22,6 +22,7 @@ from ...stats.least_squares import LinearFit
 from ...study.designs import Designs
 from ...study.markers import Chosen
 from ...study.pairs import PairMarkers
+from ...study.traits import Traits
 
 _DEFAULT_FOLDS = 10
 _ROW_BYTES = 1600  # of a pair in the tables
@@ -42,10 +43,19 @@ def finds_main_loci(options: EpistasisOptions) -> bool:
     return options.condition == "auto" and takes_loci and not options.plain
 
 
-def search_settings(options: EpistasisOptions, model: TraitModel | None = None) -> SearchSettings:
-    """Without a model, the test is that of independent samples, which is enough to plan with."""
+def model_for_pairs(traits: Traits, trait: str) -> TraitModel:
+    """It is not yet estimated."""
+    if trait not in traits.designs.statuses:
+        return traits.model(trait)
+    from ...models.status_for_pairs import StatusForPairs  # which most runs never need
+
+    return StatusForPairs.of(traits.logistic_model(trait))
+
+
+def search_settings(options: EpistasisOptions, is_status: bool = False, is_mixed: bool = False) -> SearchSettings:
+    """The test of independent samples is enough to plan with."""
     return SearchSettings(
-        test=statistic_type(options.test, model) if model else TESTS[options.test],
+        test=statistic_type(options.test, options.plain, is_status, is_mixed),
         top=options.top,
         max_p=options.max_p,
         given_candidates=options.candidates,
@@ -69,6 +79,7 @@ def setting_of(
         has_missing,
         limits,
         calibrates=not options.plain,
+        is_stratified=bool(options.permute_within),
         factors=tuple(factor.codes for factor in design.factors.values()),
         covariates=tuple(design.covariates.values()),
     )
@@ -83,8 +94,11 @@ def aspect_of(markers: PairMarkers, chosen: Chosen, comm: Comm) -> float:
 
 def units_of(options: EpistasisOptions, designs: Designs, aspect: float) -> Units:
     """A unit is the scan of one batch of replicates. It can be cut into pieces, unless a step needs all of it."""
-    settings = search_settings(options)
-    counts = {trait: len(settings.batches(n)) for trait, n in zip(designs.traits, designs.sizes, strict=True)}
+    statuses = set(designs.statuses)
+    counts = {
+        trait: len(search_settings(options, trait in statuses).batches(n))
+        for trait, n in zip(designs.traits, designs.sizes, strict=True)
+    }
     if options.pair_steps > 1:
         return Units(counts, "With --pair-steps a run splits only by trait and batch of permutations")
     return Units(counts, None, aspect=aspect)

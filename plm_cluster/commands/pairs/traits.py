@@ -29,7 +29,7 @@ from ...tables.pairs.report import PairReport
 from ...tables.pairs.summary import PairSummary
 from .main_loci import MainLoci, main_loci
 from .screening import PIECE, LiveScreening, MergedScreening
-from .settings import finds_main_loci, search_settings, setting_of, tile_memory
+from .settings import finds_main_loci, model_for_pairs, search_settings, setting_of, tile_memory
 from .stages import SavedStage, SavedStages
 from .survey import MarkerSurvey, Surveyor
 
@@ -72,10 +72,10 @@ class TraitWorker(ABC):
         Any variances are estimated once. A restart, a later part and the merge take those that were saved.
         """
         trait = assignment.trait
-        model = self._study.samples.model(trait)
+        model = model_for_pairs(self._study.samples, trait)
         loci = None
         if finds_main_loci(self._options):
-            loci = main_loci(self._study, model, assignment.checkpoint.sub("main loci"))
+            loci = main_loci(self._study, self._study.samples.model(trait), assignment.checkpoint.sub("main loci"))
             if loci["explain_all"]:
                 raise NoPairs(
                     f"The main effects of {count(len(loci['markers']), 'marker')} explain all of {trait}, which leaves "
@@ -91,9 +91,9 @@ class TraitWorker(ABC):
 
     def _settings(self, model: TraitModel, has_missing: bool, n_pairs: int) -> tuple[SearchSettings, PairSetting]:
         options = self._options
-        settings = search_settings(options, model)
+        settings = search_settings(options, bool(model.design.classes), model.allows_for_relatedness)
         setting = setting_of(options, self._source, self._job.machine.backend, model.design, has_missing)
-        setting = replace(setting, n_pairs=n_pairs)
+        setting = replace(setting, n_pairs=n_pairs, mixed=getattr(model, "mixed", None))
         if finds_main_loci(options):
             settings = replace(settings, places_for_steps=self._markers.places)
             if model.conditioned:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from ..counting import left_out_row
 from ..reader import RowSource, read_rows, spans
 from ..slice import Slice
 from .columns import PairColumns
+
+if TYPE_CHECKING:
+    from ...stats.logistic_fit import LogisticFit
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 16  # genotypes of one side that a thread fits at once, so that they stay in its cache
@@ -83,6 +86,8 @@ class PairSetting:
     factors: tuple[np.ndarray, ...] = ()  # for each of the model's factors, the level of each analysed sample
     covariates: tuple[np.ndarray, ...] = ()  # likewise, the values of its numeric covariates
     fit_without_loci: LinearFit | None = None  # if the model holds main loci that the run chose itself
+    mixed: "LogisticFit | None" = None  # for a status in related samples, if it has a genetic effect
+    is_stratified: bool = False  # whether the trait is permuted within sets of samples
 
     def screened_fit(self, fit: LinearFit) -> LinearFit:
         """The model whose columns a screen holds. The main loci reach it only through the residual of `fit`."""

@@ -13,11 +13,20 @@ from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes
 from ...stats import logistic
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import PairFits
-from ...stats.tables import correlations, high_risk, interaction_df, log_odds_ratios, rightly_called, totals
+from ...stats.tables import (
+    correlation_deviates,
+    correlations,
+    high_risk,
+    interaction_df,
+    log_odds_ratios,
+    rightly_called,
+)
 from .classes import cell_terms
 from .on_tables import OnTables
 from .regression import REGRESSION_COLUMNS, each_in_its_model, regression_columns
 from .scales import Accuracy, ChiSquare, Normal
+
+_CANDIDATES_IF_EXACT = 4  # for each pair that is wanted, since Bartlett's correction moves few pairs far
 
 
 class OfCounts(OnTables):
@@ -56,12 +65,12 @@ class Boost(ChiSquare, OnTables):
 
     @property
     def screens_model(self) -> bool:
-        return self.setting.screened_fit(self.null_fit).rank > 1
+        return self.setting.screened_fit(self.null_fit).rank > 1 or bool(self.setting.mixed)
 
     @property
     def n_candidates(self) -> int:
         """There are few, since a fit with covariates takes milliseconds."""
-        return 10
+        return 10 if self.why_approximate else _CANDIDATES_IF_EXACT
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
         return self.fits(*logistic.cells_ratio(logistic.CellCounts.of(tables)))
@@ -77,10 +86,16 @@ class Boost(ChiSquare, OnTables):
         return Judged(outcomes_of(False, df == 0), stat, df, np.zeros_like(df))
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        ratio, df = self.regression.each(logistic.cells_ratio, first, second)
-        return self.fits(ratio, df)
+        return self.fits(*self.regression.cell_ratios(first, second))
+
+    def robust_scores(self, first: np.ndarray, second: np.ndarray, fits: PairFits) -> np.ndarray:
+        """Bartlett's correction: the ratio is scaled so that its mean is the df."""
+        means = np.maximum(self.regression.expected_cell_ratios(first, second), fits.df)
+        return self.scores(fits.stat * fits.df / means, fits.df, fits.df_resid)
 
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
+        if self.setting.mixed:
+            return super().fit_each(models, first, second)
         return self.fits(*each_in_its_model(logistic.cells_ratio, self.setting, models, first, second))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -118,9 +133,7 @@ class Correlation(Normal, OfCounts):
     extra_columns = dict.fromkeys(("r_cases", "r_controls"), "float64") | REGRESSION_COLUMNS
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        r_cases, r_controls = correlations(tables).T
-        variance = (1 / np.maximum(totals(tables) - 1, 1)).sum(axis=1)
-        return self.fits((r_cases - r_controls) / np.sqrt(variance))
+        return self.fits(correlation_deviates(tables))
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         r_cases, r_controls = correlations(self.tables(first, second)).T

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...backends.tiles import Screen
+from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Columns, Judged, Refits, TraitKind, outcomes_of
 from ...stats.pair_fits import CLASS_FLOOR, PairFits
 from ...stats.tables import hsic
@@ -32,14 +33,17 @@ class Hsic(Normal, OnCells):
         return Judged(outcomes, np.abs(fits.stat), fits.df, fits.df_resid)
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        residual = self.traits[trait]
-        weights = np.array([np.ones(len(residual)), residual, residual * residual])
-        counts, sums, squares = self.setting.cell_sums(first, second, weights).swapaxes(0, 1)
-        least_squares = CLASS_FLOOR * (residual @ residual)
-        return self.fits(hsic(counts, sums, squares.sum(axis=(1, 2)), least_squares))
+        return self.fits(hsic_deviates(self.setting, self.traits[trait], first, second))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         return regression_columns(self.setting, self.null_fit, first, second)
+
+
+def hsic_deviates(setting: PairSetting, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The Z of some pairs."""
+    weights = np.array([np.ones(len(residual)), residual, residual * residual])
+    counts, sums, squares = setting.cell_sums(first, second, weights).swapaxes(0, 1)
+    return hsic(counts, sums, squares.sum(axis=(1, 2)), CLASS_FLOOR * (residual @ residual))

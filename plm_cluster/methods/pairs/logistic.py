@@ -1,18 +1,16 @@
 """The logistic test of cases and controls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes_of
 from ...stats.distributions import chi2_neg_log10_ps
-from ...stats.least_squares import LinearFit
-from ...stats.logistic import fit_product, product_ratio_alone
+from ...stats.logistic import product_ratio_alone
 from ...stats.pair_fits import PairFits
 from .linear import product_terms
 from .on_tables import OnTables
-from .regression import each_in_its_model
 from .scales import ChiSquare
 
 _LARGEST_LOG_ODDS = 700  # whose exponential still fits in a float64
@@ -29,11 +27,11 @@ class Logistic(ChiSquare, OnTables):
     label = "Wald"
     screen = Screen.LOGISTIC
     adjusts = Adjusts.TEST
-    extra_columns = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
+    extra_columns: Mapping[str, str] = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
 
     @property
     def screens_model(self) -> bool:
-        return self.null_fit.rank > 1
+        return self.null_fit.rank > 1 or bool(self.setting.mixed)
 
     @property
     def why_approximate(self) -> str:
@@ -42,7 +40,7 @@ class Logistic(ChiSquare, OnTables):
     @property
     def n_candidates(self) -> int:
         """There are fewer with covariates, since a fit then takes a millisecond or more."""
-        return 5 if self.null_fit.rank > 1 else super().n_candidates
+        return 5 if self.screens_model else super().n_candidates
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """The screen has applied every filter, and has left out the pairs whose cells cannot show an interaction."""
@@ -54,15 +52,17 @@ class Logistic(ChiSquare, OnTables):
         return product_terms(self.setting.source.coding, a, b)
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        beta, se, _ = self.regression.each(fit_product, first, second)
-        return _wald_tests(beta, se)
-
-    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
-        beta, se, _ = each_in_its_model(fit_product, self.setting, models, first, second)
-        return _wald_tests(beta, se)
+        """A separated pair has no Wald test. Unless the run is plain, its likelihood ratio takes that place."""
+        beta, se = self.regression.estimates(first, second)
+        stat = (beta / se) ** 2
+        if self.setting.calibrates:
+            separated = np.flatnonzero(np.isinf(beta))
+            stat[separated] = self.regression.products(first[separated], second[separated])[2]
+            beta[separated] = np.nan  # `details` gives Firth's
+        return self.fits(stat)._replace(beta=beta, se=se)
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
-        beta, se, ratio = self.regression.products(first, second)
+        beta, se, ratio = self.regression.reported_products(first, second)
         scores = chi2_neg_log10_ps(ratio, 1)
         return {
             "beta": beta,
@@ -72,9 +72,3 @@ class Logistic(ChiSquare, OnTables):
             "p_lrt": 10.0**-scores,
             "neg_log10_p_lrt": scores,
         }
-
-
-def _wald_tests(beta: np.ndarray, se: np.ndarray) -> PairFits:
-    wald = (beta / se) ** 2
-    df = np.isfinite(beta).astype(int)
-    return PairFits(wald, df, np.zeros_like(df), chi2_neg_log10_ps(wald, 1), beta, se)

@@ -3,6 +3,7 @@
 Their tables are pairs x (cases, controls) x 3 x 3, as in `stats.tables`.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +14,13 @@ from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Adjusts, Refits, Statistic, TraitKind, shuffled
 from ...stats.least_squares import LinearFit
 from ...stats.logistic import CellCounts
+from ...stats.pair_fits import PairFits
+from ...stats.saddlepoint import CHECKED_SCORE, FACTOR, calibrated
 from .regression import LogisticFits
 
+# By which a robust p may exceed the nominal one. It is less than a marker's, since in a small study the likelihood
+# ratio errs by about as much for every pair, and the false hits rise by that factor.
+_FACTOR = 1.3
 _LEAST_CHANCE = 1e-4  # of either status; float32 cannot tell a cell's expected cases from all its samples below that
 _LEAST_SHARE = 0.01  # of the mean chance of the rarer status
 
@@ -28,7 +34,6 @@ class OnTables(Statistic):
     takes = TraitKind.STATUS
     adjusts = Adjusts.NOTHING
     most_traits = 1
-    trait = staticmethod(shuffled)
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, statuses: np.ndarray) -> None:
         super().__init__(setting, null_fit, statuses)
@@ -36,7 +41,21 @@ class OnTables(Statistic):
         folds = np.maximum(np.isnan(statuses).argmax(axis=0) - 1, 0)
         is_control = statuses[0] == 0
         self._groups = folds + n_folds * is_control  # each fold's cases, and then each fold's controls
-        self.regression = LogisticFits(setting, null_fit, statuses[0])
+        self.regression = _regression(setting, null_fit, statuses[0])
+
+    @staticmethod
+    def trait(setting: PairSetting, null_fit: LinearFit, order: np.ndarray | None) -> np.ndarray:
+        """A shuffle would cut the status loose from the model. So a permutation draws it from the model's own chances,
+        with its order as the seed, unless the run is plain, has strata or has no model.
+        """
+        has_model = null_fit.rank > 1 or setting.mixed
+        if order is None or not (has_model and setting.calibrates) or setting.is_stratified:
+            return shuffled(setting, null_fit, order)
+        chances = _regression(setting, null_fit, setting.values).chances
+        random = np.random.default_rng(order)
+        while not np.ptp(drawn := (random.random(len(chances)) < chances).astype(float)):
+            pass  # a status needs both cases and controls
+        return drawn
 
     @cached_property
     def recipe(self) -> Recipe:  # type: ignore[override]
@@ -62,6 +81,20 @@ class OnTables(Statistic):
         """Whether the screen takes each sample's chance of being a case from the model's own logistic fit."""
         return False
 
+    def calibrated(self, first: np.ndarray, second: np.ndarray, fits: PairFits, trait: int = 0) -> np.ndarray:
+        checked = np.flatnonzero(fits.score > CHECKED_SCORE)
+        if not (self.setting.calibrates and self.has_p and len(checked)):
+            return fits.score
+        nominal = fits.score[checked]
+        robust = self.robust_scores(first[checked], second[checked], fits.take(checked))
+        scores = fits.score.copy()
+        scores[checked] = calibrated(nominal, nominal + math.log10(FACTOR / _FACTOR), robust)
+        return scores
+
+    def robust_scores(self, first: np.ndarray, second: np.ndarray, fits: PairFits) -> np.ndarray:
+        """Of a test that holds where cells expect few cases or controls. By default it is that of the product."""
+        return self.regression.tail_scores(first, second)
+
     def tables(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
         return self.setting.by_status(first, second, self.traits[trait])
 
@@ -76,10 +109,23 @@ class OnTables(Statistic):
     def _chances(self, slots: Slots) -> Chances:
         if not self.screens_model:
             return Chances(least=float(self.traits[0].mean()))
-        least, step, grades = graded(self.regression.covariates.chances)
+        least, step, grades = graded(self.regression.chances)
         of_store = np.zeros(len(self.setting.analysed), np.uint8)
         of_store[self.setting.analysed] = grades
         return Chances(least, step, of_store[slots.samples] * (slots.samples >= 0))
+
+
+def _regression(setting: PairSetting, null_fit: LinearFit, status: np.ndarray) -> LogisticFits:
+    """A permutation's samples are independent, given the genetic effects that the trait itself showed."""
+    if not setting.mixed:
+        return LogisticFits(setting, null_fit, status)
+    if np.array_equal(status, setting.values):
+        from .genetic_fits import GeneticFits  # which most runs never need
+
+        return GeneticFits(setting, null_fit, setting.mixed)
+    with_effects = null_fit.copy(room=1)
+    with_effects.extend(setting.mixed.offset[None])
+    return LogisticFits(setting, with_effects, status)
 
 
 def graded(chances: np.ndarray) -> tuple[float, float, np.ndarray]:

@@ -1,17 +1,20 @@
 """The exact regressions behind the tests of cases and controls, for listed pairs."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from ... import stopping
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Columns
 from ...engine.reader import spans
 from ...stats import logistic
 from ...stats.distributions import chi2_neg_log10_ps
+from ...stats.firth_pairs import FirthProducts
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import cells_of
+from ...stats.status_pairs import expected_ratios, product_tail_scores
 from ...stats.tables import lacks_rank
 
 REGRESSION_COLUMNS = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
@@ -28,16 +31,69 @@ class LogisticFits:
         self._setting = setting
         self._null_fit = null_fit
         self._status = status
+        self.offset: np.ndarray | None = None  # each sample's genetic effect, if the model has one
 
     @cached_property
     def covariates(self) -> logistic.Covariates:
         return logistic.fitted_covariates([self._null_fit], self._status)[0]
 
-    def each(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """Of each sample's being a case, in the model with no pair."""
+        return self.covariates.chances if self._null_fit.rank > 1 else np.full(self._null_fit.n, self._status.mean())
+
+    @property
+    def dispersion(self) -> float:
+        return self.covariates.dispersion if self._null_fit.rank > 1 else 1.0
+
+    def estimates(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        """The product's beta and se. beta is infinite for a separated pair, and NaN for one that has no test."""
+        return self._each(logistic.fit_product, first, second)[:2]
+
+    def products(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        """The `estimates`, and the product's likelihood ratio."""
+
+        def fit(data: logistic.PairData) -> tuple[np.ndarray, ...]:
+            full = logistic.fit_product(data)
+            return full.beta, full.se, logistic.product_ratio(data, full)
+
+        return self._each(fit, first, second)
+
+    def reported_products(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        """As `products`. A separated pair has Firth's beta and se, or in a plain run none."""
+        beta, se, ratio = self.products(first, second)
+        separated = np.flatnonzero(np.isinf(beta))
+        beta[separated] = np.nan
+        if self._setting.calibrates and len(separated):
+            beta[separated], se[separated] = self._by_firth(first[separated], second[separated])
+        return [beta, se, ratio]
+
+    def cell_ratios(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        """The likelihood ratio of the nine cells, given both markers' classes, and its df."""
+        return self._each(logistic.cells_ratio, first, second)
+
+    def tail_scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The saddlepoint -log10 p of the product's score test."""
+        dispersion = self.dispersion
+        return self._each(lambda data: (product_tail_scores(data, dispersion),), first, second)[0]
+
+    def expected_cell_ratios(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The means of `cell_ratios`, were there no interaction."""
+        mean = self._status.mean()
+        share = float((self.chances * (1 - self.chances)).mean() / (mean * (1 - mean)))
+        return self.dispersion * self.cells(first, second).in_batches(partial(expected_ratios, share=share))
+
+    def cells(self, first: np.ndarray, second: np.ndarray) -> logistic.CellCounts:
+        return logistic.CellCounts.of(self._setting.by_status(first, second, self._status))
+
+    def cells_of_samples(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Pairs x samples, for one pair or a few."""
+        return np.concatenate(self._setting.over_pairs(cells_of, first, second, len(first)))
+
+    def _each(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """The arrays of `fit`, for all the pairs. With no covariate, the pairs' tables are enough to fit."""
         if self._null_fit.rank == 1 or not len(first):
-            tables = self._setting.by_status(first, second, self._status)
-            return list(fit(logistic.CellCounts.of(tables)))
+            return list(fit(self.cells(first, second)))
         covariates = self.covariates
         batch_size = max(1, min(_MOST_IN_BATCH, _MOST_BATCH_VALUES // self._null_fit.n))
 
@@ -47,15 +103,14 @@ class LogisticFits:
         of_batches = self._setting.over_pairs(fit_batch, first, second, batch_size)
         return [np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)]
 
-    def products(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-        """The product's beta, se and likelihood ratio. A beta that separation makes infinite is given as NaN."""
-
-        def fit(data: logistic.PairData) -> tuple[np.ndarray, ...]:
-            full = logistic.fit_product(data)
-            beta = np.where(np.isinf(full.beta), np.nan, full.beta)
-            return beta, full.se, logistic.product_ratio(data, full)
-
-        return self.each(fit, first, second)
+    def _by_firth(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """2 x pairs: the product's beta and se."""
+        fits = FirthProducts(self._setting.backend, self._status, self._null_fit, self.offset)
+        found = np.empty((2, len(first)))
+        for start, stop in spans(0, len(first), max(_MOST_BATCH_VALUES // self._null_fit.n, 1)):
+            stopping.check()
+            found[:, start:stop] = fits.fit(self.cells_of_samples(first[start:stop], second[start:stop]))
+        return found
 
 
 def each_in_its_model(
@@ -74,7 +129,7 @@ def each_in_its_model(
 def regression_columns(setting: PairSetting, null_fit: LinearFit, first: np.ndarray, second: np.ndarray) -> Columns:
     """The product's test in a regression: by its likelihood ratio in a logistic one for a status, or else by F."""
     if setting.is_status:
-        beta, se, ratio = LogisticFits(setting, null_fit, setting.values).products(first, second)
+        beta, se, ratio = LogisticFits(setting, null_fit, setting.values).reported_products(first, second)
         scores = chi2_neg_log10_ps(ratio, 1)
     else:
         beta, se, scores = _linear_products(setting, null_fit, first, second)

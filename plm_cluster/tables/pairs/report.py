@@ -10,7 +10,7 @@ import pandas as pd
 from ...engine.pairs.statistic import Adjusts, TraitKind
 from ...errors import count
 from ...log import Log
-from ...methods.pairs.choices import TESTS_WITH_RELATEDNESS
+from ...methods.pairs.choices import has_mixed_model
 from ...methods.pairs.search import LEVEL
 from ...models import mixed
 from ...options import EpistasisOptions
@@ -107,8 +107,10 @@ class PairReport:
         columns = self._shown_columns(loci[:_SHOWN_LOCI])
         log.table(list(columns), list(zip(*columns.values(), strict=True)))
 
-        if "p_regression" in columns:
-            kind = "logistic" if self._design.classes else "linear"
+        kind = "logistic" if self._design.classes else "linear"
+        if "p_regression" in self._leads and not self._options.plain:
+            log.say(f"p is that of the markers' product in a {kind} regression. p_nominal is that of Z.")
+        elif "p_regression" in columns:
             text = f"This test's p is miscalibrated under LD. Trust p_regression, the product's in a {kind} regression."
             if self._statistic.adjusts == Adjusts.REGRESSION and self._statistic.null_fit.rank > 1:
                 text += " Only it saw the covariates."
@@ -133,7 +135,7 @@ class PairReport:
         elif leads["cv_consistency"].notna().all():
             columns["test"] = [f"{accuracy:.5g}" for accuracy in leads["test_accuracy"]]
             columns["folds_won"] = leads["cv_consistency"]
-        if "p_regression" in leads:
+        if "p_regression" in leads and self._options.plain:
             columns["p_regression"] = _p_texts(leads["neg_log10_p_regression"])
         if "passes" in loci:
             columns["passes"] = ["yes" if passes else "no" for passes in loci["passes"]]
@@ -227,10 +229,17 @@ class PairReport:
                 "Raise --candidates."
             )
         if self._statistic.takes == TraitKind.NUMBER and len(np.unique(self._design.values)) == 2:
-            log.warn(
+            self._say_two_values()
+
+    def _say_two_values(self) -> None:
+        trait = self._design.trait
+        if self._options.plain:
+            self._log.warn(
                 f"{trait} has only two values, so p from an F test is too small where a cell has few of either. "
                 "--test logistic and boost are for cases and controls."
             )
+        elif self._options.test == "auto":
+            self._log.say(f"{trait} has two values, but the logistic test needs calls. --round-dosages gives it those.")
 
     def _warn_of_pairs(self) -> None:
         """The warnings that bear on the rows of the table."""
@@ -266,7 +275,7 @@ class PairReport:
         terms = []
         if not options.factors:
             terms.append("families with --factors")
-        if options.test not in TESTS_WITH_RELATEDNESS:
+        if not has_mixed_model(options.test, options.plain):
             terms.append("relatedness with principal components")
         elif not self._summary.model.allows_for_relatedness:
             against = " and ".join(options.against_kinship)
