@@ -25,6 +25,15 @@ def test_bench_forward(mode):
     assert "Both select the same 5 markers" in done.stdout
 
 
+def test_bench_of_the_defaults_of_epistasis(mode):
+    small = ["--markers", 600, "--samples", 301, "--repeats", 1, "--mode", mode]
+    done = plm("bench", "epistasis", *small, "--cases", "default,default-lognormal")
+    assert done.returncode == 0, done.stderr
+    for row in done.stdout.splitlines()[-2:]:
+        *_, plain, _, by_default, _, ratio = row.split()
+        assert float(ratio) == pytest.approx(float(by_default) / float(plain), rel=0.02, abs=0.01)
+
+
 def test_bench_epistasis(mode):
     small = ["--markers", 600, "--samples", 300, "--repeats", 1, "--mode", mode]
     done = plm("bench", "epistasis", *small, "--cases", "calls,boost" + ",families" * (mode == "gpu"))

@@ -15,6 +15,7 @@ from ..stats.least_squares import LinearFit
 from ..stats.pair_fits import fit_products, product_rows
 from ..store import Store
 from .dense import imputed
+from .pair_defaults import DEFAULT_CASES, compare_with_plain
 from .plink import PLINK_FLAGS, time_plink
 from .workbench import TimedRun, Workbench, seconds_text
 
@@ -76,9 +77,9 @@ CASES = {
 
 
 def run(options: BenchEpistasisOptions, comm: Comm, started: float) -> None:
-    unknown = [name for name in options.cases if name not in CASES]
+    unknown = [name for name in options.cases if name not in CASES and name not in DEFAULT_CASES]
     if unknown:
-        raise InputError(f"There is no case {unknown[0]}. The cases are {', '.join(CASES)}.")
+        raise InputError(f"There is no case {unknown[0]}. The cases are {', '.join([*CASES, *DEFAULT_CASES])}.")
     rows = []
     with Workbench(options, comm, options.mode) as bench:
         bench.log.say(
@@ -96,9 +97,12 @@ def run(options: BenchEpistasisOptions, comm: Comm, started: float) -> None:
                 _simulate(bench, case, n_markers, options.samples, design)
                 present_data = wanted_data
             rows.append(_measure(bench, options, name, n_markers))
-    baseline = "cuBLAS" if bench.device else "PLINK 1.9"
-    rates = "pairs x samples a second", "pairs a second", baseline, "ratio"
-    bench.log.table(("test", "markers", "genotypes", "model", "scan", "command", *rates), rows)
+        baseline = "cuBLAS" if bench.device else "PLINK 1.9"
+        rates = "pairs x samples a second", "pairs a second", baseline, "ratio"
+        if rows:
+            bench.log.table(("test", "markers", "genotypes", "model", "scan", "command", *rates), rows)
+        if names := [name for name in DEFAULT_CASES if name in options.cases or not options.cases]:
+            compare_with_plain(bench, options, names)
 
 
 def _default_markers(bench: Workbench, case: PairCase) -> int:
