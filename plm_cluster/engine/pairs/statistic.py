@@ -119,6 +119,13 @@ class Statistic(ABC):
         """For each score of the screen, the most that such a pair's `calibrated` score can be."""
         return np.full(len(screened), np.inf) if self.why_approximate else screened
 
+    def likely_ceilings(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
+        """For the candidates of an approximate screen, scores that their nominal ones are most unlikely to exceed.
+
+        A test whose fits are slow gives a quick estimate with a margin. A pair that falls short is then never fitted.
+        """
+        return np.full(len(first), np.inf)
+
     def columns(self) -> np.ndarray:
         """The weights, as rows over the analysed samples, whose sums with each marker go into its `Traces`."""
         return np.empty((0, self.null_fit.n))

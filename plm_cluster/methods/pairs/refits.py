@@ -17,6 +17,7 @@ from .nearby import LocalSteps
 
 T = TypeVar("T")
 _LEAST_BATCH = 16  # pairs
+_NO_LIMIT = 1e100  # a score that sorts as infinity would
 
 
 class CandidateTests:
@@ -28,6 +29,7 @@ class CandidateTests:
     def __init__(self, statistic: Statistic, trait: int, local_steps: LocalSteps | None, comm: Comm) -> None:
         self.candidates = Pairs.joined([])
         self.ceilings = np.empty(0)
+        self._likely_ceilings = np.empty(0)
         self.fits = PairFits.joined([])  # with a df of 0 for a candidate that is not fitted
         self.is_fitted = np.empty(0, bool)
         self.scores = np.empty(0)  # calibrated, or NaN for a candidate that has none yet
@@ -48,20 +50,36 @@ class CandidateTests:
         self.fits = PairFits(*(carried(values, 0) for values in self.fits))
         self.is_fitted = carried(self.is_fitted, False)
         self.scores = carried(self.scores, np.nan)
+        self._likely_ceilings = carried(self._likely_ceilings, np.nan)
         self.candidates = candidates
         self.ceilings = self._statistic.ceilings(candidates.score, self._trait)
 
     def find_best(self, top: int, least_score: float) -> float:
         """Test candidates until no other can be among the `top` best that reach `least_score`. Give the bar."""
+        limits = self._limits()
+        by_limit = self.candidates._replace(score=limits.clip(None, _NO_LIMIT)).ranking()
         batch_size = max(top + top // 4, _LEAST_BATCH)
         while True:
             bar = self._calibrate_best(top, least_score)
-            waiting = np.flatnonzero(~self.is_fitted & (self.ceilings >= below_ties(bar)))
+            waiting = by_limit[(~self.is_fitted & (limits >= below_ties(bar)))[by_limit]]
             if not len(waiting):
                 return bar
-            n_unbounded = np.count_nonzero(np.isinf(self.ceilings[waiting]))  # which must all be fitted
+            n_unbounded = np.count_nonzero(np.isinf(limits[waiting]))  # which must all be fitted
             self._fit(waiting[: max(batch_size, n_unbounded)])
             batch_size *= 2
+
+    def _limits(self) -> np.ndarray:
+        """For each candidate, the score by which to judge whether it is worth a fit."""
+
+        def estimate(mine: np.ndarray) -> np.ndarray:
+            first, second, _ = self.candidates.take(mine)
+            return self._statistic.likely_ceilings(first, second, self._trait)
+
+        if not self._statistic.why_approximate:
+            return self.ceilings
+        new = np.flatnonzero(np.isnan(self._likely_ceilings))
+        self._likely_ceilings[new] = np.concatenate(self._of_ranks(estimate, new))
+        return self._likely_ceilings
 
     def _fit(self, rows: np.ndarray) -> None:
         def fit(mine: np.ndarray) -> PairFits:
