@@ -173,6 +173,13 @@ class BenchResampleOptions(BenchStudyOptions):
 
 
 @options_class
+class BenchCalibrationOptions(BenchStudyOptions):
+    """Time scan and forward with calibrated p, beside the same with --plain."""
+
+    markers: int | None = option(kinds.MARKERS, None, "By default 500,000 on a GPU and 100,000 on the CPU.")
+
+
+@options_class
 class BenchProjectOptions(BenchStudyOptions):
     """Time forward regression on a projected store, beside calls that are written out."""
 
@@ -218,6 +225,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "scan": BenchScanOptions,
     "mixed": BenchMixedOptions,
     "resample": BenchResampleOptions,
+    "calibration": BenchCalibrationOptions,
     "project": BenchProjectOptions,
     "align": BenchAlignOptions,
     "power": BenchPowerOptions,

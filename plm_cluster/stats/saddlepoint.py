@@ -20,7 +20,7 @@ from .cumulants import CumulantTable, tabulated
 
 CHECKED_P = 0.01  # a test with a smaller nominal p is checked
 CHECKED_SCORE = -math.log10(CHECKED_P)
-FACTOR = 2.0  # by which a robust p may exceed the normal-theory one before it replaces the nominal p
+FACTOR = 1.5  # by which a robust p may exceed the normal-theory one before it replaces the nominal p
 MOST_LEVERAGE = 0.99
 
 # A strong locus skews the residual by itself. So a p that is far past any threshold may lose a share of its digits.
@@ -31,7 +31,7 @@ _SERIES_REACH = 4.0  # of a tilt times the largest draw; up to there, four cumul
 _CENTRAL = 0.1  # within so many standard deviations of 0 the formula loses its digits, and the normal tail is taken
 _MOST_TILT = 1e4  # times the sum's standard deviation; a statistic that needs more is past the edge
 _LONGEST_STEP = 2.0  # in ln |t|
-_TOLERANCE = 1e-8  # of ln |t|
+_TOLERANCE = 1e-7  # of ln |t|
 _AT_EDGE = 1e-10  # K' is taken to have reached T within this share of it, however flat it is
 _MOST_STEPS = 100
 _LEAST_MU = 1e-15
