@@ -50,6 +50,7 @@ def test_bench_epistasis(mode):
     [
         (["scan", "--columns", 20], "best p agree with the baseline's"),
         (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
+        (["calibration"], "lognormal, MAF from 0.002"),
         (["project", "--linkage-markers", 40, "--steps", 3], "`plm project` takes"),
     ],
 )

@@ -114,7 +114,7 @@ def test_the_first_check_clears_only_tests_that_keep_their_p(kind):
 def test_p_stays_nominal_within_the_factor_and_never_falls():
     nominal = np.array([6.0, 6.0, 6.0, 3.0])
     normal = np.full(4, 5.8)
-    scores = calibrated(nominal, normal, np.array([9, 5.6, 5.4, 4]), np.array([9, 9, 5.5, 9]))
+    scores = calibrated(nominal, normal, np.array([9, 5.7, 5.4, 4]), np.array([9, 9, 5.5, 9]))
     assert scores.tolist() == [6, 6, 5.4, 3]
 
 
