@@ -37,7 +37,7 @@ def test_help_loads_no_numerical_library():
         ({"pheno": None}, "--pheno is missing"),
         ({"pheno": "absent.tsv"}, "absent.tsv cannot be read"),
         ({"exclude": "/dev/null"}, "is a pipe or a device"),
-        ({"pheno": pd.Series([0, 1e-170, 0], ["L001", "L002", "L003"])}, "differ too little"),
+        ({"pheno": pd.Series([0, 1e-170, 2e-170], ["L001", "L002", "L003"])}, "differ too little"),
         ({"host_memory": 8}, "a size with its unit"),
         ({"host_memory": "2K", "mode": "cpu", "factors": "family"}, "needs at least"),
         ({"comm": 3}, "comm must be"),

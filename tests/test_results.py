@@ -65,7 +65,7 @@ def test_the_log_is_what_the_terminal_showed_and_repeats_the_run(sim, tmp_path):
         out,
     )
     assert done.stdout == (out / "run.log").read_text() and not done.stderr
-    assert "450 markers" in done.stdout and "optimistic" in done.stdout
+    assert "450 markers" in done.stdout
     first = (out / "steps.tsv").read_text()
     assert plm(*shlex.split(done.stdout.splitlines()[0].partition(": plm ")[2]), "--overwrite").returncode == 0
     assert (out / "steps.tsv").read_text() == first

@@ -43,7 +43,7 @@ def test_a_sex_effect_gives_no_hits_on_x(f2):
     assert result.run["choices"]["sex"] == expected
 
 
-@pytest.mark.parametrize("command", ["scan", "forward", "resample", "epistasis"])
+@pytest.mark.parametrize("command", ["scan", "forward", "resample", "epistasis", "fit"])
 def test_it_is_the_model_that_a_factor_gives(f2, command):
     more = {
         "scan": {"chrom": "1"},

@@ -52,6 +52,31 @@ def time_glm(bench: Workbench, table: pd.DataFrame, repeats: int) -> float | Non
 
     `table` has the columns id and trait, and then the covariates. PLINK must agree with the bench's last run.
     """
+    timed = _glm(bench, table, repeats, "linear")
+    if timed is None:
+        return None
+    seconds, both = timed
+    if not np.allclose(both[["BETA", "SE"]], both[["beta", "se"]], rtol=1e-4, atol=1e-9):
+        raise fault("PLINK's effects differ from plm's")
+    bench.log.say(f"PLINK gives the same effects for the {len(both):,} markers that have no missing call.")
+    return seconds
+
+
+def time_logistic_glm(bench: Workbench, table: pd.DataFrame) -> float | None:
+    """Likewise for a trait of 0 and 1, in one run. PLINK's effects are by maximum likelihood, and so only near ours."""
+    timed = _glm(bench, table.assign(trait=table["trait"] + 1), 1, "logistic.hybrid")
+    if timed is None:
+        return None
+    seconds, both = timed
+    gaps = (np.log(both["OR"]) - both["beta"]).abs() / both["se"]
+    if not gaps.median() < 0.1:
+        raise fault("PLINK's log odds ratios differ from plm's")
+    bench.log.say(f"PLINK's log odds ratios are within a median of {gaps.median():.2g} standard errors of plm's.")
+    return seconds
+
+
+def _glm(bench: Workbench, table: pd.DataFrame, repeats: int, ending: str) -> tuple[float, pd.DataFrame] | None:
+    """The median seconds, and PLINK's rows beside those of the bench's last run."""
     program = shutil.which("plink2")
     if program is None:
         bench.log.warn("There is no baseline for covariates, because plink2 is not on the PATH.")
@@ -67,10 +92,6 @@ def time_glm(bench: Workbench, table: pd.DataFrame, repeats: int) -> float | Non
     arguments = [*inputs, "--glm", "hide-covar", "omit-ref", "--threads", bench.threads, "--out", stem]
     seconds = statistics.median(time_program(program, *arguments) for _ in range(repeats))
 
-    theirs = pd.read_csv(f"{stem}.trait.glm.linear", sep="\t")
+    theirs = pd.read_csv(f"{stem}.trait.glm.{ending}", sep="\t").dropna(subset="P")
     both = theirs.merge(bench.table("scan.tsv"), left_on="ID", right_on="marker")
-    both = both[both["OBS_CT"] == both["n"]].dropna(subset="BETA")  # PLINK leaves out a sample whose call is missing.
-    if not np.allclose(both[["BETA", "SE"]], both[["beta", "se"]], rtol=1e-4, atol=1e-9):
-        raise fault("PLINK's effects differ from plm's")
-    bench.log.say(f"PLINK gives the same effects for the {len(both):,} markers that have no missing call.")
-    return seconds
+    return seconds, both[both["OBS_CT"] == both["n"]]  # PLINK leaves out a sample whose call is missing.

@@ -1,28 +1,32 @@
 """`fit`: write each trait's coefficients, ANOVA and fitted values."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ..genotypes import CALLS
 from ..log import Log
-from ..methods.linear_fit import described, least_squares_fit, with_terms
+from ..methods.linear_fit import FittedFormula, described, described_status, least_squares_fit, with_terms
 from ..models.design import Design
 from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Command, Results
 from ..run.job import Job
-from ..stats.least_squares import LinearFit
 from ..study.choice import ModelChoice, designs_and_kinship
 from ..study.designs import Designs
 from ..study.formula import Formula
 from ..study.inputs import SampleInputs, open_samples
 from ..study.named import MODEL
+from ..study.sexes import choose_sex
+from ..study.status import Status
 from ..study.study import open_map
 from ..tables.labels import marker_labels
 from ..tables.left_out import LeftOut
 from ..tables.linear_fit import ANOVA, FITTED, FittedTrait, fit_tables, report_fit
+
+if TYPE_CHECKING:
+    from ..models.logistic import ModelFields
 
 
 class FitCommand(Command[list[FittedTrait]]):
@@ -41,10 +45,12 @@ class FitCommand(Command[list[FittedTrait]]):
         self._samples = inputs.samples
 
         def designs_of(log: Log, in_kinship: np.ndarray | None) -> Designs:
-            return Designs(job.options, inputs.samples, log, in_kinship=in_kinship)
+            return Designs(job.options, inputs.samples, log, status=Status.of(job.options), in_kinship=in_kinship)
 
         self._designs, given_kinship = designs_and_kinship(job.options, inputs.samples, job.comm, job.log, designs_of)
         self._map = open_map(job, inputs.store) if inputs.store else None
+        if inputs.store:
+            choose_sex(job, inputs.store, self._map, self._designs)
         self._formula = Formula(job.options, self._designs, inputs.store)
         self._choice = ModelChoice(job, inputs.store, self._map, self._designs, given_kinship)
         if any(map(self._choice.relatedness, self._designs.traits)):
@@ -68,9 +74,10 @@ class FitCommand(Command[list[FittedTrait]]):
         if self._store:
             markers = [marker for marker in found[0].markers if marker is not None]  # All the traits have the same.
             marker_cells = marker_labels(self._store, self._map, markers)
+        has_nominal = any(fitted.fit.anova.tail_scores is not None for fitted in found)
         of_traits = []
         for fitted in found:
-            tables = fit_tables(fitted, self._samples, marker_cells)
+            tables = fit_tables(fitted, self._samples, marker_cells, has_nominal)
             report_fit(fitted, tables, self._job.log)
             of_traits.append(tables)
         if self._store:
@@ -83,8 +90,8 @@ class FitCommand(Command[list[FittedTrait]]):
     def _fit(self, design: Design) -> FittedTrait:
         terms = self._formula.terms(design)
         columns = [term.columns for term in terms]
-        linear_fit, variances = self._solved(design, columns)
-        fit = described(linear_fit, columns)
+        is_logistic = self._choice.is_logistic(design.trait)
+        fit, variances = (self._logistic if is_logistic else self._linear)(design, columns)
         observed = np.full(len(self._samples), np.nan)
         observed[design.analysed] = design.values
         is_shown = self._formula.has_known_levels(design) & ~np.isnan(fit.fitted)
@@ -99,25 +106,39 @@ class FitCommand(Command[list[FittedTrait]]):
             is_shown=is_shown,
             samples_left_out=design.left_out,
             variances=variances,
+            is_logistic=is_logistic,
         )
 
-    def _solved(self, design: Design, columns: list[np.ndarray]) -> tuple[LinearFit, Mapping[str, Any] | None]:
+    def _linear(self, design: Design, columns: list[np.ndarray]) -> tuple[FittedFormula, Mapping[str, Any] | None]:
         """Collective. A mixed model's variances are fitted with all the terms."""
         relatedness = self._choice.relatedness(design.trait)
         if relatedness is None:
-            return least_squares_fit(design, columns), None
-        from ..engine.slice import HeldRows  # least squares needs no engine
-        from ..models.iterative import IterativeModel
+            return described(least_squares_fit(design, columns), columns), None
+        from ..models.iterative import IterativeModel  # least squares needs no engine
         from ..models.mixed import MixedModel
 
-        no_markers = HeldRows(CALLS, len(self._samples), np.empty(0), np.empty(0))
-        whole = with_terms(design, columns)
+        fields = self._model_fields(design, columns)
         model: IterativeModel | MixedModel
         if kinship := self._choice.resident_kinship(design.trait):
-            model = IterativeModel(whole, no_markers, [], 1.0, 0.0, kinship).estimated()
+            model = IterativeModel(*fields, kinship).estimated()
         else:
-            model = MixedModel(whole, no_markers, [], 1.0, 0.0, relatedness).estimated()
-        return model.fit(), model.variances
+            model = MixedModel(*fields, relatedness).estimated()
+        return described(model.fit(), columns), model.variances
+
+    def _logistic(self, design: Design, columns: list[np.ndarray]) -> tuple[FittedFormula, Mapping[str, Any] | None]:
+        """Collective."""
+        from ..models.logistic import logistic_model
+
+        relatives = self._choice.relatives(design.trait)
+        model = logistic_model(self._model_fields(design, columns), self._job.comm, relatives).estimated()
+        return described_status(model.fit(), columns, is_calibrated=not self._job.options.plain), model.variances
+
+    def _model_fields(self, design: Design, columns: list[np.ndarray]) -> "ModelFields":
+        """Of a model whose design has all the terms, and that tests no marker."""
+        from ..engine.slice import HeldRows
+
+        no_markers = HeldRows(CALLS, len(self._samples), np.empty(0), np.empty(0))
+        return with_terms(design, columns), no_markers, [], 1.0, 0.0
 
 
 COMMAND = FitCommand

@@ -79,8 +79,6 @@ class ForwardCommand(MarkerCommand):
         of_traits = [result.tables for result in found.values()]
         tables = self.job.comm.on_root(lambda: joined_tables(of_traits, self.study.store.samples))
         records = [result.record or {} for result in found.values()]
-        if any(record["steps"] for record in records):
-            self.job.log.say("\nP-values after selection are optimistic, because each marker was the best of many.")
         resolved = self.resolved()
         enter_values = {record["enter"] for record in records}
         if len(enter_values) == 1 and not self._options.permutations:

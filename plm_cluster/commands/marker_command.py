@@ -12,6 +12,7 @@ from ..engine.teams import MOST_IN_TEAM
 from ..errors import some
 from ..methods.outline import Spacing
 from ..models.base import TraitModel
+from ..options.analyses import StatusOptions
 from ..results import CONVERTED, LEFT_OUT
 from ..run.command import TraitCommand, TraitResult
 from ..run.job import Job
@@ -20,6 +21,7 @@ from ..study.expected_time import say_expected_time
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.passes import Passes
 from ..study.preview import has_store, preview
+from ..study.status import Status
 from ..study.study import open_study
 from ..study.traits import Traits
 from ..tables.left_out import LeftOut
@@ -60,7 +62,7 @@ class MarkerCommand(TraitCommand):
         if has_store(job):
             return None
         seen = preview(job)
-        seen.designs(job, cls.strata(job.options))
+        seen.designs(job, cls.strata(job.options), _status(job.options))
         plan = job.machine.plan(seen.n_mine, seen, job.log)
         return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": job.machine.planned(plan)}
 
@@ -141,8 +143,12 @@ class MarkerCommand(TraitCommand):
 
     def _checked_traits(self, inputs: StoreInputs) -> Traits:
         job = self.job
-        traits = Traits(job.options, inputs.store, job.comm, job.log, self.strata(job.options))
+        traits = Traits(job.options, inputs.store, job.comm, job.log, self.strata(job.options), _status(job.options))
         if getattr(job.options, "permute_within", None):
             for design in traits.designs:
                 check_strata(design.strata)
         return traits
+
+
+def _status(options: Any) -> Status | None:
+    return Status.of(options) if isinstance(options, StatusOptions) else None

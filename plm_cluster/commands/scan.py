@@ -16,11 +16,12 @@ from ..errors import InputError
 from ..methods.left_out import tallied
 from ..methods.outline import SAMPLED, Spacing
 from ..methods.permutations import Permuter, batches_of
-from ..methods.scan import MarkerScan, residuals_of
+from ..methods.scan import MarkerScan
 from ..models.base import TraitModel
 from ..options import ScanOptions
 from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
+from ..run.judgements import traits_of
 from ..run.ledger import Checkpoint
 from ..study.inputs import StoreInputs
 from ..tables.permutations import PERMUTATIONS, permutation_table
@@ -40,6 +41,7 @@ from .permuting import check_permutations, checkpoint_of, null_scores
 
 _MOST_TRAITS = 1024  # at once
 _ROW_BYTES = 150  # that a marker's row takes while it is collected
+_JUDGED = "structure", "nest", "projected"  # after such a verdict on relatedness, inflation is that of real loci
 _MOST_DETAILED = 10  # with more traits, the log has only a line for each
 
 
@@ -123,8 +125,9 @@ class ScanCommand(MarkerCommand):
     def finish(self, found: dict[str, TraitResult]) -> Results:
         job = self.job
         records = job.comm.broadcast({trait: result.record or {} for trait, result in found.items()})
-        unadjusted = {trait: records[trait] for trait in records if self.traits.choice.name(trait) == "linear"}
-        warn_of_inflation(unadjusted, self._options, job.log)
+        judged = set(traits_of([one for one in job.ledger.choices.get("kinship", []) if one["reason"] in _JUDGED]))
+        unjudged = [trait for trait in records if trait not in judged and not self.traits.choice.relatedness(trait)]
+        warn_of_inflation({trait: records[trait] for trait in unjudged}, self._options, job.log)
 
         rows: dict[str, TraitRows] = {}
         if job.comm.is_root:
@@ -162,16 +165,15 @@ class ScanCommand(MarkerCommand):
         designs = [model.design for model in models]
         model = models[0]
         fit = model.fit()
-        tests = model.marker_tests(fit, sweeper)
-        calibration = model.calibration(fit)
-        residuals = residuals_of(designs, fit)
+        tests = model.scan_tests(fit, sweeper)
+        residuals = tests.residuals(designs)
         yield from tests.prepare(may_estimate=not (options.plain or options.permutations))
 
         entries: list[Any] = [wanted.checkpoint.sub("scan").recall() for wanted in group]
         rows = [row for row, wanted in enumerate(group) if wanted.has_scan and not entries[row]]
         if rows:
             is_outlined = np.array([designs[row].trait in self.plots.traits for row in rows])
-            scan = MarkerScan(tests, calibration, comm, spacing, options.alpha, options.max_p, options.loco)
+            scan = MarkerScan(tests, comm, spacing, options.alpha, options.max_p, options.loco)
             of_traits = yield from scan.run(residuals[rows], is_outlined)
             tally = tallied(comm, *tests.left_out())
             for row, trait_tests in zip(rows, of_traits, strict=False):  # only the root has any
@@ -182,7 +184,7 @@ class ScanCommand(MarkerCommand):
         for wanted, design, residual, entry in zip(group, designs, residuals, entries, strict=True):
             null = np.empty(0)
             if wanted.batches:
-                best_of_each = calibration.best_of_each(tests, residual)
+                best_of_each = tests.permutable(residual)
                 permuter = Permuter(best_of_each, fit, options.seed, comm, self.job.threads, model.draws_permutations)
                 null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)
             sections[design.trait] = Section(entry, null)

@@ -10,7 +10,6 @@ then begin again.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -19,11 +18,12 @@ from ..comm import Comm
 from ..stats.least_squares import ALIASED
 from ..stats.logistic_fit import LogisticFit
 from .gains import Advance
+from .marker_tests import PRECISE
 from .plan import COLUMNS_PER_PASS
 from .reader import spans
-from .sweep import Member
+from .sweep import Member, Use
 
-Use = Callable[[int, State, Array], object]
+_PRECISE_BESIDE_MEAN = 1e-6  # as PRECISE, for the squares of its mean, which the sums of squares here include
 
 
 class StatusScores:
@@ -37,6 +37,7 @@ class StatusScores:
         self.member = member
         self.markers = member.markers
         self.comm = comm
+        self.n_markers = sum(comm.allgather(len(self.markers)))  # of all the ranks
         self.restart(fit)
 
     def restart(self, fit: LogisticFit) -> None:
@@ -105,9 +106,13 @@ class StatusScores:
 
     def are_imprecise(self, records: np.ndarray) -> np.ndarray:
         """Whether each s is so small a difference of sums that it has lost some digits."""
+        least = PRECISE * self.centred_squares(records) + _PRECISE_BESIDE_MEAN * self.fit.n * records["mean"] ** 2
+        return records["s"] / self._unit < least
+
+    def centred_squares(self, records: np.ndarray) -> np.ndarray:
         backend = self.markers.backend
-        css = backend.to_host(self.member.state.css)[records["position"]]
-        return records["s"] / self._unit < 1e-4 * css + 1e-6 * self.fit.n * records["mean"] ** 2
+        positions = backend.to_backend(records["position"].astype(np.int64))
+        return backend.to_host(backend.take(self.member.state.css, positions)) if len(records) else np.empty(0)
 
     def exact_variances(self, records: np.ndarray) -> np.ndarray:
         """Collective. The s of this rank's records, with no estimate."""

@@ -1,11 +1,12 @@
-"""A linear model of named terms: its coefficients, its sequential ANOVA, and its value for every sample."""
+"""A linear or logistic model of named terms: its coefficients, its sequential ANOVA, and its value for every sample."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ..errors import InputError, count
 from ..models.design import Design
@@ -13,9 +14,15 @@ from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import LinearFit
 from ..stats.summary import TermFit, fit_terms
 
+if TYPE_CHECKING:
+    from ..stats.logistic_fit import LogisticFit
+
 
 class Anova(NamedTuple):
-    """Each array has an entry for each term that adds to the fit. The intercept has none."""
+    """Each array has an entry for each term that adds to the fit. The intercept has none.
+
+    For a logistic model, the sums of squares are deviances.
+    """
 
     terms: np.ndarray  # their places among all the terms
     df: np.ndarray
@@ -24,6 +31,7 @@ class Anova(NamedTuple):
     neg_log10_p: np.ndarray
     df_resid: int
     rss: float
+    tail_scores: np.ndarray | None = None  # the calibrated -log10 p, if there are any
 
     @property
     def r2(self) -> float:
@@ -65,6 +73,28 @@ def described(fit: LinearFit, columns_of_terms: Sequence[np.ndarray]) -> FittedF
     terms = fit_terms(fit, [len(columns) for columns in columns_of_terms])
     beta = np.nan_to_num(np.concatenate([term.beta for term in terms]))
     return FittedFormula(terms, sequential_anova(fit, terms), fit.tss, beta @ np.vstack(columns_of_terms))
+
+
+def described_status(fit: "LogisticFit", columns_of_terms: Sequence[np.ndarray], is_calibrated: bool) -> FittedFormula:
+    """Likewise for a logistic fit, whose fitted values are the chances of being a case."""
+    from ..stats.logistic_terms import LogisticTerms  # which most runs never need
+
+    summary = LogisticTerms(fit, is_calibrated)
+    terms = summary.terms([len(columns) for columns in columns_of_terms])
+    ranks = np.cumsum([np.count_nonzero(~np.isnan(term.beta)) for term in terms])
+    adding = 1 + np.flatnonzero(np.diff(ranks))
+    tests = summary.sequential(ranks[adding].tolist())
+    anova = Anova(
+        adding,
+        df=np.array([test.df for test in tests], int),
+        sum_sq=np.array([test.ss for test in tests]),
+        f=np.array([test.f for test in tests]),
+        neg_log10_p=np.array([test.neg_log10_p for test in tests]),
+        df_resid=fit.df_resid,
+        rss=fit.rss,
+        tail_scores=np.array([test.calibrated_score for test in tests]) if is_calibrated else None,
+    )
+    return FittedFormula(terms, anova, fit.tss, special.expit(summary.estimates @ np.vstack(columns_of_terms)))
 
 
 def sequential_anova(fit: LinearFit, terms: Sequence[TermFit]) -> Anova:

@@ -26,7 +26,7 @@ class Outline(TypedDict):
     index: np.ndarray  # of the best marker of each window
     best: np.ndarray  # those markers' values
     sample: np.ndarray
-    df: int
+    df: float
 
 
 class WindowBests(NamedTuple):
@@ -96,7 +96,7 @@ def _calibrated(
     return OutlinePoints(positions, np.concatenate([points.values[is_kept], values]), sample, points.df)
 
 
-def joined_outline(of_ranks: Sequence[WindowBests], sample: np.ndarray, df: int) -> Outline:
+def joined_outline(of_ranks: Sequence[WindowBests], sample: np.ndarray, df: float) -> Outline:
     """A window may lie across two ranks, so its best is chosen again."""
     windows, indices, values = map(np.concatenate, zip(*of_ranks, strict=True))
     rows = _first_best(windows, values, indices)

@@ -12,6 +12,7 @@ from ..comm import Comm
 from ..engine.plan import COLUMNS_PER_PASS
 from ..engine.reader import spans
 from ..engine.teams import Task
+from ..models.search import Fit
 from ..stats.least_squares import LinearFit
 
 PERMUTING, SAMPLING, FOLDING, DRAWING = range(4)  # streams of random numbers
@@ -55,7 +56,7 @@ class Permuter:
     """
 
     best_of_each: Callable[[np.ndarray], Callable[[], np.ndarray]]  # as `Scores` has it
-    fit: LinearFit
+    fit: Fit
     seed: int
     comm: Comm
     threads: int
@@ -80,12 +81,10 @@ class Permuter:
 
     def _shuffled(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> np.ndarray:
         """Permutations x samples."""
-        rows = np.empty((len(batch), len(strata)))
         if self.are_drawn:
-            for number, row in zip(batch, rows, strict=True):
-                np.random.default_rng([self.seed, PERMUTING, number]).standard_normal(out=row)
-            self.fit.basis.take_out(rows)
-            return rows
+            return self.fit.drawn([np.random.default_rng([self.seed, PERMUTING, number]) for number in batch])
+        assert isinstance(self.fit, LinearFit), "only the residual of least squares can be shuffled"
+        rows = np.empty((len(batch), len(strata)))
         for start, stop in spans(0, len(batch), _SHUFFLED_VALUES // len(strata)):
             rows[start:stop] = self.fit.shuffled(residual, orders_of(self.seed, batch[start:stop], strata))
         return rows

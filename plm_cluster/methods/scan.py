@@ -1,11 +1,5 @@
 """The single-marker test, for several traits that have the same samples and model.
 
-For a marker x and a trait's residual r, both less what the model explains, let s = x'x and c = x'r. Then
-
-    beta = c / s,    rss = r'r - c² / s,    se = sqrt(rss / df / s),    F = (c² / s) / (rss / df).
-
-The traits share s, so each costs one more weight column in a pass.
-
 A calibrated p is held as the F whose nominal p it is. That `F_of_p` orders and counts the markers, so only the
 few p that are reported or changed are ever computed.
 """
@@ -20,14 +14,9 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.gains import TIE
-from ..engine.marker_tests import MarkerHits, MarkerTests
 from ..engine.teams import Task
-from ..models.base import nothing_left
-from ..models.calibration import Calibration
-from ..models.design import Design
+from ..models.scan_tests import ScanTests, Tested
 from ..stats.distributions import f_neg_log10_p, least_f
-from ..stats.least_squares import PERFECT, LinearFit
-from ..stats.saddlepoint import CHECKED_P
 from ..threads import map_in_order
 from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
 
@@ -35,7 +24,6 @@ N_BEST = 10  # markers that are reported whatever their p
 SMALL_P = 0.02  # with many traits, p are first kept only up to this share of alpha
 _MANY_TRAITS = 5
 _OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
-_NEARLY_PERFECT = 0.99
 _SORTED_AT_ONCE = 16  # traits, by one thread
 
 
@@ -55,7 +43,7 @@ class TraitTests(TypedDict):
     """One trait's tests of some markers. Checkpoints store these fields."""
 
     rows: ReportedMarkers
-    df: int  # that a marker leaves
+    df: float  # that a marker leaves; infinite for a status
     kept: np.ndarray  # every `F_of_p` whose p is at most `kept_p` and alpha, for the thresholds
     changed: NotRequired[np.ndarray]  # 2 x markers: the F and the `F_of_p` of those with a small p that is not nominal
     kept_p: float
@@ -73,22 +61,11 @@ class _OfRank(NamedTuple):
     bests: WindowBests | None
 
 
-def residuals_of(designs: Sequence[Design], fit: LinearFit) -> np.ndarray:
-    """Traits x samples: what the terms of the first trait's fit leave of each trait. All have the same samples."""
-    split = fit.project(np.array([design.values for design in designs]))
-    is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
-    if is_explained.any() or fit.df_resid < 2:
-        raise nothing_left(designs[is_explained.argmax()].trait)
-    assert np.allclose(split.rest[0], fit.residual, atol=1e-9 * math.sqrt(fit.tss)), "a model must fit `design.values`"
-    return split.rest
-
-
 @dataclass
 class MarkerScan:
     """Of the markers that `tests` has on each rank. They may be one section of several, such as a chromosome."""
 
-    tests: MarkerTests
-    calibration: Calibration
+    tests: ScanTests
     comm: Comm
     spacing: Spacing
     alpha: float
@@ -111,78 +88,56 @@ class MarkerScan:
                 found[row] = trait
         return found
 
-    @property
-    def _df(self) -> int:
-        return self.tests.gains.fit.df_resid - 1
-
     def _pass(self, residuals: np.ndarray, is_outlined: np.ndarray, kept_p: float) -> Task[list[TraitTests]]:
-        df = self._df
+        df = self.tests.df
         stride = self.spacing.stride
         kept_f = least_f(kept_p, df)
-        hit_f = least_f(max(kept_p, self.tests.refitted_p), df)
         outlined_f = least_f(_OUTLINED_P, df) if self.spacing.n_markers > 2 * WINDOWS else 0
-        wanted_f = np.where(is_outlined, min(hit_f, outlined_f), hit_f)
-        least_gains = np.vecdot(residuals, residuals) * wanted_f / (wanted_f + df)
-        answer = self.tests.hits(residuals, least_gains, stride, self.spacing.first % stride)
+        wanted_f = np.where(is_outlined, min(kept_f, outlined_f), kept_f)
+        answer = self.tests.tested(residuals, wanted_f, is_outlined, -self.spacing.first % stride, stride)
         yield
-        each_trait = zip(answer(), residuals, is_outlined, strict=True)
+        each_trait = zip(answer(), is_outlined, strict=True)
         by_rank = self.comm.gather([self._of_rank(*trait, kept_f) for trait in each_trait])
         by_trait = list(zip(*by_rank, strict=True))
         groups = (by_trait[first : first + _SORTED_AT_ONCE] for first in range(0, len(by_trait), _SORTED_AT_ONCE))
-        samples = map_in_order(_sorted_samples, groups, self.tests.gains.markers.backend.threads)
+        samples = map_in_order(_sorted_samples, groups, self.tests.member.markers.backend.threads)
         with_samples = zip(by_trait, itertools.chain.from_iterable(samples), strict=True)
         return [self._joined(of_ranks, sample, kept_p) for of_ranks, sample in with_samples]
 
-    def _of_rank(self, found: MarkerHits, residual: np.ndarray, is_outlined: bool, kept_f: float) -> _OfRank:
-        markers = self.tests.gains.markers
-        hits = found.records
-        null_rss = float(residual @ residual)
-        gains = hits["c"] ** 2 / hits["s"]
-        rss = null_rss - gains
-        for row in np.flatnonzero(gains > _NEARLY_PERFECT * null_rss):  # where that difference has lost its digits
-            rss[row] = max(self.tests.rss_given(hits["position"][row], residual), PERFECT * null_rss)
-        self.tests.refit(hits, rss)
-        f = hits["c"] ** 2 / hits["s"] / rss * self._df
-        f_of_p = self.calibration.of_hits(self.tests.member, residual, hits, f)
+    def _of_rank(self, found: Tested, is_outlined: bool, kept_f: float) -> _OfRank:
+        markers = self.tests.member.markers
+        f = found.f
+        f_of_p = found.f_of_p
         kept = f_of_p[f_of_p >= kept_f]
         is_changed = (f_of_p != f) & (np.maximum(f, f_of_p) >= kept_f)
 
         reported = self._to_report(f_of_p, kept)
-        reported = reported[np.argsort(hits["position"][reported])]
-        sums = hits.take(reported)
-        coding = markers.coding  # the sums are of codes, and the effects must be of dosages
+        reported = reported[np.argsort(found.positions[reported])]
+        coding = markers.coding
         rows = ReportedMarkers(
-            index=markers.indices[sums["position"]],
-            freq=sums["mean"] * (coding.scale / (coding.high - coding.low)),
-            beta=sums["c"] / sums["s"] / coding.scale,
-            se=np.sqrt(rss[reported] / self._df / sums["s"]) / coding.scale,
+            index=markers.indices[found.positions[reported]],
+            freq=found.means[reported] * (coding.scale / (coding.high - coding.low)),
+            beta=found.beta[reported],
+            se=found.se[reported],
             F=f[reported],
         )
-        if self.calibration.changes_p:
+        if self.tests.is_calibrated:
             rows["F_of_p"] = f_of_p[reported]
-        if (are_exact := self.tests.are_exact(sums["position"])) is not None:
-            rows["exact"] = are_exact
-        sample = f_of_p if kept_f == 0 else self.tests.f_values(found.sample, null_rss)
-        bests = self.spacing.bests(hits["position"], f_of_p, markers.indices) if is_outlined else None
-        if is_outlined and kept_f and self.calibration.changes_p:
-            sample = self._with_calibrated(sample, hits, self.tests.f_values(gains, null_rss), f_of_p)
+        if found.exact is not None:
+            rows["exact"] = found.exact[reported]
+        sample = f_of_p if kept_f == 0 else found.sample
+        bests = self.spacing.bests(found.positions, f_of_p, markers.indices) if is_outlined else None
         return _OfRank(rows, kept, np.array([f[is_changed], f_of_p[is_changed]]), sample, bests)
-
-    def _with_calibrated(self, sample: np.ndarray, hits: np.ndarray, f: np.ndarray, f_of_p: np.ndarray) -> np.ndarray:
-        """The sample with its largest F, which are those of the sampled hits that were checked, as `F_of_p`."""
-        is_sampled = (hits["position"] + np.int64(self.spacing.first)) % self.spacing.stride == 0
-        checked = f_of_p[is_sampled & (f >= least_f(CHECKED_P, self._df))]
-        return np.append(np.sort(sample)[: len(sample) - len(checked)], checked)
 
     def _to_report(self, f: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The places of the F that pass `max_p` or, if those are few, of the best."""
-        least = least_f(self.max_p, self._df)
+        least = least_f(self.max_p, self.tests.df)
         if np.count_nonzero(kept >= least) < N_BEST:
             least = np.sort(kept)[-N_BEST:].min(initial=np.inf) * (1 - TIE)
         return np.flatnonzero(f >= least)
 
     def _joined(self, of_ranks: Sequence[_OfRank], sample: np.ndarray, kept_p: float) -> TraitTests:
-        df = self._df
+        df = self.tests.df
         kept = np.concatenate([rank.kept for rank in of_ranks])
         n = len(sample)
         # It is dense if it has even half the share of small p that a threshold beyond `kept_p` would need.
@@ -197,7 +152,7 @@ class MarkerScan:
             n_sampled=n,
             middle=sample if self.is_one_of_several else sample[(n - 1) // 2 : n // 2 + 1].copy(),
         )
-        if self.calibration.changes_p:
+        if self.tests.is_calibrated:
             trait["changed"] = np.hstack([rank.changed for rank in of_ranks])
         if bests := [rank.bests for rank in of_ranks if rank.bests]:
             trait["outline"] = joined_outline(bests, sample, df)
@@ -231,7 +186,7 @@ def exact_flags(rows: Mapping[str, Any]) -> np.ndarray:
     return rows["exact"] if "exact" in rows else np.ones(len(rows["index"]), bool)
 
 
-def n_discoveries(f: np.ndarray, df_resid: int, n_tested: int, level: float) -> int:
+def n_discoveries(f: np.ndarray, df_resid: float, n_tested: int, level: float) -> int:
     """Benjamini and Hochberg's largest n for which the n-th smallest p is at most level x n / n_tested.
 
     `f` rises, and has every F that may pass. Only a few of their p are computed.

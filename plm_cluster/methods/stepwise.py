@@ -16,11 +16,12 @@ from ..comm import Comm
 from ..engine.gains import TIE
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
-from ..models.base import TraitModel, Variances, nothing_left
+from ..models.base import TraitModel, Variances
 from ..models.calibration import Calibration
+from ..models.design import nothing_left
 from ..models.search import Candidate, Search, Winner
 from ..stats.calibration import nominal_scores
-from ..stats.summary import TermFit, fit_terms
+from ..stats.summary import TermFit
 from .passing import Passing, PassingSearch
 
 
@@ -28,14 +29,14 @@ from .passing import Passing, PassingSearch
 class Step:
     """A marker that entered or left, and the fit after that.
 
-    New variances change the unit of a sum of squares. So `chained_rss` follows only what the markers did: each step
-    multiplies it by the share of the rss that was left at the variances with which the step was tested.
+    New variances change the unit of a sum of squares. So `chained_deviance` follows only what the markers did: each
+    step changes it as it changed the deviance at the variances with which it was tested.
     """
 
     winner: Winner
     rss: float
     tss: float
-    chained_rss: float
+    chained_deviance: float
     df_resid: int
     n_markers: int
     variances: Variances | None  # if they were refitted
@@ -71,9 +72,8 @@ class Rule:
         return self.alpha / max(self.n_candidates, 1) if self.criterion == "p" else 1.0
 
     def information(self, step: Step) -> float:
-        """The BIC, n log(rss / n) + rank log n, or the extended BIC."""
-        n = self.n_samples
-        return n * math.log(max(step.chained_rss, 1e-300) / n) + self._penalty(n - step.df_resid, step.n_markers)
+        """The BIC, deviance + rank log n, or the extended BIC. Least squares has the deviance n log(rss / n)."""
+        return step.chained_deviance + self._penalty(self.n_samples - step.df_resid, step.n_markers)
 
     def why_complete(self, is_perfect: bool, df_resid: int, n_markers: int) -> str:
         """Why no marker at all may enter a fit that has so many, or nothing."""
@@ -85,25 +85,25 @@ class Rule:
             return "no degree of freedom is left for another marker"
         return ""
 
-    def why_refused(self, f: float, df: int, neg_log10_p: float, df_resid: int, n_markers: int) -> str:
-        """Why a marker with this test may not enter a fit that has so many, or nothing."""
+    def why_refused(self, f: float, df: int, neg_log10_p: float, df_resid: float, n_markers: int) -> str:
+        """Why a marker with this test may not enter a fit that has so many, or nothing. See `TraitModel.test_df`."""
         if neg_log10_p < self._entry_score:
             limit = "--enter" if self.threshold is None else "the permutation threshold of"
             return f"the best remaining marker has p = {10**-neg_log10_p:.3g}, above {limit} {self.enter:.3g}"
         if self.criterion == "p":
             return ""
-        gain = self.n_samples * math.log1p(f * df / (df_resid - df))
+        gain = f * df if df_resid == math.inf else self.n_samples * math.log1p(f * df / (df_resid - df))
         rise = self._added_penalty(df, n_markers) - gain
         if rise >= 0:
             return f"the best remaining marker would raise the {self.criterion.upper()} by {rise:.3g}"
         return ""
 
-    def least_score(self, df_resid: int, n_markers: int, df: int) -> float:
+    def least_score(self, df_resid: float, n_markers: int, df: int) -> float:
         """The least -log10 p with which a marker enters. With a criterion, its F must also be one that lowers it."""
-        if self.criterion == "p":
+        if self.criterion == "p" or df_resid == math.inf:  # a likelihood ratio is not the test that p is of
             return self._entry_score
         share = -math.expm1(-max(self._added_penalty(df, n_markers), 0) / self.n_samples)
-        return max(self._entry_score, float(nominal_scores(np.array([share]), df, df_resid)[0]))
+        return max(self._entry_score, float(nominal_scores(np.array([share]), df, int(df_resid))[0]))
 
     @property
     def _entry_score(self) -> float:
@@ -138,7 +138,7 @@ class Selection:
         self.steps: list[Step] = []
         self.inside: list[Winner] = []  # the markers of the fit
         self._comm = comm
-        self._rss_unit = 1.0  # a step's `chained_rss` over its rss
+        self._deviance_shift = 0.0  # a step's `chained_deviance` less its fit's
         for winner, variances in earlier:
             if winner.is_drop:
                 self._refit_without(winner)
@@ -177,7 +177,7 @@ class Selection:
         """Each term's coefficients, and its test given all the others."""
         widths = self.model.widths(len(self.inside))
         first = len(widths) - len(self.inside) if only_markers else 0
-        return fit_terms(self.fit, widths, first)
+        return self.model.terms(self.fit, widths, first)
 
     def term_scores(self, terms: Sequence[TermFit]) -> list[float]:
         """The -log10 p of some of the last `terms`, which is calibrated for the markers among them."""
@@ -203,7 +203,8 @@ class Selection:
         return PassingSearch(self.model, self.fit, calibration, self._comm, least_score).best(self.scores)
 
     def _why_refused(self, rule: Rule, winner: Winner) -> str:
-        if reason := rule.why_refused(winner.f, winner.df, winner.neg_log10_p, self.fit.df_resid, len(self.inside)):
+        df_resid = self.model.test_df(self.fit)
+        if reason := rule.why_refused(winner.f, winner.df, winner.neg_log10_p, df_resid, len(self.inside)):
             return reason
         if rule.exit and self._would_repeat(winner):
             return "the best marker would bring back a model that a drop has left"
@@ -257,16 +258,16 @@ class Selection:
         """Record a step that the fit has taken, and refit the variances if the model does that."""
         if not winner.is_drop:
             self.inside.append(winner)
-        chained_rss = self.fit.rss * self._rss_unit
+        deviance = self.fit.deviance + self._deviance_shift
         variances = None
         if self.model.refits_variances:
             markers = [marker.index for marker in self.inside]
             self.model = self.model.refitted(markers, known)
             self.fit = self.model.fit(markers)
-            self._rss_unit = chained_rss / self.fit.rss if self.fit.rss else 1.0
+            self._deviance_shift = deviance - self.fit.deviance
             variances = self.model.variances
         fit = self.fit
-        self.steps.append(Step(winner, fit.rss, fit.tss, chained_rss, fit.df_resid, len(self.inside), variances))
+        self.steps.append(Step(winner, fit.rss, fit.tss, deviance, fit.df_resid, len(self.inside), variances))
 
 
 class _Lookahead:
@@ -280,7 +281,8 @@ class _Lookahead:
         return min(self._rule.most_markers - len(self._selection.inside), self._selection.fit.df_resid - 1)
 
     def least_score(self, df: int) -> float:
-        return self._rule.least_score(self._selection.fit.df_resid, len(self._selection.inside), df)
+        selection = self._selection
+        return self._rule.least_score(selection.model.test_df(selection.fit), len(selection.inside), df)
 
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         df_resid = self._selection.fit.df_resid

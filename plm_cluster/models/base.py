@@ -7,7 +7,7 @@ To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, NotRequired, Self, TypedDict
+from typing import ClassVar, Generic, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from ..engine.marker_tests import MarkerTests
 from ..engine.reader import RowSource, read_codes
 from ..engine.sweep import Member, Sweeper
 from ..engine.teams import MOST_IN_TEAM
-from ..errors import InputError
 from ..stats.least_squares import LinearFit
+from ..stats.summary import TermFit
+from .beside import ScoresBeside
 from .calibration import Calibration
 from .design import Design
-from .search import Candidate, Lookahead, Search
+from .scan_tests import ScanTests, SlopeTests
+from .search import Candidate, FitT, Lookahead, Search
 
 
 class Variances(TypedDict):
@@ -51,7 +53,7 @@ class OutlinePoints(NamedTuple):
     positions: np.ndarray  # in the slice, of at least the best marker of each window
     values: np.ndarray
     sample: np.ndarray  # of evenly spaced markers; negative for one that has no test
-    df: int
+    df: float
 
 
 class Scores(ABC):
@@ -93,7 +95,7 @@ class Scores(ABC):
 
 
 @dataclass(frozen=True)
-class TraitModel(ABC):
+class TraitModel(ABC, Generic[FitT]):
     """One trait's model before any marker is tested: the design, and the markers that it is `conditioned` on.
 
     What it explains is always `design.values`, so a model that transforms the trait must replace its design.
@@ -135,23 +137,46 @@ class TraitModel(ABC):
         return replace(self, design=self.design.drawn(counts), refits_variances=False)
 
     @abstractmethod
-    def null_fit(self) -> LinearFit:
+    def null_fit(self) -> FitT:
         """The fit of the design alone."""
 
-    def fit(self, markers: Iterable[int] = ()) -> LinearFit:
+    def fit(self, markers: Iterable[int] = ()) -> FitT:
         """The fit of the design, the conditioned markers and some more, all in float64. This is what decides."""
         fit = self.null_fit()
         for index in (*self.conditioned, *markers):
             fit.extend(self.columns(fit, np.array([index])))
         return fit
 
+    def ordinary_fit(self, markers: Iterable[int] = ()) -> LinearFit:
+        """The same terms by ordinary least squares, whatever the model is."""
+        fit = self.design.fit()
+        if indices := [*self.conditioned, *markers]:
+            distinct, places = np.unique(indices, return_inverse=True)
+            fit.extend(self._dosages(distinct)[places])
+        return fit
+
+    def test_df(self, fit: FitT) -> float:
+        """The df of the denominator of the fit's F tests. It is infinite if they are chi-squares."""
+        return fit.df_resid
+
+    @abstractmethod
+    def terms(self, fit: FitT, widths: Sequence[int], first: int) -> list[TermFit]:
+        """From the term number `first` on: its coefficients, and its test given all the others."""
+
+    @abstractmethod
+    def scores_beside(self, fit: FitT, markers: Sequence[int]) -> ScoresBeside:
+        """For the support intervals of the fit's `markers`, which it has beside the conditioned ones."""
+
     @property
     def levels(self) -> list[str | None]:
         """The name of each coefficient that a marker has. A single slope has no name."""
         return [None]
 
-    def columns(self, fit: LinearFit, indices: np.ndarray) -> np.ndarray:
+    def columns(self, fit: FitT, indices: np.ndarray) -> np.ndarray:
         """What some markers, in rising order, would add to a fit: (markers x levels) x samples."""
+        return self._dosages(indices)
+
+    def _dosages(self, indices: np.ndarray) -> np.ndarray:
         codes = read_codes(self.source, indices)[:, self.design.samples]
         return self.source.coding.impute(codes)
 
@@ -160,23 +185,27 @@ class TraitModel(ABC):
         of_design = [len(term.levels) for term in self.design.terms]
         return of_design + [len(self.levels)] * (len(self.conditioned) + n_markers)
 
-    def residuals(self, fit: LinearFit) -> np.ndarray:
+    def residuals(self, fit: FitT) -> np.ndarray:
         """The trait less the fixed effects of a fit, on the trait's own scale."""
         return fit.residual
 
     @abstractmethod
-    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
+    def scores(self, fit: FitT, sweeper: Sweeper) -> Scores:
         """For choosing among the markers, as selection does."""
 
-    def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
-        """For reporting every marker's test, as a scan does."""
+    def marker_tests(self, fit: FitT, sweeper: Sweeper) -> MarkerTests:
+        """For a fit by least squares: every marker's test, against any residual."""
         raise NotImplementedError
 
-    def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
+    def scan_tests(self, fit: FitT, sweeper: Sweeper) -> ScanTests:
+        """For reporting every marker's test, as a scan does."""
+        return SlopeTests(self.marker_tests(fit, sweeper), self.calibration(fit))
+
+    def calibration(self, fit: FitT, markers: Sequence[int] = ()) -> Calibration:
         """For tests against a fit, which has those markers beside the conditioned ones."""
         return Calibration()
 
-    def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
+    def candidates(self, fit: FitT, indices: np.ndarray) -> list[Candidate | None]:
         """For a calibration that `changes_p`: the refits of a few markers in rising order, or None where aliased."""
         raise NotImplementedError
 
@@ -203,8 +232,3 @@ class TraitModel(ABC):
         if self.variances:
             record = {**record, **self.variances}
         return record
-
-
-def nothing_left(trait: str, is_mixed: bool = False) -> InputError:
-    remedy = "Use fewer, or add --kinship none" if is_mixed else "Use fewer"
-    return InputError(f"The covariates, factors and named markers leave nothing of {trait} to explain. {remedy}.")

@@ -93,3 +93,8 @@ class Design:
                 "no degree of freedom to test a marker. Use fewer covariates or factors, or more samples."
             )
         return fit
+
+
+def nothing_left(trait: str, is_mixed: bool = False) -> InputError:
+    remedy = "Use fewer, or add --kinship none" if is_mixed else "Use fewer"
+    return InputError(f"The covariates, factors and named markers leave nothing of {trait} to explain. {remedy}.")

@@ -11,7 +11,9 @@ from ..engine.gains import Gains
 from ..engine.marker_tests import MarkerTests
 from ..engine.sweep import Sweeper
 from ..stats.least_squares import LinearFit
+from ..stats.summary import TermFit, fit_terms
 from .base import OutlinePoints, Scores, TraitModel
+from .beside import LeastSquaresBeside, ScoresBeside
 from .calibration import Calibration, TailCalibration
 from .few_pass import FewPassSearch, wants_few_passes
 from .search import Candidate, Lookahead, Search
@@ -19,10 +21,21 @@ from .slope_search import PlainSearch, offer_of
 
 
 @dataclass(frozen=True)
-class LeastSquares(TraitModel):
+class LinearModel(TraitModel[LinearFit]):
+    """Any model whose fit is by least squares, however many coefficients a marker has."""
+
     def null_fit(self) -> LinearFit:
         return self.design.fit()
 
+    def terms(self, fit: LinearFit, widths: Sequence[int], first: int) -> list[TermFit]:
+        return fit_terms(fit, widths, first)
+
+    def scores_beside(self, fit: LinearFit, markers: Sequence[int]) -> ScoresBeside:
+        return LeastSquaresBeside(fit, partial(self.columns, fit), self.widths(len(markers)), len(markers))
+
+
+@dataclass(frozen=True)
+class LeastSquares(LinearModel):
     def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         return SlopeScores(self.marker_tests(fit, sweeper))
 
@@ -32,14 +45,7 @@ class LeastSquares(TraitModel):
     def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
         if not self.is_calibrated:
             return Calibration()
-
-        def ordinary_fit() -> LinearFit:
-            ordinary = self.design.fit()
-            if indices := [*self.conditioned, *markers]:
-                distinct, places = np.unique(indices, return_inverse=True)
-                ordinary.extend(self.columns(ordinary, distinct)[places])
-            return ordinary
-
+        ordinary_fit = partial(self.ordinary_fit, markers)
         return TailCalibration(fit, ordinary_fit, partial(self.columns, fit), self.draws_permutations)
 
     def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:

@@ -4,7 +4,8 @@ A marker's test is the score test at the fit without it. `stats/irls.py` gives t
 effect.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -12,40 +13,69 @@ from typing import Self
 import numpy as np
 
 from ..comm import Comm
+from ..engine.reader import RowSource
+from ..engine.status_scores import StatusScores
 from ..engine.sweep import Sweeper
-from ..stats.least_squares import LinearFit
+from ..stats.distributions import f_neg_log10_p
 from ..stats.logistic_fit import LogisticFit
+from ..stats.logistic_terms import LogisticTerms
 from ..stats.pql import LATENT_VARIANCE, GeneticEffect
-from .base import Scores, TraitModel, Variances, nothing_left
+from ..stats.summary import TermFit
+from .base import Scores, TraitModel, Variances
+from .beside import ScoresBeside
+from .design import Design, nothing_left
 from .held_kinship import HeldKinship
 from .relatedness import Relatedness
 from .resident_kinship import KinshipAmong, ResidentKinship
+from .scan_tests import ScanTests
+from .status_search import LogisticScores
+from .status_tests import StatusTests
+
+ModelFields = tuple[Design, RowSource, list[int], float, float]  # the first of any `TraitModel`
 
 
 @dataclass(frozen=True)
-class LogisticModel(TraitModel):
+class LogisticModel(TraitModel[LogisticFit]):
     comm: Comm
 
     shares_fit = False  # the weights are the trait's own
     draws_permutations = True
     unexplained = "deviance"
 
-    def null_fit(self) -> LogisticFit:  # type: ignore[override]
+    def null_fit(self) -> LogisticFit:
         return replace(self, conditioned=[]).fit()
 
-    def fit(self, markers: Iterable[int] = ()) -> LogisticFit:  # type: ignore[override]
-        return LogisticFit(self.design.values, self._span(markers))
+    def fit(self, markers: Iterable[int] = ()) -> LogisticFit:
+        return LogisticFit(self.design.values, self.ordinary_fit(markers))
 
-    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
-        raise NotImplementedError
+    def test_df(self, fit: LogisticFit) -> float:
+        return math.inf
 
-    def _span(self, markers: Iterable[int]) -> LinearFit:
-        """The same terms by least squares."""
-        span = self.design.fit()
-        if indices := [*self.conditioned, *markers]:
-            distinct, places = np.unique(indices, return_inverse=True)
-            span.extend(self.columns(span, distinct)[places])
-        return span
+    def terms(self, fit: LogisticFit, widths: Sequence[int], first: int) -> list[TermFit]:
+        return LogisticTerms(fit, self.is_calibrated).terms(widths, first)
+
+    def scores_beside(self, fit: LogisticFit, markers: Sequence[int]) -> ScoresBeside:
+        """By the likelihood ratio."""
+
+        def scores(place: int, neighbours: np.ndarray) -> Iterator[float]:
+            without = self.fit([*markers[:place], *markers[place + 1 :]])
+            for neighbour in neighbours.tolist():
+                column = self.columns(fit, np.array([neighbour]))
+                alone = without.with_columns(column)
+                both = fit.with_columns(column)
+                is_evidence = both.rank > alone.rank > without.rank
+                yield f_neg_log10_p(alone.rss - both.rss, 1, math.inf) if is_evidence else math.nan
+
+        return scores
+
+    def scores(self, fit: LogisticFit, sweeper: Sweeper) -> Scores:
+        return LogisticScores(self._status_scores(fit, sweeper), self.is_calibrated)
+
+    def scan_tests(self, fit: LogisticFit, sweeper: Sweeper) -> ScanTests:
+        return StatusTests(self._status_scores(fit, sweeper), self.is_calibrated)
+
+    def _status_scores(self, fit: LogisticFit, sweeper: Sweeper) -> StatusScores:
+        return StatusScores(sweeper.member(self.design.analysed, self.filters), fit, self.comm)
 
 
 @dataclass(frozen=True)
@@ -60,7 +90,7 @@ class LogisticMixedModel(LogisticModel):
     shares_passes = False  # each holds its own weighted kinship
     fits_are_collective = True
     allows_for_relatedness = True
-    unexplained = "deviance"
+    unexplained = "deviance that kinship leaves"
 
     def estimated(self, without: str | None = None, known: Variances | None = None) -> Self:
         among: HeldKinship | KinshipAmong
@@ -99,8 +129,16 @@ class LogisticMixedModel(LogisticModel):
         among = self.among.drawn(counts if isinstance(self.among, HeldKinship) else model.design.analysed)
         return replace(model, among=among, genetic=replace(among.effect(), ratio=self.genetic.ratio), last_fit=None)
 
-    def fit(self, markers: Iterable[int] = ()) -> LogisticFit:  # type: ignore[override]
+    def fit(self, markers: Iterable[int] = ()) -> LogisticFit:
         markers = list(markers)
         if self.last_fit and self.last_fit[0] == [*self.conditioned, *markers]:
             return self.last_fit[1].copy()
-        return LogisticFit(self.design.values, self._span(markers), self.genetic)
+        return LogisticFit(self.design.values, self.ordinary_fit(markers), self.genetic)
+
+
+def logistic_model(
+    fields: ModelFields, comm: Comm, relatives: Relatedness | ResidentKinship | None, is_plain: bool = False
+) -> LogisticModel:
+    if relatives:
+        return LogisticMixedModel(*fields, comm, relatives, refits_variances=not is_plain, is_calibrated=not is_plain)
+    return LogisticModel(*fields, comm, is_calibrated=not is_plain)

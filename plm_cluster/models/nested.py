@@ -21,18 +21,16 @@ from ..stats.algebra import NUMPY
 from ..stats.calibration import ResidualCheck
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit, aliasing_limits, unexplained
-from .base import OutlinePoints, Scores, TraitModel
+from .base import OutlinePoints, Scores
 from .calibration import Calibration, TailCalibration, centred_markers
+from .linear import LinearModel
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 
 _NEAR = 1e-4  # a score that is this close to the best, relative to it, may be the best
 
 
 @dataclass(frozen=True)
-class NestedSlopes(TraitModel):
-    def null_fit(self) -> LinearFit:
-        return self.design.fit()
-
+class NestedSlopes(LinearModel):
     @property
     def levels(self) -> list[str | None]:
         return list(next(iter(self.design.factors.values())).levels)

@@ -10,7 +10,8 @@ import numpy as np
 from ..stats.basis import Whitening
 from ..stats.least_squares import LinearFit
 from ..stats.reml import Components
-from .base import Variances, nothing_left
+from .base import Variances
+from .design import nothing_left
 from .linear import LeastSquares
 
 T = TypeVar("T")

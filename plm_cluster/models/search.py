@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,44 @@ from ..comm import Comm
 from ..engine.gains import TIE
 from ..engine.teams import Task
 from ..genotypes import Coding
-from ..stats.least_squares import LinearFit
 
 NAMED_TWINS = 20
+
+
+class Fit(Protocol):
+    """What a method may ask of any model's fit. For a status, the sums of squares are deviances."""
+
+    @property
+    def n(self) -> int: ...
+
+    @property
+    def df_resid(self) -> int: ...
+
+    @property
+    def rss(self) -> float: ...
+
+    @property
+    def tss(self) -> float: ...
+
+    @property
+    def deviance(self) -> float:
+        """-2 log likelihood, but for a constant."""
+
+    @property
+    def is_perfect(self) -> bool: ...
+
+    @property
+    def residual(self) -> np.ndarray: ...
+
+    def copy(self) -> Self: ...
+
+    def extend(self, columns: np.ndarray) -> None: ...
+
+    def drawn(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
+        """A whitened residual from each generator, as the fitted model would give it."""
+
+
+FitT = TypeVar("FitT", bound=Fit)
 
 
 @dataclass(frozen=True)
@@ -49,7 +84,7 @@ class Candidate(NamedTuple):
     is_perfect: bool  # whether the fit then leaves nothing of the trait
 
 
-class Search(ABC):
+class Search(ABC, Generic[FitT]):
     """It holds a fit, which `enter` changes in place. All its methods are collective."""
 
     @abstractmethod
@@ -61,13 +96,13 @@ class Search(ABC):
         """Add the marker to the fit. After the last one, the scores need not be brought up to date."""
 
     @abstractmethod
-    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
+    def give_back(self, smaller: FitT, restored: FitT) -> None:
         """Go on with a fit that has lost a marker. `restored` is that fit with the marker added again."""
 
     def pass_over(self) -> None:
         """The marker that `best` gave will not enter. One of the model's `candidates` may, in its place."""
 
-    def restart(self, fit: LinearFit) -> None:
+    def restart(self, fit: FitT) -> None:
         """Go on with a fit that has other variances, and so nothing in common with the last. This asks for a pass.
 
         A model that `refits_variances` gets this call after each step and its drops, in place of `give_back`.

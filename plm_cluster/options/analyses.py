@@ -19,12 +19,30 @@ from .shared import (
     TraitOptions,
 )
 
+_CASE_HELP = "The trait's value in the cases; by default the higher number, or a word such as case or yes."
+
 
 @options_class
 class LevelOptions(Options):
     """The significance level, for the analyses that have thresholds."""
 
     alpha: float = option(kinds.number(0, 0.5, above=True), 0.05, "The genome-wide level of the thresholds.")
+
+
+@options_class
+class StatusOptions(ModelOptions):
+    """How a trait of cases and controls is read and fitted."""
+
+    model: str = option(
+        kinds.choice("auto", "linear", "logistic"),
+        "auto",
+        "auto takes logistic for a trait of two values, unless --plain is given.",
+    )
+    case: str | None = option(kinds.TEXT, None, _CASE_HELP)
+
+    @property
+    def may_be_logistic(self) -> bool:
+        return self.model == "logistic" or (self.model == "auto" and not self.plain)
 
 
 @options_class
@@ -46,7 +64,7 @@ class StepOptions(LevelOptions):
 
 
 @options_class
-class ForwardOptions(StepOptions, ScanningOptions):
+class ForwardOptions(StepOptions, StatusOptions, ScanningOptions):
     """Select markers by forward regression."""
 
     nest: str | None = option(
@@ -57,7 +75,7 @@ class ForwardOptions(StepOptions, ScanningOptions):
 
 
 @options_class
-class ScanOptions(LevelOptions, ScanningOptions):
+class ScanOptions(LevelOptions, StatusOptions, ScanningOptions):
     """Test each marker alone, for one trait or many."""
 
     max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only markers with at most this p.")
@@ -65,7 +83,7 @@ class ScanOptions(LevelOptions, ScanningOptions):
 
 
 @options_class
-class ResampleOptions(StepOptions, AnalysisOptions):
+class ResampleOptions(StepOptions, StatusOptions, AnalysisOptions):
     """Select markers in many subsamples, and give how often each is included."""
 
     replicates: int = option(kinds.whole(1, 10_000), 100, "Number of subsamples.")
@@ -103,9 +121,7 @@ class EpistasisOptions(ScanningOptions):
         "Markers to fit as covariates: their names, a file of them, or the folder of a forward run. "
         "auto selects the main loci, for a test of interaction that takes covariates.",
     )
-    case: str | None = option(
-        kinds.TEXT, None, "The trait's value in the cases; by default the higher number, or a word such as case or yes."
-    )
+    case: str | None = option(kinds.TEXT, None, _CASE_HELP)
     folds: int | None = option(kinds.whole(1, 100), None, "Folds of mdr's cross-validation; 10 by default, 1 for none.")
     top: int = option(kinds.whole(1, 10_000_000), 1000, "Report at most this many pairs for each trait.")
     max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only pairs with at most this p.")
@@ -153,8 +169,8 @@ class KinshipOptions(PartOptions):
 
 
 @options_class
-class FitOptions(ModelOptions, SampleOptions, TraitOptions):
-    """Fit a linear model of named terms, and predict the samples that lack the trait."""
+class FitOptions(StatusOptions, SampleOptions, TraitOptions):
+    """Fit a linear or logistic model of named terms, and predict the samples that lack the trait."""
 
     genotypes: Any = option(kinds.DATA, None, f"Needed for markers: a store, {FORMATS}.", positional=True)
     marker_terms: tuple[str, ...] = option(kinds.NAMES, (), "Markers to fit, by name.")

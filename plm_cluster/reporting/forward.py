@@ -10,7 +10,7 @@ from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, GREY, NEG_LOG10_P, RED, WIDTH, panels
 from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
-from .method_text import calibration_sentence, is_mixed, permutation_sentence, stopping_sentences
+from .method_text import explained_noun, is_logistic, marker_test_sentences, permutation_sentence, stopping_sentences
 from .page import ReportPage
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
@@ -32,9 +32,7 @@ class ForwardChapter(Chapter):
         if selected.empty:
             return f"no marker was selected {among}: {record['stop']}."
         verb = "was" if len(selected) == 1 else "were"
-        explained = f"{steps['r2'].iloc[-1]:.1%} of the variance"
-        if is_mixed(record):
-            explained += " that kinship leaves"
+        explained = f"{steps['r2'].iloc[-1]:.1%} of the {explained_noun(record)}"
         base_r2 = _base_r2(record, steps)
         if base_r2 >= _VISIBLE_R2:
             explained += f", and {base_r2:.1%} without those markers"
@@ -52,17 +50,18 @@ class ForwardChapter(Chapter):
         entry_p = record["enter"] if record["enter"] < 1 else None
 
         show_manhattan_and_qq(page, prefix, self.run.plots(trait), record, {"Entry threshold": entry_p}, selected)
+        noun = "Deviance" if is_logistic(record) else "Variance"
         if len(steps):
-            _show_path(page, prefix, steps, _base_r2(record, steps), entry_p)
+            _show_path(page, prefix, steps, _base_r2(record, steps), entry_p, noun)
         if len(selected):
-            self._show_selected(page, selected, marker_terms)
+            self._show_selected(page, selected, marker_terms, noun)
         page.text(f"The selection stopped because {record['stop']}.")
         nested_slopes = None
         if self.options.get("nest") and len(marker_terms):
             nested_slopes = _nested_slopes(marker_terms, selected[:_SHOWN_MARKERS])
         show_effects(page, prefix, self.run, trait, marker_terms, nested_slopes)
 
-    def _show_selected(self, page: ReportPage, selected: pd.DataFrame, marker_terms: pd.DataFrame) -> None:
+    def _show_selected(self, page: ReportPage, selected: pd.DataFrame, marker_terms: pd.DataFrame, noun: str) -> None:
         """Add a table of the selected markers, with their tests on entry and their effects in the final model."""
         entries = selected[:_SHOWN_MARKERS]
         final = marker_terms.drop_duplicates("index").set_index("index").loc[entries["index"]]
@@ -77,12 +76,12 @@ class ForwardChapter(Chapter):
             columns["Effect"] = number_cells(final["beta"])
             columns["SE"] = number_cells(final["se"], ".2g")
         columns["p on entry"] = p_cells(entries["neg_log10_p"])
-        columns["Variance"] = number_cells(final["variance_explained"], ".1%")
+        columns[noun] = number_cells(final["variance_explained"], ".1%")
         if "support_start" in final:
             columns["Support interval"] = _support_cells(final)
         columns["Twins"] = number_cells(entries["n_twins"].replace(0, np.nan), ",.0f")
         note = (
-            "Variance is the share that the final model would lose without the marker, and twins are other "
+            f"{noun} is the share that the final model would lose without the marker, and twins are other "
             "markers that fit as well. Each was the best of many, so its p and effect are optimistic."
         )
         if len(selected) > _SHOWN_MARKERS:
@@ -93,9 +92,11 @@ class ForwardChapter(Chapter):
         options = self.options
         nested = f", with a slope in each level of {options['nest']}" if options.get("nest") else ""
         passing = "" if options.get("plain", True) else ", among those whose checked p passed"
+        logistic = " It took the likelihood ratio, among the markers with the best score tests."
+        tests = marker_test_sentences(self.run, " Least squares took the smallest p in an F test.", logistic)
         return (
-            f"Markers were selected by forward regression{nested}: each step added the one with the smallest p in an F "
-            f"test, given all the terms before it{passing}.{calibration_sentence(options)} "
+            f"Markers were selected by forward regression{nested}: each step added the best one given all the terms "
+            f"before it{passing}.{tests} "
             f"{stopping_sentences(options)}{permutation_sentence(options)} "
             f"{self.model_method()} A missing call was the marker's mean."
         )
@@ -129,13 +130,15 @@ def _support_cells(marker_terms: pd.DataFrame) -> list[str]:
     return [f"{start} to {end}" if start else "" for start, end in zip(starts, ends, strict=True)]
 
 
-def _show_path(page: ReportPage, prefix: str, steps: pd.DataFrame, base_r2: float, entry_p: float | None) -> None:
+def _show_path(
+    page: ReportPage, prefix: str, steps: pd.DataFrame, base_r2: float, entry_p: float | None, noun: str
+) -> None:
     """Add a figure of the variance explained after each step, beside each step's test."""
     figure, (r2_axes, p_axes) = panels(2)
     figure.set_size_inches(WIDTH, 2.4)
     r2_axes.plot(100 * np.append(base_r2, steps["r2"]), "o-", ms=3, lw=1, color=BLUE)
     r2_axes.axhspan(0, 100 * base_r2, color=GREY, alpha=0.25, lw=0)
-    r2_axes.set(ylabel="Variance explained (%)", ylim=(0, None))
+    r2_axes.set(ylabel=f"{noun} explained (%)", ylim=(0, None))
 
     is_drop = steps["action"] == "drop"
     p_axes.bar(steps["step"], steps["neg_log10_p"], color=np.where(is_drop, RED, BLUE))

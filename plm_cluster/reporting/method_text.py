@@ -8,11 +8,17 @@ from typing import Any
 
 from ..errors import count
 from ..run.judgements import Judgement, by_outcome, evidence, traits_of
+from ..stats.saddlepoint import FACTOR
 from .runs import FinishedRun
 from .words import join_with_and
 
 _SCALES = {"log": "natural logarithm", "rank": "rank-normal scores"}
 _REFITS = {"forward": ", and again after each entry and drop", "scan": ", and again with each leading marker"}
+_RESIDUAL_TAIL = (
+    " A p under 0.01 was checked against the saddlepoint tail of the trait's residuals, and was raised to that if it "
+    f"was over {FACTOR:g} times what normal errors would give."
+)
+_STATUS_TAIL = " There, a p under 0.01 was replaced by the saddlepoint p of the score test."
 
 
 def factors_of(options: Mapping[str, Any]) -> list[str]:
@@ -24,6 +30,10 @@ def factors_of(options: Mapping[str, Any]) -> list[str]:
 def is_mixed(record: Mapping[str, Any]) -> bool:
     """Whether the trait of this record had a mixed model."""
     return "heritability" in record or "loco" in record
+
+
+def is_logistic(record: Mapping[str, Any]) -> bool:
+    return str(record.get("model")).startswith("logistic")
 
 
 def model_sentences(run: FinishedRun) -> str:
@@ -70,12 +80,18 @@ def kinship_sentences(run: FinishedRun) -> str:
         matrix += ", without the tested chromosome"
         how_often += " a chromosome"
     again = "" if options.get("plain", True) else _REFITS.get(run.command, "")
+    n_logistic = sum(is_mixed(record) and is_logistic(record) for record in run.traits.values())
+    how = f"{again}, and the tests were by generalised least squares."
+    if n_logistic == n_mixed:
+        how = f"{again if run.command == 'forward' else ''}, in a penalised quasi-likelihood."
+    elif n_logistic:
+        how += " For a status, it was fitted by penalised quasi-likelihood, and never again for a marker of a scan."
     square = ""
     if any("vgg" in record for record in run.traits.values()):
         square = " A second random effect, for the background of interactions, had that matrix's elementwise square."
     return (
         f"{text} {whose} random effect had the covariance of {matrix}. Its variance was fitted {how_often} "
-        f"by REML{again}, and the tests were by generalised least squares.{square}{_no_matrix_sentences(run)}"
+        f"by REML{how}{square}{_no_matrix_sentences(run)}"
     )
 
 
@@ -105,13 +121,33 @@ def _judgement_sentence(alike: Sequence[Judgement]) -> str:
     )
 
 
-def calibration_sentence(options: Mapping[str, Any]) -> str:
-    if options.get("plain", True):
+def marker_test_sentences(run: FinishedRun, linear: str, logistic: str) -> str:
+    """Say how markers were tested, from the sentences for each kind of model, and how their p were calibrated."""
+    is_calibrated = not run.options.get("plain", True)
+    n_logistic = sum(map(is_logistic, run.traits.values()))
+    text = ""
+    if n_logistic < len(run.traits):
+        text += linear + (_RESIDUAL_TAIL if is_calibrated else "")
+    if n_logistic:
+        text += logistic_sentence(run) + logistic + (_STATUS_TAIL if is_calibrated else "")
+    return text
+
+
+def logistic_sentence(run: FinishedRun) -> str:
+    n_logistic = sum(map(is_logistic, run.traits.values()))
+    if not n_logistic:
         return ""
-    return (
-        " A p under 0.01 was checked against the saddlepoint tail of the trait's residuals, and was raised to that if "
-        "it was over twice what normal errors would give."
-    )
+    which = "The trait" if len(run.traits) == 1 else f"Of the traits, {n_logistic:,}"
+    text = f" {which} had two values, and so a logistic model, whose effects are log odds ratios."
+    if run.options.get("permutations"):
+        text += " Its permutations were draws from that model."
+    return text
+
+
+def explained_noun(record: Mapping[str, Any]) -> str:
+    """What a trait's r² is a share of."""
+    noun = "deviance" if is_logistic(record) else "variance"
+    return f"{noun} that kinship leaves" if is_mixed(record) else noun
 
 
 def marker_filter_sentence(options: Mapping[str, Any]) -> str:

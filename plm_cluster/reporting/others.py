@@ -5,7 +5,15 @@ from typing import Any
 from ..errors import count
 from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, GREY, WIDTH, one_plot, panels
-from .method_text import is_mixed, kinship_sentences, marker_filter_sentence
+from .method_text import (
+    explained_noun,
+    is_logistic,
+    is_mixed,
+    kinship_sentences,
+    logistic_sentence,
+    marker_filter_sentence,
+    trait_sentences,
+)
 from .page import ReportPage
 from .words import number_cells, p_cells, short_label
 
@@ -53,19 +61,20 @@ class KinshipChapter(Chapter):
 
 
 class FitChapter(Chapter):
-    title = "Linear model"
+    title = "Fitted model"
     overview = (OverviewColumn("Variance explained", "r2", ".1%"),)
 
     def trait_finding(self, trait: str, record: dict[str, Any]) -> str:
         predicted = f", and predicts {record['n_predicted']:,} more" if record["n_predicted"] else ""
-        return f"the model explains {record['r2']:.1%} of the variance in {count(record['n'], 'sample')}{predicted}."
+        explained = f"{record['r2']:.1%} of the {explained_noun(record)}"
+        return f"the model explains {explained} in {count(record['n'], 'sample')}{predicted}."
 
     def show_trait(self, page: ReportPage, prefix: str, trait: str, record: dict[str, Any]) -> None:
         anova = self.run.rows("anova.tsv", trait, _SHOWN_TERMS)
         columns = {
             "Term": list(anova["term"]),
             "df": number_cells(anova["df"], ",.0f"),
-            "Sum of squares": number_cells(anova["sum_sq"], ".5g"),
+            "Deviance" if is_logistic(record) else "Sum of squares": number_cells(anova["sum_sq"], ".5g"),
             "F": number_cells(anova["F"], ".4g"),
             "p": p_cells(anova["neg_log10_p"]),
         }
@@ -81,8 +90,14 @@ class FitChapter(Chapter):
 
     def method(self) -> str:
         how = "" if any(map(is_mixed, self.run.traits.values())) else " by least squares"
-        text = f"A linear model of the named terms was fitted{how}, with a sequential analysis of variance."
-        return text + kinship_sentences(self.run)
+        text = ""
+        if not all(map(is_logistic, self.run.traits.values())):
+            text = f"A linear model of the named terms was fitted{how}, with a sequential analysis of variance."
+        if logistic := logistic_sentence(self.run):
+            text += f"{logistic} Its terms were tested by their likelihood ratios, in an analysis of deviance."
+            if not self.options.get("plain"):
+                text += " With one degree of freedom, a p under 0.01 was replaced by the score test's saddlepoint p."
+        return text.lstrip() + trait_sentences(self.run) + kinship_sentences(self.run)
 
 
 class CorChapter(Chapter):

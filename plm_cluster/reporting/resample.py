@@ -11,7 +11,7 @@ from .chapter import Chapter, OverviewColumn
 from .drawing import GREY, RED, chromosome_colours, one_plot
 from .effects import show_effects
 from .genome_axis import GenomeAxis
-from .method_text import calibration_sentence, stopping_sentences
+from .method_text import marker_test_sentences, stopping_sentences
 from .page import ReportPage
 from .words import first_marker, number_cells, percent, place_cells
 
@@ -89,7 +89,7 @@ class ResampleChapter(Chapter):
             draws += f", drawn within {first_record['within']}"
         return (
             f"Forward regression was repeated in {draws}, and a marker's inclusion probability (RMIP) "
-            f"is the share of the final models that had it.{calibration_sentence(options)} "
+            f"is the share of the final models that had it.{marker_test_sentences(self.run, '', '')} "
             f"{stopping_sentences(options)} {self.model_method()}"
         )
 

@@ -9,7 +9,7 @@ from ..run.plot_data import LEADS
 from .chapter import Chapter, OverviewColumn
 from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
-from .method_text import calibration_sentence, permutation_sentence
+from .method_text import marker_test_sentences, permutation_sentence
 from .page import ReportPage
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
@@ -74,8 +74,11 @@ class ScanChapter(Chapter):
         page.table(columns, note)
 
     def method(self) -> str:
+        fits = "maximum likelihood" if self.options.get("plain") else "Firth's penalised likelihood"
+        logistic = f" It took a score test, and {fits} for the effects of markers with p under 0.01."
+        tests = marker_test_sentences(self.run, " Least squares took an F test.", logistic)
         return (
-            f"Each marker was tested alone, by an F test.{calibration_sentence(self.options)} {self.model_method()} "
+            f"Each marker was tested alone.{tests} {self.model_method()} "
             f"A missing call was the marker's mean. The Bonferroni and the Benjamini-Hochberg thresholds were at "
             f"{self.options['alpha']:g}.{permutation_sentence(self.options)}"
         )

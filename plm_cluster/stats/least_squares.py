@@ -4,9 +4,10 @@ In the shapes below, n is the number of samples. A column of the design is alway
 """
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -125,7 +126,17 @@ class LinearFit:
     def is_perfect(self) -> bool:
         return self.rss <= self.rss_floor
 
-    def copy(self, room: int = _ROOM) -> "LinearFit":
+    @property
+    def deviance(self) -> float:
+        return self.n * math.log(max(self.rss, 1e-300) / self.n)
+
+    def drawn(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
+        """The residual of normal errors from each generator, with the shape (generators, n)."""
+        rows = np.array([generator.standard_normal(self.n) for generator in generators])
+        self.basis.take_out(rows)
+        return rows
+
+    def copy(self, room: int = _ROOM) -> Self:
         """A model that can grow without changing this one. Its basis is moved if it gets more vectors than `room`."""
         self._take_in_waiting()
         twin = copy.copy(self)

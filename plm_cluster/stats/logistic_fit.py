@@ -1,7 +1,9 @@
 """A logistic model that grows one column at a time, with a genetic effect or without. `irls.py` gives the model."""
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -51,6 +53,10 @@ class LogisticFit:
         return self.working.penalised_deviance
 
     @property
+    def deviance(self) -> float:
+        return self.rss
+
+    @property
     def is_perfect(self) -> bool:
         return self.rss < _PERFECT
 
@@ -77,7 +83,7 @@ class LogisticFit:
         assert self.genetic
         return self.genetic.covariance(self.working)
 
-    def copy(self) -> "LogisticFit":
+    def copy(self) -> Self:
         """A model that can grow without changing this one."""
         twin = copy.copy(self)
         twin.span = self.span.copy(room=1)
@@ -89,6 +95,23 @@ class LogisticFit:
         vars(self).pop("covariance", None)
         start = constant_start(self.working.status, contrasts_of(self.span))
         self.working = self.estimate_from(start if self.genetic else start.at(self.working.log_odds))
+
+    def with_columns(self, columns: np.ndarray) -> Self:
+        larger = self.copy()
+        larger.extend(columns)
+        return larger
+
+    def become(self, other: "LogisticFit") -> None:
+        """Take the place of a copy that has grown, which must not be used again."""
+        vars(self).clear()
+        vars(self).update(vars(other))
+
+    def drawn(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
+        """For a status that each generator draws from the fit, the whitened residual S W⁻¹(y - μ)."""
+        working = self.working
+        chances = working.chances
+        residuals = np.array([generator.random(self.n) < chances for generator in generators]) - chances
+        return residuals / working.roots - working.explained(residuals) * working.roots
 
     def estimate_from(self, start: WorkingModel) -> WorkingModel:
         """Any model of the same samples and τ at its estimate, from a start that has no offset."""

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..comm import Comm
-from ..errors import InputError, count
+from ..errors import InputError, count, some
 from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..formats.maps import MarkerMap
 from ..genotypes import Samples
 from ..log import Log, size_text
 from ..models.relatedness import Relatedness
 from ..options import AnalysisOptions, FitOptions
+from ..options.analyses import StatusOptions
+from ..options.base import flag
 from ..run.choices import chosen_once
 from ..run.job import Job
 from ..run.judgements import Judgement
@@ -31,6 +33,11 @@ DesignsOf = Callable[[Log, np.ndarray | None], Designs]  # from a log, and flags
 CheckRelated = Callable[[Judgement], None]
 _DECOMPOSING_ON_CPU = 5  # matrices: the kinship, LAPACK's copy and workspace, and the eigenvectors
 _MATRICES_BESIDE = 2  # while a draw or a sum of two components is decomposed: K's eigenvectors, and K's square
+_ONLY_LINEAR = {
+    "residuals": "Leave that out",
+    "nest": "Give the families in --factors",
+    "permute_within": "Its permutations are draws from the fitted model, so give that column in --factors",
+}
 
 
 def designs_and_kinship(
@@ -68,8 +75,28 @@ def _backend_for_matrices(job: Job, n_samples: int) -> "Backend":
     return backend
 
 
+def logistic_traits(job: Job, designs: Designs) -> list[str]:
+    """Collective. It refuses an option that only a linear model has."""
+    options = job.options
+    if not designs.statuses or (isinstance(options, StatusOptions) and not options.may_be_logistic):
+        return []
+    if not isinstance(options, StatusOptions):
+        return designs.statuses
+    for name, remedy in _ONLY_LINEAR.items():
+        if getattr(options, name, None):
+            raise InputError(
+                f"{designs.statuses[0]} has two values, and so a logistic model, which cannot go with {flag(name)}. "
+                f"{remedy}, or give --model linear."
+            )
+    if options.model == "logistic":
+        return designs.statuses
+    traits = chosen_once(job, "logistic", lambda: designs.statuses)
+    job.log.say(f"Two values, and so a logistic model: {some(traits)}. --model linear fits least squares instead.")
+    return traits
+
+
 class ModelChoice:
-    """Which traits get a mixed model. Making one is collective, and says in the log what the genotypes decided.
+    """Which traits get a logistic or a mixed model. Making one is collective, and says in the log what was decided.
 
     `check_related` may refuse samples that are found to be related.
     """
@@ -84,6 +111,7 @@ class ModelChoice:
         check_related: CheckRelated | None = None,
     ) -> None:
         options = job.options
+        self._logistic = set(logistic_traits(job, designs))
         judgements: list[Judgement] = []
         self._mixed: set[str] = set()
         self.host_bytes = 0  # that a rank needs for making and decomposing a matrix
@@ -126,12 +154,21 @@ class ModelChoice:
         """For a trait whose mixed model needs no matrix. It then takes the place of `relatedness`."""
         return self._resident if trait in self._without_matrix else None
 
+    def relatives(self, trait: str) -> "ResidentKinship | Relatedness | None":
+        """Whichever of those two the trait's model takes."""
+        return self.resident_kinship(trait) or self.relatedness(trait)
+
+    def is_logistic(self, trait: str) -> bool:
+        return trait in self._logistic
+
     def group(self, trait: str) -> int | None:
         """Traits of one group share a matrix, or else need none."""
         return self._sample_sets[trait] if trait in self._mixed else None
 
     def name(self, trait: str) -> str:
         """What run.json calls the trait's model."""
+        if self.is_logistic(trait):
+            return "logistic-mixed" if trait in self._mixed else "logistic"
         return "mixed" if trait in self._mixed else "linear"
 
     def _plan_host_memory(self, job: Job, backend: "Backend", n_samples: int) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from ..backends.base import Backend
 from ..log import Log
 from ..models.mixed import LEADING, MixedModel, is_screened
-from ..models.relatedness import KINSHIP_MARKERS
+from ..models.relatedness import KINSHIP_MARKERS, Relatedness
 from ..options import EpistasisOptions, ResampleOptions, ScanOptions
 from ..run.job import Job
 from .choice import ModelChoice
@@ -26,6 +26,8 @@ _TRIAL_SIDE = 1024  # of the trial's matrices; a GPU's are four times as wide
 _DECOMPOSING = 8  # times samples³, on one thread of a CPU. Its threads help by about the root of their number.
 _DECOMPOSING_ON_GPU = 35
 _TWO_COMPONENTS = 10  # times samples³, for all the steps of their REML
+_QUASI_REML = 25  # times samples³, for the inverses and solves of a status's variance
+_QUASI_FIT = 4  # and for one fit at that variance
 _NARROW_PASS = 16  # for each genotype; a wide pass takes 1 for each of its columns
 _OF_REFIT = 7  # times samples², for a pair: two products for each row that it shares with no other
 _OF_CELLS_REFIT = 32  # likewise in a genotype test, which has a row for each filled cell
@@ -61,9 +63,16 @@ def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
     backend = None
     for names in groups.values():
         model = traits.model(names[0])
-        if isinstance(model, MixedModel):
-            backend = model.relatedness.backend
-            _add_group(work, study, model, len(names), n_refits)
+        relatives = traits.choice.relatives(names[0])
+        if isinstance(relatives, Relatedness):
+            backend = relatives.backend
+            _add_matrices(work, study, backend, len(model.design.values))
+            statuses = list(filter(traits.choice.is_logistic, names))
+            _add_statuses(work, study, len(model.design.values), len(statuses), n_refits)
+            if others := [name for name in names if name not in statuses]:
+                linear = traits.model(others[0])
+                assert isinstance(linear, MixedModel)
+                _add_group(work, study, linear, len(others), n_refits)
         else:
             backend = job.machine.backend
             _add_without_matrix(work, study, len(model.design.values), len(names))
@@ -100,8 +109,32 @@ def _say(work: _Work, backend: Backend, log: Log) -> None:
         )
 
 
+def _add_matrices(work: _Work, study: Study[Traits], backend: Backend, n: int) -> None:
+    """Add the making and decomposing of the kinships of one set of samples."""
+    n_matrices = _n_kinships(study)
+    work.kinship += n_matrices * _decomposing(n, backend)
+    if study.job.options.given_kinship is None:
+        n_sums = min(n_matrices, 2)  # that of all the markers, and those of the chromosomes
+        work.kinship += n_sums * min(study.store.n_markers, KINSHIP_MARKERS) * n**2 / study.job.comm.size
+
+
+def _add_statuses(work: _Work, study: Study[Traits], n: int, n_traits: int, n_refits: float) -> None:
+    """Add the work of some logistic models with a matrix. The root alone makes their tests exact."""
+    options: Any = study.job.options
+    n_markers = study.chosen.total
+    n_steps = getattr(options, "steps", 0)
+    n_draws = getattr(options, "replicates", 0)
+    n_estimates = _n_kinships(study) if n_draws else _n_kinships(study) + n_steps
+    n_passes = 1 + max(n_draws, 1) * n_steps
+    work.kinship += n_traits * (n_estimates * _QUASI_REML + n_passes * _QUASI_FIT) * n**3
+    n_columns = n_passes * min(LEADING, n) + getattr(options, "permutations", 0)
+    work.tests += n_traits * n_columns * n_markers * n / study.job.comm.size
+    exact_share = _EXACT_IN_SCAN if is_screened(n_markers, n, n) else 1
+    work.tests += n_traits * (exact_share * n_markers + n_refits * _OF_REFIT) * 2 * n**2
+
+
 def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: int, n_refits: float) -> None:
-    """Add the work of some traits that have the samples of `model`."""
+    """Add the work of some quantitative traits that have the samples of `model`."""
     options: Any = study.job.options
     n_ranks = study.job.comm.size
     backend = model.relatedness.backend
@@ -109,11 +142,6 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
     n_markers = study.chosen.total
     n_matrices = _n_kinships(study)
     decomposing = _decomposing(n, backend)
-    work.kinship += n_matrices * decomposing
-    if options.given_kinship is None:
-        n_sums = min(n_matrices, 2)  # that of all the markers, and those of the chromosomes
-        work.kinship += n_sums * min(study.store.n_markers, KINSHIP_MARKERS) * n**2 / n_ranks
-
     if isinstance(options, EpistasisOptions):
         if model.fits_square:
             work.kinship += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)

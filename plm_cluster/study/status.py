@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import InputError, count, quoted, some
 from ..formats import text
 from ..models.design import Classes
+from ..options.analyses import StatusOptions
 
 _CASES = "case cases affected aff disease diseased sick patient patients yes true positive pos present +"
 _CONTROLS = "control controls ctrl ctl unaffected unaff healthy normal no false negative neg absent none -"
@@ -21,6 +22,11 @@ class Status:
     case: str | None
     reads_numbers: bool = True  # if not, so is one with two, unless `case` names one of them
     if_quantitative: str = "use --test linear, or hsic without --case"
+
+    @classmethod
+    def of(cls, options: StatusOptions) -> "Status":
+        """For the commands that have --model."""
+        return cls(options.model == "logistic", options.case, options.may_be_logistic, "leave out --model and --case")
 
     def read(
         self, trait: str, values: np.ndarray, words: list[str] | None, where: Callable[[int], str]

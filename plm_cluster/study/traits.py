@@ -69,6 +69,8 @@ class Traits:
 
     def _model_of_kind(self, trait: str) -> TraitModel:
         options = self._options
+        if self.choice.is_logistic(trait):
+            return self.logistic_model(trait)
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
         if kinship := self.choice.resident_kinship(trait):
             from ..models.iterative import IterativeModel  # which most runs never need
@@ -84,19 +86,18 @@ class Traits:
 
     def logistic_model(self, trait: str) -> "LogisticModel":
         """Likewise, for a status."""
-        from ..models.logistic import LogisticMixedModel, LogisticModel  # which most runs never need
+        from ..models.logistic import logistic_model  # which most runs never need
 
         options = self._options
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
-        if relatives := self.choice.resident_kinship(trait) or self.choice.relatedness(trait):
-            return LogisticMixedModel(*fields, self._comm, relatives, refits_variances=not options.plain)
-        return LogisticModel(*fields, self._comm)
+        return logistic_model(fields, self._comm, self.choice.relatives(trait), options.plain)
 
     def most_demanding(self) -> TraitModel:
-        """A model of the kind that needs the most, to plan with: one with no matrix, or else a mixed one, if any."""
+        """A model of the kind that needs the most, to plan with: a mixed one with no matrix, for a status, or any."""
         mixed = list(filter(self.choice.relatedness, self.names))
         without_matrix = list(filter(self.choice.resident_kinship, mixed))
-        return self.model((without_matrix or mixed or self.names)[0])
+        logistic = list(filter(self.choice.is_logistic, mixed))
+        return self.model((without_matrix or logistic or mixed or self.names)[0])
 
     def _refuse_traits_among_markers(self) -> None:
         """A trait of 0 and 1 in a table of genotypes looks like a marker, and would explain itself.

@@ -16,7 +16,7 @@ from ..study.named import MODEL
 from ..tsv import p_text
 from .labels import TEXT, sample_columns, trait_column
 from .left_out import say_counts
-from .model import TermLabel, model_table, say_redundant, say_variances
+from .model import TermLabel, model_table, say_redundant, say_variances, with_calibrated
 
 ANOVA = "anova.tsv"
 FITTED = "fitted.tsv"
@@ -34,6 +34,7 @@ class FittedTrait:
     is_shown: np.ndarray  # a flag for each sample that gets a fitted value
     samples_left_out: dict[str, int]
     variances: Mapping[str, Any] | None  # of a mixed model
+    is_logistic: bool
 
     def record(self) -> dict[str, Any]:
         n_analysed = int(np.count_nonzero(~np.isnan(self.observed)))
@@ -47,18 +48,20 @@ class FittedTrait:
 
 
 def fit_tables(
-    found: FittedTrait, samples: Samples, marker_cells: Mapping[int, dict[str, Any]]
+    found: FittedTrait, samples: Samples, marker_cells: Mapping[int, dict[str, Any]], has_nominal: bool
 ) -> dict[str, pd.DataFrame]:
-    """`marker_cells` has the cells that name each marker, by its index."""
+    """`marker_cells` has the cells that name each marker, by its index. With `has_nominal`, p is calibrated."""
     labels = []
     for term, marker in zip(found.terms, found.markers, strict=True):
         cells = {"term": term.name} if marker is None else marker_cells[marker]
         labels.append(TermLabel(cells, term.levels))
-    return {
-        MODEL: model_table(found.trait, labels, found.fit.terms, found.fit.tss),
-        ANOVA: _anova_table(found),
-        FITTED: _fitted_table(found, samples),
-    }
+    model = model_table(found.trait, labels, found.fit.terms, found.fit.tss)
+    anova = _anova_table(found)
+    if has_nominal:
+        model = with_calibrated(model, [term.calibrated_score for term in found.fit.terms for _ in term.beta])
+        tail_scores = found.fit.anova.tail_scores
+        anova = with_calibrated(anova, anova["neg_log10_p"] if tail_scores is None else [*tail_scores, np.nan])
+    return {MODEL: model, ANOVA: anova, FITTED: _fitted_table(found, samples)}
 
 
 def report_fit(found: FittedTrait, tables: Mapping[str, pd.DataFrame], log: Log) -> None:
@@ -72,8 +75,10 @@ def report_fit(found: FittedTrait, tables: Mapping[str, pd.DataFrame], log: Log)
         f_text = "NA" if np.isnan(row.F) else f"{row.F:.5g}"
         rows.append([row.term, row.df, f"{row.sum_sq:.6g}", f_text, p_text(row.neg_log10_p, 2)])
     log.say()
-    log.table(("term", "df", "sum_sq", "F", "p"), rows)
-    variance = "variance that kinship leaves" if found.variances else "variance"
+    log.table(("term", "df", "deviance" if found.is_logistic else "sum_sq", "F", "p"), rows)
+    variance = "deviance" if found.is_logistic else "variance"
+    if found.variances:
+        variance += " that kinship leaves"
     log.say(f"\nEach term is tested after those above it. The model explains {record['r2']:.1%} of the {variance}.")
 
 

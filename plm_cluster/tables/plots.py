@@ -71,12 +71,12 @@ class Plots:
     def of_markers(self, model: TraitModel, indices: Sequence[int]) -> dict[str, pd.DataFrame]:
         """The trait's mean for each genotype of the first few markers, given the model's other terms.
 
-        That is in all the samples, whose family is "", and in each level of the first factor. The model must not be
-        `estimated`, so that its fit is by least squares and its residuals are on the trait's scale.
+        That is in all the samples, whose family is "", and in each level of the first factor. The terms are fitted by
+        least squares, so that the residuals are on the trait's scale.
         """
         if not len(indices):
             return {}
-        fit = model.fit()
+        fit = model.ordinary_fit()
         names = [""]
         groupings = [np.zeros(fit.n, np.intp)]  # each gives every sample's place among the names
         first_factor = next(iter(model.design.factors.values()), None)
@@ -161,7 +161,7 @@ class Plots:
         return pd.DataFrame({"index": (indices + 1).astype(np.int32), "chrom": chrom, "pos": np.concatenate(positions)})
 
 
-def scores_of(f: np.ndarray, df_resid: int, threads: int) -> np.ndarray:
+def scores_of(f: np.ndarray, df_resid: float, threads: int) -> np.ndarray:
     """The -log10 p of single markers, from their F."""
     scores = partial(f_neg_log10_ps, df=1, df_resid=df_resid)
     n_pieces = min(threads, len(f) // _SCORES_FOR_A_THREAD)

@@ -1,0 +1,94 @@
+"""What the sums of a pass cannot give of a marker's test against a status: its saddlepoint p, and its own fit.
+
+Few markers need those. They are unpacked in batches, in the back end, and `stats/column_tests.py` has the arithmetic.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.base import Array
+from ..stats.column_tests import ColumnTests
+from ..stats.firth import BatchFits
+from ..stats.logistic_fit import LogisticFit
+from ..threads import map_in_order
+from .reader import spans
+from .sweep import Member
+from .whitened_squares import centred_batches
+
+_MOST_ROWS = 1 << 15  # of a batch, which a GPU's grid must hold
+_CACHED_VALUES = 1 << 17  # in the rows that a CPU thread fits together
+
+
+class Refits(NamedTuple):
+    """Each has an entry for each marker. An effect is a log odds ratio, for one unit of dosage."""
+
+    beta: np.ndarray
+    se: np.ndarray
+    fall: np.ndarray  # in the deviance, if the fit has no penalty
+
+
+class StatusRefits:
+    """Its methods take records of `HIT` in the order of the markers. With a genetic effect, they trust each s."""
+
+    def __init__(self, member: Member, fit: LogisticFit) -> None:
+        coding = member.markers.coding
+        self._member = member
+        self._fit = fit
+        self._backend = member.markers.backend
+        self._tests = ColumnTests(self._backend, fit.working)
+        self._per_dosage = 2 / (coding.high - coding.low)  # the rows span 2, whatever the dosages do
+        self._per_code = self._per_dosage * coding.scale
+
+    def fits(self, records: np.ndarray, is_penalised: bool) -> Refits:
+        """By Firth's method, or else by maximum likelihood."""
+        fit_each = self._tests.by_firth if is_penalised else self._tests.by_likelihood
+        found = np.empty((len(Refits._fields), len(records)))
+        for part, rows, s0 in self._batches(records["position"]):
+            beta, se, deviance = self._fitted(fit_each, rows)
+            ratios = records["s"][part] * self._per_code**2 / s0 if self._fit.genetic else 1.0
+            found[:, part] = Refits(
+                beta=beta / ratios * self._per_dosage,
+                se=se / np.sqrt(ratios) * self._per_dosage,
+                fall=np.maximum(self._fit.working.deviance - deviance, 0) / ratios,
+            )
+        return Refits(*found)
+
+    def tail_scores(self, records: np.ndarray) -> np.ndarray:
+        """The saddlepoint -log10 p, for any residuals that the fit could have had. A marker may be listed again."""
+        backend = self._backend
+        positions, places = np.unique(records["position"], return_inverse=True)
+        deviates = records["c"] / np.sqrt(records["s"])
+        scores = np.empty(len(records))
+        for part, rows, s0 in self._batches(positions):
+            wanted = slice(*np.searchsorted(places, (part.start, part.stop)))
+            in_batch = places[wanted] - part.start
+            repeated = backend.take(rows, backend.to_backend(in_batch))
+            scores[wanted] = self._tests.tail_scores(repeated, s0[in_batch], deviates[wanted])
+        return scores
+
+    def sums(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The c and s₀ in codes, with all their digits."""
+        c = np.empty(len(records))
+        s = np.empty(len(records))
+        for part, rows, s0 in self._batches(records["position"]):
+            c[part] = self._tests.scores(rows) / self._per_code
+            s[part] = s0 / self._per_code**2
+        return c, s
+
+    def _batches(self, positions: np.ndarray) -> Iterator[tuple[slice, Array, np.ndarray]]:
+        """Each batch's place, its rows without the fixed effects, and their s₀."""
+        for start, stop in spans(0, len(positions), _MOST_ROWS):
+            for part, rows in centred_batches(self._member, positions[start:stop]):
+                if self._per_dosage != 1:
+                    self._backend.blend(rows, self._per_dosage, rows, 0.0)
+                yield slice(start + part.start, start + part.stop), rows, self._tests.adjust(rows)
+
+    def _fitted(self, fit_each: Callable[[Array], BatchFits], rows: Array) -> BatchFits:
+        if self._backend.device:
+            return fit_each(rows)
+        first, *others = (rows[start:stop] for start, stop in spans(0, len(rows), _CACHED_VALUES // self._fit.n + 2))
+        fits = [fit_each(first)]  # which also makes what the threads share
+        fits += map_in_order(fit_each, others, self._backend.threads)
+        return BatchFits(*np.concatenate(fits, axis=1))

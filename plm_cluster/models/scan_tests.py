@@ -1,0 +1,137 @@
+"""What a scan asks of a model: the tests of one slice's markers, for some traits that share a fit."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.marker_tests import MarkerHits, MarkerTests
+from ..engine.sweep import Member
+from ..engine.teams import Task
+from ..stats.distributions import least_f
+from ..stats.least_squares import PERFECT
+from ..stats.saddlepoint import CHECKED_P
+from .calibration import BestOfEach, Calibration
+from .design import Design, nothing_left
+
+_NEARLY_PERFECT = 0.99
+
+
+class Tested(NamedTuple):
+    """One trait's tests of some markers of a slice, in no order. All but `sample` have an entry for each of those."""
+
+    positions: np.ndarray
+    means: np.ndarray  # in codes
+    beta: np.ndarray
+    se: np.ndarray
+    f: np.ndarray
+    f_of_p: np.ndarray  # the F whose nominal p is the marker's p
+    exact: np.ndarray | None  # flags, if some tests are only estimates
+    sample: np.ndarray  # the F of evenly spaced markers
+
+
+class ScanTests(ABC):
+    """Making them asks for a pass. Their methods are collective."""
+
+    member: Member
+    df: float  # that a marker leaves; infinite if F is a chi-square
+    is_calibrated: bool
+
+    @abstractmethod
+    def residuals(self, designs: Sequence[Design]) -> np.ndarray:
+        """Traits x samples: what the terms of the first trait's fit leave of each trait. All have the same samples."""
+
+    @abstractmethod
+    def prepare(self, may_estimate: bool) -> Task[None]:
+        """Whatever must come before `tested`. Unless it `may_estimate`, every test is exact that can be."""
+
+    @abstractmethod
+    def tested(
+        self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
+    ) -> Callable[[], Iterator[Tested]]:
+        """Ask for at least the tests that reach each residual's `least` F. The function gives them, after a pass.
+
+        The sample is of the markers `first::stride`. It has their `f_of_p` if the residual `is_outlined`.
+        """
+
+    @abstractmethod
+    def permutable(self, residual: np.ndarray) -> BestOfEach:
+        """As `Scores.best_of_each`, for the permutations of one of the residuals."""
+
+    @abstractmethod
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the markers that have no test, and the number of each one's reason."""
+
+
+class SlopeTests(ScanTests):
+    """By least squares. For a marker x and a residual r, both less what the model explains, s = x'x and c = x'r:
+
+        beta = c / s,    rss = r'r - c² / s,    se = sqrt(rss / df / s),    F = (c² / s) / (rss / df).
+
+    The traits share s, so each costs one more weight column in a pass.
+    """
+
+    def __init__(self, tests: MarkerTests, calibration: Calibration) -> None:
+        self.member = tests.member
+        self.df = tests.gains.fit.df_resid - 1
+        self.is_calibrated = calibration.changes_p
+        self._tests = tests
+        self._calibration = calibration
+
+    def residuals(self, designs: Sequence[Design]) -> np.ndarray:
+        fit = self._tests.gains.fit
+        split = fit.project(np.array([design.values for design in designs]))
+        is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
+        if is_explained.any() or fit.df_resid < 2:
+            raise nothing_left(designs[is_explained.argmax()].trait)
+        assert np.allclose(split.rest[0], fit.residual, atol=1e-9 * math.sqrt(fit.tss)), "a fit is of `design.values`"
+        return split.rest
+
+    def prepare(self, may_estimate: bool) -> Task[None]:
+        return self._tests.prepare(may_estimate)
+
+    def tested(
+        self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
+    ) -> Callable[[], Iterator[Tested]]:
+        wanted_f = np.minimum(least, least_f(self._tests.refitted_p, self.df))
+        least_gains = np.vecdot(residuals, residuals) * wanted_f / (wanted_f + self.df)
+        answer = self._tests.hits(residuals, least_gains, stride, -first % stride)
+
+        def outcome() -> Iterator[Tested]:
+            for found, residual, wants_calibrated_sample in zip(answer(), residuals, is_outlined, strict=True):
+                is_sampled = None
+                if wants_calibrated_sample and self.is_calibrated:
+                    is_sampled = (found.records["position"] - np.int64(first)) % stride == 0
+                yield self._finished(found, residual, is_sampled)
+
+        return outcome
+
+    def permutable(self, residual: np.ndarray) -> BestOfEach:
+        return self._calibration.best_of_each(self._tests, residual)
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._tests.left_out()
+
+    def _finished(self, found: MarkerHits, residual: np.ndarray, is_sampled: np.ndarray | None) -> Tested:
+        """With flags of the hits that are in the sample, its largest F, which are theirs, become `f_of_p`."""
+        tests = self._tests
+        hits = found.records
+        null_rss = float(residual @ residual)
+        gains = hits["c"] ** 2 / hits["s"]
+        rss = null_rss - gains
+        for row in np.flatnonzero(gains > _NEARLY_PERFECT * null_rss):  # where that difference has lost its digits
+            rss[row] = max(tests.rss_given(hits["position"][row], residual), PERFECT * null_rss)
+        tests.refit(hits, rss)
+        f = hits["c"] ** 2 / hits["s"] / rss * self.df
+        f_of_p = self._calibration.of_hits(self.member, residual, hits, f)
+
+        sample = tests.f_values(found.sample, null_rss)
+        if is_sampled is not None:
+            checked = f_of_p[is_sampled & (tests.f_values(gains, null_rss) >= least_f(CHECKED_P, self.df))]
+            sample = np.append(np.sort(sample)[: len(sample) - len(checked)], checked)
+        scale = self.member.markers.coding.scale  # the sums are of codes, and the effects must be of dosages
+        beta = hits["c"] / hits["s"] / scale
+        se = np.sqrt(rss / self.df / hits["s"]) / scale
+        return Tested(hits["position"], hits["mean"], beta, se, f, f_of_p, tests.are_exact(hits["position"]), sample)
