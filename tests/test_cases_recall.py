@@ -16,7 +16,7 @@ from plm_cluster.engine.slice import HeldRows
 from plm_cluster.genotypes import CALLS
 from plm_cluster.methods.pairs.contingency import Boost
 from plm_cluster.methods.pairs.logistic import Logistic
-from plm_cluster.methods.pairs.on_tables import graded
+from plm_cluster.methods.pairs.on_tables import OnTables, graded
 from plm_cluster.stats.least_squares import LinearFit
 
 from .helpers import read_store, read_table
@@ -83,6 +83,47 @@ def test_the_best_1000_of_the_exercise_are_kept(data, test, factors, mode, tmp_p
     calls = read_store(store)[0].iloc[:, :300]
     pheno = read_table(data / "casecontrol/pheno.tsv").set_index("id")
     assert_recall(calls, pheno, trait="case", test=test, factors=factors, mode=mode)
+
+
+def main_loci(effect, m=150, n=1500):
+    """The first four markers each add `effect` to the log odds. Some alleles are rare, and some calls are missing."""
+    random = np.random.default_rng(4)
+    x = random.binomial(2, np.append([0.4] * 4, np.geomspace(0.02, 0.5, m - 4)), (n, m)).astype(float)
+    status = random.logistic(size=n) < effect * (x[:, :4].sum(axis=1) - 3.2) - 1
+    x[random.random(x.shape) < 0.01] = np.nan
+    return x, pd.DataFrame({"status": status.astype(float)})
+
+
+@pytest.mark.parametrize(
+    ("study", "options"),
+    [
+        (two_ancestries(1, m=150, n=1000), {"test": "boost", "covariates": "ancestry"}),
+        (two_ancestries(1, m=150, n=1000), {"test": "logistic", "covariates": "ancestry"}),
+        (main_loci(1.0, m=100), {"test": "boost"}),
+        (main_loci(1.0, m=100), {"test": "logistic"}),
+    ],
+)
+@pytest.mark.slow
+def test_default_options_keep_the_best_100(study, options, mode, monkeypatch):
+    """They fit only the candidates whose quick estimates come near the best."""
+    options = options | {"plain": False, "kinship": "none", "top": 100, "mode": mode}
+    found = best_pairs(*study, candidates=1500, **options)
+    monkeypatch.setattr(OnTables, "has_quick_fits", False)
+    assert found == best_pairs(*study, candidates=10**6, **options)
+
+
+@pytest.mark.parametrize(("share", "is_screened"), [(0.02, False), (0.1, True)])
+def test_only_large_main_loci_reach_boosts_screen(share, is_screened, backend):
+    random = np.random.default_rng(0)
+    status = np.arange(2000) % 2.0
+    without_loci = LinearFit(status, np.zeros(2000, int))
+    fit = without_loci.copy()
+    fit.extend((status + random.normal(0, (0.25 / share) ** 0.5, 2000))[None])
+    source = HeldRows(CALLS, 2000, np.empty(0), np.empty(0))
+    setting = PairSetting(
+        source, backend, np.ones(2000, bool), status, True, False, Limits(0, 0, 1), fit_without_loci=without_loci
+    )
+    assert Boost(setting, fit, status[None]).recipe.has_grades == is_screened
 
 
 def test_grades_keep_the_sum_of_each_level():

@@ -30,6 +30,7 @@ _SAME_A = np.equal.outer(_A, _A).astype(float)
 _SAME_B = np.equal.outer(_B, _B).astype(float)
 
 _SEPARATED = 1e-6  # a coefficient with less information than this is on its way to infinity
+_NO_INFORMATION = 1e-13  # times n, for a direction with a mean square of 1
 _MOST_LEVERAGE = 0.5  # that of a matched pair
 _CHUNK_VALUES = 1 << 21
 _TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
@@ -147,17 +148,26 @@ class Covariates:
         self.residual *= self.is_open
 
     @cached_property
+    def weights(self) -> np.ndarray:
+        return self.chances * (1 - self.chances) * self.is_open
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Rows D over the samples that span the columns, and have D W D' = I."""
+        columns = self.columns if self._patterns is None else self.columns[9 * self._patterns]
+        squares, rotation = np.linalg.eigh(columns.T * self.weights @ columns)
+        is_kept = squares > _NO_INFORMATION * len(columns)
+        return (rotation[:, is_kept] / np.sqrt(squares[is_kept])).T @ columns.T
+
+    @cached_property
     def dispersion(self) -> float:
         """How many times the variance of a score exceeds Σ w x², for the weights w = μ (1 - μ) of this fit.
 
         Fitting many columns, such as a level for each matched set, lowers a weight by about its leverage h. So this is
         the mean of 1 / (1 - h), weighted by w.
         """
-        columns = self.columns if self._patterns is None else self.columns[9 * self._patterns]
-        weights = self.chances * (1 - self.chances) * self.is_open
-        weighted = columns * np.sqrt(weights)[:, None]
-        inverse = np.linalg.pinv(weighted.T @ weighted, hermitian=True)
-        leverages = np.minimum(np.vecdot(weighted @ inverse, weighted), _MOST_LEVERAGE)
+        weights = self.weights
+        leverages = np.minimum(weights * (self.directions**2).sum(axis=0), _MOST_LEVERAGE)
         return float((weights / (1 - leverages)).sum() / weights.sum()) if weights.any() else 1.0
 
     def rows(self, cells: np.ndarray) -> "CovariateRows":

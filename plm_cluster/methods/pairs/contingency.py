@@ -26,6 +26,9 @@ from .on_tables import OnTables
 from .regression import REGRESSION_COLUMNS, each_in_its_model, regression_columns
 from .scales import Accuracy, ChiSquare, Normal
 
+# The share of the status's variance that main loci may explain and yet stay out of BOOST's screen. With more, the
+# counts rank the pairs so differently from their refits that even further scans miss some.
+_MOST_UNSCREENED = 0.04
 _CANDIDATES_IF_EXACT = 4  # for each pair that is wanted, since Bartlett's correction moves few pairs far
 
 
@@ -51,7 +54,7 @@ class Boost(ChiSquare, OnTables):
         chi2 = deviance(logit P(case) ~ model + A + B) - deviance(logit P(case) ~ model + cells),
 
     where A and B are the markers as factors. It has 4 df, or fewer if a genotype does not occur. In the screen, the
-    model is one offset for each cell. Main loci alone do not reach it, since it is several times quicker without.
+    model is one offset for each cell. Small main loci alone do not reach it, since it is much quicker without.
     """
 
     screen = Screen.BOOST
@@ -65,11 +68,15 @@ class Boost(ChiSquare, OnTables):
 
     @property
     def screens_model(self) -> bool:
-        return self.setting.screened_fit(self.null_fit).rank > 1 or bool(self.setting.mixed)
+        has_covariates = self.setting.screened_fit(self.null_fit).rank > 1
+        has_large_loci = self.null_fit.rss < (1 - _MOST_UNSCREENED) * self.null_fit.tss
+        return has_covariates or has_large_loci or bool(self.setting.mixed)
 
     @property
     def n_candidates(self) -> int:
-        """There are few, since a fit with covariates takes milliseconds."""
+        """There are few if each must be fitted with covariates, which takes milliseconds."""
+        if self.has_quick_fits:
+            return 30
         return 10 if self.why_approximate else _CANDIDATES_IF_EXACT
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
@@ -87,6 +94,11 @@ class Boost(ChiSquare, OnTables):
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         return self.fits(*self.regression.cell_ratios(first, second))
+
+    def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
+        if not self.has_quick_fits:
+            return self.fit(first, second)
+        return self.fits(*self.regression.quick_cell_ratios(first, second))
 
     def robust_scores(self, first: np.ndarray, second: np.ndarray, fits: PairFits) -> np.ndarray:
         """Bartlett's correction: the ratio is scaled so that its mean is the df."""

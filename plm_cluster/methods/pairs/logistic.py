@@ -39,7 +39,9 @@ class Logistic(ChiSquare, OnTables):
 
     @property
     def n_candidates(self) -> int:
-        """There are fewer with covariates, since a fit then takes a millisecond or more."""
+        """There are fewest where each must be fitted with covariates, which takes a millisecond or more."""
+        if self.has_quick_fits:
+            return 12
         return 5 if self.screens_model else super().n_candidates
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
@@ -60,6 +62,11 @@ class Logistic(ChiSquare, OnTables):
             stat[separated] = self.regression.products(first[separated], second[separated])[2]
             beta[separated] = np.nan  # `details` gives Firth's
         return self.fits(stat)._replace(beta=beta, se=se)
+
+    def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
+        if not self.has_quick_fits:
+            return self.fit(first, second)
+        return self.fits(self.regression.quick_product_ratios(first, second))
 
     def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
         beta, se, ratio = self.regression.reported_products(first, second)

@@ -21,6 +21,8 @@ from .regression import LogisticFits
 # By which a robust p may exceed the nominal one. It is less than a marker's, since in a small study the likelihood
 # ratio errs by about as much for every pair, and the false hits rise by that factor.
 _FACTOR = 1.3
+_CEILING_FACTOR = 1.02  # times the estimate of a score
+_CEILING_MARGIN = 0.25  # and then added to it
 _LEAST_CHANCE = 1e-4  # of either status; float32 cannot tell a cell's expected cases from all its samples below that
 _LEAST_SHARE = 0.01  # of the mean chance of the rarer status
 
@@ -94,6 +96,21 @@ class OnTables(Statistic):
     def robust_scores(self, first: np.ndarray, second: np.ndarray, fits: PairFits) -> np.ndarray:
         """Of a test that holds where cells expect few cases or controls. By default it is that of the product."""
         return self.regression.tail_scores(first, second)
+
+    @property
+    def has_quick_fits(self) -> bool:
+        """Whether `rough_fits` are estimates from the cells' sums. A plain run fits every candidate."""
+        return self.setting.calibrates and self.null_fit.rank > 1 and not self.setting.mixed
+
+    def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
+        return self.fit(first, second)
+
+    def likely_ceilings(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
+        """They hold for the calibrated score. A Wald test's nominal one can be far above that."""
+        if not self.has_quick_fits:
+            return super().likely_ceilings(first, second, trait)
+        scores = self.rough_fits(first, second).score
+        return np.where(np.isnan(scores), np.inf, _CEILING_FACTOR * scores + _CEILING_MARGIN)
 
     def tables(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
         return self.setting.by_status(first, second, self.traits[trait])

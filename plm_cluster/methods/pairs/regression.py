@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.firth_pairs import FirthProducts
 from ...stats.least_squares import LinearFit
 from ...stats.pair_fits import cells_of
+from ...stats.quick_ratios import quick_ratios, summed_rows
 from ...stats.status_pairs import expected_ratios, product_tail_scores
 from ...stats.tables import lacks_rank
 
 REGRESSION_COLUMNS = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
 _MOST_IN_BATCH = 48  # pairs
 _MOST_BATCH_VALUES = 1 << 18  # pairs x samples
+_MOST_SUMS = 1 << 20  # over cells, at once
 
 BatchFit = Callable[[logistic.PairData], tuple[np.ndarray, ...]]  # gives some arrays, with a value for each pair
 
@@ -82,6 +85,23 @@ class LogisticFits:
         mean = self._status.mean()
         share = float((self.chances * (1 - self.chances)).mean() / (mean * (1 - mean)))
         return self.dispersion * self.cells(first, second).in_batches(partial(expected_ratios, share=share))
+
+    def quick_product_ratios(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Estimates of the ratios of `products`, for a small part of their cost."""
+        return self._quick(first, second, logistic.product_ratio_alone, logistic.ADDITIVE, logistic.PRODUCT)[0]
+
+    def quick_cell_ratios(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Likewise, of `cell_ratios`."""
+        return self._quick(first, second, lambda cells: logistic.cells_ratio(cells)[0], logistic.CLASSES, np.eye(9))
+
+    def _quick(self, first: np.ndarray, second: np.ndarray, *test: Any) -> tuple[np.ndarray, np.ndarray]:
+        rows = summed_rows(self.covariates, self._status)
+        ratios = np.empty(len(first))
+        df = np.empty(len(first), int)
+        for start, stop in spans(0, len(first), _MOST_SUMS // (9 * len(rows))):
+            sums = self._setting.cell_sums(first[start:stop], second[start:stop], rows)
+            ratios[start:stop], df[start:stop] = quick_ratios(sums.reshape(stop - start, -1, 9), *test)
+        return ratios, df
 
     def cells(self, first: np.ndarray, second: np.ndarray) -> logistic.CellCounts:
         return logistic.CellCounts.of(self._setting.by_status(first, second, self._status))
