@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -40,10 +40,30 @@ class Permutable(Protocol):
     def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]: ...
 
 
+class HostTests(NamedTuple):
+    """Some tests whose arrays are on the host. The last two are tests x samples."""
+
+    nominal: np.ndarray  # -log10 p
+    shares: np.ndarray  # of the residual's sum of squares
+    df: np.ndarray
+    directions: np.ndarray
+    residuals: np.ndarray
+
+    @classmethod
+    def of_one(cls, nominal: float, share: float, df: int, direction: np.ndarray, residual: np.ndarray) -> Self:
+        return cls(np.array([nominal]), np.array([share]), np.array([df]), direction[None], residual[None])
+
+
 class Calibration:
     """It belongs to one fit, as that now stands. Each method is collective if the model's fits are."""
 
     changes_p = False
+    _algebra: Algebra = NUMPY
+
+    def solving_on(self, algebra: Algebra) -> Self:
+        """The tests of candidates and terms, which have no slice, are then solved in that back end."""
+        self._algebra = algebra
+        return self
 
     def of_hits(self, member: Member, residual: np.ndarray, hits: np.ndarray, f: np.ndarray) -> np.ndarray:
         """For a scan's records of `HIT`, whose tests have `f`: the F whose nominal p is each one's calibrated p."""
@@ -113,8 +133,14 @@ class TailCalibration(Calibration):
         winner = candidate.winner
         if winner.neg_log10_p <= CHECKED_SCORE:
             return winner.neg_log10_p
-        test = np.array([winner.neg_log10_p]), np.array([winner.gain / self._fit.rss]), np.array([winner.df])
-        return float(self._own_check.scores_on_host(*test, self._direction_of(candidate)[None])[0])
+        tests = HostTests.of_one(
+            winner.neg_log10_p,
+            winner.gain / self._fit.rss,
+            winner.df,
+            self._direction_of(candidate),
+            self._fit.residual,
+        )
+        return float(self._host_scores(self._own_check, tests)[0])
 
     def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
         """The fit without a term has the residual r + Σ (q'y) q and the leverages h - Σ q², for the term's own q."""
@@ -135,9 +161,9 @@ class TailCalibration(Calibration):
         for place, residual, lost, direction in zip(places, residuals, explained, directions, strict=True):
             term = terms[place]
             own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(own[place]) ** 2).sum(0)
-            check = ResidualCheck(residual, leverages - own_leverages)
-            test = np.array([term.neg_log10_p]), np.array([term.ss / (fit.rss + term.ss)]), np.array([term.df])
-            scores[place] = float(check.scores_on_host(*test, direction[None])[0])
+            check = ResidualCheck(residual, leverages - own_leverages, self._algebra)
+            tests = HostTests.of_one(term.neg_log10_p, term.ss / (fit.rss + term.ss), term.df, direction, residual)
+            scores[place] = float(self._host_scores(check, tests)[0])
         return scores
 
     def best_of_each(self, tests: Permutable, residual: np.ndarray) -> BestOfEach:
@@ -173,7 +199,7 @@ class TailCalibration(Calibration):
 
     @cached_property
     def _own_check(self) -> ResidualCheck:
-        return self._check(self._fit.residual, NUMPY)
+        return self._check(self._fit.residual, self._algebra)
 
     def _check(self, residual: np.ndarray, algebra: Algebra) -> ResidualCheck:
         return ResidualCheck(self._fit.as_weights(residual), self._fit.leverages(), algebra)
@@ -183,12 +209,19 @@ class TailCalibration(Calibration):
             return self._ordinary_fit.project(self._columns(np.array([candidate.winner.index]))).rest[0]
         return candidate.column.direction()
 
+    def _host_scores(self, check: ResidualCheck, tests: HostTests) -> np.ndarray:
+        return check.scores_on_host(tests.nominal, tests.shares, tests.df, tests.directions)
+
+    def _is_doubtful(self, check: ResidualCheck, listed: np.ndarray) -> np.ndarray:
+        return check.is_doubtful(listed["share"], listed["largest"])
+
     def _lowered(self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray) -> np.ndarray:
         """The calibrated score of each test, or NaN where that is its nominal one."""
         lowered = np.full(len(listed), np.nan)
-        doubtful = np.flatnonzero(check.is_doubtful(listed["share"], listed["largest"]))
+        doubtful = np.flatnonzero(self._is_doubtful(check, listed))
         doubtful = doubtful[np.argsort(listed["position"][doubtful], kind="stable")]
-        for start, stop in spans(0, len(doubtful), DENSE_VALUES // self._fit.n + 1):
+        n_values = min(member.markers.plan.scratch_values // 2, DENSE_VALUES)  # which shrinks with the memory
+        for start, stop in spans(0, len(doubtful), n_values // self._fit.n):
             rows = doubtful[start:stop]
             batch = listed[rows]
             nominal = self._nominal(batch)
@@ -235,7 +268,10 @@ def centred_markers(member: Member, positions: np.ndarray) -> Array:
     """The centred dosages of the markers at some rising positions, which may repeat, in the back end's memory."""
     markers = member.markers
     backend = markers.backend
-    distinct, places = np.unique(positions.astype(np.int64), return_inverse=True)
-    rows = backend.to_backend(markers.rows(distinct))
+    rows = markers.on_device
+    places = positions
+    if positions[-1] >= markers.plan.on_device:
+        distinct, places = np.unique(positions, return_inverse=True)
+        rows = backend.to_backend(markers.rows(distinct))
     samples = backend.to_backend(member.samples.astype(np.int32))
     return backend.centred(rows, backend.to_backend(places.astype(np.int64)), markers.coding, samples)[0]

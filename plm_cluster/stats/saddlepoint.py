@@ -147,17 +147,19 @@ class ResidualTail(Tail):
 
     def __init__(self, residual: np.ndarray, leverages: np.ndarray | None = None, algebra: Algebra = NUMPY) -> None:
         draws = residual
+        scale = 1.0
         if leverages is not None:
-            is_drawn = leverages < MOST_LEVERAGE
-            if is_drawn.any() and not is_drawn.all():
+            if leverages.max() >= MOST_LEVERAGE:
+                is_drawn = leverages <= max(MOST_LEVERAGE, leverages.min())
                 draws = residual[is_drawn]
-                leverages = leverages[is_drawn]
-            kept_shares = 1 - np.minimum(leverages, MOST_LEVERAGE)
-            draws = draws / kept_shares * math.sqrt(kept_shares.mean())
-        draws = draws - draws.mean()
+                leverages = np.minimum(leverages[is_drawn], MOST_LEVERAGE)
+            draws = draws / (1 - leverages)
+            scale = math.sqrt(1 - leverages.sum() / len(draws))
+        draws = draws - draws.sum() / len(draws)
+        spread = math.sqrt(draws @ draws / len(draws))
         self.algebra = algebra
-        self.sd = math.sqrt(draws @ draws / len(draws))
-        self._draws = draws / self.sd if self.sd else np.array([-1.0, 1.0])
+        self.sd = scale * spread
+        self._draws = draws * (1 / spread) if spread else np.array([-1.0, 1.0])
 
     def scores(self, rows: Array, statistics: np.ndarray) -> np.ndarray:
         return super().scores(rows, statistics / (self.sd or np.inf))
