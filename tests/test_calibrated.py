@@ -8,6 +8,8 @@ from scipy import stats
 import plm_cluster
 from plm_cluster.methods.permutations import orders_of
 from plm_cluster.models import calibration
+from plm_cluster.reporting.runs import FinishedRun
+from plm_cluster.run.plot_data import MANHATTAN, QQ
 from plm_cluster.stats.calibration import f_of_scores
 from plm_cluster.stats.distributions import f_neg_log10_ps
 from plm_cluster.stats.saddlepoint import ResidualTail, calibrated, normal_scores
@@ -139,6 +141,31 @@ def test_no_model_selects_the_carriers_of_an_outlier(mode, monkeypatch, options,
     assert result.run["traits"]["y"]["model"] == ("mixed" if "kinship" in options else "linear")
     assert result.steps["index"].tolist() == [301]
     assert result.steps["n_passed_over"].tolist() == [3]
+
+
+def test_a_family_of_large_variance_gives_no_nested_marker():
+    rng = np.random.default_rng(0)
+    family = np.arange(600) % 6
+    genotypes = rng.integers(2, size=(600, 300)) * 2.0
+    pheno = pd.DataFrame({"y": rng.normal(size=600) * np.where(family, 1, 4), "family": family})
+    given = {"pheno": pheno, "trait": "y", "nest": "family", "quiet": True}
+    assert len(plm_cluster.forward(genotypes, plain=True, **given).steps) > 1
+    assert plm_cluster.forward(genotypes, **given).steps.empty
+    pheno["y"] += genotypes[:, 7]
+    assert plm_cluster.forward(genotypes, **given).steps["index"].tolist() == [8]
+
+
+@pytest.mark.parametrize("command", ["scan", "forward"])
+def test_the_figures_show_calibrated_p(skewed, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("plm_cluster.methods.outline.WINDOWS", 20)
+    monkeypatch.setattr("plm_cluster.methods.outline.SAMPLED", 200)
+    genotypes, pheno = skewed
+    getattr(plm_cluster, command)(genotypes, pheno=pheno, out=tmp_path, **GIVEN)
+    plots = FinishedRun(tmp_path).plots("y")
+    nominal, scores = Naive(*skewed).scores()
+    assert (nominal.reshape(20, 20).max(axis=1) > scores.reshape(20, 20).max(axis=1) + 0.5).any()
+    np.testing.assert_allclose(plots[MANHATTAN]["neg_log10_p"], scores.reshape(20, 20).max(axis=1), atol=2e-3)
+    assert np.isclose(plots[QQ]["neg_log10_p"].to_numpy()[:, None], scores, atol=2e-3).any(axis=1).all()
 
 
 def test_resampling_selects_by_the_calibrated_p(skewed):

@@ -38,10 +38,10 @@ def run(options: BenchCalibrationOptions, comm: Comm, started: float) -> None:
 def _rows(bench: Workbench, name: str, store: Path, terms: tuple[str, ...], repeats: int) -> list[dict[str, Any]]:
     rows = []
     for command, own_options, table in ("scan", ("--max-p", 1e-4), "scan.tsv"), ("forward", (), "steps.tsv"):
-        words = command, "--pheno", bench.pheno, "--trait", "trait", "--mode", bench.mode, *terms, *own_options
-        plain = bench.median_of(repeats, *words, "--plain", source=store)
+        words = "--pheno", bench.pheno, "--trait", "trait", "--mode", bench.mode, *terms, *own_options
+        plain = bench.median_of(repeats, command, *words, "--plain", source=store)
         plain_rows = bench.table(table)
-        default = bench.median_of(repeats, *words, "--kinship", "none", source=store)
+        default = bench.median_of(repeats, command, *words, "--kinship", "none", source=store)
         default_rows = bench.table(table)
         if command == "scan":
             both = default_rows.merge(plain_rows, on="index", suffixes=("", "_plain"))

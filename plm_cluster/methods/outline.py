@@ -73,13 +73,26 @@ def outline_of(scores: Scores, calibration: Calibration, df_resid: int, spacing:
 def _calibrated(
     points: OutlinePoints, scores: Scores, calibration: Calibration, df_resid: int, spacing: Spacing
 ) -> OutlinePoints:
-    """A window whose best marker is lowered may have another best, so all the checked markers become points."""
+    """A window whose best marker is lowered may have another best, so all its checked markers become points."""
     listed = scores.listed(CHECKED_P)
-    listed = listed[~listed["is_rough"]]
-    lowered = calibration.of_listed(scores.member)(listed)
-    is_lowered = ~np.isnan(lowered)
-    if not is_lowered.any():
+    lowered_of = calibration.of_listed(scores.member)
+    windows, sampled = _places(listed["position"], spacing)
+    is_point = np.zeros(len(scores.member.markers), bool)
+    is_point[points.positions] = True
+    is_shown = (is_point[listed["position"]] | (sampled >= 0)) & ~listed["is_rough"]
+    lowered = np.full(len(listed), np.nan)
+    lowered[is_shown] = lowered_of(listed[is_shown])
+    is_changed = np.zeros(WINDOWS, bool)
+    is_changed[windows[~np.isnan(lowered)]] = True
+    rows = np.flatnonzero(is_changed[windows] & ~listed["is_rough"])
+    if not len(rows):
         return points
+    hidden = rows[~is_shown[rows]]
+    lowered[hidden] = lowered_of(listed[hidden])
+
+    listed = listed[rows]
+    lowered = lowered[rows]
+    is_lowered = ~np.isnan(lowered)
     shares = listed["share"]
     if points.df:
         values = shares / np.maximum(1 - shares, PERFECT) * points.df
@@ -88,12 +101,17 @@ def _calibrated(
         values = np.fmin(nominal_scores(shares, listed["df"], df_resid), lowered)
 
     sample = points.sample.copy()
-    places, offsets = np.divmod(listed["position"] - -spacing.first % spacing.stride, spacing.stride)
-    is_replaced = is_lowered & (offsets == 0)
-    sample[places[is_replaced]] = values[is_replaced]
+    is_replaced = is_lowered & (sampled[rows] >= 0)
+    sample[sampled[rows[is_replaced]]] = values[is_replaced]
     is_kept = ~np.isin(points.positions, listed["position"])
     positions = np.concatenate([points.positions[is_kept], listed["position"]])
     return OutlinePoints(positions, np.concatenate([points.values[is_kept], values]), sample, points.df)
+
+
+def _places(positions: np.ndarray, spacing: Spacing) -> tuple[np.ndarray, np.ndarray]:
+    """Each marker's window, and its place in this rank's sample, or -1."""
+    places, offsets = np.divmod(positions - -spacing.first % spacing.stride, spacing.stride)
+    return (positions + spacing.first) // spacing.window, np.where(offsets == 0, places, -1)
 
 
 def joined_outline(of_ranks: Sequence[WindowBests], sample: np.ndarray, df: float) -> Outline:

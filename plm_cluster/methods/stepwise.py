@@ -188,7 +188,8 @@ class Selection:
 
     def calibration(self) -> Calibration:
         """For tests against the fit as it now stands."""
-        return self.model.calibration(self.fit, [marker.index for marker in self.inside])
+        calibration = self.model.calibration(self.fit, [marker.index for marker in self.inside])
+        return calibration.solving_on(self.scores.member.markers.backend)
 
     def _passing(self, rule: Rule, search: Search, best: Candidate) -> Passing:
         """The best marker with its calibrated p or, if only that p keeps it out, the best marker whose p passes."""

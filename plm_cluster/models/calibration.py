@@ -46,12 +46,15 @@ class HostTests(NamedTuple):
     nominal: np.ndarray  # -log10 p
     shares: np.ndarray  # of the residual's sum of squares
     df: np.ndarray
+    df_resid: int  # of the fit without the marker
     directions: np.ndarray
     residuals: np.ndarray
 
     @classmethod
-    def of_one(cls, nominal: float, share: float, df: int, direction: np.ndarray, residual: np.ndarray) -> Self:
-        return cls(np.array([nominal]), np.array([share]), np.array([df]), direction[None], residual[None])
+    def of_one(
+        cls, nominal: float, share: float, df: int, df_resid: int, direction: np.ndarray, residual: np.ndarray
+    ) -> Self:
+        return cls(np.array([nominal]), np.array([share]), np.array([df]), df_resid, direction[None], residual[None])
 
 
 class Calibration:
@@ -133,13 +136,10 @@ class TailCalibration(Calibration):
         winner = candidate.winner
         if winner.neg_log10_p <= CHECKED_SCORE:
             return winner.neg_log10_p
-        tests = HostTests.of_one(
-            winner.neg_log10_p,
-            winner.gain / self._fit.rss,
-            winner.df,
-            self._direction_of(candidate),
-            self._fit.residual,
-        )
+        fit = self._fit
+        direction = self._direction_of(candidate)
+        share = winner.gain / fit.rss
+        tests = HostTests.of_one(winner.neg_log10_p, share, winner.df, fit.df_resid, direction, fit.residual)
         return float(self._host_scores(self._own_check, tests)[0])
 
     def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
@@ -162,7 +162,8 @@ class TailCalibration(Calibration):
             term = terms[place]
             own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(own[place]) ** 2).sum(0)
             check = ResidualCheck(residual, leverages - own_leverages, self._algebra)
-            tests = HostTests.of_one(term.neg_log10_p, term.ss / (fit.rss + term.ss), term.df, direction, residual)
+            share = term.ss / (fit.rss + term.ss)
+            tests = HostTests.of_one(term.neg_log10_p, share, term.df, fit.df_resid + term.df, direction, residual)
             scores[place] = float(self._host_scores(check, tests)[0])
         return scores
 

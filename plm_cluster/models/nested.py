@@ -6,7 +6,7 @@ by p, and not by F.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,12 @@ from ..engine.teams import Task
 from ..errors import InputError
 from ..genotypes import Coding
 from ..stats.algebra import NUMPY
-from ..stats.calibration import ResidualCheck
+from ..stats.calibration import ResidualCheck, level_multipliers, nominal_scores
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit, aliasing_limits, unexplained
+from ..stats.saddlepoint import CHECKED_SCORE, calibrated
 from .base import OutlinePoints, Scores
-from .calibration import Calibration, TailCalibration, centred_markers
+from .calibration import Calibration, HostTests, TailCalibration, centred_markers
 from .linear import LinearModel
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 
@@ -150,7 +151,13 @@ def _test(fit: LinearFit, dosages: np.ndarray) -> _NestedTest:
 
 
 class _NestedCalibration(TailCalibration):
-    """A marker's direction is its fit to the residual, with a slope in each family."""
+    """A marker's direction z is its fit to the residual, with a slope in each family.
+
+    Families that differ in variance inflate F too. So it is also divided by their mean variance, weighted by z².
+    """
+
+    def _is_doubtful(self, check: ResidualCheck, listed: np.ndarray) -> np.ndarray:
+        return listed["df"] > 0
 
     def _direction_of(self, candidate: Candidate) -> np.ndarray:
         return self._fitted(candidate.column[None].copy(), self._fit.residual[None])[0]
@@ -159,13 +166,33 @@ class _NestedCalibration(TailCalibration):
         self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray, nominal: np.ndarray
     ) -> np.ndarray:
         dosages = member.markers.backend.to_host(centred_markers(member, listed["position"]))
-        directions = self._fitted(dosages, residuals[listed["column"]])
-        return check.scores_on_host(nominal, listed["share"], listed["df"], directions)
+        of_tests = residuals[listed["column"]]
+        directions = self._fitted(dosages, of_tests)
+        tests = HostTests(nominal, listed["share"], listed["df"], self._fit.df_resid, directions, of_tests)
+        return self._host_scores(check, tests)
+
+    def _host_scores(self, check: ResidualCheck, tests: HostTests) -> np.ndarray:
+        nominal, shares, df, df_resid, directions, residuals = tests
+        squares = directions**2 @ self._families.T
+        totals = np.maximum(squares.sum(axis=1), 1e-300)
+        left = residuals - directions * (np.vecdot(directions, residuals) / totals)[:, None]
+        ratios = np.vecdot(squares, level_multipliers(left, self._fit.leverages(), self._families)) / totals
+        rows = np.flatnonzero((ratios > 1 + ALIASED) & (nominal > CHECKED_SCORE))
+        smaller_shares = shares[rows] / (shares[rows] + ratios[rows] * (1 - shares[rows]))
+        robust = nominal_scores(smaller_shares, df[rows], df_resid)
+        scores = super()._host_scores(check, tests)
+        scores[rows] = np.minimum(scores[rows], calibrated(nominal[rows], nominal[rows], robust))
+        return scores
+
+    @cached_property
+    def _families(self) -> np.ndarray:
+        """A row of 0 and 1 for each."""
+        return by_family(self._fit, np.ones((1, self._fit.n)))
 
     def _fitted(self, dosages: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """All three arrays are tests x samples. The dosages are overwritten."""
         fit = self._fit
-        families = by_family(fit, np.ones((1, fit.n)))
+        families = self._families
         NUMPY.take_out_groups(dosages, fit.basis.groups)
         squares = (dosages * dosages) @ families.T
         varies = squares > ALIASED * squares.sum(axis=1, keepdims=True)

@@ -12,9 +12,10 @@ from scipy import special
 from .algebra import NUMPY, Algebra, Array
 from .distributions import f_neg_log10_ps
 from .least_squares import PERFECT
-from .saddlepoint import CHECKED_SCORE, ResidualTail, calibrated, normal_scores
+from .saddlepoint import CHECKED_SCORE, MOST_LEVERAGE, ResidualTail, calibrated, normal_scores
 
 _FAR_SCORE = 100.0
+_UNEQUAL_P = 0.01
 
 
 class ResidualCheck:
@@ -67,6 +68,21 @@ class ResidualCheck:
 
     def _deviates(self, shares: np.ndarray) -> np.ndarray:
         return np.sqrt(np.minimum(shares, 1)) * (self._length / (self._tail.sd or np.inf))
+
+
+def level_multipliers(residuals: np.ndarray, leverages: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For each row of `residuals`, each level's variance over the common one. `levels` has a row of 0 and 1 for each.
+
+    They are all 1 unless the levels differ in r² / (1 - h) at p < 0.01, by Levene's test.
+    """
+    freedom = np.maximum(1 - leverages, 1 - MOST_LEVERAGE)
+    squares = residuals**2
+    squares *= freedom.sum() / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+    level_squares = squares @ levels.T
+    level_freedom = levels @ freedom
+    between = (level_squares / level_freedom - 1) ** 2 @ levels.sum(axis=1)
+    do_differ = between > special.chdtri(max(len(levels) - 1, 1), _UNEQUAL_P) * np.var(squares / freedom, axis=1)
+    return np.where(do_differ[:, None], level_squares / level_freedom, 1.0)
 
 
 def nominal_scores(shares: np.ndarray, df: np.ndarray | int, df_resid: int) -> np.ndarray:

@@ -20,6 +20,7 @@ def rows(n_traits, folder):
     lines = read_table(sim / "pheno.tsv").set_index("id")[["family"]]
     x, places = read_store(store)
     yield from false_positives(store, x, lines, n_traits)
+    yield from nested_false_positives(store, x, lines, n_traits)
     yield from coverage(store, x, places, lines, n_traits)
 
 
@@ -39,6 +40,19 @@ def false_positives(store, x, lines, n_traits):
         has_hit = plm_cluster.scan(store, pheno=pheno, **given, **COMMON).thresholds["n_permutation"].fillna(0) > 0
         row = null_row(f"Families, the threshold of 99 permutations: {name}", has_hit)
         yield row._replace(is_right=row.is_right and stats.binom.cdf(has_hit.sum(), n_traits, LEVEL) > 1e-3)
+
+
+def nested_false_positives(store, x, lines, n_traits):
+    """Normal traits with no loci, at markers 25 cM apart, for which Bonferroni's threshold is not too strict."""
+    family = pd.factorize(lines["family"])[0]
+    noise = np.random.default_rng(3).normal(size=(len(x), n_traits))
+    for most_sd in (1.3, 3):
+        traits = noise * np.geomspace(1, most_sd, family.max() + 1)[family, None]
+        given = {"nest": "family", "steps": 1, "extract": x.columns[::100].tolist(), **COMMON}
+        given["pheno"] = lines.join(pd.DataFrame(traits, x.index))
+        results = (plm_cluster.forward(store, plain=plain, **given) for plain in (False, True))
+        hits = [[record["steps"] > 0 for record in result.run["traits"].values()] for result in results]
+        yield null_row(f"`forward --nest`, standard deviations from 1 to {most_sd}", *hits, is_fault=most_sd > 2)
 
 
 def coverage(store, x, places, lines, n_traits):
