@@ -21,7 +21,8 @@ from .formats.filesets import genotype_files
 from .formats.frames import open_table
 from .formats.hapmap import is_hapmap, read_hapmap
 from .formats.joining import check_same_samples, check_same_scale, joined
-from .formats.maps import MarkerMap, place_by_name
+from .formats.map_cells import place_by_name
+from .formats.maps import MarkerMap
 from .formats.pgen import read_pgen
 from .formats.plink import read_plink
 from .formats.spool import Spool, Stream, spooled

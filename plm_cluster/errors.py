@@ -52,11 +52,12 @@ def quoted(text: object, limit: int = 60) -> str:
     return f'"{text}"'
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, and how many more there are."""
+def some(names: Iterable[object], limit: int = 5, total: int | None = None) -> str:
+    """The first few names, and how many more there are. With `total`, `names` need only be the first of so many."""
     names = list(names)
+    total = len(names) if total is None else total
     shown = ", ".join(quoted(name) for name in names[:limit]) or "none"
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+    return shown if total <= limit else f"{shown} and {total - limit:,} more"
 
 
 def suggest(name: str, known: Sequence[str], what: str) -> str:

@@ -8,7 +8,7 @@ from .helpers import ROOT
 FLOORS = [
     "version errors stopping threads",
     "native",
-    "texts",
+    "names texts",
     "numerals",
     "files genotypes gpu_start log launcher lock switches tsv",
     "stats comm options projection results",

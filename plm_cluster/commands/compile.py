@@ -14,6 +14,7 @@ from ..comm import Comm
 from ..errors import InputError
 from ..formats.packed import plain_numbers
 from ..log import Log
+from ..names import Names
 from ..numerals import real_texts, whole_texts
 from ..options import CompileOptions
 from ..texts import Texts, lines_of
@@ -48,9 +49,12 @@ def run(options: CompileOptions, comm: Comm, started: float) -> None:
 
 
 def _use_text_kernels() -> None:
-    """Those that read and write large tables, which the toy data does not have."""
+    """Those that read and write large tables, and look up names, which the toy data does not have."""
     numbers = plain_numbers(Texts.of(["1"]))
     lines_of([real_texts(numbers), whole_texts(numbers)])
+    names = Names()
+    names.add(["m1"])
+    names.numbers(["m1"])
 
 
 def _toy_genotypes() -> Iterator[np.ndarray]:

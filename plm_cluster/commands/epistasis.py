@@ -65,7 +65,7 @@ class EpistasisCommand(TraitCommand):
             return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options, coding))
 
         self._study = open_study(job, store, open_traits)
-        self._markers = read_pair_markers(store, self._study.map, options, job.comm, job.log)
+        self._markers = read_pair_markers(job, store, self._study.map)
         self._study.samples.choose_models(job, self._study.map, partial(check_related, options))
         self._say_default_test()
         self._worker: TraitWorker = TraitScanner(job, self._study, self._source, self._markers)

@@ -48,6 +48,7 @@ class Machine:
         self._slice_device_bytes = 0
         self._host_aside = 0
         self._device_aside = 0
+        self._host_before_slice = 0  # the most that was held at once, by inputs that are gone when a slice is loaded
         self._lent: Backend | None = None  # by `backend_for`; it stays open even if the slice leaves the GPU
 
         seated = take_seat(comm, mode != "cpu", threads, self.switches)
@@ -95,6 +96,18 @@ class Machine:
         if self.device_room is not None:
             self.device_room -= device_bytes
             self._device_aside += device_bytes
+
+    def make_room(self, what: str, host_bytes: int, remedy: str) -> None:
+        """Refuse an input that takes more than the host's room, or else let the plans report it. Not collective.
+
+        This serves for an input that is dropped before a slice is loaded. One that stays must also be `set_aside`.
+        """
+        if host_bytes > self.host_room:
+            raise InputError(
+                f"{what} needs more than the {size_text(max(self.host_room, 0))} of host memory that may be used. "
+                f"Use a larger --host-memory or fewer ranks on a host, or {remedy}."
+            )
+        self._host_before_slice = max(self._host_before_slice, self._host_aside + host_bytes)
 
     def backend_for(self, n_bytes: int) -> Backend:
         """The back end for arrays that stay beside any slice: the GPU if it can spare so much, or else the CPU.
@@ -204,7 +217,7 @@ class Machine:
         return self._comm.allgather(entry)
 
     def _with_aside(self, plan: Plan) -> Plan:
-        host_bytes = plan.host_bytes + self._host_aside
+        host_bytes = max(plan.host_bytes + self._host_aside, self._host_before_slice)
         return replace(plan, host_bytes=host_bytes, device_bytes=plan.device_bytes + self._device_aside)
 
     def _leave_gpu(self, why: str) -> None:

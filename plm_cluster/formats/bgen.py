@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, count
 from ..genotypes import Samples, check_count
-from .maps import Site
+from .map_cells import Site
 from .plink_text import read_samples
 from .readers import require, understood
 from .spool import Piece, Stream, groups, ploidy_facts

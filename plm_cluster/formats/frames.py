@@ -1,8 +1,8 @@
-"""Small tables, from a file or from Python, as text cells. One path then reads both."""
+"""Tables, from a file or from Python, as text cells. One path then reads both."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from ..log import Log
 from .delimited import TextTable
 from .packed import PackedRows
 from .sheets import WORKBOOKS, SheetTable
-from .text import LONGEST_LINE, LONGEST_ROW
+from .text import LONGEST_LINE, LONGEST_ROW, Line, in_batches
 
 _FEW_CELLS = 50_000  # Python reads so many numbers sooner than a kernel can be loaded
+_BATCH_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Cells:
     types: list[str] | None = None
     header_line: int = 0
     is_plinks: bool = False  # a .fam, .psam or .sample file
+    first_row: int = 0  # its place in a data frame, if this is a batch of one
 
     def column(self, place: int) -> list[str]:
         return self.cells(np.arange(len(self.rows)), place)
@@ -56,15 +58,46 @@ class Cells:
 
     def where(self, *rows: int) -> str:
         """The place of some rows, for a message."""
-        if self.line_numbers:
-            noun = "line"
-            numbers = [self.line_numbers[row] for row in rows]
-        else:
-            noun = "row"
-            numbers = [row + 1 for row in rows]
-        if len(rows) > 1:
+        return self.where_numbered(*map(self.number_of, rows))
+
+    def number_of(self, row: int) -> int:
+        """What a message calls a row: its line in a file, or its number in a data frame."""
+        return self.line_numbers[row] if self.line_numbers else self.first_row + row + 1
+
+    def where_numbered(self, *numbers: int) -> str:
+        noun = "line" if self.line_numbers else "row"
+        if len(numbers) > 1:
             noun += "s"
         return f"{self.name}, {noun} {' and '.join(map(str, numbers))}"
+
+
+class BatchedTable:
+    """A table that may be too long to hold as text. Each iteration reads it anew, and gives `Cells` of a few rows.
+
+    The arguments are those of `read_cells`.
+    """
+
+    def __init__(self, source: Path | Any, option: str, log: Log, sheets: Sequence[str], most: int) -> None:
+        self._most = most
+        self._table: TextTable | pd.DataFrame
+        if isinstance(source, Path):
+            self._table = open_table(source, log, sheets, LONGEST_ROW)
+            first = _cells_of_lines(self._table, list(itertools.islice(self._table.lines(), 1)))
+        else:
+            self._table = as_frame(source, option)
+            first = _cells_of_frame(self._table.iloc[:1], f"the {option} table")
+        self.name = first.name
+        self.header = with_rows(first).header
+
+    def __iter__(self) -> Iterator[Cells]:
+        table = self._table
+        size = max(1, _BATCH_CELLS // len(self.header))
+        if isinstance(table, TextTable):
+            for lines in in_batches(_lines_up_to(table, self._most), itertools.repeat(size)):
+                yield _cells_of_lines(table, lines)
+        else:
+            for start in range(0, len(table), size):
+                yield replace(_cells_of_frame(table.iloc[start : start + size], self.name), first_row=start)
 
 
 def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] = (), most: int = MAX_SAMPLES) -> Cells:
@@ -92,15 +125,24 @@ def with_rows(cells: Cells) -> Cells:
 
 def cells_of(table: TextTable, most: int, holds_numbers: bool = False) -> Cells:
     """Read all of an open table, which may have up to `most` rows."""
-    lines = list(itertools.islice(table.lines(), most + 1))
-    if len(lines) > most:
-        raise InputError(f"{table.path} has more than {most:,} rows, which is the limit.")
-    rows: list[list[str]] | PackedRows
+    lines = list(_lines_up_to(table, most))
     if holds_numbers and len(lines) * len(table.header) > _FEW_CELLS:
-        rows = PackedRows([table.joined_cells(line) for line in lines])
-    else:
-        rows = [table.cells(line) for line in lines]
-    numbers = [line_number for line_number, _ in lines]
+        return _with_facts(table, PackedRows([table.joined_cells(line) for line in lines]), [at for at, _ in lines])
+    return _cells_of_lines(table, lines)
+
+
+def _lines_up_to(table: TextTable, most: int) -> Iterator[Line]:
+    lines = table.lines()
+    yield from itertools.islice(lines, most)
+    if next(lines, None):
+        raise InputError(f"{table.path} has more than {most:,} rows, which is the limit.")
+
+
+def _cells_of_lines(table: TextTable, lines: list[Line]) -> Cells:
+    return _with_facts(table, [table.cells(line) for line in lines], [line_number for line_number, _ in lines])
+
+
+def _with_facts(table: TextTable, rows: list[list[str]] | PackedRows, numbers: list[int]) -> Cells:
     return Cells(
         str(table.path), table.header, rows, numbers, table.delimiter, table.tags, table.types, table.header_line
     )

@@ -16,7 +16,7 @@ from ..genotypes import Batch, Markers, Samples, Source, check_count
 from .columns import refuse_summary
 from .delimited import TextTable
 from .letters import BASES, IUPAC, Call, Decoded, Decoder, Letters, decode_cells
-from .maps import markers_from
+from .map_cells import markers_from
 from .roles import position_role
 from .text import Line, in_batches, key, number
 

@@ -1,7 +1,8 @@
 """Lists of sample IDs and of marker names: a file with one on each line, or the names themselves."""
 
+import itertools
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,19 @@ import numpy as np
 from ..errors import InputError, count, some
 from ..genotypes import Samples
 from ..log import Log
+from ..names import BATCH, Names
 from ..tsv import as_name
 from .columns import SAMPLE_ID, map_role
 from .ids import join_rewritten
-from .text import is_comment, key, lines, plain
+from .text import in_batches, is_comment, key, lines, plain
 
 Listed = Path | tuple[str, ...]
+CheckSize = Callable[[int], None]  # is told the bytes that an input takes so far, and may refuse it
+_NEEDS_PARSING = re.compile(r"""[\s,"'#]""")
+
+
+def any_size(_n_bytes: int) -> None:
+    """The `CheckSize` of a command that has no cap on its memory."""
 
 
 def describe(listed: Listed, option: str) -> str:
@@ -22,17 +30,30 @@ def describe(listed: Listed, option: str) -> str:
     return str(listed) if isinstance(listed, Path) else option
 
 
-def listed_markers(listed: Listed) -> set[str]:
+def listed_markers(listed: Listed, check_size: CheckSize = any_size) -> Names:
+    names = Names()
+    given = _names_in(listed) if isinstance(listed, Path) else iter(listed)
+    for batch in in_batches(given, itertools.repeat(BATCH)):
+        names.add(batch)
+        check_size(names.n_bytes)
+    return names
+
+
+def _names_in(path: Path) -> Iterator[str]:
     """The first name on each line or, in a file of one line, all of them."""
-    if not isinstance(listed, Path):
-        return set(listed)
-    rows = [list(map(as_name, _words(line, ","))) for _, line in lines(listed) if not is_comment(line)]
-    if len(rows) == 1:
-        return set(rows[0])
-    has_header = bool(rows and rows[0]) and map_role(rows[0][0]) == "name"
-    if has_header:
-        del rows[0]
-    return {row[0] for row in rows if row}
+    texts = (line for _, line in lines(path))
+    first_rows = list(itertools.islice((_words(line, ",") for line in texts if not is_comment(line)), 2))
+    if len(first_rows) == 1:
+        yield from map(as_name, first_rows[0])
+        return
+    has_header = bool(first_rows and first_rows[0]) and map_role(as_name(first_rows[0][0])) == "name"
+    yield from (as_name(row[0]) for row in first_rows[has_header:] if row)
+    for batch in in_batches(texts, itertools.repeat(BATCH)):
+        if _NEEDS_PARSING.search("".join(batch)):
+            rows = (_words(line, ",") for line in batch if not is_comment(line))
+            yield from (as_name(row[0]) for row in rows if row)
+        else:
+            yield from batch
 
 
 def listed_samples(listed: Listed, option: str, samples: Samples, log: Log) -> np.ndarray:

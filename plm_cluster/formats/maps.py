@@ -1,185 +1,136 @@
-"""Where markers lie: the cells of a map, and the table given with --map."""
+"""The table given with --map. It is read a batch of rows at a time, since it may name tens of millions of markers."""
 
-import math
-import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, quoted, some
-from ..genotypes import MAX_MARKERS, NO_POSITION, Markers
+from ..errors import InputError, changed_while_read, quoted, some
+from ..genotypes import MAX_MARKERS, Markers
 from ..log import Log
+from ..names import ABSENT, Names
 from ..tsv import as_name
 from . import text
 from .columns import POSITIONS, map_role
-from .frames import Cells, read_cells
-from .roles import position_role
+from .frames import BatchedTable, Cells
+from .lists import CheckSize, any_size
+from .map_cells import markers_from
+from .roles import position_role, reaches_base_pairs
 
-Where = Callable[[int], str]  # gives a row's file and line, for a message
-_BASE_PAIRS = {"kb": 1e3, "mb": 1e6}
-_TASSEL_NAME = re.compile(r"S0*(?P<chrom>\d+[A-Z]?|[XYZW]|UN|(?:CHR|SCAFFOLD|CONTIG)\w+)_(?P<pos>[1-9]\d{0,11})")
-
-
-def chromosomes(cells: Sequence[str]) -> list[str]:
-    """Chromosomes' names, which are empty where missing. pandas writes 1 as 1.0 once the column has a missing cell."""
-    names = {cell: re.sub(r"^(\d+)\.0$", r"\1", cell.strip()) for cell in set(cells)}
-    names = {cell: "" if name.lower() in text.MISSING else name for cell, name in names.items()}
-    return list(map(names.__getitem__, cells))
-
-
-def positions(cells: Sequence[str], where: Where) -> np.ndarray:
-    """Positions in base pairs. A negative one, such as PLINK's -9, is not known."""
-    try:
-        return np.maximum(np.array(cells, np.int64), NO_POSITION)
-    except (ValueError, OverflowError):
-        values = _numbers(cells, "position", where)
-    for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
-        if value % 1 > 0 or abs(value) > 2**53 or text.may_be_thousands(cell.strip()):
-            raise InputError(
-                f"{where(row)}: the position {quoted(cell)} is not a plain whole number of base pairs. "
-                "Remove any separators, or name the column cM or Mb if it is in those."
-            )
-    return np.maximum(np.nan_to_num(values, nan=NO_POSITION), NO_POSITION).astype(np.int64)
-
-
-def centimorgans(cells: Sequence[str], where: Where) -> np.ndarray:
-    with suppress(ValueError):
-        values = np.array(cells, np.float64)
-        if not np.isinf(values).any():
-            return values
-    return _numbers(cells, "genetic position", where)
-
-
-def _numbers(cells: Sequence[str], what: str, where: Where) -> np.ndarray:
-    values = [text.number(cell) for cell in cells]
-    if None in values:
-        row = values.index(None)
-        raise InputError(
-            f"{where(row)}: the {what} {quoted(cells[row])} is not a number. "
-            "Write it with no unit or thousands separator, or write NA."
-        )
-    return np.array(values, np.float64)
-
-
-def _scaled_positions(cells: Sequence[str], unit: str, where: Where) -> np.ndarray:
-    """Positions in base pairs, from cells in "kb" or "mb"."""
-    values = _numbers(cells, "position", where).clip(-1, 1e9)
-    base_pairs = np.rint(values * _BASE_PAIRS[unit])
-    return np.where(base_pairs >= 0, base_pairs, NO_POSITION).astype(np.int64)
-
-
-def markers_from(columns: Mapping[str, Sequence[str]], where: Where) -> Markers:
-    """Markers from columns of cells, by their roles in `columns.map_role`. Only the names are required."""
-    markers = Markers.named(list(map(str.strip, columns["name"])))
-    if "chrom" in columns:
-        markers.chrom = chromosomes(columns["chrom"])
-    if "pos" in columns:
-        markers.pos = positions(columns["pos"], where)
-    else:
-        for unit in ("mb", "kb"):  # if there are both, the finer unit is kept
-            if unit in columns:
-                markers.pos = _scaled_positions(columns[unit], unit, where)
-    if "cm" in columns:
-        markers.cm = centimorgans(columns["cm"], where)
-    for role in ("effect_allele", "other_allele"):
-        if role in columns:
-            setattr(markers, role, ["" if cell == "NA" else cell for cell in columns[role]])
-    return markers
-
-
-def place_by_name(markers: Markers) -> int:
-    """Give each unplaced marker the place in its name, if that is TASSEL's, as in S1_2306949. Count those markers."""
-    if "" not in markers.chrom and "0" not in markers.chrom:
-        return 0
-    n_placed = 0
-    for row in np.flatnonzero(markers.pos <= 0).tolist():
-        if markers.chrom[row] not in ("", "0"):
-            continue
-        if match := _TASSEL_NAME.fullmatch(markers.name[row]):
-            markers.chrom[row] = match["chrom"]
-            markers.pos[row] = int(match["pos"])
-            n_placed += 1
-    return n_placed
-
-
-class Site(NamedTuple):
-    """A record of a VCF, PLINK 2 or BGEN file. It gives a marker for each of its `alts`, of which there may be none."""
-
-    chrom: str
-    pos: int
-    name: str
-    ref: str
-    alts: Sequence[str]
-    cm: float = math.nan
-
-    @property
-    def n_markers(self) -> int:
-        return max(len(self.alts), 1)
-
-
-def alt_alleles(cell: str) -> list[str]:
-    return [] if cell == "." else cell.split(",")
-
-
-def markers_of(sites: Sequence[Site]) -> Markers:
-    """A marker for each ALT allele of each site. A marker with no name is named CHROM:POS:REF:ALT."""
-    rows = [
-        (name if name not in ("", ".") else f"{chrom}:{pos}:{ref}:{alt or '.'}", chrom, pos, cm, alt, ref)
-        for chrom, pos, name, ref, alts, cm in sites
-        for alt in alts or [""]
-    ]
-    names, chroms, base_pairs, cms, effect, other = map(list, zip(*rows, strict=True))
-    return Markers(names, chromosomes(chroms), np.array(base_pairs, np.int64), np.array(cms, np.float64), effect, other)
+_N_SHOWN = 5  # names in a message
 
 
 class MarkerMap:
-    """The table of --map: markers' places by their names. What it gives replaces what the genotypes carry."""
+    """Markers' places by their names. What it gives replaces what the genotypes carry.
 
-    def __init__(self, source: Path | Any, sheets: Sequence[str], log: Log) -> None:
-        table = read_cells(source, "map", log, sheets, MAX_MARKERS)
+    A name may repeat only with the same place, and its first row counts.
+    """
+
+    def __init__(self, source: Path | Any, sheets: Sequence[str], log: Log, check_size: CheckSize = any_size) -> None:
+        table = BatchedTable(source, "map", log, sheets, MAX_MARKERS)
         self.name = table.name
-        columns = {role: list(map(as_name, table.column(place))) for role, place in _map_columns(table).items()}
-        if "pos" in columns:
-            self._settle_unit(columns, log)
-        self._map = markers_from(columns, table.where)
-        self._has_pos = not columns.keys().isdisjoint(("pos", "kb", "mb"))
-        self._rows = _rows_by_name(self._map, table)
+        self._columns = _map_columns(table)
+        if "pos" in self._columns:
+            self._settle_unit(table, log)
+        self._has_pos = not self._columns.keys().isdisjoint(("pos", "kb", "mb"))
+        self._chromosome_numbers: dict[str, int] = {}
+        self._first_names: list[str] = []
+        self._n_rows = 0
+        self._names = Names()
+        # These have an entry for each of the names. The last is empty if the table has no such column.
+        self._chrom = array("i")
+        self._pos = array("q")
+        self._cm = array("d")
+        for batch in table:
+            self._add(batch, table)
+            check_size(self.n_bytes)
+        self._chromosomes = list(self._chromosome_numbers)
 
-    def _settle_unit(self, columns: dict[str, list[str]], log: Log) -> None:
-        """Give the column of positions the role "cm" or "mb", if its values are no base pairs."""
-        role = position_role("pos", columns["pos"], Path(self.name).name)
-        if role == "pos":
-            return
-        columns.setdefault(role, columns.pop("pos"))
-        unit = "cM" if role == "cm" else "Mb"
-        other_unit = "Mb" if role == "cm" else "cM"
-        log.say(f"{self.name}: positions with decimals are taken as {unit}. Head them {other_unit} if they are.")
+    @property
+    def n_bytes(self) -> int:
+        return self._names.n_bytes + sum(len(column) * column.itemsize for column in (self._chrom, self._pos, self._cm))
 
     def place(self, markers: Markers) -> int:
         """Fill in the places of the markers that the map names. Return how many those are."""
-        rows = [(place, self._rows[name]) for place, name in enumerate(markers.name) if name in self._rows]
-        for place, row in rows:
-            # A map of cm alone leaves the base pairs, unless it moves the marker to another chromosome.
-            if self._has_pos or markers.chrom[place] != self._map.chrom[row]:
-                markers.pos[place] = self._map.pos[row]
-            markers.chrom[place] = self._map.chrom[row]
-            if not math.isnan(self._map.cm[row]):
-                markers.cm[place] = self._map.cm[row]
-        return len(rows)
+        numbers = self._names.numbers(markers.name)
+        places = np.flatnonzero(numbers != ABSENT)
+        numbers = numbers[places]
+        chromosomes = [self._chromosomes[chrom] for chrom in np.asarray(self._chrom)[numbers].tolist()]
+        has_moved = []
+        for place, chromosome in zip(places.tolist(), chromosomes, strict=True):
+            has_moved.append(markers.chrom[place] != chromosome)
+            markers.chrom[place] = chromosome
+        # A map of cm alone leaves the base pairs, unless it moves the marker to another chromosome.
+        gets_pos = np.array(has_moved, bool) | self._has_pos
+        markers.pos[places[gets_pos]] = np.asarray(self._pos)[numbers[gets_pos]]
+        if self._cm:
+            centimorgans = np.asarray(self._cm)[numbers]
+            is_known = ~np.isnan(centimorgans)
+            markers.cm[places[is_known]] = centimorgans[is_known]
+        return len(places)
 
     def report(self, n_placed: int, n_markers: int, first_names: Sequence[str], log: Log) -> None:
         if not n_placed:
             raise InputError(
-                f"No name in {self.name} matches a marker. It has {some(self._map.name)}; "
-                f"the genotypes have {some(first_names[:5])}."
+                f"No name in {self.name} matches a marker. It has {some(self._first_names, total=self._n_rows)}; "
+                f"the genotypes have {some(first_names[:_N_SHOWN])}."
             )
         log.say(f"{self.name} lists {n_placed:,} of the {n_markers:,} markers.")
 
+    def _settle_unit(self, table: BatchedTable, log: Log) -> None:
+        """Give the column of positions the role "cm" or "mb", if its values are no base pairs."""
+        roles = set()
+        for batch in table:
+            cells = self._cells(batch, "pos")
+            if reaches_base_pairs(cells):
+                return
+            roles.add(position_role("pos", cells, Path(self.name).name))
+        for role in roles - {"pos"}:  # there is at most one
+            self._columns.setdefault(role, self._columns.pop("pos"))
+            unit = "cM" if role == "cm" else "Mb"
+            other_unit = "Mb" if role == "cm" else "cM"
+            log.say(f"{self.name}: positions with decimals are taken as {unit}. Head them {other_unit} if they are.")
 
-def _map_columns(table: Cells) -> dict[str, int]:
+    def _cells(self, batch: Cells, role: str) -> list[str]:
+        return list(map(as_name, batch.column(self._columns[role])))
+
+    def _add(self, batch: Cells, table: BatchedTable) -> None:
+        markers = markers_from({role: self._cells(batch, role) for role in self._columns}, batch.where)
+        known = self._chromosome_numbers
+        chrom = np.array([known.setdefault(name, len(known)) for name in markers.chrom], np.int32)
+        self._first_names += markers.name[: _N_SHOWN - len(self._first_names)]
+        self._n_rows += len(markers.name)
+
+        n_before = len(self._names)
+        self._names.add(markers.name)
+        numbers = self._names.numbers(markers.name)
+        distinct, first_rows = np.unique(numbers, return_index=True)
+        new_rows = first_rows[distinct >= n_before]
+        self._chrom.frombytes(chrom[new_rows].tobytes())
+        self._pos.frombytes(markers.pos[new_rows].tobytes())
+        if "cm" in self._columns:
+            self._cm.frombytes(markers.cm[new_rows].tobytes())
+
+        is_elsewhere = (np.asarray(self._chrom)[numbers] != chrom) | (np.asarray(self._pos)[numbers] != markers.pos)
+        for row in np.flatnonzero(is_elsewhere).tolist():
+            if name := markers.name[row]:
+                first = next(self._numbers_of_rows(table, name), None)
+                if first is None:
+                    raise changed_while_read(self.name)
+                where = batch.where_numbered(first, batch.number_of(row))
+                raise InputError(f"{where}: the marker {quoted(name)} has two places. Keep one.")
+
+    def _numbers_of_rows(self, table: BatchedTable, name: str) -> Iterator[int]:
+        """Read the table again for the rows that have a name, as messages number them."""
+        for batch in table:
+            for row, cell in enumerate(self._cells(batch, "name")):
+                if cell.strip() == name:
+                    yield batch.number_of(row)
+
+
+def _map_columns(table: BatchedTable) -> dict[str, int]:
     """The place of each of a map's columns, by its role. Failing any other, the first column has the names."""
     roles = [map_role(heading) for heading in table.header]
     keys = [text.key(heading) for heading in table.header]
@@ -193,13 +144,3 @@ def _map_columns(table: Cells) -> dict[str, int]:
             f"{table.name} needs a header with the columns marker, chrom and pos (or cm). It has {some(table.header)}."
         )
     return places
-
-
-def _rows_by_name(markers: Markers, table: Cells) -> dict[str, int]:
-    """The first row of each name. A name may repeat only with the same place."""
-    rows: dict[str, int] = {}
-    for row, name in enumerate(markers.name):
-        first = rows.setdefault(name, row)
-        if name and (markers.chrom[first], markers.pos[first]) != (markers.chrom[row], markers.pos[row]):
-            raise InputError(f"{table.where(first, row)}: the marker {quoted(name)} has two places. Keep one.")
-    return rows

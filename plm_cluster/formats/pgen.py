@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..genotypes import check_count
-from .maps import Site, alt_alleles
+from .map_cells import Site, alt_alleles
 from .plink_text import MarkerLines, read_samples
 from .readers import require, understood
 from .spool import Piece, Stream, groups

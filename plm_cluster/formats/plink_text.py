@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import InputError, count
 from ..genotypes import MAX_SAMPLES, Markers, Samples, check_count, sexes_from
 from .frames import Cells
-from .maps import Where, markers_from
+from .map_cells import Where, markers_from
 from .text import LONGEST_ROW, Line, format_suffix, in_batches, key, lines
 
 SAMPLE_FILES = (".fam", ".psam", ".sample")

@@ -199,16 +199,24 @@ def position_role(role: str, cells: Sequence[str], file_name: str = "") -> str:
     in R/qtl2's physical map, megabases. Values such as 1.234 may be base pairs with a thousands separator, so those
     alone settle nothing, and are refused when they are read.
     """
-    if role != "pos":
+    if role != "pos" or reaches_base_pairs(cells):
         return role
-    values = text.numbers([cell.strip() for cell in cells])
-    finite = np.where(np.isfinite(values), values, 0)
-    if finite.max(initial=0) >= _LONGEST_CM:
-        return role
+    finite = _finite_numbers(cells)
     fractions = [cells[row].strip() for row in np.flatnonzero(finite % 1).tolist()]
     if "pmap" in file_name.lower():
         return "mb"
     return role if all(map(text.may_be_thousands, fractions)) else "cm"
+
+
+def reaches_base_pairs(cells: Sequence[str]) -> bool:
+    """Whether any of some positions is too large for another unit."""
+    return bool(_finite_numbers(cells).max(initial=0) >= _LONGEST_CM)
+
+
+def _finite_numbers(cells: Sequence[str]) -> np.ndarray:
+    """The cells' values, with 0 for one that is missing or no number."""
+    values = text.numbers([cell.strip() for cell in cells])
+    return np.where(np.isfinite(values), values, 0)
 
 
 def has_words(cells: Sequence[str]) -> bool:

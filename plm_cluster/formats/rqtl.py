@@ -15,7 +15,7 @@ from . import text
 from .columns import LIKELY_ID, POSITIONS, SAMPLE_ID, map_role
 from .delimited import TextTable
 from .frames import Cells
-from .maps import markers_from
+from .map_cells import markers_from
 from .roles import position_role
 from .text import Line
 

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..genotypes import Batch, Coding, Markers, Samples, Source, by_ranges, check_count
 from ..log import Log
 from .joining import joined
-from .maps import Site, markers_of
+from .map_cells import Site, markers_of
 
 T = TypeVar("T")
 PIECE_GENOTYPES = 1 << 21

@@ -28,7 +28,7 @@ from .delimited import TextTable
 from .dosages import LARGEST
 from .frames import open_table
 from .layout import TableLayout
-from .maps import markers_from
+from .map_cells import markers_from
 from .roles import position_role
 from .rqtl import sexes_of_cross
 from .text import Line

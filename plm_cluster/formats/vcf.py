@@ -22,7 +22,7 @@ import numpy as np
 from ..errors import InputError, count, quoted
 from ..files import reading, writing
 from ..genotypes import Samples, check_count
-from .maps import Site, alt_alleles, positions
+from .map_cells import Site, alt_alleles, positions
 from .readers import require, understood
 from .sheets import WORKBOOKS
 from .spool import Piece, Stream, groups

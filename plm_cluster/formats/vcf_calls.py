@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InputError, count
 from ..genotypes import CALLS, Samples
-from .maps import Site
+from .map_cells import Site
 from .spool import MAX_PLOIDY, Piece, ploidy_facts
 from .vcf_dosages import DOSAGE_FIELDS, chosen_field, dosages_of
 

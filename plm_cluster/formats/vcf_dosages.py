@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError, count
-from .maps import Site
+from .map_cells import Site
 from .spool import MAX_PLOIDY
 
 DOSAGE_FIELDS = ("DS", "HDS", "GP")  # in the order in which they stand in for the field that was asked for

@@ -1,12 +1,13 @@
 """Which markers an analysis tests, and each rank's slice of them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..comm import Comm
-from ..errors import InputError, count, some
-from ..formats.lists import describe, listed_markers
+from ..errors import InputError, some
+from ..formats.lists import CheckSize, any_size
 from ..formats.maps import MarkerMap
 from ..genotypes import Markers
 from ..log import Log
@@ -14,6 +15,7 @@ from ..methods.left_out import MARKER_REASONS, MOST_UNCHOSEN, gathered, keys_of
 from ..options.shared import MarkerFilters, MarkerOptions
 from ..results import LEFT_OUT
 from ..store import Store
+from .listed import MarkerList, marker_lists
 
 
 @dataclass(frozen=True)
@@ -29,26 +31,64 @@ class Chosen:
 
 
 @dataclass
-class _ListFilter:
+class _Filter(ABC):
     """One of --chrom, --extract and --exclude, with what it has met on this rank."""
 
-    option: str
     reason: str
-    listed: set[str]
-    matched: set[str] = field(default_factory=set)
-    n_left_out: int = 0
+    n_left_out: int = field(default=0, init=False)
+
+    @abstractmethod
+    def fails(self, page: Markers) -> np.ndarray:
+        """For each of a page's markers, whether it is left out."""
+
+    @abstractmethod
+    def report_unknown(self, store: Store, comm: Comm, log: Log) -> None:
+        """Collective. Tell of whatever the option names that no rank has met."""
+
+
+@dataclass
+class _ByChromosome(_Filter):
+    wanted: set[str]
+    met: set[str] = field(default_factory=set)
 
     def fails(self, page: Markers) -> np.ndarray:
-        texts = page.chrom if self.option == "chrom" else page.name
-        self.matched.update(self.listed.intersection(texts))
-        is_listed = np.fromiter(map(self.listed.__contains__, texts), bool, len(texts))
-        return is_listed if self.option == "exclude" else ~is_listed
+        self.met.update(self.wanted.intersection(page.chrom))
+        return ~np.fromiter(map(self.wanted.__contains__, page.chrom), bool, len(page.chrom))
+
+    def report_unknown(self, store: Store, comm: Comm, log: Log) -> None:
+        unknown = sorted(self.wanted.difference(*comm.allgather(self.met)))
+        if not unknown:
+            return
+        known = dict.fromkeys(name for page in range(store.n_pages) for name in store.texts("chrom", page) if name)
+        hint = f"The chromosomes are {some(known, 30)}." if known else "Chromosomes come from the file or from --map."
+        raise InputError(f"--chrom: no marker is on {some(unknown)}. {hint}")
 
 
-def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerFilters, comm: Comm, log: Log) -> Chosen:
+@dataclass
+class _ByName(_Filter):
+    names: MarkerList
+    keeps_listed: bool
+
+    def fails(self, page: Markers) -> np.ndarray:
+        is_listed = self.names.meet(page.name)
+        return ~is_listed if self.keeps_listed else is_listed
+
+    def report_unknown(self, store: Store, comm: Comm, log: Log) -> None:
+        if self.names:  # an empty --extract is refused for leaving no marker
+            self.names.report_unknown(store, self.keeps_listed, comm, log)
+
+
+def choose_markers(
+    store: Store,
+    marker_map: MarkerMap | None,
+    options: MarkerFilters,
+    comm: Comm,
+    log: Log,
+    check_size: CheckSize = any_size,
+) -> Chosen:
     """Collective. The chosen markers are split evenly, wherever in the file they lie."""
     no_keys = np.empty(0, np.int64)
-    filters = _filters_of(options)
+    filters = _filters_of(options, check_size)
     if not filters:
         mine = comm.share(store.n_markers)
         return Chosen(np.arange(mine.start, mine.stop, dtype=np.int32), store.n_markers, {}, gathered(comm, no_keys))
@@ -56,9 +96,8 @@ def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerFi
     flags, keys = _sift_pages(store, marker_map, filters, comm)
     left_out = {}
     for list_filter in filters:
-        counts, matched = zip(*comm.allgather((list_filter.n_left_out, list_filter.matched)), strict=True)
-        left_out[list_filter.reason] = sum(counts)
-        _report_unknown(store, options, list_filter, sorted(list_filter.listed.difference(*matched)), log)
+        left_out[list_filter.reason] = sum(comm.allgather(list_filter.n_left_out))
+        list_filter.report_unknown(store, comm, log)
     total = store.n_markers - sum(left_out.values())
     if not total:
         raise InputError(
@@ -73,19 +112,20 @@ def choose_markers(store: Store, marker_map: MarkerMap | None, options: MarkerFi
     return Chosen(_slice_of(all_flags, store.page_markers, comm.share(total)), total, left_out, left_out_keys)
 
 
-def _filters_of(options: MarkerFilters) -> list[_ListFilter]:
-    filters = []
+def _filters_of(options: MarkerFilters, check_size: CheckSize) -> list[_Filter]:
+    lists = marker_lists({"--extract": options.extract, "--exclude": options.exclude}, check_size)
+    filters: list[_Filter] = []
     if options.chrom:
-        filters.append(_ListFilter("chrom", "not_in_chrom", set(options.chrom)))
-    if options.extract is not None:
-        filters.append(_ListFilter("extract", "not_in_extract", listed_markers(options.extract)))
-    if options.exclude is not None:
-        filters.append(_ListFilter("exclude", "in_exclude", listed_markers(options.exclude)))
+        filters.append(_ByChromosome("not_in_chrom", set(options.chrom)))
+    if "--extract" in lists:
+        filters.append(_ByName("not_in_extract", lists["--extract"], keeps_listed=True))
+    if "--exclude" in lists:
+        filters.append(_ByName("in_exclude", lists["--exclude"], keeps_listed=False))
     return filters
 
 
 def _sift_pages(
-    store: Store, marker_map: MarkerMap | None, filters: list[_ListFilter], comm: Comm
+    store: Store, marker_map: MarkerMap | None, filters: list[_Filter], comm: Comm
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For this rank's pages of the map: each one's flags of chosen markers, as bits; and the others' keys."""
     flags = []
@@ -122,28 +162,3 @@ def is_listed(n_unchosen: int, options: str, log: Log) -> bool:
     if n_unchosen > MOST_UNCHOSEN:
         log.say(f"{options} leave out more than {MOST_UNCHOSEN:,} markers, so {LEFT_OUT} does not name those.")
     return n_unchosen <= MOST_UNCHOSEN
-
-
-def _report_unknown(
-    store: Store, options: MarkerFilters, list_filter: _ListFilter, unknown: list[str], log: Log
-) -> None:
-    if not unknown:
-        return
-    if list_filter.option == "chrom":
-        known = dict.fromkeys(name for page in range(store.n_pages) for name in store.texts("chrom", page) if name)
-        hint = f"The chromosomes are {some(known, 30)}." if known else "Chromosomes come from the file or from --map."
-        raise InputError(f"--chrom: no marker is on {some(unknown)}. {hint}")
-    source = describe(getattr(options, list_filter.option), f"--{list_filter.option}")
-    leaves_none = list_filter.option == "extract" and len(unknown) == len(list_filter.listed)
-    report_unknown_names(store, source, unknown, leaves_none, log)
-
-
-def report_unknown_names(store: Store, source: str, unknown: list[str], leaves_none: bool, log: Log) -> None:
-    """Warn of the names in a list that match no marker, or refuse the list if that leaves none to test."""
-    if leaves_none:
-        raise InputError(
-            f"No name in {source} matches a marker. It has {some(unknown)}; "
-            f"the genotypes have {some(store.texts('name', 0)[:5])}."
-        )
-    if unknown:
-        log.warn(f"{count(len(unknown), 'name')} in {source} matched no marker: {some(unknown)}.")

@@ -1,6 +1,7 @@
 """What a study of pairs needs beyond any other: two sets of markers, their places on the genome, and calls."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -8,14 +9,13 @@ from ..comm import Comm
 from ..engine.pairs.space import Space
 from ..engine.pairs.statistic import TraitKind
 from ..errors import InputError, count
-from ..formats.lists import describe, listed_markers
 from ..formats.maps import MarkerMap
 from ..genotypes import Coding
-from ..log import Log
 from ..methods.pairs.choices import TESTS
 from ..options import EpistasisOptions
+from ..run.job import Job
 from ..store import Store
-from .markers import report_unknown_names
+from .listed import MarkerList, marker_lists
 from .places import read_places
 from .status import Status
 
@@ -105,13 +105,14 @@ class PairMarkers:
         return 24 * len(self.places)
 
 
-def read_pair_markers(
-    store: Store, marker_map: MarkerMap | None, options: EpistasisOptions, comm: Comm, log: Log
-) -> PairMarkers:
+def read_pair_markers(job: Job, store: Store, marker_map: MarkerMap | None) -> PairMarkers:
     """Collective."""
-    given = {"--set1": options.set1, "--set2": options.set2}
-    listed = {option: listed_markers(value) for option, value in given.items() if value is not None}
-    flags, unknown = _find_sets(store, listed, comm)
+    options = job.options
+    comm = job.comm
+    log = job.log
+    check_size = partial(job.machine.make_room, "The list of --set1 or --set2", remedy="shorten the list")
+    sets = marker_lists({"--set1": options.set1, "--set2": options.set2}, check_size)
+    flags = {option: _flags_of(names, store, comm) for option, names in sets.items()}
 
     places = _places_on_one_line(store, marker_map, comm)
     n_unplaced = int(np.count_nonzero(places < 0))
@@ -120,32 +121,15 @@ def read_pair_markers(
             raise InputError("--min-distance needs chromosomes and positions, which the genotypes lack. Give --map.")
         log.warn(f"--min-distance cannot apply to the {count(n_unplaced, 'marker')} with no position.")
 
-    for option, names in listed.items():
-        are_all_unknown = len(unknown[option]) == len(names)
-        report_unknown_names(store, describe(given[option], option), unknown[option], are_all_unknown, log)
+    for names in sets.values():
+        names.report_unknown(store, must_match=True, comm=comm, log=log)
     return PairMarkers(places, flags.get("--set1"), flags.get("--set2"))
 
 
-def _find_sets(
-    store: Store, listed: dict[str, set[str]], comm: Comm
-) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
-    """Collective. For each list of names, a flag for every marker of the store, and the names that no marker has."""
-    if not listed:
-        return {}, {}
-    my_flags = {option: [np.empty(0, bool)] for option in listed}
-    my_matches = {option: set[str]() for option in listed}
-    for page in comm.share(store.n_pages):
-        names = store.texts("name", page)
-        for option, wanted in listed.items():
-            my_matches[option].update(wanted.intersection(names))
-            my_flags[option].append(np.fromiter(map(wanted.__contains__, names), bool, len(names)))
-
-    flags = {}
-    unknown = {}
-    for option, wanted in listed.items():
-        flags[option] = np.concatenate(comm.allgather(np.concatenate(my_flags[option])))
-        unknown[option] = sorted(wanted.difference(*comm.allgather(my_matches[option])))
-    return flags, unknown
+def _flags_of(names: MarkerList, store: Store, comm: Comm) -> np.ndarray:
+    """Collective. For every marker of the store, whether it is listed."""
+    mine = [names.meet(store.texts("name", page)) for page in comm.share(store.n_pages)]
+    return np.concatenate(comm.allgather(np.concatenate([np.empty(0, bool), *mine])))
 
 
 def _places_on_one_line(store: Store, marker_map: MarkerMap | None, comm: Comm) -> np.ndarray:

@@ -11,9 +11,9 @@ from ..store import Store, is_store
 from .checksums import known_checksums
 from .choice import CheckRelated
 from .designs import Designs
-from .markers import Chosen, choose_markers
+from .markers import Chosen
 from .status import Status
-from .study import open_map
+from .study import open_markers
 from .traits import Traits
 
 
@@ -63,6 +63,5 @@ def preview(job: Job, expand: bool = False) -> Preview:
         source = conversion.survey(options, job.comm, job.log, job.threads)
         return Preview(source.samples, source.coding, source.n_markers, len(job.comm.share(source.n_markers)))
     store = job.resources.enter_context(Store(options.genotypes, expand))
-    marker_map = open_map(job, store)
-    chosen = choose_markers(store, marker_map, options, job.comm, job.log)
+    marker_map, chosen = open_markers(job, store)
     return Preview(store.samples, store.coding, chosen.total, len(chosen.mine), store, marker_map, chosen)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from .. import conversion
+from ..formats.lists import CheckSize, any_size
 from ..formats.maps import MarkerMap
 from ..genotypes import Places
 from ..run.job import Job
@@ -15,6 +17,7 @@ from .markers import Chosen, choose_markers
 from .places import read_places
 
 Who = TypeVar("Who")
+_ONCE_BY_CONVERT = "give it to `plm convert`, and use the store that it writes"
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,25 @@ def open_study(job: Job, store: Store, choose_samples: Callable[[], Who]) -> Stu
     """Collective. The samples come first, since a slip in their tables is the likeliest and the quickest to find."""
     job.log.say(f"Genotypes: {conversion.summary(store)}.")
     samples = choose_samples()
-    marker_map = open_map(job, store)
-    return Study(job, store, samples, marker_map, choose_markers(store, marker_map, job.options, job.comm, job.log))
+    return Study(job, store, samples, *open_markers(job, store))
 
 
-def open_map(job: Job, store: Store) -> MarkerMap | None:
+def open_markers(job: Job, store: Store) -> tuple[MarkerMap | None, Chosen]:
+    """Collective. The map and the chosen markers. The map and the lists of names count in the job's plans."""
+    machine = job.machine
+    marker_map = open_map(job, store, partial(machine.make_room, "--map", remedy=_ONCE_BY_CONVERT))
+    if marker_map:
+        machine.set_aside(marker_map.n_bytes, 0)
+    check_size = partial(machine.make_room, "The list of --extract or --exclude", remedy=_ONCE_BY_CONVERT)
+    return marker_map, choose_markers(store, marker_map, job.options, job.comm, job.log, check_size)
+
+
+def open_map(job: Job, store: Store, check_size: CheckSize = any_size) -> MarkerMap | None:
     """Collective. That of --map, if it was given."""
     options = job.options
     if options.map is None:
         return None
-    marker_map = MarkerMap(options.map, options.sheet, job.log)
+    marker_map = MarkerMap(options.map, options.sheet, job.log, check_size)
     n_placed = sum(marker_map.place(store.page(number)) for number in job.comm.share(store.n_pages))
     marker_map.report(sum(job.comm.allgather(n_placed)), store.n_markers, store.texts("name", 0), job.log)
     return marker_map

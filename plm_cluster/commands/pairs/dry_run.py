@@ -29,7 +29,7 @@ def plan_pairs(job: Job) -> dict[str, Any]:
     map_bytes = 0
     aspect = 1.0
     if seen.store and seen.chosen:
-        markers = read_pair_markers(seen.store, seen.map, options, job.comm, job.log)
+        markers = read_pair_markers(job, seen.store, seen.map)
         n_pairs = markers.space(seen.chosen.all(job.comm)).n_pairs
         map_bytes = markers.n_bytes
         aspect = aspect_of(markers, seen.chosen, job.comm)
