@@ -49,6 +49,7 @@ def test_bench_epistasis(mode):
     ("words", "said"),
     [
         (["scan", "--columns", 20], "best p agree with the baseline's"),
+        (["status", "--cases", 0.1, "--steps", 3], "forward, 3 steps"),
         (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
         (["calibration"], "lognormal, MAF from 0.002"),
         (["project", "--linkage-markers", 40, "--steps", 3], "`plm project` takes"),

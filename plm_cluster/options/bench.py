@@ -127,6 +127,15 @@ class BenchStudyOptions(BenchOptions):
 
 
 @options_class
+class BenchStatusOptions(BenchStudyOptions):
+    """Time a logistic scan and logistic steps with 10 covariates and, on the CPU, the same scan by PLINK 2."""
+
+    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 200,000 on the CPU.")
+    cases: float = option(kinds.number(0, 0.5, above=True), 0.02, "Share of the samples that are cases.")
+    steps: int = option(kinds.whole(1, 1000), 20, "Number of steps.")
+
+
+@options_class
 class BenchScanOptions(BenchStudyOptions):
     """Time permutations and many traits beside a dense product and, on the CPU, covariates beside PLINK 2."""
 
@@ -223,6 +232,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "forward": BenchForwardOptions,
     "epistasis": BenchEpistasisOptions,
     "scan": BenchScanOptions,
+    "status": BenchStatusOptions,
     "mixed": BenchMixedOptions,
     "resample": BenchResampleOptions,
     "calibration": BenchCalibrationOptions,

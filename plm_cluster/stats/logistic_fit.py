@@ -26,7 +26,7 @@ class LogisticFit:
     """The fixed effects are the columns of `span`, a fit by least squares that also says which of them are aliased.
 
     With a `genetic` effect, all the ranks must make and extend it together. `known` are the log odds at the estimate.
-    Where least squares has sums of squares, it has deviances.
+    Where least squares has sums of squares, it has deviances: `tss` is that of an intercept alone, at the same τ.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class LogisticFit:
         self.span = span
         self.genetic = genetic if genetic and genetic.ratio else None
         start = constant_start(status, contrasts_of(span))
-        self.tss = start.deviance
+        self.tss = self.estimate_from(constant_start(status, start.contrasts[:0])).penalised_deviance
         self.working = start.at(known) if known else self.estimate_from(start)
 
     @property
