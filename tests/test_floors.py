@@ -11,6 +11,7 @@ FLOORS = [
     "names texts",
     "numerals",
     "files genotypes gpu_start log launcher lock switches tsv",
+    "scratch",
     "stats comm options projection results",
     "sharing",
     "backends formats hardware store",

@@ -13,12 +13,45 @@ from ..errors import InputError
 from ..genotypes import MAX_SAMPLES
 from ..log import Log
 from .delimited import TextTable
-from .packed import PackedRows
+from .packed import LARGEST_NUMBER, PackedRows
 from .sheets import WORKBOOKS, SheetTable
 from .text import LONGEST_LINE, LONGEST_ROW, Line, in_batches
 
 _FEW_CELLS = 50_000  # Python reads so many numbers sooner than a kernel can be loaded
 _BATCH_CELLS = 1 << 16
+
+
+class FrameRows:
+    """A data frame's rows, with its index in front. As in `PackedRows`, a cell becomes text only when wanted."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._n_rows = len(frame)
+        self._columns = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+        self._columns += [column for _, column in frame.items()]
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(list, zip(*(map(cell_text, column) for column in self._columns), strict=True))
+
+    def cells(self, rows: np.ndarray, place: int) -> list[str]:
+        return list(map(cell_text, self._columns[place].take(rows)))
+
+    def numbers(self, rows: np.ndarray, place: int) -> np.ndarray:
+        column = self._columns[place]
+        if not _holds_numbers(column):
+            return np.full(len(rows), np.inf)
+        values = column.to_numpy()[rows].astype(np.float64)
+        return np.where(np.abs(values) >= LARGEST_NUMBER, np.inf, values)
+
+    def cells_with_commas(self) -> Iterator[str]:
+        columns = itertools.filterfalse(_holds_numbers, self._columns)
+        return (cell for column in columns for cell in map(cell_text, column) if "," in cell)
+
+
+def _holds_numbers(column: pd.Series | pd.Index) -> bool:
+    return isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu"
 
 
 @dataclass(frozen=True)
@@ -27,7 +60,7 @@ class Cells:
 
     name: str
     header: list[str]
-    rows: list[list[str]] | PackedRows
+    rows: list[list[str]] | PackedRows | FrameRows
     line_numbers: list[int] | None = None
     delimiter: str = ""
     tags: list[str] = field(default_factory=list)
@@ -41,20 +74,26 @@ class Cells:
 
     def cells(self, rows: np.ndarray, place: int) -> list[str]:
         """Some rows of a column."""
-        if isinstance(self.rows, PackedRows):
-            return [cell.strip() for cell in self.rows.cells(rows, place)]
-        return [self.rows[row][place].strip() for row in rows.tolist()]
+        if isinstance(self.rows, list):
+            return [self.rows[row][place].strip() for row in rows.tolist()]
+        return [cell.strip() for cell in self.rows.cells(rows, place)]
 
     def plain_numbers(self, rows: np.ndarray, place: int) -> np.ndarray:
         """Those values of `cells` that are known without their text. All the others are infinite."""
-        if isinstance(self.rows, PackedRows):
-            return self.rows.numbers[place][rows]
-        return np.full(len(rows), np.inf)
+        if isinstance(self.rows, list):
+            return np.full(len(rows), np.inf)
+        return self.rows.numbers(rows, place)
 
     def cells_with_commas(self) -> Iterator[str]:
-        if isinstance(self.rows, PackedRows):
-            return self.rows.cells_with_commas()
-        return (cell for row in self.rows if "," in "".join(row) for cell in row if "," in cell)
+        if isinstance(self.rows, list):
+            return (cell for row in self.rows if "," in "".join(row) for cell in row if "," in cell)
+        return self.rows.cells_with_commas()
+
+    def under(self, header: list[str]) -> "Cells":
+        """The table of a file under a new header. What was taken for its header becomes its first row."""
+        all_rows = itertools.chain([self.header], self.rows)
+        rows = list(all_rows) if isinstance(self.rows, list) else PackedRows(map("\n".join, all_rows), len(header))
+        return replace(self, header=header, rows=rows, line_numbers=[self.header_line, *(self.line_numbers or ())])
 
     def where(self, *rows: int) -> str:
         """The place of some rows, for a message."""
@@ -110,10 +149,7 @@ def read_cells(source: Path | Any, option: str, log: Log, sheets: Sequence[str] 
 def _cells_of_frame(frame: pd.DataFrame, name: str) -> Cells:
     """The index becomes the first column. It usually has no name, as in a file that R wrote."""
     header = [cell_text(heading) for heading in (*frame.index.names, *frame.columns)]
-    columns = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    columns += [column for _, column in frame.items()]
-    column_texts = [map(cell_text, column) for column in columns]
-    return Cells(name, header, [list(row) for row in zip(*column_texts, strict=True)])
+    return Cells(name, header, FrameRows(frame))
 
 
 def with_rows(cells: Cells) -> Cells:
@@ -125,10 +161,19 @@ def with_rows(cells: Cells) -> Cells:
 
 def cells_of(table: TextTable, most: int, holds_numbers: bool = False) -> Cells:
     """Read all of an open table, which may have up to `most` rows."""
-    lines = list(_lines_up_to(table, most))
-    if holds_numbers and len(lines) * len(table.header) > _FEW_CELLS:
-        return _with_facts(table, PackedRows([table.joined_cells(line) for line in lines]), [at for at, _ in lines])
-    return _cells_of_lines(table, lines)
+    lines = _lines_up_to(table, most)
+    n_few = _FEW_CELLS // len(table.header) if holds_numbers else most
+    first_lines = list(itertools.islice(lines, n_few + 1))
+    if len(first_lines) <= n_few:
+        return _cells_of_lines(table, first_lines)
+    line_numbers = []
+
+    def joined_cells(line: Line) -> str:
+        line_numbers.append(line[0])
+        return table.joined_cells(line)
+
+    rows = PackedRows(map(joined_cells, itertools.chain(first_lines, lines)), len(table.header))
+    return _with_facts(table, rows, line_numbers)
 
 
 def _lines_up_to(table: TextTable, most: int) -> Iterator[Line]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -104,8 +103,7 @@ def with_header(table: Cells, samples: Samples, stem: str, log: Log) -> Cells:
     if _is_plink_table_without_header(table, samples, genotyped):
         names = [f"{stem}{number}" for number in range(1, len(first_row) - 1)]
         log.say(f"{table.name} has no header, so its columns are FID, IID and {some(names)}, as in PLINK.")
-        line_numbers = [table.header_line, *(table.line_numbers or ())]
-        return replace(table, header=["FID", "IID", *names], rows=[first_row, *table.rows], line_numbers=line_numbers)
+        return table.under(["FID", "IID", *names])
     for place, name in enumerate(first_row[:2]):
         if name not in genotyped:
             continue
@@ -126,11 +124,10 @@ def _is_plink_table_without_header(table: Cells, samples: Samples, genotyped: se
     holds_values = all(cell and text.number(cell) is not None for cell in first_row[2:])
     if first_row[1] not in genotyped and not holds_values:
         return False
-    rows = [first_row, *table.rows]
-    if all(row[0] in ("0", row[1]) for row in rows):  # with no families, the FID is 0 or repeats the IID
+    rows = [(first_row[0], first_row[1]), *zip(table.column(0), table.column(1), strict=True)]
+    if all(fid in ("0", iid) for fid, iid in rows):  # with no families, the FID is 0 or repeats the IID
         return True
-    fids_and_iids = set(zip(samples.family_ids or (), samples.ids, strict=False))
-    return any((row[0], row[1]) in fids_and_iids for row in rows)
+    return not set(zip(samples.family_ids or (), samples.ids, strict=False)).isdisjoint(rows)
 
 
 def id_places(table: Cells, samples: Samples, id_column: str | None) -> tuple[int, int | None]:

@@ -1,49 +1,81 @@
 """The cells of a large table as bytes, and its plain numbers as numbers, with no Python object for a cell."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..native import Intrinsic, Kernel
-from ..texts import Texts
+from ..scratch import Kept, Scratch
+from ..texts import Texts, lines_of
+from .text import in_batches
 
 _ZERO, _NINE, _POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E, _N, _A, _COMMA = b"09.-+eENA,"
 _EXACT_DIGITS = 15  # a whole number of so many is exact in float64
 _POWERS = np.array([float(10**power) for power in range(_EXACT_DIGITS + 1)])
-_LARGEST = 1e100  # as in `text.number`
+LARGEST_NUMBER = 1e100  # as in `text.number`
+_BAND_CELLS = 1 << 20
+
+
+class _Band(NamedTuple):
+    """Some consecutive rows, kept column by column."""
+
+    n_rows: int
+    data: Kept  # the cells' bytes, with a line feed after each cell
+    edges: Kept  # where each column begins in those, and where the last ends
 
 
 class PackedRows:
-    """A table's rows, held as bytes. Each of `lines` has one row's cells, with line feeds between them."""
+    """A table's rows in a `Scratch`, from which a column is read when it is wanted. So it may be larger than memory.
 
-    def __init__(self, lines: list[str]) -> None:
-        self._texts = Texts.of(lines)
-        self._n_rows = len(lines)
-        self._width = len(self._texts.starts) // len(lines)
+    Each of `lines` has one row's `width` cells, with line feeds between them.
+    """
+
+    def __init__(self, lines: Iterable[str], width: int) -> None:
+        self._width = width
+        self._scratch = Scratch()
+        sizes = itertools.repeat(max(1, _BAND_CELLS // width))
+        self._bands = [self._kept(band) for band in in_batches(iter(lines), sizes)]
 
     def __len__(self) -> int:
-        return self._n_rows
+        return sum(band.n_rows for band in self._bands)
 
     def __iter__(self) -> Iterator[list[str]]:
-        for first in range(0, self._n_rows * self._width, self._width):
-            yield self._texts.take(slice(first, first + self._width)).strings()
+        for band in self._bands:
+            texts = Texts.of_lines(self._scratch.read(band.data))
+            for row in range(band.n_rows):
+                yield texts.take(slice(row, None, band.n_rows)).strings()
 
     def cells(self, rows: np.ndarray, place: int) -> list[str]:
         """Some rows of a column."""
-        return self._texts.take(rows * self._width + place).strings()
+        return self._column(place).take(rows).strings()
+
+    def numbers(self, rows: np.ndarray, place: int) -> np.ndarray:
+        """The same cells, as `plain_numbers` gives them."""
+        return plain_numbers(self._column(place))[rows]
 
     def cells_with_commas(self) -> Iterator[str]:
-        """A cell comes once for each of its commas."""
-        for at in np.flatnonzero(self._texts.data == _COMMA):
-            cell = np.searchsorted(self._texts.stops, [at])
-            yield from self._texts.take(cell).strings()
+        for band in self._bands:
+            data = self._scratch.read(band.data)
+            commas = np.flatnonzero(data == _COMMA)
+            if len(commas):
+                texts = Texts.of_lines(data)
+                yield from texts.take(np.unique(np.searchsorted(texts.stops, commas))).strings()
 
-    @cached_property
-    def numbers(self) -> np.ndarray:
-        """Columns x rows, as `plain_numbers` gives them."""
-        return plain_numbers(self._texts).reshape(self._n_rows, self._width).T
+    def _kept(self, lines: list[str]) -> _Band:
+        by_rows = Texts.of(lines)
+        by_columns = by_rows.take(np.arange(len(by_rows.starts)).reshape(-1, self._width).T.ravel())
+        column_bytes = (by_columns.stops - by_columns.starts + 1).reshape(self._width, -1).sum(axis=1)
+        data = self._scratch.keep(np.asarray(lines_of([by_columns])))
+        return _Band(len(lines), data, self._scratch.keep(np.append(0, column_bytes.cumsum())))
+
+    def _column(self, place: int) -> Texts:
+        pieces = []
+        for band in self._bands:
+            start, stop = self._scratch.read(band.edges.part(place, place + 2)).tolist()
+            pieces.append(self._scratch.read(band.data.part(start, stop)))
+        return Texts.of_lines(np.concatenate(pieces))
 
 
 def plain_numbers(texts: Texts) -> np.ndarray:
@@ -105,7 +137,7 @@ def _any_number(data: np.ndarray, start: int, stop: int) -> float:
         if not (_ZERO <= byte <= _NINE or byte in (_POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E)):
             return np.inf
     value, n_bytes = _strtod(data, start)
-    return value if n_bytes == stop - start and abs(value) < _LARGEST else np.inf
+    return value if n_bytes == stop - start and abs(value) < LARGEST_NUMBER else np.inf
 
 
 @Intrinsic

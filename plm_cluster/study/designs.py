@@ -15,6 +15,7 @@ from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
 from ..options import AnalysisOptions, FitOptions, GenotypeOptions
+from ..scratch import Kept, Scratch
 from ..stats.transforms import rank_normal, skewness
 from .samples import ChosenSamples, sifted, unwanted_samples
 from .status import Status, names_a_status
@@ -63,7 +64,8 @@ class Designs:
         self._chosen = lru_cache(1)(self._choose)
         self._effects = lru_cache(1)(self._effects_of)
         self.traits = self._trait_names(log)
-        self._columns = {name: self._column(name) for name in self.traits}
+        self._scratch = Scratch()  # for the traits' values, which thousands of traits could not keep in memory
+        self._columns = {name: self._kept_column(name) for name in self.traits}
         self.sizes = []  # each trait's number of samples
         self.left_out_keys = {}
         self.statuses: list[str] = []  # the traits that are read as cases and controls
@@ -71,7 +73,7 @@ class Designs:
         numbers: dict[bytes, int] = {}
         skewed = []
         for design in self:
-            flags = design.analysed.tobytes()
+            flags = np.packbits(design.analysed).tobytes()
             if flags not in numbers or np.ptp(design.values) < _TINY_RANGE:
                 design.fit()  # which refuses a design that leaves nothing to test
             self.sample_sets[design.trait] = numbers.setdefault(flags, len(numbers))
@@ -93,7 +95,8 @@ class Designs:
 
     def __getitem__(self, trait: str) -> Design:
         """It is made anew each time, since thousands of traits' designs would take too much memory."""
-        values, words = self._columns[trait]
+        kept, words = self._columns[trait]
+        values = self._scratch.read(kept)
         analysed, left_out, left_out_keys = self._chosen(np.isnan(values).tobytes())
         values = values[analysed]
         self._check_varies(trait, values, words, left_out)
@@ -184,6 +187,10 @@ class Designs:
                 f"{self._pheno.where(trait, sample)}, and --transform log needs values above 0. Use --transform rank."
             )
         return np.log(values)
+
+    def _kept_column(self, name: str) -> tuple[Kept, list[str] | None]:
+        values, words = self._column(name)
+        return self._scratch.keep(values), words
 
     def _column(self, name: str) -> tuple[np.ndarray, list[str] | None]:
         """A trait's numbers or, for a status in words, each sample's place among those words."""
@@ -278,7 +285,7 @@ def check_id_column(options: GenotypeOptions, tables: list[Cells]) -> None:
 
 def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
     for table in tables:
-        if column in table.columns:
+        if table.has_column(column):
             return table
     raise _no_column(tables, [name for table in tables for name in table.columns], column)
 
