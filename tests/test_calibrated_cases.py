@@ -10,6 +10,7 @@ from plm_cluster.stats.saddlepoint import StatusTail
 from plm_cluster.stats.status_pairs import mean_deviances
 
 from . import naive_logistic, naive_pairs
+from .helpers import assert_same_tables
 
 AS_GIVEN = {"trait": "status", "kinship": "none", "condition": "none", "quiet": True}
 KEYS = ["index1", "index2"]
@@ -209,3 +210,19 @@ def test_steps_and_permutations_in_related_samples(test):
     assert first == [3, 4] != second
     assert result.pairs["p_adjusted"][0] == 0.05
     assert 1 < result.permutations["neg_log10_p"].median() < 2.2, "the best of 28 tests"
+
+
+@pytest.mark.parametrize(("test", "is_related"), [("auto", True), ("boost", False), ("hsic", False)])
+@pytest.mark.slow
+def test_parts_equal_the_whole_run(test, is_related, tmp_path):
+    x, pheno, kinship = families(effect=1.5)
+    pheno.rename_axis("id").to_csv(tmp_path / "pheno.csv")
+    store = plm_cluster.convert(pd.DataFrame(x), out=tmp_path / "calls.h5", quiet=True)
+    pd.DataFrame(kinship).to_csv(tmp_path / "kinship.tsv", sep="\t")
+    options = {"pheno": tmp_path / "pheno.csv", "trait": "status", "test": test, "permutations": 2, "quiet": True}
+    options["kinship"] = tmp_path / "kinship.tsv" if is_related else "none"
+    plm_cluster.epistasis(store, out=tmp_path / "whole", **options)
+    for part in range(1, 6):
+        plm_cluster.epistasis(store, out=tmp_path / "parts", part=f"{part}/5", **options)
+    plm_cluster.merge(tmp_path / "parts", quiet=True)
+    assert_same_tables(tmp_path / "parts", tmp_path / "whole")

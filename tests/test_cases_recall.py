@@ -14,8 +14,8 @@ from plm_cluster.engine.pairs.setting import PairSetting
 from plm_cluster.engine.pairs.statistic import Refits
 from plm_cluster.engine.slice import HeldRows
 from plm_cluster.genotypes import CALLS
+from plm_cluster.methods.pairs.by_regression import LogisticHsic
 from plm_cluster.methods.pairs.contingency import Boost
-from plm_cluster.methods.pairs.logistic import Logistic
 from plm_cluster.methods.pairs.on_tables import OnTables, graded
 from plm_cluster.stats.least_squares import LinearFit
 
@@ -135,7 +135,7 @@ def test_grades_keep_the_sum_of_each_level():
     assert np.abs(np.bincount(levels, rounded - chances)).max() < step
 
 
-@pytest.mark.parametrize(("test", "is_graded"), [(Logistic, False), (Logistic, True), (Boost, True)])
+@pytest.mark.parametrize(("test", "is_graded"), [(LogisticHsic, False), (LogisticHsic, True), (Boost, True)])
 @pytest.mark.parametrize(("n", "missing"), [(300, 0), (300, 0.05), (9000, 0.05), (70_000, 0)])
 @pytest.mark.slow
 @pytest.mark.sanitized

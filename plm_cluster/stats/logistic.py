@@ -365,6 +365,13 @@ def product_ratio_alone(data: PairData) -> np.ndarray:
     return np.maximum(newton(data, ADDITIVE).deviance - newton(data, PRODUCT).deviance, 0)
 
 
+def wald_within_ratio(data: PairData) -> np.ndarray:
+    """For such pairs, the lesser of Wald's statistic and the likelihood ratio. A separated pair has only the ratio."""
+    full = newton(data, PRODUCT, wants_coefs=True)
+    ratio = np.maximum(newton(data, ADDITIVE).deviance - full.deviance, 0)
+    return np.where(full.information > _SEPARATED, np.minimum(full.coefs[-1] ** 2 * full.information, ratio), ratio)
+
+
 def cells_ratio(data: PairData) -> tuple[np.ndarray, np.ndarray]:
     """The likelihood ratio chi-square of the cells, given both markers' genotypes, and its df.
 

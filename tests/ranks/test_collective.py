@@ -27,6 +27,7 @@ from ..helpers import (
     stop_at,
 )
 from ..naive_models import population
+from ..test_calibrated_cases import families
 from ..test_choice import two_peoples
 
 pytestmark = pytest.mark.mpi(min_size=2)
@@ -169,6 +170,17 @@ def test_pairs_are_those_of_one_rank(sim, options, mode):
     loads = [rank["pairs"] for rank in shared.run["ranks"]]
     assert sum(loads) == alone.run["ranks"][0]["pairs"]
     assert max(loads) <= 1.05 * min(loads) or "extract" in options
+
+
+@pytest.mark.parametrize("test", ["logistic", "boost"])
+def test_pairs_of_a_status_in_relatives_are_those_of_one_rank(test, mode):
+    from mpi4py import MPI
+
+    x, pheno, kinship = families(effect=1.5)
+    given = {"pheno": pheno, "trait": "status", "kinship": kinship, "test": test, "permutations": 2, "pair_steps": 2}
+    shared, alone = (plm_cluster.epistasis(x, comm=comm, mode=mode, **given) for comm in (None, MPI.COMM_SELF))
+    for table in ("pairs", "loci", "pair_steps", "permutations"):
+        pd.testing.assert_frame_equal(getattr(shared, table), getattr(alone, table), rtol=1e-6)
 
 
 @pytest.mark.parametrize("command", ["forward", "epistasis"])

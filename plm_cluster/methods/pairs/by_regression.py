@@ -11,6 +11,7 @@ import numpy as np
 
 from ...engine.pairs.statistic import Columns, Statistic, TraitKind
 from ...stats.least_squares import LinearFit
+from ...stats.logistic import product_ratio_alone
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import normal_scores
 from ...stats.tables import correlation_deviates, correlations
@@ -58,6 +59,8 @@ class _WithHsic(_WithZ):
 
 class _ByRatio(Logistic):
     """The logistic regression's test is its likelihood ratio."""
+
+    screened_statistic = staticmethod(product_ratio_alone)
 
     @property
     def why_approximate(self) -> str:

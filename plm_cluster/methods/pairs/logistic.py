@@ -7,7 +7,7 @@ import numpy as np
 from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes_of
 from ...stats.distributions import chi2_neg_log10_ps
-from ...stats.logistic import product_ratio_alone
+from ...stats.logistic import wald_within_ratio
 from ...stats.pair_fits import PairFits
 from .linear import product_terms
 from .on_tables import OnTables
@@ -21,11 +21,13 @@ class Logistic(ChiSquare, OnTables):
 
         Wald = (beta / se)², a chi-square with 1 df.
 
-    A scan ranks pairs by the product's likelihood ratio on the nine cells, with the model as one offset for each.
+    A scan ranks pairs by that test on the nine cells, with the model as one offset for each, or by the likelihood
+    ratio there if it is less.
     """
 
     label = "Wald"
     screen = Screen.LOGISTIC
+    screened_statistic = staticmethod(wald_within_ratio)  # the screen bounds the likelihood ratio
     adjusts = Adjusts.TEST
     extra_columns: Mapping[str, str] = dict.fromkeys(("odds_ratio", "lrt", "p_lrt", "neg_log10_p_lrt"), "float64")
 
@@ -35,7 +37,7 @@ class Logistic(ChiSquare, OnTables):
 
     @property
     def why_approximate(self) -> str:
-        return "The screen is a likelihood ratio on the nine cells, which only approximates the Wald test."
+        return "The screen tests only the nine cells, and takes the likelihood ratio where that is less."
 
     @property
     def n_candidates(self) -> int:
@@ -46,9 +48,9 @@ class Logistic(ChiSquare, OnTables):
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """The screen has applied every filter, and has left out the pairs whose cells cannot show an interaction."""
-        ratio = self.screened_cells(hits).in_batches(product_ratio_alone)
-        df = np.isfinite(ratio).astype(int)
-        return Judged(outcomes_of(False, df == 0), ratio, df, np.zeros_like(df))
+        stat = self.screened_cells(hits).in_batches(self.screened_statistic)
+        df = np.isfinite(stat).astype(int)
+        return Judged(outcomes_of(False, df == 0), stat, df, np.zeros_like(df))
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return product_terms(self.setting.source.coding, a, b)
