@@ -43,7 +43,7 @@ RANKS = $(RUN) $(ANYWHERE) mpiexec -n 2 $(if $(VENV),python,$(PYTHON)) -m plm_cl
 demo: $(BASE)
 	$(PY) -m plm_cluster simulate --markers 5000 --samples 2000 --qtl 10 --pairs 2 --missing 0.01 --seed 1 --overwrite -o demo/sim
 	$(RANKS) forward $(DEMO) -o demo/forward
-	$(RANKS) epistasis $(DEMO) --condition demo/forward --window 20000000 -o demo/pairs
+	$(RANKS) epistasis $(DEMO) -o demo/pairs
 	$(PY) examples/found_against_planted.py demo/sim demo/forward demo/pairs
 	$(PY) -m plm_cluster report demo
 

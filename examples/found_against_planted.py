@@ -41,6 +41,8 @@ def show_pairs(simulation: Path, run: Path) -> None:
             near = near[(near[f"chrom{side}"] == chrom) & ((near[f"pos{side}"] - pos).abs() <= NEAR_MB * 1e6)]
         found = f"is row {near['locus'].iloc[0]} of loci.tsv" if len(near) else "was not found"
         print(f"The planted pair of {pair.marker} and {pair.marker2} {found}.")
+    if "passes" in loci:
+        print(f"Pairs of loci that pass the threshold: {loci['passes'].sum()}.")
 
 
 if __name__ == "__main__":

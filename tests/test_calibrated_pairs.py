@@ -13,7 +13,7 @@ from .apart import Apart
 from .helpers import assert_same_run
 from .test_pairs_against_naive import TESTS
 
-UNCONDITIONED = {"kinship": "none", "quiet": True}
+UNCONDITIONED = {"kinship": "none", "condition": "none", "quiet": True}
 
 
 def genotypes(n, m, least_maf, seed=0):
@@ -38,7 +38,7 @@ def uneven_study(kind):
 @pytest.mark.parametrize(("test", "kind"), [*((test, "calls") for test in TESTS), ("linear", "dosages")])
 def test_p_is_that_of_the_naive_robust_tests(test, kind, has_kinship, mode, monkeypatch):
     monkeypatch.setattr("plm_cluster.methods.pairs.residuals.tamed", lambda _: None)
-    monkeypatch.setattr("plm_cluster.models.mixed.MOST_WITH_SQUARE", 0)
+    monkeypatch.setattr("plm_cluster.stats.two_kinships.TwoKinships.has_square", False)
     x, pheno = uneven_study(kind)
     options = UNCONDITIONED | {"trait": "y", "factors": "family", "covariates": "age", "test": test, "mode": mode}
     if has_kinship:

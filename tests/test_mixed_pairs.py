@@ -132,14 +132,9 @@ def test_both_components_may_be_in_another_memory_than_the_markers(mode, backgro
     pd.testing.assert_frame_equal(found.pairs, expected.pairs, rtol=1e-6)
 
 
-def test_past_its_size_the_second_component_is_left_out(background, monkeypatch, tmp_path):
-    given = background[0] | EVERY_PAIR
-    plain = plm_cluster.epistasis(**given, plain=True, mode="cpu")
-    monkeypatch.setattr("plm_cluster.models.mixed.MOST_WITH_SQUARE", 89)
-    result = plm_cluster.epistasis(**given, mode="cpu", out=tmp_path)
-    assert "vgg" not in result.run["traits"]["y"] | plain.run["traits"]["y"]
-    assert "only up to 89 samples" in (tmp_path / "run.log").read_text()
-    pd.testing.assert_frame_equal(textbook_tests(result), textbook_tests(plain))
+def test_a_plain_run_has_no_second_component(background):
+    given, _ = background
+    assert "vgg" not in plm_cluster.epistasis(**given, plain=True, mode="cpu").run["traits"]["y"]
 
 
 @pytest.mark.parametrize("n_groups", [2, 3, 90])

@@ -79,3 +79,48 @@ def test_the_screen_finds_99_percent_of_the_best_1000(data, n_components, mode, 
             result.run["traits"]["pheno1"]["candidates"],
         )
         assert len(best) == 1000 and len(found & best) >= 990
+
+
+def recall(genotypes, names, **options):
+    """Of the best 100 pairs and of the best 1,000, how many the default screen keeps; and the trait's record."""
+    given = {"extract": names, "quiet": True} | options
+    result = plm_cluster.epistasis(genotypes, **given)
+    best = plm_cluster.epistasis(genotypes, **given, candidates=len(names) ** 2).pairs
+    is_found = best.merge(result.pairs, "left", ["index1", "index2"])["p_y"].notna()
+    (record,) = result.run["traits"].values()
+    return is_found[:100].sum(), is_found.sum(), record
+
+
+@pytest.mark.parametrize(
+    ("species", "test", "kinship", "stride"),
+    [
+        ("maize", "linear", "none", 4),
+        ("maize", "linear", "auto", 5),
+        ("maize", "genotype-interaction", "none", 6),
+        ("mice", "linear", "none", 22),
+    ],
+)
+@pytest.mark.slow
+def test_the_screen_keeps_the_best_pairs_given_the_main_loci(data, species, test, kinship, stride, tmp_path):
+    """Brute force is the same run with every pair as a candidate."""
+    files = {
+        "maize": ("maize/mdp_genotype.hmp.txt.gz", "maize/mdp_traits.txt", "dpoll"),
+        "mice": ("mice/mouse_hs1940.bed", "mice/pheno.tsv", "pheno1"),
+    }
+    genotypes, pheno, trait = files[species]
+    store = plm_cluster.convert(data / genotypes, out=tmp_path / "g.h5", quiet=True)
+    names = read_store(store)[1]["name"][::stride].tolist()
+    model = {"pheno": data / pheno, "trait": trait, "kinship": kinship, "test": test}
+    of_100, of_1000, record = recall(store, names, **model, mode="cpu")
+    print(
+        species,
+        test,
+        kinship,
+        of_100,
+        of_1000,
+        len(record["conditioned_on"]),
+        record["candidates"],
+        record["pairs_tested"],
+    )
+    assert record["candidates"] < record["pairs_tested"] / 2
+    assert of_100 == 100 and of_1000 >= 990

@@ -30,7 +30,6 @@ from .slope_search import PlainSearch
 
 T = TypeVar("T")
 MOST_UNSCREENED = 1e12  # markers x samples x eigenvectors, up to which every marker meets every eigenvector
-MOST_WITH_SQUARE = 10_000  # samples, up to which pairs get the second component
 LEADING = 256  # eigenvectors that every marker meets in a screen
 _DRAWN_VALUES = 1 << 24  # in the eigenvectors of the draws that advance together
 
@@ -44,7 +43,7 @@ class MixedModel(RelatedModel):
 
     @property
     def fits_square(self) -> bool:
-        return self.may_fit_square and len(self.design.values) <= MOST_WITH_SQUARE
+        return self.may_fit_square
 
     def estimated_for_pairs(self, known: Variances | None = None) -> Self:
         """The two components' sum is decomposed, and then serves as K does."""

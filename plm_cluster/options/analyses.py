@@ -146,7 +146,7 @@ class EpistasisOptions(ScanningOptions):
     candidates: int | None = option(
         kinds.whole(1, 200_000_000),
         None,
-        "Pairs to refit after an approximate screen; by default 5 to 20 times --top, and more if that is shallow.",
+        "Pairs that the screen keeps for exact tests; by default several times --top, and more if that is shallow.",
     )
 
     @property

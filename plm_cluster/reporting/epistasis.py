@@ -15,9 +15,10 @@ from .words import first_marker, format_p, join_with_and, neg_log10, number_cell
 _GROUPED_PAIRS = 2000  # A run groups only so many of its best pairs into pairs of loci.
 _LISTED_LOCI = 20
 _LISTED_STEPS = 500
-_MAIN_LOCI = (
-    " Each trait's model also had its main loci, from forward selection at a Bonferroni threshold of 0.05. A pair that "
-    "might be a hit was tested again given the markers within 10 Mb that forward steps at p < 0.01 took."
+_MAIN_LOCI = " Each trait's model also had its main loci, from forward selection at a Bonferroni threshold of 0.05."
+_LOCAL_STEPS = (
+    " A pair that might be a hit was tested again, given the markers within about 10 Mb that forward steps "
+    "took. If its p was then much larger, that replaced it."
 )
 _CALIBRATION = (
     " A nominal p under 0.01 was checked by a saddlepoint test on the trait's own residuals, and by a test in which "
@@ -141,7 +142,7 @@ class EpistasisChapter(Chapter):
             return
         score_name = "Balanced accuracy" if self._is_mdr else NEG_LOG10_P
         show_pair_map(page, prefix, self.run.genome, pairs, score_name, threshold)
-        _show_loci(page, pairs[:_LISTED_LOCI])
+        _show_loci(page, pairs[:_LISTED_LOCI], self._is_plain or self._is_mdr)
         y_label = "Share of cases" if "case" in record else short_label(trait, 30)
         show_pair_means(page, prefix, pairs, y_label, self.run.record.get("dosage_range", (0, 2)))
         if self.run.has("pair_steps.tsv"):
@@ -181,6 +182,8 @@ class EpistasisChapter(Chapter):
             text += " The logistic test was chosen for a trait of two values."
         if "condition" in self.run.record.get("choices", {}):
             text += _MAIN_LOCI
+        if any(record.get("local_steps") for record in self.run.traits.values()):
+            text += _LOCAL_STEPS
         if not (self._is_plain or self._is_mdr):
             text += self._calibration_sentences()
         text += _pair_filter_sentence(options)
@@ -221,7 +224,7 @@ def _pair_filter_sentence(options: dict[str, Any]) -> str:
     return f" Pairs {join_with_and(filters).replace(' and ', ' or ')} were not tested."
 
 
-def _show_loci(page: ReportPage, pairs: pd.DataFrame) -> None:
+def _show_loci(page: ReportPage, pairs: pd.DataFrame, is_unchecked: bool) -> None:
     columns = {
         "Locus": number_cells(pairs["locus"], ".0f"),
         **_marker_columns(pairs),
@@ -232,6 +235,10 @@ def _show_loci(page: ReportPage, pairs: pd.DataFrame) -> None:
         "r²": number_cells(pairs["ld_r2"], ".2f"),
         "Least cell": number_cells(pairs["min_cell"], ",.0f"),
     }
+    if not is_unchecked:
+        columns["Passes"] = ["yes" if passes else "no" for passes in pairs["passes"]]
+        page.table(columns, "The leading pair of each pair of loci.")
+        return
     signs = "a high r² or a small cell"
     if any(columns["Retest p"]):
         signs += ", or with a much larger p in its retest beside the best single markers nearby"

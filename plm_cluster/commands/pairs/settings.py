@@ -37,10 +37,18 @@ def n_folds(options: EpistasisOptions) -> int | None:
     return options.folds or _DEFAULT_FOLDS
 
 
-def finds_main_loci(options: EpistasisOptions) -> bool:
-    """Whether the run selects them itself. genotype-full tests the main effects too, and so must not lose them."""
+def takes_local_steps(options: EpistasisOptions) -> bool:
+    """Whether a pair that may be a hit is tested given the markers near it too.
+
+    genotype-full tests the main effects as well, and so must not lose them.
+    """
     takes_loci = TESTS[options.test].adjusts != Adjusts.NOTHING and options.test != "genotype-full"
-    return options.condition == "auto" and takes_loci and not options.plain
+    return options.condition != "none" and takes_loci and not options.plain
+
+
+def finds_main_loci(options: EpistasisOptions) -> bool:
+    """Whether the run selects them itself."""
+    return options.condition == "auto" and takes_local_steps(options)
 
 
 def model_for_pairs(traits: Traits, trait: str) -> TraitModel:

@@ -29,7 +29,7 @@ from ...tables.pairs.report import PairReport
 from ...tables.pairs.summary import PairSummary
 from .main_loci import MainLoci, main_loci
 from .screening import PIECE, LiveScreening, MergedScreening
-from .settings import finds_main_loci, model_for_pairs, search_settings, setting_of, tile_memory
+from .settings import finds_main_loci, model_for_pairs, search_settings, setting_of, takes_local_steps, tile_memory
 from .stages import SavedStage, SavedStages
 from .survey import MarkerSurvey, Surveyor
 
@@ -94,10 +94,10 @@ class TraitWorker(ABC):
         settings = search_settings(options, bool(model.design.classes), model.allows_for_relatedness)
         setting = setting_of(options, self._source, self._job.machine.backend, model.design, has_missing)
         setting = replace(setting, n_pairs=n_pairs, mixed=getattr(model, "mixed", None))
-        if finds_main_loci(options):
+        if takes_local_steps(options):
             settings = replace(settings, places_for_steps=self._markers.places)
-            if model.conditioned:
-                setting = replace(setting, fit_without_loci=replace(model, conditioned=[]).fit())
+        if finds_main_loci(options) and model.conditioned:
+            setting = replace(setting, fit_without_loci=replace(model, conditioned=[]).fit())
         return settings, setting
 
     def _result(
@@ -110,6 +110,7 @@ class TraitWorker(ABC):
             n_markers=facts["n_markers"],
             markers_left_out=facts["left_out"],
             loci_enter=loci["enter"] if loci else None,
+            has_local_steps=takes_local_steps(self._options),
             has_imputed_dosages=facts["has_missing"] and self._source.coding.bits > 2,
         )
         self._job.log.begin_report()

@@ -101,11 +101,6 @@ class Statistic(ABC):
         return ""
 
     @property
-    def screens_nominal_test(self) -> bool:
-        """Whether a scan's scores for the first trait are those of `fit`."""
-        return not self.why_approximate
-
-    @property
     def keeps_candidates(self) -> bool:
         """Whether the screen's best pairs may not be the best in the end, so that a scan must keep more."""
         return bool(self.why_approximate) or (self.has_p and self.setting.calibrates)
@@ -125,6 +120,10 @@ class Statistic(ABC):
         A test whose fits are slow gives a quick estimate with a margin. A pair that falls short is then never fitted.
         """
         return np.full(len(first), np.inf)
+
+    def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
+        """As `fit`, for a use that can bear an error of a few percent."""
+        return self.fit(first, second)
 
     def columns(self) -> np.ndarray:
         """The weights, as rows over the analysed samples, whose sums with each marker go into its `Traces`."""

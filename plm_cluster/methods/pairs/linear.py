@@ -37,7 +37,7 @@ class Linear(OnResiduals):
     most_traits = 32
     imputes = True
     has_robust_tests = True
-    approximate_candidates = 8
+    approximate_candidates = 12
     dfs = range(1, 2)
 
     def __init__(self, setting: PairSetting, null_fit: LinearFit, residuals: np.ndarray) -> None:

@@ -28,13 +28,24 @@ from ...stats.saddlepoint import CHECKED_SCORE, calibrated
 REACH = 10_000_000  # base pairs on either side of a marker's stretch, within which the local steps are taken
 _STRETCH = 5_000_000  # base pairs of markers that share their local steps
 _STRETCH_IN_FILE = 25  # likewise, of markers that have no position
-_MOST_STEPS = 8  # for one stretch
+_LINKED = 100_000_000  # base pairs within which two markers may tag one locus together
 _NEAR_IN_FILE = 50  # markers on either side of one that has no position
 NEARBY_BYTES = 1 << 25
 
 
+class _StepRule(NamedTuple):
+    """For the local steps of one stretch."""
+
+    enter: float  # the largest p
+    most_steps: int
+
+
+_IF_LINKED = _StepRule(0.1, 10)  # these are the pairs that mislead, and several weak markers may be needed to show that
+_IF_UNLINKED = _StepRule(0.01, 4)
+
+
 class LocalSteps:
-    """Tests a pair that may be a hit once more, given the markers that forward steps at p < 0.01 take near each side.
+    """Tests a pair that may be a hit once more, given the markers that forward steps take near each side.
 
     A locus that no marker tags well is only partly fitted by the main loci, and a product can tag the rest.
     """
@@ -45,13 +56,15 @@ class LocalSteps:
         self._places = places
         # By chance, one pair of a scan gets so far. That is short of Bonferroni's threshold, and of a permuted one.
         self._least_score = max(np.log10(max(statistic.setting.n_pairs, 1)), CHECKED_SCORE)
-        self._of_stretch: dict[int, list[int]] = {}
+        self._of_stretch: dict[tuple[int, _StepRule], list[int]] = {}
 
     def lowered(self, first: np.ndarray, second: np.ndarray, fits: PairFits, scores: np.ndarray) -> np.ndarray:
         """The `scores` of some pairs, or those of their local tests, where these fall well short of their `fits`."""
         rows_by_markers = defaultdict(list)
         for row in np.flatnonzero(scores >= self._least_score):
-            markers = {*self._steps_near(first[row]), *self._steps_near(second[row])}
+            places = self._places[[first[row], second[row]]]
+            rule = _IF_LINKED if places.min() < 0 or np.ptp(places) <= _LINKED else _IF_UNLINKED
+            markers = {*self._steps_near(first[row], rule), *self._steps_near(second[row], rule)}
             if markers:
                 rows_by_markers[tuple(sorted(markers))].append(row)
         local_scores = fits.score.copy()
@@ -61,10 +74,10 @@ class LocalSteps:
             local_scores[rows] = np.where(local_fits.df, local_fits.score, 0)
         return np.minimum(scores, calibrated(fits.score, fits.score, local_scores))
 
-    def _steps_near(self, index: int) -> list[int]:
+    def _steps_near(self, index: int, rule: _StepRule) -> list[int]:
         place = int(self._places[index])
         stretch = place // _STRETCH if place >= 0 else -1 - index // _STRETCH_IN_FILE
-        if stretch not in self._of_stretch:
+        if (stretch, rule) not in self._of_stretch:
             if place >= 0:
                 indices = _around(
                     stretch * _STRETCH + _STRETCH // 2, REACH + _STRETCH // 2, self._places, self._setting
@@ -72,15 +85,15 @@ class LocalSteps:
             else:
                 middle = index - index % _STRETCH_IN_FILE + _STRETCH_IN_FILE // 2
                 indices = _in_file(middle, _NEAR_IN_FILE + _STRETCH_IN_FILE // 2, self._places)
-            self._of_stretch[stretch] = self._steps_among(indices)
-        return self._of_stretch[stretch]
+            self._of_stretch[stretch, rule] = self._steps_among(indices, rule)
+        return self._of_stretch[stretch, rule]
 
-    def _steps_among(self, indices: np.ndarray) -> list[int]:
+    def _steps_among(self, indices: np.ndarray, rule: _StepRule) -> list[int]:
         fit = self._statistic.null_fit
-        most = min(_MOST_STEPS, fit.df_resid // 10)
+        most = min(rule.most_steps, fit.df_resid // 10)
         markers: list[int] = []
         for winner in _forward_steps(indices, fit, self._setting):
-            if winner.neg_log10_p <= CHECKED_SCORE or len(markers) == most:
+            if winner.neg_log10_p <= -np.log10(rule.enter) or len(markers) == most:
                 break
             markers.append(winner.index)
         return markers
@@ -140,7 +153,7 @@ def _best_nearby(
 
 def _forward_steps(indices: np.ndarray, fit: LinearFit, setting: PairSetting) -> Iterator[Winner]:
     """The markers that add most to a fit in turn, while there is room for one. No filter applies."""
-    fit = fit.copy(room=_MOST_STEPS)
+    fit = fit.copy(room=_IF_LINKED.most_steps)
     markers = Slice.of_markers(setting.backend, setting.source, indices)
     no_filters = Filters(fit.n, setting.source.coding.top, 1.0, 0.0)
     gains = (MixedGains if fit.covariance else Gains).alone(markers, fit, setting.analysed, no_filters)

@@ -16,7 +16,7 @@ from ...stats.pair_fits import PairFits
 from .nearby import LocalSteps
 
 T = TypeVar("T")
-_LEAST_BATCH = 16  # pairs
+_LEAST_BATCH = 4  # pairs
 _NO_LIMIT = 1e100  # a score that sorts as infinity would
 
 

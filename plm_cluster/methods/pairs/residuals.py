@@ -66,10 +66,6 @@ class OnResiduals(Statistic):
         return least
 
     @property
-    def screens_nominal_test(self) -> bool:
-        return not self.why_approximate and not self.is_tamed[0]
-
-    @property
     def n_candidates(self) -> int:
         """A tamed residual ranks pairs in another order, and the more so the less it is like the residual itself."""
         n_candidates = self.approximate_candidates if self.why_approximate else _BOUNDED_CANDIDATES

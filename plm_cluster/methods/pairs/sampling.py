@@ -15,11 +15,12 @@ from ...engine.slice import Slice
 from ...stats.distributions import inflation_factor
 
 _SAMPLED_PAIRS = 20_000
+_LEAST_SAMPLED = 100  # with fewer pairs, the factor's standard error would be over a quarter
 SAMPLED_FITS = 4000  # where the screen is approximate, so that every sampled pair must be refitted
 
 
 class Inflation(NamedTuple):
-    factor: float  # NaN if no pair has a p
+    factor: float  # NaN if too few pairs have a p
     n_sampled: int
 
 
@@ -27,18 +28,18 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
     """The median nominal p of a sample of pairs, as a chi-square with 1 df, over its expected value."""
     if not statistic.has_p:
         return Inflation(math.nan, 0)
-    is_refitted = not statistic.screens_nominal_test
+    is_refitted = bool(statistic.why_approximate)
     sample = scanner.space.sample(SAMPLED_FITS if is_refitted else _SAMPLED_PAIRS, random)
     pairs = every_pair(scanner, statistic, sample)
     if is_refitted:
-        fits = statistic.fit(pairs.first, pairs.second)
+        fits = statistic.rough_fits(pairs.first, pairs.second)
         scores = fits.score[fits.df > 0]
         n_sampled = len(scores)
     else:  # the middle pair or two are fitted on the host, so that every back end gives the same digits
         n_sampled = len(pairs.score)
         middle = pairs.take(np.argsort(pairs.score)[(n_sampled - 1) // 2 : n_sampled // 2 + 1])
         scores = statistic.fit(middle.first, middle.second).score
-    if not n_sampled:
+    if n_sampled < _LEAST_SAMPLED:
         return Inflation(math.nan, 0)
     return Inflation(inflation_factor(float(np.median(scores))), n_sampled)
 

@@ -6,7 +6,7 @@ selection after the first. The caller supplies the stages, and so decides how th
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
@@ -178,7 +178,14 @@ class PairSearch:
 
     def inflation(self, scanner: Scanner) -> Inflation:
         random = np.random.default_rng([self.settings.seed, SAMPLING])
-        return self._comm.on_root(lambda: sampled_inflation(scanner, self.statistic(), random))
+        setting = self._setting
+        if not setting.is_status:  # it is of the nominal test, so the screen must not tame the trait
+            setting = replace(setting, calibrates=False)
+
+        def sampled() -> Inflation:
+            return sampled_inflation(scanner, self.settings.statistic(setting, self._fit, [None]), random)
+
+        return self._comm.on_root(sampled)
 
     def _batch_entry(self, number: int, stages: Stages, statistic: Statistic | None = None) -> StageEntry:
         stage = stages.of_batch(number)

@@ -1,6 +1,7 @@
 """The tables of `epistasis`, and the names and types of their columns for each test."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,18 @@ def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, 
 
 def frame_from_columns(columns: Mapping[str, Any], kinds: Mapping[str, str]) -> pd.DataFrame:
     """A table with just the columns in `kinds`. One that is shorter than `trait`, or absent, ends in missing values."""
+    if not columns:
+        return _empty_frame(tuple(kinds.items())).copy()
+    return _frame(columns, kinds)
+
+
+@cache
+def _empty_frame(kinds: tuple[tuple[str, str], ...]) -> pd.DataFrame:
+    """Most of a trait's tables are empty, and one is much sooner copied than made."""
+    return _frame({}, dict(kinds))
+
+
+def _frame(columns: Mapping[str, Any], kinds: Mapping[str, str]) -> pd.DataFrame:
     n_rows = len(columns.get("trait", ()))
     arrays = {name: _array(columns.get(name, ()), kind, n_rows) for name, kind in kinds.items()}
     return pd.DataFrame(arrays, copy=False)

@@ -12,7 +12,6 @@ from ...errors import count
 from ...log import Log
 from ...methods.pairs.choices import has_mixed_model
 from ...methods.pairs.search import LEVEL
-from ...models import mixed
 from ...options import EpistasisOptions
 from ...stats.distributions import is_inflated
 from ...stats.tables import lacks_rank
@@ -78,23 +77,27 @@ class PairReport:
             f"\n{trait}: {count(record['pairs_tested'], 'pair')} of {count(record['markers_tested'], 'marker')} "
             f"tested in {count(record['n'], 'sample')}{given}."
         )
-        if enter := self._summary.loci_enter:
-            log.say(
-                f"Main loci: forward selection at p = {enter:.3g} chose {count(len(model.conditioned), 'marker')}. A "
-                "pair that may be a hit is also tested given the markers near it. --condition none turns both off."
-            )
         say_counts(record, log)
+        self._say_choices()
         say_variances(model.variances, log)
-        if isinstance(model, mixed.MixedModel) and model.may_fit_square and not model.fits_square:
-            log.say(
-                f"A background of interactions is fitted only up to {mixed.MOST_WITH_SQUARE:,} samples, so check the "
-                "inflation factor."
-            )
         if n_separated := record["pairs_left_out"].get("separated"):
             log.warn(
                 f"{trait}: in {count(n_separated, 'refitted pair')}, some cells hold only cases or only "
                 f"controls, so that the odds ratio has no finite estimate. They are not hits. "
                 f"{SEPARATED} has the {len(self._tables[SEPARATED]):,} with the highest likelihood ratios."
+            )
+
+    def _say_choices(self) -> None:
+        summary = self._summary
+        if summary.loci_enter:
+            self._log.say(
+                f"Main loci: forward selection at p = {summary.loci_enter:.3g} chose "
+                f"{count(len(summary.model.conditioned), 'marker')}. --condition none leaves them out."
+            )
+        if summary.has_long_tails:
+            self._log.say(
+                "The residuals have longer tails than normal ones, so a pair must also pass with those drawn in. "
+                "--plain gives the F test alone."
             )
 
     def _show_loci(self) -> None:
@@ -115,11 +118,17 @@ class PairReport:
             if self._statistic.adjusts == Adjusts.REGRESSION and self._statistic.null_fit.rank > 1:
                 text += " Only it saw the covariates."
             log.say(text)
+        elif "p_nominal" in self._pairs and (n_raised := self._n_raised()):
+            local = ", or a test given the markers near the pair," if self._summary.has_local_steps else ""
+            log.say(f"In {count(n_raised, 'row')}, a robust test{local} raised p above p_nominal.")
         if "p_given" in columns:
             log.say(
                 "p_given is the same test with the best single marker near each of the two as a covariate, if any is."
             )
         log.say()
+
+    def _n_raised(self) -> int:
+        return int((self._pairs["neg_log10_p"] < self._pairs["neg_log10_p_nominal"]).sum())
 
     def _shown_columns(self, loci: pd.DataFrame) -> dict[str, Iterable[Any]]:
         statistic = self._statistic
@@ -177,7 +186,14 @@ class PairReport:
         text = f"Pairs of loci that pass the {threshold} threshold: {n_passing:,}."
         if n_echoes > 0:
             text += f" Another {n_echoes:,} did so alone, but not given the better ones."
+        if len(self._pairs) == self._options.top and self._passing_rows().all():
+            text += " Every row passes, so weaker ones may be hidden."
+            if self._statistic.adjusts == Adjusts.TEST and not self._options.pair_steps:
+                text += " --pair-steps looks for those."
         self._log.say(text)
+
+    def _passing_rows(self) -> np.ndarray:
+        return self._findings.passes(self._pairs["neg_log10_p"].to_numpy())
 
     def _passed_text(self, n_passed: int, p: float) -> str:
         """More pairs may pass a threshold than the table shows, if --top or --max-p cut the table short."""
@@ -218,7 +234,9 @@ class PairReport:
         log = self._log
         trait = self._design.trait
         inflation = self._summary.inflation
-        if is_inflated(inflation.factor, inflation.n_sampled):
+        # Main effects raise the factor of genotype-full, and no hit is false if there is none.
+        may_mislead = self._options.plain or (self._options.test != "genotype-full" and self._passing_rows().any())
+        if is_inflated(inflation.factor, inflation.n_sampled) and may_mislead:
             log.warn(
                 f"{trait}: the inflation factor is {inflation.factor:.2f}, so many hits may be false. "
                 f"{self._remedy_for_inflation()}"
@@ -253,7 +271,8 @@ class PairReport:
                 f"{trait} is fitted perfectly by {count(n_perfect, 'pair')}, so F and p say nothing more than that."
             )
         if self._summary.has_imputed_dosages:
-            n_with_few_cells = int(lacks_rank(pairs.filter(regex="^n_").to_numpy()).sum())
+            rows = pairs if options.plain else pairs[self._passing_rows()]
+            n_with_few_cells = int(lacks_rank(rows.filter(regex="^n_").to_numpy()).sum())
             if n_with_few_cells:
                 log.warn(
                     f"{trait}: in {count(n_with_few_cells, 'row')}, too few cells are filled to show an interaction, "

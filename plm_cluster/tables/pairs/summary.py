@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ...methods.pairs.residuals import OnResiduals
 from ...methods.pairs.sampling import Inflation
 from ...methods.pairs.search import PairFindings
 from ...models.base import TraitModel
@@ -17,7 +18,14 @@ class PairSummary:
     n_markers: int  # that were paired
     markers_left_out: dict[str, int]
     loci_enter: float | None  # the largest p with which a main locus entered, if the run selected those itself
+    has_local_steps: bool
     has_imputed_dosages: bool
+
+    @property
+    def has_long_tails(self) -> bool:
+        """Whether the trait's residual was tamed for the screen."""
+        statistic = self.findings.statistic
+        return isinstance(statistic, OnResiduals) and bool(statistic.is_tamed[0])
 
     def record(self) -> dict[str, Any]:
         design = self.model.design
@@ -32,6 +40,8 @@ class PairSummary:
             "markers_tested": self.n_markers,
             "conditioned_on": [index + 1 for index in self.model.conditioned],
             **({"main_loci_enter": self.loci_enter} if self.loci_enter else {}),
+            **({"local_steps": True} if self.has_local_steps else {}),
+            **({"long_tails": True} if self.has_long_tails else {}),
             **(self.model.variances or {}),
             "pairs_tested": n_tested,
             **self._thresholds(),

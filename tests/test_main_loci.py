@@ -1,0 +1,141 @@
+"""Pairs given the main loci, given the markers near them, and given the better pairs of loci."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plm_cluster
+from plm_cluster import InputError
+from plm_cluster.commands.pairs import main_loci
+
+from . import naive_pairs
+from .calibration.pairs import mosaics
+from .helpers import assert_same_run, read_table, stop_at
+
+N_MARKERS = 60
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Three chromosomes. The first has an additive locus, and the others have a real pair between them."""
+    random = np.random.default_rng(4)
+    x = np.hstack([mosaics(random, N_MARKERS // 3) for _ in range(3)])
+    standard = (x - x.mean(axis=0)) / x.std(axis=0)
+    y = standard[:, 10] + 0.3 * standard[:, 30] * standard[:, 50] + random.normal(size=len(x))
+    names = [f"m{number}" for number in range(N_MARKERS)]
+    places = pd.DataFrame({"chrom": np.arange(N_MARKERS) // 20 + 1, "pos": 10**6 * (1 + np.arange(N_MARKERS))}, names)
+    path = tmp_path_factory.mktemp("study") / "g.h5"
+    store = plm_cluster.convert(pd.DataFrame(x, columns=names), map=places, out=path, quiet=True)
+    return {"genotypes": store, "pheno": y, "top": 40, "quiet": True}, x
+
+
+def test_the_main_loci_are_those_of_forward_and_the_pairs_are_tested_given_them(study, mode, tmp_path):
+    given, x = study
+    result = plm_cluster.epistasis(**given, mode=mode, out=tmp_path)
+    loci = plm_cluster.forward(given["genotypes"], pheno=given["pheno"], mode=mode, quiet=True).steps["index"].tolist()
+    assert 11 in loci and result.run["traits"]["trait"]["conditioned_on"] == loci
+    assert json.loads((tmp_path / "run.json").read_text())["choices"]["condition"] == {"trait": loci}
+    assert "Main loci: forward selection" in (tmp_path / "run.log").read_text()
+
+    expected = naive_pairs.linear(x, given["pheno"], naive_pairs.design(len(x), x[:, np.array(loci) - 1].T))
+    both = result.pairs.merge(expected, on=["index1", "index2"])
+    assert len(both) == 40 and (both["df_resid_x"] == both["df_resid_y"]).all()
+    np.testing.assert_allclose(both["stat_x"], both["stat_y"], rtol=1e-8)
+    np.testing.assert_allclose(both["neg_log10_p_nominal"], both["neg_log10_p_y"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{"condition": "none"}, {"plain": True}])
+def test_without_them_an_additive_locus_makes_false_pairs(study, options):
+    given, _ = study
+    by_default = plm_cluster.epistasis(**given, chrom=1)
+    without = plm_cluster.epistasis(**given, chrom=1, **options)
+    assert by_default.pairs["p"][0] > 1e-4 and without.pairs["p"][0] < 1e-12
+    assert not without.run["traits"]["trait"]["conditioned_on"] and "condition" not in without.run.get("choices", {})
+
+
+def test_genotype_full_keeps_the_main_effects(study):
+    result = plm_cluster.epistasis(**study[0], test="genotype-full")
+    assert not result.run["traits"]["trait"]["conditioned_on"] and result.pairs["p"][0] < 1e-50
+
+
+def test_the_local_steps_find_a_locus_that_was_left_out_of_the_tests(study, mode, monkeypatch):
+    """Its false pairs fill the first list of candidates, and the real pair must still be found."""
+    given, _ = study
+    given = given | {"top": 1, "condition": ["m59"], "exclude": ["m10"], "mode": mode}
+    textbook = plm_cluster.epistasis(**given | {"top": 8}, plain=True).pairs
+    assert set(textbook["chrom2"]) == {"1"}
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 8)
+    best = plm_cluster.epistasis(**given).pairs.iloc[0]
+    assert (best["marker1"], best["marker2"]) == ("m30", "m50")
+
+
+def test_only_the_real_pair_of_loci_is_counted(study, mode, tmp_path):
+    given, x = study
+    result = plm_cluster.epistasis(**given, window=0, mode=mode, out=tmp_path)
+    loci = read_table(tmp_path / "loci.tsv")
+    record = result.run["traits"]["trait"]
+    alone = loci[loci["p"] <= record["bonferroni_p"]]
+    assert len(alone) > 2 and loci.query("passes == 1")[["marker1", "marker2"]].values.tolist() == [["m30", "m50"]]
+    assert loci["p_conditional"].count() == len(alone)
+
+    columns = [*x[:, np.array(record["conditioned_on"]) - 1].T, x[:, 30], x[:, 50], x[:, 30] * x[:, 50]]
+    expected = naive_pairs.linear(x, given["pheno"], naive_pairs.design(len(x), columns))
+    both = alone.merge(expected, on=["index1", "index2"]).query("neg_log10_p_y < 2")
+    assert len(both) > 1
+    np.testing.assert_allclose(both["neg_log10_p_conditional"], both["neg_log10_p_y"], rtol=1e-7)
+    assert f"threshold: 1. Another {len(alone) - 1} did so alone" in (tmp_path / "run.log").read_text()
+    assert "1 pair of loci passes" in plm_cluster.report(tmp_path, quiet=True).read_text()
+
+
+def test_permutations_keep_the_main_loci(study):
+    given = study[0] | {"permutations": 19, "top": 1}
+    result = plm_cluster.epistasis(**given)
+    names = [f"m{index - 1}" for index in result.run["traits"]["trait"]["conditioned_on"]]
+    named = plm_cluster.epistasis(**given, condition=names)
+    pd.testing.assert_frame_equal(result.permutations, named.permutations, rtol=1e-9)
+    assert result.loci["passes"].tolist() == [1]
+
+
+def test_parts_select_the_main_loci_once(study, tmp_path, monkeypatch):
+    given = study[0] | {"mode": "cpu", "permutations": 2}
+    plm_cluster.epistasis(**given, out=tmp_path / "whole")
+    plm_cluster.epistasis(**given, part="2/2", out=tmp_path / "parts")
+    monkeypatch.delattr(main_loci, "Selection")
+    plm_cluster.epistasis(**given, part="1/2", out=tmp_path / "parts")
+    plm_cluster.merge(tmp_path / "parts", pheno=given["pheno"], quiet=True)
+    assert_same_run(tmp_path / "parts", tmp_path / "whole")
+
+
+def test_a_restart_takes_the_saved_main_loci(study, tmp_path, monkeypatch):
+    given = study[0] | {"mode": "cpu"}
+    plm_cluster.epistasis(**given, out=tmp_path / "whole")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 1)
+        plm_cluster.epistasis(**given, out=tmp_path / "stopped")
+    monkeypatch.delattr(main_loci, "Selection")
+    plm_cluster.epistasis(**given, out=tmp_path / "stopped")
+    assert_same_run(tmp_path / "stopped", tmp_path / "whole")
+
+
+def test_parts_with_other_main_loci_are_not_merged(study, tmp_path, monkeypatch):
+    given = study[0] | {"mode": "cpu", "out": tmp_path}
+    plm_cluster.epistasis(**given, part="1/2")
+    with monkeypatch.context() as patch:
+        patch.setattr(main_loci, "_saved_loci", lambda *_: {"markers": [3], "enter": 0.001, "explain_all": False})
+        plm_cluster.epistasis(**given, part="2/2")
+    with pytest.raises(InputError, match="chose different main loci"):
+        plm_cluster.merge(tmp_path, pheno=given["pheno"], quiet=True)
+
+
+def test_main_loci_that_explain_the_whole_trait_are_named(study):
+    given, x = study
+    with pytest.raises(InputError, match="2 markers explain all of trait"):
+        plm_cluster.epistasis(**given | {"pheno": x[:, 5] + 2 * x[:, 45]})
+
+
+def test_a_few_pairs_have_no_inflation_factor(study, tmp_path):
+    result = plm_cluster.epistasis(**study[0], extract=["m30", "m50"], out=tmp_path)
+    assert result.run["traits"]["trait"]["inflation"] is None and not result.run["warnings"]
+    assert "Inflation" not in (tmp_path / "run.log").read_text()
