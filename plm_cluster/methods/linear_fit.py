@@ -12,7 +12,7 @@ from ..errors import InputError, count
 from ..models.design import Design
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import LinearFit
-from ..stats.summary import TermFit, fit_terms
+from ..stats.summary import TermFit, fit_terms, sequential_effects
 
 if TYPE_CHECKING:
     from ..stats.logistic_fit import LogisticFit
@@ -59,10 +59,13 @@ def least_squares_fit(design: Design, columns_of_terms: Sequence[np.ndarray]) ->
 
 
 def with_terms(design: Design, columns_of_terms: Sequence[np.ndarray]) -> Design:
-    """The design with the further terms' columns as its last covariates, so that a model's null fit holds them all."""
+    """The design with the further terms' columns as its last covariates, so that a model's null fit holds them all.
+
+    Its basis keeps the terms' order, which the sequential tests of a logistic fit rely on.
+    """
     further = itertools.chain(*columns_of_terms[len(design.terms) :])
     columns = {f"\n{place}": column[design.analysed] for place, column in enumerate(further)}  # no name begins so
-    return replace(design, covariates=design.covariates | columns)
+    return replace(design, covariates=design.covariates | columns, absorbs_first=True)
 
 
 def described(fit: LinearFit, columns_of_terms: Sequence[np.ndarray]) -> FittedFormula:
@@ -101,14 +104,14 @@ def sequential_anova(fit: LinearFit, terms: Sequence[TermFit]) -> Anova:
     """Test each term after those before it, as R's `anova` does: F = (Σ e² / df) / (rss / df_resid).
 
     The model has one effect e for each fitted column, in order, and a term has the effects of its df columns. The
-    intercept's effect goes with the next term, since the first factor and the intercept are fitted together.
+    intercept's effect goes with the next term, since a factor and the intercept may be fitted together.
     """
     n_fitted = np.array([np.count_nonzero(~np.isnan(term.beta)) for term in terms])
-    edges = np.append(0, n_fitted.cumsum()[1:])
-    squares = np.array([np.sum(np.square(fit.effects[start:stop])) for start, stop in itertools.pairwise(edges)])
     adds_to_fit = n_fitted[1:] > 0
     df = n_fitted[1:][adds_to_fit]
-    sum_sq = squares[adds_to_fit]
+    edges = np.append(0, 1 + df.cumsum())
+    effects = sequential_effects(fit)
+    sum_sq = np.array([np.sum(np.square(effects[start:stop])) for start, stop in itertools.pairwise(edges)])
     variance = max(fit.rss, fit.rss_floor) / fit.df_resid
     f = sum_sq / df / variance
     scores = f_neg_log10_ps(f, df, fit.df_resid)

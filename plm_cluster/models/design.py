@@ -10,6 +10,8 @@ from ..errors import InputError, count
 from ..stats.basis import Whitening
 from ..stats.least_squares import LinearFit
 
+_LEVELS_AT_ONCE = 32
+
 
 class Term(NamedTuple):
     name: str
@@ -42,10 +44,11 @@ class Design:
     factors: dict[str, Factor]
     strata: np.ndarray  # the number of each sample's set, within which it may be permuted or drawn
     classes: Classes | None  # if the values are 1 for a case and 0 for a control
+    absorbs_first: bool = False  # whether a fit's groups must be the levels of the first factor, and not the largest
 
     @property
     def terms(self) -> list[Term]:
-        """In the order of the fit's columns."""
+        """In the order of a fit's coefficients."""
         factors = [Term(name, list(factor.levels[1:])) for name, factor in self.factors.items()]
         covariates = [Term(name, [None]) for name in self.covariates]
         return [Term("(Intercept)", [None]), *factors, *covariates]
@@ -76,13 +79,20 @@ class Design:
 
     def fit(self, covariance: Whitening | None = None) -> LinearFit:
         """Fit the fixed effects, by generalised least squares if the samples have the covariance `covariance`."""
-        factors = [factor.codes for factor in self.factors.values()]
-        # Taking out the first factor's means is quicker than fitting its columns, but only for independent samples.
-        groups = factors.pop(0) if factors and not covariance else np.zeros(len(self.values), np.intp)
-        fit = LinearFit(self.values, groups, covariance)
-        for codes in factors:
-            indicators = codes == np.arange(1, codes.max() + 1)[:, None]
-            fit.extend(indicators.astype(np.float64))
+        factors = list(self.factors.values())
+        groups = np.zeros(len(self.values), np.intp)
+        n_before_groups = 0
+        # Taking out a factor's means is far quicker than fitting its columns, but only for independent samples.
+        if factors and not covariance:
+            n_contrasts = [len(factor.levels) - 1 for factor in factors]
+            absorbed = 0 if self.absorbs_first else n_contrasts.index(max(n_contrasts))
+            groups = factors.pop(absorbed).codes
+            n_before_groups = sum(n_contrasts[:absorbed])
+        fit = LinearFit(self.values, groups, covariance, n_before_groups)
+        for levels, codes in factors:
+            for first in range(1, len(levels), _LEVELS_AT_ONCE):
+                indicators = codes == np.arange(first, min(first + _LEVELS_AT_ONCE, len(levels)))[:, None]
+                fit.extend(indicators.astype(np.float64))
         if self.covariates:
             fit.extend(np.array(list(self.covariates.values())))
         if fit.tss < 1e-200:

@@ -64,18 +64,22 @@ class DesignColumn(NamedTuple):
 class LinearFit:
     """An orthonormal basis of the design, and the trait's residual: y = trait_mean + effects @ basis + residual.
 
-    The basis begins with one vector per group of samples. The groups are the levels of the first factor, or all the
-    samples together if there is only an intercept.
+    The basis begins with one vector per group of samples. The groups are the levels of one factor, or all the
+    samples together if there is only an intercept. In the order of the coefficients, which `summary` reports, the first
+    `n_before_groups` of the columns that are added stand between the intercept and that factor.
 
     With `covariance` the fit is generalised least squares: there is one group, and every column is whitened as it is
     projected.
     """
 
-    def __init__(self, trait: np.ndarray, groups: np.ndarray, covariance: Whitening | None = None) -> None:
+    def __init__(
+        self, trait: np.ndarray, groups: np.ndarray, covariance: Whitening | None = None, n_before_groups: int = 0
+    ) -> None:
         """`trait` and `groups` have the shape (n,). The groups are numbered from 0."""
         self.n = len(trait)
         self.covariance = covariance
         self.groups = groups
+        self.n_before_groups = n_before_groups
         self._basis = Basis(Groups(groups), covariance, room=_ROOM)
         self._waiting: list[FittedColumn] = []  # they are in the fit, but not yet in its basis or its residual
         self.group_sizes = self._basis.groups.sizes

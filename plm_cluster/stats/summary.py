@@ -12,6 +12,8 @@ import numpy as np
 from .distributions import f_neg_log10_ps
 from .least_squares import ALIASED, LinearFit
 
+_LEAST_WEIGHT = 1e-7  # of an indicator in a dependence among indicators; a smaller one is rounding error
+
 
 class TermFit(NamedTuple):
     """A term's coefficients (NaN where aliased), and its test given all the other terms."""
@@ -63,11 +65,68 @@ def columns_of_terms(widths: Sequence[int]) -> list[range]:
     return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def _design_coordinates(fit: LinearFit) -> tuple[np.ndarray, np.ndarray]:
-    """The design in the model's basis, of shape (columns, rank), and the mean that was taken from each column.
+def sequential_effects(fit: LinearFit) -> np.ndarray:
+    """The trait's coordinates in a basis whose first k vectors span the first k fitted columns of `Coefficients`.
 
-    All columns but the intercept are centred, which keeps a large mean from costing digits.
+    For k that ends within the first factor this need not hold. The shape is (rank,).
     """
+    effects = np.array(fit.effects)
+    if not fit.n_before_groups:
+        return effects
+    design = _design_in_order(fit)
+    return effects @ np.linalg.qr(design.coordinates[design.is_fitted].T).Q
+
+
+class _Design(NamedTuple):
+    """All columns but the intercept are centred, which keeps a large mean from costing digits."""
+
+    coordinates: np.ndarray  # (columns, rank): in the model's basis
+    means: np.ndarray  # (columns,): what was taken from each
+    is_fitted: np.ndarray  # (columns,): false if the columns before it explain it
+
+
+def _design_in_order(fit: LinearFit) -> _Design:
+    """In the order of the coefficients, where the groups' factor has its own place among the factors."""
+    design = _design_as_fitted(fit)
+    if not fit.n_before_groups:
+        return design
+    n_groups = len(fit.group_sizes)
+    end = n_groups + fit.n_before_groups  # of the columns whose order changes
+    order = np.r_[0, n_groups:end, 1:n_groups, end : len(design.means)]
+    is_fitted = design.is_fitted.copy()
+    is_fitted[:end] = True
+    is_fitted[_last_of_each(_dependences(design, end)[:, order[:end]])] = False
+    return _Design(design.coordinates[order], design.means[order], is_fitted)
+
+
+def _dependences(design: _Design, end: int) -> np.ndarray:
+    """Weights of the columns before `end` that sum them to zero, with a row for each aliased one: (aliased, end)."""
+    aliased = np.flatnonzero(~design.is_fitted[:end])
+    fitted = np.flatnonzero(design.is_fitted[:end])
+    weights = np.zeros((len(aliased), end))
+    if len(aliased):
+        coordinates = design.coordinates[:, : len(fitted)]
+        weights[:, fitted] = np.linalg.solve(coordinates[fitted].T, coordinates[aliased].T).T
+        weights[np.arange(len(aliased)), aliased] = -1
+    return weights
+
+
+def _last_of_each(dependences: np.ndarray) -> list[int]:
+    """The columns that earlier ones explain. By elimination from the last column, each dependence ends in its own."""
+    last_columns = []
+    for column in reversed(range(dependences.shape[1])):
+        weights = dependences[:, column]
+        if np.abs(weights).max(initial=0) > _LEAST_WEIGHT:
+            pivot = np.abs(weights).argmax()
+            involved = np.flatnonzero(weights)
+            # This also empties the pivot's own row.
+            dependences[involved] -= np.outer(weights[involved] / weights[pivot], dependences[pivot])
+            last_columns.append(column)
+    return last_columns
+
+
+def _design_as_fitted(fit: LinearFit) -> _Design:
+    """The intercept, a contrast for each group after the first, and then the columns that were added."""
     roots = np.sqrt(fit.group_sizes)
     n_groups = len(roots)
     group_shares = fit.group_sizes[1:] / fit.n
@@ -77,22 +136,21 @@ def _design_coordinates(fit: LinearFit) -> tuple[np.ndarray, np.ndarray]:
     design[1:n_groups, :n_groups] = np.diag(roots)[1:] - group_shares[:, None] * roots
     for row, column in zip(design[n_groups:], fit.columns, strict=True):
         row[: len(column.coordinates)] = column.coordinates
-    return design, means
+    is_fitted = np.array([True] * n_groups + [not column.is_aliased for column in fit.columns])
+    return _Design(design, means, is_fitted)
 
 
 class Coefficients:
     """The coefficient and standard error of each column of the design, or NaN where the column is aliased.
 
-    The columns are the intercept, a contrast for each group after the first, and then those that were added. The
-    coordinates of the fitted ones form a square matrix D. With A = (D')⁻¹, of shape (rank, rank),
+    The columns are the intercept and those that were added, with a contrast for each group after the first where the
+    fit places those. The coordinates of the fitted ones form a square matrix D. With A = (D')⁻¹, of shape (rank, rank),
 
         beta = A @ effects,    se[i] = |A[i]| sqrt(rss / df_resid).
     """
 
     def __init__(self, fit: LinearFit) -> None:
-        self._design, means = _design_coordinates(fit)
-        n_groups = len(fit.group_sizes)
-        self.is_fitted = np.array([True] * n_groups + [not column.is_aliased for column in fit.columns])
+        self._design, means, self.is_fitted = _design_in_order(fit)
         self._aliased = np.flatnonzero(~self.is_fitted).tolist()
         self._effects = np.array(fit.effects)
 

@@ -81,7 +81,7 @@ class Traits:
                 *fields, relatedness, refits_variances=not options.plain, may_fit_square=not options.plain
             )
         if self._nest:
-            return NestedSlopes(*fields)
+            return NestedSlopes(replace(fields[0], absorbs_first=True), *fields[1:])
         return LeastSquares(*fields)
 
     def logistic_model(self, trait: str) -> "LogisticModel":
