@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from .logistic import CellCounts, Covariates
 from .newton import solve
+from .pair_data import CellCounts, Covariates
 from .tables import interaction_df
 
 _RIDGE = 1e-9  # of a cell's weight, for a marker that is itself among the covariates

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from .algebra import NUMPY
-from .logistic import ADDITIVE, CLASSES, PRODUCT, CellCounts, PairData
+from .logistic import ADDITIVE, CLASSES, PRODUCT
 from .newton import evaluate, newton, solve
+from .pair_data import CellCounts, PairData
 from .saddlepoint import Tail
 
 _NO_WEIGHT = 1e-8  # a row with less is one whose status the model settles

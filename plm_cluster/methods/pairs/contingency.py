@@ -12,6 +12,7 @@ from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes_of
 from ...stats import logistic
 from ...stats.least_squares import LinearFit
+from ...stats.pair_data import CellCounts
 from ...stats.pair_fits import PairFits
 from ...stats.tables import (
     correlation_deviates,
@@ -80,7 +81,7 @@ class Boost(ChiSquare, OnTables):
         return 10 if self.why_approximate else _CANDIDATES_IF_EXACT
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
-        return self.fits(*logistic.cells_ratio(logistic.CellCounts.of(tables)))
+        return self.fits(*logistic.cells_ratio(CellCounts.of(tables)))
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """Only the tables that the back end has not fitted are fitted here."""

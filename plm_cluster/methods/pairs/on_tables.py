@@ -13,7 +13,7 @@ from ...backends.tiles import SLOT_STEP, TOP_GRADE, Chances, Coarse, Recipe, Scr
 from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Adjusts, Refits, Statistic, TraitKind, shuffled
 from ...stats.least_squares import LinearFit
-from ...stats.logistic import CellCounts
+from ...stats.pair_data import CellCounts
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE, FACTOR, calibrated
 from .regression import LogisticFits

@@ -14,6 +14,7 @@ from ...stats import logistic
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.firth_pairs import FirthProducts
 from ...stats.least_squares import LinearFit
+from ...stats.pair_data import CellCounts, Covariates, PairData, SeparateRows
 from ...stats.pair_fits import cells_of
 from ...stats.quick_ratios import quick_ratios, summed_rows
 from ...stats.status_pairs import expected_ratios, product_tail_scores
@@ -24,7 +25,7 @@ _MOST_IN_BATCH = 48  # pairs
 _MOST_BATCH_VALUES = 1 << 18  # pairs x samples
 _MOST_SUMS = 1 << 20  # over cells, at once
 
-BatchFit = Callable[[logistic.PairData], tuple[np.ndarray, ...]]  # gives some arrays, with a value for each pair
+BatchFit = Callable[[PairData], tuple[np.ndarray, ...]]  # gives some arrays, with a value for each pair
 
 
 class LogisticFits:
@@ -37,7 +38,7 @@ class LogisticFits:
         self.offset: np.ndarray | None = None  # each sample's genetic effect, if the model has one
 
     @cached_property
-    def covariates(self) -> logistic.Covariates:
+    def covariates(self) -> Covariates:
         return logistic.fitted_covariates([self._null_fit], self._status)[0]
 
     @cached_property
@@ -56,7 +57,7 @@ class LogisticFits:
     def products(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """The `estimates`, and the product's likelihood ratio."""
 
-        def fit(data: logistic.PairData) -> tuple[np.ndarray, ...]:
+        def fit(data: PairData) -> tuple[np.ndarray, ...]:
             full = logistic.fit_product(data)
             return full.beta, full.se, logistic.product_ratio(data, full)
 
@@ -103,8 +104,8 @@ class LogisticFits:
             ratios[start:stop], df[start:stop] = quick_ratios(sums.reshape(stop - start, -1, 9), *test)
         return ratios, df
 
-    def cells(self, first: np.ndarray, second: np.ndarray) -> logistic.CellCounts:
-        return logistic.CellCounts.of(self._setting.by_status(first, second, self._status))
+    def cells(self, first: np.ndarray, second: np.ndarray) -> CellCounts:
+        return CellCounts.of(self._setting.by_status(first, second, self._status))
 
     def cells_of_samples(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Pairs x samples, for one pair or a few."""
@@ -142,7 +143,7 @@ def each_in_its_model(
     of_batches = []
     for start, stop in spans(0, len(models), batch_size):
         covariates = logistic.fitted_covariates(models[start:stop], setting.values)
-        of_batches.append(fit(logistic.SeparateRows.of(covariates, cells[start:stop])))
+        of_batches.append(fit(SeparateRows.of(covariates, cells[start:stop])))
     return [np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)]
 
 
