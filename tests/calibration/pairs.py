@@ -19,6 +19,7 @@ from .row import FULL_DRAW, Row, null_row, power_row
 
 N_SAMPLES = 1000
 N_MARKERS = 100
+CANDIDATES = 400  # they reach to a p of about 0.1 in the screen. By default, all of so few pairs would be refitted.
 MOST_PLAIN = 100  # traits with nothing to find that --plain is run on
 COMMON = np.linspace(0.1, 0.5, N_MARKERS)
 RARE = np.geomspace(0.01, 0.5, N_MARKERS)
@@ -33,7 +34,14 @@ class Data(NamedTuple):
         """The result for traits of the shape samples x traits."""
         pheno = self.terms.join(pd.DataFrame(traits, self.terms.index).add_prefix("t"))
         names = [f"t{number}" for number in range(traits.shape[1])]
-        given = {"pheno": pheno, "trait": names, "top": 1, "threads": 1, "quiet": True} | options
+        given = {
+            "pheno": pheno,
+            "trait": names,
+            "top": 1,
+            "candidates": CANDIDATES,
+            "threads": 1,
+            "quiet": True,
+        } | options
         # The inflation factor, the retests and the warm-up bear on no hit, and would take half of the time.
         with (
             mock.patch.object(PairSearch, "inflation", return_value=Inflation(math.nan, 0)),
