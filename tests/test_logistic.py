@@ -294,6 +294,18 @@ def test_a_mixed_scan_is_the_naive_one(study, mode, monkeypatch):
     np.testing.assert_allclose(screened["F"], found["F"], rtol=0.15)
 
 
+def test_a_rare_allele_in_a_few_related_cases_is_no_hit(study):
+    """Its score is the most that its carriers can give. p must stay near the chance that all are cases."""
+    x, pheno, _ = study
+    fit = Dense(x, pheno, kinship(x)).fit(ratio=None)
+    cases = pheno["sick"].dropna().index[fit.y == 1]
+    carriers = cases[np.argsort(fit.mu[fit.y == 1])[:3]]
+    with_rare = x.assign(rare=2.0 * x.index.isin(carriers))
+    found = plm_cluster.scan(with_rare, pheno=pheno, kinship=kinship(x), extract=["rare"], **EFFECTS).scan.iloc[0]
+    chance = np.sort(fit.mu[fit.y == 1])[:3].prod()
+    assert found["p_nominal"] < chance / 10 < found["p"] < chance
+
+
 def test_mixed_selection_and_fit_refit_the_genetic_variance(study, mode):
     x, pheno, _ = study
     options = EFFECTS | {"pheno": pheno, "kinship": kinship(x)}

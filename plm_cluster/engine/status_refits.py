@@ -47,7 +47,7 @@ class StatusRefits:
         found = np.empty((len(Refits._fields), len(records)))
         for part, rows, s0 in self._batches(records["position"]):
             beta, se, deviance = self._fitted(fit_each, rows)
-            ratios = records["s"][part] * self._per_code**2 / s0 if self._fit.genetic else 1.0
+            ratios = self._ratios(records[part], s0)
             found[:, part] = Refits(
                 beta=beta / ratios * self._per_dosage,
                 se=se / np.sqrt(ratios) * self._per_dosage,
@@ -59,13 +59,13 @@ class StatusRefits:
         """The saddlepoint -log10 p, for any residuals that the fit could have had. A marker may be listed again."""
         backend = self._backend
         positions, places = np.unique(records["position"], return_inverse=True)
-        deviates = records["c"] / np.sqrt(records["s"])
         scores = np.empty(len(records))
         for part, rows, s0 in self._batches(positions):
             wanted = slice(*np.searchsorted(places, (part.start, part.stop)))
             in_batch = places[wanted] - part.start
             repeated = backend.take(rows, backend.to_backend(in_batch))
-            scores[wanted] = self._tests.tail_scores(repeated, s0[in_batch], deviates[wanted])
+            ratios = self._ratios(records[wanted], s0[in_batch])
+            scores[wanted] = self._tests.tail_scores(repeated, records["c"][wanted] * self._per_code, ratios)
         return scores
 
     def sums(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +76,9 @@ class StatusRefits:
             c[part] = self._tests.scores(rows) / self._per_code
             s[part] = s0 / self._per_code**2
         return c, s
+
+    def _ratios(self, records: np.ndarray, s0: np.ndarray) -> np.ndarray:
+        return records["s"] * self._per_code**2 / s0 if self._fit.genetic else np.ones(len(s0))
 
     def _batches(self, positions: np.ndarray) -> Iterator[tuple[slice, Array, np.ndarray]]:
         """Each batch's place, its rows without the fixed effects, and their s₀."""

@@ -2,16 +2,19 @@
 
 Let x be a column less its weighted fit on the model's fixed effects. Its score c = x'(y - μ) has the variance
 s₀ = Σ μ (1 - μ) x² if the samples are independent. Any genetic effect is held as an offset here. It lowers the variance
-to s = x'Px, and a caller allows for that by the ratio s / s₀, as SAIGE does.
+to s = x'Px, and a caller allows for that by the ratio s / s₀.
 
 Rows have the shape (columns, n), and stay in a back end's memory.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from .algebra import Algebra, Array, copy_of
+from .calibration import f_of_scores
+from .distributions import f_neg_log10_ps
 from .firth import MOST_PRODUCTS, BatchFits, LogisticBatch
 from .irls import WorkingModel
 from .saddlepoint import StatusTail
@@ -41,9 +44,12 @@ class ColumnTests:
         """Each row's c."""
         return self._algebra.to_host(self._algebra.products(rows, self._residual))[:, 0]
 
-    def tail_scores(self, rows: Array, s0: np.ndarray, deviates: np.ndarray) -> np.ndarray:
-        """The saddlepoint -log10 p of score tests with these c / √s."""
-        return self._tail.scores(rows, deviates * np.sqrt(s0))
+    def tail_scores(self, rows: Array, c: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+        """The saddlepoint -log10 p of these scores. Each p's chi-square is divided by its ratio s / s₀.
+
+        Scaling c itself would take a rare allele whose carriers are all cases past the most that they can give.
+        """
+        return f_neg_log10_ps(f_of_scores(self._tail.scores(rows, c), math.inf) / ratios, 1, math.inf)
 
     def by_firth(self, rows: Array) -> BatchFits:
         return self._penalised.fit([rows], is_penalised=True)

@@ -154,7 +154,7 @@ class LogisticTerms:
             s = genetic.kinship.led(lambda: genetic.covariance(smaller).variances(row))
         if s[0] < _SEPARATED / self._fit.n:
             return nominal
-        deviates = tests.scores(row) / np.sqrt(s)
-        if max(nominal, f_neg_log10_p(deviates[0] ** 2, 1, math.inf)) < CHECKED_SCORE:
+        c = tests.scores(row)
+        if max(nominal, f_neg_log10_p(c[0] ** 2 / s[0], 1, math.inf)) < CHECKED_SCORE:
             return nominal
-        return float(tests.tail_scores(row, s0, deviates)[0])
+        return float(tests.tail_scores(row, c, s / s0)[0])
