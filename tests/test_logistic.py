@@ -190,6 +190,26 @@ def test_separation_is_a_result(study, mode):
         plm_cluster.scan(x.assign(all=pheno["sick"]), pheno=pheno, condition="all", mode=mode, **EFFECTS)
 
 
+def test_a_narrow_gap_between_cases_and_controls_is_separation():
+    dose = np.append(np.linspace(-1, -1e-5, 20), np.linspace(1e-5, 1, 20))
+    pheno = pd.DataFrame({"sick": 1 * (dose > 0), "dose": dose}).rename("s{}".format)
+    model = plm_cluster.fit(pheno=pheno, trait="sick", covariates="dose", quiet=True).model
+    expected = naive.firth(np.c_[np.ones(40), dose], pheno["sick"].to_numpy())
+    np.testing.assert_allclose(model[["beta", "se"]].T, expected, rtol=1e-6, atol=1e-8)
+
+
+def test_many_fixed_effects_are_held_while_a_marker_is_fitted(study, monkeypatch):
+    x, pheno, _ = study
+    options = EFFECTS | {"pheno": pheno}
+    scan = plm_cluster.scan(x, **options).scan
+    steps = plm_cluster.forward(x, steps=2, enter=1, **options).steps
+    monkeypatch.setattr("plm_cluster.stats.column_tests.MOST_REFITTED", 3)
+    held = plm_cluster.scan(x, **options).scan
+    assert (held["beta"] != scan["beta"]).any() and held["p"].equals(scan["p"])
+    np.testing.assert_allclose(held[["beta", "se"]], scan[["beta", "se"]], rtol=0.1)
+    pd.testing.assert_frame_equal(plm_cluster.forward(x, steps=2, enter=1, **options).steps, steps)
+
+
 def few_cases(seed, n=1500, m=1500):
     """Rare alleles, and 2% cases."""
     rng = np.random.default_rng(seed)

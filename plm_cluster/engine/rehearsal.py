@@ -62,6 +62,25 @@ def rehearse_tests(backend: Backend, coding: Coding) -> None:
     _rehearse_tails(backend, toy)
 
 
+def rehearse_status(backend: Backend, coding: Coding) -> None:
+    """Use the kernels of a logistic model, for any command."""
+    from ..stats.logistic_fit import LogisticFit  # which most runs never need
+    from .status_leaders import leaders
+    from .status_refits import StatusRefits
+    from .status_scores import StatusScores
+
+    member = _toy(backend, coding).member
+    status = np.array([0.0, 1, 1, 0, 0, 1])
+    fit = LogisticFit(status, LinearFit(status, np.zeros(_N_SAMPLES, np.intp)))
+    scores = StatusScores(member, fit, Comm())
+    scores.left_out()
+    scores.sampled(0, 1)
+    records = leaders(scores, 1)
+    refits = StatusRefits(member, fit)
+    refits.tail_scores(records)
+    refits.fits(records, is_penalised=True)
+
+
 def rehearse_survey(backend: Backend, coding: Coding) -> None:
     """Use the kernels of the single pass that finds the markers that vary and pass the filters."""
     toy = _toy(backend, coding)

@@ -1,6 +1,7 @@
 """A logistic model that grows one column at a time, with a genetic effect or without. `irls.py` gives the model."""
 
 import copy
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
@@ -12,7 +13,7 @@ from .irls import LogOdds, WorkingModel, constant_start, maximised
 from .least_squares import LinearFit
 from .pql import GeneticEffect, WorkingCovariance
 
-_PERFECT = 1e-5  # a smaller deviance is that of a model that separates all the cases from the controls
+_PERFECT = 2 * math.log(2)  # under this deviance no sample is on the wrong side, so the model separates them all
 
 
 def contrasts_of(span: LinearFit) -> np.ndarray:

@@ -20,8 +20,8 @@ from .logistic_fit import LogisticFit
 from .saddlepoint import CHECKED_SCORE
 from .summary import Coefficients, TermFit, columns_of_terms
 
-_SEPARATED = 1e-9  # a sample with a smaller residual is one whose status the model settles
-_LEAST_SHARE = 1e-9  # of a direction's squares, on the other samples, for it to have a finite estimate
+_LEAST_WEIGHT = 1e-9  # the mean over a direction's squares. With less, the model settles its samples' status.
+_LEAST_SHARE = 1e-9  # of a coefficient's squares, along such directions, for it to be infinite
 
 
 class LogisticTerms:
@@ -34,7 +34,6 @@ class LogisticTerms:
         self._coefficients = Coefficients(span)
         indicators = span.groups == np.arange(len(span.group_sizes))[:, None]
         self._basis = np.vstack([indicators / np.sqrt(span.group_sizes)[:, None], span.vectors])  # (rank, n)
-        self._is_open = np.abs(fit.residual) > _SEPARATED
 
     @cached_property
     def estimates(self) -> np.ndarray:
@@ -112,14 +111,16 @@ class LogisticTerms:
         return variances + genetic.kinship.led(of_offset)
 
     def _are_infinite(self) -> np.ndarray:
-        """A flag for each coefficient that the samples which are not separated leave undetermined."""
+        """A flag for each coefficient that moves along a direction which separates some samples."""
         inverse = self._coefficients.inverse
-        if self._is_open.all():
-            return np.zeros(len(inverse), bool)
-        on_open = self._basis[:, self._is_open]
-        shares, rotation = np.linalg.eigh(on_open @ on_open.T)
-        undetermined = inverse @ rotation[:, shares < _LEAST_SHARE]
-        return np.vecdot(undetermined, undetermined) > _LEAST_SHARE * np.vecdot(inverse, inverse)
+        along = inverse @ self._separating
+        return np.vecdot(along, along) > _LEAST_SHARE * np.vecdot(inverse, inverse)
+
+    @cached_property
+    def _separating(self) -> np.ndarray:
+        """The directions that have no information left, as columns of coordinates."""
+        mean_weights, rotation = np.linalg.eigh(self._basis * self._fit.weights @ self._basis.T)
+        return rotation[:, self._fit.is_perfect | (mean_weights < _LEAST_WEIGHT)]
 
     def _test(
         self, smaller: WorkingModel, larger: WorkingModel, added: np.ndarray
@@ -140,7 +141,7 @@ class LogisticTerms:
         constant = self._basis.sum(axis=1)
         kept = np.linalg.qr(np.vstack([lost, constant]).T, mode="complete").Q.T[len(lost) + 1 :]
         start = constant_start(fit.working.status, kept @ self._basis * math.sqrt(fit.n))
-        if self._is_open.all():
+        if not self._separating.size:
             nearest = start.at(fit.working.log_odds).explained(fit.weights * fit.working.log_odds.fixed)
             start = start.at(LogOdds.without_offset(nearest))
         return fit.estimate_from(start)
@@ -152,7 +153,7 @@ class LogisticTerms:
         s = s0
         if genetic := self._fit.genetic:
             s = genetic.kinship.led(lambda: genetic.covariance(smaller).variances(row))
-        if s[0] < _SEPARATED / self._fit.n:
+        if s[0] < _LEAST_WEIGHT:
             return nominal
         c = tests.scores(row)
         if max(nominal, f_neg_log10_p(c[0] ** 2 / s[0], 1, math.inf)) < CHECKED_SCORE:
