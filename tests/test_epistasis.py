@@ -122,11 +122,13 @@ def test_null_p_values_are_uniform(test):
     median = stats.chi2.isf(result.pairs["p"].median(), 1) / stats.chi2.median(1)
     assert result.run["traits"]["y"]["inflation"] == pytest.approx(median, abs=0.03)
     assert not any("inflation" in warning for warning in result.run["warnings"])
-    raw = plm_cluster.epistasis(x, pheno=pheno, trait="y", test=test, top=1, quiet=True)
+    raw = plm_cluster.epistasis(x, pheno=pheno, trait="y", condition="none", test=test, top=1, quiet=True)
     [warning] = [own for own in raw.run["warnings"] if "inflation factor" in own]
     assert "--factors" in warning and "--kinship" in warning
     pheno["half"] = np.arange(400) % 2
-    partly = plm_cluster.epistasis(x, pheno=pheno, trait="y", factors="half", test=test, top=1, quiet=True)
+    partly = plm_cluster.epistasis(
+        x, pheno=pheno, trait="y", factors="half", condition="none", test=test, top=1, quiet=True
+    )
     [warning] = [own for own in partly.run["warnings"] if "inflation factor" in own]
     assert "--factors" not in warning and "--condition" in warning
 
