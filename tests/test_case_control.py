@@ -236,9 +236,7 @@ def test_an_approximate_screen_says_so(planted, tmp_path):
     command = ["epistasis", planted / "genotypes.h5", "--pheno", tmp_path / "pheno.csv", "--covariates", "age"]
     done = plm(*command, "--test", "boost", "--top", 3, "--candidates", 50, "--min-maf", 0.1, "-o", tmp_path / "out")
     assert done.returncode == 0, done.stderr
-    assert (
-        "The screen takes the model as one offset for each cell. Its best 50 pairs were refitted exactly" in done.stdout
-    )
+    assert "The screen takes the model as one offset for each cell. It kept 50 pairs for exact tests" in done.stdout
     best, truth = read_table(tmp_path / "out/pairs.tsv").iloc[0], read_table(planted / "truth.tsv").iloc[-1]
     assert {best["marker1"], best["marker2"]} == {truth["marker"], truth["marker2"]}
     assert_refused(plm(*command, "--test", "mdr", "-o", tmp_path / "other"), "Use --test logistic or boost")

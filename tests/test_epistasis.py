@@ -1,6 +1,7 @@
 """`epistasis` beyond its best pairs: conditioning, steps, permutations, loci, placement, files and refusals."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -350,7 +351,8 @@ def test_a_rescan_refits_no_candidate_again(monkeypatch):
     monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
     widened = plm_cluster.epistasis(genotypes, **given)
     pd.testing.assert_frame_equal(widened.pairs, at_once.pairs, rtol=1e-9)
-    assert widened.run["traits"]["trait"]["candidates"] == 125 and sorted(fitted) == fitted_at_once
+    assert widened.run["traits"]["trait"]["candidates"] == 125
+    assert not Counter(fitted) - Counter(fitted_at_once)
 
 
 @pytest.mark.parametrize(

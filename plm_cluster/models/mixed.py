@@ -41,14 +41,10 @@ class MixedModel(RelatedModel):
     always_screens: bool = field(default=False, kw_only=True)
     may_fit_square: bool = field(default=False, kw_only=True)  # K∘K, for pairs
 
-    @property
-    def fits_square(self) -> bool:
-        return self.may_fit_square
-
     def estimated_for_pairs(self, known: Variances | None = None) -> Self:
         """The two components' sum is decomposed, and then serves as K does."""
         model = self.estimated()
-        if not self.fits_square:
+        if not self.may_fit_square:
             return model.refitted([], known)
         assert model.covariance
         kinships = cache(partial(TwoKinships, model.covariance.spectrum))  # only the root makes them

@@ -143,7 +143,7 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
     n_matrices = _n_kinships(study)
     decomposing = _decomposing(n, backend)
     if isinstance(options, EpistasisOptions):
-        if model.fits_square:
+        if model.may_fit_square:
             work.kinship += n_traits * (_TWO_COMPONENTS * n**3 + decomposing)
         of_refit = _OF_REFIT if options.test == "linear" else _OF_CELLS_REFIT
         work.tests += n_traits * n_refits * of_refit * n**2

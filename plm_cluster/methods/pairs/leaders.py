@@ -16,9 +16,8 @@ from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE
 from .nearby import LocalSteps
-from .refits import CandidateTests
+from .refits import DEPTH, CandidateTests
 
-_DEPTH = 3  # the candidates should go so many times deeper than the last of them that proved to be wanted
 _GROWTH = 5  # each rescan keeps so many times more candidates
 _MOST_RESCANS = 2
 
@@ -109,7 +108,7 @@ class Leaders(NamedTuple):
     @property
     def is_shallow(self) -> bool:
         """Whether the best pairs lay so deep among the candidates that the screen may have missed others."""
-        return self.n_candidates is not None and _DEPTH * self.deepest > self.n_candidates
+        return self.n_candidates is not None and DEPTH * self.deepest > self.n_candidates
 
     def entry(self) -> LeadersEntry:
         return LeadersEntry(
@@ -159,7 +158,7 @@ def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool
     places_in_screen = np.flatnonzero(tests.scores >= quota.least_score * (1 - TIE))
     passing = FittedPairs(tests.candidates._replace(score=tests.scores), fits).take(places_in_screen)
     best = passing.pairs.ranking()[: quota.top]
-    deepest = 1 + int(places_in_screen[best].max(initial=-1))
+    deepest = tests.deepest(bar, quota.top)
 
     # No scan is repeated for rows whose p is too large to be checked.
     ceiling_of_rest = tests.ceilings.min(initial=np.inf)

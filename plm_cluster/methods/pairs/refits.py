@@ -16,7 +16,9 @@ from ...stats.pair_fits import PairFits
 from .nearby import LocalSteps
 
 T = TypeVar("T")
+DEPTH = 3  # an approximate screen is followed so many times deeper than the last candidate that proved to be wanted
 _LEAST_BATCH = 4  # pairs
+_FAR_ABOVE = 2.0  # in -log10 p
 _NO_LIMIT = 1e100  # a score that sorts as infinity would
 
 
@@ -62,11 +64,24 @@ class CandidateTests:
         while True:
             bar = self._calibrate_best(top, least_score)
             waiting = by_limit[(~self.is_fitted & (limits >= below_ties(bar)))[by_limit]]
-            if not len(waiting):
+            is_unbounded = np.isinf(limits[waiting])
+            rows = np.sort(waiting[is_unbounded]) if is_unbounded.any() else waiting[:batch_size]
+            if is_unbounded.any() and self.is_fitted.any():  # a longer list is fitted only as far as it must be
+                rows = rows[rows < DEPTH * self.deepest(bar, top)]
+            if not len(rows):
                 return bar
-            n_unbounded = np.count_nonzero(np.isinf(limits[waiting]))  # which must all be fitted
-            self._fit(waiting[: max(batch_size, n_unbounded)])
+            self._fit(rows)
             batch_size *= 2
+
+    def deepest(self, bar: float, top: int) -> int:
+        """The worst rank in the screen among the `top` best candidates, and those that it put far above the bar.
+
+        If those have all fallen, they say nothing of the pairs behind them.
+        """
+        rows = np.flatnonzero(self.scores >= below_ties(bar))
+        best = self.candidates._replace(score=self.scores).take(rows).ranking()[:top]
+        n_far_above = int(np.count_nonzero(self.candidates.score > bar + _FAR_ABOVE))
+        return max(1 + int(rows[best].max(initial=-1)), n_far_above)
 
     def _limits(self) -> np.ndarray:
         """For each candidate, the score by which to judge whether it is worth a fit."""

@@ -4,26 +4,21 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ...engine.pairs.statistic import Adjusts, TraitKind
+from ...engine.pairs.statistic import Adjusts
 from ...errors import count
 from ...log import Log
-from ...methods.pairs.choices import has_mixed_model
 from ...methods.pairs.search import LEVEL
 from ...options import EpistasisOptions
-from ...stats.distributions import is_inflated
-from ...stats.tables import lacks_rank
 from ...tsv import p_text
 from ..left_out import say_counts
 from ..model import say_variances
 from .layout import FOLDS, LOCI, PAIRS, SEPARATED, STEPS
 from .summary import PairSummary
+from .warnings import PairWarnings
 
-_FEW_IN_CELL = 5
 _SHOWN_LOCI = 10
-_PERFECT = 1e10  # the squares that a pair explains, over those that it leaves
 
 
 class PairReport:
@@ -64,8 +59,7 @@ class PairReport:
         self._say_how_approximate()
         if self._options.pair_steps:
             self._show_steps()
-        self._warn_of_search()
-        self._warn_of_pairs()
+        PairWarnings(self._summary, self._pairs, self._leads, self._options, log).give()
 
     def _say_counts(self) -> None:
         log = self._log
@@ -186,14 +180,11 @@ class PairReport:
         text = f"Pairs of loci that pass the {threshold} threshold: {n_passing:,}."
         if n_echoes > 0:
             text += f" Another {n_echoes:,} did so alone, but not given the better ones."
-        if len(self._pairs) == self._options.top and self._passing_rows().all():
+        if len(self._pairs) == self._options.top and self._findings.passes(self._findings.best.found.pairs.score).all():
             text += " Every row passes, so weaker ones may be hidden."
             if self._statistic.adjusts == Adjusts.TEST and not self._options.pair_steps:
                 text += " --pair-steps looks for those."
         self._log.say(text)
-
-    def _passing_rows(self) -> np.ndarray:
-        return self._findings.passes(self._pairs["neg_log10_p"].to_numpy())
 
     def _passed_text(self, n_passed: int, p: float) -> str:
         """More pairs may pass a threshold than the table shows, if --top or --max-p cut the table short."""
@@ -208,8 +199,8 @@ class PairReport:
             self._log.say(f"The rows are the best among the screen's first {count(best.n_candidates, 'pair')}.")
         elif best.n_candidates:
             self._log.say(
-                f"{why_approximate} Its best {count(best.n_candidates, 'pair')} were "
-                f"refitted exactly, and the rows come from its first {best.deepest:,}."
+                f"{why_approximate} It kept {count(best.n_candidates, 'pair')} for exact tests, "
+                f"and the rows come from its first {best.deepest:,}."
             )
         elif why_approximate:
             self._log.say(f"{why_approximate} The pairs were so few that all were refitted exactly.")
@@ -228,87 +219,6 @@ class PairReport:
             self._log.say()
             self._log.table(("step", "marker1", "marker2", self._statistic.label, "p", "r2"), rows)
         self._log.say(f"\nStopped after {count(len(rows), 'pair')}: {self._findings.why_stopped}.")
-
-    def _warn_of_search(self) -> None:
-        """The warnings that bear on all the pairs."""
-        log = self._log
-        trait = self._design.trait
-        inflation = self._summary.inflation
-        # Main effects raise the factor of genotype-full, and no hit is false if there is none.
-        may_mislead = self._options.plain or (self._options.test != "genotype-full" and self._passing_rows().any())
-        if is_inflated(inflation.factor, inflation.n_sampled) and may_mislead:
-            log.warn(
-                f"{trait}: the inflation factor is {inflation.factor:.2f}, so many hits may be false. "
-                f"{self._remedy_for_inflation()}"
-            )
-        if self._findings.is_shallow:
-            log.warn(
-                f"{trait}: some of the best pairs were far down the screen, which may have missed others. "
-                "Raise --candidates."
-            )
-        if self._statistic.takes == TraitKind.NUMBER and len(np.unique(self._design.values)) == 2:
-            self._say_two_values()
-
-    def _say_two_values(self) -> None:
-        trait = self._design.trait
-        if self._options.plain:
-            self._log.warn(
-                f"{trait} has only two values, so p from an F test is too small where a cell has few of either. "
-                "--test logistic and boost are for cases and controls."
-            )
-        elif self._options.test == "auto":
-            self._log.say(f"{trait} has two values, but the logistic test needs calls. --round-dosages gives it those.")
-
-    def _warn_of_pairs(self) -> None:
-        """The warnings that bear on the rows of the table."""
-        log = self._log
-        trait = self._design.trait
-        options = self._options
-        pairs = self._pairs
-        n_perfect = int((pairs["stat"] * pairs["df"] > _PERFECT * pairs["df_resid"]).sum())
-        if n_perfect:
-            log.warn(
-                f"{trait} is fitted perfectly by {count(n_perfect, 'pair')}, so F and p say nothing more than that."
-            )
-        if self._summary.has_imputed_dosages:
-            rows = pairs if options.plain else pairs[self._passing_rows()]
-            n_with_few_cells = int(lacks_rank(rows.filter(regex="^n_").to_numpy()).sum())
-            if n_with_few_cells:
-                log.warn(
-                    f"{trait}: in {count(n_with_few_cells, 'row')}, too few cells are filled to show an interaction, "
-                    "so that it rests on fractions or on missing calls. --round-dosages leaves such pairs out."
-                )
-        if options.max_p < 1 and len(pairs) == options.top:
-            log.warn(f"{trait}: --top {options.top} was reached, so more pairs may pass --max-p. Raise --top.")
-        n_with_small_cell = int((self._leads["min_cell"] < _FEW_IN_CELL).sum())
-        if options.plain and self._statistic.has_p and n_with_small_cell:
-            log.warn(
-                f"{trait}: a cell has fewer than {_FEW_IN_CELL} samples in {n_with_small_cell} of the "
-                f"{len(self._leads)} leading pairs, so a few outliers could explain them. "
-                "Without --plain, p allows for that."
-            )
-
-    def _remedy_for_inflation(self) -> str:
-        """The terms that this test can take, and that the run does not have yet."""
-        options = self._options
-        terms = []
-        if not options.factors:
-            terms.append("families with --factors")
-        if not has_mixed_model(options.test, options.plain):
-            terms.append("relatedness with principal components")
-        elif not self._summary.model.allows_for_relatedness:
-            against = " and ".join(options.against_kinship)
-            terms.append(f"relatedness by leaving out {against}" if against else "relatedness with --kinship PATH")
-        if not (self._summary.model.conditioned or self._summary.loci_enter):
-            terms.append("the main loci with --condition")
-        text = f"Fit {', or '.join(terms)}." if terms else "Look for a missing covariate, or transform the trait."
-
-        if self._statistic.adjusts != Adjusts.TEST:
-            tests = "logistic or boost" if self._design.classes else "linear"
-            return f"{text} That takes --test {tests}."
-        if options.test == "genotype-full":
-            return f"{text} Main effects raise it too, in this test."
-        return text
 
 
 def _p_texts(scores: Iterable[float]) -> list[str]:
