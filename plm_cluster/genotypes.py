@@ -66,6 +66,12 @@ class Coding:
         codes = rows.view("<u2") if self.bits == 16 else _CALLS_OF_BYTE.take(rows).view(np.uint8)
         return codes[:, :n_samples]
 
+    def codes_at(self, rows: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """The codes (markers x samples) of just some samples, from rows that `pack` made."""
+        if self.bits == 16:
+            return rows.view("<u2").take(samples, axis=1)
+        return rows.take(samples // 4, axis=1) >> (2 * (samples % 4)).astype(np.uint8) & 3
+
     def encode(self, dosages: np.ndarray) -> np.ndarray:
         """Dosages (markers x samples, NaN for missing) to rows of bytes."""
         codes = np.rint((dosages.astype(np.float64) - self.low) / self.scale)

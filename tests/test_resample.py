@@ -51,7 +51,7 @@ def test_shares_are_counted_by_marker_and_by_window(monkeypatch):
         )
     assert result.rmip["rmip"].is_monotonic_decreasing and result.windows["n_markers"].sum() == each["marker"].nunique()
 
-    monkeypatch.setattr("plm_cluster.commands.marker_command.MOST_IN_TEAM", 2)
+    monkeypatch.setattr("plm_cluster.study.batches.MOST_IN_TEAM", 2)
     pd.testing.assert_frame_equal(
         plm_cluster.resample(x, replicates=3, **given).replicates, each.query("replicate <= 3")
     )

@@ -241,7 +241,7 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
 def test_finished_traits_are_written_once(traits, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("plm_cluster.run.checkpoint_writer._TRAITS_BYTES", 1)
     options = traits | {"trait": "trait,noisy,noise", "enter": 1, "steps": 2, "mode": "cpu"}
-    monkeypatch.setattr("plm_cluster.commands.marker_command.MOST_IN_TEAM", 1)
+    monkeypatch.setattr("plm_cluster.study.batches.MOST_IN_TEAM", 1)
     assert stopped(monkeypatch, 6, plm_cluster.forward, **options, out=tmp_path / "run")
     assert b'"tables"' not in (tmp_path / "run/parts/run.checkpoint").read_bytes()
     (damaged,) = (path for path in tmp_path.glob("run/parts/run.traits-*") if b'["trait"]\t' in path.read_bytes())

@@ -58,7 +58,7 @@ class ForwardCommand(MarkerCommand):
         self._options: ForwardOptions = job.options
         self._places = self._checked_places()
         self._check_room_for_families()
-        self._batch_size = self.room_for_models(self.largest_group)
+        self._batch_size = self.room_for_models(self.largest_group, self._options.steps)
 
     def plan(self) -> Plan:
         return self.passes.planned(self._batch_size)
@@ -133,7 +133,9 @@ class ForwardCommand(MarkerCommand):
         fit = selection.fit
         model = selection.model
         best_of_each = selection.calibration().best_of_each(selection.scores, fit.residual)
-        permuter = Permuter(best_of_each, fit, options.seed, self.job.comm, self.job.threads, model.draws_permutations)
+        job = self.job
+        width = self.passes.batches.n_columns
+        permuter = Permuter(best_of_each, fit, options.seed, job.comm, job.threads, model.draws_permutations, width)
         batches = batches_of(options.permutations)
         return (yield from null_scores(permuter, fit.residual, model.design.strata, batches, checkpoint))
 

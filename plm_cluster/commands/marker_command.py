@@ -8,7 +8,6 @@ from typing import Any
 
 from ..engine.plan import Plan
 from ..engine.rehearsal import Rehearsal, rehearse_survey
-from ..engine.teams import MOST_IN_TEAM
 from ..errors import some
 from ..methods.outline import Spacing
 from ..models.base import TraitModel
@@ -79,30 +78,15 @@ class MarkerCommand(TraitCommand):
     def group_of(self, trait: str) -> int | None:
         return self.traits.choice.group(trait)
 
-    def room_for_models(self, wanted: int) -> int:
-        """Collective. How many of so many models may share their passes. The plan then allows for their scores."""
-        model = self.widest_model
-        most = min(wanted, MOST_IN_TEAM) if self.first_model.shares_passes else 1
-        if not model.bytes_per_marker():
-            return most
-        machine = self.job.machine
-        n_markers = max(len(self.study.chosen.mine), 1)
-        on_host = n_markers * model.bytes_per_marker()
-        on_backend = n_markers * model.backend_bytes_per_marker()
-        most = min(most, machine.host_room // 4 // on_host)
-        if on_backend and machine.device_room is not None:
-            most = min(most, machine.device_room // 8 // on_backend)
-        n_models = self.job.comm.min(max(most, 1))
-        self.passes.host_bytes = n_models * on_host
-        self.passes.backend_bytes = n_models * on_backend
-        return n_models
+    def room_for_models(self, wanted: int, n_steps: int = 0) -> int:
+        """Collective. How many of so many models may share their passes. The plan then allows for them."""
+        return self.passes.size_batches(self.widest_model, wanted if self.first_model.shares_passes else 1, n_steps)
 
     @cached_property
     def widest_model(self) -> TraitModel:
-        """The model whose scores take the most memory."""
-        if not (self.first_model.bytes_per_marker() or self.first_model.allows_for_relatedness):
-            return self.first_model
-        return max(map(self.traits.model, self.traits.names), key=lambda model: model.bytes_per_marker())
+        """The model that takes the most memory, first for its scores and then for its fit."""
+        models = map(self.traits.model, self.traits.names)
+        return max(models, key=lambda model: (model.bytes_per_marker(), model.bytes_for_samples(n_steps=1)))
 
     @cached_property
     def largest_group(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NotRequired
 
 import numpy as np
@@ -58,12 +58,12 @@ class ResampleCommand(MarkerCommand):
         options: ResampleOptions = job.options
         self._options = options
         self._fraction = options.drawn_share
-        self._draws = {
-            trait: Draws(self.traits.model(trait), options.within, self._fraction, options.bootstrap, options.seed)
-            for trait in self.traits.names
-        }
-        most_draws = min(self.traits.model(trait).most_draws() for trait in self.traits.names)
-        self._at_once = self.room_for_models(min(most_draws, 1 + options.replicates))
+        self._draws = lru_cache(1)(self._draws_of)
+        most_draws = 1 + options.replicates
+        for trait in self.traits.names:
+            self._draws(trait)  # which refuses draws that would be of no use
+            most_draws = min(most_draws, self.traits.model(trait).most_draws())
+        self._at_once = self.room_for_models(most_draws, options.steps)
 
     def plan(self) -> Plan:
         return self.passes.planned(self._at_once)
@@ -104,6 +104,10 @@ class ResampleCommand(MarkerCommand):
         draws = {} if self.job.is_for_shell else {DRAWS: pd.concat(self._draw_tables(), ignore_index=True)}
         return Results(tables, self.finish_study(found), self.resolved() | {"fraction": self._fraction}, draws)
 
+    def _draws_of(self, trait: str) -> Draws:
+        options = self._options
+        return Draws(self.traits.model(trait), options.within, self._fraction, options.bootstrap, options.seed)
+
     def _unit(
         self, model: TraitModel, number: int, checkpoint: Checkpoint, done: Callable[[int], object], sweeper: Sweeper
     ) -> Task[SurveyEntry | ReplicateEntry]:
@@ -123,7 +127,7 @@ class ResampleCommand(MarkerCommand):
     ) -> Task[ReplicateEntry]:
         comm = self.job.comm
         trait = model.design.trait
-        counts = self._draws[trait].counts(number)
+        counts = self._draws(trait).counts(number)
         if not np.ptp(model.design.values[counts > 0]):
             return ReplicateEntry(markers=[], is_constant=True)
         model = model.drawn(counts)
@@ -145,7 +149,7 @@ class ResampleCommand(MarkerCommand):
     def _result(self, model: TraitModel, tally: Tally, replicates: list[ReplicateEntry]) -> TraitResult:
         study = self.study
         design = model.design
-        draws = self._draws[design.trait]
+        draws = self._draws(design.trait)
         record = {
             "n": len(design.values),
             "n_drawn": draws.n,
@@ -169,7 +173,7 @@ class ResampleCommand(MarkerCommand):
 
     def _draw_tables(self) -> Iterator[pd.DataFrame]:
         for design in self.traits.designs:
-            yield draws_table(design, self._draws[design.trait], self._options.replicates, self.study.store.samples)
+            yield draws_table(design, self._draws(design.trait), self._options.replicates, self.study.store.samples)
 
 
 COMMAND = ResampleCommand

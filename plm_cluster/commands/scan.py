@@ -1,5 +1,6 @@
 """`scan`: test every marker alone, with many traits in each pass."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..engine.plan import Plan
+from ..engine.plan import Plan, Workspace
 from ..engine.rehearsal import rehearse_tests
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
@@ -41,6 +42,8 @@ from .permuting import check_permutations, checkpoint_of, null_scores
 
 _MOST_TRAITS = 1024  # at once
 _ROW_BYTES = 150  # that a marker's row takes while it is collected
+_KEPT_ROW_BYTES = 135  # that a reported row takes until the end: its numbers, and their text in a checkpoint
+_TRAIT_ROWS = 6  # arrays with a value for each sample that a trait of a batch has, beside its covariates and factors
 _JUDGED = "structure", "nest", "projected"  # after such a verdict on relatedness, inflation is that of real loci
 _MOST_DETAILED = 10  # with more traits, the log has only a line for each
 
@@ -84,18 +87,15 @@ class ScanCommand(MarkerCommand):
         self._batches = batches_of(self._options.permutations)
         self._sections = self._sections_of_markers()
         self._most_fits = self.room_for_models(self.largest_group)
+        self._batch_size = self._room_for_rows()
 
     def plan(self) -> Plan:
-        return self.passes.planned(1)
+        first_batch = map(self.traits.model, self.traits.names[: self._batch_size])
+        return self.passes.planned(self.n_to_load(len(set(map(_group_key, first_batch))), self._most_fits))
 
     def units(self) -> Units:
-        """As many traits go together as there is memory for their rows."""
-        n_markers = self.study.chosen.total
-        n_rows = min(n_markers, SAMPLED + n_markers * max(self._options.max_p, self._options.alpha))
-        affordable = self.job.machine.host_room / 4 / _ROW_BYTES // n_rows
-        batch_size = self.job.comm.min(np.clip(affordable, 1, _MOST_TRAITS))
         counts = dict.fromkeys(self.traits.names, 1 + len(self._batches))
-        return Units(counts, "A scan splits only by trait and batch of permutations", batch_size)
+        return Units(counts, "A scan splits only by trait and batch of permutations", self._batch_size)
 
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult | None]:
         models = {one.trait: self.traits.model(one.trait) for one in batch}
@@ -145,6 +145,28 @@ class ScanCommand(MarkerCommand):
             written[PERMUTATIONS] = returned[PERMUTATIONS]
         return Results(written, self.finish_study(found), self.resolved(), returned)
 
+    def _room_for_rows(self) -> int:
+        """Collective. How many traits there is memory to compute together. The plan then allows for all their rows.
+
+        The root collects and keeps the rows, and the other ranks of a host make room for that too.
+        """
+        job = self.job
+        options = self._options
+        n_markers = self.study.chosen.total
+        hosts = job.comm.allgather(job.machine.share.host)
+        n_sharing = hosts.count(hosts[0])
+        n_collected = min(n_markers, SAMPLED + n_markers * max(options.max_p, options.alpha))
+        collecting_bytes = n_collected * _ROW_BYTES
+        sample_bytes = 8 * self.study.store.n_samples * (_TRAIT_ROWS + len(self.first_model.design.terms))
+        n_traits = math.ceil(len(self.traits.names) / (job.part.of if job.part else 1))
+        affordable = job.machine.host_room // 4 // (collecting_bytes + sample_bytes)
+        batch_size = job.comm.min(np.clip(affordable, 1, min(n_traits, _MOST_TRAITS)))
+
+        kept_bytes = (n_traits - batch_size) * n_markers * options.max_p * _KEPT_ROW_BYTES
+        host_bytes = round(batch_size * sample_bytes + (batch_size * collecting_bytes + kept_bytes) / n_sharing)
+        self.passes.results = Workspace(host_bytes=host_bytes, held="the traits' rows", remedy="a smaller --max-p")
+        return batch_size
+
     def _load(self, indices: np.ndarray | None, n_groups: int) -> Spacing:
         """Collective. Read this rank's share of a section, or else its slice of all the chosen markers."""
         n_fits = self.n_to_load(n_groups, self._most_fits)
@@ -185,7 +207,9 @@ class ScanCommand(MarkerCommand):
             null = np.empty(0)
             if wanted.batches:
                 best_of_each = tests.permutable(residual)
-                permuter = Permuter(best_of_each, fit, options.seed, comm, self.job.threads, model.draws_permutations)
+                threads = self.job.threads
+                width = self.passes.batches.n_columns
+                permuter = Permuter(best_of_each, fit, options.seed, comm, threads, model.draws_permutations, width)
                 null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)
             sections[design.trait] = Section(entry, null)
         return sections

@@ -20,7 +20,6 @@ import numpy as np
 from ..backends.base import REASONS, Array, Backend, Contenders, Filters, GuessedSteps, Margins, State
 from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, ColumnSplit, LinearFit
-from .plan import COLUMNS_PER_PASS
 from .slice import Slice
 from .sweep import Member, Sweeper
 
@@ -258,8 +257,8 @@ class Gains:
         backend = self.markers.backend
         sizes = self.fit.group_sizes
         groups = backend.held_groups(self.fit.basis.groups)
-        for start in range(0, len(sizes), COLUMNS_PER_PASS):
-            part = sizes[start : start + COLUMNS_PER_PASS]
+        for start in range(0, len(sizes), self.member.width):
+            part = sizes[start : start + self.member.width]
             indicators = backend.indicators(groups, start, start + len(part))
             factors = np.array([1 / part, np.zeros(len(part)), part])
             self.member.ask(indicators, Advance(backend, factors), short=len(sizes) >= _LEAST_SHORT_GROUPS)
@@ -285,8 +284,8 @@ class Gains:
         factors = np.zeros((3, len(columns)))
         factors[0] = shrinks
         factors[1] = shifts
-        for start in range(0, len(columns), COLUMNS_PER_PASS):
-            part = slice(start, start + COLUMNS_PER_PASS)
+        for start in range(0, len(columns), self.member.width):
+            part = slice(start, start + self.member.width)
             self.member.ask(columns[part], Advance(self.markers.backend, factors[:, part].copy()))
         self._contenders = None
 

@@ -18,7 +18,6 @@ from ..backends.base import HIT, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps, least_f
 from ..stats.least_squares import ALIASED, PERFECT
 from .gains import Gains
-from .plan import COLUMNS_PER_PASS
 from .sweep import Member
 from .teams import Task
 
@@ -97,7 +96,7 @@ class MarkerTests:
             backend.peaks(state, sums, PRECISE, peaks)
 
         peaks_by_batch = []
-        for part in _batches(len(residuals)):
+        for part in _batches(len(residuals), self.member.width):
             peaks = backend.to_backend(np.zeros(len(residuals[part])))
             peaks_by_batch.append(peaks)
             self._ask(residuals[part], partial(raise_peaks, peaks))
@@ -157,7 +156,7 @@ class MarkerTests:
             batch.records.append(records)
 
         batches = []
-        for part in _batches(len(residuals)):
+        for part in _batches(len(residuals), self.member.width):
             batch = _Collected(residuals[part], [np.empty(0, HIT)], [np.empty((len(residuals[part]), 0))])
             batches.append(batch)
             self._ask(batch.residuals, partial(collect, batch, backend.to_backend(cuts[part])))
@@ -282,8 +281,8 @@ def _listed(positions: np.ndarray, shares: np.ndarray, means: np.ndarray, s: np.
     return listed
 
 
-def _batches(n_residuals: int) -> list[slice]:
-    return [slice(first, first + COLUMNS_PER_PASS) for first in range(0, n_residuals, COLUMNS_PER_PASS)]
+def _batches(n_residuals: int, width: int) -> list[slice]:
+    return [slice(first, first + width) for first in range(0, n_residuals, width)]
 
 
 def _gains_of(records: np.ndarray) -> np.ndarray:

@@ -24,12 +24,15 @@ _CPU_BYTES = 9  # for each marker: the bounds on its gain or, beside a GPU, its 
 
 
 class Workspace(NamedTuple):
-    """What a scan of pairs, or --nest, takes beside the slice."""
+    """What a scan of pairs, or the models of a command, take beside the slice."""
 
     n_bytes: int = 0  # where it computes: on the GPU if there is one, and otherwise on the host
     host_bytes: int = 0
     block: int = 0  # markers on a side of a tile
     n_kept: int = 0  # markers whose blocks are made only once
+    n_columns: int = COLUMNS_PER_PASS  # of weights, that are made at once; fewer if they would not fit
+    held: str = ""  # for a message: what takes much of the host's bytes
+    remedy: str = ""  # likewise, the option that makes that less
 
 
 # Chooses a workspace, given the room where it computes and whether that is on a GPU.
@@ -202,13 +205,13 @@ def _block_markers(n_markers: int, row_bytes: int, spare_bytes: int) -> int:
 def _fill_host(plan: Plan, row_bytes: int, host_room: int) -> Plan:
     """Move as many markers from the store into host memory as fit."""
     if plan.host_bytes > host_room:
-        has_pairs = plan.work.block > 0
-        with_pairs = " with its best pairs" if has_pairs else ""
-        fewer_pairs = "a smaller --top, " if has_pairs else ""
+        work = plan.work
+        held = f" with {work.held}" if work.held else ""
+        remedy = f"{work.remedy}, " if work.remedy else ""
         raise InputError(
-            f"A slice of {plan.n_markers:,} markers{with_pairs} needs at least {size_text(plan.host_bytes * 4 / 3)} "
+            f"A slice of {plan.n_markers:,} markers{held} needs at least {size_text(plan.host_bytes * 4 / 3)} "
             f"of host memory, and {size_text(host_room)} may be used. "
-            f"Use more nodes, {fewer_pairs}or a larger --host-memory."
+            f"Use more nodes, {remedy}or a larger --host-memory."
         )
     on_host = min(plan.in_store, (host_room - plan.host_bytes) // row_bytes)
     host_bytes = plan.host_bytes + on_host * row_bytes

@@ -42,6 +42,7 @@ class Member:
         self.markers = markers
         self.analysed = analysed
         self.filters = filters
+        self.width = markers.plan.work.n_columns  # the most columns that should be made, and asked for, at once
         self.offset = number * len(markers)  # where its running numbers begin among those of all the members
         self.state = markers.states.part(self.offset, self.offset + len(markers))
         self.tally: Counter[str] = Counter()  # the markers so far, by the fields of the back end's `FilterTally`
@@ -217,7 +218,7 @@ class Sweeper:
         self._requests.append(request)
         self._n_columns += len(request.columns)
         request.member.is_waiting = True
-        if self._n_columns == self._most_columns:
+        if self._n_columns >= self._most_columns:
             self.flush()
 
     def flush(self) -> None:
@@ -287,6 +288,8 @@ def _batches(requests: list[_Request], markers: Slice) -> Iterator[ColumnBatch]:
 
 def _most_columns(markers: Slice) -> int:
     """How many weight columns may wait for one pass."""
+    if markers.plan.work.n_columns < COLUMNS_PER_PASS:
+        return markers.plan.work.n_columns
     is_on_gpu = bool(markers.backend.device)
     if is_on_gpu and markers.is_resident:  # nothing is gained by waiting, and the host can go on meanwhile
         return COLUMNS_PER_PASS

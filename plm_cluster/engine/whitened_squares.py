@@ -36,7 +36,10 @@ def centred_batches(member: Member, positions: np.ndarray) -> Iterator[tuple[sli
     markers = member.markers
     backend = markers.backend
     samples = backend.to_backend(member.samples.astype(np.int32))
-    for start, stop in spans(0, len(positions), DENSE_VALUES // len(member.samples)):
+    n_at_once = DENSE_VALUES // len(member.samples)
+    if member.width < COLUMNS_PER_PASS:  # memory is short, and a refit makes several arrays like its rows
+        n_at_once = min(n_at_once, member.width // 2)
+    for start, stop in spans(0, len(positions), n_at_once):
         rows = backend.to_backend(markers.rows(positions[start:stop]))
         every_row = backend.to_backend(np.arange(stop - start, dtype=np.int64))
         yield slice(start, stop), backend.centred(rows, every_row, markers.coding, samples)[0]
@@ -86,7 +89,7 @@ class _SharedSums:
                 advance(start, state._replace(s=totals[row, start : start + len(state.s)]), sums)
 
         first = len(spectrum.values) - n_vectors
-        for start, stop in spans(0, n_vectors, COLUMNS_PER_PASS):
+        for start, stop in spans(0, n_vectors, member.width):
             factors = np.zeros((len(weights), 3, stop - start))
             factors[:, 0] = -weights[:, start:stop]
             columns = moved(spectrum.vectors[first + start : first + stop], spectrum.algebra, backend)

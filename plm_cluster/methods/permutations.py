@@ -43,7 +43,7 @@ def threshold(null_scores: np.ndarray, level: float) -> float | None:
 
 
 def batches_of(n_permutations: int) -> list[range]:
-    """The permutations, numbered from 1, that each pass takes. Stored parts and checkpoints rely on these."""
+    """The permutations, numbered from 1, that are saved together. Stored parts and checkpoints rely on these."""
     everything = range(1, n_permutations + 1)
     return [everything[start : start + COLUMNS_PER_PASS] for start in range(0, n_permutations, COLUMNS_PER_PASS)]
 
@@ -61,6 +61,7 @@ class Permuter:
     comm: Comm
     threads: int
     are_drawn: bool = False
+    width: int = COLUMNS_PER_PASS  # the most permutations of a batch that there is memory for
 
     def run(
         self,
@@ -70,14 +71,20 @@ class Permuter:
         on_batch: Callable[[range, np.ndarray], object],
     ) -> Task[None]:
         """Collective. `on_batch` gets each batch with the best -log10 p of each of its permutations."""
-        n_at_once = _HELD_VALUES // COLUMNS_PER_PASS // len(strata) + 1
-        for start in range(0, len(batches), n_at_once):
-            some = batches[start : start + n_at_once]
+        pieces = [(batch, batch[start:stop]) for batch in batches for start, stop in spans(0, len(batch), self.width)]
+        n_at_once = _HELD_VALUES // COLUMNS_PER_PASS // len(strata) + 1 if self.width == COLUMNS_PER_PASS else 1
+        scores = np.empty(0)  # of the present batch, so far
+        for start in range(0, len(pieces), n_at_once):
+            some = pieces[start : start + n_at_once]
             with ThreadPoolExecutor(min(self.threads, _MOST_THREADS)) as pool:
-                answers = list(map(self.best_of_each, pool.map(partial(self._shuffled, residual, strata), some)))
+                shuffled = pool.map(partial(self._shuffled, residual, strata), [numbers for _, numbers in some])
+                answers = list(map(self.best_of_each, shuffled))
             yield
-            for batch, answer in zip(some, answers, strict=True):
-                on_batch(batch, np.max(self.comm.allgather(answer()), axis=0))
+            for batch, _ in some:
+                scores = np.append(scores, np.max(self.comm.allgather(answers.pop(0)()), axis=0))
+                if len(scores) == len(batch):
+                    on_batch(batch, scores)
+                    scores = np.empty(0)
 
     def _shuffled(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> np.ndarray:
         """Permutations x samples."""

@@ -31,33 +31,29 @@ class Structure(NamedTuple):
     factor_share: float  # of the markers' variance that the factors explain, beyond what chance would
 
 
+def common_means(codes: np.ndarray, coding: Coding) -> np.ndarray:
+    """The mean of each marker's called codes, or NaN if the marker is not common. `codes` is markers x samples."""
+    is_called = codes != coding.missing
+    codes = codes * is_called
+    sums = codes.sum(axis=1, dtype=np.int64)
+    squares = np.einsum("ms,ms->m", codes, codes, dtype=np.int64)
+    means = sums / np.maximum(np.count_nonzero(is_called, axis=1), 1)
+    variances = (squares - sums * means) / codes.shape[1]
+    return np.where(variances > (_LEAST_DEVIATION * coding.top) ** 2, means, np.nan)
+
+
 class SampledMarkers(NamedTuple):
     """Some markers, at the samples of one design."""
 
-    codes: np.ndarray  # markers x samples, with 0 for a missing call
-    is_called: np.ndarray  # markers x samples
+    rows: np.ndarray  # packed
     means: np.ndarray  # of each marker's called codes
-
-    @classmethod
-    def common_among(cls, codes: np.ndarray, coding: Coding) -> tuple["SampledMarkers", np.ndarray]:
-        """Those of some markers that are common, and a flag for each of them all. `codes` is markers x samples."""
-        is_called = codes != coding.missing
-        codes = codes * is_called
-        sums = codes.sum(axis=1, dtype=np.int64)
-        squares = np.einsum("ms,ms->m", codes, codes, dtype=np.int64)
-        means = sums / np.maximum(np.count_nonzero(is_called, axis=1), 1)
-        variances = (squares - sums * means) / codes.shape[1]
-        is_common = variances > (_LEAST_DEVIATION * coding.top) ** 2
-        return cls(codes[is_common], is_called[is_common], means[is_common]), is_common
-
-    @classmethod
-    def joined(cls, parts: list["SampledMarkers"]) -> "SampledMarkers":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    coding: Coding
 
     def centred(self, samples: np.ndarray) -> np.ndarray:
         """Markers x some of the samples, with 0 for a missing call."""
-        values = self.codes.take(samples, axis=1) - self.means[:, None]
-        values *= self.is_called.take(samples, axis=1)
+        codes = self.coding.codes_at(self.rows, samples)
+        values = codes - self.means[:, None]
+        values *= codes != self.coding.missing
         return values
 
 

@@ -25,6 +25,8 @@ from .design import Design
 from .scan_tests import ScanTests, SlopeTests
 from .search import Candidate, FitT, Lookahead, Search
 
+_OTHER_ROWS = 32  # arrays with a value for each sample: the design, the residual, and what a search works with
+
 
 class Variances(TypedDict):
     """The components of a mixed model."""
@@ -115,6 +117,7 @@ class TraitModel(ABC, Generic[FitT]):
     draws_permutations: ClassVar[bool] = False  # whether a permutation is a draw from the fit, and no shuffle
     shares_fit: ClassVar[bool] = True  # whether one fit serves all the traits that have the same samples
     allows_for_relatedness: ClassVar[bool] = False
+    copies_of_columns: ClassVar[int] = 6  # how many of each of its columns a fit and its search may hold at once
     unexplained: ClassVar[str] = "variance"  # what r2 is a share of, for the log
 
     def estimated(self, without: str | None = None) -> Self:
@@ -215,6 +218,15 @@ class TraitModel(ABC, Generic[FitT]):
 
     def backend_bytes_per_marker(self) -> int:
         """Likewise, where the passes are computed."""
+        return 0
+
+    def bytes_for_samples(self, n_steps: int) -> int:
+        """The host memory of a fit that may grow by so many markers, and of all else that has a value for a sample."""
+        n_columns = sum(self.widths(n_steps)) - self._n_absorbed()
+        return 8 * self.source.n_samples * (self.copies_of_columns * n_columns + _OTHER_ROWS)
+
+    def _n_absorbed(self) -> int:
+        """The design's columns that a fit never forms."""
         return 0
 
     def most_draws(self) -> int:

@@ -54,6 +54,16 @@ class Design:
         return [Term("(Intercept)", [None]), *factors, *covariates]
 
     @property
+    def n_contrasts(self) -> list[int]:
+        """The number of each factor's coefficients."""
+        return [len(factor.levels) - 1 for factor in self.factors.values()]
+
+    @property
+    def absorbed(self) -> int:
+        """The place of the factor whose levels are the groups of an ordinary fit, if there is any factor."""
+        return 0 if self.absorbs_first else int(np.argmax(self.n_contrasts))
+
+    @property
     def samples(self) -> np.ndarray:
         """The place among the genotyped samples of each value."""
         return np.repeat(np.arange(len(self.analysed)), self.analysed)
@@ -84,10 +94,8 @@ class Design:
         n_before_groups = 0
         # Taking out a factor's means is far quicker than fitting its columns, but only for independent samples.
         if factors and not covariance:
-            n_contrasts = [len(factor.levels) - 1 for factor in factors]
-            absorbed = 0 if self.absorbs_first else n_contrasts.index(max(n_contrasts))
-            groups = factors.pop(absorbed).codes
-            n_before_groups = sum(n_contrasts[:absorbed])
+            groups = factors.pop(self.absorbed).codes
+            n_before_groups = sum(self.n_contrasts[: self.absorbed])
         fit = LinearFit(self.values, groups, covariance, n_before_groups)
         for levels, codes in factors:
             for first in range(1, len(levels), _LEVELS_AT_ONCE):

@@ -24,7 +24,6 @@ from .slope_search import best_marker
 # where a batch's own cost is most of its time, as it is for a small slice on a GPU.
 _USUAL_GUESSES = 12
 _QUICK_GUESSES = 24
-_MOST_GUESSES = COLUMNS_PER_PASS // 2
 _SMALL_PASS_BYTES = 1 << 31
 
 
@@ -61,6 +60,7 @@ class FewPassSearch(Search):
         self._were_last_guesses_right = False
         self._has_passed_over = False
         markers = gains.markers
+        self._most_guesses = gains.member.width // 2
         self._size = shortlist_size(markers, comm)
         is_small = markers.is_resident and len(markers) * markers.row_pitch <= _SMALL_PASS_BYTES
         self._is_pass_quick = bool(markers.backend.device) and is_small
@@ -109,7 +109,7 @@ class FewPassSearch(Search):
         n_steps = self._n_guesses()
         shortlist = shortlist_of(gains, self._size, self._comm)
         if not self._held:
-            self._held = HeldFit(markers.backend, markers.coding, gains.member.samples, gains.fit, _MOST_GUESSES)
+            self._held = HeldFit(markers.backend, markers.coding, gains.member.samples, gains.fit, self._most_guesses)
         guesses = Guesses(gains, self._held, shortlist, n_steps)
         # The steps after one that the rule refuses need no check. But a quick pass is not worth the wait.
         if not self._is_pass_quick:
@@ -124,11 +124,11 @@ class FewPassSearch(Search):
         markers = self._gains.markers
         n_wanted = _QUICK_GUESSES if self._is_pass_quick else _USUAL_GUESSES
         if self._were_last_guesses_right or not markers.is_resident:
-            n_wanted = _MOST_GUESSES
+            n_wanted = self._most_guesses
         n_columns = n_pending + n_wanted - 1
         n_columns += -n_columns % max(markers.backend.short_columns, 1)
         n_guesses = min(n_columns, COLUMNS_PER_PASS) - n_pending + 1
-        return min(n_guesses, self._lookahead.n_steps_left(), _MOST_GUESSES)
+        return min(n_guesses, self._lookahead.n_steps_left(), self._most_guesses)
 
     def _scores(self, f: np.ndarray) -> np.ndarray:
         return f_neg_log10_ps(f, 1, self._gains.fit.df_resid - 1 - np.arange(len(f)))

@@ -24,6 +24,8 @@ from .slope_search import PlainSearch, offer_of
 class LinearModel(TraitModel[LinearFit]):
     """Any model whose fit is by least squares, however many coefficients a marker has."""
 
+    copies_of_columns = 3
+
     def null_fit(self) -> LinearFit:
         return self.design.fit()
 
@@ -32,6 +34,11 @@ class LinearModel(TraitModel[LinearFit]):
 
     def scores_beside(self, fit: LinearFit, markers: Sequence[int]) -> ScoresBeside:
         return LeastSquaresBeside(fit, partial(self.columns, fit), self.widths(len(markers)), len(markers))
+
+    def _n_absorbed(self) -> int:
+        if self.allows_for_relatedness or not self.design.factors:
+            return 0
+        return self.design.n_contrasts[self.design.absorbed]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from ..engine.slice import Slice
 from ..engine.sweep import Sweeper
 from ..engine.teams import MOST_IN_TEAM, Teams
 from ..log import Log
+from ..models.base import TraitModel
+from .batches import ALLOWANCE, Batches, batches_for
 from .study import Study
 from .traits import Traits
 
@@ -24,14 +26,24 @@ class Passes:
 
     def __init__(self, study: Study[Traits], rehearse: Rehearsal, says_plan: bool = True) -> None:
         self.plan: Plan | None = None  # the last
-        self.host_bytes = 0  # that the tasks take beside the slice
-        self.backend_bytes = 0  # likewise, where the passes are computed
+        self.batches = Batches()
+        self.results = Workspace()  # the host memory of what a command collects and keeps, with its words for that
         self._study = study
         self._rehearse = rehearse
         self._says_plan = says_plan
         self._markers: Slice | None = None
         self._n_made = 0  # over slices that are gone
         self._n_counted = 0
+
+    def size_batches(self, model: TraitModel, wanted: int, n_steps: int) -> int:
+        """How many of so many such models may share their passes, if each selects up to `n_steps` markers.
+
+        The plans then allow for them.
+        """
+        study = self._study
+        n_steps = min(n_steps, study.chosen.total, len(model.design.values) // len(model.levels))
+        self.batches = batches_for(study.job.machine, study.job.comm, model, wanted, len(study.chosen.mine), n_steps)
+        return self.batches.n_models
 
     def planned(self, n_models: int, n_markers: int | None = None) -> Plan:
         """Where the slice will live, with room for some models at once. Only the first plan is said in the log."""
@@ -77,4 +89,10 @@ class Passes:
         return round(self._study.job.comm.max(n_new))
 
     def _workspace(self, *_: object) -> Workspace:
-        return Workspace(self.backend_bytes, self.host_bytes + self._study.samples.choice.host_bytes)
+        batches = self.batches
+        host_bytes = batches.score_bytes + self._study.samples.choice.host_bytes
+        host_bytes += max(batches.sample_bytes + self.results.host_bytes - ALLOWANCE, 0)
+        work = self.results
+        if batches.sample_bytes > max(work.host_bytes, ALLOWANCE):
+            work = Workspace(held="the model's columns", remedy="fewer covariates, levels or --steps")
+        return work._replace(n_bytes=batches.backend_bytes, host_bytes=host_bytes, n_columns=batches.n_columns)

@@ -11,7 +11,6 @@ from ..formats.maps import MarkerMap
 from ..genotypes import FEMALE, MALE, UNKNOWN_SEX
 from ..log import Log
 from ..methods.sexes import differs_by_sex, heterozygous, sexes_by_division
-from ..methods.structure import SampledMarkers
 from ..models.design import Design
 from ..options import EpistasisOptions
 from ..run.choices import chosen_once
@@ -19,6 +18,7 @@ from ..run.job import Job
 from ..store import Store
 from .designs import Designs
 from .places import page_places
+from .structure import common_markers
 
 SEX = "sex"  # the name of the factor, and of the choice
 _LEVELS = {UNKNOWN_SEX: "unknown", MALE: "male", FEMALE: "female"}
@@ -207,11 +207,10 @@ class _Survey:
         n_called = np.zeros(store.n_samples)
         n_common = 0
         for start in range(n_rounds):
-            codes = store.coding.unpack(store.unchecked_rows(candidates[start::n_rounds]), store.n_samples)
-            common, is_common = SampledMarkers.common_among(codes, store.coding)
-            n_heterozygous += heterozygous(codes[is_common], store.coding).sum(axis=0)
-            n_called += common.is_called.sum(axis=0)
-            n_common += int(is_common.sum())
+            for common in common_markers(store, candidates[start::n_rounds], np.arange(store.n_samples)):
+                n_heterozygous += heterozygous(common.codes, store.coding).sum(axis=0)
+                n_called += (common.codes != store.coding.missing).sum(axis=0)
+                n_common += len(common.indices)
             if n_common >= _ENOUGH_MARKERS:
                 break
         return n_heterozygous / np.where(n_called >= _LEAST_MARKERS, n_called, np.nan)

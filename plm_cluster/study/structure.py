@@ -1,11 +1,12 @@
 """Take a few hundred common markers from all of a store, and judge from them how related a design's samples are."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..formats.maps import MarkerMap
-from ..methods.structure import SampledMarkers, Structure, structure_of
+from ..methods.structure import SampledMarkers, Structure, common_means, structure_of
 from ..models.design import Design
 from ..store import Store
 from ..store.layout import split_lines
@@ -13,9 +14,26 @@ from ..store.layout import split_lines
 _MARKERS = 256  # common ones, that are enough
 _MOST_CANDIDATES = 8192
 _ROUND = 128  # candidates that are looked at together
+_CODES_AT_ONCE = 1 << 22
 _END = 0.4  # of the file; with no map, the markers of its two ends are taken to be unlinked
 _NO_CHROMOSOME = "", "0"
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class CommonMarkers(NamedTuple):
+    indices: np.ndarray
+    codes: np.ndarray  # markers x samples
+    means: np.ndarray
+
+
+def common_markers(store: Store, candidates: np.ndarray, samples: np.ndarray) -> Iterator[CommonMarkers]:
+    """Those of some markers that are common among some samples, a few at a time."""
+    size = max(1, _CODES_AT_ONCE // store.n_samples)
+    for indices in np.split(candidates, range(size, len(candidates), size)):
+        codes = store.coding.unpack(store.unchecked_rows(indices), store.n_samples).take(samples, axis=1)
+        means = common_means(codes, store.coding)
+        is_common = ~np.isnan(means)
+        yield CommonMarkers(indices[is_common], codes[is_common], means[is_common])
 
 
 class StructureSurvey:
@@ -31,16 +49,18 @@ class StructureSurvey:
         """None if too few common markers are unlinked, as on a single chromosome."""
         store = self._store
         samples = design.samples
-        parts = []
+        rows = []
+        means = []
         indices: list[int] = []
         for candidates in _rounds(store.n_markers):
-            codes = store.coding.unpack(store.unchecked_rows(candidates), store.n_samples)
-            common, is_common = SampledMarkers.common_among(codes.take(samples, axis=1), store.coding)
-            parts.append(common)
-            indices += candidates[is_common].tolist()
+            for common in common_markers(store, candidates, samples):
+                rows.append(store.coding.pack(common.codes))
+                means.append(common.means)
+                indices += common.indices.tolist()
             if len(indices) >= _MARKERS:
                 break
-        return structure_of(SampledMarkers.joined(parts), self._chromosomes(indices), design, self._threads)
+        markers = SampledMarkers(np.concatenate(rows), np.concatenate(means), store.coding)
+        return structure_of(markers, self._chromosomes(indices), design, self._threads)
 
     def _chromosomes(self, indices: list[int]) -> np.ndarray:
         """A number for each marker, which linked markers share, or -1 if the marker may be linked to any."""

@@ -52,8 +52,7 @@ def _saved_loci(job: Job, trait: str, checkpoint: Checkpoint) -> MainLoci | None
 def _selected_loci(study: Study[Traits], model: TraitModel) -> MainLoci:
     """The markers of `plm forward` with the same options."""
     passes = Passes(study, rehearse_selection, says_plan=False)
-    passes.host_bytes = len(study.chosen.mine) * model.bytes_per_marker()
-    passes.backend_bytes = len(study.chosen.mine) * model.backend_bytes_per_marker()
+    passes.size_batches(model, wanted=1, n_steps=MOST_LOCI)
     passes.load(n_models=1)
     with passes.teams() as teams:
         return teams.run([partial(_select, study, model)])[0]

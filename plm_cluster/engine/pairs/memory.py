@@ -40,7 +40,8 @@ class TileMemory:
         buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
         on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
         host_bytes = self.map_bytes + max(on_host - _ALLOWANCE, 0)
-        return Workspace(tile_bytes + self.kept_bytes(n_kept, on_gpu), host_bytes, block, n_kept)
+        n_bytes = tile_bytes + self.kept_bytes(n_kept, on_gpu)
+        return Workspace(n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy="a smaller --top")
 
     def kept_bytes(self, n_kept: int, on_gpu: bool) -> int:
         return n_kept * self._owned_bytes(on_gpu)

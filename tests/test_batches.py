@@ -1,0 +1,80 @@
+"""Batches of traits, permutations and replicates shrink to fit the memory, and no result changes with that."""
+
+import pytest
+
+import plm_cluster as plm
+from plm_cluster.errors import InputError
+from plm_cluster.study import batches, passes
+
+from .helpers import assert_same_tables, read_table
+
+MODELS = {
+    "linear": {"trait": "trait", "kinship": "none", "factors": "family"},
+    "mixed": {"trait": "trait"},
+    "logistic": {"trait": "status", "kinship": "none"},
+}
+COMMANDS = {
+    "scan": {"permutations": 20},
+    "forward": {"permutations": 20, "steps": 3},
+    "resample": {"replicates": 3, "steps": 2, "enter": 0.1},
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("batches")
+    plm.simulate(markers=600, samples=200, families=10, qtl=2, missing=0.01, quiet=True, out=folder)
+    pheno = read_table(folder / "pheno.tsv").eval("status = (trait > 0) * 1")
+    pheno = pheno.assign(**{f"power{power}": pheno["trait"].abs() ** (power / 10) for power in range(1, 21)})
+    plm.kinship(folder / "genotypes.h5", mode="cpu", quiet=True, out=folder / "kinship")
+    return {"genotypes": folder / "genotypes.h5", "pheno": pheno, "kinship": folder / "kinship", "quiet": True}
+
+
+@pytest.fixture
+def chosen(monkeypatch):
+    """The batches of each run."""
+    found = []
+
+    def noting(*arguments):
+        found.append(batches.batches_for(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(passes, "batches_for", noting)
+    return found
+
+
+def in_both_ways(command, options, folder, monkeypatch):
+    """With ample memory, and with none for the batches."""
+    getattr(plm, command)(**options, out=folder / "ample")
+    monkeypatch.setattr(batches, "ALLOWANCE", -(1 << 50))
+    getattr(plm, command)(**options, out=folder / "short")
+    assert_same_tables(folder / "short", folder / "ample")
+
+
+@pytest.mark.parametrize(
+    "model", ["linear", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mixed", "logistic"))]
+)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_small_batches_give_the_same_tables(study, chosen, monkeypatch, tmp_path, mode, command, model):
+    in_both_ways(command, study | MODELS[model] | COMMANDS[command] | {"mode": mode}, tmp_path, monkeypatch)
+    ample, short = chosen
+    assert (ample.n_columns, ample.n_models) == (128, 4 if command == "resample" else 1)
+    assert (short.n_columns, short.n_models) == (8, 1)
+
+
+@pytest.mark.parametrize(("command", "options"), [("scan", {}), ("forward", {"steps": 12, "enter": 1})])
+def test_small_batches_of_traits_give_the_same_tables(study, chosen, monkeypatch, tmp_path, mode, command, options):
+    monkeypatch.setenv("PLM_SEARCH", "few-pass")
+    traits = [f"power{power}" for power in range(1, 21 if command == "scan" else 3)]
+    in_both_ways(command, study | options | {"trait": traits, "kinship": "none", "mode": mode}, tmp_path, monkeypatch)
+    assert [batch.n_models for batch in chosen] == [len(traits), 1]
+
+
+@pytest.mark.parametrize(
+    ("command", "remedy"), [("scan", "traits' rows .* smaller --max-p"), ("forward", "model's columns .* --steps")]
+)
+def test_what_cannot_shrink_is_refused_with_its_remedy(study, monkeypatch, command, remedy):
+    monkeypatch.setattr(batches, "ALLOWANCE", 0)
+    monkeypatch.setattr(passes, "ALLOWANCE", 0)
+    with pytest.raises(InputError, match=remedy):
+        getattr(plm, command)(**study | {"kinship": "none"}, trait="all", mode="cpu", host_memory="300K", dry_run=True)
