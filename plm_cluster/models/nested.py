@@ -153,7 +153,7 @@ def _test(fit: LinearFit, dosages: np.ndarray) -> _NestedTest:
 class _NestedCalibration(TailCalibration):
     """A marker's direction z is its fit to the residual, with a slope in each family.
 
-    Families that differ in variance inflate F too. So it is also divided by their mean variance, weighted by z².
+    Families that differ in variance inflate F too. A second check divides each one's part of F by its variance.
     """
 
     def _is_doubtful(self, check: ResidualCheck, listed: np.ndarray) -> np.ndarray:
@@ -176,9 +176,10 @@ class _NestedCalibration(TailCalibration):
         squares = directions**2 @ self._families.T
         totals = np.maximum(squares.sum(axis=1), 1e-300)
         left = residuals - directions * (np.vecdot(directions, residuals) / totals)[:, None]
-        ratios = np.vecdot(squares, level_multipliers(left, self._fit.leverages(), self._families)) / totals
-        rows = np.flatnonzero((ratios > 1 + ALIASED) & (nominal > CHECKED_SCORE))
-        smaller_shares = shares[rows] / (shares[rows] + ratios[rows] * (1 - shares[rows]))
+        of_f = (squares / level_multipliers(left, self._fit.leverages(), self._families)).sum(axis=1) / totals
+        rows = np.flatnonzero((of_f < 1 - ALIASED) & (nominal > CHECKED_SCORE))
+        gains = shares[rows] * of_f[rows]
+        smaller_shares = gains / np.maximum(gains + 1 - shares[rows], 1e-300)
         robust = nominal_scores(smaller_shares, df[rows], df_resid)
         scores = super()._host_scores(check, tests)
         scores[rows] = np.minimum(scores[rows], calibrated(nominal[rows], nominal[rows], robust))

@@ -16,6 +16,7 @@ from .saddlepoint import CHECKED_SCORE, MOST_LEVERAGE, ResidualTail, calibrated,
 
 _FAR_SCORE = 100.0
 _UNEQUAL_P = 0.01
+_PRIOR_DF = 5  # every level is taken to have so many more samples, of the common variance
 
 
 class ResidualCheck:
@@ -82,7 +83,7 @@ def level_multipliers(residuals: np.ndarray, leverages: np.ndarray, levels: np.n
     level_freedom = levels @ freedom
     between = (level_squares / level_freedom - 1) ** 2 @ levels.sum(axis=1)
     do_differ = between > special.chdtri(max(len(levels) - 1, 1), _UNEQUAL_P) * np.var(squares / freedom, axis=1)
-    return np.where(do_differ[:, None], level_squares / level_freedom, 1.0)
+    return np.where(do_differ[:, None], (level_squares + _PRIOR_DF) / (level_freedom + _PRIOR_DF), 1.0)
 
 
 def nominal_scores(shares: np.ndarray, df: np.ndarray | int, df_resid: int) -> np.ndarray:

@@ -7,12 +7,13 @@ from scipy import stats
 import plm_cluster
 
 from ..helpers import read_store, read_table
-from .row import LEVEL, Row, null_row
+from .row import LEVEL, Row, for_dear_rows, null_row
 
 COMMON = {"trait": "all", "quiet": True}
 
 
 def rows(n_traits, folder):
+    n_traits = for_dear_rows(n_traits)
     sim = plm_cluster.simulate(
         markers=2400, samples=1000, families=5, chromosomes=4, linkage_markers=2400, out=folder, quiet=True
     )

@@ -18,6 +18,11 @@ class Row(NamedTuple):
     is_right: bool
 
 
+def for_dear_rows(n_traits):
+    """A small draw has only half its traits where each costs much."""
+    return n_traits if n_traits >= FULL_DRAW else n_traits // 2
+
+
 def null_row(case, has_hit, has_plain_hit=None, is_fault=False):
     """From a flag for each trait with nothing to find. If the case `is_fault`, --plain must fail the same limit."""
     n = len(has_hit)
