@@ -14,6 +14,8 @@ from plm_cluster.stats.calibration import f_of_scores
 from plm_cluster.stats.distributions import f_neg_log10_ps
 from plm_cluster.stats.saddlepoint import ResidualTail, calibrated, normal_scores
 
+from .helpers import assert_same_run, stop_at
+
 N = 300
 GIVEN = {"trait": "y", "factors": "family", "covariates": "age", "kinship": "none", "quiet": True}
 
@@ -141,6 +143,31 @@ def test_no_model_selects_the_carriers_of_an_outlier(mode, monkeypatch, options,
     assert result.run["traits"]["y"]["model"] == ("mixed" if "kinship" in options else "linear")
     assert result.steps["index"].tolist() == [301]
     assert result.steps["n_passed_over"].tolist() == [3]
+
+
+@pytest.mark.parametrize("command", [plm_cluster.scan, plm_cluster.forward])
+def test_a_cap_and_an_interruption_change_nothing(skewed, mode, command, tmp_path, monkeypatch):
+    genotypes, pheno = skewed
+    store = plm_cluster.convert(genotypes, out=tmp_path / "g.h5", quiet=True)
+    given = {"pheno": pheno, "permutations": 19, **GIVEN}
+    whole = command(store, mode=mode, out=tmp_path / "whole", **given)
+    capped = {"mode": "cpu" if mode == "cpu" else "auto", "host_memory": "60K", "device_memory": "60K", **given}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 1 if command is plm_cluster.forward else 0)
+        command(store, out=tmp_path / "run", checkpoint_interval=0, **capped)
+    continued = command(store, out=tmp_path / "run", **capped)
+    assert continued.run["ranks"][0]["markers_in_store"] > 0 == whole.run["ranks"][0]["markers_in_store"]
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+def test_a_mixed_model_has_the_same_calibrated_p_with_no_matrix(monkeypatch):
+    genotypes, pheno = with_outlier()
+    scans = []
+    for no_matrix in "01":
+        monkeypatch.setenv("PLM_NO_MATRIX", no_matrix)
+        scans.append(plm_cluster.scan(genotypes, pheno=pheno, trait="y", quiet=True).scan.iloc[[0, 250, 599]])
+    assert (scans[0]["neg_log10_p_nominal"] > 15).all() and (scans[0]["p"] > 1e-4).all()
+    np.testing.assert_allclose(scans[1]["neg_log10_p"], scans[0]["neg_log10_p"], atol=0.1)
 
 
 def test_a_family_of_large_variance_gives_no_nested_marker():
