@@ -28,7 +28,7 @@ def run(options: BenchCalibrationOptions, comm: Comm, started: float) -> None:
             bench.simulate_data(n_markers, options.samples, design)
             rows += _rows(bench, f"normal, {design} design", bench.store, terms, options.repeats)
         bed = bench.data / "rare.bed"
-        _simulate_rare(bed, bench.pheno, n_markers, options.samples)
+        simulate_rare(bed, bench.pheno, n_markers, options.samples)
         store = bed.with_suffix(".h5")
         bench.convert(bed, store, bench.threads)
         rows += _rows(bench, f"lognormal, MAF from {_LEAST_MAF}", store, (), options.repeats)
@@ -61,7 +61,7 @@ def _rows(bench: Workbench, name: str, store: Path, terms: tuple[str, ...], repe
     return rows
 
 
-def _simulate_rare(bed: Path, pheno: Path, n_markers: int, n_samples: int) -> None:
+def simulate_rare(bed: Path, pheno: Path, n_markers: int, n_samples: int) -> None:
     """Unlinked markers whose log MAF is uniform, and a trait of lognormal errors and a few common loci."""
     rng = np.random.default_rng(1)
     frequencies = rng.permutation(np.geomspace(_LEAST_MAF, 0.5, n_markers))
@@ -76,6 +76,7 @@ def _simulate_rare(bed: Path, pheno: Path, n_markers: int, n_samples: int) -> No
             copies = (draws < one_copy).view(np.uint8) + (draws < two_copies)
             trait += 0.6 * copies[loci[(loci >= start) & (loci < stop)] - start, :n_samples].sum(axis=0)
             codes = _BED_CODES[copies]
+            codes[:, n_samples:] = 0
             file.write((codes[:, ::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6).tobytes())
     ids = [f"s{number}" for number in range(n_samples)]
     bed.with_suffix(".fam").write_text("".join(f"{name} {name} 0 0 0 -9\n" for name in ids))
