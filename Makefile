@@ -62,14 +62,12 @@ test-gpu: $(DEV)
 	$(PYTEST) --gpu
 
 # Tests that between them launch every kernel, under each tool of the CUDA toolkit's compute-sanitizer.
-# They run in one process, because it can hang with the workers of pytest-xdist. Only memcheck looks inside cuBLAS:
-# racecheck and initcheck report the way in which its Hopper kernels share a long sum among blocks.
+# They run in one process, because it can hang with the workers of pytest-xdist.
 SANITIZER ?= compute-sanitizer
 TOOLS ?= memcheck racecheck synccheck initcheck
-BUT_CUBLAS = --kernel-name-exclude kns=nvjet --kernel-name-exclude kns=splitKreduce
 test-sanitizer: $(DEV)
 	for tool in $(TOOLS); do $(RUN) $(SANITIZER) --tool $$tool --error-exitcode 1 --show-backtrace device \
-		$$(test $$tool = memcheck && echo --padding 4096 || echo $(BUT_CUBLAS)) \
+		$$(test $$tool = memcheck && echo --padding 4096) \
 		env $(PY) -m pytest --gpu -m sanitized -p tests.sanitizing || exit; done
 
 # The launches of tests/test_mpi.py, under Debian's Open MPI. It is installed if it is not there, which needs root.

@@ -1,6 +1,11 @@
 """A plugin that shows compute-sanitizer what it cannot see for itself."""
 
+import os
+
 import pytest
+
+# With a large workspace, cuBLAS shares a long sum among blocks in a way that racecheck and initcheck report.
+os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":16:8"
 
 
 @pytest.fixture(autouse=True)
