@@ -25,7 +25,7 @@ _N_MARKERS = 100
 # A kernel is compiled for the kind of genotypes, of model and of test, and not for their sizes.
 _ANALYSES: dict[str, list[dict[str, Any]]] = {
     "forward": [{"trait": "trait", "factors": "family", "enter": 1, "steps": 2}],
-    "scan": [{"trait": "trait", "permutations": 20}],
+    "scan": [{"trait": "trait", "permutations": 20}, {"trait": "status"}],
     "epistasis": [{"trait": "trait"}, {"trait": "trait", "factors": "family"}],
 }
 
@@ -68,4 +68,4 @@ def _toy_genotypes() -> Iterator[np.ndarray]:
 
 def _toy_traits() -> pd.DataFrame:
     trait = np.random.default_rng(1).normal(size=_N_SAMPLES)
-    return pd.DataFrame({"trait": trait, "family": np.arange(_N_SAMPLES) % 4})
+    return pd.DataFrame({"trait": trait, "status": 1 * (trait > 0), "family": np.arange(_N_SAMPLES) % 4})

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ..engine.plan import Plan
-from ..engine.rehearsal import Rehearsal, rehearse_survey
+from ..engine.rehearsal import Rehearsal, rehearse_status, rehearse_survey
 from ..errors import some
 from ..methods.outline import Spacing
 from ..models.base import TraitModel
@@ -52,6 +52,8 @@ class MarkerCommand(TraitCommand):
         self.traits = self.study.samples
         self.traits.choose_models(job, self.study.map)
         self.plots = Plots(self.study)
+        if all(map(self.traits.choice.is_logistic, self.traits.names)):
+            rehearse = rehearse_status
         self.passes = Passes(self.study, rehearse)
         self.first_model = self.traits.most_demanding()
         say_expected_time(self.study)

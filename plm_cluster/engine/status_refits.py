@@ -3,6 +3,7 @@
 Few markers need those. They are unpacked in batches, in the back end, and `stats/column_tests.py` has the arithmetic.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ class StatusRefits:
         fit_each = self._tests.by_firth if is_penalised else self._tests.by_likelihood
         found = np.empty((len(Refits._fields), len(records)))
         for part, rows, s0 in self._batches(records["position"]):
-            beta, se, deviance = self._fitted(fit_each, rows)
+            beta, se, deviance = self._fitted(fit_each, rows, s0)
             ratios = self._ratios(records[part], s0)
             found[:, part] = Refits(
                 beta=beta / ratios * self._per_dosage,
@@ -88,10 +89,14 @@ class StatusRefits:
                     self._backend.blend(rows, self._per_dosage, rows, 0.0)
                 yield slice(start + part.start, start + part.stop), rows, self._tests.adjust(rows)
 
-    def _fitted(self, fit_each: Callable[[Array], BatchFits], rows: Array) -> BatchFits:
+    def _fitted(self, fit_each: Callable[[Array, np.ndarray], BatchFits], rows: Array, s0: np.ndarray) -> BatchFits:
         if self._backend.device:
-            return fit_each(rows)
-        first, *others = (rows[start:stop] for start, stop in spans(0, len(rows), _CACHED_VALUES // self._fit.n + 2))
-        fits = [fit_each(first)]  # which also makes what the threads share
-        fits += map_in_order(fit_each, others, self._backend.threads)
+            return fit_each(rows, s0)
+
+        def of_part(part: slice) -> BatchFits:
+            return fit_each(rows[part], s0[part])
+
+        first, *others = itertools.starmap(slice, spans(0, len(rows), _CACHED_VALUES // self._fit.n + 2))
+        fits = [of_part(first)]  # which also makes what the threads share
+        fits += map_in_order(of_part, others, self._backend.threads)
         return BatchFits(*np.concatenate(fits, axis=1))

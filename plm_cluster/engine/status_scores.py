@@ -19,7 +19,6 @@ from ..stats.least_squares import ALIASED
 from ..stats.logistic_fit import LogisticFit
 from .gains import Advance
 from .marker_tests import PRECISE
-from .plan import COLUMNS_PER_PASS
 from .reader import spans
 from .sweep import Member, Use
 
@@ -64,7 +63,7 @@ class StatusScores:
         factors = np.zeros((3, len(columns)))
         factors[0, :-1] = shrinks
         factors[1, -1] = 1
-        for start, stop in spans(0, len(columns), COLUMNS_PER_PASS):
+        for start, stop in spans(0, len(columns), self.member.width):
             self.member.ask(columns[start:stop], Advance(backend, factors[:, start:stop].copy()))
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,8 +91,7 @@ class StatusScores:
             found[-1]["position"] += start
 
         self._with_sums(residuals, collect)
-        records = np.concatenate(found)
-        records = records.take(np.argsort(records["position"], kind="stable"))
+        records = _in_order(found, len(self.markers) if len(cuts) == 1 else None)
         records["c"] *= math.sqrt(self._unit)
         records["s"] *= self._unit
         return records
@@ -136,6 +134,22 @@ class StatusScores:
         self.member.settle()
         if residuals is None and len(self.markers):
             use(0, self.member.state, self.member.state.c[None])
+
+
+def _in_order(parts: list[np.ndarray], n_markers: int | None) -> np.ndarray:
+    """Join arrays of `HIT`, by position. They are moved as words, which NumPy does many times faster.
+
+    With `n_markers`, no marker is there twice, and so many records need no sorting.
+    """
+    words = np.concatenate([part.view(np.int64) for part in parts]).reshape(-1, HIT.itemsize // 8)
+    positions = words.view(HIT)["position"].ravel()
+    if n_markers is None or len(positions) < n_markers // 16:
+        order = np.argsort(positions, kind="stable")
+    else:
+        places = np.full(n_markers, -1, np.int32)
+        places[positions] = np.arange(len(positions), dtype=np.int32)
+        order = places[places >= 0]
+    return words.take(order, axis=0).view(HIT).ravel()
 
 
 def chi_squares_of(records: np.ndarray) -> np.ndarray:

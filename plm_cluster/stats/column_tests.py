@@ -20,6 +20,7 @@ from .irls import WorkingModel
 from .saddlepoint import StatusTail
 
 MOST_REFITTED = 40  # fixed effects. More are held at their estimates while a column is fitted.
+_LARGEST_GUESS = 2.0
 
 
 class ColumnTests:
@@ -51,11 +52,15 @@ class ColumnTests:
         """
         return f_neg_log10_ps(f_of_scores(self._tail.scores(rows, c), math.inf) / ratios, 1, math.inf)
 
-    def by_firth(self, rows: Array) -> BatchFits:
-        return self._penalised.fit([rows], is_penalised=True)
+    def by_firth(self, rows: Array, s0: np.ndarray) -> BatchFits:
+        return self._penalised.fit([rows], is_penalised=True, guesses=self._guesses(rows, s0))
 
-    def by_likelihood(self, rows: Array) -> BatchFits:
-        return self._at_estimate.fit([rows], is_penalised=False)
+    def by_likelihood(self, rows: Array, s0: np.ndarray) -> BatchFits:
+        return self._at_estimate.fit([rows], is_penalised=False, guesses=self._guesses(rows, s0))
+
+    def _guesses(self, rows: Array, s0: np.ndarray) -> np.ndarray:
+        """Newton's first step, which is far too long for a rare allele."""
+        return (self.scores(rows) / s0).clip(-_LARGEST_GUESS, _LARGEST_GUESS)
 
     @property
     def _refits_fixed_effects(self) -> bool:

@@ -22,7 +22,7 @@ MOST_PRODUCTS = 1 << 25  # values in the products of every two covariates, for t
 _RIDGE = 1e-14  # times n, on the diagonal of I, so that a coefficient on its way to infinity leaves I regular
 _SEPARATED = 1e6  # a coefficient with a larger variance is on that way
 _SETTLED = 1e-10  # a fall in deviance after which Newton's method needs only one more step
-_SETTLED_PENALISED = 1e-19  # Firth's steps converge only linearly
+_SETTLED_PENALISED = 1e-17  # Firth's steps converge only linearly
 _LONGEST_STEP = 5.0
 _MOST_STEPS = 200
 _CERTAIN = 1000.0  # log odds with which a sample adds nothing to a fit
@@ -83,13 +83,17 @@ class LogisticBatch:
             self._alone[is_penalised] = self._estimated([], None, self._rough_coefs[None], is_penalised)
         return self._alone[is_penalised]
 
-    def fit(self, columns: Sequence[Array], is_penalised: bool, absent: Array = None) -> BatchFits:
+    def fit(
+        self, columns: Sequence[Array], is_penalised: bool, absent: Array = None, guesses: np.ndarray | float = 0.0
+    ) -> BatchFits:
         """Each of the `columns` is fits x n, with values a few units apart at most, and none may be aliased.
 
-        `absent` is fits x n too, and has 1 for a sample that a fit leaves out.
+        `absent` is fits x n too, and has 1 for a sample that a fit leaves out. The `guesses` of beta are where
+        the fits begin.
         """
         start = np.zeros((len(columns[0]), self._k + len(columns)))
         start[:, : self._k] = self.alone(is_penalised).coefs
+        start[:, -1] = guesses
         shifts = None
         if absent is not None:
             shifts = copy_of(self._algebra, absent)
@@ -133,7 +137,7 @@ class LogisticBatch:
                 places = algebra.to_backend(goes_on)
                 columns = [algebra.take(column, places) for column in columns]
                 shifts = None if shifts is None else algebra.take(shifts, places)
-        return found
+        return found._replace(coefs=found.coefs + steps)
 
     def _tried(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray, is_penalised: bool) -> _Trial:
         """The information is swept with the gradient as one more row, which then holds the step."""

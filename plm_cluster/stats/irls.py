@@ -7,6 +7,7 @@ A model may have no finite estimate. It then runs to its limit, in which the sam
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,32 +55,36 @@ class WorkingModel:
         self.residual = residuals[0]  # y - μ
         self.weights = weights[0]  # μ (1 - μ)
         self.roots = np.sqrt(self.weights)
-        self._directions: np.ndarray | None = None
 
     @property
     def chances(self) -> np.ndarray:
         return self.status - self.residual
 
-    @property
+    @cached_property
     def directions(self) -> np.ndarray:
         """The first is the constant."""
-        if self._directions is None:
-            n = len(self.status)
-            total = self.weights.sum()
-            centred = self.contrasts - (self.contrasts @ self.weights / total)[:, None]
-            whitened = centred * self.roots
-            values, rotation = np.linalg.eigh(whitened @ whitened.T)
-            is_kept = values > _NO_INFORMATION * n
-            scaled = rotation[:, is_kept] / np.sqrt(values[is_kept])
-            self._directions = np.vstack([np.full(n, total**-0.5), scaled.T @ centred])
-        return self._directions
+        total, means, factor = self._information
+        return np.vstack([np.full(len(self.status), total**-0.5), factor.T @ (self.contrasts - means[:, None])])
 
     def at(self, log_odds: LogOdds) -> "WorkingModel":
         return WorkingModel(self.status, self.contrasts, log_odds)
 
     def explained(self, weighted: np.ndarray) -> np.ndarray:
-        """The weighted fit of rows x (..., n) on the fixed effects, from the rows W x."""
-        return weighted @ self.directions.T @ self.directions
+        """The weighted fit D'D W x of rows x (..., n) on the fixed effects, from the rows W x."""
+        total, means, factor = self._information
+        sums = weighted.sum(axis=-1, keepdims=True)
+        slopes = (weighted @ self.contrasts.T - sums * means) @ factor @ factor.T
+        return slopes @ self.contrasts + (sums / total - (slopes @ means)[..., None])
+
+    @cached_property
+    def _information(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The total weight, the contrasts' weighted means, and a factor of the inverse of their centred products."""
+        total = float(self.weights.sum())
+        means = self.contrasts @ self.weights / total
+        whitened = self.contrasts * self.roots
+        values, rotation = np.linalg.eigh(whitened @ whitened.T - total * np.outer(means, means))
+        is_kept = values > _NO_INFORMATION * len(self.status)
+        return total, means, rotation[:, is_kept] / np.sqrt(values[is_kept])
 
 
 # Newton's step for the random effect: the changes in b and in u.
