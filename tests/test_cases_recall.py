@@ -138,7 +138,6 @@ def test_grades_keep_the_sum_of_each_level():
 @pytest.mark.parametrize(("test", "is_graded"), [(LogisticHsic, False), (LogisticHsic, True), (Boost, True)])
 @pytest.mark.parametrize(("n", "missing"), [(300, 0), (300, 0.05), (9000, 0.05), (70_000, 0)])
 @pytest.mark.slow
-@pytest.mark.sanitized
 def test_the_screen_passes_each_pair_at_its_own_statistic(test, is_graded, n, missing, backend):
     """In the back end's precision, and with no slack in the cuts. The markers are linked, rare and of large effect."""
     random = np.random.default_rng(n)
@@ -184,6 +183,15 @@ def test_the_screen_passes_each_pair_at_its_own_statistic(test, is_graded, n, mi
         assert passed[first, second][ratios >= cut].all()
         n_extra += np.count_nonzero(passed[first, second] & (ratios < cut - 3 - 1e-5 * n))
     assert n_extra < 0.02 * len(first) ** 2, "the screen should also turn pairs away"
+
+
+@pytest.mark.parametrize("test", ["logistic", "boost"])
+@pytest.mark.parametrize("missing", [0, 0.05])
+@pytest.mark.sanitized
+def test_a_small_scan_with_expected_cases(test, missing, mode):
+    x, pheno = two_ancestries(1, m=6, n=1200)
+    x[np.random.default_rng(0).random(x.shape) < missing] = np.nan
+    assert best_pairs(x, pheno, test=test, covariates="ancestry", top=1, candidates=2, mode=mode) == [(1, 2)]
 
 
 def test_the_bound_on_a_cells_deviance_from_the_expected_cases():

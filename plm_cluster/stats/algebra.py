@@ -204,6 +204,18 @@ class Algebra:
         packed[:] = matrices[:, lower, upper]
         return log_volumes
 
+    def add_by_bin(self, rows: Array, bins: Array, values: Array) -> None:
+        """Add to each entry of a row the value of its bin. `bins` is uint8, and `values` is rows x bins."""
+        rows += np.take_along_axis(values, bins, axis=1)
+
+    def sums_by_cell(self, rows: Array, bins: Array, factors: Array) -> Array:
+        """Rows x factors x 9: each row times each row of `factors`, summed over the entries of each cell.
+
+        An entry's cell is the last decimal digit of its bin, and one with a 9 is in none.
+        """
+        is_in_cell = bins[..., None] % 10 == np.arange(9)
+        return factors @ (rows[..., None] * is_in_cell)
+
     def tabled_cumulants(self, rows: Array, tests: Array, tilts: Array, pieces: Array, knee: float) -> Array:
         """K(t) = Σ k(t z_i) with its first two derivatives, of shape (tests, 3), for the k of a `CumulantTable`.
 

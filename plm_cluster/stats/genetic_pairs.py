@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .algebra import NUMPY
+from .count_tail import CountTail
 from .least_squares import ALIASED
 from .logistic_fit import LogisticFit
 from .newton import SETTLED
-from .status_pairs import CountTail
 
 _NO_WEIGHT = 1e-10
 _RIDGE = 1e-12  # beside an information of 1 at the start, for a coefficient on its way to infinity

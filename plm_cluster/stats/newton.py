@@ -23,13 +23,10 @@ _MOST_STEPS = 200
 
 
 class LogisticProblem(ABC):
-    """The data of a batch of fits. `cases` and `totals` are rows x pairs, and a row is one or more samples.
+    """The data of a batch of fits.
 
     `terms` is 9 x terms: each term's value in each cell. The coefficients are the covariates' and then the terms'.
     """
-
-    cases: np.ndarray
-    totals: np.ndarray
 
     @property
     @abstractmethod
@@ -45,12 +42,11 @@ class LogisticProblem(ABC):
         """Coefficients x pairs, to begin from."""
 
     @abstractmethod
-    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
-        """Rows x pairs: the log odds of being a case."""
+    def slopes(self, terms: np.ndarray, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair's deviance, and the equations of its step.
 
-    @abstractmethod
-    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Coefficients x (coefficients + 1) x pairs: the upper triangle of X'WX, with X'r as one more column."""
+        Those are coefficients x (coefficients + 1) x pairs: the upper triangle of X'WX, with X'r as one more column.
+        """
 
 
 class NewtonFit(NamedTuple):
@@ -94,8 +90,7 @@ def newton(
         reach=np.full(n_pairs, _LONGEST_STEP),
     )
     for iteration in range(_MOST_STEPS):
-        deviance, weights, residuals = evaluate(problem, problem.predict(terms, now.coefs))
-        equations = problem.equations(terms, weights, residuals)
+        deviance, equations = problem.slopes(terms, now.coefs)
         last_squares = equations[-1, -2].copy()
         full_step, fall, information = solve(equations)
         if iteration == 0:
@@ -124,8 +119,8 @@ def newton(
     return fit
 
 
-def evaluate(problem: LogisticProblem, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair's deviance, and the weights and residuals as rows x pairs.
+def evaluate(cases: np.ndarray, totals: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each pair's deviance, and the weights and residuals. All else is rows x pairs.
 
     All are computed from each row's less likely status, so that no digit is lost in the tails. To save time, an array
     that is no longer needed takes the next result.
@@ -134,11 +129,11 @@ def evaluate(problem: LogisticProblem, log_odds: np.ndarray) -> tuple[np.ndarray
     sign = np.copysign(1.0, -log_odds)  # 1 where a case is the less likely status, and -1 where a control is
     odds = np.exp(-size)
     one_plus_odds = 1 + odds
-    n_unlikely = problem.cases * sign - problem.totals * np.minimum(sign, 0)
-    half_deviance = np.einsum("rp,rp->p", problem.totals, np.log(one_plus_odds))
+    n_unlikely = cases * sign - totals * np.minimum(sign, 0)
+    half_deviance = np.einsum("rp,rp->p", totals, np.log(one_plus_odds))
     half_deviance += np.einsum("rp,rp->p", n_unlikely, size)
 
-    n_expected = np.multiply(problem.totals, odds, out=odds)
+    n_expected = np.multiply(totals, odds, out=odds)
     n_expected /= one_plus_odds
     residuals = np.subtract(n_unlikely, n_expected, out=n_unlikely)
     residuals *= sign

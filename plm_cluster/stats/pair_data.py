@@ -13,10 +13,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse, special
 
+from .algebra import Array
+from .count_tail import CountTail
 from .least_squares import LinearFit
-from .newton import SETTLED, LogisticProblem
+from .newton import SETTLED, LogisticProblem, evaluate
 from .pair_fits import N_BINS, NOT_CALLED
+from .saddlepoint import Tail
 
+NO_WEIGHT = 1e-8
 _NO_INFORMATION = 1e-13  # times n, for a direction with a mean square of 1
 _MOST_LEVERAGE = 0.5  # that of a matched pair
 _CHUNK_VALUES = 1 << 21
@@ -38,8 +42,39 @@ class PairData(LogisticProblem):
     def only(self, cells: np.ndarray) -> Self:
         """The same with only the samples of some cells, given as 9 x pairs flags."""
 
+    @abstractmethod
+    def tail(self, terms: np.ndarray, coefs: np.ndarray, contrasts: np.ndarray) -> tuple[Tail, Array]:
+        """The distribution of the cases at some `coefs`, and its rows: the columns times the `contrasts`.
 
-class CellCounts(PairData):
+        A sample with a weight under NO_WEIGHT has a 0 there, since the model settles its status.
+        """
+
+
+class _OnHost(PairData):
+    """`cases` and `totals` are rows x pairs, and a row is one or more samples."""
+
+    cases: np.ndarray
+    totals: np.ndarray
+
+    @abstractmethod
+    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        """Rows x pairs: the log odds of being a case."""
+
+    @abstractmethod
+    def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """As `slopes` gives them."""
+
+    def slopes(self, terms: np.ndarray, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        deviance, weights, residuals = evaluate(self.cases, self.totals, self.predict(terms, coefs))
+        return deviance, self.equations(terms, weights, residuals)
+
+    def tail(self, terms: np.ndarray, coefs: np.ndarray, contrasts: np.ndarray) -> tuple[Tail, Array]:
+        log_odds = self.predict(terms, coefs)
+        rows = self.predict(terms, contrasts) * (np.abs(log_odds) < -np.log(NO_WEIGHT))
+        return CountTail(log_odds.T, self.totals.T), np.ascontiguousarray(rows.T)
+
+
+class CellCounts(_OnHost):
     """The data of fits with no covariate, whose rows are the nine cells. Any `offsets` add to the cells' log odds."""
 
     def __init__(self, cases: np.ndarray, totals: np.ndarray, offsets: np.ndarray | None = None) -> None:
@@ -99,7 +134,7 @@ class CellCounts(PairData):
         return terms @ coefs if self.offsets is None else terms @ coefs + self.offsets
 
     def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        return _cell_equations(terms, weights, residuals)
+        return cell_equations(terms, weights, residuals)
 
 
 class Covariates:
@@ -123,6 +158,10 @@ class Covariates:
         self.coefs = np.zeros(null_fit.rank)
         self.coefs[groups] = finite_log_odds(np.bincount(null_fit.groups, status), null_fit.group_sizes)
         self.is_open = np.ones(null_fit.n, bool)
+
+    @property
+    def is_by_sample(self) -> bool:
+        return self._patterns is None
 
     def settle(self, coefs: np.ndarray) -> None:
         """Take the coefficients of the finished fit."""
@@ -189,7 +228,7 @@ class Covariates:
         return rows, columns[i] * columns[j]
 
 
-class _Rows(PairData):
+class _Rows(_OnHost):
     """The data of fits with covariates, whose rows are those of `Covariates`. `cell_of_row` is rows x pairs."""
 
     def __init__(self, cell_of_row: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
@@ -262,7 +301,7 @@ class CovariateRows(_Rows):
         in_cells = (weights_in_bins @ columns).reshape(n_pairs, N_BINS, k)[:, :9]  # each covariate's weighted sums
         equations[:k, k:-1] = (in_cells.mT @ terms).transpose(1, 2, 0)
         equations[:k, -1] = columns.T @ residuals
-        equations[k:, k:] = _cell_equations(terms, self._by_cell(weights), self._by_cell(residuals))
+        equations[k:, k:] = cell_equations(terms, self._by_cell(weights), self._by_cell(residuals))
         return equations
 
 
@@ -317,7 +356,7 @@ def finite_log_odds(cases: np.ndarray, totals: np.ndarray) -> np.ndarray:
     return special.logit((cases + 0.5) / (totals + 1))
 
 
-def _cell_equations(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+def cell_equations(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """X'WX and X'r of the terms alone, from each cell's weight and residual."""
     n_terms = terms.shape[1]
     n_pairs = weights.shape[1]

@@ -6,45 +6,12 @@ A "score" is -log10 p, as in `saddlepoint`.
 import numpy as np
 from scipy import special
 
-from .algebra import NUMPY
 from .logistic import ADDITIVE, CLASSES, PRODUCT
 from .newton import evaluate, newton, solve
-from .pair_data import CellCounts, PairData
-from .saddlepoint import Tail
+from .pair_data import NO_WEIGHT, CellCounts, PairData
 
-_NO_WEIGHT = 1e-8  # a row with less is one whose status the model settles
 _MANY = 10  # expected samples of the rarer status, from which a cell's mean deviance follows a formula
 _MOST_RARE = 40  # of them that a cell with fewer is taken to have
-
-
-class CountTail(Tail):
-    """U_i is the cases among `totals` samples, less those that their `log_odds` expect. Both are tests x rows."""
-
-    algebra = NUMPY
-
-    def __init__(self, log_odds: np.ndarray, totals: np.ndarray) -> None:
-        self._log_odds = np.ascontiguousarray(log_odds)
-        self._totals = np.ascontiguousarray(totals)
-        self._log_sums, self._chances, _ = _bernoulli(self._log_odds)
-
-    def _cumulants(self, rows: np.ndarray, tests: np.ndarray, tilts: np.ndarray) -> np.ndarray:
-        z = rows[tests]
-        totals = self._totals[tests]
-        log_sums, chances, variances = _bernoulli(self._log_odds[tests] + tilts[:, None] * z)
-        log_sums -= self._log_sums[tests]
-        weighted = totals * z
-        mean = np.vecdot(weighted, self._chances[tests])
-        k = np.vecdot(totals, log_sums) - tilts * mean
-        return np.column_stack([k, np.vecdot(weighted, chances) - mean, np.vecdot(weighted * z, variances)])
-
-
-def _bernoulli(log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """ln(1 + odds), the chance of a case, and its variance."""
-    smaller_odds = np.exp(-np.abs(log_odds))
-    of_likelier = 1 / (1 + smaller_odds)
-    of_other = smaller_odds * of_likelier
-    log_sums = np.maximum(log_odds, 0) - np.log(of_likelier)
-    return log_sums, np.where(log_odds > 0, of_likelier, of_other), of_likelier * of_other
 
 
 def product_tail_scores(data: PairData, dispersion: float) -> np.ndarray:
@@ -52,14 +19,13 @@ def product_tail_scores(data: PairData, dispersion: float) -> np.ndarray:
 
     z is ab less its weighted fit on the other columns. The score's variance is `dispersion` times Σ μ (1 - μ) z².
     """
-    log_odds = data.predict(ADDITIVE, newton(data, ADDITIVE, wants_coefs=True).coefs)
-    _, weights, residuals = evaluate(data, log_odds)
-    slopes, _, _ = solve(data.equations(PRODUCT, weights, residuals)[:-1, :-1])  # ab takes the residual's place
-    z = data.predict(PRODUCT, np.vstack([-slopes, np.ones_like(slopes[:1])]))
-    z *= weights > _NO_WEIGHT * data.totals
-    statistics = (z * residuals).sum(axis=0) / np.sqrt(dispersion)
-    has_information = (z * z * weights).sum(axis=0) > _NO_WEIGHT
-    return CountTail(log_odds.T, data.totals.T).scores(np.ascontiguousarray(z.T), statistics * has_information)
+    coefs = np.pad(newton(data, ADDITIVE, wants_coefs=True).coefs, ((0, 1), (0, 0)))
+    _, equations = data.slopes(PRODUCT, coefs)
+    slopes, _, _ = solve(equations[:-1, :-1].copy())  # ab takes the residual's place
+    contrasts = np.vstack([-slopes, np.ones_like(slopes[:1])])
+    information, statistics = (contrasts[:, None] * equations[:, -2:]).sum(axis=0)
+    tail, rows = data.tail(PRODUCT, coefs, contrasts)
+    return tail.scores(rows, np.where(information > NO_WEIGHT, statistics / np.sqrt(dispersion), 0))
 
 
 def expected_ratios(cells: CellCounts, share: float) -> np.ndarray:
@@ -69,7 +35,7 @@ def expected_ratios(cells: CellCounts, share: float) -> np.ndarray:
     leave only a `share` of each cell's variance, which is as if it had so many fewer samples.
     """
     log_odds = cells.predict(CLASSES, newton(cells, CLASSES).coefs)
-    _, weights, _ = evaluate(cells, log_odds)
+    _, weights, _ = evaluate(cells.cases, cells.totals, log_odds)
     weighted = np.sqrt(weights.T)[..., None] * CLASSES  # pairs x cells x terms
     leverages = np.vecdot(weighted @ np.linalg.pinv(weighted.mT @ weighted, 1e-12, hermitian=True), weighted)
     deviances = mean_deviances(np.ceil(cells.totals.T * share - 1e-6), special.expit(-np.abs(log_odds.T)))

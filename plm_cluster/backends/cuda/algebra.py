@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...stats.algebra import MOST_LOG_ODDS, Algebra, Array, Groups, Rounding
-from .builds import ALGEBRA, RECURRENCES
+from .builds import ALGEBRA, BINS, RECURRENCES
 from .device import THREADS, Device, blocks_for
 
 _WARP = 32
@@ -152,6 +152,18 @@ class CudaAlgebra(Algebra):
         arguments = log_odds, status, n, MOST_LOG_ODDS, weights, deviances
         self._gpu.launch(RECURRENCES, "logistic_residuals", n_rows, THREADS, *arguments)
         return deviances
+
+    def add_by_bin(self, rows: Array, bins: Array, values: Array) -> None:
+        n_rows, n = rows.shape
+        self._gpu.launch(BINS, "add_by_bin", n_rows, THREADS, rows, bins, n, values, values.shape[1])
+
+    def sums_by_cell(self, rows: Array, bins: Array, factors: Array) -> Array:
+        n_rows, n = rows.shape
+        n_tasks = n_rows * len(factors)
+        out = self.empty(n_rows, len(factors), 9)
+        arguments = rows, bins, n, factors, len(factors), n_tasks, out
+        self._gpu.launch(BINS, "sums_by_cell", blocks_for(n_tasks, 4), 128, *arguments)
+        return out
 
     def side_by_side(self, pieces: Sequence[Array]) -> Array:
         n_rows = len(pieces[0])

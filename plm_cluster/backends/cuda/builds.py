@@ -84,6 +84,7 @@ def table_build(
 GAINS = Build(("gains.cu",))
 ALGEBRA = Build(("algebra.cu", "columns.cu", "guesses.cu"))
 SHORTLIST = Build(("shortlist.cu",))
+BINS = Build(("bins.cu",))
 ROWS = Build(("rows.cu",))
 TRANSPOSED = Build(("transposed.cu",))
 RECURRENCES = Build(("algebra.cu", "recurrences.cu"))

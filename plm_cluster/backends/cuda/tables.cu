@@ -340,6 +340,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
 #if GRADED
 #pragma unroll
               for (int k = 0; k < 9; k++) hit[24 + k] = t.grades[k / 3][k % 3];
+              hit[33] = 0;
 #endif
             }
           }

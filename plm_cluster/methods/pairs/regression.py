@@ -13,6 +13,7 @@ from ...engine.reader import spans
 from ...stats import logistic
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.firth_pairs import FirthProducts
+from ...stats.held_pair_data import HeldCovariates
 from ...stats.least_squares import LinearFit
 from ...stats.pair_data import CellCounts, Covariates, PairData, SeparateRows
 from ...stats.pair_fits import cells_of
@@ -23,6 +24,10 @@ from ...stats.tables import lacks_rank
 REGRESSION_COLUMNS = dict.fromkeys(("p_regression", "neg_log10_p_regression"), "float64")
 _MOST_IN_BATCH = 48  # pairs
 _MOST_BATCH_VALUES = 1 << 18  # pairs x samples
+_HELD_VALUES = 1 << 21  # pairs x samples, in each of the three arrays of a batch on a GPU
+_MOST_HELD = 1024  # pairs in such a batch
+_MOST_HELD_PRODUCTS = 1 << 23
+_FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _MOST_SUMS = 1 << 20  # over cells, at once
 
 BatchFit = Callable[[PairData], tuple[np.ndarray, ...]]  # gives some arrays, with a value for each pair
@@ -108,13 +113,15 @@ class LogisticFits:
         return CellCounts.of(self._setting.by_status(first, second, self._status))
 
     def cells_of_samples(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Pairs x samples, for one pair or a few."""
-        return np.concatenate(self._setting.over_pairs(cells_of, first, second, len(first)))
+        """Pairs x samples, for one pair at least."""
+        return np.concatenate(self._setting.over_pairs(cells_of, first, second))
 
     def _each(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """The arrays of `fit`, for all the pairs. With no covariate, the pairs' tables are enough to fit."""
         if self._null_fit.rank == 1 or not len(first):
             return list(fit(self.cells(first, second)))
+        if self._is_for_gpu(len(first)):
+            return self._each_in_backend(fit, first, second)
         covariates = self.covariates
         batch_size = max(1, min(_MOST_IN_BATCH, _MOST_BATCH_VALUES // self._null_fit.n))
 
@@ -122,6 +129,20 @@ class LogisticFits:
             return fit(covariates.rows(cells_of(a, b)))
 
         of_batches = self._setting.over_pairs(fit_batch, first, second, batch_size)
+        return [np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)]
+
+    def _is_for_gpu(self, n_pairs: int) -> bool:
+        """A GPU takes fits that need a row for each sample, if it can hold the products of every two covariates."""
+        rank = self._null_fit.rank
+        has_room = rank * (rank + 1) // 2 * self._null_fit.n <= _MOST_HELD_PRODUCTS
+        return bool(self._setting.backend.device) and n_pairs > _FEW_PAIRS and has_room and self.covariates.is_by_sample
+
+    def _each_in_backend(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        held = HeldCovariates(self._setting.backend, self.covariates, self._status)
+        of_batches = []
+        for start, stop in spans(0, len(first), max(min(_HELD_VALUES // self._null_fit.n, _MOST_HELD), 1)):
+            stopping.check()
+            of_batches.append(fit(held.rows(self.cells_of_samples(first[start:stop], second[start:stop]))))
         return [np.concatenate(arrays) for arrays in zip(*of_batches, strict=True)]
 
     def _by_firth(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from ...engine.slice import Slice
 from ...stats.distributions import inflation_factor
 
 _SAMPLED_PAIRS = 20_000
+_DIGITS = 6
 _LEAST_SAMPLED = 100  # with fewer pairs, the factor's standard error would be over a quarter
 SAMPLED_FITS = 4000  # where the screen is approximate, so that every sampled pair must be refitted
 
@@ -41,7 +42,10 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
         scores = statistic.fit(middle.first, middle.second).score
     if n_sampled < _LEAST_SAMPLED:
         return Inflation(math.nan, 0)
-    return Inflation(inflation_factor(float(np.median(scores))), n_sampled)
+    factor = inflation_factor(float(np.median(scores)))
+    if is_refitted and statistic.setting.calibrates:  # the last digits of these fits depend on the back end
+        factor = round(factor, _DIGITS)
+    return Inflation(factor, n_sampled)
 
 
 def every_pair(scanner: Scanner, statistic: Statistic, small_space: Space) -> Pairs:
