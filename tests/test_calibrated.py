@@ -124,6 +124,28 @@ def test_forward_takes_the_largest_f_among_the_markers_that_pass(skewed, mode, m
     np.testing.assert_allclose(result.model["neg_log10_p"][-len(inside) :], given_others, rtol=1e-6)
 
 
+@pytest.mark.parametrize("skew", [0, 0.25, 0.5])
+def test_steps_that_are_cleared_by_a_few_numbers_have_the_p_of_a_full_check(mode, monkeypatch, skew):
+    monkeypatch.setenv("PLM_SEARCH", "few-pass")
+    rng = np.random.default_rng(0)
+    genotypes = rng.binomial(2, np.geomspace(0.02, 0.5, 300), (2000, 300)).astype(float)
+    errors = rng.lognormal(sigma=skew, size=2000) / skew if skew else rng.normal(size=2000)
+    y = errors + genotypes[:, ::25] @ (0.15 / genotypes[:, ::25].std(axis=0))
+    given = {"pheno": y, "steps": 15, "enter": 1, "mode": mode, "quiet": True}
+    checked = []
+    direction_of = calibration.TailCalibration._direction_of
+    monkeypatch.setattr(
+        calibration.TailCalibration, "_direction_of", lambda *own: checked.append(1) or direction_of(*own)
+    )
+    quick = plm_cluster.forward(genotypes, **given)
+    n_checked = len(checked)
+    monkeypatch.setattr(calibration, "_STEADY_SAMPLES", 10**9)
+    full = plm_cluster.forward(genotypes, **given)
+    pd.testing.assert_frame_equal(quick.steps, full.steps, rtol=1e-9)
+    pd.testing.assert_frame_equal(quick.model, full.model, rtol=1e-9)
+    assert (full.steps["p"] > full.steps["p_nominal"]).any() if skew else n_checked < (len(checked) - n_checked) / 2
+
+
 def test_a_marker_leaves_by_its_calibrated_p(skewed):
     genotypes, pheno = skewed
     steps = plm_cluster.forward(genotypes, pheno=pheno, enter=0.05, exit=1e-3, steps=12, **GIVEN).steps

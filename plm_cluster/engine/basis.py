@@ -16,6 +16,7 @@ class HeldFit:
     def __init__(self, backend: Backend, coding: Coding, samples: np.ndarray, fit: LinearFit, room: int = 0) -> None:
         self.basis = fit.basis.copy_to(backend, room)
         self.residual = backend.to_backend(fit.residual[None].copy())  # (1, n)
+        self.leverages = fit.leverages()  # on the host, and of the fit as it is now
         self._backend = backend
         self._coding = coding
         self._samples = backend.to_backend(samples.astype(np.int32))

@@ -9,6 +9,7 @@ are pending until the next pass takes them out of the running numbers.
 A GPU goes from the shortlist to the end of the pass without the host.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from ..backends.base import TRAIL_HEAD, Array, Backend, State, Trail, Weights
 from ..projection import Projected
 from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, FittedColumn
+from ..stats.saddlepoint import ResidualTail, Shape
 from .basis import HeldFit
 from .gains import TIE, Gains
 from .reader import spans
@@ -58,6 +60,8 @@ class Guesses:
         self._held = held
         self._source_indices = shortlist.source_indices
         self._guessed: Guessed | None = None
+        self._residuals = backend.empty(2, self._fit.n)  # before the guesses, and after those that are kept
+        backend.copy(held.residual, self._residuals[:1])
 
         # The vectors that the running numbers have not seen are followed by those of the guesses.
         pending_effects = gains.pending_effects()
@@ -70,6 +74,7 @@ class Guesses:
             effects=self._effects[self._n_pending :],
             rows=backend.zeros(most, TRAIL_HEAD + held.basis.rank),
         )
+        self._shape = cache(partial(_worse_shape, backend, self._residuals, held.leverages))
         if len(shortlist.rows):
             self._catch_up(shortlist)
             self._guess(shortlist, most)
@@ -106,6 +111,7 @@ class Guesses:
         n_unbeaten, positions, first_steps = self._verdict()
         guessed = self.guessed()
         n_steps = min(n_unbeaten, len(guessed.f))
+        self._vectors = cache(partial(self._backend.to_host, self._trail.vectors[:n_steps]))
         is_in_time = first_steps < n_steps
         positions = positions[is_in_time]
         is_the_guess = markers.indices[positions] == guessed.indices[first_steps[is_in_time]]
@@ -115,16 +121,18 @@ class Guesses:
         return n_steps, np.concatenate([np.empty(0, CHALLENGE), *challenges])
 
     def column(self, step: int) -> FittedColumn:
-        """What a guess adds to the fit, after those before it."""
+        """What a guess adds to the fit, after those before it. Its vector and shape may be asked for after `keep`."""
         guessed = self.guessed()
         coordinates = guessed.coordinates[step, : self._fit.rank + step + 1]
-        vector = cache(partial(_row_on_host, self._backend, self._trail.vectors, step))
+        vector = partial(_row, self._vectors, step)
         effect = float(guessed.effects[step])
-        return FittedColumn(guessed.means[step], coordinates, vector, effect, float(guessed.rss_after[step]))
+        rss = float(guessed.rss_after[step])
+        return FittedColumn(guessed.means[step], coordinates, vector, effect, rss, self._shape)
 
     def keep(self, n_steps: int) -> None:
         """Take the later guesses out of the held fit again."""
         self._held.undo(self.guessed().effects[n_steps:])
+        self._backend.copy(self._held.residual, self._residuals[1:])
 
     def _catch_up(self, shortlist: Shortlist) -> None:
         """The drift that this adds keeps the markers that have just entered, and their twins, from being guessed."""
@@ -216,8 +224,13 @@ def n_leading(flags: np.ndarray) -> int:
     return int(np.append(flags, False).argmin())
 
 
-def _row_on_host(backend: Backend, rows: Array, row: int) -> np.ndarray:
-    return backend.to_host(rows[row])
+def _row(rows: Callable[[], np.ndarray], row: int) -> np.ndarray:
+    return rows()[row]
+
+
+def _worse_shape(backend: Backend, residuals: Array, leverages: np.ndarray) -> Shape:
+    before, after = (ResidualTail(residual, leverages).shape for residual in backend.to_host(residuals))
+    return Shape(*map(max, before, after))
 
 
 def _sums_from(terms: np.ndarray) -> np.ndarray:

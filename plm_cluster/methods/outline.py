@@ -13,11 +13,13 @@ from ..comm import Comm
 from ..models.base import OutlinePoints, Scores
 from ..models.calibration import Calibration
 from ..stats.calibration import f_of_scores, nominal_scores
+from ..stats.distributions import least_f
 from ..stats.least_squares import PERFECT
 from ..stats.saddlepoint import CHECKED_P
 
 WINDOWS = 1 << 15
 SAMPLED = 1 << 14  # markers, at most
+_BY_CHANCE = 100  # markers
 
 
 class Outline(TypedDict):
@@ -60,7 +62,7 @@ class Spacing(NamedTuple):
 def outline_of(scores: Scores, calibration: Calibration, df_resid: int, spacing: Spacing, comm: Comm) -> Outline | None:
     """Collective. On the root, the outline of a selection's scores before its first step."""
     points = scores.outline_points(spacing.window, spacing.stride, spacing.first)
-    if calibration.changes_p:
+    if not calibration.is_slight():
         points = _calibrated(points, scores, calibration, df_resid, spacing)
     bests = spacing.bests(points.positions, points.values, scores.member.markers.indices)
     of_ranks = comm.gather((bests, points.sample[points.sample >= 0]))
@@ -79,12 +81,16 @@ def _calibrated(
     windows, sampled = _places(listed["position"], spacing)
     is_point = np.zeros(len(scores.member.markers), bool)
     is_point[points.positions] = True
-    is_shown = (is_point[listed["position"]] | (sampled >= 0)) & ~listed["is_rough"]
+    # Of many markers, those that chance alone would put in the plot's dense band keep their nominal p.
+    least = least_f(min(_BY_CHANCE / spacing.n_markers, CHECKED_P), df_resid - 1)
+    is_high = (listed["share"] >= least / (least + df_resid - 1)) & ~listed["is_rough"]
+    is_sampled = (sampled >= 0) & ~listed["is_rough"]
+    is_shown = is_sampled | (is_high & is_point[listed["position"]])
     lowered = np.full(len(listed), np.nan)
     lowered[is_shown] = lowered_of(listed[is_shown])
     is_changed = np.zeros(WINDOWS, bool)
     is_changed[windows[~np.isnan(lowered)]] = True
-    rows = np.flatnonzero(is_changed[windows] & ~listed["is_rough"])
+    rows = np.flatnonzero(is_changed[windows] & (is_high | is_sampled))
     if not len(rows):
         return points
     hidden = rows[~is_shown[rows]]

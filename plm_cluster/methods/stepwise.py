@@ -197,6 +197,8 @@ class Selection:
         if not calibration.changes_p:
             return Passing(best, 0)
         score = self._comm.max(calibration.of_candidate(best))
+        if score == best.winner.neg_log10_p:
+            return Passing(best, 0)
         least_score = partial(rule.least_score, self.fit.df_resid, len(self.inside))
         if not score < least_score(best.winner.df) <= best.winner.neg_log10_p:
             return Passing(best._replace(winner=best.winner.with_score(score)), 0)

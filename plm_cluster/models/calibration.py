@@ -3,6 +3,7 @@
 `Calibration` leaves every p as it is. `TailCalibration` is that of least squares: see `stats/calibration.py`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol, Self
@@ -13,12 +14,13 @@ from ..engine.marker_tests import listed_hits
 from ..engine.reader import spans
 from ..engine.sweep import Member
 from ..engine.whitened_squares import DENSE_VALUES
+from ..genotypes import Coding
 from ..stats.algebra import NUMPY, Algebra, Array
 from ..stats.basis import Basis
 from ..stats.calibration import ResidualCheck, f_of_scores, nominal_scores
 from ..stats.distributions import least_f
-from ..stats.least_squares import LinearFit
-from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE
+from ..stats.least_squares import FittedColumn, LinearFit
+from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE, Shape
 from ..stats.summary import TermFit, unique_directions
 from .search import Candidate
 
@@ -27,6 +29,9 @@ BestOfEach = Callable[[np.ndarray], Callable[[], np.ndarray]]
 _LISTED_BY_CHANCE = 200  # markers of a slice, for each permutation
 _WIDENING = 50  # of the largest p that is listed, if that was too few
 _FIRST_CHECKED = 4  # of each permutation's doubtful markers
+# From so many samples, a residual's shape changes so little within a batch of steps that one serves them all.
+_STEADY_SAMPLES = 1000
+_SLIGHT = Shape(skewness=0.25, kurtosis=0.5, extreme=6.0)
 
 
 class Permutable(Protocol):
@@ -72,6 +77,10 @@ class Calibration:
         """For a scan's records of `HIT`, whose tests have `f`: the F whose nominal p is each one's calibrated p."""
         return f
 
+    def is_slight(self) -> bool:
+        """Whether the fit's residual is so near normal that a figure may show nominal p."""
+        return not self.changes_p
+
     def of_listed(self, member: Member) -> Callable[[np.ndarray], np.ndarray]:
         """A function that is not collective, and gives the calibrated scores of some `LISTED` tests of the fit.
 
@@ -106,11 +115,13 @@ class TailCalibration(Calibration):
         fit: LinearFit,
         ordinary_fit: Callable[[], LinearFit],
         columns: Callable[[np.ndarray], np.ndarray],
+        coding: Coding,
         are_drawn: bool = False,
     ) -> None:
         self._fit = fit
         self._make_ordinary_fit = ordinary_fit
         self._columns = columns
+        self._coding = coding
         self._are_drawn = are_drawn
         self._held_basis: Basis | None = None
 
@@ -118,6 +129,14 @@ class TailCalibration(Calibration):
         """A marker that has variances of its own is checked as if its F had come from those of the fit."""
         df_left = self._fit.df_resid - 1
         check = self._check(residual, member.markers.backend)
+        if not len(f):
+            return f
+        # The bounds of the largest F and of the rarest marker together often clear them all.
+        most_f = float(f.max())
+        largest = self._coding.top / math.sqrt(hits["s"].min())
+        deviate = math.sqrt(most_f / (most_f + df_left) * self._fit.df_resid)
+        if self._is_steady and check.shape.is_near_normal(deviate, largest, largest, largest * largest):
+            return f
         rows = np.flatnonzero(f >= least_f(CHECKED_P, df_left))
         listed = listed_hits(hits.take(rows), f[rows] / (f[rows] + df_left), member)
         scores = self._lowered(check, member, residual[None], listed)
@@ -128,17 +147,25 @@ class TailCalibration(Calibration):
         f_of_p[rows[is_lowered]] = f_of_scores(scores[is_lowered], df_left)
         return f_of_p
 
+    def is_slight(self) -> bool:
+        return all(own <= most for own, most in zip(self._own_check.shape, _SLIGHT, strict=True))
+
     def of_listed(self, member: Member) -> Callable[[np.ndarray], np.ndarray]:
-        residual = self._fit.residual
-        return partial(self._lowered, self._check(residual, member.markers.backend), member, residual[None])
+        self.solving_on(member.markers.backend)
+        return partial(self._lowered, self._own_check, member, self._fit.residual[None])
 
     def of_candidate(self, candidate: Candidate) -> float:
         winner = candidate.winner
         if winner.neg_log10_p <= CHECKED_SCORE:
             return winner.neg_log10_p
         fit = self._fit
-        direction = self._direction_of(candidate)
         share = winner.gain / fit.rss
+        column = candidate.column
+        if isinstance(column, FittedColumn) and self._is_steady:
+            largest = self._farthest(float(column.mean)) / float(column.coordinates[-1])
+            if column.shape().is_near_normal(math.sqrt(share * fit.df_resid), largest, largest, largest * largest):
+                return winner.neg_log10_p
+        direction = self._direction_of(candidate)
         tests = HostTests.of_one(winner.neg_log10_p, share, winner.df, fit.df_resid, direction, fit.residual)
         return float(self._host_scores(self._own_check, tests)[0])
 
@@ -147,6 +174,9 @@ class TailCalibration(Calibration):
         fit = self._fit
         scores = super().of_terms(terms, widths)
         places = [place for place, score in enumerate(scores) if score > CHECKED_SCORE]
+        if places and self._is_steady and all(len(term.beta) == 1 for term in terms):
+            is_cleared = self._are_cleared(terms)
+            places = [place for place in places if not is_cleared[place]]
         if not places:
             return scores
         first = len(widths) - len(terms)
@@ -193,6 +223,30 @@ class TailCalibration(Calibration):
             return outcome
 
         return ask
+
+    @property
+    def _is_steady(self) -> bool:
+        """Whether a test may be cleared from a few numbers, with no vector fetched from the back end."""
+        return self._fit.n >= _STEADY_SAMPLES and not self._fit.covariance
+
+    def _farthest(self, mean: float) -> float:
+        """How far a dosage can lie from that mean."""
+        return max(mean - self._coding.low, self._coding.high - mean)
+
+    def _are_cleared(self, terms: Sequence[TermFit]) -> np.ndarray:
+        """A flag for each of the last terms. Without one, the residual also has that term's own cumulants."""
+        fit = self._fit
+        shape = fit.waiting_shape() or self._own_check.shape
+        ss, errors = np.array([(term.ss, term.se[0]) for term in terms]).T
+        farthest = np.array([self._farthest(column.mean) for column in fit.columns[-len(terms) :]])
+        largest = farthest * errors / math.sqrt(max(fit.rss, fit.rss_floor) / fit.df_resid)
+        shares = ss / (fit.rss + ss)
+        deviates = np.sqrt(shares * fit.df_resid)
+        own_extreme = deviates * largest
+        without = Shape(
+            shape.skewness + shares * own_extreme, shape.kurtosis + shares * own_extreme**2, shape.extreme + own_extreme
+        )
+        return without.is_near_normal(deviates, largest, largest, largest**2)
 
     @cached_property
     def _ordinary_fit(self) -> LinearFit:

@@ -53,7 +53,9 @@ class LeastSquares(LinearModel):
         if not self.is_calibrated:
             return Calibration()
         ordinary_fit = partial(self.ordinary_fit, markers)
-        return TailCalibration(fit, ordinary_fit, partial(self.columns, fit), self.draws_permutations)
+        return TailCalibration(
+            fit, ordinary_fit, partial(self.columns, fit), self.source.coding, self.draws_permutations
+        )
 
     def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
         columns = fit.project(self.columns(fit, indices))

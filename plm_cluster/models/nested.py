@@ -45,7 +45,7 @@ class NestedSlopes(LinearModel):
     def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
         if not self.is_calibrated:
             return Calibration()
-        return _NestedCalibration(fit, lambda: fit, partial(self.columns, fit))
+        return _NestedCalibration(fit, lambda: fit, partial(self.columns, fit), self.source.coding)
 
     def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
         found: list[Candidate | None] = []
@@ -155,6 +155,13 @@ class _NestedCalibration(TailCalibration):
 
     Families that differ in variance inflate F too. A second check divides each one's part of F by its variance.
     """
+
+    @property
+    def _is_steady(self) -> bool:
+        return False
+
+    def is_slight(self) -> bool:
+        return False
 
     def _is_doubtful(self, check: ResidualCheck, listed: np.ndarray) -> np.ndarray:
         return listed["df"] > 0

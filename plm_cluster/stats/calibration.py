@@ -12,7 +12,7 @@ from scipy import special
 from .algebra import NUMPY, Algebra, Array
 from .distributions import f_neg_log10_ps
 from .least_squares import PERFECT
-from .saddlepoint import CHECKED_SCORE, MOST_LEVERAGE, ResidualTail, calibrated, normal_scores
+from .saddlepoint import CHECKED_SCORE, MOST_LEVERAGE, ResidualTail, Shape, calibrated, normal_scores
 
 _FAR_SCORE = 100.0
 _UNEQUAL_P = 0.01
@@ -26,6 +26,10 @@ class ResidualCheck:
         self._tail = ResidualTail(residual, leverages, algebra)
         self._algebra = algebra
         self._length = math.sqrt(residual @ residual)
+
+    @property
+    def shape(self) -> Shape:
+        return self._tail.shape
 
     def is_doubtful(self, shares: np.ndarray, largest: np.ndarray) -> np.ndarray:
         """A flag for each test that needs `scores`. `largest` is max |z_i| / |z|, or a bound on that."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from .algebra import NUMPY, Groups
 from .basis import Basis, Whitening
+from .saddlepoint import Shape
 
 ALIASED = 1e-8  # a column that keeps less of its centred sum of squares than this, given the model, is not fitted
 PERFECT = 1e-14  # a residual sum of squares under this share of the total is rounding error
@@ -48,6 +49,7 @@ class FittedColumn(NamedTuple):
     vector: Callable[[], np.ndarray]  # gives it, with the shape (n,), from wherever it was made
     effect: float  # the vector's product with the residual
     rss: float  # that it leaves
+    shape: Callable[[], Shape]  # gives one that is about as far from normal as the residual before or after it
 
     def direction(self) -> np.ndarray:
         return self.vector()
@@ -150,6 +152,10 @@ class LinearFit:
         twin.effects = self.effects.copy()
         twin.columns = self.columns.copy()
         return twin
+
+    def waiting_shape(self) -> Shape | None:
+        """That of the last `FittedColumn`, if its vector has not been fetched."""
+        return self._waiting[-1].shape() if self._waiting else None
 
     def leverages(self) -> np.ndarray:
         """The diagonal of the hat matrix Q'Q, with the shape (n,)."""

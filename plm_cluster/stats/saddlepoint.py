@@ -11,6 +11,7 @@ fails. Rows z have the shape (tests, n) and stay in a back end's memory. A "scor
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -28,6 +29,7 @@ _FAR_SCORE = 15.0
 _FAR_SHARE = 0.1
 
 _SERIES_REACH = 4.0  # of a tilt times the largest draw; up to there, four cumulants give half of k or more
+_ROOM_SHARE = 0.7
 _CENTRAL = 0.1  # within so many standard deviations of 0 the formula loses its digits, and the normal tail is taken
 _MOST_TILT = 1e4  # times the sum's standard deviation; a statistic that needs more is past the edge
 _LONGEST_STEP = 2.0  # in ln |t|
@@ -52,8 +54,34 @@ def calibrated(nominal: np.ndarray, normal: np.ndarray, *robust: np.ndarray) -> 
     return np.where(is_valid, nominal, np.minimum(nominal, least_robust))
 
 
-def _allowed_fall(scores: np.ndarray) -> np.ndarray:
-    return math.log10(FACTOR) + _FAR_SHARE * np.maximum(scores - _FAR_SCORE, 0)
+def _allowed_fall(scores: Any) -> Any:
+    """Of one score, or of an array of them."""
+    return math.log10(FACTOR) + _FAR_SHARE * (scores - _FAR_SCORE) * (scores > _FAR_SCORE)
+
+
+def _room(squared_deviates: Any) -> Any:
+    """The logarithm of the factor by which a first check lets a tail exceed the normal's."""
+    return _ROOM_SHARE * math.log(10) * _allowed_fall(squared_deviates / (2 * math.log(10)))
+
+
+class Shape(NamedTuple):
+    """How far some standardised draws are from normal. A field may be an array, with an entry for each test."""
+
+    skewness: Any  # |κ3|
+    kurtosis: Any  # κ4, or 0 if that is negative
+    extreme: Any  # the largest |draw|
+
+    def is_near_normal(self, deviates: Any, largest: Any, cubes: Any, fourths: Any) -> Any:
+        """Whether `calibrated` would keep the nominal p with room to spare. It takes plain numbers, or arrays.
+
+        For a z of length 1, the `deviates` d are |T| / sd. The others bound max |z|, |Σ z³| and Σ z⁴. While every
+        tilt d z is small, the tail exceeds the normal's by about the factor cosh(κ3 Σ z³ d³ / 6) exp(κ4 Σ z⁴ d⁴ / 24).
+        """
+        squares = deviates * deviates
+        odd = self.skewness / 6 * cubes * squares * deviates
+        room = _room(squares) - self.kurtosis / 24 * fourths * squares * squares
+        is_within = (odd * odd / 2 <= room) | (odd <= room)  # ln cosh is under both
+        return is_within & (deviates * largest * self.extreme <= _SERIES_REACH)
 
 
 class Tail(ABC):
@@ -171,34 +199,25 @@ class ResidualTail(Tail):
         cubes: np.ndarray | None = None,
         fourths: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Whether `calibrated` would keep the nominal p with room to spare, judged without the rows.
+        """As `Shape.is_near_normal`, where `cubes` and `fourths` need not be known.
 
-        For a z of length 1, the `deviates` d are |T| / sd, and `largest` is max |z_i| or more. `cubes` and `fourths`
-        are Σ z³ and Σ z⁴, if known. While every tilt d z_i is small, the tail exceeds the normal's by about the factor
-
-            cosh(κ3 Σ z³ d³ / 6) exp(κ4 Σ z⁴ d⁴ / 24).
-
-        Otherwise Chernoff's bound does so by at most exp(d² e(d largest)), where e(u) is the most that k(x) / x² - 1/2
-        reaches for |x| <= u.
+        Chernoff's bound clears tests too. It exceeds the normal's by at most exp(d² e(d largest)). Here e(u)
+        is the most that k(x) / x² - 1/2 reaches for |x| <= u.
         """
         deviates = np.abs(deviates)
-        room = math.log(10) / 2 * _allowed_fall(deviates**2 / (2 * math.log(10)))
-        skewness, kurtosis, extreme = self._shape
-        odd = skewness / 6 * (largest if cubes is None else cubes) * deviates**3
-        even = max(kurtosis, 0) / 24 * (largest**2 if fourths is None else fourths) * deviates**4
-        log_cosh = np.minimum(odd**2 / 2, np.abs(odd))  # or a little more
-        is_near = (log_cosh + even <= room) & (deviates * largest * extreme <= _SERIES_REACH)
+        cubes = largest if cubes is None else np.abs(cubes)
+        is_near = self.shape.is_near_normal(deviates, largest, cubes, largest**2 if fourths is None else fourths)
         if is_near.all():
             return is_near
         tilts, excess = self._excess
-        return is_near | (deviates**2 * np.interp(deviates * largest, tilts, excess) <= room)
+        return is_near | (deviates**2 * np.interp(deviates * largest, tilts, excess) <= _room(deviates**2))
 
     @cached_property
-    def _shape(self) -> tuple[float, float, float]:
-        """κ3 and κ4 of the standardised draws, and the largest of their sizes."""
+    def shape(self) -> Shape:
         draws = self._draws
         squares = draws * draws
-        return squares @ draws / len(draws), squares @ squares / len(draws) - 3, math.sqrt(squares.max())
+        kurtosis = float(squares @ squares) / len(draws) - 3
+        return Shape(abs(float(squares @ draws)) / len(draws), max(kurtosis, 0.0), math.sqrt(squares.max()))
 
     @cached_property
     def _table(self) -> CumulantTable:
