@@ -210,6 +210,27 @@ def test_many_fixed_effects_are_held_while_a_marker_is_fitted(study, monkeypatch
     pd.testing.assert_frame_equal(plm_cluster.forward(x, steps=2, enter=1, **options).steps, steps)
 
 
+def test_matched_pairs_get_the_conditional_score_test():
+    """It is Σd squared over Σd², for each pair's difference d. The textbook's score test is twice that."""
+    rng = np.random.default_rng(0)
+    sick = np.arange(200) % 2
+    x = pd.DataFrame(rng.binomial(2, 0.3, (200, 30))).rename("s{}".format).add_prefix("m")
+    x["m0"] = rng.binomial(2, 0.3 + 0.2 * sick)
+    options = {"pheno": x[[]].assign(sick=sick, pair=np.arange(200) // 2), "factors": "pair", "quiet": True}
+    differences = x.to_numpy()[1::2] - x.to_numpy()[::2]
+    conditional = differences.sum(axis=0) ** 2 / (differences**2).sum(axis=0)
+    found = plm_cluster.scan(x, **options).scan
+    np.testing.assert_allclose(found["F"], 2 * conditional, atol=1e-9)
+    np.testing.assert_allclose(stats.chi2.isf(found["p"], 1), conditional, rtol=0.15, atol=1e-9)
+    estimate = naive.glm(differences[:, :1].astype(float), np.ones(100))[0][0]
+    assert found["beta"][0] == pytest.approx(estimate, rel=0.15)
+    for table in (
+        plm_cluster.forward(x, steps=1, **options).steps,
+        plm_cluster.fit(x, marker_terms="m0", **options).model,
+    ):
+        assert table["p"].iloc[-1] == pytest.approx(found["p"][0], rel=1e-6)
+
+
 def few_cases(seed, n=1500, m=1500):
     """Rare alleles, and 2% cases."""
     rng = np.random.default_rng(seed)

@@ -49,6 +49,8 @@ class StatusRefits:
         for part, rows, s0 in self._batches(records["position"]):
             beta, se, deviance = self._fitted(fit_each, rows, s0)
             ratios = self._ratios(records[part], s0)
+            if is_penalised and not self._tests.refits_fixed_effects:  # the penalty cannot then undo their bias
+                ratios *= self._fit.working.dispersion
             found[:, part] = Refits(
                 beta=beta / ratios * self._per_dosage,
                 se=se / np.sqrt(ratios) * self._per_dosage,
@@ -56,7 +58,7 @@ class StatusRefits:
             )
         return Refits(*found)
 
-    def tail_scores(self, records: np.ndarray) -> np.ndarray:
+    def tail_scores(self, records: np.ndarray, dispersion: float = 1.0) -> np.ndarray:
         """The saddlepoint -log10 p, for any residuals that the fit could have had. A marker may be listed again."""
         backend = self._backend
         positions, places = np.unique(records["position"], return_inverse=True)
@@ -65,7 +67,7 @@ class StatusRefits:
             wanted = slice(*np.searchsorted(places, (part.start, part.stop)))
             in_batch = places[wanted] - part.start
             repeated = backend.take(rows, backend.to_backend(in_batch))
-            ratios = self._ratios(records[wanted], s0[in_batch])
+            ratios = self._ratios(records[wanted], s0[in_batch]) * dispersion
             scores[wanted] = self._tests.tail_scores(repeated, records["c"][wanted] * self._per_code, ratios)
         return scores
 

@@ -148,7 +148,7 @@ def _in_order(parts: list[np.ndarray], n_markers: int | None) -> np.ndarray:
     else:
         places = np.full(n_markers, -1, np.int32)
         places[positions] = np.arange(len(positions), dtype=np.int32)
-        order = places[places >= 0]
+        order = places[places >= 0].astype(np.intp)
     return words.take(order, axis=0).view(HIT).ravel()
 
 

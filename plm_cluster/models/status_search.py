@@ -64,8 +64,9 @@ class _LogisticSearch(Search[LogisticFit]):
         falls = refitter.fits(records, is_penalised=False).fall
         is_checked = self._is_calibrated & (np.maximum(falls, chi_squares_of(records)) >= least_f(CHECKED_P, math.inf))
         tail_scores = np.full(len(records), np.nan)
-        tail_scores[is_checked] = refitter.tail_scores(records[is_checked])
-        passes = np.where(is_checked, tail_scores, f_neg_log10_ps(falls, 1, math.inf)) >= self._lookahead.least_score(1)
+        tail_scores[is_checked] = refitter.tail_scores(records[is_checked], self._dispersion)
+        unchecked = f_neg_log10_ps(falls / self._dispersion, 1, math.inf)
+        passes = np.where(is_checked, tail_scores, unchecked) >= self._lookahead.least_score(1)
         may_win = passes if self._comm.max(bool(passes.any())) else np.ones(len(records), bool)
 
         def offer(place: int) -> Offer:
@@ -91,6 +92,10 @@ class _LogisticSearch(Search[LogisticFit]):
     def restart(self, fit: LogisticFit) -> None:
         self._scores.restart(fit)
 
+    @property
+    def _dispersion(self) -> float:
+        return self._scores.fit.working.dispersion if self._is_calibrated else 1.0
+
     def _refitted(self, elected: Candidate, n_passed_over: int) -> Candidate:
         """With all the effects fitted again, which its batch may have held."""
         scores = self._scores
@@ -100,6 +105,7 @@ class _LogisticSearch(Search[LogisticFit]):
         fall = float(self._comm.max(max(scores.fit.rss - larger.rss, 0.0)))
         nominal = f_neg_log10_p(fall, 1, math.inf)
         winner = replace(elected.winner, f=fall, gain=fall, neg_log10_p=nominal, n_passed_over=n_passed_over)
-        if not math.isnan(tail_score := elected.winner.neg_log10_p):
-            winner = winner.with_score(tail_score)
-        return Candidate(winner, larger, bool(self._comm.max(larger.is_perfect)))
+        score = elected.winner.neg_log10_p
+        if math.isnan(score):
+            score = self._comm.max(f_neg_log10_p(fall / self._dispersion, 1, math.inf))
+        return Candidate(winner.with_score(score), larger, bool(self._comm.max(larger.is_perfect)))

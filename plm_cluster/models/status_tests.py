@@ -30,7 +30,7 @@ class ScoreTests(NamedTuple):
     records: np.ndarray  # of `HIT`, in the order of the markers
     f_of_p: np.ndarray  # the chi-square whose nominal p is each one's p
     exact: np.ndarray | None  # a flag for each, if some are only estimates
-    sample: np.ndarray  # the `f_of_p` of evenly spaced markers, or -1 where there is none
+    sample: np.ndarray  # the `f_of_p` of evenly spaced markers, or a negative number
 
 
 class StatusTests(ScanTests):
@@ -43,6 +43,7 @@ class StatusTests(ScanTests):
         self.is_calibrated = is_calibrated
         self._scores = scores
         self._fit = scores.fit
+        self._dispersion = scores.fit.working.dispersion if is_calibrated else 1.0
         self._may_estimate = True
 
     def residuals(self, designs: Sequence[Design]) -> np.ndarray:
@@ -67,8 +68,9 @@ class StatusTests(ScanTests):
             records, f_of_p, exact, sample = self.of_fit(float(least[0]), first, stride)
             scale = self._scores.markers.coding.scale  # the sums are of codes, and the effects must be of dosages
             f = chi_squares_of(records)
-            beta = records["c"] / records["s"] / scale
-            se = 1 / np.sqrt(records["s"]) / scale
+            variances = records["s"] * self._dispersion
+            beta = records["c"] / variances / scale
+            se = 1 / np.sqrt(variances) / scale
             checked = np.flatnonzero(f >= _LEAST_CHECKED)
             beta[checked], se[checked], _ = self._refits.fits(records[checked], is_penalised=self.is_calibrated)
             yield Tested(records["position"], records["mean"], beta, se, f, f_of_p, exact, sample[sample >= 0])
@@ -89,8 +91,9 @@ class StatusTests(ScanTests):
         f_of_p = chi_squares_of(records)
         if self.is_calibrated:
             checked = np.flatnonzero(f_of_p >= _LEAST_CHECKED)
-            f_of_p[checked] = f_of_scores(self._refits.tail_scores(records[checked]), self.df)
-        sample = scores.sampled(first, stride)
+            f_of_p /= self._dispersion
+            f_of_p[checked] = f_of_scores(self._refits.tail_scores(records[checked], self._dispersion), self.df)
+        sample = scores.sampled(first, stride) / self._dispersion
         places, offsets = np.divmod(records["position"] - first, stride)
         sample[places[offsets == 0]] = f_of_p[offsets == 0]
         return ScoreTests(records, f_of_p, is_exact if self._fit.genetic and least_exact else None, sample)
@@ -109,7 +112,7 @@ class StatusTests(ScanTests):
             found = f_neg_log10_ps(f, 1, self.df)
             if self.is_calibrated:
                 checked = np.flatnonzero(f >= _LEAST_CHECKED)
-                found[checked] = self._refits.tail_scores(records[checked])
+                found[checked] = self._refits.tail_scores(records[checked])  # a draw has no dispersion
             np.maximum.at(best, records["column"], found)
             return best
 

@@ -18,7 +18,10 @@ _RESIDUAL_TAIL = (
     " A p under 0.01 was checked against the saddlepoint tail of the trait's residuals, and was raised to that if it "
     f"was over {FACTOR:g} times what normal errors would give."
 )
-_STATUS_TAIL = " There, a p under 0.01 was replaced by the saddlepoint p of the score test."
+_STATUS_TAIL = (
+    " There, a p under 0.01 was replaced by the saddlepoint p of the score test, and every p allowed for the fixed "
+    "effects' leverages if those were large."
+)
 
 
 def factors_of(options: Mapping[str, Any]) -> list[str]:

@@ -63,7 +63,7 @@ class ColumnTests:
         return (self.scores(rows) / s0).clip(-_LARGEST_GUESS, _LARGEST_GUESS)
 
     @property
-    def _refits_fixed_effects(self) -> bool:
+    def refits_fixed_effects(self) -> bool:
         n_contrasts, n = self._working.contrasts.shape
         rank = n_contrasts + 1
         return rank <= MOST_REFITTED and rank * (rank + 1) // 2 * n <= MOST_PRODUCTS
@@ -77,9 +77,9 @@ class ColumnTests:
     @cached_property
     def _penalised(self) -> LogisticBatch:
         """Firth's fits cannot begin from an estimate that may be infinite."""
-        return self._batch(self._working.log_odds.offset) if self._refits_fixed_effects else self._at_estimate
+        return self._batch(self._working.log_odds.offset) if self.refits_fixed_effects else self._at_estimate
 
     def _batch(self, offset: np.ndarray) -> LogisticBatch:
         working = self._working
-        contrasts = working.contrasts if self._refits_fixed_effects else working.contrasts[:0]
+        contrasts = working.contrasts if self.refits_fixed_effects else working.contrasts[:0]
         return LogisticBatch(self._algebra, working.status, np.vstack([np.ones(len(offset)), contrasts]), offset)

@@ -16,6 +16,8 @@ from ..errors import PlmError
 from .algebra import NUMPY
 
 SETTLED = 1e-10  # a fall in deviance that is worth only one more step
+LEAST_DISPERSION = 1.04
+_MOST_LEVERAGE = 0.5
 _NO_INFORMATION = 1e-13  # times n, for a direction with a mean square of 1
 _LONGEST_STEP = 5.0  # in a sample's log odds; it doubles while steps of that length do well
 _MOST_STEPS = 500
@@ -66,6 +68,12 @@ class WorkingModel:
         total, means, factor = self._information
         return np.vstack([np.full(len(self.status), total**-0.5), factor.T @ (self.contrasts - means[:, None])])
 
+    @cached_property
+    def dispersion(self) -> float:
+        """That of `dispersion_of`, or 1 where it is too near 1 to make a false hit."""
+        dispersion = dispersion_of(self.weights, self.directions)
+        return dispersion if dispersion > LEAST_DISPERSION else 1.0
+
     def at(self, log_odds: LogOdds) -> "WorkingModel":
         return WorkingModel(self.status, self.contrasts, log_odds)
 
@@ -89,6 +97,16 @@ class WorkingModel:
 
 # Newton's step for the random effect: the changes in b and in u.
 RandomStep = Callable[[WorkingModel], tuple[np.ndarray, np.ndarray]]
+
+
+def dispersion_of(weights: np.ndarray, directions: np.ndarray) -> float:
+    """How many times the variance of a score exceeds Σ w x², for a fit's weights w and its directions (rank, n).
+
+    Fitting many columns, such as a level for each matched set, lowers a weight by about its leverage h. So this is the
+    mean of 1 / (1 - h), weighted by w.
+    """
+    leverages = np.minimum(weights * np.einsum("kn,kn->n", directions, directions), _MOST_LEVERAGE)
+    return float((weights / (1 - leverages)).sum() / weights.sum()) if weights.any() else 1.0
 
 
 def constant_start(status: np.ndarray, contrasts: np.ndarray) -> WorkingModel:

@@ -131,9 +131,12 @@ class LogisticTerms:
             return 0.0, 0, np.nan, np.nan, None
         fall = max(smaller.penalised_deviance - larger.penalised_deviance, 0.0)
         nominal = f_neg_log10_p(fall / df, df, math.inf)
-        if df > 1 or not self._is_calibrated:
+        if not self._is_calibrated:
             return fall, df, fall / df, nominal, None
-        return fall, df, fall, nominal, self._tail_score(smaller, added @ self._basis, nominal)
+        score = self._tail_score(smaller, added @ self._basis, nominal) if df == 1 else None
+        if score is None:
+            score = f_neg_log10_p(fall / df / smaller.dispersion, df, math.inf)
+        return fall, df, fall / df, nominal, score
 
     def _without(self, lost: np.ndarray) -> WorkingModel:
         """It starts from the nearest log odds that it can give, unless those of the whole model are infinite."""
@@ -146,7 +149,7 @@ class LogisticTerms:
             start = start.at(LogOdds.without_offset(nearest))
         return fit.estimate_from(start)
 
-    def _tail_score(self, smaller: WorkingModel, row: np.ndarray, nominal: float) -> float:
+    def _tail_score(self, smaller: WorkingModel, row: np.ndarray, nominal: float) -> float | None:
         """Of the score test of one row, at the model that lacks it, if that or the `nominal` test has a small p."""
         tests = ColumnTests(NUMPY, smaller)
         s0 = tests.adjust(row)
@@ -154,8 +157,8 @@ class LogisticTerms:
         if genetic := self._fit.genetic:
             s = genetic.kinship.led(lambda: genetic.covariance(smaller).variances(row))
         if s[0] < _LEAST_WEIGHT:
-            return nominal
+            return None
         c = tests.scores(row)
         if max(nominal, f_neg_log10_p(c[0] ** 2 / s[0], 1, math.inf)) < CHECKED_SCORE:
-            return nominal
-        return float(tests.tail_scores(row, c, s / s0)[0])
+            return None
+        return float(tests.tail_scores(row, c, s / s0 * smaller.dispersion)[0])

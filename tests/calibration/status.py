@@ -1,4 +1,4 @@
-"""Single markers and a status: few cases with rare alleles, and relatives. --plain fits least squares.
+"""Single markers and a status: few cases with rare alleles, matched sets, and relatives. --plain fits least squares.
 
 There are 2,000 unlinked markers. A hit passes Bonferroni's threshold at 5%, unless the row says otherwise.
 """
@@ -8,7 +8,7 @@ from scipy import special
 
 import plm_cluster
 
-from .markers import N_MARKERS, RARE, forward_hits, scan_hits, stored
+from .marker_data import N_MARKERS, RARE, forward_hits, found_loci, scan_hits, stored
 from .row import FULL_DRAW, null_row, power_row
 
 N_RELATED = 400
@@ -19,6 +19,7 @@ def rows(n_traits, folder):
     n_dear = n_traits if n_traits >= FULL_DRAW else n_traits // 2
     yield from few_cases(n_dear, folder)
     yield from with_covariates(n_traits, folder)
+    yield from matched_sets(n_dear, folder)
     yield from among_relatives(n_dear, folder, share=0.3)
     yield from among_relatives(n_dear, folder, share=0.08)
 
@@ -54,9 +55,18 @@ def with_covariates(n_traits, folder):
     loci = rng.choice(np.flatnonzero(RARE > 0.2), n_traits)
     centred = data.genotypes[:, loci] - data.genotypes[:, loci].mean(axis=0)
     results = data.run(plm_cluster.scan, drawn(rng, 0.45 * centred, n_traits), max_p=0.05 / N_MARKERS)
-    found = [set(zip(result.scan["trait"], result.scan["index"] - 1, strict=True)) for result in results]
-    flags = [[(f"t{number}", locus) in hits for number, locus in enumerate(loci)] for hits in found]
-    yield power_row("Power of `scan`: half are cases, MAF over 0.2", *flags, most_loss=0.05)
+    yield power_row("Power of `scan`: half are cases, MAF over 0.2", *found_loci(results, "scan", loci), most_loss=0.05)
+
+
+def matched_sets(n_traits, folder):
+    """Each set has one case, and a level of its own. The score test alone has twice its variance in pairs."""
+    rng = np.random.default_rng(4)
+    data = stored(rng, rng.binomial(2, RARE, (240, N_MARKERS)).astype(float), folder / "matched.h5")
+    for size in (2, 5):
+        data.terms["set"] = np.arange(240) // size
+        traits = 1 * (rng.random((240 // size, size, n_traits)).argsort(axis=1) == 0).reshape(240, n_traits)
+        case = f"`scan`: 240 samples in matched sets of {size}, which are a factor"
+        yield null_row(case, *scan_hits(data, traits, factors="set"))
 
 
 def among_relatives(n_traits, folder, share):
