@@ -3,6 +3,7 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,3 +50,20 @@ class Scratch:
             self._file.seek(kept.offset)
             self._file.readinto(array.data)
         return array
+
+
+class KeptColumns(Mapping[str, np.ndarray]):
+    """A table's columns in a `Scratch`. Each is read anew whenever it is asked for."""
+
+    def __init__(self, scratch: Scratch, columns: Mapping[str, np.ndarray]) -> None:
+        self._scratch = scratch
+        self._kept = {name: scratch.keep(column) for name, column in columns.items()}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._scratch.read(self._kept[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kept)
+
+    def __len__(self) -> int:
+        return len(self._kept)

@@ -6,6 +6,7 @@ import plm_cluster as plm
 from plm_cluster.errors import InputError
 from plm_cluster.study import batches, passes
 
+from . import helpers
 from .helpers import assert_same_tables, read_table
 
 MODELS = {
@@ -78,3 +79,34 @@ def test_what_cannot_shrink_is_refused_with_its_remedy(study, monkeypatch, comma
     monkeypatch.setattr(passes, "ALLOWANCE", 0)
     with pytest.raises(InputError, match=remedy):
         getattr(plm, command)(**study | {"kinship": "none"}, trait="all", mode="cpu", host_memory="300K", dry_run=True)
+
+
+def test_the_draws_are_written_in_pieces(study, monkeypatch, tmp_path):
+    options = study | MODELS["linear"] | {"replicates": 3, "steps": 1, "bootstrap": True, "mode": "cpu"}
+    whole = plm.resample(**options, out=tmp_path / "whole")
+    monkeypatch.setattr("plm_cluster.tables.resample._DRAWS_AT_ONCE", 200)
+    assert plm.resample(**options, out=tmp_path / "pieces").draws.equals(whole.draws)
+    assert_same_tables(tmp_path / "pieces", tmp_path / "whole")
+
+
+@pytest.mark.slow
+def test_rows_that_do_not_fit_wait_in_a_file_and_are_saved_from_there(study, tmp_path):
+    study["pheno"].to_csv(tmp_path / "traits.csv", index=False)
+    words = ["scan", study["genotypes"], "--pheno", tmp_path / "traits.csv", "--trait=all", "--kinship=none"]
+    assert "TMPDIR" not in helpers.plm(*words, "-o", tmp_path / "ample").stdout
+    short = [*words, "--host-memory=400K", "--checkpoint-interval=0.01"]
+    assert "wait in TMPDIR" in helpers.plm(*short, "-o", tmp_path / "short").stdout
+    for part in ("1/2", "2/2"):
+        assert "wait in TMPDIR" in helpers.plm(*short, "--part", part, "-o", tmp_path / "parts", ranks=2).stdout
+    assert helpers.plm("merge", tmp_path / "parts").returncode == 0
+    assert_same_tables(tmp_path / "short", tmp_path / "ample")
+    assert_same_tables(tmp_path / "parts", tmp_path / "ample")
+
+
+def test_a_large_entry_is_saved_with_no_copy_of_its_text(study, monkeypatch, tmp_path):
+    options = study | {"trait": ["trait", "power1"], "kinship": "none", "mode": "cpu"}
+    plm.scan(**options, out=tmp_path / "whole")
+    monkeypatch.setattr("plm_cluster.run.ledger._LARGE_ENTRY", 0)
+    plm.scan(**options, part="1/1", out=tmp_path / "parts")
+    plm.merge(tmp_path / "parts", pheno=study["pheno"], quiet=True)
+    assert_same_tables(tmp_path / "parts", tmp_path / "whole")

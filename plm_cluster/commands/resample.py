@@ -28,7 +28,7 @@ from ..tables.resample import (
     WINDOWS,
     Included,
     ReplicateEntry,
-    draws_table,
+    draws_tables,
     report,
     resample_tables,
 )
@@ -173,7 +173,8 @@ class ResampleCommand(MarkerCommand):
 
     def _draw_tables(self) -> Iterator[pd.DataFrame]:
         for design in self.traits.designs:
-            yield draws_table(design, self._draws(design.trait), self._options.replicates, self.study.store.samples)
+            draws = self._draws(design.trait)
+            yield from draws_tables(design, draws, self._options.replicates, self.study.store.samples)
 
 
 COMMAND = ResampleCommand

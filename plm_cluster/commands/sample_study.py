@@ -59,7 +59,7 @@ class SampleStudy:
         }
         job.log.say(f"\n{count(len(self.labels), 'sample')} and {count(n_used, 'marker')} analysed.")
         say_counts(counts, job.log)
-        samples = {EVERY_TRAIT: study.samples.left_out_keys}
+        samples = {EVERY_TRAIT: study.samples.left_out_keys.view}
         markers = {EVERY_TRAIT: tally["left_out_keys"]}
         LeftOut(samples, unchosen=study.chosen.left_out_keys, markers=markers).write(job, study.store)
         return study.record() | {"n": len(self.labels), "markers_used": n_used} | counts

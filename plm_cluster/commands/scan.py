@@ -14,6 +14,7 @@ from ..engine.rehearsal import rehearse_tests
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
+from ..log import size_text
 from ..methods.left_out import tallied
 from ..methods.outline import SAMPLED, Spacing
 from ..methods.permutations import Permuter, batches_of
@@ -24,6 +25,8 @@ from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
 from ..run.judgements import traits_of
 from ..run.ledger import Checkpoint
+from ..run.saved import PlainTable
+from ..scratch import KeptColumns, Scratch
 from ..study.inputs import StoreInputs
 from ..tables.permutations import PERMUTATIONS, permutation_table
 from ..tables.scan import (
@@ -32,6 +35,7 @@ from ..tables.scan import (
     ScanTables,
     Section,
     TraitRows,
+    columns_of,
     scan_bytes,
     scan_frame,
     threshold_table,
@@ -42,7 +46,7 @@ from .permuting import check_permutations, checkpoint_of, null_scores
 
 _MOST_TRAITS = 1024  # at once
 _ROW_BYTES = 150  # that a marker's row takes while it is collected
-_KEPT_ROW_BYTES = 135  # that a reported row takes until the end: its numbers, and their text in a checkpoint
+_KEPT_ROW_BYTES = 60  # that a reported row takes until the end
 _TRAIT_ROWS = 6  # arrays with a value for each sample that a trait of a batch has, beside its covariates and factors
 _JUDGED = "structure", "nest", "projected"  # after such a verdict on relatedness, inflation is that of real loci
 _MOST_DETAILED = 10  # with more traits, the log has only a line for each
@@ -87,6 +91,7 @@ class ScanCommand(MarkerCommand):
         self._batches = batches_of(self._options.permutations)
         self._sections = self._sections_of_markers()
         self._most_fits = self.room_for_models(self.largest_group)
+        self._scratch: Scratch | None = None  # for the rows of finished traits, if there is no room for them
         self._batch_size = self._room_for_rows()
 
     def plan(self) -> Plan:
@@ -121,6 +126,14 @@ class ScanCommand(MarkerCommand):
 
         for trait, share, _ in batch:
             yield self._result(models[trait], found.pop(trait), share.is_whole)
+
+    def retained(self, result: TraitResult) -> TraitResult:
+        if not self.job.comm.is_root:
+            return result._replace(tables={})
+        if not self._scratch:
+            return result
+        rows = PlainTable(KeptColumns(self._scratch, columns_of(result.tables[SCAN])))
+        return result._replace(tables=result.tables | {SCAN: rows})
 
     def finish(self, found: dict[str, TraitResult]) -> Results:
         job = self.job
@@ -163,6 +176,10 @@ class ScanCommand(MarkerCommand):
         batch_size = job.comm.min(np.clip(affordable, 1, min(n_traits, _MOST_TRAITS)))
 
         kept_bytes = (n_traits - batch_size) * n_markers * options.max_p * _KEPT_ROW_BYTES
+        if kept_bytes > n_sharing * job.machine.host_room / 4 and job.is_for_shell:
+            job.log.say(f"The rows of finished traits, about {size_text(kept_bytes)}, wait in TMPDIR until the end.")
+            self._scratch = Scratch()
+            kept_bytes = 0
         host_bytes = round(batch_size * sample_bytes + (batch_size * collecting_bytes + kept_bytes) / n_sharing)
         self.passes.results = Workspace(host_bytes=host_bytes, held="the traits' rows", remedy="a smaller --max-p")
         return batch_size

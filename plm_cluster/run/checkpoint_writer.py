@@ -101,7 +101,7 @@ class CheckpointWriter:
                 with suppress(InputError):
                     yield saved.decode(*part.raw([key]))
 
-    def save(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, bytes]) -> None:
+    def save(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded]) -> None:
         """Write a checkpoint or the finished part, with `facts` in its header."""
         self._lock.check()
         if self._of_other_run:
@@ -123,16 +123,16 @@ class CheckpointWriter:
         of_part = (file for file in self._folder.all_files() if file.part == self._part)
         return [file for file in of_part if file.path not in self._of_other_run]
 
-    def _set_traits_aside(self, facts: Mapping[str, Any], entries: Mapping[Key, bytes]) -> None:
+    def _set_traits_aside(self, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded]) -> None:
         """Once finished traits are many, they go in a file of their own. A trait's key has just its name."""
-        traits: dict[Key, bytes] = {
+        traits: dict[Key, saved.Encoded] = {
             key: value for key, value in entries.items() if len(key) == 1 and key not in self._in_trait_files
         }
         if sum(map(len, traits.values())) > _TRAITS_BYTES:
             self._write(f"{TRAITS}-{secrets.token_hex(4)}", facts, traits)
             self._in_trait_files.update(traits)
 
-    def _write(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, bytes]) -> None:
+    def _write(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded]) -> None:
         """The checkpoint before this one stays, for a file system that loses the end of a file in a crash."""
         path = self._folder.path_of(self._part, kind)
         previous = self._folder.path_of(self._part, PREVIOUS)

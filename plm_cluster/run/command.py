@@ -141,6 +141,10 @@ class TraitCommand(Command[dict[str, TraitResult]]):
         What the log says of a trait, from `Log.begin_report` until its result is given, is saved with it.
         """
 
+    def retained(self, result: TraitResult) -> TraitResult:
+        """A finished trait as it is held until the end. A command may move its tables out of memory."""
+        return result
+
     def compute(self) -> dict[str, TraitResult]:
         units = self.units()
         results: dict[str, TraitResult] = {}
@@ -149,13 +153,13 @@ class TraitCommand(Command[dict[str, TraitResult]]):
         )
         for (is_known, _), group in alike:
             if is_known:
-                results |= {one.trait: self._recalled(one.checkpoint) for one in group}
+                results |= {one.trait: self.retained(self._recalled(one.checkpoint)) for one in group}
                 continue
             while batch := _sharing_progress(list(itertools.islice(group, units.batch_size))):
                 for assignment, result in zip(batch, self.compute_batch(batch), strict=True):
                     if result:
-                        self._keep(assignment.checkpoint, result)
-                        results[assignment.trait] = result
+                        results[assignment.trait] = self.retained(result)
+                        self._keep(assignment.checkpoint, results[assignment.trait])
         return {trait: results[trait] for trait in units.counts if trait in results}
 
     def _assignments(self, units: Units) -> list[Assignment]:

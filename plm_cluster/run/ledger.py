@@ -17,10 +17,19 @@ from .checkpoint_writer import CheckpointWriter
 from .parts_folder import CHECKPOINT
 from .saved import Key, Saved
 
+_LARGE_ENTRY = 1 << 16  # bytes
+
 
 def percent(done: float) -> str:
     """How far a run that is not finished has come."""
     return f"{min(int(100 * done), 99)}%"
+
+
+def _encoded(key: Key, value: Any) -> saved.Encoded:
+    """A finished trait's tables are held until the end in any case, and seldom written twice, so no copy is kept."""
+    encoded = saved.encode(value)
+    is_large_trait = len(key) == 1 and len(encoded) > _LARGE_ENTRY
+    return saved.Reencoded(value, len(encoded)) if is_large_trait else encoded
 
 
 class Ledger:
@@ -53,7 +62,7 @@ class Ledger:
     def values(self, key: Key) -> Iterator[Any]:
         """On the root, the entry from each source that has it."""
         if key in self._entries:
-            yield saved.decode(self._entries[key])
+            yield saved.decode(bytes(self._entries[key]))
         for part in self._parts_with.get(key, ()):
             yield saved.decode(*part.raw([key]))
 
@@ -85,8 +94,8 @@ class Ledger:
         if self.writer is None:
             return
         for key, value in self._entries.items():
-            if not isinstance(value, bytes):
-                self._entries[key] = saved.encode(value)
+            if not isinstance(value, saved.Encoded):
+                self._entries[key] = _encoded(key, value)
         self.writer.save(kind, {"done": self.done, "doing": self.doing, "choices": self.choices} | facts, self._entries)
         self.has_saved_work = bool(self._entries)
         self._saved_at = self._asked_at = time.monotonic()

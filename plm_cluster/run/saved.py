@@ -30,9 +30,26 @@ class Damaged(InputError):
     """A file that is not as it was written."""
 
 
-def write(path: Path, header: Mapping[str, Any], entries: Iterable[tuple[Key, bytes]]) -> None:
+class Reencoded:
+    """Stands for the `n_bytes` that encode a large value, and makes them again when they are wanted."""
+
+    def __init__(self, value: Any, n_bytes: int) -> None:
+        self._value = value
+        self._n_bytes = n_bytes
+
+    def __len__(self) -> int:
+        return self._n_bytes
+
+    def __bytes__(self) -> bytes:
+        return encode(self._value)
+
+
+Encoded = bytes | Reencoded
+
+
+def write(path: Path, header: Mapping[str, Any], entries: Iterable[tuple[Key, Encoded]]) -> None:
     header_line = encode({"format_version": FORMAT_VERSION, "version": __version__, **header}), b"\n"
-    entry_lines = (piece for key, value in entries for piece in (encode(key), b"\t", value, b"\n"))
+    entry_lines = (piece for key, value in entries for piece in (encode(key), b"\t", bytes(value), b"\n"))
     digest = xxhash.xxh3_64()
     with synced(path) as file:
         for piece in itertools.chain(header_line, entry_lines):
@@ -119,10 +136,10 @@ class PlainTable:
     """Columns of numbers that are saved as a data frame is, and recalled as one. It takes far less time to make."""
 
     def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
-        self._columns = columns
+        self.columns = columns
 
     def items(self) -> Iterable[tuple[str, np.ndarray]]:
-        return self._columns.items()
+        return self.columns.items()
 
 
 def encode(value: Any) -> bytes:

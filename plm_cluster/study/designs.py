@@ -1,8 +1,8 @@
 """From tables of traits and covariates to the samples and fixed effects of each trait's model."""
 
 import contextlib
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Designs:
         self._scratch = Scratch()  # for the traits' values, which thousands of traits could not keep in memory
         self._columns = {name: self._kept_column(name) for name in self.traits}
         self.sizes = []  # each trait's number of samples
-        self.left_out_keys = {}
+        self.left_out_keys: dict[str, Callable[[], np.ndarray]] = {}  # each trait's are read when they are wanted
         self.statuses: list[str] = []  # the traits that are read as cases and controls
         self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
         numbers: dict[bytes, int] = {}
@@ -78,7 +78,7 @@ class Designs:
                 design.fit()  # which refuses a design that leaves nothing to test
             self.sample_sets[design.trait] = numbers.setdefault(flags, len(numbers))
             self.sizes.append(len(design.values))
-            self.left_out_keys[design.trait] = design.left_out_keys
+            self.left_out_keys[design.trait] = partial(self._scratch.read, self._scratch.keep(design.left_out_keys))
             if design.classes:
                 self.statuses.append(design.trait)
             elif _is_skewed(design.values):

@@ -39,7 +39,7 @@ _Row = tuple[str, int | str, str]  # name, index and reason
 class LeftOut:
     """The keys are as `methods.left_out` has them."""
 
-    samples: Mapping[str, np.ndarray]  # each trait's keys
+    samples: Mapping[str, Callable[[], np.ndarray]]  # gives each trait's keys
     not_genotyped: Sequence[str] = ()
     unchosen: np.ndarray | None = None  # the packed keys of the markers that no trait had
     markers: Mapping[str, np.ndarray] = field(default_factory=dict)  # each trait's packed keys, on the root
@@ -63,7 +63,7 @@ class LeftOut:
         with synced(path, is_text=True) as file:
             writer = _Writer(file, store, next(iter(self.samples)) if len(self.samples) == 1 else EVERY_TRAIT)
             writer.write("sample", [[(as_text(name), "NA", "not_genotyped") for name in self.not_genotyped]])
-            writer.write_by_trait("sample", {trait: keys.view for trait, keys in self.samples.items()})
+            writer.write_by_trait("sample", self.samples)
             writer.write("marker", writer.rows("marker", unpacked(none if self.unchosen is None else self.unchosen)))
             writer.write_by_trait(
                 "marker", {trait: partial(unpacked, self.markers.get(trait, none)) for trait in self.samples}

@@ -1,12 +1,13 @@
 """The tables of `resample`: how often each marker and each window was included, and in which replicates."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
 
+from ..engine.reader import spans
 from ..errors import count
 from ..formats.maps import MarkerMap
 from ..genotypes import Samples
@@ -15,6 +16,7 @@ from ..methods.resample import Draws
 from ..models.base import TraitModel
 from ..models.design import Design
 from ..options import ResampleOptions
+from ..scratch import Scratch
 from ..store import Store
 from .labels import marker_columns, sample_columns, trait_column
 from .left_out import say_counts
@@ -24,6 +26,7 @@ RMIP = "rmip.tsv"
 WINDOWS = "windows.tsv"
 REPLICATES = "replicates.tsv"
 DRAWS = "draws.tsv"
+_DRAWS_AT_ONCE = 1 << 21  # cells of that table
 _SHOWN = 10
 _SHOWN_COLUMNS = {
     RMIP: ["marker", "chrom", "pos", "rmip", "mean_beta"],
@@ -99,13 +102,18 @@ def _as_shares(table: pd.DataFrame, n_replicates: int) -> pd.DataFrame:
     return table.assign(rmip=table["rmip"] / n_replicates).sort_values(["rmip", "index"], ascending=[False, True])
 
 
-def draws_table(design: Design, draws: Draws, n_replicates: int, samples: Samples) -> pd.DataFrame:
-    """How many times each replicate has each of a trait's samples."""
-    numbers = range(1, n_replicates + 1)
-    counts = np.array([draws.counts(number) for number in numbers], np.int32)
+def draws_tables(design: Design, draws: Draws, n_replicates: int, samples: Samples) -> Iterator[pd.DataFrame]:
+    """How many times each replicate has each of a trait's samples, for a few samples at a time."""
+    scratch = Scratch()
+    columns = {}
+    for number in range(1, n_replicates + 1):
+        counts = draws.counts(number)
+        columns[f"replicate{number}"] = scratch.keep(counts.astype(np.min_scalar_type(counts.max())))
     ids = sample_columns(samples, design.analysed)
     ids.insert(0, "trait", trait_column(design.trait, len(ids)))
-    return pd.concat([ids, pd.DataFrame(counts.T, columns=[f"replicate{number}" for number in numbers])], axis=1)
+    for start, stop in spans(0, len(ids), _DRAWS_AT_ONCE // n_replicates):
+        counts = np.array([scratch.read(column.part(start, stop)) for column in columns.values()], np.int32)
+        yield pd.concat([ids[start:stop], pd.DataFrame(counts.T, range(start, stop), list(columns))], axis=1)
 
 
 def report(

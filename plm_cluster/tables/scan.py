@@ -60,12 +60,18 @@ class Section(NamedTuple):
 
 class TraitRows(NamedTuple):
     n_samples: int
-    rows: Rows
+    rows: Mapping[str, np.ndarray]
 
     @classmethod
     def of(cls, n_samples: int, table: PlainTable | pd.DataFrame) -> "TraitRows":
         """From the table that `ScanTables.frames` gives, or that a checkpoint recalls."""
-        return cls(n_samples, {name: np.asarray(column) for name, column in table.items()})
+        return cls(n_samples, columns_of(table))
+
+
+def columns_of(table: PlainTable | pd.DataFrame) -> Mapping[str, np.ndarray]:
+    if isinstance(table, PlainTable):
+        return table.columns
+    return {name: np.asarray(column) for name, column in table.items()}
 
 
 class ScanTables:
@@ -366,7 +372,8 @@ def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
     """The rows in pieces of about `_PIECE_ROWS`. A piece may hold a part of one trait, or many traits."""
     waiting: dict[str, TraitRows] = {}
     n_waiting = 0
-    for trait, (n_samples, rows) in traits.items():
+    for trait, (n_samples, held_rows) in traits.items():
+        rows = dict(held_rows)  # which reads any that are not in memory
         for start in range(0, len(rows["index"]), _PIECE_ROWS):
             waiting[trait] = TraitRows(n_samples, _taken(rows, slice(start, start + _PIECE_ROWS)))
             n_waiting += len(waiting[trait].rows["index"])
