@@ -37,7 +37,7 @@ def design_of(row, x, fixed):
 
 def fixed_effects(pheno, covariates=(), factors=()):
     levels = [pheno[name].to_numpy() for name in factors]
-    return naive_pairs.design(len(pheno), [pheno[name] for name in covariates], levels)
+    return naive_pairs.basis(naive_pairs.design(len(pheno), [pheno[name] for name in covariates], levels))
 
 
 MODELS = [{}, {"factors": ["site"]}, {"covariates": ["age"], "factors": ["site"]}]

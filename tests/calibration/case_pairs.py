@@ -115,10 +115,10 @@ def residual_heterozygotes(rng, n_traits):
 FAULTS = [
     partial(few_cases, "hsic", 0.1),
     partial(few_cases, "correlation", 0.1),
-    with_a_factor,
     partial(in_families, "logistic"),
 ]
 OTHERS = [
+    with_a_factor,
     partial(in_families, "boost"),
     partial(few_cases, "logistic", 0.03),
     partial(few_cases, "odds-ratio", 0.03),
