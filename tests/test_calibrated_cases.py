@@ -154,6 +154,20 @@ def test_the_default_test_is_linear_for_a_plain_run_and_for_dosages(options):
     assert result.run["options"]["test"] == "linear" and result.pairs["df_resid"].notna().all()
 
 
+@pytest.mark.parametrize("options", [{"test": "linear"}, {"test": "genotype-interaction"}, {"plain": True}])
+def test_a_test_for_numbers_reads_a_status_in_words(options):
+    x, pheno = few_cases(m=6)
+    pheno["ill"] = np.where(pheno["status"], "case", "control")
+    pheno["arm"] = np.where(pheno["status"], "A", "B")
+    in_words, in_numbers = (
+        plm_cluster.epistasis(x, pheno=pheno, **AS_GIVEN | options | {"trait": trait}).pairs.drop(columns="trait")
+        for trait in ("ill", "status")
+    )
+    pd.testing.assert_frame_equal(in_words, in_numbers)
+    with pytest.raises(plm_cluster.InputError, match="Write them as 0 and 1, or give --test logistic"):
+        plm_cluster.epistasis(x, pheno=pheno, **AS_GIVEN | options | {"trait": "arm"})
+
+
 def families(m=14, n=400, effect=1.0):
     """Families of fifty differ in their frequencies and in their risk. The first two markers have main effects."""
     random = np.random.default_rng(5)

@@ -15,6 +15,7 @@ from scipy import sparse, special
 
 from .algebra import Array
 from .count_tail import CountTail
+from .irls import dispersion_of
 from .least_squares import LinearFit
 from .newton import SETTLED, LogisticProblem, evaluate
 from .pair_fits import N_BINS, NOT_CALLED
@@ -22,7 +23,6 @@ from .saddlepoint import Tail
 
 NO_WEIGHT = 1e-8
 _NO_INFORMATION = 1e-13  # times n, for a direction with a mean square of 1
-_MOST_LEVERAGE = 0.5  # that of a matched pair
 _CHUNK_VALUES = 1 << 21
 _TABLES_AT_ONCE = 4096  # so that a fit's arrays stay in the cache
 
@@ -187,14 +187,7 @@ class Covariates:
 
     @cached_property
     def dispersion(self) -> float:
-        """How many times the variance of a score exceeds Σ w x², for the weights w = μ (1 - μ) of this fit.
-
-        Fitting many columns, such as a level for each matched set, lowers a weight by about its leverage h. So this is
-        the mean of 1 / (1 - h), weighted by w.
-        """
-        weights = self.weights
-        leverages = np.minimum(weights * (self.directions**2).sum(axis=0), _MOST_LEVERAGE)
-        return float((weights / (1 - leverages)).sum() / weights.sum()) if weights.any() else 1.0
+        return dispersion_of(self.weights, self.directions)
 
     def rows(self, cells: np.ndarray) -> "CovariateRows":
         """The data of a batch, from each sample's cell as pairs x samples."""

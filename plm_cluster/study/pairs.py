@@ -24,13 +24,13 @@ _READ_BYTES = 1 << 22
 _NO_CALL = 3
 
 
-def status_of(options: EpistasisOptions, coding: Coding) -> Status | None:
-    """How to read a trait of cases and controls, if the test takes one. `coding` is that of the tested genotypes."""
+def status_of(options: EpistasisOptions, coding: Coding) -> Status:
+    """How to read a trait of cases and controls. `coding` is that of the tested genotypes."""
     if options.test == "auto" and coding.bits == 2:
         return Status(is_required=False, case=options.case, if_quantitative="leave out --case")
     takes = TESTS[options.test].takes
     if takes == TraitKind.NUMBER:
-        return None
+        return Status(is_required=False, case=None, reads_numbers=False, as_numbers=True)
     return Status(is_required=takes == TraitKind.STATUS, case=options.case)
 
 

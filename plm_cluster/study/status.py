@@ -22,6 +22,7 @@ class Status:
     case: str | None
     reads_numbers: bool = True  # if not, so is one with two, unless `case` names one of them
     if_quantitative: str = "use --test linear, or hsic without --case"
+    as_numbers: bool = False  # whether words that name a status only become 1 and 0, for a test that takes numbers
 
     @classmethod
     def of(cls, options: StatusOptions) -> "Status":
@@ -43,13 +44,18 @@ class Status:
             with_rarest = int(np.argmax(values == distinct[sizes.argmin()]))
             raise InputError(f"{where(with_rarest)}. {self._too_many(trait, names)}")
         hints = _hints(names) if words else [0, 1]
+        if self.as_numbers and hints[0] == hints[1]:
+            raise InputError(
+                f"{trait} is {some(names)}, and this test takes numbers. Write them as 0 and 1, or give --test "
+                "logistic, which needs --round-dosages for dosages."
+            )
         if self.case is not None:
             hints = [_same(name, self.case) for name in names]
             if not any(hints):
                 raise InputError(f"--case is {quoted(self.case)}, but the values of {trait} are {some(names)}.")
         case = int(hints[1] >= hints[0])
         classes = Classes(control=names[1 - case], case=names[case], is_guess=hints[0] == hints[1])
-        return (values == distinct[case]).astype(float), classes
+        return (values == distinct[case]).astype(float), None if self.as_numbers else classes
 
     def _too_many(self, trait: str, names: list[str]) -> str:
         problem = f"{trait} has {count(len(names), 'value')} ({some(names)}), and cases and controls need two."

@@ -90,7 +90,8 @@ class OnTables(Statistic):
         nominal = fits.score[checked]
         robust = self.robust_scores(first[checked], second[checked], fits.take(checked))
         scores = fits.score.copy()
-        scores[checked] = calibrated(nominal, nominal + math.log10(FACTOR / _FACTOR), robust)
+        bar = nominal + math.log10(FACTOR / _FACTOR)  # from which `calibrated` allows a fall by the larger FACTOR
+        scores[checked] = calibrated(nominal, bar, robust)
         return scores
 
     def robust_scores(self, first: np.ndarray, second: np.ndarray, fits: PairFits) -> np.ndarray:
