@@ -204,6 +204,22 @@ def test_a_family_of_large_variance_gives_no_nested_marker():
     assert plm_cluster.forward(genotypes, **given).steps["index"].tolist() == [8]
 
 
+@pytest.mark.parametrize("search", ["plain", "few-pass"])
+def test_a_family_of_large_variance_gives_no_single_slope(mode, monkeypatch, search):
+    monkeypatch.setenv("PLM_SEARCH", search)
+    rng = np.random.default_rng(0)
+    family = np.arange(1200) % 4
+    genotypes = 2.0 * rng.integers(2, size=(1200, 400)) * (family[:, None] == np.arange(400) % 4)
+    pheno = pd.DataFrame({"y": rng.normal(size=1200) * np.where(family, 1, 4) + genotypes[:, 7], "family": family})
+    given = {"pheno": pheno, "trait": "y", "factors": "family", "mode": mode, "quiet": True}
+    assert len(plm_cluster.forward(genotypes, plain=True, **given).steps) > 2
+    selected = plm_cluster.forward(genotypes, **given)
+    assert selected.steps["index"].tolist() == [8]
+    rows = plm_cluster.scan(genotypes, **given).scan
+    assert rows.query("p < 0.05 / 400")["index"].tolist() == [8]
+    assert rows["p"][7] == pytest.approx(selected.steps["p"][0], rel=1e-6)
+
+
 @pytest.mark.parametrize("command", ["scan", "forward"])
 def test_the_figures_show_calibrated_p(skewed, command, tmp_path, monkeypatch):
     monkeypatch.setattr("plm_cluster.methods.outline.WINDOWS", 20)

@@ -19,6 +19,7 @@ from ..backends.base import TRAIL_HEAD, Array, Backend, State, Trail, Weights
 from ..projection import Projected
 from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, FittedColumn
+from ..stats.levels import UNEVEN, unevenness
 from ..stats.saddlepoint import ResidualTail, Shape
 from .basis import HeldFit
 from .gains import TIE, Gains
@@ -28,6 +29,7 @@ from .shortlist import Shortlist
 # Rounding error would decide a step that leaves a smaller share of the rss, or has a smaller F. Those are made plainly.
 _LEAST_RSS = 1e-3
 _LEAST_F = 1e-4
+_NEARLY = 0.8
 _REFIT_VALUES = 1 << 20  # genotypes that are refitted at once
 
 # A marker that ties with the guess of a step, or beats it.
@@ -74,7 +76,7 @@ class Guesses:
             effects=self._effects[self._n_pending :],
             rows=backend.zeros(most, TRAIL_HEAD + held.basis.rank),
         )
-        self._shape = cache(partial(_worse_shape, backend, self._residuals, held.leverages))
+        self._shape = cache(partial(_worse_shape, backend, self._residuals, held.leverages, self._fit.groups))
         if len(shortlist.rows):
             self._catch_up(shortlist)
             self._guess(shortlist, most)
@@ -228,8 +230,12 @@ def _row(rows: Callable[[], np.ndarray], row: int) -> np.ndarray:
     return rows()[row]
 
 
-def _worse_shape(backend: Backend, residuals: Array, leverages: np.ndarray) -> Shape:
-    before, after = (ResidualTail(residual, leverages).shape for residual in backend.to_host(residuals))
+def _worse_shape(backend: Backend, residuals: Array, leverages: np.ndarray, groups: np.ndarray) -> Shape | None:
+    """None if the groups come near to being uneven."""
+    both = backend.to_host(residuals)
+    if max(unevenness(residual, leverages, groups) for residual in both) > _NEARLY * UNEVEN:
+        return None
+    before, after = (ResidualTail(residual, leverages).shape for residual in both)
     return Shape(*map(max, before, after))
 
 

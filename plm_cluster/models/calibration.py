@@ -19,8 +19,9 @@ from ..stats.algebra import NUMPY, Algebra, Array
 from ..stats.basis import Basis
 from ..stats.calibration import ResidualCheck, f_of_scores, nominal_scores
 from ..stats.distributions import least_f
-from ..stats.least_squares import FittedColumn, LinearFit
-from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE, Shape
+from ..stats.least_squares import ALIASED, FittedColumn, LinearFit
+from ..stats.levels import level_multipliers
+from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE, Shape, calibrated
 from ..stats.summary import TermFit, unique_directions
 from .search import Candidate
 
@@ -105,7 +106,8 @@ class TailCalibration(Calibration):
     """Of generalised least squares too. A marker x is then tested by x'V⁻¹r, so the draws are those of V⁻¹r, and its
     direction is what the `ordinary_fit` of the same terms leaves of it. No marker is whitened.
 
-    `columns` gives markers' dosages by their indices. Permutations that `are_drawn` are normal, and keep their p.
+    `columns` gives markers' dosages by their indices, and `levels` numbers each sample's level of the first factor. If
+    those are uneven, F is also checked against their own variances. Permutations that `are_drawn` keep their p.
     """
 
     changes_p = True
@@ -116,12 +118,14 @@ class TailCalibration(Calibration):
         ordinary_fit: Callable[[], LinearFit],
         columns: Callable[[np.ndarray], np.ndarray],
         coding: Coding,
+        levels: np.ndarray,
         are_drawn: bool = False,
     ) -> None:
         self._fit = fit
         self._make_ordinary_fit = ordinary_fit
         self._columns = columns
         self._coding = coding
+        self._levels = levels
         self._are_drawn = are_drawn
         self._held_basis: Basis | None = None
 
@@ -135,9 +139,14 @@ class TailCalibration(Calibration):
         most_f = float(f.max())
         largest = self._coding.top / math.sqrt(hits["s"].min())
         deviate = math.sqrt(most_f / (most_f + df_left) * self._fit.df_resid)
-        if self._is_steady and check.shape.is_near_normal(deviate, largest, largest, largest * largest):
+        shape = self._even_shape(check)
+        if self._is_steady and shape and shape.is_near_normal(deviate, largest, largest, largest * largest):
             return f
         rows = np.flatnonzero(f >= least_f(CHECKED_P, df_left))
+        if self._is_steady and shape:  # which saves listing the many markers that are linked to a locus
+            each = self._coding.top / np.sqrt(hits["s"][rows])
+            deviates = np.sqrt(f[rows] * self._fit.df_resid / (f[rows] + df_left))
+            rows = rows[~shape.is_near_normal(deviates, each, each, each * each)]
         listed = listed_hits(hits.take(rows), f[rows] / (f[rows] + df_left), member)
         scores = self._lowered(check, member, residual[None], listed)
         is_lowered = ~np.isnan(scores)
@@ -148,7 +157,8 @@ class TailCalibration(Calibration):
         return f_of_p
 
     def is_slight(self) -> bool:
-        return all(own <= most for own, most in zip(self._own_check.shape, _SLIGHT, strict=True))
+        shape = self._even_shape(self._own_check)
+        return shape is not None and all(own <= most for own, most in zip(shape, _SLIGHT, strict=True))
 
     def of_listed(self, member: Member) -> Callable[[np.ndarray], np.ndarray]:
         self.solving_on(member.markers.backend)
@@ -161,9 +171,9 @@ class TailCalibration(Calibration):
         fit = self._fit
         share = winner.gain / fit.rss
         column = candidate.column
-        if isinstance(column, FittedColumn) and self._is_steady:
+        if isinstance(column, FittedColumn) and self._is_steady and (shape := column.shape()):
             largest = self._farthest(float(column.mean)) / float(column.coordinates[-1])
-            if column.shape().is_near_normal(math.sqrt(share * fit.df_resid), largest, largest, largest * largest):
+            if shape.is_near_normal(math.sqrt(share * fit.df_resid), largest, largest, largest * largest):
                 return winner.neg_log10_p
         direction = self._direction_of(candidate)
         tests = HostTests.of_one(winner.neg_log10_p, share, winner.df, fit.df_resid, direction, fit.residual)
@@ -174,7 +184,7 @@ class TailCalibration(Calibration):
         fit = self._fit
         scores = super().of_terms(terms, widths)
         places = [place for place, score in enumerate(scores) if score > CHECKED_SCORE]
-        if places and self._is_steady and all(len(term.beta) == 1 for term in terms):
+        if places and self._is_steady:
             is_cleared = self._are_cleared(terms)
             places = [place for place in places if not is_cleared[place]]
         if not places:
@@ -191,7 +201,7 @@ class TailCalibration(Calibration):
         for place, residual, lost, direction in zip(places, residuals, explained, directions, strict=True):
             term = terms[place]
             own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(own[place]) ** 2).sum(0)
-            check = ResidualCheck(residual, leverages - own_leverages, self._algebra)
+            check = ResidualCheck(residual, leverages - own_leverages, self._levels, self._algebra)
             share = term.ss / (fit.rss + term.ss)
             tests = HostTests.of_one(term.neg_log10_p, share, term.df, fit.df_resid + term.df, direction, residual)
             scores[place] = float(self._host_scores(check, tests)[0])
@@ -236,7 +246,9 @@ class TailCalibration(Calibration):
     def _are_cleared(self, terms: Sequence[TermFit]) -> np.ndarray:
         """A flag for each of the last terms. Without one, the residual also has that term's own cumulants."""
         fit = self._fit
-        shape = fit.waiting_shape() or self._own_check.shape
+        shape = fit.waiting_shape() or self._even_shape(self._own_check)
+        if not shape:
+            return np.zeros(len(terms), bool)
         ss, errors = np.array([(term.ss, term.se[0]) for term in terms]).T
         farthest = np.array([self._farthest(column.mean) for column in fit.columns[-len(terms) :]])
         largest = farthest * errors / math.sqrt(max(fit.rss, fit.rss_floor) / fit.df_resid)
@@ -257,7 +269,7 @@ class TailCalibration(Calibration):
         return self._check(self._fit.residual, self._algebra)
 
     def _check(self, residual: np.ndarray, algebra: Algebra) -> ResidualCheck:
-        return ResidualCheck(self._fit.as_weights(residual), self._fit.leverages(), algebra)
+        return ResidualCheck(self._fit.as_weights(residual), self._fit.leverages(), self._levels, algebra)
 
     def _direction_of(self, candidate: Candidate) -> np.ndarray:
         if self._fit.covariance:
@@ -265,9 +277,41 @@ class TailCalibration(Calibration):
         return candidate.column.direction()
 
     def _host_scores(self, check: ResidualCheck, tests: HostTests) -> np.ndarray:
-        return check.scores_on_host(tests.nominal, tests.shares, tests.df, tests.directions)
+        """The levels' variances are those of what each test leaves, and are weighted by its z²."""
+        nominal, shares, df, df_resid, directions, residuals = tests
+        scores = check.scores_on_host(nominal, shares, df, directions)
+        if not self._allows_for_levels(check):
+            return scores
+        squares = directions**2 @ self._indicators.T
+        totals = np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+        left = residuals - directions * (np.vecdot(directions, residuals)[:, None] / totals)
+        multipliers = level_multipliers(left, self._fit.leverages(), self._indicators)
+        of_f = self._share_of_f(squares / totals, multipliers)
+        rows = np.flatnonzero((of_f < 1 - ALIASED) & (nominal > CHECKED_SCORE))
+        gains = shares[rows] * of_f[rows]
+        robust = nominal_scores(gains / np.maximum(gains + 1 - shares[rows], 1e-300), df[rows], df_resid)
+        scores[rows] = np.minimum(scores[rows], calibrated(nominal[rows], nominal[rows], robust))
+        return scores
+
+    def _allows_for_levels(self, check: ResidualCheck) -> bool:
+        return check.is_uneven
+
+    def _share_of_f(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        """That each test keeps, from its levels' shares of z² and their variances. Both are tests x levels."""
+        return 1 / np.maximum(np.vecdot(weights, multipliers), 1e-300)
+
+    def _even_shape(self, check: ResidualCheck) -> Shape | None:
+        """The shape, if nothing else can make a test doubtful."""
+        return None if self._allows_for_levels(check) else check.shape
+
+    @cached_property
+    def _indicators(self) -> np.ndarray:
+        """A row of 0 and 1 for each level."""
+        return (self._levels == np.arange(self._levels.max() + 1)[:, None]).astype(np.float64)
 
     def _is_doubtful(self, check: ResidualCheck, listed: np.ndarray) -> np.ndarray:
+        if self._allows_for_levels(check):
+            return np.ones(len(listed), bool)
         return check.is_doubtful(listed["share"], listed["largest"])
 
     def _lowered(self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray) -> np.ndarray:
@@ -291,11 +335,23 @@ class TailCalibration(Calibration):
         self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray, nominal: np.ndarray
     ) -> np.ndarray:
         """Of a batch of tests, whose positions rise."""
+        if not self._allows_for_levels(check):
+            return check.scores(nominal, listed["share"], listed["df"], self._rests(member, listed["position"]))
+        of_tests = residuals[listed["column"]]
+        directions = self._host_directions(member, listed["position"], of_tests)
+        tests = HostTests(nominal, listed["share"], listed["df"], self._fit.df_resid, directions, of_tests)
+        return self._host_scores(check, tests)
+
+    def _rests(self, member: Member, positions: np.ndarray) -> Array:
+        """What the ordinary fit leaves of some markers, in the back end's memory."""
         if not self._held_basis:
             self._held_basis = self._ordinary_fit.basis.copy_to(member.markers.backend, room=0)
-        directions = centred_markers(member, listed["position"])
-        self._held_basis.take_out(directions)
-        return check.scores(nominal, listed["share"], listed["df"], directions)
+        rests = centred_markers(member, positions)
+        self._held_basis.take_out(rests)
+        return rests
+
+    def _host_directions(self, member: Member, positions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return member.markers.backend.to_host(self._rests(member, positions))
 
     def _best_listed(
         self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray

@@ -53,8 +53,9 @@ class LeastSquares(LinearModel):
         if not self.is_calibrated:
             return Calibration()
         ordinary_fit = partial(self.ordinary_fit, markers)
+        levels = next((factor.codes for factor in self.design.factors.values()), fit.groups)
         return TailCalibration(
-            fit, ordinary_fit, partial(self.columns, fit), self.source.coding, self.draws_permutations
+            fit, ordinary_fit, partial(self.columns, fit), self.source.coding, levels, self.draws_permutations
         )
 
     def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:

@@ -6,7 +6,7 @@ by p, and not by F.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +18,11 @@ from ..engine.teams import Task
 from ..errors import InputError
 from ..genotypes import Coding
 from ..stats.algebra import NUMPY
-from ..stats.calibration import ResidualCheck, level_multipliers, nominal_scores
+from ..stats.calibration import ResidualCheck
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit, aliasing_limits, unexplained
-from ..stats.saddlepoint import CHECKED_SCORE, calibrated
 from .base import OutlinePoints, Scores
-from .calibration import Calibration, HostTests, TailCalibration, centred_markers
+from .calibration import Calibration, TailCalibration, centred_markers
 from .linear import LinearModel
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 
@@ -45,7 +44,7 @@ class NestedSlopes(LinearModel):
     def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
         if not self.is_calibrated:
             return Calibration()
-        return _NestedCalibration(fit, lambda: fit, partial(self.columns, fit), self.source.coding)
+        return _NestedCalibration(fit, lambda: fit, partial(self.columns, fit), self.source.coding, fit.groups)
 
     def candidates(self, fit: LinearFit, indices: np.ndarray) -> list[Candidate | None]:
         found: list[Candidate | None] = []
@@ -153,54 +152,25 @@ def _test(fit: LinearFit, dosages: np.ndarray) -> _NestedTest:
 class _NestedCalibration(TailCalibration):
     """A marker's direction z is its fit to the residual, with a slope in each family.
 
-    Families that differ in variance inflate F too. A second check divides each one's part of F by its variance.
+    Any families that differ in variance inflate its F, however many they are, since each has a part of its own in it.
     """
 
-    @property
-    def _is_steady(self) -> bool:
-        return False
+    def _allows_for_levels(self, check: ResidualCheck) -> bool:
+        return True
 
-    def is_slight(self) -> bool:
-        return False
-
-    def _is_doubtful(self, check: ResidualCheck, listed: np.ndarray) -> np.ndarray:
-        return listed["df"] > 0
+    def _share_of_f(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        return (weights / multipliers).sum(axis=1)
 
     def _direction_of(self, candidate: Candidate) -> np.ndarray:
         return self._fitted(candidate.column[None].copy(), self._fit.residual[None])[0]
 
-    def _scores(
-        self, check: ResidualCheck, member: Member, residuals: np.ndarray, listed: np.ndarray, nominal: np.ndarray
-    ) -> np.ndarray:
-        dosages = member.markers.backend.to_host(centred_markers(member, listed["position"]))
-        of_tests = residuals[listed["column"]]
-        directions = self._fitted(dosages, of_tests)
-        tests = HostTests(nominal, listed["share"], listed["df"], self._fit.df_resid, directions, of_tests)
-        return self._host_scores(check, tests)
-
-    def _host_scores(self, check: ResidualCheck, tests: HostTests) -> np.ndarray:
-        nominal, shares, df, df_resid, directions, residuals = tests
-        squares = directions**2 @ self._families.T
-        totals = np.maximum(squares.sum(axis=1), 1e-300)
-        left = residuals - directions * (np.vecdot(directions, residuals) / totals)[:, None]
-        of_f = (squares / level_multipliers(left, self._fit.leverages(), self._families)).sum(axis=1) / totals
-        rows = np.flatnonzero((of_f < 1 - ALIASED) & (nominal > CHECKED_SCORE))
-        gains = shares[rows] * of_f[rows]
-        smaller_shares = gains / np.maximum(gains + 1 - shares[rows], 1e-300)
-        robust = nominal_scores(smaller_shares, df[rows], df_resid)
-        scores = super()._host_scores(check, tests)
-        scores[rows] = np.minimum(scores[rows], calibrated(nominal[rows], nominal[rows], robust))
-        return scores
-
-    @cached_property
-    def _families(self) -> np.ndarray:
-        """A row of 0 and 1 for each."""
-        return by_family(self._fit, np.ones((1, self._fit.n)))
+    def _host_directions(self, member: Member, positions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return self._fitted(member.markers.backend.to_host(centred_markers(member, positions)), residuals)
 
     def _fitted(self, dosages: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """All three arrays are tests x samples. The dosages are overwritten."""
         fit = self._fit
-        families = self._families
+        families = self._indicators
         NUMPY.take_out_groups(dosages, fit.basis.groups)
         squares = (dosages * dosages) @ families.T
         varies = squares > ALIASED * squares.sum(axis=1, keepdims=True)

@@ -9,20 +9,23 @@ import math
 import numpy as np
 from scipy import special
 
-from .algebra import NUMPY, Algebra, Array
+from .algebra import Algebra, Array
 from .distributions import f_neg_log10_ps
 from .least_squares import PERFECT
-from .saddlepoint import CHECKED_SCORE, MOST_LEVERAGE, ResidualTail, Shape, calibrated, normal_scores
+from .levels import UNEVEN, unevenness
+from .saddlepoint import CHECKED_SCORE, ResidualTail, Shape, calibrated, normal_scores
 
 _FAR_SCORE = 100.0
-_UNEQUAL_P = 0.01
-_PRIOR_DF = 5  # every level is taken to have so many more samples, of the common variance
 
 
 class ResidualCheck:
-    """Checks tests against one residual, whose product with a raw column is the sum that they test."""
+    """Checks tests against one residual, whose product with a raw column is the sum that they test.
 
-    def __init__(self, residual: np.ndarray, leverages: np.ndarray, algebra: Algebra = NUMPY) -> None:
+    `levels` numbers each sample's level of the first factor.
+    """
+
+    def __init__(self, residual: np.ndarray, leverages: np.ndarray, levels: np.ndarray, algebra: Algebra) -> None:
+        self.is_uneven = unevenness(residual, leverages, levels) >= UNEVEN
         self._tail = ResidualTail(residual, leverages, algebra)
         self._algebra = algebra
         self._length = math.sqrt(residual @ residual)
@@ -73,21 +76,6 @@ class ResidualCheck:
 
     def _deviates(self, shares: np.ndarray) -> np.ndarray:
         return np.sqrt(np.minimum(shares, 1)) * (self._length / (self._tail.sd or np.inf))
-
-
-def level_multipliers(residuals: np.ndarray, leverages: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """For each row of `residuals`, each level's variance over the common one. `levels` has a row of 0 and 1 for each.
-
-    They are all 1 unless the levels differ in r² / (1 - h) at p < 0.01, by Levene's test.
-    """
-    freedom = np.maximum(1 - leverages, 1 - MOST_LEVERAGE)
-    squares = residuals**2
-    squares *= freedom.sum() / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-    level_squares = squares @ levels.T
-    level_freedom = levels @ freedom
-    between = (level_squares / level_freedom - 1) ** 2 @ levels.sum(axis=1)
-    do_differ = between > special.chdtri(max(len(levels) - 1, 1), _UNEQUAL_P) * np.var(squares / freedom, axis=1)
-    return np.where(do_differ[:, None], (level_squares + _PRIOR_DF) / (level_freedom + _PRIOR_DF), 1.0)
 
 
 def nominal_scores(shares: np.ndarray, df: np.ndarray | int, df_resid: int) -> np.ndarray:

@@ -49,7 +49,7 @@ class FittedColumn(NamedTuple):
     vector: Callable[[], np.ndarray]  # gives it, with the shape (n,), from wherever it was made
     effect: float  # the vector's product with the residual
     rss: float  # that it leaves
-    shape: Callable[[], Shape]  # gives one that is about as far from normal as the residual before or after it
+    shape: Callable[[], Shape | None]  # about that of the residual before it and after it, unless the groups' differ
 
     def direction(self) -> np.ndarray:
         return self.vector()
@@ -154,7 +154,7 @@ class LinearFit:
         return twin
 
     def waiting_shape(self) -> Shape | None:
-        """That of the last `FittedColumn`, if its vector has not been fetched."""
+        """That of the last `FittedColumn`, if it has one and its vector has not been fetched."""
         return self._waiting[-1].shape() if self._waiting else None
 
     def leverages(self) -> np.ndarray:

@@ -22,6 +22,7 @@ def rows(n_traits, folder):
     x, places = read_store(store)
     yield from false_positives(store, x, lines, n_traits)
     yield from nested_false_positives(store, x, lines, n_traits)
+    yield from few_families(n_traits)
     yield from coverage(store, x, places, lines, n_traits)
 
 
@@ -54,6 +55,19 @@ def nested_false_positives(store, x, lines, n_traits):
         results = (plm_cluster.forward(store, plain=plain, **given) for plain in (False, True))
         hits = [[record["steps"] > 0 for record in result.run["traits"].values()] for result in results]
         yield null_row(f"`forward --nest`, standard deviations from 1 to {most_sd}", *hits, is_fault=most_sd > 2)
+
+
+def few_families(n_traits):
+    """Normal traits with no loci, and unlinked markers that each vary in about half of the families."""
+    rng = np.random.default_rng(4)
+    for n_families, most_sd in (3, 1.5), (5, 1.5), (5, 3):
+        family = np.arange(1000) % n_families
+        genotypes = 2.0 * rng.integers(2, size=(1000, 500)) * (rng.random((n_families, 500)) < 0.5)[family]
+        traits = rng.normal(size=(1000, n_traits)) * np.geomspace(1, most_sd, n_families)[family, None]
+        given = {"pheno": pd.DataFrame(traits).add_prefix("t").assign(family=family), "factors": "family", **COMMON}
+        results = (plm_cluster.scan(genotypes, plain=plain, max_p=1e-9, **given) for plain in (False, True))
+        hits = [result.thresholds["n_bonferroni"] > 0 for result in results]
+        yield null_row(f"`scan` of {n_families} families, standard deviations from 1 to {most_sd}", *hits, most_sd > 2)
 
 
 def coverage(store, x, places, lines, n_traits):
