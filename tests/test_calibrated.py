@@ -7,7 +7,7 @@ from scipy import stats
 
 import plm_cluster
 from plm_cluster.methods.permutations import orders_of
-from plm_cluster.models import calibration
+from plm_cluster.models import tail_calibration as calibration
 from plm_cluster.reporting.runs import FinishedRun
 from plm_cluster.run.plot_data import MANHATTAN, QQ
 from plm_cluster.stats.calibration import f_of_scores

@@ -14,10 +14,11 @@ from ..stats.least_squares import LinearFit
 from ..stats.summary import TermFit, fit_terms
 from .base import OutlinePoints, Scores, TraitModel
 from .beside import LeastSquaresBeside, ScoresBeside
-from .calibration import Calibration, TailCalibration
+from .calibration import Calibration
 from .few_pass import FewPassSearch, wants_few_passes
 from .search import Candidate, Lookahead, Search
 from .slope_search import PlainSearch, offer_of
+from .tail_calibration import TailCalibration
 
 
 @dataclass(frozen=True)

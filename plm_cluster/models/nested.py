@@ -22,9 +22,10 @@ from ..stats.calibration import ResidualCheck
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit, aliasing_limits, unexplained
 from .base import OutlinePoints, Scores
-from .calibration import Calibration, TailCalibration, centred_markers
+from .calibration import Calibration
 from .linear import LinearModel
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
+from .tail_calibration import TailCalibration, centred_markers
 
 _NEAR = 1e-4  # a score that is this close to the best, relative to it, may be the best
 
