@@ -100,9 +100,11 @@ def test_distances_in_parts_or_after_a_stop_are_those_of_one_run(metric, are_dos
     for part in ("3/3", "1/3", "2/3"):
         plm_cluster.dist(**options, part=part, out=tmp_path / "parts")
     merged = plm_cluster.merge(tmp_path / "parts", quiet=True)
+    monkeypatch.setattr("plm_cluster.run.checkpoint_writer._TRAITS_BYTES", 1)  # as if the sum were a large one
     for done in ("73%", "99%"):  # The second stop comes once the sum is complete.
         assert stopped(monkeypatch, 0, plm_cluster.dist, **options, out=tmp_path / "stopped")
         assert describe(tmp_path / "stopped")["done"].startswith(done)
+    assert any(b'"markers":700' in path.read_bytes() for path in tmp_path.glob("stopped/parts/run.*"))
     continued = plm_cluster.dist(**options, out=tmp_path / "stopped")
     for name, result in (("parts", merged), ("stopped", continued)):
         assert_same_run(tmp_path / name, tmp_path / "whole")

@@ -3,7 +3,7 @@
 import datetime
 import math
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -101,8 +101,10 @@ class CheckpointWriter:
                 with suppress(InputError):
                     yield saved.decode(*part.raw([key]))
 
-    def save(self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded]) -> None:
-        """Write a checkpoint or the finished part, with `facts` in its header."""
+    def save(
+        self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded], finished: Set[Key]
+    ) -> None:
+        """Write a checkpoint or the finished part, with `facts` in its header. `finished` has whole traits' keys."""
         self._lock.check()
         if self._of_other_run:
             if not entries and kind == CHECKPOINT:
@@ -110,7 +112,8 @@ class CheckpointWriter:
             self._folder.remove(self._folder.in_the_way(self._identity, self._part))
             self._of_other_run = set()
         if kind == CHECKPOINT:
-            self._set_traits_aside(facts, entries)
+            self._in_trait_files &= finished  # an entry that was taken up from an earlier job may have gone on
+            self._set_traits_aside(facts, {key: value for key, value in entries.items() if key in finished})
             entries = {key: value for key, value in entries.items() if key not in self._in_trait_files}
         self._write(kind, facts, entries)
 
@@ -123,11 +126,9 @@ class CheckpointWriter:
         of_part = (file for file in self._folder.all_files() if file.part == self._part)
         return [file for file in of_part if file.path not in self._of_other_run]
 
-    def _set_traits_aside(self, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded]) -> None:
-        """Once finished traits are many, they go in a file of their own. A trait's key has just its name."""
-        traits: dict[Key, saved.Encoded] = {
-            key: value for key, value in entries.items() if len(key) == 1 and key not in self._in_trait_files
-        }
+    def _set_traits_aside(self, facts: Mapping[str, Any], finished: Mapping[Key, saved.Encoded]) -> None:
+        """Once finished traits are many, they go in a file of their own."""
+        traits = {key: value for key, value in finished.items() if key not in self._in_trait_files}
         if sum(map(len, traits.values())) > _TRAITS_BYTES:
             self._write(f"{TRAITS}-{secrets.token_hex(4)}", facts, traits)
             self._in_trait_files.update(traits)

@@ -25,11 +25,10 @@ def percent(done: float) -> str:
     return f"{min(int(100 * done), 99)}%"
 
 
-def _encoded(key: Key, value: Any) -> saved.Encoded:
+def _encoded(value: Any, is_finished: bool) -> saved.Encoded:
     """A finished trait's tables are held until the end in any case, and seldom written twice, so no copy is kept."""
     encoded = saved.encode(value)
-    is_large_trait = len(key) == 1 and len(encoded) > _LARGE_ENTRY
-    return saved.Reencoded(value, len(encoded)) if is_large_trait else encoded
+    return saved.Reencoded(value, len(encoded)) if is_finished and len(encoded) > _LARGE_ENTRY else encoded
 
 
 class Ledger:
@@ -43,6 +42,7 @@ class Ledger:
         self.choices: dict[str, Any] = {}  # see `choices.chosen_once`
         self._entries: dict[Key, Any] = {}  # a value is encoded to bytes when it is first saved
         self._keys_within: dict[Key, set[Key]] = {}
+        self._unfinished: set[Key] = set()  # the keys whose entries will be replaced
         self._parts_with: dict[Key, list[Saved]] = {}  # in a merge, whose entries are read only when they are asked for
         for source in sources:
             if writer:  # it is going to replace the file, so the entries are read now
@@ -66,12 +66,15 @@ class Ledger:
         for part in self._parts_with.get(key, ()):
             yield saved.decode(*part.raw([key]))
 
-    def keep(self, key: Key, value: Any, done: float) -> None:
+    def keep(self, key: Key, value: Any, done: float, is_last: bool) -> None:
         """An entry replaces those whose keys begin with its own. The ledger is then saved, if that is due."""
         if self.writer is None:
             return
         self._is_saved = False
+        self._unfinished.add(key)
         self._put(key, value)
+        if is_last:
+            self._unfinished.discard(key)
         # A signal may come at any line here, so the entries within this one go only once it is in.
         for inner_key in self._keys_within.pop(key, ()):
             self._entries.pop(inner_key, None)
@@ -93,10 +96,12 @@ class Ledger:
         """`facts` go in the file's header."""
         if self.writer is None:
             return
+        finished = {key for key in self._entries if len(key) == 1} - self._unfinished  # a trait's key is just its name
         for key, value in self._entries.items():
             if not isinstance(value, saved.Encoded):
-                self._entries[key] = _encoded(key, value)
-        self.writer.save(kind, {"done": self.done, "doing": self.doing, "choices": self.choices} | facts, self._entries)
+                self._entries[key] = _encoded(value, key in finished)
+        progress = {"done": self.done, "doing": self.doing, "choices": self.choices}
+        self.writer.save(kind, progress | facts, self._entries, finished)
         self.has_saved_work = bool(self._entries)
         self._saved_at = self._asked_at = time.monotonic()
         self._is_saved = True
@@ -159,4 +164,4 @@ class Checkpoint:
 
     def keep(self, value: Any, done: float = 1.0) -> None:
         """Enter the root's value, which must not be changed afterwards. `done` is the share of this piece's work."""
-        self.ledger.keep(self.key, value, self.start + self.width * done)
+        self.ledger.keep(self.key, value, self.start + self.width * done, done == 1)
