@@ -30,17 +30,6 @@ def multipliers(squares, freedom, class_lists):
     return each.prod(axis=0)
 
 
-def chance_sd(shares, freedom, class_lists):
-    variance = 0
-    for classes in class_lists:
-        is_called = ~np.isnan(classes)
-        for members in (classes == value for value in range(3)):
-            df = freedom[members].sum()
-            uneven = shares[members].sum() - shares[is_called].sum() * df / freedom[is_called].sum()
-            variance += 2 * df * (uneven / (df + 5)) ** 2
-    return np.sqrt(variance)
-
-
 def score_of(p):
     return np.array([-np.log10(p)])
 
@@ -64,11 +53,7 @@ def calibrated_score(row, test, a, b, y, fixed, class_lists, root=None):
     shared = multipliers(null**2 * null_freedom.sum() / (null @ null), null_freedom, class_lists)
     common = (full**2 / shared).sum() / freedom.sum()
     genotypes = np.where(np.isnan(a + b), np.nan, np.rint([a, b]))
-    by_genotype = multipliers(full**2 / shared / common, freedom, genotypes)
-    shares = z**2 * shared
-    if abs(shares @ (by_genotype - 1)) <= 1.3 * chance_sd(shares, freedom, genotypes):
-        by_genotype = 1
-    variances = common * shared * by_genotype
+    variances = common * shared * multipliers(full**2 / shared / common, freedom, genotypes)
     f = row.stat * (full @ full / freedom.sum()) / (z**2 @ variances)
     by_variance = calibrated(nominal, nominal, score_of(stats.f.sf(f, row.df, row.df_resid)))
     return min(by_tail[0], by_variance[0])

@@ -37,6 +37,8 @@ def test_the_main_loci_are_those_of_forward_and_the_pairs_are_tested_given_them(
     loci = plm_cluster.forward(given["genotypes"], pheno=given["pheno"], mode=mode, quiet=True).steps["index"].tolist()
     assert 11 in loci and result.run["traits"]["trait"]["conditioned_on"] == loci
     assert json.loads((tmp_path / "run.json").read_text())["choices"]["condition"] == {"trait": loci}
+    retested = result.loci.dropna(subset="p_given")
+    assert len(retested) and (retested["p_given"] >= retested["p"]).all()
     assert "Main loci: forward selection" in (tmp_path / "run.log").read_text()
 
     expected = naive_pairs.linear(x, given["pheno"], naive_pairs.design(len(x), x[:, np.array(loci) - 1].T))

@@ -24,7 +24,7 @@ from .distributions import f_neg_log10_ps
 from .least_squares import ALIASED, PERFECT, LinearFit
 from .pair_fits import PairFits
 from .saddlepoint import ResidualTail, calibrated, normal_scores
-from .spread import excess_by_genotype, sample_variances, tamed_ceilings
+from .spread import cell_multipliers, sample_variances, tamed_ceilings
 
 CellSums = Callable[[Sequence[Array]], np.ndarray]  # from some columns to their sums, as columns x pairs x 3 x 3
 
@@ -146,7 +146,8 @@ class RobustTests:
 
         is_perfect = (rss <= PERFECT * self._trait_squares[0]) | (df_resid < 0.5)
         variance = np.where(is_perfect, 1, weighted_rss / np.maximum(df_resid, 0.5))
-        excess = excess_by_genotype(cell_errors / variance[:, None, None], cell_freedom, cell_shares)
+        multipliers = cell_multipliers(cell_errors / variance[:, None, None], cell_freedom)
+        excess = (cell_shares * (multipliers - 1)).sum(axis=(1, 2))
         ratios = (all_shares + excess) * weighted_rss / np.where(is_perfect, 1, rss)
         return np.where(is_perfect | (ratios <= 0), 1, ratios)
 

@@ -10,7 +10,6 @@ from .saddlepoint import FACTOR
 
 _PRIOR_DF = 5  # every class is taken to have so many more samples, of the common variance
 _ROUNDS = 3
-_LEAST_EXCESS = 1.3  # standard errors
 _BINS = 5  # of a covariate
 
 # A residual has long tails if some value lies this many standard deviations outside the envelope of `tamed`.
@@ -48,25 +47,13 @@ def sample_variances(residual: np.ndarray, leverages: np.ndarray, classes: Seque
     return variances
 
 
-def excess_by_genotype(squares: np.ndarray, freedom: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Σ z² (f(a) g(b) - 1), where f and g are such multipliers for the genotypes of a pair's two markers.
-
-    The arrays are pairs x 3 x 3, with each cell's sums of r² / s², of 1 - h and of z². An excess that errors of one
-    variance would often give counts as none.
-    """
+def cell_multipliers(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Likewise f(a) g(b) for each cell, from the cells' sums of r² / s² and of 1 - h. All are pairs x 3 x 3."""
     of_columns = np.ones((len(squares), 1, 3))
     for _ in range(_ROUNDS):
         of_rows = _shrunk((squares / of_columns).sum(axis=2), freedom.sum(axis=2))[:, :, None]
         of_columns = _shrunk((squares / of_rows).sum(axis=1), freedom.sum(axis=1))[:, None]
-    excess = (shares * (of_rows * of_columns - 1)).sum(axis=(1, 2))
-    by_chance = sum(_chance_variance(freedom.sum(axis=axis), shares.sum(axis=axis)) for axis in (1, 2))
-    return np.where(np.abs(excess) > _LEAST_EXCESS * np.sqrt(by_chance), excess, 0)
-
-
-def _chance_variance(freedom: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """That of one marker's part of the excess, if the errors are normal. The arrays are pairs x 3."""
-    even_shares = freedom * shares.sum(axis=1, keepdims=True) / np.maximum(freedom.sum(axis=1, keepdims=True), 1)
-    return 2 * ((shares - even_shares) ** 2 * freedom.clip(0) / (freedom + _PRIOR_DF) ** 2).sum(axis=1)
+    return of_rows * of_columns
 
 
 def _shrunk(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:

@@ -207,7 +207,7 @@ def power(rng, n_traits, folder):
         if maf == 0.3:
             leading = results[0].pairs
             kept = np.mean(leading["p"] == leading["p_nominal"])
-            yield Row("Its five leading rows that keep R's p", len(leading), kept, None, kept > 0.9 - allowance)
+            yield Row("Its five leading rows that keep R's p", len(leading), kept, None, kept > 0.8 - allowance)
         found = _found(data.both(0.17 * products + errors, top=5, factors="plot"), first, 50 + second)
         yield power_row("The same power, with a factor of 200 levels", *found, most_loss + allowance)
 

@@ -144,13 +144,11 @@ class PairTables:
 
     def _retest_columns(self, rows: np.ndarray) -> TableColumns:
         """The tests of some of the best pairs beside the best single markers near them."""
-        first, second, _ = self._best.take(rows)
+        first, second, scores = self._best.take(rows)
         retests = retest(self._statistic, first, second, self._places, self._options.window)
-        columns: TableColumns = {
-            "stat_given": retests.stat,
-            "p_given": 10.0**-retests.neg_log10_p,
-            "neg_log10_p_given": retests.neg_log10_p,
-        }
+        # The retest is nominal, and must not bring back a p that the calibration has rejected.
+        scores_given = retests.neg_log10_p if self._options.plain else np.minimum(retests.neg_log10_p, scores)
+        columns: TableColumns = {"stat_given": retests.stat, **self._p_columns(scores_given, "p_given")}
         all_given = [index for of_pair in retests.given for index in of_pair if index is not None]
         name_of = dict(zip(all_given, self._store.markers(all_given, with_cm=False).name, strict=True))
         for side in (1, 2):
