@@ -224,11 +224,10 @@ def test_matched_pairs_get_the_conditional_score_test():
     np.testing.assert_allclose(stats.chi2.isf(found["p"], 1), conditional, rtol=0.15, atol=1e-9)
     estimate = naive.glm(differences[:, :1].astype(float), np.ones(100))[0][0]
     assert found["beta"][0] == pytest.approx(estimate, rel=0.15)
-    for table in (
-        plm_cluster.forward(x, steps=1, **options).steps,
-        plm_cluster.fit(x, marker_terms="m0", **options).model,
-    ):
-        assert table["p"].iloc[-1] == pytest.approx(found["p"][0], rel=1e-6)
+    selected = plm_cluster.forward(x, criterion="bic", **options)
+    assert selected.steps["marker"].tolist() == ["m0"] and selected.steps["p"][0] == pytest.approx(found["p"][0])
+    for model in selected.model, plm_cluster.fit(x, marker_terms="m0", **options).model:
+        assert model[["beta", "p"]].iloc[-1].tolist() == pytest.approx([estimate, found["p"][0]], rel=1e-6)
 
 
 def few_cases(seed, n=1500, m=1500):

@@ -107,3 +107,16 @@ def test_stops_parts_and_hardware_change_nothing(command, kinship, study, mode, 
     assert n_stops
     for name in ("parts", "stopped"):
         (assert_same_tables if kinship == "none" else assert_close_folders)(tmp_path / name, tmp_path / "whole")
+
+
+@pytest.mark.slow
+def test_the_report_speaks_of_the_logistic_model(study, tmp_path):
+    options = study | {"trait": "sick,y", "extract": [f"m{number}" for number in range(1, 40)]}
+    for command in "scan", "forward", "fit":
+        given = study if command == "fit" else options | {"kinship": "none"}
+        getattr(plm_cluster, command)(**given, out=tmp_path / command)
+    plm_cluster.report(tmp_path, quiet=True)
+    text = (tmp_path / "report.html").read_text()
+    assert text.count("Of the traits, 1 had two values, and so a logistic model") == 2
+    for phrase in "Least squares took an F test", "analysis of deviance", "in a penalised quasi-likelihood":
+        assert phrase in text

@@ -20,7 +20,8 @@ from ..models.base import TraitModel, Variances
 from ..models.calibration import Calibration
 from ..models.design import nothing_left
 from ..models.search import Candidate, Search, Winner
-from ..stats.calibration import nominal_scores
+from ..stats.calibration import f_of_scores, nominal_scores
+from ..stats.distributions import f_neg_log10_p
 from ..stats.summary import TermFit
 from .passing import Passing, PassingSearch
 
@@ -92,7 +93,10 @@ class Rule:
             return f"the best remaining marker has p = {10**-neg_log10_p:.3g}, above {limit} {self.enter:.3g}"
         if self.criterion == "p":
             return ""
-        gain = f * df if df_resid == math.inf else self.n_samples * math.log1p(f * df / (df_resid - df))
+        if df_resid == math.inf:  # a likelihood ratio counts for no more than its calibrated p
+            gain = min(f * df, float(f_of_scores(np.array([neg_log10_p]), df_resid)[0]))
+        else:
+            gain = self.n_samples * math.log1p(f * df / (df_resid - df))
         rise = self._added_penalty(df, n_markers) - gain
         if rise >= 0:
             return f"the best remaining marker would raise the {self.criterion.upper()} by {rise:.3g}"
@@ -100,9 +104,12 @@ class Rule:
 
     def least_score(self, df_resid: float, n_markers: int, df: int) -> float:
         """The least -log10 p with which a marker enters. With a criterion, its F must also be one that lowers it."""
-        if self.criterion == "p" or df_resid == math.inf:  # a likelihood ratio is not the test that p is of
+        if self.criterion == "p":
             return self._entry_score
-        share = -math.expm1(-max(self._added_penalty(df, n_markers), 0) / self.n_samples)
+        penalty = max(self._added_penalty(df, n_markers), 0)
+        if df_resid == math.inf:
+            return max(self._entry_score, f_neg_log10_p(penalty / df, df, df_resid))
+        share = -math.expm1(-penalty / self.n_samples)
         return max(self._entry_score, float(nominal_scores(np.array([share]), df, int(df_resid))[0]))
 
     @property

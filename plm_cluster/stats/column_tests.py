@@ -64,8 +64,8 @@ class ColumnTests:
 
     @property
     def refits_fixed_effects(self) -> bool:
-        n_contrasts, n = self._working.contrasts.shape
-        rank = n_contrasts + 1
+        rank = self._working.rank
+        n = len(self._working.status)
         return rank <= MOST_REFITTED and rank * (rank + 1) // 2 * n <= MOST_PRODUCTS
 
     @cached_property

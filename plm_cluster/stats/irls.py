@@ -59,6 +59,10 @@ class WorkingModel:
         self.roots = np.sqrt(self.weights)
 
     @property
+    def rank(self) -> int:
+        return len(self.contrasts) + 1
+
+    @property
     def chances(self) -> np.ndarray:
         return self.status - self.residual
 

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from .algebra import NUMPY
-from .column_tests import ColumnTests
+from .column_tests import MOST_REFITTED, ColumnTests
 from .distributions import f_neg_log10_p
 from .firth import LogisticBatch
 from .irls import LogOdds, WorkingModel, constant_start
@@ -41,7 +41,10 @@ class LogisticTerms:
         return self._coefficients.inverse @ (self._basis @ self._fit.working.log_odds.fixed)
 
     def terms(self, widths: Sequence[int], first: int = 0) -> list[TermFit]:
-        """As `summary.fit_terms`. The intercept has Wald's test."""
+        """As `summary.fit_terms`. The intercept has Wald's test.
+
+        Many other fixed effects make a term's estimates too large by about their dispersion, which is then undone.
+        """
         beta, se = self._reported()
         terms = []
         for columns in columns_of_terms(widths)[first:]:
@@ -49,7 +52,9 @@ class LogisticTerms:
             if columns.start:
                 lost = self._coefficients.lost_directions(columns)
                 smaller = self._without(lost) if len(lost) else self._fit.working
-                terms.append(TermFit(beta[part], se[part], *self._test(smaller, self._fit.working, lost)))
+                bias = smaller.dispersion if self._is_calibrated and smaller.rank > MOST_REFITTED else 1.0
+                test = self._test(smaller, self._fit.working, lost)
+                terms.append(TermFit(beta[part] / bias, se[part] / math.sqrt(bias), *test))
             else:
                 wald = float(beta[0] / se[0]) ** 2
                 terms.append(TermFit(beta[part], se[part], wald, 1, wald, f_neg_log10_p(wald, 1, math.inf)))

@@ -4,6 +4,7 @@ There are 2,000 unlinked markers. A hit passes Bonferroni's threshold at 5%, unl
 """
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 import plm_cluster
@@ -46,7 +47,7 @@ def with_covariates(n_traits, folder):
     yield null_row(case, *scan_hits(data, traits, **terms), is_fault=True)
     yield null_row("The same in `forward`", *forward_hits(data, traits, **terms), is_fault=True)
 
-    pheno = data.terms.assign(**{f"t{number}": status for number, status in enumerate(traits.T)})
+    pheno = data.terms.join(pd.DataFrame(traits, data.terms.index).add_prefix("t"))
     scan = plm_cluster.scan(data.store, pheno=pheno, trait=list(pheno)[4:], max_p=0.01, quiet=True, **terms).scan
     permuted = plm_cluster.scan(data.store, pheno=pheno, trait="t0", permutations=999, quiet=True, **terms)
     has_hit = scan.groupby("trait")["p"].min().reindex(list(pheno)[4:]) <= permuted.thresholds["permutation_p"][0]
