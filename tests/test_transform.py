@@ -55,3 +55,13 @@ def test_what_cannot_be_transformed(study):
         plm_cluster.scan(calls, pheno=pheno, trait="normal", transform="log", **QUIET)
     with pytest.raises(InputError, match="status has only two values"):
         plm_cluster.epistasis(calls, pheno=pheno, trait="status", test="logistic", transform="rank", **QUIET)
+
+
+def test_a_trait_of_0_1_and_2_may_be_plinks_status(study):
+    calls, pheno = study
+    coded = pheno[["status"]] + 1
+    coded.iloc[:5] = 0
+    (warning,) = plm_cluster.scan(calls, pheno=coded, **QUIET).run["warnings"]
+    assert "add --missing-value=0" in warning
+    run = plm_cluster.scan(calls, pheno=coded, missing_value="0", **QUIET).run
+    assert (run["traits"]["status"]["model"], run["traits"]["status"]["n"], run["warnings"]) == ("logistic", 195, [])

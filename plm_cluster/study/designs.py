@@ -16,12 +16,12 @@ from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
 from ..options import AnalysisOptions, FitOptions, GenotypeOptions
 from ..scratch import Kept, Scratch
-from ..stats.transforms import rank_normal, skewness
+from ..stats.transforms import rank_normal
+from .remarks import Remarks
 from .samples import ChosenSamples, sifted, unwanted_samples
 from .status import Status, names_a_status
 
 MAX_LEVELS = 2000
-_SKEWED = 1.0  # the skewness from which a transform is suggested
 _TINY_RANGE = 1e-90  # `Design.fit` may refuse a trait whose values differ by less
 _MOST_STATUS_VALUES = 4  # two, and a slip or two
 
@@ -71,7 +71,7 @@ class Designs:
         self.statuses: list[str] = []  # the traits that are read as cases and controls
         self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
         numbers: dict[bytes, int] = {}
-        skewed = []
+        remarks = Remarks(log, is_transformed=bool(options.transform))
         for design in self:
             flags = np.packbits(design.analysed).tobytes()
             if flags not in numbers or np.ptp(design.values) < _TINY_RANGE:
@@ -81,14 +81,8 @@ class Designs:
             self.left_out_keys[design.trait] = partial(self._scratch.read, self._scratch.keep(design.left_out_keys))
             if design.classes:
                 self.statuses.append(design.trait)
-            elif _is_skewed(design.values):
-                skewed.append(design.trait)
-            _say_classes(design, log)
-            _warn_of_levels(design, log)
-        if skewed and not options.transform:
-            log.say(f"Skewed: {some(skewed)}. --transform rank, or log, gives such a trait more power.")
-        for name, values in self.covariates.items():
-            _warn_of_codes(name, values, log)
+            remarks.note(design)
+        remarks.finish(self.covariates)
 
     def __iter__(self) -> Iterator[Design]:
         return (self[trait] for trait in self.traits)
@@ -315,43 +309,3 @@ def _factor(name: str, coded: Factor, analysed: np.ndarray) -> Factor:
     new_codes = np.zeros(len(coded.levels), np.intp)
     new_codes[levels] = np.arange(len(levels))
     return Factor([coded.levels[level] for level in levels], new_codes[codes])
-
-
-def _is_skewed(values: np.ndarray) -> bool:
-    """Beyond chance, which gives a normal trait's skewness the variance 6 / n. Two values have no other scale."""
-    least = max(_SKEWED, 4 * (6 / len(values)) ** 0.5)
-    return abs(skewness(values)) > least and len(np.unique(values)) > 2
-
-
-def _say_classes(design: Design, log: Log) -> None:
-    if classes := design.classes:
-        n_cases = int(design.values.sum())
-        log.say(
-            f"{design.trait}: {quoted(classes.case)} is a case ({count(n_cases, 'sample')}), and "
-            f"{quoted(classes.control)} a control ({len(design.values) - n_cases:,})."
-        )
-        if classes.is_guess:
-            log.warn(
-                f"{design.trait}: {quoted(classes.case)} is taken as the case because it sorts last. --case chooses."
-            )
-
-
-def _warn_of_codes(name: str, values: np.ndarray, log: Log) -> None:
-    """Codes are a few whole numbers, or a run of them from 0 or 1. With just two, a slope is as good as a factor."""
-    values = values[~np.isnan(values)]
-    distinct = np.unique(values)
-    is_run = len(distinct) and distinct[0] in (0, 1) and distinct[-1] - distinct[0] < 1.25 * len(distinct)
-    if 3 <= len(distinct) <= len(values) / 2 and not (distinct % 1).any() and (len(distinct) <= 10 or is_run):
-        log.warn(
-            f"The covariate {name} has only {len(distinct):,} whole values, from {distinct[0]:.0f} to "
-            f"{distinct[-1]:.0f}, and is fitted as one slope. If they stand for groups, give it in --factors."
-        )
-
-
-def _warn_of_levels(design: Design, log: Log) -> None:
-    for name, (levels, codes) in design.factors.items():
-        if 2 * len(levels) > len(codes):
-            log.warn(
-                f"The factor {name} has {len(levels):,} levels for the {len(codes):,} samples of {design.trait}. "
-                "If it is a number, give it in --covariates."
-            )
