@@ -131,7 +131,7 @@ def test_the_log_gives_the_expected_time_before_long_work_only(command, monkeypa
     assert "should take" not in capsys.readouterr().out
     monkeypatch.setattr("plm_cluster.study.expected_time._SLOWEST_RATE", 1)
     minutes = []
-    for rate in (2e4, 1e4):
+    for rate in (6e4, 3e4):
         monkeypatch.setattr("plm_cluster.study.expected_time._rate", lambda _, rate=rate: rate)
         getattr(plm_cluster, command)(x, **given)
         before_reml, _ = capsys.readouterr().out.split("Mixed model, by REML" if command != "resample" else "\ny:")
