@@ -132,6 +132,21 @@ def test_few_cases_and_rare_alleles_give_no_false_hit(test):
     assert (plm_cluster.epistasis(x, **options).pairs["p"] > bonferroni).all()
 
 
+def test_two_markers_that_tag_one_locus_are_no_hit_of_the_odds_ratio():
+    """The locus has its allele only where both of the first two markers have theirs."""
+    random = np.random.default_rng(0)
+    alleles = random.random((2, 3000, 8)) < 0.5
+    alleles[..., 2] = alleles[..., 0] & alleles[..., 1]
+    x = alleles.sum(axis=0).astype(float)
+    pheno = pd.DataFrame({"status": (random.logistic(size=3000) < 2.5 * x[:, 2] - 1.2) * 1.0})
+    options = {"pheno": pheno, "test": "odds-ratio", "kinship": "none", "quiet": True}
+    plain = plm_cluster.epistasis(x, plain=True, **options).pairs
+    pairs = plm_cluster.epistasis(x, **options).pairs
+    assert plain["p"][0] < 1e-6 and pairs["p"][0] > 0.05 / len(pairs)
+    both = pairs.merge(plain, on=KEYS, suffixes=("", "_plain"))
+    np.testing.assert_allclose(both[["stat", "p_nominal"]], both[["stat_plain", "p_plain"]], 1e-9)
+
+
 def test_the_default_test_follows_the_trait(capsys, tmp_path):
     x, pheno = few_cases()
     pheno = pd.DataFrame({"ill": np.where(pheno["status"], "case", "control"), "age": pheno["age"]})

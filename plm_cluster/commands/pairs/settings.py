@@ -9,9 +9,8 @@ from ...backends.tiles import Chances, Limits, Screen
 from ...comm import Comm
 from ...engine.pairs.memory import TileMemory
 from ...engine.pairs.setting import PairSetting
-from ...engine.pairs.statistic import Adjusts
 from ...engine.reader import RowSource
-from ...methods.pairs.choices import TESTS, statistic_type
+from ...methods.pairs.choices import statistic_type
 from ...methods.pairs.leaders import Quota
 from ...methods.pairs.settings import SearchSettings
 from ...models.base import TraitModel
@@ -42,7 +41,7 @@ def takes_local_steps(options: EpistasisOptions) -> bool:
 
     genotype-full tests the main effects as well, and so must not lose them.
     """
-    takes_loci = TESTS[options.test].adjusts != Adjusts.NOTHING and options.test != "genotype-full"
+    takes_loci = options.test not in ("genotype-full", "mdr")
     return options.condition != "none" and takes_loci and not options.plain
 
 

@@ -14,6 +14,7 @@ from ...stats import logistic
 from ...stats.least_squares import LinearFit
 from ...stats.pair_data import CellCounts
 from ...stats.pair_fits import PairFits
+from ...stats.saddlepoint import CHECKED_SCORE, calibrated
 from ...stats.tables import (
     correlation_deviates,
     correlations,
@@ -121,9 +122,32 @@ class OddsRatio(ChiSquare, OfCounts):
         chi2 = (L in cases - L in controls)² / (the sum of their variances), with 1 df.
 
     Each L and its variance come from one 3 x 3 table, by `stats.tables.log_odds_ratios`.
+
+    The tables cannot allow for main loci, and two markers that tag one seem to interact. So if the model has any, a
+    small p is checked against that of the product in a logistic regression with them.
     """
 
     screen = Screen.ODDS_RATIO
+
+    @property
+    def screens_nominal_test(self) -> bool:
+        return not self.has_quick_fits
+
+    def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
+        return self.fits(self.regression.quick_product_ratios(first, second))
+
+    def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
+        fits = super().fit(first, second, trait)
+        if self.null_fit.rank > 1:
+            checked = np.flatnonzero(fits.score > CHECKED_SCORE)
+            ratios = self.regression.products(first[checked], second[checked])[2]
+            nominal = fits.score[checked]
+            fits.score[checked] = calibrated(nominal, nominal, self.fits(np.nan_to_num(ratios)).score)
+        return fits
+
+    def details(self, first: np.ndarray, second: np.ndarray) -> Columns:
+        nominal = self.fit_tables(self.tables(first, second)).score
+        return {"p_nominal": 10.0**-nominal, "neg_log10_p_nominal": nominal}
 
     def fit_tables(self, tables: np.ndarray) -> PairFits:
         log_ratios, variances = log_odds_ratios(tables)
