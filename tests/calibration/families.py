@@ -13,17 +13,17 @@ COMMON = {"trait": "all", "quiet": True}
 
 
 def rows(n_traits, folder):
-    n_traits = for_dear_rows(n_traits)
+    n_few = for_dear_rows(n_traits)
     sim = plm_cluster.simulate(
         markers=2400, samples=1000, families=5, chromosomes=4, linkage_markers=2400, out=folder, quiet=True
     )
     store = sim / "linkage.h5"
     lines = read_table(sim / "pheno.tsv").set_index("id")[["family"]]
     x, places = read_store(store)
-    yield from false_positives(store, x, lines, n_traits)
-    yield from nested_false_positives(store, x, lines, n_traits)
+    yield from false_positives(store, x, lines, n_few)
+    yield from nested_false_positives(store, x, lines, n_few)
     yield from few_families(n_traits)
-    yield from coverage(store, x, places, lines, n_traits)
+    yield from coverage(store, x, places, lines, n_few)
 
 
 def false_positives(store, x, lines, n_traits):
