@@ -146,6 +146,13 @@ def test_steps_that_are_cleared_by_a_few_numbers_have_the_p_of_a_full_check(mode
     assert (full.steps["p"] > full.steps["p_nominal"]).any() if skew else n_checked < (len(checked) - n_checked) / 2
 
 
+def test_guesses_that_fit_the_trait_perfectly_clear_no_step(mode, monkeypatch):
+    monkeypatch.setenv("PLM_SEARCH", "few-pass")
+    genotypes = np.random.default_rng(0).binomial(2, 0.4, (1200, 30)).astype(float)
+    result = plm_cluster.forward(genotypes, pheno=genotypes[:, :3] @ [3, 2, 1], mode=mode, quiet=True)
+    assert result.steps["index"].tolist() == [1, 2, 3]
+
+
 def test_a_marker_leaves_by_its_calibrated_p(skewed):
     genotypes, pheno = skewed
     steps = plm_cluster.forward(genotypes, pheno=pheno, enter=0.05, exit=1e-3, steps=12, **GIVEN).steps

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import TRAIL_HEAD, Array, Backend, State, Trail, Weights
+from ..backends.base import TRAIL_HEAD, Array, State, Trail, Weights
 from ..projection import Projected
 from ..stats.algebra import Rounding
 from ..stats.least_squares import ALIASED, FittedColumn
@@ -62,7 +62,7 @@ class Guesses:
         self._held = held
         self._source_indices = shortlist.source_indices
         self._guessed: Guessed | None = None
-        self._residuals = backend.empty(2, self._fit.n)  # before the guesses, and after those that are kept
+        self._residuals = backend.empty(2, self._fit.n)  # before the guesses, and after them
         backend.copy(held.residual, self._residuals[:1])
 
         # The vectors that the running numbers have not seen are followed by those of the guesses.
@@ -76,11 +76,13 @@ class Guesses:
             effects=self._effects[self._n_pending :],
             rows=backend.zeros(most, TRAIL_HEAD + held.basis.rank),
         )
-        self._shape = cache(partial(_worse_shape, backend, self._residuals, held.leverages, self._fit.groups))
         if len(shortlist.rows):
             self._catch_up(shortlist)
             self._guess(shortlist, most)
+        backend.copy(held.residual, self._residuals[1:])
         self._fetch = backend.fetcher()
+        residuals = partial(self._fetch, self._residuals)
+        self._shape = cache(partial(_worse_shape, residuals, held.leverages, self._fit.groups))
 
     def check(self, n_steps: int) -> None:
         """Ask for the pass that checks the first guesses. It also brings the running numbers up to date."""
@@ -96,6 +98,7 @@ class Guesses:
             rss_before = np.append(self._fit.rss, rss_after[:-1])
             f = self._f_values(effects**2, rss_before)
             n_of_use = n_leading((positions >= 0) & (rss_after > _LEAST_RSS * rss_before) & (f > _LEAST_F))
+            self._vectors = cache(partial(self._backend.to_host, self._trail.vectors[:n_of_use]))
             self._guessed = Guessed(
                 indices=self._source_indices[positions[:n_of_use].astype(np.int64)],
                 f=f[:n_of_use],
@@ -113,7 +116,6 @@ class Guesses:
         n_unbeaten, positions, first_steps = self._verdict()
         guessed = self.guessed()
         n_steps = min(n_unbeaten, len(guessed.f))
-        self._vectors = cache(partial(self._backend.to_host, self._trail.vectors[:n_steps]))
         is_in_time = first_steps < n_steps
         positions = positions[is_in_time]
         is_the_guess = markers.indices[positions] == guessed.indices[first_steps[is_in_time]]
@@ -123,7 +125,7 @@ class Guesses:
         return n_steps, np.concatenate([np.empty(0, CHALLENGE), *challenges])
 
     def column(self, step: int) -> FittedColumn:
-        """What a guess adds to the fit, after those before it. Its vector and shape may be asked for after `keep`."""
+        """What a guess adds to the fit, after those before it. Its vector may be asked for after `keep`."""
         guessed = self.guessed()
         coordinates = guessed.coordinates[step, : self._fit.rank + step + 1]
         vector = partial(_row, self._vectors, step)
@@ -134,7 +136,6 @@ class Guesses:
     def keep(self, n_steps: int) -> None:
         """Take the later guesses out of the held fit again."""
         self._held.undo(self.guessed().effects[n_steps:])
-        self._backend.copy(self._held.residual, self._residuals[1:])
 
     def _catch_up(self, shortlist: Shortlist) -> None:
         """The drift that this adds keeps the markers that have just entered, and their twins, from being guessed."""
@@ -230,9 +231,12 @@ def _row(rows: Callable[[], np.ndarray], row: int) -> np.ndarray:
     return rows()[row]
 
 
-def _worse_shape(backend: Backend, residuals: Array, leverages: np.ndarray, groups: np.ndarray) -> Shape | None:
-    """None if the groups come near to being uneven."""
-    both = backend.to_host(residuals)
+def _worse_shape(residuals: Callable[[], np.ndarray], leverages: np.ndarray, groups: np.ndarray) -> Shape | None:
+    """None if the groups come near to being uneven, or the guesses leave next to nothing."""
+    both = residuals()
+    rss_before, rss_after = np.vecdot(both, both)
+    if not rss_after > _LEAST_RSS * rss_before:
+        return None
     if max(unevenness(residual, leverages, groups) for residual in both) > _NEARLY * UNEVEN:
         return None
     before, after = (ResidualTail(residual, leverages).shape for residual in both)

@@ -22,6 +22,7 @@ from ..models.design import nothing_left
 from ..models.search import Candidate, Search, Winner
 from ..stats.calibration import f_of_scores, nominal_scores
 from ..stats.distributions import f_neg_log10_p
+from ..stats.least_squares import FittedColumn
 from ..stats.summary import TermFit
 from .passing import Passing, PassingSearch
 
@@ -200,6 +201,8 @@ class Selection:
 
     def _passing(self, rule: Rule, search: Search, best: Candidate) -> Passing:
         """The best marker with its calibrated p or, if only that p keeps it out, the best marker whose p passes."""
+        if best.is_cleared:
+            return Passing(best, 0)
         calibration = self.calibration()
         if not calibration.changes_p:
             return Passing(best, 0)
@@ -301,3 +304,6 @@ class _Lookahead:
             if self._rule.why_refused(step_f, 1, score, df_resid - step, n_markers + step):
                 return step + 1
         return len(f)
+
+    def are_cleared(self, columns: Sequence[FittedColumn]) -> np.ndarray:
+        return self._selection.calibration().are_cleared(columns)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..engine.sweep import Member
 from ..stats.algebra import NUMPY, Algebra
+from ..stats.least_squares import FittedColumn
 from ..stats.summary import TermFit
 from .search import Candidate
 
@@ -56,6 +57,10 @@ class Calibration:
     def of_candidate(self, candidate: Candidate) -> float:
         """The calibrated score of a marker that may enter the fit."""
         return candidate.winner.neg_log10_p
+
+    def are_cleared(self, columns: Sequence[FittedColumn]) -> np.ndarray:
+        """For columns that would enter the fit in turn, a flag for each whose p surely stays nominal."""
+        return np.full(len(columns), not self.changes_p)
 
     def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
         """The calibrated scores of the fit's last terms, each given all the others."""

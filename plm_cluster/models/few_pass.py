@@ -38,6 +38,7 @@ class _Report(NamedTuple):
     score: float  # -log10 p
     mean: float
     is_perfect: bool
+    is_cleared: bool
 
 
 _REPORT = np.dtype(list(_Report.__annotations__.items()))
@@ -145,13 +146,15 @@ class FewPassSearch(Search):
             winner = _if_unbeaten(guess, challenges[challenges["step"] == step]) if step in challenged_steps else guess
             if winner is None:
                 break
-            kept.append(Candidate(winner, guesses.column(step), report.is_perfect))
+            kept.append(Candidate(winner, guesses.column(step), report.is_perfect, report.is_cleared))
         return kept
 
     def _reports(self, guesses: Guesses) -> np.ndarray:
         """The guesses that this rank has not found wrong, and then its challenges."""
-        n_steps, challenges = guesses.verdict()
         guessed = guesses.guessed()
+        columns = [guesses.column(step) for step in range(len(guessed.f))]
+        are_cleared = self._lookahead.are_cleared(columns)  # while a GPU makes the pass
+        n_steps, challenges = guesses.verdict()
         reports = np.zeros(n_steps + len(challenges), _REPORT)
         of_guesses = reports[:n_steps]
         of_guesses["is_guess"] = True
@@ -162,6 +165,7 @@ class FewPassSearch(Search):
         of_guesses["score"] = self._scores(guessed.f[:n_steps])
         of_guesses["mean"] = guessed.means[:n_steps]
         of_guesses["is_perfect"] = guessed.rss_after[:n_steps] <= self._gains.fit.rss_floor
+        of_guesses["is_cleared"] = are_cleared[:n_steps]
         of_challenges = reports[n_steps:]
         of_challenges["step"] = challenges["step"]
         of_challenges["marker"] = challenges["index"]

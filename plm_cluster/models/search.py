@@ -12,6 +12,7 @@ from ..comm import Comm
 from ..engine.gains import TIE
 from ..engine.teams import Task
 from ..genotypes import Coding
+from ..stats.least_squares import FittedColumn
 
 NAMED_TWINS = 20
 
@@ -82,6 +83,7 @@ class Candidate(NamedTuple):
     winner: Winner
     column: Any  # what its search needs to enter it
     is_perfect: bool  # whether the fit then leaves nothing of the trait
+    is_cleared: bool = False  # whether the ranks already know that calibration leaves its p as it is
 
 
 class Search(ABC, Generic[FitT]):
@@ -120,6 +122,9 @@ class Lookahead(Protocol):
 
     def n_needed(self, f: np.ndarray, neg_log10_p: np.ndarray) -> int:
         """How many steps with these tests would be taken, counting the one whose marker is refused."""
+
+    def are_cleared(self, columns: Sequence[FittedColumn]) -> np.ndarray:
+        """For the next steps' columns, a flag for each whose p surely stays nominal."""
 
 
 class Offer(NamedTuple):

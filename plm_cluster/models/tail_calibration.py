@@ -116,14 +116,19 @@ class TailCalibration(Calibration):
             return winner.neg_log10_p
         fit = self._fit
         share = winner.gain / fit.rss
-        column = candidate.column
-        if isinstance(column, FittedColumn) and self._is_steady and (shape := column.shape()):
-            largest = self._farthest(float(column.mean)) / float(column.coordinates[-1])
-            if shape.is_near_normal(math.sqrt(share * fit.df_resid), largest, largest, largest * largest):
-                return winner.neg_log10_p
         direction = self._direction_of(candidate)
         tests = HostTests.of_one(winner.neg_log10_p, share, winner.df, fit.df_resid, direction, fit.residual)
         return float(self._host_scores(self._own_check, tests)[0])
+
+    def are_cleared(self, columns: Sequence[FittedColumn]) -> np.ndarray:
+        shape = columns[0].shape() if columns and self._is_steady else None
+        if not shape:
+            return super().are_cleared(columns)
+        gains = np.array([column.effect**2 for column in columns])
+        shares = gains / (gains + [column.rss for column in columns])
+        deviates = np.sqrt(shares * (self._fit.df_resid - np.arange(len(columns))))
+        largest = np.array([self._farthest(float(column.mean)) / column.coordinates[-1] for column in columns])
+        return shape.is_near_normal(deviates, largest, largest, largest * largest)
 
     def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
         """The fit without a term has the residual r + Σ (q'y) q and the leverages h - Σ q², for the term's own q."""

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import plm_cluster
-from plm_cluster.comm import connect
+from plm_cluster.comm import Comm, connect
 from plm_cluster.engine.machine import Machine
 from plm_cluster.methods.kinship_bands import BandedProductSum
 from plm_cluster.models.search import Offer, elect
@@ -255,8 +255,21 @@ def test_the_steps_take_few_collectives_and_no_pickles(mode, world, sim, monkeyp
         counts.append(Counter(calls))
     of_ten_steps = counts[1] - counts[0]
     assert set(of_ten_steps) <= {"Iallreduce", "Bcast", "Allgatherv"}
-    of_search = of_ten_steps.total() - (0 if plain else 10)  # the ranks agree on each calibrated p
+    of_search = of_ten_steps.total() - (0 if plain else 10)  # so few samples clear no p, and the ranks agree on each
     assert of_search == 20 if search == "plain" else of_search <= 4
+
+
+def test_guessed_steps_of_a_normal_trait_take_no_collective_for_their_p(mode, world, monkeypatch):
+    monkeypatch.setenv("PLM_SEARCH", "few-pass")
+    rng = np.random.default_rng(0)
+    given = {"pheno": rng.normal(size=3000), "enter": 1, "mode": mode, "quiet": True}
+    genotypes = rng.binomial(2, 0.4, (3000, 60))
+    maxima = []
+    monkeypatch.setattr(Comm, "max", lambda *own, real=Comm.max: maxima.append(1) or real(*own))
+    plm_cluster.forward(genotypes, steps=1, **given)
+    of_one_step = len(maxima)
+    plm_cluster.forward(genotypes, steps=11, **given)
+    assert len(maxima) == 2 * of_one_step
 
 
 def test_a_tie_is_judged_against_the_best_of_all_the_ranks(world):
