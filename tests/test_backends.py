@@ -14,7 +14,6 @@ from plm_cluster.genotypes import CALLS, DOSAGES, MAX_DOSAGE_CODE
 from plm_cluster.projection import Projected
 from plm_cluster.switches import Switches
 
-pytestmark = pytest.mark.sanitized
 CODINGS = pytest.mark.parametrize("coding", [CALLS, DOSAGES], ids=["calls", "dosages"])
 POWERS = pytest.mark.parametrize("power", [1, 2], ids=["sums", "squares"])
 
@@ -36,6 +35,7 @@ def load(backend, coding, codes):
 )
 @pytest.mark.parametrize("missing", [0, 0.02, 0.9])
 @POWERS
+@pytest.mark.sanitized
 def test_sums(backend, coding, m, n, k, missing, power):
     rng = np.random.default_rng([m, n])
     codes, means = random_codes(rng, coding, m, n, missing), rng.uniform(0, 2, m)
@@ -52,6 +52,7 @@ def test_sums(backend, coding, m, n, k, missing, power):
 
 
 @POWERS
+@pytest.mark.sanitized
 def test_sums_with_one_weight_per_family(backend, power):
     rng = np.random.default_rng(0)
     codes, weights = random_codes(rng, CALLS, 70, 400), rng.normal(size=(9, 4)).repeat(100, axis=1)
@@ -97,6 +98,7 @@ def short_backend(request, backend):
     ("m", "n", "k"), [(1, 1, 2), (3, 257, 1), (450, 1023, 32), (4500, 70, 9), (300, 1301, 70), (200, 600, 50)]
 )
 @pytest.mark.parametrize("missing", [0, 0.02, 0.9])
+@pytest.mark.sanitized
 def test_short_sums_are_exact(short_backend, coding, m, n, k, missing):
     backend = short_backend
     rng = np.random.default_rng([m, n])
@@ -179,6 +181,7 @@ def spread_out(backend, source, n_states):
 
 @pytest.mark.parametrize("kind", ["calls", "dosages", "projected"])
 @pytest.mark.parametrize("n_columns", [1, 5])
+@pytest.mark.sanitized
 def test_one_pass_gives_sums_and_squares(backend, kind, n_columns):
     """Each model imputes with the means over its own samples, and the last one counts some samples several times."""
     rng = np.random.default_rng(0)
@@ -198,6 +201,7 @@ def test_one_pass_gives_sums_and_squares(backend, kind, n_columns):
 
 
 @pytest.mark.parametrize("kind", ["calls", "dosages", "projected"])
+@pytest.mark.sanitized
 def test_a_helper_gives_squares_too(backend, kind):
     if not backend.device:
         pytest.skip("only a GPU shares its work")
@@ -215,6 +219,7 @@ def test_a_helper_gives_squares_too(backend, kind):
 
 
 @CODINGS
+@pytest.mark.sanitized
 def test_moments_and_start(backend, coding):
     rng = np.random.default_rng(0)
     m, n = 777, 333
@@ -236,6 +241,7 @@ def test_moments_and_start(backend, coding):
     np.testing.assert_allclose(backend.to_host(state.s), (called.var(axis=1) * expected[0]).filled(0), rtol=1e-12)
 
 
+@pytest.mark.sanitized
 def test_contenders_are_all_that_could_win(backend):
     m = 100_000
     mean, css, s, c = np.ones(m), np.full(m, 100.0), np.full(m, 50.0), np.linspace(-1, 1, m)
@@ -251,6 +257,7 @@ def test_contenders_are_all_that_could_win(backend):
     assert found.n_aliased == 1
 
 
+@pytest.mark.sanitized
 def test_rows_come_back(backend):
     codes = random_codes(np.random.default_rng(0), CALLS, 50, 1000)
     genotypes = load(backend, CALLS, codes)

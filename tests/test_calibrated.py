@@ -180,7 +180,7 @@ def test_a_cap_and_an_interruption_change_nothing(skewed, mode, command, tmp_pat
     store = plm_cluster.convert(genotypes, out=tmp_path / "g.h5", quiet=True)
     given = {"pheno": pheno, "permutations": 19, **GIVEN}
     whole = command(store, mode=mode, out=tmp_path / "whole", **given)
-    capped = {"mode": "cpu" if mode == "cpu" else "auto", "host_memory": "60K", "device_memory": "60K", **given}
+    capped = {"mode": "cpu" if mode == "cpu" else "auto", "host_memory": "25K", "device_memory": "25K", **given}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stop_at(patch, 1 if command is plm_cluster.forward else 0)
         command(store, out=tmp_path / "run", checkpoint_interval=0, **capped)

@@ -96,7 +96,6 @@ def test_classes_are_exact_with_covariates(kind, test, mode):
 
 
 @pytest.mark.parametrize("test", TESTS)
-@pytest.mark.sanitized
 def test_the_screen_keeps_every_pair_above_a_cut(test, mode):
     """With --max-p the cut is high from the first tile on, so that every row has passed the screen's bound."""
     size = {} if test == "linear" else {"m": 40}
@@ -124,7 +123,6 @@ def test_a_pair_passes_the_screen_at_its_own_p(kind, factors, mode):
 
 @pytest.mark.parametrize("test", TESTS)
 @pytest.mark.parametrize("buffer", [1, 37])
-@pytest.mark.sanitized
 def test_a_tiny_hit_buffer_loses_nothing(test, buffer, mode, monkeypatch):
     monkeypatch.setenv("PLM_HIT_BUFFER", str(buffer))
     size = {"m": 40}
@@ -171,7 +169,6 @@ def test_sets(first, second, mode):
 
 @pytest.mark.parametrize(("kind", "test"), [("missing", TESTS[0]), ("dosages", TESTS[0]), ("missing", TESTS[2])])
 @pytest.mark.slow
-@pytest.mark.sanitized
 def test_more_samples_than_one_product_takes(kind, test, mode):
     size = {"m": 28, "n": 9500}
     model = {"factors": ("batch",)} if kind == "dosages" else {}
