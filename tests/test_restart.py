@@ -231,6 +231,18 @@ def test_the_other_commands_parts_of_format_1_are_merged(command, options, tmp_p
     assert all(path.read_text() == (tmp_path / "plain" / path.name).read_text() for path in out.glob("*.txt"))
 
 
+def test_logistic_permutations_that_shared_their_scans_are_taken_up(tmp_path):
+    """The stored part has the first 23 replicates whole, and half of the pairs of the next 24."""
+    stored = ROOT / "tests/stored/parts-1"
+    inputs = {"genotypes": stored / "genotypes.h5", "pheno": stored / "status.tsv"}
+    options = {"test": "logistic", "permutations": 70, "top": 3, "extract": stored / "five.txt", "plain": True}
+    out = shutil.copytree(stored / "logistic", tmp_path / "run")
+    plm_cluster.epistasis(**inputs, **options, mode="cpu", part="2/2", out=out)
+    plm_cluster.merge(out, **inputs, extract=options["extract"])
+    plm_cluster.epistasis(**inputs, **options, mode="cpu", out=tmp_path / "plain")
+    assert_same_tables(out, tmp_path / "plain")
+
+
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     stored = ROOT / "tests/stored/parts-1"
     path = shutil.copytree(stored / "forward", tmp_path / "run") / "parts/run.checkpoint"

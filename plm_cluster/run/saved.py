@@ -18,6 +18,7 @@ import xxhash
 from ..errors import InputError
 from ..files import reading, synced
 from ..version import __version__
+from .migration import is_outdated, migrated
 
 FORMAT_VERSION = 1
 Key = tuple[str, ...]
@@ -117,16 +118,25 @@ class Saved:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.header = read_header(path)
-        self.places: dict[Key, tuple[int, int]] = {
+        # Where each value lies in the file. One that had to be migrated is held as it is.
+        self.places: dict[Key, tuple[int, int] | bytes] = {
             tuple(json.loads(key)): place for key, place in _checked_places(path).items()
         }
+        for key in [key for key in self.places if is_outdated(self.header, key)]:
+            entry = decode(*self.raw([key]))
+            del self.places[key]
+            self.places |= {new_key: encode(value) for new_key, value in migrated(key, entry)}
 
     def raw(self, keys: Iterable[Key]) -> list[bytes]:
         """Some entries' values, not yet decoded."""
         values = []
         with reading(self.path), self.path.open("rb") as file:
             for key in keys:
-                start, size = self.places[key]
+                place = self.places[key]
+                if isinstance(place, bytes):
+                    values.append(place)
+                    continue
+                start, size = place
                 file.seek(start)
                 values.append(file.read(size))
         return values

@@ -100,10 +100,10 @@ def aspect_of(markers: PairMarkers, chosen: Chosen, comm: Comm) -> float:
 
 
 def units_of(options: EpistasisOptions, designs: Designs, aspect: float) -> Units:
-    """A unit is the scan of one batch of replicates. It can be cut into pieces, unless a step needs all of it."""
+    """A unit is the scan of some replicates. It can be cut into pieces, unless a step needs all of it."""
     statuses = set(designs.statuses)
     counts = {
-        trait: len(search_settings(options, trait in statuses).batches(n))
+        trait: len(search_settings(options, trait in statuses).units(n))
         for trait, n in zip(designs.traits, designs.sizes, strict=True)
     }
     if options.pair_steps > 1:

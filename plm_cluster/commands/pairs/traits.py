@@ -134,6 +134,7 @@ class TraitScanner(TraitWorker):
         surveyor = Surveyor(job, self._source, self._study.chosen, self._markers)
         survey = surveyor.survey(model.design, fit, checkpoint.sub("markers"))
         search, scanner = self._load(model, fit, survey, share)
+        share = _by_batch(share, search)
         screening = LiveScreening(scanner, job.log)
         stages = SavedStages(trait, search, share.units, screening, checkpoint)
 
@@ -205,9 +206,16 @@ class TraitMerger(TraitWorker):
         facts: FactsEntry = checkpoint.sub("facts").recall()
         settings, setting = self._settings(model, facts["has_missing"], facts["n_pairs"])
         search = PairSearch(settings, setting, model.fit(), model.design.strata, job.comm)
-        stages = SavedStages(trait, search, share.units, MergedScreening(facts["n_pairs"], job.comm), checkpoint)
+        screening = MergedScreening(facts["n_pairs"], job.comm)
+        stages = SavedStages(trait, search, _by_batch(share, search).units, screening, checkpoint)
         with job.computing():
             return self._result(model, loci, search.run(stages), facts)
+
+
+def _by_batch(share: PartShare, search: PairSearch) -> PartShare:
+    """The same share, with each of a unit's batches in its place."""
+    stretches = {batch: stretch for unit, stretch in share.units.items() for batch in search.units[unit]}
+    return share._replace(units=stretches)
 
 
 def _scan_piece(search: PairSearch, batch: range, patch: Patch, screening: LiveScreening, stage: SavedStage) -> None:

@@ -77,6 +77,7 @@ class Statistic(ABC):
 
     recipe: Recipe
     most_traits: int  # how many traits are worth scanning together
+    traits_in_unit: int | None = None  # how many a part's unit of work has, if that is more. Stored parts rely on it.
     label = "F"  # the statistic's name in tables
     has_p = True
     takes = TraitKind.NUMBER

@@ -26,6 +26,7 @@ class Logistic(ChiSquare, OnTables):
     """
 
     label = "Wald"
+    traits_in_unit = 32
     screen = Screen.LOGISTIC
     screened_statistic = staticmethod(wald_within_ratio)  # the screen bounds the likelihood ratio
     adjusts = Adjusts.TEST

@@ -117,6 +117,7 @@ class PairSearch:
     ) -> None:
         self.settings = settings
         self.batches = settings.batches(fit.n)
+        self.units = settings.units(fit.n)
         self._setting = setting
         self._fit = fit
         self._strata = strata

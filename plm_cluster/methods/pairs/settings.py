@@ -62,6 +62,11 @@ class SearchSettings:
         size = self.replicates_per_scan(n_samples)
         return [range(start, stop) for start, stop in spans(0, 1 + self.n_permutations, size)]
 
+    def units(self, n_samples: int) -> list[range]:
+        """The numbers of the batches in each unit of work, by which a run is split into parts."""
+        size = min(self.test.traits_in_unit or 1, max(1, _MOST_TRAIT_VALUES // n_samples))
+        return [range(start, stop) for start, stop in spans(0, len(self.batches(n_samples)), size)]
+
     def statistic(self, setting: PairSetting, fit: LinearFit, orders: Sequence[np.ndarray | None]) -> Statistic:
         """The test of some replicates, each given as an order of the samples.
 
