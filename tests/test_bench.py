@@ -118,7 +118,7 @@ def test_bench_power(tmp_path, mode):
     done = plm("bench", "power", "--markers", 24, "--samples", 1500, "--data-sets", 2, "--mode", mode, "-o", tmp_path)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     power, structure = read_table(tmp_path / "power.tsv"), read_table(tmp_path / "structure.tsv")
-    assert set(power["test"]) == set(TESTS) and (power.query("case == 'strong'")["best"] == 1).all()
+    assert set(power["test"]) == set(TESTS) - {"auto"} and (power.query("case == 'strong'")["best"] == 1).all()
     linear = structure.query("test == 'linear'").set_index("covariates")["inflation"]
     assert linear["none"] > 2 * linear["PC1,PC2"]
     assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("roc.png", "structure.png"))

@@ -47,8 +47,9 @@ _POPULATION_MEANS = -1.0, 0.5, 2.0  # of the number, and of the log odds of bein
 _TOP = 100  # pairs that each scan reports
 _CANDIDATES = 500  # pairs that are refitted after an approximate screen
 _MAX_WORKERS_ON_GPU = 12
-_STATUS_SCANS = [("status", name) for name, test in TESTS.items() if test.takes != TraitKind.NUMBER]
-_NUMBER_SCANS = [("number", name) for name, test in TESTS.items() if test.takes != TraitKind.STATUS]
+_NAMED_TESTS = {name: test for name, test in TESTS.items() if name != "auto"}
+_STATUS_SCANS = [("status", name) for name, test in _NAMED_TESTS.items() if test.takes != TraitKind.NUMBER]
+_NUMBER_SCANS = [("number", name) for name, test in _NAMED_TESTS.items() if test.takes != TraitKind.STATUS]
 _SCANS = _STATUS_SCANS + _NUMBER_SCANS  # each a trait and a test
 
 
@@ -263,7 +264,7 @@ def _plain_log_ticks(axes: Axes, template: str) -> None:
 
 def _plot_curves(curves: pd.DataFrame) -> Figure:
     """A row of panels for each case, and a column for each trait."""
-    colours = dict(zip(TESTS, (BLUE, RED, GREEN, BLUE, RED, GREEN, ORANGE, SKY, PINK), strict=True))
+    colours = dict(zip(_NAMED_TESTS, (BLUE, RED, GREEN, BLUE, RED, GREEN, ORANGE, SKY, PINK), strict=True))
     n_cases = curves["case"].nunique()
     figure = Figure((7.2, 2.7 * n_cases))
     all_axes = figure.subplots(n_cases, 2, sharey=True, squeeze=False).flat

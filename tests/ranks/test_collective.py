@@ -279,7 +279,7 @@ def test_a_tie_is_judged_against_the_best_of_all_the_ranks(world):
     def offer(place):
         return Offer(values[place], 0, 0, 0, 1, False, np.array([world.rank, place]))
 
-    winner, column, _ = elect(np.array(values), 2 * world.rank + np.arange(2), connect(), offer, n_in_column=2)
+    winner, column, *_ = elect(np.array(values), 2 * world.rank + np.arange(2), connect(), offer, n_in_column=2)
     assert (winner.index, winner.twins, winner.f, column.tolist()) == (1, [2 * world.size - 1], 1 - 0.8e-9, [0, 1])
 
 
