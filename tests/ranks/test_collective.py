@@ -308,9 +308,8 @@ def test_every_rank_gets_the_result_of_one_rank(mode, world, sim):
 def test_a_rank_reads_only_its_slice(world, sim, monkeypatch):
     asked, read = [], Store.read
     monkeypatch.setattr(Store, "read", lambda self, indices, out: (asked.extend(indices), read(self, indices, out)))
-    result = plm_cluster.forward(sim / "genotypes.h5", pheno=sim / "pheno.tsv", factors="family", mode="cpu")
-    # The root also reads each winner, to count its carriers.
-    assert sorted(asked[: len(asked) - (world.rank == 0) * len(result.steps)]) == list(connect().share(1500))
+    plm_cluster.forward(sim / "genotypes.h5", pheno=sim / "pheno.tsv", factors="family", mode="cpu")
+    assert sorted(asked) == list(connect().share(1500))
 
 
 def test_bad_input_on_one_rank_is_raised_on_all(world, sim, mpi_tmp_path):
