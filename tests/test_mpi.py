@@ -24,22 +24,13 @@ def test_the_collective_tests(mode, ranks):
     which = "not gpu" if mode == "cpu" else "gpu-portable" if portable else "gpu and not portable"
     which += "" if ranks == 3 else " and (equals_r or twins or modes or failure or bad_input)"  # to save time
     # `-m mpi4py` and -x end all ranks when one fails an assertion ahead of a collective.
-    arguments = [
-        "-m",
-        "mpi4py",
-        "-m",
-        "pytest",
-        "-xq",
-        "--with-mpi",
-        "-p",
-        "no:cacheprovider",
-        "tests/ranks",
-        "-k",
-        which,
-    ]
-    done = python(*arguments, ranks=ranks, cwd=ROOT)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert len(re.findall(r"\d+ passed", done.stdout)) == ranks
+    pytest_run = "-m", "mpi4py", "-m", "pytest", "-xq", "--with-mpi", "-p", "no:cacheprovider", "-k", which
+    # All of them in one launch could pass its time limit.
+    largest = "tests/ranks/test_collective.py"
+    for files in [[largest], ["tests/ranks", "--ignore", largest]] if ranks == 3 else [["tests/ranks"]]:
+        done = python(*pytest_run, *files, ranks=ranks, cwd=ROOT)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert len(re.findall(r"\d+ passed", done.stdout)) == ranks
 
 
 def forward(sim, out):
