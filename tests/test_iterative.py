@@ -21,7 +21,7 @@ from plm_cluster.reporting.runs import FinishedRun
 from .helpers import read_store, read_table
 from .naive_models import imputed, kinship
 from .test_parts import in_parts
-from .test_restart import scattered, stopped
+from .test_restart import scattered, stop_until_done
 
 
 def related_study(folder, **more):
@@ -281,11 +281,7 @@ def test_stops_parts_and_hardware_change_nothing(command, study, no_matrix, mode
     monkeypatch.setattr(KinshipPlan, "set_aside", a_third_on_the_device)
     monkeypatch.setattr("plm_cluster.engine.machine.plan_slice", scattered)
     monkeypatch.setattr("plm_cluster.engine.kinship_products._MOST_WIDTH", 24)
-    n_stops = 0
-    while stopped(monkeypatch, 0, run, **options, out=tmp_path / "stopped"):
-        n_stops += 1
-        assert n_stops < 30
-    assert n_stops
+    stop_until_done(monkeypatch, run, **options, out=tmp_path / "stopped")
     assert_close_folders(tmp_path / "stopped", tmp_path / "whole")
 
 

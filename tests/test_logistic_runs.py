@@ -10,7 +10,7 @@ from .helpers import assert_same_tables, read_table
 from .test_iterative import assert_close, assert_close_folders, related_study
 from .test_parts import in_parts
 from .test_project import crosses, expanded
-from .test_restart import scattered, stopped
+from .test_restart import scattered, stop_until_done
 
 
 def status_study(folder, **more):
@@ -100,11 +100,7 @@ def test_stops_parts_and_hardware_change_nothing(command, kinship, study, mode, 
 
     monkeypatch.setattr("plm_cluster.engine.machine.plan_slice", scattered)
     monkeypatch.setattr("plm_cluster.engine.status_refits._MOST_ROWS", 3)
-    n_stops = 0
-    while stopped(monkeypatch, 0, run, **options, out=tmp_path / "stopped"):
-        n_stops += 1
-        assert n_stops < 30
-    assert n_stops
+    stop_until_done(monkeypatch, run, **options, out=tmp_path / "stopped")
     for name in ("parts", "stopped"):
         (assert_same_tables if kinship == "none" else assert_close_folders)(tmp_path / name, tmp_path / "whole")
 

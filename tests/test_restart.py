@@ -48,6 +48,15 @@ def stopped(monkeypatch, n_entries, run, **options):
     return False
 
 
+def stop_until_done(monkeypatch, run, **options):
+    """Stop a run at each entry that it saves, and start it again."""
+    n_stops = 0
+    while stopped(monkeypatch, 0, run, **options):
+        n_stops += 1
+        assert n_stops < 30
+    assert n_stops
+
+
 def scattered(*arguments):
     """A plan with a third of the slice in each of its homes."""
     plan = plan_slice(*arguments)

@@ -50,7 +50,7 @@ class ResidualCheck:
         normal = normal_scores(deviates)
         robust = self._tail.scores(directions, deviates * self._tail.sd * lengths)
         if (is_joint := df > 1).any():
-            robust[is_joint] = _chi2_scores(_chi2_of_scores(robust[is_joint]), df[is_joint])
+            robust[is_joint] = on_df(robust[is_joint], df[is_joint])
             normal[is_joint] = _chi2_scores(deviates[is_joint] ** 2, df[is_joint])
         return np.where(nominal > CHECKED_SCORE, calibrated(nominal, normal, robust), nominal)
 
@@ -97,6 +97,21 @@ def f_of_scores(scores: np.ndarray, df_resid: float) -> np.ndarray:
         shortfall = scores[far] - f_neg_log10_ps(f[far], 1, df_resid)
         f[far] += (df_resid + f[far]) * np.expm1(2 * math.log(10) * shortfall / df_resid)
     return f
+
+
+def on_df(scores: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """The scores with `df` degrees of freedom, of the chi-squares x that have these scores with one.
+
+    With h = x / 2, every two more df add h^k exp(-h) / k! to p, for k = df / 2 - 1.
+    """
+    log_p_of_one = -scores * math.log(10)
+    half = np.maximum(_chi2_of_scores(scores) / 2, 1e-300)
+    log_p = np.where(df % 2, log_p_of_one, -np.inf)
+    for fewer in range(0, df.max(initial=0), 2):
+        k = np.maximum((df - fewer) / 2 - 1, 0)
+        log_term = k * np.log(half) - half - special.gammaln(k + 1)
+        log_p = np.where(df - fewer > 1, np.logaddexp(log_p, log_term), log_p)
+    return np.abs(log_p) / math.log(10)
 
 
 def _chi2_of_scores(scores: np.ndarray) -> np.ndarray:

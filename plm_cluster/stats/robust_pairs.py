@@ -12,14 +12,13 @@ With several df, the first two follow only the direction z, which errs on the sa
 (pairs, n), and stays in a back end's memory. A "score" is -log10 p.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from .algebra import Algebra, Array, copy_of
+from .calibration import on_df
 from .distributions import f_neg_log10_ps
 from .least_squares import ALIASED, PERFECT, LinearFit
 from .pair_fits import PairFits
@@ -117,8 +116,8 @@ class RobustTests:
         if len(checked):
             rows = algebra.take(z, algebra.to_backend(checked))
             df = fits.df[checked]
-            normal = _on_df(normal_scores(deviates[checked]), df)
-            robust = _on_df(self._tail.scores(rows, deviates[checked] * self._tail.sd), df)
+            normal = on_df(normal_scores(deviates[checked]), df)
+            robust = on_df(self._tail.scores(rows, deviates[checked] * self._tail.sd), df)
             scores[checked] = calibrated(scores[checked], normal, robust)
         return scores
 
@@ -155,18 +154,3 @@ class RobustTests:
         squared = copy_of(self._algebra, column)
         self._algebra.multiply(squared, column)
         return squared
-
-
-def _on_df(scores: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """The scores with `df` degrees of freedom, of the chi-squares x that have these scores with one.
-
-    With h = x / 2, every two more df add h^k exp(-h) / k! to p, for k = df / 2 - 1.
-    """
-    log_p_of_one = -scores * math.log(10)
-    half = np.maximum(special.ndtri_exp(log_p_of_one - math.log(2)) ** 2 / 2, 1e-300)
-    log_p = np.where(df % 2, log_p_of_one, -np.inf)
-    for fewer in range(0, df.max(), 2):
-        k = np.maximum((df - fewer) / 2 - 1, 0)
-        log_term = k * np.log(half) - half - special.gammaln(k + 1)
-        log_p = np.where(df - fewer > 1, np.logaddexp(log_p, log_term), log_p)
-    return np.abs(log_p) / math.log(10)

@@ -129,10 +129,6 @@ class OddsRatio(ChiSquare, OfCounts):
 
     screen = Screen.ODDS_RATIO
 
-    @property
-    def screens_nominal_test(self) -> bool:
-        return not self.has_quick_fits
-
     def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
         return self.fits(self.regression.quick_product_ratios(first, second))
 
