@@ -193,6 +193,33 @@ def test_a_signal_leaves_no_partial_file(stop, tmp_path):
     assert names(tmp_path) == []
 
 
+SIGNAL_WITHIN_HDF5 = """
+import itertools, signal, sys
+from plm_cluster.cli import main
+from plm_cluster.store.writer import _DeferringFile
+
+calls = itertools.count(1)
+write = _DeferringFile.write
+
+def write_and_signal(file, data):
+    if next(calls) == int(sys.argv[1]):
+        signal.raise_signal(signal.SIGUSR1)
+    return write(file, data)
+
+_DeferringFile.write = write_and_signal
+main(["simulate", "--markers", "100", "--qtl", "1", "-o", sys.argv[2]])
+"""
+
+
+@pytest.mark.parametrize("nth_write", [1, 2, 20])
+@pytest.mark.slow
+def test_a_signal_while_hdf5_writes_stops_the_run_cleanly(nth_write, tmp_path):
+    command = [sys.executable, "-c", SIGNAL_WITHIN_HDF5, str(nth_write), tmp_path / "out"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (75, "Stopped by a signal.\n")
+    assert names(tmp_path) == []
+
+
 @pytest.mark.parametrize(
     ("neg_log10_p", "text"),
     [

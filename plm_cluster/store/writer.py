@@ -16,6 +16,7 @@ import h5py
 import numpy as np
 import xxhash
 
+from .. import stopping
 from ..comm import Comm
 from ..errors import PlmError, changed_while_read
 from ..files import final_name, forget_cached, look_afresh, replacing, write_at, writing
@@ -53,7 +54,8 @@ def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, 
     """
     block_markers = layout.block_markers(source.coding.row_bytes(len(source.samples)), source.n_markers)
     page_bytes = round(comm.max(mmap.PAGESIZE))
-    with ExitStack() as stack:
+    # HDF5 writes through Python code, and takes a signal that is raised there for a failed write: see `_DeferringFile`.
+    with stopping.stops(stopping.When.AT_CHECKS), ExitStack() as stack:
         stack.enter_context(writing(path))
         partial_path = comm.on_root(lambda: stack.enter_context(replacing(path)))
         metadata = _Metadata(stack, partial_path, source, block_markers) if comm.is_root else None
@@ -77,6 +79,7 @@ def write_store(path: Path, source: Source, comm: Comm, log: Log, threads: int, 
         if metadata:
             metadata.finish(origin)
         _read_back(partial_path, comm, threads)
+    stopping.check()
     comm.barrier()
     look_afresh(path)
 
