@@ -104,7 +104,7 @@ def test_the_command_writes_what_the_function_gives(sim, tmp_path, monkeypatch):
     x.columns = ["=1+1", 'a\t"b"', *x.columns[2:]]
     store = plm_cluster.convert(x, map=places[["chrom", "pos"]].set_axis(x.columns), out=tmp_path / "g.h5", quiet=True)
     assert plm("scan", store, "--pheno", sim / "pheno.tsv", "--mode", "cpu", "-o", tmp_path / "run").returncode == 0
-    monkeypatch.setattr("plm_cluster.tables.scan._PIECE_ROWS", 400)
+    monkeypatch.setattr("plm_cluster.tables.scan_rows._PIECE_ROWS", 400)
     table = plm_cluster.scan(store, pheno=sim / "pheno.tsv", mode="cpu", quiet=True).scan
     written = read_table(tmp_path / "run/scan.tsv")
     assert written["marker"][:2].tolist() == ["'=1+1", 'a\t"b"']
@@ -119,7 +119,7 @@ def test_the_command_writes_what_the_function_gives(sim, tmp_path, monkeypatch):
 @pytest.mark.parametrize("has_map", [False, True])
 @pytest.mark.parametrize("max_p", [1, 0.01])
 def test_the_file_has_the_text_of_the_table(tmp_path, monkeypatch, has_map, max_p):
-    monkeypatch.setattr("plm_cluster.tables.scan._PIECE_ROWS", 1000)
+    monkeypatch.setattr("plm_cluster.tables.scan_rows._PIECE_ROWS", 1000)
     monkeypatch.setattr("plm_cluster.store.layout.PAGE_MARKERS", 16)
     random = np.random.default_rng(0)
     names = [f"{start}{number}x" for number in range(300) for start in ["m", "é", "=", "-", "# ", "#", 'a"', "a\tb"]]

@@ -29,18 +29,9 @@ from ..run.saved import PlainTable
 from ..scratch import KeptColumns, Scratch
 from ..study.inputs import StoreInputs
 from ..tables.permutations import PERMUTATIONS, permutation_table
-from ..tables.scan import (
-    SCAN,
-    THRESHOLDS,
-    ScanTables,
-    Section,
-    TraitRows,
-    columns_of,
-    scan_bytes,
-    scan_frame,
-    threshold_table,
-    warn_of_inflation,
-)
+from ..tables.scan import ScanTables, Section
+from ..tables.scan_rows import SCAN, TraitRows, columns_of, scan_bytes, scan_frame
+from ..tables.thresholds import THRESHOLDS, threshold_table, warn_of_inflation
 from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations, checkpoint_of, null_scores
 

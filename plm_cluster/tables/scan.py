@@ -1,50 +1,37 @@
-"""The tables of `scan`, and its summary in the log. Rows are held as numbers, and named only as they are written."""
+"""One trait's result of `scan`: its rows, its record, and its summary in the log."""
 
 import bisect
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..errors import count
-from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..log import Log
 from ..methods.left_out import Tally, joined_keys
 from ..methods.permutations import threshold
-from ..methods.scan import N_BEST, SMALL_P, TraitTests, exact_flags, joined_rows, n_discoveries
+from ..methods.scan import N_BEST, SMALL_P, TraitTests, joined_rows, n_discoveries
 from ..models.base import ModelRecord, TraitModel
-from ..numerals import real_texts, whole_texts
 from ..options import ScanOptions
 from ..run.plot_data import LEADS
 from ..run.saved import PlainTable
-from ..stats.distributions import f_neg_log10_p, inflation_factor, is_inflated, least_f
+from ..stats.distributions import f_neg_log10_p, inflation_factor, least_f
 from ..stats.least_squares import PERFECT
 from ..study.study import Study
 from ..study.traits import Traits
-from ..texts import Texts
-from ..tsv import name_texts, p_text, p_texts, table_bytes
-from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns, marker_texts
+from ..tsv import p_text
 from .left_out import say_counts
-from .model import NOMINAL_COLUMNS, VARIANCE_COLUMNS, nominal_cells, say_variances
+from .model import VARIANCE_COLUMNS, say_variances
 from .permutations import PERMUTATIONS, permutation_table
 from .plots import Plots, best_of_chromosomes, scores_of
+from .scan_rows import EXACT, NOMINAL, SCAN, Rows, TraitRows, scan_frame, taken
+from .thresholds import THRESHOLD_KINDS
 
-SCAN = "scan.tsv"
-THRESHOLDS = "thresholds.tsv"
-_THRESHOLD_KINDS = "bonferroni", "fdr", "permutation"
-_EXACT = "exact"
-_NOMINAL = "neg_log10_p_nominal"
-_NUMBERS = "index", "freq", "beta", "se", "F", "neg_log10_p"
-_PIECE_ROWS = 1 << 15
 _MOST_LEADS = 25
 _NO_PERMUTATIONS = permutation_table("", ())
-
-# The columns in `_NUMBERS`; `_NOMINAL` if the model is calibrated; and `_EXACT` if some tests are only estimates.
-Rows = dict[str, np.ndarray]
 
 
 class ScanEntry(TraitTests, Tally, ModelRecord):
@@ -56,22 +43,6 @@ class Section(NamedTuple):
 
     scan: ScanEntry
     null_scores: np.ndarray  # the best -log10 p of each permutation
-
-
-class TraitRows(NamedTuple):
-    n_samples: int
-    rows: Mapping[str, np.ndarray]
-
-    @classmethod
-    def of(cls, n_samples: int, table: PlainTable | pd.DataFrame) -> "TraitRows":
-        """From the table that `ScanTables.frames` gives, or that a checkpoint recalls."""
-        return cls(n_samples, columns_of(table))
-
-
-def columns_of(table: PlainTable | pd.DataFrame) -> Mapping[str, np.ndarray]:
-    if isinstance(table, PlainTable):
-        return table.columns
-    return {name: np.asarray(column) for name, column in table.items()}
 
 
 class ScanTables:
@@ -106,11 +77,11 @@ class ScanTables:
 
         self._rows = self._with_scores(joined_rows([scan["rows"] for scan in self._scans]))
         if len(self._scans) > 1:
-            self._rows = _taken(self._rows, np.argsort(self._rows["index"]))
-        self._best = _taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
+            self._rows = taken(self._rows, np.argsort(self._rows["index"]))
+        self._best = taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
 
     def frames(self, plots: Plots) -> dict[str, pd.DataFrame]:
-        rows = self._rows if self._options.max_p >= 1 else _taken(self._rows, self._pass_max_p(self._rows))
+        rows = self._rows if self._options.max_p >= 1 else taken(self._rows, self._pass_max_p(self._rows))
         permutations = _NO_PERMUTATIONS
         if len(self._null_scores):
             permutations = permutation_table(self._trait, self._null_scores)
@@ -128,8 +99,8 @@ class ScanTables:
         log.say(f"\n{analysed}")
         say_counts(record, log)
         say_variances({key: record[key] for key in VARIANCE_COLUMNS if key in record}, log)
-        if _EXACT in self._rows:
-            log.say(f"Some tests with a large p are estimates, and have 0 in the column {_EXACT}.")
+        if EXACT in self._rows:
+            log.say(f"Some tests with a large p are estimates, and have 0 in the column {EXACT}.")
         if len(self._best["F"]):
             log.say()
             header = ("marker", "chrom", "pos", "freq", "beta", "se", "F", "p")
@@ -152,7 +123,7 @@ class ScanTables:
         if "F_of_p" in rows:
             f_of_p = rows.pop("F_of_p")
             changed = np.flatnonzero(f_of_p != rows["F"])
-            rows[_NOMINAL] = rows["neg_log10_p"].copy()
+            rows[NOMINAL] = rows["neg_log10_p"].copy()
             rows["neg_log10_p"][changed] = scores_of(f_of_p[changed], self._df, threads)
         return rows
 
@@ -162,7 +133,7 @@ class ScanTables:
     def _find_thresholds(self) -> dict[str, float | None]:
         """Each kind's least -log10 p, if there is one."""
         if not self._n_tested:
-            return dict.fromkeys(_THRESHOLD_KINDS)
+            return dict.fromkeys(THRESHOLD_KINDS)
         alpha = self._options.alpha
         return {
             "bonferroni": -math.log10(alpha / self._n_tested),
@@ -222,8 +193,8 @@ class ScanTables:
             return {}
         reported = self._rows["index"]
         peaks = best_of_chromosomes(tables)[:_MOST_LEADS]
-        leads = _taken(self._rows, np.searchsorted(reported, peaks[np.isin(peaks, reported)]))
-        leads = _taken(leads, self._pass_max_p(leads) | np.isin(leads["index"], self._best["index"]))
+        leads = taken(self._rows, np.searchsorted(reported, peaks[np.isin(peaks, reported)]))
+        leads = taken(leads, self._pass_max_p(leads) | np.isin(leads["index"], self._best["index"]))
         return tables | {LEADS: self._named(leads)} | plots.of_markers(self._model, leads["index"].tolist())
 
     def _named(self, rows: Rows) -> pd.DataFrame:
@@ -246,10 +217,6 @@ class ScanTables:
                 log.say(f"No marker passes an FDR of {options.alpha:g}.")
 
 
-def _taken(rows: Rows, which: np.ndarray | slice) -> Rows:
-    return {name: column[which] for name, column in rows.items()}
-
-
 def _best_rows(scores: np.ndarray) -> np.ndarray:
     """The places of the highest few, from the highest down. Of scores that agree to 7 decimals, the first is first."""
     rounded = scores.round(7)
@@ -261,132 +228,3 @@ def _best_rows(scores: np.ndarray) -> np.ndarray:
 def _shown(row: Any) -> list[object]:
     place = ("NA" if pd.isna(cell) else cell for cell in (row.marker, row.chrom, row.pos))
     return [*place, f"{row.freq:.3f}", f"{row.beta:.4g}", f"{row.se:.3g}", f"{row.F:.5g}", p_text(row.neg_log10_p, 2)]
-
-
-def warn_of_inflation(records: Mapping[str, dict[str, Any]], options: ScanOptions, log: Log) -> None:
-    """`records` are those of the traits that have no mixed model."""
-    inflated = {
-        trait: record["inflation"]
-        for trait, record in records.items()
-        if record["inflation"] and is_inflated(record["inflation"], record["inflation_markers"])
-    }
-    if not inflated:
-        return
-    worst = max(inflated, key=inflated.__getitem__)
-    others = f", and high for {count(len(inflated) - 1, 'other trait')}" if len(inflated) > 1 else ""
-    remedy = "run `plm kinship` and give its folder with --kinship"
-    if records[worst]["n"] > MAX_MIXED_SAMPLES:
-        remedy = "add --loco, with a store of the whole genome"
-    if options.against_kinship:
-        remedy = f"leave out {' and '.join(options.against_kinship)}, for a mixed model"
-    log.warn(
-        f"The inflation factor is {inflated[worst]:.2f} for {worst}{others}, so many hits may be false. If the samples "
-        f"are related, {remedy}. Long linkage raises the factor too."
-    )
-
-
-def threshold_table(records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
-    columns = {"trait": TEXT, "n": WHOLE, "markers_tested": WHOLE, "inflation": REAL}
-    for kind in _THRESHOLD_KINDS:
-        columns |= {f"{kind}_p": REAL, f"n_{kind}": WHOLE_OR_MISSING}
-    columns |= VARIANCE_COLUMNS
-    return frame_of([{"trait": trait} | record for trait, record in records.items()], columns)
-
-
-def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: int) -> Iterator[bytes | memoryview]:
-    """The text of `scan.tsv`, some rows at a time."""
-    names = list(scan_frame(study, {}))
-    if _has(_NOMINAL, traits):
-        names += NOMINAL_COLUMNS
-    if _has(_EXACT, traits):
-        names.append(_EXACT)
-    yield from table_bytes(names, partial(_texts, study, names), _pieces(traits), threads)
-
-
-def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
-    """The rows of `scan.tsv` as a data frame."""
-    piece = _joined(traits)
-    table = marker_columns(study.store, study.map, piece.numbers["index"])
-    table.insert(0, "trait", pd.array(piece.traits, TEXT).take(piece.trait_of_row))
-    table = table.assign(
-        freq=piece.numbers["freq"],
-        n=piece.n_samples[piece.trait_of_row],
-        beta=piece.numbers["beta"],
-        se=piece.numbers["se"],
-        F=piece.numbers["F"],
-        p=10.0 ** -piece.numbers["neg_log10_p"],
-        neg_log10_p=piece.numbers["neg_log10_p"],
-    )
-    if _has(_NOMINAL, traits):
-        table = table.assign(**nominal_cells(_nominal_column(traits)))
-    if _has(_EXACT, traits):
-        table[_EXACT] = _exact_column(traits)
-    return table
-
-
-def _has(column: str, traits: Mapping[str, TraitRows]) -> bool:
-    return any(column in trait.rows for trait in traits.values())
-
-
-def _nominal_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
-    return np.concatenate([[], *(trait.rows.get(_NOMINAL, trait.rows["neg_log10_p"]) for trait in traits.values())])
-
-
-def _exact_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
-    return np.concatenate([[], *(exact_flags(trait.rows) for trait in traits.values())]).astype(np.int64)
-
-
-class _Piece(NamedTuple):
-    """Some rows of some traits."""
-
-    traits: list[str]
-    n_samples: np.ndarray  # of each trait
-    trait_of_row: np.ndarray
-    numbers: Rows
-
-
-def _texts(study: Study[Traits], names: list[str], traits: Mapping[str, TraitRows]) -> list[Texts]:
-    """The columns of `scan_frame` as text, in the same order."""
-    piece = _joined(traits)
-    columns = [
-        name_texts(piece.traits).take(piece.trait_of_row),
-        *marker_texts(study.store, study.map, piece.numbers["index"]),
-        real_texts(piece.numbers["freq"]),
-        whole_texts(piece.n_samples).take(piece.trait_of_row),
-        real_texts(piece.numbers["beta"]),
-        real_texts(piece.numbers["se"]),
-        real_texts(piece.numbers["F"]),
-        p_texts(piece.numbers["neg_log10_p"]),
-        real_texts(piece.numbers["neg_log10_p"]),
-    ]
-    if _NOMINAL in names:
-        nominal = _nominal_column(traits)
-        is_same = np.array_equal(nominal, piece.numbers["neg_log10_p"])
-        columns += columns[-2:] if is_same else [p_texts(nominal), real_texts(nominal)]
-    if _EXACT in names:
-        columns.append(whole_texts(_exact_column(traits)))
-    return columns
-
-
-def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
-    """The rows in pieces of about `_PIECE_ROWS`. A piece may hold a part of one trait, or many traits."""
-    waiting: dict[str, TraitRows] = {}
-    n_waiting = 0
-    for trait, (n_samples, held_rows) in traits.items():
-        rows = dict(held_rows)  # which reads any that are not in memory
-        for start in range(0, len(rows["index"]), _PIECE_ROWS):
-            waiting[trait] = TraitRows(n_samples, _taken(rows, slice(start, start + _PIECE_ROWS)))
-            n_waiting += len(waiting[trait].rows["index"])
-            if n_waiting >= _PIECE_ROWS:
-                yield waiting
-                waiting = {}
-                n_waiting = 0
-    yield waiting
-
-
-def _joined(traits: Mapping[str, TraitRows]) -> _Piece:
-    """There may be no traits. Every column of numbers is float64, which holds an index exactly."""
-    numbers = {name: np.concatenate([[], *(trait.rows[name] for trait in traits.values())]) for name in _NUMBERS}
-    n_samples = np.array([trait.n_samples for trait in traits.values()], np.int64)
-    trait_of_row = np.repeat(np.arange(len(traits)), [len(trait.rows["index"]) for trait in traits.values()])
-    return _Piece(list(traits), n_samples, trait_of_row, numbers)
