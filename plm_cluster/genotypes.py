@@ -48,6 +48,11 @@ class Coding:
         """The code of the highest dosage."""
         return round((self.high - self.low) / self.scale)
 
+    @property
+    def ploidy(self) -> int:
+        """A sample's copies of a marker. Dosages of 0 to 1 are shares of a diploid's two."""
+        return max(round(self.high) - round(self.low), 2)
+
     def row_bytes(self, n_samples: int) -> int:
         """The bytes that one marker's codes take, rounded up."""
         return -(-n_samples * self.bits // 8)
@@ -114,6 +119,7 @@ class Samples:
     ids: list[str]
     family_ids: list[str] | None = None
     sexes: list[int] | None = None  # None if no sample's sex is known
+    missing_shares: list[float] | None = None  # of each sample's calls, once --max-sample-missing has counted them
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -31,7 +31,7 @@ def kinship_of(backend, coding, n_markers, counts, missing=0.05, on_device=1.0):
     rows = np.pad(coding.pack(codes), ((0, 0), (0, 64)))
     n_on_device = int(on_device * n_markers) if backend.device else 0
     markers = ResidentMarkers(backend, HeldRows(coding, n, indices, rows), indices, n_on_device, Comm(), Log(False))
-    moments = markers.moments(counts > 0, max_missing=1.0, min_maf=0.0)
+    moments = markers.moments(counts > 0)
     weights, trace = mean_weights(Comm(), moments, (moments.means >= 0) * coding.scale**2)
 
     dosages = np.delete(coding.impute(codes[:, counts > 0]), 1, axis=0)

@@ -81,6 +81,7 @@ class Filters(NamedTuple):
     top: int  # the code of the highest dosage
     max_missing: float
     min_maf: float
+    least_minor: float = 0.0  # codes of the rarer allele. `start` ignores it, and `engine.counting` applies it.
 
 
 class FilterTally(NamedTuple):
@@ -247,6 +248,12 @@ class Backend(Algebra, ABC):
         dosages -= means[:, None]
         dosages[wanted < 0] = 0
         return self.to_backend(dosages), self.to_backend(means)
+
+    def flags_of_calls(self, genotypes: Array) -> tuple[Array, Array]:
+        """Two arrays like these rows of calls, with a code of 1 for each heterozygote and for each missing call."""
+        low_bits = genotypes & 0x55
+        missing = low_bits & genotypes >> 1
+        return low_bits ^ missing, missing
 
     @abstractmethod
     def new_state(self, n_markers: int) -> State:

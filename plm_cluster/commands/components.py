@@ -12,6 +12,7 @@ from ..methods.left_out import Tally, tallied
 from ..models.relatedness import kinship_markers
 from ..run.command import Results
 from ..run.job import Job
+from ..study.markers import limits_of
 from ..study.resident import reserved_markers
 from ..tables.kinship import component_tables, indexed_components, say_shares
 from .sample_study import SampleStudy
@@ -74,7 +75,7 @@ class ComponentsAlone:
         analysed = self._samples.analysed
         markers = self._read()
         with job.computing():
-            moments = markers.moments(analysed, job.options.max_missing, job.options.min_maf)
+            moments = markers.moments(analysed, limits_of(job.options))
             is_left_out = moments.means < 0
             tally = tallied(job.comm, markers.indices[is_left_out], (-1 - moments.means[is_left_out]).astype(np.int8))
             left_out = {reason: n for reason, n in tally["left_out"].items() if reason in ProductSum.reasons}

@@ -26,6 +26,7 @@ from ..run.job import Job
 from ..store import Store
 from ..study.designs import check_id_column, holder_of
 from ..study.inputs import SampleInputs, open_genotypes, open_samples
+from ..study.markers import limits_of
 from ..study.samples import sifted, unwanted_samples
 from ..tables.correlations import COR, CorrelationTable
 from ..tables.labels import TEXT, marker_columns
@@ -148,7 +149,7 @@ class _MarkerRows:
         analysed = self._samples.analysed
         chosen = self._samples.study.chosen
         _check_count(chosen.total, "markers", "--extract or --chrom")
-        unpacker = Unpacker(job.machine.backend, store, analysed, job.options.max_missing, job.options.min_maf)
+        unpacker = Unpacker(job.machine.backend, store, analysed, limits_of(job.options))
         unpacker.read(chosen.mine)
         is_used = unpacker.reasons < 0
         self._tally = tallied(job.comm, chosen.mine[~is_used], unpacker.reasons[~is_used])

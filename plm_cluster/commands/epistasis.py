@@ -6,6 +6,7 @@ from typing import Any
 
 from ..engine.pairs.statistic import Adjusts
 from ..engine.reader import RowSource
+from ..engine.rounded import RoundedDosages
 from ..errors import InputError, some
 from ..methods.pairs.choices import TESTS
 from ..methods.pairs.mixed import CANDIDATES_PER_ROW
@@ -19,7 +20,7 @@ from ..run.plot_data import PLOTS
 from ..run.split import shares_of
 from ..study.expected_time import say_expected_time
 from ..study.inputs import StoreInputs, open_genotypes
-from ..study.pairs import RoundedDosages, coding_for, read_pair_markers, status_of
+from ..study.pairs import coding_for, read_pair_markers, status_of
 from ..study.study import open_study
 from ..study.traits import Traits
 from ..tables.left_out import LeftOut
@@ -59,7 +60,7 @@ class EpistasisCommand(TraitCommand):
         self.job = job
         self._options = options
         coding = coding_for(store.coding, options)
-        self._source: RowSource = store if coding == store.coding else RoundedDosages(store, coding)
+        self._source: RowSource = store if coding == store.coding else RoundedDosages(store)
 
         def open_traits() -> Traits:
             return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options, coding))

@@ -15,6 +15,7 @@ from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..run.split import Part
 from ..study.inputs import StoreInputs, open_genotypes
+from ..study.markers import limits_of
 from ..study.preview import has_store, preview
 from ..tsv import matrix_bytes
 from .sample_study import SampleStudy, wanted_samples
@@ -61,7 +62,7 @@ class MatrixCommand(Command[Found]):
         on_host = self.matrices_on_host + n_sums - 1
         opening = product_backend(job.machine, options.mode, self.n_samples, self.matrices_on_device, on_host, job.log)
         backend = job.resources.enter_context(opening)
-        return Unpacker(backend, self.samples.study.store, self.samples.analysed, options.max_missing, options.min_maf)
+        return Unpacker(backend, self.samples.study.store, self.samples.analysed, limits_of(options))
 
     def stretch_of(self, indices: np.ndarray) -> np.ndarray:
         """This part's share of some markers."""

@@ -22,7 +22,7 @@ def wanted_samples(job: Job, samples: Samples, are_paired: bool) -> ChosenSample
     n = int(chosen.analysed.sum())
     if n < 2:
         how_many = "only one" if n else "no"
-        raise InputError(f"There is {how_many} sample to analyse. Check --keep and --remove.")
+        raise InputError(f"There is {how_many} sample to analyse. Check --keep, --remove and --max-sample-missing.")
     if are_paired and n > MAX_SQUARE:
         raise InputError(
             f"There are {n:,} samples, and the limit for a matrix of them is {MAX_SQUARE:,}. Choose some with --keep."

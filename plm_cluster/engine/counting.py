@@ -1,10 +1,40 @@
-"""How the back ends are told which samples to count in a marker's moments."""
+"""How the back ends are told which samples to count in a marker's moments, and how those moments are judged."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import pitch
+from ..backends.base import Array, Backend, Filters, FilterTally, State, pitch
 from ..genotypes import Coding
 from ..projection import Projected
+
+_ABOVE_ZERO = 1e-300
+
+
+class Limits(NamedTuple):
+    """The filters that each analysis applies among its own samples. The fields are named as the options are."""
+
+    max_missing: float = 1.0
+    min_maf: float = 0.0
+    min_mac: int = 0
+
+    def filters(self, n_samples: int, coding: Coding) -> Filters:
+        least_minor = self.min_mac * coding.top / coding.ploidy
+        return Filters(n_samples, coding.top, self.max_missing, self.min_maf, least_minor)
+
+
+NO_LIMITS = Limits()
+
+
+def start_filtered(backend: Backend, state: State, moments: Array, filters: Filters) -> FilterTally:
+    """As `Backend.start`. A marker with too few copies of an allele is shown as having none, and so is too rare."""
+    if filters.least_minor:
+        moments = backend.to_host(moments).copy()
+        n_called, total, _ = moments
+        total[np.minimum(total, n_called * filters.top - total) < filters.least_minor] = 0
+        moments = backend.to_backend(moments)
+        filters = filters._replace(min_maf=max(filters.min_maf, _ABOVE_ZERO))
+    return backend.start(state, moments, filters)
 
 
 def left_out_row(coding: Coding, analysed: np.ndarray) -> np.ndarray:

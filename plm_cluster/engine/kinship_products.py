@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..backends.base import SHORT_BITS, TURNED_BYTES, Array, Backend, Filters, pitch
+from ..backends.base import SHORT_BITS, TURNED_BYTES, Array, Backend, pitch
 from ..comm import Comm
 from ..errors import InputError
 from ..genotypes import Coding
 from ..log import Log, size_text
 from ..stats.algebra import Algebra, Groups, copy_of
 from ..stats.leading import n_leading
-from .counting import counting
+from .counting import NO_LIMITS, Limits, counting, start_filtered
 from .machine import Machine
 from .reader import Reader, RowSource, StoreShape, read_rows, spans
 
@@ -125,15 +125,16 @@ class ResidentMarkers:
             yield slice(on_device + start, on_device + stop), self.backend.to_backend(self._on_host[start:stop])
             self.backend.synchronise()  # so that blocks do not pile up on the device
 
-    def moments(self, analysed: np.ndarray, max_missing: float, min_maf: float) -> MarkerMoments:
+    def moments(self, analysed: np.ndarray, limits: Limits = NO_LIMITS) -> MarkerMoments:
         backend = self.backend
-        filters = Filters(int(analysed.sum()), self.coding.top, max_missing, min_maf)
+        filters = limits.filters(int(analysed.sum()), self.coding)
         counted = backend.to_backend(counting(self.coding, analysed))
         state = backend.new_state(len(self.indices))
         has_missing = False
         for block, rows in self.blocks():
             moments = backend.moments(rows, self.coding, counted)
-            has_missing |= backend.start(state.part(block.start, block.stop), moments, filters).with_missing > 0
+            tally = start_filtered(backend, state.part(block.start, block.stop), moments, filters)
+            has_missing |= tally.with_missing > 0
         return MarkerMoments(backend.to_host(state.mean), backend.to_host(state.css), has_missing)
 
 

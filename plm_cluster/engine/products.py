@@ -5,11 +5,11 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from ..backends.base import Array, Backend, Filters, pitch
+from ..backends.base import Array, Backend, pitch
 from ..errors import InputError
 from ..log import Log, size_text
 from ..threads import map_in_order
-from .counting import counting
+from .counting import NO_LIMITS, Limits, counting, start_filtered
 from .machine import Machine
 from .reader import Reader, RowSource, spans
 
@@ -61,15 +61,13 @@ class Unpacker:
     After `read`, `means` has each marker's mean code, and `reasons` has its place among `REASONS`, or -1 if it is kept.
     """
 
-    def __init__(
-        self, backend: Backend, source: RowSource, analysed: np.ndarray, max_missing: float, min_maf: float
-    ) -> None:
+    def __init__(self, backend: Backend, source: RowSource, analysed: np.ndarray, limits: Limits = NO_LIMITS) -> None:
         self.backend = backend
         self.coding = source.coding
         self.n = int(analysed.sum())
         self.block = max(256, min(_BLOCK_VALUES // source.n_samples, 1 << 14))
         self._source = source
-        self._filters = Filters(self.n, self.coding.top, max_missing, min_maf)
+        self._filters = limits.filters(self.n, self.coding)
         self._counting = backend.to_backend(counting(self.coding, analysed))
         self._samples = backend.to_backend(np.flatnonzero(analysed).astype(np.int32))
 
@@ -81,7 +79,7 @@ class Unpacker:
             Reader(backend, self._source, indices, len(indices)).fill(0, rows)
         self._rows = backend.to_backend(rows)
         state = backend.new_state(len(indices))
-        backend.start(state, backend.moments(self._rows, self.coding, self._counting), self._filters)
+        start_filtered(backend, state, backend.moments(self._rows, self.coding, self._counting), self._filters)
         self.means = backend.to_host(state.mean)
         # The mean of a marker that is left out is -1 less its reason.
         self.reasons = np.where(self.means < 0, -1 - self.means, -1).astype(np.int8)

@@ -16,7 +16,7 @@ import numpy as np
 from ..backends.base import SHORT_BITS, Array, Filters, State
 from ..log import Log
 from ..projection import Projected
-from .counting import counting
+from .counting import counting, start_filtered
 from .hybrid import Helper, HybridPass
 from .plan import COLUMNS_PER_PASS
 from .reader import spans
@@ -118,7 +118,7 @@ class Member:
 
     def start_markers(self, start: int, stop: int, moments: Array) -> None:
         """Filter the markers of a block by their moments, and start their running numbers."""
-        tally = self.markers.backend.start(self.state.part(start, stop), moments, self.filters)
+        tally = start_filtered(self.markers.backend, self.state.part(start, stop), moments, self.filters)
         self.tally.update(tally._asdict())
 
 

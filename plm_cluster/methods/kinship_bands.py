@@ -62,7 +62,7 @@ class BandedProductSum(MarkerSum[ProductEntry]):
             unpacker.backend.add_product(products, values[:, start:stop], values[:, :stop])
 
     def _unpacker_of(self, backend: Backend, source: RowSource) -> Unpacker:
-        return Unpacker(backend, source, self._analysed, max_missing=1.0, min_maf=0.0)
+        return Unpacker(backend, source, self._analysed)
 
 
 def bands_of_ranks(n_rows: int, n_ranks: int) -> list[list[tuple[int, int]]]:

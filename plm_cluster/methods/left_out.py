@@ -14,7 +14,7 @@ from ..backends.base import REASONS
 from ..comm import Comm
 
 # Checkpoints hold the numbers of these, so new ones go at the end.
-MARKER_REASONS = (*REASONS, "not_in_chrom", "not_in_extract", "in_exclude", "in_neither_set")
+MARKER_REASONS = (*REASONS, "not_in_chrom", "not_in_extract", "in_exclude", "in_neither_set", "max_het", "hwe")
 SAMPLE_REASONS = (
     "not_in_keep",
     "in_remove",
@@ -23,6 +23,7 @@ SAMPLE_REASONS = (
     "missing_covariate",
     "missing_factor",
     "not_in_kinship",
+    "max_sample_missing",
 )
 MOST_UNCHOSEN = 1_000_000  # beyond this, markers that the user's own lists leave out are only counted
 _REASON_BITS = 4
@@ -74,5 +75,5 @@ def _packed(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def reasons_text(counts: Mapping[str, int]) -> str:
     """As in "12 missing trait, 3 in remove"."""
-    words = (f"{n:,} {reason.replace('_ld', ' LD').replace('_', ' ')}" for reason, n in counts.items() if n)
-    return ", ".join(words) or "none"
+    names = (reason.replace("_ld", " LD").replace("hwe", "HWE").replace("_", " ") for reason in counts)
+    return ", ".join(f"{n:,} {name}" for name, n in zip(names, counts.values(), strict=True) if n) or "none"

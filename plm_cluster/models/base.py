@@ -13,6 +13,7 @@ import numpy as np
 
 from ..backends.base import Filters
 from ..comm import Comm
+from ..engine.counting import Limits
 from ..engine.marker_tests import MarkerTests
 from ..engine.reader import RowSource, read_codes
 from ..engine.sweep import Member, Sweeper
@@ -108,6 +109,7 @@ class TraitModel(ABC, Generic[FitT]):
     conditioned: list[int]
     max_missing: float
     min_maf: float
+    min_mac: int = field(default=0, kw_only=True)
     variances: Variances | None = field(default=None, kw_only=True)  # once they are `estimated`, if it has any
     refits_variances: bool = field(default=False, kw_only=True)  # as markers are fitted, and not only at the start
     is_calibrated: bool = field(default=False, kw_only=True)  # whether a p may differ from the nominal one
@@ -235,7 +237,8 @@ class TraitModel(ABC, Generic[FitT]):
 
     @property
     def filters(self) -> Filters:
-        return Filters(len(self.design.values), self.source.coding.top, self.max_missing, self.min_maf)
+        limits = Limits(self.max_missing, self.min_maf, self.min_mac)
+        return limits.filters(len(self.design.values), self.source.coding)
 
     def record(self) -> ModelRecord:
         record = ModelRecord()

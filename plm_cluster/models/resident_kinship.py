@@ -68,7 +68,7 @@ class ResidentKinship:
 
     def _made(self, design: Design, without: str | None) -> KinshipAmong:
         markers = self._markers
-        moments = markers.moments(design.analysed, max_missing=1.0, min_maf=0.0)
+        moments = markers.moments(design.analysed)
         is_used = moments.means >= 0
         if without:
             is_used &= ~np.isin(markers.indices, self._by_chromosome[without])

@@ -18,7 +18,8 @@ class StatusForPairs(LeastSquares):
 
     @classmethod
     def of(cls, model: LogisticModel) -> Self:
-        return cls(model.design, model.source, model.conditioned, model.max_missing, model.min_maf, model)
+        fields = model.design, model.source, model.conditioned, model.max_missing, model.min_maf
+        return cls(*fields, model, min_mac=model.min_mac)
 
     @property
     def allows_for_relatedness(self) -> bool:  # type: ignore[override]

@@ -109,6 +109,9 @@ class ModelOptions(Options):
 class SampleFilters(Options):
     keep: Any = option(kinds.LIST, None, "File of the sample IDs to use.")
     remove: Any = option(kinds.LIST, None, "File of sample IDs to leave out.")
+    max_sample_missing: float = option(
+        kinds.number(0, 1), 1.0, "Leave out samples that lack a larger share of their calls."
+    )
 
 
 @options_class
@@ -117,7 +120,14 @@ class MarkerFilters(Options):
     exclude: Any = option(kinds.LIST, None, "File of marker names to leave out.")
     chrom: tuple[str, ...] = option(kinds.NAMES, (), "Chromosomes to use.")
     min_maf: float = option(kinds.number(0, 0.5), 0.0, "Leave out markers whose minor allele is rarer than this.")
+    min_mac: int = option(kinds.whole(0, 2**31 - 1), 0, "Leave out markers with fewer copies of their minor allele.")
     max_missing: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of missing calls.")
+    max_het: float = option(kinds.number(0, 1), 1.0, "Leave out markers with a larger share of heterozygous calls.")
+    hwe: float = option(kinds.number(0, 1), 0.0, "Leave out markers whose exact Hardy-Weinberg p is smaller.")
+
+    @property
+    def judges_heterozygotes(self) -> bool:
+        return self.max_het < 1 or self.hwe > 0
 
 
 @options_class

@@ -159,9 +159,18 @@ def marker_filter_sentence(options: Mapping[str, Any]) -> str:
         filters.append(f"a minor allele frequency under {options['min_maf']:g}")
     if options.get("max_missing", 1) < 1:
         filters.append(f"over {100 * options['max_missing']:g}% of their calls missing")
-    if not filters:
-        return ""
-    return f" Markers with {' or '.join(filters)} were left out."
+    if options.get("min_mac"):
+        filters.append(f"a minor allele count under {options['min_mac']:,}")
+    if options.get("max_het", 1) < 1:
+        filters.append(f"over {100 * options['max_het']:g}% of their calls heterozygous")
+    if options.get("hwe"):
+        filters.append(f"an exact Hardy-Weinberg p under {options['hwe']:g}")
+    text = ""
+    if options.get("max_sample_missing", 1) < 1:
+        text = f" Samples with over {100 * options['max_sample_missing']:g}% of their calls missing were left out."
+    if filters:
+        text += f" Markers with {' or '.join(filters)} were left out."
+    return text
 
 
 def permutation_sentence(options: Mapping[str, Any], has_threshold: bool = True) -> str:

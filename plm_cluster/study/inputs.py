@@ -17,6 +17,7 @@ from ..run.parts_folder import PartsFolder
 from ..store import Store, is_store
 from ..version import __version__
 from .checksums import files_checksum, input_checksums, input_files
+from .study import count_missing_calls
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def open_genotypes(job: Job, expand: bool = False) -> StoreInputs:
     store = job.resources.enter_context(Store(path, expand))
     if len(set(job.comm.allgather(store.checksum))) > 1:
         raise InputError("The ranks were given different genotypes. Every rank must make the same call.")
+    count_missing_calls(job, store)
 
     def recorded() -> tuple[list[InputFile], dict[str, str]]:
         checksums = input_checksums(job.options, f"{store.checksum} {_checksum_of(sources)}".strip())
@@ -64,6 +66,8 @@ def open_samples(job: Job) -> SampleInputs:
     if options.genotypes is not None:
         inputs = open_genotypes(job)
         return SampleInputs(inputs.files, inputs.checksums, inputs.store, inputs.store.samples)
+    if options.max_sample_missing < 1:
+        raise InputError("--max-sample-missing counts calls, so it needs GENOTYPES.")
     samples = samples_in(options.pheno, options.id_column, options.sheet)
     checksums = input_checksums(options, "")
     return SampleInputs(_other_files(job, checksums), checksums, None, samples)

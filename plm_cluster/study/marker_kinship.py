@@ -105,7 +105,7 @@ class MarkerKinship:
         mine = job.comm.share(len(markers))
         wherever_it_fits = product_backend(self._machine, "auto", int(analysed.sum()), 1, _MATRICES_ON_HOST, job.log)
         with nullcontext(backend) if backend.device else wherever_it_fits as summer:
-            unpacker = Unpacker(summer, self._store, analysed, max_missing=1.0, min_maf=0.0)
+            unpacker = Unpacker(summer, self._store, analysed)
             running = ProductSum(unpacker, is_standardised=False)
             self._add(running, markers[mine.start : mine.stop])
             yield running

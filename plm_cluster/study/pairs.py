@@ -8,6 +8,7 @@ import numpy as np
 from ..comm import Comm
 from ..engine.pairs.space import Space
 from ..engine.pairs.statistic import TraitKind
+from ..engine.rounded import coding_of_classes
 from ..errors import InputError, count
 from ..formats.maps import MarkerMap
 from ..genotypes import Coding
@@ -20,8 +21,6 @@ from .places import read_places
 from .status import Status
 
 _CHROMOSOME_GAP = 1 << 40  # on the line of places; it is more than any --min-distance or --window
-_READ_BYTES = 1 << 22
-_NO_CALL = 3
 
 
 def status_of(options: EpistasisOptions, coding: Coding) -> Status:
@@ -39,9 +38,7 @@ def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
     takes_dosages = TESTS[options.test].imputes and not options.round_dosages and options.case is None
     if coding.bits == 2 or takes_dosages:
         return coding
-    low = round(coding.low)  # imputed dosages may overshoot a little
-    high = round(coding.high)
-    if high - low > 2:
+    if coding.ploidy > 2:
         raise InputError(
             f"The dosages range from {coding.low:g} to {coding.high:g}, which is more than the three genotype classes "
             "of a diploid. Use --test linear, without --round-dosages."
@@ -52,30 +49,7 @@ def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
             f"--test {name} needs calls, and the genotypes are dosages. "
             "Add --round-dosages to take the nearest call, or use --test linear."
         )
-    return Coding(2, (high - low) / 2, float(low), float(high))
-
-
-class RoundedDosages:
-    """A store of dosages, read as the nearest calls. A dosage halfway between two calls goes to the homozygote."""
-
-    def __init__(self, store: Store, coding: Coding) -> None:
-        self.coding = coding
-        self.n_samples = store.n_samples
-        self._store = store
-        dosages = store.coding.low + store.coding.scale * np.arange(store.coding.missing)
-        copies = np.round((dosages - coding.low) / coding.scale, 9)
-        self._call_of_code = np.append(np.rint(copies).clip(0, 2), _NO_CALL).astype(np.uint8)
-
-    def read(self, indices: np.ndarray, out: np.ndarray) -> None:
-        store = self._store
-        n_at_once = max(1, _READ_BYTES // store.row_bytes)
-        for start in range(0, len(indices), n_at_once):
-            some = indices[start : start + n_at_once]
-            rows = np.empty((len(some), store.row_bytes), np.uint8)
-            store.read(some, rows)
-            calls = self._call_of_code.take(store.coding.unpack(rows, self.n_samples))
-            packed = self.coding.pack(calls)
-            out[start : start + n_at_once, : packed.shape[1]] = packed
+    return coding_of_classes(coding)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from .choice import CheckRelated
 from .designs import Designs
 from .markers import Chosen
 from .status import Status
-from .study import open_markers
+from .study import count_missing_calls, open_markers
 from .traits import Traits
 
 
@@ -63,5 +63,6 @@ def preview(job: Job, expand: bool = False) -> Preview:
         source = conversion.survey(options, job.comm, job.log, job.threads)
         return Preview(source.samples, source.coding, source.n_markers, len(job.comm.share(source.n_markers)))
     store = job.resources.enter_context(Store(options.genotypes, expand))
+    count_missing_calls(job, store)
     marker_map, chosen = open_markers(job, store)
     return Preview(store.samples, store.coding, chosen.total, len(chosen.mine), store, marker_map, chosen)

@@ -24,7 +24,17 @@ def unwanted_samples(options: SampleFilters, samples: Samples, log: Log) -> dict
         reasons["not_in_keep"] = ~listed_samples(options.keep, "--keep", samples, log)
     if options.remove is not None:
         reasons["in_remove"] = listed_samples(options.remove, "--remove", samples, log)
+    if options.max_sample_missing < 1:
+        if samples.missing_shares is None:
+            log.say_once("--max-sample-missing is checked only against a store, so it is ignored here.")
+        else:
+            reasons["max_sample_missing"] = np.array(samples.missing_shares) > options.max_sample_missing
     return reasons
+
+
+def kept_samples(options: SampleFilters, samples: Samples) -> np.ndarray:
+    """Flags of those that pass the filters, whether or not they have a trait. It says nothing."""
+    return sifted(len(samples), unwanted_samples(options, samples, Log(speaks=False))).analysed
 
 
 def sifted(n_samples: int, reasons: dict[str, np.ndarray]) -> ChosenSamples:

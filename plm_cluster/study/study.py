@@ -11,10 +11,12 @@ from .. import conversion
 from ..formats.lists import CheckSize, any_size
 from ..formats.maps import MarkerMap
 from ..genotypes import Places
+from ..log import Log
 from ..run.job import Job
 from ..store import Store
 from .markers import Chosen, choose_markers
 from .places import read_places
+from .samples import kept_samples
 
 Who = TypeVar("Who")
 _ONCE_BY_CONVERT = "give it to `plm convert`, and use the store that it writes"
@@ -56,7 +58,25 @@ def open_markers(job: Job, store: Store) -> tuple[MarkerMap | None, Chosen]:
     if marker_map:
         machine.set_aside(marker_map.n_bytes, 0)
     check_size = partial(machine.make_room, "The list of --extract or --exclude", remedy=_ONCE_BY_CONVERT)
-    return marker_map, choose_markers(store, marker_map, job.options, job.comm, job.log, check_size)
+    options = job.options
+    chosen = choose_markers(store, marker_map, options, job.comm, job.log, check_size)
+    if options.judges_heterozygotes:
+        from .call_filters import MARKER_BYTES, CallFilters  # which most runs never need
+
+        machine.make_room("--max-het or --hwe", MARKER_BYTES * len(chosen.mine), _ONCE_BY_CONVERT)
+        filters = CallFilters(store, marker_map, job.comm, job.log, job.threads)
+        chosen = filters.passing(chosen, kept_samples(options, store.samples), options)
+    return marker_map, chosen
+
+
+def count_missing_calls(job: Job, store: Store) -> None:
+    """Collective. If --max-sample-missing is given, this must come before the samples are chosen."""
+    options = job.options
+    if options.max_sample_missing < 1:
+        from .call_filters import CallFilters
+
+        marker_map = None if options.map is None else MarkerMap(options.map, options.sheet, Log(speaks=False))
+        CallFilters(store, marker_map, job.comm, job.log, job.threads).note_missing_shares()
 
 
 def open_map(job: Job, store: Store, check_size: CheckSize = any_size) -> MarkerMap | None:

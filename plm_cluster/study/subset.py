@@ -7,12 +7,14 @@ from functools import partial
 import numpy as np
 
 from ..comm import Comm
+from ..engine.counting import NO_LIMITS
 from ..errors import InputError, count
 from ..genotypes import Batch, Markers, Source, by_ranges
 from ..log import Log
 from ..options import ConvertOptions
 from ..store import Store
-from .markers import choose_markers
+from .call_filters import CallFilters
+from .markers import choose_markers, limits_of
 from .samples import sifted, unwanted_samples
 
 _BATCH_GENOTYPES = 1 << 22
@@ -49,19 +51,25 @@ class Subset:
     def __init__(self, store: Store, options: ConvertOptions, comm: Comm, log: Log, threads: int) -> None:
         self._store = store
         self._map: Store | _HeldMap = store
+        call_filters = CallFilters(store, None, comm, log, threads)
+        if options.max_sample_missing < 1:
+            call_filters.note_missing_shares()
         self._is_kept = sifted(store.n_samples, unwanted_samples(options, store.samples, log)).analysed
         self._n_samples = int(self._is_kept.sum())
         if not self._n_samples:
-            raise InputError("--keep and --remove leave no sample.")
-        mine = choose_markers(store, None, options, comm, log).mine
-        if options.min_maf > 0 or options.max_missing < 1:
+            raise InputError("--keep, --remove and --max-sample-missing leave no sample.")
+        chosen = choose_markers(store, None, options, comm, log)
+        if options.judges_heterozygotes:
+            chosen = call_filters.passing(chosen, self._is_kept, options)
+        mine = chosen.mine
+        if limits_of(options) != NO_LIMITS:
             size = max(1, _BATCH_GENOTYPES // store.n_samples)
             batches = np.split(mine, range(size, len(mine), size))
             with ThreadPoolExecutor(threads) as pool:
                 mine = np.concatenate(list(pool.map(partial(self._passing, options), batches)))
         self._indices = np.concatenate(comm.allgather(mine))
         if not len(self._indices):
-            raise InputError("--min-maf and --max-missing leave no marker. Make them less strict.")
+            raise InputError("--min-maf, --min-mac and --max-missing leave no marker. Make them less strict.")
         if options.has_filters:
             log.say(
                 f"The filters keep {len(self._indices):,} of {count(store.n_markers, 'marker')} "
@@ -96,7 +104,7 @@ class Subset:
                 yield page, (indices % size).tolist()
 
     def _passing(self, options: ConvertOptions, indices: np.ndarray) -> np.ndarray:
-        """Those of the markers that pass --max-missing and --min-maf, by the rule of the analyses."""
+        """Those of the markers that pass --max-missing, --min-maf and --min-mac, by the rule of the analyses."""
         coding = self._store.coding
         codes = coding.unpack(self._rows(indices), self._n_samples)
         is_called = codes != coding.missing
@@ -104,8 +112,10 @@ class Subset:
         total = codes.sum(axis=1, where=is_called, dtype=np.int64)
         most = n_called * coding.top
         missing = (self._n_samples - n_called) / self._n_samples
-        maf = np.minimum(total, most - total) / np.maximum(most, 1)
-        return indices[(missing <= options.max_missing) & (maf >= options.min_maf)]
+        minor = np.minimum(total, most - total)
+        filters = limits_of(options).filters(self._n_samples, coding)
+        is_common = (minor / np.maximum(most, 1) >= filters.min_maf) & (minor >= filters.least_minor)
+        return indices[(missing <= filters.max_missing) & is_common]
 
     def _batch(self, start: int, stop: int) -> Batch:
         indices = self._indices[start:stop]

@@ -65,7 +65,8 @@ class Traits:
 
     def model(self, trait: str) -> TraitModel:
         """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""
-        return replace(self._model_of_kind(trait), is_calibrated=not self._options.plain)
+        options = self._options
+        return replace(self._model_of_kind(trait), min_mac=options.min_mac, is_calibrated=not options.plain)
 
     def _model_of_kind(self, trait: str) -> TraitModel:
         options = self._options
@@ -90,7 +91,8 @@ class Traits:
 
         options = self._options
         fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
-        return logistic_model(fields, self._comm, self.choice.relatives(trait), options.plain)
+        model = logistic_model(fields, self._comm, self.choice.relatives(trait), options.plain)
+        return replace(model, min_mac=options.min_mac)
 
     def most_demanding(self) -> TraitModel:
         """A model of the kind that needs the most, to plan with: a mixed one with no matrix, for a status, or any."""

@@ -68,6 +68,15 @@ class CpuBackend(Backend):
             self.spread(partial(kernel, genotypes.view(word), layer, of_layer), n_markers, 256)
         return by_layer[0] if len(layers) == 1 else by_layer.sum(axis=0)
 
+    def flags_of_calls(self, genotypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from . import transposed
+
+        words = genotypes.view(np.uint64).reshape(-1)
+        flags = np.empty((2, len(words)), np.uint64)
+        self.spread(partial(transposed.flag_calls, words, *flags), len(words), 8 * _GRAIN)
+        heterozygous, missing = flags.view(np.uint8).reshape(2, *genotypes.shape)
+        return heterozygous, missing
+
     def start(self, state: State, moments: np.ndarray, filters: Filters) -> FilterTally:
         if moments.dtype != float:
             moments = gains.centred(moments)

@@ -120,6 +120,16 @@ def _turn(square: np.ndarray, width: int) -> None:
         half //= 2
 
 
+@kernel
+def flag_calls(words: np.ndarray, heterozygous: np.ndarray, missing: np.ndarray, start: int, stop: int) -> None:
+    """See `Backend.flags_of_calls`."""
+    for w in range(np.uint64(start), np.uint64(stop)):
+        low_bits = words[w] & LOW_BITS
+        both_bits = low_bits & words[w] >> ONE
+        heterozygous[w] = low_bits ^ both_bits
+        missing[w] = both_bits
+
+
 def add_dosages(
     codes: np.ndarray, factors: np.ndarray, means: np.ndarray | None, total: np.ndarray, start: int, stop: int
 ) -> None:

@@ -177,7 +177,8 @@ class CudaBackend(CudaAlgebra, Backend):
         n_markers = len(state.s)
         tally = self._gpu.zeros((len(FilterTally._fields),), np.int64)
         is_real = int(moments.dtype == np.float64)
-        arguments = *state, n_markers, moments, is_real, *filters, tally
+        limits = filters.n_samples, filters.top, filters.max_missing, filters.min_maf
+        arguments = *state, n_markers, moments, is_real, *limits, tally
         self._gpu.launch(GAINS, "start", blocks_for(n_markers), THREADS, *arguments)
         return FilterTally(*tally.get().tolist())
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from ...backends.base import FILTERS_ONLY, Filters
+from ...backends.base import FILTERS_ONLY
 from ...engine.reader import RowSource
 from ...engine.sweep import Sweeper
 from ...log import Log
@@ -19,7 +19,7 @@ from ...models.design import Design
 from ...run.job import Job
 from ...run.ledger import Checkpoint
 from ...stats.least_squares import LinearFit
-from ...study.markers import Chosen, is_listed
+from ...study.markers import Chosen, is_listed, limits_of
 from ...study.pairs import PairMarkers
 
 _FILTER_REASONS = ("max_missing", "min_maf", "constant")
@@ -109,7 +109,7 @@ class Surveyor:
         markers = job.machine.allocate(self.source, indices, plan.in_store_only(), job.log)
         job.clock.enter("read")
         markers.load(lambda _: None)
-        filters = Filters(fit.n, self.source.coding.top, job.options.max_missing, job.options.min_maf)
+        filters = limits_of(job.options).filters(fit.n, self.source.coding)
         member = Sweeper(markers, None, job.log).member(design.analysed, filters)
         member.ask(fit.residual[None], lambda *_: None)  # the sums are not needed, but asking for them makes the pass
         member.sweeper.flush()
