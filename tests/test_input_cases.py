@@ -61,6 +61,7 @@ def test_a_missing_reader_names_the_install_command(monkeypatch, name, module):
 def test_the_tassel_tutorial_at_two_locations(data):
     maize, options = data / "maize", {"trait": "EarHT", "covariates": "Q1,Q2", "steps": 3, "enter": 1, "quiet": True}
     options |= {"genotypes": maize / "mdp_genotype.hmp.txt.gz", "pheno": maize / "mdp_phenotype.txt", "mode": "cpu"}
+    options["plain"] = True
     with pytest.raises(InputError, match="--average-repeats"):
         plm_cluster.forward(**options)
     means = pd.read_csv(options["pheno"], sep="\t", skiprows=2).groupby("Taxa").mean(numeric_only=True)

@@ -15,6 +15,7 @@ from ..options import (
     FitOptions,
     ForwardOptions,
     KinshipOptions,
+    MeansOptions,
     MergeOptions,
     ProjectOptions,
     ReportOptions,
@@ -32,6 +33,7 @@ from .outcomes import (
     FitResult,
     ForwardResult,
     KinshipResult,
+    MeansResult,
     ResampleResult,
     ScanResult,
 )
@@ -112,6 +114,12 @@ def cor(genotypes: Any = None, *, comm: Any = None, **options: Any) -> CorResult
 def dist(genotypes: Any, *, comm: Any = None, **options: Any) -> DistResult:
     """Compute the distances between samples. Each pair uses the markers that are called in both."""
     return call("dist", {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(MeansOptions)
+def means(*, comm: Any = None, **options: Any) -> MeansResult:
+    """Give each line of a trial its BLUE and BLUP. `pheno` has a row for each plot."""
+    return call("means", options, comm)
 
 
 @_takes(ProjectOptions)

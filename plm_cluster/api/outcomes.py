@@ -110,6 +110,19 @@ class DistResult:
     run: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class MeansResult:
+    """What `means` found."""
+
+    means: "pd.DataFrame"
+    lines: "pd.DataFrame"
+    variances: "pd.DataFrame"
+    plots: "pd.DataFrame"
+    outliers: "pd.DataFrame"
+    environments: "pd.DataFrame"
+    run: dict[str, Any]
+
+
 _RESULT_TYPES: dict[str, type] = {
     "forward": ForwardResult,
     "epistasis": EpistasisResult,
@@ -118,6 +131,7 @@ _RESULT_TYPES: dict[str, type] = {
     "kinship": KinshipResult,
     "align": AlignResult,
     "fit": FitResult,
+    "means": MeansResult,
     "cor": CorResult,
     "dist": DistResult,
 }

@@ -22,6 +22,7 @@ from .parameters import in_help_order, overrides, parameter, values
 _SECTIONS = {
     "Data": "convert info simulate project align",
     "Analyses": "forward epistasis scan resample kinship fit cor dist",
+    "Breeding": "means",
     "Results": "report",
     "Clusters": "run submit merge doctor compile bench",
 }

@@ -33,7 +33,6 @@ class MatchedRows:
         self.has_row = np.bincount(match.samples, minlength=n_samples) > 0
         self.places = {name: place for place, name in enumerate(table.header) if name and place != match.id_place}
         self._rows = np.array(match.rows)
-        self._has_repeats = len(match.rows) > self.has_row.sum()
         self._heading_counts = Counter(table.header)
         self._scratch = Scratch()
         self._parsed_columns: dict[str, Kept] = {}
@@ -76,7 +75,7 @@ class MatchedRows:
     def sample_means(self, values: np.ndarray) -> np.ndarray:
         """The mean of each sample's rows, leaving out those that are missing. It is NaN if all are."""
         n_samples = len(self.has_row)
-        if not self._has_repeats:
+        if not self.match.has_repeats:
             means = np.full(n_samples, np.nan)
             means[self.match.samples] = values + 0.0  # as in a sum, -0 becomes 0
             return means

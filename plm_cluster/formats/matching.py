@@ -33,10 +33,10 @@ class SampleMatch:
         self.samples = sample_of_row[matched_rows]
         self.not_genotyped = list(dict.fromkeys(labels[row] for row in unmatched_rows if labels[row]))
 
+        self.has_repeats = bool(len(self._repeats()))
         if not may_repeat:
             self._refuse_repeats(table)
         self._check_unmatched(table, samples, unmatched_rows, log)
-        log.say(f"{table.name}: {self._summary()}")
 
     def _repeats(self) -> np.ndarray:
         """The places in `rows` that are followed by another row of the same sample."""
@@ -45,11 +45,15 @@ class SampleMatch:
     def _refuse_repeats(self, table: Cells) -> None:
         repeats = self._repeats()
         if len(repeats):
-            first, second = self.rows[repeats[0] : repeats[0] + 2]
-            raise InputError(
-                f"{table.where(first, second)}: the sample {quoted(self.ids[first])} appears more than once. "
-                "Keep one row for each sample, or add --average-repeats to take the mean of its rows."
-            )
+            raise self.repeated(table, repeats[0], repeats[0] + 1)
+
+    def repeated(self, table: Cells, first: int, second: int, other_remedy: str = "") -> InputError:
+        """The error for two places in `rows` that have the same sample."""
+        where = table.where(self.rows[first], self.rows[second])
+        return InputError(
+            f"{where}: the sample {quoted(self.ids[self.rows[first]])} appears more than once. "
+            f"Keep one row for each sample, {other_remedy}or add --average-repeats to take the mean of its rows."
+        )
 
     def _check_unmatched(self, table: Cells, samples: Samples, unmatched_rows: np.ndarray, log: Log) -> None:
         """Refuse a table of which no row matches, and warn of IDs that nearly match."""
@@ -64,10 +68,10 @@ class SampleMatch:
         if hint:
             log.warn(f"{table.name}: {hint}")
 
-    def _summary(self) -> str:
+    def summary(self) -> str:
         summary = f"{count(len(self.ids), 'row')}, of which {len(self.rows):,} match a genotyped sample."
         if n_repeats := len(self._repeats()):
-            summary += f" They are averaged for each of {count(len(self.rows) - n_repeats, 'sample')}."
+            summary += f" They belong to {count(len(self.rows) - n_repeats, 'sample')}."
         return summary
 
 

@@ -30,13 +30,24 @@ _AMOUNT = re.compile(r"[<>~$€£]?[+-]?\d[\d.,' ]*(?: ?%| [^\W\d]\S*|[ck]?[mg]|
 def samples_in(source: Path | Any, id_column: str | None, sheets: Sequence[str]) -> Samples:
     """The samples that a table of traits names, for an analysis with no genotypes to say which rows are samples."""
     table = read_samples_table(source, "pheno", id_column, sheets, Log(speaks=False))
+    check_rows_are_samples(table, id_column)
+    return samples_of(table, id_column)
+
+
+def check_rows_are_samples(table: Cells, id_column: str | None) -> None:
+    """Refuse a table with no header, or with a row of totals."""
     if any(_is_fraction(name) for name in table.header):
         raise InputError(f"{table.name} has no header: its first row holds values. Add a line that names every column.")
-    id_place, family_place = id_places(table, Samples([]), id_column)
-    ids = [text.plain(name) for name in table.column(id_place)]
-    for row, name in enumerate(ids):
+    id_place, _ = id_places(table, Samples([]), id_column)
+    for row, name in enumerate(map(text.plain, table.column(id_place))):
         if is_summary(name):
             raise InputError(f"{table.where(row)}: {quoted(name)} seems to sum up the other rows. Delete it.")
+
+
+def samples_of(table: Cells, id_column: str | None) -> Samples:
+    """The samples that a table names, each once."""
+    id_place, family_place = id_places(table, Samples([]), id_column)
+    ids = [text.plain(name) for name in table.column(id_place)]
     if family_place is None:
         return Samples([name for name in dict.fromkeys(ids) if name])
     distinct = dict.fromkeys(zip(ids, table.column(family_place), strict=True))
@@ -68,7 +79,8 @@ class SampleTable:
     With `average` a sample may have several rows. Its number is then their mean, and its words must agree.
     `id_column` is used only if the table has it, since the option may be meant for another table.
 
-    Each array that it gives has one entry for each genotyped sample.
+    Each array that it gives has one entry for each genotyped sample, unless its name says that it is of the rows.
+    Those are the rows that `match` lists.
     """
 
     def __init__(
@@ -80,6 +92,7 @@ class SampleTable:
         missing: str | None,
         log: Log,
         average: bool = False,
+        says_rows: bool = True,
     ) -> None:
         if table.line_numbers:
             table = with_header(table, samples, "PHENO" if option == "pheno" else "COVAR", log)
@@ -89,17 +102,31 @@ class SampleTable:
         self._log = log
 
         match = SampleMatch(table, samples, id_column, average, log)
+        if says_rows:
+            log.say(f"{table.name}: {match.summary()}")
         for row, name in enumerate(match.ids):
             if SHEET_FAULT.fullmatch(name):
                 raise InputError(f"{table.where(row)}: the ID is {quoted(name)}. Mend it, or delete the row.")
         self._rows = MatchedRows(table, match, len(samples), missing)
+        self.cells = table
+        self.match = match
         self.has_row = self._rows.has_row
         self.not_genotyped = match.not_genotyped
         self.columns = list(self._rows.places)
         self._not_traits = self._descriptive_columns()
+        self._checked_columns: set[str] = set()
 
     def has_column(self, name: str) -> bool:
         return name in self._rows.places
+
+    def columns_of(self, factor: str) -> list[str]:
+        """A factor is a column, or else several that are nested, as in site:block."""
+        return [factor] if self.has_column(factor) else factor.split(":")
+
+    def is_declared(self, column: str, kind: str) -> bool:
+        """Whether TASSEL's header gives a column that type: data, factor or covariate."""
+        types = self.cells.types
+        return types is not None and types[self._rows.places[column]] == kind
 
     def _descriptive_columns(self) -> set[str]:
         """The columns that the file's format marks as no traits: TASSEL's by their type, and PLINK's by their name."""
@@ -114,10 +141,25 @@ class SampleTable:
             columns |= {name for name in self.columns if text.key(name) in plink_names}
         return columns
 
-    def labels(self, column: str) -> np.ndarray:
+    def labels(self, factor: str) -> np.ndarray:
         """A factor's level for each sample; empty where it is missing."""
+        by_column = [self._rows.agreed(column, self._checked_labels(column)) for column in self.columns_of(factor)]
+        return np.array(_nested(by_column), object)
+
+    def row_labels(self, factor: str) -> list[str]:
+        return _nested([self._checked_labels(column) for column in self.columns_of(factor)])
+
+    def unchecked_labels(self, column: str) -> list[str]:
+        """Each row's level, in a column that may not be a factor at all."""
+        return self._rows.labels(column)
+
+    def _checked_labels(self, column: str) -> list[str]:
+        """Each row's level. A column is checked once, however many factors it is a part of."""
+        labels = self._rows.labels(column)
+        if column in self._checked_columns:
+            return labels
+        self._checked_columns.add(column)
         self._rows.refuse_sheet_faults(column)
-        labels = self._rows.agreed(column, self._rows.labels(column))
         levels = sorted(set(labels))
         missing_marks = text.MISSING - {"", "none", "-"}
         doubtful = [level for level in levels if level.lower() in missing_marks]
@@ -132,7 +174,7 @@ class SampleTable:
                     f"If it is missing, add --missing-value={level}."
                 )
         self._check_spellings(column)
-        return np.array(labels, object)
+        return labels
 
     def words(self, column: str) -> tuple[np.ndarray, list[str]]:
         """Each sample's place among a column's sorted words, or NaN; and the words. Capitals make no difference."""
@@ -178,18 +220,27 @@ class SampleTable:
         present = values[~np.isnan(values)]
         return bool((present == present[:1]).all())
 
+    def has_few_whole_numbers(self, column: str, most: int) -> bool:
+        values = self._rows.parsed(column)
+        numbers = values[np.isfinite(values)]
+        return not (numbers % 1).any() and len(np.unique(numbers)) <= most
+
     def numbers(self, column: str, is_status: bool = False) -> np.ndarray:
         """A value for each sample, or NaN where it is missing.
 
         With `is_status` the column tells cases from controls. The format's reserved number is then missing even if
         --missing-value names another, and the rows of one sample must agree.
         """
-        values = self._rows.parsed(column)
-        self._refuse_words(column, values)
-        settle_doubts(self._rows, column, values, is_status, self._log)
+        values = self.row_numbers(column, is_status)
         if is_status:
             self._rows.agreed(column, ["" if math.isnan(value) else str(value) for value in values.tolist()])
         return self._rows.sample_means(values)
+
+    def row_numbers(self, column: str, is_status: bool = False) -> np.ndarray:
+        values = self._rows.parsed(column)
+        self._refuse_words(column, values)
+        settle_doubts(self._rows, column, values, is_status, self._log)
+        return values
 
     def _refuse_words(self, column: str, values: np.ndarray) -> None:
         is_word = np.isinf(values)
@@ -221,3 +272,11 @@ class SampleTable:
                 f"{where}, so {column} has the levels {quoted(usual)} and {quoted(level)}. "
                 "If they are one, write them alike."
             )
+
+
+def _nested(by_column: list[list[str]]) -> list[str]:
+    """The levels of several columns, joined as in "north:2". One that is missing leaves the whole missing."""
+    if len(by_column) == 1:
+        return by_column[0]
+    escaped = [[label.replace("\\", "\\\\").replace(":", "\\:") for label in labels] for labels in by_column]
+    return [":".join(parts) if all(parts) else "" for parts in zip(*escaped, strict=True)]

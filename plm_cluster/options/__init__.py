@@ -17,6 +17,7 @@ from .analyses import (
     StepOptions,
 )
 from .base import REQUIRED, Options, option, options_class
+from .breeding import MeansOptions
 from .data import ConvertOptions, ProjectOptions, SimulateOptions
 from .shared import (
     AnalysisOptions,
@@ -47,6 +48,7 @@ __all__ = [
     "InfoOptions",
     "KinshipOptions",
     "MarkerOptions",
+    "MeansOptions",
     "MergeOptions",
     "PartOptions",
     "ProjectOptions",
@@ -65,6 +67,7 @@ RUNS: dict[str, type[Options]] = {
     "convert": ConvertOptions,
     "simulate": SimulateOptions,
     "project": ProjectOptions,
+    "means": MeansOptions,
     "forward": ForwardOptions,
     "epistasis": EpistasisOptions,
     "scan": ScanOptions,

@@ -10,6 +10,7 @@ from .chapter import Chapter
 from .drawing import style
 from .epistasis import EpistasisChapter
 from .forward import ForwardChapter
+from .means import MeansChapter
 from .others import AlignChapter, CorChapter, DistChapter, FitChapter, KinshipChapter
 from .page import ReportPage
 from .resample import ResampleChapter
@@ -23,6 +24,7 @@ CHAPTERS: dict[str, type[Chapter]] = {
     "resample": ResampleChapter,
     "kinship": KinshipChapter,
     "fit": FitChapter,
+    "means": MeansChapter,
     "cor": CorChapter,
     "dist": DistChapter,
     "align": AlignChapter,

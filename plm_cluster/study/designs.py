@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from ..stats.transforms import rank_normal
 from .remarks import Remarks
 from .samples import ChosenSamples, sifted, unwanted_samples
 from .status import Status, names_a_status
+
+if TYPE_CHECKING:
+    from .repeats import Repeats
 
 MAX_LEVELS = 2000
 _TINY_RANGE = 1e-90  # `Design.fit` may refuse a trait whose values differ by less
@@ -55,9 +59,13 @@ class Designs:
         self._reasons = self.unwanted | {"no_phenotype_row": ~self._pheno.has_row}  # that hold for every trait
         if in_kinship is not None:
             self._reasons["not_in_kinship"] = ~in_kinship
-        self.covariates = {name: holder_of(tables, name).numbers(name) for name in options.covariates}
-        self.factors = {name: holder_of(tables, name).labels(name) for name in options.factors}
-        self._strata = {strata: holder_of(tables, strata).labels(strata)} if strata else {}
+        self.repeats = self._repeats_in(tables, log)
+        self._of_plots = [*self.repeats.factors, *self.repeats.covariates] if self.repeats else []
+        covariates = [name for name in options.covariates if name not in self._of_plots]
+        factors = [name for name in options.factors if name not in self._of_plots]
+        self.covariates = {name: holder_of(tables, name).numbers(name) for name in covariates}
+        self.factors = {name: _holder_of_factor(tables, name).labels(name) for name in factors}
+        self._strata = {strata: _holder_of_factor(tables, strata).labels(strata)} if strata else {}
         self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
         self._lacking = self._missing_effects()
         # Successive traits that have the same samples share these. Flags are given as bytes, which a cache can compare.
@@ -131,6 +139,19 @@ class Designs:
     def _usable(self) -> ChosenSamples:
         return self._chosen(bytes(self._n_genotyped))
 
+    def _repeats_in(self, tables: list[SampleTable], log: Log) -> "Repeats | None":
+        """None if no sample has several rows of traits. The factor of --nest must be a sample's own."""
+        if not self._pheno.match.has_repeats:
+            return None
+        from .repeats import Repeats  # which most runs never need
+
+        options = self._options
+        nest = getattr(options, "nest", None)
+        factors = [name for name in options.factors if name != nest and _holder_of_factor(tables, name) is self._pheno]
+        covariates = [name for name in options.covariates if holder_of(tables, name) is self._pheno]
+        is_unwanted = ~sifted(self._n_genotyped, self.unwanted).analysed
+        return Repeats(options, self._pheno, factors, covariates, is_unwanted, log)
+
     def _choose(self, lacks_trait: bytes) -> ChosenSamples:
         reasons = self._reasons | {"missing_trait": np.frombuffer(lacks_trait, bool)} | self._lacking
         return sifted(self._n_genotyped, reasons)
@@ -192,6 +213,8 @@ class Designs:
         is_status = self._status is not None and self._status.is_required
         if self._status and table.has_words(name) and (is_status or self._has_few_words(name)):
             return table.words(name)
+        if self.repeats and not is_status:
+            return self.repeats.line_values(name, len(self.traits)), None
         return table.numbers(name, is_status), None
 
     def _has_few_words(self, name: str) -> bool:
@@ -200,7 +223,8 @@ class Designs:
 
     def _trait_names(self, log: Log) -> list[str]:
         named = list(self._options.trait)
-        fixed_effects = [*self.covariates, *self.factors, *self._strata]
+        terms = [*self.covariates, *self.factors, *self._strata, *self._of_plots]
+        fixed_effects = [column for name in terms for column in self._pheno.columns_of(name)]
         if in_both := [name for name in named if name in fixed_effects]:
             raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")
         wants_all = named == ["all"] and "all" not in self._pheno.columns
@@ -256,8 +280,9 @@ def _read_tables(
         if source is not None
     }
     check_id_column(options, list(cells_by_option.values()))
+    may_repeat = {"pheno": True, "covariate_file": options.average_repeats}  # `Repeats` judges those of --pheno
     tables = [
-        SampleTable(cells, option, samples, options.id_column, options.missing_value, log, options.average_repeats)
+        SampleTable(cells, option, samples, options.id_column, options.missing_value, log, may_repeat[option])
         for option, cells in cells_by_option.items()
     ]
     if len(tables) > 1 and not (options.covariates or options.factors or needs_strata):
@@ -282,6 +307,17 @@ def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
         if table.has_column(column):
             return table
     raise _no_column(tables, [name for table in tables for name in table.columns], column)
+
+
+def _holder_of_factor(tables: list[SampleTable], factor: str) -> SampleTable:
+    """The columns of a nested factor, such as site:block, must be in one table."""
+    if any(table.has_column(factor) for table in tables):
+        return holder_of(tables, factor)
+    first, *others = factor.split(":")
+    table = holder_of(tables, first)
+    for column in others:
+        holder_of([table], column)
+    return table
 
 
 def _no_column(tables: list[SampleTable] | list[Cells], known: list[str], column: str) -> InputError:
