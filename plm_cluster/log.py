@@ -1,5 +1,6 @@
 """What a run tells its user: lines, warnings, tables, progress, and where the time went."""
 
+import math
 import re
 import sys
 import time
@@ -27,6 +28,13 @@ def size_text(n_bytes: float) -> str:
     n_digits = len(str(int(n_bytes * 1.0005)))  # what would round to 1000 of one unit takes the next
     power = min((n_digits - 1) // 3, len(units) - 1)
     return f"{n_bytes / 1000**power:.3g} {units[power]}"
+
+
+def span_text(start: float, end: float) -> str:
+    """A stretch of a chromosome, as in "31.1-34.5 Mb", with enough digits to give its length to two."""
+    unit, name = (1e6, "Mb") if end >= 1e6 else (1e3, "kb") if end >= 1e4 else (1, "bp")
+    n_decimals = max(1 - math.floor(math.log10(max(end - start, 10) / unit)), 0)
+    return f"{start / unit:.{n_decimals}f}-{end / unit:.{n_decimals}f} {name}"
 
 
 def _warning_line(text: str) -> str:

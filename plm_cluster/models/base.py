@@ -5,7 +5,7 @@ To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, NamedTuple, NotRequired, Self, TypedDict
 
@@ -18,8 +18,10 @@ from ..engine.marker_tests import MarkerTests
 from ..engine.reader import RowSource, read_codes
 from ..engine.sweep import Member, Sweeper
 from ..engine.teams import MOST_IN_TEAM
+from ..stats.algebra import Algebra
 from ..stats.least_squares import LinearFit
 from ..stats.summary import TermFit
+from .adjusting import Adjuster
 from .beside import ScoresBeside
 from .calibration import Calibration
 from .design import Design
@@ -171,6 +173,15 @@ class TraitModel(ABC, Generic[FitT]):
     @abstractmethod
     def scores_beside(self, fit: FitT, markers: Sequence[int]) -> ScoresBeside:
         """For the support intervals of the fit's `markers`, which it has beside the conditioned ones."""
+
+    @abstractmethod
+    def adjuster(self, fit: FitT, markers: Sequence[int], dropped: Collection[int], algebra: Algebra) -> Adjuster:
+        """For testing any columns against the fit of those `markers`, less the ones that are `dropped`."""
+
+    @property
+    def solves_by_iterating(self) -> bool:
+        """Whether each column that it tests exactly costs many passes over the markers of a kinship."""
+        return False
 
     @property
     def levels(self) -> list[str | None]:

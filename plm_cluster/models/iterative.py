@@ -37,6 +37,10 @@ class IterativeModel(RelatedModel):
     fits_are_collective = True
     draws_permutations = True
 
+    @property
+    def solves_by_iterating(self) -> bool:
+        return True
+
     def drawn(self, counts: np.ndarray) -> Self:
         assert self.among and self.covariance
         model = super().drawn(counts)

@@ -1,6 +1,6 @@
 """Least squares, with one slope for each marker: y = Xb + x beta + e, where the errors e are independent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,8 +10,10 @@ from ..comm import Comm
 from ..engine.gains import Gains
 from ..engine.marker_tests import MarkerTests
 from ..engine.sweep import Sweeper
+from ..stats.algebra import Algebra
 from ..stats.least_squares import LinearFit
-from ..stats.summary import TermFit, fit_terms
+from ..stats.summary import TermFit, columns_of_terms, fit_terms
+from .adjusting import Adjuster, LinearAdjuster
 from .base import OutlinePoints, Scores, TraitModel
 from .beside import LeastSquaresBeside, ScoresBeside
 from .calibration import Calibration
@@ -35,6 +37,12 @@ class LinearModel(TraitModel[LinearFit]):
 
     def scores_beside(self, fit: LinearFit, markers: Sequence[int]) -> ScoresBeside:
         return LeastSquaresBeside(fit, partial(self.columns, fit), self.widths(len(markers)), len(markers))
+
+    def adjuster(self, fit: LinearFit, markers: Sequence[int], dropped: Collection[int], algebra: Algebra) -> Adjuster:
+        of_terms = columns_of_terms(self.widths(len(markers)))
+        of_markers = zip(markers, of_terms[len(of_terms) - len(markers) :], strict=True)
+        columns = [column for marker, of_marker in of_markers if marker in dropped for column in of_marker]
+        return LinearAdjuster(fit, columns, algebra)
 
     def _n_absorbed(self) -> int:
         if self.allows_for_relatedness or not self.design.factors:

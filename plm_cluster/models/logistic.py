@@ -5,7 +5,7 @@ effect.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -16,11 +16,13 @@ from ..comm import Comm
 from ..engine.reader import RowSource
 from ..engine.status_scores import StatusScores
 from ..engine.sweep import Sweeper
+from ..stats.algebra import Algebra
 from ..stats.distributions import f_neg_log10_p
 from ..stats.logistic_fit import LogisticFit
 from ..stats.logistic_terms import LogisticTerms
 from ..stats.pql import LATENT_VARIANCE, GeneticEffect
 from ..stats.summary import TermFit
+from .adjusting import Adjuster, StatusAdjuster
 from .base import Scores, TraitModel, Variances
 from .beside import ScoresBeside
 from .design import Design, nothing_left
@@ -68,6 +70,12 @@ class LogisticModel(TraitModel[LogisticFit]):
 
         return scores
 
+    def adjuster(
+        self, fit: LogisticFit, markers: Sequence[int], dropped: Collection[int], algebra: Algebra
+    ) -> Adjuster:
+        kept = [marker for marker in markers if marker not in dropped]
+        return StatusAdjuster(self.fit(kept) if dropped else fit, algebra)
+
     def scores(self, fit: LogisticFit, sweeper: Sweeper) -> Scores:
         return LogisticScores(self._status_scores(fit, sweeper), self.is_calibrated)
 
@@ -91,6 +99,10 @@ class LogisticMixedModel(LogisticModel):
     fits_are_collective = True
     allows_for_relatedness = True
     unexplained = "deviance that kinship leaves"
+
+    @property
+    def solves_by_iterating(self) -> bool:
+        return isinstance(self.relatives, ResidentKinship)
 
     def estimated(self, without: str | None = None, known: Variances | None = None) -> Self:
         among: HeldKinship | KinshipAmong

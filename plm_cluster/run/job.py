@@ -1,9 +1,10 @@
 """One start of a command, on some ranks: its log, its clock, its hardware, its folder and its checkpoints."""
 
+import copy
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ from .saved import Saved
 from .split import Part
 
 if TYPE_CHECKING:
+    from ..backends.base import Backend
     from ..engine.machine import Machine
 
 
@@ -105,6 +107,21 @@ class Job:
         yield
         self.clock.enter("write")
         self.clock.move(self.comm.seconds - before, "compute", "communicate")
+
+    def with_options(self, options: CommonOptions) -> "Job":
+        """The same running job as it would look to a command with other options. This is not collective."""
+        twin = copy.copy(self)
+        twin.options = options
+        return twin
+
+    def backend_with_room(self, n_bytes: int) -> "Backend":
+        """The rank's own if so much fits beside any slice, and otherwise a CPU's. This is not collective."""
+        spare_bytes = self.machine.spare_device_bytes
+        return self.machine.backend if spare_bytes is None or n_bytes <= spare_bytes else self._cpu
+
+    @cached_property
+    def _cpu(self) -> "Backend":
+        return self.resources.enter_context(closing(self.machine.open_cpu()))
 
     def checkpoint(self) -> Checkpoint:
         """The whole run's. Its `sub` gives that of a piece of work."""

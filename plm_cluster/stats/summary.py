@@ -4,7 +4,7 @@ All of it works on coordinates in the model's basis, so the cost does not depend
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -174,7 +174,7 @@ class Coefficients:
         lost_effects = self.lost_directions(columns) @ self._effects
         return float(lost_effects @ lost_effects), len(lost_effects)
 
-    def lost_directions(self, columns: range) -> np.ndarray:
+    def lost_directions(self, columns: Collection[int]) -> np.ndarray:
         """Orthonormal rows, of shape (df, rank), that span what the model would lose without these columns."""
         fitted = [column for column in columns if self.is_fitted[column]]
         if not fitted:

@@ -1,0 +1,146 @@
+"""The sums of any columns given a fit: X'PX and X'Py, where P takes out the fit's terms and allows for its covariance.
+
+Intervals and fine-mapping need nothing else of a model. A column is a row of n values, in the memory of an `Algebra`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..stats.algebra import Algebra, Array
+from ..stats.distributions import f_neg_log10_ps
+from ..stats.least_squares import ALIASED, PERFECT, LinearFit
+from ..stats.summary import Coefficients
+
+if TYPE_CHECKING:
+    from ..stats.logistic_fit import LogisticFit
+
+
+class Adjusted(NamedTuple):
+    """Some columns X, with X'PX = left @ right'."""
+
+    algebra: Algebra
+    left: Array
+    right: Array
+    with_trait: np.ndarray  # X'Py
+    centred_ss: np.ndarray  # of each column as it was given
+
+    def squares(self) -> np.ndarray:
+        """The diagonal of X'PX, with 0 for a column that the fit explains."""
+        squares = self.algebra.to_host(self.algebra.paired_products(self.left, self.right))
+        return np.where(squares > ALIASED * self.centred_ss, squares, 0.0)
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """X'PX b."""
+        algebra = self.algebra
+        combined = algebra.matrix_product(algebra.to_backend(coefficients[None].copy()), self.right)
+        return algebra.to_host(algebra.products(self.left, combined)).ravel()
+
+    def among(self, columns: np.ndarray) -> np.ndarray:
+        """X'PX for a few of the columns."""
+        algebra = self.algebra
+        places = algebra.to_backend(columns.astype(np.int64))
+        return algebra.to_host(algebra.products(algebra.take(self.left, places), algebra.take(self.right, places)))
+
+    def gains(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each run of `width` columns: y'PX (X'PX)⁻ X'Py, and its degrees of freedom."""
+        if width == 1:
+            values = self.squares()[:, None]
+            sums = self.with_trait[:, None]
+        else:
+            shape = len(self.with_trait) // width, width, -1
+            left = self.algebra.to_host(self.left).reshape(shape)
+            right = self.algebra.to_host(self.right).reshape(shape)
+            values, vectors = np.linalg.eigh(left @ right.mT)
+            values[values <= ALIASED * self.centred_ss.reshape(-1, width).max(axis=1, keepdims=True)] = 0
+            sums = (self.with_trait.reshape(-1, 1, width) @ vectors)[:, 0]
+        gains = np.divide(sums**2, values, out=np.zeros(values.shape), where=values > 0)
+        return gains.sum(axis=1), np.count_nonzero(values, axis=1)
+
+
+class Adjuster(ABC):
+    """`rss` is y'Py, with `df` degrees of freedom. Where those are infinite, `rss` is the errors' known variance."""
+
+    rss: float
+    df: float
+
+    @abstractmethod
+    def __call__(self, centred: Array) -> Adjusted:
+        """The columns must each sum to zero, and are overwritten. It is collective if the model's fits are."""
+
+    @abstractmethod
+    def weights(self) -> np.ndarray:
+        """Py, whose product with a raw column is its entry of X'Py."""
+
+    def scores(self, adjusted: Adjusted, width: int) -> np.ndarray:
+        """The nominal -log10 p of each run of `width` columns, or NaN for one that has no test."""
+        gains, df = adjusted.gains(width)
+        has_test = (df > 0) & (df < self.df)
+        gains = gains[has_test]
+        df = df[has_test]
+        scores = np.full(len(has_test), np.nan)
+        if math.isinf(self.df):
+            scores[has_test] = f_neg_log10_ps(gains / df / self.rss, df, math.inf)
+        else:
+            variances = np.maximum(self.rss - gains, PERFECT * self.rss) / (self.df - df)
+            scores[has_test] = f_neg_log10_ps(gains / df / variances, df, self.df - df)
+        return scores
+
+
+class LinearAdjuster(Adjuster):
+    """For a fit less some of its columns, which are numbered as its coefficients are.
+
+    No model is fitted again. The directions (df, rank) that those columns added go back to the residual's space, as a few
+    more coordinates beside the samples.
+    """
+
+    def __init__(self, fit: LinearFit, dropped: Collection[int], algebra: Algebra) -> None:
+        self._fit = fit
+        self._algebra = algebra
+        self._basis = fit.basis.copy_to(algebra, room=0)
+        self._directions = Coefficients(fit).lost_directions(dropped) if dropped else np.empty((0, fit.rank))
+        self._effects = self._directions @ fit.effects
+        residual = np.append(self._effects, fit.residual)
+        self._residual = algebra.to_backend(residual[None])
+        self.rss = max(float(residual @ residual), fit.rss_floor)
+        self.df = fit.df_resid + len(self._directions)
+
+    def __call__(self, centred: Array) -> Adjusted:
+        algebra = self._algebra
+        split = self._basis.split(centred)
+        rows = split.rest
+        if len(self._directions):
+            rows = algebra.side_by_side([algebra.to_backend(split.coordinates @ self._directions.T), rows])
+        with_trait = algebra.to_host(algebra.products(rows, self._residual)).ravel()
+        return Adjusted(algebra, rows, rows, with_trait, split.centred_ss)
+
+    def weights(self) -> np.ndarray:
+        fit = self._fit
+        given_back = fit.in_samples((self._effects @ self._directions)[None])[0]
+        return fit.as_weights(fit.residual + given_back)
+
+
+class StatusAdjuster(Adjuster):
+    """By the score test, with the weights of the fit as it is."""
+
+    df = math.inf
+
+    def __init__(self, fit: "LogisticFit", algebra: Algebra) -> None:
+        self._fit = fit
+        self._algebra = algebra
+        self.rss = 1.0 if fit.genetic else fit.working.dispersion
+
+    def __call__(self, centred: Array) -> Adjusted:
+        algebra = self._algebra
+        fit = self._fit
+        rows = algebra.to_host(centred)
+        weigh = partial(fit.precision_times, rows)
+        precise = fit.genetic.kinship.led(weigh) if fit.genetic else weigh()
+        return Adjusted(algebra, centred, algebra.to_backend(precise), rows @ fit.residual, np.vecdot(rows, rows))
+
+    def weights(self) -> np.ndarray:
+        return self._fit.residual
