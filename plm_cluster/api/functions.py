@@ -15,6 +15,7 @@ from ..options import (
     FitOptions,
     ForwardOptions,
     KinshipOptions,
+    LociOptions,
     MeansOptions,
     MergeOptions,
     ProjectOptions,
@@ -33,6 +34,7 @@ from .outcomes import (
     FitResult,
     ForwardResult,
     KinshipResult,
+    LociResult,
     MeansResult,
     ResampleResult,
     ScanResult,
@@ -132,6 +134,15 @@ def project(genotypes: Any, *, comm: Any = None, **options: Any) -> Path:
 def align(reference: Any, queries: Any = None, *, comm: Any = None, **options: Any) -> AlignResult:
     """Find the maximal exact matches of queries in a reference or, with `markers`, place markers by their flanks."""
     return call("align", {"reference": reference, "queries": queries, **options}, comm)
+
+
+@_takes(LociOptions)
+def loci(run: Any, *, comm: Any = None, **options: Any) -> LociResult:
+    """Group the hits of the run in a folder into loci, and give their intervals, credible sets and genes.
+
+    An input that the run had as a data frame or an array must be given again, but for its genotypes.
+    """
+    return call("loci", {"run": run, **options}, comm)
 
 
 @_takes(MergeOptions)

@@ -123,6 +123,17 @@ class MeansResult:
     run: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class LociResult:
+    """What `loci` found."""
+
+    loci: "pd.DataFrame"
+    credible: "pd.DataFrame"
+    regions: "pd.DataFrame"
+    genes: "pd.DataFrame"
+    run: dict[str, Any]
+
+
 _RESULT_TYPES: dict[str, type] = {
     "forward": ForwardResult,
     "epistasis": EpistasisResult,
@@ -132,6 +143,7 @@ _RESULT_TYPES: dict[str, type] = {
     "align": AlignResult,
     "fit": FitResult,
     "means": MeansResult,
+    "loci": LociResult,
     "cor": CorResult,
     "dist": DistResult,
 }

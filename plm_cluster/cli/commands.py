@@ -23,7 +23,7 @@ _SECTIONS = {
     "Data": "convert info simulate project align",
     "Analyses": "forward epistasis scan resample kinship fit cor dist",
     "Breeding": "means",
-    "Results": "report",
+    "Results": "loci report",
     "Clusters": "run submit merge doctor compile bench",
 }
 

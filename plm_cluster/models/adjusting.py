@@ -94,8 +94,8 @@ class Adjuster(ABC):
 class LinearAdjuster(Adjuster):
     """For a fit less some of its columns, which are numbered as its coefficients are.
 
-    No model is fitted again. The directions (df, rank) that those columns added go back to the residual's space, as a few
-    more coordinates beside the samples.
+    No model is fitted again. The directions (df, rank) that those columns added go back to the residual's space, as a
+    few more coordinates beside the samples.
     """
 
     def __init__(self, fit: LinearFit, dropped: Collection[int], algebra: Algebra) -> None:

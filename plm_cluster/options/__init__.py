@@ -19,6 +19,7 @@ from .analyses import (
 from .base import REQUIRED, Options, option, options_class
 from .breeding import MeansOptions
 from .data import ConvertOptions, ProjectOptions, SimulateOptions
+from .loci import LociOptions, MovedInputs
 from .shared import (
     AnalysisOptions,
     CommonOptions,
@@ -47,6 +48,7 @@ __all__ = [
     "GenotypeOptions",
     "InfoOptions",
     "KinshipOptions",
+    "LociOptions",
     "MarkerOptions",
     "MeansOptions",
     "MergeOptions",
@@ -68,6 +70,7 @@ RUNS: dict[str, type[Options]] = {
     "simulate": SimulateOptions,
     "project": ProjectOptions,
     "means": MeansOptions,
+    "loci": LociOptions,
     "forward": ForwardOptions,
     "epistasis": EpistasisOptions,
     "scan": ScanOptions,
@@ -78,26 +81,16 @@ RUNS: dict[str, type[Options]] = {
     "dist": DistOptions,
     "align": AlignOptions,
 }
-_MOVED = "The same input as the parts had, if it is no longer where they found it."
 
 
 @options_class
-class MergeOptions(CommonOptions):
+class MergeOptions(MovedInputs, CommonOptions):
     """Join the parts of a run into the files of one that was not split."""
 
     folder: Path = option(kinds.PATH, REQUIRED, "The --out folder of the parts.", positional=True)
-    genotypes: Path | None = option(kinds.PATH, None, _MOVED)
-    map: Any = option(kinds.DATA, None, "Likewise.")
-    pheno: Any = option(kinds.DATA, None, "Likewise.")
-    covariate_file: Any = option(kinds.DATA, None, "Likewise.")
-    keep: Any = option(kinds.LIST, None, "Likewise.")
-    remove: Any = option(kinds.LIST, None, "Likewise.")
-    extract: Any = option(kinds.LIST, None, "Likewise.")
-    exclude: Any = option(kinds.LIST, None, "Likewise.")
     set1: Any = option(kinds.LIST, None, "Likewise.")
     set2: Any = option(kinds.LIST, None, "Likewise.")
     condition: Path | None = option(kinds.PATH, None, "Likewise.")
-    kinship: Any = option(kinds.DATA, None, "Likewise.")
     reference: Path | None = option(kinds.PATH, None, "Likewise.")
     queries: Any = option(kinds.DATA, None, "Likewise.")
 

@@ -10,6 +10,7 @@ from .chapter import Chapter
 from .drawing import style
 from .epistasis import EpistasisChapter
 from .forward import ForwardChapter
+from .loci import LociChapter
 from .means import MeansChapter
 from .others import AlignChapter, CorChapter, DistChapter, FitChapter, KinshipChapter
 from .page import ReportPage
@@ -25,6 +26,7 @@ CHAPTERS: dict[str, type[Chapter]] = {
     "kinship": KinshipChapter,
     "fit": FitChapter,
     "means": MeansChapter,
+    "loci": LociChapter,
     "cor": CorChapter,
     "dist": DistChapter,
     "align": AlignChapter,

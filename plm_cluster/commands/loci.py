@@ -1,0 +1,198 @@
+"""`loci`: open an earlier run's study again, group its hits, and map each locus."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..engine.plan import Plan
+from ..errors import InputError
+from ..files import checksum
+from ..methods.loci.finding import LocusFinder
+from ..methods.loci.genome import Genome
+from ..methods.loci.genotypes import Genotypes
+from ..methods.loci.mapping import Locus, LocusMapper, MappedLocus, bytes_for_region
+from ..models.base import TraitModel
+from ..options.analyses import StatusOptions
+from ..options.loci import LociOptions
+from ..results import CONVERTED, RECORD
+from ..run.command import Command, Results
+from ..run.identity import input_file
+from ..run.job import Job
+from ..study.earlier_run import EarlierRun
+from ..study.hits import SCORE, read_hits, untested_markers
+from ..study.inputs import StoreInputs, open_genotypes
+from ..study.status import Status
+from ..study.study import open_study
+from ..study.traits import Traits
+from ..tables.loci import FILES, LociTables, TraitLoci, joined_tables, say_traits_without_loci
+
+if TYPE_CHECKING:
+    from ..formats.genes import Annotation
+
+_TESTS_OF_CLASSES = "genotype-full", "genotype-interaction", "boost", "mdr"
+_USUAL_RMIP = 0.05
+
+
+@dataclass(frozen=True)
+class _Inputs(StoreInputs):
+    run: EarlierRun
+    analysis: Job  # with that run's options
+
+
+class LociCommand(Command[dict[str, TraitLoci]]):
+    """The ranks share each trait's loci, unless its model needs them all for every fit."""
+
+    name = "loci"
+    files = *FILES, CONVERTED
+
+    @classmethod
+    def open_inputs(cls, job: Job) -> _Inputs:
+        options: LociOptions = job.options
+        run = EarlierRun(options)
+        analysis = job.with_options(run.analysis_options())
+        inputs = open_genotypes(analysis)
+        run.check_inputs(inputs.files)
+        paths = {"run": run.folder / RECORD, "genes": options.genes}
+        files = job.comm.on_root(
+            lambda: [input_file(name, path, checksum(path)) for name, path in paths.items() if path]
+        )
+        return _Inputs(files + inputs.files, inputs.checksums, inputs.store, run, analysis)
+
+    def __init__(self, job: Job, inputs: _Inputs) -> None:
+        self._job = job
+        self._options: LociOptions = job.options
+        self._run = inputs.run
+        analysis = inputs.analysis
+        self._analysis_options = analysis.options
+        assert isinstance(analysis.options, StatusOptions)
+
+        def open_traits() -> Traits:
+            return Traits(analysis.options, inputs.store, job.comm, job.log, status=Status.of(analysis.options))
+
+        self._study = open_study(analysis, inputs.store, open_traits)
+        self._places = self._study.places()
+        self._annotation = self._read_genes()
+        self._study.samples.choose_models(analysis, self._study.map)
+        self._hits = job.comm.on_root(lambda: read_hits(self._run, self._options.max_p))
+        self._untested = job.comm.on_root(lambda: untested_markers(self._run, list(self._hits)))
+        self._chosen = self._study.all_chosen()
+
+    def compute(self) -> dict[str, TraitLoci]:
+        traits = self._study.samples
+        found = {}
+        for trait in sorted(self._hits, key=traits.designs.sample_sets.__getitem__):  # those of one matrix together
+            with self._job.computing():
+                found[trait] = self._of_trait(trait)
+        return {trait: found[trait] for trait in self._hits if found[trait].loci}
+
+    def ranks(self) -> list[dict[str, Any]]:
+        return self._job.machine.usage(Plan(self._job.machine.backend.mode))
+
+    def finish(self, found: dict[str, TraitLoci]) -> Results:
+        job = self._job
+        traits = self._study.samples
+
+        def tables_and_records() -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+            of_traits = {}
+            for trait, loci in found.items():
+                of_traits[trait] = LociTables(trait, loci, self._study, self._annotation)
+                of_traits[trait].report(job.log)
+            say_traits_without_loci([trait for trait in self._run.traits if trait not in found], job.log)
+            records = {
+                trait: {"model": traits.choice.name(trait), "n": record["n"]}
+                | (of_traits[trait].record() if trait in found else {"n_loci": 0})
+                for trait, record in self._run.traits.items()
+            }
+            return joined_tables(list(of_traits.values()), self._annotation is not None), records
+
+        tables, records = job.comm.on_root(tables_and_records)
+        analysis = {"command": self._run.command, "options": self._analysis_options.record()}
+        facts = self._study.record() | {"analysis": analysis, "traits": records}
+        return Results(tables, facts, {"trait": list(self._run.traits), "threads": job.threads})
+
+    def _read_genes(self) -> "Annotation | None":
+        """Collective. Only the root gets them."""
+        annotation = None
+        if self._options.genes and self._job.comm.is_root:
+            from ..formats.genes import Annotation  # which most runs never need
+
+            annotation = Annotation(self._options.genes)
+            annotation.check_names(self._places.chromosomes)
+            self._job.log.say(f"Genes: {annotation.n_genes:,} in {self._options.genes}.")
+        self._job.comm.barrier()
+        return annotation
+
+    def _of_trait(self, trait: str) -> TraitLoci:
+        """Collective. Only the root gets the mapped loci."""
+        job = self._job
+        model = self._model(trait)
+        n_bytes = bytes_for_region(model, len(self._chosen))
+        backend = job.backend_with_room(n_bytes)
+        if not backend.device:
+            job.machine.make_room(f"Fine-mapping {trait}", n_bytes, "fewer markers, by --extract")
+        genotypes = Genotypes(model, backend)
+        genome = Genome(self._places, self._chosen[~np.isin(self._chosen, self._untested[trait] - 1)])
+        loci, n_unmapped = job.comm.on_root(lambda: self._find_loci(model, genome, genotypes))
+
+        mapped: dict[int, MappedLocus] = {}
+        with job.log.progress(f"Mapping the loci of {trait}", len(loci), "loci") as done:
+            for without, numbers in self._by_kinship(loci).items():
+                is_alone = self._analysis_options.plain
+                estimated = model.estimated(without)
+                mapper = LocusMapper(estimated, loci, genome, genotypes, is_alone, self._options.whole_chromosome)
+                n_sharing = 1 if model.fits_are_collective else job.comm.size
+                for number in numbers[job.comm.rank % n_sharing :: n_sharing]:
+                    mapped[number] = mapper.map(loci[number])
+                    done(n_sharing)
+        for of_rank in job.comm.gather({} if model.fits_are_collective else mapped):
+            mapped |= of_rank
+        return TraitLoci(loci, [mapped[number] for number in sorted(mapped)], n_unmapped)
+
+    def _model(self, trait: str) -> TraitModel:
+        record = self._run.traits[trait]
+        model = self._study.samples.model(trait)
+        if len(model.design.values) != record["n"]:
+            raise InputError(
+                f"{trait} has {len(model.design.values):,} samples, and had {record['n']:,} in {self._run.folder}. "
+                "Give that run's own inputs, or repeat it."
+            )
+        return replace(model, conditioned=[number - 1 for number in record.get("conditioned_on", ())])
+
+    def _find_loci(self, model: TraitModel, genome: Genome, genotypes: Genotypes) -> tuple[list[Locus], int]:
+        """With the number of hits that --top leaves in no locus."""
+        options = self._options
+        run = self._run
+        hits = self._hits[model.design.trait]
+        indices = hits["index"].to_numpy() - 1
+        scores = hits[SCORE].to_numpy()
+        room_in_fit = model.ordinary_fit().df_resid // (2 * len(model.levels))
+        most_loci = max(min(options.top, room_in_fit), 1)
+        finder = LocusFinder(genome, genotypes, math.inf if options.whole_chromosome else options.window, most_loci)
+        if run.command == "resample":
+            n_replicates = run.record["options"]["replicates"]
+            return finder.of_resampling(indices, scores, hits["replicate"].to_numpy(), n_replicates, _USUAL_RMIP), 0
+        if run.command == "epistasis":
+            pairs = np.column_stack([indices, hits["index2"] - 1])
+            numbers = hits["locus"].to_numpy()
+            loci = finder.of_pairs(pairs, scores, numbers, run.record["options"]["test"] in _TESTS_OF_CLASSES)
+            return loci, int(np.isin(numbers, np.unique(numbers)[len(loci) // 2 :]).sum())
+        find = finder.of_scan if run.command == "scan" else finder.of_selection
+        loci = find(indices, np.nan_to_num(scores))
+        return loci, len(indices) - sum(len(locus.hits) for locus in loci)
+
+    def _by_kinship(self, loci: list[Locus]) -> dict[str | None, list[int]]:
+        """The loci's numbers, by the chromosome that their kinship leaves out, as with --loco."""
+        left_out = self._study.samples.choice.loco if getattr(self._analysis_options, "loco", False) else []
+        numbers = defaultdict(list)
+        for number, locus in enumerate(loci):
+            chromosome = self._places.chrom[locus.lead]
+            name = self._places.chromosomes[chromosome] if chromosome >= 0 else None
+            numbers[name if name in left_out else None].append(number)
+        return numbers
+
+
+COMMAND = LociCommand

@@ -1,0 +1,1 @@
+"""From hits to loci: grouping, intervals and fine-mapping."""

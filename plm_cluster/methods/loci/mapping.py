@@ -1,0 +1,173 @@
+"""Map one locus, given the others: its interval, the tests of the markers around it, and its credible sets."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...models.adjusting import Adjusted, Adjuster
+from ...models.base import TraitModel
+from ...stats.susie import CredibleSet, Sums, Susie
+from .genome import Chromosome, Genome
+from .genotypes import COPIES, MOST_AT_ONCE, Genotypes, Tested
+from .intervals import MOST_SOLVED, Interval, Intervals, interval_on
+
+_MOST_MARKERS = 5000  # of a region
+_MOST_VALUES = 1 << 26  # in a region's columns
+_MARGIN = 0.25  # of the interval's width, on each side
+_LEAST_BESIDE = 10  # markers on each side
+_UNPLACED = 2000  # markers with no position that are tried, on each side in the file
+_UNPLACED_R2 = 0.2
+
+
+class Locus(NamedTuple):
+    """What a run found. Its markers are given by their indices."""
+
+    lead: int
+    score: float  # the run's -log10 p
+    hits: list[int]  # the lead is one
+    signals: list[int]  # the hits that the model fits, each of which has an interval of its own
+    partner: int | None = None  # the marker that it interacts with, if it is one side of a pair
+    as_classes: bool = False  # whether that pair's test was of genotype classes, and not of dosages
+    rmip: float | None = None  # the share of resampled models that have any of its hits
+
+
+class MappedLocus(NamedTuple):
+    """The arrays have an entry for each marker of the region, in the order of the file."""
+
+    interval: Interval | None
+    markers: np.ndarray
+    scores: np.ndarray  # nominal -log10 p given the other loci, or NaN
+    r2: np.ndarray  # with the lead
+    pips: np.ndarray | None  # None if a marker has several coefficients
+    sets: list[CredibleSet]
+    reach: int  # the least that an interval extends from its peak, in base pairs
+    n_passed_over: int  # the weakest markers of a region that had too many
+
+
+def most_in_region(model: TraitModel) -> int:
+    """It depends on the samples alone, and not on the memory at hand."""
+    return min(MOST_SOLVED if model.solves_by_iterating else _MOST_MARKERS, _MOST_VALUES // len(model.design.values))
+
+
+def bytes_for_region(model: TraitModel, n_markers: int) -> int:
+    """The most memory that mapping takes, among so many markers."""
+    n_samples = model.source.n_samples
+    n_in_region = min(most_in_region(model), n_markers) * n_samples
+    return 8 * COPIES * max(n_in_region, min(MOST_AT_ONCE, n_markers * len(model.levels) * n_samples))
+
+
+class LocusMapper:
+    """For the `loci` of an estimated model. Making one is collective, and so is `map` if the model's fits are.
+
+    With `is_alone`, a locus is fine-mapped without the others. With `is_whole`, its region is its whole chromosome.
+    """
+
+    def __init__(
+        self,
+        model: TraitModel,
+        loci: Sequence[Locus],
+        genome: Genome,
+        genotypes: Genotypes,
+        is_alone: bool,
+        is_whole: bool,
+    ) -> None:
+        self._fitted = list(dict.fromkeys(marker for locus in loci for marker in locus.signals))
+        self._model = model.refitted(self._fitted) if model.refits_variances else model
+        self._fit = self._model.fit(self._fitted)
+        self._genome = genome
+        self._genotypes = genotypes
+        self._intervals = Intervals(genome, genotypes, model.solves_by_iterating)
+        self._most_markers = most_in_region(model)
+        self._is_alone = is_alone
+        self._is_whole = is_whole
+
+    def map(self, locus: Locus) -> MappedLocus:
+        chromosome = self._genome.chromosome_of(locus.lead)
+        if locus.partner is None:
+            tested = self._genotypes.as_in(self._model, self._fit)
+            adjuster = self._without(self._fitted if self._is_alone else locus.signals)
+            intervals = [self._intervals.around(one, tested, self._without([one])) for one in locus.signals]
+        else:  # both sides' main effects stay in the model
+            tested = self._genotypes.interacting_with(locus.partner, locus.as_classes)
+            adjuster = self._without([])
+            intervals = [self._intervals.around(locus.lead, tested, adjuster)]
+        ends = [end for interval in intervals if interval for end in (interval.start, interval.end)]
+
+        region = self._region(locus, chromosome, ends)
+        markers = self._strongest(region, locus.lead, tested, adjuster)
+        pips = None
+        sets: list[CredibleSet] = []
+        if tested.width == 1:
+            adjusted = adjuster(tested.columns(markers))
+            scores = adjuster.scores(adjusted, tested.width)
+            pips, sets = _fine_mapped(adjusted, adjuster, self._genotypes.n_samples)
+        else:
+            batches = self._genotypes.batches(len(markers), tested.width)
+            scores = np.concatenate(
+                [adjuster.scores(adjuster(tested.columns(markers[batch])), tested.width) for batch in batches]
+            )
+        ends += self._positions([marker for found in sets for marker in markers[found.markers].tolist()])
+        interval = interval_on(chromosome, min(ends), max(ends)) if any(intervals) else None
+        r2 = self._genotypes.r2_with(locus.lead, markers)
+        return MappedLocus(interval, markers, scores, r2, pips, sets, self._intervals.reach, len(region) - len(markers))
+
+    def _without(self, markers: Collection[int]) -> Adjuster:
+        return self._model.adjuster(self._fit, self._fitted, markers, self._genotypes.backend)
+
+    def _positions(self, markers: Sequence[int]) -> list[int]:
+        return [position for marker in markers if (position := self._genome.position(marker))]
+
+    def _region(self, locus: Locus, chromosome: Chromosome, ends: list[int]) -> np.ndarray:
+        """The hits, the markers in the interval and a little beyond, and those with no position that are linked."""
+        if self._is_whole:
+            return np.union1d(chromosome.placed, chromosome.unplaced)
+        placed = chromosome.placed[:0]
+        if ends:
+            margin = _MARGIN * (max(ends) - min(ends))
+            edges = [min(ends) - margin, max(ends) + margin, *self._positions(locus.hits)]
+            inside = chromosome.between(min(edges), max(edges))
+            placed = chromosome.placed[max(inside.start - _LEAST_BESIDE, 0) : inside.stop + _LEAST_BESIDE]
+        in_file = int(np.searchsorted(chromosome.unplaced, locus.lead))
+        unplaced = chromosome.unplaced[max(in_file - _UNPLACED, 0) : in_file + _UNPLACED]
+        linked = unplaced[self._genotypes.r2_with(locus.lead, unplaced) >= _UNPLACED_R2]
+        return np.unique(np.concatenate([locus.hits, placed, linked]))
+
+    def _strongest(self, markers: np.ndarray, lead: int, tested: Tested, adjuster: Adjuster) -> np.ndarray:
+        """As many as a region may have, by (x'Py)² / x'x, which needs no whitening."""
+        if len(markers) <= self._most_markers:
+            return markers
+        backend = self._genotypes.backend
+        weights = backend.to_backend(adjuster.weights()[None].copy())
+        strengths = np.empty(len(markers), np.float32)  # so that twins tie
+        for batch in self._genotypes.batches(len(markers), tested.width):
+            columns = tested.columns(markers[batch])
+            sums = backend.to_host(backend.products(columns, weights)).ravel()
+            squares = backend.to_host(backend.paired_products(columns, columns))
+            strengths[batch] = (sums**2 / squares.clip(1e-8)).reshape(-1, tested.width).sum(axis=1)
+        strengths[markers == lead] = np.inf
+        return np.sort(markers[np.argsort(-strengths, kind="stable")[: self._most_markers]])
+
+
+def _fine_mapped(adjusted: Adjusted, adjuster: Adjuster, n_samples: int) -> tuple[np.ndarray, list[CredibleSet]]:
+    """Every column's inclusion probability, and the credible sets. A column that the model explains takes no part."""
+    squares = adjusted.squares()
+    pips = np.zeros(len(squares))
+    tested = np.flatnonzero(squares)
+    if not len(tested):
+        return pips, []
+    deviations = np.sqrt(adjusted.centred_ss[tested] / (n_samples - 1))
+
+    def times(coefficients: np.ndarray) -> np.ndarray:
+        of_all = np.zeros(len(squares))
+        of_all[tested] = coefficients / deviations
+        return adjusted.times(of_all)[tested] / deviations
+
+    def correlations(places: np.ndarray) -> np.ndarray:
+        lengths = np.sqrt(squares[tested[places]])
+        return adjusted.among(tested[places]) / np.outer(lengths, lengths)
+
+    n = adjuster.df + 1  # as if there were only an intercept
+    fit = Susie(Sums(squares[tested] / deviations**2, adjusted.with_trait[tested] / deviations, times, adjuster.rss, n))
+    pips[tested] = fit.inclusion_probabilities()
+    return pips, [found._replace(markers=tested[found.markers]) for found in fit.credible_sets(correlations)]

@@ -1,0 +1,195 @@
+"""Fine-mapping by the sum of single effects (SuSiE; Wang, Sarkar, Carbonetto and Stephens 2020).
+
+The trait is y = X (b_1 + ... + b_L) + e. Each effect b_l is zero but at one marker, any of which is as likely as
+another, and there it is normal with a variance of its own. Each effect is fitted in turn to what the others leave,
+until the lower bound on the evidence stops rising. Only X'X b, X'y and y'y are needed, so covariates and a kinship are
+taken out of those sums beforehand.
+
+In the shapes below, m is the number of markers.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from .. import stopping
+
+N_EFFECTS = 10
+COVERAGE = 0.95
+LEAST_PURITY = 0.5  # the least |r| between two markers of a set
+_TOLERANCE = 1e-7  # the rise in the bound at which the fit has converged
+_MOST_ROUNDS = 200
+_LEAST_PRIOR = 1e-4  # as a share of the variance of a marker's estimate
+_MOST_COMPARED = 100  # markers of a set, for its purity
+_TIE = 1e-7
+
+
+class Sums(NamedTuple):
+    """Of markers that have been scaled to a variance of 1."""
+
+    squares: np.ndarray  # (m,): the diagonal of X'X
+    with_trait: np.ndarray  # (m,): X'y
+    times: Callable[[np.ndarray], np.ndarray]  # b to X'X b
+    trait_squares: float  # y'y
+    n: float  # the samples that y'y counts; infinite if the errors' variance is known, and is then `trait_squares`
+
+
+@dataclass(frozen=True)
+class SingleEffect:
+    """The posterior of one effect."""
+
+    prior_variance: float
+    log_bayes_factor: float
+    chances: np.ndarray  # (m,): that it is at each marker
+    means: np.ndarray  # (m,): E b
+    mean_squares: np.ndarray  # (m,): E b²
+    divergence: float  # Kullback and Leibler's, from the prior
+
+
+class CredibleSet(NamedTuple):
+    markers: np.ndarray  # their places among the m, the likeliest first
+    coverage: float
+    purity: float
+    log_bayes_factor: float
+
+
+def single_effect(sums: np.ndarray, squares: np.ndarray, variance: float) -> SingleEffect | None:
+    """For x'r and x'x of each marker, and the errors' variance. None if the evidence is best with no effect at all.
+
+    With the estimate's variance s² and its z, and a prior variance V, a marker's Bayes factor is
+    sqrt(1 - k) exp(k z² / 2), where k = V / (V + s²).
+    """
+    estimates = sums / squares
+    s2 = variance / squares
+    z2 = estimates**2 / s2
+    prior_variance = _best_prior_variance(z2, s2)
+    if not prior_variance:
+        return None
+    shrinkage, log_factors = _shrinkage_and_log_factors(prior_variance, z2, s2)
+    log_bayes_factor = _log_mean(log_factors)
+    chances = special.softmax(log_factors)
+    means = chances * shrinkage * estimates
+    mean_squares = chances * (shrinkage * s2 + (shrinkage * estimates) ** 2)
+    expected_log_ratio = (2 * means @ sums - squares @ mean_squares) / (2 * variance)
+    divergence = float(expected_log_ratio - log_bayes_factor)
+    return SingleEffect(prior_variance, log_bayes_factor, chances, means, mean_squares, divergence)
+
+
+def _shrinkage_and_log_factors(prior_variance: float, z2: np.ndarray, s2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    totals = prior_variance + s2
+    shrinkage = prior_variance / totals
+    return shrinkage, (np.log(s2 / totals) + shrinkage * z2) / 2
+
+
+def _log_mean(logs: np.ndarray) -> float:
+    top = logs.max()
+    return float(top + np.log(np.exp(logs - top).mean()))
+
+
+def _best_prior_variance(z2: np.ndarray, s2: np.ndarray) -> float:
+    """The V with the largest mean Bayes factor, or 0. That may have several peaks, which a coarse grid tells apart."""
+
+    def slope(log_variance: float) -> float:
+        shrinkage, log_factors = _shrinkage_and_log_factors(math.exp(log_variance), z2, s2)
+        weights = np.exp(log_factors - log_factors.max())
+        return float(weights @ (shrinkage * ((1 - shrinkage) * z2 - 1)) / weights.sum())
+
+    def evidence(variance: float) -> float:
+        return _log_mean(_shrinkage_and_log_factors(variance, z2, s2)[1])
+
+    lowest = _LEAST_PRIOR * s2.min()
+    highest = (z2 * s2).max()  # from there on, every marker's Bayes factor falls
+    if highest <= lowest:
+        return 0.0
+    grid = np.linspace(math.log(lowest), math.log(highest), 2 + int(math.log(highest / lowest)))
+    is_rising = np.array([slope(point) > 0 for point in grid])
+    peaks = np.flatnonzero(is_rising[:-1] & ~is_rising[1:])
+    variances = [math.exp(optimize.brentq(slope, grid[peak], grid[peak + 1], xtol=1e-10)) for peak in peaks]
+    return max([0.0, *variances], key=evidence)
+
+
+class Susie:
+    """The fit, which is made at once. It is a local optimum, from a start with no effects."""
+
+    def __init__(self, sums: Sums) -> None:
+        self._sums = sums
+        self._effects: list[SingleEffect | None] = [None] * N_EFFECTS
+        self._explained = np.zeros((N_EFFECTS, len(sums.squares)))  # X'X E b, for each effect
+        is_known = math.isinf(sums.n)
+        self.variance = sums.trait_squares if is_known else sums.trait_squares / (sums.n - 1)
+        self.bound = -math.inf
+        for _ in range(_MOST_ROUNDS):
+            stopping.check()
+            self._refit_each()
+            earlier = self.bound
+            self.bound = self._bound()
+            if self.bound - earlier < _TOLERANCE:
+                break
+            if not is_known:
+                self.variance = max(sums.trait_squares - self._expected_gain(), _TIE * sums.trait_squares) / sums.n
+
+    @property
+    def effects(self) -> list[SingleEffect]:
+        return [effect for effect in self._effects if effect]
+
+    def inclusion_probabilities(self) -> np.ndarray:
+        """Each marker's chance of having any of the effects."""
+        absent = np.ones(len(self._sums.squares))
+        for effect in self.effects:
+            absent *= 1 - effect.chances
+        return 1 - absent
+
+    def credible_sets(self, correlations: Callable[[np.ndarray], np.ndarray]) -> list[CredibleSet]:
+        """The strongest first. An effect gives none if its likely markers are not in LD, since it then points nowhere.
+
+        Markers that tie with a set's last are in it too. `correlations` gives the matrix of some markers.
+        """
+        sets: dict[frozenset[int], CredibleSet] = {}
+        for effect in sorted(self.effects, key=lambda effect: -effect.log_bayes_factor):
+            chances = effect.chances
+            falling = np.sort(chances)[::-1]
+            least = falling[np.searchsorted(falling.cumsum(), COVERAGE)]
+            members = np.flatnonzero(chances >= least * (1 - _TIE))
+            compared = members[:: math.ceil(len(members) / _MOST_COMPARED)]
+            purity = min(float(np.abs(correlations(compared)).min()), 1.0)
+            if purity >= LEAST_PURITY:
+                ranked = members[np.argsort(-chances[members].astype(np.float32), kind="stable")]
+                found = CredibleSet(ranked, float(chances[members].sum()), purity, effect.log_bayes_factor)
+                sets.setdefault(frozenset(members.tolist()), found)
+        return list(sets.values())
+
+    def _refit_each(self) -> None:
+        sums = self._sums
+        is_nothing_left = False
+        for number, effect in enumerate(self._effects):
+            if effect is None and is_nothing_left:  # it would meet the same residual as the last
+                continue
+            self._explained[number] = 0
+            refitted = single_effect(sums.with_trait - self._explained.sum(axis=0), sums.squares, self.variance)
+            self._effects[number] = refitted
+            is_nothing_left = refitted is None
+            if refitted:
+                self._explained[number] = sums.times(refitted.means)
+
+    def _expected_gain(self) -> float:
+        """y'y - E |y - X b|²."""
+        sums = self._sums
+        all_explained = self._explained.sum(axis=0)
+        gain = 0.0
+        for effect, explained in zip(self._effects, self._explained, strict=True):
+            if effect:
+                of_others = all_explained - explained
+                gain += effect.means @ (2 * sums.with_trait - of_others) - sums.squares @ effect.mean_squares
+        return float(gain)
+
+    def _bound(self) -> float:
+        """On the log of the evidence. With a known variance, a constant is left out."""
+        sums = self._sums
+        bound = self._expected_gain() / (2 * self.variance) - sum(effect.divergence for effect in self.effects)
+        if math.isinf(sums.n):
+            return bound
+        return bound - (sums.n * math.log(2 * math.pi * self.variance) + sums.trait_squares / self.variance) / 2

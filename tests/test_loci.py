@@ -1,0 +1,268 @@
+"""`loci`: grouping, intervals and fine-mapping, for each kind of run and model."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import plm_cluster
+from plm_cluster import InputError
+from plm_cluster.backends.base import Backend
+from plm_cluster.methods.loci.intervals import _thinning_outward
+from plm_cluster.stats.algebra import NUMPY
+from plm_cluster.stats.susie import Sums, Susie
+
+from . import naive_loci
+from .apart import Apart
+from .helpers import assert_same_tables, read_table
+from .naive_models import Models, kinship, population
+
+FIXED = {"factors": "family", "covariates": "age", "quiet": True}
+NEAR = {"window": 150, "quiet": True}  # the markers are 100 bp apart
+
+
+def small_study(folder, seed=3):
+    """The genotypes, traits and map, and options that name them as files."""
+    x, pheno, places = population(seed, n=300, m=60)
+    pheno["sick"] = (pheno["y"] > pheno["y"].median()).astype(int)
+    pheno["noise"] = np.random.default_rng(seed).normal(size=len(x))
+    pheno["paired"] = (x["m10"].fillna(1) - 1) * (x["m45"].fillna(1) - 1) * 1.5 + pheno["noise"]
+    files = {"genotypes": folder / "x.tsv", "pheno": folder / "pheno.tsv", "map": folder / "map.tsv"}
+    x.to_csv(files["genotypes"], sep="\t", index_label="id", na_rep="NA")
+    pheno.to_csv(files["pheno"], sep="\t", index_label="id", na_rep="NA")
+    places.to_csv(files["map"], sep="\t", index_label="marker")
+    return x, pheno, places, files | FIXED
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return small_study(tmp_path_factory.mktemp("loci"))
+
+
+@pytest.fixture(scope="module")
+def scanned(study, tmp_path_factory):
+    out = tmp_path_factory.mktemp("scan")
+    plm_cluster.scan(**study[3], trait="z,noise", kinship="none", out=out)
+    return out
+
+
+@pytest.mark.parametrize("kind", ["plain", "mixed", "nested"])
+def test_tests_and_intervals_equal_the_naive_ones(kind, study, mode, tmp_path):
+    x, pheno, places, options = study
+    relationship = kinship(x) if kind == "mixed" else None
+    own = {"nested": {"nest": "family"}, "mixed": {"kinship": relationship}, "plain": {"kinship": "none"}}[kind]
+    steps = plm_cluster.forward(**options, **own, trait="z", out=tmp_path, mode=mode).steps
+    found = plm_cluster.loci(tmp_path, kinship=relationship, window=0, quiet=True, mode=mode)
+    models = Models(x, pheno, "z", kind == "nested", relationship, steps["marker"] if kind == "mixed" else ())
+    assert found.loci["n_markers"].sum() == len(steps) > 2
+    assert found.credible.empty == (kind == "nested")
+    assert found.run["traits"]["z"]["reach"] == naive_loci.reach(models, places)
+    for locus in found.loci.query("n_markers == 1").itertuples():
+        others = [name for name in steps["marker"] if name != locus.marker]
+        region = found.regions.query(f"locus == {locus.locus}")
+        expected = np.array([models.test(name, others)[0] for name in region["marker"]])
+        np.testing.assert_allclose(region["p"], np.where(expected > 1, np.nan, expected), rtol=1e-4)
+        np.testing.assert_allclose(
+            region["r2"], naive_loci.adjusted_r2(models)[locus.marker][region["marker"]], atol=1e-8
+        )
+        ends = [*naive_loci.interval(models, places, locus.marker, others)]
+        ends += found.credible.query(f"locus == {locus.locus}")["pos"].tolist()
+        assert (locus.start, locus.end) == (min(ends), max(ends))
+
+
+def test_fine_mapping_takes_the_runs_covariates_and_kinship(study, mode, tmp_path):
+    x, pheno, _, options = study
+    plm_cluster.scan(**options, trait="z", kinship=kinship(x), chrom="2", plain=True, out=tmp_path, mode=mode)
+    region = plm_cluster.loci(tmp_path, kinship=kinship(x), whole_chromosome=True, quiet=True, mode=mode).regions
+    models = Models(x, pheno, "z", relationship=kinship(x))
+    markers = models.x[region["marker"]]
+    columns = models.whiten @ np.column_stack([markers / markers.std(), models.y])
+    fixed = models.whiten @ models.fixed
+    columns -= fixed @ np.linalg.lstsq(fixed, columns, rcond=None)[0]
+    expected = naive_loci.susie(columns[:, :-1], columns[:, -1], models.n - fixed.shape[1] + 1, n_rounds=12)
+    assert len(region) == 30 and expected.max() > 0.9
+    np.testing.assert_allclose(region["pip"], expected, atol=5e-3)
+
+
+def test_the_mice_equal_susie_in_r(data, tmp_path):
+    mice = {"genotypes": data / "mice/mouse_hs1940.bed", "pheno": data / "mice/pheno.tsv", "trait": "pheno1"}
+    plm_cluster.scan(**mice, chrom="17,5", plain=True, quiet=True, out=tmp_path)
+    found = plm_cluster.loci(tmp_path, whole_chromosome=True, quiet=True)
+    pips, sets = (
+        read_table(data / f"models/susie_pheno1.{name}.tsv").query("run == 'tight'") for name in ("pip", "sets")
+    )
+    assert found.regions.groupby("chrom").size().to_dict() == {"17": 458, "5": 627}
+    ours = found.regions.set_index("index")["pip"]
+    np.testing.assert_allclose(ours[pips["index"]], pips["pip"], atol=1e-3)
+    assert ours.drop(pips["index"]).max() < 0.011
+    our_sets = {frozenset(rows["marker"]): rows.iloc[0] for _, rows in found.credible.groupby(["locus", "set"])}
+    assert len(our_sets) == len(sets)
+    for row in sets.itertuples():
+        described = our_sets[frozenset(row.markers.split(","))][["coverage", "min_abs_r", "log_bf"]]
+        np.testing.assert_allclose(described.astype(float), [row.coverage, row.min_abs_r, row.log_bf], rtol=1e-3)
+
+
+def fine_mapped(x, y):
+    x = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
+    y = y - y.mean()
+    fit = Susie(Sums((x * x).sum(axis=0), y @ x, lambda b: x @ b @ x, y @ y, len(y)))
+    return [found.markers.tolist() for found in fit.credible_sets(lambda some: np.corrcoef(x[:, some].T))]
+
+
+def test_noise_has_no_credible_set_and_twins_share_one():
+    rng = np.random.default_rng(0)
+    x = rng.binomial(2, 0.3, (400, 200)).astype(float)
+    assert not any(fine_mapped(x, rng.normal(size=400)) for _ in range(20))
+    x[:, 100:140] = x[:, [7]]  # 95% would leave two of these out
+    assert fine_mapped(x, x[:, 7] + rng.normal(size=400)) == [[7, *range(100, 140)]]
+
+
+@pytest.mark.parametrize("relatives", ["none", "auto"])
+def test_a_status_has_the_score_tests_of_its_scan(relatives, study, tmp_path):
+    x, *_, options = study
+    own = {"kinship": kinship(x) if relatives == "auto" else "none"}
+    tests = plm_cluster.scan(**options, **own, trait="sick", model="logistic", plain=True, out=tmp_path).scan
+    found = plm_cluster.loci(tmp_path, **own, max_p=0.01, **NEAR)
+    assert found.run["traits"]["sick"]["model"] == ("logistic-mixed" if relatives == "auto" else "logistic")
+    np.testing.assert_allclose(found.regions["p"], tests.set_index("marker")["p"][found.regions["marker"]], rtol=1e-5)
+    assert found.regions["pip"].max() > 0.3
+
+
+def test_every_hit_is_in_one_locus_whose_lead_is_near_or_explains_it(study, scanned):
+    x, pheno, places, _ = study
+    found = plm_cluster.loci(scanned, **NEAR)
+    left = read_table(scanned / "scan.tsv").query("trait == 'z' and p <= 0.05 / 60").set_index("marker")["neg_log10_p"]
+    r2 = naive_loci.adjusted_r2(Models(x, pheno, "z"))
+    assert 1 < len(found.loci) < len(left) and found.run["traits"]["noise"]["n_loci"] == 0
+    for locus in found.loci.itertuples():
+        assert locus.marker == left.idxmax()
+        near = places.loc[left.index]
+        is_linked = r2[locus.marker][left.index] * left.max() >= 0.2 * left
+        is_taken = (near["chrom"] == int(locus.chrom)) & (((near["pos"] - locus.pos).abs() <= 150) | is_linked)
+        assert locus.n_markers == is_taken.sum()
+        left = left[~is_taken]
+    assert left.empty
+    cut = plm_cluster.loci(scanned, top=1, **NEAR)
+    assert len(cut.loci) == 1 and "weaker hits" in cut.run["warnings"][0]
+    assert len(plm_cluster.loci(scanned, trait="noise", max_p=0.2, **NEAR).loci)
+    assert list(plm_cluster.loci(scanned, trait="noise", **NEAR).loci) == list(found.loci)
+
+
+def test_markers_in_ld_share_their_inclusion(study, tmp_path):
+    resampled = plm_cluster.resample(**study[3], trait="z", replicates=8, fraction=0.4, kinship="none", out=tmp_path)
+    found = plm_cluster.loci(tmp_path, whole_chromosome=True, quiet=True).loci
+    on_chromosome = resampled.replicates.groupby("chrom")["replicate"].nunique() / 8
+    assert found.set_index("chrom")["rmip"].to_dict() == on_chromosome.to_dict()
+    assert set(found["marker"]) == set(resampled.rmip.drop_duplicates("chrom")["marker"])
+
+
+@pytest.mark.parametrize("test", ["linear", "genotype-interaction"])
+def test_each_side_of_a_pair_is_mapped_by_its_interaction(test, study, tmp_path):
+    x, pheno, _, options = study
+    plm_cluster.epistasis(**options, trait="paired", test=test, kinship="none", condition="none", top=30, out=tmp_path)
+    found = plm_cluster.loci(tmp_path, top=2, quiet=True)
+    assert found.loci[["marker", "partner"]].to_numpy().tolist() == [["m10", 2], ["m45", 1]]
+    assert (found.loci["end"] - found.loci["start"]).max() < 1000
+    assert found.credible["marker"].tolist() == (["m10", "m45"] if test == "linear" else [])
+    if test == "linear":
+        models = Models(x, pheno, "paired")
+        centred = models.x - models.x.mean()
+        _, before, _ = models.fit(["m10", "m45"])
+        _, after, rank = models.fit(["m10", "m45"], centred["m11"] * centred["m45"])
+        p = stats.f.sf((before - after) / after * (models.n - rank), 1, models.n - rank)
+        assert found.regions.query("locus == 1 and marker == 'm11'")["p"].item() == pytest.approx(p, rel=1e-8)
+
+
+def test_a_locus_without_its_own_chromosome_in_the_kinship(study, tmp_path):
+    tests = plm_cluster.scan(**study[3], trait="z", loco=True, plain=True, out=tmp_path).scan.set_index("marker")
+    regions = plm_cluster.loci(tmp_path, whole_chromosome=True, max_p=0.2, quiet=True).regions
+    assert set(regions["chrom"]) == {"1", "2"}
+    np.testing.assert_allclose(regions["p"], tests["p"][regions["marker"]], rtol=1e-6)
+
+
+def test_a_crowded_region_keeps_its_strongest_markers_and_no_filtered_one(study, tmp_path, monkeypatch):
+    options = study[3] | {"trait": "z", "chrom": "2", "plain": True, "min_maf": 0.4}
+    tests = plm_cluster.scan(**options, out=tmp_path).scan
+    assert plm_cluster.loci(tmp_path, whole_chromosome=True, quiet=True).regions["marker"].equals(tests["marker"])
+    monkeypatch.setattr("plm_cluster.methods.loci.mapping._MOST_MARKERS", 3)
+    regions = plm_cluster.loci(tmp_path, whole_chromosome=True, quiet=True).regions
+    assert len(tests) < 30 and set(regions["marker"]) == set(tests.nsmallest(3, "p")["marker"])
+
+
+def test_markers_with_no_position(study, scanned, tmp_path):
+    places = study[2].astype({"pos": "Int64"})
+    placed = plm_cluster.loci(scanned, **NEAR).loci.iloc[0]
+    places.loc[placed["marker"], "pos"] = None
+    by_proxy = plm_cluster.loci(scanned, map=places, **NEAR).loci.iloc[0]
+    assert pd.isna(by_proxy["pos"]) and by_proxy["start"] < placed["pos"] < by_proxy["end"]
+
+    plm_cluster.scan(**study[3] | {"map": None}, trait="z", out=tmp_path / "scan")
+    found = plm_cluster.loci(tmp_path / "scan", quiet=True, out=tmp_path / "loci")
+    assert found.loci["start"].isna().all() and placed["marker"] in found.credible["marker"].tolist()
+    assert "Each marker is tested alone" in plm_cluster.report(tmp_path / "loci", quiet=True).read_text()
+
+
+def test_a_long_chromosome_is_thinned_but_reaches_both_ends():
+    places = _thinning_outward(1_000_000, 5_000_000)
+    assert len(places) < 5000 and places[[0, -1]].tolist() == [0, 4_999_999]
+    assert np.isin(np.arange(999_488, 1_000_513), places).all()
+    assert (np.diff(places) <= 1 + np.abs(places[1:] - 1_000_000) / 50).all()
+
+
+class BackendApart(Apart):
+    device = "apart"
+
+    def centred(self, genotypes, positions, coding, samples):
+        return tuple(
+            map(self.to_backend, Backend.centred(NUMPY, genotypes.values, positions.values, coding, samples.values))
+        )
+
+
+@pytest.mark.parametrize("own", [{"trait": "z,sick"}, {"trait": "z", "nest": "family"}])
+def test_no_array_of_a_back_end_is_taken_for_the_hosts(own, study, tmp_path, monkeypatch):
+    plm_cluster.forward(**study[3], **own, out=tmp_path / "run")
+    monkeypatch.setattr("plm_cluster.methods.loci.mapping._MOST_MARKERS", 15)
+    plm_cluster.loci(tmp_path / "run", **NEAR, out=tmp_path / "host")
+    apart = BackendApart()
+    monkeypatch.setattr("plm_cluster.run.job.Job.backend_with_room", lambda *_: apart)
+    plm_cluster.loci(tmp_path / "run", **NEAR, out=tmp_path / "apart")
+    assert "products" in apart.used
+    assert_same_tables(tmp_path / "host", tmp_path / "apart")
+
+
+def test_inputs_that_have_moved_or_changed(tmp_path):
+    _, pheno, _, options = small_study(tmp_path)
+    plm_cluster.scan(**options, trait="z", out=tmp_path / "scan")
+    expected = plm_cluster.loci(tmp_path / "scan", **NEAR).loci
+    options["genotypes"].unlink()  # the run's conversion serves
+    moved = shutil.move(options["pheno"], tmp_path / "moved.tsv")
+    with pytest.raises(InputError, match=r"pheno\.tsv, which is no longer there\. Say where it is with --pheno"):
+        plm_cluster.loci(tmp_path / "scan", **NEAR)
+    assert plm_cluster.loci(tmp_path / "scan", pheno=moved, **NEAR).loci.equals(expected)
+    with pytest.raises(InputError, match="z has 295 samples, and had 296"):
+        plm_cluster.loci(tmp_path / "scan", pheno=pheno[:-1], **NEAR)
+    pheno.assign(z=pheno["y"]).to_csv(options["pheno"], sep="\t", index_label="id")
+    with pytest.raises(InputError, match=r"pheno\.tsv is not as the run in .* had it"):
+        plm_cluster.loci(tmp_path / "scan", **NEAR)
+
+
+def test_what_is_refused(study, scanned, tmp_path):
+    x, pheno, *_ = study
+    plm_cluster.scan(x, pheno=pheno, trait="z", quiet=True, out=tmp_path / "frames")
+    plm_cluster.dist(x, quiet=True, out=tmp_path / "dist")
+    damaged = shutil.copytree(scanned, tmp_path / "damaged")
+    (damaged / "scan.tsv").write_text("trait\n")
+    for folder, options, message in (
+        (tmp_path, {}, "holds no finished run"),
+        (tmp_path / "dist", {}, "holds a run of `plm dist`"),
+        (tmp_path / "frames", {}, "pheno was a DataFrame in Python"),
+        (damaged, {}, r"scan\.tsv is damaged"),
+        (scanned, {"trait": "noize"}, 'no "noize". Did you mean "noise"'),
+        (scanned, {"out": scanned, "overwrite": True}, "plm scan"),
+    ):
+        with pytest.raises(InputError, match=message):
+            plm_cluster.loci(folder, **options, quiet=True)
+    assert json.loads((scanned / "run.json").read_text())["command"] == "scan"
