@@ -48,6 +48,13 @@ class ForwardCommand(MarkerCommand):
             raise InputError(
                 "--nest cannot go with --kinship. Choose one; the factor itself accounts for the families."
             )
+        if options.nest and options.term_flag:
+            raise InputError(f"--nest cannot go with {options.term_flag}. Choose one.")
+        if options.criterion != "p" and options.term_flag and options.coding != "genotypic":
+            raise InputError(
+                f"--criterion {options.criterion} judges all of a marker's coefficients, and {options.term_flag} tests "
+                "only some. Leave the criterion out, or use --coding genotypic or --nest, which test them all."
+            )
 
     @classmethod
     def empty_tables(cls, options: ForwardOptions) -> Tables:

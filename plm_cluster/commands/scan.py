@@ -160,13 +160,14 @@ class ScanCommand(MarkerCommand):
         hosts = job.comm.allgather(job.machine.share.host)
         n_sharing = hosts.count(hosts[0])
         n_collected = min(n_markers, SAMPLED + n_markers * max(options.max_p, options.alpha))
-        collecting_bytes = n_collected * _ROW_BYTES
+        width = len(self.widest_model.levels)
+        collecting_bytes = n_collected * _ROW_BYTES * width
         sample_bytes = 8 * self.study.store.n_samples * (_TRAIT_ROWS + len(self.first_model.design.terms))
         n_traits = math.ceil(len(self.traits.names) / (job.part.of if job.part else 1))
         affordable = job.machine.host_room // 4 // (collecting_bytes + sample_bytes)
         batch_size = job.comm.min(np.clip(affordable, 1, min(n_traits, _MOST_TRAITS)))
 
-        kept_bytes = (n_traits - batch_size) * n_markers * options.max_p * _KEPT_ROW_BYTES
+        kept_bytes = (n_traits - batch_size) * n_markers * options.max_p * _KEPT_ROW_BYTES * width
         if kept_bytes > n_sharing * job.machine.host_room / 4 and job.is_for_shell:
             job.log.say(f"The rows of finished traits, about {size_text(kept_bytes)}, wait in TMPDIR until the end.")
             self._scratch = Scratch()

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from ..backends.base import FILTERS_ONLY, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import LinearFit
+from ..stats.term_fits import least_shares
 from .counting import counting
 from .gains import vector_effects
 from .marker_tests import LISTED
@@ -143,14 +143,7 @@ class NestedGains:
         return outcome
 
     def _least_shares(self, most_p: float) -> np.ndarray:
-        """For each df from 0, a lower bound on the share of the rss that a marker with at most that p explains."""
-        df = np.arange(self._n_families + 1)
-        is_tested = (df > 0) & (df < self.fit.df_resid)
-        shares = np.full(len(df), np.inf)
-        df = df[is_tested]
-        left = special.betaincinv((self.fit.df_resid - df) / 2, df / 2, max(most_p, 1e-100))
-        shares[is_tested] = (1 - left) * (1 - 1e-4)
-        return shares
+        return least_shares(most_p, self._n_families, self.fit.df_resid)
 
     def _counting_of(self, family: int) -> Array:
         """What the back end's `moments` takes to count one family."""

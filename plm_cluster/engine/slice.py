@@ -114,6 +114,17 @@ class Slice:
         from_store = self._reader.blocks(spans(self.host_end, len(self), self.plan.block), n_valid=STREAM_BUFFERS)
         return self.backend.stream(itertools.chain(from_host, from_store))
 
+    def blocks(self, most: int) -> Iterator[tuple[slice, Array]]:
+        """A pass: all the markers in the back end, at most so many at a time, with their positions."""
+        self.passes += 1
+        whole: Iterable[tuple[Span, Array]] = [((0, self.plan.on_device), self.on_device)]
+        if self.plan.on_device < len(self):
+            size = self.plan.block if self.backend.device else most
+            whole = itertools.chain(whole, self.stream(spans(self.plan.on_device, self.host_end, size)))
+        for (first, _), rows in whole:
+            for start, stop in spans(0, len(rows), most):
+                yield slice(first + start, first + stop), rows[start:stop]
+
     def rows(self, positions: np.ndarray) -> np.ndarray:
         """The padded rows at some rising positions, as a NumPy array."""
         if len(positions) and positions[-1] < self.plan.on_device:

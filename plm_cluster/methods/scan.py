@@ -37,6 +37,7 @@ class ReportedMarkers(TypedDict):
     F: np.ndarray
     F_of_p: NotRequired[np.ndarray]  # if the model is calibrated
     exact: NotRequired[np.ndarray]  # a flag for each, if some tests are only estimates
+    more: NotRequired[dict[str, np.ndarray]]  # as in `Tested`
 
 
 class TraitTests(TypedDict):
@@ -125,6 +126,8 @@ class MarkerScan:
             rows["F_of_p"] = f_of_p[reported]
         if found.exact is not None:
             rows["exact"] = found.exact[reported]
+        if found.more:
+            rows["more"] = {name: column[reported] for name, column in found.more.items()}
         sample = f_of_p if kept_f == 0 else found.sample
         bests = self.spacing.bests(found.positions, f_of_p, markers.indices) if is_outlined else None
         return _OfRank(rows, kept, np.array([f[is_changed], f_of_p[is_changed]]), sample, bests)
@@ -179,6 +182,8 @@ def joined_rows(parts: Sequence[ReportedMarkers]) -> ReportedMarkers:
         rows["F_of_p"] = np.concatenate([part.get("F_of_p", part["F"]) for part in parts])
     if any("exact" in part for part in parts):
         rows["exact"] = np.concatenate([exact_flags(part) for part in parts])
+    if "more" in parts[0]:
+        rows["more"] = {name: np.concatenate([part["more"][name] for part in parts]) for name in parts[0]["more"]}
     return rows
 
 

@@ -11,7 +11,7 @@ from ..engine.marker_tests import MarkerHits, MarkerTests
 from ..engine.sweep import Member
 from ..engine.teams import Task
 from ..stats.distributions import least_f
-from ..stats.least_squares import PERFECT
+from ..stats.least_squares import PERFECT, LinearFit
 from ..stats.saddlepoint import CHECKED_P
 from .calibration import BestOfEach, Calibration
 from .design import Design, nothing_left
@@ -30,6 +30,7 @@ class Tested(NamedTuple):
     f_of_p: np.ndarray  # the F whose nominal p is the marker's p
     exact: np.ndarray | None  # flags, if some tests are only estimates
     sample: np.ndarray  # the F of evenly spaced markers
+    more: dict[str, np.ndarray] | None = None  # further columns to report, among which "F" takes the place of `f`
 
 
 class ScanTests(ABC):
@@ -65,6 +66,16 @@ class ScanTests(ABC):
         """The indices of the markers that have no test, and the number of each one's reason."""
 
 
+def residuals_of(fit: LinearFit, designs: Sequence[Design]) -> np.ndarray:
+    """As `ScanTests.residuals`, by least squares."""
+    split = fit.project(np.array([design.values for design in designs]))
+    is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
+    if is_explained.any() or fit.df_resid < 2:
+        raise nothing_left(designs[is_explained.argmax()].trait)
+    assert np.allclose(split.rest[0], fit.residual, atol=1e-9 * math.sqrt(fit.tss)), "a fit is of `design.values`"
+    return split.rest
+
+
 class SlopeTests(ScanTests):
     """By least squares. For a marker x and a residual r, both less what the model explains, s = x'x and c = x'r:
 
@@ -81,13 +92,7 @@ class SlopeTests(ScanTests):
         self._calibration = calibration
 
     def residuals(self, designs: Sequence[Design]) -> np.ndarray:
-        fit = self._tests.gains.fit
-        split = fit.project(np.array([design.values for design in designs]))
-        is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
-        if is_explained.any() or fit.df_resid < 2:
-            raise nothing_left(designs[is_explained.argmax()].trait)
-        assert np.allclose(split.rest[0], fit.residual, atol=1e-9 * math.sqrt(fit.tss)), "a fit is of `design.values`"
-        return split.rest
+        return residuals_of(self._tests.gains.fit, designs)
 
     def prepare(self, may_estimate: bool) -> Task[None]:
         return self._tests.prepare(may_estimate)

@@ -64,7 +64,23 @@ class StepOptions(LevelOptions):
 
 
 @options_class
-class ForwardOptions(StepOptions, StatusOptions, ScanningOptions):
+class TermOptions(Options):
+    """What a marker adds to the model, if that is more than one slope."""
+
+    coding: str = option(
+        kinds.choice("additive", "dominance", "genotypic"),
+        "additive",
+        "dominance tests the heterozygotes' deviation given the additive effect, and genotypic tests both together.",
+    )
+
+    @property
+    def term_flag(self) -> str:
+        """The option that gives a marker several columns, as a message names it, or nothing."""
+        return "" if self.coding == "additive" else f"--coding {self.coding}"
+
+
+@options_class
+class ForwardOptions(TermOptions, StepOptions, StatusOptions, ScanningOptions):
     """Select markers by forward regression."""
 
     nest: str | None = option(
@@ -75,7 +91,7 @@ class ForwardOptions(StepOptions, StatusOptions, ScanningOptions):
 
 
 @options_class
-class ScanOptions(LevelOptions, StatusOptions, ScanningOptions):
+class ScanOptions(TermOptions, LevelOptions, StatusOptions, ScanningOptions):
     """Test each marker alone, for one trait or many."""
 
     max_p: float = option(kinds.number(0, 1, above=True), 1.0, "Report only markers with at most this p.")

@@ -12,6 +12,7 @@ from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
 from .method_text import explained_noun, is_logistic, marker_test_sentences, permutation_sentence, stopping_sentences
 from .page import ReportPage
+from .terms import effect_columns, term_sentences
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
 _SHOWN_MARKERS = 50
@@ -73,8 +74,7 @@ class ForwardChapter(Chapter):
         if not self.options.get("nest"):
             columns["Allele"] = list(final["effect_allele"].replace("NA", ""))
             columns["Frequency"] = number_cells(entries["freq"], ".3f")
-            columns["Effect"] = number_cells(final["beta"])
-            columns["SE"] = number_cells(final["se"], ".2g")
+            columns |= effect_columns(final)
         columns["p on entry"] = p_cells(entries["neg_log10_p"])
         columns[noun] = number_cells(final["variance_explained"], ".1%")
         if "support_start" in final:
@@ -96,7 +96,7 @@ class ForwardChapter(Chapter):
         tests = marker_test_sentences(self.run, " Least squares took the smallest p in an F test.", logistic)
         return (
             f"Markers were selected by forward regression{nested}: each step added the best one given all the terms "
-            f"before it{passing}.{tests} "
+            f"before it{passing}.{tests}{term_sentences(options)} "
             f"{stopping_sentences(options)}{permutation_sentence(options)} "
             f"{self.model_method()} A missing call was the marker's mean."
         )

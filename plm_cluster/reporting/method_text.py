@@ -10,6 +10,7 @@ from ..errors import count
 from ..run.judgements import Judgement, by_outcome, evidence, traits_of
 from ..stats.saddlepoint import FACTOR
 from .runs import FinishedRun
+from .terms import has_terms
 from .words import join_with_and
 
 _SCALES = {"log": "natural logarithm", "rank": "rank-normal scores"}
@@ -83,6 +84,8 @@ def kinship_sentences(run: FinishedRun) -> str:
         matrix += ", without the tested chromosome"
         how_often += " a chromosome"
     again = "" if options.get("plain", True) else _REFITS.get(run.command, "")
+    if has_terms(options) and run.command == "scan":
+        again = ""
     n_logistic = sum(is_mixed(record) and is_logistic(record) for record in run.traits.values())
     how = f"{again}, and the tests were by generalised least squares."
     if n_logistic == n_mixed:

@@ -11,6 +11,7 @@ from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
 from .method_text import marker_test_sentences, permutation_sentence
 from .page import ReportPage
+from .terms import effect_columns, term_sentences
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
 # Each threshold's name in the legend, and its key in a trait's record.
@@ -61,8 +62,7 @@ class ScanChapter(Chapter):
             "Place": place_cells(leads),
             "Allele": list(leads["effect_allele"].fillna("")),
             "Frequency": number_cells(leads["freq"], ".3f"),
-            "Effect": number_cells(leads["beta"]),
-            "SE": number_cells(leads["se"], ".2g"),
+            **effect_columns(leads),
             "p": p_cells(leads["neg_log10_p"]),
         }
         if not any(columns["Place"]):
@@ -78,7 +78,7 @@ class ScanChapter(Chapter):
         logistic = f" It took a score test, and {fits} for the effects of markers with p under 0.01."
         tests = marker_test_sentences(self.run, " Least squares took an F test.", logistic)
         return (
-            f"Each marker was tested alone.{tests} {self.model_method()} "
+            f"Each marker was tested alone.{tests}{term_sentences(self.options)} {self.model_method()} "
             f"A missing call was the marker's mean. The Bonferroni and the Benjamini-Hochberg thresholds were at "
             f"{self.options['alpha']:g}.{permutation_sentence(self.options)}"
         )

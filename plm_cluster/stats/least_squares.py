@@ -153,6 +153,25 @@ class LinearFit:
         twin.columns = self.columns.copy()
         return twin
 
+    def without(self, directions: np.ndarray) -> Self:
+        """A fit to test columns against, which lacks some directions of this one. It has no coefficients.
+
+        They are orthonormal rows of coordinates, of shape (df, rank), with nothing on the groups.
+        """
+        n_groups = len(self.group_sizes)
+        kept = np.linalg.qr(directions[:, n_groups:].T, mode="complete").Q.T[len(directions) :]
+        lost = self.in_samples(directions)
+        twin = self.copy(room=0)
+        twin._basis.truncate(0)
+        twin._basis.new_vectors(len(kept))[:] = kept @ self.vectors
+        twin._residual += directions @ self.effects @ lost
+        twin._leverages = self.leverages() - np.einsum("ki,ki->i", lost, lost)
+        twin._n_in_leverages = len(kept)
+        twin.rss = float(_squares(twin._residual))
+        twin.effects = [*self.effects[:n_groups], *(kept @ self.effects[n_groups:])]
+        twin.columns = []
+        return twin
+
     def waiting_shape(self) -> Shape | None:
         """That of the last `FittedColumn`, if it has one and its vector has not been fetched."""
         return self._waiting[-1].shape() if self._waiting else None

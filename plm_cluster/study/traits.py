@@ -16,6 +16,7 @@ from ..models.linear import LeastSquares
 from ..models.mixed import MixedModel
 from ..models.nested import NestedSlopes
 from ..options import AnalysisOptions
+from ..options.analyses import TermOptions
 from ..run.job import Job
 from ..store import Store
 from .choice import CheckRelated, ModelChoice, designs_and_kinship
@@ -62,11 +63,17 @@ class Traits:
         """Collective. It must come before any `model`, and is apart because it needs the map."""
         choose_sex(job, self._store, marker_map, self.designs)
         self.choice = ModelChoice(job, self._store, marker_map, self.designs, self._given_kinship, check_related)
+        self._terms = None
+        if isinstance(self._options, TermOptions) and self._options.term_flag:
+            from .terms import TermChoice  # which most runs never need
+
+            self._terms = TermChoice(self._options, self._store, self.designs, self.choice)
 
     def model(self, trait: str) -> TraitModel:
         """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""
         options = self._options
-        return replace(self._model_of_kind(trait), min_mac=options.min_mac, is_calibrated=not options.plain)
+        model = replace(self._model_of_kind(trait), min_mac=options.min_mac, is_calibrated=not options.plain)
+        return self._terms.model(model) if self._terms else model
 
     def _model_of_kind(self, trait: str) -> TraitModel:
         options = self._options

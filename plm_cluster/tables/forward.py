@@ -34,6 +34,7 @@ from .model import (
     with_calibrated,
 )
 from .permutations import PERMUTATIONS, permutation_table
+from .terms import say_terms, with_dominance_columns
 
 STEPS = "steps.tsv"
 RESIDUALS = "residuals.tsv"
@@ -116,6 +117,8 @@ class ForwardTables:
         if selected.model.is_calibrated:
             n_rows = [len(term.beta) for term in selected.terms]
             self._model = with_calibrated(self._model, np.repeat(selected.term_scores, n_rows).tolist())
+        if options.coding != "additive":
+            self._model = with_dominance_columns(self._model)
 
     def frames(self) -> dict[str, pd.DataFrame]:
         selected = self._selected
@@ -141,6 +144,7 @@ class ForwardTables:
         n_samples = len(self._design.values)
         log.say(f"\n{trait}: {count(n_samples, 'sample')} and {count(selected.n_tested, 'marker')} analysed.")
         say_counts(selected.record(), log)
+        say_terms(options, selected.record(), log)
         say_variances(selected.null_record, log)
         # A marker with a slope for each family is expected to lack some of them.
         say_redundant(self._model if self._has_one_slope else self._model[self._model["index"].isna()], log)
@@ -212,6 +216,10 @@ class ForwardTables:
         effects = {row.index: row for row in self._model.itertuples(index=False)}
         rows = [_shown(step, effects.get(step["index"])) for step in self._steps[:_SHOWN_STEPS]]
         hidden = {"df"} if self._has_one_slope else {"beta", "se"}
+        if self._options.coding != "additive":
+            hidden = {"se"}
+        else:
+            hidden.add("beta_dominance")
         if not self._options.exit:
             hidden.add("action")
         if not self._selected.model.refits_variances:
@@ -278,6 +286,7 @@ def _shown(step: dict[str, Any], effect: Any) -> dict[str, object]:
         "r2": f"{step['r2']:.3f}",
         "beta": f"{effect.beta:.4g}" if effect else "NA",
         "se": f"{effect.se:.3g}" if effect else "NA",
+        "beta_dominance": f"{getattr(effect, 'beta_dominance', np.nan):.4g}".replace("nan", "NA"),
         "heritability": f"{step.get('heritability', 0):.3f}",
         "twins": step["n_twins"],
     }

@@ -28,9 +28,19 @@ from .model import VARIANCE_COLUMNS, say_variances
 from .permutations import PERMUTATIONS, permutation_table
 from .plots import Plots, best_of_chromosomes, scores_of
 from .scan_rows import EXACT, NOMINAL, SCAN, Rows, TraitRows, scan_frame, taken
+from .terms import say_terms
 from .thresholds import THRESHOLD_KINDS
 
 _MOST_LEADS = 25
+_SHOWN_NUMBERS = {
+    "freq": ".3f",
+    "beta": ".4g",
+    "se": ".3g",
+    "beta_dominance": ".4g",
+    "se_dominance": ".3g",
+    "F": ".5g",
+    "df": "d",
+}
 _NO_PERMUTATIONS = permutation_table("", ())
 
 
@@ -98,13 +108,13 @@ class ScanTables:
             return
         log.say(f"\n{analysed}")
         say_counts(record, log)
+        say_terms(self._options, record, log)
         say_variances({key: record[key] for key in VARIANCE_COLUMNS if key in record}, log)
         if EXACT in self._rows:
             log.say(f"Some tests with a large p are estimates, and have 0 in the column {EXACT}.")
         if len(self._best["F"]):
             log.say()
-            header = ("marker", "chrom", "pos", "freq", "beta", "se", "F", "p")
-            log.table(header, map(_shown, self._named(self._best).itertuples()))
+            _show_rows(self._named(self._best), log)
             log.say()
         self._say_thresholds(log)
         if record.get("n_bonferroni_nominal", record["n_bonferroni"]) != record["n_bonferroni"]:
@@ -125,7 +135,8 @@ class ScanTables:
             changed = np.flatnonzero(f_of_p != rows["F"])
             rows[NOMINAL] = rows["neg_log10_p"].copy()
             rows["neg_log10_p"][changed] = scores_of(f_of_p[changed], self._df, threads)
-        return rows
+        more = rows.pop("more", {})
+        return rows | more
 
     def _score(self, f: float) -> float:
         return f_neg_log10_p(f, 1, self._df)
@@ -225,6 +236,12 @@ def _best_rows(scores: np.ndarray) -> np.ndarray:
     return places[np.argsort(-rounded[places], kind="stable")[:N_BEST]]
 
 
-def _shown(row: Any) -> list[object]:
-    place = ("NA" if pd.isna(cell) else cell for cell in (row.marker, row.chrom, row.pos))
-    return [*place, f"{row.freq:.3f}", f"{row.beta:.4g}", f"{row.se:.3g}", f"{row.F:.5g}", p_text(row.neg_log10_p, 2)]
+def _show_rows(rows: pd.DataFrame, log: Log) -> None:
+    columns = {name: ["NA" if pd.isna(cell) else cell for cell in rows[name]] for name in ("marker", "chrom", "pos")}
+    for name, form in _SHOWN_NUMBERS.items():
+        if name in rows and rows[name].notna().any():
+            columns[name] = ["NA" if pd.isna(cell) else format(cell, form) for cell in rows[name]]
+    columns["p"] = [p_text(score, 2) for score in rows["neg_log10_p"]]
+    if "p_joint" in rows:
+        columns["p_joint"] = [f"{p:.2g}" for p in rows["p_joint"]]
+    log.table(list(columns), zip(*columns.values(), strict=True))

@@ -21,9 +21,12 @@ SCAN = "scan.tsv"
 EXACT = "exact"
 NOMINAL = "neg_log10_p_nominal"
 _NUMBERS = "index", "freq", "beta", "se", "F", "neg_log10_p"
+# Each is held under its own name or, if it is a p, as its -log10.
+_MORE = "df", "beta_dominance", "se_dominance", "F_joint", "p_joint", "p_joint_nominal"
 _PIECE_ROWS = 1 << 15
 
 # The columns in `_NUMBERS`; `NOMINAL` if the model is calibrated; and `EXACT` if some tests are only estimates.
+# A marker of several columns has some of `_MORE` too.
 Rows = dict[str, np.ndarray]
 
 
@@ -54,6 +57,7 @@ def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: i
         names += NOMINAL_COLUMNS
     if _has(EXACT, traits):
         names.append(EXACT)
+    names += _more_names(traits)
     yield from table_bytes(names, partial(_texts, study, names), _pieces(traits), threads)
 
 
@@ -75,6 +79,9 @@ def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.Data
         table = table.assign(**nominal_cells(_nominal_column(traits)))
     if _has(EXACT, traits):
         table[EXACT] = _exact_column(traits)
+    for name in _more_names(traits):
+        column = _more_column(name, traits)
+        table[name] = 10.0**-column if name.startswith("p_") else column
     return table
 
 
@@ -88,6 +95,18 @@ def _nominal_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
 
 def _exact_column(traits: Mapping[str, TraitRows]) -> np.ndarray:
     return np.concatenate([[], *(exact_flags(trait.rows) for trait in traits.values())]).astype(np.int64)
+
+
+def _held_name(name: str) -> str:
+    return f"neg_log10_{name}" if name.startswith("p_") else name
+
+
+def _more_names(traits: Mapping[str, TraitRows]) -> list[str]:
+    return [name for name in _MORE if _has(_held_name(name), traits)]
+
+
+def _more_column(name: str, traits: Mapping[str, TraitRows]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *(trait.rows[_held_name(name)] for trait in traits.values())])
 
 
 class _Piece(NamedTuple):
@@ -119,6 +138,9 @@ def _texts(study: Study[Traits], names: list[str], traits: Mapping[str, TraitRow
         columns += columns[-2:] if is_same else [p_texts(nominal), real_texts(nominal)]
     if EXACT in names:
         columns.append(whole_texts(_exact_column(traits)))
+    for name in filter(_MORE.__contains__, names):
+        texts_of = p_texts if name.startswith("p_") else real_texts
+        columns.append(texts_of(_more_column(name, traits)))
     return columns
 
 

@@ -1,0 +1,181 @@
+"""Every marker's matrix S = X'V⁻¹X - X'W'QQ'WX, for its k columns X, a fit's basis Q and its whitening W.
+
+Without a covariance, W and V are the identity. With V = I + δK, and d = X'u for each eigenvector u of K,
+
+    X'V⁻¹X = X'X - Σ (1 - v) dd',    v = 1 / (1 + δλ).
+
+A screen takes only the leading eigenvectors. If the others all get the least of their v, S can only fall, and so the
+joint gain c'S⁻¹c can only rise. A mean of their v gives an estimate. The host keeps S, as k x k x markers.
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..backends.base import FILTERS_ONLY
+from ..stats.least_squares import LinearFit
+from ..stats.marker_terms import MarkerTerms
+from ..stats.spectrum import Covariance
+from ..stats.term_fits import Inverted, inverted
+from .reader import spans
+from .sweep import Member
+from .term_sums import sums_of
+
+RESIDUALS_AT_ONCE = 8
+# As shares of a column's size. A pivot under the first is rounding error, and one under the second has lost digits.
+_ROUNDING = 1e-11
+_IMPRECISE = 1e-5
+_NEVER = 1e200  # the limit of a marker that the filters leave out
+_CACHED_VALUES = 1 << 16  # of S, that are inverted at once
+_GRAIN = 1024  # the fewest markers that are worth a thread
+
+
+def bytes_per_marker(width: int, may_screen: bool) -> int:
+    """The host memory of the matrices, their inverses, the sums of some residuals, and one residual's tests."""
+    n_matrices = 7 if may_screen else 4
+    return 8 * (n_matrices * width**2 + (RESIDUALS_AT_ONCE + 8) * width + 24)
+
+
+class TermGains:
+    """Making them asks for the member's first pass. Their other passes are made at once, and are shared with no other.
+
+    A screen has `n_leading` eigenvectors. With None, every S is exact.
+    """
+
+    def __init__(self, member: Member, fit: LinearFit, terms: MarkerTerms, n_leading: int | None = None) -> None:
+        self.member = member
+        self.terms = terms
+        self.n_leading = n_leading
+        self._sums = sums_of(terms, member)
+        self._backend = member.markers.backend
+        member.ask(fit.residual[None], lambda *_: None)
+        self.restart(fit)
+
+    def restart(self, fit: LinearFit) -> None:
+        """Go on with any other model of the same samples."""
+        self.fit = fit
+        self._s: np.ndarray | None = None
+        self._shortfall: np.ndarray | None = None  # in a screen, the estimate of S less its bound
+        self._n_applied = 0  # the model's vectors that S has seen
+        self._inverses: tuple[Inverted, Inverted] | None = None
+
+    def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
+        """Go on with a model that has lost some columns. `restored` is that model with those columns added again."""
+        s = self._current()
+        self._subtract(s, self.fit.as_weights(restored.vectors[smaller.n_vectors :]), factor=-1.0)
+        self.fit = smaller
+        self._n_applied = smaller.n_vectors
+        self._inverses = None
+
+    @cached_property
+    def filter_reasons(self) -> np.ndarray:
+        """Each marker's place among the reasons to leave it out, or -1 if it passes the filters."""
+        self.member.settle()
+        return self._backend.reasons(self.member.state, FILTERS_ONLY)
+
+    def inverses(self) -> tuple[Inverted, Inverted]:
+        """Of the estimate of S, and of its bound. They are one unless there is a screen."""
+        s = self._current()
+        if not self._inverses:
+            bound = self._inverted(s)
+            self._inverses = (bound if self._shortfall is None else self._inverted(s + self._shortfall)), bound
+        return self._inverses
+
+    def are_doubtful(self) -> np.ndarray:
+        """A flag for each marker whose test only a refit can tell."""
+        _, bound = self.inverses()
+        is_small = (np.abs(bound.pivots) > _ROUNDING * self._sums.sizes) & (
+            bound.pivots < _IMPRECISE * self._sums.sizes
+        )
+        return is_small.any(axis=0) & (self.filter_reasons < 0)
+
+    def products(self, residuals: np.ndarray) -> np.ndarray:
+        """The c = X'W'r of a few residuals, as residuals x k x markers."""
+        self._current()
+        weights = self.fit.as_weights(residuals)
+        c = np.empty((len(residuals), self._sums.width, len(self.member.markers)))
+        for start, stop in spans(0, len(weights), self._sums.n_at_once):
+            for block, sums in self._sums.products(weights[start:stop]):
+                c[start:stop, :, block] = sums
+        return c
+
+    def _current(self) -> np.ndarray:
+        """S, once it has seen all that has entered the model."""
+        fit = self.fit
+        if self._s is None:
+            self._s = self._of_groups()
+        if self._n_applied < fit.n_vectors:
+            self._subtract(self._s, fit.as_weights(fit.vectors[self._n_applied :]))
+            self._n_applied = fit.n_vectors
+            self._inverses = None
+        return self._s
+
+    def _of_groups(self) -> np.ndarray:
+        """S for a model of the fit's groups alone."""
+        fit = self.fit
+        self.member.settle()
+        s = self._sums.squares()
+        if isinstance(fit.covariance, Covariance) and fit.covariance.ratio:
+            self._allow_for_kinship(s, fit.covariance)
+        n_groups = len(fit.group_sizes)
+        if n_groups > 1 or not self._sums.sum_to_zero:
+            for start, stop in spans(0, n_groups, self._sums.n_at_once):
+                indicators = fit.groups == np.arange(start, stop)[:, None]
+                self._subtract(s, fit.as_weights(indicators / np.sqrt(fit.group_sizes[start:stop, None])))
+        return s
+
+    def _allow_for_kinship(self, s: np.ndarray, covariance: Covariance) -> None:
+        """From X'X to X'V⁻¹X, or to its bound."""
+        spectrum = covariance.spectrum
+        v = 1 / (1 + covariance.ratio * spectrum.values)
+        n_others = 0 if self.n_leading is None else max(len(v) - self.n_leading, 0)
+        least_v = v[n_others - 1] if n_others else 1.0
+        unseen = s.copy() if n_others else None
+        s *= least_v
+        for start, stop in spans(n_others, len(v), self._sums.n_at_once):
+            for block, d in self._sums.products(spectrum.algebra.to_host(spectrum.vectors[start:stop])):
+                self._subtract_products(s[..., block], d, least_v - v[start:stop])
+                if unseen is not None:
+                    self._subtract_products(unseen[..., block], d, np.ones(len(d)))
+        if unseen is not None:
+            self._shortfall = self._estimated_shortfall(unseen, spectrum.values[:n_others], v[:n_others])
+
+    def _estimated_shortfall(self, unseen: np.ndarray, values: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """From the part of X'X that is not along the leading eigenvectors, and the others' eigenvalues and v.
+
+        The kinship is made of dosages, so a dosage's squares along an eigenvector go by its eigenvalue. The rest of a
+        marker's columns is spread evenly over all directions, even those with no eigenvalue.
+        """
+        assert self.n_leading
+        of_dosage = v @ values / values.sum()
+        of_rest = 1 - (1 - v).sum() / (self.fit.n - self.n_leading)
+        with_dosage = np.tensordot(self.terms.dosage, unseen, axes=1)
+        squares = np.maximum(self.terms.dosage @ with_dosage, 1e-100)
+        return (of_rest - v[-1]) * unseen + (of_dosage - of_rest) / squares * with_dosage[:, None] * with_dosage
+
+    def _subtract(self, s: np.ndarray, weights: np.ndarray, factor: float = 1.0) -> None:
+        """S -= factor dd', where d = X'w for each row w of the weights."""
+        for start, stop in spans(0, len(weights), self._sums.n_at_once):
+            for block, d in self._sums.products(weights[start:stop]):
+                self._subtract_products(s[..., block], d, np.full(len(d), factor))
+
+    def _subtract_products(self, s: np.ndarray, d: np.ndarray, factors: np.ndarray) -> None:
+        def subtract(start: int, stop: int) -> None:
+            some = d[..., start:stop]
+            s[..., start:stop] -= np.einsum("vjm,vkm->jkm", some * factors[:, None, None], some)
+
+        self._backend.spread(subtract, s.shape[-1], _GRAIN)
+
+    def _inverted(self, s: np.ndarray) -> Inverted:
+        n_markers = s.shape[-1]
+        limits = np.where(self.filter_reasons < 0, _ROUNDING * self._sums.sizes, _NEVER)
+        whole = Inverted(np.empty(s.shape), np.empty(n_markers, np.intp), np.empty(n_markers), np.empty(limits.shape))
+        self._backend.spread(partial(_invert, s, limits, self.terms.given, whole), n_markers, _GRAIN)
+        return whole
+
+
+def _invert(s: np.ndarray, limits: np.ndarray, given: np.ndarray | None, out: Inverted, start: int, stop: int) -> None:
+    for first, last in spans(start, stop, _CACHED_VALUES // len(s) ** 2):
+        part = inverted(s[..., first:last], limits[:, first:last], given)
+        for whole, of_part in zip(out, part, strict=True):
+            whole[..., first:last] = of_part

@@ -1,0 +1,102 @@
+"""A scan of markers with several columns. Their df differ, so a p is held as the chi-square of 1 df that has it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..engine.teams import Task
+from ..engine.term_gains import TermGains
+from ..stats.calibration import f_of_scores
+from ..stats.distributions import f_neg_log10_p
+from ..stats.marker_terms import Dominance
+from .calibration import BestOfEach
+from .design import Design
+from .scan_tests import ScanTests, Tested, residuals_of
+from .term_tests import Reported, TermTests
+
+SLOPE = "slope "  # with a level, the name of its slopes among `Tested.more`
+SLOPE_SE = "slope_se "
+
+
+class TermScanTests(ScanTests):
+    """`classes` are as `Refitter` takes them. Permutations that `are_drawn` keep their p."""
+
+    df = math.inf
+
+    def __init__(self, gains: TermGains, classes: Sequence[np.ndarray] | None, are_drawn: bool) -> None:
+        self.member = gains.member
+        self.is_calibrated = classes is not None
+        self._gains = gains
+        self._classes = classes
+        self._are_drawn = are_drawn
+        self._left_out: tuple[np.ndarray, np.ndarray] | None = None
+
+    def residuals(self, designs: Sequence[Design]) -> np.ndarray:
+        return residuals_of(self._gains.fit, designs)
+
+    def prepare(self, may_estimate: bool) -> Task[None]:
+        if not may_estimate:
+            self._gains.n_leading = None
+        yield
+
+    def tested(
+        self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
+    ) -> Callable[[], Iterator[Tested]]:
+        def outcome() -> Iterator[Tested]:
+            for tests, least_f in zip(TermTests.of_each(self._gains, residuals, self._classes), least, strict=True):
+                self._left_out = self._left_out or tests.left_out()
+                found = tests.reported(10 ** -f_neg_log10_p(least_f, 1, self.df), slice(first, None, stride))
+                yield self._finished(tests, found, first, stride)
+
+        return outcome
+
+    def permutable(self, residual: np.ndarray) -> BestOfEach:
+        return partial(best_of_each, self._gains, None if self._are_drawn else self._classes)
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._left_out
+        return self._left_out
+
+    def _finished(self, tests: TermTests, found: Reported, first: int, stride: int) -> Tested:
+        f = f_of_scores(found.nominal, self.df)
+        f_of_p = f.copy()
+        is_changed = found.calibrated != found.nominal
+        f_of_p[is_changed] = f_of_scores(found.calibrated[is_changed], self.df)
+        sample = f_of_p[found.positions % stride == first]
+        means = self.member.markers.backend.to_host(self.member.state.mean)[found.positions]
+        is_dominance = isinstance(self._gains.terms, Dominance)
+        more = _dominance_columns(found) if is_dominance else self._interaction_columns(tests, found)
+        beta = more.pop("beta")
+        se = more.pop("se")
+        more |= {"F": found.fits.tested.f, "df": found.fits.tested.df}
+        return Tested(found.positions, means, beta, se, f, f_of_p, found.is_exact, sample, more)
+
+    def _interaction_columns(self, tests: TermTests, found: Reported) -> dict[str, np.ndarray]:
+        """With two levels, the marker's own effect is the second slope less the first."""
+        fits = found.fits
+        names = self._gains.terms.names
+        beta = se = np.full(len(found.positions), np.nan)
+        if len(names) == 2:
+            beta, se = fits.effect(np.array([-1.0, 1.0]))
+        nominal, calibrated = tests.scores(found.positions, fits, is_joint=True)
+        columns = {"beta": beta, "se": se, "F_joint": fits.joint.f, "neg_log10_p_joint": calibrated}
+        if self.is_calibrated:
+            columns["neg_log10_p_joint_nominal"] = nominal
+        for name, weights in zip(names, np.eye(len(names)), strict=True):
+            columns[SLOPE + name], columns[SLOPE_SE + name] = fits.effect(weights)
+        return columns
+
+
+def _dominance_columns(found: Reported) -> dict[str, np.ndarray]:
+    beta, se = found.fits.effect(np.array([1.0, 0.0]))
+    beta_dominance, se_dominance = found.fits.effect(np.array([0.0, 1.0]))
+    return {"beta": beta, "se": se, "beta_dominance": beta_dominance, "se_dominance": se_dominance}
+
+
+def best_of_each(
+    gains: TermGains, classes: Sequence[np.ndarray] | None, residuals: np.ndarray
+) -> Callable[[], np.ndarray]:
+    """As `Scores.best_of_each`. The function makes the passes."""
+    return lambda: np.array([tests.best_score() for tests in TermTests.of_each(gains, residuals, classes)])

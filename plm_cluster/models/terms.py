@@ -1,0 +1,153 @@
+"""The models of --coding and --interact, in which a marker has several columns. `stats/marker_terms.py` gives those."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from ..engine.reader import read_codes
+from ..engine.sweep import Sweeper
+from ..engine.term_gains import TermGains, bytes_per_marker
+from ..stats.distributions import f_neg_log10_p
+from ..stats.least_squares import ALIASED, LinearFit
+from ..stats.marker_terms import MarkerTerms
+from ..stats.saddlepoint import CHECKED_SCORE
+from ..stats.spread import covariate_classes
+from ..stats.summary import TermFit, fit_terms, unique_directions
+from . import mixed
+from .base import Scores
+from .calibration import Calibration
+from .linear import LinearModel
+from .scan_tests import ScanTests
+from .term_scan import TermScanTests
+from .term_search import TermScores
+from .term_tests import Refitter
+
+
+@dataclass(frozen=True)
+class TermModel(LinearModel):
+    """By least squares. The markers that it is conditioned on have all their columns too."""
+
+    marker_terms: MarkerTerms = field(kw_only=True)
+
+    @property
+    def levels(self) -> list[str | None]:
+        return list(self.marker_terms.names)
+
+    def columns(self, fit: LinearFit, indices: np.ndarray) -> np.ndarray:
+        return self.marker_terms.columns(self.codes(indices), self.source.coding).reshape(-1, fit.n)
+
+    def codes(self, indices: np.ndarray) -> np.ndarray:
+        return read_codes(self.source, indices)[:, self.design.samples]
+
+    def fit(self, markers: Iterable[int] = ()) -> LinearFit:
+        """The markers are whitened together."""
+        fit = self.null_fit()
+        if indices := [*self.conditioned, *markers]:
+            distinct, places = np.unique(indices, return_inverse=True)
+            by_marker = self.columns(fit, distinct).reshape(len(distinct), -1, fit.n)
+            fit.extend(by_marker[places].reshape(-1, fit.n))
+        return fit
+
+    def terms(self, fit: LinearFit, widths: Sequence[int], first: int) -> list[TermFit]:
+        """A marker's test is given the other terms, and also the given sum of its own columns."""
+        terms = fit_terms(fit, widths, first)
+        given = self.marker_terms.given
+        first_marker = max(first, len(self.design.terms))
+        if given is None or first_marker == len(widths):
+            return terms
+        coordinates = np.zeros((sum(widths[first_marker:]), fit.rank))
+        for row, column in zip(coordinates, fit.columns[-len(coordinates) :], strict=True):
+            row[: len(column.coordinates)] = column.coordinates
+        given_sums = given @ coordinates.reshape(-1, len(given), fit.rank)
+        own_directions = unique_directions(fit, widths, first_marker)
+        of_markers = zip(terms[first_marker - first :], own_directions, given_sums, strict=True)
+        return terms[: first_marker - first] + [_beyond_given(fit, *of_marker) for of_marker in of_markers]
+
+    def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
+        gains = self._term_gains(fit, sweeper)
+        return TermScores(gains, partial(self.columns, fit), self.variance_classes(), self.draws_permutations)
+
+    def scan_tests(self, fit: LinearFit, sweeper: Sweeper) -> ScanTests:
+        return TermScanTests(self._term_gains(fit, sweeper), self.variance_classes(), self.draws_permutations)
+
+    def calibration(self, fit: LinearFit, markers: Sequence[int] = ()) -> Calibration:
+        return _FinalCalibration(self, fit, [*self.conditioned, *markers]) if self.is_calibrated else Calibration()
+
+    def variance_classes(self) -> list[np.ndarray] | None:
+        """As `Refitter` takes them."""
+        if not self.is_calibrated:
+            return None
+        design = self.design
+        return [
+            *(factor.codes for factor in design.factors.values()),
+            *map(covariate_classes, design.covariates.values()),
+        ]
+
+    def bytes_per_marker(self) -> int:
+        return bytes_per_marker(len(self.levels), may_screen=self.allows_for_relatedness)
+
+    def backend_bytes_per_marker(self) -> int:
+        return 8
+
+    def _term_gains(self, fit: LinearFit, sweeper: Sweeper) -> TermGains:
+        return TermGains(sweeper.member(self.design.analysed, self.filters), fit, self.marker_terms)
+
+
+@dataclass(frozen=True)
+class MixedTermModel(TermModel, mixed.MixedModel):
+    """By generalised least squares. A scan holds the variances of the model without the marker."""
+
+    def _term_gains(self, fit: LinearFit, sweeper: Sweeper) -> TermGains:
+        assert self.covariance
+        gains = super()._term_gains(fit, sweeper)
+        n_markers = sum(self.relatedness.comm.allgather(len(sweeper.markers)))
+        if mixed.is_screened(n_markers * len(self.levels), fit.n, len(self.covariance.spectrum.values)):
+            gains.n_leading = mixed.LEADING
+        return gains
+
+
+def _beyond_given(fit: LinearFit, joint: TermFit, own: np.ndarray, given_sum: np.ndarray) -> TermFit:
+    """A marker's `joint` test, less what its given sum explains. That and its `own` directions are coordinates."""
+    direction = own @ given_sum
+    squares = direction @ direction
+    if squares <= ALIASED * (given_sum @ given_sum):
+        return joint
+    df = joint.df - 1
+    if not df:
+        return joint._replace(ss=0.0, df=0, f=math.nan, neg_log10_p=math.nan)
+    ss = max(joint.ss - float(direction @ own @ fit.effects) ** 2 / squares, 0.0)
+    f = ss / df / max(fit.rss, fit.rss_floor) * fit.df_resid
+    return joint._replace(ss=ss, df=df, f=f, neg_log10_p=f_neg_log10_p(f, df, fit.df_resid))
+
+
+class _FinalCalibration(Calibration):
+    """Of the `markers` that a fit has. The search calibrates those that may enter, and so needs none of this."""
+
+    def __init__(self, model: TermModel, fit: LinearFit, markers: list[int]) -> None:
+        self._model = model
+        self._fit = fit
+        self._markers = markers
+
+    def of_terms(self, terms: Sequence[TermFit], widths: Sequence[int]) -> list[float]:
+        model = self._model
+        scores = super().of_terms(terms, widths)
+        if not terms:
+            return scores
+        classes = model.variance_classes()
+        own_directions = unique_directions(self._fit, widths, len(widths) - len(terms))
+        for place, index in enumerate(self._markers[-len(terms) :]):
+            if not scores[place] > CHECKED_SCORE:
+                continue
+            smaller = self._fit.without(own_directions[place])
+            refitter = Refitter(
+                smaller, smaller.residual, model.marker_terms, model.source.coding, classes, self._algebra
+            )
+            codes = model.codes(np.array([index]))
+            fits = refitter.fits(codes)
+            (calibrated,) = refitter.calibrated(codes, fits)
+            if calibrated < fits.tested.scores()[0]:
+                scores[place] = min(float(calibrated), scores[place])
+        return scores

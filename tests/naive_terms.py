@@ -1,0 +1,71 @@
+"""Markers with several columns, the slow and obvious way: each test compares two whole fits."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+
+def dominance_columns(x, ploidy=2):
+    """The dosage and the heterozygosity. A missing call has the mean of each."""
+    columns = pd.DataFrame({"x": x, "h": 4 * x * (ploidy - x) / ploidy**2})
+    return columns.fillna(columns.mean()).fillna(0).to_numpy()
+
+
+def level_columns(x, levels):
+    return x.fillna(x.mean()).fillna(0).to_numpy()[:, None] * pd.get_dummies(levels).to_numpy(float)
+
+
+class Twin:
+    """`columns` has each marker's, as samples x k. `given` holds the weights of the sum that is not tested."""
+
+    def __init__(self, y, fixed, columns, given=None, covariance=None):
+        self.y = np.asarray(y)
+        self.fixed = np.asarray(fixed, float)
+        self.columns = columns
+        self.given = given
+        self.whiten = np.eye(len(y)) if covariance is None else np.linalg.inv(np.linalg.cholesky(covariance))
+
+    def fit(self, *columns):
+        """The rss, the df that are left, the coefficients, and their variances over that of the errors."""
+        design = self.whiten @ np.column_stack([self.fixed, *columns])
+        inverse = np.linalg.pinv(design, rcond=1e-9)
+        beta = inverse @ self.whiten @ self.y
+        residual = self.whiten @ self.y - design @ beta
+        return residual @ residual, len(design) - round(np.trace(inverse @ design)), beta, inverse @ inverse.T
+
+    def test(self, marker, others=(), is_joint=False):
+        own = self.columns[marker]
+        held = [self.columns[other] for other in others]
+        given = [] if is_joint or self.given is None else [own @ self.given]
+        rss_without, df_without, *_ = self.fit(*held, *given)
+        rss, df_left, beta, variances = self.fit(*held, own)
+        df = df_without - df_left
+        f = (rss_without - rss) / max(df, 1) / rss * df_left
+        width = own.shape[1]
+        se = np.sqrt(variances.diagonal()[-width:] * rss / df_left)
+        return {"F": f, "df": df, "p": stats.f.sf(f, max(df, 1), df_left), "beta": beta[-width:], "se": se}
+
+    def scan(self, others=(), is_joint=False):
+        """The markers that have a test."""
+        tests = pd.DataFrame([self.test(marker, others, is_joint) for marker in self.columns], list(self.columns))
+        return tests[tests["df"] > 0]
+
+    def forward(self, n_steps, enter=1.0, exit=None):
+        """Each step's marker, F and df. Of markers that tie, the first enters."""
+        inside = []
+        steps = []
+        while len(inside) < n_steps:
+            tests = self.scan(inside)
+            best = tests[tests["p"] <= tests["p"].min() * (1 + 1e-8)].iloc[0]
+            if best["p"] > enter or any(step[0] == best.name for step in steps[-1:]):
+                break
+            inside.append(best.name)
+            steps.append((best.name, best["F"], best["df"]))
+            while exit:
+                final = {marker: self.test(marker, [m for m in inside if m != marker]) for marker in inside}
+                weakest = max(final, key=lambda marker: final[marker]["p"])
+                if final[weakest]["p"] <= exit:
+                    break
+                inside.remove(weakest)
+                steps.append((weakest, final[weakest]["F"], final[weakest]["df"]))
+        return pd.DataFrame(steps, columns=["marker", "F", "df"]), inside
