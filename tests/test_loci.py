@@ -17,7 +17,7 @@ from plm_cluster.stats.susie import Sums, Susie
 
 from . import naive_loci
 from .apart import Apart
-from .helpers import assert_same_tables, read_table
+from .helpers import ROOT, assert_same_tables, read_table
 from .naive_models import Models, kinship, population
 
 FIXED = {"factors": "family", "covariates": "age", "quiet": True}
@@ -131,7 +131,15 @@ def test_a_status_has_the_score_tests_of_its_scan(relatives, study, tmp_path):
     assert found.regions["pip"].max() > 0.3
 
 
-def test_every_hit_is_in_one_locus_whose_lead_is_near_or_explains_it(study, scanned):
+def test_markers_on_either_side_of_one_cause_are_one_locus(tmp_path):
+    examples = {"genotypes": ROOT / "examples/lines.hmp.txt.gz", "pheno": ROOT / "examples/traits.csv"}
+    n_hits = plm_cluster.scan(**examples, factors="family", quiet=True, out=tmp_path).thresholds["n_bonferroni"][0]
+    loci = plm_cluster.loci(tmp_path, quiet=True).loci
+    assert loci.query("chrom == '5'")["marker"].tolist() == ["m1636"] and loci["n_markers"].sum() == n_hits
+
+
+def test_every_hit_is_in_one_locus_whose_lead_is_near_or_explains_it(study, scanned, monkeypatch):
+    monkeypatch.setattr("plm_cluster.commands.loci.with_rivals", lambda *_: [])
     x, pheno, places, _ = study
     found = plm_cluster.loci(scanned, **NEAR)
     left = read_table(scanned / "scan.tsv").query("trait == 'z' and p <= 0.05 / 60").set_index("marker")["neg_log10_p"]

@@ -1,9 +1,10 @@
 """`loci`: open an earlier run's study again, group its hits, and map each locus."""
 
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,10 @@ import pandas as pd
 from ..engine.plan import Plan
 from ..errors import InputError
 from ..files import checksum
-from ..methods.loci.finding import LocusFinder
+from ..methods.loci.finding import LocusFinder, absorbed, with_rivals
 from ..methods.loci.genome import Genome
 from ..methods.loci.genotypes import Genotypes
-from ..methods.loci.mapping import Locus, LocusMapper, MappedLocus, bytes_for_region
+from ..methods.loci.mapping import Locus, LocusMapper, bytes_for_region
 from ..models.base import TraitModel
 from ..options.analyses import StatusOptions
 from ..options.loci import LociOptions
@@ -33,6 +34,7 @@ from ..tables.loci import FILES, LociTables, TraitLoci, joined_tables, say_trait
 if TYPE_CHECKING:
     from ..formats.genes import Annotation
 
+T = TypeVar("T")
 _TESTS_OF_CLASSES = "genotype-full", "genotype-interaction", "boost", "mdr"
 _USUAL_RMIP = 0.05
 
@@ -127,7 +129,7 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         return annotation
 
     def _of_trait(self, trait: str) -> TraitLoci:
-        """Collective. Only the root gets the mapped loci."""
+        """Collective."""
         job = self._job
         model = self._model(trait)
         n_bytes = bytes_for_region(model, len(self._chosen))
@@ -138,19 +140,24 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         genome = Genome(self._places, self._chosen[~np.isin(self._chosen, self._untested[trait] - 1)])
         loci, n_unmapped = job.comm.on_root(lambda: self._find_loci(model, genome, genotypes))
 
-        mapped: dict[int, MappedLocus] = {}
-        with job.log.progress(f"Mapping the loci of {trait}", len(loci), "loci") as done:
-            for without, numbers in self._by_kinship(loci).items():
-                is_alone = self._analysis_options.plain
-                estimated = model.estimated(without)
-                mapper = LocusMapper(estimated, loci, genome, genotypes, is_alone, self._options.whole_chromosome)
-                n_sharing = 1 if model.fits_are_collective else job.comm.size
-                for number in numbers[job.comm.rank % n_sharing :: n_sharing]:
-                    mapped[number] = mapper.map(loci[number])
-                    done(n_sharing)
-        for of_rank in job.comm.gather({} if model.fits_are_collective else mapped):
-            mapped |= of_rank
-        return TraitLoci(loci, [mapped[number] for number in sorted(mapped)], n_unmapped)
+        def of_each(places: Sequence[int], work: Callable[[LocusMapper, Locus], T], doing: str) -> dict[int, T]:
+            is_alone = self._analysis_options.plain
+            n_sharing = 1 if model.fits_are_collective else job.comm.size
+            found = {}
+            with job.log.progress(f"{doing} the loci of {trait}", len(places), "loci") as done:
+                for without, alike in self._by_kinship(loci, places).items():
+                    estimated = model.estimated(without)
+                    mapper = LocusMapper(estimated, loci, genome, genotypes, is_alone, self._options.whole_chromosome)
+                    for place in alike[job.comm.rank % n_sharing :: n_sharing]:
+                        found[place] = work(mapper, loci[place])
+                        done(n_sharing)
+            return dict(ChainMap(*job.comm.allgather(found)))
+
+        intervals = of_each(with_rivals(loci, genome), LocusMapper.interval, "Comparing")
+        loci = absorbed(loci, intervals, genome, keeps_signals=self._run.command == "forward")
+        mapped = of_each(range(len(loci)), LocusMapper.map, "Mapping")
+        n_replicates = getattr(self._analysis_options, "replicates", 0)
+        return TraitLoci(loci, [mapped[place] for place in range(len(loci))], n_unmapped, n_replicates)
 
     def _model(self, trait: str) -> TraitModel:
         record = self._run.traits[trait]
@@ -184,15 +191,15 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         loci = find(indices, np.nan_to_num(scores))
         return loci, len(indices) - sum(len(locus.hits) for locus in loci)
 
-    def _by_kinship(self, loci: list[Locus]) -> dict[str | None, list[int]]:
-        """The loci's numbers, by the chromosome that their kinship leaves out, as with --loco."""
+    def _by_kinship(self, loci: list[Locus], places: Sequence[int]) -> dict[str | None, list[int]]:
+        """Those places among the loci, by the chromosome that their kinship leaves out, as with --loco."""
         left_out = self._study.samples.choice.loco if getattr(self._analysis_options, "loco", False) else []
-        numbers = defaultdict(list)
-        for number, locus in enumerate(loci):
-            chromosome = self._places.chrom[locus.lead]
-            name = self._places.chromosomes[chromosome] if chromosome >= 0 else None
-            numbers[name if name in left_out else None].append(number)
-        return numbers
+        by_chromosome = defaultdict(list)
+        for place in places:
+            number = self._places.chrom[loci[place].lead]
+            name = self._places.chromosomes[number] if number >= 0 else None
+            by_chromosome[name if name in left_out else None].append(place)
+        return by_chromosome
 
 
 COMMAND = LociCommand

@@ -123,6 +123,7 @@ class LociChapter(Chapter):
         )
         if analysis["command"] != "epistasis":
             text += f" In turn, the best remaining hit led a locus, and took the hits {grouping}."
+            text += " A locus whose lead lay in the interval of a better one was joined to that."
         return (
             f"{text} An interval held the markers in LD with the lead whose -log10 p, given the other loci, was within "
             "3 plus 5% of the peak, and the next marker on each side. It reached at least as far from the peak as "

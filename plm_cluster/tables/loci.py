@@ -40,6 +40,7 @@ class TraitLoci(NamedTuple):
     loci: list[Locus]
     mapped: list[MappedLocus]
     n_unmapped: int  # hits beyond the last locus
+    n_replicates: int  # of a resampling
 
 
 class LociTables:
@@ -102,8 +103,8 @@ class LociTables:
             row |= {"start": mapped.interval.start, "end": mapped.interval.end}
         if self._annotation:
             row["n_genes"] = self._add_genes(self._annotation, row)
-        if locus.rmip is not None:
-            row["rmip"] = locus.rmip
+        if locus.replicates:
+            row["rmip"] = len(locus.replicates) / self._found.n_replicates
         if locus.partner is not None:
             row["partner"] = number + 1 if number % 2 else number - 1
         self._rows.append(row)

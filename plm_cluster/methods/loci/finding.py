@@ -1,10 +1,13 @@
 """The loci of each kind of run, from its hits. Markers are given by their indices, which may come in any order."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from .genome import Genome
 from .genotypes import Genotypes
 from .grouping import Hits, best_first, group_hits
+from .intervals import Interval
 from .mapping import Locus
 
 _GROUPS_FOR_LOCUS = 10  # of a resampling, most of whose groups are one marker of one model
@@ -42,10 +45,10 @@ class LocusFinder:
         most_frequent = np.lexsort([-hits.scores.round(7), -counts])
         loci = []
         for locus in self._grouped(hits, most_frequent, _GROUPS_FOR_LOCUS * self._most_loci):
-            rmip = len(np.unique(replicates[np.isin(indices, locus.hits)])) / n_replicates
-            if rmip >= least_rmip:
-                loci.append(locus._replace(rmip=rmip))
-        return sorted(loci, key=lambda locus: -(locus.rmip or 0))[: self._most_loci]
+            including = frozenset(replicates[np.isin(indices, locus.hits)].tolist())
+            if len(including) / n_replicates >= least_rmip:
+                loci.append(locus._replace(replicates=including))
+        return sorted(loci, key=lambda locus: -len(locus.replicates))[: self._most_loci]
 
     def of_pairs(self, pairs: np.ndarray, scores: np.ndarray, numbers: np.ndarray, as_classes: bool) -> list[Locus]:
         """Two loci in turn for each pair of loci. `pairs` is rows x 2, the best first, and `numbers` groups those."""
@@ -70,3 +73,38 @@ class LocusFinder:
             members = hits.indices[places].tolist()
             loci.append(Locus(members[0], float(hits.scores[places[0]]), members, members[:1]))
         return loci
+
+
+def with_rivals(loci: list[Locus], genome: Genome) -> list[int]:
+    """The places of the loci that have a weaker one on their chromosome. The sides of pairs have no rivals."""
+    chromosomes = genome.places.chrom[[locus.lead for locus in loci]].tolist()
+    return [
+        place
+        for place, locus in enumerate(loci)
+        if chromosomes[place] in chromosomes[place + 1 :] and locus.partner is None
+    ]
+
+
+def absorbed(
+    loci: list[Locus], intervals: Mapping[int, Interval | None], genome: Genome, keeps_signals: bool
+) -> list[Locus]:
+    """A locus whose lead lies in the interval of a better one becomes a part of that.
+
+    Two markers on either side of one cause can be in little LD with each other. `intervals` are by the loci's places.
+    """
+    chrom = genome.places.chrom
+    kept: dict[int, Locus] = {}
+    for place, locus in enumerate(loci):
+        position = genome.position(locus.lead) or 0
+        for better_place, better in kept.items():
+            interval = intervals.get(better_place)
+            if interval and chrom[better.lead] == chrom[locus.lead] and interval.start <= position <= interval.end:
+                kept[better_place] = better._replace(
+                    hits=better.hits + locus.hits,
+                    signals=better.signals + locus.signals if keeps_signals else better.signals,
+                    replicates=better.replicates | locus.replicates,
+                )
+                break
+        else:
+            kept[place] = locus
+    return list(kept.values())

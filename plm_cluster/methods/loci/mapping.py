@@ -29,7 +29,7 @@ class Locus(NamedTuple):
     signals: list[int]  # the hits that the model fits, each of which has an interval of its own
     partner: int | None = None  # the marker that it interacts with, if it is one side of a pair
     as_classes: bool = False  # whether that pair's test was of genotype classes, and not of dosages
-    rmip: float | None = None  # the share of resampled models that have any of its hits
+    replicates: frozenset[int] = frozenset()  # the resampled models that have any of its hits
 
 
 class MappedLocus(NamedTuple):
@@ -58,7 +58,7 @@ def bytes_for_region(model: TraitModel, n_markers: int) -> int:
 
 
 class LocusMapper:
-    """For the `loci` of an estimated model. Making one is collective, and so is `map` if the model's fits are.
+    """For the `loci` of an estimated model. Making one is collective, and so are its methods if the model's fits are.
 
     With `is_alone`, a locus is fine-mapped without the others. With `is_whole`, its region is its whole chromosome.
     """
@@ -82,17 +82,23 @@ class LocusMapper:
         self._is_alone = is_alone
         self._is_whole = is_whole
 
+    def interval(self, locus: Locus) -> Interval | None:
+        """It spans those of the locus's signals."""
+        tested = self._tested(locus)
+        ends: list[int] = []
+        for signal in locus.signals:
+            adjuster = self._without([signal] if locus.partner is None else [])
+            if interval := self._intervals.around(signal, tested, adjuster):
+                ends += interval.start, interval.end
+        return interval_on(self._genome.chromosome_of(locus.lead), min(ends), max(ends)) if ends else None
+
     def map(self, locus: Locus) -> MappedLocus:
         chromosome = self._genome.chromosome_of(locus.lead)
-        if locus.partner is None:
-            tested = self._genotypes.as_in(self._model, self._fit)
-            adjuster = self._without(self._fitted if self._is_alone else locus.signals)
-            intervals = [self._intervals.around(one, tested, self._without([one])) for one in locus.signals]
-        else:  # both sides' main effects stay in the model
-            tested = self._genotypes.interacting_with(locus.partner, locus.as_classes)
-            adjuster = self._without([])
-            intervals = [self._intervals.around(locus.lead, tested, adjuster)]
-        ends = [end for interval in intervals if interval for end in (interval.start, interval.end)]
+        tested = self._tested(locus)
+        dropped = self._fitted if self._is_alone else locus.signals
+        adjuster = self._without(dropped if locus.partner is None else [])  # a pair keeps its sides' main effects
+        interval = self.interval(locus)
+        ends = [interval.start, interval.end] if interval else []
 
         region = self._region(locus, chromosome, ends)
         markers = self._strongest(region, locus.lead, tested, adjuster)
@@ -108,9 +114,14 @@ class LocusMapper:
                 [adjuster.scores(adjuster(tested.columns(markers[batch])), tested.width) for batch in batches]
             )
         ends += self._positions([marker for found in sets for marker in markers[found.markers].tolist()])
-        interval = interval_on(chromosome, min(ends), max(ends)) if any(intervals) else None
+        interval = interval_on(chromosome, min(ends), max(ends)) if interval else None
         r2 = self._genotypes.r2_with(locus.lead, markers)
         return MappedLocus(interval, markers, scores, r2, pips, sets, self._intervals.reach, len(region) - len(markers))
+
+    def _tested(self, locus: Locus) -> Tested:
+        if locus.partner is None:
+            return self._genotypes.as_in(self._model, self._fit)
+        return self._genotypes.interacting_with(locus.partner, locus.as_classes)
 
     def _without(self, markers: Collection[int]) -> Adjuster:
         return self._model.adjuster(self._fit, self._fitted, markers, self._genotypes.backend)
