@@ -8,9 +8,11 @@ taken out of those sums beforehand.
 In the shapes below, m is the number of markers.
 """
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ LEAST_PURITY = 0.5  # the least |r| between two markers of a set
 _TOLERANCE = 1e-7  # the rise in the bound at which the fit has converged
 _MOST_ROUNDS = 200
 _LEAST_PRIOR = 1e-4  # as a share of the variance of a marker's estimate
+_NEAR = 0.3  # in the log of a prior variance
 _MOST_COMPARED = 100  # markers of a set, for its purity
 _TIE = 1e-7
 
@@ -57,7 +60,9 @@ class CredibleSet(NamedTuple):
     log_bayes_factor: float
 
 
-def single_effect(sums: np.ndarray, squares: np.ndarray, variance: float) -> SingleEffect | None:
+def single_effect(
+    sums: np.ndarray, squares: np.ndarray, variance: float, earlier: SingleEffect | None
+) -> SingleEffect | None:
     """For x'r and x'x of each marker, and the errors' variance. None if the evidence is best with no effect at all.
 
     With the estimate's variance s² and its z, and a prior variance V, a marker's Bayes factor is
@@ -66,7 +71,7 @@ def single_effect(sums: np.ndarray, squares: np.ndarray, variance: float) -> Sin
     estimates = sums / squares
     s2 = variance / squares
     z2 = estimates**2 / s2
-    prior_variance = _best_prior_variance(z2, s2)
+    prior_variance = _best_prior_variance(z2, s2, earlier.prior_variance if earlier else 0.0)
     if not prior_variance:
         return None
     shrinkage, log_factors = _shrinkage_and_log_factors(prior_variance, z2, s2)
@@ -90,26 +95,31 @@ def _log_mean(logs: np.ndarray) -> float:
     return float(top + np.log(np.exp(logs - top).mean()))
 
 
-def _best_prior_variance(z2: np.ndarray, s2: np.ndarray) -> float:
-    """The V with the largest mean Bayes factor, or 0. That may have several peaks, which a coarse grid tells apart."""
+def _best_prior_variance(z2: np.ndarray, s2: np.ndarray, earlier: float) -> float:
+    """The V with the largest mean Bayes factor, or 0. That may have several peaks, which a coarse grid tells apart.
 
+    A peak that has stayed near the `earlier` V is kept, which is quicker.
+    """
+
+    @cache
     def slope(log_variance: float) -> float:
         shrinkage, log_factors = _shrinkage_and_log_factors(math.exp(log_variance), z2, s2)
         weights = np.exp(log_factors - log_factors.max())
         return float(weights @ (shrinkage * ((1 - shrinkage) * z2 - 1)) / weights.sum())
 
-    def evidence(variance: float) -> float:
-        return _log_mean(_shrinkage_and_log_factors(variance, z2, s2)[1])
+    def peaks_among(points: Iterable[float]) -> list[float]:
+        around = [(low, high) for low, high in itertools.pairwise(points) if slope(low) > 0 >= slope(high)]
+        return [math.exp(optimize.brentq(slope, low, high, xtol=1e-8)) for low, high in around]
 
+    def evidence(variance: float) -> float:
+        return _log_mean(_shrinkage_and_log_factors(variance, z2, s2)[1]) if variance else 0.0
+
+    peaks = peaks_among([math.log(earlier) - _NEAR, math.log(earlier) + _NEAR]) if earlier else []
     lowest = _LEAST_PRIOR * s2.min()
     highest = (z2 * s2).max()  # from there on, every marker's Bayes factor falls
-    if highest <= lowest:
-        return 0.0
-    grid = np.linspace(math.log(lowest), math.log(highest), 2 + int(math.log(highest / lowest)))
-    is_rising = np.array([slope(point) > 0 for point in grid])
-    peaks = np.flatnonzero(is_rising[:-1] & ~is_rising[1:])
-    variances = [math.exp(optimize.brentq(slope, grid[peak], grid[peak + 1], xtol=1e-10)) for peak in peaks]
-    return max([0.0, *variances], key=evidence)
+    if not peaks and highest > lowest:
+        peaks = peaks_among(np.linspace(math.log(lowest), math.log(highest), 2 + int(math.log(highest / lowest))))
+    return max([0.0, *peaks], key=evidence)
 
 
 class Susie:
@@ -169,7 +179,8 @@ class Susie:
             if effect is None and is_nothing_left:  # it would meet the same residual as the last
                 continue
             self._explained[number] = 0
-            refitted = single_effect(sums.with_trait - self._explained.sum(axis=0), sums.squares, self.variance)
+            with_residual = sums.with_trait - self._explained.sum(axis=0)
+            refitted = single_effect(with_residual, sums.squares, self.variance, effect)
             self._effects[number] = refitted
             is_nothing_left = refitted is None
             if refitted:
