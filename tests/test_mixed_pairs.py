@@ -84,7 +84,7 @@ def test_the_two_components_are_those_of_a_general_optimiser(backend, n_covariat
     _, matrices = background
     rng = np.random.default_rng(n_covariates)
     covariates = rng.normal(size=(n_covariates, 90))
-    kinships = TwoKinships(Spectrum.of(backend.to_backend(matrices[0].copy()), backend))
+    kinships = TwoKinships.of(Spectrum.of(backend.to_backend(matrices[0].copy()), backend))
     zeros = set()
     for shares in [(0, 0), (0, 0), (0.6, 0), (0.6, 0), (0, 0.6), (0, 0.6), (0.3, 0.4), (0.4, 0.599)]:
         y = drawn(matrices, shares, rng)

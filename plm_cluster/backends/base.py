@@ -370,6 +370,10 @@ class Backend(Algebra, ABC):
     def add_product(self, total: Array, left: Array, right: Array | None = None) -> None:
         """total += left' right, in float64. With no `right` it is left' left, of which only the lower half is sure."""
 
+    def add_product_of_calls(self, total: Array, calls: Array) -> None:
+        """As `add_product` with no `right`, for under a million rows whose entries are 0, 1 or 2."""
+        self.add_product(total, calls)
+
     @abstractmethod
     def leader_of(self, state: State, positions: Array) -> Callable[[], Array]:
         """A function that gives, as one int64, the one of `positions` whose gain c² / s is then the largest, or -1.

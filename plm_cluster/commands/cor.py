@@ -27,6 +27,7 @@ from ..store import Store
 from ..study.designs import check_id_column, holder_of
 from ..study.inputs import SampleInputs, open_genotypes, open_samples
 from ..study.markers import limits_of
+from ..study.repeats import Repeats
 from ..study.samples import sifted, unwanted_samples
 from ..tables.correlations import COR, CorrelationTable
 from ..tables.labels import TEXT, marker_columns
@@ -113,9 +114,7 @@ class _TraitRows:
         options: CorOptions = job.options
         cells = read_samples_table(options.pheno, "pheno", options.id_column, options.sheet, job.log)
         check_id_column(options, [cells])
-        table = SampleTable(
-            cells, "pheno", samples, options.id_column, options.missing_value, job.log, options.average_repeats
-        )
+        table = SampleTable(cells, "pheno", samples, options.id_column, options.missing_value, job.log, average=True)
         if options.trait in ((), ("all",)):
             self._names = [name for name in table.columns if table.is_trait(name)]
         else:
@@ -124,7 +123,13 @@ class _TraitRows:
         job.log.say(f"Traits: {some(self._names, 12)}.")
         reasons = unwanted_samples(options, samples, job.log) | {"no_phenotype_row": ~table.has_row}
         self._samples = sifted(len(samples), reasons)
-        self.values = np.array([holder_of([table], name).numbers(name)[self._samples.analysed] for name in self._names])
+        repeats = Repeats(options, table, (), (), ~self._samples.analysed, job.log) if table.match.has_repeats else None
+
+        def values_of(name: str) -> np.ndarray:
+            holder = holder_of([table], name)
+            return repeats.line_values(name, len(self._names)) if repeats else holder.numbers(name)
+
+        self.values = np.array([values_of(name)[self._samples.analysed] for name in self._names])
 
     def labels(self) -> pd.DataFrame:
         return pd.DataFrame({"trait": self._names}, dtype=TEXT)

@@ -59,6 +59,7 @@ class Unpacker:
     """Holds one block of markers at a time, and unpacks it for the `n` analysed samples.
 
     After `read`, `means` has each marker's mean code, and `reasons` has its place among `REASONS`, or -1 if it is kept.
+    `has_missing` says whether any marker that is kept lacks a call.
     """
 
     def __init__(self, backend: Backend, source: RowSource, analysed: np.ndarray, limits: Limits = NO_LIMITS) -> None:
@@ -79,7 +80,8 @@ class Unpacker:
             Reader(backend, self._source, indices, len(indices)).fill(0, rows)
         self._rows = backend.to_backend(rows)
         state = backend.new_state(len(indices))
-        start_filtered(backend, state, backend.moments(self._rows, self.coding, self._counting), self._filters)
+        tally = start_filtered(backend, state, backend.moments(self._rows, self.coding, self._counting), self._filters)
+        self.has_missing = tally.with_missing > 0
         self.means = backend.to_host(state.mean)
         # The mean of a marker that is left out is -1 less its reason.
         self.reasons = np.where(self.means < 0, -1 - self.means, -1).astype(np.int8)

@@ -47,7 +47,7 @@ class MixedModel(RelatedModel):
         if not self.may_fit_square:
             return model.refitted([], known)
         assert model.covariance
-        kinships = cache(partial(TwoKinships, model.covariance.spectrum))  # only the root makes them
+        kinships = cache(partial(TwoKinships.of, model.covariance.spectrum))  # only the root makes them
 
         def by_reml() -> Variances:
             assert model.variances

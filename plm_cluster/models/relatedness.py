@@ -64,7 +64,7 @@ class Relatedness:
 
     def _decomposed(self, matrix: Array, design: Design) -> Spectrum:
         spectrum = Spectrum.of_centred(matrix, self.backend)
-        if spectrum.lowest < -0.01 or not len(spectrum.values):
+        if not spectrum.is_covariance:
             raise InputError(
                 f"Among the {count(len(design.values), 'sample')} of {design.trait}, {self._name} is no "
                 "covariance: it is constant, or has large negative eigenvalues. Make one with `plm kinship`."

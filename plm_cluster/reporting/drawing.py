@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,6 +20,7 @@ GREEN = "#009e73"
 PINK = "#cc79a7"
 GREY = "#8a93a3"
 
+DOTS: dict[str, Any] = {"marker": "o", "ls": "", "ms": 3, "mew": 0, "alpha": 0.5, "color": BLUE, "rasterized": True}
 WIDTH = 7.2  # inches: two columns of a journal
 NEG_LOG10_P = "−log₁₀ p"
 _STYLE = {

@@ -8,15 +8,14 @@ from matplotlib.axes import Axes
 
 from ..errors import count
 from .chapter import Chapter
-from .drawing import BLUE, GREY, RED, SKY, WIDTH, one_plot, panels
+from .drawing import BLUE, DOTS, GREY, RED, SKY, WIDTH, one_plot, panels
 from .page import ReportPage
-from .words import join_with_and, number_cells, short_label
+from .words import join_with_and, number_cells, sample_names, short_label
 
 _DRAWN_ROWS = 10**6
 _DRAWN_ENVIRONMENTS = 40
 _SHOWN_ROWS = 10
 _LISTED_TRAITS = 200
-_DOTS: dict[str, Any] = {"marker": "o", "ls": "", "ms": 3, "mew": 0, "alpha": 0.5, "color": BLUE, "rasterized": True}
 
 
 class MeansChapter(Chapter):
@@ -89,19 +88,15 @@ class MeansChapter(Chapter):
         )
 
 
-def _names(table: pd.DataFrame) -> list[str]:
-    return list(table["id"] if "id" in table else table["FID"] + " " + table["IID"])
-
-
 def _draw_shrinkage(axes: Axes, lines: pd.DataFrame) -> None:
-    axes.plot(lines["blue"], lines["blup"], **_DOTS)
+    axes.plot(lines["blue"], lines["blup"], **DOTS)
     axes.axline((lines["blue"].mean(), lines["blup"].mean()), slope=1, color=GREY, lw=0.8)
     axes.set(xlabel="BLUE", ylabel="BLUP")
 
 
 def _draw_residuals(axes: Axes, plots: pd.DataFrame, outliers: pd.DataFrame) -> None:
     axes.axhline(0, color=GREY, lw=0.8)
-    axes.plot(plots["expected"], plots["t"], **_DOTS)
+    axes.plot(plots["expected"], plots["t"], **DOTS)
     axes.plot(outliers["expected"], outliers["t"], "o", ms=4, mew=0, color=RED)
     axes.set(xlabel="Expected from the other plots", ylabel="t")
 
@@ -131,7 +126,7 @@ def _show_extremes(page: ReportPage, lines: pd.DataFrame) -> None:
         ranked = pd.concat([ranked[: _SHOWN_ROWS // 2], ranked[-_SHOWN_ROWS // 2 :]])
         note = f"The {_SHOWN_ROWS // 2} highest lines and the {_SHOWN_ROWS // 2} lowest. lines.tsv has them all."
     columns = {
-        "Line": _names(ranked),
+        "Line": sample_names(ranked),
         "Plots": number_cells(ranked["n"], ",.0f"),
         "BLUE": number_cells(ranked["blue"], ".5g"),
         "se": number_cells(ranked["se"]),
@@ -144,7 +139,7 @@ def _show_outliers(page: ReportPage, outliers: pd.DataFrame) -> None:
     shown = outliers[:_SHOWN_ROWS]
     columns = {
         "Row": number_cells(shown["row"], ",.0f"),
-        "Line": _names(shown),
+        "Line": sample_names(shown),
         "Observed": number_cells(shown["observed"], ".5g"),
         "Expected": number_cells(shown["expected"], ".5g"),
         "t": number_cells(shown["t"]),

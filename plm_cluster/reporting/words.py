@@ -52,6 +52,10 @@ def number_cells(values: Iterable[Any], spec: str = ".3g") -> list[str]:
     return ["" if pd.isna(value) else format(value, spec) for value in values]
 
 
+def sample_names(table: pd.DataFrame) -> list[str]:
+    return list(table["id"] if "id" in table else table["FID"] + " " + table["IID"])
+
+
 def p_cells(neg_log10_ps: Iterable[float]) -> list[str]:
     """A table's column of p-values, given their −log₁₀."""
     return [format_p(value) for value in neg_log10_ps]

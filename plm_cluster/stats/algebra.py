@@ -103,8 +103,16 @@ class Algebra:
         values, columns = linalg.eigh(matrix.T, subset_by_index=leading, overwrite_a=True)
         return values, columns.T
 
+    def banded(self, matrix: Array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a symmetric matrix Q B Q', with Q orthogonal: the band matrix B, and rows @ Q. All are on the host.
+
+        Row k of the band holds the k-th diagonal of B below its main one. With eigenvectors for Q, there is one row.
+        """
+        values, vectors = self.eigenvectors(matrix)
+        return values[None], self.to_host(self.matrix_product(self.to_backend(rows), vectors, turns_right=True))
+
     def inverse_with_identity(self, matrix: Array) -> tuple[Array, float]:
-        """(I + matrix)⁻¹ and ln |I + matrix|, for a symmetric matrix with no negative eigenvalue. It is overwritten."""
+        """(I + matrix)⁻¹ and ln |I + matrix|, for a symmetric matrix with eigenvalues above -1. It is overwritten."""
         from scipy.linalg import lapack  # which is slow to import
 
         matrix.flat[:: len(matrix) + 1] += 1
@@ -115,8 +123,11 @@ class Algebra:
         inverse.flat[:: len(matrix) + 1] /= 2
         return inverse, log_volume
 
+    def diagonal(self, matrix: Array) -> Array:
+        return matrix.diagonal()
+
     def trace(self, matrix: Array) -> float:
-        return float(self.to_host(matrix.diagonal()).sum())
+        return float(self.to_host(self.diagonal(matrix)).sum())
 
     def multiply(self, rows: Array, factors: Array) -> None:
         """rows *= factors, which are one row, or as many as the `rows`, or those themselves."""

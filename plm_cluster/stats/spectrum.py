@@ -47,6 +47,11 @@ class Spectrum(NamedTuple):
     def mean_diagonal(self) -> float:
         return float(self.values.sum()) / self.vectors.shape[1]
 
+    @property
+    def is_covariance(self) -> bool:
+        """Whether the matrix varies, and has no large negative eigenvalue."""
+        return self.lowest >= -0.01 and len(self.values) > 0
+
     def moved_to(self, algebra: Algebra) -> "Spectrum":
         return self._replace(vectors=moved(self.vectors, self.algebra, algebra), algebra=algebra)
 

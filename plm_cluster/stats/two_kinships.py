@@ -22,7 +22,7 @@ import numpy as np
 
 from .. import stopping
 from ..errors import PlmError
-from .algebra import Array, copy_of
+from .algebra import Algebra, Array, copy_of
 from .least_squares import LinearFit
 from .reml import MOST_HERITABILITY
 from .spectrum import Spectrum, centre
@@ -54,18 +54,21 @@ class _Point(NamedTuple):
 
 
 class TwoKinships:
-    """K and its centred square, in the memory that has K's eigenvectors."""
+    """K and its square, both centred. `additive` is K in the memory of `algebra`, and is overwritten."""
 
-    def __init__(self, spectrum: Spectrum) -> None:
-        algebra = spectrum.algebra
-        n = spectrum.vectors.shape[1]
-        additive = spectrum.matrix(np.arange(n))
+    def __init__(self, additive: Array, algebra: Algebra) -> None:
+        n = len(additive)
         square = copy_of(algebra, additive)
         algebra.multiply(square, square)
         centre(square, algebra)
+        centre(additive, algebra)
         self._algebra = algebra
         self._matrices = additive, square
         self._mean_diagonals = np.array([algebra.trace(additive), algebra.trace(square)]) / n
+
+    @classmethod
+    def of(cls, spectrum: Spectrum) -> "TwoKinships":
+        return cls(spectrum.matrix(np.arange(spectrum.vectors.shape[1])), spectrum.algebra)
 
     @property
     def has_square(self) -> bool:
@@ -74,13 +77,17 @@ class TwoKinships:
 
     def components(self, fit: LinearFit, heritability: float) -> TwoComponents:
         """By REML, from the `heritability` of K alone. The fit is as `RestrictedLikelihood` takes it."""
-        point = self._at(np.array([heritability, 0.0]), fit)
+        return self.fitted(fit, np.array([heritability, 0.0]), _CONVERGED)[0]
+
+    def fitted(self, fit: LinearFit, shares: np.ndarray, tolerance: float) -> tuple[TwoComponents, float]:
+        """Likewise from any `shares`, until the deviance can fall by no more than `tolerance`. Give its fall too."""
+        point = first = self._at(shares, fit)
         curvature = point.curvature
         for _ in range(_MOST_STEPS):
             step = _best_step(point.shares, point.slope, curvature)
-            if -point.slope @ step < _CONVERGED:
+            if -point.slope @ step < tolerance:
                 vg, vgg = (self._ratios(point.shares) * point.ve).tolist()
-                return TwoComponents(vg, vgg, point.ve, *point.shares.tolist())
+                return TwoComponents(vg, vgg, point.ve, *point.shares.tolist()), first.deviance - point.deviance
             last = point
             point = self._lower(last, step, fit)
             curvature = _corrected(point.curvature, point.shares - last.shares, point.slope - last.slope)

@@ -241,6 +241,12 @@ class CpuBackend(Backend):
         with self._factoring(matrix):
             return super().leading_eigenvectors(matrix, most)
 
+    def banded(self, matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from .band import banded  # which loads a BLAS whose threads must be limited below
+
+        with self._factoring(matrix):
+            return banded(matrix, rows)
+
     def inverse_with_identity(self, matrix: np.ndarray) -> tuple[np.ndarray, float]:
         import scipy.linalg  # noqa: F401
 
@@ -259,6 +265,13 @@ class CpuBackend(Backend):
                 blas.dsyrk(1.0, left.T, 1.0, total.T, overwrite_c=True)  # BLAS sees a C array as its transpose
             else:
                 total += left.T @ right
+
+    def add_product_of_calls(self, total: np.ndarray, calls: np.ndarray) -> None:
+        """Such small whole numbers have exact sums in float32, which takes half the time."""
+        from scipy.linalg import blas
+
+        with threadpool_limits(self.threads, "blas"):
+            total += blas.ssyrk(1.0, calls.astype(np.float32).T).T
 
     def leader_of(self, state: State, positions: np.ndarray) -> Callable[[], np.ndarray]:
         return lambda: np.array([gains.lead(state, positions)])
