@@ -57,6 +57,10 @@ def judgement(result):
     return only
 
 
+def one_chromosome(places):
+    return places.assign(chrom=1, pos=200_000 * places["pos"])
+
+
 def models(result):
     return {trait: record["model"] for trait, record in result.run["traits"].items()}
 
@@ -109,6 +113,8 @@ def test_the_options_that_leave_nothing_to_choose(study):
     ("change", "reason"),
     [
         (lambda x, places: {"genotypes": x.iloc[:, :499], "map": places[:499]}, "few_markers"),
+        (lambda x, places: {"genotypes": x.iloc[:, :499]}, "few_markers"),
+        (lambda x, places: {"genotypes": x, "map": one_chromosome(places), "factors": "people"}, "one_chromosome"),
         (lambda x, places: {"genotypes": x, "map": places.assign(chrom=1)}, "one_chromosome"),
         (lambda x, places: {"genotypes": x, "map": places, "nest": "plot"}, "nest"),
     ],
@@ -118,6 +124,29 @@ def test_what_cannot_be_judged_keeps_least_squares_and_says_so(change, reason, c
     result = plm_cluster.forward(**change(x, places), pheno=pheno, trait="y", steps=1, mode="cpu")
     assert judgement(result) == {"traits": ["y"], "is_related": False, "reason": reason}
     assert capsys.readouterr().out.count("No kinship: ") == 1
+
+
+@pytest.mark.parametrize(("fst", "model"), [(0.001, "linear"), (0.1, "mixed")])
+def test_one_chromosome_is_judged_by_its_distant_markers(fst, model):
+    x, pheno, places = two_peoples(fst)
+    result = plm_cluster.scan(x, map=one_chromosome(places), pheno=pheno, trait="y", **CPU)
+    assert judgement(result)["reason"] == "structure" and result.run["traits"]["y"]["model"] == model
+
+
+def test_one_chromosome_of_much_structure_stops_and_asks():
+    x, pheno, places = two_peoples(fst=0.3, n=400)
+    given = {"map": one_chromosome(places), "pheno": pheno, "trait": "y", **CPU}
+    with pytest.raises(InputError, match=r"one chromosome cannot allow for that.*add --kinship none"):
+        plm_cluster.scan(x, **given)
+    assert "inflation factor" in plm_cluster.scan(x, **given, kinship="none").run["warnings"][0]
+
+
+@pytest.mark.parametrize(("fst", "model"), [(0.001, "linear"), (0.2, "mixed")])
+def test_a_sparse_panel_is_judged_if_it_has_several_chromosomes(fst, model):
+    x, pheno, places = two_peoples(fst)
+    places = places[:100].assign(chrom=np.arange(100) // 10 + 1)
+    result = plm_cluster.scan(x.iloc[:, :100], map=places, pheno=pheno, trait="y", **CPU)
+    assert judgement(result)["cut"] == 1.5 and result.run["traits"]["y"]["model"] == model
 
 
 def test_a_family_design_has_the_higher_cut():

@@ -57,14 +57,14 @@ class SampledMarkers(NamedTuple):
         return values
 
 
-def structure_of(markers: SampledMarkers, chromosomes: np.ndarray, design: Design, threads: int) -> Structure | None:
-    """`chromosomes` has a number for each marker, or -1. With too few pairs of unlinked markers, this gives None."""
+def structure_of(markers: SampledMarkers, is_apart: np.ndarray, design: Design, threads: int) -> Structure | None:
+    """`is_apart` flags the pairs that count as unlinked, as markers x markers. With too few, this gives None."""
     fit = design.fit()
     products, coordinates = _products(markers, fit, threads)
     rests = products - coordinates @ coordinates.T
     rest_ss = rests.diagonal()
-    is_used = (chromosomes >= 0) & (rest_ss > _LEAST_REST * products.diagonal())
-    first, second = np.nonzero(np.outer(is_used, is_used) & (chromosomes[:, None] < chromosomes))
+    is_used = rest_ss > _LEAST_REST * products.diagonal()
+    first, second = np.nonzero(np.triu(np.outer(is_used, is_used) & is_apart))
     if len(first) < _LEAST_PAIRS:
         return None
     r2 = rests[first, second] ** 2 / (rest_ss[first] * rest_ss[second])

@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
-LEAST_MARKERS = 500
+SPARSE_MARKERS = 500  # a store with fewer is a sparse panel
 CUT = 1.1  # the S from which samples count as related
 FAMILY_CUT = 1.4  # in a family design, where a mixed model costs much power
+SPARSE_CUT = 1.5  # in a sparse panel, whose S is less sure
+_KINDS_OF_STUDY = {CUT: "a study", FAMILY_CUT: "a family design", SPARSE_CUT: "a sparse panel"}
 
 Reason = Literal["structure", "nest", "projected", "few_markers", "one_chromosome"]
 _UNJUDGED: dict[Reason, str] = {
     "nest": "--nest fits the families",
     "projected": "a projected store holds families, which --factors fits",
-    "few_markers": f"relatedness cannot be judged from fewer than {LEAST_MARKERS} markers",
+    "few_markers": "relatedness cannot be judged from so few markers, or on so few chromosomes",
     "one_chromosome": "relatedness cannot be judged without common markers on several chromosomes",
 }
 
@@ -48,5 +50,4 @@ def evidence(alike: Sequence[Judgement]) -> str:
         return _UNJUDGED[first["reason"]]
     values = sorted({judgement["structure"] for judgement in alike})
     shown = f"{values[0]:.2f}" if len(values) == 1 else f"{values[0]:.2f} to {values[-1]:.2f}"
-    design = "a family design" if first["cut"] == FAMILY_CUT else "a study"
-    return f"the structure S is {shown}, and {design} needs a kinship from S = {first['cut']}"
+    return f"the structure S is {shown}, and {_KINDS_OF_STUDY[first['cut']]} needs a kinship from S = {first['cut']}"

@@ -3,18 +3,32 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..errors import some
+from ..errors import InputError, some
 from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..models.design import Design
 from ..run.job import Job
-from ..run.judgements import CUT, FAMILY_CUT, LEAST_MARKERS, Judgement, Reason, by_outcome, evidence, traits_of
+from ..run.judgements import (
+    CUT,
+    FAMILY_CUT,
+    SPARSE_CUT,
+    SPARSE_MARKERS,
+    Judgement,
+    Reason,
+    by_outcome,
+    evidence,
+    traits_of,
+)
 from ..store import Store
 from .designs import Designs
 from .structure import StructureSurvey
 
 _FAMILY_SHARE = 0.025  # of the markers' variance, that the factors explain in a family design; 0.04 in the maize NAM
+_LEAST_MARKERS = 50  # fewer have too few pairs for an S
+_MOST_ON_ONE_CHROMOSOME = (
+    3.0  # with a larger S, a kinship from that chromosome absorbs loci and still leaves false hits
+)
 _GIVE_MATRIX = "--kinship PATH fits one from `plm kinship`"
 _NEARLY_ALL = 0.8  # of the usable samples; a trait that has so many is judged on them all
 
@@ -36,7 +50,7 @@ def judge(job: Job, store: Store, marker_map: MarkerMap | None, designs: Designs
     for place in job.comm.share(len(groups)):
         traits = groups[place]
         design = designs.of_usable_samples() if traits is nearly_all else designs[traits[0]]
-        mine.append(_judged(traits, design, survey))
+        mine.append(_judged(traits, design, survey, is_sparse=store.n_markers < SPARSE_MARKERS))
     return [judgement for of_rank in job.comm.allgather(mine) for judgement in of_rank]
 
 
@@ -45,16 +59,26 @@ def _why_unjudged(job: Job, store: Store) -> Reason | None:
         return "nest"
     if store.is_projected:
         return "projected"
-    return "few_markers" if store.n_markers < LEAST_MARKERS else None
+    return "few_markers" if store.n_markers < _LEAST_MARKERS else None
 
 
-def _judged(traits: list[str], design: Design, survey: StructureSurvey) -> Judgement:
-    structure = survey.structure(design)
-    if structure is None:
-        return Judgement(traits=traits, is_related=False, reason="one_chromosome")
+def _judged(traits: list[str], design: Design, survey: StructureSurvey, is_sparse: bool) -> Judgement:
+    structure, is_one_chromosome = survey.structure(design)
+    is_of_families = structure is not None and structure.factor_share > _FAMILY_SHARE
+    if structure is None or (is_one_chromosome and is_of_families):  # within a family, a whole chromosome is linked
+        reason: Reason = "few_markers" if is_sparse and not is_one_chromosome else "one_chromosome"
+        return Judgement(traits=traits, is_related=False, reason=reason)
+
     statistic = round(structure.statistic, 2)
+    if is_one_chromosome and statistic > _MOST_ON_ONE_CHROMOSOME:
+        raise InputError(
+            f"The genotypes have one chromosome, and its distant markers are correlated (S = {statistic:.2f}). If the "
+            f"samples of {traits[0]} are related, one chromosome cannot allow for that. Convert all the chromosomes "
+            "into one store and choose with --chrom, or give --kinship the folder of `plm kinship` on all of them. "
+            "For a single cross, where linkage is the cause, add --kinship none."
+        )
     factor_share = round(max(structure.factor_share, 0.0), 3)
-    cut = FAMILY_CUT if factor_share > _FAMILY_SHARE else CUT
+    cut = SPARSE_CUT if is_sparse else FAMILY_CUT if is_of_families else CUT
     return Judgement(
         traits=traits,
         is_related=statistic >= cut,

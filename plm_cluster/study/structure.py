@@ -8,6 +8,7 @@ import numpy as np
 from ..formats.maps import MarkerMap
 from ..methods.structure import SampledMarkers, Structure, common_means, structure_of
 from ..models.design import Design
+from ..run.judgements import SPARSE_MARKERS
 from ..store import Store
 from ..store.layout import split_lines
 
@@ -16,6 +17,8 @@ _MOST_CANDIDATES = 8192
 _ROUND = 128  # candidates that are looked at together
 _CODES_AT_ONCE = 1 << 22
 _END = 0.4  # of the file; with no map, the markers of its two ends are taken to be unlinked
+_FAR_APART = 20_000_000  # base pairs, over which only a cross or a young stock has linkage
+_FEW_CHROMOSOMES = 5  # a sparse panel on fewer has too few independent pairs
 _NO_CHROMOSOME = "", "0"
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -36,6 +39,11 @@ def common_markers(store: Store, candidates: np.ndarray, samples: np.ndarray) ->
         yield CommonMarkers(indices[is_common], codes[is_common], means[is_common])
 
 
+class Surveyed(NamedTuple):
+    structure: Structure | None  # None if too few common markers lie far apart
+    is_one_chromosome: bool  # if so, linkage may raise S as much as relatedness does
+
+
 class StructureSurvey:
     """The candidates lie evenly through the store, so that no filter of the tested markers changes the judgement."""
 
@@ -45,8 +53,7 @@ class StructureSurvey:
         self._map = marker_map
         self._chromosome_names: dict[int, str] = {}  # by the index of a marker
 
-    def structure(self, design: Design) -> Structure | None:
-        """None if too few common markers are unlinked, as on a single chromosome."""
+    def structure(self, design: Design) -> Surveyed:
         store = self._store
         samples = design.samples
         rows = []
@@ -60,17 +67,40 @@ class StructureSurvey:
             if len(indices) >= _MARKERS:
                 break
         markers = SampledMarkers(np.concatenate(rows), np.concatenate(means), store.coding)
-        return structure_of(markers, self._chromosomes(indices), design, self._threads)
+        chromosomes = self._chromosomes(indices)
+        is_one_chromosome = bool(chromosomes.max(initial=-1) == 0)
+        is_apart = self._far_apart(indices, chromosomes) if is_one_chromosome else self._unlinked(indices, chromosomes)
+        structure = structure_of(markers, is_apart, design, self._threads) if is_apart.any() else None
+        return Surveyed(structure, is_one_chromosome)
 
     def _chromosomes(self, indices: list[int]) -> np.ndarray:
-        """A number for each marker, which linked markers share, or -1 if the marker may be linked to any."""
+        """Each marker's chromosome, numbered from 0, or -1. Unless most markers have one, none has."""
         self._read_names(sorted(set(indices).difference(self._chromosome_names)))
         names = np.array([self._chromosome_names[index] for index in indices], object)
         is_placed = ~np.isin(names, _NO_CHROMOSOME)
+        numbers = np.full(len(names), -1)
         if 2 * is_placed.sum() > len(names):
-            return np.where(is_placed, np.unique(names, return_inverse=True)[1], -1)
-        places = np.array(indices) / self._store.n_markers
-        return np.select([places < _END, places >= 1 - _END], [0, 1], -1)
+            numbers[is_placed] = np.unique(names[is_placed], return_inverse=True)[1]
+        return numbers
+
+    def _unlinked(self, indices: list[int], chromosomes: np.ndarray) -> np.ndarray:
+        """Markers x markers: whether two are on different chromosomes or, with no map, at different ends."""
+        n_chromosomes = chromosomes.max(initial=-1) + 1
+        if self._store.n_markers < SPARSE_MARKERS and n_chromosomes < _FEW_CHROMOSOMES:
+            return np.zeros((len(indices), len(indices)), bool)
+        if not n_chromosomes:
+            places = np.array(indices) / self._store.n_markers
+            chromosomes = np.select([places < _END, places >= 1 - _END], [0, 1], -1)
+        return np.outer(chromosomes >= 0, chromosomes >= 0) & (chromosomes[:, None] != chromosomes)
+
+    def _far_apart(self, indices: list[int], chromosomes: np.ndarray) -> np.ndarray:
+        """Markers x markers: whether two lie far apart on the only chromosome."""
+        in_order, rows = np.unique(indices, return_inverse=True)
+        markers = self._store.markers(in_order, with_cm=False)
+        if self._map:
+            self._map.place(markers)
+        positions = np.where((chromosomes == 0) & (markers.pos[rows] > 0), markers.pos[rows], np.nan)
+        return np.abs(positions[:, None] - positions) >= _FAR_APART
 
     def _read_names(self, indices: list[int]) -> None:
         if self._map:
