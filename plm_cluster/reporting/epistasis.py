@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import count, quoted
@@ -73,7 +74,8 @@ class EpistasisChapter(Chapter):
         Each pair gains a `score`, which is its −log₁₀ p or its accuracy, and whether it `passes` the threshold.
         """
         pairs = self.run.rows("pairs.tsv", trait, _GROUPED_PAIRS).dropna(subset="locus").drop_duplicates("locus")
-        loci = self.run.rows("loci.tsv", trait).set_index("locus").filter(["n_pairs", "neg_log10_p_given", "passes"])
+        loci = self.run.rows("loci.tsv", trait).set_index("locus")
+        loci = loci.filter(["n_pairs", "neg_log10_p_given", "passes", "one_locus"])
         pairs = pairs.join(loci, on="locus").reset_index(drop=True)
         pairs["score"] = pairs["stat" if self._is_mdr else "neg_log10_p"]
 
@@ -104,6 +106,8 @@ class EpistasisChapter(Chapter):
             reason = "With so few permutations" if self.options["permutations"] else "Without --permutations"
             return f"{reason} there is no threshold to judge them by."
         n_passing = int(pairs["passes"].sum())
+        if not n_passing and np.any(pairs.get("one_locus", 0)):
+            return f"Only pairs within one locus pass {threshold}."
         if not n_passing:
             return f"None passes {threshold}, so those that are shown may be chance."
         verb = "passes" if n_passing == 1 else "pass"
@@ -130,6 +134,8 @@ class EpistasisChapter(Chapter):
         text = f"The best is {markers}, at {self._score_text(best['score'])}."
         if self.options["test"] in ("genotype-full", "mdr"):
             text += " This test includes main effects, so a hit need not be an interaction."
+        if best.get("one_locus"):
+            text += " Its markers lie at one locus, so it may be dominance or several alleles, and is not counted."
         retest = best["neg_log10_p_given"]
         if best["passes"] and retest < best["score"] / 2:
             text += f" Given the best single markers nearby its p is {format_p(retest)}, so it may be no interaction."

@@ -102,6 +102,11 @@ class Statistic(ABC):
         return ""
 
     @property
+    def needs_refits(self) -> bool:
+        """Whether the screen's own scores say too little of the test, even for an inflation factor."""
+        return bool(self.why_approximate)
+
+    @property
     def keeps_candidates(self) -> bool:
         """Whether the screen's best pairs may not be the best in the end, so that a scan must keep more."""
         return bool(self.why_approximate) or (self.has_p and self.setting.calibrates)

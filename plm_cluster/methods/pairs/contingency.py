@@ -129,6 +129,10 @@ class OddsRatio(ChiSquare, OfCounts):
 
     screen = Screen.ODDS_RATIO
 
+    @property
+    def needs_refits(self) -> bool:
+        return self.null_fit.rank > 1
+
     def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
         return self.fits(self.regression.quick_product_ratios(first, second))
 

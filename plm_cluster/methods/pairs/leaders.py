@@ -15,6 +15,7 @@ from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE
+from .crowding import ROWS_PER_SPARE, other_leaders
 from .nearby import LocalSteps
 from .refits import DEPTH, CandidateTests
 
@@ -154,10 +155,7 @@ def find_leaders(
 def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool) -> Leaders:
     """Collective. Rank the candidates by their calibrated scores."""
     bar = tests.find_best(quota.top, quota.least_score)
-    fits = tests.fits
-    places_in_screen = np.flatnonzero(tests.scores >= quota.least_score * (1 - TIE))
-    passing = FittedPairs(tests.candidates._replace(score=tests.scores), fits).take(places_in_screen)
-    best = passing.pairs.ranking()[: quota.top]
+    best = _in_order(tests, np.flatnonzero(tests.scores >= quota.least_score * (1 - TIE)))[: quota.top]
     deepest = tests.deepest(bar, quota.top)
 
     # No scan is repeated for rows whose p is too large to be checked.
@@ -166,11 +164,36 @@ def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool
     if not is_complete and np.isfinite(ceiling_of_rest):
         deepest = quota.n_candidates
 
+    steps = quota.local_steps
+    if steps and len(best) == quota.top >= ROWS_PER_SPARE and bar >= steps.least_score:
+        least_score = max(steps.least_score, quota.least_score)
+        best = _with_other_loci(tests, best, steps, least_score)
+        if has_left_pairs_out and tests.candidates.score[-1] >= least_score:  # such pairs fill the candidates too
+            is_complete = False
+            deepest = quota.n_candidates
+
+    fits = tests.fits
     is_separated = np.isinf(fits.beta)
     return Leaders(
-        found=passing.take(best),
+        found=FittedPairs(tests.candidates._replace(score=tests.scores), fits).take(best),
         n_candidates=None if is_complete else quota.n_candidates,
         deepest=deepest,
         n_aliased=int(np.count_nonzero(tests.is_fitted & (fits.df == 0) & ~is_separated)),
         separated=FittedPairs(tests.candidates._replace(score=fits.score), fits).take(is_separated),
     )
+
+
+def _with_other_loci(tests: CandidateTests, best: np.ndarray, steps: LocalSteps, least_score: float) -> np.ndarray:
+    """Collective. The `best` candidates, of which the last give way to possible hits in other stretches."""
+    n_spare = len(best) // ROWS_PER_SPARE
+    candidates = tests.candidates
+    stretch_of = steps.stretches(np.stack([candidates.first, candidates.second]))
+    others = other_leaders(candidates, best[:-n_spare], stretch_of, least_score)
+    others = tests.reaching(others[:n_spare], least_score)
+    kept = best[~np.isin(best, others)][: len(best) - len(others)]
+    return _in_order(tests, np.concatenate([kept, others]))
+
+
+def _in_order(tests: CandidateTests, rows: np.ndarray) -> np.ndarray:
+    """Some candidates by their calibrated scores, the best first."""
+    return rows[tests.candidates._replace(score=tests.scores).take(rows).ranking()]

@@ -27,6 +27,7 @@ class Loci(NamedTuple):
     leads: np.ndarray  # the best row of each pair of loci
     of_row: np.ndarray  # each row's pair of loci
     is_crossed: np.ndarray  # for each row, whether its first marker lies in the second locus
+    is_one_locus: np.ndarray  # for each pair of loci, whether its lead's two markers are near each other
 
 
 def group_into_loci(
@@ -54,7 +55,7 @@ def group_into_loci(
             lead_of_row[is_taken] = lead
             is_left[is_taken] = False
     leads, of_row = np.unique(lead_of_row, return_inverse=True)
-    return Loci(leads, of_row, ~is_straight[lead_of_row, rows])
+    return Loci(leads, of_row, ~is_straight[lead_of_row, rows], is_near[a[leads], b[leads]])
 
 
 def _near(

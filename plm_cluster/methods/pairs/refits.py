@@ -73,6 +73,15 @@ class CandidateTests:
             self._fit(rows)
             batch_size *= 2
 
+    def reaching(self, rows: np.ndarray, least_score: float) -> np.ndarray:
+        """Test some candidates, wherever they stand, and give those whose calibrated score is at least so high."""
+        if len(unfitted := rows[~self.is_fitted[rows]]):
+            self._fit(unfitted)
+        is_waiting = (self.fits.df > 0) & np.isnan(self.scores) & (self.fits.score >= least_score)
+        if is_waiting[rows].any():
+            self._calibrate(rows[is_waiting[rows]])
+        return rows[self.scores[rows] >= least_score]
+
     def deepest(self, bar: float, top: int) -> int:
         """The worst rank in the screen among the `top` best candidates, and those that it put far above the bar.
 
@@ -108,13 +117,6 @@ class CandidateTests:
 
     def _calibrate_best(self, top: int, least_score: float) -> float:
         """Calibrate the fitted candidates that may reach the bar, the nominally best first. Give the bar."""
-
-        def calibrate(mine: np.ndarray) -> np.ndarray:
-            first, second, _ = self.candidates.take(mine)
-            fits = self.fits.take(mine)
-            scores = self._statistic.calibrated(first, second, fits, self._trait)
-            return self._local_steps.lowered(first, second, fits, scores) if self._local_steps else scores
-
         batch_size = max(top + top // 4, _LEAST_BATCH)
         while True:
             bar = self._bar(top, least_score)
@@ -122,9 +124,17 @@ class CandidateTests:
             if not len(waiting):
                 return bar
             nominal = self.candidates._replace(score=self.fits.score).take(waiting)
-            rows = waiting[nominal.ranking()[:batch_size]]
-            self.scores[rows] = np.concatenate(self._of_ranks(calibrate, rows))
+            self._calibrate(waiting[nominal.ranking()[:batch_size]])
             batch_size *= 2
+
+    def _calibrate(self, rows: np.ndarray) -> None:
+        def calibrate(mine: np.ndarray) -> np.ndarray:
+            first, second, _ = self.candidates.take(mine)
+            fits = self.fits.take(mine)
+            scores = self._statistic.calibrated(first, second, fits, self._trait)
+            return self._local_steps.lowered(first, second, fits, scores) if self._local_steps else scores
+
+        self.scores[rows] = np.concatenate(self._of_ranks(calibrate, rows))
 
     def _bar(self, top: int, least_score: float) -> float:
         scores = self.scores[self.scores >= least_score]

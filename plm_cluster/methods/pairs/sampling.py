@@ -29,7 +29,7 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
     """The median nominal p of a sample of pairs, as a chi-square with 1 df, over its expected value."""
     if not statistic.has_p:
         return Inflation(math.nan, 0)
-    is_refitted = bool(statistic.why_approximate)
+    is_refitted = statistic.needs_refits
     sample = scanner.space.sample(SAMPLED_FITS if is_refitted else _SAMPLED_PAIRS, random)
     pairs = every_pair(scanner, statistic, sample)
     if is_refitted:

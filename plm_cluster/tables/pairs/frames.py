@@ -130,6 +130,9 @@ class PairTables:
             columns |= self._retest_columns(leads[:RETESTED_LOCI])
         if self._statistic.has_p and not self._options.plain:
             columns |= self._echo_columns(self._best.take(leads))
+            # Dominance, or a third allele, explains such a pair as well. genotype-full does not claim an interaction.
+            columns["one_locus"] = columns["passes"] & loci.is_one_locus & (self._options.test != "genotype-full")
+            columns["passes"] = columns["passes"] & ~columns["one_locus"]
         return columns
 
     def _echo_columns(self, leads: Pairs) -> TableColumns:
@@ -146,7 +149,7 @@ class PairTables:
         """The tests of some of the best pairs beside the best single markers near them."""
         first, second, scores = self._best.take(rows)
         retests = retest(self._statistic, first, second, self._places, self._options.window)
-        # The retest is nominal, and must not bring back a p that the calibration has rejected.
+        # The retest must not bring back a p that the local steps have rejected.
         scores_given = retests.neg_log10_p if self._options.plain else np.minimum(retests.neg_log10_p, scores)
         columns: TableColumns = {"stat_given": retests.stat, **self._p_columns(scores_given, "p_given")}
         all_given = [index for of_pair in retests.given for index in of_pair if index is not None]

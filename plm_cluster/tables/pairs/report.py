@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...engine.pairs.statistic import Adjusts
@@ -141,7 +142,7 @@ class PairReport:
         if "p_regression" in leads and self._options.plain:
             columns["p_regression"] = _p_texts(leads["neg_log10_p_regression"])
         if "passes" in loci:
-            columns["passes"] = ["yes" if passes else "no" for passes in loci["passes"]]
+            columns["passes"] = np.select([loci["passes"] == 1, loci["one_locus"] == 1], ["yes", "one locus"], "no")
         if statistic.adjusts == Adjusts.TEST:
             columns["p_given"] = _p_texts(loci["neg_log10_p_given"])
         columns["ld_r2"] = [f"{r2:.2f}" for r2 in leads["ld_r2"]]
@@ -175,11 +176,17 @@ class PairReport:
     def _say_passing_loci(self) -> None:
         loci = self._tables[LOCI]
         n_passing = int(loci["passes"].sum())
-        n_echoes = int(loci["p_conditional"].notna().sum()) - n_passing
+        n_single = int(loci["one_locus"].sum())
+        n_echoes = int(loci["p_conditional"].notna().sum()) - n_passing - n_single
         threshold = "Bonferroni" if self._findings.threshold is None else "permutation"
         text = f"Pairs of loci that pass the {threshold} threshold: {n_passing:,}."
         if n_echoes > 0:
             text += f" Another {n_echoes:,} did so alone, but not given the better ones."
+        if n_single:
+            text += (
+                f" Not counted: {count(n_single, 'pair')} within one locus, where dominance or several alleles would "
+                "look the same."
+            )
         if len(self._pairs) == self._options.top and self._findings.passes(self._findings.best.found.pairs.score).all():
             text += " Every row passes, so weaker ones may be hidden."
             if self._statistic.adjusts == Adjusts.TEST and not self._options.pair_steps:

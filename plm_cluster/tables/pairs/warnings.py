@@ -77,7 +77,7 @@ class PairWarnings:
             log.warn(
                 f"{trait} is fitted perfectly by {count(n_perfect, 'pair')}, so F and p say nothing more than that."
             )
-        if self._summary.has_imputed_dosages:
+        if self._summary.has_imputed_dosages and not self._summary.has_local_steps:
             rows = pairs if options.plain else pairs[self._is_hit]
             n_with_few_cells = int(lacks_rank(rows.filter(regex="^n_").to_numpy()).sum())
             if n_with_few_cells:
