@@ -91,6 +91,105 @@ def test_only_the_real_pair_of_loci_is_counted(study, mode, tmp_path):
     assert "1 pair of loci passes" in plm_cluster.report(tmp_path, quiet=True).read_text()
 
 
+def f2(random, n_markers, n=500):
+    """One chromosome of 120 cM."""
+    switches = random.random((2 * n, n_markers)) < np.append(0.5, np.full(n_markers - 1, 1.2 / n_markers))
+    return (switches.cumsum(axis=1) % 2).reshape(n, 2, n_markers).sum(axis=1).astype(float)
+
+
+def best_of(x, y, spacing=1_500_000, chromosomes=1, **options):
+    names = [f"m{number}" for number in range(x.shape[1])]
+    places = pd.DataFrame({"chrom": chromosomes, "pos": spacing * (1 + np.arange(len(names)))}, names)
+    given = {"map": places, "pheno": y, "kinship": "none", "top": 1, "quiet": True} | options
+    return plm_cluster.epistasis(pd.DataFrame(x, columns=names), **given)
+
+
+def test_the_dominance_of_one_locus_is_no_pair(mode):
+    random = np.random.default_rng(1)
+    x = f2(random, 60)
+    y = 2.0 * (x[:, 31] > 0) + random.normal(size=len(x))
+    best = best_of(x[:, ::2], y, spacing=3_000_000, mode=mode, top=435).pairs
+    assert best["p_nominal"].min() < 1e-15 and best["p"].min() > 1e-3
+
+
+@pytest.mark.parametrize("fraction", [0, 0.3])
+def test_missing_calls_make_no_pair(fraction, mode):
+    """Each marker has a near twin. With a fraction among the calls, they are dosages."""
+    random = np.random.default_rng(2)
+    x = 2.0 * (random.random((600, 4)) < 0.2).repeat(2, axis=1)
+    x = np.where(random.random(x.shape) < 0.01, 2 - x, x)
+    y = 4 * x[:, 2] + random.normal(size=len(x))
+    x[random.random(x.shape) < 0.15] = np.nan
+    x[0, 0] = fraction
+    result = best_of(x, y, mode=mode, top=28)
+    assert result.pairs["p_nominal"].min() < 1e-5 and result.pairs["p"].min() > 1e-3
+    assert not result.run["warnings"]
+
+
+def test_a_pair_within_one_locus_is_not_counted(tmp_path):
+    random = np.random.default_rng(3)
+    x = random.binomial(2, 0.4, (500, 6)).astype(float)
+    y = (x[:, 2] - 0.8) * (x[:, 3] - 0.8) + random.normal(size=len(x))
+    assert best_of(x, y, spacing=3_000_000).loci[["passes", "one_locus"]].values.tolist() == [[1, 0]]
+    assert best_of(x, y, out=tmp_path).loci[["passes", "one_locus"]].values.tolist() == [[0, 1]]
+    assert "Not counted: 1 pair within one locus" in (tmp_path / "run.log").read_text()
+    assert "Only pairs within one locus pass" in plm_cluster.report(tmp_path, quiet=True).read_text()
+
+
+@pytest.mark.parametrize("n_candidates", [1000, 30])
+def test_a_strong_pair_of_loci_leaves_room_for_a_weaker_one(n_candidates, mode, monkeypatch):
+    """Each of four loci has ten nearly equal markers. So the strong one has 100 pairs, which may fill the screen."""
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
+    random = np.random.default_rng(4)
+    loci = random.binomial(2, 0.5, (600, 4)) - 1.0
+    y = 1.5 * loci[:, 0] * loci[:, 1] + 0.8 * loci[:, 2] * loci[:, 3] + random.normal(size=len(loci))
+    x = np.where(random.random((600, 40)) < 0.02, 1, 1 + loci.repeat(10, axis=1))
+    result = best_of(x, y, spacing=1000, chromosomes=np.arange(40) // 10 + 1, top=20, mode=mode)
+    assert len(result.pairs) == 20 and result.pairs["neg_log10_p"].is_monotonic_decreasing
+    assert result.loci[["chrom1", "chrom2", "n_pairs", "passes"]].values.tolist() == [
+        ["1", "2", 19, 1],
+        ["3", "4", 1, 1],
+    ]
+
+
+def test_the_retest_is_calibrated():
+    """The first marker changes the variance, so the F test of its pair is too small with any covariate."""
+    random = np.random.default_rng(5)
+    x = random.binomial(2, 0.2, (800, 8)).astype(float)
+    y = 3 * (x[:, 0] - 0.4) * (x[:, 7] - 0.4) + 3 ** x[:, 0] * random.normal(size=len(x))
+    lead = best_of(x, y, condition="none").loci.iloc[0]
+    given = [lead["given_marker1"], lead["given_marker2"]]
+    alone = best_of(x, y, condition=given, extract=["m0", "m7"]).pairs.iloc[0]
+    assert lead["stat_given"] == pytest.approx(alone["stat"])
+    assert lead["neg_log10_p_given"] == pytest.approx(min(alone["neg_log10_p"], lead["neg_log10_p"]), rel=0.02)
+    assert lead["neg_log10_p_given"] < 0.8 * alone["neg_log10_p_nominal"]
+
+
+def test_a_status_has_the_logistic_test_of_the_nearest_calls_and_a_quantity_keeps_its_dosages(mode):
+    random = np.random.default_rng(6)
+    x = np.abs(random.binomial(2, 0.4, (300, 6)) - random.uniform(0, 0.4, (300, 6)).round(2))
+    pheno = pd.DataFrame({"status": random.integers(2, size=300), "height": random.normal(size=300)})
+    given = {"pheno": pheno, "mode": mode, "quiet": True}
+    both = plm_cluster.epistasis(x, trait="all", **given).pairs.groupby("trait")["p"]
+    status = plm_cluster.epistasis(x.round(), trait="status", test="logistic", **given)
+    height = plm_cluster.epistasis(x, trait="height", test="linear", **given)
+    np.testing.assert_allclose(both.get_group("status"), status.pairs["p"])
+    np.testing.assert_allclose(both.get_group("height"), height.pairs["p"])
+    with pytest.raises(InputError, match=r"three genotype classes.*--test linear"):
+        plm_cluster.epistasis(2 * x, trait="status", **given)
+
+
+def test_the_inflation_factor_of_odds_ratio_allows_for_the_main_loci():
+    random = np.random.default_rng(7)
+    x = f2(random, 30, n=1500)
+    status = 1.0 * (random.logistic(size=len(x)) < 2.5 * x[:, 15] - 4)
+    factors = [
+        best_of(x, status, test="odds-ratio", condition=condition).run["traits"]["trait"]["inflation"]
+        for condition in ("auto", "none")
+    ]
+    assert factors[0] < 1.5 and factors[1] > 3
+
+
 def test_permutations_keep_the_main_loci(study):
     given = study[0] | {"permutations": 19, "top": 1}
     result = plm_cluster.epistasis(**given)

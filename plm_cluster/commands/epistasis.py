@@ -59,17 +59,17 @@ class EpistasisCommand(TraitCommand):
         store = inputs.store
         self.job = job
         self._options = options
-        coding = coding_for(store.coding, options)
-        self._source: RowSource = store if coding == store.coding else RoundedDosages(store)
+        self._coding = coding_for(store.coding, options)
 
         def open_traits() -> Traits:
-            return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options, coding))
+            return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options))
 
         self._study = open_study(job, store, open_traits)
+        self._sources = self._sources_of_traits()
         self._markers = read_pair_markers(job, store, self._study.map)
         self._study.samples.choose_models(job, self._study.map, partial(check_related, options))
         self._say_default_test()
-        self._worker: TraitWorker = TraitScanner(job, self._study, self._source, self._markers)
+        self._worker: TraitWorker = TraitScanner(job, self._study, self._sources, self._markers)
         aspect = aspect_of(self._markers, self._study.chosen, job.comm)
         self._units = units_of(options, self._study.samples.designs, aspect)
         self._check_models()
@@ -92,7 +92,7 @@ class EpistasisCommand(TraitCommand):
                 yield self._without_pairs(assignment, str(error))
 
     def merge(self) -> dict[str, TraitResult]:
-        self._worker = TraitMerger(self.job, self._study, self._source, self._markers)
+        self._worker = TraitMerger(self.job, self._study, self._sources, self._markers)
         return self.compute()
 
     def ranks(self) -> list[dict[str, Any]]:
@@ -118,7 +118,7 @@ class EpistasisCommand(TraitCommand):
         }
         written = {name: table for name, table in tables.items() if is_written.get(name, True)}
         facts = study.record() | {
-            "dosage_range": [self._source.coding.low, self._source.coding.high],
+            "dosage_range": [self._coding.low, self._coding.high],
             "pairs_tested": sum(record["pairs_tested"] for record in records.values()),
             "traits": {trait: {"model": self._model_name(trait, record)} | record for trait, record in records.items()},
         }
@@ -139,11 +139,23 @@ class EpistasisCommand(TraitCommand):
             return choice.name(trait)
         return "logistic-mixed" if choice.relatedness(trait) else "logistic"
 
+    def _sources_of_traits(self) -> dict[str, RowSource]:
+        """The genotypes as each trait's pairs are tested."""
+        store = self._study.store
+        traits = self._study.samples
+        statuses = set(traits.designs.statuses)
+        codings = {trait: coding_for(store.coding, self._options, trait in statuses) for trait in traits.names}
+        if set(codings.values()) == {store.coding}:
+            return dict.fromkeys(codings, store)
+        rounded = RoundedDosages(store)
+        return {trait: store if coding == store.coding else rounded for trait, coding in codings.items()}
+
     def _say_default_test(self) -> None:
         statuses = self._study.samples.designs.statuses
         if self._options.test == "auto" and statuses:
             chosen_once(self.job, "test", lambda: dict.fromkeys(statuses, "logistic"))
-            self.job.log.say(f"Two values, and so the logistic test: {some(statuses)}. --test chooses another.")
+            calls = "" if self._coding.bits == 2 else " of the nearest calls"
+            self.job.log.say(f"Two values, and so the logistic test{calls}: {some(statuses)}. --test chooses another.")
 
     def _check_models(self) -> None:
         """Check all the traits of which this job has a share, before the long work of the first."""

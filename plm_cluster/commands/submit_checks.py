@@ -79,7 +79,8 @@ def _check_traits(options: AnalysisOptions) -> None:
     with Store(options.genotypes, expand=True) as store:
         status = None
         if isinstance(options, EpistasisOptions):
-            status = status_of(options, coding_for(store.coding, options))
+            coding_for(store.coding, options)  # which refuses a test that cannot take these genotypes
+            status = status_of(options)
         Traits(options, store, Comm(), Log(speaks=False), strata, status)
 
 

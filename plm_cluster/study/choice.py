@@ -33,6 +33,7 @@ DesignsOf = Callable[[Log, np.ndarray | None], Designs]  # from a log, and flags
 CheckRelated = Callable[[Judgement], None]
 _DECOMPOSING_ON_CPU = 5  # matrices: the kinship, LAPACK's copy and workspace, and the eigenvectors
 _MATRICES_BESIDE = 2  # while a draw or a sum of two components is decomposed: K's eigenvectors, and K's square
+_VERDICTS = "structure", "nest", "projected"  # the reasons of a judgement that had enough to go by
 _ONLY_LINEAR = {
     "residuals": "Leave that out",
     "nest": "Give the families in --factors",
@@ -120,6 +121,7 @@ class ModelChoice:
             self._mixed.update(designs.traits)
         elif store and options.kinship == "auto" and not options.plain:
             judgements = chosen_once(job, "kinship", lambda: judge(job, store, marker_map, designs))
+        self._judged = {trait for one in judgements if one["reason"] in _VERDICTS for trait in one["traits"]}
         for judgement in judgements:
             if judgement["is_related"]:
                 self._mixed.update(judgement["traits"])
@@ -157,6 +159,10 @@ class ModelChoice:
     def relatives(self, trait: str) -> "ResidentKinship | Relatedness | None":
         """Whichever of those two the trait's model takes."""
         return self.resident_kinship(trait) or self.relatedness(trait)
+
+    def allows_for_structure(self, trait: str) -> bool:
+        """Whether the trait has a mixed model, or was found to need none."""
+        return trait in self._mixed or trait in self._judged
 
     def is_logistic(self, trait: str) -> bool:
         return trait in self._logistic

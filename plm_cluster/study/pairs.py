@@ -23,9 +23,9 @@ from .status import Status
 _CHROMOSOME_GAP = 1 << 40  # on the line of places; it is more than any --min-distance or --window
 
 
-def status_of(options: EpistasisOptions, coding: Coding) -> Status:
-    """How to read a trait of cases and controls. `coding` is that of the tested genotypes."""
-    if options.test == "auto" and coding.bits == 2:
+def status_of(options: EpistasisOptions) -> Status:
+    """How to read a trait of cases and controls."""
+    if options.test == "auto":
         return Status(is_required=False, case=options.case, if_quantitative="leave out --case")
     takes = TESTS[options.test].takes
     if takes == TraitKind.NUMBER:
@@ -33,20 +33,23 @@ def status_of(options: EpistasisOptions, coding: Coding) -> Status:
     return Status(is_required=takes == TraitKind.STATUS, case=options.case)
 
 
-def coding_for(coding: Coding, options: EpistasisOptions) -> Coding:
-    """The coding of the genotypes as they will be tested, given that of the store."""
-    takes_dosages = TESTS[options.test].imputes and not options.round_dosages and options.case is None
-    if coding.bits == 2 or takes_dosages:
+def coding_for(coding: Coding, options: EpistasisOptions, is_status: bool = False) -> Coding:
+    """The coding of the genotypes as a trait's pairs will be tested, given that of the store.
+
+    By default a status has the logistic test, and so the nearest calls. Loci that add up in their log odds seem to
+    interact in least squares.
+    """
+    rounds = options.round_dosages or (options.test == "auto" and is_status)
+    if coding.bits == 2 or (TESTS[options.test].imputes and not rounds):
         return coding
     if coding.ploidy > 2:
         raise InputError(
             f"The dosages range from {coding.low:g} to {coding.high:g}, which is more than the three genotype classes "
             "of a diploid. Use --test linear, without --round-dosages."
         )
-    if not options.round_dosages:
-        name = "logistic" if options.test == "auto" else options.test
+    if not rounds:
         raise InputError(
-            f"--test {name} needs calls, and the genotypes are dosages. "
+            f"--test {options.test} needs calls, and the genotypes are dosages. "
             "Add --round-dosages to take the nearest call, or use --test linear."
         )
     return coding_of_classes(coding)

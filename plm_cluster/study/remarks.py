@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import count, quoted, some
+from ..errors import InputError, count, quoted, some
 from ..log import Log
 from ..models.design import Design
 from ..stats.transforms import skewness
@@ -13,32 +13,41 @@ _SKEWED = 1.0  # the skewness from which a transform is suggested
 class Remarks:
     """Show it each design, and then let it `finish`. What many traits may have in common is said once."""
 
-    def __init__(self, log: Log, is_transformed: bool) -> None:
+    def __init__(self, log: Log, is_transformed: bool, missing_value: str | None) -> None:
         self._log = log
         self._is_transformed = is_transformed
+        self._missing_value = missing_value
         self._skewed: list[str] = []
         self._like_plink: list[str] = []
 
     def note(self, design: Design) -> None:
         _say_classes(design, self._log)
         _warn_of_levels(design, self._log)
-        if design.classes or self._is_transformed:
+        if design.classes:
             return
         if _is_like_plink_status(design.values):
             self._like_plink.append(design.trait)
-        elif _is_skewed(design.values):
+        elif not self._is_transformed and _is_skewed(design.values):
             self._skewed.append(design.trait)
 
     def finish(self, covariates: dict[str, np.ndarray]) -> None:
         if self._skewed:
             self._log.say(f"Skewed: {some(self._skewed)}. --transform rank, or log, gives such a trait more power.")
         if self._like_plink:
-            self._log.warn(
-                f"Analysed as a quantity, with the values 0, 1 and 2: {some(self._like_plink)}. "
-                "If those are PLINK's missing, control and case, add --missing-value=0."
-            )
+            self._ask_about_zeros()
         for name, values in covariates.items():
             _warn_of_codes(name, values, self._log)
+
+    def _ask_about_zeros(self) -> None:
+        """As with -9, a run that names its mark for a missing value is asked no more."""
+        doubt = (
+            f"The values of {some(self._like_plink)} are 0, 1 and 2, which may be a quantity, or PLINK's missing, "
+            "control and case. If 0 is missing, add --missing-value=0."
+        )
+        if self._missing_value is None:
+            raise InputError(f"{doubt} If it is a value, name the table's own mark, such as --missing-value=NA or =-9.")
+        if self._missing_value.upper() != "NA":
+            self._log.warn(f"{doubt} Here it is taken as a value.")
 
 
 def _is_like_plink_status(values: np.ndarray) -> bool:

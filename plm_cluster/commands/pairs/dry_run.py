@@ -22,8 +22,8 @@ def plan_pairs(job: Job) -> dict[str, Any]:
     options: EpistasisOptions = job.options
     machine = job.machine
     seen = preview(job, expand=True)
-    coding = coding_for(seen.coding, options)
-    designs = seen.designs(job, options.permute_within, status_of(options, coding), partial(check_related, options))
+    designs = seen.designs(job, options.permute_within, status_of(options), partial(check_related, options))
+    codings = {trait: coding_for(seen.coding, options, trait in designs.statuses) for trait in designs.traits}
 
     n_pairs = seen.n_markers * (seen.n_markers - 1) // 2
     map_bytes = 0
@@ -44,7 +44,7 @@ def plan_pairs(job: Job) -> dict[str, Any]:
 
     strip = shares_of(job.part, list(units.counts.values()), units.aspect)[0].strip
     n_mine = math.ceil(seen.n_mine * (strip.stop - strip.start))
-    no_markers = HeldRows(coding, seen.n_samples, np.empty(0), np.empty(0))
+    no_markers = HeldRows(codings[largest.trait], seen.n_samples, np.empty(0), np.empty(0))
     settings = search_settings(options, is_status=bool(largest.classes))
     setting = setting_of(options, no_markers, machine.backend, largest, has_missing=True)
     memory = tile_memory(settings, setting, fit, n_mine, seen.n_markers, map_bytes, is_whole=not job.part)

@@ -1,6 +1,7 @@
 """One trait of `epistasis`, from its model to its tables. A job either scans the pairs, or merges what parts found."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NotRequired, TypedDict
 
@@ -51,15 +52,15 @@ class FactsEntry(TypedDict):
 
 
 class TraitWorker(ABC):
-    """Its methods are collective. `source` gives the genotypes as they are tested."""
+    """Its methods are collective. `sources` gives each trait the genotypes as they are tested."""
 
-    def __init__(self, job: Job, study: Study[Traits], source: RowSource, markers: PairMarkers) -> None:
+    def __init__(self, job: Job, study: Study[Traits], sources: Mapping[str, RowSource], markers: PairMarkers) -> None:
         self.plan: Plan | None = None  # of the last trait that was scanned
         self.n_pairs_seen = 0  # by this rank, for the traits themselves and not their permutations or steps
         self._job = job
         self._options: EpistasisOptions = job.options
         self._study = study
-        self._source = source
+        self._sources = sources
         self._markers = markers
 
     @abstractmethod
@@ -92,7 +93,8 @@ class TraitWorker(ABC):
     def _settings(self, model: TraitModel, has_missing: bool, n_pairs: int) -> tuple[SearchSettings, PairSetting]:
         options = self._options
         settings = search_settings(options, bool(model.design.classes), model.allows_for_relatedness)
-        setting = setting_of(options, self._source, self._job.machine.backend, model.design, has_missing)
+        source = self._sources[model.design.trait]
+        setting = setting_of(options, source, self._job.machine.backend, model.design, has_missing)
         setting = replace(setting, n_pairs=n_pairs, mixed=getattr(model, "mixed", None))
         if takes_local_steps(options):
             settings = replace(settings, places_for_steps=self._markers.places)
@@ -110,8 +112,9 @@ class TraitWorker(ABC):
             n_markers=facts["n_markers"],
             markers_left_out=facts["left_out"],
             loci_enter=loci["enter"] if loci else None,
+            allows_for_structure=self._study.samples.choice.allows_for_structure(model.design.trait),
             has_local_steps=takes_local_steps(self._options),
-            has_imputed_dosages=facts["has_missing"] and self._source.coding.bits > 2,
+            has_imputed_dosages=facts["has_missing"] and findings.statistic.setting.source.coding.bits > 2,
         )
         self._job.log.begin_report()
         frames = {}
@@ -131,7 +134,7 @@ class TraitScanner(TraitWorker):
         trait, share, checkpoint = assignment
         model, loci = self._model(assignment)
         fit = model.fit()
-        surveyor = Surveyor(job, self._source, self._study.chosen, self._markers)
+        surveyor = Surveyor(job, self._sources[trait], self._study.chosen, self._markers)
         survey = surveyor.survey(model.design, fit, checkpoint.sub("markers"))
         search, scanner = self._load(model, fit, survey, share)
         share = _by_batch(share, search)
@@ -160,8 +163,8 @@ class TraitScanner(TraitWorker):
         mine = space.owned_in(share.strip.cut(job.comm.rank, job.comm.size))
         settings, setting = self._settings(model, survey.has_missing, space.n_pairs)
         memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), self._markers.n_bytes, share.is_whole)
-        plan = machine.plan(len(mine), self._source, job.log, memory)
-        my_slice = machine.allocate(self._source, mine, plan, job.log, memory)
+        plan = machine.plan(len(mine), setting.source, job.log, memory)
+        my_slice = machine.allocate(setting.source, mine, plan, job.log, memory)
         self.plan = my_slice.plan
 
         scanner = Scanner(my_slice, space, self._markers.places, job.comm, my_slice.plan.work.block)

@@ -18,6 +18,7 @@ class PairSummary:
     n_markers: int  # that were paired
     markers_left_out: dict[str, int]
     loci_enter: float | None  # the largest p with which a main locus entered, if the run selected those itself
+    allows_for_structure: bool  # by a mixed model, or because the genotypes showed that none is needed
     has_local_steps: bool
     has_imputed_dosages: bool
 

@@ -41,8 +41,10 @@ class PairWarnings:
         log = self._log
         trait = self._design.trait
         inflation = self._summary.inflation
-        # Main effects raise the factor of genotype-full, and no hit is false if there is none.
-        may_mislead = self._options.plain or (self._options.test != "genotype-full" and self._is_hit.any())
+        # Main effects raise the factor of genotype-full, and no hit is false if there is none. Where the structure is
+        # allowed for, a high factor is that of real effects and their linkage.
+        has_hit = self._options.test != "genotype-full" and self._is_hit.any()
+        may_mislead = self._options.plain or (has_hit and not self._summary.allows_for_structure)
         if is_inflated(inflation.factor, inflation.n_sampled) and may_mislead:
             log.warn(
                 f"{trait}: the inflation factor is {inflation.factor:.2f}, so many hits may be false. "
@@ -53,18 +55,12 @@ class PairWarnings:
                 f"{trait}: some of the best pairs were far down the screen, which may have missed others. "
                 "Raise --candidates."
             )
-        if self._statistic.takes == TraitKind.NUMBER and len(np.unique(self._design.values)) == 2:
-            self._say_two_values()
-
-    def _say_two_values(self) -> None:
-        trait = self._design.trait
-        if self._options.plain:
-            self._log.warn(
+        is_two_valued = len(np.unique(self._design.values)) == 2
+        if self._options.plain and self._statistic.takes == TraitKind.NUMBER and is_two_valued:
+            log.warn(
                 f"{trait} has only two values, so p from an F test is too small where a cell has few of either. "
                 "--test logistic and boost are for cases and controls."
             )
-        elif self._options.test == "auto":
-            self._log.say(f"{trait} has two values, but the logistic test needs calls. --round-dosages gives it those.")
 
     def _warn_of_pairs(self) -> None:
         """The warnings that bear on the rows of the table."""
