@@ -61,9 +61,10 @@ def test_a_trait_of_0_1_and_2_may_be_plinks_status(study):
     calls, pheno = study
     coded = pheno[["status"]] + 1
     coded.iloc[:5] = 0
-    for options in ({}, {"transform": "rank"}):
-        with pytest.raises(InputError, match=r"0, 1 and 2.*add --missing-value=0"):
-            plm_cluster.scan(calls, pheno=coded, **options, **QUIET)
+    with pytest.raises(InputError, match=r"0, 1 and 2.*add --missing-value=0"):
+        plm_cluster.scan(calls, pheno=coded, **QUIET)
+    (warning,) = plm_cluster.scan(calls, pheno=coded, missing_value="-9", **QUIET).run["warnings"]
+    assert "Here it is taken as a value" in warning
     run = plm_cluster.scan(calls, pheno=coded, missing_value="NA", **QUIET).run
     assert (run["traits"]["status"]["model"], run["traits"]["status"]["n"], run["warnings"]) == ("linear", 200, [])
     run = plm_cluster.scan(calls, pheno=coded, missing_value="0", **QUIET).run

@@ -23,11 +23,11 @@ class Remarks:
     def note(self, design: Design) -> None:
         _say_classes(design, self._log)
         _warn_of_levels(design, self._log)
-        if design.classes:
+        if design.classes or self._is_transformed:
             return
         if _is_like_plink_status(design.values):
             self._like_plink.append(design.trait)
-        elif not self._is_transformed and _is_skewed(design.values):
+        elif _is_skewed(design.values):
             self._skewed.append(design.trait)
 
     def finish(self, covariates: dict[str, np.ndarray]) -> None:
