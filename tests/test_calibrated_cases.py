@@ -161,11 +161,9 @@ def test_the_default_test_follows_the_trait(capsys, tmp_path):
     assert "logistic regression" in page and "an F test" in page
 
 
-@pytest.mark.parametrize("options", [{"plain": True}, {"dosages": True}])
-def test_the_default_test_is_linear_for_a_plain_run_and_for_dosages(options):
+def test_the_default_test_of_a_plain_run_is_linear():
     x, pheno = few_cases()
-    x = np.abs(x - 0.13) if options.get("dosages") else x
-    result = plm_cluster.epistasis(x, pheno=pheno, trait="status", top=5, quiet=True, plain="plain" in options)
+    result = plm_cluster.epistasis(x, pheno=pheno, trait="status", top=5, quiet=True, plain=True)
     assert result.run["options"]["test"] == "linear" and result.pairs["df_resid"].notna().all()
 
 

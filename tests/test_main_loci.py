@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import plm_cluster
 from plm_cluster import InputError
@@ -184,9 +183,10 @@ def test_the_inflation_factor_of_odds_ratio_allows_for_the_main_loci():
     random = np.random.default_rng(7)
     x = f2(random, 30, n=1500)
     status = 1.0 * (random.logistic(size=len(x)) < 2.5 * x[:, 15] - 4)
-    factor = best_of(x, status, test="odds-ratio").run["traits"]["trait"]["inflation"]
-    ratios = best_of(x, status, test="logistic", top=435).pairs["lrt"]
-    assert factor == pytest.approx(ratios.median() / stats.chi2.median(1), rel=0.02)
+    by_tables, by_regression = (
+        best_of(x, status, test=test).run["traits"]["trait"] for test in ("odds-ratio", "logistic")
+    )
+    assert by_tables["conditioned_on"] and by_tables["inflation"] == by_regression["inflation"]
 
 
 def test_permutations_keep_the_main_loci(study):

@@ -46,8 +46,8 @@ class Status:
         hints = _hints(names) if words else [0, 1]
         if self.as_numbers and hints[0] == hints[1]:
             raise InputError(
-                f"{trait} is {some(names)}, and this test takes numbers. Write them as 0 and 1, or leave out "
-                "--test and --plain."
+                f"{trait} is {some(names)}, and this test takes numbers. Write them as 0 and 1, or give --test "
+                "logistic."
             )
         if self.case is not None:
             hints = [_same(name, self.case) for name in names]

@@ -4,8 +4,9 @@ With dense markers, thousands of pairs stand for the same two loci. If every row
 rows therefore go to the best pairs of other stretches of the genome.
 """
 
+from collections import Counter
+
 import numpy as np
-import pandas as pd
 
 from ...engine.pairs.best import Pairs
 
@@ -19,9 +20,17 @@ def other_leaders(candidates: Pairs, shown: np.ndarray, stretch_of: np.ndarray, 
     The candidates are in their screen's order, and `stretch_of` is 2 x candidates. Under long linkage one pair of loci
     covers many stretches. So the first of every two regions comes before the second of any.
     """
-    stretches = pd.DataFrame(stretch_of.T)
-    groups = stretches.groupby([0, 1]).ngroup().to_numpy()
-    leaders = np.flatnonzero(~stretches.duplicated().to_numpy() & (candidates.score >= least_score))
-    regions = stretches.iloc[leaders] // _STRETCHES_IN_REGION
-    leaders = leaders[np.argsort(regions.groupby([0, 1]).cumcount().to_numpy(), kind="stable")]
+    _, firsts, groups = np.unique(stretch_of, axis=1, return_index=True, return_inverse=True)
+    leaders = np.sort(firsts[candidates.score[firsts] >= least_score])
+    leaders = leaders[np.argsort(_n_earlier(stretch_of[:, leaders] // _STRETCHES_IN_REGION), kind="stable")]
     return leaders[~np.isin(groups[leaders], groups[shown])]
+
+
+def _n_earlier(regions: np.ndarray) -> list[int]:
+    """For each column, how many equal ones stand before it."""
+    seen: Counter[tuple[int, ...]] = Counter()
+    counts = []
+    for both in map(tuple, regions.T.tolist()):
+        counts.append(seen[both])
+        seen[both] += 1
+    return counts
