@@ -19,7 +19,8 @@ _LISTED_STEPS = 500
 _MAIN_LOCI = " Each trait's model also had its main loci, from forward selection at a Bonferroni threshold of 0.05."
 _LOCAL_STEPS = (
     " A pair that might be a hit was tested again, given the markers within about 10 Mb that forward steps "
-    "took. If its p was then much larger, that replaced it."
+    "took, with their dominance if the pair was linked. If its p was then much larger, that replaced it. A pair "
+    "within one locus was not counted."
 )
 _CALIBRATION = (
     " A nominal p under 0.01 was checked by a saddlepoint test on the trait's own residuals, and by a test in which "

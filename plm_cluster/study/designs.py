@@ -79,7 +79,7 @@ class Designs:
         self.statuses: list[str] = []  # the traits that are read as cases and controls
         self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
         numbers: dict[bytes, int] = {}
-        remarks = Remarks(log, bool(options.transform), options.missing_value)
+        remarks = Remarks(log, options)
         for design in self:
             flags = np.packbits(design.analysed).tobytes()
             if flags not in numbers or np.ptp(design.values) < _TINY_RANGE:

@@ -5,6 +5,7 @@ import numpy as np
 from ..errors import InputError, count, quoted, some
 from ..log import Log
 from ..models.design import Design
+from ..options import AnalysisOptions, FitOptions
 from ..stats.transforms import skewness
 
 _SKEWED = 1.0  # the skewness from which a transform is suggested
@@ -13,17 +14,16 @@ _SKEWED = 1.0  # the skewness from which a transform is suggested
 class Remarks:
     """Show it each design, and then let it `finish`. What many traits may have in common is said once."""
 
-    def __init__(self, log: Log, is_transformed: bool, missing_value: str | None) -> None:
+    def __init__(self, log: Log, options: AnalysisOptions | FitOptions) -> None:
         self._log = log
-        self._is_transformed = is_transformed
-        self._missing_value = missing_value
+        self._options = options
         self._skewed: list[str] = []
         self._like_plink: list[str] = []
 
     def note(self, design: Design) -> None:
         _say_classes(design, self._log)
         _warn_of_levels(design, self._log)
-        if design.classes or self._is_transformed:
+        if design.classes or self._options.transform:
             return
         if _is_like_plink_status(design.values):
             self._like_plink.append(design.trait)
@@ -39,14 +39,15 @@ class Remarks:
             _warn_of_codes(name, values, self._log)
 
     def _ask_about_zeros(self) -> None:
-        """As with -9, a run that names its mark for a missing value is asked no more."""
+        """As with -9, a run that names its mark for a missing value is asked no more. Nor is a plain one."""
         doubt = (
             f"The values of {some(self._like_plink)} are 0, 1 and 2, which may be a quantity, or PLINK's missing, "
             "control and case. If 0 is missing, add --missing-value=0."
         )
-        if self._missing_value is None:
+        mark = self._options.missing_value
+        if mark is None and not self._options.plain:
             raise InputError(f"{doubt} If it is a value, name the table's own mark, such as --missing-value=NA or =-9.")
-        if self._missing_value.upper() != "NA":
+        if (mark or "").upper() != "NA":
             self._log.warn(f"{doubt} Here it is taken as a value.")
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 import plm_cluster
 
+from .pairs import mosaics
 from .row import FULL_DRAW, Row, null_row
 
 N_MARKERS = 60
@@ -81,6 +82,23 @@ def in_families(test, rng, n_traits):
     return null_row(f"`{test}` in families, with their kinship", default["is_hit"], plain["is_hit"], is_fault=True)
 
 
+def beside_a_locus(test, rng, n_traits):
+    """A stock of eight founders. Each status has one locus, which adds to the log odds and is not typed."""
+    genotypes = mosaics(rng, 2 * N_MARKERS)
+    loci = genotypes[:, 1 + 2 * rng.integers(N_MARKERS, size=n_traits)]
+    statuses = drawn(rng, 1.2 * (loci - loci.mean(axis=0)) / loci.std(axis=0) - 1, n_traits)
+    found = hits(genotypes[:, ::2], statuses, test=test, candidates=200)
+    return null_row(f"`{test}`, a stock of eight founders: one additive locus, not typed", *found, is_fault=True)
+
+
+def with_dosages(rng, n_traits):
+    """Two loci add up in the log odds. A plain run has least squares."""
+    genotypes = calls(rng, COMMON, 1000)
+    statuses = drawn(rng, 1.5 * genotypes[:, [0, -1]].sum(axis=1) - 5, n_traits)
+    dosages = np.abs(genotypes - rng.uniform(0, 0.2, genotypes.shape).round(2))
+    return null_row("No `--test`, dosages, and two additive loci", *hits(dosages, statuses), is_fault=True)
+
+
 def first_row(case, genotypes, statuses, terms=None, **options):
     """The share of the traits whose best pair is that of the first two markers. The screens hold under --plain too."""
     results = (best_pairs(genotypes, statuses, terms, **options, plain=is_plain) for is_plain in (False, True))
@@ -123,5 +141,7 @@ OTHERS = [
     partial(few_cases, "logistic", 0.03),
     partial(few_cases, "odds-ratio", 0.03),
     few_samples,
+    *(partial(beside_a_locus, test) for test in ("logistic", "boost", "odds-ratio")),
+    with_dosages,
 ]
 PLANTED = [additive_risk, two_ancestries, residual_heterozygotes]

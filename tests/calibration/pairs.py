@@ -4,6 +4,7 @@ A hit passes Bonferroni's threshold at 5%. The unrelated samples are 1,000, with
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
@@ -148,10 +149,24 @@ def main_loci(rng, n_traits, folder):
     places = pd.DataFrame({"chrom": 1, "pos": 500_000 * (1 + np.arange(N_MARKERS))})
     data = stored(rng, genotypes[:, ::2], folder / "stock.h5", places=places)
     standard = (genotypes - genotypes.mean(axis=0)) / genotypes.std(axis=0)
+    hits = partial(data.hits, kinship="none")  # which one chromosome with such long linkage needs
     for name, offset in ("typed", 0), ("not typed", 1):
         loci = 2 * rng.integers(N_MARKERS, size=n_traits) + offset
         traits = 0.5 * standard[:, loci] + rng.normal(size=(N_SAMPLES, n_traits))
-        yield null_row(f"A stock of eight founders: one additive locus, {name}", *data.hits(traits), is_fault=True)
+        yield null_row(f"A stock of eight founders: one additive locus, {name}", *hits(traits), is_fault=True)
+    dominant = genotypes[:, loci] > 0
+    traits = 0.5 * dominant / dominant.std(axis=0) + rng.normal(size=(N_SAMPLES, n_traits))
+    yield null_row("The same stock: one dominant locus, not typed", *hits(traits), is_fault=True)
+
+
+def missing_calls(rng, n_traits, folder):
+    """Inbred lines. Each marker has a near twin, and one marker has over two thirds of each trait's variance."""
+    genotypes = 2.0 * (rng.random((N_SAMPLES, N_MARKERS // 2)) < COMMON[::2]).repeat(2, axis=1)
+    genotypes = np.where(rng.random(genotypes.shape) < 0.01, 2 - genotypes, genotypes)
+    data = stored(rng, genotypes, folder / "twins.h5", missing=0.15)
+    causal = genotypes[:, rng.integers(N_MARKERS, size=n_traits)]
+    traits = 1.5 * causal / causal.std(axis=0) + rng.normal(size=causal.shape)
+    yield null_row("Markers in close LD, one large locus, and 15% of calls missing", *data.hits(traits), is_fault=True)
 
 
 def echoes(rng, n_traits, folder):
@@ -223,4 +238,4 @@ def _found(results, first, second):
     return flags
 
 
-KINDS = long_tails, uneven_variances, main_loci, echoes, among_relatives, power
+KINDS = long_tails, uneven_variances, main_loci, echoes, among_relatives, power, missing_calls

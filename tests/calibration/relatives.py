@@ -1,11 +1,15 @@
 """Single markers in the mixed model."""
 
+import os
+from unittest import mock
+
 import numpy as np
+import pandas as pd
 
 import plm_cluster
 
-from .marker_data import N_MARKERS, N_SAMPLES, RARE, found_loci, scan_hits, stored
-from .row import Row, for_dear_rows, null_row
+from .marker_data import N_MARKERS, N_SAMPLES, RARE, Data, found_loci, scan_hits, stored
+from .row import FULL_DRAW, Row, for_dear_rows, null_row
 
 
 def rows(n_traits, folder):
@@ -29,6 +33,11 @@ def rows(n_traits, folder):
         hits = scan_hits(data, traits, extract=free)
         yield null_row(f"`scan`, sibships: polygenes elsewhere, and {name} errors", *hits, is_fault=True)
 
+    if n_traits >= FULL_DRAW:
+        with mock.patch.dict(os.environ, PLM_NO_MATRIX="1"):
+            yield null_row("The same, in the model with no matrix", scan_hits(data, traits, extract=free)[0])
+        yield sparse_panel(data, traits, folder)
+
     # A large locus inflates the variances that --plain fits once.
     n_few = max(n_traits // 4, 10)
     loci = n_free + np.array([rng.choice(N_MARKERS - n_free, 2, replace=False) for _ in range(n_few)])
@@ -44,3 +53,12 @@ def rows(n_traits, folder):
         once,
         refitted > once,
     )
+
+
+def sparse_panel(data, traits, folder):
+    """The store has only 200 markers with no effect. Their kinship is rough, so this row has a looser limit."""
+    calls = pd.DataFrame(data.genotypes[:, : N_MARKERS // 2 : 5], data.terms.index).add_prefix("m")
+    places = pd.DataFrame({"chrom": np.arange(200) % 10 + 1, "pos": 1 + np.arange(200)}, calls.columns)
+    store = plm_cluster.convert(calls, map=places, out=folder / "sparse.h5", quiet=True)
+    default, plain = np.mean(scan_hits(Data(calls.to_numpy(), store, data.terms), traits), axis=1)
+    return Row("The same, in a store of 200 markers", traits.shape[1], default, plain, default < plain / 3)
