@@ -20,7 +20,7 @@ from ..version import __version__
 from .parameters import in_help_order, overrides, parameter, values
 
 _SECTIONS = {
-    "Data": "convert info simulate project align",
+    "Data": "convert info qc simulate project align",
     "Analyses": "forward epistasis scan resample kinship fit cor dist",
     "Breeding": "means",
     "Results": "loci report",

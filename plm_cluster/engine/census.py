@@ -7,6 +7,7 @@ A marker's classes follow from its moments. With n calls, whose codes 0, 1 and 2
 A sample's counts are a transposed pass, over rows that only flag the heterozygous calls or the missing ones.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,10 +17,10 @@ from ..backends.base import Array, Backend, pitch
 from ..genotypes import CALLS, Coding
 from .counting import counting
 from .plan import Plan
-from .reader import RowSource
+from .reader import RowSource, spans
 from .slice import Slice
 
-_BLOCK_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 23
 
 
 def streamed(backend: Backend, source: RowSource, indices: np.ndarray) -> Slice:
@@ -29,10 +30,15 @@ def streamed(backend: Backend, source: RowSource, indices: np.ndarray) -> Slice:
 
 
 def blocks_of(markers: Slice, done: Callable[[int], object]) -> Iterator[tuple[slice, Array]]:
-    """The positions and the rows of each block of a slice that stays in the store."""
-    for (start, stop), rows in markers.stream([]):
-        yield slice(start, stop), rows
-        done(stop - start)
+    """Read a slice, and give the positions and rows of each block. The CPU's are small, to stay near its caches."""
+    plan = markers.plan
+    most = plan.block if markers.backend.device else min(plan.block, _BLOCK_BYTES // markers.row_pitch)
+    markers.load(lambda _: None)
+    streamed_blocks = markers.stream(spans(plan.on_device, markers.host_end, plan.block))
+    for (first, last), rows in itertools.chain([((0, plan.on_device), markers.on_device)], streamed_blocks):
+        for start, stop in spans(first, last, most):
+            yield slice(start, stop), rows[start - first : stop - first]
+            done(stop - start)
 
 
 class MarkerCounter:

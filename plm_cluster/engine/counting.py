@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Array, Backend, Filters, FilterTally, State, pitch
+from ..backends.base import REASONS, Array, Backend, Filters, FilterTally, State, pitch
 from ..genotypes import Coding
 from ..projection import Projected
 
@@ -21,6 +21,14 @@ class Limits(NamedTuple):
     def filters(self, n_samples: int, coding: Coding) -> Filters:
         least_minor = self.min_mac * coding.top / coding.ploidy
         return Filters(n_samples, coding.top, self.max_missing, self.min_maf, least_minor)
+
+    def reasons(self, n_samples: int, coding: Coding, n_called: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """On the host, from markers' counts and sums of codes: each one's place among `REASONS`, or -1 if it passes."""
+        most = n_called.astype(np.int64) * coding.top
+        minor = np.minimum(totals, most - totals)
+        is_sparse = (n_samples - n_called) / n_samples > self.max_missing
+        is_rare = (minor / np.maximum(most, 1) < self.min_maf) | (minor < self.filters(n_samples, coding).least_minor)
+        return np.select([is_sparse, is_rare], [REASONS.index("max_missing"), REASONS.index("min_maf")], -1)
 
 
 NO_LIMITS = Limits()

@@ -6,6 +6,8 @@ import numpy as np
 
 from ..stats.hardy_weinberg import hardy_weinberg_scores
 
+COMMON = 0.05  # the least minor allele frequency of a common marker
+
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """NaN where the whole is 0."""

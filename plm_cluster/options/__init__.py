@@ -18,7 +18,7 @@ from .analyses import (
 )
 from .base import REQUIRED, Options, option, options_class
 from .breeding import MeansOptions
-from .data import ConvertOptions, ProjectOptions, SimulateOptions
+from .data import ConvertOptions, ProjectOptions, QcOptions, SimulateOptions
 from .loci import LociOptions, MovedInputs
 from .shared import (
     AnalysisOptions,
@@ -54,6 +54,7 @@ __all__ = [
     "MergeOptions",
     "PartOptions",
     "ProjectOptions",
+    "QcOptions",
     "ReportOptions",
     "ResampleOptions",
     "SampleOptions",
@@ -69,6 +70,7 @@ RUNS: dict[str, type[Options]] = {
     "convert": ConvertOptions,
     "simulate": SimulateOptions,
     "project": ProjectOptions,
+    "qc": QcOptions,
     "means": MeansOptions,
     "loci": LociOptions,
     "forward": ForwardOptions,

@@ -226,8 +226,18 @@ class BenchPowerOptions(BenchFolderOptions):
     seed: int = option(kinds.SEED, 0, "Seed of the random draws.")
 
 
+@options_class
+class BenchQcOptions(BenchOptions):
+    """Time quality control, beside PLINK 2's counts."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where it computes.")
+    markers: int = option(kinds.MARKERS, 1_000_000, "Number of markers.")
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs; the median is reported.")
+
+
 BENCHMARKS: dict[str, type[Options]] = {
     "convert": BenchConvertOptions,
+    "qc": BenchQcOptions,
     "start": BenchStartOptions,
     "forward": BenchForwardOptions,
     "epistasis": BenchEpistasisOptions,

@@ -1,11 +1,11 @@
-"""The options of the commands that make genotypes."""
+"""The options of the commands that make and check genotypes."""
 
 from pathlib import Path
 from typing import Any
 
 from . import kinds
 from .base import REQUIRED, option, options_class
-from .shared import FORMATS, CommonOptions, GenotypeOptions, MarkerFilters, SampleFilters
+from .shared import FORMATS, CommonOptions, GenotypeOptions, MarkerFilters, MarkerOptions, SampleFilters
 
 
 @options_class
@@ -29,6 +29,11 @@ class ConvertOptions(MarkerFilters, SampleFilters, CommonOptions, GenotypeOption
     def has_filters(self) -> bool:
         filters = SampleFilters.declared() | MarkerFilters.declared()
         return any(getattr(self, name) != declared.default for name, declared in filters.items())
+
+
+@options_class
+class QcOptions(MarkerOptions):
+    """Check the genotypes: missing calls, heterozygotes, duplicates and sex."""
 
 
 @options_class

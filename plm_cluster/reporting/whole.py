@@ -14,6 +14,7 @@ from .loci import LociChapter
 from .means import MeansChapter
 from .others import AlignChapter, CorChapter, DistChapter, FitChapter, KinshipChapter
 from .page import ReportPage
+from .qc import QcChapter
 from .resample import ResampleChapter
 from .runs import FinishedRun
 from .scan import ScanChapter
@@ -30,6 +31,7 @@ CHAPTERS: dict[str, type[Chapter]] = {
     "cor": CorChapter,
     "dist": DistChapter,
     "align": AlignChapter,
+    "qc": QcChapter,
 }
 SHOWN_TRAITS = 3  # of each run, unless --trait names some
 _MAX_RUNS = 50

@@ -27,16 +27,17 @@ _BY_NUMBER_AFTER_X = {1: Inheritance.ONE_SEX, 3: Inheritance.ORGANELLE}  # as PL
 @dataclass(frozen=True)
 class Chromosomes:
     inheritance: np.ndarray  # of each of the store's markers
+    chrom: np.ndarray  # each marker's number of a chromosome, or -1
     sexes: Sexes | None  # None if the store has no sex chromosome
 
     @classmethod
     def of(cls, store: Store, marker_map: MarkerMap | None, comm: Comm) -> "Chromosomes":
         """Collective."""
-        survey = SexSurvey(store, marker_map)
-        sexes = comm.on_root(lambda: survey.sexes() or survey.inferred()) if survey.is_possible else None
+        sexes = comm.on_root(SexSurvey(store, marker_map).any_sexes)
         places = read_places(store, marker_map, comm)
         of_chromosomes = [inheritance_of(name, sexes) for name in places.chromosomes]
-        return cls(np.array([*of_chromosomes, Inheritance.AUTOSOMAL], np.int8)[places.chrom], sexes)  # none is -1
+        inheritance = np.array([*of_chromosomes, Inheritance.AUTOSOMAL], np.int8)[places.chrom]  # none is -1, the last
+        return cls(inheritance, places.chrom, sexes)
 
     @property
     def has_two_copies(self) -> np.ndarray:

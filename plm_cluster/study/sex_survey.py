@@ -44,7 +44,11 @@ class SexSurvey:
 
     def sexes(self) -> Sexes | None:
         given = self._store.samples.sexes
-        return self._confirmed(np.array(given)) if given else self.inferred()
+        return self._confirmed(np.array(given)) if given else self._inferred()
+
+    def any_sexes(self) -> Sexes | None:
+        """As `sexes`, but the heterozygotes decide if the recorded sexes fit no chromosome."""
+        return (self.sexes() or self._inferred()) if self.is_possible else None
 
     def _confirmed(self, codes: np.ndarray) -> Sexes | None:
         """Known sexes can confirm a chromosome of any name that a sex chromosome may have."""
@@ -58,7 +62,7 @@ class SexSurvey:
                 return Sexes(name, codes, MALE if males_have_fewer else FEMALE, is_inferred=False)
         return None
 
-    def inferred(self) -> Sexes | None:
+    def _inferred(self) -> Sexes | None:
         if not self._named:
             return None
         others = [name for name in self._markers if bare_name(name) not in (*_SINGLE_SEX, *OF_ONE_SEX, *OF_ORGANELLES)]

@@ -110,12 +110,7 @@ class Subset:
         is_called = codes != coding.missing
         n_called = is_called.sum(axis=1)
         total = codes.sum(axis=1, where=is_called, dtype=np.int64)
-        most = n_called * coding.top
-        missing = (self._n_samples - n_called) / self._n_samples
-        minor = np.minimum(total, most - total)
-        filters = limits_of(options).filters(self._n_samples, coding)
-        is_common = (minor / np.maximum(most, 1) >= filters.min_maf) & (minor >= filters.least_minor)
-        return indices[(missing <= filters.max_missing) & is_common]
+        return indices[limits_of(options).reasons(self._n_samples, coding, n_called, total) < 0]
 
     def _batch(self, start: int, stop: int) -> Batch:
         indices = self._indices[start:stop]

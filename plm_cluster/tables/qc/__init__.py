@@ -1,0 +1,1 @@
+"""The tables of `qc`, and what its log says."""

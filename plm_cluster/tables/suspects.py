@@ -1,0 +1,121 @@
+"""The warning for a hit that `qc` would flag. It reads the hits and a few hundred other markers, and makes no pass."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.rounded import classes_of_codes
+from ..log import Log
+from ..methods.genotype_counts import COMMON, Proportions, expected_heterozygosity, heterozygosity, minor_frequency
+from ..methods.population import Population, most_missing
+from ..study.chromosomes import Inheritance, inheritance_of
+from ..study.sex_survey import Sexes, SexSurvey
+from ..study.study import Study
+from ..tsv import p_text
+from .labels import marker_columns
+
+_MOST_HITS = 100  # that are looked at
+_NAMED = 3
+_ENOUGH_COMMON = 200
+_MOST_CANDIDATES = 8192
+_N_ROUNDS = 64
+_CODES_AT_ONCE = 1 << 22
+_WORTH_TESTING = 10  # a smaller χ² cannot fail any limit of --hwe
+
+
+class _Usual(NamedTuple):
+    population: Population
+    max_missing: float
+
+
+class Suspect(NamedTuple):
+    marker: str
+    why: str
+    filter: str  # the option that leaves it out
+
+
+class Suspects:
+    """Both the hits and the population are judged among a trait's samples. Nothing here is collective."""
+
+    def __init__(self, study: Study[Any]) -> None:
+        self._store = study.store
+        self._map = study.map
+        self._usual = lru_cache(1)(self._survey)
+
+    def warn(self, trait: str, analysed: np.ndarray, hits: Sequence[int], log: Log) -> None:
+        """`hits` are the markers' indices, with the best first."""
+        suspects = list(self.among(analysed, hits))
+        if not suspects:
+            return
+        named = [f"{suspect.marker} may be badly genotyped: {suspect.why}." for suspect in suspects[:_NAMED]]
+        if len(suspects) > _NAMED:
+            named.append(f"So may {', '.join(suspect.marker for suspect in suspects[_NAMED:])}.")
+        filters = " ".join(dict.fromkeys(suspect.filter for suspect in suspects))
+        log.warn(f"{trait}: {' '.join(named)} `plm qc` shows all such markers, and {filters} leaves them out.")
+
+    def among(self, analysed: np.ndarray, hits: Sequence[int]) -> Iterator[Suspect]:
+        indices = np.array(list(dict.fromkeys(hits))[:_MOST_HITS], np.int64)
+        if self._store.is_projected or not len(indices):
+            return
+        population, max_missing = self._usual(analysed.tobytes())
+        classes = self._classes(indices, analysed)
+        n_samples = int(analysed.sum())
+        n_missing = n_samples - classes.sum(axis=0)
+        proportions = Proportions.of(classes, tests_hwe=bool(population.hwe) and _may_fail_hwe(classes))
+        fails_het = proportions.fail_het(population.max_het)
+        fails_hwe = proportions.fail_hwe(population.hwe)
+        for place in np.flatnonzero(fails_het | fails_hwe | (n_missing / n_samples > max_missing)):
+            name, chromosome = marker_columns(self._store, self._map, indices[[place]]).loc[0, ["marker", "chrom"]]
+            inheritance = inheritance_of(str(chromosome), self._sexes)
+            heterozygotes = f"{classes[1, place]:,} of its {n_samples - n_missing[place]:,} calls are heterozygous"
+            if fails_het[place]:
+                yield Suspect(name, f"{heterozygotes}, in inbred samples", f"--max-het {population.max_het:g}")
+            elif fails_hwe[place] and inheritance == Inheritance.AUTOSOMAL:
+                p = p_text(proportions.hwe_scores[place], 2)
+                yield Suspect(name, f"{heterozygotes}, with a Hardy-Weinberg p of {p}", f"--hwe {population.hwe:g}")
+            elif n_missing[place] / n_samples > max_missing and inheritance != Inheritance.ONE_SEX:
+                why = f"{n_missing[place]:,} of its {n_samples:,} calls are missing"
+                yield Suspect(name, why, f"--max-missing {max_missing:g}")
+
+    def _survey(self, is_analysed: bytes) -> _Usual:
+        """Each round of candidates spans the store. The few that are not autosomal hardly move a median."""
+        analysed = np.frombuffer(is_analysed, bool)
+        n_markers = self._store.n_markers
+        n_candidates = min(n_markers, _MOST_CANDIDATES)
+        candidates = np.arange(n_candidates) * n_markers // n_candidates
+        n_rounds = max(n_candidates * _N_ROUNDS // _MOST_CANDIDATES, 1)
+        classes = np.empty((3, 0), np.int64)
+        for start in range(n_rounds):
+            classes = np.hstack([classes, self._classes(candidates[start::n_rounds], analysed)])
+            if (minor_frequency(classes) >= COMMON).sum() >= _ENOUGH_COMMON:
+                break
+        population = Population.of(classes, is_diploid=self._store.coding.ploidy == 2)
+        return _Usual(population, most_missing(1 - classes.sum(axis=0) / analysed.sum()))
+
+    def _classes(self, indices: np.ndarray, analysed: np.ndarray) -> np.ndarray:
+        """3 x markers."""
+        store = self._store
+        size = max(1, _CODES_AT_ONCE // store.n_samples)
+        counts = []
+        for some in np.split(indices, range(size, len(indices), size)):
+            codes = store.coding.unpack(store.unchecked_rows(some), store.n_samples).compress(analysed, axis=1)
+            calls = self._class_of_code.take(codes)
+            counts.append([np.count_nonzero(calls == number, axis=1) for number in range(3)])
+        return np.hstack(counts)
+
+    @cached_property
+    def _class_of_code(self) -> np.ndarray:
+        return classes_of_codes(self._store.coding)
+
+    @cached_property
+    def _sexes(self) -> Sexes | None:
+        return SexSurvey(self._store, self._map).any_sexes()
+
+
+def _may_fail_hwe(classes: np.ndarray) -> bool:
+    """By the χ², which spares most runs the loading of the exact test."""
+    expected = expected_heterozygosity(classes)
+    departures = classes.sum(axis=0) * (heterozygosity(classes) - expected) ** 2
+    return bool((departures > _WORTH_TESTING * expected**2).any())
