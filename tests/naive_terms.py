@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 
 def dominance_columns(x, ploidy=2):
@@ -18,11 +18,12 @@ def level_columns(x, levels):
 class Twin:
     """`columns` has each marker's, as samples x k. `given` holds the weights of the sum that is not tested."""
 
-    def __init__(self, y, fixed, columns, given=None, covariance=None):
+    def __init__(self, y, fixed, columns, given=None, covariance=None, holds_variance=False):
         self.y = np.asarray(y)
         self.fixed = np.asarray(fixed, float)
         self.columns = columns
         self.given = given
+        self.holds_variance = holds_variance
         self.whiten = np.eye(len(y)) if covariance is None else np.linalg.inv(np.linalg.cholesky(covariance))
 
     def fit(self, *columns):
@@ -40,7 +41,12 @@ class Twin:
         rss_without, df_without, *_ = self.fit(*held, *given)
         rss, df_left, beta, variances = self.fit(*held, own)
         df = df_without - df_left
-        f = (rss_without - rss) / max(df, 1) / rss * df_left
+        gain = rss_without - rss
+        if given and self.holds_variance:
+            rss_null, df_null, *_ = self.fit(*held)
+            rss = rss_null - gain
+            df_left = df_null - df
+        f = gain / max(df, 1) / rss * df_left
         width = own.shape[1]
         se = np.sqrt(variances.diagonal()[-width:] * rss / df_left)
         return {"F": f, "df": df, "p": stats.f.sf(f, max(df, 1), df_left), "beta": beta[-width:], "se": se}
@@ -69,3 +75,16 @@ class Twin:
                 inside.remove(weakest)
                 steps.append((weakest, final[weakest]["F"], final[weakest]["df"]))
         return pd.DataFrame(steps, columns=["marker", "F", "df"]), inside
+
+
+def environment_covariance(lines, environments, residual, genetic=None, kinship=None):
+    """Of some values, from the numbers of their lines and environments."""
+    pairs = np.ix_(environments, environments)
+    covariance = residual[pairs] * (lines[:, None] == lines)
+    return covariance if genetic is None else covariance + genetic[pairs] * kinship[np.ix_(lines, lines)]
+
+
+def restricted_deviance(y, fixed, covariance):
+    contrasts = linalg.null_space(fixed.T)
+    among = contrasts.T @ covariance @ contrasts
+    return np.linalg.slogdet(among)[1] + y @ contrasts @ np.linalg.solve(among, y @ contrasts)

@@ -48,6 +48,7 @@ class ScanResult:
     thresholds: "pd.DataFrame"
     permutations: "pd.DataFrame"
     run: dict[str, Any]
+    slopes: "pd.DataFrame" = field(default_factory=_empty)
 
 
 @dataclass(frozen=True)

@@ -162,9 +162,9 @@ class LociCommand(Command[dict[str, TraitLoci]]):
     def _model(self, trait: str) -> TraitModel:
         record = self._run.traits[trait]
         model = self._study.samples.model(trait)
-        if len(model.design.values) != record["n"]:
+        if model.design.n_samples != record["n"]:
             raise InputError(
-                f"{trait} has {len(model.design.values):,} samples, and had {record['n']:,} in {self._run.folder}. "
+                f"{trait} has {model.design.n_samples:,} samples, and had {record['n']:,} in {self._run.folder}. "
                 "Give that run's own inputs, or repeat it."
             )
         return replace(model, conditioned=[number - 1 for number in record.get("conditioned_on", ())])

@@ -31,6 +31,7 @@ from ..study.inputs import StoreInputs
 from ..tables.permutations import PERMUTATIONS, permutation_table
 from ..tables.scan import ScanTables, Section
 from ..tables.scan_rows import SCAN, TraitRows, columns_of, scan_bytes, scan_frame
+from ..tables.slopes import SLOPES, slope_bytes, slope_frame
 from ..tables.thresholds import THRESHOLDS, threshold_table, warn_of_inflation
 from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations, checkpoint_of, null_scores
@@ -68,7 +69,7 @@ class ScanCommand(MarkerCommand):
     """
 
     name = "scan"
-    files = SCAN, THRESHOLDS, PERMUTATIONS, *SHARED_FILES
+    files = SCAN, SLOPES, THRESHOLDS, PERMUTATIONS, *SHARED_FILES
 
     @classmethod
     def check(cls, options: ScanOptions) -> None:
@@ -140,6 +141,10 @@ class ScanCommand(MarkerCommand):
         returned = {}
         if not job.is_for_shell:
             returned[SCAN] = job.comm.on_root(lambda: scan_frame(self.study, rows))
+        if self._options.interact:
+            job.write_bytes(SLOPES, slope_bytes(self.study, rows, job.threads))
+            if not job.is_for_shell:
+                returned[SLOPES] = job.comm.on_root(lambda: slope_frame(self.study, rows))
         written = {THRESHOLDS: threshold_table(records)}
         returned[PERMUTATIONS] = permutation_table("", ())
         if self._options.permutations:

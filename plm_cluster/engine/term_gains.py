@@ -6,20 +6,24 @@ Without a covariance, W and V are the identity. With V = I + δK, and d = X'u fo
 
 A screen takes only the leading eigenvectors. If the others all get the least of their v, S can only fall, and so the
 joint gain c'S⁻¹c can only rise. A mean of their v gives an estimate. The host keeps S, as k x k x markers.
+
+With environments, the same holds of BX, where B makes each line's residuals uncorrelated.
 """
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
 
 from ..backends.base import FILTERS_ONLY
+from ..stats.environments import EnvironmentCovariance
 from ..stats.least_squares import LinearFit
 from ..stats.marker_terms import MarkerTerms
 from ..stats.spectrum import Covariance
 from ..stats.term_fits import Inverted, inverted
 from .reader import spans
 from .sweep import Member
-from .term_sums import sums_of
+from .term_sums import LevelSums, sums_of
 
 RESIDUALS_AT_ONCE = 8
 # As shares of a column's size. A pivot under the first is rounding error, and one under the second has lost digits.
@@ -56,15 +60,17 @@ class TermGains:
         self.fit = fit
         self._s: np.ndarray | None = None
         self._shortfall: np.ndarray | None = None  # in a screen, the estimate of S less its bound
-        self._n_applied = 0  # the model's vectors that S has seen
+        self._n_applied = 0  # the rows of the model's basis that S has seen
         self._inverses: tuple[Inverted, Inverted] | None = None
 
     def give_back(self, smaller: LinearFit, restored: LinearFit) -> None:
         """Go on with a model that has lost some columns. `restored` is that model with those columns added again."""
         s = self._current()
-        self._subtract(s, self.fit.as_weights(restored.vectors[smaller.n_vectors :]), factor=-1.0)
+        for start, stop in spans(smaller.n_vectors, restored.n_vectors, self._sums.n_at_once):
+            for block, d in self._sums.products(restored.as_weights(restored.vectors[start:stop])):
+                self._subtract_products(s[..., block], d, -np.ones(len(d)))
         self.fit = smaller
-        self._n_applied = smaller.n_vectors
+        self._n_applied = smaller.rank
         self._inverses = None
 
     @cached_property
@@ -90,41 +96,55 @@ class TermGains:
         return is_small.any(axis=0) & (self.filter_reasons < 0)
 
     def products(self, residuals: np.ndarray) -> np.ndarray:
-        """The c = X'W'r of a few residuals, as residuals x k x markers."""
-        self._current()
-        weights = self.fit.as_weights(residuals)
+        """The c = X'W'r of a few residuals, as residuals x k x markers. The same passes bring S up to date."""
+        fit = self.fit
+        if self._s is None:
+            self._s = self._without_fit()
         c = np.empty((len(residuals), self._sums.width, len(self.member.markers)))
-        for start, stop in spans(0, len(weights), self._sums.n_at_once):
-            for block, sums in self._sums.products(weights[start:stop]):
-                c[start:stop, :, block] = sums
+        n_groups = len(fit.group_sizes)
+        if n_groups == 1 and self._sums.sum_to_zero:
+            self._n_applied = max(self._n_applied, 1)
+        if self._n_applied < fit.rank:
+            self._inverses = None
+        # The rows are numbered as the basis's are: the groups and the vectors, and after those the residuals.
+        others = np.vstack([fit.vectors, residuals])
+        for start, stop in spans(self._n_applied, n_groups + len(others), self._sums.n_at_once):
+            groups = np.arange(start, min(stop, n_groups))[:, None]
+            of_groups = (fit.groups == groups) / np.sqrt(fit.group_sizes[groups])
+            rows = np.vstack([of_groups, others[max(start - n_groups, 0) : max(stop - n_groups, 0)]])
+            n_of_basis = np.clip(fit.rank - start, 0, len(rows))
+            of_residuals = slice(max(start - fit.rank, 0), max(stop - fit.rank, 0))
+            for block, d in self._sums.products(fit.as_weights(rows)):
+                self._subtract_products(self._s[..., block], d[:n_of_basis], np.ones(n_of_basis))
+                c[of_residuals, :, block] = d[n_of_basis:]
+        self._n_applied = fit.rank
         return c
 
     def _current(self) -> np.ndarray:
         """S, once it has seen all that has entered the model."""
-        fit = self.fit
-        if self._s is None:
-            self._s = self._of_groups()
-        if self._n_applied < fit.n_vectors:
-            self._subtract(self._s, fit.as_weights(fit.vectors[self._n_applied :]))
-            self._n_applied = fit.n_vectors
-            self._inverses = None
+        self.products(np.empty((0, self.fit.n)))
+        assert self._s is not None
         return self._s
 
-    def _of_groups(self) -> np.ndarray:
-        """S for a model of the fit's groups alone."""
+    def _without_fit(self) -> np.ndarray:
+        """X'V⁻¹X, or its bound."""
         fit = self.fit
         self.member.settle()
-        s = self._sums.squares()
-        if isinstance(fit.covariance, Covariance) and fit.covariance.ratio:
-            self._allow_for_kinship(s, fit.covariance)
-        n_groups = len(fit.group_sizes)
-        if n_groups > 1 or not self._sums.sum_to_zero:
-            for start, stop in spans(0, n_groups, self._sums.n_at_once):
-                indicators = fit.groups == np.arange(start, stop)[:, None]
-                self._subtract(s, fit.as_weights(indicators / np.sqrt(fit.group_sizes[start:stop, None])))
+        covariance = fit.covariance
+        if isinstance(covariance, EnvironmentCovariance):
+            assert isinstance(self._sums, LevelSums)
+            s = self._sums.squares_within_lines(covariance.line_precision)
+            if covariance.kinship:
+                self._allow_for_kinship(s, covariance.kinship, covariance.within_lines)
+        else:
+            s = self._sums.squares()
+            if isinstance(covariance, Covariance) and covariance.ratio:
+                self._allow_for_kinship(s, covariance, lambda vectors: vectors)
         return s
 
-    def _allow_for_kinship(self, s: np.ndarray, covariance: Covariance) -> None:
+    def _allow_for_kinship(
+        self, s: np.ndarray, covariance: Covariance, as_weights: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
         """From X'X to X'V⁻¹X, or to its bound."""
         spectrum = covariance.spectrum
         v = 1 / (1 + covariance.ratio * spectrum.values)
@@ -133,7 +153,8 @@ class TermGains:
         unseen = s.copy() if n_others else None
         s *= least_v
         for start, stop in spans(n_others, len(v), self._sums.n_at_once):
-            for block, d in self._sums.products(spectrum.algebra.to_host(spectrum.vectors[start:stop])):
+            vectors = spectrum.algebra.to_host(spectrum.vectors[start:stop])
+            for block, d in self._sums.products(as_weights(vectors)):
                 self._subtract_products(s[..., block], d, least_v - v[start:stop])
                 if unseen is not None:
                     self._subtract_products(unseen[..., block], d, np.ones(len(d)))
@@ -153,13 +174,9 @@ class TermGains:
         squares = np.maximum(self.terms.dosage @ with_dosage, 1e-100)
         return (of_rest - v[-1]) * unseen + (of_dosage - of_rest) / squares * with_dosage[:, None] * with_dosage
 
-    def _subtract(self, s: np.ndarray, weights: np.ndarray, factor: float = 1.0) -> None:
-        """S -= factor dd', where d = X'w for each row w of the weights."""
-        for start, stop in spans(0, len(weights), self._sums.n_at_once):
-            for block, d in self._sums.products(weights[start:stop]):
-                self._subtract_products(s[..., block], d, np.full(len(d), factor))
-
     def _subtract_products(self, s: np.ndarray, d: np.ndarray, factors: np.ndarray) -> None:
+        """S -= Σ factor dd', for sums d of the shape rows x k x markers."""
+
         def subtract(start: int, stop: int) -> None:
             some = d[..., start:stop]
             s[..., start:stop] -= np.einsum("vjm,vkm->jkm", some * factors[:, None, None], some)

@@ -7,6 +7,7 @@ which changes no test. The back end takes the sums, and the host gets them block
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from ..backends.base import Array, Weights
 from ..stats.marker_terms import Dominance, Interaction, MarkerTerms, homozygotes
 from .reader import spans
 from .sweep import Member
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _UNPACKED_VALUES = 1 << 17  # on a CPU, where they stay in the cache
 
@@ -132,6 +136,17 @@ class LevelSums(TermSums):
         squares = np.zeros((self.width, self.width, len(self._markers)))
         levels = np.arange(self.width)
         squares[levels, levels], self.sizes = self._weighted_squares(self._indicators)
+        return squares
+
+    def squares_within_lines(self, precision: "sparse.csr_array") -> np.ndarray:
+        """In place of `squares`, X'DX for a matrix D that joins only samples that have one genotype, as a line's do."""
+        squares = np.empty((self.width, self.width, len(self._markers)))
+        self.sizes = np.empty(squares.shape[1:])
+        weights = self._indicators @ precision
+        for level, indicator in enumerate(self._indicators):
+            with_earlier, sizes = self._weighted_squares(weights[: level + 1] * indicator)
+            squares[level, : level + 1] = squares[: level + 1, level] = with_earlier
+            self.sizes[level] = sizes[level]
         return squares
 
     def products(self, weights: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

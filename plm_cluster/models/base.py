@@ -41,6 +41,16 @@ class Variances(TypedDict):
     epistatic_share: NotRequired[float]
 
 
+class EnvironmentRecord(TypedDict):
+    """The trait in each environment, given the fixed effects."""
+
+    levels: list[str]
+    n: list[int]
+    variances: list[float]
+    correlations: list[list[float]]
+    heritabilities: NotRequired[list[float]]
+
+
 class ModelRecord(TypedDict, total=False):
     """What run.json may say of a model. Checkpoints store these fields."""
 
@@ -50,6 +60,8 @@ class ModelRecord(TypedDict, total=False):
     heritability: float
     vgg: float
     epistatic_share: float
+    environments: EnvironmentRecord
+    within_levels: float  # the share of vg that the levels of --interact do not have in common
 
 
 class OutlinePoints(NamedTuple):

@@ -36,7 +36,7 @@ class Design:
     """The arrays from `values` to `strata` have an entry for each analysed sample."""
 
     trait: str
-    analysed: np.ndarray  # a flag for each genotyped sample or, in a bootstrap sample, a count
+    analysed: np.ndarray  # a flag for each genotyped sample or, in a bootstrap sample or with environments, a count
     left_out: dict[str, int]  # the genotyped samples that are not analysed, each under its first reason
     left_out_keys: np.ndarray
     values: np.ndarray
@@ -62,6 +62,11 @@ class Design:
     def absorbed(self) -> int:
         """The place of the factor whose levels are the groups of an ordinary fit, if there is any factor."""
         return 0 if self.absorbs_first else int(np.argmax(self.n_contrasts))
+
+    @property
+    def n_samples(self) -> int:
+        """One that has several values counts once."""
+        return int(np.count_nonzero(self.analysed))
 
     @property
     def samples(self) -> np.ndarray:

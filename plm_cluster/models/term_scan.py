@@ -10,14 +10,11 @@ from ..engine.teams import Task
 from ..engine.term_gains import TermGains
 from ..stats.calibration import f_of_scores
 from ..stats.distributions import f_neg_log10_p
-from ..stats.marker_terms import Dominance
+from ..stats.marker_terms import SLOPE, SLOPE_SE, Dominance
 from .calibration import BestOfEach
 from .design import Design
 from .scan_tests import ScanTests, Tested, residuals_of
 from .term_tests import Reported, TermTests
-
-SLOPE = "slope "  # with a level, the name of its slopes among `Tested.more`
-SLOPE_SE = "slope_se "
 
 
 class TermScanTests(ScanTests):

@@ -15,11 +15,13 @@ from ..engine.term_gains import RESIDUALS_AT_ONCE, TermGains
 from ..genotypes import Coding
 from ..stats.algebra import Algebra, Array
 from ..stats.least_squares import LinearFit, aliasing_limits
-from ..stats.marker_terms import MarkerTerms
+from ..stats.levels import level_multipliers
+from ..stats.marker_terms import Interaction, MarkerTerms
 from ..stats.pair_fits import PairFits
 from ..stats.robust_pairs import RobustTests, Terms
 from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE
 from ..stats.term_fits import FTests, TermFits, inverted, least_shares
+from ..threads import map_in_order
 
 _DENSE_VALUES = 1 << 16  # of one column of each marker in a batch, so that those stay in a CPU's cache
 _WHITENED_VALUES = 1 << 19  # likewise where a matrix product wants many rows, or a GPU does the work
@@ -51,14 +53,13 @@ class Refitter:
 
     def fits(self, codes: np.ndarray) -> TermFits:
         fit = self._fit
-        given = self._terms.given
         columns = self._terms.columns(codes, self._coding)
         flat = columns.reshape(-1, fit.n)
         rests = fit.project(flat).rest.reshape(columns.shape)
         limits = aliasing_limits(flat).reshape(len(codes), -1).T
-        matrices = inverted((rests @ rests.mT).transpose(1, 2, 0), limits, given)
+        matrices = inverted((rests @ rests.mT).transpose(1, 2, 0), limits, self._terms.given)
         rss = float(self._residual @ self._residual)
-        return TermFits.of(matrices, (rests @ self._residual).T, given, rss, fit.df_resid)
+        return TermFits.of(matrices, (rests @ self._residual).T, self._terms, rss, fit.df_resid)
 
     def calibrated(self, codes: np.ndarray, fits: TermFits, is_joint: bool = False) -> np.ndarray:
         """The scores of the markers' tests or, if it `is_joint`, of all their columns.
@@ -74,9 +75,29 @@ class Refitter:
         fitted = self._held(np.einsum("km,mkn->mn", fits.beta[:, rows], columns))
         given = [] if is_joint or self._terms.given is None else [self._held(self._terms.given @ columns)]
         checked = tests.at(rows)
-        nominal = PairFits(checked.f, checked.df, checked.df_left, scores[rows], beta=checked.f, se=checked.f)
+        df_left = np.minimum(checked.df_left, self._df_of_variance(fits.at(rows), is_joint))
+        nominal = PairFits(checked.f, checked.df, df_left, scores[rows], beta=checked.f, se=checked.f)
         scores[rows] = self._robust.scores(Terms(given, [fitted]), self._summer_by_genotype(codes[rows]), nominal)
         return scores
+
+    def _df_of_variance(self, fits: TermFits, is_joint: bool) -> np.ndarray:
+        """Satterthwaite's, where the levels of an interaction differ in variance: 1 / Σ a² / n.
+
+        A level of n samples has the share a of the test's variance. If a small level has most, that is poorly known.
+        """
+        if not isinstance(self._terms, Interaction) or (self._level_variances == 1).all():
+            return np.full(fits.beta.shape[1], np.inf)
+        variances = fits.inverse.diagonal().T
+        precisions = np.divide(1, variances, out=np.zeros(variances.shape), where=variances > 0)
+        common = 0 if is_joint else np.average(fits.beta, axis=0, weights=precisions)
+        shares = precisions * (fits.beta - common) ** 2 * self._level_variances[:, None]
+        return shares.sum(axis=0) ** 2 / (1 / np.bincount(self._terms.levels) @ shares**2)
+
+    @cached_property
+    def _level_variances(self) -> np.ndarray:
+        assert isinstance(self._terms, Interaction)
+        indicators = self._terms.indicators.astype(np.float64)
+        return level_multipliers(self._residual[None], self._fit.leverages(), indicators)[0]
 
     @cached_property
     def _robust(self) -> RobustTests:
@@ -140,17 +161,16 @@ class TermTests:
     ) -> None:
         fit = gains.fit
         markers = gains.member.markers
-        given = gains.terms.given
         self._gains = gains
         self._is_calibrated = classes is not None
         self._refitter = Refitter(fit, residual, gains.terms, markers.coding, classes, markers.backend)
         estimate, bound = gains.inverses()
         rss = float(residual @ residual)
-        self._quick = TermFits.of(estimate, c, given, rss, fit.df_resid)
+        self._quick = TermFits.of(estimate, c, gains.terms, rss, fit.df_resid)
         self._is_screened = bound is not estimate
         self._is_doubtful = gains.are_doubtful()
         self._at_most = (
-            TermFits.of(bound, c, None, rss, fit.df_resid).joint if self._is_screened else self._quick.tested
+            TermFits.of(bound, c, gains.terms, rss, fit.df_resid).joint if self._is_screened else self._quick.tested
         )
 
     @classmethod
@@ -195,8 +215,17 @@ class TermTests:
         nominal = (fits.joint if is_joint else fits.tested).scores()
         calibrated = nominal.copy()
         rows = np.flatnonzero((nominal > CHECKED_SCORE) & self._is_calibrated)
-        for part, codes in self._batches(positions[rows]):
+
+        def calibrate(batch: tuple[slice, np.ndarray]) -> None:
+            part, codes = batch
             calibrated[rows[part]] = self._refitter.calibrated(codes, fits.at(rows[part]), is_joint)
+
+        backend = self._gains.member.markers.backend
+        batches = self._batches(positions[rows])
+        if backend.device or self._gains.fit.covariance:  # the back end shares out that work itself
+            list(map(calibrate, batches))
+        else:
+            list(map_in_order(calibrate, batches, backend.threads))
         return nominal, calibrated
 
     def leading(self, needed: Callable[[Examined], float]) -> Examined:

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Self
 
 import numpy as np
 
+from ..comm import Comm
 from ..engine.reader import read_codes
 from ..engine.sweep import Sweeper
 from ..engine.term_gains import TermGains, bytes_per_marker
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit
-from ..stats.marker_terms import MarkerTerms
+from ..stats.marker_terms import Interaction, MarkerTerms
 from ..stats.saddlepoint import CHECKED_SCORE
+from ..stats.spectrum import Covariance, Spectrum
 from ..stats.spread import covariate_classes
 from ..stats.summary import TermFit, fit_terms, unique_directions
+from ..stats.two_kinships import TwoKinships
 from . import mixed
-from .base import Scores
+from .base import ModelRecord, Scores
 from .calibration import Calibration
 from .linear import LinearModel
 from .scan_tests import ScanTests
@@ -98,15 +102,55 @@ class TermModel(LinearModel):
 
 @dataclass(frozen=True)
 class MixedTermModel(TermModel, mixed.MixedModel):
-    """By generalised least squares. A scan holds the variances of the model without the marker."""
+    """By generalised least squares. A scan holds the variances of the model without the marker.
+
+    Small loci may act differently in each level of an interaction, which would inflate every marker's test. So if it
+    `may_fit_square`, its kinship is (1 - w) K + w K_within, where the second has 0 between the levels. REML gives that
+    share w once.
+    """
+
+    within_levels: float | None = field(default=None, kw_only=True)  # w
+
+    def record(self) -> ModelRecord:
+        record = super().record()
+        if self.within_levels is not None:
+            record["within_levels"] = self.within_levels
+        return record
+
+    def _with_kinship(self, without: str | None) -> Self:
+        model = super()._with_kinship(without)
+        terms = self.marker_terms
+        if not (self.may_fit_square and isinstance(terms, Interaction)):
+            return model
+        assert model.covariance
+        kinships = cache(partial(TwoKinships.of, model.covariance.spectrum, terms.levels))  # only the root makes them
+
+        def by_reml() -> float:
+            fit = model._ordinary_fit()
+            if fit.is_perfect or fit.df_resid < 2 or not kinships().has_square:
+                return 0.0
+            vg, vgg, *_ = kinships().components(fit, model._components(fit).heritability)
+            return vgg / (vg + vgg) if vgg else 0.0
+
+        share = self._on_root(by_reml)
+        if not share:
+            return replace(model, within_levels=share)
+        spectrum = self.relatedness.from_root(lambda: kinships().spectrum(np.array([1 - share, share])))
+        return replace(model, covariance=Covariance(spectrum, 0.0), within_levels=share)
 
     def _term_gains(self, fit: LinearFit, sweeper: Sweeper) -> TermGains:
         assert self.covariance
         gains = super()._term_gains(fit, sweeper)
-        n_markers = sum(self.relatedness.comm.allgather(len(sweeper.markers)))
-        if mixed.is_screened(n_markers * len(self.levels), fit.n, len(self.covariance.spectrum.values)):
-            gains.n_leading = mixed.LEADING
+        screen_if_large(gains, self.covariance.spectrum, self.relatedness.comm)
         return gains
+
+
+def screen_if_large(gains: TermGains, spectrum: Spectrum, comm: Comm) -> None:
+    """Collective. That does not depend on the ranks or the hardware."""
+    markers = gains.member.markers
+    n_columns = sum(comm.allgather(len(markers))) * len(gains.terms.names)
+    if mixed.is_screened(n_columns, int(np.count_nonzero(gains.member.analysed)), len(spectrum.values)):
+        gains.n_leading = mixed.LEADING
 
 
 def _beyond_given(fit: LinearFit, joint: TermFit, own: np.ndarray, given_sum: np.ndarray) -> TermFit:

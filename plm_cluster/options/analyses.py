@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from ..errors import InputError
 from . import kinds
 from .base import Options, option, options_class
 from .shared import (
@@ -64,7 +65,7 @@ class StepOptions(LevelOptions):
 
 
 @options_class
-class TermOptions(Options):
+class TermOptions(TraitOptions):
     """What a marker adds to the model, if that is more than one slope."""
 
     coding: str = option(
@@ -73,10 +74,30 @@ class TermOptions(Options):
         "dominance tests the heterozygotes' deviation given the additive effect, and genotypic tests both together.",
     )
 
+    interact: str | None = option(
+        kinds.TEXT,
+        None,
+        "A factor, such as sex, family or site: test whether a marker's effect differs between levels.",
+    )
+
     @property
     def term_flag(self) -> str:
         """The option that gives a marker several columns, as a message names it, or nothing."""
+        if self.interact:
+            return "--interact"
         return "" if self.coding == "additive" else f"--coding {self.coding}"
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """The factor of --interact becomes the first of --factors."""
+        options = super().of(given)
+        if not options.interact:
+            return options
+        if options.coding != "additive":
+            raise InputError(f"--interact tests the additive effect, so it cannot go with --coding {options.coding}.")
+        if options.interact in options.covariates:
+            raise InputError(f"--interact fits {options.interact} as a factor, so leave it out of --covariates.")
+        return replace(options, factors=tuple(dict.fromkeys((options.interact, *options.factors))))
 
 
 @options_class

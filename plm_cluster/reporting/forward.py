@@ -12,7 +12,7 @@ from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
 from .method_text import explained_noun, is_logistic, marker_test_sentences, permutation_sentence, stopping_sentences
 from .page import ReportPage
-from .terms import effect_columns, term_sentences
+from .terms import effect_columns, show_environments, term_sentences, tested_for
 from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
 
 _SHOWN_MARKERS = 50
@@ -27,7 +27,7 @@ class ForwardChapter(Chapter):
     )
 
     def trait_finding(self, trait: str, record: dict[str, Any]) -> str:
-        among = f"among {record['markers_tested']:,}, in {count(record['n'], 'sample')}"
+        among = f"among {record['markers_tested']:,}{tested_for(self.options)}, in {count(record['n'], 'sample')}"
         steps = self.run.rows("steps.tsv", trait)
         selected = _selected(steps)
         if selected.empty:
@@ -58,9 +58,14 @@ class ForwardChapter(Chapter):
             self._show_selected(page, selected, marker_terms, noun)
         page.text(f"The selection stopped because {record['stop']}.")
         nested_slopes = None
-        if self.options.get("nest") and len(marker_terms):
+        if self._has_slopes_by_level and len(marker_terms):
             nested_slopes = _nested_slopes(marker_terms, selected[:_SHOWN_MARKERS])
         show_effects(page, prefix, self.run, trait, marker_terms, nested_slopes)
+        show_environments(page, self.options.get("interact", ""), record)
+
+    @property
+    def _has_slopes_by_level(self) -> bool:
+        return bool(self.options.get("nest") or self.options.get("interact"))
 
     def _show_selected(self, page: ReportPage, selected: pd.DataFrame, marker_terms: pd.DataFrame, noun: str) -> None:
         """Add a table of the selected markers, with their tests on entry and their effects in the final model."""
@@ -71,7 +76,7 @@ class ForwardChapter(Chapter):
             "Marker": list(entries["marker"]),
             "Place": place_cells(entries),
         }
-        if not self.options.get("nest"):
+        if not self._has_slopes_by_level:
             columns["Allele"] = list(final["effect_allele"].replace("NA", ""))
             columns["Frequency"] = number_cells(entries["freq"], ".3f")
             columns |= effect_columns(final)
@@ -96,7 +101,7 @@ class ForwardChapter(Chapter):
         tests = marker_test_sentences(self.run, " Least squares took the smallest p in an F test.", logistic)
         return (
             f"Markers were selected by forward regression{nested}: each step added the best one given all the terms "
-            f"before it{passing}.{tests}{term_sentences(options)} "
+            f"before it{passing}.{tests}{term_sentences(self.run)} "
             f"{stopping_sentences(options)}{permutation_sentence(options)} "
             f"{self.model_method()} A missing call was the marker's mean."
         )

@@ -11,8 +11,8 @@ from .effects import show_effects
 from .manhattan import show_manhattan_and_qq
 from .method_text import marker_test_sentences, permutation_sentence
 from .page import ReportPage
-from .terms import effect_columns, term_sentences
-from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
+from .terms import marker_columns, show_environments, term_sentences, tested_for
+from .words import first_marker, format_p, neg_log10, number_cells, place_cells
 
 # Each threshold's name in the legend, and its key in a trait's record.
 _THRESHOLDS = {"Bonferroni": "bonferroni_p", "FDR": "fdr_p", "Permutations": "permutation_p"}
@@ -34,8 +34,8 @@ class ScanChapter(Chapter):
         how_many = f"{n_passing:,}" if n_passing else "none"
         verb = "pass" if n_passing > 1 else "passes"
         text = (
-            f"{how_many} of {count(record['markers_tested'], 'marker')} {verb} the {threshold} threshold of "
-            f"p = {threshold_p}, in {count(record['n'], 'sample')}."
+            f"{how_many} of {count(record['markers_tested'], 'marker')}{tested_for(self.options)} {verb} the "
+            f"{threshold} threshold of p = {threshold_p}, in {count(record['n'], 'sample')}."
         )
         leads = self._leads(trait)
         if len(leads):
@@ -51,6 +51,7 @@ class ScanChapter(Chapter):
         if len(leads):
             self._show_leads(page, leads)
             show_effects(page, prefix, self.run, trait, leads)
+        show_environments(page, self.options.get("interact", ""), record)
 
     def _leads(self, trait: str) -> pd.DataFrame:
         """The best marker of each chromosome, strongest first, if the run kept them."""
@@ -62,8 +63,7 @@ class ScanChapter(Chapter):
             "Place": place_cells(leads),
             "Allele": list(leads["effect_allele"].fillna("")),
             "Frequency": number_cells(leads["freq"], ".3f"),
-            **effect_columns(leads),
-            "p": p_cells(leads["neg_log10_p"]),
+            **marker_columns(leads, self.options),
         }
         if not any(columns["Place"]):
             note = "The best markers."
@@ -78,7 +78,7 @@ class ScanChapter(Chapter):
         logistic = f" It took a score test, and {fits} for the effects of markers with p under 0.01."
         tests = marker_test_sentences(self.run, " Least squares took an F test.", logistic)
         return (
-            f"Each marker was tested alone.{tests}{term_sentences(self.options)} {self.model_method()} "
+            f"Each marker was tested alone.{tests}{term_sentences(self.run)} {self.model_method()} "
             f"A missing call was the marker's mean. The Bonferroni and the Benjamini-Hochberg thresholds were at "
             f"{self.options['alpha']:g}.{permutation_sentence(self.options)}"
         )

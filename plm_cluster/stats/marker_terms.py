@@ -7,6 +7,9 @@ import numpy as np
 
 from ..genotypes import Coding
 
+SLOPE = "slope "  # with a level, the name of a column that has the markers' slopes in it
+SLOPE_SE = "slope_se "
+
 
 class MarkerTerms(ABC):
     """A marker's k columns, one sum of which is its dosage. If that is given, the test is of the rest."""
@@ -14,6 +17,7 @@ class MarkerTerms(ABC):
     names: list[str]  # of the k coefficients
     dosage: np.ndarray  # (k,): the weights of that sum
     tests_all = False
+    holds_variance = False  # whether what the given dosage explains stays in the test's error
 
     @property
     def given(self) -> np.ndarray | None:
@@ -55,10 +59,15 @@ def homozygotes(coding: Coding) -> tuple[int, int]:
 
 @dataclass
 class Interaction(MarkerTerms):
-    """The dosage within each level of a factor, and 0 outside it."""
+    """The dosage within each level of a factor, and 0 outside it.
+
+    Where the levels are a line's environments, a dosage explains only what those share. That says nothing of the errors
+    of their differences, so the test then `holds_variance`.
+    """
 
     names: list[str]
     levels: np.ndarray  # (n,): each sample's place among the names
+    holds_variance: bool = False
 
     def __post_init__(self) -> None:
         self.dosage = np.ones(len(self.names))

@@ -14,6 +14,7 @@ from scipy import special
 
 from .distributions import f_neg_log10_ps
 from .least_squares import PERFECT
+from .marker_terms import MarkerTerms
 
 
 class Inverted(NamedTuple):
@@ -86,17 +87,19 @@ class TermFits(NamedTuple):
     joint: FTests  # of all the columns
 
     @classmethod
-    def of(cls, matrices: Inverted, c: np.ndarray, given: np.ndarray | None, rss: float, df_resid: int) -> Self:
+    def of(cls, matrices: Inverted, c: np.ndarray, terms: MarkerTerms, rss: float, df_resid: int) -> Self:
         """`rss` and `df_resid` are those of the model without the markers."""
         beta = np.einsum("jkm,km->jm", matrices.inverse, c)
         joint_gain = np.einsum("jm,jm->m", beta, c).clip(0, rss)
         rss_left = np.maximum(rss - joint_gain, max(PERFECT * rss, 1e-300))
         df_left = df_resid - matrices.rank
         joint = FTests(joint_gain, matrices.rank * (df_left > 0), rss_left, df_left)
-        if given is None:
+        if terms.given is None:
             return cls(beta, matrices.inverse, joint, joint)
         df = np.maximum(joint.df - (matrices.given_precision > 0), 0)
-        gain = np.maximum(joint_gain - (given @ c) ** 2 * matrices.given_precision, 0) * (df > 0)
+        gain = np.maximum(joint_gain - (terms.given @ c) ** 2 * matrices.given_precision, 0) * (df > 0)
+        if terms.holds_variance:
+            return cls(beta, matrices.inverse, FTests(gain, df, rss_left + joint_gain - gain, df_resid - df), joint)
         return cls(beta, matrices.inverse, FTests(gain, df, rss_left, df_left), joint)
 
     def effect(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

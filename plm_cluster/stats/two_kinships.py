@@ -54,12 +54,15 @@ class _Point(NamedTuple):
 
 
 class TwoKinships:
-    """K and its square, both centred. `additive` is K in the memory of `algebra`, and is overwritten."""
+    """K and its square, both centred. `additive` is K in the memory of `algebra`, and is overwritten.
 
-    def __init__(self, additive: Array, algebra: Algebra) -> None:
+    With the samples' `levels` of a factor, K within each level, and 0 between them, takes the place of the square.
+    """
+
+    def __init__(self, additive: Array, algebra: Algebra, levels: np.ndarray | None = None) -> None:
         n = len(additive)
-        square = copy_of(algebra, additive)
-        algebra.multiply(square, square)
+        square = copy_of(algebra, additive) if levels is None else algebra.to_backend(1.0 * (levels[:, None] == levels))
+        algebra.multiply(square, additive)
         centre(square, algebra)
         centre(additive, algebra)
         self._algebra = algebra
@@ -67,8 +70,8 @@ class TwoKinships:
         self._mean_diagonals = np.array([algebra.trace(additive), algebra.trace(square)]) / n
 
     @classmethod
-    def of(cls, spectrum: Spectrum) -> "TwoKinships":
-        return cls(spectrum.matrix(np.arange(spectrum.vectors.shape[1])), spectrum.algebra)
+    def of(cls, spectrum: Spectrum, levels: np.ndarray | None = None) -> "TwoKinships":
+        return cls(spectrum.matrix(np.arange(spectrum.vectors.shape[1])), spectrum.algebra, levels)
 
     @property
     def has_square(self) -> bool:

@@ -10,9 +10,11 @@ from typing import Any
 
 from ..backends.base import Backend
 from ..log import Log
+from ..models.base import TraitModel
 from ..models.mixed import LEADING, MixedModel, is_screened
 from ..models.relatedness import KINSHIP_MARKERS, Relatedness
 from ..options import EpistasisOptions, ResampleOptions, ScanOptions
+from ..options.analyses import TermOptions
 from ..run.job import Job
 from .choice import ModelChoice
 from .designs import Designs
@@ -26,6 +28,8 @@ _TRIAL_SIDE = 1024  # of the trial's matrices; a GPU's are four times as wide
 _DECOMPOSING = 8  # times samples³, on one thread of a CPU. Its threads help by about the root of their number.
 _DECOMPOSING_ON_GPU = 35
 _TWO_COMPONENTS = 10  # times samples³, for all the steps of their REML
+_ENVIRONMENTS_REML = 20  # times values³, for all the steps of their REML
+_USUAL_STEPS = 5
 _QUASI_REML = 25  # times samples³, for the inverses and solves of a status's variance
 _QUASI_FIT = 4  # and for one fit at that variance
 _NARROW_PASS = 16  # for each genotype; a wide pass takes 1 for each of its columns
@@ -71,8 +75,11 @@ def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
             _add_statuses(work, study, len(model.design.values), len(statuses), n_refits)
             if others := [name for name in names if name not in statuses]:
                 linear = traits.model(others[0])
-                assert isinstance(linear, MixedModel)
-                _add_group(work, study, linear, len(others), n_refits)
+                if isinstance(options := job.options, TermOptions) and options.term_flag:
+                    _add_terms(work, study, linear, backend, len(others))
+                else:
+                    assert isinstance(linear, MixedModel)
+                    _add_group(work, study, linear, len(others), n_refits)
         else:
             backend = job.machine.backend
             _add_without_matrix(work, study, len(model.design.values), len(names))
@@ -163,6 +170,23 @@ def _add_group(work: _Work, study: Study[Traits], model: MixedModel, n_traits: i
         per_genotype = LEADING if has_screen and not options.permutations else n
         per_genotype += n_traits * (options.permutations + options.steps * _of_step(n))
     work.tests += per_genotype * n_markers * n / n_ranks
+
+
+def _add_terms(work: _Work, study: Study[Traits], model: TraitModel, backend: Backend, n_traits: int) -> None:
+    """Likewise for markers of several columns, whose products with the eigenvectors are made anew at each step."""
+    options: Any = study.job.options
+    n_lines = model.design.n_samples
+    n_values = len(model.design.values)
+    n_fits = n_traits * (1 + min(getattr(options, "steps", 0), _USUAL_STEPS))
+    if n_values > n_lines:
+        work.kinship += n_fits * (_ENVIRONMENTS_REML * n_values**3 + _decomposing(n_values, backend))
+    elif options.interact and not options.plain:
+        work.kinship += n_traits * (_TWO_COMPONENTS * n_values**3 + _decomposing(n_values, backend))
+    n_columns = study.chosen.total * len(model.levels)
+    per_column: float = n_lines * n_values
+    if is_screened(n_columns // _n_kinships(study), n_lines, n_values):
+        per_column = n_lines * LEADING + _EXACT_IN_SCAN * 4 * n_values**2
+    work.tests += n_fits * n_columns * per_column / study.job.comm.size
 
 
 def _add_without_matrix(work: _Work, study: Study[Traits], n_samples: int, n_traits: int) -> None:

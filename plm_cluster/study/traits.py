@@ -67,7 +67,7 @@ class Traits:
         if isinstance(self._options, TermOptions) and self._options.term_flag:
             from .terms import TermChoice  # which most runs never need
 
-            self._terms = TermChoice(self._options, self._store, self.designs, self.choice)
+            self._terms = TermChoice(job, self._store, self.designs, self.choice)
 
     def model(self, trait: str) -> TraitModel:
         """This is quick, and not collective. Whatever takes long is left to the model's `estimated`."""

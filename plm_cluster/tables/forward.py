@@ -86,7 +86,7 @@ class Selected:
 
     def record(self) -> dict[str, Any]:
         return {
-            "n": len(self.model.design.values),
+            "n": self.model.design.n_samples,
             "markers_tested": self.n_tested,
             "enter": self.rule.enter,
             "steps": len(self.steps),
@@ -124,7 +124,7 @@ class ForwardTables:
         selected = self._selected
         design = self._design
         columns = _STEP_COLUMNS | {self._options.criterion: REAL}
-        if selected.model.refits_variances:
+        if self._has_step_variances:
             columns |= VARIANCE_COLUMNS
         if selected.model.is_calibrated:
             columns |= NOMINAL_COLUMNS | {"n_passed_over": WHOLE}
@@ -141,10 +141,10 @@ class ForwardTables:
         selected = self._selected
         options = self._options
         trait = self._design.trait
-        n_samples = len(self._design.values)
+        n_samples = self._design.n_samples
         log.say(f"\n{trait}: {count(n_samples, 'sample')} and {count(selected.n_tested, 'marker')} analysed.")
         say_counts(selected.record(), log)
-        say_terms(options, selected.record(), log)
+        say_terms(options, selected.model, selected.record(), log)
         say_variances(selected.null_record, log)
         # A marker with a slope for each family is expected to lack some of them.
         say_redundant(self._model if self._has_one_slope else self._model[self._model["index"].isna()], log)
@@ -175,6 +175,11 @@ class ForwardTables:
     def _has_one_slope(self) -> bool:
         return self._selected.model.levels == [None]
 
+    @property
+    def _has_step_variances(self) -> bool:
+        model = self._selected.model
+        return model.refits_variances and model.variances is not None
+
     def _step_row(self, number: int, step: Step) -> dict[str, Any]:
         winner = step.winner
         return {
@@ -183,7 +188,7 @@ class ForwardTables:
             "step": number,
             "action": "drop" if winner.is_drop else "add",
             "freq": winner.freq,
-            "n": len(self._design.values),
+            "n": self._design.n_samples,
             self._options.criterion: self._selected.rule.information(step),
             **test_cells(winner.f, winner.df, winner.neg_log10_p),  # if the criterion is p, this is the column
             **nominal_cells(winner.nominal_score),
@@ -222,7 +227,7 @@ class ForwardTables:
             hidden.add("beta_dominance")
         if not self._options.exit:
             hidden.add("action")
-        if not self._selected.model.refits_variances:
+        if not self._has_step_variances:
             hidden.add("heritability")
         header = [name for name in rows[0] if name not in hidden]
         log.say()
@@ -234,7 +239,7 @@ class ForwardTables:
     def _warn_of_rare_markers(self, log: Log) -> None:
         rare = []
         for winner in self._selected.inside:
-            n_carriers = _n_carriers(self._store, winner.index, self._design.analysed)
+            n_carriers = _n_carriers(self._store, winner.index, self._design.analysed > 0)
             if n_carriers < FEW_CARRIERS:
                 rare.append(f"{self._markers[winner.index]['marker']} ({n_carriers})")
         if rare:

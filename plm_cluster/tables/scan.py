@@ -20,6 +20,7 @@ from ..run.plot_data import LEADS
 from ..run.saved import PlainTable
 from ..stats.distributions import f_neg_log10_p, inflation_factor, least_f
 from ..stats.least_squares import PERFECT
+from ..stats.marker_terms import SLOPE
 from ..study.study import Study
 from ..study.traits import Traits
 from ..tsv import p_text
@@ -76,7 +77,7 @@ class ScanTables:
         self._n_discoveries = n_discoveries(self._kept, self._df, max(self._n_tested, 1), self._options.alpha)
         self._thresholds = self._find_thresholds()
         self.record: dict[str, Any] = {
-            "n": len(model.design.values),
+            "n": model.design.n_samples,
             "markers_tested": self._n_tested,
             **self._model_record(sections),
             **self._inflation_record(),
@@ -108,7 +109,7 @@ class ScanTables:
             return
         log.say(f"\n{analysed}")
         say_counts(record, log)
-        say_terms(self._options, record, log)
+        say_terms(self._options, self._model, record, log)
         say_variances({key: record[key] for key in VARIANCE_COLUMNS if key in record}, log)
         if EXACT in self._rows:
             log.say(f"Some tests with a large p are estimates, and have 0 in the column {EXACT}.")
@@ -206,7 +207,9 @@ class ScanTables:
         peaks = best_of_chromosomes(tables)[:_MOST_LEADS]
         leads = taken(self._rows, np.searchsorted(reported, peaks[np.isin(peaks, reported)]))
         leads = taken(leads, self._pass_max_p(leads) | np.isin(leads["index"], self._best["index"]))
-        return tables | {LEADS: self._named(leads)} | plots.of_markers(self._model, leads["index"].tolist())
+        slopes = {name: column for name, column in leads.items() if name.startswith(SLOPE)}
+        tables[LEADS] = self._named(leads).assign(**slopes)
+        return tables | plots.of_markers(self._model, leads["index"].tolist())
 
     def _named(self, rows: Rows) -> pd.DataFrame:
         return scan_frame(self._study, {self._trait: TraitRows(self.record["n"], rows)})

@@ -58,7 +58,7 @@ def scan_bytes(study: Study[Traits], traits: Mapping[str, TraitRows], threads: i
     if _has(EXACT, traits):
         names.append(EXACT)
     names += _more_names(traits)
-    yield from table_bytes(names, partial(_texts, study, names), _pieces(traits), threads)
+    yield from table_bytes(names, partial(_texts, study, names), pieces_of(traits), threads)
 
 
 def scan_frame(study: Study[Traits], traits: Mapping[str, TraitRows]) -> pd.DataFrame:
@@ -144,7 +144,7 @@ def _texts(study: Study[Traits], names: list[str], traits: Mapping[str, TraitRow
     return columns
 
 
-def _pieces(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
+def pieces_of(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]:
     """The rows in pieces of about `_PIECE_ROWS`. A piece may hold a part of one trait, or many traits."""
     waiting: dict[str, TraitRows] = {}
     n_waiting = 0
