@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from scipy import special
+from scipy import optimize, special
 
 from ..run.plot_data import MANHATTAN, MOST_TRAITS, QQ, Tables
 from .drawing import BLUE, GREEN, GREY, NEG_LOG10_P, PINK, RED, chromosome_colours, one_plot
@@ -14,8 +14,8 @@ from .genome_axis import GenomeAxis
 from .page import ReportPage
 from .words import format_p, neg_log10
 
-_NUMBERED_FLAGS = 15
-_NUMBER_WIDTH = 0.022  # as a share of the axis
+_NUMBERED_FLAGS = 50
+_NUMBER_WIDTH = 0.02  # as a share of the axis
 _SHADED_CHROMOSOMES = 500
 _THRESHOLD_STYLES = (RED, "--"), (GREEN, ":"), (PINK, "-.")
 
@@ -65,7 +65,12 @@ def _show_manhattan(
         caption += " Those with no position are placed by their order in the file."
     if len(selected):
         _flag_selected(axes, genome, selected)
-        caption += " Triangles flag the markers that were selected, and the first have their steps."
+        which = (
+            "with their steps"
+            if len(selected) <= _NUMBERED_FLAGS
+            else f"and the first {_NUMBERED_FLAGS} have their steps"
+        )
+        caption += f" Triangles flag the markers that were selected, {which}."
     _draw_thresholds(axes, thresholds)
 
     threshold_heights = [neg_log10(p) for p in thresholds.values() if p]
@@ -91,16 +96,22 @@ def _draw_points(axes: Axes, places: np.ndarray, heights: np.ndarray, chromosome
 
 
 def _flag_selected(axes: Axes, genome: GenomeAxis, selected: pd.DataFrame) -> None:
-    """Put a triangle above each marker, and number the first. A number that would cover an earlier one is left out."""
+    """Put a triangle above each marker, and number the first. Close numbers move apart, each on a line to its own."""
     places, _ = genome.locate(selected)
     shares = places / genome.end
     steps = selected["step"].to_numpy(int)
-    axes.plot(shares, np.full(len(shares), 1.01), "v", ms=4, color=RED, transform=axes.transAxes, clip_on=False)
-    numbered: list[float] = []
-    for share, step in zip(shares[:_NUMBERED_FLAGS], steps, strict=False):
-        if all(abs(share - earlier) > _NUMBER_WIDTH for earlier in numbered):
-            axes.text(share, 1.035, str(step), ha="center", color=RED, size=7, transform=axes.transAxes)
-            numbered.append(share)
+    in_axes = {"transform": axes.transAxes, "clip_on": False}
+    axes.plot(shares, np.full(len(shares), 1.01), "v", ms=4, color=RED, **in_axes)
+    numbered = np.argsort(shares[:_NUMBERED_FLAGS], kind="stable")
+    for flag, share in zip(numbered, _spread_out(shares[numbered]), strict=True):
+        axes.plot([shares[flag], share], [1.02, 1.06], color=RED, lw=0.4, **in_axes)
+        axes.text(share, 1.07, str(steps[flag]), ha="center", color=RED, size=6.5, **in_axes)
+
+
+def _spread_out(shares: np.ndarray) -> np.ndarray:
+    """The nearest places to some rising ones that are a number's width apart, and within the axis."""
+    offsets = _NUMBER_WIDTH * np.arange(len(shares))
+    return optimize.isotonic_regression(shares - offsets).x.clip(0, 1 - offsets[-1]) + offsets
 
 
 def _draw_thresholds(axes: Axes, thresholds: Mapping[str, float | None]) -> None:

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from ..errors import count
+from .class_means import FEW_SAMPLES, draw_class_means
 from .drawing import BLUE, GREEN, GREY, RED, one_plot, panels
 from .genome_axis import GenomeAxis
 from .page import ReportPage
@@ -95,7 +96,8 @@ def show_pair_means(
     figure.supylabel(y_label, size=8)
     caption = (
         "The unadjusted means of the leading pairs, by the nearest of three dosages of each marker's effect "
-        "allele. Lines that are not parallel show an interaction. A dot's area grows with its samples."
+        "allele. Lines that are not parallel show an interaction. A dot's area grows with its samples, and "
+        f"one of under {FEW_SAMPLES} is hollow."
     )
     page.figure(figure, f"{prefix} cells", caption)
 
@@ -108,9 +110,8 @@ def _draw_means(axes: Axes, pair: pd.Series, dosages: list[str]) -> None:
         first_classes = np.flatnonzero(counts[:, second_class])
         if len(first_classes):
             heights = means[first_classes, second_class]
-            areas = 4 + 70 * counts[first_classes, second_class] / counts.max()
-            axes.plot(first_classes, heights, color=colour, lw=1, label=dosages[second_class])
-            axes.scatter(first_classes, heights, s=areas, c=colour, lw=0, zorder=3)
+            n = counts[first_classes, second_class]
+            draw_class_means(axes, first_classes, heights, n, colour, 6 + 70 * n / counts.max(), dosages[second_class])
     axes.set(
         xticks=range(3), xticklabels=dosages, xlim=(-0.25, 2.25), ymargin=0.12, xlabel=short_label(pair["marker1"])
     )
