@@ -17,14 +17,12 @@ import numpy as np
 from scipy import special
 
 from .algebra import Algebra, Array, copy_of
+from .descent import MOST_STEPS, Descent
 
 MOST_PRODUCTS = 1 << 25  # values in the products of every two covariates, for those to be kept
 _RIDGE = 1e-14  # times n, on the diagonal of I, so that a coefficient on its way to infinity leaves I regular
 _SEPARATED = 1e6  # a coefficient with a larger variance is on that way
-_SETTLED = 1e-10  # a fall in deviance after which Newton's method needs only one more step
 _SETTLED_PENALISED = 1e-17  # Firth's steps converge only linearly
-_LONGEST_STEP = 5.0
-_MOST_STEPS = 200
 _CERTAIN = 1000.0  # log odds with which a sample adds nothing to a fit
 
 
@@ -104,40 +102,28 @@ class LogisticBatch:
         return BatchFits(beta, np.sqrt(np.where(is_finite, variances, np.nan)), deviance)
 
     def _estimated(self, columns: Sequence[Array], shifts: Array, start: np.ndarray, is_penalised: bool) -> Estimates:
-        """Each fit stops by itself, so none depends on its batch. A step that raises the objective is halved."""
         algebra = self._algebra
-        n_fits = len(start)
-        found = Estimates(start.copy(), np.empty(n_fits), np.empty(n_fits))
-        steps = np.zeros_like(start)  # from the coefficients that were found to those that are tried
-        lowest = np.full(n_fits, np.inf)
-        last_falls = np.full(n_fits, np.inf)
-        unsettled = np.arange(n_fits)
-        for _ in range(_MOST_STEPS):
-            trial = self._tried(columns, shifts, found.coefs[unsettled] + steps[unsettled], is_penalised)
-            is_better = trial.objective <= lowest[unsettled] + 1e-10 * self._n
+        variances = np.empty(len(start))
+        deviance = np.empty(len(start))
+        descent = Descent(start, slack=1e-10 * self._n)
+        for _ in range(MOST_STEPS):
+            trial = self._tried(columns, shifts, descent.next_coefs, is_penalised)
             is_settled = trial.falls < _SETTLED_PENALISED
             if not is_penalised:
-                is_settled |= last_falls[unsettled] < _SETTLED
+                is_settled |= descent.is_last_step
+            is_better = descent.advance(trial.objective, trial.steps, np.abs(trial.steps).max(axis=1), trial.falls)
+            variances[descent.unsettled[is_better]] = trial.variances[is_better]
+            deviance[descent.unsettled[is_better]] = trial.deviance[is_better]
 
-            better = unsettled[is_better]
-            found.coefs[better] += steps[better]
-            found.variances[better] = trial.variances[is_better]
-            found.deviance[better] = trial.deviance[is_better]
-            lowest[better] = trial.objective[is_better]
-            last_falls[better] = trial.falls[is_better]
-            lengths = np.abs(trial.steps[is_better]).max(axis=1, keepdims=True)
-            steps[better] = trial.steps[is_better] * _LONGEST_STEP / np.maximum(lengths, _LONGEST_STEP)
-            steps[unsettled[~is_better]] /= 2
-
-            goes_on = np.flatnonzero(~(is_better & is_settled))
-            if not len(goes_on):
+            is_settled &= is_better
+            if is_settled.all():
                 break
-            if len(goes_on) < len(unsettled):
-                unsettled = unsettled[goes_on]
-                places = algebra.to_backend(goes_on)
+            if is_settled.any():
+                descent.settle(is_settled)
+                places = algebra.to_backend(np.flatnonzero(~is_settled))
                 columns = [algebra.take(column, places) for column in columns]
                 shifts = None if shifts is None else algebra.take(shifts, places)
-        return found._replace(coefs=found.coefs + steps)
+        return Estimates(descent.coefs + descent.steps, variances, deviance)
 
     def _tried(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray, is_penalised: bool) -> _Trial:
         """The information is swept with the gradient as one more row, which then holds the step."""

@@ -4,9 +4,9 @@ import numpy as np
 
 from .algebra import Algebra
 from .firth import LogisticBatch
+from .irls import contrasts_of
 from .least_squares import ALIASED, LinearFit
 from .logistic import PRODUCT
-from .logistic_fit import contrasts_of
 from .pair_fits import NOT_CALLED
 
 _TERMS = np.pad(PRODUCT[:, 1:].T, ((0, 0), (0, 1)))  # a, b and ab, in each cell and in a sample that is not called

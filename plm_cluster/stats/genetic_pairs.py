@@ -15,14 +15,12 @@ import numpy as np
 
 from .algebra import NUMPY
 from .count_tail import CountTail
+from .descent import MOST_STEPS, Descent
 from .least_squares import ALIASED
 from .logistic_fit import LogisticFit
-from .newton import SETTLED
 
 _NO_WEIGHT = 1e-10
 _RIDGE = 1e-12  # beside an information of 1 at the start, for a coefficient on its way to infinity
-_LONGEST_STEP = 5.0  # in a sample's log odds
-_MOST_STEPS = 200
 
 
 class GeneticFit(NamedTuple):
@@ -66,33 +64,24 @@ class GeneticPairs:
         self._stiffness = np.pad(stiffness, ((0, 0), (1, 0), (1, 0)))
 
     def fit(self, n_columns: int, start: GeneticFit | None = None) -> GeneticFit:
-        """The fit of the first columns. Each pair stops by itself, and a step that raises its objective is halved."""
+        """The fit of the first columns."""
         n_pairs = len(self._moves)
         n_terms = 1 + n_columns
         coefs = np.zeros((n_pairs, n_terms))
         if start:
             coefs[:, : start.coefs.shape[1]] = start.coefs
-        steps = np.zeros_like(coefs)
-        lowest = np.full(n_pairs, np.inf)
-        falls = np.full(n_pairs, np.inf)  # that the last step promised
-        unsettled = np.arange(n_pairs)
-        for _ in range(_MOST_STEPS):
-            tried = self._slopes(unsettled, coefs[unsettled] + steps[unsettled])
-            is_better = tried.objective <= lowest[unsettled] + 1e-9
-            is_settled = is_better & (falls[unsettled] < SETTLED)
-            better = unsettled[is_better]
-            coefs[better] += steps[better]
-            lowest[better] = tried.objective[is_better]
-
-            full_steps = np.linalg.solve(tried.information[is_better], tried.gradient[is_better, :, None])[..., 0]
-            falls[better] = np.vecdot(full_steps, tried.gradient[is_better])
-            lengths = np.abs(self._moved(better, full_steps)).max(axis=1, keepdims=True)
-            steps[better] = full_steps * _LONGEST_STEP / np.maximum(lengths, _LONGEST_STEP)
-            steps[unsettled[~is_better]] /= 2
-            unsettled = unsettled[~is_settled]
-            if not len(unsettled):
+        descent = Descent(coefs, slack=1e-9)
+        for _ in range(MOST_STEPS):
+            tried = self._slopes(descent.unsettled, descent.next_coefs)
+            steps = np.linalg.solve(tried.information, tried.gradient[..., None])[..., 0]
+            lengths = np.abs(self._moved(descent.unsettled, steps)).max(axis=1)  # in the samples' log odds
+            is_last_step = descent.is_last_step
+            is_better = descent.advance(tried.objective, steps, lengths, np.vecdot(steps, tried.gradient))
+            descent.settle(is_better & is_last_step)
+            if not len(descent.unsettled):
                 break
-        return GeneticFit(lowest, coefs, self._null_log_odds + self._moved(np.arange(n_pairs), coefs))
+        log_odds = self._null_log_odds + self._moved(np.arange(n_pairs), descent.coefs)
+        return GeneticFit(descent.lowest, descent.coefs, log_odds)
 
     def last_effect(self, fit: GeneticFit) -> tuple[np.ndarray, np.ndarray]:
         """The beta and se of the last column of a fit, in that column's own units. They are NaN if it is aliased."""

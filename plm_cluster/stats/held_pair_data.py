@@ -1,6 +1,6 @@
 """The data of a batch of pairs' logistic fits in a back end's memory, where a GPU does all the work on the samples.
 
-It gives what `pair_data.CovariateRows` gives. A sample's bin is its cell, or NOT_CALLED, plus N_BINS if it is a case.
+It gives what `CovariateRows` gives. A sample's bin is its cell, or NOT_CALLED, plus N_BINS if it is a case.
 """
 
 from typing import Self
@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from .algebra import Algebra, Array
-from .pair_data import NO_WEIGHT, CellCounts, Covariates, PairData, cell_equations
+from .covariate_rows import Covariates
+from .pair_data import NO_WEIGHT, CellCounts, PairData, cell_equations
 from .pair_fits import N_BINS, NOT_CALLED
 from .saddlepoint import StatusTail, Tail
 

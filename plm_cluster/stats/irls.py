@@ -14,12 +14,12 @@ import numpy as np
 
 from ..errors import PlmError
 from .algebra import NUMPY
+from .descent import LONGEST_STEP, SETTLED
+from .least_squares import LinearFit
 
-SETTLED = 1e-10  # a fall in deviance that is worth only one more step
 LEAST_DISPERSION = 1.04
 _MOST_LEVERAGE = 0.5
 _NO_INFORMATION = 1e-13  # times n, for a direction with a mean square of 1
-_LONGEST_STEP = 5.0  # in a sample's log odds; it doubles while steps of that length do well
 _MOST_STEPS = 500
 _MOST_HALVINGS = 40
 
@@ -73,10 +73,20 @@ class WorkingModel:
         return np.vstack([np.full(len(self.status), total**-0.5), factor.T @ (self.contrasts - means[:, None])])
 
     @cached_property
+    def excess_variance(self) -> float:
+        """How many times the variance of a score exceeds Σ w x², for the weights w.
+
+        Fitting many columns, such as a level for each matched set, lowers a weight by about its leverage h. So this is
+        the mean of 1 / (1 - h), weighted by w.
+        """
+        weights = self.weights
+        leverages = np.minimum(weights * np.einsum("kn,kn->n", self.directions, self.directions), _MOST_LEVERAGE)
+        return float((weights / (1 - leverages)).sum() / weights.sum())
+
+    @property
     def dispersion(self) -> float:
-        """That of `dispersion_of`, or 1 where it is too near 1 to make a false hit."""
-        dispersion = dispersion_of(self.weights, self.directions)
-        return dispersion if dispersion > LEAST_DISPERSION else 1.0
+        """The `excess_variance`, or 1 where it is too near 1 to make a marker a false hit."""
+        return self.excess_variance if self.excess_variance > LEAST_DISPERSION else 1.0
 
     def at(self, log_odds: LogOdds) -> "WorkingModel":
         return WorkingModel(self.status, self.contrasts, log_odds)
@@ -103,14 +113,11 @@ class WorkingModel:
 RandomStep = Callable[[WorkingModel], tuple[np.ndarray, np.ndarray]]
 
 
-def dispersion_of(weights: np.ndarray, directions: np.ndarray) -> float:
-    """How many times the variance of a score exceeds Σ w x², for a fit's weights w and its directions (rank, n).
-
-    Fitting many columns, such as a level for each matched set, lowers a weight by about its leverage h. So this is the
-    mean of 1 / (1 - h), weighted by w.
-    """
-    leverages = np.minimum(weights * np.einsum("kn,kn->n", directions, directions), _MOST_LEVERAGE)
-    return float((weights / (1 - leverages)).sum() / weights.sum()) if weights.any() else 1.0
+def contrasts_of(span: LinearFit) -> np.ndarray:
+    """Rows with a mean square of 1 that span a fit's columns together with a constant, of shape (rank - 1, n)."""
+    sizes = span.group_sizes
+    indicators = span.groups == np.arange(1, len(sizes))[:, None]
+    return np.vstack([indicators / np.sqrt(sizes[1:, None]), span.vectors]) * np.sqrt(span.n)
 
 
 def constant_start(status: np.ndarray, contrasts: np.ndarray) -> WorkingModel:
@@ -122,7 +129,7 @@ def constant_start(status: np.ndarray, contrasts: np.ndarray) -> WorkingModel:
 def maximised(working: WorkingModel, random_step: RandomStep | None = None) -> WorkingModel:
     """The model at its estimate, from any start. A step that raises the penalised deviance is halved."""
     no_change = np.zeros(len(working.status))
-    reach = _LONGEST_STEP
+    reach = LONGEST_STEP  # it doubles while steps of that length do well
     for _ in range(_MOST_STEPS):
         of_offset, of_pulls = random_step(working) if random_step else (no_change, no_change)
         step = LogOdds(working.explained(working.residual - working.weights * of_offset), of_offset, of_pulls)
@@ -130,13 +137,13 @@ def maximised(working: WorkingModel, random_step: RandomStep | None = None) -> W
         fall = working.weights @ change**2 + of_pulls @ of_offset
         length = np.abs(change).max()
         share = reach / max(length, reach)
-        reach = 2 * reach if length > reach else _LONGEST_STEP
+        reach = 2 * reach if length > reach else LONGEST_STEP
         for _ in range(_MOST_HALVINGS):
             tried = working.at(working.log_odds.moved(step, share))
             if tried.penalised_deviance <= working.penalised_deviance * (1 + 1e-11) + SETTLED:
                 break
             share /= 2
-            reach = _LONGEST_STEP
+            reach = LONGEST_STEP
         working = tried
         if fall < SETTLED:
             return working

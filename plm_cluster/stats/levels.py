@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from .saddlepoint import MOST_LEVERAGE
+from .spread import shrunk_variances
 
 UNEVEN = 0.09  # the `unevenness` from which the test of a single slope allows for it
 
 _UNEQUAL_P = 0.01
-_PRIOR_DF = 5  # every level is taken to have so many more samples, of the common variance
 
 
 def unevenness(residual: np.ndarray, leverages: np.ndarray, codes: np.ndarray) -> float:
@@ -42,4 +42,4 @@ def level_multipliers(residuals: np.ndarray, leverages: np.ndarray, levels: np.n
     level_freedom = levels @ freedom
     between = (level_squares / level_freedom - 1) ** 2 @ levels.sum(axis=1)
     do_differ = between > special.chdtri(max(len(levels) - 1, 1), _UNEQUAL_P) * np.var(squares / freedom, axis=1)
-    return np.where(do_differ[:, None], (level_squares + _PRIOR_DF) / (level_freedom + _PRIOR_DF), 1.0)
+    return np.where(do_differ[:, None], shrunk_variances(level_squares, level_freedom), 1.0)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .covariate_rows import Covariates, SeparateRows
 from .least_squares import LinearFit
 from .newton import newton
-from .pair_data import CellCounts, Covariates, PairData, SeparateRows, finite_log_odds
+from .pair_data import CellCounts, PairData, finite_log_odds
 from .tables import interaction_df, lacks_rank
 
 _A, _B = np.divmod(np.arange(9), 3)  # each cell's copies

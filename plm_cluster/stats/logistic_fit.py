@@ -9,18 +9,11 @@ from typing import Self
 import numpy as np
 
 from .algebra import NUMPY, Algebra, Array, copy_of, moved
-from .irls import LogOdds, WorkingModel, constant_start, maximised
+from .irls import LogOdds, WorkingModel, constant_start, contrasts_of, maximised
 from .least_squares import LinearFit
 from .pql import GeneticEffect, WorkingCovariance
 
 _PERFECT = 2 * math.log(2)  # under this deviance no sample is on the wrong side, so the model separates them all
-
-
-def contrasts_of(span: LinearFit) -> np.ndarray:
-    """Rows with a mean square of 1 that span a fit's columns together with a constant, of shape (rank - 1, n)."""
-    sizes = span.group_sizes
-    indicators = span.groups == np.arange(1, len(sizes))[:, None]
-    return np.vstack([indicators / np.sqrt(sizes[1:, None]), span.vectors]) * np.sqrt(span.n)
 
 
 class LogisticFit:

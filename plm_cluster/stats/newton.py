@@ -14,12 +14,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from .descent import LONGEST_STEP, MOST_STEPS, SETTLED
 from .least_squares import ALIASED
 
-SETTLED = 1e-10  # a fall in deviance that is not worth a step
 _NO_PIVOT = 1e-13  # the share of a column's squares that is rounding error
-_LONGEST_STEP = 5.0  # in a cell's log odds; it doubles while steps of that length do well
-_MOST_STEPS = 200
 
 
 class LogisticProblem(ABC):
@@ -66,7 +64,7 @@ class _Unsettled:
     step: np.ndarray  # that led to the coefficients
     lowest: np.ndarray  # the lowest deviance so far
     last_fall: np.ndarray  # in deviance, as the last step promised it
-    reach: np.ndarray  # the longest that the next step may be
+    reach: np.ndarray  # the longest that the next step may be; it doubles while steps of that length do well
 
     def take(self, flags: np.ndarray) -> "_Unsettled":
         return _Unsettled(*(array.compress(flags, axis=-1) for array in vars(self).values()))
@@ -87,9 +85,9 @@ def newton(
         step=np.zeros((n_coefs, n_pairs)),
         lowest=np.full(n_pairs, np.inf),
         last_fall=np.full(n_pairs, np.inf),
-        reach=np.full(n_pairs, _LONGEST_STEP),
+        reach=np.full(n_pairs, LONGEST_STEP),
     )
-    for iteration in range(_MOST_STEPS):
+    for iteration in range(MOST_STEPS):
         deviance, equations = problem.slopes(terms, now.coefs)
         last_squares = equations[-1, -2].copy()
         full_step, fall, information = solve(equations)
@@ -109,7 +107,7 @@ def newton(
         within_reach = full_step * (now.reach / np.maximum(length, now.reach))
         now.step = np.where(is_worse, now.step / 2, within_reach)
         now.coefs = now.coefs + np.where(is_worse, -now.step, now.step)
-        now.reach = np.where(is_worse | (length < now.reach), _LONGEST_STEP, 2 * now.reach)
+        now.reach = np.where(is_worse | (length < now.reach), LONGEST_STEP, 2 * now.reach)
         now.lowest = np.where(is_worse, now.lowest, deviance)
         now.last_fall = np.where(is_worse, np.inf, fall)
         if not goes_on.all():

@@ -11,8 +11,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from .covariate_rows import Covariates
 from .newton import solve
-from .pair_data import CellCounts, Covariates
+from .pair_data import CellCounts
 from .tables import interaction_df
 
 _RIDGE = 1e-9  # of a cell's weight, for a marker that is itself among the covariates
@@ -22,13 +23,14 @@ _LEAST_CHANCE = 1e-10
 def summed_rows(covariates: Covariates, status: np.ndarray) -> np.ndarray:
     """Rows x samples, whose sums over each cell `quick_ratios` takes: 1, the status, its chance, w, and w D."""
     is_open = covariates.is_open
+    weights = covariates.working.weights * is_open
     return np.vstack(
         [
             is_open,
             status * is_open,
             covariates.chances * is_open,
-            covariates.weights,
-            covariates.weights * covariates.directions,
+            weights,
+            weights * covariates.working.directions,
         ]
     )
 

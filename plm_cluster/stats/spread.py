@@ -42,7 +42,8 @@ def sample_variances(residual: np.ndarray, leverages: np.ndarray, classes: Seque
     for _ in range(_ROUNDS):
         for number, codes in enumerate(classes):
             others = variances / multipliers[number]
-            multipliers[number] = _shrunk(np.bincount(codes, squares / others), np.bincount(codes, freedom))[codes]
+            of_classes = shrunk_variances(np.bincount(codes, squares / others), np.bincount(codes, freedom))
+            multipliers[number] = of_classes[codes]
             variances = others * multipliers[number]
     return variances
 
@@ -51,12 +52,13 @@ def cell_multipliers(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     """Likewise f(a) g(b) for each cell, from the cells' sums of r² / s² and of 1 - h. All are pairs x 3 x 3."""
     of_columns = np.ones((len(squares), 1, 3))
     for _ in range(_ROUNDS):
-        of_rows = _shrunk((squares / of_columns).sum(axis=2), freedom.sum(axis=2))[:, :, None]
-        of_columns = _shrunk((squares / of_rows).sum(axis=1), freedom.sum(axis=1))[:, None]
+        of_rows = shrunk_variances((squares / of_columns).sum(axis=2), freedom.sum(axis=2))[:, :, None]
+        of_columns = shrunk_variances((squares / of_rows).sum(axis=1), freedom.sum(axis=1))[:, None]
     return of_rows * of_columns
 
 
-def _shrunk(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+def shrunk_variances(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Some classes' variances over the common one s², from their sums of r² / s² and of 1 - h."""
     return (squares + _PRIOR_DF) / (freedom + _PRIOR_DF)
 
 

@@ -11,11 +11,12 @@ from ...engine.pairs.setting import PairSetting
 from ...engine.pairs.statistic import Columns
 from ...engine.reader import spans
 from ...stats import logistic
+from ...stats.covariate_rows import Covariates, SeparateRows
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.firth_pairs import FirthProducts
 from ...stats.held_pair_data import HeldCovariates
 from ...stats.least_squares import LinearFit
-from ...stats.pair_data import CellCounts, Covariates, PairData, SeparateRows
+from ...stats.pair_data import CellCounts, PairData
 from ...stats.pair_fits import cells_of
 from ...stats.quick_ratios import quick_ratios, summed_rows
 from ...stats.status_pairs import expected_ratios, product_tail_scores
@@ -53,7 +54,7 @@ class LogisticFits:
 
     @property
     def dispersion(self) -> float:
-        return self.covariates.dispersion if self._null_fit.rank > 1 else 1.0
+        return self.covariates.working.excess_variance if self._null_fit.rank > 1 else 1.0
 
     def estimates(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """The product's beta and se. beta is infinite for a separated pair, and NaN for one that has no test."""
