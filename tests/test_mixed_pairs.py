@@ -100,7 +100,7 @@ def test_the_two_components_are_those_of_a_general_optimiser(backend, n_covariat
 def test_pairs_are_tested_with_both_components(mode, background):
     given, matrices = background
     x = given["genotypes"]
-    result = plm_cluster.epistasis(**given, permutations=1, pair_steps=2, mode=mode)
+    result = plm_cluster.epistasis(**given, condition="none", permutations=1, pair_steps=2, mode=mode)
     models = Models(x, given["pheno"], "y")
     vg, vgg, ve = naive_reml(models.y, models.fixed, matrices)
     record = result.run["traits"]["y"]
