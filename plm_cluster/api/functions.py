@@ -18,6 +18,7 @@ from ..options import (
     LociOptions,
     MeansOptions,
     MergeOptions,
+    PredictOptions,
     ProjectOptions,
     ReportOptions,
     ResampleOptions,
@@ -36,6 +37,7 @@ from .outcomes import (
     KinshipResult,
     LociResult,
     MeansResult,
+    PredictResult,
     ResampleResult,
     ScanResult,
 )
@@ -124,6 +126,12 @@ def means(*, comm: Any = None, **options: Any) -> MeansResult:
     return call("means", options, comm)
 
 
+@_takes(PredictOptions)
+def predict(genotypes: Any, *, comm: Any = None, **options: Any) -> PredictResult:
+    """Predict every genotyped sample by GBLUP or, with `effects`, from the marker effects of an earlier run."""
+    return call("predict", {"genotypes": genotypes, **options}, comm)
+
+
 @_takes(ProjectOptions)
 def project(genotypes: Any, *, comm: Any = None, **options: Any) -> Path:
     """Project the founders' genotypes onto the lines of their families, and return the path of the store."""
@@ -148,7 +156,16 @@ def loci(run: Any, *, comm: Any = None, **options: Any) -> LociResult:
 @_takes(MergeOptions)
 def merge(
     folder: Any, *, comm: Any = None, **options: Any
-) -> ForwardResult | EpistasisResult | ScanResult | ResampleResult | KinshipResult | DistResult | AlignResult:
+) -> (
+    ForwardResult
+    | EpistasisResult
+    | ScanResult
+    | ResampleResult
+    | KinshipResult
+    | DistResult
+    | AlignResult
+    | PredictResult
+):
     """Join the parts in a folder, and give what the run would have given without `part`.
 
     An input that the parts had as a data frame or an array must be given again.

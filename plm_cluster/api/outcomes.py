@@ -135,6 +135,16 @@ class LociResult:
     run: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class PredictResult:
+    """What `predict` found."""
+
+    predictions: "pd.DataFrame"
+    effects: "pd.DataFrame"
+    folds: "pd.DataFrame"
+    run: dict[str, Any]
+
+
 _RESULT_TYPES: dict[str, type] = {
     "forward": ForwardResult,
     "epistasis": EpistasisResult,
@@ -144,6 +154,7 @@ _RESULT_TYPES: dict[str, type] = {
     "align": AlignResult,
     "fit": FitResult,
     "means": MeansResult,
+    "predict": PredictResult,
     "loci": LociResult,
     "cor": CorResult,
     "dist": DistResult,

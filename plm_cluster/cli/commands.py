@@ -22,7 +22,7 @@ from .parameters import in_help_order, overrides, parameter, values
 _SECTIONS = {
     "Data": "convert info qc simulate project align",
     "Analyses": "forward epistasis scan resample kinship fit cor dist",
-    "Breeding": "means",
+    "Breeding": "means predict",
     "Results": "loci report",
     "Clusters": "run submit merge doctor compile bench",
 }

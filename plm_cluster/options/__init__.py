@@ -17,7 +17,7 @@ from .analyses import (
     StepOptions,
 )
 from .base import REQUIRED, Options, option, options_class
-from .breeding import MeansOptions
+from .breeding import MeansOptions, PredictOptions
 from .data import ConvertOptions, ProjectOptions, QcOptions, SimulateOptions
 from .loci import LociOptions, MovedInputs
 from .shared import (
@@ -53,6 +53,7 @@ __all__ = [
     "MeansOptions",
     "MergeOptions",
     "PartOptions",
+    "PredictOptions",
     "ProjectOptions",
     "QcOptions",
     "ReportOptions",
@@ -72,6 +73,7 @@ RUNS: dict[str, type[Options]] = {
     "project": ProjectOptions,
     "qc": QcOptions,
     "means": MeansOptions,
+    "predict": PredictOptions,
     "loci": LociOptions,
     "forward": ForwardOptions,
     "epistasis": EpistasisOptions,
@@ -93,6 +95,7 @@ class MergeOptions(MovedInputs, CommonOptions):
     set1: Any = option(kinds.LIST, None, "Likewise.")
     set2: Any = option(kinds.LIST, None, "Likewise.")
     condition: Path | None = option(kinds.PATH, None, "Likewise.")
+    effects: Path | None = option(kinds.PATH, None, "Likewise.")
     reference: Path | None = option(kinds.PATH, None, "Likewise.")
     queries: Any = option(kinds.DATA, None, "Likewise.")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from . import kinds
 from .base import REQUIRED, option, options_class
-from .shared import CommonOptions
+from .shared import AnalysisOptions, CommonOptions
 
 
 @options_class
@@ -31,3 +31,21 @@ class MeansOptions(CommonOptions):
     )
     sheet: tuple[str, ...] = option(kinds.NAMES, (), "The sheet of a workbook to read; by default its first.")
     out: Path | None = option(kinds.PATH, None, "The result folder.", scientific=False, required_in_shell=True)
+
+
+@options_class
+class PredictOptions(AnalysisOptions):
+    """Predict every genotyped sample by GBLUP, or apply an earlier run's marker effects to new genotypes."""
+
+    pheno: Any = option(kinds.DATA, None, "Table of traits, joined to the genotypes by sample ID.")
+    kinship: Any = option(
+        kinds.KINSHIP, "auto", "auto makes it from the markers. A kinship folder or a square table gives no effects."
+    )
+    plain: bool = option(kinds.FLAG, False, "GBLUP alone: no sex that was not asked for, and no epistatic kinship.")
+    folds: int | None = option(kinds.whole(2, 2000), None, "Cross-validate in this many random folds.")
+    fold_by: str | None = option(kinds.TEXT, None, "Cross-validate by holding out each level of this column.")
+    effects: Path | None = option(kinds.PATH, None, "The folder of an earlier run, whose marker effects to apply.")
+
+    @property
+    def has_folds(self) -> bool:
+        return bool(self.folds or self.fold_by)

@@ -10,7 +10,7 @@ from ..errors import count
 from .chapter import Chapter
 from .drawing import BLUE, DOTS, GREY, RED, SKY, WIDTH, one_plot, panels
 from .page import ReportPage
-from .words import join_with_and, number_cells, sample_names, short_label
+from .words import extremes, join_with_and, number_cells, sample_names, short_label
 
 _DRAWN_ROWS = 10**6
 _DRAWN_ENVIRONMENTS = 40
@@ -120,11 +120,8 @@ def _show_environments(page: ReportPage, prefix: str, trait: str, factor: str, p
 
 
 def _show_extremes(page: ReportPage, lines: pd.DataFrame) -> None:
-    ranked = lines.sort_values(["blup", "blue"], ascending=False, kind="stable")
-    note = ""
-    if len(ranked) > _SHOWN_ROWS:
-        ranked = pd.concat([ranked[: _SHOWN_ROWS // 2], ranked[-_SHOWN_ROWS // 2 :]])
-        note = f"The {_SHOWN_ROWS // 2} highest lines and the {_SHOWN_ROWS // 2} lowest. lines.tsv has them all."
+    ranked = extremes(lines, ["blup", "blue"], _SHOWN_ROWS // 2)
+    note = "The highest lines and the lowest. lines.tsv has them all." if len(ranked) < len(lines) else ""
     columns = {
         "Line": sample_names(ranked),
         "Plots": number_cells(ranked["n"], ",.0f"),

@@ -42,23 +42,29 @@ def is_logistic(record: Mapping[str, Any]) -> bool:
 
 def model_sentences(run: FinishedRun) -> str:
     """Say which terms every model had, and which markers were filtered out."""
+    return terms_sentence(run) + trait_sentences(run) + kinship_sentences(run) + marker_filter_sentence(run.options)
+
+
+def terms_sentence(run: FinishedRun) -> str:
     options = run.options
+    of_plots = run.record.get("choices", {}).get("repeats", [])
     terms = ["an intercept"]
     for noun, names in ("factor", factors_of(options)), ("covariate", options["covariates"]):
-        if names:
+        if names := [name for name in names if name not in of_plots]:
             plural = "s" if len(names) > 1 else ""
             terms.append(f"the {noun}{plural} {join_with_and(names)}")
     first_record = next(iter(run.traits.values()))
     conditioned_on = first_record.get("conditioned_on")
     if conditioned_on and "condition" not in run.record.get("choices", {}):
         terms.append(f"{count(len(conditioned_on), 'marker')} chosen beforehand")
-    others = trait_sentences(run), kinship_sentences(run), marker_filter_sentence(options)
-    return f"Every model had {join_with_and(terms)}.{''.join(others)}"
+    return f"Every model had {join_with_and(terms)}."
 
 
 def trait_sentences(run: FinishedRun) -> str:
     """Say on which scale the traits were analysed, and whether sex was fitted unasked."""
     text = ""
+    if of_plots := run.record.get("choices", {}).get("repeats"):
+        text += f" A sample's value was the BLUE of its rows, with {join_with_and(of_plots)} fitted to those."
     if scale := _SCALES.get(run.options.get("transform") or ""):
         text += f" Each quantitative trait was replaced by its {scale}."
     if sex := run.record.get("choices", {}).get("sex"):

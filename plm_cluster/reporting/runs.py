@@ -15,7 +15,7 @@ from ..tsv import as_name, as_text
 
 # Every other column of a result table holds numbers.
 _TEXT_COLUMN = re.compile(
-    r"environment|gene|strand|description|"
+    r"environment|fold|gene|strand|description|"
     r"trait|term|level|component|action|twins|kind|name|reason|id|[FI]ID|high_risk|closest|flags|(x_)?sex|chrom\d?|(\w+_)?(marker|allele)\d?"
 )
 _CHUNK_ROWS = 50_000

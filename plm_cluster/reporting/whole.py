@@ -14,6 +14,7 @@ from .loci import LociChapter
 from .means import MeansChapter
 from .others import AlignChapter, CorChapter, DistChapter, FitChapter, KinshipChapter
 from .page import ReportPage
+from .predict import PredictChapter
 from .qc import QcChapter
 from .resample import ResampleChapter
 from .runs import FinishedRun
@@ -27,6 +28,7 @@ CHAPTERS: dict[str, type[Chapter]] = {
     "kinship": KinshipChapter,
     "fit": FitChapter,
     "means": MeansChapter,
+    "predict": PredictChapter,
     "loci": LociChapter,
     "cor": CorChapter,
     "dist": DistChapter,

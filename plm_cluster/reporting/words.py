@@ -56,6 +56,12 @@ def sample_names(table: pd.DataFrame) -> list[str]:
     return list(table["id"] if "id" in table else table["FID"] + " " + table["IID"])
 
 
+def extremes(table: pd.DataFrame, by: list[str], n: int) -> pd.DataFrame:
+    """The n highest rows and the n lowest, from the highest down."""
+    ranked = table.sort_values(by, ascending=False, kind="stable")
+    return ranked if len(ranked) <= 2 * n else pd.concat([ranked[:n], ranked[-n:]])
+
+
 def p_cells(neg_log10_ps: Iterable[float]) -> list[str]:
     """A table's column of p-values, given their −log₁₀."""
     return [format_p(value) for value in neg_log10_ps]

@@ -19,9 +19,11 @@ from ..options.kinds import DATA, LIST
 from ..results import finished_record
 from ..run.identity import Inputs, input_file
 from ..store import Store, is_store
+from .known_effects import EFFECTS, no_effects
 from .named import MODEL
 
-_FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP)}  # the command, and the file that counts
+# For an option that names an earlier run: its command, and the file that counts.
+_FOLDERS = {"condition": ("forward", MODEL), "kinship": ("kinship", KINSHIP), "effects": ("predict", EFFECTS)}
 
 
 def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
@@ -57,7 +59,8 @@ def input_files(options: SampleOptions) -> dict[str, Path]:
             continue
         if name in _FOLDERS and path.is_dir():
             command, file_name = _FOLDERS[name]
-            finished_record(path, command)
+            if file_name not in finished_record(path, command)["files"] and name == "effects":
+                raise no_effects(path)
             path = path / file_name
         files[name] = path
     return files

@@ -76,6 +76,12 @@ def _backend_for_matrices(job: Job, n_samples: int) -> "Backend":
     return backend
 
 
+def record_repeats(job: Job, designs: Designs) -> None:
+    """Collective. Keep in run.json the terms that are fitted to a sample's several rows."""
+    if designs.of_plots:
+        chosen_once(job, "repeats", lambda: designs.of_plots)
+
+
 def logistic_traits(job: Job, designs: Designs) -> list[str]:
     """Collective. It refuses an option that only a linear model has."""
     options = job.options
@@ -112,6 +118,7 @@ class ModelChoice:
         check_related: CheckRelated | None = None,
     ) -> None:
         options = job.options
+        record_repeats(job, designs)
         self._logistic = set(logistic_traits(job, designs))
         judgements: list[Judgement] = []
         self._mixed: set[str] = set()

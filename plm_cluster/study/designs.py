@@ -60,9 +60,9 @@ class Designs:
         if in_kinship is not None:
             self._reasons["not_in_kinship"] = ~in_kinship
         self.repeats = self._repeats_in(tables, log)
-        self._of_plots = [*self.repeats.factors, *self.repeats.covariates] if self.repeats else []
-        covariates = [name for name in options.covariates if name not in self._of_plots]
-        factors = [name for name in options.factors if name not in self._of_plots]
+        self.of_plots = [*self.repeats.factors, *self.repeats.covariates] if self.repeats else []
+        covariates = [name for name in options.covariates if name not in self.of_plots]
+        factors = [name for name in options.factors if name not in self.of_plots]
         self.covariates = {name: holder_of(tables, name).numbers(name) for name in covariates}
         self.factors = {name: _holder_of_factor(tables, name).labels(name) for name in factors}
         self._strata = {strata: _holder_of_factor(tables, strata).labels(strata)} if strata else {}
@@ -116,6 +116,11 @@ class Designs:
         self.factors[name] = labels
         self._coded[name] = _coded(labels)
         self._effects.cache_clear()
+
+    def strata_of(self, design: Design) -> Factor:
+        """The column of strata among a design's samples, with the names of its levels."""
+        (name,) = self._strata
+        return _factor(name, self._coded[name], design.analysed)
 
     def pass_over(self, trait: str) -> None:
         """Take a trait out again."""
@@ -223,7 +228,7 @@ class Designs:
 
     def _trait_names(self, log: Log) -> list[str]:
         named = list(self._options.trait)
-        terms = [*self.covariates, *self.factors, *self._strata, *self._of_plots]
+        terms = [*self.covariates, *self.factors, *self._strata, *self.of_plots]
         fixed_effects = [column for name in terms for column in self._pheno.columns_of(name)]
         if in_both := [name for name in named if name in fixed_effects]:
             raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")

@@ -1,0 +1,1 @@
+"""Genomic prediction: GBLUP, its marker effects, and its cross-validation."""

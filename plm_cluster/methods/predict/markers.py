@@ -1,0 +1,189 @@
+"""The markers Z of a prediction, and their products. Each rank reads its share from the store, a block at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from ... import stopping
+from ...backends.base import Array, Backend
+from ...comm import Comm
+from ...engine.counting import Limits
+from ...engine.products import Unpacker, symmetric
+from ...engine.reader import RowSource, read_rows, spans
+from ..left_out import tallied
+
+
+class KinshipBlocks(Protocol):
+    """Parts of K, on the root's host. Samples are given by their rising places among all that are predicted."""
+
+    def among(self, samples: np.ndarray) -> np.ndarray:
+        """Collective. K[samples][:, samples]."""
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Collective. K[first][:, second], for two sets with no sample in common, and K's diagonal at the second."""
+
+
+class WholeKinship:
+    """Those of a matrix that the root holds."""
+
+    def __init__(self, matrix: np.ndarray | None) -> None:
+        self._matrix = matrix
+
+    def among(self, samples: np.ndarray) -> np.ndarray:
+        return self.between(samples, samples)[0]
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._matrix is None:
+            return np.empty((0, 0)), np.empty(0)
+        return self._matrix[np.ix_(first, second)], self._matrix.diagonal()[second]
+
+
+class CentredMarkers:
+    """Those of `indices` that pass the filters among the `predicted` samples. Making one is collective.
+
+    `indices` and `mean_codes` are then of this rank's markers. A missing call counts as the mean.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        source: RowSource,
+        indices: np.ndarray,
+        predicted: np.ndarray,
+        limits: Limits,
+        comm: Comm,
+    ) -> None:
+        self._backend = backend
+        self._source = source
+        self._comm = comm
+        self._predicted = np.flatnonzero(predicted)
+        unpacker = Unpacker(backend, source, predicted, limits)
+        self._block = unpacker.block
+        means = np.empty(len(indices))
+        reasons = np.empty(len(indices), np.int8)
+        self._are_whole_calls = source.coding.bits == 2
+        for start, stop in spans(0, len(indices), unpacker.block):
+            unpacker.read(indices[start:stop])
+            self._are_whole_calls &= not unpacker.has_missing
+            means[start:stop] = unpacker.means
+            reasons[start:stop] = unpacker.reasons
+        is_used = reasons < 0
+        self.indices = indices[is_used]
+        self.mean_codes = means[is_used]
+        self.tally = tallied(comm, indices[~is_used], reasons[~is_used])
+        sizes = comm.allgather(len(self.indices))
+        self.n_markers = sum(sizes)
+        self._first = sum(sizes[: comm.rank])  # the place of this rank's first marker among all
+
+    def among(self, samples: np.ndarray) -> np.ndarray:
+        total = self._backend.zeros(len(samples), len(samples))
+        if self._are_whole_calls:
+            self._fill_from_calls(total, samples)
+        else:
+            for _, block in self._blocks(samples):
+                self._backend.add_product(total, block)
+        return symmetric(self._on_root(total), self._backend.threads)
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        backend = self._backend
+        both = np.union1d(first, second)
+        places = [backend.to_backend(np.searchsorted(both, some).astype(np.int32)) for some in (first, second)]
+        total = backend.zeros(len(first), len(second))
+        diagonal = backend.zeros(1, len(second))
+        for _, block in self._blocks(both):
+            of_second = backend.at_samples(block, places[1])
+            backend.add_product(total, backend.at_samples(block, places[0]), of_second)
+            self._add_squares(diagonal, of_second)
+        return self._on_root(total), self._on_root(diagonal)[0]
+
+    def effects(self, samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Z weights / m for this rank's markers, with a weight for each of the `samples`. It is one pass."""
+        backend = self._backend
+        coding = self._source.coding
+        column = np.zeros((1, self._source.n_samples))
+        column[0, self._predicted[samples]] = weights
+        prepared = backend.weights(column, coding)
+        sums = np.empty(len(self.indices))
+        for start, stop in spans(0, len(self.indices), self._block):
+            stopping.check()
+            rows = backend.to_backend(read_rows(self._source, self.indices[start:stop]))
+            means = backend.to_backend(self.mean_codes[start:stop])
+            sums[start:stop] = backend.to_host(backend.sums(rows, coding, prepared, means))[0]
+        return (sums - self.mean_codes * weights.sum()) * coding.scale / self.n_markers
+
+    def drawn(self, signs_of: Callable[[range], np.ndarray], n_draws: int) -> tuple[np.ndarray, np.ndarray]:
+        """Collective. On the root: draws x all the samples, with the covariance K; and K's diagonal.
+
+        `signs_of` gives markers x draws of random signs, for some places among all the ranks' markers.
+        """
+        backend = self._backend
+        total = backend.zeros(n_draws, len(self._predicted))
+        diagonal = backend.zeros(1, len(self._predicted))
+        for places, block in self._blocks(np.arange(len(self._predicted))):
+            signs = signs_of(range(self._first + places.start, self._first + places.stop))
+            backend.add_product(total, backend.to_backend(signs), block)
+            self._add_squares(diagonal, block)
+        return self._on_root(total), self._on_root(diagonal)[0]
+
+    def _fill_from_calls(self, total: Array, samples: np.ndarray) -> None:
+        """With the calls C and their means μ, Z'Z = C'C - a 1' - 1 a' + μ'μ, where a = C'μ."""
+        backend = self._backend
+        with_means = backend.zeros(1, len(samples))
+        for places, calls in self._blocks(samples, as_codes=True):
+            backend.add_product_of_calls(total, calls)
+            backend.add_product(with_means, backend.to_backend(self.mean_codes[places, None]), calls)
+        shifts = backend.to_host(with_means)[0] - self.mean_codes @ self.mean_codes / 2
+        ones = np.ones(len(samples))
+        backend.subtract(
+            total, backend.to_backend(np.column_stack([shifts, ones])), backend.to_backend(np.array([ones, shifts]))
+        )
+        backend.multiply(total, backend.to_backend(ones[None] * self._source.coding.scale**2 / self.n_markers))
+
+    def _blocks(self, samples: np.ndarray, as_codes: bool = False) -> Iterator[tuple[slice, Array]]:
+        """The places of some of this rank's markers, and Z / √m or else the codes for those: markers x samples."""
+        is_taken = np.zeros(self._source.n_samples, bool)
+        is_taken[self._predicted[samples]] = True
+        unpacker = Unpacker(self._backend, self._source, is_taken)
+        scale = 1.0 if as_codes else self._source.coding.scale / np.sqrt(self.n_markers)
+        centres = np.zeros(len(self.indices)) if as_codes else self.mean_codes
+        for start, stop in spans(0, len(self.indices), unpacker.block):
+            stopping.check()
+            unpacker.read(self.indices[start:stop])
+            yield slice(start, stop), unpacker.values(centres[start:stop], np.full(stop - start, scale))
+
+    def _add_squares(self, total: Array, block: Array) -> None:
+        """Add each sample's sum of squares. The block is overwritten."""
+        self._backend.multiply(block, block)
+        self._backend.add_product(total, self._backend.to_backend(np.ones((len(block), 1))), block)
+
+    def _on_root(self, total: Array) -> np.ndarray:
+        """Collective. The sum over the ranks."""
+        summed = self._backend.to_host(total)
+        self._comm.add_up(summed)
+        return summed
+
+
+def scores(
+    backend: Backend,
+    source: RowSource,
+    samples: np.ndarray,
+    indices: np.ndarray,
+    centres: np.ndarray,
+    effects: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ effect (dosage - centre) over some markers, for the flagged samples; and each marker's own mean dosage.
+
+    A missing call counts as the centre. A marker that does not vary among these samples has NaN for its mean.
+    """
+    coding = source.coding
+    unpacker = Unpacker(backend, source, samples)
+    total = backend.zeros(1, unpacker.n)
+    means = np.empty(len(indices))
+    for start, stop in spans(0, len(indices), unpacker.block):
+        stopping.check()
+        unpacker.read(indices[start:stop])
+        means[start:stop] = np.where(unpacker.reasons < 0, coding.low + coding.scale * unpacker.means, np.nan)
+        block = unpacker.values((centres[start:stop] - coding.low) / coding.scale, np.full(stop - start, coding.scale))
+        backend.add_product(total, backend.to_backend(effects[start:stop, None]), block)
+    return backend.to_host(total)[0], means
