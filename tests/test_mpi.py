@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from plm_cluster.backends import find_gpus
 from plm_cluster.options.job import JobOptions
 from plm_cluster.schedulers.base import ANY_LIBRARY
 from plm_cluster.schedulers.pbs import Pbs
@@ -118,7 +119,7 @@ def test_doctor_lists_every_rank(mode):
     assert "Ranks: 2" in done.stdout
     rows = done.stdout.splitlines()[-2:]
     assert [row.split()[0] for row in rows] == ["0", "1"]
-    assert mode == "cpu" or all("none" not in row for row in rows)
+    assert ["none" in row for row in rows] == [not find_gpus().usable] * 2
 
 
 def test_the_check_of_a_site(mode, tmp_path):
