@@ -169,3 +169,9 @@ def test_two_ranks_and_a_repeat_give_the_same(tmp_path):
     means(tmp_path / "book.csv", trait=None, out=tmp_path / "one")
     assert plm("run", tmp_path / "one/run.json", "-o", tmp_path / "two", ranks=2).returncode == 0
     assert_same_tables(tmp_path / "one", tmp_path / "two")
+
+
+@pytest.mark.slow
+def test_normal_errors_seldom_give_an_outlier():
+    n_with_outliers = sum(len(means(field_book(seed, 30)).outliers) > 0 for seed in range(60))
+    assert n_with_outliers <= 8  # 3 are expected

@@ -78,7 +78,8 @@ def test_what_cannot_bias_the_means_does_not_stop_the_run(book):
     balanced = field_book(0, n_lines=40, kept=1)
     score = book[["line", "y"]].assign(lodging=pd.qcut(book["y"], 5, labels=False))
     idle = book[["line", "y"]].assign(site=np.random.default_rng(0).permutation(book["site"]))
-    for table in balanced, score, idle:
+    trend = book[["line", "y"]].assign(row=book["site"].str[1:].astype(int))
+    for table in balanced, score, idle, trend:
         assert_allclose(analysed(table, average_repeats=True)[0], table.groupby("line")["y"].mean()[GENOTYPED])
 
 
@@ -103,3 +104,9 @@ def test_tassels_own_table_goes_straight_to_a_scan(data):
     options = {"genotypes": data / "maize/mdp_numeric.txt.gz", "trait": "EarDia", "kinship": "none", "quiet": True}
     expected = plm_cluster.scan(pheno=plm_cluster.means(pheno=pheno, quiet=True).means, mode="cpu", **options)
     pd.testing.assert_frame_equal(plm_cluster.scan(pheno=pheno, mode="cpu", **options).scan, expected.scan)
+
+
+def test_correlations_of_traits_do_not_take_a_site_for_a_likeness(book):
+    book = book.assign(z=book["y"][::-1].to_numpy()).set_index("line")
+    with pytest.raises(InputError, match=r"site varies within samples.*`plm means`"):
+        plm_cluster.cor(pheno=book[["site", "y", "z"]], average_repeats=True, mode="cpu", quiet=True)

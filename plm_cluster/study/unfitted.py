@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..formats import text
 from ..methods.trials.connection import varies_within
 from ..methods.trials.plots import Plots, is_nested
 from ..methods.trials.unfitted import Influence, influence, is_laid_out
@@ -14,6 +15,7 @@ from ..tsv import p_text
 from .field_book import FieldBook, coded, names_a_layout, of_some
 
 _YEAR = re.compile(r"(19|20)\d\d")
+_COORDINATE = re.compile(r"(row|col|column|range|bed|plot|x|y)(no|id|number)?")
 _MOST_LEVELS = 200
 _MOST_NESTED_LEVELS = 1000
 _LEVEL = 1e-3  # of the test that a column moves a trait, which several traits share
@@ -74,6 +76,8 @@ class UnfittedColumns:
 def _as_layout(book: FieldBook, column: str) -> Factor | None:
     """A column of a few categories that varies within lines. Whole numbers may also be a score, such as of lodging."""
     if book.cells.header.count(column) > 1 or book.table.is_declared(column, "data"):
+        return None
+    if _COORDINATE.fullmatch(text.key(column)):  # plots are randomised over these, so a trend is only noise
         return None
     is_numeric = book.table.is_trait(column)
     if is_numeric and not book.table.has_few_whole_numbers(column, _MOST_LEVELS):
