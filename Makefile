@@ -29,7 +29,7 @@ endif
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST = OPENBLAS_NUM_THREADS=1 $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-slow test-calibration test-gpu test-sanitizer test-openmpi test-slurm test-hosts test-faults lint clean
+.PHONY: setup demo test test-slow test-calibration test-gpu test-sanitizer test-openmpi test-slurm test-hosts test-faults lint options clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -53,6 +53,10 @@ test: $(DEV)
 
 test-slow: $(DEV)
 	$(PYTEST) -m slow
+
+# docs/options.md, from the options' declarations.
+options: $(DEV)
+	$(PY) -m tests.options_page
 
 TRAITS ?= 400
 test-calibration: $(DEV)

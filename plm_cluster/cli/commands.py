@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import click
@@ -17,7 +18,8 @@ from ..comm import Comm, connect
 from ..errors import InputError
 from ..options.base import REQUIRED, Options, flag
 from ..version import __version__
-from .parameters import in_help_order, overrides, parameter, values
+from .guides import GUIDES, Guide, help_groups
+from .parameters import overrides, parameter, values
 
 _SECTIONS = {
     "Data": "convert info qc simulate project align",
@@ -28,8 +30,38 @@ _SECTIONS = {
 }
 
 
+class _DeclaredCommand(click.Command):
+    """A command that is built from its options. Its help has an example, and then the options in groups."""
+
+    def __init__(
+        self, name: str, options_type: type[Options], guide: Guide, run_with: Callable[[Mapping[str, Any]], None]
+    ) -> None:
+        declared = options_type.declared()
+        paragraphs = [inspect.getdoc(options_type) or ""]
+        paragraphs += [f"{key.upper()}: {option.help}" for key, option in declared.items() if option.positional]
+        super().__init__(
+            name,
+            callback=lambda **given: run_with(values(given)),
+            params=[parameter(*item) for item in declared.items()],
+            help="\n\n".join(paragraphs),
+        )
+        self._options_type = options_type
+        self._guide = guide
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self._guide.example:
+            with formatter.section("Example"):
+                formatter.write(f"  plm {self.name} {self._guide.example}\n")  # on one line, to be copied
+        records = {parameter.name: parameter.get_help_record(ctx) for parameter in self.params}
+        for title, names in help_groups(self._options_type, self._guide).items():
+            with formatter.section(title):
+                formatter.write_dl([record for name in names if (record := records[name])])
+
+
 class _DeclaredGroup(click.Group):
     """A group whose commands, but for those that were added to it, are built from their options when they are named."""
+
+    guides: Mapping[str, Guide] = MappingProxyType({})
 
     def declared(self) -> Mapping[str, type[Options]]:
         raise NotImplementedError
@@ -43,7 +75,8 @@ class _DeclaredGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         declared = self.declared()
         if cmd_name in declared:
-            self.add_command(_command(cmd_name, declared[cmd_name], partial(self.run, cmd_name)))
+            guide = self.guides.get(cmd_name, Guide())
+            self.add_command(_DeclaredCommand(cmd_name, declared[cmd_name], guide, partial(self.run, cmd_name)))
         elif cmd_name not in self.commands:  # click suggests the nearest of the commands that it has
             self.build_all(ctx)
         return self.commands.get(cmd_name)
@@ -68,6 +101,8 @@ class _Benchmarks(_DeclaredGroup):
 
 
 class _Commands(_DeclaredGroup):
+    guides = GUIDES
+
     def declared(self) -> Mapping[str, type[Options]]:
         return options.COMMANDS
 
@@ -164,14 +199,3 @@ def _repeat() -> Any:
         from ..commands import repeat
 
     return repeat
-
-
-def _command(name: str, options_type: type[Options], run_with: Callable[[Mapping[str, Any]], None]) -> click.Command:
-    def callback(**given: Mapping[str, Any]) -> None:
-        run_with(values(given))
-
-    parameters = [parameter(*item) for item in in_help_order(options_type)]
-    text = inspect.getdoc(options_type) or ""
-    for argument, option in options_type.declared().items():
-        text += f"\n\n{argument.upper()}: {option.help}" if option.positional else ""
-    return click.Command(name, callback=callback, params=parameters, help=text)
