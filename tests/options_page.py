@@ -15,8 +15,8 @@ OPENING = """\
 `plm COMMAND --help` shows the same options, with the common ones first. In Python and in a config file, `--min-maf` is
 `min_maf`. A list is written `A,B`, with double quotes around a name that holds a comma.
 
-The groups that several commands share come first, and then each command's own options. `plm bench NAME --help` has those of
-a benchmark.
+The groups that several commands share come first, and then each command's own options. `plm bench NAME --help` has
+those of a benchmark.
 """
 NOTES = {
     "Traits": "Each trait is analysed in its own complete samples, and an intercept is always fitted. A covariate or "

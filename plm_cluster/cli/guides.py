@@ -41,8 +41,6 @@ GUIDES = {
     "doctor": Guide("--check", "check out"),
 }
 
-COMMON = "Common options"
-OWN = "More options"
 # An option is in one of these groups only if it is declared just as `scan` has it.
 SHARED = {
     "Traits": "pheno trait covariates factors covariate_file missing_value average_repeats",
@@ -77,10 +75,9 @@ def help_groups(options_type: type[Options], guide: Guide) -> dict[str, list[str
     required.sort(key=lambda name: name == "out")
     shared = shared_groups(options_type)
     in_shared = {name for names in shared.values() for name in names}
-    groups = {
-        COMMON: required + guide.common.split(),
-        OWN: [name for name in flagged if name not in in_shared],
-    } | shared
+    common = required + guide.common.split()
+    own = [name for name in flagged if name not in in_shared]
+    groups = {"Common options": common, "More options" if common else "Options": own} | shared
 
     placed: set[str] = set()
     for title, names in groups.items():
