@@ -53,6 +53,8 @@ def test_bench_epistasis(mode):
         (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
         (["calibration"], "lognormal, MAF from 0.002"),
         (["project", "--linkage-markers", 40, "--steps", 3], "`plm project` takes"),
+        (["nam", "--linkage-markers", 40, "--replicates", 3], "markers both ways"),
+        (["qc"], "plm qc"),
     ],
 )
 def test_the_benchmarks_of_a_study(words, said, mode):

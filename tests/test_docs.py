@@ -51,9 +51,7 @@ def test_the_tutorial(folder):
 def test_the_nam_study(folder):
     assert shell("".join(blocks("docs/nam.md", "sh"))).endswith("study/report.html\n")
     truth = read_table(folder / "sim/truth.tsv").nlargest(1, "variance").iloc[0]
-    assert (
-        read_table(folder / f"study/rmip{truth['chrom']}/rmip.tsv").set_index("marker")["rmip"][truth["marker"]] > 0.5
-    )
+    assert read_table(folder / "study/rmip/rmip.tsv").set_index("marker")["rmip"][truth["marker"]] > 0.5
 
 
 def test_the_python_examples(folder, sim):

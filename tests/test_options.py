@@ -13,7 +13,20 @@ from .helpers import ROOT, assert_refused, plm, python, read_store, read_table
 
 
 def test_the_public_interface():
-    analyses = ["align", "cor", "dist", "epistasis", "fit", "forward", "kinship", "loci", "means", "resample", "scan"]
+    analyses = [
+        "align",
+        "cor",
+        "dist",
+        "epistasis",
+        "fit",
+        "forward",
+        "kinship",
+        "loci",
+        "means",
+        "qc",
+        "resample",
+        "scan",
+    ]
     analyses += ["predict"]
     others = ["InputError", "PlmError", "__version__", "convert", "merge", "project", "report", "simulate"]
     assert set(plm_cluster.__all__) == {*analyses, *(f"{name.title()}Result" for name in analyses), *others}

@@ -155,7 +155,7 @@ def test_a_folder_of_runs_of_every_kind(traits, figures, tmp_path):
     )
     plm_cluster.scan(**traits, part="1/2", out=tmp_path / "begun")
     text = text_of(tmp_path)
-    assert f"The most frequent is {rmip['marker'][0]} " in text and "noise: no marker was selected" in text
+    assert f"the most frequent marker is {rmip['marker'][0]} " in text and "noise: no marker was selected" in text
     assert text.count("The program was plm-cluster") == 8 and '"begun" have not finished' in text
     assert {"inclusion", "components", "fitted", "families"} <= set(figures)
     with pytest.raises(InputError, match="`plm info` shows how to finish it"):

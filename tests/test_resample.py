@@ -17,6 +17,7 @@ def test_each_replicate_equals_its_own_run(own, mode):
     x, pheno, _ = population(0, n=120, missing=0.1)
     x = x * 0.9 if own.get("dosages") else x
     rule = {"steps": 5, "exit": 0.01, "alpha": 0.4, "min_maf": 0.3, "condition": "m9", "mode": mode}
+    rule["plain"] = "bootstrap" in own  # or else its p allows for the repeated samples
     result = plm_cluster.resample(
         x, pheno=pheno, replicates=5, bootstrap=own.get("bootstrap"), fraction=own.get("fraction"), **rule, **FIXED
     )

@@ -20,6 +20,7 @@ from ..options import (
     MergeOptions,
     PredictOptions,
     ProjectOptions,
+    QcOptions,
     ReportOptions,
     ResampleOptions,
     ScanOptions,
@@ -38,6 +39,7 @@ from .outcomes import (
     LociResult,
     MeansResult,
     PredictResult,
+    QcResult,
     ResampleResult,
     ScanResult,
 )
@@ -130,6 +132,12 @@ def means(*, comm: Any = None, **options: Any) -> MeansResult:
 def predict(genotypes: Any, *, comm: Any = None, **options: Any) -> PredictResult:
     """Predict every genotyped sample by GBLUP or, with `effects`, from the marker effects of an earlier run."""
     return call("predict", {"genotypes": genotypes, **options}, comm)
+
+
+@_takes(QcOptions)
+def qc(genotypes: Any, *, comm: Any = None, **options: Any) -> QcResult:
+    """Count each sample's and each marker's genotypes, and flag those that stand out in this kind of population."""
+    return call("qc", {"genotypes": genotypes, **options}, comm)
 
 
 @_takes(ProjectOptions)

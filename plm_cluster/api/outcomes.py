@@ -60,6 +60,8 @@ class ResampleResult:
     replicates: "pd.DataFrame"
     draws: "pd.DataFrame"
     run: dict[str, Any]
+    chromosomes: "pd.DataFrame" = field(default_factory=_empty)
+    chromosome_residuals: "pd.DataFrame" = field(default_factory=_empty)
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,16 @@ class PredictResult:
     run: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class QcResult:
+    """What `qc` found. `run["filters"]` holds the options that leave out what stands out, but for those in `remove`."""
+
+    samples: "pd.DataFrame"
+    markers: "pd.DataFrame"
+    remove: "pd.DataFrame"
+    run: dict[str, Any]
+
+
 _RESULT_TYPES: dict[str, type] = {
     "forward": ForwardResult,
     "epistasis": EpistasisResult,
@@ -158,6 +170,7 @@ _RESULT_TYPES: dict[str, type] = {
     "loci": LociResult,
     "cor": CorResult,
     "dist": DistResult,
+    "qc": QcResult,
 }
 
 

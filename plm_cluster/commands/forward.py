@@ -183,6 +183,7 @@ class ForwardCommand(MarkerCommand):
         if self.job.comm.is_root:
             tables = ForwardTables(selected, self.study.store, self.study.map, self._options)
             tables.report(self.job.log)
+            self.suspects.warn(selected.model.design, [winner.index for winner in selected.inside], self.job.log)
             frames = tables.frames()
             if outline := first_pass.get("outline"):
                 model = self.traits.model(selected.model.design.trait)

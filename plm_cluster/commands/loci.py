@@ -24,7 +24,7 @@ from ..run.command import Command, Results
 from ..run.identity import input_file
 from ..run.job import Job
 from ..study.earlier_run import EarlierRun
-from ..study.hits import SCORE, read_hits, untested_markers
+from ..study.hits import SCORE, chromosome_residuals, read_hits, untested_markers
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.status import Status
 from ..study.study import open_study
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _TESTS_OF_CLASSES = "genotype-full", "genotype-interaction", "boost", "mdr"
-_USUAL_RMIP = 0.05
+_USUAL_RMIP = 0.05  # for a run that has no limit of its own
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         self._study.samples.choose_models(analysis, self._study.map)
         self._hits = job.comm.on_root(lambda: read_hits(self._run, self._options.max_p))
         self._untested = job.comm.on_root(lambda: untested_markers(self._run, list(self._hits)))
+        self._residuals = job.comm.on_root(lambda: chromosome_residuals(self._run))
         self._chosen = self._study.all_chosen()
 
     def compute(self) -> dict[str, TraitLoci]:
@@ -145,9 +146,9 @@ class LociCommand(Command[dict[str, TraitLoci]]):
             n_sharing = 1 if model.fits_are_collective else job.comm.size
             found = {}
             with job.log.progress(f"{doing} the loci of {trait}", len(places), "loci") as done:
-                for without, alike in self._by_kinship(loci, places).items():
-                    estimated = model.estimated(without)
-                    mapper = LocusMapper(estimated, loci, genome, genotypes, is_alone, self._options.whole_chromosome)
+                for chromosome, alike in self._by_model(loci, places).items():
+                    estimated, fitted = self._model_on(chromosome, model, loci)
+                    mapper = LocusMapper(estimated, fitted, genome, genotypes, is_alone, self._options.whole_chromosome)
                     for place in alike[job.comm.rank % n_sharing :: n_sharing]:
                         found[place] = work(mapper, loci[place])
                         done(n_sharing)
@@ -181,7 +182,8 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         finder = LocusFinder(genome, genotypes, math.inf if options.whole_chromosome else options.window, most_loci)
         if run.command == "resample":
             n_replicates = run.record["options"]["replicates"]
-            return finder.of_resampling(indices, scores, hits["replicate"].to_numpy(), n_replicates, _USUAL_RMIP), 0
+            least_rmip = run.traits[model.design.trait].get("locus_rmip_limit") or _USUAL_RMIP
+            return finder.of_resampling(indices, scores, hits["replicate"].to_numpy(), n_replicates, least_rmip), 0
         if run.command == "epistasis":
             pairs = np.column_stack([indices, hits["index2"] - 1])
             numbers = hits["locus"].to_numpy()
@@ -191,15 +193,29 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         loci = find(indices, np.nan_to_num(scores))
         return loci, len(indices) - sum(len(locus.hits) for locus in loci)
 
-    def _by_kinship(self, loci: list[Locus], places: Sequence[int]) -> dict[str | None, list[int]]:
-        """Those places among the loci, by the chromosome that their kinship leaves out, as with --loco."""
+    def _by_model(self, loci: list[Locus], places: Sequence[int]) -> dict[str | None, list[int]]:
+        """Those places among the loci, by their chromosome if it has a model of its own, and otherwise under None."""
         left_out = self._study.samples.choice.loco if getattr(self._analysis_options, "loco", False) else []
         by_chromosome = defaultdict(list)
         for place in places:
-            number = self._places.chrom[loci[place].lead]
-            name = self._places.chromosomes[number] if number >= 0 else None
-            by_chromosome[name if name in left_out else None].append(place)
+            name = self._chromosome_of(loci[place])
+            by_chromosome[name if name in left_out or self._residuals else None].append(place)
         return by_chromosome
+
+    def _model_on(self, chromosome: str | None, model: TraitModel, loci: list[Locus]) -> tuple[TraitModel, list[Locus]]:
+        """Collective. The estimated model, and the loci that it fits.
+
+        With --loco its kinship lacks the chromosome. With --by-chromosome its trait lacks the other chromosomes' loci.
+        """
+        if not self._residuals:
+            return model.estimated(chromosome), loci
+        design = replace(model.design, values=self._residuals[model.design.trait, chromosome or ""])
+        on_chromosome = [locus for locus in loci if self._chromosome_of(locus) == chromosome]
+        return replace(model, design=design).estimated(), on_chromosome
+
+    def _chromosome_of(self, locus: Locus) -> str | None:
+        number = self._places.chrom[locus.lead]
+        return self._places.chromosomes[number] if number >= 0 else None
 
 
 COMMAND = LociCommand

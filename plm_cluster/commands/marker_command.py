@@ -9,6 +9,7 @@ from typing import Any
 from ..engine.plan import Plan
 from ..engine.rehearsal import Rehearsal, rehearse_status, rehearse_survey
 from ..errors import some
+from ..log import Log
 from ..methods.outline import Spacing
 from ..models.base import TraitModel
 from ..options.analyses import StatusOptions
@@ -25,6 +26,7 @@ from ..study.study import open_study
 from ..study.traits import Traits
 from ..tables.left_out import LeftOut
 from ..tables.plots import Plots
+from ..tables.suspects import Suspects
 from .permuting import check_strata
 
 SHARED_FILES = LEFT_OUT, PLOTS, CONVERTED
@@ -42,6 +44,11 @@ class MarkerCommand(TraitCommand):
         return getattr(options, "permute_within", None)
 
     @classmethod
+    def trait_options(cls, options: Any, log: Log) -> Any:
+        """The options by which the traits and their fixed effects are read."""
+        return options
+
+    @classmethod
     def open_inputs(cls, job: Job) -> StoreInputs:
         return open_genotypes(job)
 
@@ -52,6 +59,7 @@ class MarkerCommand(TraitCommand):
         self.traits = self.study.samples
         self.traits.choose_models(job, self.study.map)
         self.plots = Plots(self.study)
+        self.suspects = Suspects(self.study)
         if all(map(self.traits.choice.is_logistic, self.traits.names)):
             rehearse = rehearse_status
         self.passes = Passes(self.study, rehearse)
@@ -129,7 +137,14 @@ class MarkerCommand(TraitCommand):
 
     def _checked_traits(self, inputs: StoreInputs) -> Traits:
         job = self.job
-        traits = Traits(job.options, inputs.store, job.comm, job.log, self.strata(job.options), _status(job.options))
+        traits = Traits(
+            self.trait_options(job.options, job.log),
+            inputs.store,
+            job.comm,
+            job.log,
+            self.strata(job.options),
+            _status(job.options),
+        )
         if getattr(job.options, "permute_within", None):
             for design in traits.designs:
                 check_strata(design.strata)

@@ -8,13 +8,13 @@ import numpy as np
 from ..engine.teams import Task
 from ..errors import InputError
 from ..methods.permutations import Permuter, n_above
-from ..options import ScanningOptions
+from ..options import ResampleOptions, ScanningOptions
 from ..run.ledger import Checkpoint
 
 
-def check_permutations(options: ScanningOptions, alpha: float | None = None) -> None:
+def check_permutations(options: ScanningOptions | ResampleOptions, alpha: float | None = None) -> None:
     """With `alpha`, they must be enough to give a threshold at that level."""
-    if options.permute_within and not options.permutations:
+    if getattr(options, "permute_within", None) and not options.permutations:
         raise InputError("--permute-within needs --permutations, to say how many.")
     if alpha and options.permutations and not n_above(alpha, options.permutations):
         least = math.ceil(1 / alpha - 1e-9) - 1

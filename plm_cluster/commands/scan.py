@@ -237,7 +237,9 @@ class ScanCommand(MarkerCommand):
         if not self.job.comm.is_root:
             return TraitResult({}, {}, n_passes)
         tables = ScanTables(self.study, model, sections)
-        tables.report(is_brief=len(self.traits.names) > _MOST_DETAILED, log=self.job.log)
+        is_brief = len(self.traits.names) > _MOST_DETAILED
+        tables.report(is_brief, self.job.log)
+        self.suspects.warn(model.design, tables.hits(at_least=0 if is_brief else 1), self.job.log)
         return TraitResult(tables.frames(self.plots), tables.record, n_passes, tables.left_out_keys)
 
     def _sections_of_markers(self) -> dict[str, np.ndarray | None]:

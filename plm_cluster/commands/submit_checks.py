@@ -15,6 +15,7 @@ from ..options import (
     ConvertOptions,
     EpistasisOptions,
     ProjectOptions,
+    ResampleOptions,
     SampleOptions,
     SplitOptions,
 )
@@ -27,6 +28,7 @@ from ..schedulers.request import shell_word
 from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
+from ..study.background import with_linkage_model
 from ..study.checksums import input_files
 from ..study.pairs import coding_for, status_of
 from ..study.traits import Traits
@@ -75,6 +77,8 @@ def _input_files(options: CommonOptions) -> Iterator[Path]:
 
 
 def _check_traits(options: AnalysisOptions) -> None:
+    if isinstance(options, ResampleOptions):
+        options = with_linkage_model(options, Log(speaks=False))
     strata = getattr(options, "within", None) or getattr(options, "permute_within", None)
     with Store(options.genotypes, expand=True) as store:
         status = None

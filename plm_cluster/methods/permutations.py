@@ -77,7 +77,7 @@ class Permuter:
         for start in range(0, len(pieces), n_at_once):
             some = pieces[start : start + n_at_once]
             with ThreadPoolExecutor(min(self.threads, _MOST_THREADS)) as pool:
-                shuffled = pool.map(partial(self._shuffled, residual, strata), [numbers for _, numbers in some])
+                shuffled = pool.map(partial(self.shuffled, residual, strata), [numbers for _, numbers in some])
                 answers = list(map(self.best_of_each, shuffled))
             yield
             for batch, _ in some:
@@ -86,7 +86,7 @@ class Permuter:
                     on_batch(batch, scores)
                     scores = np.empty(0)
 
-    def _shuffled(self, residual: np.ndarray, strata: np.ndarray, batch: range) -> np.ndarray:
+    def shuffled(self, residual: np.ndarray, strata: np.ndarray, batch: Sequence[int]) -> np.ndarray:
         """Permutations x samples."""
         if self.are_drawn:
             return self.fit.drawn([np.random.default_rng([self.seed, PERMUTING, number]) for number in batch])

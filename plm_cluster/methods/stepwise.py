@@ -63,6 +63,7 @@ class Rule:
     n_samples: int
     n_candidates: int  # the markers that pass the filters
     threshold: float | None = None  # the least -log10 p with which a marker enters, from permutations
+    design_effect: float = 1.0  # how many times repeated samples inflate a fall in the deviance
 
     @property
     def enter(self) -> float:
@@ -118,7 +119,7 @@ class Rule:
         return -math.log10(self.enter) if self.threshold is None else self.threshold
 
     def _added_penalty(self, df: int, n_markers: int) -> float:
-        return self._penalty(df, n_markers + 1) - self._penalty(0, n_markers)
+        return self.design_effect * (self._penalty(df, n_markers + 1) - self._penalty(0, n_markers))
 
     def _penalty(self, rank: int, n_markers: int) -> float:
         """The extended BIC adds twice the logarithm of the number of ways to choose so many markers."""

@@ -132,6 +132,12 @@ class ResampleOptions(StepOptions, StatusOptions, AnalysisOptions):
         kinds.TEXT, None, "The column of families; by default the first of --factors, or those of a projected store."
     )
     window: int = option(kinds.whole(1, 2_000_000_000), 2_000_000, "Base pairs in a window.")
+    by_chromosome: bool = option(
+        kinds.FLAG, False, "Analyse each chromosome alone, on the residuals of --condition's model without it."
+    )
+    permutations: int = option(
+        kinds.whole(0, 100_000), 0, "Scan this many permuted traits, for the threshold of entry and the limit of rmip."
+    )
 
     @property
     def drawn_share(self) -> float:

@@ -227,6 +227,17 @@ class BenchPowerOptions(BenchFolderOptions):
 
 
 @options_class
+class BenchNamOptions(BenchOptions):
+    """Time the three commands of a NAM study, beside separate runs for each chromosome."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where it computes.")
+    markers: int | None = option(kinds.MARKERS, None, "By default 50,000,000 on a GPU and 200,000 on the CPU.")
+    linkage_markers: int = option(kinds.whole(20, 65_535), 1100, "Number of linkage markers.")
+    replicates: int = option(kinds.whole(1, 10_000), 100, "Number of subsamples.")
+    repeats: int = option(kinds.whole(1, 100), 1, "Timed runs of the resampling; the median is reported.")
+
+
+@options_class
 class BenchQcOptions(BenchOptions):
     """Time quality control, beside PLINK 2's counts."""
 
@@ -247,6 +258,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "resample": BenchResampleOptions,
     "calibration": BenchCalibrationOptions,
     "project": BenchProjectOptions,
+    "nam": BenchNamOptions,
     "align": BenchAlignOptions,
     "power": BenchPowerOptions,
     "parts": BenchPartsOptions,

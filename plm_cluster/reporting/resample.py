@@ -15,7 +15,6 @@ from .method_text import marker_test_sentences, stopping_sentences
 from .page import ReportPage
 from .words import first_marker, number_cells, percent, place_cells
 
-_USUAL_RMIP = 0.05  # NAM studies report a marker from this inclusion probability on.
 _SHOWN_MARKERS = 20
 
 
@@ -31,17 +30,18 @@ class ResampleChapter(Chapter):
         models = count(self.options["replicates"], "model")
         if markers.empty:
             return f"no marker entered any of the {models}."
-        n_frequent = int((markers["rmip"] >= _USUAL_RMIP).sum())
-        verb = "is" if n_frequent == 1 else "are"
-        text = (
-            f"{count(n_frequent, 'marker')} of {record['markers_tested']:,} {verb} in at least {_USUAL_RMIP:.0%} "
-            f"of the {models}. The most frequent is {first_marker(markers)}, in {percent(markers['rmip'][0])}."
-        )
-        windows = self.run.rows("windows.tsv", trait, max_rows=1)
+        text = f"the most frequent marker is {first_marker(markers)}, in {percent(markers['rmip'][0])} of the {models}."
+        windows = self.run.rows("windows.tsv", trait)
         if len(windows):
             best = windows.iloc[0]
             place = f"{best['chrom']}:{best['start']:,.0f}-{best['end']:,.0f}"
             text += f" The best window, {place}, is in {percent(best['rmip'])}."
+        for noun, table, key in ("marker", markers, "rmip_limit"), ("window", windows, "window_rmip_limit"):
+            if limit := record.get(key):
+                n_reaching = int((table["rmip"] >= limit).sum())
+                text += f" The genome-wide limit for a {noun}, {percent(limit)}, is reached by {n_reaching:,}."
+        if record.get("rmip_limit", 0) is None:
+            text += " Chance alone could put a marker in all of them."
         return text
 
     def show_trait(self, page: ReportPage, prefix: str, trait: str, record: dict[str, Any]) -> None:
@@ -49,7 +49,7 @@ class ResampleChapter(Chapter):
         if markers.empty:
             page.text("No marker entered any model.")
             return
-        self._show_inclusion(page, prefix, markers, self.run.rows("windows.tsv", trait))
+        self._show_inclusion(page, prefix, markers, self.run.rows("windows.tsv", trait), record)
         best = markers[:_SHOWN_MARKERS]
         columns = {
             "Marker": list(best["marker"]),
@@ -61,7 +61,9 @@ class ResampleChapter(Chapter):
         page.table(columns, "rmip.tsv and windows.tsv have all the rows.")
         show_effects(page, prefix, self.run, trait, best)
 
-    def _show_inclusion(self, page: ReportPage, prefix: str, markers: pd.DataFrame, windows: pd.DataFrame) -> None:
+    def _show_inclusion(
+        self, page: ReportPage, prefix: str, markers: pd.DataFrame, windows: pd.DataFrame, record: dict[str, Any]
+    ) -> None:
         """Add a figure of the RMIP along the genome. A window is drawn at the position of its best marker."""
         position_by_index = markers.set_index("index")["pos"]
         windows = windows.assign(pos=windows["index"].map(position_by_index)).dropna(subset="pos")
@@ -73,11 +75,18 @@ class ResampleChapter(Chapter):
             axes.vlines(places, 0, windows["rmip"], color=GREY, alpha=0.5, lw=2, label="Window")
             caption += f", and any marker of each window of {self.options['window']:,} bp"
         _draw_markers(axes, genome, markers)
-        axes.axhline(_USUAL_RMIP, color=RED, ls="--", lw=1, label=f"{_USUAL_RMIP:.0%}")
+        caption += ". Markers in LD split a locus's share between them."
+        for noun, key, colour in ("marker", "rmip_limit", RED), ("window", "window_rmip_limit", GREY):
+            if limit := record.get(key):
+                axes.axhline(limit, color=colour, ls="--", lw=1, label=f"Limit for a {noun}")
+        if record.get("rmip_limit"):
+            caption += (
+                f" With no locus, a limit is reached anywhere with a chance of at most {self.options['alpha']:g}."
+            )
         axes.set(ylim=(0, 1.03), ylabel="Inclusion probability")
         genome.label(axes)
-        figure.legend(loc="outside upper right", ncols=4)
-        page.figure(figure, f"{prefix} inclusion", f"{caption}. Markers in LD split a locus's share between them.")
+        figure.legend(loc="outside upper right", ncols=5)
+        page.figure(figure, f"{prefix} inclusion", caption)
 
     def method(self) -> str:
         options = self.options
@@ -90,8 +99,23 @@ class ResampleChapter(Chapter):
         return (
             f"Forward regression was repeated in {draws}, and a marker's inclusion probability (RMIP) "
             f"is the share of the final models that had it.{marker_test_sentences(self.run, '', '')} "
-            f"{stopping_sentences(options)} {self.model_method()}"
+            f"{stopping_sentences(options)}{self._further_sentences()} {self.model_method()}"
         )
+
+    def _further_sentences(self) -> str:
+        options = self.options
+        text = ""
+        if options["bootstrap"] and not options.get("plain", True):
+            text += " Each F and its degrees of freedom were divided by the design effect of the repeated samples."
+        if options.get("by_chromosome"):
+            text += " Each chromosome was analysed alone"
+            text += ", on the residuals from the given loci of the other chromosomes." if options["condition"] else "."
+        if options.get("permutations"):
+            whose = "Each chromosome's" if options["by_chromosome"] else "The"
+            text += (
+                f" {whose} threshold at {options['alpha']:g} came from {count(options['permutations'], 'permutation')}."
+            )
+        return text
 
 
 def _draw_markers(axes: Axes, genome: GenomeAxis, markers: pd.DataFrame) -> None:

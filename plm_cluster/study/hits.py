@@ -4,13 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..results import LEFT_OUT
-from ..tsv import as_text
+from ..tsv import as_name, as_text
 from .earlier_run import EarlierRun
 from .named import MODEL
 
+RESIDUALS = "chromosome_residuals.tsv"
 SCORE = "neg_log10_p"
 _ROUNDING = 1e-9  # of a score in a table
 _LEVEL = 0.05  # of a p from permutations, for a test that has no other
@@ -58,6 +60,16 @@ def _pairs_pass(loci: pd.DataFrame, pass_by_p: pd.Series, max_p: float | None) -
     if "passes" in loci:
         return loci["passes"] == 1
     return pass_by_p.where(loci[SCORE].notna(), loci["p_adjusted"] <= _LEVEL)
+
+
+def chromosome_residuals(run: EarlierRun) -> dict[tuple[str, str], np.ndarray]:
+    """What stood in for each trait on each chromosome, if the run was `resample --by-chromosome --condition`."""
+    if RESIDUALS not in run.record["files"]:
+        return {}
+    traits = list(map(as_text, run.traits))
+    rows = run.rows(RESIDUALS, {"chrom": str, "residual": float}, lambda rows: rows["trait"].isin(traits))
+    by_both = rows.replace({"chrom": {"NA": ""}}).groupby(["trait", "chrom"])["residual"]
+    return {(as_name(trait), as_name(chrom)): residuals.to_numpy(copy=True) for (trait, chrom), residuals in by_both}
 
 
 def untested_markers(run: EarlierRun, traits: list[str]) -> dict[str, pd.Series]:

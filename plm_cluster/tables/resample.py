@@ -18,16 +18,26 @@ from ..models.design import Design
 from ..options import ResampleOptions
 from ..scratch import Scratch
 from ..store import Store
-from .labels import marker_columns, sample_columns, trait_column
+from .labels import REAL, TEXT, WHOLE, frame_of, marker_columns, sample_columns, trait_column
 from .left_out import say_counts
-from .model import nominal_cells, say_variances
+from .model import VARIANCE_COLUMNS, nominal_cells, say_variances
 
 RMIP = "rmip.tsv"
 WINDOWS = "windows.tsv"
 REPLICATES = "replicates.tsv"
 DRAWS = "draws.tsv"
+CHROMOSOMES = "chromosomes.tsv"
 _DRAWS_AT_ONCE = 1 << 21  # cells of that table
 _SHOWN = 10
+_CHROMOSOME_COLUMNS = {
+    "trait": TEXT,
+    "chrom": TEXT,
+    "markers_tested": WHOLE,
+    "n_conditioned": WHOLE,
+    "enter": REAL,
+    "mean_markers": REAL,
+}
+_MOST_CHROMOSOMES_SHOWN = 30
 _SHOWN_COLUMNS = {
     RMIP: ["marker", "chrom", "pos", "rmip", "mean_beta"],
     WINDOWS: ["chrom", "start", "end", "rmip", "marker"],
@@ -49,6 +59,27 @@ class ReplicateEntry(TypedDict):
 
     markers: list[Included]
     is_constant: NotRequired[bool]  # if the trait does not vary in the draw
+
+
+def joined_replicates(of_sections: Sequence[Sequence[ReplicateEntry]]) -> list[ReplicateEntry]:
+    """Each replicate with its markers of all the sections, in turn."""
+    return [
+        parts[0] | ReplicateEntry(markers=[marker for part in parts for marker in part["markers"]])
+        for parts in zip(*of_sections, strict=True)
+    ]
+
+
+def chromosome_table(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    return frame_of(rows, _CHROMOSOME_COLUMNS | (VARIANCE_COLUMNS if "vg" in rows[0] else {}))
+
+
+def residual_table(design: Design, residuals: Mapping[str | None, np.ndarray], samples: Samples) -> pd.DataFrame:
+    """A row for each chromosome and sample."""
+    ids = sample_columns(samples, design.analysed)
+    pieces = [ids.assign(trait=design.trait, chrom=name or None, residual=values) for name, values in residuals.items()]
+    return pd.concat(pieces, ignore_index=True).astype({"trait": TEXT, "chrom": TEXT})[
+        ["trait", "chrom", *ids, "residual"]
+    ]
 
 
 def resample_tables(
@@ -82,10 +113,15 @@ def resample_tables(
     }
 
 
+def window_starts(markers: pd.DataFrame, width: int) -> pd.Series:
+    """The first base pair of each marker's window, or NA if it has no place."""
+    is_placed = markers["chrom"].notna() & (markers["pos"].fillna(0) > 0)
+    return ((markers["pos"] - 1) // width * width + 1).where(is_placed)
+
+
 def _windows(included: pd.DataFrame, width: int) -> pd.DataFrame:
     """Each window is named for the marker in it that was included the most `times`."""
-    placed = included[included["chrom"].notna() & (included["pos"].fillna(0) > 0)]
-    placed = placed.assign(start=(placed["pos"] - 1) // width * width + 1)
+    placed = included.assign(start=window_starts(included, width)).dropna(subset="start")
     commonest_first = placed.sort_values(["times", "index"], ascending=[False, True])
     windows = commonest_first.groupby(["trait", "chrom", "start"], as_index=False).agg(
         rmip=("replicate", "nunique"),
@@ -127,6 +163,14 @@ def report(
     )
     say_counts(record, log)
     say_variances(record, log)
+    if options.bootstrap and not options.plain:
+        log.say("Each p allows for the repeated samples. --plain takes those for new ones.")
+    if CHROMOSOMES in tables:
+        _show(tables[CHROMOSOMES].drop(columns="trait")[:_MOST_CHROMOSOMES_SHOWN], log)
+        log.say()
+    elif options.permutations:
+        permutations = count(options.permutations, "permutation")
+        log.say(f"Threshold at {options.alpha:g} from {permutations}: p = {record['enter']:.3g}.")
     log.say(f"A model has {record['mean_markers']:.1f} markers on average, and {len(tables[RMIP]):,} are in any.")
     if record["n_constant"]:
         log.warn(
@@ -134,10 +178,32 @@ def report(
             "Raise --fraction, or draw --within it."
         )
     for name, columns in _SHOWN_COLUMNS.items():
-        rows = tables[name][columns][:_SHOWN].to_numpy(object)
-        if len(rows):
-            log.say()
-            log.table(columns, [list(map(_shown, row)) for row in rows])
+        _show(tables[name][columns][:_SHOWN], log)
+    log.say()
+    _say_limits(record, tables, options, log)
+
+
+def _say_limits(
+    record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], options: ResampleOptions, log: Log
+) -> None:
+    if record["rmip_limit"] is None:
+        log.say(
+            "With so easy an entry or so few replicates, chance alone can put a marker in every model. "
+            "So no rmip is evidence of a locus."
+        )
+    for noun, name, key in ("marker", RMIP, "rmip_limit"), ("window", WINDOWS, "window_rmip_limit"):
+        if limit := record[key]:
+            n_reaching = int((tables[name]["rmip"] >= limit).sum())
+            log.say(
+                f"Genome-wide limit at {options.alpha:g} for a {noun}'s rmip: {limit:.3g}, "
+                f"reached by {count(n_reaching, noun)}."
+            )
+
+
+def _show(table: pd.DataFrame, log: Log) -> None:
+    if len(table):
+        log.say()
+        log.table(list(table), [list(map(_shown, row)) for row in table.to_numpy(object)])
 
 
 def _shown(cell: object) -> object:

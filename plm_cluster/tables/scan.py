@@ -128,6 +128,15 @@ class ScanTables:
                 f"Inflation factor: {record['inflation']:.2f}, from {count(record['inflation_markers'], 'marker')}."
             )
 
+    def hits(self, at_least: int) -> list[int]:
+        """The indices of the markers that pass the threshold, the best first, and of more if those are too few."""
+        least = self._thresholds["permutation"] or self._thresholds["bonferroni"] or math.inf
+        scores = self._rows["neg_log10_p"]
+        passing = np.flatnonzero(scores >= least)
+        if len(passing) < at_least:
+            return self._best["index"][:at_least].tolist()
+        return self._rows["index"][passing[np.argsort(-scores[passing].round(7), kind="stable")]].tolist()
+
     def _with_scores(self, reported: Mapping[str, Any]) -> Rows:
         threads = self._study.job.threads
         rows = {**reported, "neg_log10_p": scores_of(reported["F"], self._df, threads)}

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.rounded import classes_of_codes
+from ..errors import some
 from ..log import Log
 from ..methods.genotype_counts import COMMON, Proportions, expected_heterozygosity, heterozygosity, minor_frequency
 from ..methods.population import Population, most_missing
+from ..models.design import Design
 from ..study.chromosomes import Inheritance, inheritance_of
 from ..study.sex_survey import Sexes, SexSurvey
 from ..study.study import Study
 from ..tsv import p_text
 from .labels import marker_columns
 
-_MOST_HITS = 100  # that are looked at
+MOST_HITS = 100  # that are looked at
 _NAMED = 3
 _ENOUGH_COMMON = 200
 _MOST_CANDIDATES = 8192
@@ -44,19 +46,19 @@ class Suspects:
         self._map = study.map
         self._usual = lru_cache(1)(self._survey)
 
-    def warn(self, trait: str, analysed: np.ndarray, hits: Sequence[int], log: Log) -> None:
+    def warn(self, design: Design, hits: Sequence[int], log: Log) -> None:
         """`hits` are the markers' indices, with the best first."""
-        suspects = list(self.among(analysed, hits))
+        suspects = list(self.among(design.analysed, hits))
         if not suspects:
             return
         named = [f"{suspect.marker} may be badly genotyped: {suspect.why}." for suspect in suspects[:_NAMED]]
         if len(suspects) > _NAMED:
-            named.append(f"So may {', '.join(suspect.marker for suspect in suspects[_NAMED:])}.")
+            named.append(f"So may {some(suspect.marker for suspect in suspects[_NAMED:])}.")
         filters = " ".join(dict.fromkeys(suspect.filter for suspect in suspects))
-        log.warn(f"{trait}: {' '.join(named)} `plm qc` shows all such markers, and {filters} leaves them out.")
+        log.warn(f"{design.trait}: {' '.join(named)} `plm qc` shows all such markers, and {filters} leaves them out.")
 
     def among(self, analysed: np.ndarray, hits: Sequence[int]) -> Iterator[Suspect]:
-        indices = np.array(list(dict.fromkeys(hits))[:_MOST_HITS], np.int64)
+        indices = np.array(list(dict.fromkeys(hits))[:MOST_HITS], np.int64)
         if self._store.is_projected or not len(indices):
             return
         population, max_missing = self._usual(analysed.tobytes())
@@ -99,8 +101,8 @@ class Suspects:
         store = self._store
         size = max(1, _CODES_AT_ONCE // store.n_samples)
         counts = []
-        for some in np.split(indices, range(size, len(indices), size)):
-            codes = store.coding.unpack(store.unchecked_rows(some), store.n_samples).compress(analysed, axis=1)
+        for batch in np.split(indices, range(size, len(indices), size)):
+            codes = store.coding.unpack(store.unchecked_rows(batch), store.n_samples).compress(analysed, axis=1)
             calls = self._class_of_code.take(codes)
             counts.append([np.count_nonzero(calls == number, axis=1) for number in range(3)])
         return np.hstack(counts)

@@ -26,8 +26,9 @@ from ...study.pairs import PairMarkers
 from ...study.study import Study
 from ...study.traits import Traits
 from ...tables.pairs.frames import PairTables
-from ...tables.pairs.report import PairReport
+from ...tables.pairs.report import PairReport, leading_markers
 from ...tables.pairs.summary import PairSummary
+from ...tables.suspects import Suspects
 from .main_loci import MainLoci, main_loci
 from .screening import PIECE, LiveScreening, MergedScreening
 from .settings import finds_main_loci, model_for_pairs, search_settings, setting_of, takes_local_steps, tile_memory
@@ -123,6 +124,7 @@ class TraitWorker(ABC):
             places = self._markers.places
             frames = PairTables(model.design.trait, findings, study.store, study.map, places, self._options).frames()
             PairReport(summary, frames, self._options, self._job.log).say()
+            Suspects(study).warn(model.design, leading_markers(frames), self._job.log)
         return TraitResult(frames, summary.record(), left_out_keys=facts.get("left_out_keys"))
 
 

@@ -22,6 +22,15 @@ from .warnings import PairWarnings
 _SHOWN_LOCI = 10
 
 
+def leading_markers(tables: Mapping[str, pd.DataFrame]) -> list[int]:
+    """The indices of the markers of the best pair, and of those that lead pairs of loci that pass."""
+    leads = tables[PAIRS].dropna(subset="locus").drop_duplicates("locus")
+    loci = tables[LOCI]
+    passing = loci["locus"][loci["passes"] == 1] if "passes" in loci else []
+    leads = leads[leads["locus"].isin([1, *passing])]
+    return (leads[["index1", "index2"]].to_numpy(np.int64).ravel() - 1).tolist()
+
+
 class PairReport:
     def __init__(
         self, summary: PairSummary, tables: Mapping[str, pd.DataFrame], options: EpistasisOptions, log: Log
