@@ -77,6 +77,14 @@ def test_bench_mixed(mode):
     assert "The cases are scan, forward" in plm("bench", "mixed", "--cases", "pairs").stderr
 
 
+def test_bench_predict(mode):
+    small = ["--markers", 300, "--samples", 150, "--repeats", 1, "--mode", mode]
+    done = plm("bench", "predict", *small, "--cases", "rrblup")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1].split()[:3] == ["rrblup", "300", "150"]
+    assert "standard errors are within" in done.stdout or "There is no baseline" in done.stderr
+
+
 def test_bench_start():
     done = plm("bench", "start", "--repeats", 1)
     assert done.returncode == 0 and "times as long" in done.stdout, done.stderr

@@ -35,8 +35,11 @@ def shell(script):
     return done.stdout
 
 
-def test_the_readmes_run_gives_its_output(folder):
-    command, *shown = blocks("README.md", "console")[0].split("\n$ ")[0].removeprefix("$ ").splitlines()
+@pytest.mark.parametrize(
+    "page", ["README.md", *(pytest.param(f"docs/{name}.md", marks=pytest.mark.slow) for name in ("trials", "predict"))]
+)
+def test_a_pages_first_run_gives_its_output(folder, page):
+    command, *shown = blocks(page, "console")[0].split("\n$ ")[0].removeprefix("$ ").splitlines()
     assert {line for line in shown if line != "..."} <= set(shell(command).splitlines())
 
 

@@ -164,6 +164,19 @@ class BenchMixedOptions(BenchPlaceOptions):
 
 
 @options_class
+class BenchPredictOptions(BenchPlaceOptions):
+    """Time genomic prediction as whole commands and, on the CPU, beside rrBLUP."""
+
+    mode: str = option(kinds.choice("auto", "gpu", "cpu"), "auto", "Where it computes.")
+    cases: tuple[str, ...] = option(
+        kinds.NAMES, (), "By default rrblup and folds on the CPU, and large-folds and no-matrix on a GPU."
+    )
+    markers: int | None = option(kinds.MARKERS, None, "By default each case has its own number.")
+    samples: int | None = option(kinds.SAMPLES, None, "By default each case has its own number.")
+    repeats: int = option(kinds.whole(1, 100), 3, "Timed runs of each; the median is reported.")
+
+
+@options_class
 class BenchStartOptions(BenchPlaceOptions):
     """Time a small run of forward regression beside importing NumPy, pandas and h5py."""
 
@@ -255,6 +268,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "scan": BenchScanOptions,
     "status": BenchStatusOptions,
     "mixed": BenchMixedOptions,
+    "predict": BenchPredictOptions,
     "resample": BenchResampleOptions,
     "calibration": BenchCalibrationOptions,
     "project": BenchProjectOptions,
