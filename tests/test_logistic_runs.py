@@ -70,7 +70,7 @@ def test_a_projected_store_gives_the_tests_of_its_dosages(mode, tmp_path):
 
 def test_a_support_interval_ends_where_the_likelihood_ratio_keeps_the_marker(study):
     options = study | {"kinship": "none"}
-    (row,) = plm_cluster.forward(**options, steps=1, support=True).model[-1:].itertuples()
+    (row,) = plm_cluster.forward(**options, steps=1, support=True, plain=True, model="logistic").model[-1:].itertuples()
 
     def p_beside(number):
         return plm_cluster.fit(**options, marker_terms=[f"m{number}", row.term]).model["p_nominal"].iloc[-1]

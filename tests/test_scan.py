@@ -1,5 +1,7 @@
 """`scan`, against R, PLINK and a fit for each marker."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from scipy import stats
 import plm_cluster
 
 from . import naive
-from .helpers import plm, read_store, read_table
+from .helpers import ROOT, plm, read_store, read_table
 from .naive_models import Models, population
 from .test_tsv import naive_text
 
@@ -131,3 +133,11 @@ def test_the_file_has_the_text_of_the_table(tmp_path, monkeypatch, has_map, max_
     table = plm_cluster.scan(store, pheno=pheno, **given, quiet=True, out=tmp_path / "run").scan
     assert len(table) > 20 and table["marker"].tolist() == [names[index - 1] for index in table["index"]]
     assert (tmp_path / "run/scan.tsv").read_text() == naive_text(table)
+
+
+def test_the_log_names_each_locus_once(capsys):
+    examples = {"genotypes": ROOT / "examples/lines.hmp.txt.gz", "pheno": ROOT / "examples/traits.csv"}
+    best = plm_cluster.scan(**examples, factors="family").scan.nsmallest(3, "p")["marker"].tolist()
+    named = re.findall(r"(?m)^m\d+", capsys.readouterr().out)
+    assert best == ["m43", "m1190", "m44"]
+    assert named == ["m43", "m1190", "m1636", "m1628", "m1353", "m1515"]

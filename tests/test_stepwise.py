@@ -8,6 +8,7 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.methods.permutations import orders_of
 
+from . import naive_loci
 from .helpers import read_table
 from .naive_models import Models, kinship, population
 
@@ -97,10 +98,10 @@ def test_traits_that_advance_together_equal_their_own_runs(own, mode):
     assert together.run["passes"] < sum(result.run["passes"] for result in alone)
 
 
-@pytest.mark.parametrize("kind", ["plain", "nested", "mixed", "refitted"])
+@pytest.mark.parametrize("kind", ["plain", "default", "nested", "mixed", "refitted"])
 def test_support_intervals_and_residuals(kind, tmp_path):
     x, pheno, places = population(3, n=150)
-    own = options_of(kind, x)
+    own = options_of(kind, x) | ({"plain": True} if kind == "plain" else {})
     given = {"pheno": pheno, "trait": "z", "map": places, "steps": 4, "enter": 1, "support": True, "residuals": True}
     shuffled = x.sample(frac=1, axis=1, random_state=0)  # neighbours are those of the map
     result = plm_cluster.forward(shuffled, **given, **own, **FIXED, mode="cpu", out=tmp_path)
@@ -109,10 +110,14 @@ def test_support_intervals_and_residuals(kind, tmp_path):
         models.reml(inside)
     for row in result.model.dropna(subset="index").drop_duplicates("term").itertuples():
         names = places.index[places["chrom"] == int(row.chrom)].tolist()
-        sides = names[: names.index(row.term)][::-1], names[names.index(row.term) + 1 :]
-        ends = [models.support_end(row.term, inside, side) for side in sides]
-        assert [row.support_marker1, row.support_marker2] == ends
-        assert [row.support_start, row.support_end] == places.loc[ends, "pos"].tolist()
+        if own.get("plain"):
+            sides = names[: names.index(row.term)][::-1], names[names.index(row.term) + 1 :]
+            start, end = places.loc[[models.support_end(row.term, inside, side) for side in sides], "pos"]
+        else:
+            start, end = naive_loci.interval(models, places, row.term, [name for name in inside if name != row.term])
+        within = [name for name in names if start <= places.at[name, "pos"] <= end]
+        assert (row.support_start, row.support_end) == (start, end)
+        assert (row.support_marker1, row.support_marker2) == (within[0], within[-1])
     table = read_table(tmp_path / "residuals.tsv")
     assert table[["id", "family"]].to_numpy().tolist() == pheno["family"][4:].reset_index().to_numpy().tolist()
     for chrom in (1, 2):

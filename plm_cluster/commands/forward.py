@@ -13,11 +13,14 @@ from ..errors import InputError
 from ..genotypes import Places
 from ..log import size_text
 from ..methods.left_out import tallied
+from ..methods.loci.genome import Genome
+from ..methods.loci.genotypes import COPIES, MOST_AT_ONCE
+from ..methods.loci.intervals import Interval
+from ..methods.loci.support import covering_support, tassels_support
 from ..methods.outline import outline_of
 from ..methods.permutations import Permuter, batches_of, threshold
 from ..methods.residuals import residuals_by_chromosome
 from ..methods.stepwise import Selection
-from ..methods.support import SupportIntervals
 from ..options import ForwardOptions
 from ..run.command import Assignment, Results, Tables, TraitResult, Units
 from ..run.job import Job
@@ -155,17 +158,22 @@ class ForwardCommand(MarkerCommand):
             outline = outline_of(selection.scores, selection.calibration(), selection.fit.df_resid, spacing, comm)
         return StepsEntry(winners=[], outline=outline, **tallied(comm, *selection.scores.left_out()))
 
-    def _support(self, selection: Selection) -> list[tuple[int, int] | None]:
+    def _support(self, selection: Selection) -> list[Interval | None]:
         """Collective. The ranks share the markers, and the root gets all their intervals."""
-        if not (self._places and self._options.support):
+        if not (self._options.support and selection.inside):
             return []
         comm = self.job.comm
+        model = selection.model
         inside = [winner.index for winner in selection.inside]
-        intervals = SupportIntervals(selection.model, selection.fit, inside, self._places, self._all_chosen)
-        if selection.model.fits_are_collective:
-            return [intervals.ends(place) for place in range(len(inside))]
-        mine = [intervals.ends(place) for place in comm.share(len(inside))]
-        return [ends for of_rank in comm.gather(mine) for ends in of_rank]
+        if self._options.plain:
+            support = tassels_support(model, selection.fit, inside, self._genome)
+        else:
+            backend = self.job.backend_with_room(8 * COPIES * MOST_AT_ONCE)
+            support = covering_support(model, selection.fit, inside, self._genome, backend)
+        if model.fits_are_collective:
+            return [support(place) for place in range(len(inside))]
+        mine = [support(place) for place in comm.share(len(inside))]
+        return [interval for of_rank in comm.gather(mine) for interval in of_rank]
 
     def _residuals(self, selection: Selection) -> dict[str, np.ndarray]:
         takes_part = self.job.comm.is_root or selection.model.fits_are_collective
@@ -174,8 +182,10 @@ class ForwardCommand(MarkerCommand):
         return residuals_by_chromosome(selection.model, [winner.index for winner in selection.inside], self._places)
 
     @cached_property
-    def _all_chosen(self) -> np.ndarray:
-        return self.study.all_chosen()
+    def _genome(self) -> Genome:
+        """Collective."""
+        assert self._places
+        return Genome(self._places, self.study.all_chosen())
 
     def _result(self, selected: Selected, first_pass: StepsEntry) -> TraitResult:
         self.job.log.begin_report()

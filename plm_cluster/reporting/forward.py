@@ -9,11 +9,12 @@ from ..errors import count
 from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, GREY, NEG_LOG10_P, RED, WIDTH, panels
 from .effects import show_effects
+from .loci import INTERVAL_SENTENCES
 from .manhattan import show_manhattan_and_qq
 from .method_text import explained_noun, is_logistic, marker_test_sentences, permutation_sentence, stopping_sentences
 from .page import ReportPage
 from .terms import effect_columns, show_environments, term_sentences, tested_for
-from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells
+from .words import first_marker, format_p, neg_log10, number_cells, p_cells, place_cells, span_cells
 
 _SHOWN_MARKERS = 50
 _VISIBLE_R2 = 0.0005  # A smaller share would be written as 0.0%.
@@ -48,6 +49,9 @@ class ForwardChapter(Chapter):
         selected = _selected(steps)
         terms = self.run.rows("model.tsv", trait, max_rows=200_000)
         marker_terms = terms[terms["index"].isin(steps["index"])].rename(columns={"term": "marker"})
+        if "support_start" in terms:
+            intervals = marker_terms.drop_duplicates("index")[["index", "support_start", "support_end"]]
+            selected = selected.merge(intervals, how="left")
         entry_p = record["enter"] if record["enter"] < 1 else None
 
         show_manhattan_and_qq(page, prefix, self.run.plots(trait), record, {"Entry threshold": entry_p}, selected)
@@ -83,7 +87,7 @@ class ForwardChapter(Chapter):
         columns["p on entry"] = p_cells(entries["neg_log10_p"])
         columns[noun] = number_cells(final["variance_explained"], ".1%")
         if "support_start" in final:
-            columns["Support interval"] = _support_cells(final)
+            columns["Support interval"] = span_cells(final["support_start"], final["support_end"])
         columns["Twins"] = number_cells(entries["n_twins"].replace(0, np.nan), ",.0f")
         note = (
             f"{noun} is the share that the final model would lose without the marker, and twins are other "
@@ -103,8 +107,15 @@ class ForwardChapter(Chapter):
             f"Markers were selected by forward regression{nested}: each step added the best one given all the terms "
             f"before it{passing}.{tests}{term_sentences(self.run)} "
             f"{stopping_sentences(options)}{permutation_sentence(options)} "
-            f"{self.model_method()} A missing call was the marker's mean."
+            f"{self.model_method()} A missing call was the marker's mean.{self._support_sentences()}"
         )
+
+    def _support_sentences(self) -> str:
+        if not self.options.get("support"):
+            return ""
+        if self.options.get("plain", True):
+            return " A support interval ended at the first neighbour beside which the marker kept p ≤ 0.05."
+        return INTERVAL_SENTENCES
 
 
 def _selected(steps: pd.DataFrame) -> pd.DataFrame:
@@ -127,12 +138,6 @@ def _nested_slopes(marker_terms: pd.DataFrame, markers: pd.DataFrame) -> pd.Data
     slopes = marker_terms.pivot(index="index", columns="level", values="beta")
     levels = marker_terms["level"].unique()
     return slopes.loc[markers["index"], levels].set_axis(markers["marker"])
-
-
-def _support_cells(marker_terms: pd.DataFrame) -> list[str]:
-    starts = number_cells(marker_terms["support_start"], ",.0f")
-    ends = number_cells(marker_terms["support_end"], ",.0f")
-    return [f"{start} to {end}" if start else "" for start, end in zip(starts, ends, strict=True)]
 
 
 def _show_path(

@@ -10,8 +10,13 @@ from .chapter import Chapter, OverviewColumn
 from .locus_figure import LocusView, locus_figure
 from .method_text import factors_of
 from .page import ReportPage
-from .words import first_marker, format_p, join_with_and, number_cells, p_cells, percent, place_cells
+from .words import first_marker, format_p, join_with_and, number_cells, p_cells, percent, place_cells, span_cells
 
+INTERVAL_SENTENCES = (
+    " An interval held the markers in LD with the lead whose -log10 p, given the other loci, was within 3 plus 5% of "
+    "the peak, and the next marker on each side. It reached at least as far from the peak as 92.5% of common markers "
+    "lay from their best proxies."
+)
 _SHOWN_LOCI = 50
 _DRAWN_LOCI = 10
 _LISTED = 5  # markers of a set, and genes of a locus
@@ -74,7 +79,6 @@ class LociChapter(Chapter):
         ]
 
     def _show_table(self, page: ReportPage, loci: pd.DataFrame) -> None:
-        ends = zip(loci["start"], loci["end"], strict=True)
         columns = {
             "Locus": number_cells(loci["locus"], ".0f"),
             "Interacts with": number_cells(loci.get("partner", []), ".0f"),
@@ -82,7 +86,7 @@ class LociChapter(Chapter):
             "Place": place_cells(loci),
             "p": p_cells(loci["neg_log10_p"]),
             "Inclusion": [percent(rmip) for rmip in loci.get("rmip", [])],
-            "Interval": ["" if pd.isna(start) else span_text(start, end) for start, end in ends],
+            "Interval": span_cells(loci["start"], loci["end"]),
             "Hits": number_cells(loci["n_markers"], ",.0f"),
             "Credible sets": number_cells(loci["n_sets"], ".0f"),
             "Genes": number_cells(loci.get("n_genes", []), ",.0f"),
@@ -125,11 +129,9 @@ class LociChapter(Chapter):
             text += f" In turn, the best remaining hit led a locus, and took the hits {grouping}."
             text += " A locus whose lead lay in the interval of a better one was joined to that."
         return (
-            f"{text} An interval held the markers in LD with the lead whose -log10 p, given the other loci, was within "
-            "3 plus 5% of the peak, and the next marker on each side. It reached at least as far from the peak as "
-            "92.5% of common markers lay from their best proxies, and held the credible sets. Where a marker had one "
-            "coefficient, the region was fine-mapped by the sum of ten single effects (SuSiE; Wang et al. 2020)"
-            f"{given}, with 95% sets whose markers had |r| of at least 0.5."
+            f"{text}{INTERVAL_SENTENCES} Where a marker had one coefficient, the region was fine-mapped by the sum of "
+            f"ten single effects (SuSiE; Wang et al. 2020){given}, with 95% sets whose markers had |r| of at least "
+            "0.5. The interval was widened to hold those."
         )
 
 

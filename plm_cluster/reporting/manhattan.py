@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy import optimize, special
 
 from ..run.plot_data import MANHATTAN, MOST_TRAITS, QQ, Tables
-from .drawing import BLUE, GREEN, GREY, NEG_LOG10_P, PINK, RED, chromosome_colours, one_plot
+from .drawing import BLUE, GREEN, GREY, NEG_LOG10_P, ORANGE, PINK, RED, chromosome_colours, one_plot
 from .genome_axis import GenomeAxis
 from .page import ReportPage
 from .words import format_p, neg_log10
@@ -71,6 +71,9 @@ def _show_manhattan(
             else f"and the first {_NUMBERED_FLAGS} have their steps"
         )
         caption += f" Triangles flag the markers that were selected, {which}."
+    if "support_start" in selected and selected["support_start"].notna().any():
+        _shade_intervals(axes, genome, selected.dropna(subset="support_start"))
+        caption += " Orange bands are their support intervals."
     _draw_thresholds(axes, thresholds)
 
     threshold_heights = [neg_log10(p) for p in thresholds.values() if p]
@@ -93,6 +96,15 @@ def _draw_points(axes: Axes, places: np.ndarray, heights: np.ndarray, chromosome
         is_drawn = chromosome_numbers % 2 == parity
         colour = chromosome_colours(np.array(parity))
         axes.plot(places[is_drawn], heights[is_drawn], "o", ms=size, mew=0, color=colour, rasterized=True)
+
+
+def _shade_intervals(axes: Axes, genome: GenomeAxis, selected: pd.DataFrame) -> None:
+    """An interval may reach past its chromosome's markers, and is cut there. A narrow one is still a line."""
+    starts, chromosome_numbers = genome.locate(selected.assign(pos=selected["support_start"]))
+    ends, _ = genome.locate(selected.assign(pos=selected["support_end"]))
+    edges = genome.edges()[chromosome_numbers]
+    for start, end in np.column_stack([starts, ends]).clip(edges[:, :1], edges[:, 1:]):
+        axes.axvspan(start, end, color=ORANGE, alpha=0.4, lw=0.3, zorder=0)
 
 
 def _flag_selected(axes: Axes, genome: GenomeAxis, selected: pd.DataFrame) -> None:

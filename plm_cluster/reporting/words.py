@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..log import printable
+from ..log import printable, span_text
 from ..tsv import p_text
 
 
@@ -65,6 +65,11 @@ def extremes(table: pd.DataFrame, by: list[str], n: int) -> pd.DataFrame:
 def p_cells(neg_log10_ps: Iterable[float]) -> list[str]:
     """A table's column of p-values, given their −log₁₀."""
     return [format_p(value) for value in neg_log10_ps]
+
+
+def span_cells(starts: Iterable[float], ends: Iterable[float]) -> list[str]:
+    """A table's column of intervals."""
+    return ["" if pd.isna(start) else span_text(start, end) for start, end in zip(starts, ends, strict=True)]
 
 
 def place_cells(markers: pd.DataFrame, side: str = "") -> list[str]:

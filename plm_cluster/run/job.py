@@ -117,10 +117,11 @@ class Job:
     def backend_with_room(self, n_bytes: int) -> "Backend":
         """The rank's own if so much fits beside any slice, and otherwise a CPU's. This is not collective."""
         spare_bytes = self.machine.spare_device_bytes
-        return self.machine.backend if spare_bytes is None or n_bytes <= spare_bytes else self._cpu
+        return self.machine.backend if spare_bytes is None or n_bytes <= spare_bytes else self.host_backend
 
     @cached_property
-    def _cpu(self) -> "Backend":
+    def host_backend(self) -> "Backend":
+        """A CPU's, beside the rank's own. This is not collective."""
         return self.resources.enter_context(closing(self.machine.open_cpu()))
 
     def checkpoint(self) -> Checkpoint:

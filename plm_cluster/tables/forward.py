@@ -11,7 +11,8 @@ from ..engine.reader import read_codes
 from ..errors import count
 from ..formats.maps import MarkerMap
 from ..genotypes import Samples
-from ..log import Log
+from ..log import Log, span_text
+from ..methods.loci.intervals import Interval
 from ..methods.stepwise import Rule, Step
 from ..models.base import ModelRecord, TraitModel
 from ..models.search import Winner
@@ -81,7 +82,7 @@ class Selected:
     markers_left_out: dict[str, int]
     n_tested: int
     null_scores: np.ndarray  # the best -log10 p of each permutation
-    support: list[tuple[int, int] | None]  # on the root, the markers at the ends of each interval
+    support: list[Interval | None]  # on the root, of each marker inside
     residuals: dict[str, np.ndarray]  # on the root, by chromosome
 
     def record(self) -> dict[str, Any]:
@@ -109,8 +110,8 @@ class ForwardTables:
         indices = list(selected.model.conditioned)
         for step in selected.steps:
             indices += [step.winner.index, *step.winner.twins]
-        for ends in filter(None, selected.support):
-            indices += ends
+        for interval in filter(None, selected.support):
+            indices += interval.first_marker, interval.last_marker
         self._markers = marker_labels(store, marker_map, indices)
         self._steps = [self._step_row(number, step) for number, step in enumerate(selected.steps, 1)]
         self._model = model_table(self._design.trait, self._labels(), selected.terms, selected.tss, options.support)
@@ -207,12 +208,12 @@ class ForwardTables:
         levels = selected.model.levels
         labels = [TermLabel({"term": term.name}, term.levels) for term in self._design.terms]
         labels += [TermLabel(self._markers[index], levels) for index in selected.model.conditioned]
-        for winner, ends in zip(selected.inside, selected.support or [None] * len(selected.inside), strict=True):
+        for winner, interval in zip(selected.inside, selected.support or [None] * len(selected.inside), strict=True):
             cells = dict(self._markers[winner.index])
-            if ends:
-                start, end = (self._markers[index] for index in ends)
-                cells |= {"support_start": start["pos"], "support_marker1": start["marker"]}
-                cells |= {"support_end": end["pos"], "support_marker2": end["marker"]}
+            if interval:
+                cells |= {"support_start": interval.start, "support_end": interval.end}
+                cells["support_marker1"] = self._markers[interval.first_marker]["marker"]
+                cells["support_marker2"] = self._markers[interval.last_marker]["marker"]
             labels.append(TermLabel(cells, levels))
         return labels
 
@@ -229,6 +230,8 @@ class ForwardTables:
             hidden.add("action")
         if not self._has_step_variances:
             hidden.add("heritability")
+        if not self._options.support:
+            hidden.add("interval")
         header = [name for name in rows[0] if name not in hidden]
         log.say()
         log.table(header, [[row[name] for name in header] for row in rows])
@@ -283,6 +286,7 @@ def _n_carriers(store: Store, index: int, analysed: np.ndarray) -> int:
 
 def _shown(step: dict[str, Any], effect: Any) -> dict[str, object]:
     names = ("step", "action", "marker", "chrom", "pos")
+    has_interval = pd.notna(getattr(effect, "support_start", None))
     return {name: "NA" if step[name] is None else step[name] for name in names} | {
         "freq": f"{step['freq']:.3f}",
         "F": f"{step['F']:.5g}",
@@ -294,4 +298,5 @@ def _shown(step: dict[str, Any], effect: Any) -> dict[str, object]:
         "beta_dominance": f"{getattr(effect, 'beta_dominance', np.nan):.4g}".replace("nan", "NA"),
         "heritability": f"{step.get('heritability', 0):.3f}",
         "twins": step["n_twins"],
+        "interval": span_text(effect.support_start, effect.support_end) if has_interval else "NA",
     }

@@ -26,6 +26,7 @@ from ..study.traits import Traits
 from ..tsv import p_text
 from .left_out import say_counts
 from .model import VARIANCE_COLUMNS, say_variances
+from .peaks import leads_among
 from .permutations import PERMUTATIONS, permutation_table
 from .plots import Plots, best_of_chromosomes, scores_of
 from .scan_rows import EXACT, NOMINAL, SCAN, Rows, TraitRows, scan_frame, taken
@@ -114,9 +115,7 @@ class ScanTables:
         if EXACT in self._rows:
             log.say(f"Some tests with a large p are estimates, and have 0 in the column {EXACT}.")
         if len(self._best["F"]):
-            log.say()
-            _show_rows(self._named(self._best), log)
-            log.say()
+            self._show_loci(log)
         self._say_thresholds(log)
         if record.get("n_bonferroni_nominal", record["n_bonferroni"]) != record["n_bonferroni"]:
             log.say(
@@ -136,6 +135,21 @@ class ScanTables:
         if len(passing) < at_least:
             return self._best["index"][:at_least].tolist()
         return self._rows["index"][passing[np.argsort(-scores[passing].round(7), kind="stable")]].tolist()
+
+    def _show_loci(self, log: Log) -> None:
+        """With no hit, the best few markers stand in."""
+        scores = self._rows["neg_log10_p"]
+        hits = np.flatnonzero(scores >= (self._thresholds["permutation"] or self._thresholds["bonferroni"]))
+        rows = taken(self._rows, hits if len(hits) else np.sort(_best_rows(scores)))
+        leads = leads_among(self._study, self._model, rows["index"], rows["neg_log10_p"], N_BEST)
+        if len(hits):
+            which = "each locus" if len(leads) < N_BEST else f"each of the first {N_BEST} loci"
+            log.say(f"\nThe best marker of {which}. `plm loci` gives their intervals, credible sets and genes.")
+        else:
+            log.say("\nThe highest peaks, none of which passes the threshold.")
+        log.say()
+        _show_rows(self._named(taken(rows, leads)), log)
+        log.say()
 
     def _with_scores(self, reported: Mapping[str, Any]) -> Rows:
         threads = self._study.job.threads
