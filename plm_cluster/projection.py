@@ -96,7 +96,8 @@ class Projected(Coding):
             for family, (members, shares) in enumerate(by_family[start:stop], start):
                 weights = columns[:, members]
                 table[:, 0, family] = weights.sum(axis=1)
-                table[:, 1:-1, family] = np.dot(weights, shares)
+                used = np.flatnonzero(weights.any(axis=1))  # a family's indicator has no weight in the others
+                table[used, 1:-1, family] = np.dot(weights[used], shares)
 
         spread(fill, len(by_family), 4)
         return table

@@ -21,7 +21,10 @@ GUIDES = {
     "align": Guide("genome.fa probes.tsv --markers -o placed", "out markers min_length both"),
     "scan": Guide(f"lines.h5 {_TRAIT} --factors site -o scan", "trait covariates factors min_maf max_p permutations"),
     "forward": Guide(f"lines.h5 {_TRAIT} --factors family -o forward", "trait covariates factors steps nest"),
-    "resample": Guide(f"lines.h5 {_TRAIT} --factors family -o rmip", "trait covariates factors replicates enter"),
+    "resample": Guide(
+        f"lines.h5 {_TRAIT} --factors family -o rmip",
+        "trait covariates factors replicates permutations by_chromosome condition",
+    ),
     "epistasis": Guide(f"lines.h5 {_TRAIT} --min-maf 0.05 -o pairs", "trait covariates factors test min_maf top set1"),
     "kinship": Guide("lines.h5 --min-maf 0.01 -o kinship", "components loco min_maf"),
     "fit": Guide(

@@ -1,7 +1,8 @@
 """`resample`: select markers in many subsamples, which share their passes, and count how often each is included."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import stopping
 from ..engine.plan import Plan
 from ..engine.rehearsal import rehearse_selection
 from ..errors import InputError
@@ -45,6 +47,8 @@ from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations
 from .resample_section import SectionWork, SurveyEntry
 from .selecting import rule_of
+
+_Done = Callable[[int], object]
 
 
 class _Found(NamedTuple):
@@ -114,14 +118,16 @@ class ResampleCommand(MarkerCommand):
         in_section = 1 + self._options.replicates
         found = []
         n_before = 0
-        for place, section in enumerate(self._sections):
-            numbers = [number for number in range(in_section) if place * in_section + number in share.units]
-            stretch = checkpoint.stretch(n_before / len(share.units), len(numbers) / len(share.units))
-            n_before += len(numbers)
-            entries = self._entries(trait, section, numbers, stretch)
-            if share.is_whole:
-                survey, *replicates = entries
-                found.append(_Found(section, survey, replicates))
+        with self._progress(trait, len(share.units)) as (step_done, unit_done):
+            for place, section in enumerate(self._sections):
+                numbers = [number for number in range(in_section) if place * in_section + number in share.units]
+                stretch = checkpoint.stretch(n_before / len(share.units), len(numbers) / len(share.units))
+                n_before += len(numbers)
+                entries = self._entries(trait, section, numbers, stretch, step_done)
+                unit_done(len(numbers))
+                if share.is_whole:
+                    survey, *replicates = entries
+                    found.append(_Found(section, survey, replicates))
         yield self._result(trait, found) if share.is_whole else None
 
     def finish(self, found: dict[str, TraitResult]) -> Results:
@@ -145,7 +151,17 @@ class ResampleCommand(MarkerCommand):
         options = self._options
         return Draws(self.traits.model(trait), options.within, self._fraction, options.bootstrap, options.seed)
 
-    def _entries(self, trait: str, section: Section, numbers: list[int], checkpoint: Checkpoint) -> list[Any]:
+    @contextmanager
+    def _progress(self, trait: str, n_units: int) -> Iterator[tuple[_Done, _Done]]:
+        """Counters of steps and of units. A chromosome's models stop far short of --steps, so only its units count."""
+        options = self._options
+        total, unit = (n_units, "models") if options.by_chromosome else (n_units * options.steps, "steps")
+        with self.job.log.progress(f"Resampling {trait}", total, unit) as done:
+            yield (lambda _: stopping.check(), done) if options.by_chromosome else (done, lambda _: None)
+
+    def _entries(
+        self, trait: str, section: Section, numbers: list[int], checkpoint: Checkpoint, done: _Done
+    ) -> list[Any]:
         """Collective. Those of some of a section's units, which are done unless they were saved."""
         options = self._options
         if section.chromosome is not None:
@@ -157,24 +173,22 @@ class ResampleCommand(MarkerCommand):
 
         self.passes.load(min(len(to_do), self._at_once), section.mine if options.by_chromosome else None)
         model = self._model_of(trait, section).estimated()  # once, for all the replicates
-        doing = f"Resampling {trait}" + (f" on {section.chromosome}" if section.chromosome else "")
-        with self.job.log.progress(doing, options.steps * len(to_do), "steps") as done:
-            n_columns = self.passes.batches.n_columns
-            work = SectionWork(self.study, model, self._draws(trait), n_columns, bool(self._backgrounds), done)
-            if options.permutations:
-                of_survey = checkpoint.sub("replicate 0") if 0 in to_do else None
-                with self.passes.teams() as teams:
-                    (survey,) = teams.run([partial(work.permute, checkpoint, of_survey)])
-                if of_survey:
-                    entries[to_do.pop(0)] = survey
-            for start in range(0, len(to_do), self._at_once):
-                some = to_do[start : start + self._at_once]
-                n_before = len(entries) - len(to_do) + start
-                stretch = checkpoint.stretch(n_before / len(entries), len(some) / len(entries))
-                works = [partial(work.replicate, number) if number else work.survey for number in some]
-                tasks = [partial(one, stretch.sub(f"replicate {n}")) for one, n in zip(works, some, strict=True)]
-                with self.passes.teams() as teams:
-                    entries.update(zip(some, teams.run(tasks), strict=True))
+        n_columns = self.passes.batches.n_columns
+        work = SectionWork(self.study, model, self._draws(trait), n_columns, bool(self._backgrounds), done)
+        if options.permutations:
+            of_survey = checkpoint.sub("replicate 0") if 0 in to_do else None
+            with self.passes.teams() as teams:
+                (survey,) = teams.run([partial(work.permute, checkpoint, of_survey)])
+            if of_survey:
+                entries[to_do.pop(0)] = survey
+        for start in range(0, len(to_do), self._at_once):
+            some = to_do[start : start + self._at_once]
+            n_before = len(entries) - len(to_do) + start
+            stretch = checkpoint.stretch(n_before / len(entries), len(some) / len(entries))
+            works = [partial(work.replicate, number) if number else work.survey for number in some]
+            tasks = [partial(one, stretch.sub(f"replicate {n}")) for one, n in zip(works, some, strict=True)]
+            with self.passes.teams() as teams:
+                entries.update(zip(some, teams.run(tasks), strict=True))
         return list(entries.values())
 
     def _model_of(self, trait: str, section: Section) -> TraitModel:
