@@ -51,6 +51,7 @@ def test_bench_epistasis(mode):
         (["scan", "--columns", 20], "best p agree with the baseline's"),
         (["status", "--cases", 0.1, "--steps", 3], "forward, 3 steps"),
         (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
+        (["loci", "--loci", 3], "3 of the 3 planted markers"),
         (["calibration"], "lognormal, MAF from 0.002"),
         (["project", "--linkage-markers", 40, "--steps", 3], "`plm project` takes"),
         (["nam", "--linkage-markers", 40, "--replicates", 3], "markers both ways"),

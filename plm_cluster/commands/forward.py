@@ -14,13 +14,14 @@ from ..genotypes import Places
 from ..log import size_text
 from ..methods.left_out import tallied
 from ..methods.loci.genome import Genome
-from ..methods.loci.genotypes import COPIES, MOST_AT_ONCE
-from ..methods.loci.intervals import Interval
+from ..methods.loci.genotypes import COPIES, MOST_AT_ONCE, Genotypes
+from ..methods.loci.intervals import Interval, Intervals
 from ..methods.loci.support import covering_support, tassels_support
 from ..methods.outline import outline_of
 from ..methods.permutations import Permuter, batches_of, threshold
 from ..methods.residuals import residuals_by_chromosome
 from ..methods.stepwise import Selection
+from ..models.base import TraitModel
 from ..options import ForwardOptions
 from ..run.command import Assignment, Results, Tables, TraitResult, Units
 from ..run.job import Job
@@ -67,6 +68,7 @@ class ForwardCommand(MarkerCommand):
         super().__init__(job, inputs, rehearse_selection)
         self._options: ForwardOptions = job.options
         self._places = self._checked_places()
+        self._last_intervals: dict[bytes, Intervals] = {}
         self._check_room_for_families()
         self._batch_size = self.room_for_models(self.largest_group, self._options.steps)
 
@@ -168,12 +170,19 @@ class ForwardCommand(MarkerCommand):
         if self._options.plain:
             support = tassels_support(model, selection.fit, inside, self._genome)
         else:
-            backend = self.job.backend_with_room(8 * COPIES * MOST_AT_ONCE)
-            support = covering_support(model, selection.fit, inside, self._genome, backend)
+            support = covering_support(model, selection.fit, inside, self._intervals(model))
         if model.fits_are_collective:
             return [support(place) for place in range(len(inside))]
         mine = [support(place) for place in comm.share(len(inside))]
         return [interval for of_rank in comm.gather(mine) for interval in of_rank]
+
+    def _intervals(self, model: TraitModel) -> Intervals:
+        """Collective. Successive traits with the same samples share them, and so find their reach only once."""
+        key = model.design.analysed.tobytes()
+        if key not in self._last_intervals:
+            genotypes = Genotypes(model, self.job.backend_with_room(8 * COPIES * MOST_AT_ONCE))
+            self._last_intervals = {key: Intervals(self._genome, genotypes, model.solves_by_iterating)}
+        return self._last_intervals[key]
 
     def _residuals(self, selection: Selection) -> dict[str, np.ndarray]:
         takes_part = self.job.comm.is_root or selection.model.fits_are_collective

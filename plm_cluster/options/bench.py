@@ -211,6 +211,14 @@ class BenchProjectOptions(BenchStudyOptions):
 
 
 @options_class
+class BenchLociOptions(BenchStudyOptions):
+    """Time the fine-mapping of many large loci."""
+
+    loci: int | None = option(kinds.whole(1, 1000), None, "By default 100 on a GPU and 10 on the CPU.")
+    markers: int = option(kinds.whole(20, 1_000_000), 5000, "Markers of each locus.")
+
+
+@options_class
 class BenchAlignOptions(BenchPlaceOptions):
     """Time the matching of simulated reads beside MUMmer."""
 
@@ -273,6 +281,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "calibration": BenchCalibrationOptions,
     "project": BenchProjectOptions,
     "nam": BenchNamOptions,
+    "loci": BenchLociOptions,
     "align": BenchAlignOptions,
     "power": BenchPowerOptions,
     "parts": BenchPartsOptions,

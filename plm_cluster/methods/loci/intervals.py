@@ -41,7 +41,7 @@ class Intervals:
 
     def __init__(self, genome: Genome, genotypes: Genotypes, is_dear: bool) -> None:
         self._genome = genome
-        self._genotypes = genotypes
+        self.genotypes = genotypes
         self._is_dear = is_dear
 
     def around(self, lead: int, tested: Tested, adjuster: Adjuster) -> Interval | None:
@@ -68,7 +68,7 @@ class Intervals:
     def reach(self) -> int:
         """The distance within which nearly every common marker has its best proxy, from stretches of the genome."""
         sizes = self._genome.sizes
-        most_markers = MOST_AT_ONCE // self._genotypes.n_samples
+        most_markers = MOST_AT_ONCE // self.genotypes.n_samples
         length = min(_STRETCH, most_markers)
         distances = [np.empty(0)]
         for number in np.argsort(-sizes, kind="stable")[: min(_MOST_STRETCHES, most_markers // length)].tolist():
@@ -80,7 +80,7 @@ class Intervals:
 
     def _distances_to_proxies(self, markers: np.ndarray) -> np.ndarray:
         """For the common markers that have a proxy among them. A marker's twin is none."""
-        genotypes = self._genotypes
+        genotypes = self.genotypes
         if len(markers):
             markers = markers[np.abs(genotypes.frequencies(markers) - 0.5).round(10) <= 0.5 - _LEAST_MAF]
         if not len(markers):
@@ -103,7 +103,7 @@ class Intervals:
 
     def _r2_with(self, lead: int, markers: np.ndarray) -> np.ndarray:
         rising, places = np.unique(markers, return_inverse=True)
-        return self._genotypes.r2_with(lead, rising)[places]
+        return self.genotypes.r2_with(lead, rising)[places]
 
     def _profile(self, markers: np.ndarray, r2: np.ndarray, tested: Tested, adjuster: Adjuster) -> np.ndarray:
         """Each marker's -log10 p, or minus infinity if it is not linked to the lead or has no test."""
@@ -112,7 +112,7 @@ class Intervals:
             linked = linked[np.argsort(-r2[linked], kind="stable")[:MOST_SOLVED]]
         linked = linked[np.argsort(markers[linked])]
         scores = np.full(len(markers), -np.inf)
-        for batch in self._genotypes.batches(len(linked), tested.width):
+        for batch in self.genotypes.batches(len(linked), tested.width):
             places = linked[batch]
             scores[places] = adjuster.scores(adjuster(tested.columns(markers[places])), tested.width)
         return np.where(np.isnan(scores), -np.inf, scores)

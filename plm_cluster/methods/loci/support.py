@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...backends.base import Backend
 from ...models.base import TraitModel
 from ...models.search import Fit
 from .genome import Genome
-from .genotypes import Genotypes
 from .intervals import Interval, Intervals
 
 _LEVEL = 0.05
@@ -20,10 +18,9 @@ _LEVEL = 0.05
 Support = Callable[[int], Interval | None]  # from a marker's place among those inside the fit
 
 
-def covering_support(model: TraitModel, fit: Fit, inside: Sequence[int], genome: Genome, backend: Backend) -> Support:
-    genotypes = Genotypes(model, backend)
-    intervals = Intervals(genome, genotypes, model.solves_by_iterating)
-    tested = genotypes.as_in(model, fit)
+def covering_support(model: TraitModel, fit: Fit, inside: Sequence[int], intervals: Intervals) -> Support:
+    tested = intervals.genotypes.as_in(model, fit)
+    backend = intervals.genotypes.backend
     return lambda place: intervals.around(inside[place], tested, model.adjuster(fit, inside, [inside[place]], backend))
 
 
