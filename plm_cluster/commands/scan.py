@@ -23,7 +23,6 @@ from ..models.base import TraitModel
 from ..options import ScanOptions
 from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
-from ..run.judgements import traits_of
 from ..run.ledger import Checkpoint
 from ..run.saved import PlainTable
 from ..scratch import KeptColumns, Scratch
@@ -40,7 +39,6 @@ _MOST_TRAITS = 1024  # at once
 _ROW_BYTES = 150  # that a marker's row takes while it is collected
 _KEPT_ROW_BYTES = 60  # that a reported row takes until the end
 _TRAIT_ROWS = 6  # arrays with a value for each sample that a trait of a batch has, beside its covariates and factors
-_JUDGED = "structure", "nest", "projected"  # after such a verdict on relatedness, inflation is that of real loci
 _MOST_DETAILED = 10  # with more traits, the log has only a line for each
 
 
@@ -130,8 +128,7 @@ class ScanCommand(MarkerCommand):
     def finish(self, found: dict[str, TraitResult]) -> Results:
         job = self.job
         records = job.comm.broadcast({trait: result.record or {} for trait, result in found.items()})
-        judged = set(traits_of([one for one in job.ledger.choices.get("kinship", []) if one["reason"] in _JUDGED]))
-        unjudged = [trait for trait in records if trait not in judged and not self.traits.choice.relatedness(trait)]
+        unjudged = [trait for trait in records if not self.traits.choice.allows_for_structure(trait)]
         warn_of_inflation({trait: records[trait] for trait in unjudged}, self._options, job.log)
 
         rows: dict[str, TraitRows] = {}
