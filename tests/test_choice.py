@@ -138,7 +138,7 @@ def test_one_chromosome_of_much_structure_stops_and_asks():
     given = {"map": one_chromosome(places), "pheno": pheno, "trait": "y", **CPU}
     with pytest.raises(InputError, match=r"one chromosome cannot allow for that.*add --kinship none"):
         plm_cluster.scan(x, **given)
-    assert "inflation factor" in plm_cluster.scan(x, **given, kinship="none").run["warnings"][0]
+    assert "inflation factor" in plm_cluster.scan(x, **given, kinship="none").run["warnings"][-1]
 
 
 @pytest.mark.parametrize(("fst", "model"), [(0.001, "linear"), (0.2, "mixed")])
