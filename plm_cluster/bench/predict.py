@@ -34,11 +34,12 @@ _ON_GPU = "large-folds", "no-matrix"
 _TOLERANCE = 1e-3  # in standard deviations of the trait; rrBLUP's search for the variances ends early
 # It writes the seconds of the kinship and the fit, without those of starting and reading, and then the results.
 _SCRIPT = """
+library(rrBLUP)
 files <- commandArgs(TRUE)
 y <- scan(files[1], quiet = TRUE)
 Z <- matrix(as.numeric(readBin(files[2], "raw", file.size(files[2]))), length(y))
 Z <- scale(Z[, apply(Z, 2, var) > 0], scale = FALSE)
-seconds <- system.time(fit <- rrBLUP::mixed.solve(y, K = tcrossprod(Z) / ncol(Z), SE = TRUE))[["elapsed"]]
+seconds <- system.time(fit <- mixed.solve(y, K = tcrossprod(Z) / ncol(Z), SE = TRUE))[["elapsed"]]
 writeLines(format(c(seconds, fit$u, fit$u.SE), digits = 12), files[3])
 """
 
