@@ -29,7 +29,7 @@ endif
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST = OPENBLAS_NUM_THREADS=1 $(PY) -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-slow test-calibration test-gpu test-sanitizer test-openmpi test-slurm test-hosts test-faults lint options clean
+.PHONY: setup demo test test-slow test-calibration test-gpu test-sanitizer test-openmpi test-slurm test-hosts test-faults lint options docs clean
 .NOTPARALLEL:
 
 setup: $(BASE)
@@ -99,6 +99,9 @@ lint: $(DEV)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+
+docs: $(DEV)
+	$(PY) -m mkdocs build --strict
 
 clean:
 	rm -rf demo build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -1,6 +1,7 @@
 """The manual's commands and examples run, and its links lead somewhere."""
 
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -11,7 +12,7 @@ from plm_cluster.cli.commands import plm
 
 from .helpers import ROOT, launch, read_store, read_table
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -35,12 +36,26 @@ def shell(script):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(pytest.param(f"docs/{name}.md", marks=pytest.mark.slow) for name in ("trials", "predict"))]
-)
-def test_a_pages_first_run_gives_its_output(folder, page):
-    command, *shown = blocks(page, "console")[0].split("\n$ ")[0].removeprefix("$ ").splitlines()
-    assert {line for line in shown if line != "..."} <= set(shell(command).splitlines())
+def runs_shown(page):
+    """Each command of a page's consoles, with the lines that are shown of its output."""
+    for run in ("\n" + "".join(blocks(page, "console"))).split("\n$ ")[1:]:
+        command, *shown = run.splitlines()
+        yield command, {line for line in shown if line != "..."}
+
+
+def test_the_readmes_run_gives_its_output(folder):
+    command, shown = next(runs_shown("README.md"))
+    assert shown <= set(shell(command).splitlines())
+
+
+@pytest.mark.slow
+def test_the_guide_gives_its_output(folder, capsys):
+    pages = re.findall(r"\((guide/\w+\.md)\)", (ROOT / "docs/index.md").read_text())
+    assert len(pages) == len(list(ROOT.glob("docs/guide/*.md")))
+    for page in pages:
+        for command, shown in runs_shown(f"docs/{page}"):
+            plm.main(shlex.split(command)[1:], "plm", standalone_mode=False)
+            assert not shown - set("".join(capsys.readouterr()).splitlines()), command
 
 
 @pytest.mark.slow
