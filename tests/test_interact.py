@@ -3,9 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
+from packaging.version import Version
+from scipy import stats
 
 import plm_cluster
+from plm_cluster.stats.term_fits import FTests, TermFits, by_welch
 
+from .crosses import as_bed, cross
 from .helpers import read_table
 from .naive_models import kinship, population
 from .naive_terms import Twin, level_columns, restricted_deviance
@@ -72,6 +77,18 @@ def test_a_scan_beside_a_larger_factor_and_a_marker(mode, scale, tmp_path):
         np.testing.assert_allclose(numbers, getattr(result, name)[list(numbers)], rtol=1e-10)
 
 
+def test_sex_may_come_from_the_genotypes_file(tmp_path):
+    calls, places, is_male = cross()
+    sexes = np.where(is_male, 1, 2) * (np.arange(len(calls)) >= 3)
+    bed = as_bed(tmp_path / "f2.bed", calls, places, sexes)
+    pheno = pd.DataFrame({"y": np.random.default_rng(0).normal(size=len(calls))}, calls.index)
+    options = {"trait": "y", "interact": "sex", "kinship": "none", "quiet": True}
+    found = plm_cluster.scan(bed, pheno=pheno, **options)
+    expected = plm_cluster.scan(bed, pheno=pheno.assign(sex=np.array([None, "male", "female"])[sexes]), **options)
+    assert found.run["traits"]["y"]["samples_left_out"]["missing_factor"] == 3
+    pd.testing.assert_frame_equal(found.slopes, expected.slopes)
+
+
 def test_selection_with_drops(mode):
     x, pheno = study(1)
     rule = {"enter": 0.5, "exit": 0.02}
@@ -126,6 +143,21 @@ def test_a_small_level_of_large_variance_gives_no_hit(mode):
     record = result.run["traits"]["y"]
     assert record["n_bonferroni"] == 0 < record["n_bonferroni_nominal"]
     assert result.scan["p_joint_nominal"].min() < 1e-7 and result.scan["p_joint"].min() > 1e-4
+
+
+@pytest.mark.skipif(Version(scipy.__version__) < Version("1.16"), reason="this SciPy has no Welch's ANOVA")
+def test_welchs_test_of_means_is_that_of_slopes_whose_column_is_constant():
+    rng = np.random.default_rng(0)
+    groups = [rng.normal(mean, sd, n) for mean, sd, n in ((0, 1, 40), (1, 3, 12), (0.5, 2, 25))]
+    sizes = np.array([len(group) for group in groups])
+    means = np.array([[group.mean()] for group in groups])
+    variances = np.array([group.var(ddof=1) for group in groups])
+    tests = FTests(np.ones(1), np.array([2]), np.ones(1), np.array([74]))
+    fits = TermFits(means, np.diag(1 / sizes)[..., None], tests, tests)
+    (factor,), (df,) = by_welch(fits, variances, sizes - 1, is_joint=False)
+    squares = sizes * (means[:, 0] - np.average(means[:, 0], weights=sizes)) ** 2
+    f = squares.sum() / 2 / np.average(variances, weights=squares) * factor
+    assert stats.f.sf(f, 2, df) == pytest.approx(stats.f_oneway(*groups, equal_var=False).pvalue, rel=1e-10)
 
 
 @pytest.mark.parametrize(

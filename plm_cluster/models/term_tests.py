@@ -20,7 +20,7 @@ from ..stats.marker_terms import Interaction, MarkerTerms
 from ..stats.pair_fits import PairFits
 from ..stats.robust_pairs import RobustTests, Terms
 from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE
-from ..stats.term_fits import FTests, TermFits, inverted, least_shares
+from ..stats.term_fits import FTests, TermFits, by_welch, inverted, least_shares
 from ..threads import map_in_order
 
 _DENSE_VALUES = 1 << 16  # of one column of each marker in a batch, so that those stay in a CPU's cache
@@ -75,23 +75,16 @@ class Refitter:
         fitted = self._held(np.einsum("km,mkn->mn", fits.beta[:, rows], columns))
         given = [] if is_joint or self._terms.given is None else [self._held(self._terms.given @ columns)]
         checked = tests.at(rows)
-        df_left = np.minimum(checked.df_left, self._df_of_variance(fits.at(rows), is_joint))
-        nominal = PairFits(checked.f, checked.df, df_left, scores[rows], beta=checked.f, se=checked.f)
+        f = checked.f
+        df_left = checked.df_left
+        if isinstance(self._terms, Interaction) and (self._level_variances != 1).any():
+            sizes = np.bincount(self._terms.levels)
+            factors, df_of_variances = by_welch(fits.at(rows), self._level_variances, sizes, is_joint)
+            f = f * factors
+            df_left = np.minimum(df_left, df_of_variances)
+        nominal = PairFits(f, checked.df, df_left, scores[rows], beta=f, se=f)  # the check of variances takes this F
         scores[rows] = self._robust.scores(Terms(given, [fitted]), self._summer_by_genotype(codes[rows]), nominal)
         return scores
-
-    def _df_of_variance(self, fits: TermFits, is_joint: bool) -> np.ndarray:
-        """Satterthwaite's, where the levels of an interaction differ in variance: 1 / Σ a² / n.
-
-        A level of n samples has the share a of the test's variance. If a small level has most, that is poorly known.
-        """
-        if not isinstance(self._terms, Interaction) or (self._level_variances == 1).all():
-            return np.full(fits.beta.shape[1], np.inf)
-        variances = fits.inverse.diagonal().T
-        precisions = np.divide(1, variances, out=np.zeros(variances.shape), where=variances > 0)
-        common = 0 if is_joint else np.average(fits.beta, axis=0, weights=precisions)
-        shares = precisions * (fits.beta - common) ** 2 * self._level_variances[:, None]
-        return shares.sum(axis=0) ** 2 / (1 / np.bincount(self._terms.levels) @ shares**2)
 
     @cached_property
     def _level_variances(self) -> np.ndarray:

@@ -123,6 +123,31 @@ class TermFits(NamedTuple):
         return [self.beta, self.inverse, *self.tested, *self.joint]
 
 
+def by_welch(fits: TermFits, variances: np.ndarray, sizes: np.ndarray, is_joint: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For slopes in k levels of unequal `variances` s²: a factor for F over its mean s², and the df of its denominator.
+
+    Together they give Welch's test. With the weights w = 1 / (s² S⁻¹_jj), their shares a, and n samples in each level,
+
+        Q = Σ w (beta - Σ a beta)²,    L = Σ (1 - a)² / n / (df (df + 2)),    F = Q / df / (1 + 2 (df - 1) L),
+
+    and the denominator has 1 / 3L df. A joint test compares the slopes with 0, and so has a = 0.
+    """
+    diagonals = fits.inverse.diagonal().T
+    precisions = _reciprocal(diagonals, np.zeros(1))
+
+    def terms_of_q(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shares = np.zeros(weights.shape) if is_joint else weights / weights.sum(axis=0)
+        return weights * (fits.beta - (shares * fits.beta).sum(axis=0)) ** 2, shares
+
+    if_equal, _ = terms_of_q(precisions)
+    weighted, shares = terms_of_q(precisions / variances[:, None])
+    df = (fits.joint if is_joint else fits.tested).df
+    uncertainty = 1 / sizes @ ((1 - shares) ** 2 * (diagonals > 0)) / (df * (df + 2))
+    mean_variance = variances @ if_equal / if_equal.sum(axis=0)
+    factors = weighted.sum(axis=0) / if_equal.sum(axis=0) * mean_variance / (1 + 2 * (df - 1) * uncertainty)
+    return factors, 1 / (3 * uncertainty)
+
+
 def least_shares(most_p: float, most_df: int, df_resid: int) -> np.ndarray:
     """For each df from 0, a lower bound on the share of any test with at most that p. A df of 0 has no test."""
     df = np.arange(most_df + 1)

@@ -11,7 +11,7 @@ from ..errors import InputError, count, quoted, some, suggest
 from ..formats.frames import Cells
 from ..formats.phenotypes import SampleTable, read_samples_table
 from ..formats.tables import has_id_column
-from ..genotypes import Samples
+from ..genotypes import FEMALE, MALE, Samples
 from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
@@ -59,12 +59,13 @@ class Designs:
         self._reasons = self.unwanted | {"no_phenotype_row": ~self._pheno.has_row}  # that hold for every trait
         if in_kinship is not None:
             self._reasons["not_in_kinship"] = ~in_kinship
+        self._of_genotypes = _sex_factor(options, samples, tables)
         self.repeats = self._repeats_in(tables, log)
         self.of_plots = [*self.repeats.factors, *self.repeats.covariates] if self.repeats else []
         covariates = [name for name in options.covariates if name not in self.of_plots]
-        factors = [name for name in options.factors if name not in self.of_plots]
+        factors = [name for name in options.factors if name not in {*self.of_plots, *self._of_genotypes}]
         self.covariates = {name: holder_of(tables, name).numbers(name) for name in covariates}
-        self.factors = {name: _holder_of_factor(tables, name).labels(name) for name in factors}
+        self.factors = self._of_genotypes | {name: _holder_of_factor(tables, name).labels(name) for name in factors}
         self._strata = {strata: _holder_of_factor(tables, strata).labels(strata)} if strata else {}
         self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
         self._lacking = self._missing_effects()
@@ -151,8 +152,9 @@ class Designs:
         from .repeats import Repeats  # which most runs never need
 
         options = self._options
-        nest = getattr(options, "nest", None)
-        factors = [name for name in options.factors if name != nest and _holder_of_factor(tables, name) is self._pheno]
+        of_samples = {getattr(options, "nest", None), *self._of_genotypes}
+        factors = [name for name in options.factors if name not in of_samples]
+        factors = [name for name in factors if _holder_of_factor(tables, name) is self._pheno]
         covariates = [name for name in options.covariates if holder_of(tables, name) is self._pheno]
         is_unwanted = ~sifted(self._n_genotyped, self.unwanted).analysed
         return Repeats(options, self._pheno, factors, covariates, is_unwanted, log)
@@ -312,6 +314,16 @@ def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
         if table.has_column(column):
             return table
     raise _no_column(tables, [name for table in tables for name in table.columns], column)
+
+
+def _sex_factor(
+    options: AnalysisOptions | FitOptions, samples: Samples, tables: list[SampleTable]
+) -> dict[str, np.ndarray]:
+    """For --interact sex with no such column, the sexes in the genotypes' file. An unknown one is missing."""
+    if getattr(options, "interact", None) != "sex" or any(table.has_column("sex") for table in tables):
+        return {}
+    labels = {MALE: "male", FEMALE: "female"}
+    return {"sex": np.array([labels.get(code, "") for code in samples.sexes], object)} if samples.sexes else {}
 
 
 def _holder_of_factor(tables: list[SampleTable], factor: str) -> SampleTable:

@@ -171,9 +171,9 @@ class Repeats:
             self._log.say("A sample's value is the mean of its rows.")
             return
         lines = count(len(self._book.lines), "line")
-        self._log.say(
-            f"Varying within samples: {some([*self.factors, *self.covariates], 12)}. So a sample's value is its "
-            f"BLUE, as `plm means` gives it from the rows of all {lines}."
-        )
+        value = f"value is its BLUE, as `plm means` gives it from the rows of all {lines}"
+        if (environment := getattr(self._options, "interact", None)) in self.factors:
+            value = f"value in each level of {environment} is the adjusted mean of its rows there"
+        self._log.say(f"Varying within samples: {some([*self.factors, *self.covariates], 12)}. So a sample's {value}.")
         if unasked:
             self._log.say(f"The table's header declares {some(unasked)} a factor. --plain leaves that unfitted.")
