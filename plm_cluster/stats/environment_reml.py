@@ -24,7 +24,7 @@ from .environments import Covariances, Layout, line_roots, relative_to
 _PRIOR_LINES = 3
 _FLOOR = 1e-4  # of an environment's variance, that is neither genetic nor shared with any other
 _MOST_CORRELATION = 0.999
-_MOST_STEPS = 200
+_MOST_STEPS = 2000
 _CONVERGED = 1e-7  # the fall in the deviance that is still expected
 _RIDGE = 1e-6  # as a share of the mean curvature. Where nothing tells R from G, rounding must not choose.
 
