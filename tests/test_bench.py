@@ -49,6 +49,7 @@ def test_bench_epistasis(mode):
     ("words", "said"),
     [
         (["scan", "--columns", 20], "best p agree with the baseline's"),
+        (["terms"], "--interact sex"),
         (["status", "--cases", 0.1, "--steps", 3], "forward, 3 steps"),
         (["resample", "--replicates", 4, "--steps", 3], "selects the same 3 markers"),
         (["loci", "--loci", 3], "3 of the 3 planted markers"),

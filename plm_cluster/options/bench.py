@@ -136,6 +136,14 @@ class BenchStatusOptions(BenchStudyOptions):
 
 
 @options_class
+class BenchTermsOptions(BenchStudyOptions):
+    """Time scans for dominance and for marker x sex, beside the additive scan."""
+
+    markers: int | None = option(kinds.MARKERS, None, "By default 1,000,000 on a GPU and 200,000 on the CPU.")
+    related: bool = option(kinds.FLAG, False, "Simulate sibships, which get a mixed model.")
+
+
+@options_class
 class BenchScanOptions(BenchStudyOptions):
     """Time permutations and many traits beside a dense product and, on the CPU, covariates beside PLINK 2."""
 
@@ -275,6 +283,7 @@ BENCHMARKS: dict[str, type[Options]] = {
     "epistasis": BenchEpistasisOptions,
     "scan": BenchScanOptions,
     "status": BenchStatusOptions,
+    "terms": BenchTermsOptions,
     "mixed": BenchMixedOptions,
     "predict": BenchPredictOptions,
     "resample": BenchResampleOptions,
