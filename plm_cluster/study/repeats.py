@@ -128,7 +128,8 @@ class Repeats:
             return
         remedy = "Take the samples' values from `plm means`, with that factor."
         if hasattr(self._options, "factors"):
-            remedy = f"Add {mover.name} to --factors, and the samples' BLUEs are analysed. --plain takes the means."
+            remedy = f"Add {mover.name} to --factors, and the samples' BLUEs are analysed. "
+            remedy += "If it is not to be fitted, give the means.tsv of `plm means` as --pheno."
         raise InputError(f"{self._table.name}: {mover} {remedy}")
 
     def _is_of_plots(self, factor: str) -> bool:
