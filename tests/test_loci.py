@@ -87,6 +87,13 @@ def test_fine_mapping_takes_the_runs_covariates_and_kinship(study, mode, tmp_pat
     np.testing.assert_allclose(region["pip"], expected, atol=5e-3)
 
 
+def test_spare_effects_give_no_marker_a_chance():
+    sums = np.append(9.0, np.full(29, 1.2)) * 10  # one marker has z = 9, and the others a little more than chance
+    fit = Susie(Sums(np.full(30, 100.0), sums, lambda effects: 100 * effects, trait_squares=1.0, n=np.inf))
+    assert fit.inclusion_probabilities(counts_all=True)[1:].min() > 0.2
+    np.testing.assert_allclose(fit.inclusion_probabilities(counts_all=False), np.arange(30) == 0, atol=1e-6)
+
+
 def test_the_mice_equal_susie_in_r(data, tmp_path):
     mice = {"genotypes": data / "mice/mouse_hs1940.bed", "pheno": data / "mice/pheno.tsv", "trait": "pheno1"}
     plm_cluster.scan(**mice, chrom="17,5", plain=True, quiet=True, out=tmp_path)

@@ -30,6 +30,7 @@ from ..study.status import Status
 from ..study.study import open_study
 from ..study.traits import Traits
 from ..tables.loci import FILES, LociTables, TraitLoci, joined_tables, say_traits_without_loci
+from ..tables.suspects import Suspects
 
 if TYPE_CHECKING:
     from ..formats.genes import Annotation
@@ -98,12 +99,14 @@ class LociCommand(Command[dict[str, TraitLoci]]):
     def finish(self, found: dict[str, TraitLoci]) -> Results:
         job = self._job
         traits = self._study.samples
+        suspects = Suspects(self._study)
 
         def tables_and_records() -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
             of_traits = {}
             for trait, loci in found.items():
                 of_traits[trait] = LociTables(trait, loci, self._study, self._annotation)
                 of_traits[trait].report(job.log)
+                suspects.warn(traits.designs[trait], [locus.lead for locus in loci.loci], job.log)
             say_traits_without_loci([trait for trait in self._run.traits if trait not in found], job.log)
             records = {
                 trait: {"model": traits.choice.name(trait), "n": record["n"]}

@@ -106,8 +106,8 @@ class LociChapter(Chapter):
             text += " Grey is the interval."
         if first.region["pip"].notna().any():
             text += " Below is each marker's chance of being causal, with the 95% credible sets and their sizes."
-        if n_unplaced := sum(int(view.places(view.region).isna().sum()) for view in views):
-            text += f" Markers with no position are not drawn: there are {n_unplaced:,}."
+        if n_unplaced := sum(view.n_unplaced for view in views):
+            text += f" To the right of the dotted line are the markers with no position: {n_unplaced:,}."
         return text
 
     def method(self) -> str:
@@ -125,6 +125,8 @@ class LociChapter(Chapter):
         text = (
             f"The loci were those of `plm {analysis['command']}`, with its samples and its model: {models}{with_terms}."
         )
+        if options.get("by_chromosome"):
+            text += " Each chromosome's trait was as in that run."
         if analysis["command"] != "epistasis":
             text += f" In turn, the best remaining hit led a locus, and took the hits {grouping}."
             text += " A locus whose lead lay in the interval of a better one was joined to that."

@@ -17,6 +17,8 @@ _R2_STEPS = BoundaryNorm(np.linspace(0, 1, 6), _R2_COLOURS.N, clip=True)
 _SET_STYLES = [(colour, shape) for shape in "os^" for colour in (BLUE, PINK, GREEN, ORANGE)]
 _ARROWS = {"+": " →", "-": " ←"}
 _GENE_ROWS = 5
+_UNPLACED_FROM = 0.03  # as shares of the span
+_UNPLACED_AT = 0.06
 _MOST_LABELS = 40  # that are tried, from the lead outward
 _INCHES_A_LETTER = 0.052
 
@@ -39,9 +41,27 @@ class LocusView(NamedTuple):
         genes = self.genes.sort_values("distance", kind="stable")
         return genes.assign(name=genes["name"].where(genes["name"] != "NA", genes["gene"]))
 
+    @property
+    def n_unplaced(self) -> int:
+        """The markers that have no position, and so are drawn beside the others."""
+        return int((~(self.region["pos"] > 0)).sum()) if self.has_positions else 0
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """In Mb, of the interval and the markers that have positions."""
+        positions = [self.locus.start, self.locus.end, *self.region["pos"][self.region["pos"] > 0]]
+        return min(positions) / 1e6, max(positions) / 1e6
+
+    def beyond(self, share: float) -> float:
+        """The place that is a share of the span to the right of it."""
+        start, end = self.span
+        return end + share * (end - start or 1)
+
     def places(self, markers: pd.DataFrame) -> pd.Series:
-        """In Mb, with NaN for a marker that has no position. With no interval, the markers are in file order."""
-        return markers["pos"].where(markers["pos"] > 0) / 1e6 if self.has_positions else markers["index"]
+        """In Mb. With no interval, the markers are in file order."""
+        if not self.has_positions:
+            return markers["index"]
+        return (markers["pos"] / 1e6).where(markers["pos"] > 0, self.beyond(_UNPLACED_AT))
 
 
 def locus_figure(views: Sequence[LocusView]) -> Figure:
@@ -60,6 +80,8 @@ def locus_figure(views: Sequence[LocusView]) -> Figure:
         if view.has_positions:
             for axes in column:
                 axes.axvspan(view.locus.start / 1e6, view.locus.end / 1e6, color=GREY, alpha=0.15, lw=0, zorder=0)
+        if view.n_unplaced:
+            _set_unplaced_apart(column, view)
         chromosome = f"Chromosome {short_label(view.locus.chrom)} (Mb)"
         column[-1].set_xlabel(chromosome if view.has_positions else "Marker, in file order")
     figure.colorbar(points, ax=grid[0], label="r² with the lead", fraction=0.03, pad=0.01)
@@ -85,6 +107,16 @@ def _draw_tests(axes: Axes, view: LocusView) -> Any:
     return points
 
 
+def _set_unplaced_apart(column: Sequence[Axes], view: LocusView) -> None:
+    for axes in column:
+        axes.axvline(view.beyond(_UNPLACED_FROM), color=GREY, lw=0.6, ls=":")
+    axes = column[0]
+    low, _ = axes.get_xlim()
+    axes.set_xticks([tick for tick in axes.get_xticks() if low <= tick <= view.beyond(_UNPLACED_FROM)])
+    axes.set_xlim(low, view.beyond(2 * _UNPLACED_AT - _UNPLACED_FROM))
+    axes.set_title("No position", loc="right", fontsize=7, color=GREY)
+
+
 def _draw_sets(axes: Axes, view: LocusView) -> None:
     axes.plot(view.places(view.region), view.region["pip"], "o", ms=2, mew=0, color=GREY, rasterized=True)
     for (number, members), (colour, shape) in zip(view.credible.groupby("set"), _SET_STYLES, strict=False):
@@ -94,7 +126,7 @@ def _draw_sets(axes: Axes, view: LocusView) -> None:
     if len(view.credible):
         how = {"ncols": 5, "fontsize": 7, "handletextpad": 0.1, "columnspacing": 0.8, "borderpad": 0}
         axes.legend(loc="lower right", bbox_to_anchor=(1, 0.96), **how)
-    axes.set(ylabel="Inclusion", ylim=(-0.05, 1.08), yticks=[0, 0.5, 1])
+    axes.set(ylabel="Causal (PIP)", ylim=(-0.05, 1.08), yticks=[0, 0.5, 1])
 
 
 def _draw_genes(axes: Axes, view: LocusView, inches: float) -> None:

@@ -16,6 +16,8 @@ from .page import ReportPage
 from .words import first_marker, number_cells, percent, place_cells
 
 _SHOWN_MARKERS = 20
+_MOST_SHADED = 50  # chromosomes; every other one is shaded
+_LIMIT_LINES = ("marker", "rmip_limit", RED, "--"), ("window", "window_rmip_limit", "black", ":")
 
 
 class ResampleChapter(Chapter):
@@ -76,9 +78,11 @@ class ResampleChapter(Chapter):
             caption += f", and any marker of each window of {self.options['window']:,} bp"
         _draw_markers(axes, genome, markers)
         caption += ". Markers in LD split a locus's share between them."
-        for noun, key, colour in ("marker", "rmip_limit", RED), ("window", "window_rmip_limit", GREY):
+        for noun, key, colour, dashes in _LIMIT_LINES:
             if limit := record.get(key):
-                axes.axhline(limit, color=colour, ls="--", lw=1, label=f"Limit for a {noun}")
+                axes.axhline(limit, color=colour, ls=dashes, lw=1, label=f"Limit for a {noun}")
+        for start, end in genome.edges()[1::2][:_MOST_SHADED]:
+            axes.axvspan(start, end, color=GREY, alpha=0.08, lw=0, zorder=0)
         if record.get("rmip_limit"):
             caption += (
                 f" With no locus, a limit is reached anywhere with a chance of at most {self.options['alpha']:g}."

@@ -28,6 +28,7 @@ _MOST_ROUNDS = 200
 _LEAST_PRIOR = 1e-4  # as a share of the variance of a marker's estimate
 _NEAR = 0.3  # in the log of a prior variance
 _MOST_COMPARED = 100  # markers of a set, for its purity
+_LEAST_EVIDENCE = 1.0  # the natural log of an effect's Bayes factor
 _TIE = 1e-7
 
 
@@ -146,11 +147,15 @@ class Susie:
     def effects(self) -> list[SingleEffect]:
         return [effect for effect in self._effects if effect]
 
-    def inclusion_probabilities(self) -> np.ndarray:
-        """Each marker's chance of having any of the effects."""
+    def inclusion_probabilities(self, counts_all: bool) -> np.ndarray:
+        """Each marker's chance of having any of the effects: of all of them, or of those that have any evidence.
+
+        A spare effect is spread evenly, so nine of them give each of 50 markers a chance of a sixth.
+        """
         absent = np.ones(len(self._sums.squares))
         for effect in self.effects:
-            absent *= 1 - effect.chances
+            if counts_all or effect.log_bayes_factor >= _LEAST_EVIDENCE:
+                absent *= 1 - effect.chances
         return 1 - absent
 
     def credible_sets(self, correlations: Callable[[np.ndarray], np.ndarray]) -> list[CredibleSet]:

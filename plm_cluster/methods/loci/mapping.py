@@ -107,7 +107,7 @@ class LocusMapper:
         if tested.width == 1:
             adjusted = adjuster(tested.columns(markers))
             scores = adjuster.scores(adjusted, tested.width)
-            pips, sets = _fine_mapped(adjusted, adjuster, self._genotypes.n_samples)
+            pips, sets = _fine_mapped(adjusted, adjuster, self._genotypes.n_samples, is_plain=self._is_alone)
         else:
             batches = self._genotypes.batches(len(markers), tested.width)
             scores = np.concatenate(
@@ -160,7 +160,9 @@ class LocusMapper:
         return np.sort(markers[np.argsort(-strengths, kind="stable")[: self._most_markers]])
 
 
-def _fine_mapped(adjusted: Adjusted, adjuster: Adjuster, n_samples: int) -> tuple[np.ndarray, list[CredibleSet]]:
+def _fine_mapped(
+    adjusted: Adjusted, adjuster: Adjuster, n_samples: int, is_plain: bool
+) -> tuple[np.ndarray, list[CredibleSet]]:
     """Every column's inclusion probability, and the credible sets. A column that the model explains takes no part."""
     squares = adjusted.squares()
     pips = np.zeros(len(squares))
@@ -180,5 +182,5 @@ def _fine_mapped(adjusted: Adjusted, adjuster: Adjuster, n_samples: int) -> tupl
 
     n = adjuster.df + 1  # as if there were only an intercept
     fit = Susie(Sums(squares[tested] / deviations**2, adjusted.with_trait[tested] / deviations, times, adjuster.rss, n))
-    pips[tested] = fit.inclusion_probabilities()
+    pips[tested] = fit.inclusion_probabilities(counts_all=is_plain)
     return pips, [found._replace(markers=tested[found.markers]) for found in fit.credible_sets(correlations)]
