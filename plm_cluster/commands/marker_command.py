@@ -64,7 +64,7 @@ class MarkerCommand(TraitCommand):
             rehearse = rehearse_status
         self.passes = Passes(self.study, rehearse)
         self.first_model = self.traits.most_demanding()
-        say_expected_time(self.study)
+        say_expected_time(self.study, n_sections=self.n_sections())
 
     @classmethod
     def preview(cls, job: Job) -> dict[str, Any] | None:
@@ -74,6 +74,10 @@ class MarkerCommand(TraitCommand):
         seen.designs(job, cls.strata(job.options), _status(job.options))
         plan = job.machine.plan(seen.n_mine, seen, job.log)
         return {"n_samples": seen.n_samples, "n_markers": seen.n_markers, "ranks": job.machine.planned(plan)}
+
+    def n_sections(self) -> int:
+        """Collective. For how many sections of the markers all the models are made again."""
+        return 1
 
     @abstractmethod
     def plan(self) -> Plan:

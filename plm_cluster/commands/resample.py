@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,18 +92,24 @@ class ResampleCommand(MarkerCommand):
         self._options = options
         self._fraction = options.drawn_share
         self._draws = lru_cache(1)(self._draws_of)
-        chosen = self.study.chosen
-        self._sections = [Section(None, chosen.total, chosen.mine)]
         self._backgrounds: dict[str, Background] = {}
-        if options.by_chromosome:
-            self._sections = chromosome_sections(self.study)
-            if options.condition is not None:
-                self._backgrounds = read_backgrounds(self.study, self._sections)
+        if options.by_chromosome and options.condition is not None:
+            self._backgrounds = read_backgrounds(self.study, self._sections)
         most_draws = 1 + options.replicates
         for trait in self.traits.names:
             self._draws(trait)  # which refuses draws that would be of no use
             most_draws = min(most_draws, self.traits.model(trait).most_draws())
         self._at_once = self.room_for_models(most_draws, options.steps)
+
+    @cached_property
+    def _sections(self) -> list[Section]:
+        """Collective."""
+        if self.job.options.by_chromosome:
+            return chromosome_sections(self.study)
+        return [Section(None, self.study.chosen.total, self.study.chosen.mine)]
+
+    def n_sections(self) -> int:
+        return len(self._sections)
 
     def plan(self) -> Plan:
         return self.passes.planned(self._at_once, max(len(section.mine) for section in self._sections))

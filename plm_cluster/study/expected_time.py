@@ -51,10 +51,11 @@ class _Work:
     tests: float = 0.0
 
 
-def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
+def say_expected_time(study: Study[Traits], n_refits: float = 0, n_sections: int = 1) -> None:
     """The root alone estimates it. It is of the whole run, whatever a part or a restart has to do.
 
-    `n_refits` are the pairs that the root refits for each trait.
+    `n_refits` are the pairs that the root refits for each trait. `resample` fits its draws again for each of its
+    `n_sections` of the markers.
     """
     job = study.job
     traits = study.samples
@@ -83,6 +84,7 @@ def say_expected_time(study: Study[Traits], n_refits: float = 0) -> None:
         else:
             backend = job.machine.backend
             _add_without_matrix(work, study, len(model.design.values), len(names))
+    work.kinship *= n_sections
     if backend:
         _say(work, backend, job.log)
 

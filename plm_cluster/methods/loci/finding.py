@@ -42,6 +42,9 @@ class LocusFinder:
         order = np.argsort(indices, kind="stable")
         markers, starts, counts = np.unique(indices[order], return_index=True, return_counts=True)
         hits = self._hits(markers, np.array([np.median(some) for some in np.split(scores[order], starts[1:])]))
+        in_models = np.zeros((len(markers), n_replicates), bool)
+        in_models[np.searchsorted(markers, indices), replicates - 1] = True
+        hits = hits._replace(in_models=in_models)
         most_frequent = np.lexsort([-hits.scores.round(7), -counts])
         loci = []
         for locus in self._grouped(hits, most_frequent, _GROUPS_FOR_LOCUS * self._most_loci):

@@ -22,6 +22,7 @@ class Hits(NamedTuple):
     scores: np.ndarray  # -log10 p
     chromosomes: np.ndarray  # anything that tells them apart
     positions: np.ndarray  # NaN where there is none
+    in_models: np.ndarray | None = None  # of a resampling: hits x models, flags of those that have each hit
 
 
 def best_first(scores: np.ndarray) -> np.ndarray:
@@ -41,7 +42,16 @@ def group_hits(hits: Hits, order: np.ndarray, genotypes: Genotypes, window: floa
         is_taken = (np.abs(hits.positions[others] - hits.positions[lead]) <= window) | math.isinf(window)
         far = others[~is_taken]
         r2 = genotypes.r2_with(int(hits.indices[lead]), hits.indices[far])
-        is_taken[~is_taken] = r2 * max(hits.scores[lead], 1) >= EXPLAINED * hits.scores[far].clip(1)
+        is_explained = r2 * max(hits.scores[lead], 1) >= EXPLAINED * hits.scores[far].clip(1)
+        is_taken[~is_taken] = is_explained & ~_enter_beside(hits, lead, far)
         is_left[others[is_taken]] = False
         loci.append(np.append(lead, others[is_taken]))
     return loci
+
+
+def _enter_beside(hits: Hits, lead: int, others: np.ndarray) -> np.ndarray:
+    """Flags of those that mostly share their models with the lead. It does not explain those, whatever their LD."""
+    if hits.in_models is None:
+        return np.zeros(len(others), bool)
+    of_others = hits.in_models[others]
+    return 2 * (of_others & hits.in_models[lead]).sum(axis=1) > of_others.sum(axis=1)
