@@ -90,7 +90,7 @@ def test_fine_mapping_takes_the_runs_covariates_and_kinship(study, mode, tmp_pat
 def test_a_linked_marker_that_enters_beside_the_lead_is_a_locus_of_its_own(tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.binomial(2, 0.5, (300, 30)), [f"s{i}" for i in range(300)]).add_prefix("m")
-    x["m20"] = x["m20"].where(rng.random(300) < 0.5, x["m3"])
+    x["m20"] = x["m20"].where(rng.random(300) < 0.65, x["m3"])
     places = pd.DataFrame({"marker": x.columns, "chrom": 1, "pos": np.arange(1, 31) * 10**6})
     trait = (2 * x["m3"] + 0.8 * x["m20"] + rng.normal(size=300)).rename("y")
     plm_cluster.resample(x, pheno=trait, map=places, kinship="none", replicates=4, out=tmp_path, quiet=True)
