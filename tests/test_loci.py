@@ -97,6 +97,14 @@ def test_a_linked_marker_that_enters_beside_the_lead_is_a_locus_of_its_own(tmp_p
     assert plm_cluster.loci(tmp_path, pheno=trait, map=places, quiet=True).loci["marker"].tolist() == ["m3", "m20"]
 
 
+@pytest.mark.parametrize(("deviates", "n_sets"), [((9, 4), 1), ((9, 5), 2), ((4, 0), 1)])
+def test_only_a_later_set_needs_strong_evidence(deviates, n_sets):
+    sums = 10.0 * np.append(deviates, np.zeros(28))
+    fit = Susie(Sums(np.full(30, 100.0), sums, lambda effects: 100 * effects, trait_squares=1.0, n=np.inf))
+    assert len(fit.credible_sets(lambda markers: np.eye(len(markers)), takes_all=False)) == n_sets
+    assert len(fit.credible_sets(lambda markers: np.eye(len(markers)), takes_all=True)) == np.count_nonzero(deviates)
+
+
 def test_spare_effects_give_no_marker_a_chance():
     sums = np.append(9.0, np.full(29, 1.2)) * 10  # one marker has z = 9, and the others a little more than chance
     fit = Susie(Sums(np.full(30, 100.0), sums, lambda effects: 100 * effects, trait_squares=1.0, n=np.inf))

@@ -122,6 +122,7 @@ class LociChapter(Chapter):
         if self.options["whole_chromosome"]:
             grouping = "on its chromosome"
         given = "" if options["plain"] else ", given the other loci"
+        later_sets = "" if options["plain"] else " A set after the first needed a Bayes factor of 100."
         text = (
             f"The loci were those of `plm {analysis['command']}`, with its samples and its model: {models}{with_terms}."
         )
@@ -133,7 +134,7 @@ class LociChapter(Chapter):
         return (
             f"{text}{INTERVAL_SENTENCES} Where a marker had one coefficient, the region was fine-mapped by the sum of "
             f"ten single effects (SuSiE; Wang et al. 2020){given}, with 95% sets whose markers had |r| of at least "
-            "0.5. The interval was widened to hold those."
+            f"0.5.{later_sets} The interval was widened to hold those."
         )
 
 

@@ -29,6 +29,7 @@ _LEAST_PRIOR = 1e-4  # as a share of the variance of a marker's estimate
 _NEAR = 0.3  # in the log of a prior variance
 _MOST_COMPARED = 100  # markers of a set, for its purity
 _LEAST_EVIDENCE = 1.0  # the natural log of an effect's Bayes factor
+_LEAST_FOR_LATER_SET = math.log(100)
 _TIE = 1e-7
 
 
@@ -158,13 +159,16 @@ class Susie:
                 absent *= 1 - effect.chances
         return 1 - absent
 
-    def credible_sets(self, correlations: Callable[[np.ndarray], np.ndarray]) -> list[CredibleSet]:
+    def credible_sets(self, correlations: Callable[[np.ndarray], np.ndarray], takes_all: bool) -> list[CredibleSet]:
         """The strongest first. An effect gives none if its likely markers are not in LD, since it then points nowhere.
 
-        Markers that tie with a set's last are in it too. `correlations` gives the matrix of some markers.
+        Markers that tie with a set's last are in it too. `correlations` gives the matrix of some markers. Unless it
+        `takes_all`, a set after the first needs strong evidence: the run's threshold vouches for only one effect.
         """
         sets: dict[frozenset[int], CredibleSet] = {}
         for effect in sorted(self.effects, key=lambda effect: -effect.log_bayes_factor):
+            if sets and not takes_all and effect.log_bayes_factor < _LEAST_FOR_LATER_SET:
+                break
             chances = effect.chances
             falling = np.sort(chances)[::-1]
             least = falling[np.searchsorted(falling.cumsum(), COVERAGE)]

@@ -183,4 +183,5 @@ def _fine_mapped(
     n = adjuster.df + 1  # as if there were only an intercept
     fit = Susie(Sums(squares[tested] / deviations**2, adjusted.with_trait[tested] / deviations, times, adjuster.rss, n))
     pips[tested] = fit.inclusion_probabilities(counts_all=is_plain)
-    return pips, [found._replace(markers=tested[found.markers]) for found in fit.credible_sets(correlations)]
+    sets = fit.credible_sets(correlations, takes_all=is_plain)
+    return pips, [found._replace(markers=tested[found.markers]) for found in sets]
