@@ -190,6 +190,22 @@ def test_females_of_a_cross_may_be_homozygous_on_x(tmp_path):
     assert not flagged(found.samples, "id")
 
 
+def test_a_study_of_males_keeps_its_x(tmp_path):
+    _, path = with_sex_chromosome(tmp_path, 2 * np.random.default_rng(3).binomial(1, 0.5, (75, 60)), [1] * 150)
+    found = plm_cluster.qc(path, hwe=1e-6, quiet=True)
+    assert found.markers["hwe_p"].isna().tolist() == [False] * 340 + [True] * 60
+    assert set(found.samples["x_sex"]) == {"male"}
+
+
+def test_markers_on_plinks_chromosome_0_are_not_on_one_chromosome(tmp_path):
+    calls = outbred()
+    calls.iloc[4] = calls.iloc[5]
+    path = plm_cluster.convert(calls, out=tmp_path / "g.bed", quiet=True)
+    path.with_suffix(".fam").write_text("".join(f"F{i // 3} {i % 3} 0 0 0 -9\n" for i in range(150)))
+    assert plm_cluster.qc(path, out=tmp_path / "qc", quiet=True).remove.to_numpy().tolist() == [["F1", "2"]]
+    assert len(plm_cluster.qc(path, remove=tmp_path / "qc/remove.tsv", quiet=True).samples) == 149
+
+
 def test_dosages_keep_their_frequency_and_are_counted_as_calls(mode):
     calls = outbred(n=40, m=50)
     dosages = (calls + 0.2).clip(upper=2)

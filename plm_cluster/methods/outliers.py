@@ -53,6 +53,8 @@ def copies_of_sex_chromosome(sex_linked_het: np.ndarray, het: np.ndarray, is_sai
     an inbred stock many have no heterozygote there by descent, and then a lack of them says nothing.
     """
     is_known = is_said_double & ~np.isnan(sex_linked_het)
+    if not is_said_double.any():
+        return np.where(np.isnan(sex_linked_het), 0, 1)
     if not sex_linked_het[is_known].any():
         return np.zeros(len(het), np.int64)
     relative_het = np.ones(len(het))

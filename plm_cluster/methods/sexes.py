@@ -49,6 +49,13 @@ def sexes_by_division(shares: np.ndarray, of_autosomes: Sequence[np.ndarray], si
     return np.select([is_single, is_double], [single_sex, double_sex], UNKNOWN_SEX)
 
 
+def is_single_in_all(shares: np.ndarray, of_autosomes: Sequence[np.ndarray]) -> bool:
+    """Whether the samples have almost no heterozygotes here, and many on the autosomes, as in a study of males."""
+    means = [own[~np.isnan(own)].mean() if not np.isnan(own).all() else np.nan for own in (shares, *of_autosomes)]
+    usual = max((mean for mean in means[1:] if not np.isnan(mean)), default=0.0)
+    return bool(usual >= _MANY and means[0] <= _ALMOST_NONE_OF_HIGH * usual)
+
+
 def _lacks_heterozygotes(shares: np.ndarray) -> np.ndarray:
     called = shares[~np.isnan(shares)]
     high = np.quantile(called, _HIGH_QUANTILE) if len(called) else 0.0

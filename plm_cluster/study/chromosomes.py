@@ -37,7 +37,8 @@ class Chromosomes:
         places = read_places(store, marker_map, comm)
         of_chromosomes = [inheritance_of(name, sexes) for name in places.chromosomes]
         inheritance = np.array([*of_chromosomes, Inheritance.AUTOSOMAL], np.int8)[places.chrom]  # none is -1, the last
-        return cls(inheritance, places.chrom, sexes)
+        numbers = [-1 if name == "0" else number for number, name in enumerate(places.chromosomes)]  # PLINK's unknown
+        return cls(inheritance, np.array([*numbers, -1], np.int32)[places.chrom], sexes)
 
     @property
     def has_two_copies(self) -> np.ndarray:

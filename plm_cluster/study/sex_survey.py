@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formats.maps import MarkerMap
 from ..genotypes import FEMALE, MALE
-from ..methods.sexes import differs_by_sex, heterozygous, sexes_by_division
+from ..methods.sexes import differs_by_sex, heterozygous, is_single_in_all, sexes_by_division
 from ..store import Store
 from .places import page_places
 from .structure import common_markers
@@ -47,8 +47,8 @@ class SexSurvey:
         return self._confirmed(np.array(given)) if given else self._inferred()
 
     def any_sexes(self) -> Sexes | None:
-        """As `sexes`, but the heterozygotes decide if the recorded sexes fit no chromosome."""
-        return (self.sexes() or self._inferred()) if self.is_possible else None
+        """As `sexes`, but the heterozygotes decide if the recorded sexes fit no chromosome, and one sex will do."""
+        return (self.sexes() or self._inferred() or self._of_one_sex()) if self.is_possible else None
 
     def _confirmed(self, codes: np.ndarray) -> Sexes | None:
         """Known sexes can confirm a chromosome of any name that a sex chromosome may have."""
@@ -63,17 +63,28 @@ class SexSurvey:
         return None
 
     def _inferred(self) -> Sexes | None:
-        if not self._named:
-            return None
-        others = [name for name in self._markers if bare_name(name) not in (*_SINGLE_SEX, *OF_ONE_SEX, *OF_ORGANELLES)]
-        largest = sorted(others, key=lambda name: -len(self._markers[name]))[:_N_AUTOSOMES]
-        of_autosomes = [self._shares(name) for name in largest]
         for name in self._named:
             single_sex = _SINGLE_SEX[bare_name(name)]
-            codes = sexes_by_division(self._shares(name), of_autosomes, single_sex)
+            codes = sexes_by_division(self._shares(name), self._of_autosomes, single_sex)
             if codes is not None:
                 return Sexes(name, codes, single_sex, is_inferred=True)
         return None
+
+    def _of_one_sex(self) -> Sexes | None:
+        given = self._store.samples.sexes
+        for name in self._named:
+            if is_single_in_all(self._shares(name), self._of_autosomes):
+                single_sex = _SINGLE_SEX[bare_name(name)]
+                codes = np.full(self._store.n_samples, single_sex)
+                return Sexes(name, codes, single_sex, is_inferred=given != codes.tolist())
+        return None
+
+    @cached_property
+    def _of_autosomes(self) -> list[np.ndarray]:
+        """The shares on the largest few."""
+        others = [name for name in self._markers if bare_name(name) not in (*_SINGLE_SEX, *OF_ONE_SEX, *OF_ORGANELLES)]
+        largest = sorted(others, key=lambda name: -len(self._markers[name]))[:_N_AUTOSOMES]
+        return [self._shares(name) for name in largest]
 
     @cached_property
     def _named(self) -> list[str]:
