@@ -48,7 +48,7 @@ class Suspects:
 
     def warn(self, design: Design, hits: Sequence[int], log: Log) -> None:
         """`hits` are the markers' indices, with the best first."""
-        suspects = list(self.among(design.analysed, hits))
+        suspects = list(self.among(design.analysed > 0, hits))  # with environments, those are counts
         if not suspects:
             return
         named = [f"{suspect.marker} may be badly genotyped: {suspect.why}." for suspect in suspects[:_NAMED]]
