@@ -144,6 +144,9 @@ def test_blocks_within_sites_and_ranks_within_sites():
     stretched = plots.assign(y=np.exp(plots["y"] / 5))
     ranked = [plm_cluster.scan(x, pheno=table, transform="rank", **TERMS).scan for table in (plots, stretched)]
     pd.testing.assert_frame_equal(*ranked, rtol=1e-6)
+    options = TERMS | {"factors": "family,site:block", "transform": "log"}
+    logged = plm_cluster.scan(x, pheno=blocks.assign(y=np.exp(blocks["y"])), **options).scan
+    pd.testing.assert_frame_equal(logged, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

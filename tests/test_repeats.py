@@ -53,6 +53,28 @@ def test_removed_samples_do_not_count(book):
     assert_allclose(values, blues(book, factors=FACTORS, remove=["L5"])[values.index])
 
 
+def test_logarithms_are_taken_of_the_plots(book):
+    values, _ = analysed(book.assign(y=np.exp(book["y"] / 10)), factors=FACTORS, transform="log")
+    assert_allclose(10 * values, blues(book, factors=FACTORS)[GENOTYPED], rtol=1e-6)
+    with pytest.raises(InputError, match=r'y of L7 is "0.*--transform log needs values above 0'):
+        analysed(book.assign(y=np.exp(book["y"] / 10) * (book["line"] != "L7")), factors=FACTORS, transform="log")
+
+
+def test_plots_that_lack_a_level_are_not_lost_in_silence(book, capsys):
+    book = book.dropna().reset_index(drop=True)
+    analysed(book.assign(site=book["site"].mask(book.index.isin([4, 90]))), factors=FACTORS)
+    assert (
+        'row 5 has y, but lacks one of "site", "site:block". In all, that leaves out 2 rows.' in capsys.readouterr().err
+    )
+
+
+def test_a_sample_with_two_family_ids_is_refused(book):
+    book = book.rename(columns={"line": "IID"})
+    book.insert(0, "FID", np.where((book["IID"] == "L7") & (book["site"] == "S0"), "slip", "0"))
+    with pytest.raises(InputError, match=r'"slip L7".* one genotyped sample'):
+        analysed(book, factors=FACTORS)
+
+
 def test_rows_that_no_factor_tells_apart_need_the_option(book):
     book = book.drop(columns="block")
     with pytest.raises(InputError, match=r"more than once.*--factors.*--average-repeats"):

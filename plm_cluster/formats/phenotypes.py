@@ -256,6 +256,10 @@ class SampleTable:
         """The start of a message about a sample's cell, as in `traits.csv, line 3: height of B73 is "tall"`."""
         return self._rows.where(column, int(np.searchsorted(self._rows.match.samples, sample)))
 
+    def where_in_rows(self, column: str, place: int) -> str:
+        """Likewise for one of the rows."""
+        return self._rows.where(column, place)
+
     def _check_spellings(self, column: str) -> None:
         """Levels that differ only by a stray stop or comma are refused, and other near twins get a warning."""
         labels = self._rows.labels(column)

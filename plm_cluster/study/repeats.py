@@ -1,11 +1,12 @@
 """A table of traits with several rows for a sample. Its value is then the mean of its rows, or their BLUE."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from ..errors import InputError, count, some
+from ..errors import InputError, count, quoted, some
 from ..formats.phenotypes import SampleTable
 from ..log import Log
 from ..methods.trials.connection import parts_of, varies_within
@@ -24,6 +25,9 @@ class Repeats:
     The factors are those of `named_factors` that vary within samples. So are any that TASSEL's header declares, unless
     the run is plain. With no such factor, a sample's value is the mean of its rows, as are its covariates.
     `is_unwanted` flags the genotyped samples whose plots are not to count.
+
+    With --transform log, the factors are fitted to the plots' logarithms. The values are given back on the trait's own
+    scale, so that their logarithms are the BLUEs.
     """
 
     def __init__(
@@ -39,6 +43,7 @@ class Repeats:
         self._table = table
         self._is_unwanted = is_unwanted
         self._log = log
+        self._fits_logs = getattr(options, "transform", None) == "log"
         self._is_plain: bool = getattr(options, "plain", False)
         declared = [name for name in table.columns if table.is_declared(name, "factor") and not self._is_plain]
         self.factors = [name for name in dict.fromkeys([*named_factors, *declared]) if self._is_of_plots(name)]
@@ -62,20 +67,21 @@ class Repeats:
         n_repeats = len(lines) - len(np.unique(lines))
         if not len(known) or (n_repeats >= _AGREEING_ROWS and not varies_within(lines, values[known]).any()):
             return self._of_samples(lines, values[known])  # a mean could differ from them in its last bit
-        plots = self._plots(trait, values)
+        self._warn_of_incomplete(trait, values)
+        plots = self._as_fitted(self._plots(trait, values))
         if not len(plots.values):
             return self._of_samples(lines[:0], plots.values)
         fit = TrialFit(plots)
         if not self._is_plain:
             self._refuse_unfitted(plots, n_traits)
-        return self._of_samples(self._book.lines_of(plots), fit.blues)
+        return self._of_samples(self._book.lines_of(plots), self._on_own_scale(fit.blues))
 
     def environment_values(self, trait: str, environment: str) -> tuple[list[str], np.ndarray]:
         """The levels of one of the `factors`, and the trait in each: genotyped samples x levels, or NaN."""
-        plots = self._plots(trait, self._book.numbers(trait), environment)
+        plots = self._as_fitted(self._plots(trait, self._book.numbers(trait), environment))
         levels = plots.factors[environment].levels
         of_lines = np.full((plots.n_lines, len(levels)), np.nan)
-        of_lines[plots.cells.lines, plots.cells.environments] = TrialFit(plots).cell_values()
+        of_lines[plots.cells.lines, plots.cells.environments] = self._on_own_scale(TrialFit(plots).cell_values())
         return levels, self._of_samples(self._book.lines_of(plots), of_lines)
 
     @cached_property
@@ -92,6 +98,14 @@ class Repeats:
         sample_of_row[self._table.match.rows] = self._table.match.samples
         samples = np.full(len(self._book.lines), -1)
         samples[self._book.line_of_plot] = sample_of_row[self._book.rows]
+        genotyped, n_lines = np.unique(samples[samples >= 0], return_counts=True)
+        if (n_lines > 1).any():
+            first, second, *_ = np.flatnonzero(samples == genotyped[n_lines.argmax()])
+            labels = self._book.lines.labels
+            raise InputError(
+                f"{self._table.name}: {quoted(labels[first])} and {quoted(labels[second])} are one genotyped sample. "
+                "Give all its rows the same FID."
+            )
         return samples
 
     @cached_property
@@ -115,6 +129,26 @@ class Repeats:
             return plots
         is_wanted[lines[is_idle]] = False
         return book.plots(trait, values, is_wanted, self.factors, self.covariates, environment)
+
+    def _as_fitted(self, plots: Plots) -> Plots:
+        if not self._fits_logs:
+            return plots
+        if (plots.values <= 0).any():
+            where = self._book.table.where_in_rows(plots.trait, plots.rows[plots.values.argmin()])
+            raise InputError(f"{where}, and --transform log needs values above 0. Use --transform rank.")
+        return replace(plots, values=np.log(plots.values))
+
+    def _on_own_scale(self, fitted: np.ndarray) -> np.ndarray:
+        return np.exp(fitted) if self._fits_logs else fitted
+
+    def _warn_of_incomplete(self, trait: str, values: np.ndarray) -> None:
+        book = self._book
+        is_lost = ~np.isnan(values) & ~book.has_all(self.factors, self.covariates)
+        if is_lost.any():
+            self._log.warn(
+                f"{book.cells.where(book.rows[is_lost].min())} has {trait}, but lacks one of "
+                f"{some([*self.factors, *self.covariates], 12)}. In all, that leaves out {count(is_lost.sum(), 'row')}."
+            )
 
     def _of_samples(self, lines: np.ndarray, values: np.ndarray) -> np.ndarray:
         samples = self._sample_of_line[lines]
