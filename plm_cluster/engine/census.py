@@ -7,7 +7,6 @@ A marker's classes follow from its moments. With n calls, whose codes 0, 1 and 2
 A sample's counts are a transposed pass, over rows that only flag the heterozygous calls or the missing ones.
 """
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from ..backends.base import Array, Backend, pitch
 from ..genotypes import CALLS, Coding
 from .counting import counting
 from .plan import Plan
-from .reader import RowSource, spans
+from .reader import RowSource
 from .slice import Slice
 
 _BLOCK_BYTES = 1 << 23
@@ -34,11 +33,9 @@ def blocks_of(markers: Slice, done: Callable[[int], object]) -> Iterator[tuple[s
     plan = markers.plan
     most = plan.block if markers.backend.device else min(plan.block, _BLOCK_BYTES // markers.row_pitch)
     markers.load(lambda _: None)
-    streamed_blocks = markers.stream(spans(plan.on_device, markers.host_end, plan.block))
-    for (first, last), rows in itertools.chain([((0, plan.on_device), markers.on_device)], streamed_blocks):
-        for start, stop in spans(first, last, most):
-            yield slice(start, stop), rows[start - first : stop - first]
-            done(stop - start)
+    for block, rows in markers.blocks(most):
+        yield block, rows
+        done(len(rows))
 
 
 class MarkerCounter:

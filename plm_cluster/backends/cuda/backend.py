@@ -34,6 +34,7 @@ from ..base import (
 from ..tiles import Recipe, Tiles
 from .algebra import CudaAlgebra, row_threads
 from .builds import ALGEBRA, GAINS, REFIT, ROWS, SHORTLIST, UNPACK
+from .cache import compiling
 from .device import THREADS, Device, blocks_for
 from .sums import CudaSums
 from .table_tiles import CudaTableTiles
@@ -164,6 +165,10 @@ class CudaBackend(CudaAlgebra, Backend):
         rows = genotypes, genotypes.shape[1], positions, coding.bits, float(coding.low), float(coding.scale)
         self._gpu.launch(ALGEBRA, "centred", len(out), row_threads(len(out)), *rows, samples, len(samples), out, means)
         return out, means
+
+    def flags_of_calls(self, genotypes: Array) -> tuple[Array, Array]:
+        with self._gpu.lending_memory():
+            return compiling(super().flags_of_calls, genotypes)
 
     def add_copies(self, columns: Array, edges: Array, out: Array) -> None:
         n_columns, n_in_store = out.shape

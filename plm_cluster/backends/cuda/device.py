@@ -205,8 +205,14 @@ class Device:
         """CuPy calls cuSOLVER, with memory from our pool."""
         import cupyx
 
+        with self.lending_memory(), cupyx.errstate(linalg="raise"):
+            yield
+
+    @contextmanager
+    def lending_memory(self) -> Iterator[None]:
+        """The arrays that CuPy makes meanwhile come from our pool, and so are counted and given back."""
         try:
-            with cupy.cuda.using_allocator(self._pool.malloc), cupyx.errstate(linalg="raise"):
+            with cupy.cuda.using_allocator(self._pool.malloc):
                 yield
         except cupy.cuda.memory.OutOfMemoryError:
             raise DeviceFull(_FULL) from None
