@@ -23,6 +23,12 @@ def kinship(dosages):
     return markers @ markers.T / np.count_nonzero(markers.any(axis=0))
 
 
+def unseen(dosages):
+    """What each sample's missing calls would add to the kinship's diagonal."""
+    variances = np.nanvar(dosages, axis=0)
+    return np.isnan(dosages) @ variances / np.count_nonzero(variances)
+
+
 def gblup(kinships, x, y, n_loci=0):
     """`y` is NaN where it is not known. The last `n_loci` columns of `x` belong to the genetic value."""
     known = ~np.isnan(y)

@@ -87,9 +87,10 @@ def test_predictions_errors_and_folds_match_whole_matrices(mode, n_markers, monk
     kinship = naive_gblup.kinship(genotypes.to_numpy())
     x = fixed_effects(genotypes, pheno)
     expected = naive_gblup.gblup([kinship], x, pheno["y"].to_numpy(), n_loci=1)
+    se = np.sqrt(expected.se**2 + expected.variances[0] * naive_gblup.unseen(genotypes.to_numpy()))
     for folds in None, 3:
         found = predict(genotypes, pheno, folds=folds, mode=mode, **ALL_TERMS)
-        assert_allclose(found.predictions[["predicted", "gebv", "se"]].T, expected[:3], atol=1e-5)
+        assert_allclose(found.predictions[["predicted", "gebv", "se"]].T, [*expected[:2], se], atol=1e-5)
     for fold in found.folds.itertuples():
         is_held_out = (found.predictions["fold"] == fold.fold).fillna(False).to_numpy(bool)
         y = np.where(is_held_out, np.nan, pheno["y"])
@@ -177,9 +178,24 @@ def test_a_given_kinship_gives_the_same_and_no_effects(tmp_path):
     genotypes, pheno = population()
     kinship = pd.DataFrame(naive_gblup.kinship(genotypes.to_numpy()).round(6), pheno.index, pheno.index)
     found = predict(genotypes, pheno, kinship=kinship, out=tmp_path)
-    pd.testing.assert_frame_equal(found.predictions, predict(genotypes, pheno).predictions, atol=1e-4)
+    pd.testing.assert_frame_equal(found.predictions, predict(genotypes, pheno, plain=True).predictions, atol=1e-4)
     with pytest.raises(InputError, match=r"has no effects\.tsv"):
         predict(genotypes, effects=tmp_path)
+
+
+@pytest.mark.parametrize("as_dosages", [False, True])
+def test_a_sample_with_few_calls_is_the_least_sure(mode, as_dosages, tmp_path):
+    genotypes, pheno = population()
+    if as_dosages:
+        genotypes = genotypes.replace(1, 0.75)
+    genotypes.iloc[-1] = np.nan
+    genotypes.iloc[-2, 15:] = np.nan
+    found = predict(genotypes, pheno, mode=mode, out=tmp_path)
+    *others, with_few, with_none = found.predictions.itertuples()
+    assert with_none.se**2 == pytest.approx(found.run["traits"]["y"]["vg"] * genotypes.var(ddof=0)[:-1].mean(), 1e-4)
+    assert with_few.reliability < min(other.reliability for other in others)
+    warning = predict(genotypes, effects=tmp_path, mode=mode).run["warnings"][-1]
+    assert 'missing in 2 samples, whose predictions are therefore near the mean: "s98", "s99"' in warning
 
 
 def test_samples_with_no_row_are_predicted_at_the_mean_of_the_covariates():

@@ -140,6 +140,8 @@ class _FromTraits:
         solution, values = solver.predict(columns, design.values)
         marker_effects = None
         if markers := training.markers:
+            if not job.options.plain:
+                values = values.with_unseen(solution.ratio * markers.unseen)
             effects = markers.effects(np.flatnonzero(solver.has_trait), solution.ratio * solution.weights)
             of_ranks = job.comm.gather(np.array([markers.indices, markers.mean_codes, effects]))
             marker_effects = np.hstack(of_ranks) if of_ranks else None

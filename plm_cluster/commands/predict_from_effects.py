@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, count
-from ..methods.predict.markers import scores
+from ..errors import InputError, count, some
+from ..methods.predict.markers import apply_effects
 from ..run.command import TraitResult
 from ..run.job import Job
 from ..store import Store
@@ -17,9 +17,8 @@ from ..tables.left_out import LeftOut
 from ..tables.predict import PREDICTIONS, applied_table
 
 _NEARLY_ALL = 0.99  # of the effects' weight; with less, the run warns
-_MOST_TURNED = (
-    0.05  # the share of markers with no named alleles whose frequency may be far nearer to the other allele's
-)
+_MOST_TURNED = 0.05  # of the markers with no named alleles, whose frequency may be far nearer to the other allele's
+_MOST_MISSING = 0.5  # of a sample's calls; with more, the run warns
 
 
 class FromEffects:
@@ -51,11 +50,13 @@ class FromEffects:
         mine = np.array(job.comm.share(len(matched.indices)), np.intp)
         with job.computing():
             of_markers = matched.indices[mine], matched.centres[mine], matched.effects[mine]
-            genetic, means = scores(job.machine.backend, store, samples.analysed, *of_markers)
+            genetic, n_missing, means = apply_effects(job.machine.backend, store, samples.analysed, *of_markers)
             job.comm.add_up(genetic)
+            n_missing = np.sum(job.comm.allgather(n_missing), axis=0)
         if not matched.has_alleles:
             self._check_frequencies(matched, np.concatenate(job.comm.allgather(means)))
         self._say(trait, matched)
+        self._warn_of_sparse_samples(trait, n_missing > _MOST_MISSING * len(matched.indices))
         baseline = self._records[trait]["baseline"]
         record = {
             "n": len(genetic),
@@ -84,6 +85,15 @@ class FromEffects:
                 f"The alleles have no names, and at {count(int(is_turned.sum()), 'marker')} the rare allele of "
                 f"{self._job.options.effects} is the common one here, so the files seem to count different alleles. "
                 "Use files that name them, such as VCF or HapMap, or predict from one file with all the samples."
+            )
+
+    def _warn_of_sparse_samples(self, trait: str, is_sparse: np.ndarray) -> None:
+        """Effects give no standard error that would show it."""
+        labels = np.array(self.study.store.samples.labels, object)[self.study.samples.analysed][is_sparse]
+        if len(labels):
+            self._job.log.warn(
+                f"{trait}: over {_MOST_MISSING:.0%} of the calls are missing in {count(len(labels), 'sample')}, whose "
+                f"predictions are therefore near the mean: {some(labels.tolist())}."
             )
 
     def _say(self, trait: str, matched: MatchedEffects) -> None:

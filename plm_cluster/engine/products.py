@@ -70,6 +70,7 @@ class Unpacker:
         self._source = source
         self._filters = limits.filters(self.n, self.coding)
         self._counting = backend.to_backend(counting(self.coding, analysed))
+        self._analysed = analysed
         self._samples = backend.to_backend(np.flatnonzero(analysed).astype(np.int32))
 
     def read(self, indices: np.ndarray) -> None:
@@ -80,7 +81,8 @@ class Unpacker:
             Reader(backend, self._source, indices, len(indices)).fill(0, rows)
         self._rows = backend.to_backend(rows)
         state = backend.new_state(len(indices))
-        tally = start_filtered(backend, state, backend.moments(self._rows, self.coding, self._counting), self._filters)
+        self._moments = backend.moments(self._rows, self.coding, self._counting)
+        tally = start_filtered(backend, state, self._moments, self._filters)
         self.has_missing = tally.with_missing > 0
         self.means = backend.to_host(state.mean)
         # The mean of a marker that is left out is -1 less its reason.
@@ -91,6 +93,24 @@ class Unpacker:
         backend_centres = self.backend.to_backend(np.array(centres, np.float64))
         backend_scales = self.backend.to_backend(np.array(scales, np.float64))
         return self.backend.unpacked(self._rows, self.coding, self._samples, backend_centres, backend_scales)
+
+    def variances(self) -> np.ndarray:
+        """Of each marker's codes, among the analysed samples that have a call."""
+        n_called, totals, squares = self.backend.to_host(self._moments)
+        n_called = np.maximum(n_called, 1)
+        return squares / n_called - (totals / n_called) ** 2
+
+    def sums_at_missing_calls(self, weights: np.ndarray) -> np.ndarray:
+        """For each analysed sample, the sum of the weights of the markers at which it has no call.
+
+        That is Σ weight x with a missing call as 1, less the same sum with a missing call as 0.
+        """
+        backend = self.backend
+        total = backend.zeros(1, self._source.n_samples)
+        ones = backend.to_backend(np.ones(len(weights)))
+        backend.add_transposed(total, self._rows, self.coding, backend.to_backend(weights[None]), ones, means=ones)
+        backend.add_transposed(total, self._rows, self.coding, backend.to_backend(-weights[None]), ones, means=None)
+        return backend.to_host(total)[0, self._analysed].clip(0)
 
     def zeros(self) -> Array:
         """A matrix of samples x samples in the back end, to add products to."""

@@ -50,6 +50,10 @@ class Values(NamedTuple):
     variances: np.ndarray  # of u, before any data: ratio K_ii
     error_variances: np.ndarray  # of the predicted genetic value
 
+    def with_unseen(self, variances: np.ndarray) -> "Values":
+        """With a further part of each genetic value, of which nothing is known, so that all of it is error."""
+        return Values(self.u, self.variances + variances, self.error_variances + variances)
+
 
 class Solver(Protocol):
     """For the samples that have a trait, whose values are `y`. Its methods are collective."""

@@ -1,7 +1,7 @@
 """The markers Z of a prediction, and their products. Each rank reads its share from the store, a block at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,7 +42,8 @@ class WholeKinship:
 class CentredMarkers:
     """Those of `indices` that pass the filters among the `predicted` samples. Making one is collective.
 
-    `indices` and `mean_codes` are then of this rank's markers. A missing call counts as the mean.
+    `indices` and `mean_codes` are then of this rank's markers. A missing call counts as the mean, and so takes a
+    marker's variance out of K's diagonal. `unseen` has what each predicted sample lacks of K_ii in that way.
     """
 
     def __init__(
@@ -62,10 +63,13 @@ class CentredMarkers:
         self._block = unpacker.block
         means = np.empty(len(indices))
         reasons = np.empty(len(indices), np.int8)
+        unseen = np.zeros(len(self._predicted))
         self._are_whole_calls = source.coding.bits == 2
         for start, stop in spans(0, len(indices), unpacker.block):
             unpacker.read(indices[start:stop])
-            self._are_whole_calls &= not unpacker.has_missing
+            if unpacker.has_missing:
+                self._are_whole_calls = False
+                unseen += unpacker.sums_at_missing_calls(unpacker.variances() * (unpacker.reasons < 0))
             means[start:stop] = unpacker.means
             reasons[start:stop] = unpacker.reasons
         is_used = reasons < 0
@@ -75,6 +79,7 @@ class CentredMarkers:
         sizes = comm.allgather(len(self.indices))
         self.n_markers = sum(sizes)
         self._first = sum(sizes[: comm.rank])  # the place of this rank's first marker among all
+        self.unseen = np.sum(comm.allgather(unseen), axis=0) * source.coding.scale**2 / max(self.n_markers, 1)
 
     def among(self, samples: np.ndarray) -> np.ndarray:
         total = self._backend.zeros(len(samples), len(samples))
@@ -164,26 +169,33 @@ class CentredMarkers:
         return summed
 
 
-def scores(
+class Applied(NamedTuple):
+    """Of some markers' effects, in some samples."""
+
+    genetic: np.ndarray  # each sample's Σ effect (dosage - centre)
+    n_missing: np.ndarray  # each sample's missing calls
+    means: np.ndarray  # each marker's mean dosage, or NaN if it does not vary among these samples
+
+
+def apply_effects(
     backend: Backend,
     source: RowSource,
     samples: np.ndarray,
     indices: np.ndarray,
     centres: np.ndarray,
     effects: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Σ effect (dosage - centre) over some markers, for the flagged samples; and each marker's own mean dosage.
-
-    A missing call counts as the centre. A marker that does not vary among these samples has NaN for its mean.
-    """
+) -> Applied:
+    """`samples` flags the store's samples. A missing call counts as the centre."""
     coding = source.coding
     unpacker = Unpacker(backend, source, samples)
     total = backend.zeros(1, unpacker.n)
+    n_missing = np.zeros(unpacker.n)
     means = np.empty(len(indices))
     for start, stop in spans(0, len(indices), unpacker.block):
         stopping.check()
         unpacker.read(indices[start:stop])
+        n_missing += unpacker.sums_at_missing_calls(np.ones(stop - start)).round()
         means[start:stop] = np.where(unpacker.reasons < 0, coding.low + coding.scale * unpacker.means, np.nan)
         block = unpacker.values((centres[start:stop] - coding.low) / coding.scale, np.full(stop - start, coding.scale))
         backend.add_product(total, backend.to_backend(effects[start:stop, None]), block)
-    return backend.to_host(total)[0], means
+    return Applied(backend.to_host(total)[0], n_missing, means)
