@@ -41,7 +41,11 @@ class PredictOptions(AnalysisOptions):
     kinship: Any = option(
         kinds.KINSHIP, "auto", "auto makes it from the markers. A kinship folder or a square table gives no effects."
     )
-    plain: bool = option(kinds.FLAG, False, "GBLUP alone: no sex that was not asked for, and no epistatic kinship.")
+    plain: bool = option(
+        kinds.FLAG,
+        False,
+        "Textbook GBLUP: no sex that was not asked for, no epistatic kinship, and no error for missing calls.",
+    )
     folds: int | None = option(kinds.whole(2, 2000), None, "Cross-validate in this many random folds.")
     fold_by: str | None = option(kinds.TEXT, None, "Cross-validate by holding out each level of this column.")
     effects: Path | None = option(kinds.PATH, None, "The folder of an earlier run, whose marker effects to apply.")

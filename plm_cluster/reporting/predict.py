@@ -63,6 +63,8 @@ class PredictChapter(Chapter):
             f"{terms_sentence(self.run)}{trait_sentences(self.run)}{marker_filter_sentence(options)} "
             "A reliability was 1 less the prediction error's share of the sample's genetic variance."
         )
+        if options["kinship"] == "auto" and not options["plain"]:
+            text += " Both included the variance of the markers at which the sample had no call."
         if self.run.record.get("choices", {}).get("no_matrix"):
             text += " The equations were solved by iteration, and the errors were estimated from simulated traits."
         if options["folds"] or options["fold_by"]:
