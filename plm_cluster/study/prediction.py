@@ -39,6 +39,7 @@ _MATRICES_WITH_FOLDS = DECOMPOSING + 2  # K and its eigenvectors, beside the fit
 _MATRICES_ON_DEVICE = DECOMPOSING + 4  # a GPU makes more copies as it inverts
 _MATRICES_OFF_ROOT = 1.5
 _ROWS_OF_DRAWS = 6  # arrays with a row for each simulated trait
+_TABLE_ROW_BYTES = 350  # for a marker's effect or a sample's prediction, until all the traits are written
 
 
 class Training:
@@ -65,6 +66,8 @@ class Training:
         for design in self.designs:
             self._check(design)
         self.without_matrix = self._too_large_for_matrix()
+        if job.comm.is_root:
+            self._set_aside_tables()
         self.backend = self._backend()
         self._last_solver: dict[int, Solver] = {}
 
@@ -150,6 +153,14 @@ class Training:
             "samples with the trait. A solver iterates on the markers, and the reliabilities are estimates."
         )
         return chosen_once(job, "no_matrix", lambda: large)
+
+    def _set_aside_tables(self) -> None:
+        machine = self._job.machine
+        n_traits = len(self.designs.traits)
+        n_effects = 0 if self._given else self.study.chosen.total
+        n_bytes = _TABLE_ROW_BYTES * n_traits * (n_effects + int(self.predicted.sum()))
+        machine.make_room(f"Holding the results of {count(n_traits, 'trait')}", n_bytes, "fewer traits or markers")
+        machine.set_aside(n_bytes, 0)
 
     def _backend(self) -> Backend:
         """With room for the largest matrices. A merge computes nothing."""

@@ -30,7 +30,6 @@ class FixedLines:
     """
 
     def __init__(self, equations: Equations, cell_ratio: float) -> None:
-        self._equations = equations
         self.sums = equations.sums(Ratios(np.inf, cell_ratio))
         n_plots, n_columns = equations.plot_rows.shape
         sizes = equations.plot_rows.power(2).sum(axis=0) / (1 + cell_ratio * equations.cells.sizes.max())
