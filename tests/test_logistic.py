@@ -161,7 +161,8 @@ def test_a_replicate_is_the_selection_among_its_samples(study, bootstrap, mode):
     alone = plm_cluster.forward(_copies(x, ids), pheno=_copies(pheno, ids), **options)
     replicate = result.replicates[result.replicates["replicate"] == 2]
     assert replicate["marker"].tolist() == alone.steps["marker"].tolist()
-    np.testing.assert_allclose(replicate[["F", "p"]], alone.steps[["F", "p"]], rtol=1e-7)
+    same = ["F", "p_nominal" if bootstrap else "p"]  # a bootstrap's p allows for its repeated samples
+    np.testing.assert_allclose(replicate[same], alone.steps[same], rtol=1e-7)
     np.testing.assert_allclose(replicate["beta"], alone.model["beta"][-2:], rtol=1e-7)
 
 
