@@ -62,8 +62,9 @@ def rows_of(panel, n_traits, seed, folder):
 
     if not (panel.has_kinship or panel.name == "NAM"):  # nearly all of such a scan's loci would be false
         return
-    plm_cluster.scan(**study.options, max_p=1e-3, out=folder / "scan")
-    sets = plm_cluster.loci(folder / "scan", quiet=True).credible
+    half = study.options["trait"][: n_traits // 2]
+    plm_cluster.scan(**study.options | {"trait": half}, max_p=1e-3, out=folder / "scan")
+    sets = plm_cluster.loci(folder / "scan", threads=1, quiet=True).credible
     causal = set(zip(study.loci["trait"], study.loci["index"], strict=True))
     sets["is_causal"] = [key in causal for key in zip(sets["trait"], sets["index"], strict=True)]
     by_set = sets.groupby(["trait", "locus", "set"])["is_causal"]
