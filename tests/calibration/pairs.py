@@ -126,10 +126,10 @@ def uneven_variances(rng, n_traits, folder):
     by_family = rng.normal(size=shape) * np.geomspace(1, 3, 5)[family, None]
     yield null_row("`linear`: families differ in variance", *families.hits(by_family, factors="family"), is_fault=True)
     mildly = rng.normal(size=shape) * np.geomspace(1, 1.5, 5)[family, None]
-    yield null_row("They differ less, and are not in the model", *families.hits(mildly))
+    yield null_row("They differ less, and are not in the model", *families.hits(mildly, kinship="none"))
     families.terms["ancestry"] = (family == 4) + 0.05 * rng.normal(size=N_SAMPLES)
     by_ancestry = rng.normal(size=shape) * (1 + 2 * (family[:, None] == 4))
-    hits = families.hits(by_ancestry, covariates="ancestry")
+    hits = families.hits(by_ancestry, covariates="ancestry", kinship="none")
     yield null_row("The variance follows a numeric covariate", *hits, is_fault=True)
 
 
@@ -156,7 +156,10 @@ def main_loci(rng, n_traits, folder):
         yield null_row(f"A stock of eight founders: one additive locus, {name}", *hits(traits), is_fault=True)
     dominant = genotypes[:, loci] > 0
     traits = 0.5 * dominant / dominant.std(axis=0) + rng.normal(size=(N_SAMPLES, n_traits))
-    yield null_row("The same stock: one dominant locus, not typed", *hits(traits), is_fault=True)
+    is_counted = data.run(traits, kinship="none", top=5).loci.groupby("trait")["passes"].any()
+    plainly = _has_hit(data.run(traits[:, :MOST_PLAIN], plain=True))
+    case = "The same stock: one dominant locus, not typed; a pair of loci that `passes`"
+    yield null_row(case, is_counted, plainly, is_fault=True)
 
 
 def missing_calls(rng, n_traits, folder):
