@@ -134,7 +134,8 @@ def fine_mapped(x, y):
     x = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
     y = y - y.mean()
     fit = Susie(Sums((x * x).sum(axis=0), y @ x, lambda b: x @ b @ x, y @ y, len(y)))
-    return [found.markers.tolist() for found in fit.credible_sets(lambda some: np.corrcoef(x[:, some].T))]
+    sets = fit.credible_sets(lambda some: np.corrcoef(x[:, some].T), takes_all=True)
+    return [found.markers.tolist() for found in sets]
 
 
 def test_noise_has_no_credible_set_and_twins_share_one():

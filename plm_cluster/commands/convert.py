@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import conversion
 from ..comm import Comm
@@ -18,8 +19,10 @@ from ..options import CommonOptions, ConvertOptions, ProjectOptions
 from ..options.base import paths_in
 from ..run.destination import Destination
 from ..store import Store, is_ours, is_store, write_store
-from ..study.subset import Subset
 from ..writers import Writer, writer_for
+
+if TYPE_CHECKING:
+    from ..study.subset import Subset
 
 
 def run(options: ConvertOptions, comm: Comm, started: float) -> Path:
@@ -56,8 +59,10 @@ def _export(writer: type[Writer], options: ConvertOptions, comm: Comm, log: Log,
 
 
 @contextmanager
-def _subset(options: ConvertOptions, comm: Comm, log: Log, threads: int) -> Iterator[Subset]:
+def _subset(options: ConvertOptions, comm: Comm, log: Log, threads: int) -> Iterator["Subset"]:
     """Collective. Filters and writers work on a store, so other input first becomes a scratch store beside --out."""
+    from ..study.subset import Subset  # which a plain conversion never needs
+
     with ExitStack() as stack:
         path = _store_as_it_is(options)
         if path is None:

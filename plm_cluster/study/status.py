@@ -60,7 +60,7 @@ class Status:
     def _too_many(self, trait: str, names: list[str]) -> str:
         problem = f"{trait} has {count(len(names), 'value')} ({some(names)}), and cases and controls need two."
         if names == ["0", "1", "2"]:
-            return f"{problem} If 0 is missing, as in PLINK, add --missing-value=0."
+            return f"{problem} If 0 is missing, as in PLINK, add --missing-value=0, which holds for covariates too."
         if len(names) > 10:
             return f"{problem} For a quantitative trait {self.if_quantitative}."
         return f"{problem} Correct it, write NA, or name your mark for a missing one with --missing-value."
