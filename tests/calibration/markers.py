@@ -14,7 +14,8 @@ def rows(n_traits, folder):
     yield null_row("`scan`, MAF from 0.002: a normal trait", *scan_hits(data, rng.normal(size=shape)))
     yield null_row("The same: lognormal", *scan_hits(data, skewed), is_fault=True)
     yield null_row("The same: Student's t with 3 df", *scan_hits(data, rng.standard_t(3, shape)), is_fault=True)
-    yield null_row("The same: counts with a mean of 0.3", *scan_hits(data, rng.poisson(0.3, shape)), is_fault=True)
+    counts = rng.poisson(0.3, shape)  # some have only 0, 1 and 2, about which a run would ask
+    yield null_row("The same: counts with a mean of 0.3", *scan_hits(data, counts, missing_value="NA"), is_fault=True)
 
     gappy = unrelated(rng, RARE, folder / "gappy.h5", missing=0.1)
     terms = {"factors": "family", "covariates": "age,dose"}
