@@ -91,3 +91,15 @@ def test_the_peak_is_within_the_plan(inputs, tmp_path, shape, words):
     assert ("up to about" in done.stdout) == ("--trait" in options)
     (rank,) = json.loads((tmp_path / "run.json").read_text())["ranks"]
     assert rank["host_bytes"] <= planned_bytes(done.stdout) <= 1.01 * (CAP + BESIDE_CAP)
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_plan_of_pairs_has_the_kinships_matrices(dry_run, tmp_path, capsys):
+    plm_cluster.simulate(design="related", markers=600, samples=800, qtl=1, quiet=True, out=tmp_path)
+    given = {"pheno": tmp_path / "pheno.tsv", "trait": "trait", "chrom": "1", "top": 5, "condition": "none"}
+
+    def planned(kinship):
+        plm_cluster.epistasis(tmp_path / "genotypes.h5", **given, kinship=kinship, mode="cpu", dry_run=dry_run)
+        return planned_bytes(capsys.readouterr().out)
+
+    assert planned("auto") - planned("none") == pytest.approx(64 * 800**2, rel=0.1)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 DesignsOf = Callable[[Log, np.ndarray | None], Designs]  # from a log, and flags of the samples that a kinship has
 CheckRelated = Callable[[Judgement], None]
 _DECOMPOSING_ON_CPU = 5  # matrices: the kinship, LAPACK's copy and workspace, and the eigenvectors
+_WITH_SQUARE_ON_CPU = 8  # those, while the second component of pairs is fitted and its sum with K decomposed
 _MATRICES_BESIDE = 2  # while a draw or a sum of two components is decomposed: K's eigenvectors, and K's square
 _VERDICTS = "structure", "nest", "projected"  # the reasons of a judgement that had enough to go by
 _ONLY_LINEAR = {
@@ -190,7 +191,8 @@ class ModelChoice:
             return
         hosts, devices = zip(*job.comm.allgather((job.machine.share.host, backend.device)), strict=True)
         if devices[0] is None and hosts[job.comm.rank] == hosts[0]:
-            decomposing_bytes = _DECOMPOSING_ON_CPU * 8 * n_samples**2
+            has_square = job.command == "epistasis" and not job.options.plain and self._mixed - self._logistic
+            decomposing_bytes = (_WITH_SQUARE_ON_CPU if has_square else _DECOMPOSING_ON_CPU) * 8 * n_samples**2
             self.host_bytes = max(self.host_bytes, decomposing_bytes // hosts.count(hosts[0]))
         if self.host_bytes > job.machine.host_room:
             raise InputError(

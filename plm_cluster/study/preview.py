@@ -35,18 +35,21 @@ class Preview:
 
     def designs(
         self, job: Job, strata: str | None, status: Status | None = None, check_related: CheckRelated | None = None
-    ) -> Designs:
-        """Collective. Check the traits and, with a store, say which models they would get."""
+    ) -> tuple[Designs, int]:
+        """Collective. Check the traits and, with a store, say which models they would get.
+
+        The number is the host memory that a kinship would take on this rank.
+        """
         options = job.options
         if self.store:
             traits = Traits(options, self.store, job.comm, job.log, strata, status)
             traits.choose_models(job, self.map, check_related)
-            return traits.designs
+            return traits.designs, traits.choice.host_bytes
         if options.given_markers or options.given_kinship is not None:
             job.log.say("--condition and --kinship are checked only against a store, so they are ignored here.")
         if options.given_kinship is None and not options.against_kinship:
             job.log.say("Relatedness is judged only from a store, so this plan has no mixed model.")
-        return Designs(options, self.samples, job.log, strata or getattr(options, "nest", None), status)
+        return Designs(options, self.samples, job.log, strata or getattr(options, "nest", None), status), 0
 
 
 def has_store(job: Job) -> bool:

@@ -22,16 +22,15 @@ def plan_pairs(job: Job) -> dict[str, Any]:
     options: EpistasisOptions = job.options
     machine = job.machine
     seen = preview(job, expand=True)
-    designs = seen.designs(job, options.permute_within, status_of(options), partial(check_related, options))
+    designs, held_bytes = seen.designs(job, options.permute_within, status_of(options), partial(check_related, options))
     codings = {trait: coding_for(seen.coding, options, trait in designs.statuses) for trait in designs.traits}
 
     n_pairs = seen.n_markers * (seen.n_markers - 1) // 2
-    map_bytes = 0
     aspect = 1.0
     if seen.store and seen.chosen:
         markers = read_pair_markers(job, seen.store, seen.map)
         n_pairs = markers.space(seen.chosen.all(job.comm)).n_pairs
-        map_bytes = markers.n_bytes
+        held_bytes += markers.n_bytes
         aspect = aspect_of(markers, seen.chosen, job.comm)
     elif options.set1 or options.set2:
         job.log.say("--set1 and --set2 are checked only against a store, so they are ignored here.")
@@ -47,7 +46,7 @@ def plan_pairs(job: Job) -> dict[str, Any]:
     no_markers = HeldRows(codings[largest.trait], seen.n_samples, np.empty(0), np.empty(0))
     settings = search_settings(options, is_status=bool(largest.classes))
     setting = setting_of(options, no_markers, machine.backend, largest, has_missing=True)
-    memory = tile_memory(settings, setting, fit, n_mine, seen.n_markers, map_bytes, is_whole=not job.part)
+    memory = tile_memory(settings, setting, fit, n_mine, seen.n_markers, held_bytes, is_whole=not job.part)
     ranks = machine.planned(machine.plan(n_mine, no_markers, job.log, memory))
 
     n_later_steps = max(options.pair_steps - 1, 0)

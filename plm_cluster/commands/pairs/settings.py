@@ -117,7 +117,7 @@ def tile_memory(
     fit: LinearFit,
     n_mine: int,
     n_owned: int,
-    map_bytes: int,
+    held_bytes: int,
     is_whole: bool,
 ) -> TileMemory:
     """What the scans of one trait need on a rank that has `n_mine` of the `n_owned` markers that the ranks divide.
@@ -141,4 +141,4 @@ def tile_memory(
 
     n_samples = setting.source.n_samples
     threads = setting.backend.threads
-    return TileMemory(recipe, extra_planes, n_samples, n_mine, n_owned, threads, map_bytes, result_bytes)
+    return TileMemory(recipe, extra_planes, n_samples, n_mine, n_owned, threads, held_bytes, result_bytes)

@@ -164,7 +164,8 @@ class TraitScanner(TraitWorker):
         job.clock.enter("start")
         mine = space.owned_in(share.strip.cut(job.comm.rank, job.comm.size))
         settings, setting = self._settings(model, survey.has_missing, space.n_pairs)
-        memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), self._markers.n_bytes, share.is_whole)
+        held_bytes = self._markers.n_bytes + self._study.samples.choice.host_bytes
+        memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), held_bytes, share.is_whole)
         plan = machine.plan(len(mine), setting.source, job.log, memory)
         my_slice = machine.allocate(setting.source, mine, plan, job.log, memory)
         self.plan = my_slice.plan

@@ -21,7 +21,7 @@ class TileMemory:
     n_in_slice: int  # the markers that this rank owns
     n_owned: int  # the markers that all the ranks own
     threads: int
-    map_bytes: int
+    held_bytes: int  # on the host: the map, and any kinship
     result_bytes: int
 
     def __call__(self, room: int, on_gpu: bool) -> Workspace:
@@ -39,7 +39,7 @@ class TileMemory:
 
         buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
         on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
-        host_bytes = self.map_bytes + max(on_host - _ALLOWANCE, 0)
+        host_bytes = self.held_bytes + max(on_host - _ALLOWANCE, 0)
         n_bytes = tile_bytes + self.kept_bytes(n_kept, on_gpu)
         return Workspace(n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy="a smaller --top")
 
