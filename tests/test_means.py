@@ -149,8 +149,9 @@ def test_what_cannot_be_estimated_is_missing_and_said():
     assert copies.variances["heritability"][0] == pytest.approx(1)
 
 
-def test_a_forgotten_site_gets_a_warning():
-    assert "Add site to --factors" in means(field_book(0), factors=None).run["warnings"][0]
+def test_a_forgotten_site_stops_the_run():
+    with pytest.raises(InputError, match="Add site to --factors"):
+        means(field_book(0), factors=None)
 
 
 def test_the_report(tmp_path):

@@ -87,10 +87,12 @@ class MeansCommand(Command[list[TraitMeans]]):
             )
         if np.ptp(plots.values) == 0:
             raise InputError(f"{trait} is {plots.values[0]:g} in all its plots, so there is nothing to estimate.")
+        if mover := self._unfitted.mover(plots, len(self._traits)):
+            raise InputError(f"{mover} Add {mover.name} to --factors, or delete it if it is no part of the design.")
         fit = TrialFit(plots)
         n_incomplete = np.count_nonzero(is_wanted[self._book.line_of_plot] & ~np.isnan(values)) - len(plots.values)
         left_out = self._chosen.left_out | {"missing_trait": int(is_wanted.sum()) - plots.n_lines}
-        return trait_means(fit, self._book, left_out, int(n_incomplete), self._unfitted.mover(plots, len(self._traits)))
+        return trait_means(fit, self._book, left_out, int(n_incomplete))
 
     def _factor_names(self) -> list[str]:
         """With none named, they are those that TASSEL's header declares and that vary within lines."""

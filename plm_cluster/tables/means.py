@@ -12,7 +12,6 @@ from ..log import Log
 from ..methods.trials.fit import TrialFit
 from ..methods.trials.outliers import plot_residuals
 from ..study.field_book import FieldBook
-from ..study.unfitted import Mover
 from .labels import TEXT, sample_columns
 
 MEANS = "means.tsv"
@@ -30,12 +29,9 @@ class TraitMeans(NamedTuple):
     blues: np.ndarray  # of all the book's lines, or NaN
     tables: dict[str, pd.DataFrame]
     record: dict[str, Any]  # for run.json
-    mover: Mover | None
 
 
-def trait_means(
-    fit: TrialFit, book: FieldBook, lines_left_out: dict[str, int], n_incomplete: int, mover: Mover | None
-) -> TraitMeans:
+def trait_means(fit: TrialFit, book: FieldBook, lines_left_out: dict[str, int], n_incomplete: int) -> TraitMeans:
     """`n_incomplete` counts the plots that have the trait, but lack a factor or a covariate."""
     plots = fit.plots
     blues = np.full(len(book.lines), np.nan)
@@ -68,7 +64,7 @@ def trait_means(
         "variances": {name: None if math.isnan(value) else value for name, value in variances._asdict().items()},
         "samples_left_out": lines_left_out,
     }
-    return TraitMeans(plots.trait, blues, tables, record, mover)
+    return TraitMeans(plots.trait, blues, tables, record)
 
 
 def _plots_table(fit: TrialFit, book: FieldBook, ids: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -104,8 +100,6 @@ def say_trait(means: TraitMeans, log: Log) -> None:
         n_plots = count(record["n_incomplete_plots"], "plot")
         log.warn(f"{means.trait}: left out for want of a factor or a covariate: {n_plots}.")
     _say_variances(means, log)
-    if means.mover:
-        log.warn(f"{means.mover} Add {means.mover.name} to --factors.")
     outliers = means.tables[OUTLIERS]
     if len(outliers):
         log.warn(
