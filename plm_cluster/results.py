@@ -70,14 +70,14 @@ def read_record(path: Path, remedy: str) -> dict[str, Any]:
         ) from None
 
 
-def finished_record(folder: Path, command: str) -> dict[str, Any]:
-    """The record of a folder that must hold a finished run of `command`."""
-    remedy = f"give the --out folder of a finished `plm {command}`"
+def finished_record(folder: Path, *commands: str) -> dict[str, Any]:
+    """The record of a folder that must hold a finished run of one of the `commands`."""
+    remedy = "give the --out folder of a finished " + " or ".join(f"`plm {command}`" for command in commands)
     with reading(folder):
         if not (folder / RECORD).is_file():
             raise InputError(f"{folder} holds no finished run. {remedy.capitalize()}.")
     record = read_record(folder / RECORD, remedy)
-    if record["command"] != command:
+    if record["command"] not in commands:
         raise InputError(f"{folder} holds a run of `plm {record['command']}`. {remedy.capitalize()}.")
     check_sealed(folder, record)
     return record

@@ -7,7 +7,6 @@ import pandas as pd
 
 from ..comm import Comm
 from ..errors import InputError, quoted
-from ..log import size_text
 from ..options.bench import BenchMixedOptions
 from ..writers import BedWriter
 from .gemma import time_gemma
@@ -73,10 +72,7 @@ def _row(bench: Workbench, name: str, shape: tuple[int, int], repeats: int) -> d
         "case": name,
         "markers": f"{shape[0]:,}",
         "samples": f"{shape[1]:,}",
-        "command": timed.wall,
-        **{phase: timed.record["seconds"][phase] for phase in ("start", "read", "compute", "write")},
-        "GPU memory": size_text(timed.max_over_ranks("device_bytes")),
-        "host memory": size_text(timed.max_over_ranks("host_bytes")),
+        **timed.cells("start", "read", "compute", "write"),
         "least squares": least_squares,
     }
 

@@ -10,7 +10,6 @@ import numpy as np
 from ..comm import Comm
 from ..engine.reader import read_codes
 from ..errors import InputError, fault, quoted
-from ..log import size_text
 from ..options.bench import BenchPredictOptions
 from ..store import Store
 from .workbench import TimedRun, Workbench, time_program
@@ -66,10 +65,7 @@ def _row(name: str, timed: TimedRun, rrblup_seconds: float) -> dict[str, Any]:
         "case": name,
         "markers": f"{record['n_markers']:,}",
         "samples": f"{record['n_samples']:,}",
-        "command": timed.wall,
-        **{phase: record["seconds"][phase] for phase in ("start", "compute", "write")},
-        "GPU memory": size_text(timed.max_over_ranks("device_bytes")),
-        "host memory": size_text(timed.max_over_ranks("host_bytes")),
+        **timed.cells("start", "compute", "write"),
         "rrBLUP": rrblup_seconds,
         "times as fast": rrblup_seconds / timed.wall,
     }

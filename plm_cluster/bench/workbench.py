@@ -22,7 +22,7 @@ from ..conversion import source_of
 from ..engine.machine import Machine
 from ..errors import InputError, PlmError, count, fault
 from ..files import writing
-from ..log import Log
+from ..log import Log, size_text
 from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
 from ..results import LOG, run_record
 from ..run.folder import ResultFolder
@@ -59,6 +59,15 @@ class TimedRun:
     @property
     def passes(self) -> int:
         return self.record["passes"]
+
+    def cells(self, *phases: str) -> dict[str, Any]:
+        """For a row of a table: the seconds of the whole command and of some phases, and the peak memory."""
+        return {
+            "command": self.wall,
+            **{phase: self.record["seconds"][phase] for phase in phases},
+            "GPU memory": size_text(self.max_over_ranks("device_bytes")),
+            "host memory": size_text(self.max_over_ranks("host_bytes")),
+        }
 
     def max_over_ranks(self, key: str) -> int:
         return max(rank[key] or 0 for rank in self.record["ranks"])

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from ..engine.plan import Plan
 from ..errors import InputError
 from ..files import checksum
 from ..methods.loci.finding import LocusFinder, absorbed, with_rivals
@@ -94,7 +93,7 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         return {trait: found[trait] for trait in self._hits if found[trait].loci}
 
     def ranks(self) -> list[dict[str, Any]]:
-        return self._job.machine.usage(Plan(self._job.machine.backend.mode))
+        return self._job.machine.usage(plan=None)
 
     def finish(self, found: dict[str, TraitLoci]) -> Results:
         job = self._job

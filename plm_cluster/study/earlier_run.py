@@ -12,12 +12,11 @@ from ..formats.filesets import genotype_files
 from ..options import RUNS, AnalysisOptions, ScanOptions
 from ..options.base import flag
 from ..options.loci import LociOptions, MovedInputs
-from ..results import CONVERTED, RECORD, check_unchanged, damaged_result, finished_record, read_record
+from ..results import CONVERTED, check_unchanged, damaged_result, finished_record
 from ..run.identity import InputFile
 from ..run.ownership import ANY_CONTENTS, has_stamp
 
 COMMANDS = "scan", "forward", "resample", "epistasis"
-_REMEDY = "give the --out folder of a finished scan, forward, resample or epistasis"
 _CHUNK_ROWS = 200_000
 
 
@@ -28,13 +27,8 @@ class EarlierRun:
         self.folder = options.run
         self._given = {name: value for name in MovedInputs.declared() if (value := getattr(options, name)) is not None}
         self._options = options
-        with reading(self.folder):
-            if not (self.folder / RECORD).is_file():
-                raise InputError(f"{self.folder} holds no finished run. {_REMEDY.capitalize()}.")
-        self.command: str = read_record(self.folder / RECORD, _REMEDY)["command"]
-        if self.command not in COMMANDS:
-            raise InputError(f"{self.folder} holds a run of `plm {self.command}`. {_REMEDY.capitalize()}.")
-        self.record = finished_record(self.folder, self.command)
+        self.record = finished_record(self.folder, *COMMANDS)
+        self.command: str = self.record["command"]
         known = self.record["traits"]
         means_all = options.trait == ("all",) and "all" not in known
         wanted = known if means_all or not options.trait else options.trait

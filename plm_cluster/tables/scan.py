@@ -12,6 +12,7 @@ import pandas as pd
 from ..errors import count
 from ..log import Log
 from ..methods.left_out import Tally, joined_keys
+from ..methods.loci.grouping import best_first
 from ..methods.permutations import threshold
 from ..methods.scan import N_BEST, SMALL_P, TraitTests, joined_rows, n_discoveries
 from ..models.base import ModelRecord, TraitModel
@@ -259,7 +260,7 @@ def _best_rows(scores: np.ndarray) -> np.ndarray:
     rounded = scores.round(7)
     least = np.partition(rounded, -N_BEST)[-N_BEST] if len(rounded) > N_BEST else -np.inf
     places = np.flatnonzero(rounded >= least)
-    return places[np.argsort(-rounded[places], kind="stable")[:N_BEST]]
+    return places[best_first(scores[places])[:N_BEST]]
 
 
 def _show_rows(rows: pd.DataFrame, log: Log) -> None:
