@@ -15,20 +15,8 @@ nav:
       - guide/breeding.md
       - guide/genes.md
       - guide/clusters.md
-  - Running it: [commands.md, options.md, python.md, equivalents.md]
-  - Files: [inputs.md, convert.md, qc.md, outputs.md, report.md, store.md]
-  - Analyses:
-      - mapping.md
-      - kinship.md
-      - logistic.md
-      - terms.md
-      - nam.md
-      - loci.md
-      - epistasis.md
-      - case-control.md
-      - trials.md
-      - predict.md
-      - align.md
-  - Clusters: [cluster.md, jobs.md, restarts.md]
+  - Running it: [commands.md, options.md, cluster.md, equivalents.md]
+  - Files: [inputs.md, qc.md, outputs.md]
+  - Analyses: [mapping.md, kinship.md, nam.md, epistasis.md, loci.md, trials.md, predict.md, align.md]
   - Evidence: [methods.md, calibration.md, performance.md]
   - architecture.md

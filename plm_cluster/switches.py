@@ -1,4 +1,4 @@
-"""The environment variables with which tests and benchmarks force a path. None of them changes a result.
+"""The environment variables with which tests and benchmarks force a path. Only PLM_NO_MATRIX changes a result.
 
 They are read once, when a rank's `Machine` is made. Its back ends carry them to the code that they steer.
 """

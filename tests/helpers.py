@@ -63,7 +63,7 @@ def assert_refused(done, *phrases, status=2):
 
 
 def read_store(path):
-    """Dosages (samples x markers) and the map, read as docs/store.md says and with none of our code."""
+    """Dosages (samples x markers) and the map, read as store/layout.py says and with none of our code."""
     with h5py.File(path) as file:
 
         def lines(name):

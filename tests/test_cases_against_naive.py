@@ -145,7 +145,7 @@ def test_filters_and_sets(kind, test, mode):
 @pytest.mark.sanitized
 @pytest.mark.slow
 def test_cross_validation(kind, size, n_folds, mode):
-    """The folds are made as docs/case-control.md says. Each one's winner is found among all the pairs, not the best."""
+    """The folds are made as docs/epistasis.md says. Each one's winner is found among all the pairs, not the best."""
     x, pheno = study(kind, **size)
     x, y = x[pheno["y"].notna()], pheno["status"].dropna().to_numpy()
     folds = np.argsort(np.lexsort((np.random.default_rng([7, 2]).random(len(y)), y))) % n_folds

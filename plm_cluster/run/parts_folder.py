@@ -1,4 +1,12 @@
-"""The checkpoints and finished parts in a result folder."""
+"""The checkpoints and finished parts in a result folder. NAME is `run` or, for example, `3-of-16`.
+
+    NAME.checkpoint, NAME.previous    The last two checkpoints
+    NAME.traits-*                     Finished traits, once they are many, so that they are not written again
+    NAME.part                         A finished part
+    NAME.output                       The matches of a part of `align`, as plain text. The part has their checksum.
+
+All but the last have the format of `saved.py`, which does not depend on the ranks or the mode.
+"""
 
 import re
 import shlex

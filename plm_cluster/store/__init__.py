@@ -1,4 +1,4 @@
-"""The store: one HDF5 file of packed genotypes, samples and map. `docs/store.md` describes it."""
+"""The store: one HDF5 file of packed genotypes, samples and map. `layout.py` defines it."""
 
 from .reader import Store, is_ours, is_store
 from .writer import write_store

@@ -1,4 +1,36 @@
-"""What the reader and the writer of a store agree on."""
+"""What the reader and the writer of a store agree on. It is one file, which HDF5 1.10 or later reads.
+
+Its attributes:
+
+    format, format_version, written_by    FORMAT; 1, or 2 for projected genotypes; the release
+    n_samples, n_markers
+    bits, scale, low, high                A dosage is low + scale * code, and lies from low to high. A code with all
+                                          its bits set is missing.
+    block_markers, page_markers           The markers for each checksum, and on each page of the map
+    checksum                              A hash of all the contents, by which run.json knows the store
+    origin                                A hash of the input of a conversion inside a result folder
+
+Its datasets:
+
+    genotypes           A contiguous row for each marker. With 2 bits, a uint8 holds four calls, the first in its lowest
+                        bits. With 16, each sample has a uint16, of at most 65,279 unless it is missing.
+    checksums           Those of `block_checksums`. A run checks each block when it first reads it.
+    samples/id          Text, and so is samples/family_id, if the file had those
+    samples/sex         If the file gave any: a uint8 that is 1 for male, 2 for female and 0 for unknown
+    markers/...         The TEXT_COLUMNS, empty where unknown; pos in base pairs, or -1; cm, or NaN
+    pages/...           For each of the TEXT_COLUMNS: the byte at which each page begins, and the end
+
+Text is UTF-8 in a uint8 dataset, with a line feed after each entry. All but `genotypes` is compressed, and has HDF5's
+own checksum.
+
+Projected genotypes have 0 `bits`. A row begins with 5 bytes, a little-endian number in units of 2⁻²⁴: the marker's
+place among the linkage markers of all the chromosomes, from 0. The founders' calls follow, with 2 bits each.
+`projection.py` says how dosages follow from those and from three more datasets, each flattened by rows:
+
+    projection/shares      Samples x linkage markers: the share of the second parent's genome
+    projection/families    Each sample's family, from 0
+    projection/parents     Families x 2: the parents' places among the founders
+"""
 
 from collections.abc import Sequence
 

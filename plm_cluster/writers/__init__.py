@@ -1,4 +1,4 @@
-"""Write genotypes in other programs' formats. `docs/convert.md` describes what each holds."""
+"""Write genotypes in other programs' formats. `docs/inputs.md` describes what each holds."""
 
 from pathlib import Path
 

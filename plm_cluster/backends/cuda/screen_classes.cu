@@ -1,6 +1,6 @@
 
-// The screen of the genotype tests and HSIC, which follows screen.cu. docs/methods.md derives its bound, and
-// methods/pairs/classes.py makes the records. Each trait's residual has a length of 1.
+// The screen of the genotype tests and HSIC, which follows screen.cu. methods/pairs/classes.py derives its bound, and
+// makes the records. Each trait's residual has a length of 1.
 //
 // Macro: FULL tests the cells against the mean, INTERACTION against both markers' classes, and HSIC one contrast of them.
 // Planes of `sums`: [own bit plane][trait][visitor's bit plane].

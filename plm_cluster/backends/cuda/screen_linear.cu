@@ -1,5 +1,5 @@
 
-// The linear test's screen, which follows screen.cu. docs/methods.md derives its bound, and methods/pairs/linear.py
+// The linear test's screen, which follows screen.cu. methods/pairs/linear.py derives its bound, and
 // makes the records. Each marker is shifted and scaled to a length of 1, and so is each trait's residual.
 //
 // Macros: COUNTED 1 takes the moments of calls from the counts, and 0 those of dosages from `sums`. ADJUSTED 0 says that

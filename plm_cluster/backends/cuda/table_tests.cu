@@ -1,7 +1,7 @@
 // The statistics of a table of cases and controls, which follow tables.cu. stats/tables.py has them in float64.
 //
 // Macro: BOOST, LOGISTIC, MDR, ODDS_RATIO or CORRELATION.
-// Precision: float32, with the margins that docs/methods.md derives.
+// Precision: float32, with the margins that methods/pairs/on_tables.py gives.
 
 // One less than the genotypes that occur.
 __device__ __forceinline__ float free_classes(const float (&n)[3]) {

@@ -1,6 +1,13 @@
 """The genotype tests: a mean for each filled cell of two markers' calls, over the samples called at both.
 
 A scan ranks pairs by the test of the model's residual with no covariate. That is the test itself if the model has none.
+
+The screen has the trait's sum in each cell with an error of ε, which `Recipe.errors` gives. The sums of a marker's
+commonest class come by subtraction. The root of the explained squares is the length of a vector, so its error is at
+most the length of the errors in the cells' means. That is at most ε √(1 + Σ N / n), over the cells that are found by
+subtraction, each of which has n samples, with N in what was subtracted. A trait that is rounded to bytes moves the root
+by at most the length of its rounding errors. HSIC's sum is a contrast of the means, so its error is at most that length
+times the contrast's.
 """
 
 import numpy as np

@@ -1,4 +1,20 @@
-"""The linear test: the product term of y ~ model + a + b + ab, with each missing call at its marker's mean."""
+"""The linear test: the product term of y ~ model + a + b + ab, with each missing call at its marker's mean.
+
+The screen bounds F from rounded sums. It shifts each marker so that its usual value is 0, and scales it and the
+residual r to a length of 1. Neither changes the test of z = ab. The sums give the slopes alpha and beta of z on a and
+b, given the model's basis. Let w = z - alpha a - beta b, and S = |z| + |alpha| + |beta|. Even if the slopes are
+inexact, w has the same test as z. `Recipe.errors` gives the three errors below.
+
+- A moment xy is off by at most η |x| |y|. For calls the moments come from counts, and η is only that of float32.
+- The coordinates of z in the basis are off by a length of at most s.
+- So what a or b still has in common with w is at most d = ηS + s.
+- The squares of w, given the rest, are at least the computed ones less ηS² + s (2S + s) + κd², where κ bounds how
+  nearly a and b are collinear.
+- The sum of w with r is off by at most ε |z| + d (|the slope of r on a| + |the slope of r on b|). In half precision ε
+  is about 1.6e-3, for two roundings to 11 bits and a truncation at each of 5,000 additions.
+
+A pair is refitted if the largest F within those bounds reaches the cut, if ηκ > 1/3, or if it might be aliased.
+"""
 
 import itertools
 from collections.abc import Sequence

@@ -1,6 +1,29 @@
 """What the tests share whose screens count the cases and the controls in each cell of two markers' calls.
 
-Their tables are pairs x (cases, controls) x 3 x 3, as in `stats.tables`.
+Their tables are pairs x (cases, controls) x 3 x 3, as in `stats.tables`. The counts are exact.
+
+BOOST's statistic is the least deviance among the tables with no interaction, whose odds are a row's factor times a
+column's. So the deviance of any such table is an upper bound. The screen tries these in turn, and drops a pair at the
+first that is under the cut:
+
+1. The table in which each row has its own share p of cases. With d = cases - p n, a cell's deviance is at most
+   2 (0.78 + 1 / min(p, 1 - p)) d² / n, because its ratio to d² / n is convex in the cases. A GPU uses a closer bound,
+   which is not proved, but which a test checks on a fine grid. Neither needs a logarithm.
+2. Kirkwood's approximation, scaled to each cell's own total, which can only lower it.
+3. That table after each of a few rounds of proportional fitting.
+
+With covariates, and for the logistic test, each cell also has its expected cases: the sum of its samples' chances in
+the fit of the model alone. The screen's statistic is that of the nine cells, with those as offsets. The comments of
+`table_tests.cu` give its bounds.
+
+The CPU's screens are in float64. A GPU's are in float32, with these margins:
+
+    BOOST's first bound   a factor of 9/8, and 6e-6 of the cases   a ratio comes from the floats' bits, with no division
+    its later ones        2e-6 n, and 1e-5 of the deviance         each logarithm of a ratio is off by under 7e-7
+    with expected cases   0.5% at first; then 0.2%, 0.01, 3e-6 n
+    MDR                   2e-6, and 4e-7 of the cases in the sum   nine differences
+    the odds ratio        1e-5, and 0.1% of its variance           a heterozygote's slope is a difference of reciprocals
+    the correlation       1e-5                                     the centred genotypes are whole numbers
 """
 
 import math
