@@ -152,7 +152,8 @@ class TailCalibration(Calibration):
         for place, residual, lost, direction in zip(places, residuals, explained, directions, strict=True):
             term = terms[place]
             own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(own[place]) ** 2).sum(0)
-            check = ResidualCheck(residual, leverages - own_leverages, self._levels, self._algebra)
+            is_weighted = bool(fit.covariance)
+            check = ResidualCheck(residual, leverages - own_leverages, self._levels, self._algebra, is_weighted)
             share = term.ss / (fit.rss + term.ss)
             tests = HostTests.of_one(term.neg_log10_p, share, term.df, fit.df_resid + term.df, direction, residual)
             scores[place] = float(self._host_scores(check, tests)[0])
@@ -166,7 +167,7 @@ class TailCalibration(Calibration):
         if self._are_drawn:
             return tests.best_of_each
         member = tests.member
-        check = self._check(residual, member.markers.backend)
+        check = self._check(residual, member.markers.backend, is_shuffled=True)
         first_p = min(_LISTED_BY_CHANCE / max(len(member.markers), 1), 1)
 
         def ask(residuals: np.ndarray) -> Callable[[], np.ndarray]:
@@ -219,8 +220,10 @@ class TailCalibration(Calibration):
     def _own_check(self) -> ResidualCheck:
         return self._check(self._fit.residual, self._algebra)
 
-    def _check(self, residual: np.ndarray, algebra: Algebra) -> ResidualCheck:
-        return ResidualCheck(self._fit.as_weights(residual), self._fit.leverages(), self._levels, algebra)
+    def _check(self, residual: np.ndarray, algebra: Algebra, is_shuffled: bool = False) -> ResidualCheck:
+        fit = self._fit
+        is_weighted = bool(fit.covariance) and not is_shuffled
+        return ResidualCheck(fit.as_weights(residual), fit.leverages(), self._levels, algebra, is_weighted)
 
     def _direction_of(self, candidate: Candidate) -> np.ndarray:
         if self._fit.covariance:

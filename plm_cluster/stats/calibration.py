@@ -16,15 +16,20 @@ from .levels import UNEVEN, unevenness
 from .saddlepoint import CHECKED_SCORE, ResidualTail, Shape, calibrated, normal_scores
 
 _FAR_SCORE = 100.0
+_LEAST_OF_DEVIATE = 0.5  # the least share of a test's deviate that its raw sum counts as
 
 
 class ResidualCheck:
     """Checks tests against one residual, whose product with a raw column is the sum that they test.
 
-    `levels` numbers each sample's level of the first factor.
+    `levels` numbers each sample's level of the first factor. A residual that `is_weighted` is a mixed model's V⁻¹r,
+    and every test that is checked must then be of that very residual.
     """
 
-    def __init__(self, residual: np.ndarray, leverages: np.ndarray, levels: np.ndarray, algebra: Algebra) -> None:
+    def __init__(
+        self, residual: np.ndarray, leverages: np.ndarray, levels: np.ndarray, algebra: Algebra, is_weighted: bool
+    ) -> None:
+        self._weights = residual if is_weighted else None
         self.is_uneven = unevenness(residual, leverages, levels) >= UNEVEN
         self._tail = ResidualTail(residual, leverages, algebra)
         self._algebra = algebra
@@ -49,6 +54,8 @@ class ResidualCheck:
         deviates = self._deviates(shares)
         normal = normal_scores(deviates)
         robust = self._tail.scores(directions, deviates * self._tail.sd * lengths)
+        if self._weights is not None:
+            robust = np.minimum(robust, normal * self._share_kept(self._weights, directions, lengths, deviates))
         if (is_joint := df > 1).any():
             robust[is_joint] = on_df(robust[is_joint], df[is_joint])
             normal[is_joint] = _chi2_scores(deviates[is_joint] ** 2, df[is_joint])
@@ -73,6 +80,20 @@ class ResidualCheck:
                 nominal[rows], shares[rows], df[rows], self._algebra.to_backend(directions[rows])
             )
         return scores
+
+    def _share_kept(
+        self, weights: np.ndarray, directions: Array, lengths: np.ndarray, deviates: np.ndarray
+    ) -> np.ndarray:
+        """The share of its normal-theory score that each raw sum z'V⁻¹r keeps under the residual's own tail.
+
+        A mixed model's deviate can exceed that sum's, since each marker has its own x'V⁻¹x and refitted variances. For
+        an outlier's private allele it is then beyond the largest draw, where the tail ends and would confirm any p.
+        """
+        algebra = self._algebra
+        sums = algebra.to_host(algebra.products(directions, algebra.to_backend(weights[None].copy()))).ravel()
+        sds = np.maximum(self._tail.sd * lengths, 1e-300)
+        raw = np.clip(np.abs(sums) / sds, _LEAST_OF_DEVIATE * deviates, deviates)
+        return self._tail.scores(directions, raw * sds) / np.maximum(normal_scores(raw), 1e-300)
 
     def _deviates(self, shares: np.ndarray) -> np.ndarray:
         return np.sqrt(np.minimum(shares, 1)) * (self._length / (self._tail.sd or np.inf))
