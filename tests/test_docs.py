@@ -12,7 +12,7 @@ from plm_cluster.cli.commands import plm
 
 from .helpers import ROOT, launch, read_store, read_table
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
