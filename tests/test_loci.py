@@ -210,6 +210,15 @@ def test_each_side_of_a_pair_is_mapped_by_its_interaction(test, study, tmp_path)
         assert found.regions.query("locus == 1 and marker == 'm11'")["p"].item() == pytest.approx(p, rel=1e-8)
 
 
+def test_the_sides_of_a_linked_pair_are_not_mapped_by_dominance(study, tmp_path):
+    x, pheno, _, options = study
+    pheno = pheno.assign(overdominant=3.0 * (x["m10"] == 1) + pheno["noise"])
+    own = {"pheno": pheno, "trait": "overdominant", "kinship": "none", "condition": "m10", "chrom": "1"}
+    pairs = plm_cluster.epistasis(**options | own, top=30, out=tmp_path).pairs
+    regions = plm_cluster.loci(tmp_path, pheno=pheno, max_p=1, quiet=True).regions
+    assert "m10" in set(regions["marker"]) and regions["p"].min() > pairs["p_nominal"].min() / 10
+
+
 def test_a_locus_without_its_own_chromosome_in_the_kinship(study, tmp_path):
     tests = plm_cluster.scan(**study[3], trait="z", loco=True, plain=True, out=tmp_path).scan.set_index("marker")
     regions = plm_cluster.loci(tmp_path, whole_chromosome=True, max_p=0.2, quiet=True).regions

@@ -128,6 +128,8 @@ class LociCommand(Command[dict[str, TraitLoci]]):
             annotation = Annotation(self._options.genes)
             annotation.check_names(self._places.chromosomes)
             self._job.log.say(f"Genes: {annotation.n_genes:,} in {self._options.genes}.")
+            if warning := annotation.other_assembly(self._places):
+                self._job.log.warn(warning)
         self._job.comm.barrier()
         return annotation
 
@@ -142,6 +144,8 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         genotypes = Genotypes(model, backend)
         genome = Genome(self._places, self._chosen[~np.isin(self._chosen, self._untested[trait] - 1)])
         loci, n_unmapped = job.comm.on_root(lambda: self._find_loci(model, genome, genotypes))
+        if not self._analysis_options.plain:
+            model = self._with_dominance(model, loci, genotypes)
 
         def of_each(places: Sequence[int], work: Callable[[LocusMapper, Locus], T], doing: str) -> dict[int, T]:
             is_alone = self._analysis_options.plain
@@ -194,6 +198,22 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         find = finder.of_scan if run.command == "scan" else finder.of_selection
         loci = find(indices, np.nan_to_num(scores))
         return loci, len(indices) - sum(len(locus.hits) for locus in loci)
+
+    def _with_dominance(self, model: TraitModel, loci: list[Locus], genotypes: Genotypes) -> TraitModel:
+        """The product of two linked markers stands in for dominance. So that is fitted where a pair's sides are linked.
+
+        It is that of the sides' leads and of the main loci, on those chromosomes.
+        """
+        chrom = self._places.chrom
+        linked = [
+            locus.lead for locus in loci if locus.partner is not None and chrom[locus.partner] == chrom[locus.lead]
+        ]
+        markers = linked + [marker for marker in model.conditioned if chrom[marker] in chrom[linked]]
+        columns = {f"dominance {marker}": genotypes.dominance(marker) for marker in markers}
+        covariates = {name: column for name, column in columns.items() if column is not None}
+        if not covariates:
+            return model
+        return replace(model, design=replace(model.design, covariates=model.design.covariates | covariates))
 
     def _by_model(self, loci: list[Locus], places: Sequence[int]) -> dict[str | None, list[int]]:
         """Those places among the loci, by their chromosome if it has a model of its own, and otherwise under None."""

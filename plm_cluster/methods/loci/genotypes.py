@@ -69,6 +69,13 @@ class Genotypes:
         """It is rounded, so that no comparison with a limit depends on the hardware."""
         return (self.products(indices, self.directions(np.array([marker])))[:, 0] ** 2).round(10)
 
+    def dominance(self, marker: int) -> np.ndarray | None:
+        """What a marker's dosage leaves of its square, on the host. None if it has only two classes."""
+        (dosages,) = self.backend.to_host(self.centred(np.array([marker])))
+        squares = dosages**2 - np.mean(dosages**2)
+        rest = squares - dosages * (dosages @ squares) / (dosages @ dosages)
+        return rest if rest @ rest > ALIASED * (dosages @ dosages) else None
+
     def as_in(self, model: TraitModel, fit: Fit) -> Tested:
         """The columns that the model gives a marker."""
         if model.levels == [None]:
