@@ -1,18 +1,22 @@
 """Genes, from a GFF3 or GTF file. gffutils reads each line that matters."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from ..errors import InputError, some
+from ..genotypes import Places
 from .readers import require
 from .text import lines
 
 _N_FIELDS = 9
 _PREFIX = re.compile(r"^(chr(om(osome)?)?)?[ _-]?0*(?=.)")
+_ID_PREFIX = re.compile(r"^gene[:-]", re.IGNORECASE)
+_GFF3_ATTRIBUTES = re.compile(r"[^\s=;]+=")
+_ACCESSION = re.compile(r"[A-Z]{2}_?\d{6,}\.\d+")
 _TRANSCRIPTS = "mRNA", "transcript"
 
 
@@ -26,6 +30,31 @@ class Gene(NamedTuple):
     description: str | None
 
 
+class _Feature(NamedTuple):
+    """A line of the file."""
+
+    sequence: str
+    kind: str
+    start: int
+    end: int
+    strand: str
+    attributes: dict[str, str]
+
+    def first(self, *keys: str) -> str | None:
+        """The value of the first of these attributes that it has."""
+        return next(filter(None, map(self.attributes.get, keys)), None)
+
+    def label(self) -> str:
+        """For a line with no ID: the bare word that a gene finder writes as its attributes, or else its place."""
+        words = (key for key, value in self.attributes.items() if key.strip(".") and not value)
+        return next(words, f"{self.sequence}:{self.start}")
+
+    def as_gene(self, identifier: str, name: str | None) -> Gene:
+        strand = self.strand if self.strand in ("+", "-") else None
+        description = self.first("description", "Note", "product")
+        return Gene(self.sequence, _ID_PREFIX.sub("", identifier), name, self.start, self.end, strand, description)
+
+
 def chromosome_key(name: str) -> str:
     """What chr1, Chr01 and 1 have in common."""
     key = _PREFIX.sub("", name.casefold())
@@ -37,8 +66,9 @@ class Annotation:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._parse = require("gffutils.feature", path).feature_from_line
+        self._gffutils = require("gffutils", path)
         self._chromosomes: dict[str, str] = {}  # by the accessions of their sequences, as NCBI gives them
+        self._lengths: dict[str, int] = {}  # by the chromosomes' keys
         genes = list(self._gene_lines()) or self._spanning_parts()
         if not genes:
             raise InputError(f"{path} has no genes: no line of the type gene or mRNA, and none with a gene_id.")
@@ -56,10 +86,25 @@ class Annotation:
         if not chromosomes:
             raise InputError("--genes needs chromosomes and positions, which the genotypes lack. Give --map.")
         if not any(map(self.has, chromosomes)):
+            remedy = "Use an annotation with the same names, or rename the markers' with --map."
+            if _ACCESSION.fullmatch(self._sequences[0]):
+                remedy = "NCBI's whole GFF3 file says which chromosome each accession is, and its GTF does not."
             raise InputError(
                 f"No chromosome of {self._path} is one of the markers'. It has {some(self._sequences)}, and they are "
-                f"on {some(chromosomes)}. Use an annotation with the same names, or rename the markers' with --map."
+                f"on {some(chromosomes)}. {remedy}"
             )
+
+    def other_assembly(self, places: Places) -> str | None:
+        """A warning, if some markers lie beyond the end that the file gives their chromosome."""
+        last = pd.Series(places.pos).groupby(places.chrom).max()
+        for number, name in enumerate(places.chromosomes):
+            length = self._lengths.get(chromosome_key(name))
+            if length and last[number] > length:
+                return (
+                    f"{self._path} seems to be of another assembly than the markers, and would then give the wrong "
+                    f"genes: its chromosome {name} ends at {length:,}, and a marker lies at {last[number]:,}."
+                )
+        return None
 
     def within(self, chromosome: str, start: int, end: int) -> pd.DataFrame:
         """The genes that overlap an interval, by position. The columns are the fields of `Gene`."""
@@ -67,45 +112,51 @@ class Annotation:
         return genes[(genes["end"] >= start) & (genes["start"] <= end)]
 
     def _gene_lines(self) -> Iterator[Gene]:
-        for feature in self._features(lambda kind: kind.endswith("gene") or kind == "region"):
-            if feature.featuretype != "region":
-                identifier = _first(feature, "gene_id", "ID", "Name", "gene_name") or f"{feature.seqid}:{feature.start}"
-                yield _gene(feature, identifier, _first(feature, "gene_name", "Name", "gene"))
-            elif _first(feature, "genome") == "chromosome":
-                self._chromosomes[feature.seqid] = _first(feature, "chromosome") or feature.seqid
+        """The lines of whole chromosomes are noted on the way."""
+        for feature in self._features(lambda kind: kind.endswith("gene") or kind in ("region", "chromosome")):
+            if feature.kind.endswith("gene"):
+                if not (feature.first("ID") or "").startswith("transcript:"):  # as Ensembl's of a pseudogene is
+                    identifier = feature.first("gene_id", "ID", "Name", "gene_name", "locus_tag") or feature.label()
+                    yield feature.as_gene(identifier, feature.first("gene_name", "symbol", "Name", "gene"))
+            elif feature.kind == "chromosome" or feature.first("genome") == "chromosome":
+                name = feature.first("chromosome") or feature.sequence
+                self._chromosomes[feature.sequence] = name
+                self._lengths[chromosome_key(name)] = feature.end
 
     def _spanning_parts(self) -> list[Gene]:
         genes: dict[tuple[str, str], Gene] = {}
         for feature in self._features(lambda kind: kind in (*_TRANSCRIPTS, "exon", "CDS")):
-            keys = ("gene_id", "geneID", "Parent", "ID") if feature.featuretype in _TRANSCRIPTS else ("gene_id",)
-            if identifier := _first(feature, *keys):
-                key = feature.seqid, identifier
-                gene = genes.get(key) or _gene(feature, identifier, _first(feature, "gene_name"))
+            keys = ("gene_id", "geneID", "Parent", "ID") if feature.kind in _TRANSCRIPTS else ("gene_id",)
+            if identifier := feature.first(*keys):
+                key = feature.sequence, identifier
+                gene = genes.get(key) or feature.as_gene(identifier, feature.first("gene_name", "gene"))
                 genes[key] = gene._replace(start=min(gene.start, feature.start), end=max(gene.end, feature.end))
         return list(genes.values())
 
-    def _features(self, is_wanted: Callable[[str], bool]) -> Iterable[Any]:
-        for number, text in lines(self._path):
+    def _features(self, is_wanted: Callable[[str], bool]) -> Iterator[_Feature]:
+        """A letter that is not UTF-8, as some files' descriptions have, is replaced."""
+        for number, text in lines(self._path, errors="replace"):
             if text.startswith(("##FASTA", ">")):
                 return
             if text.startswith(("#", "track ", "browser ")):
                 continue
             fields = text.split("\t", _N_FIELDS)
-            if len(fields) < _N_FIELDS or not (fields[3].isdecimal() and fields[4].isdecimal()):
-                raise InputError(
-                    f"{self._path}, line {number:,}, is not GFF3 or GTF, which have {_N_FIELDS} columns between tabs, "
-                    "with the start and the end as the fourth and the fifth."
-                )
-            if is_wanted(fields[2]):
-                yield self._parse("\t".join(fields[:_N_FIELDS]).rstrip())
+            if len(fields) < _N_FIELDS - 1:  # the attributes may be left off
+                raise self._bad_line(number)
+            if is_wanted(fields[2].strip()):
+                sequence, _, kind, start, end, _, strand, _, attributes = map(str.strip, [*fields, ""][:_N_FIELDS])
+                if not (start.isdecimal() and end.isdecimal()):
+                    raise self._bad_line(number)
+                yield _Feature(sequence, kind, int(start), int(end), strand, self._attributes(attributes))
 
+    def _attributes(self, text: str) -> dict[str, str]:
+        """gffutils is told that a line is GFF3, since it would take a "; " within a note for the only separator."""
+        dialect = self._gffutils.constants.dialect if _GFF3_ATTRIBUTES.match(text) else None
+        feature = self._gffutils.feature.feature_from_line(".\t" * (_N_FIELDS - 1) + text, dialect=dialect)
+        return {key.strip(): ",".join(values).strip() for key, values in feature.attributes.items()}
 
-def _first(feature: Any, *keys: str) -> str | None:
-    """The value of the first of these attributes that a feature has."""
-    return next((",".join(feature.attributes[key]) for key in keys if feature.attributes.get(key)), None)
-
-
-def _gene(feature: Any, identifier: str, name: str | None) -> Gene:
-    strand = feature.strand if feature.strand in ("+", "-") else None
-    description = _first(feature, "description", "Note", "product")
-    return Gene(feature.seqid, identifier.removeprefix("gene:"), name, feature.start, feature.end, strand, description)
+    def _bad_line(self, number: int) -> InputError:
+        return InputError(
+            f"{self._path}, line {number:,}, is not GFF3 or GTF, which have {_N_FIELDS} columns between tabs, "
+            "with the start and the end as the fourth and the fifth."
+        )

@@ -47,8 +47,8 @@ def format_suffix(path: Path) -> str:
 
 
 @contextmanager
-def opened(path: Path, mode: str) -> Iterator[IO[Any]]:
-    """Open a file, plain or compressed, as text ("rt") or bytes ("rb")."""
+def opened(path: Path, mode: str, errors: str | None = None) -> Iterator[IO[Any]]:
+    """Open a file, plain or compressed, as text ("rt") or bytes ("rb"). `errors` is as in `open`."""
     opener: Any = gzip.open if path.suffix.lower() in (".gz", ".bgz") else open
     damage: tuple[type[Exception], ...] = EOFError, zlib.error, gzip.BadGzipFile
     if path.suffix.lower() == ".zst":
@@ -57,7 +57,7 @@ def opened(path: Path, mode: str) -> Iterator[IO[Any]]:
         damage = (EOFError, zstd.ZstdError)
     with reading(path):
         try:
-            with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None) as file:
+            with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None, errors=errors) as file:
                 yield file
         except UnicodeDecodeError:
             raise InputError(
@@ -69,14 +69,14 @@ def opened(path: Path, mode: str) -> Iterator[IO[Any]]:
             ) from None
 
 
-def lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[Line]:
+def lines(path: Path, longest: int = LONGEST_LINE, errors: str | None = None) -> Iterator[Line]:
     """The lines that hold anything but delimiters, with their numbers."""
-    return itertools.chain.from_iterable(_blocks_of_lines(path, longest))
+    return itertools.chain.from_iterable(_blocks_of_lines(path, longest, errors))
 
 
-def _blocks_of_lines(path: Path, longest: int) -> Iterator[Iterator[Line]]:
+def _blocks_of_lines(path: Path, longest: int, errors: str | None) -> Iterator[Iterator[Line]]:
     """The lines, a block at a time. No Python runs for each line, since a .bim may have 50 million of them."""
-    with opened(path, "rt") as file:
+    with opened(path, "rt", errors) as file:
         first_number = 1
         while block := file.read(_BLOCK_CHARACTERS):
             texts = block.split("\n")

@@ -102,19 +102,23 @@ class LociTables:
         if mapped.interval:
             row |= {"start": mapped.interval.start, "end": mapped.interval.end}
         if self._annotation:
-            row["n_genes"] = self._add_genes(self._annotation, row)
+            row["n_genes"] = self._add_genes(self._annotation, row, region)
         if locus.replicates:
             row["rmip"] = len(locus.replicates) / self._found.n_replicates
         if locus.partner is not None:
             row["partner"] = number + 1 if number % 2 else number - 1
         self._rows.append(row)
 
-    def _add_genes(self, annotation: "Annotation", row: dict[str, Any]) -> int | None:
-        """Give their number, if the locus has an interval on a chromosome of the annotation."""
+    def _add_genes(self, annotation: "Annotation", row: dict[str, Any], region: pd.DataFrame) -> int | None:
+        """Give their number, if the locus has an interval on a chromosome of the annotation.
+
+        Distances are from the lead or, if that has no position, from its best proxy.
+        """
         if "start" not in row or not annotation.has(row["chrom"]):
             return None
         genes = annotation.within(row["chrom"], row["start"], row["end"])
-        position = row["pos"] if row["pos"] and row["pos"] > 0 else np.nan
+        placed = region[region["pos"] > 0]
+        position = row["pos"] if row["pos"] and row["pos"] > 0 else placed["pos"][placed["r2"].idxmax()]
         distances = np.maximum(genes["start"] - position, position - genes["end"]).clip(lower=0)
         self._pieces[GENES].append(genes.assign(trait=row["trait"], locus=row["locus"], distance=distances))
         return len(genes)
@@ -130,7 +134,7 @@ class LociTables:
             shown["credible sets"] = " + ".join(str(len(found.markers)) for found in mapped.sets) or "none"
         if self._annotation:
             shown["genes"] = "NA" if row["n_genes"] is None else row["n_genes"]
-            genes = self.frames[GENES].query(f"locus == {row['locus']}").dropna(subset="distance")
+            genes = self.frames[GENES].query(f"locus == {row['locus']}")
             nearest = genes.nsmallest(1, "distance")
             shown["nearest"] = "".join(nearest["name"].fillna(nearest["gene"]))
         return shown
