@@ -77,6 +77,18 @@ def test_maize_matches_rrblup(data, mode):
     assert_allclose(ours["se"] ** 2, first["pev"], rtol=1e-4)
 
 
+def test_a_sample_with_no_fold_is_never_held_out_and_always_trains():
+    genotypes, pheno = population()
+    labelled = predict(genotypes, pheno, fold_by="family").predictions
+    has_fold = (pheno["family"] != "F1").to_numpy() & pheno["y"].notna().to_numpy()
+    found = predict(genotypes, pheno.replace({"family": {"F1": None}}), fold_by="family")
+    ours = found.predictions
+    assert_allclose(ours["predicted"], labelled["predicted"], rtol=1e-6)
+    assert_allclose(ours["held_out"], labelled["held_out"].where(has_fold), rtol=1e-6)
+    assert ours["fold"].notna().tolist() == has_fold.tolist() and found.folds["fold"].tolist() == ["F0", "F2", "F3"]
+    assert found.run["traits"]["y"]["cross_validation"]["r"] == pytest.approx(ours["held_out"].corr(ours["observed"]))
+
+
 @pytest.mark.parametrize("n_markers", [40, 150])
 def test_predictions_errors_and_folds_match_whole_matrices(mode, n_markers, monkeypatch):
     monkeypatch.setattr("plm_cluster.methods.predict.factored._BLOCK_VALUES", 0)

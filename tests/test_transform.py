@@ -69,3 +69,12 @@ def test_a_trait_of_0_1_and_2_may_be_plinks_status(study):
     assert (run["traits"]["status"]["model"], run["traits"]["status"]["n"], run["warnings"]) == ("linear", 200, [])
     run = plm_cluster.scan(calls, pheno=coded, missing_value="0", **QUIET).run
     assert (run["traits"]["status"]["model"], run["traits"]["status"]["n"], run["warnings"]) == ("logistic", 195, [])
+
+    coded["treated"] = np.arange(200) % 2
+    coded["litters"] = np.arange(200) % 25 * 1.5
+    given = {"pheno": coded, "trait": "status", "missing_value": "0"} | QUIET
+    for option in ("covariates", "factors"):
+        run = plm_cluster.scan(calls, **given | {option: "treated"}).run
+        assert (run["traits"]["status"]["n"], run["warnings"]) == (195, [])
+    run = plm_cluster.scan(calls, covariates="litters", **given).run
+    assert run["traits"]["status"]["n"] == 188 and "0 in litters (8 rows) is taken as missing" in run["warnings"][0]

@@ -54,7 +54,7 @@ class PredictCommand(TraitCommand):
             return None
         seen = preview(job)
         if job.options.pheno is not None:
-            Designs(job.options, seen.samples, job.log, job.options.fold_by)
+            Designs(job.options, seen.samples, job.log, job.options.fold_by, keeps_unlabelled=True)
         job.log.say("The markers, the memory and any earlier run are checked only against a store.")
         return {"n_samples": seen.n_samples, "n_markers": seen.n_markers}
 

@@ -12,14 +12,34 @@ def settle_doubts(rows: MatchedRows, column: str, values: np.ndarray, is_status:
     """Set the `values` that mark a missing one to NaN, and refuse a column that can be read in two ways."""
     if rows.has_decimal_commas or _suggests_thousands(values):
         _check_separators(rows, column, text.ungrouped(rows.cells(column)))
-    if rows.missing is not None:
-        is_missing = values == text.number(rows.missing)
+    if (mark := rows.mark_of(column)) is not None:
+        is_missing = values == text.number(mark)
         if is_status:
             is_missing |= values == rows.reserved
         values[is_missing] = np.nan
     if not rows.no_number_is_missing:
         _settle_sentinels(rows, column, values, log)
         _settle_zeros(rows, column, values, log)
+
+
+def settle_zero_mark(rows: MatchedRows, column: str, log: Log) -> None:
+    """For a covariate or a factor. --missing-value=0 is given for a trait's sake, and their zeros are often values."""
+    if text.number(rows.mark_of(column) or "") != 0:
+        return
+    cells = rows.cells(column)
+    values = text.numbers(cells)
+    n_zeros = int((values == 0).sum())
+    if not n_zeros:
+        return
+    subject = f"{rows.table.name}: 0 in {column} ({count(n_zeros, 'row')})"
+    if np.isinf(values).any() or len(np.unique(values[np.isfinite(values)])) > 2:
+        log.warn(
+            f"{subject} is taken as missing, by --missing-value=0. If it is a value there, write NA for the missing "
+            "traits, and leave that option out."
+        )
+    else:
+        rows.ignore_mark_in(column)
+        log.say(f"{subject} is taken as a value in spite of --missing-value=0, since the column has just one other.")
 
 
 def _suggests_thousands(values: np.ndarray) -> bool:

@@ -36,6 +36,15 @@ class MatchedRows:
         self._heading_counts = Counter(table.header)
         self._scratch = Scratch()
         self._parsed_columns: dict[str, Kept] = {}
+        self._unmarked_columns: set[str] = set()
+
+    def mark_of(self, column: str) -> str | None:
+        """That of --missing-value, unless it does not hold for the column."""
+        return None if column in self._unmarked_columns else self.missing
+
+    def ignore_mark_in(self, column: str) -> None:
+        self._unmarked_columns.add(column)
+        self._parsed_columns.pop(column, None)
 
     def cells(self, column: str) -> list[str]:
         return self.table.cells(self._rows, self._place(column))
@@ -46,18 +55,19 @@ class MatchedRows:
             place = self._place(column)
             values = self.table.plain_numbers(self._rows, place)
             needs_text = np.isinf(values)
-            if self.missing is not None:
-                needs_text |= values == text.number(self.missing)
+            mark = self.mark_of(column)
+            if mark is not None:
+                needs_text |= values == text.number(mark)
             if needs_text.any():
-                values[needs_text] = text.numbers(self._unmarked(self.table.cells(self._rows[needs_text], place)))
+                values[needs_text] = text.numbers(_unmarked(self.table.cells(self._rows[needs_text], place), mark))
             if np.isinf(values).any():
-                values = text.numbers(text.ungrouped(self._unmarked(self.cells(column))))
+                values = text.numbers(text.ungrouped(_unmarked(self.cells(column), mark)))
             self._parsed_columns[column] = self._scratch.keep(values)
         return self._scratch.read(self._parsed_columns[column])
 
     def labels(self, column: str) -> list[str]:
         """Each matched row's level, which is empty where it is missing."""
-        named_marks = [self.missing] if self.missing else []
+        named_marks = [mark] if (mark := self.mark_of(column)) else []
         if self.reserved and not self.no_number_is_missing:
             named_marks.append(f"{self.reserved:g}")
         # A spreadsheet or pandas may have written -9 as -9.0.
@@ -121,10 +131,11 @@ class MatchedRows:
             return -9.0
         return None
 
-    def _unmarked(self, cells: list[str]) -> list[str]:
-        return ["" if cell == self.missing else cell for cell in cells]
-
     def _place(self, column: str) -> int:
         if self._heading_counts[column] > 1:
             raise InputError(f"{self.table.name} has more than one column named {quoted(column)}. Rename all but one.")
         return self.places[column]
+
+
+def _unmarked(cells: list[str], mark: str | None) -> list[str]:
+    return ["" if cell == mark else cell for cell in cells]

@@ -14,7 +14,7 @@ from ..genotypes import MAX_SAMPLES, Samples
 from ..log import Log
 from . import text
 from .columns import is_summary
-from .doubtful_numbers import settle_doubts
+from .doubtful_numbers import settle_doubts, settle_zero_mark
 from .frames import Cells, cells_of, open_table, read_cells, with_rows
 from .matched_rows import SHEET_FAULT, MatchedRows
 from .matching import SampleMatch, id_places, with_header
@@ -141,6 +141,10 @@ class SampleTable:
             columns |= {name for name in self.columns if text.key(name) in plink_names}
         return columns
 
+    def take_as_fixed_effect(self, column: str) -> None:
+        """It must be called before a covariate is read."""
+        settle_zero_mark(self._rows, column, self._log)
+
     def labels(self, factor: str) -> np.ndarray:
         """A factor's level for each sample; empty where it is missing."""
         by_column = [self._rows.agreed(column, self._checked_labels(column)) for column in self.columns_of(factor)]
@@ -155,10 +159,11 @@ class SampleTable:
 
     def _checked_labels(self, column: str) -> list[str]:
         """Each row's level. A column is checked once, however many factors it is a part of."""
-        labels = self._rows.labels(column)
         if column in self._checked_columns:
-            return labels
+            return self._rows.labels(column)
         self._checked_columns.add(column)
+        self.take_as_fixed_effect(column)
+        labels = self._rows.labels(column)
         self._rows.refuse_sheet_faults(column)
         levels = sorted(set(labels))
         missing_marks = text.MISSING - {"", "none", "-"}

@@ -50,7 +50,9 @@ class HostTests(NamedTuple):
 
 class TailCalibration(Calibration):
     """Of generalised least squares too. A marker x is then tested by x'V⁻¹r, so the draws are those of V⁻¹r, and its
-    direction is what the `ordinary_fit` of the same terms leaves of it. No marker is whitened.
+    direction is what the `ordinary_fit` of the same terms leaves of it. No marker is whitened. Its own x'V⁻¹x and
+    refitted variances can lift its deviate beyond that of the raw sum, so p keeps at most the share of its digits
+    that this sum keeps.
 
     `columns` gives markers' dosages by their indices, and `levels` numbers each sample's level of the first factor. If
     those are uneven, F is also checked against their own variances. Permutations that `are_drawn` keep their p.

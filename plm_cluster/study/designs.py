@@ -33,8 +33,9 @@ _MOST_STATUS_VALUES = 4  # two, and a slip or two
 class Designs:
     """The traits that the options ask for. Making this checks all of them, before any long work.
 
-    `strata` names a column within which samples are permuted or drawn. With `status`, a trait may be one of cases and
-    controls. `in_kinship` flags the samples that a relationship matrix has.
+    `strata` names a column within which samples are permuted, drawn or held out. A sample with no level there is left
+    out, unless the design `keeps_unlabelled`. With `status`, a trait may be one of cases and controls. `in_kinship`
+    flags the samples that a relationship matrix has.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Designs:
         strata: str | None = None,
         status: Status | None = None,
         in_kinship: np.ndarray | None = None,
+        keeps_unlabelled: bool = False,
     ) -> None:
         self._options = options
         self._n_genotyped = len(samples)
@@ -54,6 +56,8 @@ class Designs:
         self.not_genotyped = self._pheno.not_genotyped
         if in_both := [name for name in options.covariates if name in options.factors]:
             raise InputError(f"{some(in_both)} cannot be in both --covariates and --factors. Choose one.")
+        for name in options.covariates:
+            holder_of(tables, name).take_as_fixed_effect(name)
 
         self.unwanted = unwanted_samples(options, samples, log)
         self._reasons = self.unwanted | {"no_phenotype_row": ~self._pheno.has_row}  # that hold for every trait
@@ -68,7 +72,7 @@ class Designs:
         self.factors = self._of_genotypes | {name: _holder_of_factor(tables, name).labels(name) for name in factors}
         self._strata = {strata: _holder_of_factor(tables, strata).labels(strata)} if strata else {}
         self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
-        self._lacking = self._missing_effects()
+        self._lacking = self._missing_effects(keeps_unlabelled)
         # Successive traits that have the same samples share these. Flags are given as bytes, which a cache can compare.
         self._chosen = lru_cache(1)(self._choose)
         self._effects = lru_cache(1)(self._effects_of)
@@ -119,9 +123,13 @@ class Designs:
         self._effects.cache_clear()
 
     def strata_of(self, design: Design) -> Factor:
-        """The column of strata among a design's samples, with the names of its levels."""
+        """The column of strata among a design's samples, with the names of its levels. One with none has -1."""
         (name,) = self._strata
-        return _factor(name, self._coded[name], design.analysed)
+        is_labelled = self._strata[name] != ""
+        levels, of_labelled = _factor(name, self._coded[name], design.analysed & is_labelled)
+        codes = np.full(len(design.values), -1)
+        codes[is_labelled[design.analysed]] = of_labelled
+        return Factor(levels, codes)
 
     def pass_over(self, trait: str) -> None:
         """Take a trait out again."""
@@ -173,10 +181,10 @@ class Designs:
             strata = np.unique(self._coded[name].codes[analysed], return_inverse=True)[1]
         return covariates, factors, strata
 
-    def _missing_effects(self) -> dict[str, np.ndarray]:
+    def _missing_effects(self, keeps_unlabelled: bool) -> dict[str, np.ndarray]:
         """Flags for the samples that lack a covariate or a factor."""
         nobody = np.zeros(self._n_genotyped, bool)
-        categories = (self.factors | self._strata).values()
+        categories = (self.factors if keeps_unlabelled else self.factors | self._strata).values()
         return {
             "missing_covariate": np.any([nobody, *map(np.isnan, self.covariates.values())], axis=0),
             "missing_factor": np.any([nobody, *(labels == "" for labels in categories)], axis=0),

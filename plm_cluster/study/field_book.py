@@ -95,7 +95,9 @@ class FieldBook:
 
     def covariate(self, name: str) -> np.ndarray:
         if name not in self._covariates:
-            self._covariates[name] = self.numbers(name)
+            self._check_column(name)
+            self.table.take_as_fixed_effect(name)
+            self._covariates[name] = self.table.row_numbers(name)
         return self._covariates[name]
 
     def numbers(self, column: str) -> np.ndarray:

@@ -51,7 +51,7 @@ class Training:
         options: PredictOptions = job.options
 
         def designs_of(log: Log, in_kinship: np.ndarray | None) -> Designs:
-            return Designs(options, store.samples, log, options.fold_by, in_kinship=in_kinship)
+            return Designs(options, store.samples, log, options.fold_by, in_kinship=in_kinship, keeps_unlabelled=True)
 
         self.study = open_study(
             job, store, lambda: designs_and_kinship(options, store.samples, job.comm, job.log, designs_of)
@@ -116,6 +116,7 @@ class Training:
         return self._store.coding.impute(read_codes(self._store, distinct)[:, self.predicted])[places]
 
     def folds(self, design: Design) -> Factor | None:
+        """A sample with no level of --fold-by has -1. It is never held out, and so trains every model."""
         options: PredictOptions = self._job.options
         if options.fold_by:
             return self.designs.strata_of(design)
@@ -127,9 +128,10 @@ class Training:
         if options.folds and options.folds > n_samples:
             raise InputError(f"{design.trait} has {count(n_samples, 'sample')}, which is too few for --folds.")
         folds = self.folds(design)
-        if folds and len(folds.levels) < 2:
+        if folds and len(np.unique(folds.codes)) < 2:
             raise InputError(
-                f"{options.fold_by} has one level among the samples of {design.trait}, and --fold-by needs 2."
+                f"{options.fold_by} has {'one' if folds.levels else 'no'} level among the samples of {design.trait}, "
+                "and --fold-by needs 2."
             )
         has_trait = design.analysed[self.predicted]
         terms = self.terms(design)

@@ -42,7 +42,7 @@ class Remarks:
         """As with -9, a run that names its mark for a missing value is asked no more. Nor is a plain one."""
         doubt = (
             f"The values of {some(self._like_plink)} are 0, 1 and 2, which may be a quantity, or PLINK's missing, "
-            "control and case. If 0 is missing, add --missing-value=0, which holds for covariates too."
+            "control and case. If 0 is missing, add --missing-value=0."
         )
         mark = self._options.missing_value
         if mark is None and not self._options.plain:

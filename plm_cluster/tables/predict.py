@@ -77,8 +77,8 @@ def _predictions_table(trained: Trained, training: Training) -> pd.DataFrame:
     )
     if validation := trained.validation:
         levels, codes = validation.folds
-        table["fold"] = pd.Series(pd.array(levels, TEXT)[codes], with_trait)
-        table["held_out"] = pd.Series(validation.additive.whole, with_trait)
+        table["fold"] = pd.Series(pd.array(levels, TEXT)[codes], with_trait)[codes >= 0]
+        table["held_out"] = pd.Series(validation.additive.whole, with_trait)[codes >= 0]
     return table
 
 
@@ -155,8 +155,8 @@ def _validation_record(design: Design, validation: Validation, training: Trainin
 
 
 def _accuracies(y: np.ndarray, predictions: Predictions, validation: Validation) -> dict[str, float | None]:
-    """Over all the samples; and the folds' mean r, weighted by their sizes."""
-    pooled = accuracy(y, predictions, np.ones(len(y), bool))
+    """Over all the samples that were held out; and the folds' mean r, weighted by their sizes."""
+    pooled = accuracy(y, predictions, validation.folds.codes >= 0)
     of_folds = [accuracy(y, predictions, validation.folds.codes == code) for code in range(len(validation.variances))]
     known = [fold for fold in of_folds if not math.isnan(fold.r)]
     r_within = sum(fold.n * fold.r for fold in known) / sum(fold.n for fold in known) if known else math.nan
