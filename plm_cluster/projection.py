@@ -7,8 +7,9 @@ its place and the founders' calls.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -19,6 +20,7 @@ PLACE_BYTES = 5
 FRACTION_BITS = 24
 MAX_POINTS = 2**16 - 1
 MAX_FAMILIES = 500
+_CACHED_VALUES = 1 << 13  # of rows that go through several operations together
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,6 +61,15 @@ class Projected(Coding):
         place_bytes = fixed_point[:, None].view(np.uint8)[:, :PLACE_BYTES]
         return np.hstack([place_bytes, CALLS.pack(founders)])
 
+    @staticmethod
+    def points_of(rows: np.ndarray) -> np.ndarray:
+        """The point on the left of each row's marker. It is a view, through which the rows can be changed."""
+        return rows[:, FRACTION_BITS // 8 : PLACE_BYTES].view("<u2")[:, 0]
+
+    def at_points(self, points: np.ndarray) -> Self:
+        """The coding of rows that number only some rising points. Those must include both sides of every marker."""
+        return replace(self, shares=self.shares.take(points, axis=1))
+
     def unpack(self, rows: np.ndarray, n_samples: int) -> np.ndarray:
         """Rows of bytes to the dosages p + (q - p) h, as markers x samples in float64."""
         fixed_point = rows[:, :PLACE_BYTES] @ 256 ** np.arange(PLACE_BYTES)
@@ -72,11 +83,15 @@ class Projected(Coding):
         q = parent_calls[..., 1]
 
         by_point = self._by_point if len(rows) > 16 else self.shares.T  # a few rows are not worth a transposed copy
-        left = by_point[points]
-        right = by_point[np.minimum(points + 1, len(by_point) - 1)]
-        codes = left + (right - left) * fractions[:, None]  # h, which becomes the dosage in place
-        codes *= (q - p).take(self.families, axis=1)
-        codes += p.take(self.families, axis=1)
+        next_points = np.minimum(points + 1, len(by_point) - 1)
+        codes = np.empty((len(rows), len(self.families)))
+        n_at_once = _CACHED_VALUES // len(self.families) + 1
+        for start in range(0, len(rows), n_at_once):
+            some = slice(start, start + n_at_once)
+            left = by_point[points[some]]
+            shares = left + (by_point[next_points[some]] - left) * fractions[some, None]
+            np.multiply(shares, (q[some] - p[some]).take(self.families, axis=1), out=codes[some])
+            codes[some] += p[some].take(self.families, axis=1)
         return codes
 
     def sum_table(
@@ -112,13 +127,10 @@ class Projected(Coding):
         table = np.zeros((3, n_points + 2, len(self.parents)))
         for family, (members, shares) in enumerate(self._by_family):
             weights = counts[members].astype(np.float64)
-            if not weights.any():
-                continue
-            weighted = shares * weights[:, None]
             table[0, 0, family] = weights.sum()
             table[0, 1:-1, family] = weights @ shares
-            table[1, 1:-1, family] = np.einsum("sp,sp->p", weighted, shares)
-            table[2, 1:-2, family] = np.einsum("sp,sp->p", weighted[:, :-1], shares[:, 1:])
+            table[1, 1:-1, family] = weights @ (shares * shares)
+            table[2, 1:-2, family] = weights @ (shares[:, :-1] * shares[:, 1:])
         return table
 
     @cached_property
@@ -127,12 +139,12 @@ class Projected(Coding):
         return np.ascontiguousarray(self.shares.T)
 
     @cached_property
-    def _by_family(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each family's samples, and their shares. If the samples stand together, the shares are not copied."""
+    def _by_family(self) -> list[tuple[np.ndarray | slice, np.ndarray]]:
+        """Each family's samples, and their shares. Samples that stand together are a slice, so nothing is copied."""
         by_family = []
         for family in range(len(self.parents)):
             members = np.flatnonzero(self.families == family)
             are_together = np.ptp(members) < len(members)
-            shares = self.shares[members[0] : members[-1] + 1] if are_together else self.shares[members]
-            by_family.append((members, shares))
+            samples = slice(members[0], members[-1] + 1) if are_together else members
+            by_family.append((samples, self.shares[samples]))
         return by_family

@@ -1,6 +1,7 @@
 """`resample --by-chromosome` against separate runs, the limits of inclusion, and the p of a bootstrap."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,11 @@ from scipy import stats
 
 import plm_cluster
 from plm_cluster import InputError
+from plm_cluster.comm import Comm
+from plm_cluster.engine.reader import read_codes
 from plm_cluster.methods import inclusion
+from plm_cluster.store import Store
+from plm_cluster.study.sections import Section, rows_of
 
 from .helpers import assert_same_run, plm, read_store, read_table
 from .naive_models import population
@@ -70,6 +75,29 @@ def test_named_markers_are_taken_out_of_the_other_chromosomes():
         columns = np.column_stack([np.ones(len(pheno)), x.loc[pheno.index, "m9"] * (not is_own)])
         expected = pheno["z"] - columns @ np.linalg.lstsq(columns, pheno["z"])[0]
         np.testing.assert_allclose(rows["residual"], expected, atol=1e-10)
+
+
+def test_a_chromosomes_residuals_are_those_of_least_squares_without_its_loci(nam):
+    dosages = read_store(nam / "linkage.h5")[0].to_numpy().T
+    pheno = read_table(nam / "pheno.tsv")
+    families = pd.get_dummies(pheno["family"]).to_numpy(float)
+    loci = read_table(nam / "linkage/model.tsv").dropna(subset="index").drop_duplicates("index")
+    residuals = read_table(nam / "linkage/residuals.tsv")
+    for chrom in 1, 2, 3:
+        others = loci.query("chrom != @chrom")["index"].astype(int) - 1
+        columns = np.hstack([families, *(families * dosages[index][:, None] for index in others)])
+        expected = pheno["trait"] - columns @ np.linalg.lstsq(columns, pheno["trait"])[0]
+        np.testing.assert_allclose(residuals[f"trait_chr_{chrom}"], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("indices", [range(200, 400), [0, 310, 599]])
+def test_a_section_has_the_same_dosages_from_only_the_points_beside_it(indices, nam):
+    indices = np.array(indices)
+    with Store(nam / "snps.h5") as store:
+        alone = SimpleNamespace(store=store, job=SimpleNamespace(comm=Comm()))
+        near = rows_of(Section("2", len(indices), indices), alone)
+        assert near.coding.shares.shape[1] <= 16
+        np.testing.assert_array_equal(read_codes(near, indices), read_codes(store, indices))
 
 
 def test_parts_equal_the_whole(nam, tmp_path):

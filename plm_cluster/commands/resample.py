@@ -27,7 +27,7 @@ from ..run.ledger import Checkpoint
 from ..study.background import Background, read_backgrounds, with_linkage_model
 from ..study.hits import RESIDUALS
 from ..study.inputs import StoreInputs
-from ..study.sections import Section, chromosome_sections
+from ..study.sections import Section, chromosome_sections, rows_of
 from ..tables.resample import (
     CHROMOSOMES,
     DRAWS,
@@ -92,6 +92,7 @@ class ResampleCommand(MarkerCommand):
         self._options = options
         self._fraction = options.drawn_share
         self._draws = lru_cache(1)(self._draws_of)
+        self._residuals = lru_cache(1)(self._residuals_of)
         self._backgrounds: dict[str, Background] = {}
         if options.by_chromosome and options.condition is not None:
             self._backgrounds = read_backgrounds(self.study, self._sections)
@@ -177,7 +178,11 @@ class ResampleCommand(MarkerCommand):
         if not to_do:
             return list(entries.values())
 
-        self.passes.load(min(len(to_do), self._at_once), section.mine if options.by_chromosome else None)
+        n_models = min(len(to_do), self._at_once)
+        if options.by_chromosome:
+            self.passes.load(n_models, section.mine, rows_of(section, self.study))
+        else:
+            self.passes.load(n_models)
         model = self._model_of(trait, section).estimated()  # once, for all the replicates
         n_columns = self.passes.batches.n_columns
         work = SectionWork(self.study, model, self._draws(trait), n_columns, bool(self._backgrounds), done)
@@ -201,9 +206,14 @@ class ResampleCommand(MarkerCommand):
         model = self.traits.model(trait)
         if trait not in self._backgrounds:
             return model
-        background = self._backgrounds[trait]
-        residuals = self.job.comm.on_root(lambda: background.residuals(model.design, section.chromosome or ""))
+        residuals = self._residuals(trait)[section.chromosome or ""]
         return replace(model, design=replace(model.design, values=residuals), conditioned=[])
+
+    def _residuals_of(self, trait: str) -> dict[str, np.ndarray]:
+        """Collective. By chromosome."""
+        design = self.traits.model(trait).design
+        chromosomes = [section.chromosome or "" for section in self._sections]
+        return self.job.comm.on_root(lambda: self._backgrounds[trait].residuals(design, chromosomes))
 
     def _result(self, trait: str, found: list[_Found]) -> TraitResult:
         study = self.study

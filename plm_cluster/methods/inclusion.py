@@ -130,7 +130,8 @@ class NullInclusions:
             counts = self.draws.counts_of(first, min(first + n_at_once, self.n_replicates + 1))
             f = _f_values(counts, residual, markers, squares, df).round(7)
             winners += f.argmax(axis=1)[calibration * f.max(axis=1) >= entry_f].tolist()
-        windows = self.windows_of(rivals)[winners]
+        distinct, places = np.unique(rivals[winners], return_inverse=True)
+        windows = self.windows_of(distinct)[places]
         return (
             np.bincount(winners, minlength=1).max(),
             np.bincount(windows[windows >= 0], minlength=1).max(),

@@ -73,6 +73,11 @@ class OutlinePoints(NamedTuple):
     df: float
 
 
+class Residuals(NamedTuple):
+    values: np.ndarray
+    are_spent: bool  # whether the fit has left nothing that a marker could be tested against
+
+
 class Scores(ABC):
     """A running score for every marker of one rank's slice, against a fit that may grow. They only nominate.
 
@@ -216,6 +221,11 @@ class TraitModel(ABC, Generic[FitT]):
     def residuals(self, fit: FitT) -> np.ndarray:
         """The trait less the fixed effects of a fit, on the trait's own scale."""
         return fit.residual
+
+    def residuals_without(self, markers: Sequence[int], dropped: Iterable[Collection[int]]) -> list[Residuals]:
+        """Of the fit of those `markers`, less each set of them in turn."""
+        fits = (self.fit([marker for marker in markers if marker not in some]) for some in dropped)
+        return [Residuals(self.residuals(fit), fit.is_perfect or fit.df_resid < 2) for fit in fits]
 
     @abstractmethod
     def scores(self, fit: FitT, sweeper: Sweeper) -> Scores:

@@ -1,6 +1,6 @@
 """Least squares, with one slope for each marker: y = Xb + x beta + e, where the errors e are independent."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,11 +10,11 @@ from ..comm import Comm
 from ..engine.gains import Gains
 from ..engine.marker_tests import MarkerTests
 from ..engine.sweep import Sweeper
-from ..stats.algebra import Algebra
+from ..stats.algebra import NUMPY, Algebra
 from ..stats.least_squares import LinearFit
 from ..stats.summary import TermFit, columns_of_terms, fit_terms
 from .adjusting import Adjuster, LinearAdjuster
-from .base import OutlinePoints, Scores, TraitModel
+from .base import OutlinePoints, Residuals, Scores, TraitModel
 from .beside import LeastSquaresBeside, ScoresBeside
 from .calibration import Calibration
 from .few_pass import FewPassSearch, wants_few_passes
@@ -43,6 +43,15 @@ class LinearModel(TraitModel[LinearFit]):
         of_markers = zip(markers, of_terms[len(of_terms) - len(markers) :], strict=True)
         columns = [column for marker, of_marker in of_markers if marker in dropped for column in of_marker]
         return LinearAdjuster(fit, columns, algebra)
+
+    def residuals_without(self, markers: Sequence[int], dropped: Iterable[Collection[int]]) -> list[Residuals]:
+        """With independent samples a residual is Py, so one fit serves for all, if it leaves something to explain."""
+        if self.allows_for_relatedness:
+            return super().residuals_without(markers, dropped)
+        fit = self.fit(markers)
+        if fit.is_perfect or fit.df_resid < 2:
+            return super().residuals_without(markers, dropped)
+        return [Residuals(self.adjuster(fit, markers, some, NUMPY).weights(), are_spent=False) for some in dropped]
 
     def _n_absorbed(self) -> int:
         if self.allows_for_relatedness or not self.design.factors:

@@ -46,18 +46,22 @@ class Background:
         is_other = [bare_name(own) != bare_name(chromosome) or not own for own in self.chromosomes]
         return self.rows.indices[np.array(is_other, bool)].tolist()
 
-    def residuals(self, design: Design, chromosome: str) -> np.ndarray:
-        """What least squares leaves of the trait, after the design's effects and those loci."""
+    def residuals(self, design: Design, chromosomes: Sequence[str]) -> dict[str, np.ndarray]:
+        """For each chromosome, what least squares leaves of the trait after the design's effects and those loci."""
         model_type: type[LinearModel] = LeastSquares
         if self.nest:
             design = replace(
                 design, factors={self.nest: design.factors[self.nest]} | design.factors, absorbs_first=True
             )
             model_type = NestedSlopes
-        fit = model_type(design, self.rows, self.others(chromosome), max_missing=1.0, min_maf=0.0).fit()
-        if fit.is_perfect or fit.df_resid < 2:
+        model = model_type(design, self.rows, conditioned=[], max_missing=1.0, min_maf=0.0)
+        loci = self.rows.indices.tolist()
+        own = {name: frozenset(loci).difference(self.others(name)) for name in chromosomes}
+        distinct = list(dict.fromkeys(own.values()))
+        residuals = dict(zip(distinct, model.residuals_without(loci, distinct), strict=True))
+        if any(left.are_spent for left in residuals.values()):
             raise InputError(f"The loci of --condition leave nothing of {design.trait} to explain. Use fewer.")
-        return fit.residual
+        return {name: residuals[dropped].values for name, dropped in own.items()}
 
 
 def linkage_folder(options: ResampleOptions) -> Path | None:

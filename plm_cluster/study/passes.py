@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..engine.plan import Plan, Workspace
+from ..engine.reader import RowSource
 from ..engine.rehearsal import Rehearsal
 from ..engine.slice import Slice
 from ..engine.sweep import Sweeper
@@ -52,8 +53,11 @@ class Passes:
         log = job.log if self._says_plan and not self.plan else Log(speaks=False)
         return job.machine.plan(n_markers, self._study.store, log, self._workspace, min(n_models, MOST_IN_TEAM))
 
-    def load(self, n_models: int, indices: np.ndarray | None = None) -> None:
-        """Read this rank's slice, unless it is there. With `indices`, those markers take its place."""
+    def load(self, n_models: int, indices: np.ndarray | None = None, source: RowSource | None = None) -> None:
+        """Read this rank's slice, unless it is there. With `indices`, those markers take its place.
+
+        A `source` stands in for the store.
+        """
         job = self._study.job
         if self._markers is not None:
             if indices is None:
@@ -64,7 +68,8 @@ class Passes:
         indices = self._study.chosen.mine if indices is None else indices
         job.clock.enter("start")
         plan = self.planned(n_models, len(indices))
-        self._markers = job.machine.allocate(self._study.store, indices, plan, job.log, self._workspace, self._rehearse)
+        source = source or self._study.store
+        self._markers = job.machine.allocate(source, indices, plan, job.log, self._workspace, self._rehearse)
         self.plan = self._markers.plan
         job.machine.call_helper(self._markers, self._rehearse)
         job.clock.enter("read")
