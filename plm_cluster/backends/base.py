@@ -24,6 +24,7 @@ DISCOUNT = 0.99  # a rival matters less for each further step, since the guesses
 GUESSABLE = 1e-5  # only a marker that surely keeps more than this share of its centred squares is guessed
 LEADING_BITS = 16  # of a gain's mantissa
 SHORT_BITS = 22  # a short column of weights is whole multiples of a power of two, with fewer than 2^22 in any weight
+MOST_ROWS = 1 << 15  # of a batch of dense rows, which a GPU's grid must hold
 STREAM_BUFFERS = 2  # on a device, one buffer is filled while the other is worked on
 TURNED_BYTES = 1 << 28  # the most that a device takes for the rows that a transposed pass turns
 # Why a marker cannot be tested. The first three are those of `FilterTally`.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Array
+from ..backends.base import MOST_ROWS, Array
 from ..stats.column_tests import ColumnTests
 from ..stats.firth import BatchFits
 from ..stats.logistic_fit import LogisticFit
@@ -18,7 +18,6 @@ from .reader import spans
 from .sweep import Member
 from .whitened_squares import centred_batches
 
-_MOST_ROWS = 1 << 15  # of a batch, which a GPU's grid must hold
 _CACHED_VALUES = 1 << 17  # in the rows that a CPU thread fits together
 
 
@@ -85,7 +84,7 @@ class StatusRefits:
 
     def _batches(self, positions: np.ndarray) -> Iterator[tuple[slice, Array, np.ndarray]]:
         """Each batch's place, its rows without the fixed effects, and their s₀."""
-        for start, stop in spans(0, len(positions), _MOST_ROWS):
+        for start, stop in spans(0, len(positions), MOST_ROWS):
             for part, rows in centred_batches(self._member, positions[start:stop]):
                 if self._per_dosage != 1:
                     self._backend.blend(rows, self._per_dosage, rows, 0.0)

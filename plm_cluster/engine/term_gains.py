@@ -11,7 +11,7 @@ With environments, the same holds of BX, where B makes each line's residuals unc
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from ..stats.marker_terms import MarkerTerms
 from ..stats.spectrum import Covariance
 from ..stats.term_fits import Inverted, inverted
 from .reader import spans
+from .stretches import STRETCH, Named, in_stretches
 from .sweep import Member
 from .term_sums import LevelSums, sums_of
 
@@ -90,10 +91,15 @@ class TermGains:
     def are_doubtful(self) -> np.ndarray:
         """A flag for each marker whose test only a refit can tell."""
         _, bound = self.inverses()
-        is_small = (np.abs(bound.pivots) > _ROUNDING * self._sums.sizes) & (
-            bound.pivots < _IMPRECISE * self._sums.sizes
-        )
-        return is_small.any(axis=0) & (self.filter_reasons < 0)
+        reasons = self.filter_reasons
+
+        def flags(part: slice) -> Named:
+            pivots = bound.pivots[:, part]
+            sizes = self._sums.sizes[:, part]
+            is_small = (np.abs(pivots) > _ROUNDING * sizes) & (pivots < _IMPRECISE * sizes)
+            return {"is_doubtful": is_small.any(axis=0) & (reasons[part] < 0)}
+
+        return in_stretches(self._backend, flags, len(reasons))["is_doubtful"]
 
     def products(self, residuals: np.ndarray) -> np.ndarray:
         """The c = X'W'r of a few residuals, as residuals x k x markers. The same passes bring S up to date."""
@@ -178,21 +184,23 @@ class TermGains:
         """S -= Σ factor dd', for sums d of the shape rows x k x markers."""
 
         def subtract(start: int, stop: int) -> None:
-            some = d[..., start:stop]
-            s[..., start:stop] -= np.einsum("vjm,vkm->jkm", some * factors[:, None, None], some)
+            for first, last in spans(start, stop, STRETCH):
+                some = d[..., first:last]
+                s[..., first:last] -= np.einsum("vjm,vkm->jkm", some * factors[:, None, None], some)
 
         self._backend.spread(subtract, s.shape[-1], _GRAIN)
 
     def _inverted(self, s: np.ndarray) -> Inverted:
         n_markers = s.shape[-1]
-        limits = np.where(self.filter_reasons < 0, _ROUNDING * self._sums.sizes, _NEVER)
-        whole = Inverted(np.empty(s.shape), np.empty(n_markers, np.intp), np.empty(n_markers), np.empty(limits.shape))
-        self._backend.spread(partial(_invert, s, limits, self.terms.given, whole), n_markers, _GRAIN)
+        reasons = self.filter_reasons
+        whole = Inverted(np.empty(s.shape), np.empty(n_markers, np.intp), np.empty(n_markers), np.empty(s.shape[1:]))
+
+        def invert(start: int, stop: int) -> None:
+            for first, last in spans(start, stop, _CACHED_VALUES // len(s) ** 2):
+                part = slice(first, last)
+                limits = np.where(reasons[part] < 0, _ROUNDING * self._sums.sizes[:, part], _NEVER)
+                for array, of_part in zip(whole, inverted(s[..., part], limits, self.terms.given), strict=True):
+                    array[..., part] = of_part
+
+        self._backend.spread(invert, n_markers, _GRAIN)
         return whole
-
-
-def _invert(s: np.ndarray, limits: np.ndarray, given: np.ndarray | None, out: Inverted, start: int, stop: int) -> None:
-    for first, last in spans(start, stop, _CACHED_VALUES // len(s) ** 2):
-        part = inverted(s[..., first:last], limits[:, first:last], given)
-        for whole, of_part in zip(out, part, strict=True):
-            whole[..., first:last] = of_part

@@ -6,15 +6,19 @@ from functools import partial
 
 import numpy as np
 
+from ..engine.stretches import Named, in_stretches
 from ..engine.teams import Task
 from ..engine.term_gains import TermGains
 from ..stats.calibration import f_of_scores
 from ..stats.distributions import f_neg_log10_p
 from ..stats.marker_terms import SLOPE, SLOPE_SE, Dominance
+from ..stats.term_fits import TermFits
 from .calibration import BestOfEach
 from .design import Design
 from .scan_tests import ScanTests, Tested, residuals_of
 from .term_tests import Reported, TermTests
+
+_JOINT = "neg_log10_p_joint"
 
 
 class TermScanTests(ScanTests):
@@ -44,7 +48,8 @@ class TermScanTests(ScanTests):
         def outcome() -> Iterator[Tested]:
             for tests, least_f in zip(TermTests.of_each(self._gains, residuals, self._classes), least, strict=True):
                 self._left_out = self._left_out or tests.left_out()
-                found = tests.reported(10 ** -f_neg_log10_p(least_f, 1, self.df), slice(first, None, stride))
+                most_p = 10 ** -f_neg_log10_p(least_f, 1, self.df)
+                found = tests.reported(most_p, slice(first, None, stride), self._columns)
                 yield self._finished(tests, found, first, stride)
 
         return outcome
@@ -57,38 +62,47 @@ class TermScanTests(ScanTests):
         return self._left_out
 
     def _finished(self, tests: TermTests, found: Reported, first: int, stride: int) -> Tested:
-        f = f_of_scores(found.nominal, self.df)
+        backend = self.member.markers.backend
+        positions = found.positions
+        all_means = backend.to_host(self.member.state.mean)
+
+        def of_part(part: slice) -> Named:
+            f = f_of_scores(found.nominal[part], self.df)
+            return {"f": f, "mean": all_means[positions[part]], "is_sampled": positions[part] % stride == first}
+
+        f, means, is_sampled = in_stretches(backend, of_part, len(positions)).values()
         f_of_p = f.copy()
         is_changed = found.calibrated != found.nominal
         f_of_p[is_changed] = f_of_scores(found.calibrated[is_changed], self.df)
-        sample = f_of_p[found.positions % stride == first]
-        means = self.member.markers.backend.to_host(self.member.state.mean)[found.positions]
-        is_dominance = isinstance(self._gains.terms, Dominance)
-        more = _dominance_columns(found) if is_dominance else self._interaction_columns(tests, found)
+        more = found.more
+        if _JOINT in more and self.is_calibrated:
+            more[_JOINT] = tests.calibrated(positions, more[_JOINT], is_joint=True)
         beta = more.pop("beta")
         se = more.pop("se")
-        more |= {"F": found.fits.tested.f, "df": found.fits.tested.df}
-        return Tested(found.positions, means, beta, se, f, f_of_p, found.is_exact, sample, more)
+        return Tested(positions, means, beta, se, f, f_of_p, found.is_exact, f_of_p[is_sampled], more)
 
-    def _interaction_columns(self, tests: TermTests, found: Reported) -> dict[str, np.ndarray]:
-        """With two levels, the marker's own effect is the second slope less the first."""
-        fits = found.fits
+    def _columns(self, fits: TermFits) -> Named:
+        is_dominance = isinstance(self._gains.terms, Dominance)
+        columns = _dominance_columns(fits) if is_dominance else self._interaction_columns(fits)
+        return columns | {"F": fits.tested.f, "df": fits.tested.df}
+
+    def _interaction_columns(self, fits: TermFits) -> Named:
+        """With two levels, the marker's own effect is the second slope less the first. The joint p is still nominal."""
         names = self._gains.terms.names
-        beta = se = np.full(len(found.positions), np.nan)
+        beta = se = np.full(len(fits.tested.df), np.nan)
         if len(names) == 2:
             beta, se = fits.effect(np.array([-1.0, 1.0]))
-        nominal, calibrated = tests.scores(found.positions, fits, is_joint=True)
-        columns = {"beta": beta, "se": se, "F_joint": fits.joint.f, "neg_log10_p_joint": calibrated}
+        columns = {"beta": beta, "se": se, "F_joint": fits.joint.f, _JOINT: fits.joint.scores()}
         if self.is_calibrated:
-            columns["neg_log10_p_joint_nominal"] = nominal
+            columns[_JOINT + "_nominal"] = columns[_JOINT]
         for name, weights in zip(names, np.eye(len(names)), strict=True):
             columns[SLOPE + name], columns[SLOPE_SE + name] = fits.effect(weights)
         return columns
 
 
-def _dominance_columns(found: Reported) -> dict[str, np.ndarray]:
-    beta, se = found.fits.effect(np.array([1.0, 0.0]))
-    beta_dominance, se_dominance = found.fits.effect(np.array([0.0, 1.0]))
+def _dominance_columns(fits: TermFits) -> Named:
+    beta, se = fits.effect(np.array([1.0, 0.0]))
+    beta_dominance, se_dominance = fits.effect(np.array([0.0, 1.0]))
     return {"beta": beta, "se": se, "beta_dominance": beta_dominance, "se_dominance": se_dominance}
 
 

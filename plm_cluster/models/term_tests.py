@@ -9,22 +9,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import REASONS
+from ..backends.base import MOST_ROWS, REASONS
 from ..engine.reader import spans
+from ..engine.stretches import STRETCH, Named, in_stretches
+from ..engine.term_columns import held_markers
 from ..engine.term_gains import RESIDUALS_AT_ONCE, TermGains
 from ..genotypes import Coding
-from ..stats.algebra import Algebra, Array
+from ..stats.algebra import Algebra
 from ..stats.least_squares import LinearFit, aliasing_limits
 from ..stats.levels import level_multipliers
-from ..stats.marker_terms import Interaction, MarkerTerms
+from ..stats.marker_terms import HeldMarkers, Interaction, MarkerTerms
 from ..stats.pair_fits import PairFits
 from ..stats.robust_pairs import RobustTests, Terms
 from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE
-from ..stats.term_fits import FTests, TermFits, by_welch, inverted, least_shares
+from ..stats.term_fits import Inverted, TermFits, by_welch, inverted, least_shares
 from ..threads import map_in_order
 
 _DENSE_VALUES = 1 << 16  # of one column of each marker in a batch, so that those stay in a CPU's cache
-_WHITENED_VALUES = 1 << 19  # likewise where a matrix product wants many rows, or a GPU does the work
+_WHITENED_VALUES = 1 << 19  # likewise where a matrix product wants many rows
+_HELD_SHARE = 8  # on a GPU, the scratch space has room for so many such columns
+_LEAST_STRETCH = 1 << 12  # markers, however many columns they have
 _FIRST_EXAMINED = 2  # markers; each further round takes twice as many
 _ROUNDING = 1e-6  # of a score
 
@@ -32,7 +36,7 @@ _ROUNDING = 1e-6  # of a score
 class Refitter:
     """Tests markers from their codes (markers x samples), against one residual of a fit.
 
-    Each of `classes` numbers the sets of samples that may differ in variance. With None, every p stays nominal.
+    Each of `classes` numbers the sets of samples that may differ in variance.
     """
 
     def __init__(
@@ -41,7 +45,7 @@ class Refitter:
         residual: np.ndarray,
         terms: MarkerTerms,
         coding: Coding,
-        classes: Sequence[np.ndarray] | None,
+        classes: Sequence[np.ndarray],
         algebra: Algebra,
     ) -> None:
         self._fit = fit
@@ -61,30 +65,27 @@ class Refitter:
         rss = float(self._residual @ self._residual)
         return TermFits.of(matrices, (rests @ self._residual).T, self._terms, rss, fit.df_resid)
 
-    def calibrated(self, codes: np.ndarray, fits: TermFits, is_joint: bool = False) -> np.ndarray:
-        """The scores of the markers' tests or, if it `is_joint`, of all their columns.
+    def held(self, codes: np.ndarray) -> HeldMarkers:
+        return HeldMarkers.of_codes(self._algebra, codes, self._coding)
+
+    def calibrated(self, markers: HeldMarkers, fits: TermFits, is_joint: bool = False) -> np.ndarray:
+        """The scores of the markers' tests or, if it `is_joint`, of all their columns. All are under `CHECKED_P`.
 
         The robust tests are those of pairs. They follow one direction, which is the marker's fitted values X beta.
+        The markers' dosages are overwritten.
         """
         tests = fits.joint if is_joint else fits.tested
-        scores = tests.scores()
-        rows = np.flatnonzero(scores > CHECKED_SCORE)
-        if self._classes is None or not len(rows):
-            return scores
-        columns = self._terms.columns(codes[rows], self._coding)
-        fitted = self._held(np.einsum("km,mkn->mn", fits.beta[:, rows], columns))
-        given = [] if is_joint or self._terms.given is None else [self._held(self._terms.given @ columns)]
-        checked = tests.at(rows)
-        f = checked.f
-        df_left = checked.df_left
+        fitted = self._terms.fitted(markers, fits.beta)
+        given = [] if is_joint or self._terms.given is None else [markers.dosages]
+        f = tests.f
+        df_left = tests.df_left
         if isinstance(self._terms, Interaction) and (self._level_variances != 1).any():
             sizes = np.bincount(self._terms.levels)
-            factors, df_of_variances = by_welch(fits.at(rows), self._level_variances, sizes, is_joint)
+            factors, df_of_variances = by_welch(fits, self._level_variances, sizes, is_joint)
             f = f * factors
             df_left = np.minimum(df_left, df_of_variances)
-        nominal = PairFits(f, checked.df, df_left, scores[rows], beta=f, se=f)  # the check of variances takes this F
-        scores[rows] = self._robust.scores(Terms(given, [fitted]), self._summer_by_genotype(codes[rows]), nominal)
-        return scores
+        nominal = PairFits(f, tests.df, df_left, tests.scores(), beta=f, se=f)  # the check of variances takes this F
+        return self._robust.scores(Terms(given, [fitted]), markers.cell_sums, nominal)
 
     @cached_property
     def _level_variances(self) -> np.ndarray:
@@ -94,27 +95,7 @@ class Refitter:
 
     @cached_property
     def _robust(self) -> RobustTests:
-        return RobustTests(self._fit, self._residual, None, self._classes or [], self._algebra)
-
-    def _held(self, columns: np.ndarray) -> Array:
-        columns -= columns.mean(axis=1, keepdims=True)
-        return self._algebra.to_backend(columns)
-
-    def _summer_by_genotype(self, codes: np.ndarray) -> Callable[[Sequence[Array]], np.ndarray]:
-        """The cells of a pair whose second marker has one class. A dosage is in the nearest of three classes."""
-        coding = self._coding
-        genotypes = codes
-        if coding.bits != 2:
-            genotypes = np.where(codes == coding.missing, -1, np.rint(codes * (2 / coding.top)))
-        indicators = (genotypes[:, None] == np.arange(3, dtype=genotypes.dtype)[:, None]).astype(np.float64)
-
-        def sums(columns: Sequence[Array]) -> np.ndarray:
-            cells = np.zeros((len(columns), len(codes), 3, 3))
-            for of_column, column in zip(cells, columns, strict=True):
-                of_column[..., :1] = indicators @ self._algebra.to_host(column)[..., None]
-            return cells
-
-        return sums
+        return RobustTests(self._fit, self._residual, None, self._classes, self._algebra)
 
 
 class Examined(NamedTuple):
@@ -140,10 +121,10 @@ class Reported(NamedTuple):
     """The tests of some markers, in their order."""
 
     positions: np.ndarray
-    fits: TermFits
     nominal: np.ndarray
     calibrated: np.ndarray
     is_exact: np.ndarray | None  # flags, if some are only estimates
+    more: Named
 
 
 class TermTests:
@@ -156,15 +137,25 @@ class TermTests:
         markers = gains.member.markers
         self._gains = gains
         self._is_calibrated = classes is not None
-        self._refitter = Refitter(fit, residual, gains.terms, markers.coding, classes, markers.backend)
-        estimate, bound = gains.inverses()
-        rss = float(residual @ residual)
-        self._quick = TermFits.of(estimate, c, gains.terms, rss, fit.df_resid)
-        self._is_screened = bound is not estimate
+        self._backend = markers.backend
+        self._refitter = Refitter(fit, residual, gains.terms, markers.coding, classes or [], markers.backend)
+        self._c = c
+        self._rss = float(residual @ residual)
+        self._estimate, bound = gains.inverses()
+        self._is_screened = bound is not self._estimate
         self._is_doubtful = gains.are_doubtful()
-        self._at_most = (
-            TermFits.of(bound, c, gains.terms, rss, fit.df_resid).joint if self._is_screened else self._quick.tested
-        )
+        self._refitted = np.empty(0, np.intp)  # the rising positions of the `_refits`, which replace the quick fits
+        self._refits = self._quick(self._estimate, self._refitted)
+
+        def summary(part: slice) -> Named:
+            tests = self._quick(self._estimate, part).tested
+            most = {"most_shares": self._quick(bound, part).joint.shares} if self._is_screened else {}
+            return {"df": tests.df, "shares": tests.shares} | most
+
+        of_all = self._in_stretches(summary, len(markers))
+        self._df = of_all["df"]
+        self._shares = of_all["shares"]
+        self._most_shares = of_all.get("most_shares", self._shares)
 
     @classmethod
     def of_each(
@@ -176,56 +167,66 @@ class TermTests:
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the markers that have no test, and the number of each one's reason."""
-        df = self._quick.tested.df.copy()
+        has_no_test = self._df == 0
         doubtful = np.flatnonzero(self._is_doubtful)
         for part, codes in self._batches(doubtful):
-            df[doubtful[part]] = self._refitter.fits(codes).tested.df
+            has_no_test[doubtful[part]] = self._refitter.fits(codes).tested.df == 0
         reasons = self._gains.filter_reasons.copy()
-        reasons[(reasons < 0) & (df == 0)] = REASONS.index("aliased")
+        reasons[(reasons < 0) & has_no_test] = REASONS.index("aliased")
         return self._gains.member.markers.indices[reasons >= 0], reasons[reasons >= 0]
 
-    def reported(self, most_p: float, sampled: slice) -> Reported:
-        """At least the tests with at most that nominal p, and those of the `sampled` markers."""
+    def reported(self, most_p: float, sampled: slice, more: Callable[[TermFits], Named] = lambda _: {}) -> Reported:
+        """At least the tests with at most that nominal p, and those of the `sampled` markers.
+
+        `more` makes whatever else is wanted of their fits.
+        """
         is_refitted = self._is_doubtful.copy()
         if self._is_screened:
-            is_refitted |= self._reach(self._at_most, CHECKED_P)
-        is_wanted = is_refitted | self._reach(self._quick.tested, max(most_p, CHECKED_P))
-        is_wanted[sampled] |= self._quick.tested.df[sampled] > 0
+            is_refitted |= self._reach(self._most_shares, CHECKED_P)
+        self._refit(np.flatnonzero(is_refitted))
+        is_wanted = self._reach(self._shares, max(most_p, CHECKED_P))
+        is_wanted[sampled] |= self._df[sampled] > 0
+        is_wanted[self._refitted] = self._refits.tested.df > 0
         positions = np.flatnonzero(is_wanted)
-        fits = self._quick.at(positions)
-        rows = np.flatnonzero(is_refitted[positions])
-        for part, codes in self._batches(positions[rows]):
-            fits.put(rows[part], self._refitter.fits(codes))
-        if not fits.tested.df.all():
-            has_test = np.flatnonzero(fits.tested.df)
-            positions = positions[has_test]
-            fits = fits.at(has_test)
-        is_exact = is_refitted[positions] if self._is_screened else None
-        return Reported(positions, fits, *self.scores(positions, fits), is_exact)
 
-    def scores(self, positions: np.ndarray, fits: TermFits, is_joint: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The nominal and the calibrated scores of some fits, as in `Refitter.calibrated`."""
-        nominal = (fits.joint if is_joint else fits.tested).scores()
+        def columns(part: slice) -> Named:
+            fits = self._fits(positions[part])
+            return {"nominal": fits.tested.scores()} | more(fits)
+
+        found = self._in_stretches(columns, len(positions))
+        nominal = found.pop("nominal")
+        is_exact = is_refitted[positions] if self._is_screened else None
+        return Reported(positions, nominal, self.calibrated(positions, nominal), is_exact, found)
+
+    def calibrated(self, positions: np.ndarray, nominal: np.ndarray, is_joint: bool = False) -> np.ndarray:
+        """The scores of some `reported` markers, from their nominal ones, as in `Refitter.calibrated`."""
         calibrated = nominal.copy()
         rows = np.flatnonzero((nominal > CHECKED_SCORE) & self._is_calibrated)
+        checked = positions[rows]
+        member = self._gains.member
 
-        def calibrate(batch: tuple[slice, np.ndarray]) -> None:
+        def calibrate(part: slice, markers: HeldMarkers) -> None:
+            calibrated[rows[part]] = self._refitter.calibrated(markers, self._fits(checked[part]), is_joint)
+
+        def calibrate_codes(batch: tuple[slice, np.ndarray]) -> None:
             part, codes = batch
-            calibrated[rows[part]] = self._refitter.calibrated(codes, fits.at(rows[part]), is_joint)
+            calibrate(part, self._refitter.held(codes))
 
-        backend = self._gains.member.markers.backend
-        batches = self._batches(positions[rows])
-        if backend.device or self._gains.fit.covariance:  # the back end shares out that work itself
-            list(map(calibrate, batches))
+        if self._unpacks_on_back_end:
+            n_at_once = member.markers.plan.scratch_values // _HELD_SHARE // self._gains.fit.n
+            for start, stop in spans(0, len(checked), min(n_at_once, MOST_ROWS)):
+                calibrate(slice(start, stop), held_markers(member, checked[start:stop]))
+        elif self._gains.fit.covariance:  # the back end shares out that work itself
+            list(map(calibrate_codes, self._batches(checked)))
         else:
-            list(map_in_order(calibrate, batches, backend.threads))
-        return nominal, calibrated
+            list(map_in_order(calibrate_codes, self._batches(checked), self._backend.threads))
+        return calibrated
 
     def leading(self, needed: Callable[[Examined], float]) -> Examined:
         """Refit markers from the best down, until none that is left can have the nominal score that is `needed`."""
-        df = self._quick.tested.df
+        df = self._df
         waiting = np.flatnonzero((df > 0) | self._is_doubtful)
-        shares = np.where(self._is_doubtful, 1.0, self._at_most.shares)
+        shares = np.where(self._is_doubtful, 1.0, self._most_shares)
         order = shares / self._least_shares(CHECKED_P)[np.maximum(df, 1)]  # nearly that of p
         examined = Examined.joined([])
         n_next = _FIRST_EXAMINED
@@ -252,15 +253,46 @@ class TermTests:
         fits = self._refitter.fits(codes)
         tests = fits.tested
         nominal = np.where(tests.df > 0, tests.scores(), -1)
-        calibrated = np.minimum(self._refitter.calibrated(codes, fits), nominal)
+        calibrated = nominal.copy()
+        rows = np.flatnonzero((nominal > CHECKED_SCORE) & self._is_calibrated)
+        if len(rows):
+            calibrated[rows] = self._refitter.calibrated(self._refitter.held(codes[rows]), fits.at(rows))
         return Examined(positions, tests.f, tests.gain, tests.df, nominal, calibrated)
+
+    @property
+    def _unpacks_on_back_end(self) -> bool:
+        return bool(self._backend.device)
+
+    def _quick(self, matrices: Inverted, places: np.ndarray | slice) -> TermFits:
+        """From the sums of the passes."""
+        gains = self._gains
+        return TermFits.of(matrices.at(places), self._c[:, places], gains.terms, self._rss, gains.fit.df_resid)
+
+    def _refit(self, positions: np.ndarray) -> None:
+        self._refitted = positions
+        self._refits = self._quick(self._estimate, positions)
+        for part, codes in self._batches(positions):
+            self._refits.put(np.arange(part.start, part.stop), self._refitter.fits(codes))
+
+    def _fits(self, positions: np.ndarray) -> TermFits:
+        """The best that there are, at some rising positions."""
+        fits = self._quick(self._estimate, positions)
+        if len(self._refitted):
+            places = np.searchsorted(self._refitted, positions)
+            rows = np.flatnonzero(self._refitted.take(places, mode="clip") == positions)
+            fits.put(rows, self._refits.at(places[rows]))
+        return fits
+
+    def _in_stretches(self, make: Callable[[slice], Named], total: int) -> Named:
+        most = max(2 * STRETCH // len(self._gains.terms.names), _LEAST_STRETCH)
+        return in_stretches(self._backend, make, total, most)
 
     def _least_shares(self, most_p: float) -> np.ndarray:
         return least_shares(most_p, len(self._gains.terms.names), self._gains.fit.df_resid)
 
-    def _reach(self, tests: FTests, most_p: float) -> np.ndarray:
-        """A flag for each marker whose own test, if it explained as much as these do, might have at most that p."""
-        return tests.shares >= self._least_shares(most_p)[self._quick.tested.df]
+    def _reach(self, shares: np.ndarray, most_p: float) -> np.ndarray:
+        """A flag for each marker whose own test, if it explained that share, might have at most that p."""
+        return shares >= self._least_shares(most_p)[self._df]
 
     def _batches(self, positions: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """The codes of the markers at some rising positions, with each batch's place among them."""

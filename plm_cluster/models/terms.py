@@ -180,7 +180,7 @@ class _FinalCalibration(Calibration):
         scores = super().of_terms(terms, widths)
         if not terms:
             return scores
-        classes = model.variance_classes()
+        classes = model.variance_classes() or []
         own_directions = unique_directions(self._fit, widths, len(widths) - len(terms))
         for place, index in enumerate(self._markers[-len(terms) :]):
             if not scores[place] > CHECKED_SCORE:
@@ -191,7 +191,10 @@ class _FinalCalibration(Calibration):
             )
             codes = model.codes(np.array([index]))
             fits = refitter.fits(codes)
-            (calibrated,) = refitter.calibrated(codes, fits)
-            if calibrated < fits.tested.scores()[0]:
+            (nominal,) = fits.tested.scores()
+            if nominal <= CHECKED_SCORE:
+                continue
+            (calibrated,) = refitter.calibrated(refitter.held(codes), fits)
+            if calibrated < nominal:
                 scores[place] = min(float(calibrated), scores[place])
         return scores

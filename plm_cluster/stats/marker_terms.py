@@ -1,14 +1,51 @@
 """The columns that a marker adds to a model, where they are more than its dosage. There are n samples and k columns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..genotypes import Coding
+from ..genotypes import CALLS, Coding
+from .algebra import Algebra, Array, copy_of
 
 SLOPE = "slope "  # with a level, the name of a column that has the markers' slopes in it
 SLOPE_SE = "slope_se "
+
+
+class HeldMarkers(NamedTuple):
+    """Some markers in a back end's memory, as arrays of the shape (markers, n). A missing call is 0 in all of them."""
+
+    algebra: Algebra
+    coding: Coding
+    dosages: Array  # centred
+    means: np.ndarray  # (markers,), on the host
+    genotypes: list[Array]  # the indicator of each of the three. A dosage is in the nearest.
+
+    @classmethod
+    def of_codes(cls, algebra: Algebra, codes: np.ndarray, coding: Coding) -> Self:
+        dosages = coding.impute(codes)
+        means = dosages.mean(axis=1)
+        dosages -= means[:, None]
+        calls = nearest_calls(codes, coding)
+        genotypes = [algebra.to_backend((calls == genotype).astype(np.float64, order="C")) for genotype in range(3)]
+        return cls(algebra, coding, algebra.to_backend(dosages), means, genotypes)
+
+    def cell_sums(self, columns: Sequence[Array]) -> np.ndarray:
+        """Columns x markers x 3 x 3: their sums over the cells of a pair whose second marker has one class."""
+        algebra = self.algebra
+        sums = [algebra.paired_products(genotype, column) for column in columns for genotype in self.genotypes]
+        cells = np.zeros((len(columns), len(self.means), 3, 3))
+        cells[..., 0] = algebra.to_host(algebra.side_by_side(sums)).reshape(-1, len(columns), 3).swapaxes(0, 1)
+        return cells
+
+
+def nearest_calls(codes: np.ndarray, coding: Coding) -> np.ndarray:
+    """Any codes as those of calls."""
+    if coding.bits == 2:
+        return codes
+    return np.where(codes == coding.missing, CALLS.missing, np.rint(codes * (2 / coding.top))).astype(np.uint8)
 
 
 class MarkerTerms(ABC):
@@ -26,6 +63,10 @@ class MarkerTerms(ABC):
     @abstractmethod
     def columns(self, codes: np.ndarray, coding: Coding) -> np.ndarray:
         """From codes (markers x n), the columns as markers x k x n."""
+
+    @abstractmethod
+    def fitted(self, markers: HeldMarkers, beta: np.ndarray) -> Array:
+        """The sum of each marker's columns times its `beta` (k x markers), with the dosage and that sum centred."""
 
 
 class Dominance(MarkerTerms):
@@ -50,6 +91,22 @@ class Dominance(MarkerTerms):
             means = np.vecdot(heterozygosity, is_called) / np.maximum(is_called.sum(axis=1), 1)
             heterozygosity = np.where(is_called, heterozygosity, means[:, None])
         return np.stack([dosages, heterozygosity], axis=1)
+
+    def fitted(self, markers: HeldMarkers, beta: np.ndarray) -> Array:
+        """With z = x - mean, the centred h is 4 ((low + high - 2 mean) z - z² + the calls' mean z²) / (high - low)²."""
+        algebra = markers.algebra
+        low, high = homozygotes(markers.coding)
+        curvature = beta[1] * (4 / (high - low) ** 2)
+        is_called, *others = markers.genotypes
+        is_called = copy_of(algebra, is_called)
+        for genotype in others:
+            algebra.blend(is_called, 1.0, genotype, 1.0)
+        fitted = copy_of(algebra, markers.dosages)
+        algebra.multiply(fitted, markers.dosages)
+        total, n_called = (algebra.to_host(algebra.paired_products(rows, is_called)) for rows in (fitted, is_called))
+        algebra.blend(fitted, -curvature, is_called, curvature * total / np.maximum(n_called, 1))
+        algebra.blend(fitted, 1.0, markers.dosages, beta[0] + curvature * (low + high - 2 * markers.means))
+        return fitted
 
 
 def homozygotes(coding: Coding) -> tuple[int, int]:
@@ -79,3 +136,13 @@ class Interaction(MarkerTerms):
 
     def columns(self, codes: np.ndarray, coding: Coding) -> np.ndarray:
         return coding.impute(codes)[:, None] * self.indicators
+
+    def fitted(self, markers: HeldMarkers, beta: np.ndarray) -> Array:
+        algebra = markers.algebra
+        slopes = algebra.to_backend(np.ascontiguousarray(beta.T))
+        fitted = algebra.at_samples(slopes, algebra.to_backend(self.levels.astype(np.int32)))
+        algebra.multiply(fitted, markers.dosages)
+        ones = algebra.to_backend(np.ones((1, len(self.levels))))
+        shares = algebra.to_backend(np.full((1, len(self.levels)), 1 / len(self.levels)))
+        algebra.subtract(fitted, algebra.products(fitted, shares), ones)
+        return fitted

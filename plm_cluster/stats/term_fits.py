@@ -25,7 +25,9 @@ class Inverted(NamedTuple):
     given_precision: np.ndarray  # 1 / g'Sg, or 0 if nothing is given or that is aliased
     pivots: np.ndarray  # (k, markers): what each column keeps of its squares, given those before it
 
-    def at(self, places: np.ndarray) -> "Inverted":
+    def at(self, places: np.ndarray | slice) -> "Inverted":
+        if isinstance(places, slice):
+            return Inverted(*(array[..., places] for array in self))
         return Inverted(*(array.take(places, axis=-1) for array in self))
 
 

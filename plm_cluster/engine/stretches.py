@@ -1,0 +1,30 @@
+"""NumPy's work on long arrays, in stretches that the threads share.
+
+A stretch's passing arrays stay in the cache and are used again, where those of a whole slice would each take new pages.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..backends.base import Backend
+from .reader import spans
+
+Named = dict[str, np.ndarray]
+
+STRETCH = 1 << 15  # entries
+
+
+def in_stretches(backend: Backend, make: Callable[[slice], Named], total: int, most: int = STRETCH) -> Named:
+    """What `make(slice(0, total))` would give, if each entry of its arrays depends on no other."""
+    if total <= most:
+        return make(slice(0, total))
+    whole = {name: np.empty(total, array.dtype) for name, array in make(slice(0, 1)).items()}
+
+    def fill(start: int, stop: int) -> None:
+        for first, last in spans(start, stop, most):
+            for name, array in make(slice(first, last)).items():
+                whole[name][first:last] = array
+
+    backend.spread(fill, total, most)
+    return whole
