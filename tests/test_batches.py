@@ -81,6 +81,30 @@ def test_what_cannot_shrink_is_refused_with_its_remedy(study, monkeypatch, comma
         getattr(plm, command)(**study | {"kinship": "none"}, trait="all", mode="cpu", host_memory="300K", dry_run=True)
 
 
+@pytest.mark.parametrize(
+    ("command", "options", "cause"),
+    [
+        ("fit", {"trait": "all", "plain": True}, "the results of 4 traits"),
+        ("fit", {"trait": "trait", "plain": True, "factors": "family", "products": "family:m1"}, "8 coefficients"),
+        ("cor", {"pheno": None, "chrom": "1"}, "Correlating 150 markers in 203 samples"),
+    ],
+)
+def test_commands_without_a_slice_are_held_to_the_cap(traits, command, options, cause):
+    given = {name: traits[name] for name in ("genotypes", "pheno", "quiet")}
+    with pytest.raises(InputError, match=cause):
+        getattr(plm, command)(**given | options, host_memory="80K")
+
+
+def test_sample_ids_and_workbooks_are_held_to_the_cap(traits, monkeypatch, tmp_path):
+    monkeypatch.setattr("plm_cluster.study.study._FEW_SAMPLES", 0)
+    with pytest.raises(InputError, match="Matching 203 samples"):
+        plm.scan(**traits, host_memory="40K")
+    monkeypatch.setattr("plm_cluster.run.job._SMALL_WORKBOOK_BYTES", 0)
+    read_table(traits["pheno"]).to_excel(tmp_path / "traits.xlsx", index=False)
+    with pytest.raises(InputError, match=r"Reading .*traits\.xlsx .* a text file"):
+        plm.scan(**traits | {"pheno": tmp_path / "traits.xlsx"}, host_memory="40K")
+
+
 def test_the_draws_are_written_in_pieces(study, monkeypatch, tmp_path):
     options = study | MODELS["linear"] | {"replicates": 3, "steps": 1, "bootstrap": True, "mode": "cpu"}
     whole = plm.resample(**options, out=tmp_path / "whole")

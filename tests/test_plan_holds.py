@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 CAP = 200 << 20
 BESIDE_CAP = 900e6  # as docs/cluster.md has it
+LARGER_CAPS = {"predict": 400 << 20, "loci": 2 << 30}
 UNITS = {"MB": 1e6, "GB": 1e9}
 # Markers, samples and traits. Usual are 5,000 samples, 100,000 markers, 200 traits and 200 levels.
 SHAPES = {
@@ -34,6 +35,11 @@ CASES = [
     ("markers", "forward --trait trait --extract NAMES --steps 2"),
     ("markers", "kinship"),
     ("markers", "dist"),
+    ("markers", "qc"),
+    ("samples", "loci --trait trait"),
+    ("markers", "predict --trait trait"),
+    ("samples", "cor --chrom 1"),
+    ("samples", "fit --trait status --factors site"),
     ("traits", "scan --trait all"),
     ("levels", "forward --trait trait --factors site,plot --steps 1"),
 ]
@@ -72,9 +78,8 @@ def write_traits(folder, n_traits):
 
 
 def planned_bytes(log):
-    """The log's estimate. The commands that make a matrix give none, and are held to their cap."""
     estimates = re.findall(r"up to about ([\d.]+) (MB|GB) of host memory", log)
-    return max((float(number) * UNITS[unit] for number, unit in estimates), default=CAP + BESIDE_CAP)
+    return max((float(number) * UNITS[unit] for number, unit in estimates))
 
 
 @pytest.mark.parametrize(("shape", "words"), CASES)
@@ -84,13 +89,16 @@ def test_the_peak_is_within_the_plan(inputs, tmp_path, shape, words):
     options = [folder / word if word.isupper() else word for word in options]
     if "--trait" in options:
         options += ["--pheno", folder / "traits.csv"]
-    done = plm(
-        command, folder / "genotypes.h5", *options, "--mode=cpu", "--threads=1", "--host-memory", CAP, "-o", tmp_path
-    )
+    given = [folder / "genotypes.h5", *options]
+    if command == "loci":
+        assert plm("scan", *given, "-o", folder / "scan").returncode == 0
+        given = [folder / "scan"]
+    on_cpu = [] if command == "fit" else ["--mode=cpu"]
+    cap = LARGER_CAPS.get(command, CAP)
+    done = plm(command, *given, *on_cpu, "--threads=1", "--host-memory", cap, "-o", tmp_path)
     assert done.returncode == 0, done.stderr
-    assert ("up to about" in done.stdout) == ("--trait" in options)
     (rank,) = json.loads((tmp_path / "run.json").read_text())["ranks"]
-    assert rank["host_bytes"] <= planned_bytes(done.stdout) <= 1.01 * (CAP + BESIDE_CAP)
+    assert rank["host_bytes"] <= planned_bytes(done.stdout) <= 1.01 * (cap + BESIDE_CAP)
 
 
 @pytest.mark.parametrize("dry_run", [False, True])

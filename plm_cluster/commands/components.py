@@ -50,6 +50,7 @@ class ComponentsAlone:
         chosen = samples.study.all_chosen()
         self._markers = chosen[kinship_markers(len(chosen))]
         self._read = reserved_markers(job, samples.study.store, self._markers, 2 * n_rows_held(job.options.components))
+        job.machine.say_need(job.log)
         job.log.warn(f"The limit for a matrix is {MAX_SQUARE:,} samples, so only the principal components are given.")
         job.warn_of_idle_parts(1, "Without a matrix the components cannot be split")
 

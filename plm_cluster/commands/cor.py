@@ -35,6 +35,8 @@ from .sample_study import SampleStudy
 
 _MATRICES_ON_DEVICE = 1  # of rows x rows
 _MATRICES_ON_HOST = 12
+_VALUE_BYTES = 40  # for each row and sample: its value, and the copies that are multiplied
+_RANKED_VALUE_BYTES = 60
 
 
 class CorCommand(Command[Correlations]):
@@ -84,6 +86,7 @@ class CorCommand(Command[Correlations]):
             job.machine, job.options.mode, len(values), _MATRICES_ON_DEVICE, _MATRICES_ON_HOST, job.log
         )
         with opening as backend, job.computing():
+            job.machine.say_need(job.log)
             found = correlations_by_products(values, self._method, backend)
             pairs = np.argwhere(self._is_alone & ~np.isnan(found.r))
             if self._method != "pearson":
@@ -123,6 +126,7 @@ class _TraitRows:
         job.log.say(f"Traits: {some(self._names, 12)}.")
         reasons = unwanted_samples(options, samples, job.log) | {"no_phenotype_row": ~table.has_row}
         self._samples = sifted(len(samples), reasons)
+        _keep_room(job, len(self._names), "traits", self._samples.analysed)
         repeats = Repeats(options, table, (), (), ~self._samples.analysed, job.log) if table.match.has_repeats else None
 
         def values_of(name: str) -> np.ndarray:
@@ -154,6 +158,7 @@ class _MarkerRows:
         analysed = self._samples.analysed
         chosen = self._samples.study.chosen
         _check_count(chosen.total, "markers", "--extract or --chrom")
+        _keep_room(job, chosen.total, "markers", analysed)
         unpacker = Unpacker(job.machine.backend, store, analysed, limits_of(job.options))
         unpacker.read(chosen.mine)
         is_used = unpacker.reasons < 0
@@ -175,6 +180,14 @@ class _MarkerRows:
 
     def resolved(self) -> dict[str, Any]:
         return {"threads": self._job.threads}
+
+
+def _keep_room(job: Job, n_rows: int, what: str, analysed: np.ndarray) -> None:
+    n_samples = int(analysed.sum())
+    value_bytes = _VALUE_BYTES if job.options.method == "pearson" else _RANKED_VALUE_BYTES
+    job.machine.keep_room(
+        f"Correlating {n_rows:,} {what} in {n_samples:,} samples", value_bytes * n_rows * n_samples, "fewer of either"
+    )
 
 
 def _check_count(n: int, what: str, option: str) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..errors import count
 from ..genotypes import CALLS
 from ..log import Log
 from ..methods.linear_fit import FittedFormula, described, described_status, least_squares_fit, with_terms
@@ -27,6 +28,10 @@ from ..tables.linear_fit import ANOVA, FITTED, FittedTrait, fit_tables, report_f
 
 if TYPE_CHECKING:
     from ..models.logistic import ModelFields
+
+_ROW_BYTES = 250  # for a row of fitted.tsv
+_VALUE_BYTES = 32  # for each coefficient and sample: its column, its place in the basis, and their copies
+_LOGISTIC_VALUE_BYTES = 64
 
 
 class FitCommand(Command[list[FittedTrait]]):
@@ -53,6 +58,7 @@ class FitCommand(Command[list[FittedTrait]]):
             choose_sex(job, inputs.store, self._map, self._designs)
         self._formula = Formula(job.options, self._designs, inputs.store)
         self._choice = ModelChoice(job, inputs.store, self._map, self._designs, given_kinship)
+        self._plan_memory()
         if any(map(self._choice.relatedness, self._designs.traits)):
             from ..study.expected_time import say_time_of_fit  # least squares needs no engine
 
@@ -67,7 +73,7 @@ class FitCommand(Command[list[FittedTrait]]):
         return [found[trait] for trait in traits]
 
     def ranks(self) -> list[dict[str, Any]]:
-        return []
+        return self._job.machine.usage(None)
 
     def finish(self, found: list[FittedTrait]) -> Results:
         marker_cells = {}
@@ -86,6 +92,21 @@ class FitCommand(Command[list[FittedTrait]]):
         records = {fitted.trait: {"model": self._choice.name(fitted.trait), **fitted.record()} for fitted in found}
         facts = {"n_samples": len(self._samples), "traits": records}
         return Results(joined, facts, {"trait": self._designs.traits})
+
+    def _plan_memory(self) -> None:
+        """All the traits' tables are held until the end, and one trait's columns at a time."""
+        machine = self._job.machine
+        n_samples = len(self._samples)
+        n_traits = len(self._designs.traits)
+        machine.set_aside(self._choice.host_bytes, 0)
+        table_bytes = _ROW_BYTES * n_traits * n_samples
+        machine.keep_room(f"Holding the results of {count(n_traits, 'trait')}", table_bytes, "fewer traits")
+        for design in self._designs:
+            n_columns = self._formula.n_coefficients(design)
+            value_bytes = _LOGISTIC_VALUE_BYTES if self._choice.is_logistic(design.trait) else _VALUE_BYTES
+            what = f"Fitting {count(n_columns, 'coefficient')} for {design.trait}"
+            machine.make_room(what, value_bytes * n_columns * n_samples, "fewer terms or levels")
+        machine.say_need(self._job.log)
 
     def _fit(self, design: Design) -> FittedTrait:
         terms = self._formula.terms(design)

@@ -79,6 +79,7 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         self._places = self._study.places()
         self._annotation = self._read_genes()
         self._study.samples.choose_models(analysis, self._study.map)
+        job.machine.set_aside(self._study.samples.choice.host_bytes, 0)
         self._hits = job.comm.on_root(lambda: read_hits(self._run, self._options.max_p))
         self._untested = job.comm.on_root(lambda: untested_markers(self._run, list(self._hits)))
         self._residuals = job.comm.on_root(lambda: chromosome_residuals(self._run))
@@ -140,7 +141,8 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         n_bytes = bytes_for_region(model, len(self._chosen))
         backend = job.backend_with_room(n_bytes)
         if not backend.device:
-            job.machine.make_room(f"Fine-mapping {trait}", n_bytes, "fewer markers, by --extract")
+            job.machine.make_room(f"Fine-mapping {trait}", n_bytes, "a run on fewer markers")
+        job.machine.say_need(job.log)
         genotypes = Genotypes(model, backend)
         genome = Genome(self._places, self._chosen[~np.isin(self._chosen, self._untested[trait] - 1)])
         loci, n_unmapped = job.comm.on_root(lambda: self._find_loci(model, genome, genotypes))

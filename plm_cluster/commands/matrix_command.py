@@ -38,6 +38,7 @@ class MatrixCommand(Command[Found]):
         if n > MAX_SQUARE:
             return facts
         with product_backend(job.machine, job.options.mode, n, cls.matrices_on_device, cls.matrices_on_host, job.log):
+            job.machine.say_need(job.log)
             return facts
 
     @classmethod
@@ -62,6 +63,7 @@ class MatrixCommand(Command[Found]):
         on_host = self.matrices_on_host + n_sums - 1
         opening = product_backend(job.machine, options.mode, self.n_samples, self.matrices_on_device, on_host, job.log)
         backend = job.resources.enter_context(opening)
+        job.machine.say_need(job.log)
         return Unpacker(backend, self.samples.study.store, self.samples.analysed, limits_of(options))
 
     def stretch_of(self, indices: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ class Machine:
     def make_room(self, what: str, host_bytes: int, remedy: str) -> None:
         """Refuse an input that takes more than the host's room, or else let the plans report it. Not collective.
 
-        This serves for an input that is dropped before a slice is loaded. One that stays must also be `set_aside`.
+        This serves for an input that is dropped before a slice is loaded.
         """
         if host_bytes > self.host_room:
             raise InputError(
@@ -108,6 +108,16 @@ class Machine:
                 f"Use a larger --host-memory or fewer ranks on a host, or {remedy}."
             )
         self._host_before_slice = max(self._host_before_slice, self._host_aside + host_bytes)
+
+    def keep_room(self, what: str, host_bytes: int, remedy: str) -> None:
+        """As `make_room`, for what stays until the job ends."""
+        self.make_room(what, host_bytes, remedy)
+        self.set_aside(host_bytes, 0)
+
+    def say_need(self, log: Log, plan: Plan | None = None) -> None:
+        """For a command that keeps no slice in memory: log all that it has made room for. This is not collective."""
+        n_bytes = self._with_aside(plan or Plan(self.backend.mode)).host_bytes + _HOST_SPARE
+        log.say_once(f"A rank needs up to about {size_text(n_bytes)} of host memory.")
 
     def backend_for(self, n_bytes: int) -> Backend:
         """The back end for arrays that stay beside any slice: the GPU if it can spare so much, or else the CPU.

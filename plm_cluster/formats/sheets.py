@@ -1,5 +1,6 @@
 """A sheet of a workbook, read as the text table that it would be saved as."""
 
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .sheet_faults import faulty_cells
 from .text import Line
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_BYTES_PER_XML_BYTE = 3  # a cell takes 26 bytes of a sheet's XML or more, and 74 while calamine reads it
 
 
 class SheetTable(TextTable):
@@ -56,6 +58,14 @@ class SheetTable(TextTable):
             text = "\t".join(map(_cell_as_saved, row))
             if text.strip():
                 yield number, text
+
+
+def workbook_bytes(path: Path) -> int:
+    """The memory in which a workbook's largest sheet can be read. It is 0 for other files, and for the small .xls."""
+    if path.suffix.lower() not in WORKBOOKS or not zipfile.is_zipfile(path):
+        return 0
+    with understood(path, path.suffix), zipfile.ZipFile(path) as book:
+        return _BYTES_PER_XML_BYTE * max((part.file_size for part in book.infolist()), default=0)
 
 
 def _candidate_sheets(book: Any, wanted: Sequence[str], visible: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from .base import Options, option, options_class
 from .shared import (
     FORMATS,
     AnalysisOptions,
+    HostOptions,
     MarkerOptions,
     ModelOptions,
     PartOptions,
@@ -212,7 +213,7 @@ class KinshipOptions(PartOptions):
 
 
 @options_class
-class FitOptions(StatusOptions, SampleOptions, TraitOptions):
+class FitOptions(HostOptions, StatusOptions, SampleOptions, TraitOptions):
     """Fit a linear or logistic model of named terms, and predict the samples that lack the trait."""
 
     genotypes: Any = option(kinds.DATA, None, f"Needed for markers: a store, {FORMATS}.", positional=True)

@@ -138,7 +138,16 @@ class SampleOptions(SampleFilters, CommonOptions, GenotypeOptions):
 
 
 @options_class
-class DeviceOptions(CommonOptions):
+class HostOptions(CommonOptions):
+    """The cap on a rank's host memory."""
+
+    host_memory: int | None = option(
+        kinds.SIZE, None, "Most host memory per rank; what does not fit is read on each pass.", scientific=False
+    )
+
+
+@options_class
+class DeviceOptions(HostOptions):
     """Where to compute, and with how much memory."""
 
     mode: str = option(
@@ -152,9 +161,6 @@ class DeviceOptions(CommonOptions):
         None,
         "Most GPU memory per rank, such as 8G; by default its share of what is free.",
         scientific=False,
-    )
-    host_memory: int | None = option(
-        kinds.SIZE, None, "Most host memory per rank; what does not fit is read on each pass.", scientific=False
     )
 
 

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from ..comm import Comm
 from ..errors import InputError, count
 from ..files import synced
+from ..formats.sheets import workbook_bytes
 from ..hardware import threads_of
 from ..log import Clock, Log
 from ..options import CommonOptions, SplitOptions
@@ -32,6 +33,8 @@ from .split import Part
 if TYPE_CHECKING:
     from ..backends.base import Backend
     from ..engine.machine import Machine
+
+_SMALL_WORKBOOK_BYTES = 1 << 28  # so much is among the bytes that a rank keeps beside its plan
 
 
 class Job:
@@ -85,6 +88,7 @@ class Job:
             if isinstance(self.options, DeviceOptions):
                 self.machine = self._opened_machine()
                 self.machine.report(self.log)
+            self._make_room_for_workbooks()
             yield
 
     @cached_property
@@ -178,10 +182,17 @@ class Job:
         if genotypes is not None and not (isinstance(genotypes, Path) and is_store(genotypes)):
             raise InputError("--part needs a store, or each part would convert the genotypes. Run `plm convert` first.")
 
+    def _make_room_for_workbooks(self) -> None:
+        for path in self.options.input_paths():
+            if n_bytes := max(workbook_bytes(path) - _SMALL_WORKBOOK_BYTES, 0):
+                self.machine.make_room(f"Reading {path}", n_bytes, "a text file of its sheet")
+
     def _opened_machine(self) -> "Machine":
         from ..engine.machine import Machine  # most commands without --mode need no engine
 
-        options = self.options if isinstance(self.options, DeviceOptions) else DeviceOptions(mode="cpu")
+        options = self.options
+        if not isinstance(options, DeviceOptions):
+            options = DeviceOptions(mode="cpu", host_memory=getattr(options, "host_memory", None))
         mode = "cpu" if self.is_merge else options.mode  # a merge makes no pass, so it takes no GPU
         machine = Machine(self.comm, mode, self.options.threads, options.host_memory, options.device_memory)
         if self.is_merge or options is not self.options:

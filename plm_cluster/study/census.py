@@ -127,6 +127,7 @@ class CensusTaker:
         markers = job.machine.allocate(self._calls, chosen.mine, plan, job.log, lambda *_: work, lambda *_: None)
         self.plan = markers.plan
         job.log.say(f"The calls are counted on {markers.backend.device or f'the CPU: {job.machine.why_cpu}'}.")
+        job.machine.say_need(job.log, markers.plan)
         return markers
 
     def _count(self, markers: Slice, done: Callable[[int], object]) -> _OfRank:

@@ -56,18 +56,29 @@ class Formula:
             name: only_place(name, places[name], "The marker {}", "Check its name.") for name in sorted(all_markers)
         }
 
-    def terms(self, design: Design) -> list[TermColumns]:
-        """For one trait, whose samples decide the factors' levels and the markers' means."""
-        main = [*design.factors, *design.covariates, *self._main_markers]
-        terms = [TermColumns(design.terms[0], np.ones((1, len(design.analysed))))]
-        terms += [self._single(name, design, drops_first_level=True) for name in main]
-        terms += [self._product(product, design, main) for product in self._products]
-        n_columns = sum(len(term.columns) for term in terms)
+    def n_coefficients(self, design: Design) -> int:
+        """How many columns `terms` would make. More than the limit are refused."""
+        main = self._main_terms(design)
+
+        def width(name: str, drops_first_level: bool) -> int:
+            return len(_fitted_levels(design, name, drops_first_level)) if name in design.factors else 1
+
+        n_columns = 1 + sum(width(name, drops_first_level=True) for name in main)
+        for first, second, _ in self._products:
+            n_columns += width(first, second in main) * width(second, first in main)
         if n_columns > _MOST_COLUMNS:
             raise InputError(
                 f"The model has {n_columns:,} coefficients, and the limit is {_MOST_COLUMNS:,}. "
                 "Use fewer terms or levels."
             )
+        return n_columns
+
+    def terms(self, design: Design) -> list[TermColumns]:
+        """For one trait, whose samples decide the factors' levels and the markers' means."""
+        main = self._main_terms(design)
+        terms = [TermColumns(design.terms[0], np.ones((1, len(design.analysed))))]
+        terms += [self._single(name, design, drops_first_level=True) for name in main]
+        terms += [self._product(product, design, main) for product in self._products]
         return terms
 
     def has_known_levels(self, design: Design) -> np.ndarray:
@@ -77,12 +88,13 @@ class Formula:
             is_known &= np.isin(self._designs.factors[name], factor.levels)
         return is_known
 
+    def _main_terms(self, design: Design) -> list[str]:
+        return [*design.factors, *design.covariates, *self._main_markers]
+
     def _single(self, name: str, design: Design, drops_first_level: bool) -> TermColumns:
         """A factor, a covariate or a marker. A marker's missing calls get the mean of the analysed samples."""
         if name in design.factors:
-            levels = design.factors[name].levels
-            if drops_first_level:
-                levels = levels[1:]
+            levels = _fitted_levels(design, name, drops_first_level)
             indicators = np.array(levels, object)[:, None] == self._designs.factors[name]
             return TermColumns(Term(name, list(levels)), indicators.astype(np.float64))
         if name in design.covariates:
@@ -99,11 +111,6 @@ class Formula:
         # As in R, a factor keeps its first level unless the other part is in the model.
         first = self._single(product.first, design, drops_first_level=product.second in main)
         second = self._single(product.second, design, drops_first_level=product.first in main)
-        if len(first.columns) * len(second.columns) > _MOST_COLUMNS:
-            raise InputError(
-                f"The product of {product.first} and {product.second} has more than {_MOST_COLUMNS:,} coefficients, "
-                "the limit. Use fewer levels."
-            )
         levels = []
         for second_level in second.term.levels:
             for first_level in first.term.levels:
@@ -111,6 +118,11 @@ class Formula:
                 levels.append(":".join(named) or None)
         columns = (second.columns[:, None] * first.columns).reshape(-1, len(design.analysed))
         return TermColumns(Term(f"{product.first}:{product.second}", levels), columns)
+
+
+def _fitted_levels(design: Design, factor: str, drops_first_level: bool) -> list[str]:
+    levels = design.factors[factor].levels
+    return levels[1:] if drops_first_level else levels
 
 
 def _readings(text: str) -> list[_ProductTerm]:

@@ -69,6 +69,8 @@ class Training:
         if job.comm.is_root:
             self._set_aside_tables()
         self.backend = self._backend()
+        if not self.without_matrix:
+            job.machine.say_need(job.log)
         self._last_solver: dict[int, Solver] = {}
 
     @cached_property
@@ -157,12 +159,11 @@ class Training:
         return chosen_once(job, "no_matrix", lambda: large)
 
     def _set_aside_tables(self) -> None:
-        machine = self._job.machine
         n_traits = len(self.designs.traits)
         n_effects = 0 if self._given else self.study.chosen.total
         n_bytes = _TABLE_ROW_BYTES * n_traits * (n_effects + int(self.predicted.sum()))
-        machine.make_room(f"Holding the results of {count(n_traits, 'trait')}", n_bytes, "fewer traits or markers")
-        machine.set_aside(n_bytes, 0)
+        what = f"Holding the results of {count(n_traits, 'trait')}"
+        self._job.machine.keep_room(what, n_bytes, "fewer traits or markers")
 
     def _backend(self) -> Backend:
         """With room for the largest matrices. A merge computes nothing."""
@@ -194,7 +195,9 @@ class Training:
 
         assert self.markers
         indices = np.concatenate(self._job.comm.allgather(self.markers.indices))
-        return reserved_markers(self._job, self._store, indices, _ROWS_OF_DRAWS * N_DRAWS)()
+        read_markers = reserved_markers(self._job, self._store, indices, _ROWS_OF_DRAWS * N_DRAWS)
+        self._job.machine.say_need(self._job.log)
+        return read_markers()
 
     @cached_property
     def _kinship(self) -> KinshipBlocks:

@@ -20,6 +20,8 @@ from .samples import kept_samples
 
 Who = TypeVar("Who")
 _ONCE_BY_CONVERT = "give it to `plm convert`, and use the store that it writes"
+_SAMPLE_BYTES = 400  # for its ID, in the store and in the tables that are matched to it
+_FEW_SAMPLES = 250_000  # so many are among the bytes that a rank keeps beside its plan
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class Study(Generic[Who]):
 def open_study(job: Job, store: Store, choose_samples: Callable[[], Who]) -> Study[Who]:
     """Collective. The samples come first, since a slip in their tables is the likeliest and the quickest to find."""
     job.log.say(f"Genotypes: {conversion.summary(store)}.")
+    if store.n_samples > _FEW_SAMPLES:
+        n_bytes = _SAMPLE_BYTES * (store.n_samples - _FEW_SAMPLES)
+        job.machine.keep_room(f"Matching {store.n_samples:,} samples", n_bytes, "a store of fewer")
     samples = choose_samples()
     return Study(job, store, samples, *open_markers(job, store))
 
