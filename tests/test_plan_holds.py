@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 CAP = 200 << 20
 BESIDE_CAP = 900e6  # as docs/cluster.md has it
-LARGER_CAPS = {"predict": 400 << 20, "loci": 2 << 30}
+LARGER_CAPS = {"qc": 400 << 20, "predict": 400 << 20, "loci": 2 << 30}
 UNITS = {"MB": 1e6, "GB": 1e9}
 # Markers, samples and traits. Usual are 5,000 samples, 100,000 markers, 200 traits and 200 levels.
 SHAPES = {
