@@ -176,6 +176,10 @@ def test_the_screen_passes_each_pair_at_its_own_statistic(test, is_graded, n, mi
 
     hits = Refits(traits, everything.sums, np.full(len(first), np.nan), None, None, None)
     ratios = statistic.judge(hits, None).stat
+    if backend.device and test is Boost:
+        is_fitted = ~np.isnan(everything.stats)
+        assert is_fitted.mean() > 0.3
+        np.testing.assert_allclose(everything.stats[is_fitted], ratios[is_fitted], rtol=1e-7, atol=1e-6)
     n_extra = 0
     for cut in itertools.islice(np.unique(ratios), 0, None, 3):
         passed = np.zeros((m, m), bool)

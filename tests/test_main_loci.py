@@ -9,6 +9,8 @@ import pytest
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.commands.pairs import main_loci
+from plm_cluster.commands.pairs.stages import SavedStage
+from plm_cluster.methods.pairs import crowding, search
 
 from . import naive_pairs
 from .calibration.pairs import mosaics
@@ -150,6 +152,35 @@ def test_a_strong_pair_of_loci_leaves_room_for_a_weaker_one(n_candidates, mode, 
         ["1", "2", 19, 1],
         ["3", "4", 1, 1],
     ]
+
+
+@pytest.mark.parametrize("n_candidates", [48, 300])
+def test_a_crowd_of_pairs_is_foreseen_and_needs_one_scan(n_candidates, mode, monkeypatch, tmp_path):
+    """Each pair of loci has 1,600 pairs. Those of the strong one outnumber 48 candidates after any rescan."""
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
+    monkeypatch.setattr(search, "_LEAST_CROWDED", 0)
+    monkeypatch.setattr(crowding, "_PAIRS_PER_SAMPLED", 4)
+    attempts = []
+    screen = SavedStage.screen
+    monkeypatch.setattr(SavedStage, "screen", lambda *given: attempts.append(given[-1]) or screen(*given))
+    random = np.random.default_rng(4)
+    loci = random.binomial(2, 0.5, (600, 4)) - 1.0
+    y = 1.5 * loci[:, 0] * loci[:, 1] + 0.8 * loci[:, 2] * loci[:, 3] + random.normal(size=len(loci))
+    x = np.where(random.random((600, 160)) < 0.02, 1, 1 + loci.repeat(40, axis=1))
+    names = [f"m{number}" for number in range(160)]
+    places = pd.DataFrame({"chrom": np.arange(160) // 40 + 1, "pos": np.arange(1, 161)}, names)
+    store = plm_cluster.convert(pd.DataFrame(x, columns=names), map=places, out=tmp_path / "g.h5", quiet=True)
+    given = {"pheno": y, "kinship": "none", "top": 10, "mode": mode, "quiet": True}
+
+    whole = plm_cluster.epistasis(store, **given)
+    assert whole.loci[["chrom1", "chrom2", "passes"]].values.tolist() == [["1", "2", 1], ["3", "4", 1]]
+    assert attempts == [1]
+
+    # Parts begin with no cut, and their merge has only the crowd that the first one stored.
+    monkeypatch.setattr(search, "cut_at_peak", lambda *_: 0.0)
+    for part in ("2/2", "1/2"):
+        plm_cluster.epistasis(store, **given, part=part, out=tmp_path / "parts")
+    pd.testing.assert_frame_equal(plm_cluster.merge(tmp_path / "parts", pheno=y, quiet=True).pairs, whole.pairs)
 
 
 def test_the_retest_is_calibrated():

@@ -2,8 +2,10 @@
 //
 // The table whose odds are a row's factor times a column's is fitted to the cases of each row and column in turn. Nearly
 // every table settles within a few rounds. One that does not, as in high LD or with no finite fit, is left to the host.
+// If the hits have sums of grades, those factors multiply the odds of each cell's mean chance, least + step * grade.
 
-constexpr int HIT_WORDS = 24, MOST_ROUNDS = 40;
+constexpr int STATISTIC = 22, GRADES = 24;  // where they begin among a hit's words
+constexpr int MOST_ROUNDS = 40;
 
 // Scale the odds of each row or of each column. Gives how far their fitted cases were from their cases, in all.
 template <bool IS_ROWS>
@@ -30,24 +32,26 @@ __device__ __forceinline__ double improve(const double (&cases)[9], const double
   return distance;
 }
 
-extern "C" __global__ void __launch_bounds__(128) fit_boost(const unsigned long long* n_hits, int capacity, int* hits) {
+extern "C" __global__ void __launch_bounds__(128)
+    fit_boost(const unsigned long long* n_hits, int capacity, int* hits, int hit_words, double least, double step) {
   const int place = blockIdx.x * blockDim.x + threadIdx.x;
   if (place >= capacity || place >= *n_hits) return;
-  int* hit = hits + HIT_WORDS * place;
+  int* hit = hits + hit_words * place;
   const int *in_cases = hit + 3, *in_controls = hit + 12;
 
   // A genotype that is all of one status would be fitted exactly in the limit, so it is taken out first.
   double cases[9], all[9], odds[9], total = 0;
-  const auto has_both = [&](int c, int step) {
-    return (in_cases[c] | in_cases[c + step] | in_cases[c + 2 * step]) &&
-           (in_controls[c] | in_controls[c + step] | in_controls[c + 2 * step]);
+  const auto has_both = [&](int c, int stride) {
+    return (in_cases[c] | in_cases[c + stride] | in_cases[c + 2 * stride]) &&
+           (in_controls[c] | in_controls[c + stride] | in_controls[c + 2 * stride]);
   };
 #pragma unroll
   for (int c = 0; c < 9; c++) {
     const bool is_open = has_both(c / 3 * 3, 1) && has_both(c % 3, 3);
     cases[c] = is_open ? in_cases[c] : 0;
     all[c] = is_open ? in_cases[c] + in_controls[c] : 0;
-    odds[c] = 1;
+    const double chance = hit_words > GRADES && all[c] > 0 ? least + step * hit[GRADES + c] / all[c] : 0.5;
+    odds[c] = chance / (1 - chance);
     total += all[c];
   }
 
@@ -61,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(128) fit_boost(const unsigned long 
       if (cases[c] > 0) deviance += 2 * cases[c] * log(cases[c] / (fitted_controls * odds[c]));
       if (controls > 0) deviance += 2 * controls * log(controls / fitted_controls);
     }
-    *(double*)(hit + HIT_WORDS - 2) = deviance < 0 ? 0 : deviance;
+    *(double*)(hit + STATISTIC) = deviance < 0 ? 0 : deviance;
     return;
   }
 }

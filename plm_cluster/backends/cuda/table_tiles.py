@@ -35,7 +35,6 @@ class CudaTableTiles(Tiles):
         self._build = table_build(recipe.screen, *form)
         self._strips = Strips(gpu, recipe, is_narrow=has_folds)
         self._bare_cells = gpu.upload(recipe.screen.bare_cells())
-        self._is_fitted_here = recipe.screen == Screen.BOOST and not recipe.has_grades
         self._sums: Any = gpu.empty((0,), np.int32)  # of the grades, for the latest tile
         if recipe.chances.grades is not None:
             self._grades = gpu.upload(recipe.chances.grades)
@@ -79,8 +78,10 @@ class CudaTableTiles(Tiles):
         where = *window, height, int(is_all_paired(visitors, owned))
         arguments = *inputs, *filters, cuts, *where, head, hits, capacity, self._bare_cells, chances
         gpu.launch(self._build, "screen", grid, 128, *arguments, shared=self._strips.shared_bytes)
-        if self._is_fitted_here:
-            gpu.launch(BOOST_FITS, "fit_boost", blocks_for(capacity, 128), 128, head, capacity, hits)
+        if self.recipe.screen == Screen.BOOST:
+            least, step, _ = self.recipe.chances
+            listed = head, capacity, hits, hits.shape[1]
+            gpu.launch(BOOST_FITS, "fit_boost", blocks_for(capacity, 128), 128, *listed, least, step)
         done = gpu.event()
         done.record(gpu.stream)
 

@@ -132,8 +132,9 @@ def tile_memory(
     elif recipe.screen.is_of_tables and settings.n_steps > 1:  # with a pair in the model, the samples' chances differ
         recipe = replace(recipe, chances=Chances(grades=np.zeros(len(recipe.slots.samples), np.uint8)))
 
-    quota = Quota(settings.top, 0.0, settings.n_candidates(statistic) if statistic.keeps_candidates else 0)
-    if settings.may_rescan and not is_whole:
+    n_at_first = settings.n_candidates(statistic) if statistic.keeps_candidates else 0
+    quota = Quota.of(settings.top, 0.0, n_at_first, settings.may_rescan)
+    if not is_whole:
         quota = quota.widest()
     n_rows = min(quota.top, n_owned**2)
     n_candidates = min(quota.n_candidates, n_owned**2)

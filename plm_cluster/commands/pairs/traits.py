@@ -13,6 +13,7 @@ from ...engine.pairs.space import Patch, Space
 from ...engine.plan import Plan
 from ...engine.reader import RowSource
 from ...errors import InputError, count
+from ...methods.pairs.crowding import Crowd, CrowdEntry
 from ...methods.pairs.sampling import Inflation
 from ...methods.pairs.search import PairFindings, PairSearch
 from ...methods.pairs.settings import SearchSettings
@@ -50,6 +51,7 @@ class FactsEntry(TypedDict):
     n_pairs: int
     inflation: float
     n_sampled: int  # pairs, for the inflation factor
+    crowd: NotRequired[CrowdEntry | None]
 
 
 class TraitWorker(ABC):
@@ -144,13 +146,15 @@ class TraitScanner(TraitWorker):
         stages = SavedStages(trait, search, share.units, screening, checkpoint)
 
         with job.computing():
+            if share.is_first:
+                search.sample_crowd(scanner)
+                facts = _facts(survey, scanner.space, search.inflation(scanner), search.crowd)
             if share.is_whole:
-                facts = _facts(survey, scanner.space, search.inflation(scanner))
                 findings = search.run(stages)
                 self.n_pairs_seen += stages.of_batch(0).n_pairs_seen
                 return self._result(model, loci, findings, facts)
             if share.is_first:
-                checkpoint.sub("facts").keep(_facts(survey, scanner.space, search.inflation(scanner)), done=0)
+                checkpoint.sub("facts").keep(facts, done=0)
             self._scan_share(search, stages, screening, share)
             return None
 
@@ -212,6 +216,8 @@ class TraitMerger(TraitWorker):
         facts: FactsEntry = checkpoint.sub("facts").recall()
         settings, setting = self._settings(model, facts["has_missing"], facts["n_pairs"])
         search = PairSearch(settings, setting, model.fit(), model.design.strata, job.comm)
+        if crowd := facts.get("crowd"):
+            search.crowd = Crowd.of(crowd)
         screening = MergedScreening(facts["n_pairs"], job.comm)
         stages = SavedStages(trait, search, _by_batch(share, search).units, screening, checkpoint)
         with job.computing():
@@ -227,15 +233,12 @@ def _by_batch(share: PartShare, search: PairSearch) -> PartShare:
 def _scan_piece(search: PairSearch, batch: range, patch: Patch, screening: LiveScreening, stage: SavedStage) -> None:
     """Screen some of a batch's pairs. The merge cannot scan again, so the lists are as long as it could ask for."""
     statistic = search.statistic(batch)
-    quotas = search.quotas(batch, statistic)
-    if search.settings.may_rescan:
-        quotas = [quota.widest() for quota in quotas]
-    lists = [quota.empty_list(statistic) for quota in quotas]
+    lists = [quota.widest().empty_list(statistic) for quota in search.quotas(batch, statistic)]
     screening.scan(statistic, lists, patch, stage.checkpoint.sub(PIECE), stage.doing)
     stage.n_pairs_seen = screening.n_pairs_seen
 
 
-def _facts(survey: MarkerSurvey, space: Space, inflation: Inflation) -> FactsEntry:
+def _facts(survey: MarkerSurvey, space: Space, inflation: Inflation, crowd: Crowd | None) -> FactsEntry:
     return FactsEntry(
         has_missing=survey.has_missing,
         left_out=survey.left_out,
@@ -244,4 +247,5 @@ def _facts(survey: MarkerSurvey, space: Space, inflation: Inflation) -> FactsEnt
         n_pairs=space.n_pairs,
         inflation=inflation.factor,
         n_sampled=inflation.n_sampled,
+        crowd=crowd.entry() if crowd else None,
     )

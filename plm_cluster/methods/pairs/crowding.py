@@ -2,16 +2,82 @@
 
 With dense markers, thousands of pairs stand for the same two loci. If every row would be a hit, the last tenth of the
 rows therefore go to the best pairs of other stretches of the genome.
+
+Under long linkage such pairs are millions, and fill any list of candidates too. But then the other pairs of loci are as
+wide, and a scan of a sample of the markers shows them.
 """
 
+import math
 from collections import Counter
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from ...engine.pairs.best import Pairs
+from ...engine.pairs.best import BestPairs, Pairs
+from ...engine.pairs.scan import Scanner
+from ...engine.pairs.statistic import Statistic
+from .nearby import NEARBY_BYTES, LocalSteps
+from .sampling import scan_alone
 
 ROWS_PER_SPARE = 10  # one in so many rows may go to another pair of loci
 _STRETCHES_IN_REGION = 20
+_PAIRS_PER_SAMPLED = 64  # at least
+_MOST_SAMPLED_MARKERS = 4096
+_MOST_SAMPLED_HITS = 1 << 15
+
+
+class CrowdEntry(TypedDict):
+    """A `Crowd` as parts store it."""
+
+    size: float
+    leaders: dict[str, np.ndarray]  # the fields of `Pairs`
+
+
+class Crowd(NamedTuple):
+    """The pairs that may be hits, as a sample of the markers shows them."""
+
+    size: float  # an estimate of their number in the whole scan
+    leaders: Pairs  # some of different stretches, with their screen's scores
+
+    def entry(self) -> CrowdEntry:
+        return CrowdEntry(size=self.size, leaders=self.leaders._asdict())
+
+    @staticmethod
+    def of(entry: CrowdEntry) -> "Crowd":
+        return Crowd(entry["size"], Pairs(**entry["leaders"]))
+
+
+def sampled_crowd(
+    scanner: Scanner, statistic: Statistic, steps: LocalSteps, n_leaders: int, random: np.random.Generator
+) -> Crowd:
+    """One rank scans the sample alone."""
+    sample = scanner.space.sample(_n_cheap_pairs(scanner), random)
+    best = BestPairs(_MOST_SAMPLED_HITS, steps.least_score)
+    scan_alone(scanner, statistic, sample, [best], most_in_block=_MOST_SAMPLED_MARKERS)
+    hits = best.pairs()
+    stretch_of = steps.stretches(np.stack([hits.first, hits.second]))
+    leaders = other_leaders(hits, np.empty(0, int), stretch_of, steps.least_score)[:n_leaders]
+    return Crowd(len(hits.score) * scanner.space.n_pairs / sample.n_pairs, hits.take(np.sort(leaders)))
+
+
+def cut_at_peak(scanner: Scanner, statistic: Statistic, crowd: Crowd, n_candidates: int) -> float:
+    """A score that so many pairs reach, from those around the crowd's best. It changes no result.
+
+    A scan that began with no cut would fill its list again with every tile on its way up to that peak.
+    """
+    one, other, _ = crowd.leaders.take(slice(1))
+    near_peak = scanner.space.around(one.item(), other.item(), math.isqrt(_n_cheap_pairs(scanner)))
+    best = BestPairs(n_candidates)
+    scan_alone(scanner, statistic, near_peak, [best], most_in_block=_MOST_SAMPLED_MARKERS)
+    return best.cut
+
+
+def _n_cheap_pairs(scanner: Scanner) -> int:
+    """So many cost little beside the whole scan, and their markers little memory."""
+    markers = scanner.markers
+    most_markers = min(_MOST_SAMPLED_MARKERS, NEARBY_BYTES // markers.coding.row_bytes(markers.n_samples))
+    most_pairs = most_markers * min(most_markers, len(scanner.space.visitors)) // 2
+    return min(scanner.space.n_pairs // _PAIRS_PER_SAMPLED, most_pairs)
 
 
 def other_leaders(candidates: Pairs, shown: np.ndarray, stretch_of: np.ndarray, least_score: float) -> np.ndarray:

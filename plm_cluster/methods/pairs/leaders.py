@@ -15,7 +15,7 @@ from ...engine.pairs.best import BestPairs, Pairs
 from ...engine.pairs.statistic import Statistic
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE
-from .crowding import ROWS_PER_SPARE, other_leaders
+from .crowding import ROWS_PER_SPARE, Crowd, other_leaders
 from .nearby import LocalSteps
 from .refits import DEPTH, CandidateTests
 
@@ -68,19 +68,37 @@ class Quota(NamedTuple):
     top: int  # the most pairs
     least_score: float
     n_candidates: int  # to keep, if the statistic `keeps_candidates`
+    most_candidates: int  # in the last attempt
     local_steps: LocalSteps | None = None  # if its best pairs are to be tested given the markers near them too
+    crowd: Crowd | None = None  # of the pairs that may be hits, if there could be more of those than candidates
+    first_cut: tuple[int, float] = (0, 0.0)  # a number of pairs, and a score that so many are known to reach
 
     def empty_list(self, statistic: Statistic) -> BestPairs:
         if statistic.keeps_candidates:
-            return BestPairs(self.n_candidates)
+            n_known, cut = self.first_cut
+            return BestPairs(self.n_candidates, cut if self.n_candidates <= n_known else 0.0)
         return BestPairs(self.top, self.least_score)
 
-    def widened(self, n_rescans: int = 1) -> "Quota":
-        return self._replace(n_candidates=self.n_candidates * _GROWTH**n_rescans)
+    @staticmethod
+    def of(top: int, least_score: float, n_candidates: int, may_rescan: bool) -> "Quota":
+        return Quota(top, least_score, n_candidates, n_candidates * _GROWTH ** (_MOST_RESCANS if may_rescan else 0))
+
+    def widened(self) -> "Quota":
+        return self._replace(n_candidates=self.n_candidates * _GROWTH)
 
     def widest(self) -> "Quota":
         """The quota of the last attempt that `find_leaders` may make."""
-        return self.widened(_MOST_RESCANS)
+        return self._replace(n_candidates=self.most_candidates)
+
+    def foreseen(self) -> "Quota":
+        """That of the first attempt whose candidates would outnumber the crowd, if any attempt's would."""
+        quota = self
+        while self.crowd and quota.n_candidates < self.crowd.size <= self.most_candidates:
+            quota = quota.widened()
+        return quota
+
+    def exceeds(self, other: "Quota") -> bool:
+        return self.n_candidates > other.n_candidates
 
 
 class LeadersEntry(TypedDict):
@@ -132,15 +150,19 @@ def find_leaders(
 ) -> tuple[list[Leaders], dict[str, int]]:
     """Collective. The leaders for each trait of a statistic, and the screen's outcomes.
 
-    If the best pairs lay deep among a screen's candidates, it is run again to keep more.
+    If the best pairs lay deep among a screen's candidates, the next attempt takes more. That needs another scan, unless
+    the last one foresaw it.
     """
-    n_attempts = 1 + _MOST_RESCANS if may_rescan else 1
+    n_rescans = _MOST_RESCANS if may_rescan else 0
     tests = [CandidateTests(statistic, trait, quota.local_steps, comm) for trait, quota in enumerate(quotas)]
-    for attempt in range(1, n_attempts + 1):
-        lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in quotas], attempt)
+    scanned: list[Quota] = []
+    for attempt in range(1, n_rescans + 2):
+        if not scanned or any(map(Quota.exceeds, quotas, scanned)):
+            scanned = [quota.foreseen() for quota in quotas]
+            lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in scanned], attempt)
         leaders = []
-        for of_trait, candidates, quota in zip(tests, lists, quotas, strict=True):
-            of_trait.renew(candidates)
+        for of_trait, pairs, quota in zip(tests, lists, quotas, strict=True):
+            of_trait.renew(pairs.take(slice(quota.n_candidates)) if statistic.keeps_candidates else pairs)
             has_left_pairs_out = statistic.keeps_candidates and outcomes["tested"] > quota.n_candidates
             leaders.append(_leaders_among(of_trait, quota, has_left_pairs_out))
         are_shallow = [of_trait.is_shallow for of_trait in leaders]
@@ -167,10 +189,13 @@ def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool
     steps = quota.local_steps
     if steps and len(best) == quota.top >= ROWS_PER_SPARE and bar >= steps.least_score:
         least_score = max(steps.least_score, quota.least_score)
-        best = _with_other_loci(tests, best, steps, least_score)
         if has_left_pairs_out and tests.candidates.score[-1] >= least_score:  # such pairs fill the candidates too
             is_complete = False
-            deepest = quota.n_candidates
+            if quota.crowd and quota.crowd.size > quota.most_candidates:  # and so they would after any rescan
+                tests.extend(quota.crowd.leaders)
+            else:
+                deepest = quota.n_candidates
+        best = _with_other_loci(tests, best, steps, least_score)
 
     fits = tests.fits
     is_separated = np.isinf(fits.beta)

@@ -56,6 +56,11 @@ class CandidateTests:
         self.candidates = candidates
         self.ceilings = self._statistic.ceilings(candidates.score, self._trait)
 
+    def extend(self, others: Pairs) -> None:
+        """Put some pairs behind the candidates, but for those that are among them."""
+        is_new = ~np.isin(others.codes(), self.candidates.codes())
+        self.renew(Pairs.joined([self.candidates, others.take(is_new)]))
+
     def find_best(self, top: int, least_score: float) -> float:
         """Test candidates until no other can be among the `top` best that reach `least_score`. Give the bar."""
         limits = self._limits()

@@ -17,7 +17,9 @@ from ...stats.spread import covariate_classes, tamed, tamed_ceilings
 
 _F_GRID = np.geomspace(2.0, 1e7, 1500)  # above 2, a larger df_resid always gives a smaller p, for any df
 _BOUNDED_CANDIDATES = 5  # for each pair that is wanted, if the screen is the F test itself
-_TAMED_CANDIDATES = 70  # more, for a tamed residual that has nothing in common with the residual itself
+# A tamed residual gets more: so many times the share that it lacks of the residual's length, and of its squares.
+_TAMED_BY_LENGTH = 70
+_TAMED_BY_SQUARES = 250
 _COARSE_STEP = 32  # a product of coarse planes runs over a multiple of so many slots
 
 
@@ -73,7 +75,8 @@ class OnResiduals(Statistic):
             return n_candidates
         traits = self.traits[self.is_tamed]
         r2 = np.vecdot(traits, self.unit_traits[self.is_tamed]) ** 2 / np.vecdot(traits, traits)
-        return n_candidates + int(_TAMED_CANDIDATES * np.sqrt(1 - min(r2.min(), 1)))
+        lacking = 1 - min(r2.min(), 1)
+        return n_candidates + int(_TAMED_BY_LENGTH * np.sqrt(lacking) + _TAMED_BY_SQUARES * lacking)
 
     def ceilings(self, screened: np.ndarray, trait: int = 0) -> np.ndarray:
         """A pair that is not checked keeps its nominal score, whatever that of the tamed residual is."""

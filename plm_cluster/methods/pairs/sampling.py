@@ -1,6 +1,7 @@
 """Small scans that one rank makes alone, such as that of a sample of pairs for the inflation factor."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +51,20 @@ def sampled_inflation(scanner: Scanner, statistic: Statistic, random: np.random.
 
 def every_pair(scanner: Scanner, statistic: Statistic, small_space: Space) -> Pairs:
     """All the pairs of a small space that can be tested, in no order, with their scores for the first trait."""
+    lists = [BestPairs(small_space.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
+    scan_alone(scanner, statistic, small_space, lists, most_in_block=2 * PADDING)
+    return lists[0].held()
+
+
+def scan_alone(
+    scanner: Scanner, statistic: Statistic, small_space: Space, lists: Sequence[BestPairs], most_in_block: int
+) -> None:
+    """Fill a list for each trait from the pairs of a small space, whose markers are read for the purpose."""
     setting = statistic.setting
     markers = Slice.of_markers(setting.backend, setting.source, small_space.owned)
-    lists = [BestPairs(small_space.n_pairs + 1) for _ in range(statistic.recipe.n_traits)]
-    block = min(scanner.markers.plan.work.block, 2 * PADDING)
+    block = min(scanner.markers.plan.work.block, most_in_block)
     small_scanner = Scanner(markers, small_space, scanner.places, Comm(), block)
     scan = PairScan(small_scanner, statistic, lists, [small_space.patch()])
     for _ in scan.rounds():
         pass
     scan.settle()
-    return lists[0].held()

@@ -22,6 +22,7 @@ from ...engine.pairs.statistic import Statistic
 from ...engine.reader import read_rows
 from ...stats.least_squares import LinearFit
 from ..permutations import SAMPLING, orders_of, threshold
+from .crowding import ROWS_PER_SPARE, Crowd, cut_at_peak, sampled_crowd
 from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
 from .nearby import LocalSteps
@@ -33,6 +34,7 @@ LEAST_DF_RESID = 4  # two main effects, their product, and one to test the produ
 # A stage that needs only the best pair keeps so many times fewer candidates than the trait's own scan does.
 _FEWER_FOR_PERMUTATION = 100
 _FEWER_FOR_STEP = 10
+_LEAST_CROWDED = 10**7  # pairs
 
 
 class StageEntry(TypedDict):
@@ -118,6 +120,8 @@ class PairSearch:
         self.settings = settings
         self.batches = settings.batches(fit.n)
         self.units = settings.units(fit.n)
+        self.crowd: Crowd | None = None  # a merge puts here the one that a part sampled
+        self._first_cut = 0, 0.0
         self._setting = setting
         self._fit = fit
         self._strata = strata
@@ -163,9 +167,12 @@ class PairSearch:
         """One for each replicate and then for each training set. Only the trait itself needs more than one pair."""
         settings = self.settings
         n_candidates = settings.n_candidates(statistic)
-        quotas = [Quota(1, 0.0, math.ceil(n_candidates / _FEWER_FOR_PERMUTATION))] * statistic.recipe.n_traits
+        for_permutation = math.ceil(n_candidates / _FEWER_FOR_PERMUTATION)
+        quotas = [Quota.of(1, 0.0, for_permutation, settings.may_rescan)] * statistic.recipe.n_traits
         if 0 in batch:
-            quotas[0] = Quota(settings.top, settings.least_score, n_candidates, self._local_steps(statistic))
+            quotas[0] = Quota.of(settings.top, settings.least_score, n_candidates, settings.may_rescan)._replace(
+                local_steps=self._local_steps(statistic), crowd=self.crowd, first_cut=self._first_cut
+            )
         return quotas
 
     def rehearse(self, scanner: Scanner) -> None:
@@ -187,6 +194,19 @@ class PairSearch:
             return sampled_inflation(scanner, self.settings.statistic(setting, self._fit, [None]), random)
 
         return self._comm.on_root(sampled)
+
+    def sample_crowd(self, scanner: Scanner) -> None:
+        """Set `crowd`, unless the table has no rows to spare for other loci, or to repeat the scan costs little."""
+        settings = self.settings
+        if settings.places_for_steps is None or settings.top < ROWS_PER_SPARE or scanner.space.n_pairs < _LEAST_CROWDED:
+            return
+        statistic = self.statistic()
+        steps = LocalSteps(statistic, settings.places_for_steps)
+        random = np.random.default_rng([settings.seed, SAMPLING])
+        self.crowd = crowd = self._comm.on_root(lambda: sampled_crowd(scanner, statistic, steps, settings.top, random))
+        n_kept = self.quotas(range(1), statistic)[0].foreseen().n_candidates
+        if crowd.size > n_kept:
+            self._first_cut = n_kept, self._comm.on_root(lambda: cut_at_peak(scanner, statistic, crowd, n_kept))
 
     def _batch_entry(self, number: int, stages: Stages, statistic: Statistic | None = None) -> StageEntry:
         stage = stages.of_batch(number)
@@ -247,7 +267,8 @@ class PairSearch:
     def _scan_step(self, statistic: Statistic, stage: Stage) -> StageEntry:
         settings = self.settings
         n_candidates = math.ceil(settings.n_candidates(statistic) / _FEWER_FOR_STEP)
-        quota = Quota(1, settings.least_score, n_candidates, self._local_steps(statistic))
+        quota = Quota.of(1, settings.least_score, n_candidates, settings.may_rescan)
+        quota = quota._replace(local_steps=self._local_steps(statistic))
         leaders, _ = find_leaders(stage.screen, statistic, [quota], settings.may_rescan, self._comm)
         entry = _entry_of(leaders)
         entry["best"] = leaders[0].entry()
