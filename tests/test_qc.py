@@ -121,6 +121,34 @@ def test_clean_genotypes_have_no_flag(population):
     assert not flagged(found.samples, "id") | flagged(found.markers, "marker") | found.run["filters"]
 
 
+def test_markers_that_differ_between_subpopulations_are_no_faults():
+    rng = np.random.default_rng(0)
+    frequencies = rng.beta(3, 3, (2, 400))
+    frequencies[:, 0] = 0.01, 0.99
+    calls = frame(rng.binomial(2, frequencies[np.arange(600) % 2]))
+    calls["m1"] = rng.choice([0, 1, 2], 600, p=[0.1, 0.8, 0.1])
+    found = plm_cluster.qc(calls, quiet=True)
+    assert found.run["population"] == "subdivided" and flagged(found.markers, "marker") == {"m1": "het"}
+    pheno = pd.DataFrame({"y": calls["m0"] + calls["m1"] + rng.normal(size=600)})
+    warnings = plm_cluster.forward(calls, pheno=pheno, kinship="none", quiet=True).run["warnings"]
+    (of_genotyping,) = [warning for warning in warnings if "badly genotyped" in warning]
+    assert "m1 may" in of_genotyping and "m0" not in of_genotyping
+
+
+def test_duplicates_are_found_without_comparing_all_pairs(monkeypatch):
+    calls = outbred(n=600, m=1024)
+    calls.iloc[580:] = calls.iloc[:20].to_numpy()
+    calls = calls.mask(np.random.default_rng(1).random(calls.shape) < 0.01)
+    of_all_pairs = plm_cluster.qc(calls, quiet=True).samples
+    monkeypatch.setattr(closest, "MOST_ALL_PAIRS", 100)
+    monkeypatch.setattr(closest, "_NEIGHBOURS", 2)
+    found = plm_cluster.qc(calls, quiet=True).samples
+    is_twin = of_all_pairs["ibs"] == 1
+    assert is_twin.sum() == 40 and found["flags"].equals(of_all_pairs["flags"])
+    pd.testing.assert_frame_equal(found[is_twin], of_all_pairs[is_twin])
+    assert (found["ibs"] <= of_all_pairs["ibs"]).all() and (found["ibs"] < of_all_pairs["ibs"]).any()
+
+
 def test_planted_faults_are_flagged_and_the_given_filters_remove_them(tmp_path, capsys):
     calls = outbred()
     calls["m1"] = 1.0

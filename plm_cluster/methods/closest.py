@@ -6,6 +6,9 @@ Over the s markers that two samples both have, with calls that differ by d = 0, 
 
 A sample is three rows of bits, with a bit for each marker: whether it is called, has a call of at least 1, and has a
 call of 2. Then d is the number of the last two bits that differ, and one word compares 64 markers.
+
+Beyond `MOST_ALL_PAIRS` samples, they are sorted by each word of calls in turn, and each is compared only with those
+that then lie near it. A duplicate begins many words as its twin does, so it is still found.
 """
 
 from collections.abc import Callable
@@ -22,6 +25,8 @@ from ..native import Kernel
 from ..threads import map_in_order
 from .genotype_counts import COMMON, minor_frequency
 
+MOST_ALL_PAIRS = 50_000
+_NEIGHBOURS = 256  # on each side, in each order
 _COMPARISONS = 1 << 37  # of two samples at a marker, that are affordable
 _FEWEST_MARKERS = 1 << 10
 _MOST_MARKERS = 1 << 16
@@ -41,8 +46,8 @@ def n_affordable(n_samples: int) -> int:
 
 
 def bits_bytes(n_samples: int, n_markers: int) -> int:
-    """The host memory for the samples' bits, which are held twice while the ranks join them."""
-    return 2 * 3 * n_samples * min(n_markers + _IN_WORD, n_affordable(n_samples)) // 8
+    """The host memory for the samples' bits, which are copied as the ranks join them, and as they are sorted."""
+    return 3 * 3 * n_samples * min(n_markers + _IN_WORD, n_affordable(n_samples)) // 8
 
 
 def compared_markers(classes: np.ndarray, n_samples: int) -> np.ndarray:
@@ -73,14 +78,34 @@ def closest_samples(
     bits = np.stack([word for of_rank in comm.allgather(mine) for word in of_rank], axis=2)
     least_shared = max(min(_LEAST_SHARED, len(indices) // 4), 1)
 
-    share = comm.share(len(bits))
-    found = [np.empty((0, 3), np.int64)]
-    pieces = spans(share.start, share.stop, _AT_ONCE)
-    for piece in map_in_order(lambda span: _closest(bits, *span, least_shared), pieces, threads):
-        found.append(piece)
-        done(len(piece))
-    sample, differences, n_shared = np.concatenate(comm.allgather(np.concatenate(found))).T
-    return Closest(sample, np.where(sample < 0, np.nan, 1 - differences / np.maximum(2 * n_shared, 1)))
+    del mine
+    n_samples, _, n_words = bits.shape
+    share = comm.share(n_samples)
+    is_thorough = n_samples <= MOST_ALL_PAIRS
+    n_orders = 1 if is_thorough else n_words
+    closest = Closest(np.full(n_samples, -1), np.full(n_samples, np.nan))
+    for number in range(n_orders):
+        order = np.arange(n_samples) if is_thorough else np.argsort(bits[:, 1, number], kind="stable")
+        compare = partial(_closest_in, bits[order], n_samples if is_thorough else _NEIGHBOURS, least_shared)
+        found = [np.empty((0, 3), np.int64)]
+        for piece in map_in_order(compare, spans(share.start, share.stop, _AT_ONCE), threads):
+            found.append(piece)
+            done((len(piece) + number) // n_orders)  # which adds up to the piece, over all the orders
+        _keep_closer(closest, order, np.concatenate(comm.allgather(np.concatenate(found))))
+    return closest
+
+
+def _closest_in(bits: np.ndarray, reach: int, least_shared: int, span: tuple[int, int]) -> np.ndarray:
+    return _closest(bits, reach, least_shared, *span)
+
+
+def _keep_closer(closest: Closest, order: np.ndarray, found: np.ndarray) -> None:
+    """`found` is what `_closest` gives for the samples in that order."""
+    other, differences, n_shared = found.T
+    ibs = 1 - differences / np.maximum(2 * n_shared, 1)
+    is_closer = (other >= 0) & ~(ibs <= closest.ibs[order])
+    closest.sample[order[is_closer]] = order[other[is_closer]]
+    closest.ibs[order[is_closer]] = ibs[is_closer]
 
 
 def _word_of_each(calls: RowSource, analysed: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -92,12 +117,15 @@ def _word_of_each(calls: RowSource, analysed: np.ndarray, indices: np.ndarray) -
 
 
 @partial(Kernel, sources=("backends/cpu/jit.py",))
-def _closest(bits: np.ndarray, start: int, stop: int, least_shared: int) -> np.ndarray:
-    """For each of the samples `start..stop`: its closest, their Σ d and their s. `bits` is samples x 3 x words."""
+def _closest(bits: np.ndarray, reach: int, least_shared: int, start: int, stop: int) -> np.ndarray:
+    """For each of the samples `start..stop`: its closest within `reach` places, their Σ d and their s.
+
+    `bits` is samples x 3 x words.
+    """
     best = np.zeros((stop - start, 3), np.int64)
     best[:, 0] = -1
-    for other in range(len(bits)):
-        for sample in range(start, stop):
+    for other in range(max(start - reach, 0), min(stop + reach, len(bits))):
+        for sample in range(max(start, other - reach), min(stop, other + reach + 1)):
             n_shared = 0
             differences = 0
             for word in range(bits.shape[2]):

@@ -5,8 +5,10 @@ Hardy-Weinberg proportions. The medians over the common markers describe the pop
 
     inbred     F is high. A good marker has few heterozygotes, and one with many is often two loci read as one.
     outbred    the χ² are as random mating gives them, so the test holds.
-    uneven     families, subpopulations or a cross inflate the χ², and give some good markers a tiny p. The test's limit
-               is then the p of F = ±0.5, or lower if the inflation asks for that.
+    subdivided the χ² are inflated, and F is above 0. A good marker whose alleles differ between the subpopulations then
+               has few heterozygotes, or none. So only one that is heterozygous in well over half is suspect.
+    uneven     families or a cross inflate the χ², and give some good markers a tiny p. The test's limit is then the
+               p of F = ±0.5, or lower if the inflation asks for that.
 """
 
 import math
@@ -18,6 +20,7 @@ import numpy as np
 from .genotype_counts import COMMON, expected_heterozygosity, heterozygosity, minor_frequency
 
 _INBRED = 0.6  # the least F
+_SUBDIVIDED = 0.03  # likewise
 _MEDIAN_CHI_SQUARE = 0.455
 _MOST_EVEN = 1.5  # the inflation of the χ² that still counts as random mating
 _USUAL_HWE_SCORE = 6  # -log10 p
@@ -35,7 +38,7 @@ _OUTLYING = 5  # standard deviations
 
 @dataclass(frozen=True)
 class Population:
-    kind: Literal["inbred", "outbred", "uneven", "unknown"]
+    kind: Literal["inbred", "outbred", "subdivided", "uneven", "unknown"]
     inbreeding: float = math.nan
     inflation: float = math.nan
     max_het: float = 1.0  # the values of the filters that suit it
@@ -57,6 +60,9 @@ class Population:
             return cls("inbred", inbreeding, inflation, max_het=_most_het(inbreeding, n_samples))
         if inflation <= _MOST_EVEN:
             return cls("outbred", inbreeding, inflation, hwe=10.0**-_USUAL_HWE_SCORE)
+        if inbreeding >= _SUBDIVIDED:
+            most_het = 0.5 + _LEAST_HET_LIMIT + _STANDARD_ERRORS * math.sqrt(0.25 / n_samples)
+            return cls("subdivided", inbreeding, inflation, max_het=_rounded_up(most_het))
         of_gross_fault = n_samples * _GROSS_INBREEDING**2 / (2 * math.log(10))  # -log10 p is about χ² / 2 ln 10
         score = math.ceil(max(_USUAL_HWE_SCORE * inflation, min(of_gross_fault, _MOST_HWE_SCORE)))
         return cls("uneven", inbreeding, inflation, hwe=float(f"1e-{score}") if score <= _MOST_HWE_SCORE else 0.0)

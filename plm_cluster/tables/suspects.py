@@ -73,7 +73,8 @@ class Suspects:
             inheritance = inheritance_of(str(chromosome), self._sexes)
             heterozygotes = f"{classes[1, place]:,} of its {n_samples - n_missing[place]:,} calls are heterozygous"
             if fails_het[place]:
-                yield Suspect(name, f"{heterozygotes}, in inbred samples", f"--max-het {population.max_het:g}")
+                how = "in inbred samples" if population.kind == "inbred" else "which is more than random mating gives"
+                yield Suspect(name, f"{heterozygotes}, {how}", f"--max-het {population.max_het:g}")
             elif fails_hwe[place] and inheritance == Inheritance.AUTOSOMAL:
                 p = p_text(proportions.hwe_scores[place], 2)
                 yield Suspect(name, f"{heterozygotes}, with a Hardy-Weinberg p of {p}", f"--hwe {population.hwe:g}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import count
 from ...log import Log
+from ...methods.closest import MOST_ALL_PAIRS
 from ...options.base import flag
 from ...study.chromosomes import Inheritance
 from ...study.samples import ChosenSamples
@@ -81,6 +82,11 @@ class Findings:
             return f"The samples are inbred: {median}. So heterozygotes are suspect, and --hwe does not apply."
         if population.kind == "outbred":
             return f"The samples are outbred, in the proportions of random mating: {median}."
+        if population.kind == "subdivided":
+            return (
+                f"The samples are from subpopulations, or partly inbred: {median}. So a good marker may have few "
+                "heterozygotes, and --hwe does not apply."
+            )
         if population.kind == "uneven":
             so = "So only a far smaller p than usual is suspect." if population.hwe else "So --hwe does not apply."
             return (
@@ -186,6 +192,11 @@ class Findings:
             yield "--max-missing would also leave out the markers that only one sex has."
         if review.census.n_compared < len(markers.index):
             yield f"The samples were compared at {review.census.n_compared:,} common markers, evenly spread."
+        if review.n_samples > MOST_ALL_PAIRS:
+            yield (
+                f"With over {MOST_ALL_PAIRS:,} samples, each was compared only with those that are most likely to be "
+                "its duplicates. So `closest` may miss a relative."
+            )
 
     def _samples_with(self, places: np.ndarray, shares: np.ndarray) -> str:
         return _listed([f"{self._labels[place]} ({shares[place]:.1%})" for place in places[:_NAMED]], len(places))
