@@ -6,14 +6,16 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, special, stats
 
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.backends.base import Backend
 from plm_cluster.methods.loci.intervals import _thinning_outward
 from plm_cluster.stats.algebra import NUMPY
+from plm_cluster.stats.prior_variance import best_factors
 from plm_cluster.stats.susie import Sums, Susie
+from plm_cluster.tsv import table_text
 
 from . import naive_loci
 from .apart import Apart
@@ -110,6 +112,35 @@ def test_spare_effects_give_no_marker_a_chance():
     fit = Susie(Sums(np.full(30, 100.0), sums, lambda effects: 100 * effects, trait_squares=1.0, n=np.inf))
     assert fit.inclusion_probabilities(counts_all=True)[1:].min() > 0.2
     np.testing.assert_allclose(fit.inclusion_probabilities(counts_all=False), np.arange(30) == 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_prior_variance_is_the_best_of_a_fine_grid(seed):
+    rng = np.random.default_rng(seed)
+    s2 = np.exp(rng.normal(size=200))
+    z2 = rng.chisquare(1, 200) * rng.uniform(0.7, 1.3)
+    z2[0] += 10 * (seed % 4)
+
+    def loss(log_variance):
+        spread = np.sqrt(1 + np.exp(log_variance) / s2)
+        log_factors = z2 / 2 * (1 - spread**-2) - np.log(spread)
+        return -special.logsumexp(log_factors, b=1 / 200)
+
+    start = min(np.arange(-10, 8, 0.1), key=loss)
+    best = optimize.minimize_scalar(loss, bounds=(start - 0.1, start + 0.1), options={"xatol": 1e-9})
+    for earlier in 0, np.exp(best.x + 0.2), np.exp(best.x - 0.2):
+        found = best_factors(z2, s2, earlier)
+        assert (found is None) == (best.fun > 0)
+        if found:
+            assert found.prior_variance == pytest.approx(np.exp(best.x), rel=1e-4)
+            assert found.log_mean() == pytest.approx(-best.fun, abs=1e-10)
+
+
+def test_the_written_regions_are_the_returned_ones(scanned, tmp_path, monkeypatch):
+    monkeypatch.setattr("plm_cluster.tables.loci._PIECE_LOCI", 2)
+    found = plm_cluster.loci(scanned, out=tmp_path, **NEAR)
+    assert len(found.loci) > 2
+    assert (tmp_path / "regions.tsv").read_text() == table_text(found.regions)
 
 
 def test_the_mice_equal_susie_in_r(data, tmp_path):

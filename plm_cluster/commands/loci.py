@@ -4,6 +4,7 @@ import math
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -28,7 +29,16 @@ from ..study.inputs import StoreInputs, open_genotypes
 from ..study.status import Status
 from ..study.study import open_study
 from ..study.traits import Traits
-from ..tables.loci import FILES, LociTables, TraitLoci, joined_tables, say_traits_without_loci
+from ..tables.loci import (
+    FILES,
+    REGIONS,
+    LociTables,
+    TraitLoci,
+    joined_tables,
+    region_bytes,
+    region_frame,
+    say_traits_without_loci,
+)
 from ..tables.suspects import Suspects
 
 if TYPE_CHECKING:
@@ -116,9 +126,11 @@ class LociCommand(Command[dict[str, TraitLoci]]):
             return joined_tables(list(of_traits.values()), self._annotation is not None), records
 
         tables, records = job.comm.on_root(tables_and_records)
+        job.write_bytes(REGIONS, region_bytes(self._study, found, job.threads))
+        returned = {} if job.is_for_shell else {REGIONS: job.comm.on_root(lambda: region_frame(self._study, found))}
         analysis = {"command": self._run.command, "options": self._analysis_options.record()}
         facts = self._study.record() | {"analysis": analysis, "traits": records}
-        return Results(tables, facts, {"trait": list(self._run.traits), "threads": job.threads})
+        return Results(tables, facts, {"trait": list(self._run.traits), "threads": job.threads}, returned)
 
     def _read_genes(self) -> "Annotation | None":
         """Collective. Only the root gets them."""
@@ -163,8 +175,12 @@ class LociCommand(Command[dict[str, TraitLoci]]):
             return dict(ChainMap(*job.comm.allgather(found)))
 
         intervals = of_each(with_rivals(loci, genome), LocusMapper.interval, "Comparing")
+        known = {loci[place].lead: interval for place, interval in intervals.items()}
+        n_found = len(loci)
         loci = absorbed(loci, intervals, genome, keeps_signals=self._run.command == "forward")
-        mapped = of_each(range(len(loci)), LocusMapper.map, "Mapping")
+        if len(loci) < n_found:  # the model may have lost a marker
+            known.clear()
+        mapped = of_each(range(len(loci)), partial(LocusMapper.map, known=known), "Mapping")
         n_replicates = getattr(self._analysis_options, "replicates", 0)
         return TraitLoci(loci, [mapped[place] for place in range(len(loci))], n_unmapped, n_replicates)
 

@@ -94,34 +94,37 @@ class Adjuster(ABC):
 class LinearAdjuster(Adjuster):
     """For a fit less some of its columns, which are numbered as its coefficients are.
 
-    No model is fitted again. The directions (df, rank) that those columns added go back to the residual's space, as a
-    few more coordinates beside the samples.
+    No model is fitted again. A column's parts in the directions (df, n) that those columns added are given back to it,
+    once the whole fit has been taken out.
     """
 
     def __init__(self, fit: LinearFit, dropped: Collection[int], algebra: Algebra) -> None:
         self._fit = fit
         self._algebra = algebra
         self._basis = fit.basis.copy_to(algebra, room=0)
-        self._directions = Coefficients(fit).lost_directions(dropped) if dropped else np.empty((0, fit.rank))
-        self._effects = self._directions @ fit.effects
-        residual = np.append(self._effects, fit.residual)
-        self._residual = algebra.to_backend(residual[None])
-        self.rss = max(float(residual @ residual), fit.rss_floor)
-        self.df = fit.df_resid + len(self._directions)
+        coordinates = Coefficients(fit).lost_directions(dropped) if dropped else np.empty((0, fit.rank))
+        directions = fit.in_samples(coordinates)
+        self._directions = algebra.to_backend(directions)
+        self._opposites = algebra.to_backend(-directions)
+        self._residual = fit.residual + coordinates @ fit.effects @ directions
+        self._held_residual = algebra.to_backend(self._residual[None])
+        self.rss = max(float(self._residual @ self._residual), fit.rss_floor)
+        self.df = fit.df_resid + len(directions)
 
     def __call__(self, centred: Array) -> Adjusted:
+        """One subtraction of the fit is exact enough, since these columns do not join its basis."""
         algebra = self._algebra
-        split = self._basis.split(centred)
-        rows = split.rest
+        centred_ss = self._basis.squares(centred)
+        rows = self._basis.whitened(centred)
+        given_back = algebra.products(rows, self._directions)
+        self._basis.take_out(rows)
         if len(self._directions):
-            rows = algebra.side_by_side([algebra.to_backend(split.coordinates @ self._directions.T), rows])
-        with_trait = algebra.to_host(algebra.products(rows, self._residual)).ravel()
-        return Adjusted(algebra, rows, rows, with_trait, split.centred_ss)
+            algebra.subtract(rows, given_back, self._opposites)
+        with_trait = algebra.to_host(algebra.products(rows, self._held_residual)).ravel()
+        return Adjusted(algebra, rows, rows, with_trait, centred_ss)
 
     def weights(self) -> np.ndarray:
-        fit = self._fit
-        given_back = fit.in_samples((self._effects @ self._directions)[None])[0]
-        return fit.as_weights(fit.residual + given_back)
+        return self._fit.as_weights(self._residual.copy())
 
 
 class StatusAdjuster(Adjuster):

@@ -8,25 +8,21 @@ taken out of those sums beforehand.
 In the shapes below, m is the number of markers.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 from .. import stopping
+from .prior_variance import best_factors
 
 N_EFFECTS = 10
 COVERAGE = 0.95
 LEAST_PURITY = 0.5  # the least |r| between two markers of a set
 _TOLERANCE = 1e-7  # the rise in the bound at which the fit has converged
 _MOST_ROUNDS = 200
-_LEAST_PRIOR = 1e-4  # as a share of the variance of a marker's estimate
-_NEAR = 0.3  # in the log of a prior variance
 _MOST_COMPARED = 100  # markers of a set, for its purity
 _LEAST_EVIDENCE = 1.0  # the natural log of an effect's Bayes factor
 _LEAST_FOR_LATER_SET = math.log(100)
@@ -65,63 +61,21 @@ class CredibleSet(NamedTuple):
 def single_effect(
     sums: np.ndarray, squares: np.ndarray, variance: float, earlier: SingleEffect | None
 ) -> SingleEffect | None:
-    """For x'r and x'x of each marker, and the errors' variance. None if the evidence is best with no effect at all.
-
-    With the estimate's variance s² and its z, and a prior variance V, a marker's Bayes factor is
-    sqrt(1 - k) exp(k z² / 2), where k = V / (V + s²).
-    """
+    """For x'r and x'x of each marker, and the errors' variance. None if the evidence is best with no effect at all."""
     estimates = sums / squares
     s2 = variance / squares
     z2 = estimates**2 / s2
-    prior_variance = _best_prior_variance(z2, s2, earlier.prior_variance if earlier else 0.0)
-    if not prior_variance:
+    factors = best_factors(z2, s2, earlier.prior_variance if earlier else 0.0)
+    if factors is None:
         return None
-    shrinkage, log_factors = _shrinkage_and_log_factors(prior_variance, z2, s2)
-    log_bayes_factor = _log_mean(log_factors)
-    chances = special.softmax(log_factors)
-    means = chances * shrinkage * estimates
-    mean_squares = chances * (shrinkage * s2 + (shrinkage * estimates) ** 2)
+    log_bayes_factor = factors.log_mean()
+    chances = factors.weights / factors.weights.sum()
+    shrunk = factors.shrinkage * estimates
+    means = chances * shrunk
+    mean_squares = chances * (factors.shrinkage * s2 + shrunk**2)
     expected_log_ratio = (2 * means @ sums - squares @ mean_squares) / (2 * variance)
     divergence = float(expected_log_ratio - log_bayes_factor)
-    return SingleEffect(prior_variance, log_bayes_factor, chances, means, mean_squares, divergence)
-
-
-def _shrinkage_and_log_factors(prior_variance: float, z2: np.ndarray, s2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    totals = prior_variance + s2
-    shrinkage = prior_variance / totals
-    return shrinkage, (np.log(s2 / totals) + shrinkage * z2) / 2
-
-
-def _log_mean(logs: np.ndarray) -> float:
-    top = logs.max()
-    return float(top + np.log(np.exp(logs - top).mean()))
-
-
-def _best_prior_variance(z2: np.ndarray, s2: np.ndarray, earlier: float) -> float:
-    """The V with the largest mean Bayes factor, or 0. That may have several peaks, which a coarse grid tells apart.
-
-    A peak that has stayed near the `earlier` V is kept, which is quicker.
-    """
-
-    @cache
-    def slope(log_variance: float) -> float:
-        shrinkage, log_factors = _shrinkage_and_log_factors(math.exp(log_variance), z2, s2)
-        weights = np.exp(log_factors - log_factors.max())
-        return float(weights @ (shrinkage * ((1 - shrinkage) * z2 - 1)) / weights.sum())
-
-    def peaks_among(points: Iterable[float]) -> list[float]:
-        around = [(low, high) for low, high in itertools.pairwise(points) if slope(low) > 0 >= slope(high)]
-        return [math.exp(optimize.brentq(slope, low, high, xtol=1e-8)) for low, high in around]
-
-    def evidence(variance: float) -> float:
-        return _log_mean(_shrinkage_and_log_factors(variance, z2, s2)[1]) if variance else 0.0
-
-    peaks = peaks_among([math.log(earlier) - _NEAR, math.log(earlier) + _NEAR]) if earlier else []
-    lowest = _LEAST_PRIOR * s2.min()
-    highest = (z2 * s2).max()  # from there on, every marker's Bayes factor falls
-    if not peaks and highest > lowest:
-        peaks = peaks_among(np.linspace(math.log(lowest), math.log(highest), 2 + int(math.log(highest / lowest))))
-    return max([0.0, *peaks], key=evidence)
+    return SingleEffect(factors.prior_variance, log_bayes_factor, chances, means, mean_squares, divergence)
 
 
 class Susie:

@@ -1,6 +1,6 @@
 """The tables of `loci`, and its summary in the log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,11 @@ import pandas as pd
 from ..errors import count, some
 from ..log import Log, span_text
 from ..methods.loci.mapping import Locus, MappedLocus
+from ..numerals import real_texts, whole_texts
 from ..study.study import Study
-from ..tsv import p_text
-from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns
+from ..texts import Texts
+from ..tsv import name_texts, p_text, p_texts, table_bytes
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_columns, marker_texts
 
 if TYPE_CHECKING:
     from ..formats.genes import Annotation
@@ -22,6 +24,7 @@ REGIONS = "regions.tsv"
 GENES = "genes.tsv"
 FILES = LOCI, CREDIBLE, REGIONS, GENES
 _SHOWN_LOCI = 20
+_PIECE_LOCI = 8  # whose regions are written at once
 _OF_LOCUS = {"trait": TEXT, "locus": WHOLE}
 _MARKER = {"marker": TEXT, "index": WHOLE, "chrom": TEXT, "pos": WHOLE_OR_MISSING}
 _TEST = {"p": REAL, "neg_log10_p": REAL}
@@ -44,18 +47,20 @@ class TraitLoci(NamedTuple):
 
 
 class LociTables:
-    """One trait's rows, in `frames` by the names of their files."""
+    """One trait's rows, in `frames` by the names of their files. The regions are too many, and are made apart."""
 
     def __init__(self, trait: str, found: TraitLoci, study: Study[Any], annotation: "Annotation | None") -> None:
         self._trait = trait
         self._found = found
+        self._study = study
         self._annotation = annotation
         self._rows: list[dict[str, Any]] = []
-        self._pieces: dict[str, list[pd.DataFrame]] = {CREDIBLE: [], REGIONS: [], GENES: []}
-        for number, (locus, mapped) in enumerate(zip(found.loci, found.mapped, strict=True), 1):
-            self._add(number, locus, mapped, marker_columns(study.store, study.map, mapped.markers))
+        self._genes: list[pd.DataFrame] = []
+        leads = marker_columns(study.store, study.map, np.array([locus.lead for locus in found.loci]))
+        for number, parts in enumerate(zip(found.loci, found.mapped, leads.to_dict("records"), strict=True), 1):
+            self._add(number, *parts)
         more = {name: kind for name, kind in _IF_KNOWN.items() if name in self._rows[0]}
-        self.frames = {name: _joined(name, pieces) for name, pieces in self._pieces.items()}
+        self.frames = {CREDIBLE: _credible(trait, found.mapped, study), GENES: _joined(GENES, self._genes)}
         self.frames[LOCI] = frame_of(self._rows, _COLUMNS[LOCI] | more)
 
     def record(self) -> dict[str, Any]:
@@ -87,29 +92,21 @@ class LociTables:
             if unknown := [name for name in chromosomes if not self._annotation.has(name)]:
                 log.warn(f"{self._trait}: --genes has no chromosome {some(unknown)}, so the loci there have no genes.")
 
-    def _add(self, number: int, locus: Locus, mapped: MappedLocus, markers: pd.DataFrame) -> None:
+    def _add(self, number: int, locus: Locus, mapped: MappedLocus, lead: dict[Any, Any]) -> None:
         of_locus = {"trait": self._trait, "locus": number}
-        pips = np.nan if mapped.pips is None else mapped.pips
-        region = markers.assign(**of_locus, p=10.0**-mapped.scores, neg_log10_p=mapped.scores, r2=mapped.r2, pip=pips)
-        self._pieces[REGIONS].append(region)
-        for set_number, found in enumerate(mapped.sets, 1):
-            of_set = {"coverage": found.coverage, "min_abs_r": found.purity, "log_bf": found.log_bayes_factor}
-            self._pieces[CREDIBLE].append(region.iloc[found.markers].assign(set=set_number, **of_set))
-
-        (lead,) = markers[mapped.markers == locus.lead].to_dict("records")
         row = lead | of_locus | {"p": 10.0**-locus.score, "neg_log10_p": locus.score, "n_markers": len(locus.hits)}
         row["n_sets"] = None if mapped.pips is None else len(mapped.sets)
         if mapped.interval:
             row |= {"start": mapped.interval.start, "end": mapped.interval.end}
         if self._annotation:
-            row["n_genes"] = self._add_genes(self._annotation, row, region)
+            row["n_genes"] = self._add_genes(self._annotation, row, mapped)
         if locus.replicates:
             row["rmip"] = len(locus.replicates) / self._found.n_replicates
         if locus.partner is not None:
             row["partner"] = number + 1 if number % 2 else number - 1
         self._rows.append(row)
 
-    def _add_genes(self, annotation: "Annotation", row: dict[str, Any], region: pd.DataFrame) -> int | None:
+    def _add_genes(self, annotation: "Annotation", row: dict[str, Any], mapped: MappedLocus) -> int | None:
         """Give their number, if the locus has an interval on a chromosome of the annotation.
 
         Distances are from the lead or, if that has no position, from its best proxy.
@@ -117,11 +114,15 @@ class LociTables:
         if "start" not in row or not annotation.has(row["chrom"]):
             return None
         genes = annotation.within(row["chrom"], row["start"], row["end"])
-        placed = region[region["pos"] > 0]
-        position = row["pos"] if row["pos"] and row["pos"] > 0 else placed["pos"][placed["r2"].idxmax()]
+        position = row["pos"] if row["pos"] and row["pos"] > 0 else self._position_of_proxy(mapped)
         distances = np.maximum(genes["start"] - position, position - genes["end"]).clip(lower=0)
-        self._pieces[GENES].append(genes.assign(trait=row["trait"], locus=row["locus"], distance=distances))
+        self._genes.append(genes.assign(trait=row["trait"], locus=row["locus"], distance=distances))
         return len(genes)
+
+    def _position_of_proxy(self, mapped: MappedLocus) -> int:
+        positions = marker_columns(self._study.store, self._study.map, mapped.markers)["pos"].to_numpy(int, na_value=0)
+        is_placed = positions > 0
+        return int(positions[is_placed][mapped.r2[is_placed].argmax()])
 
     def _shown(self, row: dict[str, Any]) -> dict[str, object]:
         shown = {name: "NA" if row[name] is None else row[name] for name in ("locus", "marker", "chrom", "pos")}
@@ -147,10 +148,70 @@ def say_traits_without_loci(traits: Sequence[str], log: Log) -> None:
 
 def joined_tables(of_traits: Sequence[LociTables], has_genes: bool) -> dict[str, pd.DataFrame]:
     tables = {}
-    for name in FILES if has_genes else (LOCI, CREDIBLE, REGIONS):
+    for name in (LOCI, CREDIBLE, GENES) if has_genes else (LOCI, CREDIBLE):
         frames = [tables_of_trait.frames[name] for tables_of_trait in of_traits]
         tables[name] = pd.concat(frames, ignore_index=True) if frames else frame_of([], _COLUMNS[name])
     return tables
+
+
+def region_frame(study: Study[Any], found: Mapping[str, TraitLoci]) -> pd.DataFrame:
+    """The rows of `regions.tsv` as a data frame."""
+    frames = []
+    for piece in _region_pieces(found):
+        markers = marker_columns(study.store, study.map, piece.indices)
+        tests = {"p": 10.0**-piece.scores, "neg_log10_p": piece.scores}
+        frames.append(markers.assign(trait=piece.trait, locus=piece.numbers, **tests, r2=piece.r2, pip=piece.pips))
+    return _joined(REGIONS, frames)
+
+
+def region_bytes(study: Study[Any], found: Mapping[str, TraitLoci], threads: int) -> Iterator[bytes | memoryview]:
+    """Their text, some rows at a time."""
+
+    def texts(piece: _Regions) -> list[Texts]:
+        return [
+            name_texts([piece.trait]).take(np.zeros_like(piece.numbers)),
+            whole_texts(piece.numbers),
+            *marker_texts(study.store, study.map, piece.indices)[: len(_MARKER)],
+            p_texts(piece.scores),
+            *map(real_texts, (piece.scores, piece.r2, piece.pips)),
+        ]
+
+    return table_bytes(_COLUMNS[REGIONS], texts, _region_pieces(found), threads)
+
+
+class _Regions(NamedTuple):
+    """Of some loci. The arrays have an entry for each row."""
+
+    trait: str
+    numbers: np.ndarray  # of the loci
+    indices: np.ndarray
+    scores: np.ndarray
+    r2: np.ndarray
+    pips: np.ndarray
+
+
+def _region_pieces(found: Mapping[str, TraitLoci]) -> Iterator[_Regions]:
+    for trait, loci in found.items():
+        for start in range(0, len(loci.mapped), _PIECE_LOCI):
+            columns = []
+            for number, mapped in enumerate(loci.mapped[start : start + _PIECE_LOCI], start + 1):
+                pips = np.full(len(mapped.markers), np.nan) if mapped.pips is None else mapped.pips
+                columns.append((np.full(len(mapped.markers), number), mapped.markers, mapped.scores, mapped.r2, pips))
+            yield _Regions(trait, *map(np.concatenate, zip(*columns, strict=True)))
+
+
+def _credible(trait: str, loci: Sequence[MappedLocus], study: Study[Any]) -> pd.DataFrame:
+    rows = [
+        {"trait": trait, "locus": number, "set": set_number, "index": mapped.markers[place], "pip": mapped.pips[place]}
+        | {"coverage": found.coverage, "min_abs_r": found.purity, "log_bf": found.log_bayes_factor}
+        for number, mapped in enumerate(loci, 1)
+        if mapped.pips is not None
+        for set_number, found in enumerate(mapped.sets, 1)
+        for place in found.markers
+    ]
+    table = frame_of(rows, _COLUMNS[CREDIBLE])
+    table[list(_MARKER)] = marker_columns(study.store, study.map, table["index"].to_numpy())[list(_MARKER)]
+    return table
 
 
 def _joined(name: str, pieces: Sequence[pd.DataFrame]) -> pd.DataFrame:

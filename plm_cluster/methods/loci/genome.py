@@ -13,6 +13,10 @@ class Chromosome(NamedTuple):
     positions: np.ndarray
     unplaced: np.ndarray  # the others, in rising order
 
+    def markers(self) -> np.ndarray:
+        """All of them, in rising order."""
+        return np.sort(np.append(self.placed, self.unplaced))
+
     def between(self, start: float, end: float) -> slice:
         """Of the placed markers, with both ends included."""
         return slice(int(np.searchsorted(self.positions, start)), int(np.searchsorted(self.positions, end, "right")))
@@ -24,6 +28,7 @@ class Genome:
     def __init__(self, places: Places, chosen: np.ndarray) -> None:
         self.places = places
         self._chosen = chosen
+        self._chrom_of_chosen = places.chrom[chosen]
         self._chromosomes: dict[int, Chromosome] = {}
 
     @cached_property
@@ -42,8 +47,8 @@ class Genome:
 
     def chromosome(self, number: int) -> Chromosome:
         if number not in self._chromosomes:
-            _, chrom, pos = self.places
-            markers = self._chosen[chrom[self._chosen] == number]
+            pos = self.places.pos
+            markers = self._chosen[self._chrom_of_chosen == number]
             is_placed = (pos[markers] > 0) & (number >= 0)
             placed = markers[is_placed]
             placed = placed[np.argsort(pos[placed], kind="stable")]

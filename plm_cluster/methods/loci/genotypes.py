@@ -36,6 +36,14 @@ class Genotypes:
         self._source = model.source
         self._samples = backend.to_backend(model.design.samples.astype(np.int32))
         self._basis = model.design.fit().basis.copy_to(backend, room=0)
+        self._kept = np.empty(0, np.int64)
+        self._kept_rows: Array = None
+
+    def keep(self, indices: np.ndarray) -> None:
+        """Read some markers that will be wanted several times, in place of those that were kept before."""
+        if not np.array_equal(indices, self._kept):
+            self._kept_rows = self.backend.to_backend(read_rows(self._source, indices))
+            self._kept = indices
 
     def batches(self, n_markers: int, width: int = 1) -> Iterator[slice]:
         for start, stop in spans(0, n_markers, _BATCH_VALUES // (self._source.n_samples * width)):
@@ -103,5 +111,9 @@ class Genotypes:
 
     def _centred_and_means(self, indices: np.ndarray) -> tuple[Array, Array]:
         backend = self.backend
-        rows = backend.to_backend(read_rows(self._source, indices))
-        return backend.centred(rows, backend.to_backend(np.arange(len(indices))), self._source.coding, self._samples)
+        rows = self._kept_rows
+        places = np.searchsorted(self._kept, indices)
+        if not (len(self._kept) and np.array_equal(self._kept.take(places, mode="clip"), indices)):
+            rows = backend.to_backend(read_rows(self._source, indices))
+            places = np.arange(len(indices))
+        return backend.centred(rows, backend.to_backend(places), self._source.coding, self._samples)

@@ -1,6 +1,7 @@
 """Map one locus, given the others: its interval, the tests of the markers around it, and its credible sets."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -81,27 +82,32 @@ class LocusMapper:
         self._most_markers = most_in_region(model)
         self._is_alone = is_alone
         self._is_whole = is_whole
+        self._without = lru_cache(1)(partial(self._model.adjuster, self._fit, self._fitted, algebra=genotypes.backend))
 
     def interval(self, locus: Locus) -> Interval | None:
         """It spans those of the locus's signals."""
         tested = self._tested(locus)
         ends: list[int] = []
         for signal in locus.signals:
-            adjuster = self._without([signal] if locus.partner is None else [])
+            adjuster = self._without((signal,) if locus.partner is None else ())
             if interval := self._intervals.around(signal, tested, adjuster):
                 ends += interval.start, interval.end
         return interval_on(self._genome.chromosome_of(locus.lead), min(ends), max(ends)) if ends else None
 
-    def map(self, locus: Locus) -> MappedLocus:
+    def map(self, locus: Locus, known: Mapping[int, Interval | None]) -> MappedLocus:
+        """`known` has any intervals that have been found with the same loci, by their leads."""
         chromosome = self._genome.chromosome_of(locus.lead)
         tested = self._tested(locus)
-        dropped = self._fitted if self._is_alone else locus.signals
-        adjuster = self._without(dropped if locus.partner is None else [])  # a pair keeps its sides' main effects
-        interval = self.interval(locus)
+        if self._is_whole and len(chromosome.placed) + len(chromosome.unplaced) <= self._most_markers:
+            self._genotypes.keep(chromosome.markers())  # which serves for the interval too
+        interval = known[locus.lead] if locus.lead in known else self.interval(locus)
         ends = [interval.start, interval.end] if interval else []
 
+        dropped = tuple(self._fitted if self._is_alone else locus.signals)
+        adjuster = self._without(dropped if locus.partner is None else ())  # a pair keeps its sides' main effects
         region = self._region(locus, chromosome, ends)
         markers = self._strongest(region, locus.lead, tested, adjuster)
+        self._genotypes.keep(markers)
         pips = None
         sets: list[CredibleSet] = []
         if tested.width == 1:
@@ -123,16 +129,13 @@ class LocusMapper:
             return self._genotypes.as_in(self._model, self._fit)
         return self._genotypes.interacting_with(locus.partner, locus.as_classes)
 
-    def _without(self, markers: Collection[int]) -> Adjuster:
-        return self._model.adjuster(self._fit, self._fitted, markers, self._genotypes.backend)
-
     def _positions(self, markers: Sequence[int]) -> list[int]:
         return [position for marker in markers if (position := self._genome.position(marker))]
 
     def _region(self, locus: Locus, chromosome: Chromosome, ends: list[int]) -> np.ndarray:
         """The hits, the markers in the interval and a little beyond, and those with no position that are linked."""
         if self._is_whole:
-            return np.union1d(chromosome.placed, chromosome.unplaced)
+            return chromosome.markers()
         placed = chromosome.placed[:0]
         if ends:
             margin = _MARGIN * (max(ends) - min(ends))
