@@ -26,9 +26,14 @@ class Descent:
         return self.coefs[self.unsettled] + self.steps[self.unsettled]
 
     @property
+    def last_falls(self) -> np.ndarray:
+        """What the steps to `next_coefs` promised."""
+        return self._last_falls[self.unsettled]
+
+    @property
     def is_last_step(self) -> np.ndarray:
         """Whether the step to `next_coefs` promised so little that no other is needed."""
-        return self._last_falls[self.unsettled] < SETTLED
+        return self.last_falls < SETTLED
 
     def advance(
         self, objective: np.ndarray, full_steps: np.ndarray, lengths: np.ndarray, falls: np.ndarray

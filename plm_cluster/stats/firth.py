@@ -6,11 +6,13 @@ the controls. With the leverages h = diag(X I⁻¹X'W), its step is
 
     (X'W(1 + h)X)⁻¹ X'(y - μ + h (1/2 - μ)).
 
+Its part X'WhX only damps the steps, and is left as it is once those are short.
+
 The columns and each fit's small matrices stay in a back end's memory, and only the steps come to the host.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +24,9 @@ from .descent import MOST_STEPS, Descent
 MOST_PRODUCTS = 1 << 25  # values in the products of every two covariates, for those to be kept
 _RIDGE = 1e-14  # times n, on the diagonal of I, so that a coefficient on its way to infinity leaves I regular
 _SEPARATED = 1e6  # a coefficient with a larger variance is on that way
-_SETTLED_PENALISED = 1e-17  # Firth's steps converge only linearly
+_SETTLED_PENALISED = 1e-17  # a fall that is not worth a trial. Firth's steps converge only linearly.
+_NEARLY_SETTLED = 1e-13  # a fall after which the next may be foretold
+_SHORT_STEP = 0.02  # as a fall
 _CERTAIN = 1000.0  # log odds with which a sample adds nothing to a fit
 
 
@@ -106,10 +110,14 @@ class LogisticBatch:
         variances = np.empty(len(start))
         deviance = np.empty(len(start))
         descent = Descent(start, slack=1e-10 * self._n)
+        damping = algebra.zeros(len(start), _n_packed(start.shape[1])) if is_penalised else None
         for _ in range(MOST_STEPS):
-            trial = self._tried(columns, shifts, descent.next_coefs, is_penalised)
+            last_falls = descent.last_falls
+            trial = self._tried(columns, shifts, descent.next_coefs, damping, is_far=last_falls > _SHORT_STEP)
             is_settled = trial.falls < _SETTLED_PENALISED
-            if not is_penalised:
+            if is_penalised:  # each fall is about the same share of the one before
+                is_settled |= (trial.falls < _NEARLY_SETTLED) & (trial.falls**2 < _SETTLED_PENALISED * last_falls)
+            else:
                 is_settled |= descent.is_last_step
             is_better = descent.advance(trial.objective, trial.steps, np.abs(trial.steps).max(axis=1), trial.falls)
             variances[descent.unsettled[is_better]] = trial.variances[is_better]
@@ -122,33 +130,42 @@ class LogisticBatch:
                 descent.settle(is_settled)
                 places = algebra.to_backend(np.flatnonzero(~is_settled))
                 columns = [algebra.take(column, places) for column in columns]
-                shifts = None if shifts is None else algebra.take(shifts, places)
+                shifts, damping = (None if rows is None else algebra.take(rows, places) for rows in (shifts, damping))
         return Estimates(descent.coefs + descent.steps, variances, deviance)
 
-    def _tried(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray, is_penalised: bool) -> _Trial:
-        """The information is swept with the gradient as one more row, which then holds the step."""
+    def _tried(
+        self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray, damping: Array, is_far: np.ndarray
+    ) -> _Trial:
+        """The information is swept with the gradient as one more row, which then holds the step.
+
+        `damping` is X'WhX, packed, or None if there is no penalty. It is renewed for each fit that `is_far`.
+        """
         algebra = self._algebra
         n_fits, size = coefs.shape
         n_packed = _n_packed(size)
         residuals = self._log_odds(columns, shifts, coefs)
         weights = algebra.empty(n_fits, self._n)
-        deviance = algebra.to_host(algebra.logistic_residuals(residuals, self._status, weights))
+        deviance = algebra.logistic_residuals(residuals, self._status, weights)
         information = self._information(columns, weights)
-        objective = deviance
-        if is_penalised:
+        self._add(information, algebra.to_backend(_RIDGE * self._n * _on_diagonal(size)))
+        penalty = zeros = algebra.zeros(n_fits)
+        if damping is not None:
             swept = copy_of(algebra, information)
-            objective = deviance - algebra.to_host(algebra.sweep(swept, size, size))
+            penalty = algebra.sweep(swept, size, size)
             leverages = self._forms(columns, swept)
             algebra.multiply(leverages, weights)
             self._add_penalty(residuals, leverages)
-            algebra.multiply(leverages, weights)
-            algebra.blend(information, 1.0, self._information(columns, leverages), 1.0)
-        gradient = self._sums(residuals, columns)
-        bordered = algebra.side_by_side([information, *gradient, algebra.zeros(n_fits)])
+            if is_far.any():
+                algebra.multiply(leverages, weights)
+                algebra.blend(damping, 1.0 - is_far, self._information(columns, leverages), 1.0 * is_far)
+            algebra.blend(information, 1.0, damping, 1.0)
+        bordered = algebra.side_by_side([information, *self._sums(residuals, columns), zeros])
         algebra.sweep(bordered, size + 1, size)
-        last_row = algebra.to_host(self._entries(bordered, n_packed, n_packed + size + 1))
-        corner = algebra.to_host(self._entries(swept if is_penalised else bordered, n_packed - 1, n_packed))
-        return _Trial(deviance, objective, variances=-corner[:, 0], steps=last_row[:, :-1], falls=-last_row[:, -1])
+        corner = self._entries(bordered if damping is None else swept, n_packed - 1, n_packed)
+        last_row = self._entries(bordered, n_packed, n_packed + size + 1)
+        found = algebra.to_host(algebra.side_by_side([deviance, penalty, corner, last_row]))
+        objective = found[:, 0] - found[:, 1]
+        return _Trial(found[:, 0], objective, variances=-found[:, 2], steps=found[:, 3:-1], falls=-found[:, -1])
 
     def _log_odds(self, columns: Sequence[Array], shifts: Array, coefs: np.ndarray) -> Array:
         algebra = self._algebra
@@ -189,10 +206,7 @@ class LogisticBatch:
             weighted = copy_of(algebra, column)
             algebra.multiply(weighted, weights)
             pieces += self._sums(weighted, columns[: place + 1])
-        information = algebra.side_by_side(pieces)
-        on_diagonal = np.equal(*np.tril_indices(self._k + len(columns)))
-        self._add(information, algebra.to_backend(_RIDGE * self._n * on_diagonal[None]))
-        return information
+        return algebra.side_by_side(pieces)
 
     def _forms(self, columns: Sequence[Array], swept: Array) -> Array:
         """x'I⁻¹x for each fit and each sample's row x of X, with the shape (fits, n). `swept` has -I⁻¹."""
@@ -200,8 +214,10 @@ class LogisticBatch:
         k = self._k
         n_fits = len(swept)
         factors = copy_of(algebra, swept)  # each entry off the diagonal stands for two
-        algebra.multiply(factors, algebra.to_backend(2.0 - np.equal(*np.tril_indices(k + len(columns)))[None]))
-        forms = algebra.zeros(n_fits, self._n)
+        algebra.multiply(factors, algebra.to_backend(2.0 - _on_diagonal(k + len(columns))))
+        forms = self._own_forms(columns, factors) if columns else algebra.zeros(n_fits, self._n)
+        for n_columns in range(1, len(columns)):
+            algebra.blend(forms, 1.0, self._own_forms(columns[:n_columns], factors), 1.0)
         of_covariates = self._entries(factors, 0, _n_packed(k))
         if self._uses_products(n_fits):
             algebra.subtract(forms, of_covariates, self._products)
@@ -213,16 +229,28 @@ class LogisticBatch:
                 algebra.subtract(terms, algebra.to_backend(lower_half), self._covariates)
                 algebra.multiply(terms, self._covariates)
                 algebra.subtract(forms[fit : fit + 1], algebra.to_backend(np.full((1, k), -1.0)), terms)
-        for place, column in enumerate(columns):
-            first = _n_packed(k + place)
-            terms = algebra.zeros(n_fits, self._n)
-            algebra.subtract(terms, self._entries(factors, first, first + k), self._covariates)
-            of_own = algebra.to_host(self._entries(factors, first + k, first + k + place + 1))
-            for other, factor in zip(columns, of_own.T, strict=False):
-                algebra.blend(terms, 1.0, other, -factor)
-            algebra.multiply(terms, column)
-            algebra.blend(forms, 1.0, terms, 1.0)
         return forms
+
+    def _own_forms(self, columns: Sequence[Array], factors: Array) -> Array:
+        """The terms of `_forms` that join the last of these columns with itself and with all that are before it."""
+        algebra = self._algebra
+        k = self._k
+        first = _n_packed(k + len(columns) - 1)
+        negated = algebra.zeros(*factors.shape)
+        algebra.blend(negated, 0.0, factors, -1.0)
+
+        def term(place: int) -> Array:
+            to_every_sample = algebra.to_backend(np.full(self._n, first + k + place, np.int32))
+            scaled = algebra.at_samples(negated, to_every_sample)
+            algebra.multiply(scaled, columns[place])
+            return scaled
+
+        terms = term(0)
+        for place in range(1, len(columns)):
+            algebra.blend(terms, 1.0, term(place), 1.0)
+        algebra.subtract(terms, self._entries(factors, first, first + k), self._covariates)
+        algebra.multiply(terms, columns[-1])
+        return terms
 
     def _entries(self, rows: Array, start: int, stop: int) -> Array:
         """rows[:, start:stop]."""
@@ -243,6 +271,12 @@ class LogisticBatch:
         products = algebra.take(self._covariates, algebra.to_backend(first))
         algebra.multiply(products, algebra.take(self._covariates, algebra.to_backend(second)))
         return products
+
+
+@cache
+def _on_diagonal(size: int) -> np.ndarray:
+    """One row of flags, for the entries of a packed matrix."""
+    return np.equal(*np.tril_indices(size))[None]
 
 
 def _n_packed(size: int) -> int:
