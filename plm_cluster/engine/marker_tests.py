@@ -289,9 +289,16 @@ def _gains_of(records: np.ndarray) -> np.ndarray:
     return records["c"] ** 2 / records["s"]
 
 
+def joined_words(parts: list[np.ndarray]) -> np.ndarray:
+    """Arrays of `HIT` as one, with a row of words for each record. NumPy moves those many times faster."""
+    filled = [part.view(np.int64) for part in parts if len(part)]
+    words = filled[0] if len(filled) == 1 else np.concatenate([np.empty(0, np.int64), *filled])
+    return words.reshape(-1, HIT.itemsize // 8)
+
+
 def _by_column(parts: list[np.ndarray], n_columns: int) -> list[np.ndarray]:
-    """Join arrays of `HIT`, and split them by column. They are moved as words, which NumPy does many times faster."""
-    words = np.concatenate([part.view(np.int64) for part in parts]).reshape(-1, HIT.itemsize // 8)
+    """Join arrays of `HIT`, and split them by column."""
+    words = joined_words(parts)
     if n_columns == 1:
         return [words.view(HIT).ravel()]
     columns = words.view(HIT)["column"].ravel().astype(np.uint8)

@@ -18,8 +18,9 @@ from ..comm import Comm
 from ..stats.least_squares import ALIASED
 from ..stats.logistic_fit import LogisticFit
 from .gains import Advance
-from .marker_tests import PRECISE
+from .marker_tests import PRECISE, joined_words
 from .reader import spans
+from .stretches import rising_order
 from .sweep import Member, Use
 
 _PRECISE_BESIDE_MEAN = 1e-6  # as PRECISE, for the squares of its mean, which the sums of squares here include
@@ -104,8 +105,13 @@ class StatusScores:
 
     def are_imprecise(self, records: np.ndarray) -> np.ndarray:
         """Whether each s is so small a difference of sums that it has lost some digits."""
-        least = PRECISE * self.centred_squares(records) + _PRECISE_BESIDE_MEAN * self.fit.n * records["mean"] ** 2
-        return records["s"] / self._unit < least
+        n = self.fit.n
+        most_squares = n * self.markers.coding.top**2
+        flags = records["s"] < (PRECISE / 4 + _PRECISE_BESIDE_MEAN) * most_squares * self._unit
+        few = records[flags]
+        least = PRECISE * self.centred_squares(few) + _PRECISE_BESIDE_MEAN * n * few["mean"] ** 2
+        flags[np.flatnonzero(flags)] = few["s"] / self._unit < least
+        return flags
 
     def centred_squares(self, records: np.ndarray) -> np.ndarray:
         backend = self.markers.backend
@@ -137,18 +143,10 @@ class StatusScores:
 
 
 def _in_order(parts: list[np.ndarray], n_markers: int | None) -> np.ndarray:
-    """Join arrays of `HIT`, by position. They are moved as words, which NumPy does many times faster.
-
-    With `n_markers`, no marker is there twice, and so many records need no sorting.
-    """
-    words = np.concatenate([part.view(np.int64) for part in parts]).reshape(-1, HIT.itemsize // 8)
+    """Join arrays of `HIT`, by position. With `n_markers`, no marker is there twice."""
+    words = joined_words(parts)
     positions = words.view(HIT)["position"].ravel()
-    if n_markers is None or len(positions) < n_markers // 16:
-        order = np.argsort(positions, kind="stable")
-    else:
-        places = np.full(n_markers, -1, np.int32)
-        places[positions] = np.arange(len(positions), dtype=np.int32)
-        order = places[places >= 0].astype(np.intp)
+    order = np.argsort(positions, kind="stable") if n_markers is None else rising_order(positions, n_markers)
     return words.take(order, axis=0).view(HIT).ravel()
 
 

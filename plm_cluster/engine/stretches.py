@@ -15,6 +15,15 @@ Named = dict[str, np.ndarray]
 STRETCH = 1 << 15  # entries
 
 
+def rising_order(positions: np.ndarray, n_markers: int) -> np.ndarray:
+    """The argsort of distinct positions in a slice. Many of them need no sorting."""
+    if len(positions) < n_markers // 16:
+        return np.argsort(positions)
+    places = np.full(n_markers, -1, np.int32)
+    places[positions] = np.arange(len(positions), dtype=np.int32)
+    return places[places >= 0]
+
+
 def in_stretches(backend: Backend, make: Callable[[slice], Named], total: int, most: int = STRETCH) -> Named:
     """What `make(slice(0, total))` would give, if each entry of its arrays depends on no other."""
     if total <= most:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from ..comm import Comm
+from ..engine.reader import spans
 from ..models.base import OutlinePoints, Scores
 from ..models.calibration import Calibration
 from ..stats.calibration import f_of_scores, nominal_scores
@@ -20,6 +21,7 @@ from ..stats.saddlepoint import CHECKED_P
 WINDOWS = 1 << 15
 SAMPLED = 1 << 14  # markers, at most
 _BY_CHANCE = 100  # markers
+_AT_ONCE = 1 << 16  # values, so that those of a large slice take no new pages
 
 
 class Outline(TypedDict):
@@ -53,10 +55,18 @@ class Spacing(NamedTuple):
 
     def bests(self, positions: np.ndarray, values: np.ndarray, indices: np.ndarray) -> WindowBests:
         """From the values at some positions of this rank's slice. `indices` are those of the whole slice."""
-        windows = (positions.astype(np.int64) + self.first) // self.window
-        values = values.astype(np.float32)
-        rows = _first_best(windows, values, positions)
-        return WindowBests(windows[rows], indices[positions[rows]], values[rows])
+
+        def bests_of(rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+            windows = (positions[rows].astype(np.int64) + self.first) // self.window
+            return windows, _first_best(windows, values[rows].astype(np.float32), positions[rows])
+
+        rows = np.arange(min(len(positions), _AT_ONCE))
+        if len(positions) > _AT_ONCE:
+            stretches = spans(0, len(positions), _AT_ONCE)
+            rows = np.concatenate([start + bests_of(slice(start, stop))[1] for start, stop in stretches])
+        windows, places = bests_of(rows)
+        rows = rows[places]
+        return WindowBests(windows[places], indices[positions[rows]], values[rows].astype(np.float32))
 
 
 def outline_of(scores: Scores, calibration: Calibration, df_resid: int, spacing: Spacing, comm: Comm) -> Outline | None:

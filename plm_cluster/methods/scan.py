@@ -8,12 +8,14 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from functools import partial
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
 from ..comm import Comm
 from ..engine.gains import TIE
+from ..engine.stretches import Named, in_stretches, rising_order
 from ..engine.teams import Task
 from ..models.scan_tests import ScanTests, Tested
 from ..stats.distributions import f_neg_log10_p, least_f
@@ -110,27 +112,33 @@ class MarkerScan:
         f = found.f
         f_of_p = found.f_of_p
         kept = f_of_p[f_of_p >= kept_f]
-        is_changed = (f_of_p != f) & (np.maximum(f, f_of_p) >= kept_f)
+        changed = np.flatnonzero(f_of_p != f)
+        changed = changed[np.maximum(f[changed], f_of_p[changed]) >= kept_f]
 
         reported = self._to_report(f_of_p, kept)
-        reported = reported[np.argsort(found.positions[reported])]
+        order = rising_order(found.positions[reported], len(markers))
         coding = markers.coding
-        rows = ReportedMarkers(
-            index=markers.indices[found.positions[reported]],
-            freq=found.means[reported] * (coding.scale / (coding.high - coding.low)),
-            beta=found.beta[reported],
-            se=found.se[reported],
-            F=f[reported],
-        )
+        columns = {"beta": found.beta, "se": found.se, "F": f}
         if self.tests.is_calibrated:
-            rows["F_of_p"] = f_of_p[reported]
+            columns["F_of_p"] = f_of_p
         if found.exact is not None:
-            rows["exact"] = found.exact[reported]
+            columns["exact"] = found.exact
+
+        def taken(arrays: Named, part: slice) -> Named:
+            places = reported[order[part]]
+            return {name: array[places] for name, array in arrays.items()}
+
+        def own(part: slice) -> Named:
+            some = taken({"position": found.positions, "mean": found.means} | columns, part)
+            freq = some.pop("mean") * (coding.scale / (coding.high - coding.low))
+            return {"index": markers.indices[some.pop("position")], "freq": freq} | some
+
+        rows = cast(ReportedMarkers, in_stretches(markers.backend, own, len(order)))
         if found.more:
-            rows["more"] = {name: column[reported] for name, column in found.more.items()}
+            rows["more"] = in_stretches(markers.backend, partial(taken, found.more), len(order))
         sample = f_of_p if kept_f == 0 else found.sample
         bests = self.spacing.bests(found.positions, f_of_p, markers.indices) if is_outlined else None
-        return _OfRank(rows, kept, np.array([f[is_changed], f_of_p[is_changed]]), sample, bests)
+        return _OfRank(rows, kept, np.array([f[changed], f_of_p[changed]]), sample, bests)
 
     def _to_report(self, f: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The places of the F that pass `max_p` or, if those are few, of the best."""
@@ -141,7 +149,7 @@ class MarkerScan:
 
     def _joined(self, of_ranks: Sequence[_OfRank], sample: np.ndarray, kept_p: float) -> TraitTests:
         df = self.tests.df
-        kept = np.concatenate([rank.kept for rank in of_ranks])
+        least_kept = least_f(self.alpha, df)
         n = len(sample)
         # It is dense if it has even half the share of small p that a threshold beyond `kept_p` would need.
         level = 2 * self.alpha
@@ -149,7 +157,7 @@ class MarkerScan:
         trait = TraitTests(
             rows=joined_rows([rank.rows for rank in of_ranks]),
             df=df,
-            kept=kept[kept >= least_f(self.alpha, df)],
+            kept=np.concatenate([rank.kept[rank.kept >= least_kept] for rank in of_ranks]),
             kept_p=kept_p,
             is_dense=is_dense,
             n_sampled=n,
@@ -171,6 +179,8 @@ def _sorted_samples(traits: Sequence[Sequence[_OfRank]]) -> list[np.ndarray]:
 
 
 def joined_rows(parts: Sequence[ReportedMarkers]) -> ReportedMarkers:
+    if len(parts) == 1:
+        return parts[0].copy()
     rows = ReportedMarkers(
         index=np.concatenate([part["index"] for part in parts]),
         freq=np.concatenate([part["freq"] for part in parts]),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.marker_tests import MarkerHits, MarkerTests
+from ..engine.stretches import Named, in_stretches
 from ..engine.sweep import Member
 from ..engine.teams import Task
 from ..stats.distributions import least_f
@@ -16,7 +17,7 @@ from ..stats.saddlepoint import CHECKED_P
 from .calibration import BestOfEach, Calibration
 from .design import Design, nothing_left
 
-_NEARLY_PERFECT = 0.99
+_NEARLY_NONE = 0.01  # of the rss, that a marker leaves
 
 
 class Tested(NamedTuple):
@@ -106,10 +107,8 @@ class SlopeTests(ScanTests):
 
         def outcome() -> Iterator[Tested]:
             for found, residual, wants_calibrated_sample in zip(answer(), residuals, is_outlined, strict=True):
-                is_sampled = None
-                if wants_calibrated_sample and self.is_calibrated:
-                    is_sampled = (found.records["position"] - np.int64(first)) % stride == 0
-                yield self._finished(found, residual, is_sampled)
+                is_replaced = wants_calibrated_sample and self.is_calibrated
+                yield self._finished(found, residual, (first, stride) if is_replaced else None)
 
         return outcome
 
@@ -119,24 +118,39 @@ class SlopeTests(ScanTests):
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         return self._tests.left_out()
 
-    def _finished(self, found: MarkerHits, residual: np.ndarray, is_sampled: np.ndarray | None) -> Tested:
-        """With flags of the hits that are in the sample, its largest F, which are theirs, become `f_of_p`."""
+    def _finished(self, found: MarkerHits, residual: np.ndarray, sampled: tuple[int, int] | None) -> Tested:
+        """With the first and the stride of the `sampled` markers, the sample's largest F become `f_of_p`."""
         tests = self._tests
+        backend = self.member.markers.backend
+        scale = self.member.markers.coding.scale  # the sums are of codes, and the effects must be of dosages
         hits = found.records
         null_rss = float(residual @ residual)
-        gains = hits["c"] ** 2 / hits["s"]
-        rss = null_rss - gains
-        for row in np.flatnonzero(gains > _NEARLY_PERFECT * null_rss):  # where that difference has lost its digits
+
+        def left(part: slice) -> Named:
+            some = hits[part]
+            gains = some["c"] ** 2 / some["s"]
+            is_checked = np.zeros(len(some), bool)
+            if sampled:
+                first, stride = sampled
+                rows = np.flatnonzero(some["position"] % stride == first)
+                is_checked[rows] = tests.f_values(gains[rows], null_rss) >= least_f(CHECKED_P, self.df)
+            return {"rss": null_rss - gains, "is_checked": is_checked}
+
+        def effects(part: slice) -> Named:
+            c = hits["c"][part]
+            s = hits["s"][part]
+            se = np.sqrt(rss[part] / self.df / s) / scale
+            return {"f": c**2 / s / rss[part] * self.df, "beta": c / s / scale, "se": se}
+
+        rss, is_checked = in_stretches(backend, left, len(hits)).values()
+        for row in np.flatnonzero(rss < _NEARLY_NONE * null_rss):  # where that difference has lost its digits
             rss[row] = max(tests.rss_given(hits["position"][row], residual), PERFECT * null_rss)
         tests.refit(hits, rss)
-        f = hits["c"] ** 2 / hits["s"] / rss * self.df
+        f, beta, se = in_stretches(backend, effects, len(hits)).values()
         f_of_p = self._calibration.of_hits(self.member, residual, hits, f)
 
         sample = tests.f_values(found.sample, null_rss)
-        if is_sampled is not None:
-            checked = f_of_p[is_sampled & (tests.f_values(gains, null_rss) >= least_f(CHECKED_P, self.df))]
+        if sampled:
+            checked = f_of_p[is_checked]
             sample = np.append(np.sort(sample)[: len(sample) - len(checked)], checked)
-        scale = self.member.markers.coding.scale  # the sums are of codes, and the effects must be of dosages
-        beta = hits["c"] / hits["s"] / scale
-        se = np.sqrt(rss / self.df / hits["s"]) / scale
         return Tested(hits["position"], hits["mean"], beta, se, f, f_of_p, tests.are_exact(hits["position"]), sample)

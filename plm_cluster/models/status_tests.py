@@ -13,6 +13,7 @@ from ..engine.reader import spans
 from ..engine.status_leaders import leaders
 from ..engine.status_refits import StatusRefits
 from ..engine.status_scores import StatusScores, chi_squares_of
+from ..engine.stretches import Named, in_stretches
 from ..engine.teams import Task
 from ..stats.calibration import f_of_scores
 from ..stats.distributions import f_neg_log10_ps, least_f
@@ -42,6 +43,7 @@ class StatusTests(ScanTests):
         self.member = scores.member
         self.is_calibrated = is_calibrated
         self._scores = scores
+        self._backend = scores.markers.backend
         self._fit = scores.fit
         self._dispersion = scores.fit.working.dispersion if is_calibrated else 1.0
         self._may_estimate = True
@@ -67,10 +69,14 @@ class StatusTests(ScanTests):
         def outcome() -> Iterator[Tested]:
             records, f_of_p, exact, sample = self.of_fit(float(least[0]), first, stride)
             scale = self._scores.markers.coding.scale  # the sums are of codes, and the effects must be of dosages
-            f = chi_squares_of(records)
-            variances = records["s"] * self._dispersion
-            beta = records["c"] / variances / scale
-            se = 1 / np.sqrt(variances) / scale
+
+            def steps(part: slice) -> Named:
+                some = records[part]
+                variances = some["s"] * self._dispersion
+                beta = some["c"] / variances / scale
+                return {"f": chi_squares_of(some), "beta": beta, "se": 1 / np.sqrt(variances) / scale}
+
+            f, beta, se = in_stretches(self._backend, steps, len(records)).values()
             checked = np.flatnonzero(f >= _LEAST_CHECKED)
             beta[checked], se[checked], _ = self._refits.fits(records[checked], is_penalised=self.is_calibrated)
             yield Tested(records["position"], records["mean"], beta, se, f, f_of_p, exact, sample[sample >= 0])
@@ -82,21 +88,25 @@ class StatusTests(ScanTests):
         scores = self._scores
         least_exact = self._least_exact() / scores.most_overstated
         records = scores.reaching(np.array([min(least, _LEAST_CHECKED, least_exact)]))
-        is_exact = chi_squares_of(records) >= least_exact
+        is_exact = None
         if self._fit.genetic:
+            is_exact = chi_squares_of(records) >= least_exact
             records["s"][is_exact] = scores.exact_variances(records[is_exact])
         elif len(imprecise := np.flatnonzero(scores.are_imprecise(records))):
             records["c"][imprecise], records["s"][imprecise] = self._refits.sums(records[imprecise])
 
-        f_of_p = chi_squares_of(records)
+        f_of_p = in_stretches(self._backend, lambda part: {"f": chi_squares_of(records[part])}, len(records))["f"]
         if self.is_calibrated:
             checked = np.flatnonzero(f_of_p >= _LEAST_CHECKED)
             f_of_p /= self._dispersion
             f_of_p[checked] = f_of_scores(self._refits.tail_scores(records[checked], self._dispersion), self.df)
         sample = scores.sampled(first, stride) / self._dispersion
-        places, offsets = np.divmod(records["position"] - first, stride)
-        sample[places[offsets == 0]] = f_of_p[offsets == 0]
-        return ScoreTests(records, f_of_p, is_exact if self._fit.genetic and least_exact else None, sample)
+        sampled = first + stride * np.arange(len(sample), dtype=np.int32)
+        rows = np.searchsorted(records["position"], sampled)
+        places = np.flatnonzero(rows < len(records))
+        places = places[records["position"][rows[places]] == sampled[places]]
+        sample[places] = f_of_p[rows[places]]
+        return ScoreTests(records, f_of_p, is_exact if least_exact else None, sample)
 
     def permutable(self, residual: np.ndarray) -> BestOfEach:
         return self.best_of_each

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..engine.marker_tests import listed_hits
 from ..engine.reader import spans
+from ..engine.stretches import Named, in_stretches
 from ..engine.sweep import Member
 from ..engine.whitened_squares import DENSE_VALUES
 from ..genotypes import Coding
@@ -81,20 +82,29 @@ class TailCalibration(Calibration):
         """A marker that has variances of its own is checked as if its F had come from those of the fit."""
         df_left = self._fit.df_resid - 1
         check = self._check(residual, member.markers.backend)
-        if not len(f):
+        shape = self._even_shape(check) if self._is_steady else None
+        least = least_f(CHECKED_P, df_left)
+
+        def are_near_normal(some_f: Any, s: Any) -> Any:
+            assert shape
+            largest = self._coding.top / np.sqrt(s)
+            deviates = np.sqrt(some_f * self._fit.df_resid / (some_f + df_left))
+            return shape.is_near_normal(deviates, largest, largest, largest * largest)
+
+        def flags(part: slice) -> Named:
+            """The shape saves listing the many markers that are linked to a locus."""
+            some_f = f[part]
+            is_listed = some_f >= least
+            rows = np.flatnonzero(is_listed)
+            if shape and len(rows):
+                s = hits["s"][part][rows]
+                # The bounds of the largest F and of the rarest marker together often clear them all.
+                is_listed[rows] = False if are_near_normal(some_f.max(), s.min()) else ~are_near_normal(some_f[rows], s)
+            return {"is_listed": is_listed}
+
+        rows = np.flatnonzero(in_stretches(member.markers.backend, flags, len(f))["is_listed"])
+        if not len(rows):
             return f
-        # The bounds of the largest F and of the rarest marker together often clear them all.
-        most_f = float(f.max())
-        largest = self._coding.top / math.sqrt(hits["s"].min())
-        deviate = math.sqrt(most_f / (most_f + df_left) * self._fit.df_resid)
-        shape = self._even_shape(check)
-        if self._is_steady and shape and shape.is_near_normal(deviate, largest, largest, largest * largest):
-            return f
-        rows = np.flatnonzero(f >= least_f(CHECKED_P, df_left))
-        if self._is_steady and shape:  # which saves listing the many markers that are linked to a locus
-            each = self._coding.top / np.sqrt(hits["s"][rows])
-            deviates = np.sqrt(f[rows] * self._fit.df_resid / (f[rows] + df_left))
-            rows = rows[~shape.is_near_normal(deviates, each, each, each * each)]
         listed = listed_hits(hits.take(rows), f[rows] / (f[rows] + df_left), member)
         scores = self._lowered(check, member, residual[None], listed)
         is_lowered = ~np.isnan(scores)

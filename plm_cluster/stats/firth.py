@@ -25,7 +25,7 @@ MOST_PRODUCTS = 1 << 25  # values in the products of every two covariates, for t
 _RIDGE = 1e-14  # times n, on the diagonal of I, so that a coefficient on its way to infinity leaves I regular
 _SEPARATED = 1e6  # a coefficient with a larger variance is on that way
 _SETTLED_PENALISED = 1e-17  # a fall that is not worth a trial. Firth's steps converge only linearly.
-_NEARLY_SETTLED = 1e-13  # a fall after which the next may be foretold
+_NEARLY_SETTLED = 2e-15  # a fall after which the next may be foretold
 _SHORT_STEP = 0.02  # as a fall
 _CERTAIN = 1000.0  # log odds with which a sample adds nothing to a fit
 

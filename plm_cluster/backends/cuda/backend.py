@@ -331,10 +331,10 @@ class CudaBackend(CudaAlgebra, Backend):
         return CudaTiles(self._gpu, recipe)
 
     def _hits_if_they_fit(self, state: State, sums: Array, least: float, cuts: Array) -> np.ndarray | None:
-        """The list of hits may take half as much memory as the sums."""
+        """The list of hits may take half as much memory as the scratch space for sums."""
         gpu = self._gpu
         n_columns, n_markers = sums.shape
-        capacity = max(sums.size // 8, min(n_markers, _LEAST_HITS))
+        capacity = max(sums.size // 8, min(n_markers, max(_LEAST_HITS, self.scratch_values // 8)))
         counter = gpu.zeros((1,), np.uint32)
         found = gpu.empty((capacity, HIT.itemsize), np.uint8)
         arguments = state.mean, state.css, state.s, n_markers, sums, least, cuts, counter, found, capacity
