@@ -119,7 +119,8 @@ def _calibrated(
     sample = points.sample.copy()
     is_replaced = is_lowered & (sampled[rows] >= 0)
     sample[sampled[rows[is_replaced]]] = values[is_replaced]
-    is_kept = ~np.isin(points.positions, listed["position"])
+    is_point[listed["position"]] = False
+    is_kept = is_point[points.positions]
     positions = np.concatenate([points.positions[is_kept], listed["position"]])
     return OutlinePoints(positions, np.concatenate([points.values[is_kept], values]), sample, points.df)
 

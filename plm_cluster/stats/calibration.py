@@ -43,19 +43,28 @@ class ResidualCheck:
         """A flag for each test that needs `scores`. `largest` is max |z_i| / |z|, or a bound on that."""
         return ~self._tail.is_near_normal(self._deviates(shares), largest)
 
-    def scores(self, nominal: np.ndarray, shares: np.ndarray, df: np.ndarray, directions: Array) -> np.ndarray:
-        """The calibrated scores. `directions` is tests x samples, in the back end's memory.
+    def scores(
+        self,
+        nominal: np.ndarray,
+        shares: np.ndarray,
+        df: np.ndarray,
+        directions: Array,
+        lengths: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The calibrated scores. `directions` is tests x samples, in the back end's memory, and has those `lengths`.
 
         With several df, the tail along the test's direction is turned into a normal deviate, whose square is a
         chi-square with those df.
         """
         algebra = self._algebra
-        lengths = np.sqrt(algebra.to_host(algebra.grams(directions, 1)).ravel())
+        if lengths is None:
+            lengths = np.sqrt(algebra.to_host(algebra.grams(directions, 1)).ravel())
+        sds = self._tail.sd * lengths
         deviates = self._deviates(shares)
         normal = normal_scores(deviates)
-        robust = self._tail.scores(directions, deviates * self._tail.sd * lengths)
+        robust = self._tail.scores(directions, deviates * sds, sds)
         if self._weights is not None:
-            robust = np.minimum(robust, normal * self._share_kept(self._weights, directions, lengths, deviates))
+            robust = np.minimum(robust, normal * self._share_kept(self._weights, directions, sds, deviates))
         if (is_joint := df > 1).any():
             robust[is_joint] = on_df(robust[is_joint], df[is_joint])
             normal[is_joint] = _chi2_scores(deviates[is_joint] ** 2, df[is_joint])
@@ -76,14 +85,11 @@ class ResidualCheck:
         rows = np.flatnonzero(~is_near_normal & (nominal > CHECKED_SCORE))
         scores = nominal.copy()
         if len(rows):
-            scores[rows] = self.scores(
-                nominal[rows], shares[rows], df[rows], self._algebra.to_backend(directions[rows])
-            )
+            held = self._algebra.to_backend(directions[rows])
+            scores[rows] = self.scores(nominal[rows], shares[rows], df[rows], held, np.sqrt(totals[rows]))
         return scores
 
-    def _share_kept(
-        self, weights: np.ndarray, directions: Array, lengths: np.ndarray, deviates: np.ndarray
-    ) -> np.ndarray:
+    def _share_kept(self, weights: np.ndarray, directions: Array, sds: np.ndarray, deviates: np.ndarray) -> np.ndarray:
         """The share of its normal-theory score that each raw sum z'V⁻¹r keeps under the residual's own tail.
 
         A mixed model's deviate can exceed that sum's, since each marker has its own x'V⁻¹x and refitted variances. For
@@ -91,9 +97,8 @@ class ResidualCheck:
         """
         algebra = self._algebra
         sums = algebra.to_host(algebra.products(directions, algebra.to_backend(weights[None].copy()))).ravel()
-        sds = np.maximum(self._tail.sd * lengths, 1e-300)
-        raw = np.clip(np.abs(sums) / sds, _LEAST_OF_DEVIATE * deviates, deviates)
-        return self._tail.scores(directions, raw * sds) / np.maximum(normal_scores(raw), 1e-300)
+        raw = np.clip(np.abs(sums) / np.maximum(sds, 1e-300), _LEAST_OF_DEVIATE * deviates, deviates)
+        return self._tail.scores(directions, raw * sds, sds) / np.maximum(normal_scores(raw), 1e-300)
 
     def _deviates(self, shares: np.ndarray) -> np.ndarray:
         return np.sqrt(np.minimum(shares, 1)) * (self._length / (self._tail.sd or np.inf))

@@ -93,29 +93,36 @@ class Tail(ABC):
     def _cumulants(self, rows: Array, tests: Array, tilts: Array) -> Array:
         """K, K' and K'' of the rows `tests`, each at its tilt, with the shape (tests, 3). All is in the back end."""
 
-    def scores(self, rows: Array, statistics: np.ndarray) -> np.ndarray:
-        """-log10 P(|S| >= |statistic|) for each row. A statistic past the edge of the support counts as on it."""
+    def scores(self, rows: Array, statistics: np.ndarray, sds: np.ndarray | None = None) -> np.ndarray:
+        """-log10 P(|S| >= |statistic|) for each row. A statistic past the edge of the support counts as on it.
+
+        The standard deviations of the sums are found here, unless they are known.
+        """
         if not len(statistics):
             return np.empty(0)
-        variances = self._on_host(rows, np.arange(len(statistics)), np.zeros(len(statistics)))[2]
-        sds = np.sqrt(np.maximum(variances, 0))
+        if sds is None:
+            variances = self._on_host(rows, self._held(np.arange(len(statistics))), np.zeros(len(statistics)))[2]
+            sds = np.sqrt(np.maximum(variances, 0))
         deviates = np.divide(statistics, sds, out=np.zeros(len(sds)), where=sds > 0)
         scores = normal_scores(deviates)
         tests = np.flatnonzero(np.abs(deviates) > _CENTRAL)
         if not len(tests):
             return scores
+        twice = np.concatenate([tests, tests])
         both_sides = np.concatenate([statistics[tests], -statistics[tests]])
-        log_ps, is_past_edge = self._one_sided(rows, np.tile(tests, 2), both_sides, np.tile(sds[tests], 2))
-        own_side, other_side = np.split(log_ps, 2)
+        log_ps, is_past_edge = self._one_sided(rows, twice, both_sides, sds[twice])
+        own_side, other_side = log_ps.reshape(2, -1)
         other_side[is_past_edge[len(tests) :]] = -np.inf
         scores[tests] = np.maximum(-np.logaddexp(own_side, other_side), 0) / math.log(10)
         return scores
 
-    def _on_host(self, rows: Array, tests: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+    def _held(self, tests: np.ndarray) -> Array:
+        return self.algebra.to_backend(tests.astype(np.int32))
+
+    def _on_host(self, rows: Array, held_tests: Array, tilts: np.ndarray) -> np.ndarray:
         """`_cumulants`, with the shape (3, tests)."""
         algebra = self.algebra
-        sums = self._cumulants(rows, algebra.to_backend(tests.astype(np.int32)), algebra.to_backend(tilts))
-        return algebra.to_host(sums).T
+        return algebra.to_host(self._cumulants(rows, held_tests, algebra.to_backend(tilts))).T
 
     def _one_sided(
         self, rows: Array, tests: np.ndarray, targets: np.ndarray, sds: np.ndarray
@@ -138,31 +145,34 @@ class Tail(ABC):
         would leave the bracket of the root, or would not shrink it enough, halves the bracket instead.
         """
         most = np.log(_MOST_TILT / sds)
-        log_tilts = np.minimum(np.log(np.abs(targets) / sds**2), most)
+        here = np.minimum(np.log(np.abs(targets) / sds**2), most)  # ln |t|
         low = np.full(len(tests), -np.inf)
-        high = np.full(len(tests), np.inf)
+        high = -low
         tilts = np.empty(len(tests))
         cumulants = np.empty((3, len(tests)))
-        unsolved = np.arange(len(tests))
+        unsolved = np.arange(len(tests))  # the targets, and the arrays of ln |t|, are of these alone
+        held_tests = self._held(tests)
         for _ in range(_MOST_STEPS):
-            here = log_tilts[unsolved]
-            tilts[unsolved] = np.copysign(np.exp(here), targets[unsolved])
-            cumulants[:, unsolved] = self._on_host(rows, tests[unsolved], tilts[unsolved])
-            _, slope, curvature = cumulants[:, unsolved]
+            tilts[unsolved] = tried = np.copysign(np.exp(here), targets)
+            cumulants[:, unsolved] = _, slope, curvature = self._on_host(rows, held_tests, tried)
 
-            miss = np.log(np.maximum(slope / targets[unsolved], 1e-300))
-            steepness = np.maximum(tilts[unsolved] * curvature / slope, 1e-200)
-            step = np.clip(-miss / steepness, -_LONGEST_STEP, _LONGEST_STEP)
-            low[unsolved[miss < 0]] = here[miss < 0]
-            high[unsolved[miss >= 0]] = here[miss >= 0]
-            bracket = high[unsolved] - low[unsolved]
+            miss = np.log(np.maximum(slope / targets, 1e-300))
+            steepness = np.maximum(tried * curvature / slope, 1e-200)
+            step = (-miss / steepness).clip(-_LONGEST_STEP, _LONGEST_STEP)
+            low = np.where(miss < 0, here, low)
+            high = np.where(miss >= 0, here, high)
+            bracket = high - low
             step = np.where(np.abs(step) > 0.75 * bracket, np.copysign(bracket / 2, step), step)
-            log_tilts[unsolved] = np.minimum(here + step, most[unsolved])
+            before, here = here, np.minimum(here + step, most)
 
-            has_moved = np.abs(log_tilts[unsolved] - here) > _TOLERANCE
-            unsolved = unsolved[has_moved & (np.abs(miss) > _AT_EDGE)]
-            if not len(unsolved):
+            (left,) = ((np.abs(here - before) > _TOLERANCE) & (np.abs(miss) > _AT_EDGE)).nonzero()
+            if not len(left):
                 break
+            if len(left) < len(unsolved):
+                unsolved, targets, here, low, high, most = (
+                    array[left] for array in (unsolved, targets, here, low, high, most)
+                )
+                held_tests = self._held(tests[unsolved])
         return tilts, cumulants
 
 
@@ -189,8 +199,9 @@ class ResidualTail(Tail):
         self.sd = scale * spread
         self._draws = draws * (1 / spread) if spread else np.array([-1.0, 1.0])
 
-    def scores(self, rows: Array, statistics: np.ndarray) -> np.ndarray:
-        return super().scores(rows, statistics / (self.sd or np.inf))
+    def scores(self, rows: Array, statistics: np.ndarray, sds: np.ndarray | None = None) -> np.ndarray:
+        unit = self.sd or np.inf
+        return super().scores(rows, statistics / unit, None if sds is None else sds / unit)
 
     def is_near_normal(
         self,
