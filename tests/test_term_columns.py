@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import plm_cluster
+from plm_cluster.engine.stretches import each_stretch
 from plm_cluster.genotypes import CALLS, dosage_coding
 from plm_cluster.models import term_tests
 from plm_cluster.stats.marker_terms import Dominance, HeldMarkers, Interaction
@@ -49,6 +50,8 @@ def test_stretches_and_packed_rows_change_no_test(kind, scale, mode, monkeypatch
     whole = plm_cluster.scan(x * scale, mode="cpu", **options).scan
     assert (whole["p"] > whole["p_nominal"]).any()
 
+    monkeypatch.setattr(each_stretch, "__defaults__", (7, 7))
+    monkeypatch.setattr("plm_cluster.engine.term_gains._CACHED_VALUES", 30)
     monkeypatch.setattr(term_tests, "STRETCH", 1)
     monkeypatch.setattr(term_tests, "_LEAST_STRETCH", 7)
     monkeypatch.setattr(term_tests.TermTests, "_unpacks_on_back_end", True)

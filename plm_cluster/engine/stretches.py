@@ -24,16 +24,27 @@ def rising_order(positions: np.ndarray, n_markers: int) -> np.ndarray:
     return places[places >= 0]
 
 
+def each_stretch(
+    backend: Backend, work: Callable[[slice], object], total: int, most: int = STRETCH, grain: int = STRETCH
+) -> None:
+    """Do the work on the whole of `0..total`, at most so much at a time on each thread. A `grain` is worth a thread."""
+
+    def of_thread(start: int, stop: int) -> None:
+        for first, last in spans(start, stop, most):
+            work(slice(first, last))
+
+    backend.spread(of_thread, total, min(grain, most))
+
+
 def in_stretches(backend: Backend, make: Callable[[slice], Named], total: int, most: int = STRETCH) -> Named:
     """What `make(slice(0, total))` would give, if each entry of its arrays depends on no other."""
     if total <= most:
         return make(slice(0, total))
     whole = {name: np.empty(total, array.dtype) for name, array in make(slice(0, 1)).items()}
 
-    def fill(start: int, stop: int) -> None:
-        for first, last in spans(start, stop, most):
-            for name, array in make(slice(first, last)).items():
-                whole[name][first:last] = array
+    def fill(part: slice) -> None:
+        for name, array in make(part).items():
+            whole[name][part] = array
 
-    backend.spread(fill, total, most)
+    each_stretch(backend, fill, total, most)
     return whole

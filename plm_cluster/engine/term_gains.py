@@ -22,7 +22,7 @@ from ..stats.marker_terms import MarkerTerms
 from ..stats.spectrum import Covariance
 from ..stats.term_fits import Inverted, inverted
 from .reader import spans
-from .stretches import STRETCH, Named, in_stretches
+from .stretches import Named, each_stretch, in_stretches
 from .sweep import Member
 from .term_sums import LevelSums, sums_of
 
@@ -31,7 +31,7 @@ RESIDUALS_AT_ONCE = 8
 _ROUNDING = 1e-11
 _IMPRECISE = 1e-5
 _NEVER = 1e200  # the limit of a marker that the filters leave out
-_CACHED_VALUES = 1 << 16  # of S, that are inverted at once
+_CACHED_VALUES = 1 << 16  # of S, that are worked on at once
 _GRAIN = 1024  # the fewest markers that are worth a thread
 
 
@@ -53,6 +53,7 @@ class TermGains:
         self.n_leading = n_leading
         self._sums = sums_of(terms, member)
         self._backend = member.markers.backend
+        self._stretch = max(_CACHED_VALUES // len(terms.names) ** 2, 1)
         member.ask(fit.residual[None], lambda *_: None)
         self.restart(fit)
 
@@ -183,24 +184,21 @@ class TermGains:
     def _subtract_products(self, s: np.ndarray, d: np.ndarray, factors: np.ndarray) -> None:
         """S -= Σ factor dd', for sums d of the shape rows x k x markers."""
 
-        def subtract(start: int, stop: int) -> None:
-            for first, last in spans(start, stop, STRETCH):
-                some = d[..., first:last]
-                s[..., first:last] -= np.einsum("vjm,vkm->jkm", some * factors[:, None, None], some)
+        def subtract(part: slice) -> None:
+            some = d[..., part]
+            s[..., part] -= np.einsum("vjm,vkm->jkm", some * factors[:, None, None], some)
 
-        self._backend.spread(subtract, s.shape[-1], _GRAIN)
+        each_stretch(self._backend, subtract, s.shape[-1], self._stretch, _GRAIN)
 
     def _inverted(self, s: np.ndarray) -> Inverted:
         n_markers = s.shape[-1]
         reasons = self.filter_reasons
         whole = Inverted(np.empty(s.shape), np.empty(n_markers, np.intp), np.empty(n_markers), np.empty(s.shape[1:]))
 
-        def invert(start: int, stop: int) -> None:
-            for first, last in spans(start, stop, _CACHED_VALUES // len(s) ** 2):
-                part = slice(first, last)
-                limits = np.where(reasons[part] < 0, _ROUNDING * self._sums.sizes[:, part], _NEVER)
-                for array, of_part in zip(whole, inverted(s[..., part], limits, self.terms.given), strict=True):
-                    array[..., part] = of_part
+        def invert(part: slice) -> None:
+            limits = np.where(reasons[part] < 0, _ROUNDING * self._sums.sizes[:, part], _NEVER)
+            for array, of_part in zip(whole, inverted(s[..., part], limits, self.terms.given), strict=True):
+                array[..., part] = of_part
 
-        self._backend.spread(invert, n_markers, _GRAIN)
+        each_stretch(self._backend, invert, n_markers, self._stretch, _GRAIN)
         return whole

@@ -6,7 +6,7 @@ which changes no test. The back end takes the sums, and the host gets them block
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from ..backends.base import Array, Weights
 from ..stats.marker_terms import Dominance, Interaction, MarkerTerms, homozygotes
 from .reader import spans
+from .stretches import each_stretch
 from .sweep import Member
 
 if TYPE_CHECKING:
@@ -75,14 +76,23 @@ class DominanceSums(TermSums):
         self.n_at_once = member.width
 
     def squares(self) -> np.ndarray:
-        sums = np.empty((5, len(self._markers)))
+        n_markers = len(self._markers)
+        squares = np.empty((2, 2, n_markers))
+        root_mean_squares = np.empty(n_markers)
+        self.sizes = np.empty((2, n_markers))
+
+        def fill(block: slice, power_sums: list[np.ndarray], part: slice) -> None:
+            sums = self._with_higher_powers([of_power[part] for of_power in power_sums])
+            means = sums[1:3] / np.maximum(sums[0], 1)
+            root_mean_squares[block][part] = np.sqrt(means[1])
+            self.sizes[:, block][:, part] = self._of_powers[:, :1] ** 2 * sums[2]
+            of_powers = sums[np.array([[2, 3], [3, 4]])] - sums[1:3, None] * means
+            squares[..., block][..., part] = np.einsum("ij,kl,jlm->ikm", self._of_powers, self._of_powers, of_powers)
+
         for block, rows in self._blocks(n_columns=3):
-            sums[:, block] = self._power_sums(rows)
-        means = sums[1:3] / np.maximum(sums[0], 1)
-        self._root_mean_squares = self._backend.to_backend(np.sqrt(means[1]))
-        self.sizes = self._of_powers[:, :1] ** 2 * sums[2]
-        of_powers = sums[np.array([[2, 3], [3, 4]])] - sums[1:3, None] * means
-        return np.tensordot(self._of_powers, self._of_powers @ of_powers, axes=1)
+            each_stretch(self._backend, partial(fill, block, self._power_sums(rows)), len(rows))
+        self._root_mean_squares = self._backend.to_backend(root_mean_squares)
+        return squares
 
     def products(self, weights: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         centred = weights - weights.mean(axis=1, keepdims=True)  # which does as much as centring the marker
@@ -92,17 +102,24 @@ class DominanceSums(TermSums):
             sums = np.empty((len(weights), 2, len(rows)))
             sums[:, 0] = self._sums(block, rows, of_codes, self._member.state.mean)
             sums[:, 1] = self._sums(block, rows, of_squares, self._root_mean_squares)
-            yield block, self._of_powers @ sums
+            each_stretch(self._backend, partial(self._to_columns, sums), len(rows))
+            yield block, sums
 
-    def _power_sums(self, rows: Array) -> np.ndarray:
-        """Σ x^j over each marker's calls, for j from 0 to 4. Three classes are counted by the first three."""
-        n_called, total, squares = self._backend.to_host(
-            self._backend.moments(rows, self._coding, self._member.counting)
-        )
+    def _to_columns(self, sums: np.ndarray, part: slice) -> None:
+        sums[..., part] = self._of_powers @ sums[..., part]
+
+    def _power_sums(self, rows: Array) -> list[np.ndarray]:
+        """Σ x^j over each marker's calls, for j from 0 to 2 or, of dosages, to 4."""
+        moments = self._backend.to_host(self._backend.moments(rows, self._coding, self._member.counting))
+        return [*moments] if self._coding.bits == 2 else [*moments, *self._higher_sums(rows)]
+
+    def _with_higher_powers(self, sums: list[np.ndarray]) -> np.ndarray:
+        """All five. Three classes are counted by the first three."""
         if self._coding.bits == 2:
+            _, total, squares = sums
             n_twos = (squares - total) // 2
-            return np.array([n_called, total, squares, total + 6 * n_twos, total + 14 * n_twos])
-        return np.array([n_called, total, squares, *self._higher_sums(rows)])
+            sums = [*sums, total + 6 * n_twos, total + 14 * n_twos]
+        return np.array(sums, np.float64)
 
     def _higher_sums(self, rows: Array) -> np.ndarray:
         """Σ x³ and Σ x⁴ of dosages, which no pass gives."""
