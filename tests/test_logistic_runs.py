@@ -99,7 +99,7 @@ def test_stops_parts_and_hardware_change_nothing(command, kinship, study, mode, 
     plm_cluster.merge(tmp_path / "parts", quiet=True)
 
     monkeypatch.setattr("plm_cluster.engine.machine.plan_slice", scattered)
-    monkeypatch.setattr("plm_cluster.engine.status_refits._MOST_ROWS", 3)
+    monkeypatch.setattr("plm_cluster.engine.status_refits.MOST_ROWS", 3)
     stop_until_done(monkeypatch, run, **options, out=tmp_path / "stopped")
     for name in ("parts", "stopped"):
         (assert_same_tables if kinship == "none" else assert_close_folders)(tmp_path / name, tmp_path / "whole")
