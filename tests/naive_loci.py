@@ -26,7 +26,9 @@ def interval(models, places, lead, others):
     """Its start and end. The map is in order, and every marker has a position."""
     r2 = adjusted_r2(models)[lead]
     positions = places["pos"][(places["chrom"] == places.at[lead, "chrom"]) & (r2 > 0)]
-    p = {name: models.test(name, others)[0] for name in positions.index if r2[name] >= 0.01}
+    p = {
+        name: models.test(name, others)[0] for name in positions.index if r2[name] >= np.clip(10 / models.n, 0.01, 0.2)
+    }
     scores = np.array([-np.log10(p[name]) if p.get(name, 2) <= 1 else -np.inf for name in positions.index])
     within = np.flatnonzero(scores >= 0.95 * scores.max() - 3)
     peaks = [positions[lead], positions.iloc[scores.argmax()]]

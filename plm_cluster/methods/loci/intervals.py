@@ -1,7 +1,7 @@
 """Intervals that cover the causal place, even where no marker was typed there.
 
 Each marker of the chromosome is tested in the lead's place, given the other loci. The interval holds every marker that
-is in any LD with the lead and whose -log10 p is within 3 + 5% of the peak, and goes on to the next marker on each side.
+is in LD with the lead beyond chance and whose -log10 p is within 3 + 5% of the peak, and the next marker on each side.
 That alone is too short among SNPs, where the best marker may lie far from the cause, with unrelated ones between. So it
 also reaches as far from the peak as a marker's best proxy lies from it in these samples.
 """
@@ -17,7 +17,8 @@ from .genotypes import MOST_AT_ONCE, Genotypes, Tested
 
 DROP = 3.0
 DROP_OF_PEAK = 0.05
-LEAST_R2 = 0.01
+_LINKED_CHI_SQUARE = 10  # n r², which about one unlinked marker in 600 reaches
+_LINKED_R2 = 0.01, 0.2  # the range of the r² that this asks for
 PROXY_R2 = 0.3
 REACH_PERCENTILE = 92.5
 _TIE = 1e-7
@@ -107,7 +108,7 @@ class Intervals:
 
     def _profile(self, markers: np.ndarray, r2: np.ndarray, tested: Tested, adjuster: Adjuster) -> np.ndarray:
         """Each marker's -log10 p, or minus infinity if it is not linked to the lead or has no test."""
-        linked = np.flatnonzero(r2 >= LEAST_R2)
+        linked = np.flatnonzero(r2 >= np.clip(_LINKED_CHI_SQUARE / self.genotypes.n_samples, *_LINKED_R2))
         if self._is_dear:
             linked = linked[np.argsort(-r2[linked], kind="stable")[:MOST_SOLVED]]
         linked = linked[np.argsort(markers[linked])]
