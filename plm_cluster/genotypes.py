@@ -1,6 +1,7 @@
 """How genotypes are held: a row of small whole-number codes per marker, and what is known of markers and samples."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -19,6 +20,7 @@ NO_POSITION = -1
 UNKNOWN_SEX = 0
 MALE = 1
 FEMALE = 2
+_CHROMOSOME_PREFIX = re.compile(r"^(chr(om(osome)?)?)?[ _-]?0*(?=.)")
 
 # For each of the 256 packed bytes, its four calls as the four bytes of one 32-bit number.
 _CALLS_OF_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3).view(np.uint32)
@@ -203,6 +205,12 @@ class Places(NamedTuple):
     chromosomes: list[str]  # in the order of the file
     chrom: np.ndarray  # each marker's place among them, or -1
     pos: np.ndarray
+
+
+def chromosome_key(name: str) -> str:
+    """What chr1, Chr01 and 1 have in common."""
+    key = _CHROMOSOME_PREFIX.sub("", name.casefold())
+    return "m" if key == "mt" else key
 
 
 def _chained(parts: Sequence[Any]) -> Any:

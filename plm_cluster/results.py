@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import xxhash
 
-from .errors import InputError, some
+from .errors import InputError, quoted, some, suggest
 from .files import checksum, reading
 from .version import __version__
 
@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 RECORD = "run.json"
 LOG = "run.log"
 LEFT_OUT = "left_out.tsv"
+EVERY_TRAIT = "NA"  # in the trait column of that table, for what holds for all of them
 CONVERTED = "converted.h5"
 REPORT = "report.html"
 FIGURES = "figures"
@@ -81,6 +82,16 @@ def finished_record(folder: Path, *commands: str) -> dict[str, Any]:
         raise InputError(f"{folder} holds a run of `plm {record['command']}`. {remedy.capitalize()}.")
     check_sealed(folder, record)
     return record
+
+
+def named_traits(named: Sequence[str], known: list[str], where: object) -> list[str]:
+    """The traits that --trait names, among the `known` of finished runs. `where` names those runs in a message."""
+    if list(named) == ["all"] and "all" not in known:
+        return known
+    for trait in named:
+        if trait not in known:
+            raise InputError(f"--trait: there is no {quoted(trait)} in {where}. {suggest(trait, known, 'traits')}")
+    return list(named)
 
 
 def check_unchanged(path: Path, record: dict[str, Any]) -> None:

@@ -7,8 +7,8 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError
-from plm_cluster.formats.genes import Annotation, chromosome_key
-from plm_cluster.genotypes import Places
+from plm_cluster.formats.genes import Annotation
+from plm_cluster.genotypes import Places, chromosome_key
 
 from .helpers import read_table
 from .test_loci import NEAR, small_study

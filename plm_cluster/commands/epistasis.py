@@ -23,6 +23,7 @@ from ..study.inputs import StoreInputs, open_genotypes
 from ..study.pairs import coding_for, read_pair_markers, status_of
 from ..study.study import open_study
 from ..study.traits import Traits
+from ..tables.labels import stacked
 from ..tables.left_out import LeftOut
 from ..tables.pairs import layout
 from ..tables.plots import Plots
@@ -109,7 +110,7 @@ class EpistasisCommand(TraitCommand):
         Plots(study).write({})
 
         of_traits = [found[trait].tables for trait in records]
-        tables = job.comm.on_root(lambda: layout.joined_tables(of_traits))
+        tables = job.comm.on_root(lambda: stacked(of_traits, layout.NAMES))
         is_written = {
             layout.STEPS: bool(options.pair_steps),
             layout.PERMUTATIONS: bool(options.permutations),

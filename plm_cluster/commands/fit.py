@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from ..errors import count
 from ..genotypes import CALLS
@@ -22,7 +21,7 @@ from ..study.named import MODEL
 from ..study.sexes import choose_sex
 from ..study.status import Status
 from ..study.study import open_map
-from ..tables.labels import marker_labels
+from ..tables.labels import marker_labels, stacked
 from ..tables.left_out import LeftOut
 from ..tables.linear_fit import ANOVA, FITTED, FittedTrait, fit_tables, report_fit
 
@@ -88,7 +87,7 @@ class FitCommand(Command[list[FittedTrait]]):
             of_traits.append(tables)
         if self._store:
             LeftOut(self._designs.left_out_keys, self._designs.not_genotyped).write(self._job, self._store)
-        joined = {name: pd.concat([tables[name] for tables in of_traits], ignore_index=True) for name in of_traits[0]}
+        joined = stacked(of_traits, (MODEL, ANOVA, FITTED))
         records = {fitted.trait: {"model": self._choice.name(fitted.trait), **fitted.record()} for fitted in found}
         facts = {"n_samples": len(self._samples), "traits": records}
         return Results(joined, facts, {"trait": self._designs.traits})

@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..errors import InputError, count, quoted, some
 from ..formats import roles, text
@@ -21,6 +20,7 @@ from ..study.checksums import plain_inputs
 from ..study.field_book import AUTO, NONE, FieldBook, names_a_layout
 from ..study.samples import sifted, unwanted_samples
 from ..study.unfitted import UnfittedColumns
+from ..tables.labels import stacked
 from ..tables.means import FILES, MEANS, TraitMeans, means_table, say_trait, trait_means
 
 
@@ -69,9 +69,7 @@ class MeansCommand(Command[list[TraitMeans]]):
         for means in found:
             say_trait(means, self._job.log)
         tables = {MEANS: means_table(found, self._book.lines, self._chosen.analysed)}
-        for name in FILES[1:]:
-            if parts := [means.tables[name] for means in found if name in means.tables]:
-                tables[name] = pd.concat(parts, ignore_index=True)
+        tables |= stacked([means.tables for means in found], FILES[1:])
         facts = {"n_samples": len(self._book.lines), "traits": {means.trait: means.record for means in found}}
         return Results(tables, facts, {"trait": self._traits, "factors": self._factors})
 

@@ -11,7 +11,6 @@ from ..results import RECORD
 from ..run.identity import Identity
 from ..run.parts_folder import PartsFolder
 from ..run.split import Part
-from .repeat import not_files
 
 SPLIT = {command: options_type for command, options_type in RUNS.items() if issubclass(options_type, SplitOptions)}
 
@@ -24,7 +23,7 @@ def command_of_parts(options: MergeOptions, comm: Comm) -> tuple[str, Options]:
     folder = given.pop("folder")
     if unknown := [name for name in given if name not in declared]:
         raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
-    if lacking := not_files(recorded, SPLIT[command], given):
+    if lacking := SPLIT[command].not_files(recorded, given):
         name, kind = next(iter(lacking.items()))
         raise InputError(f"{folder}: {name} was a {kind} in Python. Give it again, to plm_cluster.merge({name}=...).")
     merging = {"out": folder, "part": None, "overwrite": options.overwrite or recorded["overwrite"]}

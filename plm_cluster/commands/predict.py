@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..errors import InputError
 from ..methods.predict.validation import cross_validate
@@ -19,6 +18,7 @@ from ..study.inputs import StoreInputs, open_genotypes
 from ..study.known_effects import EFFECTS
 from ..study.prediction import Training
 from ..study.preview import has_store, preview
+from ..tables.labels import stacked
 from ..tables.left_out import LeftOut
 from ..tables.predict import FOLDS, PREDICTIONS, Trained, say_trained, trained_record, trained_tables
 from .predict_from_effects import FromEffects
@@ -84,19 +84,15 @@ class PredictCommand(TraitCommand):
         return self.job.machine.usage(None, markers=len(self._source.study.chosen.mine))
 
     def finish(self, found: dict[str, TraitResult]) -> Results:
-        def joined() -> dict[str, pd.DataFrame]:
-            names = next(iter(found.values())).tables
-            return {name: pd.concat([one.tables[name] for one in found.values()], ignore_index=True) for name in names}
-
+        of_traits = [result.tables for result in found.values()]
+        tables = self.job.comm.on_root(lambda: stacked(of_traits, (PREDICTIONS, EFFECTS, FOLDS)))
         study = self._source.study
         self._source.left_out(found).write(self.job, study.store)
         facts = study.record() | {
             "dosage_range": [study.store.coding.low, study.store.coding.high],
             "traits": {trait: result.record for trait, result in found.items()},
         }
-        return Results(
-            self.job.comm.on_root(joined), facts, {"trait": self._source.traits, "threads": self.job.threads}
-        )
+        return Results(tables, facts, {"trait": self._source.traits, "threads": self.job.threads})
 
 
 COMMAND = PredictCommand

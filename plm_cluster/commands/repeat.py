@@ -30,19 +30,12 @@ def read_run(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, di
 def check_inputs(path: Path, options_type: type[Options], replaced: Collection[str]) -> None:
     """Warn of each input that has changed, but for those of the options that are `replaced`."""
     record = read_record(path, _REMEDY)
-    if lacking := not_files(record["options"], options_type, replaced):
+    if lacking := options_type.not_files(record["options"], replaced):
         name, kind = next(iter(lacking.items()))
         raise InputError(f"{path}: {name} was a {kind} in Python. Give a file with {flag(name)}.")
     for file in record.get("inputs", ()):
         if file["option"] not in replaced and file["path"] and _has_changed(Path(file["path"]), file["checksum"]):
             Log().warn(f"{file['path']} has changed since the run in {path.parent}, so the results may differ.")
-
-
-def not_files(recorded: Mapping[str, Any], options_type: type[Options], given: Collection[str]) -> dict[str, str]:
-    """The inputs that were not files and are not given again, with what they were."""
-    paths = [name for name, option in options_type.declared().items() if option.kind.is_path and name not in given]
-    values = {name: str(recorded.get(name)) for name in paths}  # such an input is recorded as <DataFrame>
-    return {name: value.strip("<>") for name, value in values.items() if value.startswith("<")}
 
 
 def _has_changed(path: Path, recorded: str) -> bool:

@@ -9,11 +9,12 @@ from ..engine.products import MAX_SQUARE
 from ..errors import InputError, count
 from ..genotypes import Samples
 from ..methods.left_out import Tally, reasons_text
+from ..results import EVERY_TRAIT
 from ..run.job import Job
 from ..store import Store
 from ..study.samples import ChosenSamples, sifted, unwanted_samples
 from ..study.study import open_study
-from ..tables.left_out import EVERY_TRAIT, LeftOut, say_counts
+from ..tables.left_out import LeftOut, say_counts
 
 
 def wanted_samples(job: Job, samples: Samples, are_paired: bool) -> ChosenSamples:

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from ..errors import InputError, some
-from ..genotypes import Places
+from ..genotypes import Places, chromosome_key
 from .readers import require
 from .text import lines
 
 _N_FIELDS = 9
-_PREFIX = re.compile(r"^(chr(om(osome)?)?)?[ _-]?0*(?=.)")
 _ID_PREFIX = re.compile(r"^gene[:-]", re.IGNORECASE)
 _GFF3_ATTRIBUTES = re.compile(r"[^\s=;]+=")
 _ACCESSION = re.compile(r"[A-Z]{2}_?\d{6,}\.\d+")
@@ -53,12 +52,6 @@ class _Feature(NamedTuple):
         strand = self.strand if self.strand in ("+", "-") else None
         description = self.first("description", "Note", "product")
         return Gene(self.sequence, _ID_PREFIX.sub("", identifier), name, self.start, self.end, strand, description)
-
-
-def chromosome_key(name: str) -> str:
-    """What chr1, Chr01 and 1 have in common."""
-    key = _PREFIX.sub("", name.casefold())
-    return "m" if key == "mt" else key
 
 
 class Annotation:

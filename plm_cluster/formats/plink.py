@@ -16,7 +16,7 @@ from ..genotypes import CALLS, Batch, Markers, Source
 from .plink_text import MarkerLines, read_samples
 from .text import opened
 
-_MAGIC = b"\x6c\x1b\x01"
+BED_MAGIC = b"\x6c\x1b\x01"
 _CACHED_BYTES = 1 << 18  # so many stay in a core's cache from one step to the next
 _NO_ALLELE = frozenset(("0", "."))
 
@@ -27,7 +27,7 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
     marker_lines = MarkerLines(bim)
     n_markers = marker_lines.count()
     row_bytes = CALLS.row_bytes(len(samples))
-    expected_size = len(_MAGIC) + n_markers * row_bytes
+    expected_size = len(BED_MAGIC) + n_markers * row_bytes
     if size != expected_size:
         raise InputError(
             f"{bed} has {size:,} bytes, but {count(n_markers, 'marker')} in {bim.name} and "
@@ -48,7 +48,7 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
     def batches(sizes: Iterator[int]) -> Iterator[Callable[[], Batch]]:
         """A compressed .bed can be read only in order, so it is read here. A plain one is read by each batch."""
         is_compressed = bed.suffix.lower() != ".bed"
-        offset = len(_MAGIC)
+        offset = len(BED_MAGIC)
         with opened(bed, "rb") as file:
             file.seek(offset)
             for n_lines, parse in marker_lines.batches(sizes):
@@ -67,11 +67,11 @@ def read_plink(bed: Path, bim: Path, fam: Path) -> Source:
 def _checked_size(bed: Path) -> int:
     """The uncompressed size of a .bed, which is refused unless it begins as one with markers in rows."""
     with opened(bed, "rb") as file:
-        magic = file.read(len(_MAGIC))
+        magic = file.read(len(BED_MAGIC))
         size = file.seek(0, os.SEEK_END)
-    if magic == _MAGIC:
+    if magic == BED_MAGIC:
         return size
-    is_bed = magic[:2] == _MAGIC[:2]
+    is_bed = magic[:2] == BED_MAGIC[:2]
     cause = "has samples in rows, as old versions of PLINK wrote" if is_bed else "is no PLINK .bed file"
     raise InputError(f"{bed} {cause}. Write it again with `plink --make-bed`.")
 

@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +100,13 @@ class Options:
         if "plain" in declared:
             values["plain"] = True
         return values | {name: value for name, value in recorded.items() if value is not None}
+
+    @classmethod
+    def not_files(cls, recorded: Mapping[str, Any], given: Collection[str]) -> dict[str, str]:
+        """A stored run's inputs that were Python objects and are not `given` again, with the names of their types."""
+        paths = [name for name, option in cls.declared().items() if option.kind.is_path and name not in given]
+        values = {name: str(recorded.get(name)) for name in paths}
+        return {name: value.strip("<>") for name, value in values.items() if value.startswith("<")}  # as in <DataFrame>
 
     def input_paths(self) -> list[Path]:
         """The files and folders that the command reads."""

@@ -11,7 +11,7 @@ from .runs import FinishedRun
 from .timing import show_time
 from .words import number_cells
 
-_LISTED_TRAITS = 200
+LISTED_TRAITS = 200
 
 
 class OverviewColumn(NamedTuple):
@@ -92,12 +92,12 @@ class Chapter:
             self.show_trait(page, f"{self.run.name} {trait}", trait, self.run.traits[trait])
 
     def _show_overview(self, page: ReportPage) -> None:
-        traits = list(self.run.traits)[:_LISTED_TRAITS]
+        traits = list(self.run.traits)[:LISTED_TRAITS]
         columns = {"Trait": traits}
         for column in OverviewColumn("Samples", "n", ","), *self.overview:
             values = [self.run.traits[trait].get(column.key) for trait in traits]
             columns[column.heading] = number_cells(values, column.spec)
-        note = f"The first {_LISTED_TRAITS} traits." if len(self.run.traits) > _LISTED_TRAITS else ""
+        note = f"The first {LISTED_TRAITS} traits." if len(self.run.traits) > LISTED_TRAITS else ""
         page.table(columns, note)
 
     def _show_methods(self, page: ReportPage) -> None:

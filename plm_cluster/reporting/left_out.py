@@ -7,13 +7,12 @@ from typing import Any
 import pandas as pd
 
 from ..errors import count
-from ..results import LEFT_OUT
+from ..results import EVERY_TRAIT, LEFT_OUT
 from .page import ReportPage
 from .runs import FinishedRun
 from .words import join_with_and
 
 _NAMED_SAMPLES = 20
-_EVERY_TRAIT = "NA"  # in the trait column of the run's list of who was left out
 _REASONS = {
     "not_genotyped": "They have a row of traits, but no genotypes",
     "not_in_keep": "They are not in --keep",
@@ -48,7 +47,7 @@ _REASONS = {
 def show_left_out(page: ReportPage, run: FinishedRun, traits: Sequence[str]) -> None:
     """Add a row for each trait and reason. A command with no traits has its counts in the run's record."""
     samples = _listed_samples(run)
-    records = {trait: run.traits[trait] for trait in traits} or {_EVERY_TRAIT: run.record}
+    records = {trait: run.traits[trait] for trait in traits} or {EVERY_TRAIT: run.record}
     rows: list[tuple[str, str, str, str]] = []
     for trait, record in records.items():
         rows.extend(_rows_of_trait(trait, record, _names_by_reason(samples, trait)))
@@ -69,7 +68,7 @@ def show_left_out(page: ReportPage, run: FinishedRun, traits: Sequence[str]) -> 
 
 def _listed_samples(run: FinishedRun) -> pd.DataFrame | None:
     """The samples in the run's list. The list is of no use if one of several traits is itself named NA."""
-    is_ambiguous = _EVERY_TRAIT in run.traits and len(run.traits) > 1
+    is_ambiguous = EVERY_TRAIT in run.traits and len(run.traits) > 1
     if is_ambiguous or not run.has(LEFT_OUT):
         return None
     return run.rows(LEFT_OUT, max_rows=100_000).query("kind == 'sample'")
@@ -78,7 +77,7 @@ def _listed_samples(run: FinishedRun) -> pd.DataFrame | None:
 def _names_by_reason(samples: pd.DataFrame | None, trait: str) -> dict[str, list[str]]:
     if samples is None:
         return {}
-    of_trait = samples[samples["trait"].isin([_EVERY_TRAIT, trait])]
+    of_trait = samples[samples["trait"].isin([EVERY_TRAIT, trait])]
     return {reason: list(rows["name"]) for reason, rows in of_trait.groupby("reason")}
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ..errors import count
-from .chapter import Chapter
+from .chapter import LISTED_TRAITS, Chapter
 from .drawing import BLUE, DOTS, GREY, RED, SKY, WIDTH, one_plot, panels
 from .page import ReportPage
 from .words import extremes, join_with_and, number_cells, sample_names, short_label
@@ -15,7 +15,6 @@ from .words import extremes, join_with_and, number_cells, sample_names, short_la
 _DRAWN_ROWS = 10**6
 _DRAWN_ENVIRONMENTS = 40
 _SHOWN_ROWS = 10
-_LISTED_TRAITS = 200
 
 
 class MeansChapter(Chapter):
@@ -30,7 +29,7 @@ class MeansChapter(Chapter):
         return text
 
     def show_results(self, page: ReportPage) -> None:
-        variances = self.run.rows("variances.tsv", max_rows=_LISTED_TRAITS)
+        variances = self.run.rows("variances.tsv", max_rows=LISTED_TRAITS)
         columns = {
             "Trait": list(variances["trait"]),
             "Lines": number_cells(variances["n_lines"], ",.0f"),
@@ -42,7 +41,7 @@ class MeansChapter(Chapter):
             "Heritability": number_cells(variances["heritability"], ".3f"),
             "Of one plot": number_cells(variances["heritability_plot"], ".3f"),
         }
-        page.table(columns, f"The first {_LISTED_TRAITS} traits." if len(self.run.traits) > _LISTED_TRAITS else "")
+        page.table(columns, f"The first {LISTED_TRAITS} traits." if len(self.run.traits) > LISTED_TRAITS else "")
         for trait in self.traits:
             page.heading(3, trait)
             self.show_trait(page, f"{self.run.name} {trait}", trait, self.run.traits[trait])

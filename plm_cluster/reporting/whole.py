@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import InputError, quoted, some, suggest
+from ..errors import InputError, some
 from ..files import reading
-from ..results import RECORD, unfinished_command
+from ..results import RECORD, named_traits, unfinished_command
 from .chapter import Chapter
 from .drawing import style
 from .epistasis import EpistasisChapter
@@ -69,11 +69,7 @@ def runs_in(folder: Path) -> tuple[list[FinishedRun], list[str]]:
 def chapters_of(runs: Sequence[FinishedRun], traits: Sequence[str]) -> list[Chapter]:
     """A chapter for each run. It shows the named traits, or the run's first few if none is named."""
     known = list(dict.fromkeys(trait for run in runs for trait in run.traits))
-    if tuple(traits) == ("all",) and "all" not in known:
-        traits = known
-    for trait in traits:
-        if trait not in known:
-            raise InputError(f"--trait: no run has the trait {quoted(trait)}. {suggest(trait, known, 'traits')}")
+    traits = named_traits(traits, known, "any run")
     return [CHAPTERS[run.command](run, _traits_to_show(run, traits)) for run in runs]
 
 

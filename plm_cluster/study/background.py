@@ -17,7 +17,7 @@ from ..engine.reader import read_codes, read_rows
 from ..engine.slice import HeldRows
 from ..errors import InputError, count, some
 from ..formats.ids import join_rewritten
-from ..genotypes import Samples
+from ..genotypes import Samples, chromosome_key
 from ..log import Log
 from ..models.design import Design
 from ..models.linear import LeastSquares, LinearModel
@@ -28,7 +28,6 @@ from ..store import Store, is_store
 from ..tsv import as_name, as_text
 from .named import MODEL
 from .sections import Section
-from .sex_survey import bare_name
 from .study import Study
 from .traits import Traits
 
@@ -43,7 +42,7 @@ class Background:
 
     def others(self, chromosome: str) -> list[int]:
         """The indices of the loci that are not on a chromosome."""
-        is_other = [bare_name(own) != bare_name(chromosome) or not own for own in self.chromosomes]
+        is_other = [chromosome_key(own) != chromosome_key(chromosome) or not own for own in self.chromosomes]
         return self.rows.indices[np.array(is_other, bool)].tolist()
 
     def residuals(self, design: Design, chromosomes: Sequence[str]) -> dict[str, np.ndarray]:
@@ -136,7 +135,11 @@ def _of_own_markers(study: Study[Traits], conditioned: list[int]) -> Background:
 def _check_names_match(theirs: set[str], sections: Sequence[Section], study: Study[Traits], folder: Path) -> None:
     """Under another name, a chromosome's own loci would be taken out of its residuals."""
     ours = [section.chromosome for section in sections if section.chromosome]
-    if theirs and not study.job.options.chrom and set(map(bare_name, theirs)).isdisjoint(map(bare_name, ours)):
+    if (
+        theirs
+        and not study.job.options.chrom
+        and set(map(chromosome_key, theirs)).isdisjoint(map(chromosome_key, ours))
+    ):
         raise InputError(
             f"The loci of {folder} are on {some(sorted(theirs))}, and these genotypes have {some(ours)}. Name the "
             "chromosomes alike with --map. If they really are other chromosomes, name these with --chrom."

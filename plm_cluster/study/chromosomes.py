@@ -7,10 +7,10 @@ import numpy as np
 
 from ..comm import Comm
 from ..formats.maps import MarkerMap
-from ..genotypes import FEMALE, MALE
+from ..genotypes import FEMALE, MALE, chromosome_key
 from ..store import Store
 from .places import read_places
-from .sex_survey import OF_ONE_SEX, OF_ORGANELLES, Sexes, SexSurvey, bare_name
+from .sex_survey import OF_ONE_SEX, OF_ORGANELLES, Sexes, SexSurvey
 
 
 class Inheritance(IntEnum):
@@ -49,9 +49,9 @@ class Chromosomes:
 
 def inheritance_of(chromosome: str, sexes: Sexes | None) -> Inheritance:
     """Only the genotypes can tell a sex chromosome, since X may be a Roman ten and 23 an autosome."""
-    name = bare_name(chromosome)
+    name = chromosome_key(chromosome)
     if sexes and chromosome == sexes.chromosome:
         return Inheritance.SEX_LINKED
-    if sexes and name.isdecimal() and bare_name(sexes.chromosome).isdecimal():
-        return _BY_NUMBER_AFTER_X.get(int(name) - int(bare_name(sexes.chromosome)), Inheritance.AUTOSOMAL)
+    if sexes and name.isdecimal() and chromosome_key(sexes.chromosome).isdecimal():
+        return _BY_NUMBER_AFTER_X.get(int(name) - int(chromosome_key(sexes.chromosome)), Inheritance.AUTOSOMAL)
     return _BY_NAME.get(name, Inheritance.AUTOSOMAL)

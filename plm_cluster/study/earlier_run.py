@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError, quoted, suggest
+from ..errors import InputError
 from ..files import reading
 from ..formats.filesets import genotype_files
 from ..options import RUNS, AnalysisOptions, ScanOptions
 from ..options.base import flag
 from ..options.loci import LociOptions, MovedInputs
-from ..results import CONVERTED, check_unchanged, damaged_result, finished_record
+from ..results import CONVERTED, check_unchanged, damaged_result, finished_record, named_traits
 from ..run.identity import InputFile
 from ..run.ownership import ANY_CONTENTS, has_stamp
 
@@ -30,11 +30,7 @@ class EarlierRun:
         self.record = finished_record(self.folder, *COMMANDS)
         self.command: str = self.record["command"]
         known = self.record["traits"]
-        means_all = options.trait == ("all",) and "all" not in known
-        wanted = known if means_all or not options.trait else options.trait
-        for trait in wanted:
-            if trait not in known:
-                raise InputError(f"--trait: the run has no {quoted(trait)}. {suggest(trait, list(known), 'traits')}")
+        wanted = named_traits(options.trait, list(known), self.folder) or known
         self.traits: dict[str, dict[str, Any]] = {trait: known[trait] for trait in wanted}
         stamp = self.record["checksums"].get(CONVERTED, ANY_CONTENTS)
         has_conversion = CONVERTED in self.record["files"] and has_stamp(self.folder / CONVERTED, [stamp])
@@ -51,9 +47,9 @@ class EarlierRun:
         values["plain"] |= self._options.plain
         if self._uses_conversion:
             values["genotypes"] = self.folder / CONVERTED
-        for name in MovedInputs.declared().keys() - self._given.keys():
-            if str(values[name]).startswith("<"):  # as in <DataFrame>
-                raise InputError(f"The run's {name} was a {values[name].strip('<>')} in Python. Give it again.")
+        if lacking := MovedInputs.not_files(values, self._given):
+            name, kind = next(iter(lacking.items()))
+            raise InputError(f"The run's {name} was a {kind} in Python. Give it again.")
         options = options_type.of(values | self._given)
         for name in MovedInputs.declared().keys() - self._given.keys():
             self._check_present(name, getattr(options, name))
@@ -65,12 +61,9 @@ class EarlierRun:
             if (name == "genotypes" and self._uses_conversion) or (name == "map" and name in self._given):
                 continue
             ours = [file for file in files if file["option"] == name]
-            theirs = [file for file in self.record["inputs"] if file["option"] == name]
-            if (
-                theirs
-                and ours[0]["path"]
-                and not {file["checksum"] for file in ours} <= {file["checksum"] for file in theirs}
-            ):
+            recorded = {file["checksum"] for file in self.record["inputs"] if file["option"] == name}
+            has_changed = any(file["checksum"] not in recorded for file in ours)
+            if recorded and ours[0]["path"] and has_changed:
                 raise InputError(
                     f"{ours[0]['path']} is not as the run in {self.folder} had it. "
                     f"Give that run's file with {flag(name)}, or repeat the run."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..results import LEFT_OUT
+from ..results import EVERY_TRAIT, LEFT_OUT
 from ..tsv import as_name, as_text
 from .earlier_run import EarlierRun
 from .named import MODEL
@@ -78,4 +78,4 @@ def untested_markers(run: EarlierRun, traits: list[str]) -> dict[str, pd.Series]
         return {trait: pd.Series(dtype=int) for trait in traits}
     kinds = {"kind": str, "index": float, "reason": str}
     rows = run.rows(LEFT_OUT, kinds, lambda rows: (rows["kind"] == "marker") & ~rows["reason"].isin(_UNCHOSEN))
-    return {trait: rows["index"][rows["trait"].isin(["NA", as_text(trait)])].astype(int) for trait in traits}
+    return {trait: rows["index"][rows["trait"].isin([EVERY_TRAIT, as_text(trait)])].astype(int) for trait in traits}

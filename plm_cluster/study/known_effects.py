@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, count, quoted, some, suggest
-from ..results import finished_record, finished_table
+from ..errors import InputError, count, some
+from ..results import finished_record, finished_table, named_traits
 from ..store import Store
 from ..tsv import as_name
 from .named import places_of
@@ -43,14 +43,11 @@ class MatchedEffects(NamedTuple):
 class KnownEffects:
     """The folder of a finished `plm predict`."""
 
-    def __init__(self, folder: Path, named_traits: tuple[str, ...]) -> None:
+    def __init__(self, folder: Path, named: tuple[str, ...]) -> None:
         self.folder = folder
         self.record = finished_record(folder, "predict")
         known = list(self.record["traits"])
-        self.traits = known if named_traits in ((), ("all",)) else list(named_traits)
-        for trait in self.traits:
-            if trait not in known:
-                raise InputError(f"{folder} has no effects for {quoted(trait)}. {suggest(trait, known, 'traits')}")
+        self.traits = named_traits(named, known, folder) or known
         table = finished_table(folder, "predict", EFFECTS, _COLUMNS)
         self._by_trait = {as_name(str(trait)): rows for trait, rows in table.groupby("trait")}
 
@@ -94,7 +91,8 @@ class KnownEffects:
 
     def _common_range(self, store: Store) -> tuple[int, int]:
         low, high = map(round, self.record["dosage_range"])
-        new_low, new_high = round(store.coding.low), round(store.coding.high)
+        new_low = round(store.coding.low)
+        new_high = round(store.coding.high)
         if (low, high) != (new_low, new_high):
             raise InputError(
                 f"The effects in {self.folder} are for dosages from {low} to {high}, and these genotypes run from "

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..formats.maps import MarkerMap
-from ..genotypes import FEMALE, MALE
+from ..genotypes import FEMALE, MALE, chromosome_key
 from ..methods.sexes import differs_by_sex, heterozygous, is_single_in_all, sexes_by_division
 from ..store import Store
 from .places import page_places
 from .structure import common_markers
 
-OF_ONE_SEX = "y", "w"  # names of chromosomes
-OF_ORGANELLES = "m", "mt", "pt"
+OF_ONE_SEX = "y", "w"  # keys of chromosomes
+OF_ORGANELLES = "m", "pt"
 _SINGLE_SEX = {"x": MALE, "23": MALE, "z": FEMALE}  # by a chromosome's name, the sex that has one copy of it
 _N_NUMBERED = 4  # after a species' autosomes, PLINK numbers X, Y, their shared region and the mitochondria
 _N_AUTOSOMES = 4  # with which a division is compared
@@ -52,9 +52,8 @@ class SexSurvey:
 
     def _confirmed(self, codes: np.ndarray) -> Sexes | None:
         """Known sexes can confirm a chromosome of any name that a sex chromosome may have."""
-        numbered = sorted(
-            (name for name in self._markers if bare_name(name).isdecimal()), key=lambda name: int(bare_name(name))
-        )
+        numbered = [name for name in self._markers if chromosome_key(name).isdecimal()]
+        numbered.sort(key=lambda name: int(chromosome_key(name)))
         for name in dict.fromkeys([*self._named, *numbered[-_N_NUMBERED:]]):
             shares = self._shares(name)
             if differs_by_sex(shares, codes):
@@ -64,7 +63,7 @@ class SexSurvey:
 
     def _inferred(self) -> Sexes | None:
         for name in self._named:
-            single_sex = _SINGLE_SEX[bare_name(name)]
+            single_sex = _SINGLE_SEX[chromosome_key(name)]
             codes = sexes_by_division(self._shares(name), self._of_autosomes, single_sex)
             if codes is not None:
                 return Sexes(name, codes, single_sex, is_inferred=True)
@@ -74,7 +73,7 @@ class SexSurvey:
         given = self._store.samples.sexes
         for name in self._named:
             if is_single_in_all(self._shares(name), self._of_autosomes):
-                single_sex = _SINGLE_SEX[bare_name(name)]
+                single_sex = _SINGLE_SEX[chromosome_key(name)]
                 codes = np.full(self._store.n_samples, single_sex)
                 return Sexes(name, codes, single_sex, is_inferred=given != codes.tolist())
         return None
@@ -82,13 +81,14 @@ class SexSurvey:
     @cached_property
     def _of_autosomes(self) -> list[np.ndarray]:
         """The shares on the largest few."""
-        others = [name for name in self._markers if bare_name(name) not in (*_SINGLE_SEX, *OF_ONE_SEX, *OF_ORGANELLES)]
+        not_autosomes = *_SINGLE_SEX, *OF_ONE_SEX, *OF_ORGANELLES
+        others = [name for name in self._markers if chromosome_key(name) not in not_autosomes]
         largest = sorted(others, key=lambda name: -len(self._markers[name]))[:_N_AUTOSOMES]
         return [self._shares(name) for name in largest]
 
     @cached_property
     def _named(self) -> list[str]:
-        return [name for name in self._markers if bare_name(name) in _SINGLE_SEX]
+        return [name for name in self._markers if chromosome_key(name) in _SINGLE_SEX]
 
     @cached_property
     def _markers(self) -> dict[str, np.ndarray]:
@@ -118,10 +118,6 @@ class SexSurvey:
             if n_common >= _ENOUGH_MARKERS:
                 break
         return n_heterozygous / np.where(n_called >= _LEAST_MARKERS, n_called, np.nan)
-
-
-def bare_name(chromosome: str) -> str:
-    return chromosome.casefold().removeprefix("chr")
 
 
 def _spread(n: int, most: int) -> np.ndarray:

@@ -21,7 +21,7 @@ from ..stats.summary import TermFit
 from ..store import Store
 from ..study.named import MODEL
 from ..tsv import p_text
-from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels, sample_columns
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels, sample_columns, stacked
 from .left_out import say_counts
 from .model import (
     NOMINAL_COLUMNS,
@@ -262,10 +262,7 @@ def empty_tables() -> dict[str, pd.DataFrame]:
 
 def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]], samples: Samples) -> dict[str, pd.DataFrame]:
     """The tables that the traits have, with one trait below another. Their residuals stand side by side."""
-    tables = {}
-    for name in (STEPS, MODEL, PERMUTATIONS):
-        if parts := [frames[name] for frames in of_traits if name in frames]:
-            tables[name] = pd.concat(parts, ignore_index=True)
+    tables = stacked(of_traits, (STEPS, MODEL, PERMUTATIONS))
     if parts := [frames[RESIDUALS].set_index(_SAMPLE) for frames in of_traits if RESIDUALS in frames]:
         factors = pd.concat([part.select_dtypes(exclude="number") for part in parts])
         factors = factors[~factors.index.duplicated()]

@@ -1,6 +1,6 @@
-"""The columns that name markers and samples in a table."""
+"""The columns that name markers and samples in a table, and the joining of the traits' tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,12 @@ def sample_columns(samples: Samples, is_shown: np.ndarray) -> pd.DataFrame:
 
 def trait_column(trait: str, n_rows: int) -> pd.api.extensions.ExtensionArray:
     return pd.array([trait] * n_rows, TEXT)
+
+
+def stacked(of_traits: Sequence[Mapping[str, pd.DataFrame]], names: Iterable[str]) -> dict[str, pd.DataFrame]:
+    """Each of the named tables that any trait has, with one trait's rows below another's."""
+    parts = {name: [tables[name] for tables in of_traits if name in tables] for name in names}
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items() if tables}
 
 
 def frame_of(rows: Sequence[Mapping[str, Any]], kinds: Mapping[str, str]) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from ..methods.left_out import (
     reasons_text,
     unpacked,
 )
-from ..results import LEFT_OUT
+from ..results import EVERY_TRAIT, LEFT_OUT
 from ..run.command import TraitResult
 from ..run.job import Job
 from ..store import Store
@@ -31,7 +31,6 @@ from ..tsv import as_text
 if TYPE_CHECKING:
     from ..study.traits import Traits
 
-EVERY_TRAIT = "NA"
 _Row = tuple[str, int | str, str]  # name, index and reason
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..formats.plink import BED_MAGIC
 from ..genotypes import CALLS, UNKNOWN_SEX, Markers
 from .base import NO_CHROMOSOME, Writer
 from .bgzf import first_lines
 
-_MAGIC = b"\x6c\x1b\x01"
 _BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
 _UNKNOWN = "0"  # PLINK's mark for a family or an allele that is not known
 _OUR_FAM_LINE = re.compile(rb"\S+\t\S+\t0\t0\t[012]\tNA\n")
@@ -29,7 +29,7 @@ class BedWriter(Writer):
         (start,) = first_lines(path, 1)
         if path.suffix == ".fam":
             return bool(start) and all(map(_OUR_FAM_LINE.fullmatch, path.read_bytes().splitlines(keepends=True)))
-        is_of_its_kind = start.count(b"\t") == 5 if path.suffix == ".bim" else start.startswith(_MAGIC)
+        is_of_its_kind = start.count(b"\t") == 5 if path.suffix == ".bim" else start.startswith(BED_MAGIC)
         return is_of_its_kind and BedWriter.is_ours(path.with_suffix(".fam"))
 
     def header(self) -> list[bytes]:
@@ -41,7 +41,7 @@ class BedWriter(Writer):
         self.check_distinct(names if samples.family_ids else ids)
         sexes = samples.sexes or [UNKNOWN_SEX] * len(samples)
         fam = "".join(f"{name}\t0\t0\t{sex}\tNA\n" for name, sex in zip(names, sexes, strict=True))
-        return [_MAGIC, b"", fam.encode()]
+        return [BED_MAGIC, b"", fam.encode()]
 
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         bed = CALLS.pack(_BED_CODES[self.calls(rows, markers)])

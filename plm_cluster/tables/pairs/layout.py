@@ -1,6 +1,6 @@
 """The tables of `epistasis`, and the names and types of their columns for each test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -99,13 +99,6 @@ def _all_columns(test: type[Statistic]) -> dict[str, dict[str, str]]:
 
 def empty_tables(test: type[Statistic], is_plain: bool) -> dict[str, pd.DataFrame]:
     return {name: frame_from_columns({}, kinds) for name, kinds in columns_of(test, is_plain).items()}
-
-
-def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    """Each table, with the rows of all the traits."""
-    if len(of_traits) == 1:
-        return dict(of_traits[0])
-    return {name: pd.concat([tables[name] for tables in of_traits], ignore_index=True) for name in NAMES}
 
 
 def frame_from_columns(columns: Mapping[str, Any], kinds: Mapping[str, str]) -> pd.DataFrame:
