@@ -9,8 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from threadpoolctl import threadpool_limits
-
 from ..comm import Comm
 from ..errors import InputError, count
 from ..files import synced
@@ -22,6 +20,7 @@ from ..options.base import flag
 from ..options.kinds import FILES, LIST, names_text
 from ..options.shared import DeviceOptions
 from ..store import is_store
+from ..threads import blas_threads
 from ..version import __version__
 from .folder import ResultFolder
 from .identity import Identity
@@ -84,7 +83,7 @@ class Job:
             self.comm.barrier()
             self.log.say(f"plm-cluster {__version__}, {count(self.comm.size, 'rank')}: {self._command_line()}")
             # We divide the work among threads ourselves. One BLAS thread also rounds alike on any number of cores.
-            self.resources.enter_context(threadpool_limits(1, "blas"))
+            self.resources.enter_context(blas_threads(1))
             if isinstance(self.options, DeviceOptions):
                 self.machine = self._opened_machine()
                 self.machine.report(self.log)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..engine.plan import Plan, Workspace
 from ..engine.reader import RowSource
@@ -14,6 +13,7 @@ from ..engine.sweep import Sweeper
 from ..engine.teams import MOST_IN_TEAM, Teams
 from ..log import Log
 from ..models.base import TraitModel
+from ..threads import blas_threads
 from .batches import ALLOWANCE, Batches, batches_for
 from .study import Study
 from .traits import Traits
@@ -82,7 +82,7 @@ class Passes:
         job = self._study.job
         markers = self._markers
         assert markers is not None
-        with threadpool_limits(1, "blas"), job.computing():  # loading may have brought in SciPy's own BLAS
+        with blas_threads(1), job.computing():  # loading may have brought in SciPy's own BLAS
             yield Teams(markers.plan.n_states, lambda: Sweeper(markers, job.machine.helper, job.log))
             markers.backend.synchronise()
 

@@ -4,13 +4,14 @@ The kernels for projected markers and for pairs are imported only by a run that 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ...genotypes import DOSAGES, Coding
 from ...projection import Projected
+from ...threads import blas_threads
 from ..base import (
     HIT,
     SHORT_BITS,
@@ -253,14 +254,14 @@ class CpuBackend(Backend):
         with self._factoring(matrix):
             return super().inverse_with_identity(matrix)
 
-    def _factoring(self, matrix: np.ndarray) -> threadpool_limits:
+    def _factoring(self, matrix: np.ndarray) -> AbstractContextManager[object]:
         """LAPACK's threads wait for each other at every panel, which makes many of them slow for a small matrix."""
-        return threadpool_limits(max(1, min(self.threads, len(matrix) // _PRODUCT_GRAIN)), "blas")
+        return blas_threads(max(1, min(self.threads, len(matrix) // _PRODUCT_GRAIN)))
 
     def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
         from scipy.linalg import blas  # this takes a while, and loads a BLAS whose threads must be limited below
 
-        with threadpool_limits(self.threads, "blas"):
+        with blas_threads(self.threads):
             if right is None:
                 blas.dsyrk(1.0, left.T, 1.0, total.T, overwrite_c=True)  # BLAS sees a C array as its transpose
             else:
@@ -270,7 +271,7 @@ class CpuBackend(Backend):
         """Such small whole numbers have exact sums in float32, which takes half the time."""
         from scipy.linalg import blas
 
-        with threadpool_limits(self.threads, "blas"):
+        with blas_threads(self.threads):
             total += blas.ssyrk(1.0, calls.astype(np.float32).T).T
 
     def leader_of(self, state: State, positions: np.ndarray) -> Callable[[], np.ndarray]:
