@@ -17,8 +17,12 @@ from ..simulation.designs import make_population
 from ..simulation.traits import plant_trait
 from ..store import Store, write_store
 
-GENOTYPES, PHENO, TRUTH = "genotypes.h5", "pheno.tsv", "truth.tsv"
-FOUNDERS, LINKAGE, FAMILIES = "founders.h5", "linkage.h5", "families.tsv"
+GENOTYPES = "genotypes.h5"
+PHENO = "pheno.tsv"
+TRUTH = "truth.tsv"
+FOUNDERS = "founders.h5"
+LINKAGE = "linkage.h5"
+FAMILIES = "families.tsv"
 
 
 class SimulateCommand(Command[dict[str, pd.DataFrame]]):

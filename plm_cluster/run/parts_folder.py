@@ -24,7 +24,10 @@ from .ownership import Journal, is_there
 from .saved import Damaged, Saved, read_header
 from .split import Part
 
-DONE, CHECKPOINT, PREVIOUS, TRAITS = "part", "checkpoint", "previous", "traits"
+DONE = "part"
+CHECKPOINT = "checkpoint"
+PREVIOUS = "previous"
+TRAITS = "traits"
 OUTPUT = "output"  # what a finished part has made, if that is too large for its entries
 _KINDS = f"{DONE}|{CHECKPOINT}|{PREVIOUS}|{OUTPUT}|{TRAITS}-[0-9a-f]{{8}}"
 _NAME = re.compile(rf"(?:{WHOLE}|([0-9]+)-of-([0-9]+))\.({_KINDS})(\.[0-9a-f]{{8}}\.partial)?")

@@ -42,7 +42,7 @@ class Background:
 
     def others(self, chromosome: str) -> list[int]:
         """The indices of the loci that are not on a chromosome."""
-        is_other = [chromosome_key(own) != chromosome_key(chromosome) or not own for own in self.chromosomes]
+        is_other = [chromosome_key(name) != chromosome_key(chromosome) or not name for name in self.chromosomes]
         return self.rows.indices[np.array(is_other, bool)].tolist()
 
     def residuals(self, design: Design, chromosomes: Sequence[str]) -> dict[str, np.ndarray]:
@@ -55,12 +55,12 @@ class Background:
             model_type = NestedSlopes
         model = model_type(design, self.rows, conditioned=[], max_missing=1.0, min_maf=0.0)
         loci = self.rows.indices.tolist()
-        own = {name: frozenset(loci).difference(self.others(name)) for name in chromosomes}
-        distinct = list(dict.fromkeys(own.values()))
+        loci_on = {name: frozenset(loci).difference(self.others(name)) for name in chromosomes}
+        distinct = list(dict.fromkeys(loci_on.values()))
         residuals = dict(zip(distinct, model.residuals_without(loci, distinct), strict=True))
         if any(left.are_spent for left in residuals.values()):
             raise InputError(f"The loci of --condition leave nothing of {design.trait} to explain. Use fewer.")
-        return {name: residuals[dropped].values for name, dropped in own.items()}
+        return {name: residuals[dropped].values for name, dropped in loci_on.items()}
 
 
 def linkage_folder(options: ResampleOptions) -> Path | None:
@@ -135,11 +135,8 @@ def _of_own_markers(study: Study[Traits], conditioned: list[int]) -> Background:
 def _check_names_match(theirs: set[str], sections: Sequence[Section], study: Study[Traits], folder: Path) -> None:
     """Under another name, a chromosome's own loci would be taken out of its residuals."""
     ours = [section.chromosome for section in sections if section.chromosome]
-    if (
-        theirs
-        and not study.job.options.chrom
-        and set(map(chromosome_key, theirs)).isdisjoint(map(chromosome_key, ours))
-    ):
+    in_both = set(map(chromosome_key, theirs)) & set(map(chromosome_key, ours))
+    if theirs and not in_both and not study.job.options.chrom:
         raise InputError(
             f"The loci of {folder} are on {some(sorted(theirs))}, and these genotypes have {some(ours)}. Name the "
             "chromosomes alike with --map. If they really are other chromosomes, name these with --chrom."

@@ -28,17 +28,22 @@ def class_sums(
     """Over fewer than 65,536 slots, for some of a window's columns and each of their bit planes: the sums of `values`
     (float32, slots x LANES) and of `flags` (0 or 1, slots x any planes x LANES). `words` is words x planes x markers.
     """
-    (start, stop), n_bit_planes, n_flags, all_bits = slots, words.shape[1], flags.shape[1], np.uint64(2**64 - 1)
+    start, stop = slots
+    n_bit_planes = words.shape[1]
+    n_flags = flags.shape[1]
+    all_bits = np.uint64(2**64 - 1)
     sums = np.zeros((window.right - window.left, n_bit_planes, LANES), np.float32)
     counts = np.zeros((window.right - window.left, n_bit_planes, n_flags, LANES), np.uint16)
     for first in range(0, len(columns), _COLUMNS):
         for word in range(start // 64, (stop + 63) // 64):
-            before, after = np.uint64(max(start - 64 * word, 0)), np.uint64(max(64 * word + 64 - stop, 0))
+            before = np.uint64(max(start - 64 * word, 0))
+            after = np.uint64(max(64 * word + 64 - stop, 0))
             inside = all_bits << before & all_bits >> after
             for q in range(n_bit_planes):
                 plane = words[word, q]
                 for j in columns[first : first + _COLUMNS]:
-                    members, at = plane[np.uint64(j)] & inside, (j - window.left) * n_bit_planes + q
+                    members = plane[np.uint64(j)] & inside
+                    at = (j - window.left) * n_bit_planes + q
                     if members == 0:
                         continue
                     if n_flags == 0:
@@ -62,7 +67,8 @@ def _add_rows(
     from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        i64, n_planes = ir.IntType(64), len(planes)
+        i64 = ir.IntType(64)
+        n_planes = len(planes)
         real, narrow, wide = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(8), ir.IntType(16)))
 
         def row(array: int, vector: Any, place: Any, n_vectors: int = 1, plane: int = 0) -> Any:
@@ -70,12 +76,14 @@ def _add_rows(
             start = builder.bitcast(data, vector.as_pointer())
             return builder.gep(start, [builder.add(builder.mul(place, i64(n_vectors)), i64(plane))])
 
-        left, total = cgutils.alloca_once_value(builder, args[6]), cgutils.alloca_once(builder, real)
+        left = cgutils.alloca_once_value(builder, args[6])
+        total = cgutils.alloca_once(builder, real)
         tallies = [cgutils.alloca_once_value(builder, narrow(None)) for _ in range(n_planes)]
         builder.store(builder.load(row(0, real, args[2]), align=4), total)
         values_at = row(3, real, args[5])
         flags_at = [row(4, narrow, args[5], n_planes, plane) for plane in range(n_planes)]
-        loop, after = builder.append_basic_block(), builder.append_basic_block()
+        loop = builder.append_basic_block()
+        after = builder.append_basic_block()
         builder.branch(loop)
         builder.position_at_end(loop)
         bits = builder.load(left)

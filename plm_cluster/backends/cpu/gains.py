@@ -14,7 +14,9 @@ def centred(moments: np.ndarray) -> np.ndarray:
     """Whole moments as float64, with centred squares."""
     out = moments.astype(np.float64)
     for i in range(out.shape[1]):
-        called, total, squares = moments[0, i], moments[1, i], moments[2, i]
+        called = moments[0, i]
+        total = moments[1, i]
+        squares = moments[2, i]
         n = max(called, 1)
         # About a whole number near the mean, the sum of squares is exact in integers.
         near = (total + n // 2) // n
@@ -26,8 +28,11 @@ def centred(moments: np.ndarray) -> np.ndarray:
 def start(state: State, moments: np.ndarray, filters: Filters) -> np.ndarray:
     tally = np.zeros(4, np.int64)
     for i in range(len(state.s)):
-        called, total, css = moments[0, i], moments[1, i], moments[2, i]
-        n, full = max(called, 1), called * filters.top
+        called = moments[0, i]
+        total = moments[1, i]
+        css = moments[2, i]
+        n = max(called, 1)
+        full = called * filters.top
         reason = -1
         if (filters.n_samples - called) / filters.n_samples > filters.max_missing:
             reason = 0
@@ -36,10 +41,14 @@ def start(state: State, moments: np.ndarray, filters: Filters) -> np.ndarray:
         elif css == 0:
             reason = 2
         if reason >= 0:
-            tally[reason], css = tally[reason] + 1, 0.0
+            tally[reason] += 1
+            css = 0.0
         elif called < filters.n_samples:
             tally[3] += 1
-        state.mean[i], state.css[i], state.s[i], state.c[i] = total / n if reason < 0 else -1 - reason, css, css, 0.0
+        state.mean[i] = total / n if reason < 0 else -1 - reason
+        state.css[i] = css
+        state.s[i] = css
+        state.c[i] = 0.0
         state.drift[i] = state.rivalry[i] = 0
     return tally
 
@@ -77,9 +86,13 @@ def at_least(css: float, s: float, c: float, s_error: float, c_error: float, ali
 @kernel
 def bounds(state: State, margins: Margins, most: np.ndarray, start: int, stop: int) -> tuple[float, int]:
     """Fill `most`, and give the largest gain that is certain and the number of aliased markers."""
-    sure, n_aliased = 0.0, 0
+    sure = 0.0
+    n_aliased = 0
     for i in range(start, stop):
-        mean, css, s, c = state.mean[i], state.css[i], state.s[i], state.c[i]
+        mean = state.mean[i]
+        css = state.css[i]
+        s = state.s[i]
+        c = state.c[i]
         norm = np.sqrt(css + margins.n_samples * mean * mean)
         s_error = margins.s_error * norm * np.sqrt(css) + state.drift[i]
         c_error = margins.c_error * norm + margins.c_drift * np.sqrt(css)
@@ -92,7 +105,8 @@ def bounds(state: State, margins: Margins, most: np.ndarray, start: int, stop: i
 
 @kernel
 def reasons(state: State, margins: Margins) -> np.ndarray:
-    found, most = np.empty(len(state.s), np.int8), np.empty(len(state.s))
+    found = np.empty(len(state.s), np.int8)
+    most = np.empty(len(state.s))
     bounds(state, margins, most, 0, len(most))
     for i in range(len(found)):
         found[i] = -1 if most[i] >= 0 else 3 if state.css[i] > 0 else -1 - state.mean[i]
@@ -101,10 +115,13 @@ def reasons(state: State, margins: Margins) -> np.ndarray:
 
 @kernel
 def peaks(state: State, sums: np.ndarray, least: float, start: int, stop: int) -> np.ndarray:
-    css, s, best = state.css[start:stop], state.s[start:stop], np.zeros(len(sums))
+    css = state.css[start:stop]
+    s = state.s[start:stop]
+    best = np.zeros(len(sums))
     factors = np.where((css > 0) & (s > least * css), 1 / s, 0.0)
     for k in range(len(sums)):
-        c, most = sums[k, start:stop], 0.0
+        c = sums[k, start:stop]
+        most = 0.0
         for i in range(len(c)):
             most = max(most, c[i] * c[i] * factors[i])
         best[k] = most
@@ -114,7 +131,8 @@ def peaks(state: State, sums: np.ndarray, least: float, start: int, stop: int) -
 @kernel
 def hits(state: State, sums: np.ndarray, least: float, cuts: np.ndarray) -> np.ndarray:
     """A flag for each sum."""
-    is_precise, flags = (state.css > 0) & (state.s > least * state.css), np.empty(sums.shape, np.bool_)
+    is_precise = (state.css > 0) & (state.s > least * state.css)
+    flags = np.empty(sums.shape, np.bool_)
     for k in range(len(sums)):
         for i in range(len(state.s)):
             flags[k, i] = is_precise[i] & (sums[k, i] ** 2 >= cuts[k] * state.s[i])

@@ -102,7 +102,8 @@ def _cell_grades(
 ) -> None:
     """Add up the grades in each cell of the pairs `start..stop`, from the bits of the two sides."""
     for hit in range(start, stop):
-        i, j = pairs[hit, 0], pairs[hit, 1]
+        i = pairs[hit, 0]
+        j = pairs[hit, 1]
         for word in range(len(digits)):
             rows = _by_copies(a[i // BIT_LANES, word, :, i % BIT_LANES])
             columns = _by_copies(b[j // BIT_LANES, word, :, j % BIT_LANES])

@@ -49,7 +49,8 @@ def prefetch(_context: Any, array: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
-        byte, i32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        byte = ir.IntType(8).as_pointer()
+        i32 = ir.IntType(32)
         function = builder.module.declare_intrinsic(
             "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, i32, i32, i32])
         )
@@ -72,7 +73,8 @@ def shared_bits(
     from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        i64, vector = ir.IntType(64), ir.VectorType(ir.IntType(64), BIT_LANES)
+        i64 = ir.IntType(64)
+        vector = ir.VectorType(ir.IntType(64), BIT_LANES)
         xs, ys, outs = (
             builder.gep(context.make_array(signature.args[k])(context, builder, args[k]).data, [args[k + 1]])
             for k in (0, 2, 6)
@@ -83,13 +85,15 @@ def shared_bits(
         ones, twos, fours = (cgutils.alloca_once_value(builder, vector(None)) for _ in range(3))
 
         def both(word: Any) -> Any:
-            place, first = [builder.mul(word, args[4])], ir.VectorType(ir.IntType(32), BIT_LANES)(None)
+            place = [builder.mul(word, args[4])]
+            first = ir.VectorType(ir.IntType(32), BIT_LANES)(None)
             y_word = builder.insert_element(vector(None), builder.load(builder.gep(ys, place)), i64(0))
             lanes = builder.load(builder.bitcast(builder.gep(xs, place), vector.as_pointer()), align=8)
             return builder.and_(lanes, builder.shuffle_vector(y_word, y_word, first))
 
         def carry(total: Any, a: Any, b: Any) -> Any:
-            before, either = builder.load(total), builder.xor(a, b)
+            before = builder.load(total)
+            either = builder.xor(a, b)
             builder.store(builder.xor(before, either), total)
             return builder.or_(builder.and_(a, b), builder.and_(before, either))
 

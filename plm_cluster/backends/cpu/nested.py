@@ -25,16 +25,20 @@ def solve(
     `s` is markers x families x families, `css` markers x families, and `c` markers x residuals x families.
     """
     n = s.shape[1]
-    lower, inverse, solved = np.zeros((n, n)), np.zeros(n), np.zeros(n)
+    lower = np.zeros((n, n))
+    inverse = np.zeros(n)
+    solved = np.zeros(n)
     for marker in range(start, stop):
-        df[marker], is_doubtful[marker] = 0, False
+        df[marker] = 0
+        is_doubtful[marker] = False
         for row in range(n):
             for column in range(row + 1):
                 rest = s[marker, row, column]
                 for k in range(column):
                     rest -= lower[row, k] * lower[column, k]
                 lower[row, column] = rest * inverse[column] if column < row else rest
-            rest, limit = lower[row, row], css[marker, row]
+            rest = lower[row, row]
+            limit = css[marker, row]
             is_fitted = limit > 0 and rest > ALIASED * limit
             is_doubtful[marker] |= limit > 0 and ALIASED / _UNSURE * limit < rest < _IMPRECISE * limit
             inverse[row] = 1 / np.sqrt(rest) if is_fitted else 0

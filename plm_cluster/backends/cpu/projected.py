@@ -32,7 +32,8 @@ def _tile(
     """Unpack the markers from `first` on that share its point. Give their number, the point, and whether any family is
     missing. `calls` gets, for each family, the first parent's call, the second's less that, and 1 if either is missing.
     """
-    point, count = _place(rows, first)[0], 0
+    point = _place(rows, first)[0]
+    count = 0
     while count < min(_TILE, stop - first):
         its_point, ways[count] = _place(rows, first + count)
         if its_point != point:
@@ -43,21 +44,18 @@ def _tile(
     has_missing = False
     for family in range(len(parents)):
         p, q = parents[family]
-        of_p, of_q, base, step, absent = (
-            packed[p >> 2],
-            packed[q >> 2],
-            calls[0, family],
-            calls[1, family],
-            calls[2, family],
-        )
+        of_p = packed[p >> 2]
+        of_q = packed[q >> 2]
+        base = calls[0, family]
+        step = calls[1, family]
+        absent = calls[2, family]
         for i in range(count):
-            a, b = np.int32(of_p[i] >> 2 * (p & 3) & 3), np.int32(of_q[i] >> 2 * (q & 3) & 3)
+            a = np.int32(of_p[i] >> 2 * (p & 3) & 3)
+            b = np.int32(of_q[i] >> 2 * (q & 3) & 3)
             is_missing = (a == 3) | (b == 3)
-            base[i], step[i], absent[i] = (
-                np.int32(0 if is_missing else a),
-                np.int32(0 if is_missing else b - a),
-                is_missing,
-            )
+            base[i] = np.int32(0 if is_missing else a)
+            step[i] = np.int32(0 if is_missing else b - a)
+            absent[i] = is_missing
             has_missing |= is_missing
     return count, point, has_missing
 
@@ -74,25 +72,33 @@ def sums(
     stop: int,
 ) -> None:
     """A tile's sums are a matrix product: its calls with the table's rows for the two points."""
-    n, k, last_point = len(parents), len(table), -1
-    packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, n, _TILE))
-    ways, terms, totals = np.empty(_TILE), np.empty((k, 3 * n)), table[:, 0].copy()
+    n = len(parents)
+    k = len(table)
+    last_point = -1
+    packed = np.empty((parents.max() // 4 + 1, _TILE), np.int32)
+    calls = np.empty((3, n, _TILE))
+    ways = np.empty(_TILE)
+    terms = np.empty((k, 3 * n))
+    totals = table[:, 0].copy()
     terms[:, :n] = totals
     while start < stop:
         count, point, has_missing = _tile(rows, parents, start, stop, packed, ways, calls)
         if point != last_point:
-            terms[:, n : 2 * n], terms[:, 2 * n :] = table[:, 1 + point], table[:, 2 + point] - table[:, 1 + point]
+            terms[:, n : 2 * n] = table[:, 1 + point]
+            terms[:, 2 * n :] = table[:, 2 + point] - table[:, 1 + point]
             last_point = point
         if has_missing and len(means):
             absent = np.dot(totals, calls[2] if count == _TILE else calls[2, :, :count].copy())
         for family in range(n):
-            step, rise = calls[1, family], calls[2, family]
+            step = calls[1, family]
+            rise = calls[2, family]
             for i in range(count):
                 rise[i] = step[i] * ways[i]
         factors = calls[:3].reshape(3 * n, _TILE)
         found = np.dot(terms, factors if count == _TILE else factors[:, :count].copy())
         for column in range(k):
-            column_sums, to = found[column], out[column, start : start + count]
+            column_sums = found[column]
+            to = out[column, start : start + count]
             for i in range(count):
                 to[i] = column_sums[i]
             for i in range(count if has_missing and len(means) else 0):
@@ -163,23 +169,36 @@ def squares(
 @kernel
 def moments(rows: np.ndarray, parents: np.ndarray, table: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     """The count, sum and centred sum of squares (3 x markers), from a `moment_table`."""
-    packed, calls = np.empty((parents.max() // 4 + 1, _TILE), np.int32), np.empty((3, len(parents), _TILE))
-    ways, called, totals, squares = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    packed = np.empty((parents.max() // 4 + 1, _TILE), np.int32)
+    calls = np.empty((3, len(parents), _TILE))
+    ways = np.empty(_TILE)
+    called = np.empty(_TILE)
+    totals = np.empty(_TILE)
+    squares = np.empty(_TILE)
     while start < stop:
         count, point, _ = _tile(rows, parents, start, stop, packed, ways, calls)
-        called[:], totals[:], squares[:] = 0, 0, 0
+        called[:] = 0
+        totals[:] = 0
+        squares[:] = 0
         for family in range(len(parents)):
-            n, (left, left_squares, across) = table[0, 0, family], table[:, 1 + point, family]
-            right, right_squares = table[0, 2 + point, family], table[1, 2 + point, family]
-            base, step, absent = calls[0, family], calls[1, family], calls[2, family]
+            n = table[0, 0, family]
+            left, left_squares, across = table[:, 1 + point, family]
+            right = table[0, 2 + point, family]
+            right_squares = table[1, 2 + point, family]
+            base = calls[0, family]
+            step = calls[1, family]
+            absent = calls[2, family]
             for i in range(count):
-                t, u = ways[i], 1 - ways[i]
-                h, hh = u * left + t * right, u * u * left_squares + 2 * t * u * across + t * t * right_squares
+                t = ways[i]
+                u = 1 - ways[i]
+                h = u * left + t * right
+                hh = u * u * left_squares + 2 * t * u * across + t * t * right_squares
                 called[i] += n - n * absent[i]
                 totals[i] += n * base[i] + step[i] * h
                 squares[i] += n * base[i] * base[i] + step[i] * (2 * base[i] * h + step[i] * hh)
         for i in range(count):
             css = squares[i] - totals[i] ** 2 / max(called[i], 1)
-            out[0, start + i], out[1, start + i] = called[i], totals[i]
+            out[0, start + i] = called[i]
+            out[1, start + i] = totals[i]
             out[2, start + i] = css if css > _CONSTANT * called[i] else 0
         start += count

@@ -79,9 +79,15 @@ def complete(s: np.ndarray, owned_sums: np.ndarray, total: float) -> None:
         n01, n02 = b1 - n11 - n21 - s[6 * LANES + v], b2 - n12 - n22 - s[7 * LANES + v]
         n03 = b3 - n13 - n23 - s[8 * LANES + v]
         a1, a2, a3 = s[COUNTS + v], s[COUNTS + LANES + v], s[COUNTS + 2 * LANES + v]
-        s[CELL + v], s[CELL + LANES + v], s[CELL + 2 * LANES + v] = total - a1 - a2 - a3 - n01 - n02 - n03, n01, n02
-        s[CELL + 3 * LANES + v], s[CELL + 4 * LANES + v], s[CELL + 5 * LANES + v] = a1 - n11 - n12 - n13, n11, n12
-        s[CELL + 6 * LANES + v], s[CELL + 7 * LANES + v], s[CELL + 8 * LANES + v] = a2 - n21 - n22 - n23, n21, n22
+        s[CELL + v] = total - a1 - a2 - a3 - n01 - n02 - n03
+        s[CELL + LANES + v] = n01
+        s[CELL + 2 * LANES + v] = n02
+        s[CELL + 3 * LANES + v] = a1 - n11 - n12 - n13
+        s[CELL + 4 * LANES + v] = n11
+        s[CELL + 5 * LANES + v] = n12
+        s[CELL + 6 * LANES + v] = a2 - n21 - n22 - n23
+        s[CELL + 7 * LANES + v] = n21
+        s[CELL + 8 * LANES + v] = n22
 
 
 @kernel
@@ -92,7 +98,8 @@ def begin_column(
     if len(a.side.counts):
         for p in range(counts.shape[1]):
             for q in range(counts.shape[1]):
-                out, found = s[BOTH + (3 * p + q) * LANES :], counts[j - window.left, q, p]
+                out = s[BOTH + (3 * p + q) * LANES :]
+                found = counts[j - window.left, q, p]
                 for v in range(LANES):
                     out[v] = found[v]
         complete(s, b.side.counts[:, j], settings.n)
@@ -101,8 +108,11 @@ def begin_column(
 
 @kernel
 def apply_limits(s: np.ndarray, a: Ready, b: Ready, settings: Settings, window: Window, j: int) -> None:
-    first, turn, place = window.top // LANES * LANES, b.turns[j], b.places[j]
-    turns, places = a.turns[first:], a.places[first:]
+    first = window.top // LANES * LANES
+    turn = b.turns[j]
+    place = b.places[j]
+    turns = a.turns[first:]
+    places = a.places[first:]
     for v in range(LANES):
         is_wanted = _is_paired(turns[v], turn) & (window.top <= first + v) & (first + v < window.bottom)
         is_close = abs(places[v] - place) < settings.min_distance
@@ -127,10 +137,15 @@ def leave_out_by_ld(s: np.ndarray, dosages: int, y1: float, y2: float, max_ld: f
     for v in range(LANES):
         total = a = b = aa = bb = ab = 0.0
         for c in range(9):
-            n, x = s[CELL + c * LANES + v], s[np.uint64(dosages + (c // 6) * LANES + v)] * (c >= 3)
+            n = s[CELL + c * LANES + v]
+            x = s[np.uint64(dosages + (c // 6) * LANES + v)] * (c >= 3)
             y = y1 * (c % 3 == 1) + y2 * (c % 3 == 2)
-            total, a, b = total + n, a + n * x, b + n * y
-            aa, bb, ab = aa + n * x * x, bb + n * y * y, ab + n * x * y
+            total += n
+            a += n * x
+            b += n * y
+            aa += n * x * x
+            bb += n * y * y
+            ab += n * x * y
         leave_out(s, v, (total * ab - a * b) ** 2 > max_ld * (total * aa - a * a) * (total * bb - b * b), HIGH_LD)
 
 
@@ -145,7 +160,9 @@ def add_hits(s: np.ndarray, window: Window, j: int, trait: int, head: np.ndarray
     for v in range(LANES):
         if s[FOUND + v] and s[OUTCOME + v] == TESTED:
             if head[0] < len(hits):
-                hits[head[0], 0], hits[head[0], 1], hits[head[0], 2] = window.top // LANES * LANES + v, j, trait
+                hits[head[0], 0] = window.top // LANES * LANES + v
+                hits[head[0], 1] = j
+                hits[head[0], 2] = trait
             head[0] += 1
     for v in range(LANES * (trait == 0)):
         s[FIRST_HIT + v] = s[FOUND + v]

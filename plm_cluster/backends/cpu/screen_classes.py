@@ -25,7 +25,9 @@ from .screen import (
     load,
 )
 
-TRAITS, PER_TRAIT, MISSING_SQUARES = 2, 4, 3  # fields of a record
+TRAITS = 2  # in a record, where the traits' fields begin
+PER_TRAIT = 4  # fields
+MISSING_SQUARES = 3  # among a trait's fields
 # Places in `s`. From SUMS on, a trait's sums lie as the counts do from 0.
 EXPLAINED, FITTED, RANK, N_CELLS, TOTAL, SPREAD, SUMS = range(FRAME_END, FRAME_END + 7 * LANES, LANES)
 RECORD = SUMS + FRAME_END
@@ -45,7 +47,9 @@ def screen_classes(
     head: np.ndarray,
     hits: np.ndarray,
 ) -> None:
-    s, n_planes, first = np.zeros(RECORD + LANES * len(a.records)), len(a.side.counts), window.top // LANES * LANES
+    s = np.zeros(RECORD + LANES * len(a.records))
+    n_planes = len(a.side.counts)
+    first = window.top // LANES * LANES
     load(s, COUNTS, a.side.counts, first)
     load(s, RECORD, a.records, first)
     for j in columns:
@@ -90,8 +94,11 @@ def _fit_cells(s: np.ndarray) -> None:
         for c in range(9):
             n = s[CELL + c * LANES + v]
             s[SUMS + CELL + c * LANES + v] = cell_sum = s[SUMS + CELL + c * LANES + v] * (n > 0)
-            total, everyone, explained = total + n, everyone + cell_sum, explained + _per(cell_sum * cell_sum, n)
-            n_cells, n_summed = n_cells + (n > 0), n_summed + s[BOTH + c * LANES + v]
+            total += n
+            everyone += cell_sum
+            explained += _per(cell_sum * cell_sum, n)
+            n_cells += n > 0
+            n_summed += s[BOTH + c * LANES + v]
         spread = 1 + _per(1 + n_summed, s[CELL + v])
         for p in range(2):
             in_row = in_column = 1.0
@@ -99,8 +106,12 @@ def _fit_cells(s: np.ndarray) -> None:
                 in_row += s[BOTH + (3 * p + q) * LANES + v]
                 in_column += s[BOTH + (3 * q + p) * LANES + v]
             spread += _per(in_row, s[CELL + 3 * (1 + p) * LANES + v]) + _per(in_column, s[CELL + (1 + p) * LANES + v])
-        s[EXPLAINED + v], s[FITTED + v], s[RANK + v] = explained, _per(everyone * everyone, total), 1
-        s[N_CELLS + v], s[TOTAL + v], s[SPREAD + v] = n_cells, total, spread
+        s[EXPLAINED + v] = explained
+        s[FITTED + v] = _per(everyone * everyone, total)
+        s[RANK + v] = 1
+        s[N_CELLS + v] = n_cells
+        s[TOTAL + v] = total
+        s[SPREAD + v] = spread
 
 
 @kernel
@@ -114,10 +125,12 @@ def _fit_classes(s: np.ndarray) -> None:
             s0, s1, s2 = s[SUMS + at], s[SUMS + at + LANES], s[SUMS + at + 2 * LANES]
             per_row = _per(1.0, n0 + n1 + n2)
             mean = (s0 + s1 + s2) * per_row
-            fitted, rank = fitted + mean * (s0 + s1 + s2), rank + (per_row > 0)
+            fitted += mean * (s0 + s1 + s2)
+            rank += per_row > 0
             link0, link1, link2 = link0 + n1 * n2 * per_row, link1 + n0 * n2 * per_row, link2 + n0 * n1 * per_row
             flow0, flow1, flow2 = flow0 + s0 - n0 * mean, flow1 + s1 - n1 * mean, flow2 + s2 - n2 * mean
-        det, links = link0 * link1 + link2 * (link0 + link1), link0 + link1 + link2
+        det = link0 * link1 + link2 * (link0 + link1)
+        links = link0 + link1 + link2
         joined = _per(link0 * flow0**2 + link1 * flow1**2 + link2 * flow2**2, det)
         s[FITTED + v] = fitted + (joined if det > 0 else _per(flow0**2 + flow1**2 + flow2**2, 2 * links))
         s[RANK + v] = rank + (links > 0) + (det > 0)
@@ -127,7 +140,9 @@ def _fit_classes(s: np.ndarray) -> None:
 def _find(s: np.ndarray, squares: float, missing_squares: np.ndarray, cuts: np.ndarray, settings: Settings) -> None:
     floor = 1e-6 * math.sqrt(settings.n)
     for v in range(LANES):
-        explained, df, df_resid = s[EXPLAINED + v], s[N_CELLS + v] - s[RANK + v], s[TOTAL + v] - s[N_CELLS + v]
+        explained = s[EXPLAINED + v]
+        df = s[N_CELLS + v] - s[RANK + v]
+        df_resid = s[TOTAL + v] - s[N_CELLS + v]
         leave_out(s, v, (df < 1) | (df_resid < 1), ALIASED)
         error = settings.product_error * math.sqrt(s[SPREAD + v]) + floor
         most = math.sqrt(max(explained - s[FITTED + v], 0) + 1e-5 * explained) + error
@@ -141,20 +156,28 @@ def _find_hsic(
 ) -> None:
     floor = 1e-6 * math.sqrt(settings.n)
     for v in range(LANES):
-        total, a, b, everyone = s[TOTAL + v], 0.0, 0.0, 0.0
+        total = s[TOTAL + v]
+        a = 0.0
+        b = 0.0
+        everyone = 0.0
         for c in range(9):
-            n, everyone = s[CELL + c * LANES + v], everyone + s[SUMS + CELL + c * LANES + v]
-            a, b = a + n * s[RECORD + (c // 6) * LANES + v] * (c >= 3), b + n * (y1 * (c % 3 == 1) + y2 * (c % 3 == 2))
+            n = s[CELL + c * LANES + v]
+            everyone += s[SUMS + CELL + c * LANES + v]
+            a += n * s[RECORD + (c // 6) * LANES + v] * (c >= 3)
+            b += n * (y1 * (c % 3 == 1) + y2 * (c % 3 == 2))
         aa = bb = along = length = 0.0
         for c in range(9):
             # Times the total, the centred dosages are whole, so a marker of one class has exactly no squares.
-            n, x = s[CELL + c * LANES + v], total * s[RECORD + (c // 6) * LANES + v] * (c >= 3) - a
+            n = s[CELL + c * LANES + v]
+            x = total * s[RECORD + (c // 6) * LANES + v] * (c >= 3) - a
             y = total * (y1 * (c % 3 == 1) + y2 * (c % 3 == 2)) - b
-            aa, bb, length = aa + n * x * x, bb + n * y * y, length + n * (x * y) ** 2
+            aa += n * x * x
+            bb += n * y * y
+            length += n * (x * y) ** 2
             along += x * y * (s[SUMS + CELL + c * LANES + v] - n * everyone / total)
         leave_out(s, v, aa * bb == 0, ALIASED)
         error = settings.product_error * math.sqrt(s[SPREAD + v]) + floor
-        most, least_ss = abs(along) + error * math.sqrt(length), squares - (math.sqrt(s[FITTED + v]) + error) ** 2
-        s[FOUND + v] = not most * most * (total - 1) ** 3 < cut * cut * total * aa * bb * (
-            least_ss - missing_squares[v]
-        )
+        most = abs(along) + error * math.sqrt(length)
+        least_ss = squares - (math.sqrt(s[FITTED + v]) + error) ** 2
+        least_ss -= missing_squares[v]
+        s[FOUND + v] = not most * most * (total - 1) ** 3 < cut * cut * total * aa * bb * least_ss

@@ -24,7 +24,10 @@ from .screen import (
     load,
 )
 
-VALUES, UNIT, IS_TERM, REST, MEAN, PER_SPREAD, TRAITS = 0, 3, 5, 6, 7, 8, 9  # fields of a record
+# The fields of a record.
+VALUES = 0
+UNIT = 3
+IS_TERM, REST, MEAN, PER_SPREAD, TRAITS = range(5, 10)
 # Places in `s`: with z = ab, four moments and what the basis explains of them; then what the traits share of the bound.
 AB, ZA, ZB, ZZ, FIT_AB, FIT_ZA, FIT_ZB, FIT_ZZ, *_LATER = range(FRAME_END, FRAME_END + 15 * LANES, LANES)
 IS_UNSURE, ALPHA, BETA, SLACK, DRIFT, WIDE, RECORD = _LATER
@@ -47,7 +50,8 @@ def screen_linear(
     head: np.ndarray,
     hits: np.ndarray,
 ) -> None:
-    s, record = np.zeros(RECORD + LANES * len(a.records)), np.empty(len(b.records))
+    s = np.zeros(RECORD + LANES * len(a.records))
+    record = np.empty(len(b.records))
     load(s, COUNTS, a.side.counts, window.top // LANES * LANES)
     load(s, RECORD, a.records, window.top // LANES * LANES)
     # With no call missing, a pair that its cells alias also fails the bound, and need only be looked for then.
@@ -56,7 +60,8 @@ def screen_linear(
         if head[0] > len(hits):
             return
         begin_column(s, a, b, settings, counts, window, j)
-        record[:], at = b.records[:, j], j - window.left
+        record[:] = b.records[:, j]
+        at = j - window.left
         s[AB : IS_UNSURE + LANES] = 0
         if settings.is_counted:
             _count_moments(s, record, len(a.side.counts))
@@ -78,10 +83,15 @@ def screen_linear(
 def _count_moments(s: np.ndarray, record: np.ndarray, n_planes: int) -> None:
     y1, y2, y3 = record[VALUES], record[VALUES + 1], record[VALUES + 2]
     for p in range(n_planes):
-        both, values = s[BOTH + 3 * p * LANES :], s[A_VALUES + p * LANES :]
+        both = s[BOTH + 3 * p * LANES :]
+        values = s[A_VALUES + p * LANES :]
         for v in range(LANES):
-            n1, n2, n3, x = both[v] * y1, both[LANES + v] * y2, both[2 * LANES + v] * y3, values[v]
-            b, bb = n1 + n2 + n3, n1 * y1 + n2 * y2 + n3 * y3
+            n1 = both[v] * y1
+            n2 = both[LANES + v] * y2
+            n3 = both[2 * LANES + v] * y3
+            x = values[v]
+            b = n1 + n2 + n3
+            bb = n1 * y1 + n2 * y2 + n3 * y3
             s[AB + v] += x * b
             s[ZA + v] += x * x * b
             s[ZB + v] += x * bb
@@ -91,21 +101,31 @@ def _count_moments(s: np.ndarray, record: np.ndarray, n_planes: int) -> None:
 @kernel
 def _explain(s: np.ndarray, record: np.ndarray, settings: Settings, sums: np.ndarray, at: int, lane: int) -> None:
     """For dosages this also gives the moments."""
-    n_traits, n_vectors, n_groups = settings.n_traits, settings.n_vectors, len(settings.group_units)
-    unit_b, is_counted = record[UNIT], settings.is_counted
+    n_traits = settings.n_traits
+    n_vectors = settings.n_vectors
+    n_groups = len(settings.group_units)
+    unit_b = record[UNIT]
+    is_counted = settings.is_counted
     if not is_counted:
-        aab, abb, aabb = sums[-3, at, lane:], sums[-2, at, lane:], sums[-1, at, lane:]
+        aab = sums[-3, at, lane:]
+        abb = sums[-2, at, lane:]
+        aabb = sums[-1, at, lane:]
         for v in range(LANES):
             unit = s[A_UNIT + v] * unit_b
-            s[ZA + v], s[ZB + v], s[ZZ + v] = aab[v] * unit * s[A_UNIT + v], abb[v] * unit * unit_b, aabb[v] * unit**2
+            s[ZA + v] = aab[v] * unit * s[A_UNIT + v]
+            s[ZB + v] = abb[v] * unit * unit_b
+            s[ZZ + v] = aabb[v] * unit**2
     for k in range(n_vectors + n_groups):
-        xs, y = s[A_TRAITS + (n_traits + k) * LANES :], record[TRAITS + n_traits + k]
+        xs = s[A_TRAITS + (n_traits + k) * LANES :]
+        y = record[TRAITS + n_traits + k]
         unit = settings.group_units[k - n_vectors] if k >= n_vectors else 1 / WEIGHT_SCALE
         is_ab = is_counted and n_groups == 1 and k == n_vectors
-        raw, in_ab = sums[0 if is_ab else n_traits + k, at, lane:], 1.0 * (k >= n_vectors and not is_counted)
+        raw = sums[0 if is_ab else n_traits + k, at, lane:]
+        in_ab = 1.0 * (k >= n_vectors and not is_counted)
         for v in range(LANES):
             total = s[AB + v] if is_ab else raw[v] * s[A_UNIT + v] * unit_b
-            x, z = xs[v], total * unit
+            x = xs[v]
+            z = total * unit
             s[AB + v] += in_ab * total
             s[FIT_AB + v] += x * y
             s[FIT_ZA + v] += z * x
@@ -115,11 +135,9 @@ def _explain(s: np.ndarray, record: np.ndarray, settings: Settings, sums: np.nda
 
 @kernel
 def _leave_out_by_moments(s: np.ndarray, record: np.ndarray, settings: Settings) -> None:
-    mean_b, per_spread_b, limit = (
-        record[MEAN],
-        record[PER_SPREAD],
-        math.sqrt(settings.max_ld) if settings.max_ld < 1 else 1e9,
-    )
+    mean_b = record[MEAN]
+    per_spread_b = record[PER_SPREAD]
+    limit = math.sqrt(settings.max_ld) if settings.max_ld < 1 else 1e9
     for v in range(LANES):
         per_spread = s[A_PER_SPREAD + v] * per_spread_b
         over = abs(s[AB + v] - s[A_MEAN + v] * mean_b) * per_spread - limit
@@ -132,36 +150,51 @@ def _leave_out_by_moments(s: np.ndarray, record: np.ndarray, settings: Settings)
 @kernel
 def _bound(s: np.ndarray, record: np.ndarray, settings: Settings) -> None:
     """Leaves in AB and ZZ what the basis does not explain of them, ZZ at its least."""
-    bb, has_b, moment_error, least_zz = record[REST], record[IS_TERM], settings.moment_error, 2e-7 / settings.n
+    bb = record[REST]
+    has_b = record[IS_TERM]
+    moment_error = settings.moment_error
+    least_zz = 2e-7 / settings.n
     for v in range(LANES):
-        aa, has_a, squares = s[A_REST + v], s[A_IS_TERM + v], s[ZZ + v]
-        za, zb = (s[ZA + v] - s[FIT_ZA + v]) * has_a, (s[ZB + v] - s[FIT_ZB + v]) * has_b
+        aa = s[A_REST + v]
+        has_a = s[A_IS_TERM + v]
+        squares = s[ZZ + v]
+        za = (s[ZA + v] - s[FIT_ZA + v]) * has_a
+        zb = (s[ZB + v] - s[FIT_ZB + v]) * has_b
         ab = (s[AB + v] - s[FIT_AB + v]) * has_a * has_b
         det = aa * bb - ab * ab
-        per_det, length = 1 / det, math.sqrt(squares)
-        alpha, beta = (za * bb - zb * ab) * per_det, (zb * aa - za * ab) * per_det
-        kappa, size = 8 / 3 * (aa + bb) * per_det, length + abs(alpha) + abs(beta)
-        error, in_basis = moment_error + 3e-7 * kappa, settings.basis_error * length
-        drift, wide = error * size + in_basis, (1 + error * kappa) * per_det
+        per_det = 1 / det
+        length = math.sqrt(squares)
+        alpha = (za * bb - zb * ab) * per_det
+        beta = (zb * aa - za * ab) * per_det
+        kappa = 8 / 3 * (aa + bb) * per_det
+        size = length + abs(alpha) + abs(beta)
+        error = moment_error + 3e-7 * kappa
+        in_basis = settings.basis_error * length
+        drift = error * size + in_basis
+        wide = (1 + error * kappa) * per_det
         loss = error * size * size + in_basis * (2 * size + in_basis) + drift * drift * kappa
         zz = squares - s[FIT_ZZ + v] - alpha * za - beta * zb - loss
         is_sure = (det > 8 * moment_error * (aa + bb)) & (zz > 2e-8 * squares + least_zz)
         s[IS_UNSURE + v] += not is_sure
-        s[AB + v], s[ZZ + v], s[ALPHA + v], s[BETA + v] = ab, zz, alpha, beta
-        s[SLACK + v], s[DRIFT + v], s[WIDE + v] = settings.product_error * length, drift * wide, wide
+        s[AB + v] = ab
+        s[ZZ + v] = zz
+        s[ALPHA + v] = alpha
+        s[BETA + v] = beta
+        s[SLACK + v] = settings.product_error * length
+        s[DRIFT + v] = drift * wide
+        s[WIDE + v] = wide
 
 
 @kernel
 def _find(s: np.ndarray, record: np.ndarray, trait: int, raw: np.ndarray, cut: float) -> None:
-    of_a, br, bb, unit_b = (
-        s[A_TRAITS + trait * LANES :],
-        record[TRAITS + trait],
-        record[REST],
-        record[UNIT] / WEIGHT_SCALE,
-    )
+    of_a = s[A_TRAITS + trait * LANES :]
+    br = record[TRAITS + trait]
+    bb = record[REST]
+    unit_b = record[UNIT] / WEIGHT_SCALE
     for v in range(LANES):
         ar = of_a[v]
-        on_a, on_b = ar * bb - br * s[AB + v], br * s[A_REST + v] - ar * s[AB + v]
+        on_a = ar * bb - br * s[AB + v]
+        on_b = br * s[A_REST + v] - ar * s[AB + v]
         zr = raw[v] * s[A_UNIT + v] * unit_b - s[ALPHA + v] * ar - s[BETA + v] * br
         most = abs(zr) + s[SLACK + v] + s[DRIFT + v] * (abs(on_a) + abs(on_b))
         least_rss = 0.999999 - s[WIDE + v] * abs(on_a * ar + on_b * br)

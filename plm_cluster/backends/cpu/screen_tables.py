@@ -56,10 +56,14 @@ def screen_tables(
     If there are grades, they count as a third status, in `sizes` and in the sides' counts. `grade_sums` has their sums
     in each two bit planes, as the visitors' planes x columns x the owned planes x visitors. Otherwise it is empty.
     """
-    s, first, n_planes = np.zeros(TABLE_END), window.top // LANES * LANES, a.side.bits.shape[2]
-    counts, n_folds = np.empty((len(edges) + 1, n_planes * n_planes * LANES), np.int32), len(edges) // 2
+    s = np.zeros(TABLE_END)
+    first = window.top // LANES * LANES
+    n_planes = a.side.bits.shape[2]
+    counts = np.empty((len(edges) + 1, n_planes * n_planes * LANES), np.int32)
+    n_folds = len(edges) // 2
     for v in range(LANES):
-        s[DOSAGES + v], s[DOSAGES + LANES + v] = 1, 2
+        s[DOSAGES + v] = 1
+        s[DOSAGES + LANES + v] = 2
     has_grades = len(grade_sums) > 0
     if has_grades:
         load(s[GRADES:], COUNTS, a.side.counts[0, 2], first)
@@ -73,8 +77,10 @@ def screen_tables(
             complete(s[GRADES:], b.side.counts[0, 2, :, j], np.float64(sizes[0, 2]))
         for trait in range(settings.n_traits):
             for status in range(2):
-                of_status, is_fold = s[CASES + status * STATUS :], trait > 0
-                everyone, fold = counts[2 * n_folds + status], counts[status * n_folds + max(trait - 1, 0)]
+                of_status = s[CASES + status * STATUS :]
+                is_fold = trait > 0
+                everyone = counts[2 * n_folds + status]
+                fold = counts[status * n_folds + max(trait - 1, 0)]
                 for c in range(n_planes * n_planes):
                     out = of_status[BOTH + (c // n_planes * 3 + c % n_planes) * LANES :]
                     for v in range(LANES):
@@ -109,7 +115,9 @@ def screen_tables(
 @kernel
 def _count(visitors: np.ndarray, first: int, owned: np.ndarray, j: int, edges: np.ndarray, counts: np.ndarray) -> None:
     """Fill a row of `counts` for each group, and then one for all the cases and one for all the controls."""
-    (_, n_words, n_planes, _), n_folds, width = visitors.shape, len(edges) // 2, counts.shape[1]
+    _, n_words, n_planes, _ = visitors.shape
+    n_folds = len(edges) // 2
+    width = counts.shape[1]
     stride = n_planes * BIT_LANES
     for lane in range(0, LANES, BIT_LANES):
         for group in range(2 * n_folds):
@@ -117,11 +125,13 @@ def _count(visitors: np.ndarray, first: int, owned: np.ndarray, j: int, edges: n
             y = (j // BIT_LANES * n_words + edges[group]) * stride + j % BIT_LANES
             for p in range(n_planes):
                 for q in range(n_planes):
-                    at, size = group * width + (p * n_planes + q) * LANES + lane, edges[group + 1] - edges[group]
+                    at = group * width + (p * n_planes + q) * LANES + lane
+                    size = edges[group + 1] - edges[group]
                     shared_bits(visitors, x + p * BIT_LANES, owned, y + q * BIT_LANES, stride, size, counts, at)
     counts[2 * n_folds :] = 0
     for group in range(2 * n_folds):
-        row, total = counts[group], counts[2 * n_folds + group // n_folds]
+        row = counts[group]
+        total = counts[2 * n_folds + group // n_folds]
         for v in range(width):
             total[v] += row[v]
 
@@ -136,7 +146,8 @@ def _expect(s: np.ndarray, settings: Settings) -> None:
 def _add_margins(s: np.ndarray) -> None:
     for v in range(LANES):
         for x in range(3):
-            at, down = CELL + 3 * x * LANES + v, CELL + x * LANES + v
+            at = CELL + 3 * x * LANES + v
+            down = CELL + x * LANES + v
             s[ROW + x * LANES + v] = s[at] + s[at + LANES] + s[at + 2 * LANES]
             s[COLUMN + x * LANES + v] = s[down] + s[down + 3 * LANES] + s[down + 6 * LANES]
         s[TOTAL + v] = s[ROW + v] + s[ROW + LANES + v] + s[ROW + 2 * LANES + v]

@@ -23,7 +23,9 @@ def expand(
     n_slots = len(samples)
     values = np.empty(n_slots, np.float32)
     for marker, position in enumerate(positions):
-        row, codes, classes = rows[position], all_codes[marker], all_classes[marker]
+        row = rows[position]
+        codes = all_codes[marker]
+        classes = all_classes[marker]
         mean, shift, unit, commonest = levels[marker]
         for slot in range(n_slots):
             sample = np.uint32(max(samples[slot], 0))
@@ -31,19 +33,26 @@ def expand(
                 codes[slot] = row[sample]
             else:
                 codes[slot] = row[np.uint32(sample >> 2)] >> 2 * (sample & 3) & 3
-        first, missing = np.int32(commonest), np.int32(MISSING if rows.itemsize == 2 else 3)
-        fill, zero, step = np.float32((mean - shift) * unit), np.float32(shift), np.float32(unit)
+        first = np.int32(commonest)
+        missing = np.int32(MISSING if rows.itemsize == 2 else 3)
+        fill = np.float32((mean - shift) * unit)
+        zero = np.float32(shift)
+        step = np.float32(unit)
         for slot in range(n_slots):
-            code, is_sample = np.int32(codes[slot]), samples[slot] >= 0
+            code = np.int32(codes[slot])
+            is_sample = samples[slot] >= 0
             call = np.int32(np.int32(code > top // 4) + np.int32(code >= (3 * top + 3) // 4) - first)
             flag = 3 if code == missing else call + 3 if call < 0 else call
             value = fill if code == missing else (np.float32(code) - zero) * step
             codes[slot] = NO_SAMPLE if not is_sample else MISSING if code == missing else code
-            values[slot], classes[slot] = value if is_sample else np.float32(0), flag if is_sample else 0
+            values[slot] = value if is_sample else np.float32(0)
+            classes[slot] = flag if is_sample else 0
         for p, (kind, weight) in enumerate(kinds):
-            plane, flag = planes[p, marker], kind - PlaneKind.CLASS_1 + 1
+            plane = planes[p, marker]
+            flag = kind - PlaneKind.CLASS_1 + 1
             for slot in range(n_slots):
-                x, is_member = values[slot], np.float32(classes[slot] == flag)
+                x = values[slot]
+                is_member = np.float32(classes[slot] == flag)
                 plane[slot] = x if kind == PlaneKind.VALUE else x * x if kind == PlaneKind.SQUARE else is_member
             if weight >= 0:
                 factors = weights[weight]
@@ -65,21 +74,32 @@ def product_sums(
     z = np.empty(weights.shape[1])
     n_vectors = len(weights) - n_traits
     for (i, j, trait), sums in zip(pairs, out):  # noqa: B905 (numba takes no `strict`)
-        a, b, mean_a, mean_b = visitors.codes[i], owned.codes[j], visitors.levels[i, 0], owned.levels[j, 0]
+        a = visitors.codes[i]
+        b = owned.codes[j]
+        mean_a = visitors.levels[i, 0]
+        mean_b = owned.levels[j, 0]
         ab = za = zb = zz = 0.0
         for slot in range(len(z)):
             x = 0.0 if a[slot] >= NO_SAMPLE else np.int32(a[slot]) - mean_a
             y = 0.0 if b[slot] >= NO_SAMPLE else np.int32(b[slot]) - mean_b
             z[slot] = product = x * y
-            ab, za, zb, zz = ab + product, za + product * x, zb + product * y, zz + product * product
-        sums[0], sums[1], sums[2], sums[3] = ab, za, zb, zz
+            ab += product
+            za += product * x
+            zb += product * y
+            zz += product * product
+        sums[0] = ab
+        sums[1] = za
+        sums[2] = zb
+        sums[3] = zz
         for k in range(1 + n_vectors):
-            weight, total = weights[n_traits + k - 1 if k else trait], 0.0
+            weight = weights[n_traits + k - 1 if k else trait]
+            total = 0.0
             for slot in range(len(z)):
                 total += z[slot] * weight[slot]
             sums[4 + k] = total
         for group in range(len(edges) - 1):
-            part, total = z[edges[group] : edges[group + 1]], 0.0
+            part = z[edges[group] : edges[group + 1]]
+            total = 0.0
             for slot in range(len(part)):
                 total += part[slot]
             sums[5 + n_vectors + group] = total
@@ -99,10 +119,13 @@ def cell_sums(
     # Four tables in turn, so that an addition seldom waits for the one before it. Cell 9 takes what is not called.
     tables = np.empty((4, 10, 3))
     for (i, j, trait), sums in zip(pairs, out):  # noqa: B905
-        a, b, residual = visitors.codes[i], owned.codes[j], weights[trait]
+        a = visitors.codes[i]
+        b = owned.codes[j]
+        residual = weights[trait]
         tables[:] = 0
         for slot in range(len(a)):
-            cell, r = np.uint64(min(3 * np.int64(a[slot]) + b[slot], 9)), residual[slot]
+            cell = np.uint64(min(3 * np.int64(a[slot]) + b[slot], 9))
+            r = residual[slot]
             tables[slot & 3, cell, 0] += 1
             tables[slot & 3, cell, 1] += r
             tables[slot & 3, cell, 2] += r * r

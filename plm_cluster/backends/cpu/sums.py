@@ -33,8 +33,11 @@ def call_moments(words: np.ndarray, left_out: np.ndarray, out: np.ndarray, start
             low += popcount(word & LOW_BITS)
             high += popcount(word >> ONE & LOW_BITS)
             absent += popcount(word & word >> ONE & LOW_BITS)
-        ones, twos = low - absent, high - absent
-        out[0, marker], out[1, marker], out[2, marker] = 32 * len(row) - absent, ones + 2 * twos, ones + 4 * twos
+        ones = low - absent
+        twos = high - absent
+        out[0, marker] = 32 * len(row) - absent
+        out[1, marker] = ones + 2 * twos
+        out[2, marker] = ones + 4 * twos
 
 
 @kernel
@@ -49,7 +52,9 @@ def dosage_moments(codes: np.ndarray, left_out: np.ndarray, out: np.ndarray, sta
             called += present
             total += code
             squares += code * code
-        out[0, marker], out[1, marker], out[2, marker] = called, total, squares
+        out[0, marker] = called
+        out[1, marker] = total
+        out[2, marker] = squares
 
 
 @kernel
@@ -57,9 +62,12 @@ def one_call_sum(
     words: np.ndarray, weights: np.ndarray, squared: bool, means: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
     """`weights` has one value per sample. Empty `means` skip the missing calls."""
-    n_words, size = words.shape[1], _tile_size(stop - start)
-    flat, totals = words.reshape(-1), aligned(2 * size, weights)
-    tables, halves = aligned(16 * PAIR_TABLE, weights), np.empty((32, 2))
+    n_words = words.shape[1]
+    size = _tile_size(stop - start)
+    flat = words.reshape(-1)
+    totals = aligned(2 * size, weights)
+    tables = aligned(16 * PAIR_TABLE, weights)
+    halves = np.empty((32, 2))
     values = _call_values(squared)
     for first in range(start, stop, size):
         count = min(size, stop - first)
@@ -69,7 +77,8 @@ def one_call_sum(
                 for half in range(2):
                     i = 32 * w + 4 * byte + 2 * half
                     for codes in range(16):
-                        a, b = codes & 3, codes >> 2
+                        a = codes & 3
+                        b = codes >> 2
                         halves[16 * half + codes, 0] = values[a] * weights[i] + values[b] * weights[i + 1]
                         halves[16 * half + codes, 1] = a // 3 * weights[i] + b // 3 * weights[i + 1]
                 for high in range(16):
@@ -262,7 +271,8 @@ def add_copies(columns: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
 def impute_dosages(codes: np.ndarray, means: np.ndarray, first: int, out: np.ndarray) -> None:
     """The rows from `first` on as float64, for BLAS. Empty `means` put in zeros."""
     for k in range(len(out)):
-        row, values = codes[first + k], out[k]
+        row = codes[first + k]
+        values = out[k]
         mean = means[first + k] if len(means) else 0.0
         for i in range(len(row)):
             code = np.int32(row[i])
@@ -281,7 +291,9 @@ def unpack(
     stop: int,
 ) -> None:
     for marker in range(start, stop):
-        row, centre, scale = rows[marker], centres[marker], scales[marker]
+        row = rows[marker]
+        centre = centres[marker]
+        scale = scales[marker]
         for k, i in enumerate(samples):
             code = row[i >> 2] >> 2 * (i & 3) & 3 if bits == 2 else row[2 * i] | np.int64(row[2 * i + 1]) << 8
             out[marker, k] = 0.0 if code == (1 << bits) - 1 else (code - centre) * scale

@@ -71,7 +71,9 @@ def _bound_by_rows(s: np.ndarray) -> None:
     for v in range(LANES):
         most = 1e-8
         for i in range(3):
-            cases, controls, squares = s[CASES + ROW + i * LANES + v], s[CONTROLS + ROW + i * LANES + v], 0.0
+            cases = s[CASES + ROW + i * LANES + v]
+            controls = s[CONTROLS + ROW + i * LANES + v]
+            squares = 0.0
             p = cases / max(cases + controls, 1.0)
             for j in range(3):
                 at = CELL + (3 * i + j) * LANES + v
@@ -115,7 +117,8 @@ def _cells_may_reach(s: np.ndarray, cut: float, has_grades: bool) -> bool:
                 c = 3 * x + y if x < 3 else 3 * y + x - 3
                 odds = _fitted_odds(s, c, has_grades)
                 share = s[CELL + c * LANES] / (1 + odds)
-                cases, controls = cases + share * odds, controls + share
+                cases += share * odds
+                controls += share
             s[ODDS + x * LANES] *= _odds(s, ROW + x * LANES) * controls / cases
     return True
 
@@ -141,7 +144,11 @@ def find_logistic(s: np.ndarray, cut: float, bare_cells: np.ndarray) -> None:
 def _product_may_reach(s: np.ndarray, cut: float) -> bool:
     """Whether the bound on the first lane's likelihood ratio still reaches the cut after each of a few Newton steps."""
     work = np.empty((9, 9))
-    odds, weights, residuals, without, with_product = work[0], work[1], work[2], work[3], work[4]
+    odds = work[0]
+    weights = work[1]
+    residuals = work[2]
+    without = work[3]
+    with_product = work[4]
     for c in range(9):
         odds[c] = _expected_odds(s, c)
     for _ in range(5):
@@ -198,7 +205,9 @@ def _newton_steps(
 @kernel
 def find_mdr(s: np.ndarray, cut: float, is_everyone: bool) -> None:
     for v in range(LANES):
-        cases, controls, excess = s[CASES + TOTAL + v], s[CONTROLS + TOTAL + v], 0.0
+        cases = s[CASES + TOTAL + v]
+        controls = s[CONTROLS + TOTAL + v]
+        excess = 0.0
         for c in range(9):
             excess += abs(s[CASES + CELL + c * LANES + v] * controls - s[CONTROLS + CELL + c * LANES + v] * cases)
         leave_out(s, v, is_everyone & (cases * controls == 0), ALIASED)
@@ -209,7 +218,8 @@ def find_mdr(s: np.ndarray, cut: float, is_everyone: bool) -> None:
 def find_odds_ratio(s: np.ndarray, cut: float) -> None:
     _leave_out_bare(s)
     for v in range(LANES):
-        ratio, variance = 1.0, 0.0
+        ratio = 1.0
+        variance = 0.0
         for status in (CASES + CELL + v, CONTROLS + CELL + v):
             n00, n01, n02 = s[status], s[status + LANES], s[status + 2 * LANES]
             n10, n11, n12 = s[status + 3 * LANES], s[status + 4 * LANES], s[status + 5 * LANES]
@@ -229,16 +239,23 @@ def find_odds_ratio(s: np.ndarray, cut: float) -> None:
 @kernel(inline=True)
 def _within(s: np.ndarray, at: int) -> tuple[float, float]:
     """The markers' covariance and the product of their variances, in one status and times powers of its size."""
-    n, a1, a2 = s[at + TOTAL], s[at + ROW + LANES], s[at + ROW + 2 * LANES]
-    b1, b2, cell = s[at + COLUMN + LANES], s[at + COLUMN + 2 * LANES], at + CELL + 4 * LANES
-    a, b, ab = a1 + 2 * a2, b1 + 2 * b2, s[cell] + 2 * (s[cell + LANES] + s[cell + 3 * LANES]) + 4 * s[cell + 4 * LANES]
+    n = s[at + TOTAL]
+    a1 = s[at + ROW + LANES]
+    a2 = s[at + ROW + 2 * LANES]
+    b1 = s[at + COLUMN + LANES]
+    b2 = s[at + COLUMN + 2 * LANES]
+    cell = at + CELL + 4 * LANES
+    a = a1 + 2 * a2
+    b = b1 + 2 * b2
+    ab = s[cell] + 2 * (s[cell + LANES] + s[cell + 3 * LANES]) + 4 * s[cell + 4 * LANES]
     return n * ab - a * b, (n * (a1 + 4 * a2) - a * a) * (n * (b1 + 4 * b2) - b * b)
 
 
 @kernel
 def find_correlation(s: np.ndarray, cut: float) -> None:
     for v in range(LANES):
-        (first, first_squares), (second, second_squares) = _within(s, CASES + v), _within(s, CONTROLS + v)
+        first, first_squares = _within(s, CASES + v)
+        second, second_squares = _within(s, CONTROLS + v)
         leave_out(s, v, first_squares * second_squares == 0, ALIASED)
         difference = first / math.sqrt(first_squares) - second / math.sqrt(second_squares)
         variance = 1 / (s[CASES + TOTAL + v] - 1) + 1 / (s[CONTROLS + TOTAL + v] - 1)

@@ -97,17 +97,22 @@ def _tables(
     stop: int,
 ) -> None:
     """The cases' and the controls' 3 x 3 counts for the pairs `start..stop`, from the bits of the two sides."""
-    n_folds, none = len(edges) // 2, np.uint64(0)
+    n_folds = len(edges) // 2
+    none = np.uint64(0)
     for hit in range(start, stop):
-        i, j, trait = pairs[hit, 0], pairs[hit, 1], pairs[hit, 2]
-        x, y = a[i // BIT_LANES, :, :, i % BIT_LANES], b[j // BIT_LANES, :, :, j % BIT_LANES]
+        i = pairs[hit, 0]
+        j = pairs[hit, 1]
+        trait = pairs[hit, 2]
+        x = a[i // BIT_LANES, :, :, i % BIT_LANES]
+        y = b[j // BIT_LANES, :, :, j % BIT_LANES]
         for status in range(2):
             n00, n01, n02, n10, n11, n12, n20, n21, n22 = int(sizes[trait, status]), 0, 0, 0, 0, 0, 0, 0, 0
             for group in range(status * n_folds, (status + 1) * n_folds):
                 for word in range(edges[group], edges[group + 1] * (group % n_folds != trait - 1)):
                     x1, x2, x3 = x[word, 0], x[word, 1], x[word, 2] if x.shape[1] > 2 else none
                     y1, y2, y3 = y[word, 0], y[word, 1], y[word, 2] if x.shape[1] > 2 else none
-                    x0, y0 = ~(x1 | x2 | x3), ~(y1 | y2 | y3)
+                    x0 = ~(x1 | x2 | x3)
+                    y0 = ~(y1 | y2 | y3)
                     n00, n01, n02 = n00 - popcount(~(x0 & y0)), n01 + popcount(x0 & y1), n02 + popcount(x0 & y2)
                     n10, n11, n12 = n10 + popcount(x1 & y0), n11 + popcount(x1 & y1), n12 + popcount(x1 & y2)
                     n20, n21, n22 = n20 + popcount(x2 & y0), n21 + popcount(x2 & y1), n22 + popcount(x2 & y2)
