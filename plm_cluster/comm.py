@@ -209,14 +209,14 @@ class MpiComm(Comm):
             yield
             self.barrier()
 
-    def _join(self, own: memoryview, n_bytes: list[int], out: memoryview) -> list[memoryview]:
+    def _join(self, of_rank: memoryview, n_bytes: list[int], out: memoryview) -> list[memoryview]:
         """Fill `out` with every rank's bytes in turn, and give each rank's part of it."""
         edges = itertools.accumulate(n_bytes, initial=0)
         by_rank = [out[start:stop] for start, stop in itertools.pairwise(edges)]
         if len(out) <= MOST_AT_ONCE:
-            self._comm.Allgatherv(own, (out, n_bytes))
+            self._comm.Allgatherv(of_rank, (out, n_bytes))
             return by_rank
-        by_rank[self.rank][:] = own
+        by_rank[self.rank][:] = of_rank
         for owner, of_owner in enumerate(by_rank):
             for start in range(0, len(of_owner), MOST_AT_ONCE):
                 self._comm.Bcast(of_owner[start : start + MOST_AT_ONCE], root=owner)

@@ -79,8 +79,8 @@ def help_groups(options_type: type[Options], guide: Guide) -> dict[str, list[str
     shared = shared_groups(options_type)
     in_shared = {name for names in shared.values() for name in names}
     common = required + guide.common.split()
-    own = [name for name in flagged if name not in in_shared]
-    groups = {"Common options": common, "More options" if common else "Options": own} | shared
+    particular = [name for name in flagged if name not in in_shared]
+    groups = {"Common options": common, "More options" if common else "Options": particular} | shared
 
     placed: set[str] = set()
     for title, names in groups.items():

@@ -27,7 +27,7 @@ from ..store import Store
 from ..study.designs import check_id_column, holder_of
 from ..study.inputs import SampleInputs, open_genotypes, open_samples
 from ..study.markers import limits_of
-from ..study.repeats import Repeats
+from ..study.repeats import RepeatedRows
 from ..study.samples import sifted, unwanted_samples
 from ..tables.correlations import COR, CorrelationTable
 from ..tables.labels import TEXT, marker_columns
@@ -127,7 +127,9 @@ class _TraitRows:
         reasons = unwanted_samples(options, samples, job.log) | {"no_phenotype_row": ~table.has_row}
         self._samples = sifted(len(samples), reasons)
         _keep_room(job, len(self._names), "traits", self._samples.analysed)
-        repeats = Repeats(options, table, (), (), ~self._samples.analysed, job.log) if table.match.has_repeats else None
+        repeats = (
+            RepeatedRows(options, table, (), (), ~self._samples.analysed, job.log) if table.match.has_repeats else None
+        )
 
         def values_of(name: str) -> np.ndarray:
             holder = holder_of([table], name)

@@ -26,7 +26,7 @@ from ..study.traits import Traits
 from ..tables.labels import stacked
 from ..tables.left_out import LeftOut
 from ..tables.pairs import layout
-from ..tables.plots import Plots
+from ..tables.plots import PlotData
 from .pairs.checks import check_model, check_options, check_related
 from .pairs.dry_run import plan_pairs
 from .pairs.settings import aspect_of, finds_main_loci, model_for_pairs, n_folds, search_settings, units_of
@@ -107,7 +107,7 @@ class EpistasisCommand(TraitCommand):
         if not records:
             raise InputError("No trait has a pair to test. Loosen the filters, or widen --set1 and --set2.")
         LeftOut.of_traits(study, found).write(job, study.store)
-        Plots(study).write({})
+        PlotData(study).write({})
 
         of_traits = [found[trait].tables for trait in records]
         tables = job.comm.on_root(lambda: stacked(of_traits, layout.NAMES))

@@ -25,7 +25,7 @@ from ..study.status import Status
 from ..study.study import open_study
 from ..study.traits import Traits
 from ..tables.left_out import LeftOut
-from ..tables.plots import Plots
+from ..tables.plots import PlotData
 from ..tables.suspects import Suspects
 from .permuting import check_strata
 
@@ -58,7 +58,7 @@ class MarkerCommand(TraitCommand):
         self.study = open_study(job, inputs.store, lambda: self._checked_traits(inputs))
         self.traits = self.study.samples
         self.traits.choose_models(job, self.study.map)
-        self.plots = Plots(self.study)
+        self.plots = PlotData(self.study)
         self.suspects = Suspects(self.study)
         if all(map(self.traits.choice.is_logistic, self.traits.names)):
             rehearse = rehearse_status

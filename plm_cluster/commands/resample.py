@@ -45,7 +45,7 @@ from ..tables.resample import (
 from ..tsv import table_text
 from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations
-from .resample_section import SectionWork, SurveyEntry
+from .resample_section import SectionEntry, SectionWork
 from .selecting import rule_of
 
 _Done = Callable[[int], object]
@@ -55,7 +55,7 @@ class _Found(NamedTuple):
     """For one trait in one section."""
 
     section: Section
-    survey: SurveyEntry
+    survey: SectionEntry
     replicates: list[ReplicateEntry]
 
     @property
@@ -273,7 +273,7 @@ class ResampleCommand(MarkerCommand):
         alpha = self._options.alpha
         if "null_inclusions" in found[0].survey:
             counts = np.stack([one.survey["null_inclusions"] for one in found], axis=1)
-            of_marker, of_window, of_locus = (limit_by_permutations(own, n_replicates, alpha) for own in counts)
+            of_marker, of_window, of_locus = (limit_by_permutations(row, n_replicates, alpha) for row in counts)
             if not counts[1].any():  # as with no map
                 of_window = None
         else:

@@ -13,7 +13,7 @@ from ..engine.teams import Task
 from ..methods.inclusion import NullInclusions
 from ..methods.left_out import Tally, tallied
 from ..methods.permutations import Permuter, batches_of, threshold
-from ..methods.resample import Draws, Repeats
+from ..methods.resample import Draws, RepeatedDraws
 from ..methods.stepwise import Selection
 from ..models.base import Scores, TraitModel, Variances
 from ..options import ResampleOptions
@@ -27,7 +27,7 @@ from .permuting import null_scores
 from .selecting import StepKeeper, StepsEntry, earlier_steps, rule_of
 
 
-class SurveyEntry(Tally):
+class SectionEntry(Tally):
     """What a checkpoint keeps of unit 0. With the variances there, a merge need not estimate them."""
 
     variances: NotRequired[Variances | None]
@@ -52,7 +52,7 @@ class SectionWork:
     def _options(self) -> ResampleOptions:
         return self.study.job.options
 
-    def survey(self, checkpoint: Checkpoint, sweeper: Sweeper) -> Task[SurveyEntry]:
+    def survey(self, checkpoint: Checkpoint, sweeper: Sweeper) -> Task[SectionEntry]:
         """Unit 0 with no permutations: a pass over all the samples, for the markers that are left out."""
         model = self.model
         scores = model.scores(model.fit(), sweeper)
@@ -61,7 +61,7 @@ class SectionWork:
         checkpoint.keep(entry, done=0)
         return entry
 
-    def permute(self, checkpoint: Checkpoint, of_survey: Checkpoint | None, sweeper: Sweeper) -> Task[SurveyEntry]:
+    def permute(self, checkpoint: Checkpoint, of_survey: Checkpoint | None, sweeper: Sweeper) -> Task[SectionEntry]:
         """Find the threshold. With a checkpoint for that, also do all of unit 0."""
         job = self.study.job
         options = self._options
@@ -108,15 +108,15 @@ class SectionWork:
         yield
         n_candidates = self.study.chosen.total - sum(comm.allgather(selection.scores.n_filtered()))
         rule = rule_of(self._options, selection.fit.n, n_candidates, self.threshold)
-        repeats = Repeats(self.draws.design_effect, model.test_df(selection.fit) + len(selection.inside) - 1)
+        repeats = RepeatedDraws(self.draws.design_effect, model.test_df(selection.fit) + len(selection.inside) - 1)
         yield from selection.run(repeats.stricter(rule), StepKeeper(selection, rule, entry, checkpoint, self.done))
         return [
             Included(winner.index, term.beta[0], winner.f, repeats.fair(winner.neg_log10_p), winner.nominal_score)
             for winner, term in zip(selection.inside, selection.terms(only_markers=True), strict=True)
         ]
 
-    def _surveyed(self, scores: Scores) -> SurveyEntry:
-        entry = SurveyEntry(**tallied(self.study.job.comm, *scores.left_out()), variances=self.model.variances)
+    def _surveyed(self, scores: Scores) -> SectionEntry:
+        entry = SectionEntry(**tallied(self.study.job.comm, *scores.left_out()), variances=self.model.variances)
         if self.is_of_residuals:
             entry["residuals"] = self.model.design.values
         return entry

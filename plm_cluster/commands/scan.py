@@ -28,7 +28,7 @@ from ..run.saved import PlainTable
 from ..scratch import KeptColumns, Scratch
 from ..study.inputs import StoreInputs
 from ..tables.permutations import PERMUTATIONS, permutation_table
-from ..tables.scan import ScanTables, Section
+from ..tables.scan import ScanTables, SectionFindings
 from ..tables.scan_rows import SCAN, TraitRows, columns_of, scan_bytes, scan_frame
 from ..tables.slopes import SLOPES, slope_bytes, slope_frame
 from ..tables.thresholds import THRESHOLDS, threshold_table, warn_of_inflation
@@ -55,9 +55,9 @@ class _Wanted(NamedTuple):
         has_permutations = all(checkpoint_of(batch, self.checkpoint).is_known for batch in self.batches)
         return has_permutations and (self.checkpoint.sub("scan").is_known or not self.has_scan)
 
-    def recalled(self) -> Section:
+    def recalled(self) -> SectionFindings:
         scores = [checkpoint_of(batch, self.checkpoint).recall() for batch in self.batches]
-        return Section(self.checkpoint.sub("scan").recall(), np.concatenate([[], *scores]))
+        return SectionFindings(self.checkpoint.sub("scan").recall(), np.concatenate([[], *scores]))
 
 
 class ScanCommand(MarkerCommand):
@@ -94,7 +94,7 @@ class ScanCommand(MarkerCommand):
 
     def compute_batch(self, batch: Sequence[Assignment]) -> Iterator[TraitResult | None]:
         models = {one.trait: self.traits.model(one.trait) for one in batch}
-        found: dict[str, dict[str, Section]] = {trait: {} for trait in models}
+        found: dict[str, dict[str, SectionFindings]] = {trait: {} for trait in models}
         for chromosome, indices in self._sections.items():
             groups: dict[Hashable, list[_Wanted]] = defaultdict(list)
             for trait, share, checkpoint in batch:
@@ -190,7 +190,7 @@ class ScanCommand(MarkerCommand):
 
     def _scan(
         self, chromosome: str, spacing: Spacing, group: list[_Wanted], sweeper: Sweeper
-    ) -> Task[dict[str, Section]]:
+    ) -> Task[dict[str, SectionFindings]]:
         """Collective. Do what is wanted of a group of traits, whose models differ only in the trait's values."""
         options = self._options
         comm = self.job.comm
@@ -222,10 +222,10 @@ class ScanCommand(MarkerCommand):
                 width = self.passes.batches.n_columns
                 permuter = Permuter(best_of_each, fit, options.seed, comm, threads, model.draws_permutations, width)
                 null = yield from null_scores(permuter, residual, design.strata, wanted.batches, wanted.checkpoint)
-            sections[design.trait] = Section(entry, null)
+            sections[design.trait] = SectionFindings(entry, null)
         return sections
 
-    def _result(self, model: TraitModel, sections: dict[str, Section], is_whole: bool) -> TraitResult | None:
+    def _result(self, model: TraitModel, sections: dict[str, SectionFindings], is_whole: bool) -> TraitResult | None:
         """Collective."""
         n_passes = self.passes.n_new()
         self.job.log.begin_report()

@@ -11,7 +11,7 @@ from ..projection import Projected
 _ABOVE_ZERO = 1e-300
 
 
-class Limits(NamedTuple):
+class MarkerLimits(NamedTuple):
     """The filters that each analysis applies among its own samples. The fields are named as the options are."""
 
     max_missing: float = 1.0
@@ -31,7 +31,7 @@ class Limits(NamedTuple):
         return np.select([is_sparse, is_rare], [REASONS.index("max_missing"), REASONS.index("min_maf")], -1)
 
 
-NO_LIMITS = Limits()
+NO_LIMITS = MarkerLimits()
 
 
 def start_filtered(backend: Backend, state: State, moments: Array, filters: Filters) -> FilterTally:

@@ -17,7 +17,7 @@ from ..genotypes import Coding
 from ..log import Log, size_text
 from ..stats.algebra import Algebra, Groups, copy_of
 from ..stats.leading import n_leading
-from .counting import NO_LIMITS, Limits, counting, start_filtered
+from .counting import NO_LIMITS, MarkerLimits, counting, start_filtered
 from .machine import Machine
 from .reader import Reader, RowSource, StoreShape, read_rows, spans
 
@@ -125,7 +125,7 @@ class ResidentMarkers:
             yield slice(on_device + start, on_device + stop), self.backend.to_backend(self._on_host[start:stop])
             self.backend.synchronise()  # so that blocks do not pile up on the device
 
-    def moments(self, analysed: np.ndarray, limits: Limits = NO_LIMITS) -> MarkerMoments:
+    def moments(self, analysed: np.ndarray, limits: MarkerLimits = NO_LIMITS) -> MarkerMoments:
         backend = self.backend
         filters = limits.filters(int(analysed.sum()), self.coding)
         counted = backend.to_backend(counting(self.coding, analysed))

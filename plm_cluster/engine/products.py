@@ -9,7 +9,7 @@ from ..backends.base import Array, Backend, pitch
 from ..errors import InputError
 from ..log import Log, size_text
 from ..threads import map_in_order
-from .counting import NO_LIMITS, Limits, counting, start_filtered
+from .counting import NO_LIMITS, MarkerLimits, counting, start_filtered
 from .machine import Machine
 from .reader import Reader, RowSource, spans
 
@@ -58,7 +58,9 @@ class Unpacker:
     `has_missing` says whether any marker that is kept lacks a call.
     """
 
-    def __init__(self, backend: Backend, source: RowSource, analysed: np.ndarray, limits: Limits = NO_LIMITS) -> None:
+    def __init__(
+        self, backend: Backend, source: RowSource, analysed: np.ndarray, limits: MarkerLimits = NO_LIMITS
+    ) -> None:
         self.backend = backend
         self.coding = source.coding
         self.n = int(analysed.sum())

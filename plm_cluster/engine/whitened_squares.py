@@ -45,7 +45,7 @@ def centred_batches(member: Member, positions: np.ndarray) -> Iterator[tuple[sli
         yield slice(start, stop), backend.centred(rows, every_row, markers.coding, samples)[0]
 
 
-class _Request(NamedTuple):
+class _SquaresRequest(NamedTuple):
     owner: "WhitenedSquares"
     weights: np.ndarray  # (sums, eigenvectors): the f of each sum, for the last eigenvectors
     positions: np.ndarray | None  # rising; None for all the markers
@@ -61,7 +61,7 @@ class _SharedSums:
     def __init__(self, member: Member, spectrum: Spectrum) -> None:
         self._member = member
         self._spectrum = spectrum
-        self.requests: list[_Request] = []
+        self.requests: list[_SquaresRequest] = []
 
     @classmethod
     def of(cls, member: Member, spectrum: Spectrum) -> "_SharedSums":
@@ -76,7 +76,7 @@ class _SharedSums:
         if of_some := [request for request in requests if request.positions is not None]:
             self._sum_some(of_some)
 
-    def _sum_all(self, requests: list[_Request], n_vectors: int) -> None:
+    def _sum_all(self, requests: list[_SquaresRequest], n_vectors: int) -> None:
         """The eigenvectors are the weight columns of passes over the packed markers."""
         member = self._member
         spectrum = self._spectrum
@@ -98,7 +98,7 @@ class _SharedSums:
         for request, rows in zip(requests, _rows_of(requests), strict=True):
             request.use(backend.to_host(totals[rows]))
 
-    def _sum_some(self, requests: list[_Request]) -> None:
+    def _sum_some(self, requests: list[_SquaresRequest]) -> None:
         """The markers are unpacked, and multiplied with all the eigenvectors."""
         markers = self._member.markers
         spectrum = self._spectrum
@@ -116,7 +116,7 @@ class _SharedSums:
             request.use(np.concatenate(of_request).T)
 
 
-def _rows_of(requests: list[_Request]) -> Iterator[slice]:
+def _rows_of(requests: list[_SquaresRequest]) -> Iterator[slice]:
     """Each request's place among the weights of them all."""
     start = 0
     for request in requests:
@@ -161,7 +161,7 @@ class WhitenedSquares:
             self._keep(kept, (sums[:2] + at_cut * self.css)[:, kept])
             self.is_exact[:] = not (n_others and self._ratio)
 
-        self._sums.requests.append(_Request(self, weights, None, use))
+        self._sums.requests.append(_SquaresRequest(self, weights, None, use))
 
     def ask_for_exact(self, positions: np.ndarray) -> None:
         """Ask for the t of the markers at some rising positions, none of which is left out."""
@@ -174,7 +174,7 @@ class WhitenedSquares:
 
         if len(positions):
             weights = self._tangent_weights(self._eigenvalues) - at_zero
-            self._sums.requests.append(_Request(self, weights, positions, use))
+            self._sums.requests.append(_SquaresRequest(self, weights, positions, use))
 
     def change_ratio(self, ratio: float) -> None:
         """Every t becomes a bound again, unless the ratio is as it was."""

@@ -23,7 +23,7 @@ from ..comm import Comm
 from ..engine.products import Unpacker
 from ..engine.reader import spans
 from ..genotypes import Coding
-from .marker_sums import MarkerCounts, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
+from .marker_sums import CountsEntry, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "ibs": 1.0, "maximum": np.inf}
 _GATHERED_VALUES = 1 << 22  # that each rank sends to the root at once
@@ -48,7 +48,7 @@ class Metric(NamedTuple):
         return np.fmax if self.is_maximum else np.add
 
 
-class DifferenceEntry(MarkerCounts):
+class DifferenceEntry(CountsEntry):
     """The sums over a stretch of markers, each as the lower half of a matrix. Checkpoints store these fields."""
 
     shared: np.ndarray  # s, as uint32

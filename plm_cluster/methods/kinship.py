@@ -16,14 +16,14 @@ from ..backends.base import Array, Backend
 from ..comm import Comm
 from ..engine.products import Unpacker
 from ..genotypes import Coding
-from .marker_sums import MarkerCounts, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
+from .marker_sums import CountsEntry, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
 
 MOST_CHROMOSOMES = 100  # that can each be left out
 _LEAST_EIGENVALUE = 1e-10  # as a share of the largest; any smaller one is rounding error
 _TIE = 1e-6  # entries of an eigenvector whose sizes differ by less than this share count as equally large
 
 
-class ProductEntry(MarkerCounts):
+class ProductEntry(CountsEntry):
     """The sum over a stretch of markers. Checkpoints store these fields."""
 
     lower: np.ndarray  # the lower half of X'X
@@ -87,7 +87,7 @@ def standardising_scales(coding: Coding, means: np.ndarray, is_used: np.ndarray)
 def joined_products(entries: Iterable[ProductEntry]) -> ProductEntry:
     """The entries are taken one at a time, since those of all the parts may not fit in memory together."""
     lower = np.zeros(())
-    counts: list[MarkerCounts] = []
+    counts: list[CountsEntry] = []
     for entry in entries:
         lower = lower + entry["lower"] if counts else entry["lower"]
         counts.append(counts_of(entry))

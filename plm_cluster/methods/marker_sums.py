@@ -18,13 +18,13 @@ from ..engine.products import Unpacker, by_bands, symmetric
 from .left_out import Tally, joined_keys, tallied
 
 
-class MarkerCounts(Tally):
+class CountsEntry(Tally):
     """The fields that every entry has. Checkpoints store them."""
 
     markers: int  # that the sum has gone over, with those that were left out
 
 
-Entry = TypeVar("Entry", bound=MarkerCounts)
+Entry = TypeVar("Entry", bound=CountsEntry)
 
 
 class MarkerSum(ABC, Generic[Entry]):
@@ -59,33 +59,33 @@ class MarkerSum(ABC, Generic[Entry]):
     def _add_block(self, is_used: np.ndarray) -> None:
         """Add the block that the unpacker holds. `is_used` has a flag for each of its markers."""
 
-    def _counts(self, comm: Comm) -> MarkerCounts:
+    def _counts(self, comm: Comm) -> CountsEntry:
         """Collective."""
         tally = tallied(comm, np.concatenate(self._left_out_indices), np.concatenate(self._left_out_reasons))
-        return MarkerCounts(
+        return CountsEntry(
             markers=sum(comm.allgather(self._n_markers)),
             left_out={reason: tally["left_out"][reason] for reason in self.reasons},
             left_out_keys=tally["left_out_keys"],
         )
 
 
-def counts_of(entry: MarkerCounts) -> MarkerCounts:
+def counts_of(entry: CountsEntry) -> CountsEntry:
     """An entry without its sums, which are large."""
-    return MarkerCounts(markers=entry["markers"], left_out=entry["left_out"], left_out_keys=entry["left_out_keys"])
+    return CountsEntry(markers=entry["markers"], left_out=entry["left_out"], left_out_keys=entry["left_out_keys"])
 
 
-def joined_counts(stretches: Sequence[MarkerCounts]) -> MarkerCounts:
+def joined_counts(stretches: Sequence[CountsEntry]) -> CountsEntry:
     left_out: Counter[str] = Counter()
     for stretch in stretches:
         left_out.update(stretch["left_out"])
-    return MarkerCounts(
+    return CountsEntry(
         markers=sum(stretch["markers"] for stretch in stretches),
         left_out=dict(left_out),
         left_out_keys=joined_keys([stretch["left_out_keys"] for stretch in stretches]),
     )
 
 
-def n_used(counts: MarkerCounts) -> int:
+def n_used(counts: CountsEntry) -> int:
     """The number of markers that are in the sums."""
     return counts["markers"] - sum(counts["left_out"].values())
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .closest import Closest
-from .population import Population, usual_range
+from .population import PopulationKind, usual_range
 
 _DUPLICATE = 0.05  # of the share of alleles in which two samples typically differ
 _LEAST_REACH = 0.1  # from the median inbreeding
@@ -14,7 +14,7 @@ _ONE_COPY = 0.25  # of the heterozygosity that two copies would have
 _TWO_COPIES = 0.5
 
 
-def usual_inbreeding(inbreeding: np.ndarray, population: Population) -> tuple[float, float]:
+def usual_inbreeding(inbreeding: np.ndarray, population: PopulationKind) -> tuple[float, float]:
     """Below this range a sample may be a mixture or an outcross, and above it inbred or short of DNA."""
     if population.kind == "inbred":
         halfway_to_outbred = population.inbreeding / 2  # a few generations' less selfing is no fault

@@ -60,10 +60,10 @@ class PassingSearch:
         while True:
             rows, order = np.split(order, [n_screened])
             rows = rows[self._survive(listed[rows], lowered)]
-            own = np.empty(len(rows), _FINALIST)
-            own["index"] = scores.member.markers.indices[listed["position"][rows]]
-            own["at_most"] = at_most[rows]
-            finalists = self._refit_leading(np.append(finalists, comm.joined(own)))
+            survivors = np.empty(len(rows), _FINALIST)
+            survivors["index"] = scores.member.markers.indices[listed["position"][rows]]
+            survivors["at_most"] = at_most[rows]
+            finalists = self._refit_leading(np.append(finalists, comm.joined(survivors)))
             if comm.max(at_most[order].max(initial=-1)) < self._cut:
                 break
             n_screened *= 2

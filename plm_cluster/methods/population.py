@@ -37,7 +37,7 @@ _OUTLYING = 5  # standard deviations
 
 
 @dataclass(frozen=True)
-class Population:
+class PopulationKind:
     kind: Literal["inbred", "outbred", "subdivided", "uneven", "unknown"]
     inbreeding: float = math.nan
     inflation: float = math.nan
@@ -45,7 +45,7 @@ class Population:
     hwe: float = 0.0
 
     @classmethod
-    def of(cls, classes: np.ndarray, is_diploid: bool) -> "Population":
+    def of(cls, classes: np.ndarray, is_diploid: bool) -> "PopulationKind":
         """From the classes of autosomal markers (3 x markers)."""
         is_telling = (minor_frequency(classes) >= COMMON) & (classes.sum(axis=0) >= _FEWEST_SAMPLES)
         if not is_diploid or is_telling.sum() < _FEWEST_MARKERS:

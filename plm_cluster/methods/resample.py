@@ -43,7 +43,7 @@ class Draws:
         # In a family of N, the counts c of k draws with replacement have E Σ c² = k + k (k - 1) / N.
         squares = self.n + float((n_wanted * (n_wanted - 1) / sizes).sum()) * is_bootstrap
         self.shared_variance = self.n**2 / (len(self._families) * squares)  # of a draw's test and that of all
-        self.design_effect = squares / self.n if model.is_calibrated else 1.0  # see `Repeats`
+        self.design_effect = squares / self.n if model.is_calibrated else 1.0  # see `RepeatedDraws`
         self.inflation = squares / self.n / self.design_effect  # of an F, that is not allowed for
         self.counts_of = lru_cache(1)(self._counts_of)
         # Think of a row of seats, one for each sample, with each family's together. A draw fills them all at random,
@@ -69,7 +69,7 @@ class Draws:
         return np.array([self.counts(replicate) for replicate in range(first, stop)], np.float64)
 
 
-class Repeats(NamedTuple):
+class RepeatedDraws(NamedTuple):
     """A fit takes a sample that is drawn twice for two. That inflates an F by the design effect Σ c² / Σ c.
 
     A fair test divides F and its `df` by that, which is about 2 for a bootstrap sample. A "score" is -log10 p.

@@ -51,9 +51,10 @@ def sexes_by_division(shares: np.ndarray, of_autosomes: Sequence[np.ndarray], si
 
 def is_single_in_all(shares: np.ndarray, of_autosomes: Sequence[np.ndarray]) -> bool:
     """Whether the samples have almost no heterozygotes here, and many on the autosomes, as in a study of males."""
-    means = [own[~np.isnan(own)].mean() if not np.isnan(own).all() else np.nan for own in (shares, *of_autosomes)]
-    usual = max((mean for mean in means[1:] if not np.isnan(mean)), default=0.0)
-    return bool(usual >= _MANY and means[0] <= _ALMOST_NONE_OF_HIGH * usual)
+    if np.isnan(shares).all():
+        return False
+    usual = max((np.nanmean(autosome) for autosome in of_autosomes if not np.isnan(autosome).all()), default=0.0)
+    return bool(usual >= _MANY and np.nanmean(shares) <= _ALMOST_NONE_OF_HIGH * usual)
 
 
 def _lacks_heterozygotes(shares: np.ndarray) -> np.ndarray:

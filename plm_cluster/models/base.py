@@ -13,7 +13,7 @@ import numpy as np
 
 from ..backends.base import Filters
 from ..comm import Comm
-from ..engine.counting import Limits
+from ..engine.counting import MarkerLimits
 from ..engine.marker_tests import MarkerTests
 from ..engine.reader import RowSource, read_codes
 from ..engine.sweep import Member, Sweeper
@@ -270,7 +270,7 @@ class TraitModel(ABC, Generic[FitT]):
 
     @property
     def filters(self) -> Filters:
-        limits = Limits(self.max_missing, self.min_maf, self.min_mac)
+        limits = MarkerLimits(self.max_missing, self.min_maf, self.min_mac)
         return limits.filters(len(self.design.values), self.source.coding)
 
     def record(self) -> ModelRecord:

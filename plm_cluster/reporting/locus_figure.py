@@ -68,7 +68,11 @@ def locus_figure(views: Sequence[LocusView]) -> Figure:
     """A column of plots for each locus: one, or the two sides of a pair."""
     has_sets = any(view.region["pip"].notna().any() for view in views)
     has_genes = any(view.genes is not None and len(view.genes) for view in views)
-    heights = [2.0, *[0.9] * has_sets, *[1.0] * has_genes]
+    heights = [2.0]
+    if has_sets:
+        heights.append(0.9)
+    if has_genes:
+        heights.append(1.0)
     figure = Figure((WIDTH, sum(heights) + 0.5))
     grid = figure.subplots(len(heights), len(views), sharex="col", squeeze=False, height_ratios=heights)
     for view, column in zip(views, grid.T, strict=True):

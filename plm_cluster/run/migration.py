@@ -31,11 +31,11 @@ def migrated(key: tuple[str, ...], entry: dict[str, Any]) -> Iterator[tuple[tupl
 
 def _finished(entry: dict[str, Any], replicates: range, replicate: int) -> dict[str, Any]:
     """Replicate 0 is the trait itself, which has no null score."""
-    own = {"n_approximate": min(entry["n_approximate"], 1), "is_shallow": entry["is_shallow"]}
+    common = {"n_approximate": min(entry["n_approximate"], 1), "is_shallow": entry["is_shallow"]}
     if replicate == 0:
-        return own | {name: entry[name] for name in _OF_TRAIT_ITSELF} | {"null_scores": []}
+        return common | {name: entry[name] for name in _OF_TRAIT_ITSELF} | {"null_scores": []}
     first_permutation = max(replicates.start, 1)
-    return own | {"null_scores": [entry["null_scores"][replicate - first_permutation]]}
+    return common | {"null_scores": [entry["null_scores"][replicate - first_permutation]]}
 
 
 def _replicates(key: tuple[str, ...]) -> range:

@@ -119,11 +119,11 @@ class EnvironmentLikelihood:
 
         tables = layout.tables(np.vstack([along_fixed, u]))
         related = [tables] if self._kinship is None else [tables, self._kinship @ tables]
-        slopes = inverse.traces - np.array([np.tensordot(tables, own, ([0, 1], [0, 1])) for own in related])
+        slopes = inverse.traces - np.array([np.tensordot(tables, part, ([0, 1], [0, 1])) for part in related])
         slopes += _PRIOR_LINES * (total_inverse - total_inverse @ self._target @ total_inverse)  # along R and G
 
         changes = np.array([self._changes(triangle) for triangle in triangles])  # of R and G, along each entry of L
-        moved = np.vstack([layout.rows(own[-1] @ of_own) for own, of_own in zip(related, changes, strict=True)])  # Du
+        moved = np.vstack([layout.rows(part[-1] @ change) for part, change in zip(related, changes, strict=True)])  # Du
         relative = total_inverse @ np.concatenate(changes)
         curvature = projected(moved) @ moved.T + _PRIOR_LINES * np.tensordot(relative, relative, ([1, 2], [2, 1]))
         curvature += self._of_squaring(slopes)

@@ -31,9 +31,9 @@ class FirthProducts:
         found = np.empty((2, len(cells)))
         for are_added in np.unique(adds, axis=0):
             pairs = np.flatnonzero((adds == are_added).all(axis=1))
-            own = [algebra.to_backend(column[pairs]) for column in columns[[*are_added, True]]]
+            held = [algebra.to_backend(column[pairs]) for column in columns[[*are_added, True]]]
             absent = algebra.to_backend(is_absent[pairs].astype(float)) if is_absent[pairs].any() else None
-            found[:, pairs] = self._batch.fit(own, is_penalised=True, absent=absent)[:2]
+            found[:, pairs] = self._batch.fit(held, is_penalised=True, absent=absent)[:2]
         return found
 
     def _add_rank(self, main: np.ndarray, is_called: np.ndarray) -> tuple[bool, bool]:

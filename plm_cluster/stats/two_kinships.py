@@ -43,7 +43,7 @@ class TwoComponents(NamedTuple):
     epistatic_share: float  # that of K∘K
 
 
-class _Point(NamedTuple):
+class _Likelihood(NamedTuple):
     """The likelihood at some shares."""
 
     shares: np.ndarray  # (2,)
@@ -110,7 +110,7 @@ class TwoKinships:
         self._algebra.blend(total, ratios[0], square, ratios[1])
         return total
 
-    def _lower(self, start: _Point, step: np.ndarray, fit: LinearFit) -> _Point:
+    def _lower(self, start: _Likelihood, step: np.ndarray, fit: LinearFit) -> _Likelihood:
         """The point after a step, which is halved until the deviance falls."""
         while True:
             point = self._at(np.maximum(start.shares + step, 0), fit)
@@ -118,7 +118,7 @@ class TwoKinships:
                 return point
             step = step / 2
 
-    def _at(self, shares: np.ndarray, fit: LinearFit) -> _Point:
+    def _at(self, shares: np.ndarray, fit: LinearFit) -> _Likelihood:
         """V is scaled here so that ve is 1. The intercept plays no part, since the matrices are centred."""
         stopping.check()
         algebra = self._algebra
@@ -148,7 +148,7 @@ class TwoKinships:
         projected = times(changes, inverse) - changes @ along_fixed.T @ along_fixed
         slope = (traces - trace_of_p - df * with_u) / residual_share
         curvature = df * (projected @ changes.T / rss - np.outer(with_u, with_u)) / residual_share**2
-        return _Point(shares, deviance, slope, curvature, rss / df)
+        return _Likelihood(shares, deviance, slope, curvature, rss / df)
 
 
 def _corrected(curvature: np.ndarray, step: np.ndarray, slope_change: np.ndarray) -> np.ndarray:

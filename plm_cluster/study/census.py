@@ -78,7 +78,7 @@ class Census(NamedTuple):
     tally: Tally  # of the markers that the filters left out, and that count in none of the above
 
 
-class _OfRank(NamedTuple):
+class _CountsOfRank(NamedTuple):
     counts: MarkerCounts
     reasons: np.ndarray  # for leaving each of its markers out, or -1
     sums: SampleSums
@@ -130,7 +130,7 @@ class CensusTaker:
         job.machine.say_need(job.log, markers.plan)
         return markers
 
-    def _count(self, markers: Slice, done: Callable[[int], object]) -> _OfRank:
+    def _count(self, markers: Slice, done: Callable[[int], object]) -> _CountsOfRank:
         backend = markers.backend
         coding = self._study.store.coding
         indices = markers.indices
@@ -159,7 +159,7 @@ class CensusTaker:
         proportions = Proportions.of(diploid_classes, coding.ploidy == 2, self._job.threads)
         minor_codes = np.minimum(totals, classes.sum(axis=0) * coding.top - totals)
         counts = MarkerCounts(indices, inheritance, classes, minor_codes, *proportions)
-        return _OfRank(counts, reasons, by_sample.sums())
+        return _CountsOfRank(counts, reasons, by_sample.sums())
 
     def _sums_of_dosages(self, indices: np.ndarray) -> np.ndarray:
         """Dosages take a pass of their own, so that their frequencies are those of the analyses."""

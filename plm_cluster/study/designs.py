@@ -23,7 +23,7 @@ from .samples import ChosenSamples, sifted, unwanted_samples
 from .status import Status, names_a_status
 
 if TYPE_CHECKING:
-    from .repeats import Repeats
+    from .repeats import RepeatedRows
 
 MAX_LEVELS = 2000
 _TINY_RANGE = 1e-90  # `Design.fit` may refuse a trait whose values differ by less
@@ -153,11 +153,11 @@ class Designs:
     def _usable(self) -> ChosenSamples:
         return self._chosen(bytes(self._n_genotyped))
 
-    def _repeats_in(self, tables: list[SampleTable], log: Log) -> "Repeats | None":
+    def _repeats_in(self, tables: list[SampleTable], log: Log) -> "RepeatedRows | None":
         """None if no sample has several rows of traits. The factor of --nest must be a sample's own."""
         if not self._pheno.match.has_repeats:
             return None
-        from .repeats import Repeats  # which most runs never need
+        from .repeats import RepeatedRows  # which most runs never need
 
         options = self._options
         of_samples = {getattr(options, "nest", None), *self._of_genotypes}
@@ -165,7 +165,7 @@ class Designs:
         factors = [name for name in factors if _holder_of_factor(tables, name) is self._pheno]
         covariates = [name for name in options.covariates if holder_of(tables, name) is self._pheno]
         is_unwanted = ~sifted(self._n_genotyped, self.unwanted).analysed
-        return Repeats(options, self._pheno, factors, covariates, is_unwanted, log)
+        return RepeatedRows(options, self._pheno, factors, covariates, is_unwanted, log)
 
     def _choose(self, lacks_trait: bytes) -> ChosenSamples:
         reasons = self._reasons | {"missing_trait": np.frombuffer(lacks_trait, bool)} | self._lacking
@@ -295,7 +295,7 @@ def _read_tables(
         if source is not None
     }
     check_id_column(options, list(cells_by_option.values()))
-    may_repeat = {"pheno": True, "covariate_file": options.average_repeats}  # `Repeats` judges those of --pheno
+    may_repeat = {"pheno": True, "covariate_file": options.average_repeats}  # `RepeatedRows` judges those of --pheno
     tables = [
         SampleTable(cells, option, samples, options.id_column, options.missing_value, log, may_repeat[option])
         for option, cells in cells_by_option.items()

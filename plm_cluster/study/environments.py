@@ -13,7 +13,7 @@ from ..stats.environments import Layout
 from ..stats.transforms import rank_normal
 
 if TYPE_CHECKING:
-    from .repeats import Repeats
+    from .repeats import RepeatedRows
 
 _LEAST_LINES = 10  # in an environment
 _ROUNDING = 1e-8
@@ -27,7 +27,7 @@ class LongDesign(NamedTuple):
 class Environments:
     """The environments are the levels of `factor`, which is one of those that the `repeats` fit to the plots."""
 
-    def __init__(self, repeats: "Repeats", factor: str, transform: str | None) -> None:
+    def __init__(self, repeats: "RepeatedRows", factor: str, transform: str | None) -> None:
         self._factor = factor
         self._transform = transform
         self._repeats = repeats

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..comm import Comm
-from ..engine.counting import Limits
+from ..engine.counting import MarkerLimits
 from ..errors import InputError, some
 from ..formats.lists import CheckSize, any_size
 from ..formats.maps import MarkerMap
@@ -113,8 +113,8 @@ def choose_markers(
     return Chosen(_slice_of(all_flags, store.page_markers, comm.share(total)), total, left_out, left_out_keys)
 
 
-def limits_of(options: MarkerFilters) -> Limits:
-    return Limits(options.max_missing, options.min_maf, options.min_mac)
+def limits_of(options: MarkerFilters) -> MarkerLimits:
+    return MarkerLimits(options.max_missing, options.min_maf, options.min_mac)
 
 
 def _filters_of(options: MarkerFilters, check_size: CheckSize) -> list[_Filter]:

@@ -19,7 +19,7 @@ from .unfitted import UnfittedColumns
 _AGREEING_ROWS = 3  # from so many repeats with no difference, a trait is taken to be the sample's and not the plot's
 
 
-class Repeats:
+class RepeatedRows:
     """`factors` and `covariates` are those of the table that are fitted to the plots, and so not to the samples.
 
     The factors are those of `named_factors` that vary within samples. So are any that TASSEL's header declares, unless

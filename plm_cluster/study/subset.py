@@ -34,7 +34,7 @@ class _HeldMap:
             self.positions[start:stop] = page.pos
             self._centimorgans[start:stop] = page.cm
             texts = zip(page.name, page.chrom, page.effect_allele, page.other_allele, strict=True)
-            encoded = ["\n".join(own).encode() for own in texts]
+            encoded = ["\n".join(of_marker).encode() for of_marker in texts]
             self._ends[start + 1 : stop + 1] = len(self._texts) + np.cumsum(list(map(len, encoded)))
             self._texts += b"".join(encoded)
 

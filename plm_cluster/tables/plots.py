@@ -28,7 +28,7 @@ _SPREAD_PAGES = 512  # for an outline, evenly spread
 _PEAK_PAGES = 256  # for an outline's highest points
 
 
-class Plots:
+class PlotData:
     """Only its `traits` get any: the first few, and only if the run has a folder."""
 
     def __init__(self, study: Study[Traits]) -> None:

@@ -29,7 +29,7 @@ from .left_out import say_counts
 from .model import VARIANCE_COLUMNS, say_variances
 from .peaks import leads_among
 from .permutations import PERMUTATIONS, permutation_table
-from .plots import Plots, best_of_chromosomes, scores_of
+from .plots import PlotData, best_of_chromosomes, scores_of
 from .scan_rows import EXACT, NOMINAL, SCAN, Rows, TraitRows, scan_frame, taken
 from .terms import say_terms
 from .thresholds import THRESHOLD_KINDS
@@ -51,7 +51,7 @@ class ScanEntry(TraitTests, Tally, ModelRecord):
     """All that a checkpoint keeps of one trait's scan of one section of the markers."""
 
 
-class Section(NamedTuple):
+class SectionFindings(NamedTuple):
     """What was found for one trait in a section of the markers: a chromosome with --loco, or else all of them."""
 
     scan: ScanEntry
@@ -61,7 +61,7 @@ class Section(NamedTuple):
 class ScanTables:
     """One trait's tables and record, from its sections by their chromosomes."""
 
-    def __init__(self, study: Study[Traits], model: TraitModel, sections: Mapping[str, Section]) -> None:
+    def __init__(self, study: Study[Traits], model: TraitModel, sections: Mapping[str, SectionFindings]) -> None:
         self._study = study
         self._options: ScanOptions = study.job.options
         self._model = model
@@ -93,7 +93,7 @@ class ScanTables:
             self._rows = taken(self._rows, np.argsort(self._rows["index"]))
         self._best = taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
 
-    def frames(self, plots: Plots) -> dict[str, pd.DataFrame]:
+    def frames(self, plots: PlotData) -> dict[str, pd.DataFrame]:
         rows = self._rows if self._options.max_p >= 1 else taken(self._rows, self._pass_max_p(self._rows))
         permutations = _NO_PERMUTATIONS
         if len(self._null_scores):
@@ -192,7 +192,7 @@ class ScanTables:
             record["n_bonferroni_nominal"] = (record["n_bonferroni"] or 0) + n_failing[1] - n_failing[0]
         return record | {"n_fdr": self._n_discoveries}
 
-    def _model_record(self, sections: Mapping[str, Section]) -> dict[str, Any]:
+    def _model_record(self, sections: Mapping[str, SectionFindings]) -> dict[str, Any]:
         """With --loco, each chromosome has estimates of its own."""
 
         def estimates(scan: Mapping[str, Any]) -> dict[str, Any]:
@@ -218,7 +218,7 @@ class ScanTables:
     def _pass_max_p(self, rows: Rows) -> np.ndarray:
         return rows["neg_log10_p"] >= -math.log10(self._options.max_p)
 
-    def _plotted(self, plots: Plots) -> dict[str, pd.DataFrame]:
+    def _plotted(self, plots: PlotData) -> dict[str, pd.DataFrame]:
         """The tables for figures. The leads are the best reported markers of each chromosome."""
         outlines = [scan["outline"] for scan in self._scans if "outline" in scan]
         if not outlines:

@@ -109,7 +109,7 @@ def _more_column(name: str, traits: Mapping[str, TraitRows]) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *(trait.rows[_held_name(name)] for trait in traits.values())])
 
 
-class _Piece(NamedTuple):
+class _RowPiece(NamedTuple):
     """Some rows of some traits."""
 
     traits: list[str]
@@ -160,9 +160,9 @@ def pieces_of(traits: Mapping[str, TraitRows]) -> Iterator[dict[str, TraitRows]]
     yield waiting
 
 
-def _joined(traits: Mapping[str, TraitRows]) -> _Piece:
+def _joined(traits: Mapping[str, TraitRows]) -> _RowPiece:
     """There may be no traits. Every column of numbers is float64, which holds an index exactly."""
     numbers = {name: np.concatenate([[], *(trait.rows[name] for trait in traits.values())]) for name in _NUMBERS}
     n_samples = np.array([trait.n_samples for trait in traits.values()], np.int64)
     trait_of_row = np.repeat(np.arange(len(traits)), [len(trait.rows["index"]) for trait in traits.values()])
-    return _Piece(list(traits), n_samples, trait_of_row, numbers)
+    return _RowPiece(list(traits), n_samples, trait_of_row, numbers)

@@ -19,7 +19,7 @@ from .scan_rows import TraitRows, pieces_of
 SLOPES = "slopes.tsv"
 
 
-class _Slopes(NamedTuple):
+class _SlopeRows(NamedTuple):
     """The arrays have an entry for each row."""
 
     labels: list[tuple[str, str]]  # of each trait and level
@@ -52,7 +52,7 @@ def _texts(study: Study[Traits], traits: Mapping[str, TraitRows]) -> list[Texts]
     ]
 
 
-def _slopes(traits: Mapping[str, TraitRows]) -> _Slopes:
+def _slopes(traits: Mapping[str, TraitRows]) -> _SlopeRows:
     """A marker's levels follow one another. Traits may differ in their levels."""
     labels: list[tuple[str, str]] = []
     parts = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0), np.empty(0))]
@@ -63,4 +63,4 @@ def _slopes(traits: Mapping[str, TraitRows]) -> _Slopes:
         se = np.column_stack([rows[SLOPE_SE + level] for level in levels]).ravel()
         parts.append((label_of_row, np.repeat(rows["index"], len(levels)), beta, se))
         labels += [(trait, level) for level in levels]
-    return _Slopes(labels, *map(np.concatenate, zip(*parts, strict=True)))
+    return _SlopeRows(labels, *map(np.concatenate, zip(*parts, strict=True)))

@@ -10,7 +10,7 @@ from ..engine.rounded import classes_of_codes
 from ..errors import some
 from ..log import Log
 from ..methods.genotype_counts import COMMON, Proportions, expected_heterozygosity, heterozygosity, minor_frequency
-from ..methods.population import Population, most_missing
+from ..methods.population import PopulationKind, most_missing
 from ..models.design import Design
 from ..study.chromosomes import Inheritance, inheritance_of
 from ..study.sex_survey import Sexes, SexSurvey
@@ -28,7 +28,7 @@ _WORTH_TESTING = 10  # a smaller χ² cannot fail any limit of --hwe
 
 
 class _Usual(NamedTuple):
-    population: Population
+    population: PopulationKind
     max_missing: float
 
 
@@ -94,7 +94,7 @@ class Suspects:
             classes = np.hstack([classes, self._classes(candidates[start::n_rounds], analysed)])
             if (minor_frequency(classes) >= COMMON).sum() >= _ENOUGH_COMMON:
                 break
-        population = Population.of(classes, is_diploid=self._store.coding.ploidy == 2)
+        population = PopulationKind.of(classes, is_diploid=self._store.coding.ploidy == 2)
         return _Usual(population, most_missing(1 - classes.sum(axis=0) / analysed.sum()))
 
     def _classes(self, indices: np.ndarray, analysed: np.ndarray) -> np.ndarray:

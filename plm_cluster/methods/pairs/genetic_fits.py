@@ -91,9 +91,9 @@ class GeneticFits(LogisticFits):
         for start, stop in spans(0, len(first), max(_BATCH_VALUES // (n_columns * n), _LEAST_BATCH)):
             stopping.check()
             cells = self.cells_of_samples(first[start:stop], second[start:stop])
-            own = np.ascontiguousarray(terms[:, cells].swapaxes(0, 1))
-            precise = self._mixed.precision_times(own.reshape(-1, n)).reshape(own.shape)
-            columns = _after(self._later, own), _after(self._precise_later, precise)
+            of_pairs = np.ascontiguousarray(terms[:, cells].swapaxes(0, 1))
+            precise = self._mixed.precision_times(of_pairs.reshape(-1, n)).reshape(of_pairs.shape)
+            columns = _after(self._later, of_pairs), _after(self._precise_later, precise)
             fill = partial(self._fill, work, *columns, results[:, start:stop])
             self._setting.backend.spread(fill, stop - start, _LEAST_IN_THREAD)
         return list(results)
@@ -104,6 +104,6 @@ class GeneticFits(LogisticFits):
         out[:, start:stop] = work(GeneticPairs(self._mixed, columns[start:stop], precise[start:stop]), columns.shape[1])
 
 
-def _after(shared: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _after(shared: np.ndarray, of_pairs: np.ndarray) -> np.ndarray:
     """Pairs x columns x samples: some columns that all the pairs share, and then each pair's own."""
-    return np.concatenate([np.broadcast_to(shared, (len(own), *shared.shape)), own], axis=1)
+    return np.concatenate([np.broadcast_to(shared, (len(of_pairs), *shared.shape)), of_pairs], axis=1)

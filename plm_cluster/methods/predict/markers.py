@@ -8,7 +8,7 @@ import numpy as np
 from ... import stopping
 from ...backends.base import Array, Backend
 from ...comm import Comm
-from ...engine.counting import Limits
+from ...engine.counting import MarkerLimits
 from ...engine.products import Unpacker, symmetric
 from ...engine.reader import RowSource, read_rows, spans
 from ..left_out import tallied
@@ -52,7 +52,7 @@ class CentredMarkers:
         source: RowSource,
         indices: np.ndarray,
         predicted: np.ndarray,
-        limits: Limits,
+        limits: MarkerLimits,
         comm: Comm,
     ) -> None:
         self._backend = backend

@@ -33,7 +33,7 @@ class Validation(NamedTuple):
     epistatic: Predictions | None
 
 
-class Accuracy(NamedTuple):
+class PredictiveAccuracy(NamedTuple):
     n: int
     r: float
     slope: float  # of the observed on the predicted, which is 1 if those are spread as widely as they should be
@@ -101,13 +101,13 @@ def cross_validate(
     return Validation(folds, variances, n_loci, additive, test, epistatic)
 
 
-def accuracy(y: np.ndarray, predictions: Predictions, is_counted: np.ndarray) -> Accuracy:
+def accuracy(y: np.ndarray, predictions: Predictions, is_counted: np.ndarray) -> PredictiveAccuracy:
     observed = y[is_counted]
     whole = predictions.whole[is_counted]
     genetic = predictions.genetic[is_counted]
     r = _correlation(whole, observed)
     slope = np.nan if np.isnan(r) else r * float(observed.std() / whole.std())
-    return Accuracy(len(observed), r, slope, _correlation(genetic, observed - (whole - genetic)))
+    return PredictiveAccuracy(len(observed), r, slope, _correlation(genetic, observed - (whole - genetic)))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -24,12 +24,12 @@ _DENSE_SHARE = 0.1  # of entries that are not 0, from which a dense product is t
 _LEAST_SQUARES = 1e-14  # the share of the trait's squares that is left to a model that fits it exactly
 
 
-class Ratios(NamedTuple):
+class TrialRatios(NamedTuple):
     line: float
     cell: float
 
 
-class Sums(NamedTuple):
+class TrialSums(NamedTuple):
     cell_weights: np.ndarray
     line_weights: np.ndarray
     line_sums: sparse.csr_array  # lines x (effects + 1)
@@ -51,7 +51,7 @@ class Equations:
         deviations = self.plot_rows - self.cell_means[self.cells.of_plot]
         self._within_cells = (deviations.T @ deviations).toarray()
 
-    def sums(self, ratios: Ratios) -> Sums:
+    def sums(self, ratios: TrialRatios) -> TrialSums:
         cell_weights = self.cells.sizes / (1 + self.cells.sizes * ratios.cell)
         weighted_means = _scaled(self.cell_means, cell_weights)
         line_weights = self._cells_of_lines @ cell_weights
@@ -59,7 +59,7 @@ class Equations:
         squares = self._within_cells + (self.cell_means.T @ weighted_means).toarray()
         if ratios.line > 0:
             squares -= _products(_scaled(line_sums, (line_weights + 1 / ratios.line) ** -0.5))
-        return Sums(cell_weights, line_weights, line_sums, squares)
+        return TrialSums(cell_weights, line_weights, line_sums, squares)
 
     def solve(self, squares: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """From A'V⁻¹A: the effects b, the residual sum of squares, and the lower Cholesky factor of X'V⁻¹X."""
@@ -68,7 +68,7 @@ class Equations:
         effects = linalg.solve_triangular(factor.T, whitened)
         return effects, max(float(squares[-1, -1] - whitened @ whitened), self.least_rss), factor
 
-    def deviance(self, ratios: Ratios) -> float:
+    def deviance(self, ratios: TrialRatios) -> float:
         """-2 log of the restricted likelihood, but for a constant, at the best variance of the errors."""
         sums = self.sums(ratios)
         _, rss, factor = self.solve(sums.squares)
@@ -77,12 +77,12 @@ class Equations:
         of_lines = np.log1p(sums.line_weights * ratios.line).sum()
         return float(df_resid * np.log(rss) + of_cells + of_lines + 2 * np.log(factor.diagonal()).sum())
 
-    def reml(self, has_interaction: bool) -> Ratios:
+    def reml(self, has_interaction: bool) -> TrialRatios:
         """The search is over t, with a ratio of sinh² t. That is smooth through 0, and logarithmic far from it."""
 
-        def ratios_at(point: np.ndarray) -> Ratios:
+        def ratios_at(point: np.ndarray) -> TrialRatios:
             ratios = np.sinh(point) ** 2
-            return Ratios(float(ratios[0]), float(ratios[1]) if has_interaction else 0.0)
+            return TrialRatios(float(ratios[0]), float(ratios[1]) if has_interaction else 0.0)
 
         n_ratios = 1 + has_interaction
         reach = np.arcsinh(_MAX_RATIO**0.5)

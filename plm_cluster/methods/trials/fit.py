@@ -7,13 +7,13 @@ import numpy as np
 from scipy import linalg
 
 from .connection import not_connected
-from .equations import Equations, Ratios
+from .equations import Equations, TrialRatios
 from .plots import Plots, fixed_effects, independent_columns
 
 _ROWS_AT_ONCE = 1024
 
 
-class Variances(NamedTuple):
+class TrialVariances(NamedTuple):
     """They are NaN where the design cannot show them."""
 
     v_line: float
@@ -30,7 +30,7 @@ class FixedLines:
     """
 
     def __init__(self, equations: Equations, cell_ratio: float) -> None:
-        self.sums = equations.sums(Ratios(np.inf, cell_ratio))
+        self.sums = equations.sums(TrialRatios(np.inf, cell_ratio))
         n_plots, n_columns = equations.plot_rows.shape
         sizes = equations.plot_rows.power(2).sum(axis=0) / (1 + cell_ratio * equations.cells.sizes.max())
         self.kept = 1 + independent_columns(self.sums.squares[1:-1, 1:-1], sizes[1:-1])
@@ -67,7 +67,7 @@ class TrialFit:
         self.has_interaction = self.has_variances and plots.shows_interaction
 
     @cached_property
-    def ratios(self) -> Ratios:
+    def ratios(self) -> TrialRatios:
         return self.equations.reml(self.has_interaction)
 
     @cached_property
@@ -89,20 +89,20 @@ class TrialFit:
             variances[lines] += model.variances_of(model.line_means(lines)[:, :-1] - self._average)
         return np.sqrt(model.v_resid * variances)
 
-    def random_lines(self) -> tuple[np.ndarray, float, Variances]:
+    def random_lines(self) -> tuple[np.ndarray, float, TrialVariances]:
         """The lines' BLUPs, the mean in the average environment from which they deviate, and the variances.
 
         The heritability of a line's mean is v_line / (v_line + the mean over the lines of v_resid / W). For a line
         with r plots in each of e environments, v_resid / W is v_line_env / e + v_resid / (e r).
         """
         if not self.has_variances:
-            return np.full(self.plots.n_lines, np.nan), float(self.blues.mean()), Variances(*[np.nan] * 5)
+            return np.full(self.plots.n_lines, np.nan), float(self.blues.mean()), TrialVariances(*[np.nan] * 5)
         line_ratio, cell_ratio = self.ratios
         sums = self.equations.sums(self.ratios)
         effects, rss, _ = self.equations.solve(sums.squares)
         v_resid = rss / (len(self.plots.values) - len(effects))
         blups = line_ratio * (sums.line_sums @ np.append(-effects, 1)) / (1 + line_ratio * sums.line_weights)
-        variances = Variances(
+        variances = TrialVariances(
             v_line=line_ratio * v_resid,
             v_line_env=cell_ratio * v_resid if self.has_interaction else np.nan,
             v_resid=v_resid,

@@ -14,7 +14,7 @@ _LARGE_T = 2.0
 _ALONE = 1e-8  # a plot with less of its variance left in its residual is fitted exactly
 
 
-class Residuals(NamedTuple):
+class PlotResiduals(NamedTuple):
     """Of each plot. Both are NaN for a plot that nothing else predicts."""
 
     deleted: np.ndarray  # its value, less its prediction from all the other plots
@@ -22,7 +22,7 @@ class Residuals(NamedTuple):
     is_outlier: np.ndarray
 
 
-def plot_residuals(fit: TrialFit) -> Residuals:
+def plot_residuals(fit: TrialFit) -> PlotResiduals:
     """With the lines fixed, let P y be the weighted residuals. A plot's deleted residual is (P y)_i / P_ii.
 
     P_ii needs the plot's leverage on the fixed effects. Among very many blocks, that is found only where t is large.
@@ -31,7 +31,7 @@ def plot_residuals(fit: TrialFit) -> Residuals:
     n_plots = len(fit.plots.values)
     model = fit.fixed_lines
     if model.df_resid < 2 or model.rss <= fit.equations.least_rss:
-        return Residuals(np.full(n_plots, np.nan), np.full(n_plots, np.nan), np.zeros(n_plots, bool))
+        return PlotResiduals(np.full(n_plots, np.nan), np.full(n_plots, np.nan), np.zeros(n_plots, bool))
     cells = fit.plots.cells
     lines = fit.plots.lines.codes
     cell_weights = model.sums.cell_weights[cells.of_plot]
@@ -57,7 +57,7 @@ def plot_residuals(fit: TrialFit) -> Residuals:
     t = weighted / np.sqrt(precisions * rss_without / (model.df_resid - 1))
     sizes = np.abs(t)
     is_outlier = sizes > threshold * _spreads(sizes, cells.environments[cells.of_plot])
-    return Residuals(weighted / precisions, t, is_outlier & _is_worst_of_line(sizes, lines))
+    return PlotResiduals(weighted / precisions, t, is_outlier & _is_worst_of_line(sizes, lines))
 
 
 def _spreads(sizes: np.ndarray, environments: np.ndarray) -> np.ndarray:

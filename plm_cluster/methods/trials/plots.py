@@ -15,7 +15,7 @@ MAX_COLUMNS = 5000
 _ALIASED = 1e-9  # the share of a column's squares below which the other columns are taken to explain it
 
 
-class Cells(NamedTuple):
+class TrialCells(NamedTuple):
     """The plots of one line in one environment are a cell. With no environments, a cell is a line."""
 
     of_plot: np.ndarray
@@ -41,12 +41,12 @@ class Plots:
         return len(self.lines.levels)
 
     @cached_property
-    def cells(self) -> Cells:
+    def cells(self) -> TrialCells:
         environments = self.factors[self.environment].codes if self.environment else np.zeros_like(self.lines.codes)
         n_environments = environments.max() + 1
         keys = self.lines.codes * n_environments + environments
         cell_keys, of_plot, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        return Cells(of_plot, cell_keys // n_environments, cell_keys % n_environments, sizes)
+        return TrialCells(of_plot, cell_keys // n_environments, cell_keys % n_environments, sizes)
 
     @property
     def shows_interaction(self) -> bool:

@@ -13,7 +13,7 @@ from ...methods.outliers import (
     spare_duplicates,
     usual_inbreeding,
 )
-from ...methods.population import Population, most_missing
+from ...methods.population import PopulationKind, most_missing
 from ...study.census import Census
 from ...study.chromosomes import Chromosomes, Inheritance
 
@@ -33,7 +33,7 @@ class Review:
         samples = census.samples
         self.n_samples = len(samples.missing)
         is_autosomal = markers.inheritance == Inheritance.AUTOSOMAL
-        self.population = Population.of(markers.classes[:, is_autosomal], is_diploid=coding.ploidy == 2)
+        self.population = PopulationKind.of(markers.classes[:, is_autosomal], is_diploid=coding.ploidy == 2)
 
         n_called = markers.n_called
         self.marker_missing = (self.n_samples - n_called) / self.n_samples
