@@ -322,8 +322,10 @@ def test_a_config_takes_the_words_as_words(study, tmp_path):
 
 def test_a_family_design_waits_for_no_solver_of_scipys(sim):
     call = f"plm_cluster.forward('{sim}/genotypes.h5', pheno='{sim}/pheno.tsv', factors='family', mode='cpu', steps=2)"
-    loaded = "[name for name in ('scipy.linalg', 'scipy.optimize', 'scipy.sparse') if name in sys.modules]"
-    done = python("-c", f"import sys, plm_cluster; {call}; print({loaded})")
+    # From SciPy 1.18, scipy.special itself imports scipy.linalg.
+    solvers = "{'scipy.linalg', 'scipy.optimize', 'scipy.sparse'}.difference(sys.modules)"
+    script = f"import sys, scipy.special; solvers = {solvers}; import plm_cluster; {call}"
+    done = python("-c", f"{script}; print(sorted(solvers.intersection(sys.modules)))")
     assert "No kinship: the structure S is" in done.stdout
     assert done.stdout.endswith("[]\n")
 

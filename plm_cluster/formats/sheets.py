@@ -32,7 +32,7 @@ class SheetTable(TextTable):
                 raise InputError(f"{path} is empty.")
             if wanted and len(candidates) > 1:
                 raise InputError(f"--sheet names none of the sheets of {path}, which are {some(candidates, 12)}.")
-            self._sheet = book.get_sheet_by_name(candidates[0])
+            self._sheet = book.get_sheet_by_name(candidates[0], load_merged_cells=False)
             self._faults = faulty_cells(path, candidates[0]) if path.suffix.lower() in (".xlsx", ".xlsm") else {}
         if len(candidates) > 1:
             log.warn(
@@ -75,7 +75,7 @@ def _candidate_sheets(book: Any, wanted: Sequence[str], visible: list[str]) -> l
             return [name]
     if len(visible) <= 1:
         return visible
-    return [name for name in visible if book.get_sheet_by_name(name).height]
+    return [name for name in visible if book.get_sheet_by_name(name, load_merged_cells=False).height]
 
 
 def _cell_as_saved(value: Any) -> str:
