@@ -1,5 +1,6 @@
 """Fixtures: the back ends, the public data, and a launcher."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -48,6 +49,40 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+
+
+def pytest_collection_finish():
+    """Searching the modules and the thousands of tests for garbage would take a thirtieth of the time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could show the difference. Commands in other processes still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """A report's figures by their names, with nothing drawn, since that takes most of its time."""
+    made = {}
+
+    def keep(_page, figure, name, _caption):
+        made[name.split()[-1]] = figure
+
+    monkeypatch.setattr("plm_cluster.reporting.page.ReportPage.figure", keep)
+    return made
+
+
+@pytest.fixture
+def rough_figures(monkeypatch):
+    """A report's figures are drawn only once, and small."""
+    monkeypatch.setattr("plm_cluster.reporting.page._FIGURE_METADATA", {"png": None})
+    monkeypatch.setattr("plm_cluster.reporting.page._FILE_DPI", 30)
+    monkeypatch.setattr("plm_cluster.reporting.page._EMBEDDED_DPI", 10)
 
 
 @pytest.fixture(params=["cpu", "gpu", "gpu-portable"])

@@ -11,7 +11,6 @@ import pytest
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.reporting.genome_axis import GenomeAxis
-from plm_cluster.reporting.page import ReportPage
 from plm_cluster.reporting.words import percent
 from plm_cluster.tsv import p_text
 
@@ -25,14 +24,6 @@ AWKWARD = [
     "../高さ\t&amp;",
     "NA",
 ]
-
-
-@pytest.fixture
-def figures(monkeypatch):
-    """Each by its name, with nothing drawn, since that takes most of a report's time."""
-    made = {}
-    monkeypatch.setattr(ReportPage, "figure", lambda _, figure, name, caption: made.update({name.split()[-1]: figure}))
-    return made
 
 
 def text_of(folder, **options):
