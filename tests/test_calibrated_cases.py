@@ -147,6 +147,7 @@ def test_two_markers_that_tag_one_locus_are_no_hit_of_the_odds_ratio():
     np.testing.assert_allclose(both[["stat", "p_nominal"]], both[["stat_plain", "p_plain"]], 1e-9)
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_the_default_test_follows_the_trait(capsys, tmp_path):
     x, pheno = few_cases()
     pheno = pd.DataFrame({"ill": np.where(pheno["status"], "case", "control"), "age": pheno["age"]})

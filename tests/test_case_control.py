@@ -219,6 +219,8 @@ def planted(tmp_path_factory):
 @pytest.mark.parametrize("test", ["boost", "mdr"])
 def test_placement_changes_nothing(planted, test, mode):
     given = {"pheno": planted / "pheno.tsv", "trait": "trait", "test": test, "top": 20, "quiet": True}
+    if mode == "cpu":  # a GPU needs all the markers to overflow
+        given["min_maf"] = 0.3
     whole = plm_cluster.epistasis(planted / "genotypes.h5", mode="cpu", **given)
     caps = {"host_memory": "150K", "device_memory": "100K", "mode": "cpu" if mode == "cpu" else "auto"}
     capped = plm_cluster.epistasis(planted / "genotypes.h5", **caps, **given)

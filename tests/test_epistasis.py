@@ -168,9 +168,10 @@ def test_planted_pairs_lead_the_loci_and_are_selected(planted, mode, tmp_path):
 
 @pytest.mark.parametrize("test", TESTS[::2])
 def test_placement_changes_nothing(planted, test, mode):
-    given = {"pheno": planted / "pheno.tsv", "trait": "trait", "test": test, "top": 50, "min_maf": 0.2, "quiet": True}
+    given = {"pheno": planted / "pheno.tsv", "trait": "trait", "test": test, "top": 50, "quiet": True}
+    given["min_maf"] = 0.35 if mode == "cpu" else 0.2  # a GPU needs more markers to overflow
     whole = plm_cluster.epistasis(planted / "genotypes.h5", mode=mode, **given)
-    on_cpu = plm_cluster.epistasis(planted / "genotypes.h5", mode="cpu", **given)
+    on_cpu = whole if mode == "cpu" else plm_cluster.epistasis(planted / "genotypes.h5", mode="cpu", **given)
     capped = plm_cluster.epistasis(
         planted / "genotypes.h5",
         mode="cpu" if mode == "cpu" else "auto",

@@ -112,6 +112,7 @@ def test_what_is_no_annotation(text, message, tmp_path):
         Annotation(tmp_path / "genes.gff")
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_the_genes_of_each_locus_and_its_figure(tmp_path):
     study = small_study(tmp_path)
     plm_cluster.scan(**study[3], trait="z", kinship="none", out=tmp_path / "scan")

@@ -266,6 +266,7 @@ def test_a_crowded_region_keeps_its_strongest_markers_and_no_filtered_one(study,
     assert len(tests) < 30 and set(regions["marker"]) == set(tests.nsmallest(3, "p")["marker"])
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_markers_with_no_position(study, scanned, tmp_path):
     places = study[2].astype({"pos": "Int64"})
     placed = plm_cluster.loci(scanned, **NEAR).loci.iloc[0]

@@ -106,6 +106,7 @@ def test_stops_parts_and_hardware_change_nothing(command, kinship, study, mode, 
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_the_report_speaks_of_the_logistic_model(study, tmp_path):
     options = study | {"trait": "sick,y", "extract": [f"m{number}" for number in range(1, 40)]}
     for command in "scan", "forward", "fit":

@@ -75,6 +75,7 @@ def test_the_local_steps_find_a_locus_that_was_left_out_of_the_tests(study, mode
     assert (best["marker1"], best["marker2"]) == ("m30", "m50")
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_only_the_real_pair_of_loci_is_counted(study, mode, tmp_path):
     given, x = study
     result = plm_cluster.epistasis(**given, window=0, mode=mode, out=tmp_path)
@@ -128,6 +129,7 @@ def test_missing_calls_make_no_pair(fraction, mode):
     assert not result.run["warnings"]
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_a_pair_within_one_locus_is_not_counted(tmp_path):
     random = np.random.default_rng(3)
     x = random.binomial(2, 0.4, (500, 6)).astype(float)

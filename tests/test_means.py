@@ -154,6 +154,7 @@ def test_a_forgotten_site_stops_the_run():
         means(field_book(0), factors=None)
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_the_report(tmp_path):
     book = field_book(0).rename(columns={"y": "<y>"})
     book.loc[3, "<y>"] += 50

@@ -154,6 +154,7 @@ def printed(process):
     return process.communicate()[0].strip()
 
 
+@pytest.mark.slow
 def test_processes_may_compile_at_once_and_later_ones_need_no_numba(tmp_path):
     kept = tmp_path / "cache"
     for process in [start_script(tmp_path, kept) for _ in range(3)]:

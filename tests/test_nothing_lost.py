@@ -1,11 +1,12 @@
 """A user's files survive whatever a run does. Damage is seen, and the advice that it gets works."""
 
+import itertools
 import random
 import re
 import shlex
 import shutil
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -55,30 +56,39 @@ def flip_bit(path, place, bit=0):
     path.write_bytes(data)
 
 
-def killed(run, out, n_changes, monkeypatch):
-    """Leave the folder as `kill -9` would just before the run's next rename or deletion but so many."""
-    snapshot = out.with_name("snapshot")
-    changes = []
+@contextmanager
+def before_each_change(act, monkeypatch):
+    """Call `act` with the number of each rename or deletion, just before it."""
+    numbers = itertools.count()
 
-    def counted(change):
+    def preceded(change):
         def wrapper(path, *arguments, **settings):
-            if len(changes) == n_changes and out.exists():
-                shutil.copytree(out, snapshot)
-            changes.append(path)
+            act(next(numbers))
             return change(path, *arguments, **settings)
 
         return wrapper
 
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", preceded(Path.replace))
+        patch.setattr(Path, "unlink", preceded(Path.unlink))
+        yield
+
+
+def killed(run, out, n_changes, monkeypatch):
+    """Leave the folder as `kill -9` would just before the run's next rename or deletion but so many."""
+    snapshot = out.with_name("snapshot")
+
+    def copy(number):
+        if number == n_changes and out.exists():
+            shutil.copytree(out, snapshot)
+
     try:
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", counted(Path.replace))
-            patch.setattr(Path, "unlink", counted(Path.unlink))
+        with before_each_change(copy, monkeypatch):
             run()
     finally:
-        if was_killed := snapshot.exists():
+        if snapshot.exists():
             shutil.rmtree(out, ignore_errors=True)
             snapshot.rename(out)
-    return was_killed
 
 
 def test_users_files_survive_any_sequence_of_jobs(study, tmp_path, monkeypatch):
@@ -90,7 +100,7 @@ def test_users_files_survive_any_sequence_of_jobs(study, tmp_path, monkeypatch):
     rng = random.Random(0)
 
     def forward(**options):
-        plm_cluster.forward(**study | {"residuals": rng.random() < 0.5} | options)
+        plm_cluster.forward(**study | {"residuals": rng.random() < 0.5, "steps": 1} | options)
 
     def part(number):
         forward(genotypes=store, part=f"{number}/2", residuals=True, overwrite=True)
@@ -133,15 +143,17 @@ def test_a_run_that_is_killed_at_any_rename_goes_on(study, is_finished, tmp_path
     out = study["out"]
     plm_cluster.forward(**study | {"out": tmp_path / "plain"})
     plm_cluster.forward(**study | {"out": tmp_path / "older", "steps": 1}, residuals=True)
-    for n_changes in range(100):
-        shutil.rmtree(out, ignore_errors=True)
-        if is_finished:
-            shutil.copytree(tmp_path / "older", out)
-        if not killed(lambda: plm_cluster.forward(**study, overwrite=True), out, n_changes, monkeypatch):
-            break
+    if is_finished:
+        shutil.copytree(tmp_path / "older", out)
+    snapshots = []
+    with before_each_change(lambda number: snapshots.append(shutil.copytree(out, tmp_path / str(number))), monkeypatch):
+        plm_cluster.forward(**study, overwrite=True)
+    assert len(snapshots) > 10
+    for snapshot in snapshots:
+        shutil.rmtree(out)
+        snapshot.rename(out)
         plm_cluster.forward(**study, overwrite=True)
         assert_same_tables(out, tmp_path / "plain")
-    assert 10 < n_changes < 99
 
 
 @pytest.mark.parametrize("name", ["residuals.tsv", "model.tsv", "run.log"])

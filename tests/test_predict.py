@@ -302,6 +302,7 @@ def test_refusals(options, message):
         predict(genotypes, pheno.assign(one="a", nearly_one=pheno.index == "s0"), **options)
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_the_report(trained):
     page = plm_cluster.report(trained[2], quiet=True).read_text()
     assert "trained on 80 samples, and predicts 20 more. In 3 folds" in page

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import plm_cluster
 from plm_cluster.comm import connect
 from plm_cluster.engine.machine import Machine
 from plm_cluster.engine.rehearsal import rehearse_selection, rehearse_survey, rehearse_tests
@@ -57,26 +58,17 @@ def test_a_machine_rehearses_what_it_is_given(mode, log):
         assert rehearsed == [(machine.backend, CALLS)]
 
 
-def test_forward_regression_on_calls_imports_no_other_kernels():
+def test_forward_regression_on_calls_imports_neither_numba_nor_other_kernels():
     script = (
         "import sys, numpy, plm_cluster;"
         "plm_cluster.forward(numpy.eye(9), pheno=numpy.arange(9), mode='cpu', quiet=True);"
-        "print(*(name.rpartition('.')[2] for name in sys.modules if name.startswith('plm_cluster.backends.cpu.')))"
+        "print(*sys.modules)"
     )
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert set(printed.split()) == {"backend", "cumulants", "gains", "jit", "sums"}
-
-
-def test_a_run_whose_kernels_are_cached_does_not_import_numba():
-    script = (
-        "import sys, numpy, plm_cluster;"
-        "plm_cluster.forward(numpy.eye(9), pheno=numpy.arange(9), mode='cpu', quiet=True);"
-        "print('numba' in sys.modules)"
-    )
-    runs = [
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True) for _ in range(2)
-    ]
-    assert runs[1].stdout.strip() == "False"
+    plm_cluster.forward(np.eye(9), pheno=np.arange(9), mode="cpu", quiet=True)  # which fills the cache
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    of_cpu = {name.rpartition(".")[2] for name in modules if name.startswith("plm_cluster.backends.cpu.")}
+    assert of_cpu == {"backend", "cumulants", "gains", "jit", "sums"}
+    assert "numba" not in modules
 
 
 @pytest.mark.parametrize(

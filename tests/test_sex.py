@@ -64,6 +64,7 @@ def test_it_is_the_model_that_a_factor_gives(f2, command):
     assert "sex" in automatic.run["choices"] and "sex" not in by_hand.run["choices"]
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_an_unknown_sex_is_a_level(tmp_path):
     calls, places, is_male = cross(last="20")
     sexes = np.where(is_male, 1, 2)

@@ -64,6 +64,7 @@ def test_parts_and_restarts_on_scattered_markers(study, case, command, mode, tmp
 
 @pytest.mark.parametrize(("case", "command"), [("dominance", "forward"), ("sites, related", "scan")])
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_the_report_and_the_loci(study, case, command, tmp_path):
     options = options_of(study, case, command) | {"trait": "y"} | ({"loco": True} if command == "scan" else {})
     getattr(plm_cluster, command)(**options, out=tmp_path / "run")
