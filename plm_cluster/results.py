@@ -85,12 +85,12 @@ def finished_record(folder: Path, *commands: str) -> dict[str, Any]:
 
 
 def named_traits(named: Sequence[str], known: list[str], where: object) -> list[str]:
-    """The traits that --trait names, among the `known` of finished runs. `where` names those runs in a message."""
+    """The traits that --trait names, among the `known` of finished runs. `where` is their folder, for a message."""
     if list(named) == ["all"] and "all" not in known:
         return known
     for trait in named:
         if trait not in known:
-            raise InputError(f"--trait: there is no {quoted(trait)} in {where}. {suggest(trait, known, 'traits')}")
+            raise InputError(f"--trait: {where} has no {quoted(trait)}. {suggest(trait, known, 'traits')}")
     return list(named)
 
 

@@ -69,7 +69,7 @@ def runs_in(folder: Path) -> tuple[list[FinishedRun], list[str]]:
 def chapters_of(runs: Sequence[FinishedRun], traits: Sequence[str]) -> list[Chapter]:
     """A chapter for each run. It shows the named traits, or the run's first few if none is named."""
     known = list(dict.fromkeys(trait for run in runs for trait in run.traits))
-    traits = named_traits(traits, known, "any run")
+    traits = named_traits(traits, known, "the folder")
     return [CHAPTERS[run.command](run, _traits_to_show(run, traits)) for run in runs]
 
 
