@@ -103,6 +103,11 @@ class Comm:
         """This rank's part of `total` things in a row."""
         return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
 
+    def share_of(self, rows: "np.ndarray") -> "np.ndarray":
+        """A view of this rank's `share` of an array's rows."""
+        share = self.share(len(rows))
+        return rows[share.start : share.stop]
+
     @contextmanager
     def job(self) -> Iterator[None]:
         """Wrap collective work. A `PlmError` on one rank is raised on all ranks, and any other error ends them all."""

@@ -1,6 +1,7 @@
 """Reading and writing files so that a failure gives a plain message and leaves nothing half written."""
 
 import errno
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -103,8 +104,5 @@ def forget_cached(path: Path) -> None:
 
 def checksum(path: Path) -> str:
     """The XXH3 hash of a file's bytes."""
-    digest = xxhash.xxh3_64()
     with reading(path), path.open("rb") as file:
-        while piece := file.read(1 << 22):
-            digest.update(piece)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

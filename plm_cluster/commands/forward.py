@@ -46,8 +46,6 @@ class ForwardCommand(MarkerCommand):
     @classmethod
     def check(cls, options: ForwardOptions) -> None:
         check_permutations(options, options.alpha)
-        if options.permutations and options.enter:
-            raise InputError("--permutations sets the threshold, so it cannot go with --enter. Choose one.")
         if options.nest and options.given_kinship is not None:
             raise InputError(
                 "--nest cannot go with --kinship. Choose one; the factor itself accounts for the families."

@@ -95,9 +95,9 @@ class MatrixCommand(Command[Found]):
         with stopping.stops(stopping.When.LATER):
             for start in range(n_earlier, len(indices), n_at_once):
                 stop = min(start + n_at_once, len(indices))
-                mine = comm.share(stop - start)
-                if mine:
-                    running.add(indices[start + mine.start : start + mine.stop])
+                mine = comm.share_of(indices[start:stop])
+                if len(mine):
+                    running.add(mine)
                 done(stop - start)
                 checkpoint.pause(partial(keep, stop))
             entry = keep(len(indices))

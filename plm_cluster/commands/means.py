@@ -17,6 +17,7 @@ from ..run.command import Command, Results
 from ..run.identity import Inputs
 from ..run.job import Job
 from ..study.checksums import plain_inputs
+from ..study.designs import check_terms_differ, check_traits_are_no_terms
 from ..study.field_book import AUTO, NONE, FieldBook, names_a_layout
 from ..study.samples import sifted, unwanted_samples
 from ..study.unfitted import UnfittedColumns
@@ -32,8 +33,7 @@ class MeansCommand(Command[list[TraitMeans]]):
 
     @classmethod
     def check(cls, options: MeansOptions) -> None:
-        if in_both := [name for name in options.covariates if name in options.factors]:
-            raise InputError(f"{some(in_both)} cannot be in both --covariates and --factors. Choose one.")
+        check_terms_differ(options.covariates, options.factors)
 
     @classmethod
     def open_inputs(cls, job: Job) -> Inputs:
@@ -108,8 +108,7 @@ class MeansCommand(Command[list[TraitMeans]]):
     def _trait_names(self, taken: set[str]) -> list[str]:
         table = self._book.table
         named = list(self._job.options.trait)
-        if in_both := [name for name in named if name in taken]:
-            raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")
+        check_traits_are_no_terms(named, taken)
         if named and (named != ["all"] or table.has_column("all")):
             return named
         others = [name for name in table.columns if name not in taken]

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine.teams import Task
 from ..errors import InputError
 from ..methods.permutations import Permuter, n_above
-from ..options import ResampleOptions, ScanningOptions
+from ..options import ResampleOptions, ScanningOptions, StepOptions
 from ..run.ledger import Checkpoint
 
 
@@ -19,6 +19,8 @@ def check_permutations(options: ScanningOptions | ResampleOptions, alpha: float 
     if alpha and options.permutations and not n_above(alpha, options.permutations):
         least = math.ceil(1 / alpha - 1e-9) - 1
         raise InputError(f"A threshold at --alpha {alpha:g} needs at least {least:,} --permutations.")
+    if isinstance(options, StepOptions) and options.permutations and options.enter:
+        raise InputError("--permutations sets the threshold, so it cannot go with --enter. Choose one.")
 
 
 def check_strata(strata: np.ndarray) -> None:

@@ -13,7 +13,6 @@ import pandas as pd
 from .. import stopping
 from ..engine.plan import Plan
 from ..engine.rehearsal import rehearse_selection
-from ..errors import InputError
 from ..log import Log
 from ..methods.inclusion import Tests, limit_by_formula, limit_by_permutations
 from ..methods.left_out import joined_keys
@@ -28,6 +27,7 @@ from ..study.background import Background, read_backgrounds, with_linkage_model
 from ..study.hits import RESIDUALS
 from ..study.inputs import StoreInputs
 from ..study.sections import Section, chromosome_sections, rows_of
+from ..tables.labels import stacked
 from ..tables.resample import (
     CHROMOSOMES,
     DRAWS,
@@ -75,8 +75,6 @@ class ResampleCommand(MarkerCommand):
     @classmethod
     def check(cls, options: ResampleOptions) -> None:
         check_permutations(options, options.alpha)
-        if options.permutations and options.enter:
-            raise InputError("--permutations sets the threshold, so it cannot go with --enter. Choose one.")
 
     @classmethod
     def strata(cls, options: ResampleOptions) -> str | None:
@@ -138,12 +136,9 @@ class ResampleCommand(MarkerCommand):
         yield self._result(trait, found) if share.is_whole else None
 
     def finish(self, found: dict[str, TraitResult]) -> Results:
-        def joined(name: str) -> pd.DataFrame:
-            return pd.concat([result.tables[name] for result in found.values()], ignore_index=True)
-
-        is_written = {CHROMOSOMES: self._options.by_chromosome, RESIDUALS: bool(self._backgrounds)}
-        names = [RMIP, WINDOWS, REPLICATES, *filter(is_written.get, is_written)]
-        tables = self.job.comm.on_root(lambda: {name: joined(name) for name in names})
+        of_traits = [result.tables for result in found.values()]
+        names = RMIP, WINDOWS, REPLICATES, CHROMOSOMES, RESIDUALS
+        tables = self.job.comm.on_root(lambda: stacked(of_traits, names))
         pieces = (table_text(table, has_header=not place) for place, table in enumerate(self._draw_tables()))
         self.job.write_text(DRAWS, pieces)
         draws = {} if self.job.is_for_shell else {DRAWS: pd.concat(self._draw_tables(), ignore_index=True)}

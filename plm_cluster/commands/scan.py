@@ -184,8 +184,7 @@ class ScanCommand(MarkerCommand):
         if indices is None:
             self.passes.load(n_fits)
             return self.spacing(self.study.chosen.total)
-        share = self.job.comm.share(len(indices))
-        self.passes.load(n_fits, indices[share.start : share.stop])
+        self.passes.load(n_fits, self.job.comm.share_of(indices))
         return self.spacing(len(indices))
 
     def _scan(

@@ -57,9 +57,8 @@ def rank_correlations(
     """
     from scipy import stats
 
-    mine = comm.share(len(pairs))
     found = []
-    for pair in pairs[mine.start : mine.stop]:
+    for pair in comm.share_of(pairs):
         two_rows = values[pair]
         shared = two_rows[:, ~np.isnan(two_rows).any(axis=0)]
         if method == "kendall":

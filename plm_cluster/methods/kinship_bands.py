@@ -34,8 +34,7 @@ class BandedProductSum(MarkerSum[ProductEntry]):
 
     def add(self, indices: np.ndarray) -> None:
         source = self._source
-        mine = self._comm.share(len(indices))
-        rows = np.vstack(self._comm.allgather(read_rows(source, indices[mine.start : mine.stop])))
+        rows = np.vstack(self._comm.allgather(read_rows(source, self._comm.share_of(indices))))
         block = HeldRows(source.coding, source.n_samples, indices, rows)
         self.unpacker = self._unpacker_of(self.unpacker.backend, block)
         super().add(indices)

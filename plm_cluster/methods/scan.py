@@ -17,6 +17,7 @@ from ..comm import Comm
 from ..engine.gains import TIE
 from ..engine.stretches import Named, in_stretches, rising_order
 from ..engine.teams import Task
+from ..models.base import OUTLINED_P
 from ..models.scan_tests import ScanTests, Tested
 from ..stats.distributions import f_neg_log10_p, least_f
 from ..threads import map_in_order
@@ -25,7 +26,6 @@ from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
 N_BEST = 10  # markers that are reported whatever their p
 SMALL_P = 0.02  # with many traits, p are first kept only up to this share of alpha
 _MANY_TRAITS = 5
-_OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
 _SORTED_AT_ONCE = 16  # traits, by one thread
 
 
@@ -95,7 +95,7 @@ class MarkerScan:
         df = self.tests.df
         stride = self.spacing.stride
         kept_f = least_f(kept_p, df)
-        outlined_f = least_f(_OUTLINED_P, df) if self.spacing.n_markers > 2 * WINDOWS else 0
+        outlined_f = least_f(OUTLINED_P, df) if self.spacing.n_markers > 2 * WINDOWS else 0
         wanted_f = np.where(is_outlined, min(kept_f, outlined_f), kept_f)
         answer = self.tests.tested(residuals, wanted_f, is_outlined, -self.spacing.first % stride, stride)
         yield

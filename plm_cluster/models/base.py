@@ -28,6 +28,7 @@ from .design import Design
 from .scan_tests import ScanTests, SlopeTests
 from .search import Candidate, FitT, Lookahead, Search
 
+OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
 _OTHER_ROWS = 32  # arrays with a value for each sample: the design, the residual, and what a search works with
 
 

@@ -15,12 +15,11 @@ from ..engine.teams import Task
 from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, least_f
 from ..stats.logistic_fit import LogisticFit
 from ..stats.saddlepoint import CHECKED_P
-from .base import OutlinePoints, Scores
+from .base import OUTLINED_P, OutlinePoints, Scores
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 from .status_tests import StatusTests
 
 N_LEADERS = 32  # by each of two measures
-_OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
 
 
 class LogisticScores(Scores):
@@ -37,7 +36,7 @@ class LogisticScores(Scores):
 
     def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
         """Collective."""
-        least = least_f(_OUTLINED_P, math.inf) if window > 2 else 0.0
+        least = least_f(OUTLINED_P, math.inf) if window > 2 else 0.0
         found = StatusTests(self._scores, self._is_calibrated).of_fit(least, -first % stride, stride)
         return OutlinePoints(found.records["position"], found.f_of_p, found.sample, math.inf)
 

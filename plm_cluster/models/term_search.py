@@ -9,12 +9,10 @@ from ..comm import Comm
 from ..engine.teams import Task
 from ..engine.term_gains import TermGains
 from ..stats.least_squares import LinearFit
-from .base import OutlinePoints, Scores
+from .base import OUTLINED_P, OutlinePoints, Scores
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
 from .term_scan import best_of_each
 from .term_tests import Examined, TermTests
-
-_OUTLINED_P = 0.05  # the largest p in an outline, unless the markers are few
 
 Columns = Callable[[np.ndarray], np.ndarray]  # from markers' indices to their columns
 
@@ -43,7 +41,7 @@ class TermScores(Scores):
 
     def outline_points(self, window: int, stride: int, first: int) -> OutlinePoints:
         first_sampled = -first % stride
-        found = self.tests().reported(_OUTLINED_P if window > 2 else 1.0, slice(first_sampled, None, stride))
+        found = self.tests().reported(OUTLINED_P if window > 2 else 1.0, slice(first_sampled, None, stride))
         sample = found.calibrated[found.positions % stride == first_sampled]
         return OutlinePoints(found.positions, found.calibrated, sample, df=0)
 

@@ -71,8 +71,7 @@ class CallFilters:
         store = self.store
         check_is_genotyped(store, "--max-sample-missing")
         counted = np.flatnonzero(self._chromosomes.inheritance != Inheritance.ONE_SEX).astype(np.int32)
-        share = self.comm.share(len(counted))
-        with self._pass(counted[share.start : share.stop], "Counting missing calls") as (backend, blocks):
+        with self._pass(self.comm.share_of(counted), "Counting missing calls") as (backend, blocks):
             counter = SampleCounter(backend, 1, store.n_samples)
             for _, rows in blocks:
                 counter.add(rows, np.ones((1, len(rows))), wants_heterozygous=False)
@@ -97,8 +96,7 @@ class CallFilters:
 
         keys = [keys_of(chosen.mine[flags], MARKER_REASONS.index(reason)) for reason, flags in fails.items()]
         left_out_keys = joined_keys([chosen.left_out_keys, gathered(comm, np.concatenate(keys))])
-        share = comm.share(len(passing))
-        return Chosen(passing[share.start : share.stop].copy(), len(passing), chosen.left_out | left_out, left_out_keys)
+        return Chosen(comm.share_of(passing).copy(), len(passing), chosen.left_out | left_out, left_out_keys)
 
     def _check_enough_pass(self, left_out: dict[str, int], n_markers: int) -> None:
         if sum(left_out.values()) == n_markers:

@@ -60,9 +60,10 @@ def designs_and_kinship(
 
 
 def _check_given_size(designs: Designs) -> None:
-    if max(designs.sizes) > MAX_MIXED_SAMPLES:
+    n_samples = max(designs.sizes.values())
+    if n_samples > MAX_MIXED_SAMPLES:
         raise InputError(
-            f"There are {max(designs.sizes):,} samples to analyse, and the limit with --kinship is "
+            f"There are {n_samples:,} samples to analyse, and the limit with --kinship is "
             f"{MAX_MIXED_SAMPLES:,}. Choose some with --keep. Beyond that, only --kinship auto fits a mixed model."
         )
 
@@ -203,7 +204,7 @@ class ModelChoice:
 
     def _too_large_for_matrix(self, job: Job, designs: Designs) -> set[str]:
         """The mixed traits that iterate on the markers instead. Pairs have no such model."""
-        sizes = {trait: n for trait, n in zip(designs.traits, designs.sizes, strict=True) if trait in self._mixed}
+        sizes = {trait: n for trait, n in designs.sizes.items() if trait in self._mixed}
         large = [trait for trait, size in sizes.items() if size > MAX_MIXED_SAMPLES]
         if job.command == "epistasis":
             if large:
@@ -226,9 +227,7 @@ class ModelChoice:
 
     def _largest_matrix(self, designs: Designs) -> int:
         """Its number of samples, or 0 if no trait has a matrix."""
-        with_matrix = self._mixed - self._without_matrix
-        sizes = zip(designs.traits, designs.sizes, strict=True)
-        return max((size for trait, size in sizes if trait in with_matrix), default=0)
+        return max((designs.sizes[trait] for trait in self._mixed - self._without_matrix), default=0)
 
     def _marker_kinship(
         self, job: Job, store: Store, marker_map: MarkerMap | None, designs: Designs

@@ -1,7 +1,7 @@
 """From tables of traits and covariates to the samples and fixed effects of each trait's model."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -54,8 +54,7 @@ class Designs:
         tables = _read_tables(options, samples, log, needs_strata=bool(strata))
         self._pheno = tables[-1]
         self.not_genotyped = self._pheno.not_genotyped
-        if in_both := [name for name in options.covariates if name in options.factors]:
-            raise InputError(f"{some(in_both)} cannot be in both --covariates and --factors. Choose one.")
+        check_terms_differ(options.covariates, options.factors)
         for name in options.covariates:
             holder_of(tables, name).take_as_fixed_effect(name)
 
@@ -79,7 +78,7 @@ class Designs:
         self.traits = self._trait_names(log)
         self._scratch = Scratch()  # for the traits' values, which thousands of traits could not keep in memory
         self._columns = {name: self._kept_column(name) for name in self.traits}
-        self.sizes = []  # each trait's number of samples
+        self.sizes: dict[str, int] = {}  # each trait's number of samples
         self.left_out_keys: dict[str, Callable[[], np.ndarray]] = {}  # each trait's are read when they are wanted
         self.statuses: list[str] = []  # the traits that are read as cases and controls
         self.sample_sets: dict[str, int] = {}  # a number for each trait, which those with the same samples share
@@ -90,7 +89,7 @@ class Designs:
             if flags not in numbers or np.ptp(design.values) < _TINY_RANGE:
                 design.fit()  # which refuses a design that leaves nothing to test
             self.sample_sets[design.trait] = numbers.setdefault(flags, len(numbers))
-            self.sizes.append(len(design.values))
+            self.sizes[design.trait] = len(design.values)
             self.left_out_keys[design.trait] = partial(self._scratch.read, self._scratch.keep(design.left_out_keys))
             if design.classes:
                 self.statuses.append(design.trait)
@@ -133,10 +132,9 @@ class Designs:
 
     def pass_over(self, trait: str) -> None:
         """Take a trait out again."""
-        self.sizes.pop(self.traits.index(trait))
         self.traits.remove(trait)
         self.statuses = [name for name in self.statuses if name != trait]
-        del self.left_out_keys[trait], self.sample_sets[trait]
+        del self.sizes[trait], self.left_out_keys[trait], self.sample_sets[trait]
 
     @cached_property
     def n_usable(self) -> int:
@@ -240,8 +238,7 @@ class Designs:
         named = list(self._options.trait)
         terms = [*self.covariates, *self.factors, *self._strata, *self.of_plots]
         fixed_effects = [column for name in terms for column in self._pheno.columns_of(name)]
-        if in_both := [name for name in named if name in fixed_effects]:
-            raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")
+        check_traits_are_no_terms(named, fixed_effects)
         wants_all = named == ["all"] and "all" not in self._pheno.columns
         if named and not wants_all:
             return named
@@ -306,6 +303,16 @@ def _read_tables(
             f"The columns of {tables[1].name} are {some(tables[1].columns, 12)}."
         )
     return tables[::-1]
+
+
+def check_terms_differ(covariates: Collection[str], factors: Collection[str]) -> None:
+    if in_both := [name for name in covariates if name in factors]:
+        raise InputError(f"{some(in_both)} cannot be in both --covariates and --factors. Choose one.")
+
+
+def check_traits_are_no_terms(traits: Collection[str], fitted_columns: Collection[str]) -> None:
+    if in_both := [name for name in traits if name in fitted_columns]:
+        raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")
 
 
 def check_id_column(options: GenotypeOptions, tables: list[Cells]) -> None:

@@ -94,7 +94,7 @@ def say_time_of_fit(job: Job, choice: ModelChoice, designs: Designs, n_markers: 
     n_in_kinship = 0 if job.options.given_kinship is not None else min(n_markers, KINSHIP_MARKERS)
     work = _Work()
     matrices = {}  # the samples of each
-    for trait, n in zip(designs.traits, designs.sizes, strict=True):
+    for trait, n in designs.sizes.items():
         if choice.resident_kinship(trait):
             work.kinship += _solving(_SOLVING_IN_STEP, n_in_kinship * n, job)
         elif choice.relatedness(trait):

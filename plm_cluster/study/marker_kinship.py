@@ -102,12 +102,11 @@ class MarkerKinship:
     def _summing(self, analysed: np.ndarray, markers: np.ndarray, backend: Backend) -> Iterator[ProductSum]:
         """The sum over this rank's share of some markers. A GPU with no room to decompose it may have room for it."""
         job = self._job
-        mine = job.comm.share(len(markers))
         wherever_it_fits = product_backend(self._machine, "auto", int(analysed.sum()), 1, _MATRICES_ON_HOST, job.log)
         with nullcontext(backend) if backend.device else wherever_it_fits as summer:
             unpacker = Unpacker(summer, self._store, analysed)
             running = ProductSum(unpacker, is_standardised=False)
-            self._add(running, markers[mine.start : mine.stop])
+            self._add(running, job.comm.share_of(markers))
             yield running
 
     def _add(self, running: MarkerSum[ProductEntry], markers: np.ndarray) -> None:

@@ -149,7 +149,7 @@ class Training:
                 )
             return []
         most = 0 if job.machine.switches.no_matrix else MAX_MIXED_SAMPLES
-        large = [trait for trait, size in zip(self.designs.traits, self.designs.sizes, strict=True) if size > most]
+        large = [trait for trait, size in self.designs.sizes.items() if size > most]
         if not large:
             return []
         job.log.say(
@@ -169,7 +169,7 @@ class Training:
         """With room for the largest matrices. A merge computes nothing."""
         job = self._job
         options: PredictOptions = job.options
-        sizes = zip(self.designs.traits, self.designs.sizes, strict=True)
+        sizes = self.designs.sizes.items()
         side = max((size for trait, size in sizes if trait not in self.without_matrix), default=0)
         n_matrices = _MATRICES_WITH_FOLDS if options.has_folds else _MATRICES
         if self._given:

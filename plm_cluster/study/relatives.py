@@ -26,9 +26,8 @@ from .structure import StructureSurvey
 
 _FAMILY_SHARE = 0.025  # of the markers' variance, that the factors explain in a family design; 0.04 in the maize NAM
 _LEAST_MARKERS = 50  # fewer have too few pairs for an S
-_MOST_ON_ONE_CHROMOSOME = (
-    3.0  # with a larger S, a kinship from that chromosome absorbs loci and still leaves false hits
-)
+# With a larger S, a kinship from that chromosome absorbs loci and still leaves false hits.
+_MOST_ON_ONE_CHROMOSOME = 3.0
 _GIVE_MATRIX = "--kinship PATH fits one from `plm kinship`"
 _NEARLY_ALL = 0.8  # of the usable samples; a trait that has so many is judged on them all
 
@@ -40,7 +39,7 @@ def judge(job: Job, store: Store, marker_map: MarkerMap | None, designs: Designs
 
     nearly_all: list[str] = []
     by_samples: dict[int | None, list[str]] = defaultdict(list, {None: nearly_all})
-    for trait, size in zip(designs.traits, designs.sizes, strict=True):
+    for trait, size in designs.sizes.items():
         is_nearly_all = size >= _NEARLY_ALL * designs.n_usable
         by_samples[None if is_nearly_all else designs.sample_sets[trait]].append(trait)
     groups = [traits for traits in by_samples.values() if traits]

@@ -194,11 +194,9 @@ class RepeatedRows:
         keys = zip(match.samples.tolist(), *map(self._table.row_labels, self.factors), strict=True)
         for place, key in enumerate(keys):
             if first_places.setdefault(key, place) != place:
-                remedy = (
-                    "give the columns that tell its rows apart in --factors, "
-                    if hasattr(self._options, "factors")
-                    else ""
-                )
+                remedy = ""
+                if hasattr(self._options, "factors"):
+                    remedy = "give the columns that tell its rows apart in --factors, "
                 raise match.repeated(self._table.cells, first_places[key], place, remedy)
 
     def _say_method(self, unasked: list[str]) -> None:

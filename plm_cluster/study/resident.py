@@ -17,8 +17,7 @@ def reserved_markers(job: Job, store: Store, indices: np.ndarray, more_rows: int
     The host also gets room for `more_rows` vectors of samples. A merge reads no markers, and so needs none.
     """
     machine = job.machine
-    share = job.comm.share(len(indices))
-    mine = indices[share.start : share.stop]
+    mine = job.comm.share_of(indices)
     plan = KinshipPlan(uses_device=False, on_device=0)
     if not job.is_merge:
         plan = KinshipPlan.set_aside(machine, getattr(job.options, "mode", "auto"), store, len(mine), more_rows)

@@ -39,10 +39,9 @@ def chromosome_sections(study: Study[Any]) -> list[Section]:
     sections = []
     for number in *numbers, -1:
         indices = chosen[chrom == number]
-        share = job.comm.share(len(indices))
         if len(indices):
             name = places.chromosomes[number] if number >= 0 else ""
-            sections.append(Section(name, len(indices), indices[share.start : share.stop].copy()))
+            sections.append(Section(name, len(indices), job.comm.share_of(indices).copy()))
     job.machine.set_aside(study.chosen.mine.nbytes, 0)
     return sections
 

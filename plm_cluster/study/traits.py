@@ -26,7 +26,7 @@ from .sexes import choose_sex
 from .status import Status
 
 if TYPE_CHECKING:
-    from ..models.logistic import LogisticModel
+    from ..models.logistic import LogisticModel, ModelFields
 
 
 class Traits:
@@ -79,7 +79,7 @@ class Traits:
         options = self._options
         if self.choice.is_logistic(trait):
             return self.logistic_model(trait)
-        fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
+        fields = self._fields(trait)
         if kinship := self.choice.resident_kinship(trait):
             from ..models.iterative import IterativeModel  # which most runs never need
 
@@ -97,8 +97,7 @@ class Traits:
         from ..models.logistic import logistic_model  # which most runs never need
 
         options = self._options
-        fields = self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
-        model = logistic_model(fields, self._comm, self.choice.relatives(trait), options.plain)
+        model = logistic_model(self._fields(trait), self._comm, self.choice.relatives(trait), options.plain)
         return replace(model, min_mac=options.min_mac)
 
     def most_demanding(self) -> TraitModel:
@@ -107,6 +106,10 @@ class Traits:
         without_matrix = list(filter(self.choice.resident_kinship, mixed))
         logistic = list(filter(self.choice.is_logistic, mixed))
         return self.model((without_matrix or logistic or mixed or self.names)[0])
+
+    def _fields(self, trait: str) -> "ModelFields":
+        options = self._options
+        return self.designs[trait], self._store, self._conditioned[trait], options.max_missing, options.min_maf
 
     def _refuse_traits_among_markers(self) -> None:
         """A trait of 0 and 1 in a table of genotypes looks like a marker, and would explain itself.

@@ -102,10 +102,7 @@ def aspect_of(markers: PairMarkers, chosen: Chosen, comm: Comm) -> float:
 def units_of(options: EpistasisOptions, designs: Designs, aspect: float) -> Units:
     """A unit is the scan of some replicates. It can be cut into pieces, unless a step needs all of it."""
     statuses = set(designs.statuses)
-    counts = {
-        trait: len(search_settings(options, trait in statuses).units(n))
-        for trait, n in zip(designs.traits, designs.sizes, strict=True)
-    }
+    counts = {trait: len(search_settings(options, trait in statuses).units(n)) for trait, n in designs.sizes.items()}
     if options.pair_steps > 1:
         return Units(counts, "With --pair-steps a run splits only by trait and batch of permutations")
     return Units(counts, None, aspect=aspect)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 _BATCH_VALUES = 1 << 16  # genotypes of one side that a thread fits at once, so that they stay in its cache
 _MOST_THREADS = 4  # more threads only wait for Python's lock
 _HELD_VALUES = 1 << 21  # dosages in float64 that the back end holds at once
-_FEW_PAIRS = 4  # the host fits so many before a GPU could answer
+FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
 _WHITENED_VALUES = 1 << 23  # in a batch on a GPU that holds the eigenvectors, and has set room aside with them
 _COLUMN_VALUES_ON_GPU = 1 << 20  # in each of the dozen columns of a batch that is calibrated
@@ -209,7 +209,7 @@ class PairSetting:
 
     def _algebra_for(self, first: np.ndarray) -> Algebra:
         """Where the pairs of these first markers are fitted."""
-        return self.backend if self.backend.device and len(first) > _FEW_PAIRS else NUMPY
+        return self.backend if self.backend.device and len(first) > FEW_PAIRS else NUMPY
 
     def _whitened_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
         """Whitening a row takes samples² operations. So pairs that share markers go together, and share those rows."""

@@ -149,5 +149,4 @@ class CandidateTests:
 
     def _of_ranks(self, work: Callable[[np.ndarray], T], rows: np.ndarray) -> list[T]:
         """Each rank's result for its share of some candidates."""
-        share = self._comm.share(len(rows))
-        return self._comm.allgather(work(rows[share.start : share.stop]))
+        return self._comm.allgather(work(self._comm.share_of(rows)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import stopping
-from ...engine.pairs.setting import PairSetting
+from ...engine.pairs.setting import FEW_PAIRS, PairSetting
 from ...engine.pairs.statistic import Columns
 from ...engine.reader import spans
 from ...stats import logistic
@@ -28,7 +28,6 @@ _MOST_BATCH_VALUES = 1 << 18  # pairs x samples
 _HELD_VALUES = 1 << 21  # pairs x samples, in each of the three arrays of a batch on a GPU
 _MOST_HELD = 1024  # pairs in such a batch
 _MOST_HELD_PRODUCTS = 1 << 23
-_FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _MOST_SUMS = 1 << 20  # over cells, at once
 
 BatchFit = Callable[[PairData], tuple[np.ndarray, ...]]  # gives some arrays, with a value for each pair
@@ -136,7 +135,7 @@ class LogisticFits:
         """A GPU takes fits that need a row for each sample, if it can hold the products of every two covariates."""
         rank = self._null_fit.rank
         has_room = rank * (rank + 1) // 2 * self._null_fit.n <= _MOST_HELD_PRODUCTS
-        return bool(self._setting.backend.device) and n_pairs > _FEW_PAIRS and has_room and self.covariates.is_by_sample
+        return bool(self._setting.backend.device) and n_pairs > FEW_PAIRS and has_room and self.covariates.is_by_sample
 
     def _each_in_backend(self, fit: BatchFit, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         held = HeldCovariates(self._setting.backend, self.covariates, self._status)
