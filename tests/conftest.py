@@ -33,6 +33,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # searching thousands of tests for garbage would take a thirtieth of the time
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     if config.getoption("--gpu") and not (gpus := find_gpus()).usable:
         raise pytest.UsageError(f"--gpu needs a GPU: {gpus.why_none}")
@@ -49,12 +50,6 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
-
-
-def pytest_collection_finish():
-    """Searching the modules and the thousands of tests for garbage would take a thirtieth of the time."""
-    gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

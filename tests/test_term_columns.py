@@ -8,7 +8,7 @@ import plm_cluster
 from plm_cluster.engine.stretches import each_stretch
 from plm_cluster.genotypes import CALLS, dosage_coding
 from plm_cluster.models import term_tests
-from plm_cluster.stats.marker_terms import Dominance, HeldMarkers, Interaction
+from plm_cluster.stats.marker_terms import Dominance, HeldMarkers, LevelSlopes
 
 from .apart import Apart
 from .test_coding import TERMS, study
@@ -18,7 +18,7 @@ KINDS = {"dominance": {"coding": "dominance"}, "families": {"interact": "family"
 
 
 @pytest.mark.parametrize("coding", [CALLS, dosage_coding(-1, 3)], ids=["calls", "dosages"])
-@pytest.mark.parametrize("terms", [Dominance(False), Interaction(list("abc"), np.arange(N) % 3)], ids=list(KINDS))
+@pytest.mark.parametrize("terms", [Dominance(False), LevelSlopes(list("abc"), np.arange(N) % 3)], ids=list(KINDS))
 def test_fitted_values_and_cells_are_those_of_the_dense_columns(terms, coding):
     rng = np.random.default_rng(0)
     codes = rng.integers(coding.top + 1, size=(5, N), dtype=np.uint16)
@@ -29,7 +29,7 @@ def test_fitted_values_and_cells_are_those_of_the_dense_columns(terms, coding):
     fitted = terms.fitted(markers, beta)
 
     expected = np.einsum("km,mkn->mn", beta, terms.columns(codes, coding))
-    if isinstance(terms, Interaction):
+    if isinstance(terms, LevelSlopes):
         expected -= coding.impute(codes).mean(axis=1, keepdims=True) * beta.T[:, terms.levels]
     expected -= expected.mean(axis=1, keepdims=True)
     np.testing.assert_allclose(algebra.to_host(fitted), expected, atol=1e-12)

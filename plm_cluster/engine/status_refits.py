@@ -21,7 +21,7 @@ from .whitened_squares import centred_batches
 _CACHED_VALUES = 1 << 17  # in the rows that a CPU thread fits together
 
 
-class Refits(NamedTuple):
+class StatusFits(NamedTuple):
     """Each has an entry for each marker. An effect is a log odds ratio, for one unit of dosage."""
 
     beta: np.ndarray
@@ -41,21 +41,21 @@ class StatusRefits:
         self._per_dosage = 2 / (coding.high - coding.low)  # the rows span 2, whatever the dosages do
         self._per_code = self._per_dosage * coding.scale
 
-    def fits(self, records: np.ndarray, is_penalised: bool) -> Refits:
+    def fits(self, records: np.ndarray, is_penalised: bool) -> StatusFits:
         """By Firth's method, or else by maximum likelihood."""
         fit_each = self._tests.by_firth if is_penalised else self._tests.by_likelihood
-        found = np.empty((len(Refits._fields), len(records)))
+        found = np.empty((len(StatusFits._fields), len(records)))
         for part, rows, s0 in self._batches(records["position"]):
             beta, se, deviance = self._fitted(fit_each, rows, s0)
             ratios = self._ratios(records[part], s0)
             if is_penalised and not self._tests.refits_fixed_effects:  # the penalty cannot then undo their bias
                 ratios *= self._fit.working.dispersion
-            found[:, part] = Refits(
+            found[:, part] = StatusFits(
                 beta=beta / ratios * self._per_dosage,
                 se=se / np.sqrt(ratios) * self._per_dosage,
                 fall=np.maximum(self._fit.working.deviance - deviance, 0) / ratios,
             )
-        return Refits(*found)
+        return StatusFits(*found)
 
     def tail_scores(self, records: np.ndarray, dispersion: float = 1.0) -> np.ndarray:
         """The saddlepoint -log10 p, for any residuals that the fit could have had. A marker may be listed again."""

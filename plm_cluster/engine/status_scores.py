@@ -123,15 +123,15 @@ class StatusScores:
         genetic = self.fit.genetic
         if not genetic:
             return records["s"]
-        own = self.markers.indices[records["position"]].astype(np.int64)
-        indices = np.unique(self.comm.joined(own))
+        mine = self.markers.indices[records["position"]].astype(np.int64)
+        indices = np.unique(self.comm.joined(mine))
 
         def solve() -> np.ndarray:
             covariance = self.fit.covariance
             batches = (indices[start:stop] for start, stop in spans(0, len(indices), genetic.kinship.width))
             return np.concatenate([[], *(covariance.forms(covariance.kinship.centred_markers(at)) for at in batches)])
 
-        return genetic.kinship.led(solve)[np.searchsorted(indices, own)]
+        return genetic.kinship.led(solve)[np.searchsorted(indices, mine)]
 
     def _with_sums(self, residuals: np.ndarray | None, use: Use) -> None:
         """The fit's own residual takes no pass."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..backends.base import Array, Weights
-from ..stats.marker_terms import Dominance, Interaction, MarkerTerms, homozygotes
+from ..stats.marker_terms import Dominance, LevelSlopes, MarkerTerms, homozygotes
 from .reader import spans
 from .stretches import each_stretch
 from .sweep import Member
@@ -143,7 +143,7 @@ class LevelSums(TermSums):
 
     sum_to_zero = False
 
-    def __init__(self, member: Member, terms: Interaction) -> None:
+    def __init__(self, member: Member, terms: LevelSlopes) -> None:
         super().__init__(member)
         self.width = len(terms.names)
         self.n_at_once = max(member.width // self.width, 1)
@@ -197,5 +197,5 @@ class LevelSums(TermSums):
 def sums_of(terms: MarkerTerms, member: Member) -> TermSums:
     if isinstance(terms, Dominance):
         return DominanceSums(member)
-    assert isinstance(terms, Interaction)
+    assert isinstance(terms, LevelSlopes)
     return LevelSums(member, terms)

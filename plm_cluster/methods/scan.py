@@ -18,7 +18,7 @@ from ..engine.gains import TIE
 from ..engine.stretches import Named, in_stretches, rising_order
 from ..engine.teams import Task
 from ..models.base import OUTLINED_P
-from ..models.scan_tests import ScanTests, Tested
+from ..models.scan_tests import ScanTests, TestedSlice
 from ..stats.distributions import f_neg_log10_p, least_f
 from ..threads import map_in_order
 from .outline import WINDOWS, Outline, Spacing, WindowBests, joined_outline
@@ -39,7 +39,7 @@ class ReportedMarkers(TypedDict):
     F: np.ndarray
     F_of_p: NotRequired[np.ndarray]  # if the model is calibrated
     exact: NotRequired[np.ndarray]  # a flag for each, if some tests are only estimates
-    more: NotRequired[dict[str, np.ndarray]]  # as in `Tested`
+    more: NotRequired[dict[str, np.ndarray]]  # as in `TestedSlice`
 
 
 class TraitTests(TypedDict):
@@ -107,7 +107,7 @@ class MarkerScan:
         with_samples = zip(by_trait, itertools.chain.from_iterable(samples), strict=True)
         return [self._joined(of_ranks, sample, kept_p) for of_ranks, sample in with_samples]
 
-    def _of_rank(self, found: Tested, is_outlined: bool, kept_f: float) -> _OfRank:
+    def _of_rank(self, found: TestedSlice, is_outlined: bool, kept_f: float) -> _OfRank:
         markers = self.tests.member.markers
         f = found.f
         f_of_p = found.f_of_p

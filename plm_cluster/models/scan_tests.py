@@ -20,7 +20,7 @@ from .design import Design, nothing_left
 _NEARLY_NONE = 0.01  # of the rss, that a marker leaves
 
 
-class Tested(NamedTuple):
+class TestedSlice(NamedTuple):
     """One trait's tests of some markers of a slice, in no order. All but `sample` have an entry for each of those."""
 
     positions: np.ndarray
@@ -52,7 +52,7 @@ class ScanTests(ABC):
     @abstractmethod
     def tested(
         self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
-    ) -> Callable[[], Iterator[Tested]]:
+    ) -> Callable[[], Iterator[TestedSlice]]:
         """Ask for at least the tests that reach each residual's `least` F. The function gives them, after a pass.
 
         The sample is of the markers `first::stride`. It has their `f_of_p` if the residual `is_outlined`.
@@ -100,12 +100,12 @@ class SlopeTests(ScanTests):
 
     def tested(
         self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
-    ) -> Callable[[], Iterator[Tested]]:
+    ) -> Callable[[], Iterator[TestedSlice]]:
         wanted_f = np.minimum(least, least_f(self._tests.refitted_p, self.df))
         least_gains = np.vecdot(residuals, residuals) * wanted_f / (wanted_f + self.df)
         answer = self._tests.hits(residuals, least_gains, stride, -first % stride)
 
-        def outcome() -> Iterator[Tested]:
+        def outcome() -> Iterator[TestedSlice]:
             for found, residual, wants_calibrated_sample in zip(answer(), residuals, is_outlined, strict=True):
                 is_replaced = wants_calibrated_sample and self.is_calibrated
                 yield self._finished(found, residual, (first, stride) if is_replaced else None)
@@ -118,7 +118,7 @@ class SlopeTests(ScanTests):
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         return self._tests.left_out()
 
-    def _finished(self, found: MarkerHits, residual: np.ndarray, sampled: tuple[int, int] | None) -> Tested:
+    def _finished(self, found: MarkerHits, residual: np.ndarray, sampled: tuple[int, int] | None) -> TestedSlice:
         """With the first and the stride of the `sampled` markers, the sample's largest F become `f_of_p`."""
         tests = self._tests
         backend = self.member.markers.backend
@@ -153,4 +153,6 @@ class SlopeTests(ScanTests):
         if sampled:
             checked = f_of_p[is_checked]
             sample = np.append(np.sort(sample)[: len(sample) - len(checked)], checked)
-        return Tested(hits["position"], hits["mean"], beta, se, f, f_of_p, tests.are_exact(hits["position"]), sample)
+        return TestedSlice(
+            hits["position"], hits["mean"], beta, se, f, f_of_p, tests.are_exact(hits["position"]), sample
+        )

@@ -21,7 +21,7 @@ from ..stats.saddlepoint import CHECKED_P
 from .calibration import BestOfEach
 from .design import Design, nothing_left
 from .mixed import is_screened
-from .scan_tests import ScanTests, Tested
+from .scan_tests import ScanTests, TestedSlice
 
 _LEAST_CHECKED = least_f(CHECKED_P, math.inf)
 _LEADERS_OF_DRAW = 6
@@ -63,10 +63,10 @@ class StatusTests(ScanTests):
 
     def tested(
         self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
-    ) -> Callable[[], Iterator[Tested]]:
+    ) -> Callable[[], Iterator[TestedSlice]]:
         """The first pass has its sums already. An effect is one Newton step, unless its marker is checked."""
 
-        def outcome() -> Iterator[Tested]:
+        def outcome() -> Iterator[TestedSlice]:
             records, f_of_p, exact, sample = self.of_fit(float(least[0]), first, stride)
             scale = self._scores.markers.coding.scale  # the sums are of codes, and the effects must be of dosages
 
@@ -79,7 +79,7 @@ class StatusTests(ScanTests):
             f, beta, se = in_stretches(self._backend, steps, len(records)).values()
             checked = np.flatnonzero(f >= _LEAST_CHECKED)
             beta[checked], se[checked], _ = self._refits.fits(records[checked], is_penalised=self.is_calibrated)
-            yield Tested(records["position"], records["mean"], beta, se, f, f_of_p, exact, sample[sample >= 0])
+            yield TestedSlice(records["position"], records["mean"], beta, se, f, f_of_p, exact, sample[sample >= 0])
 
         return outcome
 

@@ -116,7 +116,7 @@ class TailCalibration(Calibration):
 
     def is_slight(self) -> bool:
         shape = self._even_shape(self._own_check)
-        return shape is not None and all(own <= most for own, most in zip(shape, _SLIGHT, strict=True))
+        return shape is not None and all(value <= most for value, most in zip(shape, _SLIGHT, strict=True))
 
     def of_listed(self, member: Member) -> Callable[[np.ndarray], np.ndarray]:
         self.solving_on(member.markers.backend)
@@ -153,8 +153,8 @@ class TailCalibration(Calibration):
         if not places:
             return scores
         first = len(widths) - len(terms)
-        own = unique_directions(fit, widths, first)
-        explained = fit.in_samples(np.array([own[place] @ fit.effects @ own[place] for place in places]))
+        unique = unique_directions(fit, widths, first)
+        explained = fit.in_samples(np.array([unique[place] @ fit.effects @ unique[place] for place in places]))
         residuals = fit.as_weights(fit.residual + explained)
         directions = explained
         if fit.covariance:
@@ -163,7 +163,7 @@ class TailCalibration(Calibration):
         leverages = fit.leverages()
         for place, residual, lost, direction in zip(places, residuals, explained, directions, strict=True):
             term = terms[place]
-            own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(own[place]) ** 2).sum(0)
+            own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(unique[place]) ** 2).sum(0)
             is_weighted = bool(fit.covariance)
             check = ResidualCheck(residual, leverages - own_leverages, self._levels, self._algebra, is_weighted)
             share = term.ss / (fit.rss + term.ss)

@@ -15,7 +15,7 @@ from ..stats.marker_terms import SLOPE, SLOPE_SE, Dominance
 from ..stats.term_fits import TermFits
 from .calibration import BestOfEach
 from .design import Design
-from .scan_tests import ScanTests, Tested, residuals_of
+from .scan_tests import ScanTests, TestedSlice, residuals_of
 from .term_tests import Reported, TermTests
 
 _JOINT = "neg_log10_p_joint"
@@ -44,8 +44,8 @@ class TermScanTests(ScanTests):
 
     def tested(
         self, residuals: np.ndarray, least: np.ndarray, is_outlined: np.ndarray, first: int, stride: int
-    ) -> Callable[[], Iterator[Tested]]:
-        def outcome() -> Iterator[Tested]:
+    ) -> Callable[[], Iterator[TestedSlice]]:
+        def outcome() -> Iterator[TestedSlice]:
             for tests, least_f in zip(TermTests.of_each(self._gains, residuals, self._classes), least, strict=True):
                 self._left_out = self._left_out or tests.left_out()
                 most_p = 10 ** -f_neg_log10_p(least_f, 1, self.df)
@@ -61,7 +61,7 @@ class TermScanTests(ScanTests):
         assert self._left_out
         return self._left_out
 
-    def _finished(self, tests: TermTests, found: Reported, first: int, stride: int) -> Tested:
+    def _finished(self, tests: TermTests, found: Reported, first: int, stride: int) -> TestedSlice:
         backend = self.member.markers.backend
         positions = found.positions
         all_means = backend.to_host(self.member.state.mean)
@@ -79,7 +79,7 @@ class TermScanTests(ScanTests):
             more[_JOINT] = tests.calibrated(positions, more[_JOINT], is_joint=True)
         beta = more.pop("beta")
         se = more.pop("se")
-        return Tested(positions, means, beta, se, f, f_of_p, found.is_exact, f_of_p[is_sampled], more)
+        return TestedSlice(positions, means, beta, se, f, f_of_p, found.is_exact, f_of_p[is_sampled], more)
 
     def _columns(self, fits: TermFits) -> Named:
         is_dominance = isinstance(self._gains.terms, Dominance)

@@ -18,7 +18,7 @@ from ..genotypes import Coding
 from ..stats.algebra import Algebra
 from ..stats.least_squares import LinearFit, aliasing_limits
 from ..stats.levels import level_multipliers
-from ..stats.marker_terms import HeldMarkers, Interaction, MarkerTerms
+from ..stats.marker_terms import HeldMarkers, LevelSlopes, MarkerTerms
 from ..stats.pair_fits import PairFits
 from ..stats.robust_pairs import RobustTests, Terms
 from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE
@@ -79,7 +79,7 @@ class Refitter:
         given = [] if is_joint or self._terms.given is None else [markers.dosages]
         f = tests.f
         df_left = tests.df_left
-        if isinstance(self._terms, Interaction) and (self._level_variances != 1).any():
+        if isinstance(self._terms, LevelSlopes) and (self._level_variances != 1).any():
             sizes = np.bincount(self._terms.levels)
             factors, df_of_variances = by_welch(fits, self._level_variances, sizes, is_joint)
             f = f * factors
@@ -89,7 +89,7 @@ class Refitter:
 
     @cached_property
     def _level_variances(self) -> np.ndarray:
-        assert isinstance(self._terms, Interaction)
+        assert isinstance(self._terms, LevelSlopes)
         indicators = self._terms.indicators.astype(np.float64)
         return level_multipliers(self._residual[None], self._fit.leverages(), indicators)[0]
 

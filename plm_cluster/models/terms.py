@@ -14,7 +14,7 @@ from ..engine.sweep import Sweeper
 from ..engine.term_gains import TermGains, bytes_per_marker
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit
-from ..stats.marker_terms import Interaction, MarkerTerms
+from ..stats.marker_terms import LevelSlopes, MarkerTerms
 from ..stats.saddlepoint import CHECKED_SCORE
 from ..stats.spectrum import Covariance, Spectrum
 from ..stats.spread import covariate_classes
@@ -120,7 +120,7 @@ class MixedTermModel(TermModel, mixed.MixedModel):
     def _with_kinship(self, without: str | None) -> Self:
         model = super()._with_kinship(without)
         terms = self.marker_terms
-        if not (self.may_fit_square and isinstance(terms, Interaction)):
+        if not (self.may_fit_square and isinstance(terms, LevelSlopes)):
             return model
         assert model.covariance
         kinships = cache(partial(TwoKinships.of, model.covariance.spectrum, terms.levels))  # only the root makes them
@@ -153,16 +153,16 @@ def screen_if_large(gains: TermGains, spectrum: Spectrum, comm: Comm) -> None:
         gains.n_leading = mixed.LEADING
 
 
-def _beyond_given(fit: LinearFit, joint: TermFit, own: np.ndarray, given_sum: np.ndarray) -> TermFit:
-    """A marker's `joint` test, less what its given sum explains. That and its `own` directions are coordinates."""
-    direction = own @ given_sum
+def _beyond_given(fit: LinearFit, joint: TermFit, unique: np.ndarray, given_sum: np.ndarray) -> TermFit:
+    """A marker's `joint` test, less what its given sum explains. That and its `unique` directions are coordinates."""
+    direction = unique @ given_sum
     squares = direction @ direction
     if squares <= ALIASED * (given_sum @ given_sum):
         return joint
     df = joint.df - 1
     if not df:
         return joint._replace(ss=0.0, df=0, f=math.nan, neg_log10_p=math.nan)
-    ss = max(joint.ss - float(direction @ own @ fit.effects) ** 2 / squares, 0.0)
+    ss = max(joint.ss - float(direction @ unique @ fit.effects) ** 2 / squares, 0.0)
     f = ss / df / max(fit.rss, fit.rss_floor) * fit.df_resid
     return joint._replace(ss=ss, df=df, f=f, neg_log10_p=f_neg_log10_p(f, df, fit.df_resid))
 

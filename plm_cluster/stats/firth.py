@@ -187,7 +187,10 @@ class LogisticBatch:
     def _sums(self, rows: Array, columns: Sequence[Array]) -> list[Array]:
         """Of each fit's row with the covariates, and then with each of its own `columns`."""
         algebra = self._algebra
-        return [algebra.products(rows, self._covariates), *(algebra.paired_products(rows, own) for own in columns)]
+        return [
+            algebra.products(rows, self._covariates),
+            *(algebra.paired_products(rows, column) for column in columns),
+        ]
 
     def _information(self, columns: Sequence[Array], weights: Array) -> Array:
         """X'WX for each fit's weights, packed as `Algebra.sweep` takes it."""

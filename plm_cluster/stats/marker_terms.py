@@ -115,7 +115,7 @@ def homozygotes(coding: Coding) -> tuple[int, int]:
 
 
 @dataclass
-class Interaction(MarkerTerms):
+class LevelSlopes(MarkerTerms):
     """The dosage within each level of a factor, and 0 outside it.
 
     Where the levels are a line's environments, a dosage explains only what those share. That says nothing of the errors

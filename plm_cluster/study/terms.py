@@ -11,7 +11,7 @@ from ..models.environments import EnvironmentModel
 from ..models.mixed import MixedModel
 from ..models.terms import MixedTermModel, TermModel
 from ..run.job import Job
-from ..stats.marker_terms import Dominance, Interaction, MarkerTerms
+from ..stats.marker_terms import Dominance, LevelSlopes, MarkerTerms
 from ..store import Store
 from .choice import ModelChoice
 from .designs import Designs
@@ -65,7 +65,7 @@ class TermChoice:
         options = self._options
         if not options.interact:
             return Dominance(tests_all=options.coding == "genotypic")
-        return Interaction(*design.factors[options.interact], holds_variance=self._environments is not None)
+        return LevelSlopes(*design.factors[options.interact], holds_variance=self._environments is not None)
 
     def _check_model(self, design: Design) -> None:
         flag = self._options.term_flag
