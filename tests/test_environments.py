@@ -162,3 +162,10 @@ def test_refusals(change, options, message):
     x, plots = trial()
     with pytest.raises(plm_cluster.InputError, match=message):
         plm_cluster.scan(x, pheno=change(plots), **TERMS | options)
+
+
+@pytest.mark.parametrize(("n", "is_said"), [(30, True), (60, False)])
+def test_the_log_says_when_the_values_are_few_for_the_covariances(n, is_said, capsys):
+    x, plots = trial(n=n, n_sites=2, lost=0)
+    plm_cluster.scan(x, pheno=plots, kinship=kinship(x), **TERMS | {"quiet": False})
+    assert ("the p are safe but too large" in capsys.readouterr().out) == is_said

@@ -1,5 +1,7 @@
 """`plm predict`, against rrBLUP and against whole matrices."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from plm_cluster.methods.predict.factored import FactoredSolver
 from plm_cluster.methods.predict.gblup import FixedTerms
 from plm_cluster.methods.predict.markers import WholeKinship
 from plm_cluster.methods.predict.validation import cross_validate, random_folds
+from plm_cluster.reporting.predict import _show_effects
 from plm_cluster.stats.algebra import NUMPY
 
 from . import naive_gblup
@@ -169,6 +172,24 @@ def test_the_epistatic_kinship_adds_only_where_there_is_epistasis(tmp_path):
     for epistasis, verdict in (0.0, "kinship adds no"), (8.0, "kinship adds to the accuracy"):
         predict(*population(0, 20, epistasis, 250), folds=3, out=tmp_path, overwrite=True)
         assert verdict in (tmp_path / "run.log").read_text()
+
+
+def test_a_slight_epistatic_share_is_not_cross_validated_in_a_large_study(tmp_path, monkeypatch):
+    monkeypatch.setattr("plm_cluster.methods.predict.validation.ALWAYS_EPISTATIC", 0)
+    study = population(0, 20, 8.0, 250)
+    assert predict(*study, folds=2).folds["r_epistatic"].notna().all()
+    monkeypatch.setattr("plm_cluster.methods.predict.validation.LEAST_EPISTATIC_SHARE", 0.99)
+    assert predict(*study, folds=2, out=tmp_path).folds["r_epistatic"].isna().all()
+    assert "is too small to cross-validate" in (tmp_path / "run.log").read_text()
+
+
+def test_the_figure_of_effects_has_the_chromosomes_in_order():
+    markers = pd.DataFrame({"chrom": ["2", "10", "X", "1", "2"], "pos": 1, "fixed": 0, "effect": [2, 10, 23, 1, 2]})
+    page = mock.Mock()
+    _show_effects(page, "y", markers)
+    (axes,) = page.figure.call_args.args[0].axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "2", "10", "X"]
+    assert axes.collections[0].get_offsets()[:, 1].tolist() == [1, 2, 2, 10, 23]
 
 
 def test_with_no_matrix(mode, monkeypatch):

@@ -28,7 +28,7 @@ class GenomeAxis:
 
         by_chromosome = self._coordinates(markers).groupby("chrom", sort=False)
         spans = by_chromosome["coordinate"].agg(["min", "max"]).astype(float)
-        spans = spans.loc[sorted(spans.index, key=_chromosome_order)]
+        spans = spans.loc[sorted(spans.index, key=chromosome_order)]
         lengths = (spans["max"] - spans["min"]).clip(lower=1)
         spans["scale"] = self._scales(lengths)
         spans["size"] = lengths * spans["scale"]
@@ -112,7 +112,7 @@ class GenomeAxis:
         axis.set_label_text("Chromosome")
 
 
-def _chromosome_order(name: str) -> tuple[int, str]:
+def chromosome_order(name: str) -> tuple[int, str]:
     """A key that sorts numbered chromosomes by number, leaves the others in their order, and puts no name last."""
     if name.isdecimal():
         return 0, name.zfill(9)

@@ -10,6 +10,7 @@ from ..errors import count
 from ..run.validations import accuracy_sentences, epistatic_sentence
 from .chapter import Chapter, OverviewColumn
 from .drawing import BLUE, DOTS, GREY, ORANGE, RED, chromosome_colours, one_plot, panels
+from .genome_axis import chromosome_order
 from .method_text import marker_filter_sentence, terms_sentence, trait_sentences
 from .page import ReportPage
 from .words import extremes, number_cells, sample_names, short_label
@@ -138,7 +139,8 @@ def _show_folds(page: ReportPage, folds: pd.DataFrame) -> None:
 
 def _show_effects(page: ReportPage, prefix: str, markers: pd.DataFrame) -> None:
     """Fixed loci would dwarf the others, and are only marked."""
-    numbers, chromosomes = pd.factorize(markers["chrom"])
+    chromosomes = sorted(markers["chrom"].unique(), key=chromosome_order)
+    numbers = pd.Index(chromosomes).get_indexer(markers["chrom"])
     order = np.lexsort((markers["pos"].fillna(0), numbers))
     numbers = numbers[order]
     is_fixed = markers["fixed"].to_numpy()[order] > 0

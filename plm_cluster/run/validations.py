@@ -36,7 +36,8 @@ def epistatic_sentence(validation: Mapping[str, Any]) -> str:
         return ""
     evidence = f"it takes {epistatic['share']:.0%} of the variance (p = {epistatic['p']:.2g})"
     if epistatic.get("r") is None or validation["r"] is None:
-        return f"The epistatic kinship adds nothing that is significant: {evidence}."
+        verdict = "is too small to cross-validate" if epistatic["p"] < _LEVEL else "adds nothing that is significant"
+        return f"The epistatic kinship {verdict}: {evidence}."
     verdict = "adds nothing to the accuracy"
     if epistatic["r"] - validation["r"] >= _LEAST_GAIN:
         verdict = "adds to the accuracy" if epistatic["p"] < _LEVEL else "adds no more than chance may"

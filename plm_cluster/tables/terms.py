@@ -11,6 +11,7 @@ from ..log import Log
 from ..models.base import EnvironmentRecord, TraitModel
 from ..options.analyses import TermOptions
 
+_VALUES_FOR_COVARIANCE = 15  # for each that is estimated; with fewer, the inflation is under about 0.8
 _TESTS = {
     "dominance": "Each test is of dominance, given the additive effect. A marker needs all three genotypes for it.",
     "genotypic": "Each test is of the additive effect and dominance together, with 1 df where a genotype is absent.",
@@ -45,6 +46,12 @@ def _say_environments(factor: str, environments: EnvironmentRecord, log: Log) ->
     log.say(f"The tests are on the lines' {sum(environments['n']):,} values in those, which are correlated. By REML:\n")
     log.table(list(columns), zip(*columns.values(), strict=True))
     log.say()
+    n_levels = len(correlations)
+    if "heritabilities" in environments and sum(environments["n"]) < _VALUES_FOR_COVARIANCE * n_levels * (n_levels + 1):
+        log.say(
+            f"Those are few values for the covariances of {n_levels} levels, so the p are safe but too large. "
+            "Fewer levels, such as regions, would have more power."
+        )
 
 
 def with_dominance_columns(model: pd.DataFrame) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from .factored import FactoredSolver
 from .gblup import Columns, FixedTerms, Solution, Solver, ordinary_fit
 
 EPISTATIC_LEVEL = 0.05
+LEAST_EPISTATIC_SHARE = 0.05  # of the variance; less cannot repay a fit of three variances in every fold
 ALWAYS_EPISTATIC = 1000  # up to so many samples, K∘K is cross-validated even if its variance is not significant
 
 
@@ -76,7 +77,8 @@ def cross_validate(
     all_loci = np.arange(len(terms.loci))
     model = EpistaticModel(solver, y) if tries_epistatic and isinstance(solver, FactoredSolver) else None
     test = model.test(terms.columns(solver.has_trait, all_loci), whole.variances) if model else None
-    is_worth_it = test is not None and (test.p < EPISTATIC_LEVEL or len(y) <= ALWAYS_EPISTATIC)
+    may_add = test is not None and test.p < EPISTATIC_LEVEL and test.share >= LEAST_EPISTATIC_SHARE
+    is_worth_it = may_add or (test is not None and len(y) <= ALWAYS_EPISTATIC)
     additive = Predictions(*np.zeros((2, len(y))))
     epistatic = Predictions(*np.zeros((2, len(y)))) if is_worth_it else None
     variances = []
