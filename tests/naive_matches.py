@@ -25,19 +25,26 @@ def occurrences(part, texts):
     return sum(text.startswith(part, at) for text in texts for at in range(len(text)))
 
 
+@cache
+def maximal(q, r, least):
+    """Each match's start in q and in r, from 0, and its length."""
+    same = np.zeros((len(q) + 2, len(r) + 2), bool)
+    same[1:-1, 1:-1] = np.equal.outer([ord(c) if c in "ACGT" else 0 for c in q], [*map(ord, r)])
+    lengths = same.astype(int)  # of the runs down the diagonals
+    for i in range(len(q), 0, -1):
+        lengths[i, :-1] *= 1 + lengths[i + 1, 1:]
+    starts = np.argwhere((lengths[1:, 1:] >= least) & ~same[:-1, :-1]).tolist()
+    return [(i, j, int(lengths[i + 1, j + 1])) for i, j in starts]
+
+
 def matches(references, queries, least, kind):
     """Sorted rows of query, strand, reference, its start, the query's start on that strand, and length."""
     references, rows = {name: text.upper() for name, text in references.items()}, []
     for query, forward in queries.items():
         for strand, q in ("+", forward.upper()), ("-", reverse_complement(forward.upper())):
             for name, r in references.items():
-                same = np.zeros((len(q) + 2, len(r) + 2), bool)
-                same[1:-1, 1:-1] = np.equal.outer([ord(c) if c in "ACGT" else 0 for c in q], [*map(ord, r)])
-                lengths = same.astype(int)  # of the runs down the diagonals
-                for i in range(len(q), 0, -1):
-                    lengths[i, :-1] *= 1 + lengths[i + 1, 1:]
-                for i, j in np.argwhere((lengths[1:, 1:] >= least) & ~same[:-1, :-1]).tolist():
-                    part = q[i : i + (length := int(lengths[i + 1, j + 1]))]
+                for i, j, length in maximal(q, r, least):
+                    part = q[i : i + length]
                     if kind != "maxmatch" and occurrences(part, (*references.values(),)) > 1:
                         continue
                     if kind != "mum" or occurrences(part, (q,)) == 1:

@@ -1,6 +1,7 @@
 """Every pair's test by plain least squares, with none of the package's code. NaN is a missing call."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -35,8 +36,8 @@ def varying(dosages):
 
 def cell_counts(a, others):
     """Of one marker with several, after rounding: others x 9."""
-    rows, columns = (np.equal.outer(np.rint(x), range(3)).astype(float) for x in (a, others))
-    return np.einsum("ni,nmj->mij", rows, columns, optimize=True).reshape(-1, 9)
+    cells = 3 * np.rint(a)[:, None] + np.rint(others)
+    return np.column_stack([(cells == cell).sum(axis=0) for cell in range(9)]).astype(float)
 
 
 def smallest_cell(counts):
@@ -45,7 +46,12 @@ def smallest_cell(counts):
 
 def has_interaction(counts, least, test):
     """Whether the cells of `least` or more samples, among nine counts, give the test's interaction any rank."""
-    a, b = np.divmod(np.flatnonzero(counts >= least), 3)
+    return _has_interaction(tuple(counts >= least), test)
+
+
+@cache
+def _has_interaction(is_filled, test):
+    a, b = np.divmod(np.flatnonzero(is_filled), 3)
     if test in ("genotype-full", "genotype-interaction", "boost", "mdr"):
         return len(a) > 0 and np.linalg.matrix_rank(design(len(a), (), (a, b))) < len(a)
     return len(a) > 0 and np.linalg.matrix_rank(design(len(a), (a, b, a * b))) == 4
@@ -62,7 +68,6 @@ def linear(dosages, y, fixed, is_calls=True):
     kept, q, rows = varying(dosages), basis(fixed), []
     x = imputed(dosages[:, kept])
     x = x - x.mean(axis=0)
-    cell_terms = np.array([[1, a, b, a * b] for a in range(3) for b in range(3)], float)
     for i in range(len(kept) - 1):
         a, b = x[:, i : i + 1], x[:, i + 1 :]
         rest = without(a, q)
@@ -75,7 +80,7 @@ def linear(dosages, y, fixed, is_calls=True):
         zz, counts = (z**2).sum(axis=0), cell_counts(dosages[:, kept[i]], dosages[:, kept[i + 1 :]])
         is_tested = zz > 1e-8 * len(y) * (a * b).var(axis=0) + 1e-20
         if is_calls:
-            is_tested &= np.linalg.matrix_rank((counts > 0)[:, :, None] * cell_terms) == 4
+            is_tested &= [_has_interaction(tuple(is_filled), "linear") for is_filled in (counts > 0).tolist()]
         with np.errstate(all="ignore"):
             beta, df_resid = (z * r).sum(axis=0) / zz, len(y) - with_a.shape[1] - has_b - 1
             se = np.sqrt(((r - beta * z) ** 2).sum(axis=0) / df_resid / zz)

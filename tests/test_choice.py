@@ -330,6 +330,7 @@ def test_a_family_design_waits_for_no_solver_of_scipys(sim):
     assert done.stdout.endswith("[]\n")
 
 
+@pytest.mark.slow
 def test_the_real_nam_with_its_families_selects_what_plain_does(data, tmp_path):
     store = plm_cluster.convert(data / "nam/nam25_genotypes.tsv.gz", out=tmp_path / "g.h5", quiet=True)
     given = {"pheno": data / "nam/nam25_pheno.tsv", "trait": "days_to_tassel", "factors": "family", "steps": 10}

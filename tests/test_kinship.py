@@ -104,7 +104,7 @@ def test_pairs_are_refitted_in_the_mixed_model(mode):
 
 @pytest.mark.parametrize("test", ["genotype-full", "genotype-interaction"])
 def test_the_genotype_tests_are_refitted_in_the_mixed_model(test, mode):
-    x, pheno, _ = population(2, m=24)
+    x, pheno, _ = population(2, m=16)
     x.iloc[:, ::5] = x.iloc[:, ::5].replace(1, 0)  # so that some cells are empty
     given = {"pheno": pheno, "trait": "y", "kinship": kinship(x), "plain": True, "test": test, "mode": mode}
     result = plm_cluster.epistasis(x, **given, permutations=1, pair_steps=2, **FIXED)

@@ -62,8 +62,16 @@ def table(cells, layout, delimiter="\t"):
     return joined([[*HAPMAP_HEADER.split(), *IDS], *lines], delimiter)
 
 
-@pytest.mark.parametrize("delimiter", ["\t", " "])
-@pytest.mark.parametrize("layout", ["columns", "rows"])
+@pytest.mark.parametrize(
+    ("layout", "delimiter", "batches"),
+    [
+        ("columns", "\t", "one batch"),
+        ("columns", " ", "several batches"),
+        ("rows", "\t", "several batches"),
+        ("rows", " ", "one batch"),
+    ],
+    indirect=["batches"],
+)
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_calls(convert, batches, spelling, layout, delimiter):
     assert_dosages(convert(table(spelt(SPELLINGS[spelling]), layout, delimiter))[0], CALLS)

@@ -168,23 +168,27 @@ def test_processes_may_compile_at_once_and_later_ones_need_no_numba(tmp_path):
     assert printed(start_script(tmp_path, kept, "return 4")) == "4 True"
 
 
+@pytest.mark.slow
 def test_a_source_that_changes_during_a_run_does_not_get_the_old_code(tmp_path):
     change = "from pathlib import Path; p = Path(__file__); p.write_text(p.read_text().replace('n 4', 'n 5'))"
     assert printed(start_script(tmp_path, tmp_path, "return 4", change)) == "4 True"
     assert printed(start_script(tmp_path, tmp_path, "return 5", change.replace("n 4", "n 5"))) == "5 True"
 
 
+@pytest.mark.slow
 def test_a_caller_can_use_all_of_numba_after_a_cached_kernel(tmp_path):
     use = "import numba; print(numba.njit(lambda: np.ones(2))(), f(), bool(numba._helperlib.c_helpers))"
     outputs = [printed(start_script(tmp_path, tmp_path, after_call=use)) for _ in range(2)]
     assert outputs == ["3.0 True\n[1. 1.] 3.0 True", "3.0 False\n[1. 1.] 3.0 True"]
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     (tmp_path / "file").touch()
     assert printed(start_script(tmp_path, tmp_path / "file" / "cache")) == "3.0 True"
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_can_use_blas(tmp_path):
     body = "return (np.ones((2, 3)) @ np.ones((3, 2))).sum()"
     assert [printed(start_script(tmp_path, tmp_path, body)) for _ in range(2)] == ["12.0 True", "12.0 False"]

@@ -91,7 +91,8 @@ def killed(run, out, n_changes, monkeypatch):
             snapshot.rename(out)
 
 
-def test_users_files_survive_any_sequence_of_jobs(study, tmp_path, monkeypatch):
+@pytest.mark.parametrize("n_jobs", [100, pytest.param(300, marks=pytest.mark.slow)])
+def test_users_files_survive_any_sequence_of_jobs(study, n_jobs, tmp_path, monkeypatch):
     out = study["out"]
     store = plm_cluster.convert(study["genotypes"], out=tmp_path / "g.h5", quiet=True)
     other_store = plm_cluster.convert(np.eye(3), out=tmp_path / "other.h5", quiet=True).read_bytes()
@@ -123,7 +124,7 @@ def test_users_files_survive_any_sequence_of_jobs(study, tmp_path, monkeypatch):
     }
     mine = {}
     succeeded_beside_mine = Counter()
-    for step in range(300):
+    for step in range(n_jobs):
         if step % 10 == 0:
             shutil.rmtree(out, ignore_errors=True)
             mine.clear()

@@ -88,6 +88,7 @@ def test_a_command_imports_only_what_it_uses(command, unused):
     assert not set(printed.split()) & set(unused)
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_is_compiled_again_when_one_that_it_calls_has_changed(tmp_path):
     package = shutil.copytree(ROOT / "plm_cluster", tmp_path / "plm_cluster", ignore=lambda *_: ["__pycache__"])
     folder = package / "backends/cpu"

@@ -57,6 +57,7 @@ def test_related_samples_are_sibs_within_subpopulations(tmp_path):
     assert np.abs(relationship[family[:, None] != family]).max() < 0.2
 
 
+@pytest.mark.slow
 def test_a_background_misleads_least_squares_and_not_the_mixed_model(tmp_path):
     simulate(tmp_path / "sim", design="related", samples=600, markers=6000, chromosomes=10, qtl=0)
     given = {"genotypes": tmp_path / "sim/genotypes.h5", "mode": "cpu", "quiet": True}

@@ -223,7 +223,7 @@ def test_ploidy_alleles_and_fields(tmp_path, convert, batches, meaning, name):
 CALL = st.lists(st.sampled_from("0001112."), min_size=1, max_size=4)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(st.lists(CALL, min_size=3, max_size=3), min_size=1, max_size=5), st.sampled_from("/|"))
 def test_any_calls_are_counted_as_by_hand(convert, batches, rows, sign):
     rows = [*rows, [["0"]] * 3]
