@@ -1,9 +1,11 @@
 """Files whose markers and coding are known only at their end. They are read once, into a scratch file of pieces."""
 
+import itertools
+import operator
 import pickle
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 from ..errors import InputError
 from ..genotypes import Batch, Coding, Markers, Samples, Source, by_ranges, check_count
 from ..log import Log
+from ..threads import map_in_order
 from .joining import joined
 from .map_cells import Site, markers_of
 
@@ -164,26 +167,16 @@ def ploidy_facts(ploidies: Iterable[int]) -> Counter[str]:
 def spooled(stream: Stream, path: Path, threads: int, log: Log) -> Spool:
     """Read a stream on several threads, and write its pieces in order to the scratch file at `path`."""
     spool = Spool(path)
-    running: deque[Future[list[Piece]]] = deque()
     with (
         path.open("wb") as file,
-        ThreadPoolExecutor(threads) as pool,
+        closing(map_in_order(operator.call, stream.work(), threads)) as made,
         log.progress(f"Reading {stream.name}", None, "markers") as done,
     ):
-
-        def write_oldest(most_running: int) -> None:
-            """Wait for the oldest work and write its pieces, until no more than `most_running` functions are left."""
-            while len(running) > most_running:
-                for piece in running.popleft().result():
-                    spool.pieces.append(_SpooledPiece(len(piece.rows), piece.coding, piece.has_ploidy, file.tell()))
-                    spool.facts.update(piece.facts)
-                    pickle.dump((piece.rows, piece.markers), file, pickle.HIGHEST_PROTOCOL)
-                    done(len(piece.rows))
-
-        for make in stream.work():
-            running.append(pool.submit(make))
-            write_oldest(threads)
-        write_oldest(0)
+        for piece in itertools.chain.from_iterable(made):
+            spool.pieces.append(_SpooledPiece(len(piece.rows), piece.coding, piece.has_ploidy, file.tell()))
+            spool.facts.update(piece.facts)
+            pickle.dump((piece.rows, piece.markers), file, pickle.HIGHEST_PROTOCOL)
+            done(len(piece.rows))
     check_count(stream.name, len(spool.pieces), "markers")
     if not spool.facts["is_called"] and spool.facts["no_field"]:
         raise InputError(

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
 
@@ -64,6 +64,10 @@ def panels(n_panels: int, sharey: bool = False) -> tuple[Figure, list[Axes]]:
     for unused in all_axes[n_panels:]:
         unused.remove()
     return figure, all_axes[:n_panels]
+
+
+def draw_histogram(axes: Axes, values: Sized) -> None:
+    axes.hist(values, bins=min(40, max(5, len(values) // 8)), color=BLUE)
 
 
 def chromosome_colours(chromosome_numbers: np.ndarray) -> np.ndarray:

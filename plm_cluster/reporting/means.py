@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from ..errors import count
 from .chapter import LISTED_TRAITS, Chapter
-from .drawing import BLUE, DOTS, GREY, RED, SKY, WIDTH, one_plot, panels
+from .drawing import DOTS, GREY, RED, SKY, WIDTH, draw_histogram, one_plot, panels
 from .page import ReportPage
 from .words import extremes, join_with_and, number_cells, sample_names, short_label
 
@@ -52,7 +52,7 @@ class MeansChapter(Chapter):
         outliers = self.run.rows("outliers.tsv", trait, _DRAWN_ROWS)
         has_variances = record["variances"]["v_resid"] is not None
         figure, axes = panels(3 if has_variances else 1)
-        axes[0].hist(lines["blue"], bins=min(40, max(5, len(lines) // 8)), color=BLUE)
+        draw_histogram(axes[0], lines["blue"])
         axes[0].set(xlabel=f"BLUE of {short_label(trait)}", ylabel="Lines")
         caption = "The lines' values."
         if has_variances:

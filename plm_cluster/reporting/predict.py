@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..errors import count
 from ..run.validations import accuracy_sentences, epistatic_sentence
 from .chapter import Chapter, OverviewColumn
-from .drawing import BLUE, DOTS, GREY, ORANGE, RED, chromosome_colours, one_plot, panels
+from .drawing import DOTS, GREY, ORANGE, RED, chromosome_colours, draw_histogram, one_plot, panels
 from .genome_axis import chromosome_order
 from .method_text import marker_filter_sentence, terms_sentence, trait_sentences
 from .page import ReportPage
@@ -69,11 +69,9 @@ class PredictChapter(Chapter):
         if self.run.record.get("choices", {}).get("no_matrix"):
             text += " The equations were solved by iteration, and the errors were estimated from simulated traits."
         if options["folds"] or options["fold_by"]:
-            folds = (
-                f"each level of {options['fold_by']}"
-                if options["fold_by"]
-                else f"each of {options['folds']} random folds"
-            )
+            folds = f"each of {options['folds']} random folds"
+            if options["fold_by"]:
+                folds = f"each level of {options['fold_by']}"
             text += f" In cross-validation {folds} was held out, and the variances and effects were fitted again."
         if any("epistatic" in record.get("cross_validation", {}) for record in self.run.traits.values()):
             text += (
@@ -85,7 +83,7 @@ class PredictChapter(Chapter):
 def _show_samples(page: ReportPage, prefix: str, trait: str, samples: pd.DataFrame) -> None:
     is_trained = samples["observed"].notna().any()
     figure, axes = panels(3 if is_trained else 1)
-    axes[0].hist(samples["predicted"], bins=min(40, max(5, len(samples) // 8)), color=BLUE)
+    draw_histogram(axes[0], samples["predicted"])
     axes[0].set(xlabel=f"Predicted {short_label(trait)}", ylabel="Samples")
     caption = "The predictions."
     if is_trained:

@@ -29,11 +29,22 @@ class CommonMarkers(NamedTuple):
     means: np.ndarray
 
 
+def even_candidates(n_markers: int) -> np.ndarray:
+    """The indices of the markers from which a survey takes its own. They lie evenly through the store."""
+    n_candidates = min(n_markers, _MOST_CANDIDATES)
+    return np.arange(n_candidates) * n_markers // n_candidates
+
+
+def scattered_codes(store: Store, indices: np.ndarray, samples: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some markers, a few at a time: their indices, and their codes as markers x `samples`."""
+    size = max(1, _CODES_AT_ONCE // store.n_samples)
+    for batch in np.split(indices, range(size, len(indices), size)):
+        yield batch, store.coding.unpack(store.unchecked_rows(batch), store.n_samples).take(samples, axis=1)
+
+
 def common_markers(store: Store, candidates: np.ndarray, samples: np.ndarray) -> Iterator[CommonMarkers]:
     """Those of some markers that are common among some samples, a few at a time."""
-    size = max(1, _CODES_AT_ONCE // store.n_samples)
-    for indices in np.split(candidates, range(size, len(candidates), size)):
-        codes = store.coding.unpack(store.unchecked_rows(indices), store.n_samples).take(samples, axis=1)
+    for indices, codes in scattered_codes(store, candidates, samples):
         means = common_means(codes, store.coding)
         is_common = ~np.isnan(means)
         yield CommonMarkers(indices[is_common], codes[is_common], means[is_common])
@@ -114,8 +125,7 @@ class StructureSurvey:
 
 def _rounds(n_markers: int) -> Iterator[np.ndarray]:
     """The candidates' indices. Each round spans the store, and lies far from the rounds just before it."""
-    n_candidates = min(n_markers, _MOST_CANDIDATES)
-    candidates = np.arange(n_candidates) * n_markers // n_candidates
-    n_rounds = -(-n_candidates // _ROUND)
+    candidates = even_candidates(n_markers)
+    n_rounds = -(-len(candidates) // _ROUND)
     for start in np.argsort(np.arange(n_rounds) * _GOLDEN_RATIO % 1):
         yield candidates[start::n_rounds]

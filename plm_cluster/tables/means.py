@@ -12,7 +12,7 @@ from ..log import Log
 from ..methods.trials.fit import TrialFit
 from ..methods.trials.outliers import plot_residuals
 from ..study.field_book import FieldBook
-from .labels import TEXT, sample_columns
+from .labels import TEXT, sample_columns, trait_column
 
 MEANS = "means.tsv"
 LINES = "lines.tsv"
@@ -54,7 +54,7 @@ def trait_means(fit: TrialFit, book: FieldBook, lines_left_out: dict[str, int], 
             environment=levels[cells.environments], n=cells.sizes, value=fit.cell_values()
         )
     for table in tables.values():
-        table.insert(0, "trait", pd.array([plots.trait] * len(table), TEXT))
+        table.insert(0, "trait", trait_column(plots.trait, len(table)))
     record = {
         "n": plots.n_lines,
         "n_plots": len(plots.values),

@@ -14,6 +14,7 @@ from ..methods.population import PopulationKind, most_missing
 from ..models.design import Design
 from ..study.chromosomes import Inheritance, inheritance_of
 from ..study.sex_survey import Sexes, SexSurvey
+from ..study.structure import even_candidates, scattered_codes
 from ..study.study import Study
 from ..tsv import p_text
 from .labels import marker_columns
@@ -21,9 +22,7 @@ from .labels import marker_columns
 MOST_HITS = 100  # that are looked at
 _NAMED = 3
 _ENOUGH_COMMON = 200
-_MOST_CANDIDATES = 8192
-_N_ROUNDS = 64
-_CODES_AT_ONCE = 1 << 22
+_ROUND = 128  # candidates that are looked at together
 _WORTH_TESTING = 10  # a smaller χ² cannot fail any limit of --hwe
 
 
@@ -85,10 +84,8 @@ class Suspects:
     def _survey(self, is_analysed: bytes) -> _Usual:
         """Each round of candidates spans the store. The few that are not autosomal hardly move a median."""
         analysed = np.frombuffer(is_analysed, bool)
-        n_markers = self._store.n_markers
-        n_candidates = min(n_markers, _MOST_CANDIDATES)
-        candidates = np.arange(n_candidates) * n_markers // n_candidates
-        n_rounds = max(n_candidates * _N_ROUNDS // _MOST_CANDIDATES, 1)
+        candidates = even_candidates(self._store.n_markers)
+        n_rounds = max(len(candidates) // _ROUND, 1)
         classes = np.empty((3, 0), np.int64)
         for start in range(n_rounds):
             classes = np.hstack([classes, self._classes(candidates[start::n_rounds], analysed)])
@@ -99,11 +96,8 @@ class Suspects:
 
     def _classes(self, indices: np.ndarray, analysed: np.ndarray) -> np.ndarray:
         """3 x markers."""
-        store = self._store
-        size = max(1, _CODES_AT_ONCE // store.n_samples)
         counts = []
-        for batch in np.split(indices, range(size, len(indices), size)):
-            codes = store.coding.unpack(store.unchecked_rows(batch), store.n_samples).compress(analysed, axis=1)
+        for _, codes in scattered_codes(self._store, indices, np.flatnonzero(analysed)):
             calls = self._class_of_code.take(codes)
             counts.append([np.count_nonzero(calls == number, axis=1) for number in range(3)])
         return np.hstack(counts)

@@ -3,10 +3,9 @@
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,6 +15,7 @@ from ..errors import InputError, count, quoted
 from ..files import synced
 from ..genotypes import CALLS, Batch, Markers, Source
 from ..log import Log
+from ..threads import map_in_order
 from . import bgzf
 
 BATCH_GENOTYPES = 1 << 22
@@ -60,7 +60,6 @@ class Writer(ABC):
     def write(self, paths: Sequence[Path], is_zipped: bool, threads: int, log: Log) -> None:
         """Encode the batches on several threads, and write them in order. Only a few are in memory at a time."""
         source = self.source
-        running: deque[Future[tuple[int, list[bytes]]]] = deque()
 
         def compressed(pieces: list[bytes]) -> list[bytes]:
             return list(map(bgzf.compress, pieces)) if is_zipped else pieces
@@ -71,7 +70,6 @@ class Writer(ABC):
 
         with ExitStack() as stack:
             files = [stack.enter_context(synced(path)) for path in paths]
-            pool = stack.enter_context(ThreadPoolExecutor(threads))
             done = stack.enter_context(log.progress(f"Writing {self.kind}", source.n_markers, "markers"))
 
             def append(n_markers: int, pieces: list[bytes]) -> None:
@@ -80,12 +78,9 @@ class Writer(ABC):
                 done(n_markers)
 
             append(0, compressed(self.header()))
-            for make in source.batches(itertools.repeat(self.batch_size)):
-                running.append(pool.submit(encode, make))
-                if len(running) > threads:
-                    append(*running.popleft().result())
-            for future in running:
-                append(*future.result())
+            batches = source.batches(itertools.repeat(self.batch_size))
+            for n_markers, pieces in stack.enter_context(closing(map_in_order(encode, batches, threads))):
+                append(n_markers, pieces)
             if is_zipped:
                 append(0, [bgzf.END])
         self._report_changes(log)
