@@ -112,5 +112,5 @@ def test_names_are_inside_the_plan_and_the_cap(study, option):
     (without,) = dry_run(study).run["ranks"]
     (with_names,) = dry_run(study, **{option: study / option}).run["ranks"]
     assert with_names["host_bytes"] > without["host_bytes"] + 20 * N_LONG
-    with pytest.raises(InputError, match=rf"--{option} .*needs more than the 524 kB .* larger --host-memory"):
+    with pytest.raises(InputError, match=rf"--{option} .*needs at least .* 524 kB may .* larger --host-memory"):
         dry_run(study, host_memory="512K", **{option: study / option})

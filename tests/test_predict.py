@@ -314,7 +314,7 @@ def test_tables_of_numbers_must_count_the_same_alleles(tmp_path):
         ({"fold_by": "nearly_one"}, 'Without fold "0", y has 1 sample'),
         ({"effects": "earlier"}, "leave --pheno out"),
         ({"extract": ["m149"]}, "No marker is left"),
-        ({"trait": "y,z", "host_memory": "150KB"}, "results of 2 traits needs more than"),
+        ({"trait": "y,z", "host_memory": "150KB"}, "results of 2 traits needs at least"),
     ],
 )
 def test_refusals(options, message):

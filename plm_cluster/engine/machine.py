@@ -104,7 +104,8 @@ class Machine:
         """
         if host_bytes > self.host_room:
             raise InputError(
-                f"{what} needs more than the {size_text(max(self.host_room, 0))} of host memory that may be used. "
+                f"{what} needs at least {size_text(host_bytes)} of host memory, and "
+                f"{size_text(max(self.host_room, 0))} may be used. "
                 f"Use a larger --host-memory or fewer ranks on a host, or {remedy}."
             )
         self._host_before_slice = max(self._host_before_slice, self._host_aside + host_bytes)

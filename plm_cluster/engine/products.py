@@ -34,8 +34,7 @@ def product_backend(
     The work needs `on_device` matrices of `side` x `side` where it computes, and `on_host` of them in host memory.
     """
     host_bytes = int(on_host * 8 * side * side)
-    what = f"Holding {size_text(host_bytes)} of matrices with {side:,} rows"
-    machine.make_room(what, host_bytes, "fewer samples, traits or markers")
+    machine.make_room(f"Holding matrices of {side:,} rows", host_bytes, "fewer samples, traits or markers")
     device_bytes = square_bytes(side, on_device)
     device_room = machine.spare_device_bytes
     if device_room is None or device_bytes <= device_room:
