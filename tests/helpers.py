@@ -69,7 +69,8 @@ def read_store(path):
         def lines(name):
             return file[name][:].tobytes().decode().split("\n")[:-1]
 
-        header, codes = file.attrs, file["genotypes"][:]
+        header = file.attrs
+        codes = file["genotypes"][:]
         if header["bits"] == 2:
             codes = np.stack([codes >> shift & 3 for shift in (0, 2, 4, 6)], axis=2).reshape(len(codes), -1)
         codes = codes[:, : header["n_samples"]]
@@ -84,14 +85,14 @@ def read_table(path):
 
 
 def assert_same_tables(folder, other):
-    for name in {path.name for own in (folder, other) for path in own.glob("*.tsv")}:
+    for name in {path.name for run in (folder, other) for path in run.glob("*.tsv")}:
         pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
 
 
 def about(record):
     """With every float approximate, at any depth: the last bit of a BLAS result depends on its threads and the CPU."""
     if isinstance(record, dict):
-        return {key: about(own) for key, own in record.items()}
+        return {key: about(value) for key, value in record.items()}
     if isinstance(record, list):
         return list(map(about, record))
     return pytest.approx(record) if isinstance(record, float) else record
@@ -101,19 +102,20 @@ def assert_same_run(folder, other, is_older=False):
     """The same files and record, but for where and how long it ran. Older work lacks the figures and some keys."""
     assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
     assert_same_tables(folder, other)
-    ours, theirs = (json.loads((own / "run.json").read_text()) for own in (folder, other))
+    ours, theirs = (json.loads((run / "run.json").read_text()) for run in (folder, other))
     for record in (ours, theirs) if is_older else ():  # the advice after a warning's first sentence may have changed
         record["warnings"] = [warning.split(". ")[0].rstrip(".") for warning in record["warnings"]]
     for key in ("files", "n_markers", "pairs_tested", "warnings"):
         assert ours.get(key) == theirs.get(key)
     assert list(ours.get("traits", ())) == list(theirs.get("traits", ()))
     for trait, record in theirs.get("traits", {}).items():
-        record = {key: own for key, own in record.items() if key in ours["traits"][trait] or not is_older}
+        record = {key: value for key, value in record.items() if key in ours["traits"][trait] or not is_older}
         assert ours["traits"][trait] == about(record)
     for path in other.glob("plots.json.gz") if not is_older else ():
-        (genome, each), (other_genome, other_each) = read_plots(folder / path.name), read_plots(path)
+        genome, each = read_plots(folder / path.name)
+        other_genome, other_each = read_plots(path)
         assert genome.equals(other_genome) and each.keys() == other_each.keys()
-        for trait, name in ((trait, name) for trait, own in other_each.items() for name in own):
+        for trait, name in ((trait, name) for trait, tables in other_each.items() for name in tables):
             pd.testing.assert_frame_equal(each[trait][name], other_each[trait][name], atol=2e-3)
     for path in other.glob("*.npy"):
         np.testing.assert_allclose(np.load(folder / path.name), np.load(path), atol=1e-12)
@@ -121,7 +123,8 @@ def assert_same_run(folder, other, is_older=False):
 
 def stop_at(monkeypatch, n_entries):
     """Press Ctrl-C when the ledger is given its next entry but so many. Every round of a scan is one step."""
-    keep, countdown = Ledger.keep, itertools.count(n_entries, -1)
+    keep = Ledger.keep
+    countdown = itertools.count(n_entries, -1)
 
     def counted(*arguments):
         keep(*arguments)
@@ -151,7 +154,8 @@ def check_r_case(data, name, **options):
     files = {key: data / case[key] for key in ("genotypes", "pheno", "covariate_file") if key in case}
     settings = {key: case[key] for key in ("trait", "covariates", "factors", "steps")}
     result = plm_cluster.forward(**files | settings | options, enter=1, plain=True, quiet=True)
-    steps, model = result.steps, result.model
+    steps = result.steps
+    model = result.model
     expected, coef, drop1 = (read_table(data / case[key]) for key in ("expected", "expected_coef", "expected_drop1"))
 
     for column in ("marker", "index", "df_resid"):

@@ -19,7 +19,8 @@ def is_aliased(x, column):
 
 def independent(columns, n):
     """The intercept and each column, centred, that those before it do not explain; and which were kept."""
-    x, kept = np.ones((n, 1)), []
+    x = np.ones((n, 1))
+    kept = []
     for column in columns:
         kept.append(not is_aliased(x, column))
         if kept[-1]:
@@ -30,7 +31,8 @@ def independent(columns, n):
 def forward(genotypes, trait, covariates=(), factors=(), steps=50):
     """`genotypes` is samples x markers, with NaN for missing. Gives the steps, the coefficients and the term tests."""
     keep = ~np.isnan(np.column_stack([trait, *covariates, *factors])).any(axis=1)
-    y, n = trait[keep] - trait[keep][0], int(keep.sum())
+    y = trait[keep] - trait[keep][0]
+    n = int(keep.sum())
     markers = []
     for column in genotypes[keep].T:
         called = column[~np.isnan(column)]
@@ -38,14 +40,16 @@ def forward(genotypes, trait, covariates=(), factors=(), steps=50):
         markers.append(np.where(np.isnan(column), mean, column))
     terms = [[(f[keep] == level).astype(float) for level in np.unique(f[keep])[1:]] for f in factors]
     terms += [[covariate[keep]] for covariate in covariates]
-    floor, found = 1e-14 * np.sum((y - y.mean()) ** 2), []
+    floor = 1e-14 * np.sum((y - y.mean()) ** 2)
+    found = []
 
     def design(terms):
         return independent([column for term in terms for column in term], n)
 
     while len(found) < steps:
         x = design(terms)[0]
-        rss, df = fit(x, y)[1], n - x.shape[1] - 1
+        rss = fit(x, y)[1]
+        df = n - x.shape[1] - 1
         if df < 1 or rss <= floor:
             break
         after = {j: fit(np.column_stack([x, m]), y)[1] for j, m in enumerate(markers) if not is_aliased(x, m)}

@@ -16,11 +16,15 @@ from .naive_pairs import basis, design, smallest_cell, varying, without
 def glm(x, y):
     """The deviance, the last coefficient and its standard error, by reweighted least squares on distinct rows."""
     _, first, row = np.unique((x * np.cos(np.arange(x.shape[1]))).sum(axis=1), return_index=True, return_inverse=True)
-    x, n, cases = x[first], np.bincount(row), np.bincount(row, y)
-    eta, q = special.logit((cases + 0.5) / (n + 1)), basis(x)
+    x = x[first]
+    n = np.bincount(row)
+    cases = np.bincount(row, y)
+    eta = special.logit((cases + 0.5) / (n + 1))
+    q = basis(x)
     before = np.inf
     for _ in range(100):
-        p, rest = special.expit(eta), special.expit(-eta)
+        p = special.expit(eta)
+        rest = special.expit(-eta)
         root = np.sqrt(np.maximum(n * p * rest, 1e-18))
         eta = q @ np.linalg.lstsq(q * root[:, None], root * eta + (cases * rest - (n - cases) * p) / root, 1e-10)[0]
         deviance = -2 * (cases @ special.log_expit(eta) + (n - cases) @ special.log_expit(-eta))
@@ -112,20 +116,23 @@ def mdr(a, b, y, fixed):
 
 def cross_validated(a, b, y, folds):
     """Each fold's training and test accuracy, from whole columns."""
-    called, found = ~np.isnan(a + b), []
+    called = ~np.isnan(a + b)
+    found = []
     for fold in range(folds.max() + 1):
-        training, test = ([own[called & side] for own in (a, b, y)] for side in (folds != fold, folds == fold))
-        found.append([accuracy(high_risk(*training), *own) for own in (training, test)])
+        training, test = ([column[called & side] for column in (a, b, y)] for side in (folds != fold, folds == fold))
+        found.append([accuracy(high_risk(*training), *subset) for subset in (training, test)])
     return np.array(found).T
 
 
 def pairs(test, dosages, y, fixed):
     """The best first. Those that are separated come last, with no statistic."""
-    rows, one = [], globals()[test.replace("-", "_")]
+    rows = []
+    one = globals()[test.replace("-", "_")]
     y = without(y, basis(fixed)) if test == "hsic" else y
     for i, j in itertools.combinations(varying(dosages), 2):
         called = ~np.isnan(dosages[:, i] + dosages[:, j])
-        a, b = dosages[called, i], dosages[called, j]
+        a = dosages[called, i]
+        b = dosages[called, j]
         if called.any() and (row := one(a, b, y[called], fixed[called])):
             ld = np.corrcoef(a, b)[0, 1] ** 2 if np.ptp(a) and np.ptp(b) else np.nan
             least = smallest_cell(table(a, b).reshape(1, 9))[0]

@@ -48,7 +48,9 @@ class Pql:
 
     def _slope(self, ratio):
         """Of the restricted likelihood of the working model."""
-        x, y, kinship = self.x, self.y, self.kinship
+        x = self.x
+        y = self.y
+        kinship = self.kinship
         log_odds = x @ glm(x, y)[0]
         for _ in range(12):
             self.mu = special.expit(log_odds)

@@ -17,7 +17,7 @@ def fasta(records, width=10**9):
     lines = (
         [f">{name}", *(text[at : at + width] for at in range(0, len(text), width))] for name, text in records.items()
     )
-    return "".join(f"{line}\n" for own in lines for line in own)
+    return "".join(f"{line}\n" for of_record in lines for line in of_record)
 
 
 @cache
@@ -39,7 +39,8 @@ def maximal(q, r, least):
 
 def matches(references, queries, least, kind):
     """Sorted rows of query, strand, reference, its start, the query's start on that strand, and length."""
-    references, rows = {name: text.upper() for name, text in references.items()}, []
+    references = {name: text.upper() for name, text in references.items()}
+    rows = []
     for query, forward in queries.items():
         for strand, q in ("+", forward.upper()), ("-", reverse_complement(forward.upper())):
             for name, r in references.items():

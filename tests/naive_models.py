@@ -14,7 +14,7 @@ def population(seed, n=90, m=40, n_families=3, missing=0.03):
     switches = rng.random((2, n, m)) < np.where(np.arange(m) % (m // 2), 0.15, 0.5)
     calls = (switches.cumsum(axis=2) % 2).sum(axis=0)
     calls = calls * (rng.random((n_families, m)) < 0.85)[family]
-    pheno = pd.DataFrame({"family": [f"F{own}" for own in family], "age": rng.normal(size=n)})
+    pheno = pd.DataFrame({"family": [f"F{number}" for number in family], "age": rng.normal(size=n)})
     for trait in ("y", "z"):
         pheno[trait] = calls[:, rng.choice(m, 5, False)] @ rng.normal(0, 0.7, 5) + family + rng.normal(size=n)
     pheno.loc[:3, "z"] = np.nan
@@ -52,10 +52,11 @@ class Models:
     def reml(self, markers):
         """Fit the variances with these markers in the model."""
         contrasts = linalg.null_space(self.design(markers).T)
-        y, own = contrasts.T @ self.y, contrasts.T @ self.k @ contrasts
+        y = contrasts.T @ self.y
+        projected = contrasts.T @ self.k @ contrasts
 
         def deviance(ratio):
-            v = np.eye(len(y)) + ratio * own
+            v = np.eye(len(y)) + ratio * projected
             return np.linalg.slogdet(v)[1] + len(y) * np.log(y @ np.linalg.solve(v, y))
 
         self.hold(optimize.minimize_scalar(deviance, bounds=(0, 50), options={"xatol": 1e-10}).x)
@@ -79,13 +80,15 @@ class Models:
 
     def fit(self, markers, *more):
         """The coefficients, the rss and the rank."""
-        x, y = self.whiten @ np.column_stack([self.design(markers), *more]), self.whiten @ self.y
+        x = self.whiten @ np.column_stack([self.design(markers), *more])
+        y = self.whiten @ self.y
         beta, _, rank, _ = np.linalg.lstsq(x, y, rcond=1e-9)
         return beta, np.sum((y - x @ beta) ** 2), rank
 
     def test(self, name, given):
         """p, F and df."""
-        (_, before, low), (_, after, high) = self.fit(given), self.fit([*given, name])
+        _, before, low = self.fit(given)
+        _, after, high = self.fit([*given, name])
         f = (before - after) / max(high - low, 1) / after * (self.n - high)
         return stats.f.sf(f, high - low, self.n - high) if high > low else 2, f, high - low
 
@@ -96,7 +99,9 @@ class Models:
 
     def stepwise(self, steps, enter=1, exit=None, criterion="p", condition=()):
         """Rows of action, marker, F and df, and of vg and ve if those are refitted."""
-        inside, rows, seen = [], [], []
+        inside = []
+        rows = []
+        seen = []
         while len(inside) < steps:
             tests = {name: self.test(name, [*condition, *inside]) for name in self.x}
             best = min(tests, key=lambda name: round(math.log(tests[name][0]), 8))
@@ -117,7 +122,7 @@ class Models:
         return rows
 
     def support_end(self, name, inside, neighbours):
-        others = [own for own in inside if own != name]
+        others = [other for other in inside if other != name]
         for neighbour in neighbours:
             if self.test(neighbour, others)[2] and self.test(name, [*others, neighbour])[0] <= 0.05:
                 return neighbour

@@ -65,24 +65,32 @@ def pass_min_cell(rows, dosages, least, test):
 
 def linear(dosages, y, fixed, is_calls=True):
     """All the partners of one marker at a time."""
-    kept, q, rows = varying(dosages), basis(fixed), []
+    kept = varying(dosages)
+    q = basis(fixed)
+    rows = []
     x = imputed(dosages[:, kept])
     x = x - x.mean(axis=0)
     for i in range(len(kept) - 1):
-        a, b = x[:, i : i + 1], x[:, i + 1 :]
+        a = x[:, i : i + 1]
+        b = x[:, i + 1 :]
         rest = without(a, q)
         with_a = np.column_stack([q, rest / np.linalg.norm(rest)]) if (rest**2).sum() > 1e-8 * (a**2).sum() else q
-        b_rest, z, r = without(b, with_a), without(a * b, with_a), without(y[:, None], with_a)
+        b_rest = without(b, with_a)
+        z = without(a * b, with_a)
+        r = without(y[:, None], with_a)
         has_b = (b_rest**2).sum(axis=0) > 1e-8 * (b**2).sum(axis=0)
         unit = b_rest / np.where(has_b, np.linalg.norm(b_rest, axis=0), np.inf)
         for _ in range(2):
-            z, r = z - unit * (unit * z).sum(axis=0), r - unit * (unit * r).sum(axis=0)
-        zz, counts = (z**2).sum(axis=0), cell_counts(dosages[:, kept[i]], dosages[:, kept[i + 1 :]])
+            z = z - unit * (unit * z).sum(axis=0)
+            r = r - unit * (unit * r).sum(axis=0)
+        zz = (z**2).sum(axis=0)
+        counts = cell_counts(dosages[:, kept[i]], dosages[:, kept[i + 1 :]])
         is_tested = zz > 1e-8 * len(y) * (a * b).var(axis=0) + 1e-20
         if is_calls:
             is_tested &= [_has_interaction(tuple(is_filled), "linear") for is_filled in (counts > 0).tolist()]
         with np.errstate(all="ignore"):
-            beta, df_resid = (z * r).sum(axis=0) / zz, len(y) - with_a.shape[1] - has_b - 1
+            beta = (z * r).sum(axis=0) / zz
+            df_resid = len(y) - with_a.shape[1] - has_b - 1
             se = np.sqrt(((r - beta * z) ** 2).sum(axis=0) / df_resid / zz)
             f = (beta / se) ** 2
         ld = (a * b).sum(axis=0) ** 2 / (a**2).sum() / (b**2).sum(axis=0)
@@ -95,12 +103,15 @@ def classes(dosages, y, fixed, beyond_classes):
     rows = []
     for i, j in itertools.combinations(varying(dosages), 2):
         called = ~np.isnan(dosages[:, i] + dosages[:, j])
-        a, b, trait = dosages[called, i], dosages[called, j], y[called]
+        a = dosages[called, i]
+        b = dosages[called, j]
+        trait = y[called]
         if len(trait) < 2:
             continue
         small = design(len(a), fixed[called].T, (a, b) if beyond_classes else ())
         q0, q1 = basis(small), basis(design(len(a), small.T, [3 * a + b]))
-        df, df_resid = q1.shape[1] - q0.shape[1], len(a) - q1.shape[1]
+        df = q1.shape[1] - q0.shape[1]
+        df_resid = len(a) - q1.shape[1]
         if df and df_resid:
             r0, r1 = without(trait, q0), without(trait, q1)
             f = ((r0 - r1) ** 2).sum() / df / (r1 @ r1) * df_resid

@@ -14,7 +14,7 @@ def hwe_score(n0, n1, n2):
         h: Fraction(2**h * factorial(n), factorial(h) * factorial((rare - h) // 2) * factorial(n - (rare + h) // 2))
         for h in range(rare % 2, rare + 1, 2)
     }
-    p = sum(own for own in ways.values() if own <= ways[n1]) / sum(ways.values())
+    p = sum(n_ways for n_ways in ways.values() if n_ways <= ways[n1]) / sum(ways.values())
     return log10(p.denominator) - log10(p.numerator)
 
 

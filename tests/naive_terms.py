@@ -35,11 +35,11 @@ class Twin:
         return residual @ residual, len(design) - round(np.trace(inverse @ design)), beta, inverse @ inverse.T
 
     def test(self, marker, others=(), is_joint=False):
-        own = self.columns[marker]
+        of_marker = self.columns[marker]
         held = [self.columns[other] for other in others]
-        given = [] if is_joint or self.given is None else [own @ self.given]
+        given = [] if is_joint or self.given is None else [of_marker @ self.given]
         rss_without, df_without, *_ = self.fit(*held, *given)
-        rss, df_left, beta, variances = self.fit(*held, own)
+        rss, df_left, beta, variances = self.fit(*held, of_marker)
         df = df_without - df_left
         gain = rss_without - rss
         if given and self.holds_variance:
@@ -47,7 +47,7 @@ class Twin:
             rss = rss_null - gain
             df_left = df_null - df
         f = gain / max(df, 1) / rss * df_left
-        width = own.shape[1]
+        width = of_marker.shape[1]
         se = np.sqrt(variances.diagonal()[-width:] * rss / df_left)
         return {"F": f, "df": df, "p": stats.f.sf(f, max(df, 1), df_left), "beta": beta[-width:], "se": se}
 

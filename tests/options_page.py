@@ -45,9 +45,9 @@ def page():
 def section(command, options_type, example):
     shared = shared_groups(options_type)
     in_shared = {name for names in shared.values() for name in names}
-    own = {name: option for name, option in options_type.declared().items() if name not in in_shared}
+    particular = {name: option for name, option in options_type.declared().items() if name not in in_shared}
     parts = [f"### `{command}`\n", f"{inspect.getdoc(options_type)}\n", f"```sh\nplm {command} {example}\n```\n"]
-    parts += [table(own)] if own else []
+    parts += [table(particular)] if particular else []
     if in_shared:
         groups = [group_text(title, names) for title, names in shared.items() if names]
         parts.append(f"It also takes these shared options: {'; '.join(groups)}.\n")

@@ -83,14 +83,16 @@ def test_near_duplicate_dosages_in_any_sample_order(mode):
 
 def test_a_factor_with_more_levels_than_a_pass_has_columns(mode):
     rng = np.random.default_rng(4)
-    genotypes, family = rng.integers(3, size=(400, 4)).astype(float), np.arange(400.0) % 128
+    genotypes = rng.integers(3, size=(400, 4)).astype(float)
+    family = np.arange(400.0) % 128
     genotypes[:, 2] = family % 3
     trait = genotypes[:, 1] + rng.normal(size=400)
     result = plm_cluster.forward(
         genotypes, pheno=np.column_stack([trait, family]), trait="0", factors="1", enter=1, mode=mode, quiet=True
     )
     x = np.eye(128)[family.astype(int)]
-    before, after = naive.fit(x, trait)[1], naive.fit(np.column_stack([x, genotypes[:, 1]]), trait)[1]
+    before = naive.fit(x, trait)[1]
+    after = naive.fit(np.column_stack([x, genotypes[:, 1]]), trait)[1]
     assert result.steps["F"][0] == pytest.approx((before - after) / (after / 271), rel=1e-9)
     assert result.run["traits"]["0"]["markers_left_out"]["aliased"] == 1
 

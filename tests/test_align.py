@@ -29,10 +29,10 @@ KINDS = "maxmatch", "mumreference", "mum"
 @pytest.fixture
 def align(tmp_path):
     def run(references, queries, **options):
-        given = (fasta(own) if isinstance(own, dict) else own for own in (references, queries))
+        given = (fasta(sequences) if isinstance(sequences, dict) else sequences for sequences in (references, queries))
         paths = [
-            save(tmp_path / name, own) if isinstance(own, str) else own
-            for name, own in zip(("r.fa", "q.fa"), given, strict=True)
+            save(tmp_path / name, sequences) if isinstance(sequences, str) else sequences
+            for name, sequences in zip(("r.fa", "q.fa"), given, strict=True)
         ]
         return plm_cluster.align(*paths, **{"mode": "cpu", "quiet": True} | options)
 
@@ -46,13 +46,15 @@ def rows(result):
 def repetitive(seed, n):
     """References with dispersed, inverted and tandem repeats, and queries that are cut from them and changed."""
     rng = np.random.default_rng(seed)
-    element, unit = random_bases(rng, n // 12), random_bases(rng, 7)
+    element = random_bases(rng, n // 12)
+    unit = random_bases(rng, 7)
     parts = [element, reverse_complement(element), element[5:].lower(), unit * 9, "A" * 40, "NNRY", "ACGT" * 8]
     references = {
-        f"chr{'X' * number}": "".join(f"{random_bases(rng, n // 25)}{own}" for own in rng.permutation(parts))
+        f"chr{'X' * number}": "".join(f"{random_bases(rng, n // 25)}{part}" for part in rng.permutation(parts))
         for number in range(3)
     }
-    whole, queries = "".join(references.values()), {"empty": "", "first": references["chr"][: n // 3]}
+    whole = "".join(references.values())
+    queries = {"empty": "", "first": references["chr"][: n // 3]}
     for number, start in enumerate(rng.integers(len(whole), size=12)):
         text = "".join(c if rng.random() > 0.02 else "G" for c in whole[start : start + n // 5])
         queries[f"q{number}"] = [text, reverse_complement(text), text + text[:50]][number % 3]
@@ -61,7 +63,8 @@ def repetitive(seed, n):
 
 @pytest.mark.parametrize("name", [f"{kind}_b_c_l20" for kind in KINDS] + ["reads_maxmatch_b_c_l20_F_L"])
 def test_equals_mummers_results(name, data, mode, tmp_path):
-    folder, of_reads = data / "sequence", name.startswith("reads")
+    folder = data / "sequence"
+    of_reads = name.startswith("reads")
     options = {name.split("_")[of_reads]: True, "reference_names": of_reads, "query_lengths": of_reads}
     files = (
         folder / "H_pylori26695_Eslice.fasta",
@@ -148,7 +151,7 @@ def test_empty_files_and_repeated_names_are_warned_of(align, tmp_path):
 
 
 SEQUENCES = st.lists(st.text("ACGTTAN", max_size=14), min_size=1, max_size=3).map(
-    lambda own: {f"s{i}": s for i, s in enumerate(own)}
+    lambda texts: {f"s{i}": s for i, s in enumerate(texts)}
 )
 
 
@@ -166,14 +169,14 @@ def fastq(records):
 
 
 FORMS = {
-    "wrapped": lambda own: fasta(own, 7),
-    "BOM, CRLF and blank lines": lambda own: (
-        "\ufeff\r\n" + fasta(own, 30).replace("\n", " \r\n").replace(">", "\r\n> ")
+    "wrapped": lambda records: fasta(records, 7),
+    "BOM, CRLF and blank lines": lambda records: (
+        "\ufeff\r\n" + fasta(records, 30).replace("\n", " \r\n").replace(">", "\r\n> ")
     ),
-    "CR": lambda own: fasta(own, 30).replace("\n", "\r"),
-    "joined with no last line end": lambda own: fasta(own).replace("A\n>", "A>").rstrip(),
+    "CR": lambda records: fasta(records, 30).replace("\n", "\r"),
+    "joined with no last line end": lambda records: fasta(records).replace("A\n>", "A>").rstrip(),
     "FASTQ": fastq,
-    "FASTQ with CRLF": lambda own: fastq(own).replace("\n", "\r\n") + "\r\n",
+    "FASTQ with CRLF": lambda records: fastq(records).replace("\n", "\r\n") + "\r\n",
 }
 
 

@@ -19,8 +19,8 @@ GENOME["chrUn"] += reverse_complement(GENOME["1"][5000:5300])
 def cut(chrom, pos, strand="+", alleles=None, size=1, width=50):
     text = GENOME[chrom]
     parts = text[max(pos - 1 - width, 0) : pos - 1], text[pos - 1 : pos - 1 + size], text[pos - 1 + size :][:width]
-    left, own, right = parts if strand == "+" else map(reverse_complement, parts[::-1])
-    return f"{left}[{(alleles or '{other}/{own}').format(own=own, other=reverse_complement(own))}]{right}"
+    left, middle, right = parts if strand == "+" else map(reverse_complement, parts[::-1])
+    return f"{left}[{(alleles or '{other}/{own}').format(own=middle, other=reverse_complement(middle))}]{right}"
 
 
 def changed(text, at, new):
@@ -45,8 +45,8 @@ UNPLACED = {
     "too_short": "ACGT[A/G]TTGC",
     "malformed": cut("1", 300) + "[A/C]",
 }
-FLANKS = pd.Series({name: own[0] for name, own in PLACED.items()} | UNPLACED, name="sequence")
-EXPECTED = [[name, *own[1:]] for name, own in PLACED.items()]
+FLANKS = pd.Series({name: placed[0] for name, placed in PLACED.items()} | UNPLACED, name="sequence")
+EXPECTED = [[name, *placed[1:]] for name, placed in PLACED.items()]
 
 
 @pytest.fixture

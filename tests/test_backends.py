@@ -38,7 +38,8 @@ def load(backend, coding, codes):
 @pytest.mark.sanitized
 def test_sums(backend, coding, m, n, k, missing, power):
     rng = np.random.default_rng([m, n])
-    codes, means = random_codes(rng, coding, m, n, missing), rng.uniform(0, 2, m)
+    codes = random_codes(rng, coding, m, n, missing)
+    means = rng.uniform(0, 2, m)
     weights = rng.normal(size=(k, n)) * 10.0 ** rng.integers(-20, 20, (k, 1))
     found = backend.sums(
         load(backend, coding, codes),
@@ -55,7 +56,8 @@ def test_sums(backend, coding, m, n, k, missing, power):
 @pytest.mark.sanitized
 def test_sums_with_one_weight_per_family(backend, power):
     rng = np.random.default_rng(0)
-    codes, weights = random_codes(rng, CALLS, 70, 400), rng.normal(size=(9, 4)).repeat(100, axis=1)
+    codes = random_codes(rng, CALLS, 70, 400)
+    weights = rng.normal(size=(9, 4)).repeat(100, axis=1)
     codes[0] = 2
     means = backend.to_backend(np.full(70, 0.5))
     found = backend.sums(load(backend, CALLS, codes), CALLS, backend.weights(weights, CALLS, squared=power == 2), means)
@@ -134,7 +136,9 @@ def test_short_sums_do_not_overflow(short_backend, coding):
 def random_markers(rng, kind, m, n):
     """Some markers with missing calls, and their codes as floats with NaN for those."""
     if kind == "projected":
-        n_points, n_founders, n_families = 5, 50, 9
+        n_points = 5
+        n_founders = 50
+        n_families = 9
         parents = rng.permutation(n_founders)[: 2 * n_families].reshape(-1, 2).astype(np.int32)
         shares = rng.random((n, n_points))
         coding = Projected(shares=shares, families=rng.permutation(n) % n_families, parents=parents)
@@ -185,7 +189,8 @@ def spread_out(backend, source, n_states):
 def test_one_pass_gives_sums_and_squares(backend, kind, n_columns):
     """Each model imputes with the means over its own samples, and the last one counts some samples several times."""
     rng = np.random.default_rng(0)
-    m, n = 600, 301
+    m = 600
+    n = 301
     source, codes = random_markers(rng, kind, m, n)
     sweeper = Sweeper(spread_out(backend, source, n_states=3))
     members = [
@@ -222,8 +227,10 @@ def test_a_helper_gives_squares_too(backend, kind):
 @pytest.mark.sanitized
 def test_moments_and_start(backend, coding):
     rng = np.random.default_rng(0)
-    m, n = 777, 333
-    codes, analysed = random_codes(rng, coding, m, n), rng.random(n) < 0.8
+    m = 777
+    n = 333
+    codes = random_codes(rng, coding, m, n)
+    analysed = rng.random(n) < 0.8
     codes[0], codes[1], codes[2] = 1, coding.missing, codes.max(where=codes != coding.missing, initial=0)
     codes[2, analysed.argmax()] -= 1  # nearly constant at the top of the range, where float64 sums would cancel
     left_out = np.full((1, pitch(coding, n) * 8 // coding.bits), coding.missing)
@@ -244,7 +251,10 @@ def test_moments_and_start(backend, coding):
 @pytest.mark.sanitized
 def test_contenders_are_all_that_could_win(backend):
     m = 100_000
-    mean, css, s, c = np.ones(m), np.full(m, 100.0), np.full(m, 50.0), np.linspace(-1, 1, m)
+    mean = np.ones(m)
+    css = np.full(m, 100.0)
+    s = np.full(m, 50.0)
+    c = np.linspace(-1, 1, m)
     c[[10, 90_000]] = 10, -10 * (1 - 1e-7)  # the best, and one within the slack
     c[20] = 9.99
     css[30], c[30] = 0, 1e3  # left out

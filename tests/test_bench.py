@@ -129,7 +129,8 @@ def test_bench_scaling(tmp_path, mode):
 def test_bench_power(tmp_path, mode):
     done = plm("bench", "power", "--markers", 24, "--samples", 1500, "--data-sets", 2, "--mode", mode, "-o", tmp_path)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
-    power, structure = read_table(tmp_path / "power.tsv"), read_table(tmp_path / "structure.tsv")
+    power = read_table(tmp_path / "power.tsv")
+    structure = read_table(tmp_path / "structure.tsv")
     assert set(power["test"]) == set(TESTS) - {"auto"} and (power.query("case == 'strong'")["best"] == 1).all()
     linear = structure.query("test == 'linear'").set_index("covariates")["inflation"]
     assert linear["none"] > 2 * linear["PC1,PC2"]
@@ -137,7 +138,7 @@ def test_bench_power(tmp_path, mode):
 
 
 def test_a_roc_curve_counts_the_pairs_at_each_threshold():
-    found = {"score": [9, 5, -np.inf], "others": [np.array(own) for own in ([6, 3], [7, 4], [8, 2])], "cut": 6}
+    found = {"score": [9, 5, -np.inf], "others": [np.array(scores) for scores in ([6, 3], [7, 4], [8, 2])], "cut": 6}
     curve, (power,) = _curves(pd.DataFrame(found).assign(case="", trait="", test=""), 10)
     assert curve["threshold"].tolist() == [8, 5, 4]
     np.testing.assert_allclose(curve["false_positive_rate"], np.array([1, 3, 4]) / 30)

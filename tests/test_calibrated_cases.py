@@ -30,7 +30,8 @@ def few_cases(m=14, n=900):
 
 def design_of(row, x, fixed):
     """The samples that are called at both of a row's markers, and their columns, of which ab is the last."""
-    a, b = x[:, row.index1 - 1], x[:, row.index2 - 1]
+    a = x[:, row.index1 - 1]
+    b = x[:, row.index2 - 1]
     is_called = ~np.isnan(a + b)
     return is_called, naive_pairs.basis(np.column_stack([fixed, a, b])[is_called]), (a * b)[is_called]
 
@@ -205,12 +206,15 @@ def test_related_samples_are_refitted_nearly_as_pql_does(test, mode):
     assert record["model"] == "logistic-mixed" and record["vg"] > 0.3
     fixed = fixed_effects(pheno, ["age"])
     for row in result.pairs.itertuples():
-        a, b = x[:, row.index1 - 1], x[:, row.index2 - 1]
+        a = x[:, row.index1 - 1]
+        b = x[:, row.index2 - 1]
         if test == "logistic":
-            smaller, larger = np.column_stack([fixed, a, b]), np.column_stack([fixed, a, b, a * b])
+            smaller = np.column_stack([fixed, a, b])
+            larger = np.column_stack([fixed, a, b, a * b])
         else:
             smaller, larger = (naive_pairs.design(len(y), fixed.T, terms) for terms in ((a, b), [3 * a + b]))
-            smaller, larger = naive_pairs.basis(smaller), naive_pairs.basis(larger)
+            smaller = naive_pairs.basis(smaller)
+            larger = naive_pairs.basis(larger)
         without, full = (naive_logistic.Pql(columns, y, kinship, record["vg"]) for columns in (smaller, larger))
         ratio = row.lrt if test == "logistic" else row.stat
         assert ratio == pytest.approx(without.deviance - full.deviance, rel=0.1, abs=0.1)

@@ -132,27 +132,31 @@ def test_refusals(test, options, message):
 @pytest.mark.parametrize("test", ["boost", "logistic", "mdr"])
 def test_each_permutation_equals_its_own_scan(test, mode):
     x, pheno = analysed("missing", **SMALL)
-    status, strata = pheno["status"].to_numpy(), pheno["batch"].to_numpy()
+    status = pheno["status"].to_numpy()
+    strata = pheno["batch"].to_numpy()
     result = scan("missing", test, mode, SMALL, permutations=19, permute_within="batch", seed=4)
     score = "stat" if test == "mdr" else "neg_log10_p"
     for number in (1, 19):
-        keys, permuted = np.random.default_rng([4, 0, number]).random(len(x)), status.copy()
+        keys = np.random.default_rng([4, 0, number]).random(len(x))
+        permuted = status.copy()
         for members in (np.flatnonzero(strata == level) for level in range(3)):
             permuted[members] = status[members[np.argsort(keys[members])]]
         best = naive_cases.pairs(test, x, permuted, np.ones((len(x), 1)))[score][0]
         assert result.permutations[score][number - 1] == pytest.approx(best, rel=1e-6)
     null = result.permutations[score].to_numpy()
-    assert result.pairs["p_adjusted"].tolist() == [(1 + (null >= own).sum()) / 20 for own in result.pairs[score]]
+    assert result.pairs["p_adjusted"].tolist() == [(1 + (null >= value).sum()) / 20 for value in result.pairs[score]]
 
 
 @pytest.mark.parametrize("test", ["boost", "logistic"])
 def test_pair_steps_equal_naive_selection(test, mode):
     x, pheno = analysed("balanced", **SMALL)
-    fixed, steps = np.ones((len(x), 1)), scan("balanced", test, mode, SMALL, pair_steps=2).pair_steps
+    fixed = np.ones((len(x), 1))
+    steps = scan("balanced", test, mode, SMALL, pair_steps=2).pair_steps
     for step in range(2):
         expected = naive_cases.pairs(test, x, pheno["status"].to_numpy(), fixed)[:1]
         assert_same_rows(steps[step : step + 1], expected)
-        a, b = x[:, expected["index1"][0] - 1], x[:, expected["index2"][0] - 1]
+        a = x[:, expected["index1"][0] - 1]
+        b = x[:, expected["index2"][0] - 1]
         fixed = naive_pairs.design(len(x), *([[a, b, a * b]] if test == "logistic" else [(), [3 * a + b]]))
 
 
@@ -172,7 +176,8 @@ def test_a_pair_with_no_cases_is_aliased():
 def test_a_narrow_separation_is_followed_to_its_limit():
     """The covariate and one marker tell the cases from the controls, but only just, so the cells add nothing."""
     random = np.random.default_rng(0)
-    (a, b), edge = random.binomial(2, 0.5, (2, 120)), random.normal(size=120) * np.resize([1, 1e-3], 120)
+    a, b = random.binomial(2, 0.5, (2, 120))
+    edge = random.normal(size=120) * np.resize([1, 1e-3], 120)
     model = LinearFit(status := (edge > 0).astype(float), np.zeros(120, int))
     model.add(model.project((edge - 2.0 * a)[None]))
     (ratio,), _ = logistic.cells_ratio(
@@ -239,7 +244,8 @@ def test_an_approximate_screen_says_so(planted, tmp_path):
     done = plm(*command, "--test", "boost", "--top", 3, "--candidates", 50, "--min-maf", 0.1, "-o", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     assert "The screen takes the model as one offset for each cell. It kept 50 pairs for exact tests" in done.stdout
-    best, truth = read_table(tmp_path / "out/pairs.tsv").iloc[0], read_table(planted / "truth.tsv").iloc[-1]
+    best = read_table(tmp_path / "out/pairs.tsv").iloc[0]
+    truth = read_table(planted / "truth.tsv").iloc[-1]
     assert {best["marker1"], best["marker2"]} == {truth["marker"], truth["marker2"]}
     assert_refused(plm(*command, "--test", "mdr", "-o", tmp_path / "other"), "Use --test logistic or boost")
 

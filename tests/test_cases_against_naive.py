@@ -36,7 +36,8 @@ def study(kind, m=28, n=230):
 @functools.cache
 def brute_force(kind, test, trait="status", covariates=(), factors=(), **size):
     x, pheno = study(kind, **size)
-    x, pheno = x[pheno["y"].notna()], pheno.dropna()
+    x = x[pheno["y"].notna()]
+    pheno = pheno.dropna()
     fixed = naive_pairs.design(len(x), [pheno[c] for c in covariates], [pheno[f].to_numpy() for f in factors])
     expected = naive_cases.pairs(test, x, pheno[trait].to_numpy(), fixed)
     return expected.drop(columns="ld_r2") if test == "logistic" and "missing" in kind else expected
@@ -49,10 +50,12 @@ def scan(kind, test, mode, size=None, trait="status", **options):
 
 
 def check(result, expected, top):
-    separated, expected = expected[expected["stat"].isna()], expected.dropna(subset="stat")
+    separated = expected[expected["stat"].isna()]
+    expected = expected.dropna(subset="stat")
     assert_same_rows(result.pairs, expected[:top])
     (record,) = result.run["traits"].values()
-    m, left_out = record["markers_tested"], record["pairs_left_out"]
+    m = record["markers_tested"]
+    left_out = record["pairs_left_out"]
     assert (record["pairs_tested"], left_out.get("separated", 0)) == (len(expected), len(separated))
     assert len(expected) + sum(left_out.values()) == m * (m - 1) // 2
     if len(separated):
@@ -65,7 +68,11 @@ def check(result, expected, top):
 @pytest.mark.parametrize("test", TESTS)
 @pytest.mark.parametrize(
     "kind",
-    ["rare missing", "linked", *(pytest.param(own, marks=pytest.mark.slow) for own in ("balanced", "inbred missing"))],
+    [
+        "rare missing",
+        "linked",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("balanced", "inbred missing")),
+    ],
 )
 @pytest.mark.sanitized
 def test_the_best(kind, test, mode):
@@ -75,14 +82,16 @@ def test_the_best(kind, test, mode):
 @pytest.mark.parametrize("test", ["boost", "logistic", "hsic"])
 @pytest.mark.parametrize("name", ["adjusted", "factors"])
 def test_with_covariates(test, name, mode):
-    size, model = {"m": 14}, MODELS[name]
+    size = {"m": 14}
+    model = MODELS[name]
     result = scan("balanced missing", test, mode, size, top=40, **model)
     check(result, brute_force("balanced missing", test, **model, **size), 40)
 
 
 @pytest.mark.parametrize(("test", "trait"), [("correlation", "status"), ("hsic", "status"), ("hsic", "y")])
 def test_the_regression_beside_a_screen(test, trait, mode):
-    size, model = {"m": 14}, MODELS["adjusted"]
+    size = {"m": 14}
+    model = MODELS["adjusted"]
     result = scan("balanced missing", test, mode, size, trait, **model)
     assert_same_rows(result.pairs, brute_force("balanced missing", test, trait, **model, **size))
     if trait == "y":
@@ -118,9 +127,12 @@ def test_a_tiny_hit_buffer_loses_nothing(test, buffer, mode, monkeypatch):
 )
 @pytest.mark.sanitized
 def test_filters_and_sets(kind, test, mode):
-    expected, m = brute_force(kind, test), 28
-    chrom, pos = np.arange(m) // 15, 1000 * (np.arange(m) % 15 + 1)
-    i, j = expected["index1"] - 1, expected["index2"] - 1
+    expected = brute_force(kind, test)
+    m = 28
+    chrom = np.arange(m) // 15
+    pos = 1000 * (np.arange(m) % 15 + 1)
+    i = expected["index1"] - 1
+    j = expected["index2"] - 1
     is_close = (chrom[i] == chrom[j]) & (abs(pos[i] - pos[j]) < 3000)
     x, pheno = study(kind)
     has_cells = naive_pairs.pass_min_cell(expected, x[pheno["y"].notna()], 12, test)
@@ -147,7 +159,8 @@ def test_filters_and_sets(kind, test, mode):
 def test_cross_validation(kind, size, n_folds, mode):
     """The folds are made as docs/epistasis.md says. Each one's winner is found among all the pairs, not the best."""
     x, pheno = study(kind, **size)
-    x, y = x[pheno["y"].notna()], pheno["status"].dropna().to_numpy()
+    x = x[pheno["y"].notna()]
+    y = pheno["status"].dropna().to_numpy()
     folds = np.argsort(np.lexsort((np.random.default_rng([7, 2]).random(len(y)), y))) % n_folds
     assert np.ptp(np.bincount(folds, y)) <= 1
     expected = brute_force(kind, "mdr", **size)
@@ -160,9 +173,9 @@ def test_cross_validation(kind, size, n_folds, mode):
         assert list(zip(result.folds["index1"], result.folds["index2"], strict=True)) == [pairs[at] for at in winners]
         rows = [pairs.index(pair) for pair in zip(result.pairs["index1"], result.pairs["index2"], strict=True)]
         assert result.pairs["cv_consistency"].tolist() == [np.count_nonzero(winners == row) for row in rows]
-        for name, own in (("train_accuracy", training), ("test_accuracy", test)):
-            np.testing.assert_allclose(result.folds[name], own[winners, range(n_folds)], 1e-12)
-            np.testing.assert_allclose(result.pairs[name], np.nanmean(own[rows], axis=1), 1e-12)
+        for name, subset in (("train_accuracy", training), ("test_accuracy", test)):
+            np.testing.assert_allclose(result.folds[name], subset[winners, range(n_folds)], 1e-12)
+            np.testing.assert_allclose(result.pairs[name], np.nanmean(subset[rows], axis=1), 1e-12)
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -180,7 +193,8 @@ def test_counts_past_16_bits(test, missing, mode):
 
 @functools.cache
 def _wide_pairs(test, x, y):
-    x, y = np.frombuffer(x).reshape(-1, 4), np.frombuffer(y)
+    x = np.frombuffer(x).reshape(-1, 4)
+    y = np.frombuffer(y)
     return naive_cases.pairs(test, x, y, np.ones((len(y), 1))).drop(columns="ld_r2")
 
 
@@ -225,7 +239,8 @@ def test_boosts_screen_passes_each_pair_at_its_own_statistic(n, missing, backend
     """In the precision of the back end, and with none of the slack that a scan gives its cuts. The markers are linked,
     rare and of large effect, so Kirkwood's table is far from the fit for some pairs, and next to it for others.
     """
-    random, m = np.random.default_rng(n), 24 if n < 10_000 else 12
+    random = np.random.default_rng(n)
+    m = 24 if n < 10_000 else 12
     draws = np.where(
         random.random((2, m, n), "f4") < np.arange(m)[:, None] % 3 / 2.1, *random.random((2, 2, 1, n), "f4")
     )
@@ -240,10 +255,12 @@ def test_boosts_screen_passes_each_pair_at_its_own_statistic(n, missing, backend
     )
     boost = Boost(setting, LinearFit(status, np.zeros(n, int)), status[None])
     first, second = np.array([*itertools.combinations(range(m), 2)]).T
-    exact, tiles = boost.fit(first, second), backend.tiles(boost.recipe)
+    exact = boost.fit(first, second)
+    tiles = backend.tiles(boost.recipe)
     described = Described(np.full(64, -1, np.int32), np.zeros(64, np.int64), np.empty((0, 64), np.float32))
     sides = [
-        tiles.ready(tiles.side(backend.to_backend(rows), np.arange(m), None, own), described) for own in (False, True)
+        tiles.ready(tiles.side(backend.to_backend(rows), np.arange(m), None, is_owned), described)
+        for is_owned in (False, True)
     ]
 
     n_extra = 0

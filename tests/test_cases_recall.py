@@ -159,7 +159,7 @@ def test_the_screen_passes_each_pair_at_its_own_statistic(test, is_graded, n, mi
     tiles = backend.tiles(statistic.recipe)
     described = Described(np.full(64, -1, np.int32), np.zeros(64, np.int64), np.empty((0, 64), np.float32))
     genotypes = backend.to_backend(rows)
-    sides = [tiles.ready(tiles.side(genotypes, np.arange(m), None, own), described) for own in (False, True)]
+    sides = [tiles.ready(tiles.side(genotypes, np.arange(m), None, is_owned), described) for is_owned in (False, True)]
 
     def screened(cut):
         cuts = backend.to_backend(np.full((1, 9), np.nextafter(np.float32(cut), np.float32(0))))

@@ -82,7 +82,9 @@ def test_the_structure_equals_its_formula(has_map, dosages, factors, monkeypatch
     centred = centred[:, is_common]
     of_factors = np.column_stack([np.ones(len(x)), *(pd.get_dummies(pheno[name]).iloc[:, 1:] for name in factors)])
     fixed = np.column_stack([of_factors, pheno["age"]])
-    rest, rest_of_factors = (centred - own @ np.linalg.lstsq(own, centred)[0] for own in (fixed, of_factors))
+    rest, rest_of_factors = (
+        centred - columns @ np.linalg.lstsq(columns, centred)[0] for columns in (fixed, of_factors)
+    )
     along = np.arange(N_MARKERS) / N_MARKERS
     chrom = places["chrom"].to_numpy() if has_map else np.where(along < 0.4, 1, np.where(along >= 0.6, 2, np.nan))
     r2 = np.corrcoef(rest.T)[chrom[is_common, None] < chrom[is_common]] ** 2
@@ -95,14 +97,16 @@ def test_the_structure_equals_its_formula(has_map, dosages, factors, monkeypatch
 
 def test_unrelated_samples_keep_least_squares():
     x, pheno, places = two_peoples(fst=1e-4)
-    result, plain = (plm_cluster.scan(x, map=places, pheno=pheno, trait="y", plain=own, **CPU) for own in (False, True))
+    result, plain = (
+        plm_cluster.scan(x, map=places, pheno=pheno, trait="y", plain=is_plain, **CPU) for is_plain in (False, True)
+    )
     assert judgement(result)["structure"] == pytest.approx(1, abs=0.06)
     assert models(result) == {"y": "linear"}
     pd.testing.assert_frame_equal(result.scan[list(plain.scan)], plain.scan)
 
 
 def test_the_options_that_leave_nothing_to_choose(study):
-    results = [plm_cluster.scan(**study, mode="cpu", **own) for own in ({"plain": True}, {"kinship": "none"})]
+    results = [plm_cluster.scan(**study, mode="cpu", **options) for options in ({"plain": True}, {"kinship": "none"})]
     assert all(models(result) == {"y": "linear"} and "choices" not in result.run for result in results)
     pd.testing.assert_frame_equal(results[0].scan, results[1].scan[list(results[0].scan)])
     with pytest.raises(InputError, match="cannot go with --kinship none"):
@@ -157,7 +161,7 @@ def test_a_family_design_has_the_higher_cut():
     pheno["is_g"] = np.repeat([0, 1], 200)
     given = {"map": parts[0][2], "pheno": pheno, "trait": "y", "quiet": True}
     family, slope = (
-        judgement(plm_cluster.fit(x, **given, **own)) for own in ({"factors": "family"}, {"covariates": "is_g"})
+        judgement(plm_cluster.fit(x, **given, **terms)) for terms in ({"factors": "family"}, {"covariates": "is_g"})
     )
     assert 1.1 < family["structure"] == slope["structure"] < 1.4
     assert (family["cut"], family["is_related"]) == (1.4, False)
@@ -167,7 +171,9 @@ def test_a_family_design_has_the_higher_cut():
 def test_each_trait_has_its_own_model_and_each_set_of_samples_one_matrix(study, monkeypatch, tmp_path):
     made = []
     among = MarkerKinship.among
-    monkeypatch.setattr(MarkerKinship, "among", lambda self, *own: made.append(own[0].sum()) or among(self, *own))
+    monkeypatch.setattr(
+        MarkerKinship, "among", lambda self, *arguments: made.append(arguments[0].sum()) or among(self, *arguments)
+    )
     given = study | {"trait": "y,one_people,half,z", "mode": "cpu"}
     together = plm_cluster.scan(**given, out=tmp_path)
     assert list(models(together).items()) == [
@@ -201,7 +207,7 @@ def test_the_matrix_in_memory_is_that_of_an_even_sample_whatever_is_tested(
     x, _ = read_store(study["genotypes"])
     matrix = kinship(x.iloc[np.arange(len(x)) % 4 >= 2, ::4])
     given = study | options | {"trait": "half", "extract": list(x)[130:170], "min_maf": 0.3, "mode": mode}
-    ours, theirs = (getattr(plm_cluster, command)(**given, kinship=own) for own in ("auto", matrix))
+    ours, theirs = (getattr(plm_cluster, command)(**given, kinship=source) for source in ("auto", matrix))
     assert models(ours) == models(theirs) == {"half": "mixed"}
     assert ours.run["traits"]["half"]["vg"] == pytest.approx(theirs.run["traits"]["half"]["vg"], rel=1e-6)
     pd.testing.assert_frame_equal(getattr(ours, table), getattr(theirs, table), rtol=1e-6)
@@ -229,7 +235,7 @@ def test_independent_markers_have_a_structure_of_1_in_few_samples():
 def test_loco_needs_no_folder(study, mode, tmp_path):
     plm_cluster.kinship(study["genotypes"], loco=True, components=0, out=tmp_path, **CPU)
     given = study | {"trait": "y,z", "chrom": "2,4", "loco": True, "mode": mode}
-    ours, theirs = (plm_cluster.scan(**given, kinship=own) for own in ("auto", tmp_path))
+    ours, theirs = (plm_cluster.scan(**given, kinship=source) for source in ("auto", tmp_path))
     assert list(ours.run["traits"]["z"]["loco"]) == ["2", "4"]
     pd.testing.assert_frame_equal(ours.scan, theirs.scan, rtol=1e-6)
     with pytest.raises(InputError, match="--loco needs markers on 2 or more chromosomes"):
@@ -302,7 +308,8 @@ def test_fit_gives_generalised_least_squares_at_the_variances_of_all_its_terms(s
         information = fixed.T @ inverse @ fixed
         beta = np.linalg.solve(information, fixed.T @ inverse @ pheno["y"])
         residual = pheno["y"].to_numpy() - fixed @ beta
-        rss, df = residual @ inverse @ residual, len(k) - len(beta)
+        rss = residual @ inverse @ residual
+        df = len(k) - len(beta)
         deviance = np.linalg.slogdet(information)[1] - np.linalg.slogdet(inverse)[1] + df * np.log(rss)
         return deviance, beta, np.sqrt(np.linalg.inv(information).diagonal() * rss / df)
 
@@ -334,7 +341,7 @@ def test_a_family_design_waits_for_no_solver_of_scipys(sim):
 def test_the_real_nam_with_its_families_selects_what_plain_does(data, tmp_path):
     store = plm_cluster.convert(data / "nam/nam25_genotypes.tsv.gz", out=tmp_path / "g.h5", quiet=True)
     given = {"pheno": data / "nam/nam25_pheno.tsv", "trait": "days_to_tassel", "factors": "family", "steps": 10}
-    default, plain = (plm_cluster.forward(store, **given, plain=own, **CPU) for own in (False, True))
+    default, plain = (plm_cluster.forward(store, **given, plain=is_plain, **CPU) for is_plain in (False, True))
     assert 1.1 < judgement(default)["structure"] < 1.4
     assert len(default.steps) == 10
     pd.testing.assert_frame_equal(default.steps[list(plain.steps)], plain.steps)

@@ -27,7 +27,9 @@ def test_against_quadrature(f, df, df_resid):
 @pytest.mark.parametrize("df", [1, 2, 4])
 def test_chi_square_tails_and_their_inverse(df):
     x = np.geomspace(0.01, 3e6, 30)
-    areas = [integrate.quad(lambda t, x=own: (1 + t / x) ** (df / 2 - 1) * math.exp(-t / 2), 0, np.inf)[0] for own in x]
+    areas = [
+        integrate.quad(lambda t, x=value: (1 + t / x) ** (df / 2 - 1) * math.exp(-t / 2), 0, np.inf)[0] for value in x
+    ]
     log_tail = (df / 2 - 1) * np.log(x / 2) - x / 2 - math.lgamma(df / 2) + np.log(areas) - math.log(2)
     scores = chi2_neg_log10_ps(x, df)
     np.testing.assert_allclose(scores, -log_tail / math.log(10), rtol=1e-7)

@@ -75,7 +75,7 @@ def test_the_nam_study(folder):
 def test_the_python_examples(folder, sim):
     shutil.copy(sim / "genotypes.h5", "maize.h5")
     names = {}
-    for example in (own for page in PAGES for own in blocks(page, "python")):
+    for example in (block for page in PAGES for block in blocks(page, "python")):
         exec(example, names)
     np.testing.assert_array_equal(names["first_marker"], read_store("maize.h5")[0]["m1"])
 
@@ -86,7 +86,10 @@ def test_links_and_options_exist(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (target, anchor)
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], (
+            target,
+            anchor,
+        )
     for name, rest in re.findall(r"plm (\w+) ([^`|\n]*)", text.replace("\\\n", "")):
         command = plm.get_command(None, name)
         if command and name not in ("bench", "run", "submit"):

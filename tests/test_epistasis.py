@@ -36,10 +36,10 @@ def analysed(kind, **size):
 def test_each_pair_belongs_to_one_rank(first, second, n_ranks):
     space = Space(*(np.array(sorted(markers), np.int32) for markers in (first, second)))
     found = [
-        tuple(sorted((visitor, own)))
+        tuple(sorted((visitor, owned)))
         for rank in range(n_ranks)
-        for own in space.owned_in(ALL.cut(rank, n_ranks))
-        for visitor in space.visitors[is_paired(space.turns(space.visitors), space.turns(np.array([own])))]
+        for owned in space.owned_in(ALL.cut(rank, n_ranks))
+        for visitor in space.visitors[is_paired(space.turns(space.visitors), space.turns(np.array([owned])))]
     ]
     assert sorted(found) == sorted({tuple(sorted((a, b))) for a in first for b in second if a != b})
     assert space.n_pairs == len(found)
@@ -68,7 +68,8 @@ def test_more_than_2_to_the_32_pairs_are_counted(mode):
     if mode == "cpu":
         pytest.skip("a CPU takes minutes")
     x, pheno = analysed("inbred", m=61)
-    x, y = np.delete(x, 5, axis=1)[:48], pheno["y"].to_numpy()[:48]
+    x = np.delete(x, 5, axis=1)[:48]
+    y = pheno["y"].to_numpy()[:48]
     expected = naive_pairs.linear(x, y, np.ones((48, 1)))
     result = plm_cluster.epistasis(np.tile(x, 1600), pheno=y, top=5, plain=True, mode=mode, quiet=True)
     assert result.run["pairs_tested"] == len(expected) * 1600**2 > 2**32
@@ -124,13 +125,13 @@ def test_null_p_values_are_uniform(test):
     assert result.run["traits"]["y"]["inflation"] == pytest.approx(median, abs=0.03)
     assert not any("inflation" in warning for warning in result.run["warnings"])
     raw = plm_cluster.epistasis(x, pheno=pheno, trait="y", condition="none", test=test, top=1, quiet=True)
-    [warning] = [own for own in raw.run["warnings"] if "inflation factor" in own]
+    [warning] = [text for text in raw.run["warnings"] if "inflation factor" in text]
     assert "--factors" in warning and "--kinship" in warning
     pheno["half"] = np.arange(400) % 2
     partly = plm_cluster.epistasis(
         x, pheno=pheno, trait="y", factors="half", condition="none", test=test, top=1, quiet=True
     )
-    [warning] = [own for own in partly.run["warnings"] if "inflation factor" in own]
+    [warning] = [text for text in partly.run["warnings"] if "inflation factor" in text]
     assert "--factors" not in warning and "--condition" in warning
 
 
@@ -152,13 +153,15 @@ def test_planted_pairs_lead_the_loci_and_are_selected(planted, mode, tmp_path):
     assert result.loci["n_pairs"].tolist() == result.pairs.groupby("locus").size().tolist()
     assert len(result.loci) < len(result.pairs)
     for name in ("pairs", "loci", "pair_steps"):
-        written, table = read_table(tmp_path / f"{name}.tsv"), getattr(result, name)
+        written = read_table(tmp_path / f"{name}.tsv")
+        table = getattr(result, name)
         assert list(written) == list(table)
         np.testing.assert_allclose(written[["stat", "p"]], table[["stat", "p"]], rtol=1e-11)
     assert json.loads((tmp_path / "run.json").read_text()) == result.run
 
     dosages, _ = read_store(planted / "genotypes.h5")
-    best, y = result.pairs.iloc[0], read_table(planted / "pheno.tsv").set_index("id")["trait"]
+    best = result.pairs.iloc[0]
+    y = read_table(planted / "pheno.tsv").set_index("id")["trait"]
     cells = y.groupby([dosages[best["marker1"]], dosages[best["marker2"]]]).agg(["size", "mean"])
     for (a, b), (size, mean) in cells.iterrows():
         assert (best[f"n_{a:.0f}{b:.0f}"], best[f"mean_{a:.0f}{b:.0f}"]) == pytest.approx((size, mean))
@@ -194,7 +197,8 @@ def test_a_tagged_additive_locus_fails_the_retest():
     """Two markers each tag an additive locus. Together they tag it better, which looks like an interaction."""
     random = np.random.default_rng(2)
     haplotypes = random.choice(4, (2, 3000), p=[0.4, 0.2, 0.2, 0.2])
-    a, b = (haplotypes & 1).sum(axis=0), (haplotypes >> 1).sum(axis=0)
+    a = (haplotypes & 1).sum(axis=0)
+    b = (haplotypes >> 1).sum(axis=0)
     x = np.column_stack([a, (haplotypes == 3).sum(axis=0), b, random.binomial(2, 0.4, (3000, 2))])
     y = x[:, 1] + 0.5 * (x[:, 3] - 0.8) * (x[:, 4] - 0.8) + 0.5 * random.standard_normal(3000)
     places = pd.DataFrame({"marker": list("aqbcd"), "chrom": [1, 1, 1, 2, 3], "pos": [100, 200, 300, 100, 100]})
@@ -202,7 +206,8 @@ def test_a_tagged_additive_locus_fails_the_retest():
         pd.DataFrame(x, columns=list("aqbcd")), pheno=y, map=places, exclude=["q"], window=150, plain=True, quiet=True
     )
     loci = result.loci.set_index(["marker1", "marker2"])
-    phantom, real = loci.loc["a", "b"], loci.loc["c", "d"]
+    phantom = loci.loc["a", "b"]
+    real = loci.loc["c", "d"]
     assert phantom["p"] < 1e-20 and phantom["p_given"] > 0.01 and phantom["given_marker1"] == "q"
     assert real["p"] < 1e-20 and real[["p_given", "given_marker1"]].isna().all()
     given_q = naive_pairs.linear(x[:, [0, 2]].astype(float), y, naive_pairs.design(3000, [x[:, 1]]))
@@ -212,12 +217,14 @@ def test_a_tagged_additive_locus_fails_the_retest():
 @pytest.mark.parametrize("test", TESTS[::2])
 def test_pair_steps_equal_naive_selection(test, mode):
     x, pheno = analysed("outbred", m=30)
-    y, fixed = pheno["y"].to_numpy(), naive_pairs.design(len(x), [pheno["age"]])
+    y = pheno["y"].to_numpy()
+    fixed = naive_pairs.design(len(x), [pheno["age"]])
     steps = scan("outbred", test, mode, {"m": 30}, covariates="age", pair_steps=3).pair_steps
     for step in range(3):
         expected = naive_pairs.pairs(test, x, y, fixed)[:1]
         assert_same_pairs(steps[step : step + 1], expected)
-        a, b = x[:, expected["index1"][0] - 1], x[:, expected["index2"][0] - 1]
+        a = x[:, expected["index1"][0] - 1]
+        b = x[:, expected["index2"][0] - 1]
         fixed = naive_pairs.design(len(x), *([[*fixed.T, a, b, a * b]] if test == "linear" else [fixed.T, [3 * a + b]]))
         assert steps["rss"][step] == pytest.approx((naive_pairs.without(y, naive_pairs.basis(fixed)) ** 2).sum())
 
@@ -225,12 +232,14 @@ def test_pair_steps_equal_naive_selection(test, mode):
 @pytest.mark.parametrize(("test", "n"), [("linear", 39), ("genotype-interaction", 5)])
 def test_each_permutation_equals_its_own_scan(test, n, mode):
     x, pheno = analysed("missing", m=28)
-    fixed, strata = naive_pairs.design(len(x), [pheno["age"]]), pheno["batch"].to_numpy()
+    fixed = naive_pairs.design(len(x), [pheno["age"]])
+    strata = pheno["batch"].to_numpy()
     options = {"covariates": "age", "permutations": n, "permute_within": "batch", "seed": 4}
     result = scan("missing", test, mode, {"m": 28}, **options)
     residual = naive_pairs.without(pheno["y"].to_numpy(), naive_pairs.basis(fixed))
     for number in (1, n):
-        keys, permuted = np.random.default_rng([4, 0, number]).random(len(x)), residual.copy()
+        keys = np.random.default_rng([4, 0, number]).random(len(x))
+        permuted = residual.copy()
         for members in (np.flatnonzero(strata == level) for level in range(3)):
             permuted[members] = residual[members[np.argsort(keys[members])]]
         best = naive_pairs.pairs(test, x, permuted, fixed)["neg_log10_p"][0]

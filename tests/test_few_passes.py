@@ -175,7 +175,8 @@ def test_steps_near_a_perfect_fit_have_few_contenders(mode, few_pass, monkeypatc
 def test_a_marker_that_has_entered_is_not_guessed_again(backend):
     """Short weights leave it a little of s, and a strong effect leaves it enough of c to have the largest gain."""
     rng = np.random.default_rng(28)
-    n, m = 6016, 8
+    n = 6016
+    m = 8
     for _ in range(10):
         codes = 2 - rng.binomial(1, 0.001, (m, n))
         codes[1] = codes[0]
@@ -211,7 +212,8 @@ def test_the_coding_of_rare_alleles_costs_no_passes(mode, monkeypatch):
 def test_the_models_own_markers_are_no_rivals(backend):
     """In a long selection they would fill the shortlist."""
     rng = np.random.default_rng(8)
-    n, m = 512, 100
+    n = 512
+    m = 100
     codes = rng.integers(3, size=(m, n))
     fit = LinearFit(codes[:40].sum(axis=0) + rng.normal(size=n), np.zeros(n, int))
     markers = Slice.of_rows(backend, HeldRows(CALLS, n, np.arange(m), CALLS.pack(codes)))
@@ -237,7 +239,8 @@ def test_replicates_that_advance_together(mode, few_pass, monkeypatch, traits, o
 def test_the_bounds_hold_after_short_weights(backend):
     """Markers that the groups explain must stay surely aliased, or each would be refitted at every batch."""
     rng = np.random.default_rng(6)
-    n, m = 512, 300
+    n = 512
+    m = 300
     groups = np.arange(n) % 9
     codes = 2 - rng.binomial(2, rng.uniform(0.01, 0.5, (m, 1)), (m, n))
     codes[:50] = rng.integers(3, size=(50, 9))[:, groups]

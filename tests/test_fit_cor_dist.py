@@ -39,7 +39,8 @@ def test_products_sequential_squares_and_predictions():
         "products": "m1*1:5:A:C,family:m1,age:m8",
     }
     result = plm_cluster.fit(x, pheno=pheno, trait="z", remove=["s2"], quiet=True, **terms)
-    x, families = x.fillna(x[4:].mean()), pd.get_dummies(pheno["family"])[["F1", "F2"]].to_numpy(float)
+    x = x.fillna(x[4:].mean())
+    families = pd.get_dummies(pheno["family"])[["F1", "F2"]].to_numpy(float)
     blocks = [
         np.ones(90),
         families,
@@ -62,7 +63,7 @@ def test_products_sequential_squares_and_predictions():
         "Residuals",
     ]
     assert result.anova["df"].tolist() == [2, 1, 1, 1, 1, 2, 1, 76]
-    rss = np.concatenate([own for _, own in fits])
+    rss = np.concatenate([squares for _, squares in fits])
     np.testing.assert_allclose(result.anova["sum_sq"], [*-np.diff(rss), rss[-1]])
     np.testing.assert_allclose(result.model["beta"].dropna(), fits[-1][0])
     assert result.fitted["id"].tolist() == pheno.index[3:].tolist() and np.isnan(result.fitted["observed"][0])
@@ -100,13 +101,13 @@ def test_marker_correlations_equal_those_of_pandas(method, mode):
 def test_distances_equal_scipys(metric, dosages, mode):
     x = population(2, n=14, m=6 if metric == "maximum" else 300, missing=0)[0].assign(fixed=2)
     x = np.round(np.abs(x - np.random.default_rng(0).random(x.shape) / 4), 3) if dosages else x
-    own = {
+    by_hand = {
         "manhattan": ("cityblock", {}),
         "ibs": ("cityblock", {}),
         "maximum": ("chebyshev", {}),
         "minkowski": ("minkowski", {"p": 3}),
     }
-    name, settings = own.get(metric, (metric, {}))
+    name, settings = by_hand.get(metric, (metric, {}))
 
     def distance(a, b):
         both = np.array([a, b])[:, ~np.isnan(a + b)]

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import plm_cluster
 from plm_cluster.errors import InputError
 
-N, M = 11, 30
+N = 11
+M = 30
 IDS = ["007", *(f"L{sample}" for sample in range(1, N))]
 NAMES = [f"m{marker}" for marker in range(M)]
 CHROM = [str(1 + marker // 10) for marker in range(M)]
@@ -49,7 +50,8 @@ def write_bed(folder, suffix=""):
 def hapmap(letters):
     rows = [[*HAPMAP_HEADER.split(), *IDS]]
     for j, (other, counted) in enumerate(ALLELES):
-        one, two = [other, IUPAC[other + counted], counted], [other * 2, counted + other, counted * 2]
+        one = [other, IUPAC[other + counted], counted]
+        two = [other * 2, counted + other, counted * 2]
         calls = ["N" * letters if np.isnan(c) else (one if letters == 1 else two)[int(c)] for c in CALLS[:, j]]
         rows.append([NAMES[j], f"{counted}/{other}", CHROM[j], POS[j], "+", *["NA"] * 6, *calls])
     return joined(rows)
@@ -338,7 +340,8 @@ def damaged(text, damage):
 @given(form=st.sampled_from(["hapmap", "rows", "columns", "bim", "fam", "map"]), damage=DAMAGE)
 @pytest.mark.slow
 def test_damaged_text_is_read_or_refused(tmp_path, convert, form, damage):
-    source, options = write_bed(tmp_path), {}
+    source = write_bed(tmp_path)
+    options = {}
     if form in ("bim", "fam"):
         save(tmp_path / f"g.{form}", damaged((tmp_path / f"g.{form}").read_text(), damage))
     elif form == "map":

@@ -59,19 +59,21 @@ def test_a_missing_reader_names_the_install_command(monkeypatch, name, module):
 
 
 def test_the_tassel_tutorial_at_two_locations(data):
-    maize, options = data / "maize", {"trait": "EarHT", "covariates": "Q1,Q2", "steps": 3, "enter": 1, "quiet": True}
+    maize = data / "maize"
+    options = {"trait": "EarHT", "covariates": "Q1,Q2", "steps": 3, "enter": 1, "quiet": True}
     options |= {"genotypes": maize / "mdp_genotype.hmp.txt.gz", "pheno": maize / "mdp_phenotype.txt", "mode": "cpu"}
     options["plain"] = True
     with pytest.raises(InputError, match="--average-repeats"):
         plm_cluster.forward(**options)
     means = pd.read_csv(options["pheno"], sep="\t", skiprows=2).groupby("Taxa").mean(numeric_only=True)
-    ours, theirs = (plm_cluster.forward(**options | own) for own in ({"average_repeats": True}, {"pheno": means}))
+    ours, theirs = (plm_cluster.forward(**options | more) for more in ({"average_repeats": True}, {"pheno": means}))
     pd.testing.assert_frame_equal(ours.steps, theirs.steps)
 
 
 @pytest.fixture
 def study():
-    rng, ids = np.random.default_rng(0), [f"s{sample}" for sample in range(40)]
+    rng = np.random.default_rng(0)
+    ids = [f"s{sample}" for sample in range(40)]
     genotypes = pd.DataFrame(rng.integers(0, 3, (40, 9)).astype(float), ids, [f"m{marker}" for marker in range(1, 10)])
     pheno = pd.DataFrame({name: rng.normal(size=40) for name in ("y", "z", "age")}, ids)
     return genotypes, pheno

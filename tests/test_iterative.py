@@ -91,7 +91,8 @@ def both(mode, monkeypatch):
 )
 def test_a_scan_has_the_factored_model_s_hits(study, both, options):
     factored, iterative = both("scan", **study, **options)
-    ours, theirs = iterative.scan, factored.scan
+    ours = iterative.scan
+    theirs = factored.scan
     assert ours["marker"].tolist() == theirs["marker"].tolist()
     is_hit = ours["p"] < 1e-4
     assert is_hit.any() and (ours["exact"][is_hit] == 1).all()
@@ -300,7 +301,8 @@ def test_real_populations_have_the_factored_model_s_hits(data, genotypes, pheno,
     monkeypatch.setenv("PLM_NO_MATRIX", "1")
     iterative = plm_cluster.scan(**options)
     assert iterative.thresholds["heritability"][0] == pytest.approx(factored.thresholds["heritability"][0], abs=0.01)
-    ours, theirs = iterative.scan, factored.scan
+    ours = iterative.scan
+    theirs = factored.scan
     is_hit = theirs["p"] < factored.thresholds["bonferroni_p"][0]
     assert is_hit.any() and is_hit.equals(ours["p"] < iterative.thresholds["bonferroni_p"][0])
     assert (ours["exact"][is_hit] == 1).all()

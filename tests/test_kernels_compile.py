@@ -44,7 +44,7 @@ TABLES = tuple(
     for instruction in builds.Instruction
 )
 ALL = (
-    *(own for own in vars(builds).values() if isinstance(own, builds.Build)),
+    *(value for value in vars(builds).values() if isinstance(value, builds.Build)),
     *builds.SUMS.values(),
     *builds.SHORT_SUMS.values(),
     *builds.PROJECTED.values(),
@@ -65,7 +65,8 @@ def nvrtc():
 def compile_log(nvrtc, source, options):
     """The compiler's status and messages. It optimises little, which is five times quicker."""
     options = [*options, "--Ofast-compile=max"]
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    program = ctypes.c_void_p()
+    size = ctypes.c_size_t()
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(
         program, len(options), (ctypes.c_char_p * len(options))(*map(str.encode, options))
@@ -79,10 +80,11 @@ def compile_log(nvrtc, source, options):
 
 def covering(many):
     """A few of the builds, in which every two values of the macros meet."""
-    chosen, unmet = [], {build: set(itertools.combinations(build.macros, 2)) for build in many}
+    chosen = []
+    unmet = {build: set(itertools.combinations(build.macros, 2)) for build in many}
     while unmet[best := max(unmet, key=lambda build: len(unmet[build]))]:
         chosen.append(best)
-        unmet = {build: own - unmet[best] for build, own in unmet.items()}
+        unmet = {build: wanted - unmet[best] for build, wanted in unmet.items()}
     return chosen
 
 
@@ -97,7 +99,7 @@ def test_the_builds_compile_without_warnings(nvrtc):
         chosen = [90] if "PORTABLE=1" in build.macros else architectures if varies else architectures[::6]
         jobs += [(build, sm) for sm in chosen]
     targets = {"INSTRUCTION=0": [61, 70, 75], "INSTRUCTION=1": [80, 100, 120], "INSTRUCTION=2": ["90a"]}
-    turns = {macro: itertools.cycle(own) for macro, own in targets.items()}
+    turns = {macro: itertools.cycle(values) for macro, values in targets.items()}
     for build in (*by_instruction, *covering(TABLES)):
         jobs += [(build, next(turns[macro])) for macro in build.macros if macro in turns]
     with ThreadPoolExecutor(4) as pool:

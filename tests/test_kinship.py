@@ -17,15 +17,12 @@ FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 
 @pytest.mark.slow
 def test_equals_gemma_and_r(data, mode, tmp_path):
-    mice, common = data / "mice", {"mode": mode, "quiet": True}
-    store, trait = (
-        plm_cluster.convert(mice / "mouse_hs1940.bed", out=tmp_path / "g.h5", quiet=True),
-        {"pheno": mice / "pheno.tsv", "trait": "pheno1"},
-    )
-    found, expected = (
-        plm_cluster.kinship(store, components=5, **common).eigenvalues,
-        read_table(mice / "expected/pca_eigenvalues.tsv"),
-    )
+    mice = data / "mice"
+    common = {"mode": mode, "quiet": True}
+    store = plm_cluster.convert(mice / "mouse_hs1940.bed", out=tmp_path / "g.h5", quiet=True)
+    trait = {"pheno": mice / "pheno.tsv", "trait": "pheno1"}
+    found = plm_cluster.kinship(store, components=5, **common).eigenvalues
+    expected = read_table(mice / "expected/pca_eigenvalues.tsv")
     np.testing.assert_allclose(
         found[["eigenvalue", "share"]], expected[["eigenvalue", "share_of_trace"]][:5], rtol=1e-8
     )
@@ -57,7 +54,7 @@ def test_matrix_and_components_equal_numpys(dosages, mode, tmp_path):
     x, pheno, _ = population(0, m=600)
     x = (x * 0.75 + 0.25 if dosages else x).assign(fixed=1.0)
     result = plm_cluster.kinship(x, remove=["s5"], components=3, mode=mode, quiet=True, out=tmp_path)
-    x = x.drop(index="s5").loc[:, lambda own: own.std() > 0]
+    x = x.drop(index="s5").loc[:, lambda calls: calls.std() > 0]
     pd.testing.assert_frame_equal(result.kinship, kinship(x), atol=1e-12, check_index_type=False)
     z = (imputed(x) - x.mean()) / np.sqrt(x.mean() * (1 - x.mean() / 2))
     values, vectors = np.linalg.eigh(z @ z.T / x.shape[1])
@@ -65,7 +62,8 @@ def test_matrix_and_components_equal_numpys(dosages, mode, tmp_path):
     np.testing.assert_allclose(np.abs(result.components), np.abs(vectors[:, :-4:-1]), atol=1e-9)
     given = {"pheno": pheno, "trait": "y", "covariates": "PC1,PC2", "quiet": True}
     from_file, from_frame = (
-        plm_cluster.fit(**given, covariate_file=own).model for own in (tmp_path / "components.tsv", result.components)
+        plm_cluster.fit(**given, covariate_file=source).model
+        for source in (tmp_path / "components.tsv", result.components)
     )
     pd.testing.assert_frame_equal(from_file, from_frame, rtol=1e-9)
 
@@ -91,10 +89,12 @@ def test_pairs_are_refitted_in_the_mixed_model(mode):
     x, pheno, _ = population(2, m=24, missing=0)
     given = {"pheno": pheno, "trait": "y", "kinship": kinship(x), "top": 5, "candidates": 60, "mode": mode}
     result = plm_cluster.epistasis(x, **given, permutations=1, pair_steps=2, plain=True, **FIXED)
-    models, f = Models(x, pheno, "y", relationship=kinship(x)), {}
+    models = Models(x, pheno, "y", relationship=kinship(x))
+    f = {}
     assert models.ratio > 0.1
     for pair in itertools.combinations(x, 2):
-        (_, before, _), (_, after, rank) = models.fit(pair), models.fit(pair, x[pair[0]] * x[pair[1]])
+        _, before, _ = models.fit(pair)
+        _, after, rank = models.fit(pair, x[pair[0]] * x[pair[1]])
         f[pair] = (before - after) / after * (models.n - rank)
     best = pd.Series(f).nlargest(5)
     assert list(zip(result.pairs["marker1"], result.pairs["marker2"], strict=True)) == best.index.tolist()
@@ -159,7 +159,7 @@ def test_a_matrix_as_other_programs_save_it(form, tmp_path):
         }[form]
     )
     ours, theirs = (
-        plm_cluster.scan(x, pheno=pheno, trait="y", kinship=own, mode="cpu", **FIXED) for own in (matrix, path)
+        plm_cluster.scan(x, pheno=pheno, trait="y", kinship=source, mode="cpu", **FIXED) for source in (matrix, path)
     )
     pd.testing.assert_frame_equal(ours.scan, theirs.scan, rtol=1e-9)
 

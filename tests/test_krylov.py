@@ -109,7 +109,8 @@ def test_the_leading_vectors_leave_a_bounded_rest(backend):
 def test_one_run_of_lanczos_serves_every_ratio():
     factor = centred_rows(200, 80)
     matrix = factor.T @ factor / 200
-    rows, targets = centred_rows(3, 80), centred_rows(2, 80)
+    rows = centred_rows(3, 80)
+    targets = centred_rows(2, 80)
     run = krylov.Lanczos(lambda some: some @ matrix, NUMPY, rows.copy(), lambda _: None, targets)
     run.converge(50, 1e-10)
     for ratio in (0, 0.3, 50):

@@ -92,7 +92,7 @@ def test_polyploid_calls(convert, batches, layout, letters):
     values[0], values[1] = 0, 4
     dosages, markers = convert(table(spelt((spell, "NNNN"), values), layout))
     assert_dosages(dosages, values)
-    assert markers["effect_allele"].tolist() == [own[1] if letters == "bases" else "B" for own in ALLELES]
+    assert markers["effect_allele"].tolist() == [pair[1] if letters == "bases" else "B" for pair in ALLELES]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_rqtls_csv_is_genotypes_map_and_traits(tmp_path, id_place, has_positions
 
 def test_rqtls_rotated_genotypes(convert):
     calls = zip(*spelt(SPELLINGS["A H B"]), strict=True)
-    rows = [["id", "", "", *IDS], *([NAMES[j], CHROM[j], j / 2, *own] for j, own in enumerate(calls))]
+    rows = [["id", "", "", *IDS], *([NAMES[j], CHROM[j], j / 2, *of_marker] for j, of_marker in enumerate(calls))]
     dosages, markers = convert(joined(rows, ","))
     assert_dosages(dosages, CALLS)
     assert (markers["chrom"].tolist(), markers["cm"][3]) == (CHROM, 1.5)

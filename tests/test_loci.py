@@ -55,8 +55,8 @@ def scanned(study, tmp_path_factory):
 def test_tests_and_intervals_equal_the_naive_ones(kind, study, mode, tmp_path):
     x, pheno, places, options = study
     relationship = kinship(x) if kind == "mixed" else None
-    own = {"nested": {"nest": "family"}, "mixed": {"kinship": relationship}, "plain": {"kinship": "none"}}[kind]
-    steps = plm_cluster.forward(**options, **own, trait="z", out=tmp_path, mode=mode).steps
+    of_kind = {"nested": {"nest": "family"}, "mixed": {"kinship": relationship}, "plain": {"kinship": "none"}}[kind]
+    steps = plm_cluster.forward(**options, **of_kind, trait="z", out=tmp_path, mode=mode).steps
     found = plm_cluster.loci(tmp_path, kinship=relationship, window=0, quiet=True, mode=mode)
     models = Models(x, pheno, "z", kind == "nested", relationship, steps["marker"] if kind == "mixed" else ())
     assert found.loci["n_markers"].sum() == len(steps) > 2
@@ -180,9 +180,9 @@ def test_noise_has_no_credible_set_and_twins_share_one():
 @pytest.mark.parametrize("relatives", ["none", "auto"])
 def test_a_status_has_the_score_tests_of_its_scan(relatives, study, tmp_path):
     x, *_, options = study
-    own = {"kinship": kinship(x) if relatives == "auto" else "none"}
-    tests = plm_cluster.scan(**options, **own, trait="sick", model="logistic", plain=True, out=tmp_path).scan
-    found = plm_cluster.loci(tmp_path, **own, max_p=0.01, **NEAR)
+    of_relatives = {"kinship": kinship(x) if relatives == "auto" else "none"}
+    tests = plm_cluster.scan(**options, **of_relatives, trait="sick", model="logistic", plain=True, out=tmp_path).scan
+    found = plm_cluster.loci(tmp_path, **of_relatives, max_p=0.01, **NEAR)
     assert found.run["traits"]["sick"]["model"] == ("logistic-mixed" if relatives == "auto" else "logistic")
     np.testing.assert_allclose(found.regions["p"], tests.set_index("marker")["p"][found.regions["marker"]], rtol=1e-5)
     assert found.regions["pip"].max() > 0.3
@@ -244,8 +244,8 @@ def test_each_side_of_a_pair_is_mapped_by_its_interaction(test, study, tmp_path)
 def test_the_sides_of_a_linked_pair_are_not_mapped_by_dominance(study, tmp_path):
     x, pheno, _, options = study
     pheno = pheno.assign(overdominant=3.0 * (x["m10"] == 1) + pheno["noise"])
-    own = {"pheno": pheno, "trait": "overdominant", "kinship": "none", "condition": "m10", "chrom": "1"}
-    pairs = plm_cluster.epistasis(**options | own, top=30, out=tmp_path).pairs
+    of_trait = {"pheno": pheno, "trait": "overdominant", "kinship": "none", "condition": "m10", "chrom": "1"}
+    pairs = plm_cluster.epistasis(**options | of_trait, top=30, out=tmp_path).pairs
     regions = plm_cluster.loci(tmp_path, pheno=pheno, max_p=1, quiet=True).regions
     assert "m10" in set(regions["marker"]) and regions["p"].min() > pairs["p_nominal"].min() / 10
 
@@ -296,9 +296,9 @@ class BackendApart(Apart):
         )
 
 
-@pytest.mark.parametrize("own", [{"trait": "z,sick"}, {"trait": "z", "nest": "family"}])
-def test_no_array_of_a_back_end_is_taken_for_the_hosts(own, study, tmp_path, monkeypatch):
-    plm_cluster.forward(**study[3], **own, out=tmp_path / "run")
+@pytest.mark.parametrize("of_model", [{"trait": "z,sick"}, {"trait": "z", "nest": "family"}])
+def test_no_array_of_a_back_end_is_taken_for_the_hosts(of_model, study, tmp_path, monkeypatch):
+    plm_cluster.forward(**study[3], **of_model, out=tmp_path / "run")
     monkeypatch.setattr("plm_cluster.methods.loci.mapping._MOST_MARKERS", 15)
     plm_cluster.loci(tmp_path / "run", **NEAR, out=tmp_path / "host")
     apart = BackendApart()

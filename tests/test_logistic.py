@@ -251,8 +251,8 @@ def test_a_common_locus_is_found_behind_many_rare_alleles_in_cases(mode):
     rng = np.random.default_rng(0)
     locus = rng.binomial(2, 0.3, 5000)
     sick = 1 * (rng.random(5000) < special.expit(0.9 * locus - 4.7))
-    own = np.flatnonzero(sick) == np.arange(5000)[:, None]
-    x = pd.DataFrame(1 * own).add_prefix("own").assign(locus=locus).rename(str)
+    is_drawn = np.flatnonzero(sick) == np.arange(5000)[:, None]
+    x = pd.DataFrame(1 * is_drawn).add_prefix("own").assign(locus=locus).rename(str)
     options = {"pheno": pd.DataFrame({"sick": sick, "age": rng.normal(size=5000)}).rename(str), "covariates": "age"}
     scan = plm_cluster.scan(x, mode=mode, quiet=True, **options).scan
     assert (scan["F"] > scan["F"].iloc[-1]).sum() > 64

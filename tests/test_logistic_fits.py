@@ -40,7 +40,9 @@ def study():
 
 
 def check_batch(study, algebra):
-    x, y, markers = study.x, study.y, study.markers
+    x = study.x
+    y = study.y
+    markers = study.markers
     offset = np.linspace(-1, 1, N)
     batch = LogisticBatch(algebra, y, x.T.copy(), offset)
     columns = [algebra.to_backend(markers)]
@@ -54,9 +56,10 @@ def check_batch(study, algebra):
     np.testing.assert_allclose([found.beta[2:], found.se[2:]], [np.array(beta)[2:, -1], np.array(se)[2:, -1]], 1e-9)
     assert found.beta[:2].tolist() == [np.inf, -np.inf] and np.isnan(found.se[:2]).all()
 
-    a, b = markers[2:5], markers[5:8]
+    a = markers[2:5]
+    b = markers[5:8]
     absent = np.random.default_rng(0).random(a.shape) < 0.1
-    found = batch.fit([algebra.to_backend(own) for own in (a, b, a * b)], True, algebra.to_backend(1.0 * absent))
+    found = batch.fit([algebra.to_backend(column) for column in (a, b, a * b)], True, algebra.to_backend(1.0 * absent))
     for fit, is_used in enumerate(~absent):
         design = np.column_stack([x, a[fit], b[fit], a[fit] * b[fit]])
         beta, se = naive.firth(design[is_used], y[is_used], offset[is_used])

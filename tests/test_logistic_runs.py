@@ -49,7 +49,8 @@ def test_with_no_matrix_it_is_the_factored_model(command, options, tables, study
     for table in tables:
         assert_close(getattr(iterative, table), getattr(factored, table))
     if command == "scan":
-        ours, theirs = iterative.scan, factored.scan
+        ours = iterative.scan
+        theirs = factored.scan
         is_exact = ours.pop("exact") == 1
         assert (theirs["p_nominal"] < 1e-4).any() and is_exact[theirs["p_nominal"] < 1e-4].all()
         assert_close(ours[is_exact], theirs[is_exact])

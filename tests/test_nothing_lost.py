@@ -264,7 +264,7 @@ def test_a_damaged_conversion_is_made_again(study, damage, is_finished, tmp_path
         path.write_bytes(path.read_bytes()[:3000])
     else:
         flip_bit(path, places[damage])
-    (warning,) = [own for own in plm_cluster.forward(**study, overwrite=is_finished).run["warnings"] if "h5" in own]
+    (warning,) = [text for text in plm_cluster.forward(**study, overwrite=is_finished).run["warnings"] if "h5" in text]
     assert "converted again" in warning
     assert_same_tables(study["out"], tmp_path / "plain")
 
@@ -302,7 +302,7 @@ def test_the_older_checkpoint_serves_when_a_header_is_damaged(study, after, tmp_
     path = study["out"] / "parts/run.checkpoint"
     header = path.read_bytes().partition(b"\n")[0]
     flip_bit(path, header.rindex(after) + len(after), bit=1)
-    assert any("goes on from the one before" in own for own in plm_cluster.forward(**study).run["warnings"])
+    assert any("goes on from the one before" in text for text in plm_cluster.forward(**study).run["warnings"])
     assert_same_tables(study["out"], tmp_path / "plain")
 
 

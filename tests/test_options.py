@@ -78,8 +78,10 @@ def test_a_gpu_that_is_not_there(sim, tmp_path):
 def test_filters_equal_a_smaller_input(sim, mode):
     genotypes, markers = read_store(sim / "genotypes.h5")
     pheno = read_table(sim / "pheno.tsv").set_index("id")
-    keep, remove = genotypes.index[:180], genotypes.index[::9]
-    extract, exclude = genotypes.columns[::2], genotypes.columns[:200]
+    keep = genotypes.index[:180]
+    remove = genotypes.index[::9]
+    extract = genotypes.columns[::2]
+    exclude = genotypes.columns[:200]
     common = {"factors": "family", "enter": 1, "steps": 6, "quiet": True, "mode": mode, "pheno": pheno}
     filtered = plm_cluster.forward(
         sim / "genotypes.h5", keep=keep, remove=remove, extract=extract, exclude=exclude, chrom=[2, 5, 10], **common

@@ -49,7 +49,8 @@ def population(kind, m=150, n=230):
 @functools.cache
 def brute_force(kind, test, covariates=(), factors=(), **size):
     x, pheno = population(kind, **size)
-    x, pheno = x[pheno["y"].notna()], pheno.dropna()
+    x = x[pheno["y"].notna()]
+    pheno = pheno.dropna()
     fixed = naive_pairs.design(len(x), [pheno[c] for c in covariates], [pheno[f].to_numpy() for f in factors])
     return naive_pairs.pairs(test, x, pheno["y"].to_numpy(), fixed, "dosages" not in kind)
 
@@ -91,7 +92,8 @@ def test_classes(kind, test, mode):
 @pytest.mark.parametrize("test", TESTS[1:])
 @pytest.mark.parametrize("kind", ["linked", "inbred missing"])
 def test_classes_are_exact_with_covariates(kind, test, mode):
-    size, model = {"m": 30}, MODELS["adjusted"]
+    size = {"m": 30}
+    model = MODELS["adjusted"]
     assert_same_pairs(scan(kind, test, mode, size, **model).pairs, brute_force(kind, test, **model, **size))
 
 
@@ -137,10 +139,13 @@ def test_a_tiny_hit_buffer_loses_nothing(test, buffer, mode, monkeypatch):
 @pytest.mark.sanitized
 def test_filters(kind, test, mode):
     size = {} if test == "linear" else {"m": 40}
-    expected, m = brute_force(kind, test, **size), population(kind, **size)[0].shape[1]
-    chrom, pos = np.arange(m) // 25, 1000.0 * (np.arange(m) % 25 + 1)
+    expected = brute_force(kind, test, **size)
+    m = population(kind, **size)[0].shape[1]
+    chrom = np.arange(m) // 25
+    pos = 1000.0 * (np.arange(m) % 25 + 1)
     pos[8] = np.nan
-    i, j = expected["index1"] - 1, expected["index2"] - 1
+    i = expected["index1"] - 1
+    j = expected["index2"] - 1
     is_close = (chrom[i] == chrom[j]) & (abs(pos[i] - pos[j]) < 3000)
     x, pheno = population(kind, **size)
     has_cells = naive_pairs.pass_min_cell(expected, x[pheno["y"].notna()], 8, test)
@@ -160,7 +165,8 @@ def test_filters(kind, test, mode):
 def test_sets(first, second, mode):
     expected = brute_force("outbred", "linear")
     inside = [np.isin(np.arange(-1, 150), range(150) if listed is None else listed) for listed in (first, second)]
-    i, j = expected["index1"], expected["index2"]
+    i = expected["index1"]
+    j = expected["index2"]
     expected = expected[inside[0][i] & inside[1][j] | inside[0][j] & inside[1][i]]
     result = scan("outbred", "linear", mode, set1=first, set2=second, top=30)
     assert_same_pairs(result.pairs, expected[:30])

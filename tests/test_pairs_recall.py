@@ -21,8 +21,10 @@ def explained(xp, squares, products, sizes):
     for term in range(len(products)):
         is_fitted = squares[term, term] > 1e-8 * sizes[term] + 1e-9
         slopes = squares[term] / xp.where(is_fitted, squares[term, term], xp.inf)
-        total, rank = total + products[term] ** 2 / xp.where(is_fitted, squares[term, term], xp.inf), rank + is_fitted
-        squares, products = squares - slopes[:, None] * squares[term], products - slopes * products[term]
+        total = total + products[term] ** 2 / xp.where(is_fitted, squares[term, term], xp.inf)
+        rank = rank + is_fitted
+        squares = squares - slopes[:, None] * squares[term]
+        products = products - slopes * products[term]
     return total, rank
 
 
@@ -30,13 +32,17 @@ def brute_force(xp, calls, y, fixed):
     """Both tests of every pair, for calls with none missing. Only pairs near the best 1,000 are listed."""
     q = naive_pairs.basis(fixed)
     r = naive_pairs.without(y, q)
-    weights, terms = xp.asarray(np.column_stack([np.ones(len(y)), r, q])), xp.asarray(CLASSES)
-    members, (n, m), rows = xp.asarray(calls[:, None] == np.arange(3)[:, None], float), calls.shape, ([], [])
+    weights = xp.asarray(np.column_stack([np.ones(len(y)), r, q]))
+    terms = xp.asarray(CLASSES)
+    members = xp.asarray(calls[:, None] == np.arange(3)[:, None], float)
+    n, m = calls.shape
+    rows = ([], [])
     for start in range(0, m, 32):
-        a, b = members[..., start : start + 32], members[..., start:]
+        a = members[..., start : start + 32]
+        b = members[..., start:]
         sums = xp.tensordot(weights[:, :, None, None] * a[:, None], b, (0, 0)).transpose(0, 1, 3, 2, 4)
         sums = sums.reshape(weights.shape[1], 9, -1)
-        squares = xp.eye(9)[..., None] * sums[0] - sum(own[:, None] * own for own in sums[2:])
+        squares = xp.eye(9)[..., None] * sums[0] - sum(part[:, None] * part for part in sums[2:])
         cells, rank = explained(xp, squares, sums[1], sums[0])
         by_class = xp.tensordot(terms, xp.tensordot(terms, squares, (1, 1)), (1, 1))
         main, main_rank = explained(xp, by_class, terms @ sums[1], terms @ sums[0])
@@ -44,11 +50,11 @@ def brute_force(xp, calls, y, fixed):
         df_resid = n - q.shape[1] - rank
         for found, gain, df in zip(rows, (cells, cells - main), (rank, rank - main_rank), strict=True):
             chi = gain / (r @ r - cells) * df_resid
-            own = xp.stack([i, j, chi / xp.maximum(df, 1), df, df_resid], axis=1)[(i < j) & (df > 0)]
-            own = xp.vstack([*found, own])
-            chi = own[:, 2] * own[:, 3]  # at one p, that of 8 df is less than 45 above that of 1
-            found[:] = [own[chi > xp.sort(chi)[-1000] - 45]]
-    return [naive_pairs.ranked(np.pad(own if xp is np else own.get(), ((0, 0), (0, 5)))) for (own,) in rows]
+            tested = xp.stack([i, j, chi / xp.maximum(df, 1), df, df_resid], axis=1)[(i < j) & (df > 0)]
+            tested = xp.vstack([*found, tested])
+            chi = tested[:, 2] * tested[:, 3]  # at one p, that of 8 df is less than 45 above that of 1
+            found[:] = [tested[chi > xp.sort(chi)[-1000] - 45]]
+    return [naive_pairs.ranked(np.pad(table if xp is np else table.get(), ((0, 0), (0, 5)))) for (table,) in rows]
 
 
 @pytest.mark.parametrize("n_components", [0, 10])

@@ -27,7 +27,9 @@ from .helpers import assert_refused, assert_same_run, plm, read_table
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(1, 70), st.sampled_from([None, 1, 1.5, 40]))
 def test_the_parts_cover_each_unit_once_and_evenly(n_units, n_parts, aspect):
     space = Space(np.arange(7), np.arange(3, 14))
-    seen, firsts, loads = [np.zeros((n, 7, 11), int) for n in n_units], Counter(), []
+    seen = [np.zeros((n, 7, 11), int) for n in n_units]
+    firsts = Counter()
+    loads = []
     for number in range(1, n_parts + 1):
         loads.append(Fraction(0))
         for trait, duty in enumerate(shares_of(Part(number, n_parts), n_units, aspect)):
@@ -38,7 +40,7 @@ def test_the_parts_cover_each_unit_once_and_evenly(n_units, n_parts, aspect):
                 seen[trait][unit, top:bottom, left:right] += 1
                 loads[-1] += (stretch.stop - stretch.start) * (duty.strip.stop - duty.strip.start)
                 assert aspect or stretch == duty.strip == ALL
-    assert all((own == 1).all() for own in seen) and set(firsts.values()) == {1}
+    assert all((counts == 1).all() for counts in seen) and set(firsts.values()) == {1}
     assert max(loads) - min(loads) <= (aspect is None)
 
 
@@ -81,7 +83,8 @@ def test_merged_pairs_equal_one_run(case, traits, mode, tmp_path):
 
 
 def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path, monkeypatch):
-    cuts, start = [], PairScan.__init__
+    cuts = []
+    start = PairScan.__init__
     monkeypatch.setattr(PairScan, "__init__", lambda *given: (cuts.append(given[3][0].cut), start(*given))[1])
     highest = []
     for part in ("2/3", "3/3"):
@@ -159,7 +162,8 @@ def small(traits, tmp_path):
 def test_missing_and_damaged_parts_are_named(small, tmp_path, capsys):
     out = tmp_path / "a b"
     in_parts("epistasis", small, 9, out, only=(1, 2, 4, 5, 6))
-    cut, copied = out / "parts/4-of-9.part", out / "parts/9-of-9.part"
+    cut = out / "parts/4-of-9.part"
+    copied = out / "parts/9-of-9.part"
     cut.write_bytes(cut.read_bytes()[:-1])
     shutil.copy(out / "parts/1-of-9.part", copied)
     assert_refused(plm("merge", out), "lacks 5 of its 9 parts (damaged: 4,9)", "--array=3-4,7-9\n")
@@ -201,7 +205,8 @@ def test_another_run_is_refused_before_it_starts(small, tmp_path, change, messag
 
 
 def test_a_merge_refuses_foreign_parts_and_changed_inputs(small, tmp_path):
-    out, other = tmp_path / "run", tmp_path / "other"
+    out = tmp_path / "run"
+    other = tmp_path / "other"
     in_parts("epistasis", small, 2, out)
     in_parts("epistasis", small | {"min_cell": 2}, 2, other)
     shutil.copytree(out, tmp_path / "kept")

@@ -200,7 +200,8 @@ def test_refusals(read, table, message):
 
 @pytest.mark.parametrize("option", ["trait", "covariates", "factors", "id_column"])
 def test_an_unknown_column_is_answered_with_near_names(tmp_path, option):
-    genotypes, pheno = pd.DataFrame({"m": [0, 1, 2, 0]}, SAMPLES.ids), save(tmp_path / "pheno.csv", CSV)
+    genotypes = pd.DataFrame({"m": [0, 1, 2, 0]}, SAMPLES.ids)
+    pheno = save(tmp_path / "pheno.csv", CSV)
     with pytest.raises(InputError, match=r'no column "hieght" .* Did you mean "height"'):
         plm_cluster.forward(genotypes, pheno=pheno, quiet=True, **{option: "hieght"})
 
@@ -208,11 +209,12 @@ def test_an_unknown_column_is_answered_with_near_names(tmp_path, option):
 @pytest.mark.parametrize("holders", [("pheno",), ("covariate_file",), ("pheno", "covariate_file")])
 def test_the_id_column_is_taken_in_each_table_that_has_it(tmp_path, holders):
     """The plots match the samples too, but in the other order."""
-    ids, columns = SAMPLES.ids, {"pheno": {"height": [1.0, 4, 2, 9]}, "covariate_file": {"rain": [0.5, 1, 3, 2.5]}}
+    ids = SAMPLES.ids
+    columns = {"pheno": {"height": [1.0, 4, 2, 9]}, "covariate_file": {"rain": [0.5, 1, 3, 2.5]}}
     given = {"genotypes": pd.DataFrame({"m": [0, 1, 2, 0]}, ids), "trait": "height", "covariates": "rain"}
-    for option, own in columns.items():
+    for option, column in columns.items():
         first = {"plot": ids[::-1], "line": ids} if option in holders else {"id": ids}
-        given[option] = save(tmp_path / f"{option}.csv", pd.DataFrame(first | own).to_csv(index=False))
+        given[option] = save(tmp_path / f"{option}.csv", pd.DataFrame(first | column).to_csv(index=False))
     slope, intercept = np.polyfit(columns["covariate_file"]["rain"], columns["pheno"]["height"], 1)
     found = plm_cluster.fit(**given, id_column="line", quiet=True)
     assert found.model["beta"].tolist() == pytest.approx([intercept, slope])

@@ -25,7 +25,8 @@ def few(monkeypatch, windows, sampled):
 @pytest.mark.parametrize("command", ["forward", "scan"])
 @pytest.mark.sanitized
 def test_an_outline_has_each_windows_best_marker(command, width, sim, mode, tmp_path, monkeypatch):
-    (genotypes, markers), pheno = read_store(sim / "genotypes.h5"), read_table(sim / "pheno.tsv")
+    genotypes, markers = read_store(sim / "genotypes.h5")
+    pheno = read_table(sim / "pheno.tsv")
     pheno["trait"] += genotypes.iloc[:, 200].fillna(1).to_numpy()
     given = {"pheno": pheno, "factors": "family", "chrom": "2,3,9", "mode": mode, "quiet": True}
     whole = plm_cluster.scan(sim / "genotypes.h5", **given).scan.set_index("index")
@@ -33,7 +34,8 @@ def test_an_outline_has_each_windows_best_marker(command, width, sim, mode, tmp_
     few(monkeypatch, -(-len(chosen) // width), 90)
     more = {"max_p": 1e-3} if command == "scan" else {}
     getattr(plm_cluster, command)(sim / "genotypes.h5", **given, **more, out=tmp_path)
-    points, qq = kept(tmp_path)["manhattan"], kept(tmp_path)["qq"]
+    points = kept(tmp_path)["manhattan"]
+    qq = kept(tmp_path)["qq"]
     best = whole["neg_log10_p"].groupby(np.searchsorted(chosen, whole.index) // width).max()
     best = best[best > -np.log10(0.05)] if command == "scan" and width > 2 else best
     np.testing.assert_allclose(points["neg_log10_p"], best, atol=1e-3)
@@ -60,19 +62,15 @@ def test_a_genotypes_mean_is_given_the_other_terms(sim, tmp_path):
     steps = plm_cluster.forward(
         sim / "genotypes.h5", pheno=sim / "pheno.tsv", factors="family", quiet=True, out=tmp_path
     ).steps
-    pheno, x = (
-        read_table(sim / "pheno.tsv"),
-        read_store(sim / "genotypes.h5")[0].iloc[:, steps["index"][0] - 1].to_numpy(),
-    )
+    pheno = read_table(sim / "pheno.tsv")
+    x = read_store(sim / "genotypes.h5")[0].iloc[:, steps["index"][0] - 1].to_numpy()
     families = pd.get_dummies(pheno["family"]).to_numpy(float)
     shifts = (
         families
         @ np.linalg.lstsq(np.column_stack([families, np.nan_to_num(x, nan=np.nanmean(x))]), pheno["trait"])[0][:-1]
     )
-    adjusted, means = (
-        pheno["trait"] - shifts + shifts.mean(),
-        kept(tmp_path)["means"].query(f"index == {steps['index'][0]}"),
-    )
+    adjusted = pheno["trait"] - shifts + shifts.mean()
+    means = kept(tmp_path)["means"].query(f"index == {steps['index'][0]}")
     for rows, keys in (means["family"] == "", [x]), (means["family"] != "", [pheno["family"], x]):
         np.testing.assert_allclose(
             means[rows][["n", "mean", "sd"]], adjusted.groupby(keys).agg(["size", "mean", "std"])
@@ -102,7 +100,8 @@ def test_few_pages_of_a_large_map_are_read_and_its_peaks_are_kept(tmp_path, monk
         markers=2000, samples=100, design="panel", chromosomes=2, quiet=True, out=tmp_path / "sim"
     )
     scan = plm_cluster.scan(sim / "genotypes.h5", pheno=sim / "pheno.tsv", quiet=True, out=tmp_path / "scan").scan
-    points, genome = kept(tmp_path / "scan")["manhattan"], read_plots(tmp_path / "scan/plots.json.gz")[0]
+    points = kept(tmp_path / "scan")["manhattan"]
+    genome = read_plots(tmp_path / "scan/plots.json.gz")[0]
     assert 8 <= ((points["index"] - 1) // 16).nunique() <= 16
     assert set(scan.nlargest(8, "neg_log10_p")["index"]) <= set(points["index"])
     assert set(genome["chrom"]) == {"1", "2"} and genome["index"].agg(["min", "max"]).tolist() == [1, 2000]

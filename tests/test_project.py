@@ -15,9 +15,10 @@ from .helpers import ROOT, plm, read_store, read_table
 def crosses(n=72, m=60, n_founders=6):
     """Points at 100, 200 ... 900 of two chromosomes, and markers on a grid on which four decimals are exact."""
     rng = np.random.default_rng(0)
-    parents = [f"P{own}" for own in range(n_founders)]
+    parents = [f"P{number}" for number in range(n_founders)]
     families = pd.DataFrame({"parent0": ["P0", "P0", parents[-1]], "parent1": ["P1", "P2", parents[-2]]}, list("ABC"))
-    ids, names = [f"L{i}" for i in range(n)], [f"m{j}" for j in range(m)]
+    ids = [f"L{i}" for i in range(n)]
+    names = [f"m{j}" for j in range(m)]
     lines = pd.DataFrame({"family": rng.choice(list("ABC"), n)}, ids)
     linkage = pd.DataFrame((np.cumsum(rng.random((2, n, 18)) < 0.2, axis=2) % 2).sum(axis=0) / 2, ids).add_prefix("k")
     linkage.iloc[0, 3], linkage.iloc[1, :2], linkage.iloc[2, 9:] = np.nan, np.nan, np.nan
@@ -35,14 +36,17 @@ def crosses(n=72, m=60, n_founders=6):
 
 
 def expanded(given, unit="pos"):
-    founders, places, points = given["genotypes"], given["map"], given["linkage_map"]
+    founders = given["genotypes"]
+    places = given["map"]
+    points = given["linkage_map"]
     x = pd.DataFrame(np.nan, given["lines"].index, founders.columns)
     for line, family in given["lines"]["family"].items():
         p, q = founders.loc[given["parents"].loc[family]].to_numpy()
         shares = np.full(len(places), np.nan)
-        for chrom, own in points.groupby("chrom"):
-            known, here = given["linkage"].loc[line, own.index].dropna(), (places["chrom"] == chrom).to_numpy()
-            shares[here] = np.interp(places[unit][here], own[unit][known.index], known) if len(known) else 0.5
+        for chrom, on_chromosome in points.groupby("chrom"):
+            known = given["linkage"].loc[line, on_chromosome.index].dropna()
+            here = (places["chrom"] == chrom).to_numpy()
+            shares[here] = np.interp(places[unit][here], on_chromosome[unit][known.index], known) if len(known) else 0.5
         x.loc[line] = p + (q - p) * shares
     return x
 
@@ -62,10 +66,8 @@ def study(request, tmp_path_factory):
             [f"F{i}" for i in range(25)],
         )
         given["lines"]["family"] = [f"F{i % 25}" for i in range(72)]
-    store, x = (
-        plm_cluster.project(**given, out=tmp_path_factory.mktemp("projected") / "g.h5", quiet=True),
-        expanded(given),
-    )
+    store = plm_cluster.project(**given, out=tmp_path_factory.mktemp("projected") / "g.h5", quiet=True)
+    x = expanded(given)
     pheno = given["lines"].assign(y=x.fillna(1).iloc[:, [3, 40]].sum(axis=1) + np.random.default_rng(1).normal(size=72))
     return (
         store,
@@ -90,9 +92,10 @@ ANALYSES = {
 @pytest.mark.sanitized
 @pytest.mark.slow
 def test_a_projected_store_gives_the_results_of_its_matrix(case, study, mode):
-    (command, options, tables), (store, x, trait, places) = ANALYSES[case], study
+    command, options, tables = ANALYSES[case]
+    store, x, trait, places = study
     options = options | {"mode": mode} | ({"quiet": True} if command in ("kinship", "dist") else trait)
-    ours, theirs = (getattr(plm_cluster, command)(own, map=places, **options) for own in (store, x))
+    ours, theirs = (getattr(plm_cluster, command)(source, map=places, **options) for source in (store, x))
     for table in tables:
         assert len(getattr(ours, table))
         pd.testing.assert_frame_equal(getattr(ours, table), getattr(theirs, table), rtol=2e-5, atol=1e-6)
@@ -168,19 +171,19 @@ def test_the_maize_families(data, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("parents", lambda own: own[1:], 'no row for the family "A"'),
+        ("parents", lambda table: table[1:], 'no row for the family "A"'),
         (
             "parents",
-            lambda own: own.replace("P1", "p1"),
+            lambda table: table.replace("P1", "p1"),
             'the parent "p1" is not among the founders. Did you mean "P1"',
         ),
-        ("parents", lambda own: own.set_axis(["a", "b"], axis=1), "needs the columns family, parent0 and parent1"),
-        ("lines", lambda own: own.set_axis(["cross"], axis=1), "needs a column `family`"),
-        ("genotypes", lambda own: own * 0.9, "founders need calls"),
-        ("linkage", lambda own: (own - np.arange(18) % 2).abs(), "run against their neighbours"),
+        ("parents", lambda table: table.set_axis(["a", "b"], axis=1), "needs the columns family, parent0 and parent1"),
+        ("lines", lambda table: table.set_axis(["cross"], axis=1), "needs a column `family`"),
+        ("genotypes", lambda table: table * 0.9, "founders need calls"),
+        ("linkage", lambda table: (table - np.arange(18) % 2).abs(), "run against their neighbours"),
         ("linkage_map", lambda _: None, "--linkage-map"),
-        ("linkage_map", lambda own: own.assign(cm=-own["pos"] % 250 + 1), "in one order by cM and in another"),
-        ("map", lambda own: own.assign(chrom="chr1"), 'No marker .* which are "1", "2"'),
+        ("linkage_map", lambda table: table.assign(cm=-table["pos"] % 250 + 1), "in one order by cM and in another"),
+        ("map", lambda table: table.assign(chrom="chr1"), 'No marker .* which are "1", "2"'),
     ],
 )
 def test_refusals(name, change, message, tmp_path):

@@ -91,7 +91,8 @@ def test_against_plink(data, tmp_path):
     stem = data / "casecontrol/exercise"
     subprocess.run(["plink2", "--bfile", stem, "--missing", "--het", "--hardy", "--out", tmp_path / "p"], check=True)
     found = plm_cluster.qc(stem.with_suffix(".bed"), quiet=True)
-    het, hardy = read_table(tmp_path / "p.het"), read_table(tmp_path / "p.hardy")
+    het = read_table(tmp_path / "p.het")
+    hardy = read_table(tmp_path / "p.hardy")
     for ours, theirs in (
         (found.samples["missing"], read_table(tmp_path / "p.smiss")["F_MISS"]),
         (found.samples["het"], 1 - het["O(HOM)"] / het["OBS_CT"]),
@@ -237,7 +238,7 @@ def test_markers_on_plinks_chromosome_0_are_not_on_one_chromosome(tmp_path):
 def test_dosages_keep_their_frequency_and_are_counted_as_calls(mode):
     calls = outbred(n=40, m=50)
     dosages = (calls + 0.2).clip(upper=2)
-    found, of_calls = (plm_cluster.qc(own, mode=mode, quiet=True) for own in (dosages, calls))
+    found, of_calls = (plm_cluster.qc(source, mode=mode, quiet=True) for source in (dosages, calls))
     pd.testing.assert_frame_equal(found.samples, of_calls.samples)
     pd.testing.assert_frame_equal(found.markers.drop(columns="maf"), of_calls.markers.drop(columns="maf"))
     np.testing.assert_allclose(found.markers["maf"], naive_qc.minor_copies(dosages) / dosages.count() / 2)

@@ -33,7 +33,9 @@ def text_of(folder, **options):
 
 def test_forward(traits, figures, tmp_path):
     result = plm_cluster.forward(**traits | {"trait": "noisy"}, factors="family", enter=0.01, out=tmp_path)
-    text, steps, pheno = text_of(tmp_path), result.steps, read_table(traits["pheno"])
+    text = text_of(tmp_path)
+    steps = result.steps
+    pheno = read_table(traits["pheno"])
     base = 1 - (pheno["noisy"] - pheno.groupby("family")["noisy"].transform("mean")).var() / pheno["noisy"].var()
     assert f"explains {steps['r2'].iloc[-1]:.1%} of the variance, and {base:.1%} without those markers" in text
     assert f"{len(steps)} markers were selected" in text and all(name in text for name in steps["marker"])
@@ -51,14 +53,15 @@ def test_scan(traits, figures, tmp_path):
     result = plm_cluster.scan(
         **traits | {"trait": "trait,noise,noisy,status", "chrom": None}, permutations=40, out=tmp_path
     )
-    text, best = text_of(tmp_path), result.scan.loc[result.scan.query("trait == 'trait'")["F"].round(6).idxmax()]
+    text = text_of(tmp_path)
+    best = result.scan.loc[result.scan.query("trait == 'trait'")["F"].round(6).idxmax()]
     assert f"trait: {result.thresholds['n_permutation'][0]} of 1,500 markers pass the permutation threshold" in text
     assert (
         f"The strongest is {best['marker']} ({best['chrom']}:{best['pos']:,}), with p = "
         f"{p_text(best['neg_log10_p'], 2)}" in text
     )
     text_of(tmp_path, trait="trait")
-    lines = [own.get_label() for own in figures["manhattan"].axes[0].lines]
+    lines = [line.get_label() for line in figures["manhattan"].axes[0].lines]
     assert f"FDR: p = {p_text(-np.log10(result.thresholds['fdr_p'][0]), 2)}" in lines
     assert "1 other trait" in text and "status: " not in text and "status: " in text_of(tmp_path, trait="status")
     assert all(text.index(warning) < text.index("Single-marker scan") for warning in result.run["warnings"])
@@ -115,7 +118,7 @@ def test_a_run_without_the_chosen_trait_says_nothing_of_who_was_left_out(traits,
 def test_leaving_out_each_chromosome(traits, figures, tmp_path):
     plm_cluster.kinship(traits["genotypes"], loco=True, components=1, quiet=True, out=tmp_path / "kin")
     scan = plm_cluster.scan(**traits, kinship=tmp_path / "kin", loco=True, out=tmp_path / "scan")
-    low, high = sorted(own["heritability"] for own in scan.run["traits"]["trait"]["loco"].values())
+    low, high = sorted(variances["heritability"] for variances in scan.run["traits"]["trait"]["loco"].values())
     text = text_of(tmp_path)
     assert "fitted once a chromosome" in text and f"heritability is {low:.2f} to {high:.2f}" in text
     assert "and the first 1" not in text
@@ -133,7 +136,9 @@ def test_only_none_and_all_are_0_and_100_percent():
 
 
 def test_a_folder_of_runs_of_every_kind(traits, figures, tmp_path):
-    genotypes, pheno, quiet = traits["genotypes"], traits["pheno"], {"quiet": True}
+    genotypes = traits["genotypes"]
+    pheno = traits["pheno"]
+    quiet = {"quiet": True}
     rmip = plm_cluster.resample(**traits, replicates=5, steps=2, enter=0.01, out=tmp_path / "rmip").rmip
     plm_cluster.forward(**traits, nest="family", support=True, exit=0.5, enter=0.01, out=tmp_path / "joint")
     plm_cluster.forward(**traits | {"trait": "noise"}, enter=1e-9, out=tmp_path / "none")
@@ -193,10 +198,8 @@ def test_the_page_in_a_browser(sim, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     if not (program := shutil.which("chromium")):
         pytest.skip("chromium is not on the PATH")
-    genotypes, trait = (
-        read_store(sim / "genotypes.h5")[0].iloc[:, ::250].set_axis(AWKWARD, axis=1),
-        AWKWARD[0] + AWKWARD[2],
-    )
+    genotypes = read_store(sim / "genotypes.h5")[0].iloc[:, ::250].set_axis(AWKWARD, axis=1)
+    trait = AWKWARD[0] + AWKWARD[2]
     pheno = pd.DataFrame({trait: genotypes.sum(axis=1) + np.random.default_rng(0).normal(size=203) / 9})
     pheno["<b>"] = np.resize(AWKWARD[:4], 203)
     pheno.loc[AWKWARD[3]] = 1, "x"
@@ -208,11 +211,12 @@ def test_the_page_in_a_browser(sim, tmp_path):
     assert done.stdout.endswith(f"{tmp_path / 'report.html'}\n") and not done.stderr
     offline = "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-gpu"
     with playwright.sync_playwright() as driver:
-        page, events = driver.chromium.launch(executable_path=program, args=offline).new_page(offline=True), []
+        page = driver.chromium.launch(executable_path=program, args=offline).new_page(offline=True)
+        events = []
         page.on("request", lambda request: events.append(request.url))
         page.on("console", lambda message: events.append(message.text))
         page.goto((tmp_path / "report.html").as_uri())
-        assert [own for own in events if not own.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+        assert [url for url in events if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
         assert page.locator("script, b, i").count() == 0
         assert set(AWKWARD) - {AWKWARD[4]} <= set(page.locator("td").all_inner_texts())
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 600).length") == 9

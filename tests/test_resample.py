@@ -12,21 +12,28 @@ from .naive_models import population
 FIXED = {"trait": "z", "factors": "family", "covariates": "age", "quiet": True}
 
 
-@pytest.mark.parametrize("own", [{}, {"bootstrap": True}, {"fraction": 0.5, "dosages": True}])
-def test_each_replicate_equals_its_own_run(own, mode):
+@pytest.mark.parametrize("of_model", [{}, {"bootstrap": True}, {"fraction": 0.5, "dosages": True}])
+def test_each_replicate_equals_its_own_run(of_model, mode):
     x, pheno, _ = population(0, n=120, missing=0.1)
-    x = x * 0.9 if own.get("dosages") else x
+    x = x * 0.9 if of_model.get("dosages") else x
     rule = {"steps": 5, "exit": 0.01, "alpha": 0.4, "min_maf": 0.3, "condition": "m9", "mode": mode}
-    rule["plain"] = "bootstrap" in own  # or else its p allows for the repeated samples
+    rule["plain"] = "bootstrap" in of_model  # or else its p allows for the repeated samples
     result = plm_cluster.resample(
-        x, pheno=pheno, replicates=5, bootstrap=own.get("bootstrap"), fraction=own.get("fraction"), **rule, **FIXED
+        x,
+        pheno=pheno,
+        replicates=5,
+        bootstrap=of_model.get("bootstrap"),
+        fraction=of_model.get("fraction"),
+        **rule,
+        **FIXED,
     )
-    draws, sizes = result.draws.set_index("id"), pheno["family"][4:].value_counts()
+    draws = result.draws.set_index("id")
+    sizes = pheno["family"][4:].value_counts()
     for number, rows in result.replicates.groupby("replicate"):
         ids = draws.index.repeat(draws[f"replicate{number}"])
-        share = own.get("fraction", 1 if own.get("bootstrap") else 0.8)
+        share = of_model.get("fraction", 1 if of_model.get("bootstrap") else 0.8)
         assert pheno.loc[ids, "family"].value_counts().to_dict() == np.floor(share * sizes + 0.5).to_dict()
-        assert ids.has_duplicates == bool(own.get("bootstrap"))
+        assert ids.has_duplicates == bool(of_model.get("bootstrap"))
         tables = (table.loc[ids].set_axis([f"n{i}" for i in range(len(ids))]) for table in (x, pheno))
         alone = plm_cluster.forward(next(tables), pheno=next(tables), **rule, **FIXED)
         assert rows["marker"].tolist() == alone.model["term"][5:].tolist()

@@ -69,7 +69,8 @@ def scattered(*arguments):
 @pytest.mark.slow
 def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_path, monkeypatch):
     """Each start has other tiles, memory, search and, if there is a GPU, back end."""
-    run, options = getattr(plm_cluster, RUNS[case][0]), traits | RUNS[case][1]
+    run = getattr(plm_cluster, RUNS[case][0])
+    options = traits | RUNS[case][1]
     options = {name: value for name, value in options.items() if value is not None}
     monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
     monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
@@ -80,8 +81,8 @@ def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_pat
         small_tiles(monkeypatch, (64, 128)[start % 2])
         monkeypatch.setenv("PLM_SEARCH", ("plain", "few-pass")[start % 2])
         monkeypatch.setattr("plm_cluster.engine.machine.plan_slice", (plan_slice, scattered)[start % 3 > 0])
-        own = {"mode": "cpu" if start % 3 == 2 else mode, "out": tmp_path / "run"}
-        if not stopped(monkeypatch, 1 + start % 2, run, **options, **own):
+        of_start = {"mode": "cpu" if start % 3 == 2 else mode, "out": tmp_path / "run"}
+        if not stopped(monkeypatch, 1 + start % 2, run, **options, **of_start):
             break
         shares.append(int(describe(tmp_path / "run")["done"].partition("%")[0]))
     assert len(set(shares)) > 1 and shares == sorted(shares)
@@ -134,7 +135,8 @@ def plain(traits, tmp_path_factory):
 
 
 def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
-    tiles, put = [], TileQueue.put
+    tiles = []
+    put = TileQueue.put
     monkeypatch.setattr(TileQueue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
     monkeypatch.setattr("plm_cluster.methods.pairs.search.PairSearch.inflation", lambda *_: Inflation(1.0, 0))
     monkeypatch.setattr("plm_cluster.methods.pairs.search.PairSearch.rehearse", lambda *_: None)
@@ -148,7 +150,10 @@ def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
 
 def test_checkpoints_come_no_later_than_the_interval(traits, tmp_path, monkeypatch):
     """Each step takes 25 s of a clock that is ours."""
-    now, saves, keep, save = [0], [], Ledger.keep, Ledger.save
+    now = [0]
+    saves = []
+    keep = Ledger.keep
+    save = Ledger.save
     monkeypatch.setattr("plm_cluster.run.ledger.time", type("Clock", (), {"monotonic": lambda: now[0]}))
     monkeypatch.setattr(Ledger, "keep", lambda *arguments: (now.insert(0, now[0] + 25), keep(*arguments)))
     monkeypatch.setattr(Ledger, "save", lambda self: (saves.append(now[0]), save(self)))
@@ -168,7 +173,8 @@ def test_a_damaged_checkpoint_is_passed_over(damage, pairs, plain, monkeypatch, 
 
 
 def test_changed_inputs_are_refused_unless_overwritten(pairs, plain, tmp_path, monkeypatch):
-    table, pheno = read_table(pairs["pheno"]), tmp_path / "pheno.tsv"
+    table = read_table(pairs["pheno"])
+    pheno = tmp_path / "pheno.tsv"
     table[1:].to_csv(pheno, sep="\t", index=False)
     assert stopped(monkeypatch, 2, plm_cluster.epistasis, **pairs | {"pheno": pheno})
     before = (pairs["out"] / "parts/run.checkpoint").read_bytes()
@@ -200,7 +206,8 @@ def test_changed_inputs_are_refused_unless_overwritten(pairs, plain, tmp_path, m
 def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, tmp_path, capsys):
     """These files were written by the first release that had them. They are never written again."""
     stored = ROOT / "tests/stored/parts-1"
-    inputs, out = {"genotypes": stored / "genotypes.h5", "pheno": stored / "pheno.tsv"}, tmp_path / "run"
+    inputs = {"genotypes": stored / "genotypes.h5", "pheno": stored / "pheno.tsv"}
+    out = tmp_path / "run"
     run = plm_cluster.forward if name == "forward" else plm_cluster.epistasis
     shutil.copytree(stored / name, out)
     with pytest.raises(InputError, match="it is plain, and so needs --plain"):
@@ -227,7 +234,8 @@ def test_parts_and_checkpoints_of_format_1_are_taken_up(name, n_parts, options, 
     ],
 )
 def test_the_other_commands_parts_of_format_1_are_merged(command, options, tmp_path):
-    stored, run = ROOT / "tests/stored/parts-1", getattr(plm_cluster, command)
+    stored = ROOT / "tests/stored/parts-1"
+    run = getattr(plm_cluster, command)
     inputs = {"genotypes": stored / "genotypes.h5"} | ({"pheno": stored / "pheno.tsv"} if "trait" in options else {})
     if "trait" in options:
         options = options | {"plain": True}
@@ -277,8 +285,10 @@ def test_finished_traits_are_written_once(traits, tmp_path, monkeypatch, capsys)
 
 
 def test_a_refused_run_leaves_the_conversion_alone(pairs, sim, tmp_path, monkeypatch):
-    table, path = read_store(sim / "genotypes.h5")[0].iloc[:, :300], tmp_path / "calls.csv"
-    options, converted = pairs | {"genotypes": path, "chrom": ()}, pairs["out"] / "converted.h5"
+    table = read_store(sim / "genotypes.h5")[0].iloc[:, :300]
+    path = tmp_path / "calls.csv"
+    options = pairs | {"genotypes": path, "chrom": ()}
+    converted = pairs["out"] / "converted.h5"
     table.to_csv(path)
     assert stopped(monkeypatch, 2, plm_cluster.epistasis, **options)
     before = converted.read_bytes()
@@ -293,7 +303,9 @@ def test_a_refused_run_leaves_the_conversion_alone(pairs, sim, tmp_path, monkeyp
 
 def meanwhile(monkeypatch, rival):
     """Call `rival` in the middle of a run's scan, on a thread of its own, and list what it raised."""
-    keep, calls, raised = Ledger.keep, itertools.count(), []
+    keep = Ledger.keep
+    calls = itertools.count()
+    raised = []
 
     def attempt():
         try:
@@ -346,7 +358,9 @@ def test_without_locks_the_older_job_gives_way(interval, pairs, plain, monkeypat
 
 
 def test_of_jobs_that_start_together_one_gets_the_folder(tmp_path):
-    locks, winners, start = [Lock(tmp_path, "run") for _ in range(4)], [], threading.Barrier(4)
+    locks = [Lock(tmp_path, "run") for _ in range(4)]
+    winners = []
+    start = threading.Barrier(4)
 
     def take(lock):
         start.wait()

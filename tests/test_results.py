@@ -130,7 +130,8 @@ def test_what_a_killed_run_left_is_cleared_away(options):
 
 
 def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(options, sim, tmp_path):
-    table, path = read_store(sim / "genotypes.h5")[0], tmp_path / "g.csv"
+    table = read_store(sim / "genotypes.h5")[0]
+    path = tmp_path / "g.csv"
     table.to_csv(path)
     with pytest.raises(plm_cluster.InputError):
         plm_cluster.forward(**options | {"genotypes": path}, trait="typo")

@@ -207,7 +207,8 @@ def test_a_rewrite_that_fits_two_samples_joins_neither(read, log):
 
 
 def test_arrays_of_different_lengths_are_refused():
-    genotypes, trait = CALLS[:, :8], np.arange(11.0)
+    genotypes = CALLS[:, :8]
+    trait = np.arange(11.0)
     for given in (
         {"genotypes": genotypes, "pheno": trait[:9]},
         {"genotypes": genotypes[:9], "pheno": pd.Series(trait)},
@@ -232,7 +233,7 @@ def test_thousands_separators_are_read_where_a_cell_shows_them(read, cells):
 
 def test_a_column_of_amounts_is_not_passed_over_in_silence():
     pheno = pd.DataFrame({"y": np.arange(11.0), "tall": [f"{n} cm" for n in range(11)], "site": ["1A"] * 11})
-    (warning,) = [own for own in plm_cluster.scan(CALLS, pheno=pheno, trait="all").run["warnings"] if "taken" in own]
+    (warning,) = [text for text in plm_cluster.scan(CALLS, pheno=pheno, trait="all").run["warnings"] if "taken" in text]
     assert 'tall of 0 is "0 cm", which is not a number' in warning
 
 
@@ -273,7 +274,7 @@ def test_every_table_of_samples_reads_back(tmp_path, read):
     assert residuals.columns[:2] == ["@site", "-y_chr_1"]
     assert residuals.labels("@site").tolist() == pheno["@site"].tolist()
     by_file, by_frame = (
-        plm_cluster.scan(**given, kinship=own).scan for own in (tmp_path / "kinship/kinship.tsv", kinship.kinship)
+        plm_cluster.scan(**given, kinship=source).scan for source in (tmp_path / "kinship/kinship.tsv", kinship.kinship)
     )
     pd.testing.assert_frame_equal(by_file, by_frame, rtol=1e-5)
     plm_cluster.scan(**given, out=tmp_path / "scan")

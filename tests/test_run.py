@@ -94,7 +94,8 @@ def test_a_record_repeats_its_run_and_tells_what_changed(config, tmp_path, capsy
     assert (tmp_path / "again/steps.tsv").read_bytes() == (first / "steps.tsv").read_bytes()
     assert "changed" not in capsys.readouterr().err
 
-    pheno, store = config.with_name("pheno.tsv"), config.with_name("genotypes.h5")
+    pheno = config.with_name("pheno.tsv")
+    store = config.with_name("genotypes.h5")
     shutil.copy(pheno, "kept.tsv")
     read_table(pheno)[1:].to_csv(pheno, sep="\t", index=False)
     plm_cluster.simulate(markers=50, samples=203, families=4, seed=9, quiet=True, out="other")
@@ -118,7 +119,8 @@ def test_a_record_of_a_data_frame_needs_a_file(sim, tmp_path):
 def test_the_records_of_earlier_releases_are_taken(name, sim, tmp_path):
     inputs = ["--genotypes", sim / "genotypes.h5", "--pheno", sim / "pheno.tsv", "--trait", "trait", "--chrom", 1]
     run(ROOT / "tests/stored" / name / "run.json", *inputs, "-o", tmp_path)
-    before, after = options_of(ROOT / "tests/stored" / name), options_of(tmp_path)
+    before = options_of(ROOT / "tests/stored" / name)
+    after = options_of(tmp_path)
     assert after["plain"] and after["condition"] in (None, "auto")  # which a plain run takes as none
     assert {key for key in before if before[key] != after[key]} - {"threads", "condition"} == {
         "genotypes",

@@ -68,16 +68,17 @@ def test_many_traits_share_a_pass_and_equal_their_own_runs(mode):
     assert together.run["passes"] <= (1 if mode == "cpu" else 3) and len(together.thresholds) == 142
     for trait in ("y", "z", "t0", "t139"):
         alone = plm_cluster.scan(x, pheno=pheno, trait=trait, mode=mode, **FIXED)
-        for ours, own in (together.scan, alone.scan.query("p <= 0.4")), (together.thresholds, alone.thresholds):
+        for ours, of_alone in (together.scan, alone.scan.query("p <= 0.4")), (together.thresholds, alone.thresholds):
             ours = ours[ours["trait"] == trait].reset_index(drop=True)
-            pd.testing.assert_frame_equal(ours, own.reset_index(drop=True), rtol=1e-9, atol=0)
+            pd.testing.assert_frame_equal(ours, of_alone.reset_index(drop=True), rtol=1e-9, atol=0)
 
 
 @pytest.mark.parametrize("trait", ["trait", "noisy", "noise"])
 def test_thresholds_do_not_depend_on_the_rows_that_are_reported(trait, traits, mode, monkeypatch):
     given = traits | {"trait": trait, "chrom": (), "mode": mode, "permutations": 39}
     whole = plm_cluster.scan(**given)
-    p, (facts,) = whole.scan["p"].to_numpy(), whole.thresholds.to_dict("records")
+    p = whole.scan["p"].to_numpy()
+    (facts,) = whole.thresholds.to_dict("records")
     passing = p[stats.false_discovery_control(p) <= 0.05]
     assert (facts["n_fdr"], facts["n_bonferroni"]) == (len(passing), np.sum(p <= 0.05 / len(p)))
     assert facts["fdr_p"] == pytest.approx(max(passing, default=np.nan), nan_ok=True)

@@ -26,8 +26,10 @@ def test_nam_lines_recombine_as_the_map_says(tmp_path):
     assert 0.2 < len(segregating) / 2400 < 0.8
     assert np.abs(family[:, segregating].mean(axis=0) - 1).max() < 0.2
     for lag in (1, 50, 200, len(segregating) // 2 + 50):
-        a, b = segregating[:-lag], segregating[lag:]
-        cm, chrom = markers["cm"].to_numpy(), markers["chrom"].to_numpy()
+        a = segregating[:-lag]
+        b = segregating[lag:]
+        cm = markers["cm"].to_numpy()
+        chrom = markers["chrom"].to_numpy()
         expected = np.where(chrom[a] == chrom[b], (1 - np.exp(-4 * np.abs(cm[b] - cm[a]) / 100)) / 2, 0.5)
         assert (family[:, a] != family[:, b]).mean() == pytest.approx(expected.mean(), rel=0.12)
 

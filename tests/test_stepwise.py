@@ -39,10 +39,10 @@ def test_steps_equal_the_naive_ones(kind, mode, monkeypatch):
     n_drops = 0
     for seed, rule in enumerate(RULES.values()):
         x, pheno, _ = population(seed + 10)
-        own = options_of(kind, x)
-        result = plm_cluster.forward(x, pheno=pheno, trait="z", steps=9, mode=mode, **FIXED, **rule, **own)
+        of_kind = options_of(kind, x)
+        result = plm_cluster.forward(x, pheno=pheno, trait="z", steps=9, mode=mode, **FIXED, **rule, **of_kind)
         models = Models(
-            x, pheno, "z", kind == "nested", own.get("kinship"), rule.get("condition", ()), kind == "refitted"
+            x, pheno, "z", kind == "nested", of_kind.get("kinship"), rule.get("condition", ()), kind == "refitted"
         )
         expected = models.stepwise(9, **rule)
         assert_steps(result, expected)
@@ -84,13 +84,13 @@ def test_nested_equals_r(data, mode):
     np.testing.assert_allclose(result.model[["beta", "se"]], coef[["estimate", "se"]], rtol=1e-8)
 
 
-@pytest.mark.parametrize("own", [{}, {"nest": "family"}, {"permutations": 19, "exit": 0.01, "enter": None}])
-def test_traits_that_advance_together_equal_their_own_runs(own, mode):
+@pytest.mark.parametrize("of_model", [{}, {"nest": "family"}, {"permutations": 19, "exit": 0.01, "enter": None}])
+def test_traits_that_advance_together_equal_their_own_runs(of_model, mode):
     x, pheno, places = population(2)
     pheno["w"] = pheno["y"] * pheno["z"]
     given = {"pheno": pheno, "map": places, "enter": 0.05, "support": True, "residuals": True, "mode": mode}
-    together = plm_cluster.forward(x, trait="y,z,w", **given | own, **FIXED)
-    alone = [plm_cluster.forward(x, trait=trait, **given | own, **FIXED) for trait in "yzw"]
+    together = plm_cluster.forward(x, trait="y,z,w", **given | of_model, **FIXED)
+    alone = [plm_cluster.forward(x, trait=trait, **given | of_model, **FIXED) for trait in "yzw"]
     for table in ("steps", "model", "permutations"):
         each = pd.concat([getattr(result, table) for result in alone], ignore_index=True)
         pd.testing.assert_frame_equal(getattr(together, table), each, rtol=1e-9)
@@ -101,16 +101,17 @@ def test_traits_that_advance_together_equal_their_own_runs(own, mode):
 @pytest.mark.parametrize("kind", ["plain", "default", "nested", "mixed", "refitted"])
 def test_support_intervals_and_residuals(kind, tmp_path):
     x, pheno, places = population(3, n=150)
-    own = options_of(kind, x) | ({"plain": True} if kind == "plain" else {})
+    of_kind = options_of(kind, x) | ({"plain": True} if kind == "plain" else {})
     given = {"pheno": pheno, "trait": "z", "map": places, "steps": 4, "enter": 1, "support": True, "residuals": True}
     shuffled = x.sample(frac=1, axis=1, random_state=0)  # neighbours are those of the map
-    result = plm_cluster.forward(shuffled, **given, **own, **FIXED, mode="cpu", out=tmp_path)
-    models, inside = Models(x, pheno, "z", kind == "nested", own.get("kinship")), result.steps["marker"].tolist()
+    result = plm_cluster.forward(shuffled, **given, **of_kind, **FIXED, mode="cpu", out=tmp_path)
+    models = Models(x, pheno, "z", kind == "nested", of_kind.get("kinship"))
+    inside = result.steps["marker"].tolist()
     if kind == "refitted":
         models.reml(inside)
     for row in result.model.dropna(subset="index").drop_duplicates("term").itertuples():
         names = places.index[places["chrom"] == int(row.chrom)].tolist()
-        if own.get("plain"):
+        if of_kind.get("plain"):
             sides = names[: names.index(row.term)][::-1], names[names.index(row.term) + 1 :]
             start, end = places.loc[[models.support_end(row.term, inside, side) for side in sides], "pos"]
         else:
@@ -131,7 +132,8 @@ def test_the_threshold_comes_from_shuffled_residuals(nest, mode):
     x, pheno, _ = population(4)
     given = {"pheno": pheno, "trait": "y", "nest": nest, "permute_within": "family", "seed": 5, "alpha": 0.1}
     result = plm_cluster.forward(x, **given, permutations=139, mode=mode, **FIXED)
-    models, strata = Models(x, pheno, "y", bool(nest)), pd.factorize(pheno["family"])[0]
+    models = Models(x, pheno, "y", bool(nest))
+    strata = pd.factorize(pheno["family"])[0]
     residual = models.y - models.fixed @ models.fit([])[0]
     for number in (1, 128, 139):
         (order,) = orders_of(5, [number], strata)

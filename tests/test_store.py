@@ -69,7 +69,8 @@ def test_a_result_of_format_1_is_known_as_ours(tmp_path, sim):
 
 
 def test_pairs_can_be_conditioned_on_a_result_of_format_1(tmp_path):
-    out, stored = shutil.copytree(ROOT / "tests/stored/epistasis-1", tmp_path / "run"), ROOT / "tests/stored"
+    out = shutil.copytree(ROOT / "tests/stored/epistasis-1", tmp_path / "run")
+    stored = ROOT / "tests/stored"
     pheno = pd.DataFrame({"height": np.arange(9.0) ** 2}, [f"s{i}" for i in range(9)])
     options = {"pheno": pheno, "condition": stored / "forward-1", "out": out, "quiet": True}
     with pytest.raises(plm_cluster.InputError, match="finished run"):
@@ -82,8 +83,10 @@ def test_pairs_can_be_conditioned_on_a_result_of_format_1(tmp_path):
 
 
 def test_a_changed_byte_is_noticed_or_harmless(sim, tmp_path):
-    content, whole = (sim / "genotypes.h5").read_bytes(), read_all(sim / "genotypes.h5")
-    rng, noticed = np.random.default_rng(0), 0
+    content = (sim / "genotypes.h5").read_bytes()
+    whole = read_all(sim / "genotypes.h5")
+    rng = np.random.default_rng(0)
+    noticed = 0
     for place in np.r_[rng.integers(4000, size=80), rng.integers(len(content), size=120)]:
         changed = bytearray(content)
         changed[place] ^= 1 << rng.integers(8)

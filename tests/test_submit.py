@@ -38,7 +38,8 @@ def config(cluster, sim, tmp_path):
         keys |= {"factors": ["family"], "steps": 2, "enter": 1, "mode": "auto"}
         job = {"scheduler": cluster.kind, "time": "1h"} | job
         top, table = (
-            [f"{key} = {json.dumps(value)}" for key, value in own.items() if value is not None] for own in (keys, job)
+            [f"{key} = {json.dumps(value)}" for key, value in section.items() if value is not None]
+            for section in (keys, job)
         )
         (folder / "study.toml").write_text("\n".join([*top, "[job]", *table, *lines]))
         return folder / "study.toml"
@@ -224,7 +225,8 @@ def test_a_sites_own_request_for_gpus_replaces_ours(config, capsys, scheduler, d
 @every_scheduler
 def test_a_conversion_an_array_and_a_merge_in_odd_folders(config, cluster, sim, tmp_path):
     (folder := tmp_path / ODD).mkdir()
-    calls, out = write_calls(sim, folder / f"{ODD}.tsv"), folder / ODD
+    calls = write_calls(sim, folder / f"{ODD}.tsv")
+    out = folder / ODD
     path = config(folder=folder, genotypes=calls, array=2, setup="touch set-up")
     plm("run", path, "-o", "whole", "--steps", 3)
     plm("submit", path, "-o", out, "--steps", 3)

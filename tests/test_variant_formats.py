@@ -138,7 +138,7 @@ def test_an_allele_that_raises_the_trait_has_a_positive_effect(tmp_path, form):
     ],
 )
 def test_haplotype_dosages_and_probabilities(tmp_path, convert, name, field, line, expected):
-    declared = "".join(f'##FORMAT=<ID={own},Number=.,Type=Float,Description="">\n' for own in ("HDS", "GP"))
+    declared = "".join(f'##FORMAT=<ID={field},Number=.,Type=Float,Description="">\n' for field in ("HDS", "GP"))
     text = records(line).replace("#CHROM", declared + "#CHROM")
     path = save(tmp_path / name, text) if name == "g.vcf" else written(tmp_path, name, text)
     np.testing.assert_allclose(convert(path, vcf_field=field)[0].T, expected, atol=1e-4)
@@ -163,7 +163,8 @@ def test_comments_and_extra_fields_beside_a_pgen(tmp_path, convert, delimiter):
 
 
 def test_extra_fields_in_a_bim_and_the_sexes_of_joined_files(tmp_path, convert):
-    bed, bim = write_bed(tmp_path), tmp_path / "g.bim"
+    bed = write_bed(tmp_path)
+    bim = tmp_path / "g.bim"
     save(tmp_path / "g.fam", joined(["F", name, 0, 0, 2 - (name == "L3"), -9] for name in IDS))
     lines = bim.read_text().replace("\t", " ")
     save(bim, "#note\n" + lines.replace("\n", " 0.98\n"))
@@ -286,7 +287,8 @@ def test_ploidy_phase_and_three_alleles_in_a_bgen(tmp_path, convert, batches):
 
 
 def test_the_samples_of_a_bgen(tmp_path, convert):
-    path, sample_file = written(tmp_path, "v12.bgen", vcf()), tmp_path / "v12.sample"
+    path = written(tmp_path, "v12.bgen", vcf())
+    sample_file = tmp_path / "v12.sample"
     lines = sample_file.read_text().splitlines(keepends=True)
     for body, message in ((lines[2:][::-1], "in another order"), (lines[3:], "11 samples, but v12.sample has 10")):
         sample_file.write_text("".join(lines[:2] + body))
@@ -398,7 +400,7 @@ def test_files_that_cannot_be_joined(tmp_path, convert):
 
 @pytest.mark.parametrize("calls", ["-1 0 1", "0 0.5 1"])
 def test_files_that_are_coded_differently(tmp_path, convert, calls):
-    paths = [save(tmp_path / f"{at}.txt", f"marker a b c\nm{at} {own}\n") for at, own in enumerate([calls, "0 1 2"])]
+    paths = [save(tmp_path / f"{at}.txt", f"marker a b c\nm{at} {row}\n") for at, row in enumerate([calls, "0 1 2"])]
     with pytest.raises(InputError, match=r"to 1, and .* from 0 to 2\. Code them alike"):
         convert(paths)
 

@@ -64,7 +64,8 @@ def by_plink(path, *flags):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_what_is_written_reads_back(export, convert, awkward, ending):
-    (dosages, markers), (expected, expected_markers) = convert(export(awkward, ending)), read_store(awkward)
+    dosages, markers = convert(export(awkward, ending))
+    expected, expected_markers = read_store(awkward)
     pd.testing.assert_frame_equal(dosages, expected)
     is_called = expected.notna().any().to_numpy()
     pd.testing.assert_frame_equal(markers.loc[is_called, MAP], expected_markers.loc[is_called, MAP])

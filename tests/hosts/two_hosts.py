@@ -28,7 +28,8 @@ def test_a_study_equals_that_of_one_rank(tmp_path):
     genome = "".join(np.random.default_rng(0).choice(list("ACGT"), 5000))
     (tmp_path / "genome.fa").write_text(f">genome\n{genome}\n")
     (tmp_path / "reads.fa").write_text("".join(f">{at}\n{genome[at : at + 60]}\n" for at in range(0, 4900, 70)))
-    one, two = tmp_path / "one", tmp_path / "two"
+    one = tmp_path / "one"
+    two = tmp_path / "two"
     script = (
         f"import socket, sys; from {__name__} import study\n"
         "found = study(*sys.argv[1:]); sys.stdout.write(f'{socket.gethostname() == \"far\"} {found}\\n')"

@@ -84,7 +84,7 @@ def test_other_analyses_are_those_of_one_rank(command, options, mode, world, mpi
     shared = getattr(plm_cluster, command)(**given, out=mpi_tmp_path / "run")
     alone = getattr(plm_cluster, command)(**given, comm=MPI.COMM_SELF, out=mpi_tmp_path / f"rank{world.rank}")
     assert_same_run(mpi_tmp_path / "run", mpi_tmp_path / f"rank{world.rank}")
-    assert all(own["seconds"]["total"] > 0 for own in shared.run["ranks"])
+    assert all(rank["seconds"]["total"] > 0 for rank in shared.run["ranks"])
     for name, table in vars(alone).items():
         if name != "run":
             pd.testing.assert_frame_equal(getattr(shared, name), table, rtol=1e-9)
@@ -188,7 +188,8 @@ def test_a_run_goes_on_with_other_ranks(command, traits, mode, world, mpi_tmp_pa
     """All the ranks and one take turns, and only the last rank gets the signal."""
     from mpi4py import MPI
 
-    run, out = getattr(plm_cluster, command), mpi_tmp_path / "run"
+    run = getattr(plm_cluster, command)
+    out = mpi_tmp_path / "run"
     options = traits | {"mode": mode, "checkpoint_interval": 0}
     options |= {"enter": 1, "steps": 12} if command == "forward" else {"top": 20, "chrom": "1,2,6,7"}
     small_tiles(monkeypatch, 64)
@@ -265,7 +266,7 @@ def test_guessed_steps_of_a_normal_trait_take_no_collective_for_their_p(mode, wo
     given = {"pheno": rng.normal(size=3000), "enter": 1, "mode": mode, "quiet": True}
     genotypes = rng.binomial(2, 0.4, (3000, 60))
     maxima = []
-    monkeypatch.setattr(Comm, "max", lambda *own, real=Comm.max: maxima.append(1) or real(*own))
+    monkeypatch.setattr(Comm, "max", lambda *arguments, real=Comm.max: maxima.append(1) or real(*arguments))
     plm_cluster.forward(genotypes, steps=1, **given)
     of_one_step = len(maxima)
     plm_cluster.forward(genotypes, steps=11, **given)
@@ -306,7 +307,8 @@ def test_every_rank_gets_the_result_of_one_rank(mode, world, sim):
 
 
 def test_a_rank_reads_only_its_slice(world, sim, monkeypatch):
-    asked, read = [], Store.read
+    asked = []
+    read = Store.read
     monkeypatch.setattr(Store, "read", lambda self, indices, out: (asked.extend(indices), read(self, indices, out)))
     plm_cluster.forward(sim / "genotypes.h5", pheno=sim / "pheno.tsv", factors="family", mode="cpu")
     assert sorted(asked) == list(connect().share(1500))
@@ -317,7 +319,8 @@ def test_bad_input_on_one_rank_is_raised_on_all(world, sim, mpi_tmp_path):
     damaged = mpi_tmp_path / "damaged.h5"
     if world.rank == 0:
         with Store(sim / "genotypes.h5") as store:
-            content, last = bytearray(store.path.read_bytes()), store._rows_offset + 1500 * store.row_bytes - 2
+            content = bytearray(store.path.read_bytes())
+            last = store._rows_offset + 1500 * store.row_bytes - 2
         content[last] ^= 1
         damaged.write_bytes(content)
     world.barrier()
@@ -367,8 +370,10 @@ def test_ranks_in_different_modes(mode, world, sim, monkeypatch, search):
     monkeypatch.setenv("PLM_SEARCH", search)
     monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 64)
     small = f"{120 // world.size}K"
-    own = [{"mode": "cpu", "host_memory": small}, {"device_memory": small}, {}][min(world.rank, 2)]
-    mixed = plm_cluster.forward(sim / "genotypes.h5", **{"mode": "cpu" if mode == "cpu" else "auto"} | own, **options)
+    of_rank = [{"mode": "cpu", "host_memory": small}, {"device_memory": small}, {}][min(world.rank, 2)]
+    mixed = plm_cluster.forward(
+        sim / "genotypes.h5", **{"mode": "cpu" if mode == "cpu" else "auto"} | of_rank, **options
+    )
     pd.testing.assert_frame_equal(mixed.steps, alone.steps, rtol=1e-9)
     modes = ["cpu"] * 4 if mode == "cpu" else ["cpu", "hybrid", "gpu", "gpu"]
     assert [rank["mode"] for rank in mixed.run["ranks"]] == modes[: world.size]

@@ -64,11 +64,13 @@ class Cluster:
         return {number: left for number in numbers if (left := self.job(number)["left"])}
 
     def waits_for(self, number):
-        return [int(own[:3]) for own in self.job(number)["after"]]
+        return [int(earlier[:3]) for earlier in self.job(number)["after"]]
 
     def run(self, number, index=None, signals=(), **env):
         """Run one task, and give its status. It gets the signals once plm has started."""
-        job, noted, requeued = self.job(number), self.folder / "arguments", self.folder / "requeued"
+        job = self.job(number)
+        noted = self.folder / "arguments"
+        requeued = self.folder / "requeued"
         for path in (noted, requeued):
             path.unlink(missing_ok=True)
         env |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "PBS_JOBID"), job["id"])

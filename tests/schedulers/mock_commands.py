@@ -36,7 +36,7 @@ def submit():
         "id": f"{number}{'[]' if array else ''}.server" if kind == "pbs" else str(number),
         "name": given.get("--job-name", given.get("-N")),
         "left": [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)] or [None],
-        "after": [own for own in waits if own],
+        "after": [wait for wait in waits if wait],
         "restarts": 0,
         "directives": lines,
         "script": script,

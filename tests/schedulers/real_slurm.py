@@ -40,7 +40,9 @@ def shown(job, field):
 
 
 def write_config(folder, keys, **job):
-    top, table = ([f"{key} = {json.dumps(value, default=str)}" for key, value in own.items()] for own in (keys, job))
+    top, table = (
+        [f"{key} = {json.dumps(value, default=str)}" for key, value in section.items()] for section in (keys, job)
+    )
     (folder / "study.toml").write_text("\n".join([*top, "[job]", 'scheduler = "slurm"', *table]))
     return folder / "study.toml"
 
@@ -71,7 +73,8 @@ def inputs(sim, tmp_path):
 
 def test_a_conversion_an_array_a_merge_and_a_part_that_failed(inputs, tmp_path):
     (folder := tmp_path / ODD).mkdir()
-    calls, out = folder / "calls.tsv", folder / "out"
+    calls = folder / "calls.tsv"
+    out = folder / "out"
     read_store(inputs["genotypes"])[0].iloc[:, :400].to_csv(calls, sep="\t", index_label="id", na_rep="NA")
     keys = inputs | PAIRS | {"genotypes": calls}
     plm_cluster.epistasis(**keys, out=tmp_path / "whole")
@@ -130,7 +133,8 @@ def test_slurm_warns_of_the_time_limit(inputs, tmp_path):
 
 
 def test_ranks_on_two_nodes_are_signalled_requeued_and_merged(inputs, tmp_path):
-    keys, out = inputs | PAIRS | {"permutations": 300, "checkpoint_interval": 0.1}, tmp_path / "out"
+    keys = inputs | PAIRS | {"permutations": 300, "checkpoint_interval": 0.1}
+    out = tmp_path / "out"
     plm_cluster.epistasis(**keys, out=tmp_path / "whole")
     array, merge = submit(
         write_config(tmp_path, keys | {"command": "epistasis", "out": out}, time="20m", array=2, nodes=2)
