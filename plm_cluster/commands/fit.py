@@ -59,7 +59,7 @@ class FitCommand(Command[list[FittedTrait]]):
         self._choice = ModelChoice(job, inputs.store, self._map, self._designs, given_kinship)
         self._plan_memory()
         if any(map(self._choice.relatedness, self._designs.traits)):
-            from ..study.expected_time import say_time_of_fit  # least squares needs no engine
+            from ..study.expected_time import say_time_of_fit  # which least squares never needs
 
             say_time_of_fit(job, self._choice, self._designs, inputs.store.n_markers if inputs.store else 0)
 
@@ -134,7 +134,7 @@ class FitCommand(Command[list[FittedTrait]]):
         relatedness = self._choice.relatedness(design.trait)
         if relatedness is None:
             return described(least_squares_fit(design, columns), columns), None
-        from ..models.iterative import IterativeModel  # least squares needs no engine
+        from ..models.iterative import IterativeModel  # which least squares never needs
         from ..models.mixed import MixedModel
 
         fields = self._model_fields(design, columns)
