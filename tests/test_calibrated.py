@@ -199,10 +199,13 @@ def test_a_mixed_model_has_the_same_calibrated_p_with_no_matrix(monkeypatch):
     np.testing.assert_allclose(scans[1]["neg_log10_p"], scans[0]["neg_log10_p"], atol=0.1)
 
 
-def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode):
-    """Refitting the variances with such a marker lifts its F beyond the outlier's own residual."""
+@pytest.mark.parametrize("has_relatives", [True, False])
+def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode, has_relatives):
+    """Refitting the variances lifts such a marker's F, and the residuals of close relatives overshadow a stranger's."""
     rng = np.random.default_rng(0)
     common = rng.binomial(2, rng.beta(2, 2, (40, 600))[np.arange(200) % 40])
+    if not has_relatives:
+        common[40:] = np.where(rng.random((160, 600)) < 0.1, common[40:], common[np.arange(160) % 8 + 10])
     genotypes = np.column_stack([np.eye(200)[:, :6], common])
     polygenes = common @ rng.normal(size=(600, 6))
     traits = polygenes / polygenes.std(axis=0) + 0.3 * rng.normal(size=(200, 6)) + 7 * np.eye(200)[:, :6]
@@ -210,7 +213,7 @@ def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode):
     result = plm_cluster.scan(genotypes, pheno=pheno, trait="all", mode=mode, quiet=True)
     assert {record["model"] for record in result.run["traits"].values()} == {"mixed"}
     private = result.scan[result.scan["trait"] == "y" + (result.scan["index"] - 1).astype(str)]
-    assert len(private) == 6 and (private["p_nominal"] < 1e-8).all()
+    assert len(private) == 6 and (private["p_nominal"] < 1e-5).all()
     assert private["p"].between(0.05 / 200, 2 / 200).all()
 
 

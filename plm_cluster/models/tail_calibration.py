@@ -20,6 +20,7 @@ from ..stats.distributions import least_f
 from ..stats.least_squares import ALIASED, FittedColumn, LinearFit
 from ..stats.levels import level_multipliers
 from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE, Shape, calibrated
+from ..stats.spectrum import Covariance
 from ..stats.summary import TermFit, unique_directions
 from .calibration import BestOfEach, Calibration, Permutable
 from .search import Candidate
@@ -50,10 +51,9 @@ class HostTests(NamedTuple):
 
 
 class TailCalibration(Calibration):
-    """Of generalised least squares too. A marker x is then tested by x'V⁻¹r, so the draws are those of V⁻¹r, and its
-    direction is what the `ordinary_fit` of the same terms leaves of it. No marker is whitened. Its own x'V⁻¹x and
-    refitted variances can lift its deviate beyond that of the raw sum, so p keeps at most the share of its digits
-    that this sum keeps.
+    """Of generalised least squares too. A marker x is then tested by x'V⁻¹r, so the draws are those of V⁻¹r, each
+    over its own SD. Its direction is what the `ordinary_fit` of the same terms leaves of it. No marker is whitened. Its
+    own x'V⁻¹x and refitted variances can lift its deviate beyond that of the raw sum, so that sum is checked too.
 
     `columns` gives markers' dosages by their indices, and `levels` numbers each sample's level of the first factor. If
     those are uneven, F is also checked against their own variances. Permutations that `are_drawn` keep their p.
@@ -165,7 +165,8 @@ class TailCalibration(Calibration):
             term = terms[place]
             own_leverages = lost * lost / (lost @ lost) if term.df == 1 else (fit.in_samples(unique[place]) ** 2).sum(0)
             is_weighted = bool(fit.covariance)
-            check = ResidualCheck(residual, leverages - own_leverages, self._levels, self._algebra, is_weighted)
+            draws = residual / self._spreads
+            check = ResidualCheck(draws, leverages - own_leverages, self._levels, self._algebra, is_weighted)
             share = term.ss / (fit.rss + term.ss)
             tests = HostTests.of_one(term.neg_log10_p, share, term.df, fit.df_resid + term.df, direction, residual)
             scores[place] = float(self._host_scores(check, tests)[0])
@@ -229,13 +230,24 @@ class TailCalibration(Calibration):
         return self._make_ordinary_fit() if self._fit.covariance else self._fit
 
     @cached_property
+    def _spreads(self) -> np.ndarray | float:
+        """Each sample's relative SD in V⁻¹r, which is least for one with no relatives and would hide its outlier.
+
+        The model with no matrix does not know them.
+        """
+        covariance = self._fit.covariance
+        return np.sqrt(covariance.precisions()) if isinstance(covariance, Covariance) else 1.0
+
+    @cached_property
     def _own_check(self) -> ResidualCheck:
         return self._check(self._fit.residual, self._algebra)
 
     def _check(self, residual: np.ndarray, algebra: Algebra, is_shuffled: bool = False) -> ResidualCheck:
         fit = self._fit
         is_weighted = bool(fit.covariance) and not is_shuffled
-        return ResidualCheck(fit.as_weights(residual), fit.leverages(), self._levels, algebra, is_weighted)
+        return ResidualCheck(
+            fit.as_weights(residual) / self._spreads, fit.leverages(), self._levels, algebra, is_weighted
+        )
 
     def _direction_of(self, candidate: Candidate) -> np.ndarray:
         if self._fit.covariance:

@@ -64,7 +64,7 @@ class ResidualCheck:
         normal = normal_scores(deviates)
         robust = self._tail.scores(directions, deviates * sds, sds)
         if self._weights is not None:
-            robust = np.minimum(robust, normal * self._share_kept(self._weights, directions, sds, deviates))
+            robust = np.minimum(robust, self._by_raw_sums(self._weights, directions, sds, deviates))
         if (is_joint := df > 1).any():
             robust[is_joint] = on_df(robust[is_joint], df[is_joint])
             normal[is_joint] = _chi2_scores(deviates[is_joint] ** 2, df[is_joint])
@@ -89,16 +89,20 @@ class ResidualCheck:
             scores[rows] = self.scores(nominal[rows], shares[rows], df[rows], held, np.sqrt(totals[rows]))
         return scores
 
-    def _share_kept(self, weights: np.ndarray, directions: Array, sds: np.ndarray, deviates: np.ndarray) -> np.ndarray:
-        """The share of its normal-theory score that each raw sum z'V⁻¹r keeps under the residual's own tail.
+    def _by_raw_sums(self, weights: np.ndarray, directions: Array, sds: np.ndarray, deviates: np.ndarray) -> np.ndarray:
+        """The scores that the tails of the raw sums z'w allow, for the weighted residual w.
 
         A mixed model's deviate can exceed that sum's, since each marker has its own x'V⁻¹x and refitted variances. For
         an outlier's private allele it is then beyond the largest draw, where the tail ends and would confirm any p.
+        So the raw sum's score is taken, times (the deviate's normal score / the sum's)^s. Here s is the share of its
+        normal score that the sum keeps: near 1 for a common allele, and small where one sample decides.
         """
         algebra = self._algebra
         sums = algebra.to_host(algebra.products(directions, algebra.to_backend(weights[None].copy()))).ravel()
         raw = np.clip(np.abs(sums) / np.maximum(sds, 1e-300), _LEAST_OF_DEVIATE * deviates, deviates)
-        return self._tail.scores(directions, raw * sds, sds) / np.maximum(normal_scores(raw), 1e-300)
+        robust = self._tail.scores(directions, raw * sds, sds)
+        normal = np.maximum(normal_scores(raw), 1e-300)
+        return robust * (normal_scores(deviates) / normal) ** np.minimum(robust / normal, 1)
 
     def _deviates(self, shares: np.ndarray) -> np.ndarray:
         return np.sqrt(np.minimum(shares, 1)) * (self._length / (self._tail.sd or np.inf))

@@ -9,6 +9,7 @@ import numpy as np
 
 from .algebra import NUMPY, Algebra, Array, Groups, moved
 
+_SQUARED_AT_ONCE = 1 << 20  # values
 _LEAST_VALUE = 1e-11  # as a share of the largest eigenvalue; any smaller one is rounding error
 
 
@@ -88,6 +89,19 @@ class Covariance(NamedTuple):
     def as_weights(self, rows: np.ndarray) -> np.ndarray:
         """The root is symmetric, so this is whitening too."""
         return self.power(rows, -0.5)
+
+    def precisions(self) -> np.ndarray:
+        """The diagonal of V⁻¹, on the host."""
+        spectrum = self.spectrum
+        algebra = spectrum.algebra
+        n_vectors, n_samples = spectrum.vectors.shape
+        stretch = 1 / (1 + self.ratio * spectrum.values) - 1
+        diagonal = np.ones(n_samples)
+        for rows in np.array_split(np.arange(n_vectors), 1 + n_vectors * n_samples // _SQUARED_AT_ONCE):
+            squares = algebra.take(spectrum.vectors, algebra.to_backend(rows))
+            algebra.multiply(squares, squares)
+            diagonal += algebra.to_host(algebra.matrix_product(algebra.to_backend(stretch[None, rows]), squares))[0]
+        return diagonal
 
     def power(self, rows: Array, exponent: float, source: Algebra = NUMPY) -> Array:
         """rows @ V^exponent, in the memory of `source`, as the rows are.
