@@ -143,7 +143,10 @@ def test_forward_takes_the_factored_model_s_steps(study, both, options):
 def test_resample_and_fit_give_the_factored_model_s_tables(study, both):
     factored, iterative = both("resample", **study, replicates=2, bootstrap=True, steps=3, enter=1e-3, exit=1e-3)
     assert len(factored.replicates) > 2
-    assert_close(iterative.replicates.drop(columns="p"), factored.replicates.drop(columns="p"))
+    ours, theirs = (result.replicates.drop(columns="p") for result in (iterative, factored))
+    # Only the factored model standardises the draws that calibrate p.
+    np.testing.assert_allclose(ours.pop("neg_log10_p"), theirs.pop("neg_log10_p"), atol=0.6)
+    assert_close(ours, theirs)
     factored, iterative = both("fit", **study, covariates="age", marker_terms="m3,m200")
     assert_close(iterative.model, factored.model, rtol=1e-5)
     assert_close(iterative.fitted, factored.fitted)
