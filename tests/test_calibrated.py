@@ -13,7 +13,9 @@ from plm_cluster.run.plot_data import MANHATTAN, QQ
 from plm_cluster.stats.calibration import f_of_scores
 from plm_cluster.stats.distributions import f_neg_log10_ps
 from plm_cluster.stats.saddlepoint import ResidualTail, calibrated, normal_scores
+from plm_cluster.stats.spectrum import Covariance, Spectrum
 
+from .apart import Apart
 from .helpers import assert_same_run, stop_at
 
 N = 300
@@ -274,3 +276,12 @@ def test_resampling_selects_by_the_calibrated_p(skewed):
 def test_the_f_of_a_score_has_that_score(df):
     scores = np.array([0.01, 2, 50, 99, 101, 200, 2000 if df > 30 else 150])
     np.testing.assert_allclose(f_neg_log10_ps(f_of_scores(scores, df), 1, df), scores, rtol=1e-9)
+
+
+def test_the_diagonal_of_a_precision_matrix(monkeypatch):
+    monkeypatch.setattr("plm_cluster.stats.spectrum._SQUARED_AT_ONCE", 100)
+    markers = np.random.default_rng(0).normal(size=(30, 12))
+    markers -= markers.mean(axis=0)
+    covariance = Covariance(Spectrum.of(markers @ markers.T).moved_to(Apart()), 0.7)
+    expected = np.linalg.inv(np.eye(30) + 0.7 * markers @ markers.T).diagonal()
+    np.testing.assert_allclose(covariance.precisions(), expected)
