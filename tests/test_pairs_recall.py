@@ -130,3 +130,17 @@ def test_the_screen_keeps_the_best_pairs_given_the_main_loci(data, species, test
     )
     assert record["candidates"] < record["pairs_tested"] / 2
     assert of_100 == 100 and of_1000 >= 990
+
+
+@pytest.mark.parametrize("test", ["logistic", "boost"])
+@pytest.mark.slow
+def test_the_screens_of_a_status_keep_the_best_pairs_of_the_mice(data, test, tmp_path):
+    """The cases are the mice in the top third for CD8."""
+    store = plm_cluster.convert(data / "mice/mouse_hs1940.bed", out=tmp_path / "g.h5", quiet=True)
+    names = read_store(store)[1]["name"][::28].tolist()
+    pheno = read_table(data / "mice/pheno.tsv").set_index("id")[["pheno1", "sex"]].dropna()
+    pheno["case"] = (pheno["pheno1"] > pheno["pheno1"].quantile(2 / 3)).astype(int)
+    model = {"pheno": pheno, "trait": "case", "factors": "sex", "kinship": "none", "test": test}
+    of_100, of_1000, record = recall(store, names, **model, mode="cpu")
+    assert record["conditioned_on"] and record["candidates"] < record["pairs_tested"] / 2
+    assert of_100 == 100 and of_1000 >= 990
