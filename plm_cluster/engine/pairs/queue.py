@@ -181,6 +181,8 @@ class TileQueue:
 
     def _raise_cuts(self, screening: _Screening, hits: PairHits) -> None:
         """Use some hits for the cuts alone. They are kept only when their window is done again."""
+        if len(hits.pairs) < min(pairs.most for pairs in self._best):  # too few to fill a list
+            return
         _, pairs_by_trait = self._judge(_refits(screening, self._leading(hits)))
         for trait, pairs in pairs_by_trait.items():
             self._best[trait].foresee(pairs.score)
