@@ -16,6 +16,5 @@ def residuals_by_chromosome(model: TraitModel, inside: Sequence[int], places: Pl
         name: frozenset(index for index in markers if places.chrom[index] == number)
         for number, name in enumerate(places.chromosomes)
     }
-    distinct = list(dict.fromkeys(markers_on.values()))  # chromosomes that have no marker share one fit
-    residuals = dict(zip(distinct, replace(model, conditioned=[]).residuals_without(markers, distinct), strict=True))
-    return {name: residuals[dropped].values for name, dropped in markers_on.items()}
+    residuals = replace(model, conditioned=[]).residuals_by_name(markers, markers_on)
+    return {name: left.values for name, left in residuals.items()}

@@ -128,12 +128,12 @@ class MarkerScan:
             places = reported[order[part]]
             return {name: array[places] for name, array in arrays.items()}
 
-        def own(part: slice) -> Named:
+        def reported_rows(part: slice) -> Named:
             some = taken({"position": found.positions, "mean": found.means} | columns, part)
             freq = some.pop("mean") * (coding.scale / (coding.high - coding.low))
             return {"index": markers.indices[some.pop("position")], "freq": freq} | some
 
-        rows = cast(ReportedMarkers, in_stretches(markers.backend, own, len(order)))
+        rows = cast(ReportedMarkers, in_stretches(markers.backend, reported_rows, len(order)))
         if found.more:
             rows["more"] = in_stretches(markers.backend, partial(taken, found.more), len(order))
         sample = f_of_p if kept_f == 0 else found.sample

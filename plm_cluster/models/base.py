@@ -5,7 +5,7 @@ To add a model, subclass `TraitModel`, or `LeastSquares` if it only changes the 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, NamedTuple, NotRequired, Self, TypedDict
 
@@ -222,6 +222,12 @@ class TraitModel(ABC, Generic[FitT]):
     def residuals(self, fit: FitT) -> np.ndarray:
         """The trait less the fixed effects of a fit, on the trait's own scale."""
         return fit.residual
+
+    def residuals_by_name(self, markers: Sequence[int], dropped: Mapping[str, frozenset[int]]) -> dict[str, Residuals]:
+        """As `residuals_without`, for named sets. Equal sets, such as empty ones, share one fit."""
+        distinct = list(dict.fromkeys(dropped.values()))
+        residuals = dict(zip(distinct, self.residuals_without(markers, distinct), strict=True))
+        return {name: residuals[some] for name, some in dropped.items()}
 
     def residuals_without(self, markers: Sequence[int], dropped: Iterable[Collection[int]]) -> list[Residuals]:
         """Of the fit of those `markers`, less each set of them in turn."""

@@ -56,11 +56,10 @@ class Background:
         model = model_type(design, self.rows, conditioned=[], max_missing=1.0, min_maf=0.0)
         loci = self.rows.indices.tolist()
         loci_on = {name: frozenset(loci).difference(self.others(name)) for name in chromosomes}
-        distinct = list(dict.fromkeys(loci_on.values()))
-        residuals = dict(zip(distinct, model.residuals_without(loci, distinct), strict=True))
+        residuals = model.residuals_by_name(loci, loci_on)
         if any(left.are_spent for left in residuals.values()):
             raise InputError(f"The loci of --condition leave nothing of {design.trait} to explain. Use fewer.")
-        return {name: residuals[dropped].values for name, dropped in loci_on.items()}
+        return {name: left.values for name, left in residuals.items()}
 
 
 def linkage_folder(options: ResampleOptions) -> Path | None:
