@@ -336,6 +336,18 @@ def test_a_marker_that_fits_perfectly_keeps_the_variances(mode):
     assert scan["F"].idxmax() == "m5" and scan["beta"]["m5"] == pytest.approx(2) and scan["F"].notna().all()
 
 
+def test_a_small_locus_behind_an_outlier_is_judged_by_the_fit_that_has_the_large_ones(mode):
+    rng = np.random.default_rng(1)
+    genotypes = rng.binomial(2, rng.beta(2, 2, (20, 600))[np.arange(200) % 20]).astype(float)
+    genotypes[:, 0] = np.isin(np.arange(200), [0, 4])  # the outlier and one other carry this allele
+    y = rng.normal(size=200) + genotypes[:, [100, 200, 300, 400]] @ [8, 6, 4, 1.2]
+    y[0] += 25
+    result = plm_cluster.forward(genotypes, pheno=pd.DataFrame({"y": y}), trait="y", mode=mode, quiet=True)
+    assert result.run["traits"]["y"]["model"] == "mixed"
+    assert result.steps["index"].tolist() == [101, 201, 301, 401]
+    assert result.steps["n_passed_over"].tolist() == [0, 0, 0, 1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("is_screened", [False, True])
 def test_the_mice_equal_gaston(mice, data, mode, is_screened, monkeypatch):

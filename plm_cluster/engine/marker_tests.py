@@ -16,7 +16,7 @@ import numpy as np
 
 from ..backends.base import HIT, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps, least_f
-from ..stats.least_squares import ALIASED, PERFECT
+from ..stats.least_squares import ALIASED, PERFECT, LinearFit
 from .gains import Gains
 from .sweep import Member
 from .teams import Task
@@ -63,8 +63,12 @@ class MarkerTests:
     def __init__(self, gains: Gains) -> None:
         self.gains = gains
         self.member = gains.member
-        self._fit = gains.fit
         self._backend = gains.markers.backend
+
+    @property
+    def _fit(self) -> LinearFit:
+        """A selection gives the gains another fit when a marker leaves, or the variances change."""
+        return self.gains.fit
 
     def prepare(self, may_estimate: bool) -> Task[None]:
         """Collective. Whatever must come before a scan's `hits`. Unless it `may_estimate`, every test is exact."""
