@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy import optimize, special, stats
 import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.backends.base import Backend
+from plm_cluster.methods.loci.fine_mapping import fit_together
 from plm_cluster.methods.loci.intervals import _thinning_outward
 from plm_cluster.stats.algebra import NUMPY
 from plm_cluster.stats.prior_variance import best_factors
@@ -99,17 +101,27 @@ def test_a_linked_marker_that_enters_beside_the_lead_is_a_locus_of_its_own(tmp_p
     assert plm_cluster.loci(tmp_path, pheno=trait, map=places, quiet=True).loci["marker"].tolist() == ["m3", "m20"]
 
 
+def fitted(sums, times):
+    fit = Susie(sums)
+    steps = fit.steps()
+    with suppress(StopIteration):
+        effects = next(steps)
+        while True:
+            effects = steps.send(times(effects))
+    return fit
+
+
 @pytest.mark.parametrize(("deviates", "n_sets"), [((9, 4), 1), ((9, 5), 2), ((4, 0), 1)])
 def test_only_a_later_set_needs_strong_evidence(deviates, n_sets):
     sums = 10.0 * np.append(deviates, np.zeros(28))
-    fit = Susie(Sums(np.full(30, 100.0), sums, lambda effects: 100 * effects, trait_squares=1.0, n=np.inf))
+    fit = fitted(Sums(np.full(30, 100.0), sums, trait_squares=1.0, n=np.inf), lambda effects: 100 * effects)
     assert len(fit.credible_sets(lambda markers: np.eye(len(markers)), takes_all=False)) == n_sets
     assert len(fit.credible_sets(lambda markers: np.eye(len(markers)), takes_all=True)) == np.count_nonzero(deviates)
 
 
 def test_spare_effects_give_no_marker_a_chance():
     sums = np.append(9.0, np.full(29, 1.2)) * 10  # one marker has z = 9, and the others a little more than chance
-    fit = Susie(Sums(np.full(30, 100.0), sums, lambda effects: 100 * effects, trait_squares=1.0, n=np.inf))
+    fit = fitted(Sums(np.full(30, 100.0), sums, trait_squares=1.0, n=np.inf), lambda effects: 100 * effects)
     assert fit.inclusion_probabilities(counts_all=True)[1:].min() > 0.2
     np.testing.assert_allclose(fit.inclusion_probabilities(counts_all=False), np.arange(30) == 0, atol=1e-6)
 
@@ -164,7 +176,7 @@ def test_the_mice_equal_susie_in_r(data, tmp_path):
 def fine_mapped(x, y):
     x = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
     y = y - y.mean()
-    fit = Susie(Sums((x * x).sum(axis=0), y @ x, lambda b: x @ b @ x, y @ y, len(y)))
+    fit = fitted(Sums((x * x).sum(axis=0), y @ x, y @ y, len(y)), lambda b: x @ b @ x)
     sets = fit.credible_sets(lambda some: np.corrcoef(x[:, some].T), takes_all=True)
     return [found.markers.tolist() for found in sets]
 
@@ -303,9 +315,30 @@ def test_no_array_of_a_back_end_is_taken_for_the_hosts(of_model, study, tmp_path
     plm_cluster.loci(tmp_path / "run", **NEAR, out=tmp_path / "host")
     apart = BackendApart()
     monkeypatch.setattr("plm_cluster.run.job.Job.backend_with_room", lambda *_: apart)
+    monkeypatch.setattr("plm_cluster.engine.machine.Machine.spare_device_bytes", 1 << 30)  # for batches of loci
     plm_cluster.loci(tmp_path / "run", **NEAR, out=tmp_path / "apart")
     assert "products" in apart.used
     assert_same_tables(tmp_path / "host", tmp_path / "apart")
+
+
+def test_a_batch_shrinks_to_fit_the_gpu_and_changes_no_digit(scanned, monkeypatch):
+    sizes = []
+
+    def fit_and_count(batch, algebra):
+        sizes.append(len(batch))
+        fit_together(batch, algebra)
+
+    monkeypatch.setattr("plm_cluster.methods.loci.mapping.fit_together", fit_and_count)
+    monkeypatch.setattr("plm_cluster.run.job.Job.backend_with_room", lambda *_: BackendApart())
+    region_bytes = 8 * 30 * 300  # a chromosome's columns
+    regions = {}
+    for n_copies in 5, 7, 100:
+        monkeypatch.setattr("plm_cluster.engine.machine.Machine.spare_device_bytes", n_copies * region_bytes)
+        sizes.clear()
+        found = plm_cluster.loci(scanned, **NEAR)
+        regions[max(sizes)] = found.regions
+    assert list(regions) == [1, 2, len(found.loci)]
+    assert all(table.equals(regions[1]) for table in regions.values())
 
 
 def test_inputs_that_have_moved_or_changed(tmp_path):

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from ..backends.base import Backend
+from ..engine.reader import spans
 from ..errors import InputError
 from ..files import checksum
 from ..methods.loci.finding import LocusFinder, absorbed, with_rivals
 from ..methods.loci.genome import Genome
 from ..methods.loci.genotypes import Genotypes
-from ..methods.loci.mapping import Locus, LocusMapper, bytes_for_region
+from ..methods.loci.mapping import Locus, LocusMapper, bytes_for_region, loci_in_batch
 from ..models.base import TraitModel
 from ..options.analyses import StatusOptions
 from ..options.loci import LociOptions
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from ..formats.genes import Annotation
 
 T = TypeVar("T")
+_BatchWork = Callable[[LocusMapper, list[Locus]], list[T]]
 _TESTS_OF_CLASSES = "genotype-full", "genotype-interaction", "boost", "mdr"
 _USUAL_RMIP = 0.05  # for a run that has no limit of its own
 
@@ -150,31 +153,29 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         """Collective."""
         job = self._job
         model = self._model(trait)
-        n_bytes = bytes_for_region(model, len(self._chosen))
-        backend = job.backend_with_room(n_bytes)
-        if not backend.device:
-            job.machine.make_room(f"Fine-mapping {trait}", n_bytes, "a run on fewer markers")
-        job.machine.say_need(job.log)
-        genotypes = Genotypes(model, backend)
         genome = Genome(self._places, self._chosen[~np.isin(self._chosen, self._untested[trait] - 1)])
+        backend, batch_size = self._room_for(model, genome)
+        genotypes = Genotypes(model, backend)
         loci, n_unmapped = job.comm.on_root(lambda: self._find_loci(model, genome, genotypes))
         if not self._analysis_options.plain:
             model = self._with_dominance(model, loci, genotypes)
 
-        def of_each(places: Sequence[int], work: Callable[[LocusMapper, Locus], T], doing: str) -> dict[int, T]:
+        def of_each(places: Sequence[int], work: _BatchWork[T], doing: str) -> dict[int, T]:
             is_alone = self._analysis_options.plain
             n_sharing = 1 if model.fits_are_collective else job.comm.size
-            found = {}
+            found: dict[int, T] = {}
             with job.log.progress(f"{doing} the loci of {trait}", len(places), "loci") as done:
                 for chromosome, alike in self._by_model(loci, places).items():
                     estimated, fitted = self._model_on(chromosome, model, loci)
                     mapper = LocusMapper(estimated, fitted, genome, genotypes, is_alone, self._options.whole_chromosome)
-                    for place in alike[job.comm.rank % n_sharing :: n_sharing]:
-                        found[place] = work(mapper, loci[place])
-                        done(n_sharing)
+                    mine = alike[job.comm.rank % n_sharing :: n_sharing]
+                    for start, stop in spans(0, len(mine), batch_size):
+                        batch = mine[start:stop]
+                        found.update(zip(batch, work(mapper, [loci[place] for place in batch]), strict=True))
+                        done(n_sharing * len(batch))
             return dict(ChainMap(*job.comm.allgather(found)))
 
-        intervals = of_each(with_rivals(loci, genome), LocusMapper.interval, "Comparing")
+        intervals = of_each(with_rivals(loci, genome), LocusMapper.intervals, "Comparing")
         known = {loci[place].lead: interval for place, interval in intervals.items()}
         n_found = len(loci)
         loci = absorbed(loci, intervals, genome, keeps_signals=self._run.command == "forward")
@@ -183,6 +184,19 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         mapped = of_each(range(len(loci)), partial(LocusMapper.map, known=known), "Mapping")
         n_replicates = getattr(self._analysis_options, "replicates", 0)
         return TraitLoci(loci, [mapped[place] for place in range(len(loci))], n_unmapped, n_replicates)
+
+    def _room_for(self, model: TraitModel, genome: Genome) -> tuple[Backend, int]:
+        """The back end, and the number of loci in a batch. A CPU gains nothing from a batch of more than one."""
+        machine = self._job.machine
+        n_bytes = bytes_for_region(model, genome)
+        backend = self._job.backend_with_room(n_bytes)
+        batch_size = 1
+        if backend.device:
+            batch_size = loci_in_batch(model, genome, max((machine.spare_device_bytes or 0) - n_bytes, 0))
+        else:
+            machine.make_room(f"Fine-mapping {model.design.trait}", n_bytes, "a run on fewer markers")
+        machine.say_need(self._job.log)
+        return backend, batch_size
 
     def _model(self, trait: str) -> TraitModel:
         record = self._run.traits[trait]

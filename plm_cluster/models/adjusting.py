@@ -34,11 +34,11 @@ class Adjusted(NamedTuple):
         squares = self.algebra.to_host(self.algebra.paired_products(self.left, self.right))
         return np.where(squares > ALIASED * self.centred_ss, squares, 0.0)
 
-    def times(self, coefficients: np.ndarray) -> np.ndarray:
-        """X'PX b."""
+    def times(self, coefficients: np.ndarray) -> Array:
+        """X'PX b, of the shape (columns, 1). It stays on the back end, so the host need not wait for it."""
         algebra = self.algebra
         combined = algebra.matrix_product(algebra.to_backend(coefficients[None].copy()), self.right)
-        return algebra.to_host(algebra.products(self.left, combined)).ravel()
+        return algebra.products(self.left, combined)
 
     def among(self, columns: np.ndarray) -> np.ndarray:
         """X'PX for a few of the columns."""

@@ -9,7 +9,7 @@ In the shapes below, m is the number of markers.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,13 +28,14 @@ _LEAST_EVIDENCE = 1.0  # the natural log of an effect's Bayes factor
 _LEAST_FOR_LATER_SET = math.log(100)
 _TIE = 1e-7
 
+Steps = Generator[np.ndarray, np.ndarray, None]  # it yields each b, of the shape (m,), and is sent X'X b
+
 
 class Sums(NamedTuple):
     """Of markers that have been scaled to a variance of 1."""
 
     squares: np.ndarray  # (m,): the diagonal of X'X
     with_trait: np.ndarray  # (m,): X'y
-    times: Callable[[np.ndarray], np.ndarray]  # b to X'X b
     trait_squares: float  # y'y
     n: float  # the samples that y'y counts; infinite if the errors' variance is known, and is then `trait_squares`
 
@@ -79,24 +80,29 @@ def single_effect(
 
 
 class Susie:
-    """The fit, which is made at once. It is a local optimum, from a start with no effects."""
+    """The fit, which its `steps` make. It is a local optimum, from a start with no effects."""
 
     def __init__(self, sums: Sums) -> None:
         self._sums = sums
         self._effects: list[SingleEffect | None] = [None] * N_EFFECTS
         self._explained = np.zeros((N_EFFECTS, len(sums.squares)))  # X'X E b, for each effect
-        is_known = math.isinf(sums.n)
-        self.variance = sums.trait_squares if is_known else sums.trait_squares / (sums.n - 1)
-        self.bound = -math.inf
+        self._knows_variance = math.isinf(sums.n)
+        self.variance = sums.trait_squares if self._knows_variance else sums.trait_squares / (sums.n - 1)
+
+    def steps(self) -> Steps:
+        """The caller does the multiplying, and so can do it for many fits together."""
+        sums = self._sums
+        bound = -math.inf
         for _ in range(_MOST_ROUNDS):
             stopping.check()
-            self._refit_each()
-            earlier = self.bound
-            self.bound = self._bound()
-            if self.bound - earlier < _TOLERANCE:
+            yield from self._refit_each()
+            earlier = bound
+            gain = self._expected_gain()
+            bound = self._bound(gain)
+            if bound - earlier < _TOLERANCE:
                 break
-            if not is_known:
-                self.variance = max(sums.trait_squares - self._expected_gain(), _TIE * sums.trait_squares) / sums.n
+            if not self._knows_variance:
+                self.variance = max(sums.trait_squares - gain, _TIE * sums.trait_squares) / sums.n
 
     @property
     def effects(self) -> list[SingleEffect]:
@@ -135,7 +141,7 @@ class Susie:
                 sets.setdefault(frozenset(members.tolist()), found)
         return list(sets.values())
 
-    def _refit_each(self) -> None:
+    def _refit_each(self) -> Steps:
         sums = self._sums
         is_nothing_left = False
         for number, effect in enumerate(self._effects):
@@ -147,7 +153,7 @@ class Susie:
             self._effects[number] = refitted
             is_nothing_left = refitted is None
             if refitted:
-                self._explained[number] = sums.times(refitted.means)
+                self._explained[number] = yield refitted.means
 
     def _expected_gain(self) -> float:
         """y'y - E |y - X b|²."""
@@ -160,10 +166,10 @@ class Susie:
                 gain += effect.means @ (2 * sums.with_trait - of_others) - sums.squares @ effect.mean_squares
         return float(gain)
 
-    def _bound(self) -> float:
+    def _bound(self, expected_gain: float) -> float:
         """On the log of the evidence. With a known variance, a constant is left out."""
         sums = self._sums
-        bound = self._expected_gain() / (2 * self.variance) - sum(effect.divergence for effect in self.effects)
-        if math.isinf(sums.n):
+        bound = expected_gain / (2 * self.variance) - sum(effect.divergence for effect in self.effects)
+        if self._knows_variance:
             return bound
         return bound - (sums.n * math.log(2 * math.pi * self.variance) + sums.trait_squares / self.variance) / 2

@@ -38,6 +38,11 @@ class Genome:
         numbers = chrom[self._chosen[pos[self._chosen] > 0]]
         return np.bincount(numbers[numbers >= 0])
 
+    @cached_property
+    def most_on_chromosome(self) -> int:
+        """The markers of the chromosome that has the most, with or without positions."""
+        return int(np.bincount(self._chrom_of_chosen + 1).max(initial=0))
+
     def position(self, marker: int) -> int | None:
         _, chrom, pos = self.places
         return int(pos[marker]) if chrom[marker] >= 0 and pos[marker] > 0 else None

@@ -17,6 +17,13 @@ MOST_AT_ONCE = 1 << 25  # values in the columns that are held together, but for 
 COPIES = 5  # of some columns that are held while they are read, whitened and adjusted
 
 
+def bytes_for_columns(model: TraitModel, n_together: int, n_markers: int) -> int:
+    """The most memory for the columns of `n_together` markers, or of a batch, among a chromosome's `n_markers`."""
+    n_samples = model.source.n_samples
+    in_batch = min(_BATCH_VALUES, n_markers * len(model.levels) * n_samples)
+    return 8 * COPIES * max(min(n_together, n_markers) * n_samples, in_batch)
+
+
 class Tested(NamedTuple):
     """What is tested at a marker."""
 

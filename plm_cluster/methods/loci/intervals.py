@@ -25,7 +25,7 @@ _TIE = 1e-7
 _NEAREST = 512  # markers on each side that are all tested
 _AT_EACH_STRIDE = 128  # beyond those, so many are tested before the stride doubles
 MOST_SOLVED = 256  # markers of a profile, for a model that iterates for each
-_STRETCH = 512  # neighbouring markers, among which proxies are looked for
+STRETCH = 512  # neighbouring markers, among which proxies are looked for
 _MOST_STRETCHES = 20
 _LEAST_MAF = 0.05  # a rarer marker has proxies anywhere, by chance
 
@@ -70,7 +70,7 @@ class Intervals:
         """The distance within which nearly every common marker has its best proxy, from stretches of the genome."""
         sizes = self._genome.sizes
         most_markers = MOST_AT_ONCE // self.genotypes.n_samples
-        length = min(_STRETCH, most_markers)
+        length = min(STRETCH, most_markers)
         distances = [np.empty(0)]
         for number in np.argsort(-sizes, kind="stable")[: min(_MOST_STRETCHES, most_markers // length)].tolist():
             first = max((sizes[number] - length) // 2, 0)

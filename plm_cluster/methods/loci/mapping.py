@@ -1,4 +1,4 @@
-"""Map one locus, given the others: its interval, the tests of the markers around it, and its credible sets."""
+"""Map each locus, given the others: its interval, the tests of the markers around it, and its credible sets."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models.adjusting import Adjusted, Adjuster
+from ...models.adjusting import Adjuster
 from ...models.base import TraitModel
-from ...stats.susie import CredibleSet, Sums, Susie
+from ...stats.susie import CredibleSet
+from .fine_mapping import FineMapping, fit_together
 from .genome import Chromosome, Genome
-from .genotypes import COPIES, MOST_AT_ONCE, Genotypes, Tested
-from .intervals import MOST_SOLVED, Interval, Intervals, interval_on
+from .genotypes import Genotypes, Tested, bytes_for_columns
+from .intervals import MOST_SOLVED, STRETCH, Interval, Intervals, interval_on
 
 _MOST_MARKERS = 5000  # of a region
 _MOST_VALUES = 1 << 26  # in a region's columns
+_MOST_IN_BATCH = 16  # loci. By then the GPU seldom keeps the host waiting.
 _MARGIN = 0.25  # of the interval's width, on each side
 _LEAST_BESIDE = 10  # markers on each side
 _UNPLACED = 2000  # markers with no position that are tried, on each side in the file
@@ -51,11 +53,22 @@ def most_in_region(model: TraitModel) -> int:
     return min(MOST_SOLVED if model.solves_by_iterating else _MOST_MARKERS, _MOST_VALUES // len(model.design.values))
 
 
-def bytes_for_region(model: TraitModel, n_markers: int) -> int:
-    """The most memory that mapping takes, among so many markers."""
-    n_samples = model.source.n_samples
-    n_in_region = min(most_in_region(model), n_markers) * n_samples
-    return 8 * COPIES * max(n_in_region, min(MOST_AT_ONCE, n_markers * len(model.levels) * n_samples))
+def bytes_for_region(model: TraitModel, genome: Genome) -> int:
+    """The most memory for mapping one locus."""
+    return bytes_for_columns(model, max(most_in_region(model), STRETCH), genome.most_on_chromosome)
+
+
+def loci_in_batch(model: TraitModel, genome: Genome, spare_bytes: int) -> int:
+    """With so much memory beyond `bytes_for_region`. Each other locus keeps at most two copies of its columns."""
+    n_markers = min(most_in_region(model), genome.most_on_chromosome)
+    return min(1 + spare_bytes // (2 * 8 * max(n_markers, 1) * len(model.design.values)), _MOST_IN_BATCH)
+
+
+class _Unfinished(NamedTuple):
+    """A locus that still lacks its credible sets."""
+
+    mapped: MappedLocus
+    fine_mapping: FineMapping | None  # None if a marker has several coefficients
 
 
 class LocusMapper:
@@ -84,7 +97,16 @@ class LocusMapper:
         self._is_whole = is_whole
         self._without = lru_cache(1)(partial(self._model.adjuster, self._fit, self._fitted, algebra=genotypes.backend))
 
-    def interval(self, locus: Locus) -> Interval | None:
+    def intervals(self, batch: Sequence[Locus]) -> list[Interval | None]:
+        return [self._interval(locus) for locus in batch]
+
+    def map(self, batch: Sequence[Locus], known: Mapping[int, Interval | None]) -> list[MappedLocus]:
+        """`known` has any intervals that have been found with the same loci, by their leads."""
+        unfinished = [self._begun(locus, known) for locus in batch]
+        fit_together([locus.fine_mapping for locus in unfinished if locus.fine_mapping], self._genotypes.backend)
+        return [self._finished(*locus) for locus in unfinished]
+
+    def _interval(self, locus: Locus) -> Interval | None:
         """It spans those of the locus's signals."""
         tested = self._tested(locus)
         ends: list[int] = []
@@ -94,35 +116,45 @@ class LocusMapper:
                 ends += interval.start, interval.end
         return interval_on(self._genome.chromosome_of(locus.lead), min(ends), max(ends)) if ends else None
 
-    def map(self, locus: Locus, known: Mapping[int, Interval | None]) -> MappedLocus:
-        """`known` has any intervals that have been found with the same loci, by their leads."""
+    def _begun(self, locus: Locus, known: Mapping[int, Interval | None]) -> _Unfinished:
         chromosome = self._genome.chromosome_of(locus.lead)
         tested = self._tested(locus)
         if self._is_whole and len(chromosome.placed) + len(chromosome.unplaced) <= self._most_markers:
             self._genotypes.keep(chromosome.markers())  # which serves for the interval too
-        interval = known[locus.lead] if locus.lead in known else self.interval(locus)
-        ends = [interval.start, interval.end] if interval else []
+        interval = known[locus.lead] if locus.lead in known else self._interval(locus)
 
         dropped = tuple(self._fitted if self._is_alone else locus.signals)
         adjuster = self._without(dropped if locus.partner is None else ())  # a pair keeps its sides' main effects
-        region = self._region(locus, chromosome, ends)
+        region = self._region(locus, chromosome, interval)
         markers = self._strongest(region, locus.lead, tested, adjuster)
         self._genotypes.keep(markers)
-        pips = None
-        sets: list[CredibleSet] = []
+        fine_mapping = None
         if tested.width == 1:
             adjusted = adjuster(tested.columns(markers))
             scores = adjuster.scores(adjusted, tested.width)
-            pips, sets = _fine_mapped(adjusted, adjuster, self._genotypes.n_samples, is_plain=self._is_alone)
+            fine_mapping = FineMapping(adjusted, adjuster, self._genotypes.n_samples)
         else:
             batches = self._genotypes.batches(len(markers), tested.width)
             scores = np.concatenate(
                 [adjuster.scores(adjuster(tested.columns(markers[batch])), tested.width) for batch in batches]
             )
-        ends += self._positions([marker for found in sets for marker in markers[found.markers].tolist()])
-        interval = interval_on(chromosome, min(ends), max(ends)) if interval else None
         r2 = self._genotypes.r2_with(locus.lead, markers)
-        return MappedLocus(interval, markers, scores, r2, pips, sets, self._intervals.reach, len(region) - len(markers))
+        n_passed_over = len(region) - len(markers)
+        mapped = MappedLocus(interval, markers, scores, r2, None, [], self._intervals.reach, n_passed_over)
+        return _Unfinished(mapped, fine_mapping)
+
+    def _finished(self, mapped: MappedLocus, fine_mapping: FineMapping | None) -> MappedLocus:
+        """The interval is widened to hold the credible sets."""
+        if fine_mapping is None:
+            return mapped
+        pips = fine_mapping.inclusion_probabilities(counts_all=self._is_alone)
+        sets = fine_mapping.credible_sets(takes_all=self._is_alone)
+        interval = mapped.interval
+        if interval:
+            in_sets = [marker for found in sets for marker in mapped.markers[found.markers].tolist()]
+            ends = [interval.start, interval.end, *self._positions(in_sets)]
+            interval = interval_on(self._genome.chromosome_of(interval.first_marker), min(ends), max(ends))
+        return mapped._replace(interval=interval, pips=pips, sets=sets)
 
     def _tested(self, locus: Locus) -> Tested:
         if locus.partner is None:
@@ -132,14 +164,14 @@ class LocusMapper:
     def _positions(self, markers: Sequence[int]) -> list[int]:
         return [position for marker in markers if (position := self._genome.position(marker))]
 
-    def _region(self, locus: Locus, chromosome: Chromosome, ends: list[int]) -> np.ndarray:
+    def _region(self, locus: Locus, chromosome: Chromosome, interval: Interval | None) -> np.ndarray:
         """The hits, the markers in the interval and a little beyond, and those with no position that are linked."""
         if self._is_whole:
             return chromosome.markers()
         placed = chromosome.placed[:0]
-        if ends:
-            margin = _MARGIN * (max(ends) - min(ends))
-            edges = [min(ends) - margin, max(ends) + margin, *self._positions(locus.hits)]
+        if interval:
+            margin = _MARGIN * (interval.end - interval.start)
+            edges = [interval.start - margin, interval.end + margin, *self._positions(locus.hits)]
             inside = chromosome.between(min(edges), max(edges))
             placed = chromosome.placed[max(inside.start - _LEAST_BESIDE, 0) : inside.stop + _LEAST_BESIDE]
         in_file = int(np.searchsorted(chromosome.unplaced, locus.lead))
@@ -161,30 +193,3 @@ class LocusMapper:
             strengths[batch] = (sums**2 / squares.clip(1e-8)).reshape(-1, tested.width).sum(axis=1)
         strengths[markers == lead] = np.inf
         return np.sort(markers[np.argsort(-strengths, kind="stable")[: self._most_markers]])
-
-
-def _fine_mapped(
-    adjusted: Adjusted, adjuster: Adjuster, n_samples: int, is_plain: bool
-) -> tuple[np.ndarray, list[CredibleSet]]:
-    """Every column's inclusion probability, and the credible sets. A column that the model explains takes no part."""
-    squares = adjusted.squares()
-    pips = np.zeros(len(squares))
-    tested = np.flatnonzero(squares)
-    if not len(tested):
-        return pips, []
-    deviations = np.sqrt(adjusted.centred_ss[tested] / (n_samples - 1))
-
-    def times(coefficients: np.ndarray) -> np.ndarray:
-        of_all = np.zeros(len(squares))
-        of_all[tested] = coefficients / deviations
-        return adjusted.times(of_all)[tested] / deviations
-
-    def correlations(places: np.ndarray) -> np.ndarray:
-        lengths = np.sqrt(squares[tested[places]])
-        return adjusted.among(tested[places]) / np.outer(lengths, lengths)
-
-    n = adjuster.df + 1  # as if there were only an intercept
-    fit = Susie(Sums(squares[tested] / deviations**2, adjusted.with_trait[tested] / deviations, times, adjuster.rss, n))
-    pips[tested] = fit.inclusion_probabilities(counts_all=is_plain)
-    sets = fit.credible_sets(correlations, takes_all=is_plain)
-    return pips, [found._replace(markers=tested[found.markers]) for found in sets]
