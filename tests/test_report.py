@@ -10,6 +10,9 @@ import pytest
 
 import plm_cluster
 from plm_cluster import InputError
+from plm_cluster.backends.tiles import OUTCOMES
+from plm_cluster.methods.left_out import MARKER_REASONS, SAMPLE_REASONS
+from plm_cluster.reporting import left_out
 from plm_cluster.reporting.genome_axis import GenomeAxis
 from plm_cluster.reporting.words import percent
 from plm_cluster.tsv import p_text
@@ -113,6 +116,30 @@ def test_a_run_without_the_chosen_trait_says_nothing_of_who_was_left_out(traits,
         plm_cluster.scan(**traits | {"trait": trait}, out=tmp_path / trait)
     text = text_of(tmp_path, trait="trait")
     assert text.count("Who was left out") == 1 and "Nothing was left out" not in text
+
+
+@pytest.mark.slow
+def test_every_row_without_genotypes_is_counted(traits, figures, tmp_path):
+    """A biobank's table of traits may have hundreds of thousands."""
+    pheno = read_table(traits["pheno"])[["id", "noisy"]]
+    others = pd.DataFrame({"id": [f"other{number}" for number in range(100_010)], "noisy": 0.0})
+    plm_cluster.scan(**traits | {"pheno": pd.concat([pheno, others]), "trait": "noisy"}, out=tmp_path)
+    text = text_of(tmp_path)
+    assert "100,010 samples  They have a row of traits, but no genotypes" in text
+    assert f"The trait is missing  {pheno['id'][pheno['noisy'].isna()].iloc[0]}" in text
+
+
+def test_every_reason_for_leaving_out_has_its_sentence():
+    assert {*SAMPLE_REASONS, *MARKER_REASONS, *OUTCOMES, "separated"} - set(left_out._REASONS) == {"tested"}
+
+
+def test_the_largest_effects_are_drawn_from_all_of_a_long_table(traits, figures, tmp_path, monkeypatch):
+    monkeypatch.setattr("plm_cluster.reporting.runs._CHUNK_ROWS", 70)
+    monkeypatch.setattr("plm_cluster.reporting.predict._DRAWN_EFFECTS", 20)
+    effects = plm_cluster.predict(**traits | {"trait": "noise,trait"}, out=tmp_path).effects
+    text_of(tmp_path, trait="trait")
+    _, drawn = figures["effects"].axes[0].collections[0].get_offsets().data.T
+    np.testing.assert_allclose(np.abs(drawn), effects.query("trait == 'trait'")["effect"].abs().nlargest(20))
 
 
 def test_leaving_out_each_chromosome(traits, figures, tmp_path):

@@ -85,13 +85,15 @@ class Chapter:
         self._show_methods(page)
 
     def show_results(self, page: ReportPage) -> None:
-        if len(self.run.traits) > 1:
-            self._show_overview(page)
+        self.show_overview(page)
         for trait in self.traits:
             page.heading(3, trait)
             self.show_trait(page, f"{self.run.name} {trait}", trait, self.run.traits[trait])
 
-    def _show_overview(self, page: ReportPage) -> None:
+    def show_overview(self, page: ReportPage) -> None:
+        """Add a table that compares the run's traits, if it has several."""
+        if len(self.run.traits) <= 1:
+            return
         traits = list(self.run.traits)[:LISTED_TRAITS]
         columns = {"Trait": traits}
         for column in OverviewColumn("Samples", "n", ","), *self.overview:

@@ -58,13 +58,9 @@ class EpistasisChapter(Chapter):
         return self.options["test"] == "mdr"
 
     @property
-    def _is_plain(self) -> bool:
-        return self.options.get("plain", True)
-
-    @property
     def _tests_echoes(self) -> bool:
         """Whether each pair of loci was tested given the better ones."""
-        return not self._is_plain and self.options["test"] not in ("mdr", "odds-ratio")
+        return not self.options["plain"] and self.options["test"] not in ("mdr", "odds-ratio")
 
     def _score_text(self, score: float) -> str:
         return f"an accuracy of {score:.3f}" if self._is_mdr else f"p = {format_p(score)}"
@@ -149,7 +145,7 @@ class EpistasisChapter(Chapter):
             return
         score_name = "Balanced accuracy" if self._is_mdr else NEG_LOG10_P
         show_pair_map(page, prefix, self.run.genome, pairs, score_name, threshold)
-        _show_loci(page, pairs[:_LISTED_LOCI], self._is_plain or self._is_mdr)
+        _show_loci(page, pairs[:_LISTED_LOCI], self.options["plain"] or self._is_mdr)
         y_label = "Share of cases" if "case" in record else short_label(trait, 30)
         show_pair_means(page, prefix, pairs, y_label, self.run.record.get("dosage_range", (0, 2)))
         if self.run.has("pair_steps.tsv"):
@@ -165,7 +161,7 @@ class EpistasisChapter(Chapter):
         test = self.options["test"]
         if test == "auto":
             return f"{_TESTS['linear']}, or for a status by {_TESTS['logistic']}"
-        if test in ("correlation", "hsic") and not self._is_plain:
+        if test in ("correlation", "hsic") and not self.options["plain"]:
             return f"{_BY_REGRESSION} {_TESTS[test]}"
         return _TESTS[test]
 
@@ -191,7 +187,7 @@ class EpistasisChapter(Chapter):
             text += _MAIN_LOCI
         if any(record.get("local_steps") for record in self.run.traits.values()):
             text += _LOCAL_STEPS
-        if not (self._is_plain or self._is_mdr):
+        if not (self.options["plain"] or self._is_mdr):
             text += self._calibration_sentences()
         text += _pair_filter_sentence(options)
         text += permutation_sentence(options, has_threshold)

@@ -100,7 +100,7 @@ class ForwardChapter(Chapter):
     def method(self) -> str:
         options = self.options
         nested = f", with a slope in each level of {options['nest']}" if options.get("nest") else ""
-        passing = "" if options.get("plain", True) else ", among those whose checked p passed"
+        passing = "" if options["plain"] else ", among those whose checked p passed"
         logistic = " It took the likelihood ratio, among the markers with the best score tests."
         tests = marker_test_sentences(self.run, " Least squares took the smallest p in an F test.", logistic)
         return (
@@ -113,7 +113,7 @@ class ForwardChapter(Chapter):
     def _support_sentences(self) -> str:
         if not self.options.get("support"):
             return ""
-        if self.options.get("plain", True):
+        if self.options["plain"]:
             return " A support interval ended at the first neighbour beside which the marker kept p ≤ 0.05."
         return INTERVAL_SENTENCES
 

@@ -36,6 +36,7 @@ _REASONS = {
     "too_close": "They are closer than --min-distance",
     "small_cell": "The genotypes with --min-cell samples leave no interaction to test",
     "high_ld": "Their r² is above --max-ld",
+    "separated": "Some cells hold only cases or only controls, so the odds ratio has no finite estimate",
     "malformed": "They are not written as ACGT[A/G]TTGC",
     "too_short": "They are shorter than -l",
     "no_match": "Nothing matches",
@@ -46,7 +47,7 @@ _REASONS = {
 
 def show_left_out(page: ReportPage, run: FinishedRun, traits: Sequence[str]) -> None:
     """Add a row for each trait and reason. A command with no traits has its counts in the run's record."""
-    samples = _listed_samples(run)
+    samples = _listed_samples(run, traits)
     records = {trait: run.traits[trait] for trait in traits} or {EVERY_TRAIT: run.record}
     rows: list[tuple[str, str, str, str]] = []
     for trait, record in records.items():
@@ -66,12 +67,18 @@ def show_left_out(page: ReportPage, run: FinishedRun, traits: Sequence[str]) -> 
     page.table(columns, note)
 
 
-def _listed_samples(run: FinishedRun) -> pd.DataFrame | None:
-    """The samples in the run's list. The list is of no use if one of several traits is itself named NA."""
+def _listed_samples(run: FinishedRun, traits: Sequence[str]) -> pd.DataFrame | None:
+    """The run's list of the samples that some traits lack. It is of no use if one of several traits is named NA."""
     is_ambiguous = EVERY_TRAIT in run.traits and len(run.traits) > 1
     if is_ambiguous or not run.has(LEFT_OUT):
         return None
-    return run.rows(LEFT_OUT, max_rows=100_000).query("kind == 'sample'")
+    kept = []
+    for chunk in run.chunks(LEFT_OUT):
+        is_sample = chunk["kind"] == "sample"
+        kept.append(chunk[is_sample & chunk["trait"].isin([EVERY_TRAIT, *traits])])
+        if not is_sample.all():  # The samples stand before the markers.
+            break
+    return pd.concat(kept)
 
 
 def _names_by_reason(samples: pd.DataFrame | None, trait: str) -> dict[str, list[str]]:

@@ -28,7 +28,7 @@ class MeansChapter(Chapter):
             text += f" Outliers: {count(record['n_outliers'], 'plot')}."
         return text
 
-    def show_results(self, page: ReportPage) -> None:
+    def show_overview(self, page: ReportPage) -> None:
         variances = self.run.rows("variances.tsv", max_rows=LISTED_TRAITS)
         columns = {
             "Trait": list(variances["trait"]),
@@ -42,9 +42,6 @@ class MeansChapter(Chapter):
             "Of one plot": number_cells(variances["heritability_plot"], ".3f"),
         }
         page.table(columns, f"The first {LISTED_TRAITS} traits." if len(self.run.traits) > LISTED_TRAITS else "")
-        for trait in self.traits:
-            page.heading(3, trait)
-            self.show_trait(page, f"{self.run.name} {trait}", trait, self.run.traits[trait])
 
     def show_trait(self, page: ReportPage, prefix: str, trait: str, record: dict[str, Any]) -> None:
         lines = self.run.rows("lines.tsv", trait, _DRAWN_ROWS)

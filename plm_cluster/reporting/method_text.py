@@ -89,7 +89,7 @@ def kinship_sentences(run: FinishedRun) -> str:
     if options.get("loco"):
         matrix += ", without the tested chromosome"
         how_often += " a chromosome"
-    again = "" if options.get("plain", True) else _REFITS.get(run.command, "")
+    again = "" if options["plain"] else _REFITS.get(run.command, "")
     if has_terms(options) and run.command == "scan":
         again = ""
     n_logistic = sum(is_mixed(record) and is_logistic(record) for record in run.traits.values())
@@ -135,7 +135,7 @@ def _judgement_sentence(alike: Sequence[Judgement]) -> str:
 
 def marker_test_sentences(run: FinishedRun, linear: str, logistic: str) -> str:
     """Say how markers were tested, from the sentences for each kind of model, and how their p were calibrated."""
-    is_calibrated = not run.options.get("plain", True)
+    is_calibrated = not run.options["plain"]
     n_logistic = sum(map(is_logistic, run.traits.values()))
     text = ""
     if n_logistic < len(run.traits):

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..errors import count
 from .chapter import Chapter, OverviewColumn
-from .drawing import BLUE, GREY, WIDTH, one_plot, panels
+from .drawing import BLUE, DOTS, GREY, WIDTH, one_plot, panels
 from .method_text import (
     explained_noun,
     is_logistic,
@@ -43,7 +43,7 @@ class KinshipChapter(Chapter):
         samples = self.run.rows("components.tsv", max_rows=_DRAWN_SAMPLES)
         figure, (sample_axes, scree_axes) = panels(2)
         figure.set_size_inches(WIDTH, 3.2)
-        sample_axes.plot(samples["PC1"], samples["PC2"], "o", ms=3, mew=0, alpha=0.6, color=BLUE, rasterized=True)
+        sample_axes.plot(samples["PC1"], samples["PC2"], **DOTS)
         sample_axes.set(xlabel=f"PC1 ({shares[0]:.1%})", ylabel=f"PC2 ({shares[1]:.1%})")
         scree_axes.bar(shares.index + 1, 100 * shares, color=BLUE)
         scree_axes.set(xlabel="Component", ylabel="Variance explained (%)")
@@ -83,7 +83,7 @@ class FitChapter(Chapter):
         samples = self.run.rows("fitted.tsv", trait, _DRAWN_SAMPLES)
         mean = samples["fitted"].mean()
         figure, axes = one_plot(height=3.2, width=3.4)
-        axes.plot(samples["fitted"], samples["observed"], "o", ms=3, mew=0, alpha=0.5, color=BLUE, rasterized=True)
+        axes.plot(samples["fitted"], samples["observed"], **DOTS)
         axes.axline((mean, mean), slope=1, color=GREY, lw=0.8)
         axes.set(xlabel="Fitted", ylabel=short_label(trait, 30))
         page.figure(figure, f"{prefix} fitted", "The trait against its fitted values.")
@@ -95,7 +95,7 @@ class FitChapter(Chapter):
             text = f"A linear model of the named terms was fitted{how}, with a sequential analysis of variance."
         if logistic := logistic_sentence(self.run):
             text += f"{logistic} Its terms were tested by their likelihood ratios, in an analysis of deviance."
-            if not self.options.get("plain"):
+            if not self.options["plain"]:
                 text += " With one degree of freedom, a p under 0.01 was replaced by the score test's saddlepoint p."
         return text.lstrip() + trait_sentences(self.run) + kinship_sentences(self.run)
 

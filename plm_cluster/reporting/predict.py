@@ -1,25 +1,25 @@
 """The chapter of `predict`."""
 
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from ..errors import count
+from ..genotypes import MAX_SAMPLES
 from ..run.validations import accuracy_sentences, epistatic_sentence
 from .chapter import Chapter, OverviewColumn
 from .drawing import DOTS, GREY, ORANGE, RED, chromosome_colours, draw_histogram, one_plot, panels
-from .genome_axis import chromosome_order
+from .genome_axis import GenomeAxis
 from .method_text import marker_filter_sentence, terms_sentence, trait_sentences
 from .page import ReportPage
 from .words import extremes, number_cells, sample_names, short_label
 
-_DRAWN_ROWS = 2 * 10**6
 _DRAWN_EFFECTS = 50_000  # the largest
 _SHOWN_ROWS = 10
 _SHOWN_FOLDS = 30
-_LABELLED_CHROMOSOMES = 30
+_EFFECT_COLUMNS = ["trait", "index", "chrom", "pos", "effect", "fixed"]
 
 
 class PredictChapter(Chapter):
@@ -41,13 +41,13 @@ class PredictChapter(Chapter):
         return text
 
     def show_trait(self, page: ReportPage, prefix: str, trait: str, record: dict[str, Any]) -> None:
-        samples = self.run.rows("predictions.tsv", trait, _DRAWN_ROWS)
+        samples = self.run.rows("predictions.tsv", trait, MAX_SAMPLES)
         _show_samples(page, prefix, trait, samples)
         _show_extremes(page, samples)
         if self.run.has("folds.tsv"):
             _show_folds(page, self.run.rows("folds.tsv", trait, _SHOWN_FOLDS + 1))
         if self.run.has("effects.tsv"):
-            _show_effects(page, prefix, self.run.rows("effects.tsv", trait, _DRAWN_ROWS))
+            _show_effects(page, prefix, self.run.chunks("effects.tsv", trait, _EFFECT_COLUMNS))
 
     def method(self) -> str:
         options = self.options
@@ -135,25 +135,29 @@ def _show_folds(page: ReportPage, folds: pd.DataFrame) -> None:
     page.table(columns, f"The first {_SHOWN_FOLDS} folds." if len(folds) > _SHOWN_FOLDS else "")
 
 
-def _show_effects(page: ReportPage, prefix: str, markers: pd.DataFrame) -> None:
+def _show_effects(page: ReportPage, prefix: str, chunks: Iterator[pd.DataFrame]) -> None:
     """Fixed loci would dwarf the others, and are only marked."""
-    chromosomes = sorted(markers["chrom"].unique(), key=chromosome_order)
-    numbers = pd.Index(chromosomes).get_indexer(markers["chrom"])
-    order = np.lexsort((markers["pos"].fillna(0), numbers))
-    numbers = numbers[order]
-    is_fixed = markers["fixed"].to_numpy()[order] > 0
-    effects = np.where(is_fixed, 0, markers["effect"].to_numpy()[order])
-    drawn = np.sort(np.argsort(-np.abs(effects))[:_DRAWN_EFFECTS])
+    markers = next(chunks)
+    for chunk in chunks:
+        markers = _largest_effects(pd.concat([markers, chunk]))
+    genome = GenomeAxis(markers)
+    places, chromosome_numbers = genome.locate(markers)
+    is_fixed = markers["fixed"].to_numpy() > 0
+    effects = markers["effect"].mask(is_fixed, 0)
     figure, axes = one_plot(height=2.0)
-    axes.scatter(drawn, effects[drawn], s=4, lw=0, c=chromosome_colours(numbers[drawn]), rasterized=True)
-    for place in np.flatnonzero(is_fixed):
+    axes.scatter(places, effects, s=4, lw=0, c=chromosome_colours(chromosome_numbers), rasterized=True)
+    for place in places[is_fixed]:
         axes.axvline(place, color=RED, lw=0.6)
-    axes.set(xlabel="Marker", ylabel="Effect of one copy", xlim=(-1, len(markers)))
-    if 1 < len(chromosomes) <= _LABELLED_CHROMOSOMES:
-        sizes = np.bincount(numbers)
-        axes.set_xticks(sizes.cumsum() - sizes / 2, [short_label(name, 8) for name in chromosomes])
-        axes.set(xlabel="Chromosome")
-    caption = "The markers' effects, in the order of the map. Linked markers share a locus's effect between them."
+    axes.set_ylabel("Effect of one copy")
+    genome.label(axes)
+    caption = "The markers' effects. Linked markers share a locus's effect between them."
+    if len(markers) >= _DRAWN_EFFECTS:
+        caption += f" Only the {_DRAWN_EFFECTS:,} largest are drawn."
     if is_fixed.any():
         caption += " Red lines mark the loci of --condition."
     page.figure(figure, f"{prefix} effects", caption)
+
+
+def _largest_effects(markers: pd.DataFrame) -> pd.DataFrame:
+    """The fixed loci count as the largest."""
+    return markers.assign(size=markers["effect"].abs()).nlargest(_DRAWN_EFFECTS, ["fixed", "size"])

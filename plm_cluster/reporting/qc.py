@@ -1,7 +1,6 @@
 """The chapter of `qc`."""
 
 import shlex
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,17 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 
 from ..errors import count
-from ..files import reading
+from ..genotypes import MAX_SAMPLES
 from ..options.base import flag
-from ..results import check_unchanged
 from .chapter import Chapter
 from .drawing import BLUE, GREY, RED, SKY, WIDTH
 from .method_text import marker_filter_sentence
 from .page import ReportPage
-from .words import number_cells, short_label
+from .words import number_cells, sample_names, short_label
 
-_MOST_SAMPLES = 2_000_000
 _LISTED_SAMPLES = 30
 _NAMED_POINTS = 3
 _N_BINS = 50
-_CHUNK_ROWS = 200_000
 _FLAGS = {
     "missing": "missing calls",
     "high_het": "high heterozygosity",
@@ -44,9 +40,8 @@ class QcChapter(Chapter):
         return [population, *(others or ["No sample or marker stands out."])]
 
     def show_results(self, page: ReportPage) -> None:
-        samples = self.run.rows("samples.tsv", max_rows=_MOST_SAMPLES)
-        if "id" not in samples:
-            samples["id"] = samples["FID"] + " " + samples["IID"]
+        samples = self.run.rows("samples.tsv", max_rows=MAX_SAMPLES)
+        samples["id"] = sample_names(samples)
         self._show_filters(page)
         page.heading(3, "Samples")
         self._show_samples(page, samples)
@@ -117,11 +112,11 @@ class QcChapter(Chapter):
         by_missing = np.zeros(100)
         by_maf_and_het = np.zeros((_N_BINS, _N_BINS))
         flagged = np.zeros_like(by_maf_and_het)
-        for markers in self._marker_chunks():
+        for markers in self.run.chunks("markers.tsv", columns=["maf", "missing", "het", "flags"]):
             by_missing += np.histogram(markers["missing"], percents)[0]
             varying = markers[markers["maf"] > 0].dropna(subset="het")
             by_maf_and_het += np.histogram2d(varying["maf"], varying["het"], (edges / 2, edges))[0]
-            doubtful = varying[varying["flags"].str.contains("het|hwe", na=False)]
+            doubtful = varying[varying["flags"].str.contains("het|hwe")]
             flagged += np.histogram2d(doubtful["maf"], doubtful["het"], (edges / 2, edges))[0]
 
         figure = Figure((WIDTH, 2.7))
@@ -137,16 +132,6 @@ class QcChapter(Chapter):
             "mating. Red dots mark where markers stand out, and dashed lines are limits."
         )
         page.figure(figure, f"{self.run.name} markers", caption)
-
-    def _marker_chunks(self) -> Iterator[pd.DataFrame]:
-        path = self.run.folder / "markers.tsv"
-        check_unchanged(path, self.run.record)
-        types = {"maf": float, "missing": float, "het": float, "flags": "string"}
-        with (
-            reading(path),
-            pd.read_csv(path, sep="\t", usecols=list(types), dtype=types, chunksize=_CHUNK_ROWS) as chunks,
-        ):
-            yield from chunks
 
 
 def _draw_samples(axes: Axes, samples: pd.DataFrame, x: str, y: str, flags: str) -> None:

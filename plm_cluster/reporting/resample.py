@@ -109,7 +109,7 @@ class ResampleChapter(Chapter):
     def _further_sentences(self) -> str:
         options = self.options
         text = ""
-        if options["bootstrap"] and not options.get("plain", True):
+        if options["bootstrap"] and not options["plain"]:
             text += " Each F and its degrees of freedom were divided by the design effect of the repeated samples."
         if options.get("by_chromosome"):
             text += " Each chromosome was analysed alone"

@@ -1,6 +1,7 @@
 """A finished run, as a report reads it. No table is parsed further than is needed."""
 
 import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,25 +32,34 @@ class FinishedRun:
         check_sealed(folder, self.record)
         self._checked_files: set[str] = set()
         self.command: str = self.record["command"]
-        self.options: dict[str, Any] = self.record.get("options", {})
+        self.options: dict[str, Any] = {"plain": True} | self.record.get("options", {})  # as every run of 0.1.0 was
         self.traits: dict[str, dict[str, Any]] = self.record.get("traits", {})
 
     def rows(self, name: str, trait: str | None = None, max_rows: int = 10_000) -> pd.DataFrame:
-        """The first rows of a table, or the first rows about one trait. A missing chromosome is ""."""
+        """The first rows of a table, or the first rows about one trait."""
+        kept = []
+        for chunk in self.chunks(name, trait):
+            kept.append(chunk)
+            if sum(map(len, kept)) >= max_rows:
+                break
+        return pd.concat(kept, ignore_index=True)[:max_rows]
+
+    def chunks(
+        self, name: str, trait: str | None = None, columns: Sequence[str] | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """All of a table, or all of one trait's rows, in at least one chunk. A missing chromosome is ""."""
         path = self.folder / name
         if name not in self._checked_files:
             check_unchanged(path, self.record)
             self._checked_files.add(name)
         try:
             with reading(path):
-                table = _read_first_rows(path, trait, max_rows)
+                chunks = _read_chunks(path, columns)
+                yield from map(_with_names, chunks if trait is None else _of_trait(chunks, trait))
         except InputError:
             raise
         except ValueError:
             raise InputError(f"{path} is not as plm wrote it. Copy it again, or repeat the run.") from None
-        texts = {column: table[column].map(as_name) for column in table if _TEXT_COLUMN.fullmatch(column)}
-        missing_chromosomes = {column: {"NA": ""} for column in texts if column.startswith("chrom")}
-        return table.assign(**texts).replace(missing_chromosomes)
 
     def has(self, name: str) -> bool:
         """Whether the run wrote this file, and the file is still there."""
@@ -82,20 +92,32 @@ class FinishedRun:
             return file.readline().rstrip("\n").partition(": ")[2]
 
 
-def _read_first_rows(path: Path, trait: str | None, max_rows: int) -> pd.DataFrame:
+def _read_chunks(path: Path, columns: Sequence[str] | None) -> Iterator[pd.DataFrame]:
     header = pd.read_csv(path, sep="\t", nrows=0).columns
     types = {column: str if _TEXT_COLUMN.fullmatch(column) else float for column in header}
     missing = {column: ["NA"] for column in header if types[column] is float}
-    kept = []
-    n_rows = 0
     with pd.read_csv(
-        path, sep="\t", dtype=types, na_values=missing, keep_default_na=False, chunksize=_CHUNK_ROWS
+        path, sep="\t", usecols=columns, dtype=types, na_values=missing, keep_default_na=False, chunksize=_CHUNK_ROWS
     ) as chunks:
-        for chunk in chunks:
-            rows = chunk if trait is None else chunk[chunk["trait"] == as_text(trait)]
-            kept.append(rows)
-            n_rows += len(rows)
-            is_past_trait = n_rows > 0 and len(rows) == 0  # A trait's rows are consecutive.
-            if n_rows >= max_rows or is_past_trait:
-                break
-    return pd.concat(kept, ignore_index=True)[:max_rows]
+        yield from chunks
+
+
+def _of_trait(chunks: Iterator[pd.DataFrame], trait: str) -> Iterator[pd.DataFrame]:
+    """A trait's rows are consecutive, so the reading ends after them. A trait with none gets an empty chunk."""
+    has_begun = False
+    for chunk in chunks:
+        rows = chunk[chunk["trait"] == as_text(trait)]
+        if len(rows):
+            has_begun = True
+            yield rows
+        elif has_begun:
+            return
+    if not has_begun:
+        yield rows
+
+
+def _with_names(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its names as they were before they were written."""
+    texts = {column: table[column].map(as_name) for column in table if _TEXT_COLUMN.fullmatch(column)}
+    missing_chromosomes = {column: {"NA": ""} for column in texts if column.startswith("chrom")}
+    return table.assign(**texts).replace(missing_chromosomes)

@@ -74,7 +74,7 @@ class ScanChapter(Chapter):
         page.table(columns, note)
 
     def method(self) -> str:
-        fits = "maximum likelihood" if self.options.get("plain") else "Firth's penalised likelihood"
+        fits = "maximum likelihood" if self.options["plain"] else "Firth's penalised likelihood"
         logistic = f" It took a score test, and {fits} for the effects of markers with p under 0.01."
         tests = marker_test_sentences(self.run, " Least squares took an F test.", logistic)
         return (
