@@ -1,9 +1,12 @@
 """Batches of traits, permutations and replicates shrink to fit the memory, and no result changes with that."""
 
+import tracemalloc
+
 import pytest
 
 import plm_cluster as plm
 from plm_cluster.errors import InputError
+from plm_cluster.run.ledger import Ledger
 from plm_cluster.study import batches, passes
 
 from . import helpers
@@ -86,10 +89,11 @@ def test_what_cannot_shrink_is_refused_with_its_remedy(study, monkeypatch, comma
     [
         ("fit", {"trait": "all", "plain": True}, "the results of 4 traits"),
         ("fit", {"trait": "trait", "plain": True, "factors": "family", "products": "family:m1"}, "8 coefficients"),
+        ("forward", {"trait": "all", "plain": True, "residuals": True}, "--residuals of 4 traits .* fewer traits"),
         ("cor", {"pheno": None, "chrom": "1"}, "Correlating 150 markers in 203 samples"),
     ],
 )
-def test_commands_without_a_slice_are_held_to_the_cap(traits, command, options, cause):
+def test_what_a_command_holds_beside_a_slice_is_held_to_the_cap(traits, command, options, cause):
     given = {name: traits[name] for name in ("genotypes", "pheno", "quiet")}
     with pytest.raises(InputError, match=cause):
         getattr(plm, command)(**given | options, host_memory="80K")
@@ -111,6 +115,39 @@ def test_the_draws_are_written_in_pieces(study, monkeypatch, tmp_path):
     monkeypatch.setattr("plm_cluster.tables.resample._DRAWS_AT_ONCE", 200)
     assert plm.resample(**options, out=tmp_path / "pieces").draws.equals(whole.draws)
     assert_same_tables(tmp_path / "pieces", tmp_path / "whole")
+
+
+def test_the_residuals_are_written_in_pieces(study, monkeypatch, tmp_path):
+    options = study | MODELS["linear"] | {"trait": "trait,power1", "steps": 1, "residuals": True, "mode": "cpu"}
+    whole = plm.forward(**options, out=tmp_path / "whole")
+    monkeypatch.setattr("plm_cluster.tables.residuals._CELLS_AT_ONCE", 500)
+    assert plm.forward(**options, out=tmp_path / "pieces").residuals.equals(whole.residuals)
+    assert (tmp_path / "pieces/residuals.tsv").read_bytes() == (tmp_path / "whole/residuals.tsv").read_bytes()
+
+
+@pytest.mark.parametrize("traits_bytes", [1, 1 << 30], ids=["in files of traits", "in the checkpoint"])
+def test_a_restart_does_not_hold_the_saved_work(study, monkeypatch, tmp_path, traits_bytes):
+    options = study | {"trait": [f"power{power}" for power in range(1, 9)], "kinship": "none", "mode": "cpu"}
+    monkeypatch.setattr("plm_cluster.run.checkpoint_writer._TRAITS_BYTES", traits_bytes)
+    monkeypatch.setattr("plm_cluster.scratch._IN_MEMORY", 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        helpers.stop_at(patch, 15)
+        plm.scan(**options, out=tmp_path / "stopped")
+    n_saved = sum(path.stat().st_size for path in tmp_path.glob("stopped/parts/*"))
+    held = []
+
+    def traced_ledger(*arguments):
+        tracemalloc.start()
+        ledger = Ledger(*arguments)
+        held.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+        return ledger
+
+    monkeypatch.setattr("plm_cluster.run.resuming.Ledger", traced_ledger)
+    plm.scan(**options, out=tmp_path / "stopped")
+    assert held[0] < n_saved / 10
+    plm.scan(**options, out=tmp_path / "whole")
+    assert_same_tables(tmp_path / "stopped", tmp_path / "whole")
 
 
 @pytest.mark.slow

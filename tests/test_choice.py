@@ -274,7 +274,7 @@ def test_the_jobs_of_a_run_share_one_choice(study, tmp_path, monkeypatch):
     path = tmp_path / "parts/parts/2-of-2.part"
     whole_part = path.read_bytes()
     part = saved.Saved(path)
-    entries = list(zip(part.places, part.raw(part.places), strict=True))
+    entries = [(key, part.raw(key)) for key in part.places]
     part.header["choices"]["kinship"][0]["is_related"] = False
     path.unlink()
     saved.write(path, part.header, entries)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from ..engine.plan import Plan
 from ..engine.rehearsal import rehearse_selection
 from ..engine.sweep import Sweeper
 from ..engine.teams import Task
-from ..errors import InputError
+from ..errors import InputError, count
 from ..genotypes import Places
 from ..log import size_text
 from ..methods.left_out import tallied
@@ -28,8 +29,10 @@ from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..study.inputs import StoreInputs
 from ..study.named import MODEL
-from ..tables.forward import RESIDUALS, STEPS, ForwardTables, Selected, empty_tables, joined_tables
+from ..tables.forward import STEPS, ForwardTables, Selected, empty_tables
+from ..tables.labels import stacked
 from ..tables.permutations import PERMUTATIONS
+from ..tables.residuals import RESIDUALS, held_bytes, joined_residuals, residual_texts
 from .marker_command import SHARED_FILES, MarkerCommand
 from .permuting import check_permutations, null_scores
 from .selecting import StepKeeper, StepsEntry, earlier_steps, rule_of
@@ -67,6 +70,7 @@ class ForwardCommand(MarkerCommand):
         self._options: ForwardOptions = job.options
         self._places = self._checked_places()
         self._last_intervals: dict[bytes, Intervals] = {}
+        self._keep_room_for_residuals()
         self._check_room_for_families()
         self._batch_size = self.room_for_models(self.largest_group, self._options.steps)
 
@@ -87,13 +91,16 @@ class ForwardCommand(MarkerCommand):
 
     def finish(self, found: dict[str, TraitResult]) -> Results:
         of_traits = [result.tables for result in found.values()]
-        tables = self.job.comm.on_root(lambda: joined_tables(of_traits, self.study.store.samples))
+        tables = self.job.comm.on_root(lambda: stacked(of_traits, (STEPS, MODEL, PERMUTATIONS)))
+        returned = empty_tables() | tables
+        if self._options.residuals:
+            returned[RESIDUALS] = self._write_residuals(of_traits)
         records = [result.record or {} for result in found.values()]
         resolved = self.resolved()
         enter_values = {record["enter"] for record in records}
         if len(enter_values) == 1 and not self._options.permutations:
             resolved["enter"] = enter_values.pop()
-        return Results(tables, self.finish_study(found), resolved, returned=empty_tables() | tables)
+        return Results(tables, self.finish_study(found), resolved, returned)
 
     def _select(
         self, trait: str, checkpoint: Checkpoint, done: Callable[[int], object], sweeper: Sweeper
@@ -188,6 +195,15 @@ class ForwardCommand(MarkerCommand):
             return {}
         return residuals_by_chromosome(selection.model, [winner.index for winner in selection.inside], self._places)
 
+    def _write_residuals(self, of_traits: Sequence[Tables]) -> pd.DataFrame:
+        """Collective. Python callers get the table that this returns."""
+        job = self.job
+        table = pd.DataFrame()
+        if job.comm.is_root:
+            table = joined_residuals([tables[RESIDUALS] for tables in of_traits], self.study.store.samples)
+        job.write_text(RESIDUALS, residual_texts(table))
+        return pd.DataFrame() if job.is_for_shell else job.comm.broadcast(table)
+
     @cached_property
     def _genome(self) -> Genome:
         """Collective."""
@@ -223,6 +239,16 @@ class ForwardCommand(MarkerCommand):
                 f"{_MOST_RESIDUALS:,}. Join the scaffolds in --map."
             )
         return places
+
+    def _keep_room_for_residuals(self) -> None:
+        """The root holds them all until the end."""
+        if not (self._places and self._options.residuals and self.job.comm.is_root):
+            return
+        n_traits = len(self.traits.names)
+        n_chromosomes = len(self._places.chromosomes)
+        n_bytes = held_bytes(self.first_model.design, self.study.store.n_samples, n_chromosomes, n_traits)
+        what = f"Holding the --residuals of {count(n_traits, 'trait')} on {count(n_chromosomes, 'chromosome')}"
+        self.job.machine.keep_room(what, n_bytes, "fewer traits in each run")
 
     def _check_room_for_families(self) -> None:
         if not self._options.nest:

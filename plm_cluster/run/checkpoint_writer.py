@@ -8,10 +8,13 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..files import replacing, writing
 from ..lock import Lock
 from ..log import Log
+from ..scratch import Scratch
 from . import saved
 from .identity import Identity
 from .parts_folder import CHECKPOINT, DONE, OUTPUT, PREVIOUS, TRAITS, PartsFolder, WorkFile
@@ -50,6 +53,7 @@ class CheckpointWriter:
             log.warn(f"--overwrite replaces the unfinished work of another run in {folder.path}.")
         folder.remove(file for file in self._own_files() if file.is_partial)
         self._in_trait_files: set[Key] = set()
+        self._scratch = Scratch()
 
     def is_done(self) -> bool:
         """Whether this job's part was finished before."""
@@ -85,6 +89,13 @@ class CheckpointWriter:
             self._folder.remove(file for file in self._folder.files() if file.path in faults)
         return sorted(found, key=lambda file: file.header["seconds"]["total"])
 
+    def taken_up(self, source: Saved, key: Key) -> saved.Encoded:
+        """An entry of an earlier job, which is not held in memory. A checkpoint's are copied, as it is replaced."""
+        if source.path.suffix.startswith(f".{TRAITS}"):
+            return source.deferred(key)
+        kept = self._scratch.keep(np.frombuffer(source.raw(key), np.uint8))
+        return saved.Deferred(lambda: self._scratch.read(kept).tobytes(), kept.size)
+
     @cached_property
     def finished_neighbours(self) -> list[Saved]:
         """The last few other parts that had finished when this job first asked."""
@@ -99,7 +110,7 @@ class CheckpointWriter:
         for part in self.finished_neighbours:
             if key in part.places:
                 with suppress(InputError):
-                    yield saved.decode(*part.raw([key]))
+                    yield saved.decode(part.raw(key))
 
     def save(
         self, kind: str, facts: Mapping[str, Any], entries: Mapping[Key, saved.Encoded], finished: Set[Key]

@@ -182,9 +182,13 @@ class TraitCommand(Command[dict[str, TraitResult]]):
         checkpoint.keep(_TraitEntry(**result._asdict(), lines=lines, warnings=warnings))  # type: ignore[typeddict-item]
 
     def _recalled(self, checkpoint: Checkpoint) -> TraitResult:
-        entry: _TraitEntry = checkpoint.recall()
+        """Collective. The tables stay on the root."""
+        comm = self.job.comm
+        on_root: Any = next(checkpoint.pieces()) if comm.is_root else {}
+        tables = on_root.pop("tables", {})
+        entry = comm.broadcast(on_root)
         self.job.log.repeat(entry["lines"], entry["warnings"])
-        return TraitResult(entry["tables"], entry["record"], entry["passes"], entry.get("left_out_keys"))
+        return TraitResult(tables, entry["record"], entry["passes"], entry.get("left_out_keys"))
 
 
 def _sharing_progress(batch: list[Assignment]) -> list[Assignment]:

@@ -8,6 +8,7 @@ and entries are a stored format.
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import stopping
@@ -28,7 +29,9 @@ def percent(done: float) -> str:
 def _encoded(value: Any, is_finished: bool) -> saved.Encoded:
     """A finished trait's tables are held until the end in any case, and seldom written twice, so no copy is kept."""
     encoded = saved.encode(value)
-    return saved.Reencoded(value, len(encoded)) if is_finished and len(encoded) > _LARGE_ENTRY else encoded
+    if is_finished and len(encoded) > _LARGE_ENTRY:
+        return saved.Deferred(partial(saved.encode, value), len(encoded))
+    return encoded
 
 
 class Ledger:
@@ -45,9 +48,9 @@ class Ledger:
         self._unfinished: set[Key] = set()  # the keys whose entries will be replaced
         self._parts_with: dict[Key, list[Saved]] = {}  # in a merge, whose entries are read only when they are asked for
         for source in sources:
-            if writer:  # it is going to replace the file, so the entries are read now
-                for key, value in zip(source.places, source.raw(source.places), strict=True):
-                    self._put(key, value)
+            if writer:
+                for key in source.places:
+                    self._put(key, writer.taken_up(source, key))
                 self.done = source.header["done"]
                 self.doing = source.header["doing"]
             else:
@@ -64,7 +67,7 @@ class Ledger:
         if key in self._entries:
             yield saved.decode(bytes(self._entries[key]))
         for part in self._parts_with.get(key, ()):
-            yield saved.decode(*part.raw([key]))
+            yield saved.decode(part.raw(key))
 
     def keep(self, key: Key, value: Any, done: float, is_last: bool) -> None:
         """An entry replaces those whose keys begin with its own. The ledger is then saved, if that is due."""

@@ -3,11 +3,12 @@
 An entry is a key, a tab and a value. All three are JSON, in which arrays and tables have a form of their own.
 """
 
-import base64
+import binascii
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,21 +32,21 @@ class Damaged(InputError):
     """A file that is not as it was written."""
 
 
-class Reencoded:
-    """Stands for the `n_bytes` that encode a large value, and makes them again when they are wanted."""
+class Deferred:
+    """Stands for the `n_bytes` that encode a value, which `fetch` makes or reads whenever they are wanted."""
 
-    def __init__(self, value: Any, n_bytes: int) -> None:
-        self._value = value
+    def __init__(self, fetch: Callable[[], bytes], n_bytes: int) -> None:
+        self._fetch = fetch
         self._n_bytes = n_bytes
 
     def __len__(self) -> int:
         return self._n_bytes
 
     def __bytes__(self) -> bytes:
-        return encode(self._value)
+        return self._fetch()
 
 
-Encoded = bytes | Reencoded
+Encoded = bytes | Deferred
 
 
 def write(path: Path, header: Mapping[str, Any], entries: Iterable[tuple[Key, Encoded]]) -> None:
@@ -123,23 +124,24 @@ class Saved:
             tuple(json.loads(key)): place for key, place in _checked_places(path).items()
         }
         for key in [key for key in self.places if is_outdated(self.header, key)]:
-            entry = decode(*self.raw([key]))
+            entry = decode(self.raw(key))
             del self.places[key]
             self.places |= {new_key: encode(value) for new_key, value in migrated(key, entry)}
 
-    def raw(self, keys: Iterable[Key]) -> list[bytes]:
-        """Some entries' values, not yet decoded."""
-        values = []
+    def raw(self, key: Key) -> bytes:
+        """An entry's value, not yet decoded."""
+        place = self.places[key]
+        if isinstance(place, bytes):
+            return place
+        start, size = place
         with reading(self.path), self.path.open("rb") as file:
-            for key in keys:
-                place = self.places[key]
-                if isinstance(place, bytes):
-                    values.append(place)
-                    continue
-                start, size = place
-                file.seek(start)
-                values.append(file.read(size))
-        return values
+            file.seek(start)
+            return file.read(size)
+
+    def deferred(self, key: Key) -> Encoded:
+        """The same, read only when it is wanted. So the file must stay as it is."""
+        place = self.places[key]
+        return place if isinstance(place, bytes) else Deferred(partial(self.raw, key), place[1])
 
 
 class PlainTable:
@@ -165,7 +167,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pd.DataFrame | PlainTable):
         return {"$table": [[name, str(column.dtype), _cells(column)] for name, column in value.items()]}
     if isinstance(value, np.ndarray):
-        return {"$array": value.dtype.str, "shape": value.shape, "bytes": base64.b64encode(value.tobytes()).decode()}
+        text = binascii.b2a_base64(value.tobytes(), newline=False).decode()
+        return {"$array": value.dtype.str, "shape": value.shape, "bytes": text}
     return value.item()
 
 
@@ -179,5 +182,6 @@ def _rich(plain: dict[str, Any]) -> Any:
     if "$table" in plain:
         return pd.DataFrame({name: pd.array(cells, kind) for name, kind, cells in plain["$table"]})
     if "$array" in plain:
-        return np.frombuffer(bytearray(base64.b64decode(plain["bytes"])), plain["$array"]).reshape(plain["shape"])
+        content = bytearray(binascii.a2b_base64(plain.pop("bytes")))  # the text is large, and is freed at once
+        return np.frombuffer(content, plain["$array"]).reshape(plain["shape"])
     return plain

@@ -1,6 +1,5 @@
 """The tables of `forward`, and its summary in the log."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ import pandas as pd
 from ..engine.reader import read_codes
 from ..errors import count
 from ..formats.maps import MarkerMap
-from ..genotypes import Samples
 from ..log import Log, span_text
 from ..methods.loci.intervals import Interval
 from ..methods.stepwise import Rule, Step
@@ -21,7 +19,7 @@ from ..stats.summary import TermFit
 from ..store import Store
 from ..study.named import MODEL
 from ..tsv import p_text
-from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels, sample_columns, stacked
+from .labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING, frame_of, marker_labels
 from .left_out import say_counts
 from .model import (
     NOMINAL_COLUMNS,
@@ -35,13 +33,12 @@ from .model import (
     with_calibrated,
 )
 from .permutations import PERMUTATIONS, permutation_table
+from .residuals import RESIDUALS, residual_frame
 from .terms import say_terms, with_dominance_columns
 
 STEPS = "steps.tsv"
-RESIDUALS = "residuals.tsv"
 FEW_CARRIERS = 10
 _SHOWN_STEPS = 20
-_SAMPLE = ""  # in a trait's own table of residuals, the column of each row's place among the genotyped samples
 _STEP_COLUMNS = {
     "trait": TEXT,
     "step": WHOLE,
@@ -133,9 +130,7 @@ class ForwardTables:
         if len(selected.null_scores):
             frames[PERMUTATIONS] = permutation_table(design.trait, selected.null_scores)
         if selected.residuals:
-            factors = {name: pd.array(levels, TEXT)[codes] for name, (levels, codes) in design.factors.items()}
-            residuals = {f"{design.trait}_chr_{name}": values for name, values in selected.residuals.items()}
-            frames[RESIDUALS] = pd.DataFrame({_SAMPLE: design.samples, **factors, **residuals})
+            frames[RESIDUALS] = residual_frame(design, selected.residuals)
         return frames
 
     def report(self, log: Log) -> None:
@@ -258,18 +253,6 @@ def empty_tables() -> dict[str, pd.DataFrame]:
         MODEL: model_table("", [], [], tss=1),
         PERMUTATIONS: permutation_table("", ()),
     }
-
-
-def joined_tables(of_traits: Sequence[Mapping[str, pd.DataFrame]], samples: Samples) -> dict[str, pd.DataFrame]:
-    """The tables that the traits have, with one trait below another. Their residuals stand side by side."""
-    tables = stacked(of_traits, (STEPS, MODEL, PERMUTATIONS))
-    if parts := [frames[RESIDUALS].set_index(_SAMPLE) for frames in of_traits if RESIDUALS in frames]:
-        factors = pd.concat([part.select_dtypes(exclude="number") for part in parts])
-        factors = factors[~factors.index.duplicated()]
-        joined = pd.concat([factors, *(part.select_dtypes("number") for part in parts)], axis=1).sort_index()
-        ids = sample_columns(samples, np.isin(np.arange(len(samples)), joined.index))
-        tables[RESIDUALS] = pd.concat([ids, joined.reset_index(drop=True)], axis=1)
-    return tables
 
 
 def _n_carriers(store: Store, index: int, analysed: np.ndarray) -> int:
