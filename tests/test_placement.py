@@ -17,8 +17,10 @@ from plm_cluster.engine.plan import SHORTLIST_SHARE, plan_slice
 from plm_cluster.engine.reader import Reader, spans
 from plm_cluster.engine.slice import HeldRows, Slice
 from plm_cluster.genotypes import CALLS, DOSAGES
+from plm_cluster.stats.spectrum import Spectrum
 
 from .helpers import plm
+from .naive_models import kinship, population
 from .test_few_passes import assert_same
 
 
@@ -118,6 +120,26 @@ def test_a_run_frees_its_memory_without_the_garbage_collector(mode, case, monkey
     try:
         plm_cluster.forward(**options, mode=mode)
         assert made and not any(reference() is not None for reference in made)
+    finally:
+        gc.enable()
+
+
+def n_large_objects():
+    return sum(type(kept) in (Slice, Spectrum) for kept in gc.get_objects())
+
+
+@pytest.mark.parametrize("options", [{"trait": "y", "nest": "family"}, {"trait": "status", "kinship": "matrix"}])
+def test_a_finished_model_is_freed_without_the_garbage_collector(mode, options):
+    """Otherwise each trait of a run would add its model to the memory that is planned for one."""
+    x, pheno, _ = population(0)
+    given = {"pheno": pheno.assign(status=1.0 * (pheno["y"] > pheno["y"].median())), "mode": mode, "quiet": True}
+    given |= options | ({"kinship": kinship(x)} if "kinship" in options else {})
+    plm_cluster.forward(x, steps=1, **given)  # compiling leaves garbage of its own
+    gc.disable()
+    try:
+        n_before = n_large_objects()
+        plm_cluster.forward(x, steps=1, **given)
+        assert n_large_objects() == n_before
     finally:
         gc.enable()
 

@@ -55,9 +55,8 @@ class NestedGains:
         self._c = np.zeros((n_markers, 1, n_families))  # the middle axis is for residuals, of which there is one
         self._css = np.zeros((n_markers, n_families))  # each column's centred squares, by which aliasing is judged
         self._held_sums = np.empty((n_markers, _vectors_at_once(n_families), n_families))
-        self._countings = [self._counting_of(family) for family in range(n_families)]
 
-        member.see_rows = self._start
+        member.see_rows = _FamilySquares(member, fit, self._s, self._css).fill
         self._advance(fit.vectors, shrink=1, shifts=np.zeros(fit.n_vectors))
         self._advance(fit.residual[None], shrink=0, shifts=np.ones(1))
         self._n_applied = fit.n_vectors  # the model's vectors that s and c have seen
@@ -124,13 +123,13 @@ class NestedGains:
     def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
         """Ask for the `LISTED` tests of all the residuals that have at most that nominal p."""
         rss = np.maximum(np.vecdot(residuals, residuals), 1e-300)
-        least_shares = self._least_shares(most_p)
+        least_by_df = self._least_shares(most_p)
         found = [np.empty(0, LISTED)]
 
         def collect(first_residual: int, start: int, c: np.ndarray) -> None:
             gains, df, _ = self._solve(start, np.ascontiguousarray(c))
             shares = gains / rss[first_residual : first_residual + c.shape[1]]
-            listed = _listed(shares >= least_shares[df, None], shares, df)
+            listed = _listed(shares >= least_by_df[df, None], shares, df)
             listed["column"] += first_residual
             listed["position"] += start
             found.append(listed)
@@ -145,12 +144,6 @@ class NestedGains:
     def _least_shares(self, most_p: float) -> np.ndarray:
         return least_shares(most_p, self._n_families, self.fit.df_resid)
 
-    def _counting_of(self, family: int) -> Array:
-        """What the back end's `moments` takes to count one family."""
-        samples = self.member.samples[self.fit.groups == family]
-        counts = np.bincount(samples, minlength=len(self.member.analysed))
-        return self.markers.backend.to_backend(counting(self.markers.coding, counts))
-
     def _neg_log10_p(self, gains: np.ndarray, df: np.ndarray, rss: np.ndarray | float) -> np.ndarray:
         """Of F = (gain / df) / ((rss - gain) / df_resid), or -1 where either df is not positive."""
         df_resid = self.fit.df_resid - df
@@ -164,7 +157,7 @@ class NestedGains:
         """From c (markers x residuals x families) of the markers from `start` on: the gains (markers x residuals), each
         marker's df, and whether only a refit can tell that df.
         """
-        from ..backends.cpu.nested import solve  # numba is slow to import, and a GPU needs it for nothing else
+        from ..backends.cpu.nested import solve  # no other run on a GPU needs the CPU's kernels
 
         n_markers, n_residuals, _ = c.shape
         block = slice(start, start + n_markers)
@@ -174,30 +167,6 @@ class NestedGains:
         work = partial(solve, self._s[block], self._css[block], c, gains, df, is_doubtful)
         self.markers.backend.spread(work, n_markers, 256)
         return gains, df, is_doubtful
-
-    def _start(self, start: int, rows: Array) -> None:
-        """Put each marker's centred squares within each family on the diagonal of its s.
-
-        A missing call counts as the marker's mean over all the families.
-        """
-        backend = self.markers.backend
-        coding = self.markers.coding
-        stop = start + len(rows)
-        state = self.member.state.part(start, stop)
-        overall_mean = backend.to_host(state.mean)
-        is_kept = backend.to_host(state.css) > 0
-        for family, size in enumerate(self.fit.group_sizes):
-            moments = backend.to_host(backend.moments(rows, coding, self._countings[family]))
-            n_called, total, css_of_calls = _centred(moments)
-            mean_of_calls = total / np.maximum(n_called, 1)
-            n_missing = size - n_called
-            css_from_missing = n_called * n_missing / size * (mean_of_calls - overall_mean) ** 2
-            css_within = (css_of_calls + css_from_missing) * is_kept
-            self._s[start:stop, family, family] = css_within
-            # A column is judged as it is in the model: in dosages, and with 0 in the other families.
-            family_mean = (total + n_missing * overall_mean) / size + coding.low / coding.scale
-            css_between = size * (1 - size / self.fit.n) * family_mean**2
-            self._css[start:stop, family] = (css_within + css_between) * (css_within > 0)
 
     def _apply_vectors(self, fit: LinearFit, first: int, sign: int) -> None:
         """Take a model's vectors from `first` on out of s and c or, with a sign of -1, put them back."""
@@ -233,6 +202,47 @@ class NestedGains:
         n_rows = COLUMNS_PER_PASS // self._n_families
         for first in range(0, len(rows), n_rows):
             self.member.ask(by_family(self.fit, rows[first : first + n_rows]), partial(use_on_host, first))
+
+
+class _FamilySquares:
+    """Starts s and css in a member's first pass. It must not refer to the member, or they would outlive the trait."""
+
+    def __init__(self, member: Member, fit: LinearFit, s: np.ndarray, css: np.ndarray) -> None:
+        self._backend = member.markers.backend
+        self._coding = member.markers.coding
+        self._state = member.state
+        self._sizes = fit.group_sizes
+        self._s = s
+        self._css = css
+        self._countings = []  # what the back end's `moments` takes to count each family
+        for family in range(len(self._sizes)):
+            counts = np.bincount(member.samples[fit.groups == family], minlength=len(member.analysed))
+            self._countings.append(self._backend.to_backend(counting(self._coding, counts)))
+
+    def fill(self, start: int, rows: Array) -> None:
+        """Put each marker's centred squares within each family on the diagonal of its s.
+
+        A missing call counts as the marker's mean over all the families.
+        """
+        backend = self._backend
+        coding = self._coding
+        n_samples = self._sizes.sum()
+        stop = start + len(rows)
+        state = self._state.part(start, stop)
+        overall_mean = backend.to_host(state.mean)
+        is_kept = backend.to_host(state.css) > 0
+        for family, size in enumerate(self._sizes):
+            moments = backend.to_host(backend.moments(rows, coding, self._countings[family]))
+            n_called, total, css_of_calls = _centred(moments)
+            mean_of_calls = total / np.maximum(n_called, 1)
+            n_missing = size - n_called
+            css_from_missing = n_called * n_missing / size * (mean_of_calls - overall_mean) ** 2
+            css_within = (css_of_calls + css_from_missing) * is_kept
+            self._s[start:stop, family, family] = css_within
+            # A column is judged as it is in the model: in dosages, and with 0 in the other families.
+            family_mean = (total + n_missing * overall_mean) / size + coding.low / coding.scale
+            css_between = size * (1 - size / n_samples) * family_mean**2
+            self._css[start:stop, family] = (css_within + css_between) * (css_within > 0)
 
 
 def _listed(is_listed: np.ndarray, shares: np.ndarray, df: np.ndarray) -> np.ndarray:

@@ -220,8 +220,6 @@ class GeneticEffect:
 
     def by_reml(self, independent: WorkingModel) -> tuple[float, LogOdds]:
         """The estimate of τ and the log odds there, from the model's estimate with no such effect."""
-        from scipy import optimize  # which is slow to import
-
         fits = {0.0: independent.log_odds}
 
         @cache
@@ -245,7 +243,7 @@ class GeneticEffect:
         while low < high and excess(high) > 0:
             low = high
             high = min(_WIDENING * high, most)
-        ratio = optimize.brentq(excess, low, high, xtol=1e-12 * most, rtol=_RATIO_TOLERANCE) if low < high else high
+        ratio = _root(excess, low, high, least_step=1e-12 * most) if low < high else high
         excess(ratio)
         return ratio, fits[ratio]
 
@@ -260,3 +258,10 @@ class GeneticEffect:
         covariance.kinship.centre(shortfall)
         of_pulls = algebra.to_host(covariance.solved(shortfall, _STEP_TOLERANCE)) * working.roots
         return self.ratio * self.times(of_pulls)[0], of_pulls[0]
+
+
+def _root(function: Callable[[float], float], low: float, high: float, least_step: float) -> float:
+    """SciPy leaves its function in a cycle of references. This one holds the kinship, and so goes as an argument."""
+    from scipy import optimize  # which is slow to import
+
+    return optimize.brentq(lambda x, at: at(x), low, high, args=(function,), xtol=least_step, rtol=_RATIO_TOLERANCE)
