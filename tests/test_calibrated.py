@@ -201,9 +201,10 @@ def test_a_mixed_model_has_the_same_calibrated_p_with_no_matrix(monkeypatch):
     np.testing.assert_allclose(scans[1]["neg_log10_p"], scans[0]["neg_log10_p"], atol=0.1)
 
 
-@pytest.mark.parametrize("has_relatives", [True, False])
-def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode, has_relatives):
+@pytest.mark.parametrize(("has_relatives", "no_matrix"), [(True, "0"), (False, "0"), (False, "1")])
+def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode, has_relatives, no_matrix, monkeypatch):
     """Refitting the variances lifts such a marker's F, and the residuals of close relatives overshadow a stranger's."""
+    monkeypatch.setenv("PLM_NO_MATRIX", no_matrix)
     rng = np.random.default_rng(0)
     common = rng.binomial(2, rng.beta(2, 2, (40, 600))[np.arange(200) % 40])
     if not has_relatives:

@@ -144,8 +144,8 @@ def test_resample_and_fit_give_the_factored_model_s_tables(study, both):
     factored, iterative = both("resample", **study, replicates=2, bootstrap=True, steps=3, enter=1e-3, exit=1e-3)
     assert len(factored.replicates) > 2
     ours, theirs = (result.replicates.drop(columns="p") for result in (iterative, factored))
-    # Only the factored model standardises the draws that calibrate p.
-    np.testing.assert_allclose(ours.pop("neg_log10_p"), theirs.pop("neg_log10_p"), atol=0.6)
+    # Probes only estimate the SDs of the draws that calibrate p.
+    np.testing.assert_allclose(ours.pop("neg_log10_p"), theirs.pop("neg_log10_p"), atol=0.03)
     assert_close(ours, theirs)
     factored, iterative = both("fit", **study, covariates="age", marker_terms="m3,m200")
     assert_close(iterative.model, factored.model, rtol=1e-5)

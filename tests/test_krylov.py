@@ -16,6 +16,7 @@ from plm_cluster.stats import krylov
 from plm_cluster.stats.algebra import NUMPY
 from plm_cluster.stats.iterated_covariance import IteratedCovariance
 from plm_cluster.stats.leading import Leading
+from plm_cluster.stats.probed_covariance import ProbedCovariance
 
 from .test_backends import CODINGS, random_codes
 
@@ -84,6 +85,20 @@ def test_the_covariance(backend, n_markers, ratio):
 
     forms = covariance.forms(backend.to_backend(rows), all_but_the_first)
     np.testing.assert_allclose(forms, [np.nan, *expected[1:]], rtol=4e-7)
+
+
+def test_probes_give_the_precisions_whatever_ratios_came_before(backend):
+    products, dense = kinship_of(backend, CALLS, 100, np.ones(120, int))
+    leading = cache(partial(Leading.of, products))
+    first, twin = (ProbedCovariance(products, leading, 20, last_probes={}, first_ratio=20) for _ in range(2))
+    errors = first.precisions() / np.linalg.inv(np.eye(120) + 20 * dense).diagonal() - 1
+    assert abs(errors.mean()) < 0.03 and errors.std() < 0.09
+    assert first.drift == 1 and first.probes() is first.at(24).probes()
+
+    first.at(26).probes()
+    assert first.at(30).drift == pytest.approx(20 * 1.25**2 / 30)
+    np.testing.assert_allclose(first.at(30).precisions(), twin.at(30).precisions())
+    np.testing.assert_allclose(first.at(0).precisions(), 1, atol=0.06)
 
 
 def test_an_exact_product_has_the_last_word(backend, monkeypatch):

@@ -7,27 +7,22 @@ exactly.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from ..backends.base import HIT, Array, State
 from ..comm import Comm
-from ..stats.iterated_covariance import IteratedCovariance
-from ..stats.leading import SQUARES, random_signs
 from ..stats.least_squares import ALIASED, LinearFit
+from ..stats.probed_covariance import N_PROBES, ProbedCovariance
 from .gains import Gains, Reaching
 from .sweep import Member
 
-N_PROBES = 256
 CLOSE = 2e-6  # solved gains that differ by a smaller share than this may tie
-_PROBE_TOLERANCE = 0.03
 # An estimate of s is more than so many times too high, or too low, with a chance under one in a million. That
 # allows for the probes' tolerance.
 TOO_HIGH = 1.57
 _TOO_LOW = 1.68
 _MOST_SOLVED = 64  # at once
-_MOST_DRIFT = 1.25  # of the ratio of the variances, before the probes are made again
 
 # A marker that the root is told of. `index` is its place in the file; `c` and the estimate `s` are in codes.
 NOMINEE = np.dtype([("column", np.int32), ("index", np.int64), ("c", np.float64), ("s", np.float64)])
@@ -35,22 +30,16 @@ NOMINEE = np.dtype([("column", np.int32), ("index", np.int64), ("c", np.float64)
 Floors = Callable[[np.ndarray], np.ndarray | float]
 
 
-class _Probes(NamedTuple):
-    rows: np.ndarray  # probes x samples, with the covariance V⁻¹
-    ratio: float  # of that V
-
-
 class ProbedGains(Gains):
     """The running s is an estimate, and begins again whenever the fit changes. Making and restarting are collective."""
 
     def __init__(self, member: Member, fit: LinearFit, comm: Comm) -> None:
         self.comm = comm
-        self._probes: _Probes | None = None
         super().__init__(member, fit)
 
     @property
-    def covariance(self) -> IteratedCovariance:
-        assert isinstance(self.fit.covariance, IteratedCovariance)
+    def covariance(self) -> ProbedCovariance:
+        assert isinstance(self.fit.covariance, ProbedCovariance)
         return self.fit.covariance
 
     def nominees(self, records: np.ndarray) -> np.ndarray:
@@ -90,7 +79,7 @@ class ProbedGains(Gains):
 
     def may_be_best(self) -> np.ndarray:
         """Collective. The nominees among which the marker with the largest gain is."""
-        return self.near_best(None, TOO_HIGH * _TOO_LOW * self._drift)
+        return self.near_best(None, TOO_HIGH * _TOO_LOW * self.covariance.drift)
 
     def reaching(self, least_gain: float) -> Reaching:
         self.member.settle()
@@ -109,7 +98,7 @@ class ProbedGains(Gains):
     @property
     def _most_overstated(self) -> float:
         """How many times too high an estimate of s may be."""
-        return TOO_HIGH * self._drift
+        return TOO_HIGH * self.covariance.drift
 
     def solved(self, nominees: np.ndarray, floors: Floors) -> np.ndarray:
         """Collective. Each nominee's exact s, or NaN if its gain proved to be under its floor first."""
@@ -127,13 +116,6 @@ class ProbedGains(Gains):
         gains = np.nan_to_num(nominees["c"] ** 2 / exact_s)
         return largest(gains), gains
 
-    @property
-    def _drift(self) -> float:
-        """The factor by which V⁻¹ may have changed along any direction, since the probes were made."""
-        assert self._probes
-        lower, higher = sorted((self._probes.ratio, self.covariance.ratio))
-        return 1.0 if lower == higher else higher / max(lower, 1e-300)
-
     def _ask_for_start(self) -> None:
         fit = self.fit
         covariance = self.covariance
@@ -142,9 +124,6 @@ class ProbedGains(Gains):
         # A raw column x has the coordinates x @ duals' on the raw vectors, which span the fixed effects.
         self._duals = weights[:-1]
         self._raw_vectors = covariance.times(self._duals)
-        if self._probes is None or self._drift > _MOST_DRIFT:
-            self._probes = None  # first, since they are large
-            self._probes = self._new_probes()
 
         def begin(_: int, state: State, sums: Array) -> None:
             backend.copy(sums[0], state.c)
@@ -153,21 +132,12 @@ class ProbedGains(Gains):
         self.member.ask(weights[-1:], begin)
         width = covariance.kinship.width
         for start in range(0, N_PROBES, width):
-            probes = self._probes.rows[start : start + width]
+            probes = covariance.probes()[start : start + width]
             if fit.n_vectors:
                 probes = probes - probes @ self._raw_vectors.T @ self._duals
             self._advance(probes, shrinks=-1 / N_PROBES, shifts=0)
             if self.markers.is_resident:  # a wider pass would save nothing, and its weights would take much memory
                 self.member.settle()
-
-    def _new_probes(self) -> _Probes:
-        covariance = self.covariance
-        rows = np.empty((N_PROBES, self.fit.n))
-        width = covariance.kinship.width
-        for start in range(0, N_PROBES, width):
-            signs = random_signs(SQUARES, range(N_PROBES)[start : start + width], self.fit.n)
-            rows[start : start + width] = covariance.as_weights(signs, _PROBE_TOLERANCE)
-        return _Probes(rows, covariance.ratio)
 
     def _solved(self, nominees: np.ndarray, floors: Floors) -> np.ndarray:
         """The most promising go first, since they may raise the floors of the others."""

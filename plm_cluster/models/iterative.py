@@ -14,8 +14,8 @@ from ..engine.marker_tests import MarkerTests
 from ..engine.probed_gains import ProbedGains
 from ..engine.probed_tests import ProbedTests
 from ..engine.sweep import Sweeper
-from ..stats.iterated_covariance import IteratedCovariance
 from ..stats.least_squares import LinearFit
+from ..stats.probed_covariance import ProbedCovariance
 from ..stats.probed_reml import ProbedLikelihood
 from ..stats.reml import Components
 from .base import Scores
@@ -30,7 +30,7 @@ T = TypeVar("T")
 class IterativeModel(RelatedModel):
     kinship: ResidentKinship
     among: KinshipAmong | None = field(default=None, kw_only=True)
-    covariance: IteratedCovariance | None = field(default=None, kw_only=True)
+    covariance: ProbedCovariance | None = field(default=None, kw_only=True)
     likelihood: Callable[[], ProbedLikelihood] | None = field(default=None, kw_only=True)  # for the root alone
 
     shares_passes = False  # each holds its own probes, and gives the pass a column for every one
@@ -59,8 +59,8 @@ class IterativeModel(RelatedModel):
 
     def _with_kinship(self, without: str | None) -> Self:
         among = self.kinship.among(self.design, without)
-        likelihood = cache(partial(ProbedLikelihood, among.products, self.fit(), among.mean_diagonal))
-        return replace(self, among=among, likelihood=likelihood)
+        likelihood = cache(partial(ProbedLikelihood, among.products, self._ordinary_fit(), among.mean_diagonal))
+        return replace(self, among=among, likelihood=likelihood, covariance=None)
 
     def _on_root(self, work: Callable[[], T]) -> T:
         assert self.among
@@ -73,9 +73,9 @@ class IterativeModel(RelatedModel):
         assert self.likelihood
         return self.likelihood().components(fit)
 
-    def _covariance_at(self, ratio: float) -> IteratedCovariance:
+    def _covariance_at(self, ratio: float) -> ProbedCovariance:
         assert self.among
-        return self.among.covariance(ratio)
+        return self.covariance.at(ratio) if self.covariance else self.among.covariance(ratio)
 
     def _gains(self, fit: LinearFit, sweeper: Sweeper) -> ProbedGains:
         return ProbedGains(sweeper.member(self.design.analysed, self.filters), fit, self.kinship.comm)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.kinship_products import KinshipProducts, MarkerMoments, ResidentMarkers, mean_weights
-from ..stats.iterated_covariance import IteratedCovariance
 from ..stats.leading import Leading
 from ..stats.pql import GeneticEffect
+from ..stats.probed_covariance import ProbedCovariance
 from .design import Design
 from .relatedness import none_varies
 
@@ -24,12 +24,13 @@ class KinshipAmong:
         self.products = KinshipProducts(markers, counts, moments, weights)
         self.mean_diagonal = trace / self.products.n
         self._leading = cache(partial(Leading.of, self.products))
+        self._last_probes: dict[float, np.ndarray] = {}
         self._markers = markers
         self._of_markers = moments, weights, trace
 
-    def covariance(self, ratio: float) -> IteratedCovariance:
+    def covariance(self, ratio: float) -> ProbedCovariance:
         """I + ratio K."""
-        return IteratedCovariance(self.products, self._leading, ratio)
+        return ProbedCovariance(self.products, self._leading, ratio, self._last_probes, first_ratio=ratio)
 
     def effect(self) -> GeneticEffect:
         """For a logistic model."""
@@ -37,6 +38,7 @@ class KinshipAmong:
 
     def drawn(self, counts: np.ndarray) -> Self:
         """The same K with each of the store's samples so many times, and centred again."""
+        self._last_probes.clear()  # the draw needs their memory for its own
         return type(self)(self._markers, counts, *self._of_markers)
 
 

@@ -19,6 +19,7 @@ from ..stats.calibration import ResidualCheck, f_of_scores, nominal_scores
 from ..stats.distributions import least_f
 from ..stats.least_squares import ALIASED, FittedColumn, LinearFit
 from ..stats.levels import level_multipliers
+from ..stats.probed_covariance import ProbedCovariance
 from ..stats.saddlepoint import CHECKED_P, CHECKED_SCORE, Shape, calibrated
 from ..stats.spectrum import Covariance
 from ..stats.summary import TermFit, unique_directions
@@ -231,12 +232,9 @@ class TailCalibration(Calibration):
 
     @cached_property
     def _spreads(self) -> np.ndarray | float:
-        """Each sample's relative SD in V⁻¹r, which is least for one with no relatives and would hide its outlier.
-
-        The model with no matrix does not know them.
-        """
+        """Each sample's relative SD in V⁻¹r, which is least for one with no relatives and would hide its outlier."""
         covariance = self._fit.covariance
-        return np.sqrt(covariance.precisions()) if isinstance(covariance, Covariance) else 1.0
+        return np.sqrt(covariance.precisions()) if isinstance(covariance, Covariance | ProbedCovariance) else 1.0
 
     @cached_property
     def _own_check(self) -> ResidualCheck:

@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 
 from ..backends.base import Array, Backend
-from ..engine.probed_gains import N_PROBES
 from ..engine.products import Unpacker, product_backend
 from ..engine.reader import spans
 from ..errors import InputError
@@ -24,6 +23,7 @@ from ..models.relatedness import kinship_markers, none_varies
 from ..models.resident_kinship import ResidentKinship
 from ..run.job import Job
 from ..stats.algebra import moved
+from ..stats.probed_covariance import N_PROBES
 from ..store import Store
 from .resident import reserved_markers
 
