@@ -179,10 +179,15 @@ def test_a_crowd_of_pairs_is_foreseen_and_needs_one_scan(n_candidates, mode, mon
     assert attempts == [1]
 
     # Parts begin with no cut, and their merge has only the crowd that the first one stored.
-    monkeypatch.setattr(search, "cut_at_peak", lambda *_: 0.0)
     for part in ("2/2", "1/2"):
         plm_cluster.epistasis(store, **given, part=part, out=tmp_path / "parts")
     pd.testing.assert_frame_equal(plm_cluster.merge(tmp_path / "parts", pheno=y, quiet=True).pairs, whole.pairs)
+
+    # A cut that too few pairs reach costs another scan, and changes nothing.
+    attempts.clear()
+    monkeypatch.setattr(search, "likely_cut", lambda *_: whole.pairs["neg_log10_p"].iloc[4])
+    pd.testing.assert_frame_equal(plm_cluster.epistasis(store, **given).pairs, whole.pairs)
+    assert attempts == [1, 2]
 
 
 def test_the_retest_is_calibrated():

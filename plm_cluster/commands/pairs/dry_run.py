@@ -46,7 +46,7 @@ def plan_pairs(job: Job) -> dict[str, Any]:
     no_markers = HeldRows(codings[largest.trait], seen.n_samples, np.empty(0), np.empty(0))
     settings = search_settings(options, is_status=bool(largest.classes))
     setting = setting_of(options, no_markers, machine.backend, largest, has_missing=True)
-    memory = tile_memory(settings, setting, fit, n_mine, seen.n_markers, held_bytes, is_whole=not job.part)
+    memory = tile_memory(settings, setting, fit, n_mine, seen.n_markers, held_bytes)
     ranks = machine.planned(machine.plan(n_mine, no_markers, job.log, memory))
 
     n_later_steps = max(options.pair_steps - 1, 0)

@@ -48,7 +48,7 @@ class Screening(ABC):
 
     @abstractmethod
     def screen(
-        self, statistic: Statistic, lists: Sequence[BestPairs], attempt: int, checkpoint: Checkpoint, doing: str
+        self, statistic: Statistic, lists: Sequence[BestPairs], number: int, checkpoint: Checkpoint, doing: str
     ) -> Screened:
         """Collective. `checkpoint` is that of the stage, and `doing` names the stage for the user."""
 
@@ -63,9 +63,9 @@ class LiveScreening(Screening):
         self._log = log
 
     def screen(
-        self, statistic: Statistic, lists: Sequence[BestPairs], attempt: int, checkpoint: Checkpoint, doing: str
+        self, statistic: Statistic, lists: Sequence[BestPairs], number: int, checkpoint: Checkpoint, doing: str
     ) -> Screened:
-        entry = self.scan(statistic, lists, self.space.patch(), checkpoint.sub(f"scan {attempt}"), doing)
+        entry = self.scan(statistic, lists, self.space.patch(), checkpoint.sub(f"scan {number}"), doing)
         return self._comm.on_root(lambda: _joined([entry] if entry else [], lists))
 
     def scan(
@@ -154,7 +154,7 @@ class MergedScreening(Screening):
         self._comm = comm
 
     def screen(
-        self, statistic: Statistic, lists: Sequence[BestPairs], attempt: int, checkpoint: Checkpoint, doing: str
+        self, statistic: Statistic, lists: Sequence[BestPairs], number: int, checkpoint: Checkpoint, doing: str
     ) -> Screened:
         screened = self._comm.on_root(lambda: _joined(checkpoint.sub(PIECE).pieces(), lists))
         n_covered = sum(screened.outcomes.values())

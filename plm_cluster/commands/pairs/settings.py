@@ -115,11 +115,10 @@ def tile_memory(
     n_mine: int,
     n_owned: int,
     held_bytes: int,
-    is_whole: bool,
 ) -> TileMemory:
     """What the scans of one trait need on a rank that has `n_mine` of the `n_owned` markers that the ranks divide.
 
-    Unless the job has the whole trait, it keeps at once all the candidates that the merge could ask for.
+    It has room for the candidates of the last attempt, which a part keeps at once.
     """
     statistic = settings.statistic(setting, fit, [None] * settings.replicates_per_scan(fit.n))
     recipe = statistic.recipe
@@ -131,10 +130,8 @@ def tile_memory(
 
     n_at_first = settings.n_candidates(statistic) if statistic.keeps_candidates else 0
     quota = Quota.of(settings.top, 0.0, n_at_first, settings.may_rescan)
-    if not is_whole:
-        quota = quota.widest()
     n_rows = min(quota.top, n_owned**2)
-    n_candidates = min(quota.n_candidates, n_owned**2)
+    n_candidates = min(quota.most_candidates, n_owned**2)
     result_bytes = _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates
 
     n_samples = setting.source.n_samples

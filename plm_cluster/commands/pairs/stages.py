@@ -27,8 +27,8 @@ class SavedStage:
             self.checkpoint.keep(entry)
         return entry
 
-    def screen(self, statistic: Statistic, lists: Sequence[BestPairs], attempt: int) -> Screened:
-        screened = self.screening.screen(statistic, lists, attempt, self.checkpoint, self.doing)
+    def screen(self, statistic: Statistic, lists: Sequence[BestPairs], number: int) -> Screened:
+        screened = self.screening.screen(statistic, lists, number, self.checkpoint, self.doing)
         self.n_pairs_seen = self.screening.n_pairs_seen
         return screened
 

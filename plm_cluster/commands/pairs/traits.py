@@ -149,11 +149,10 @@ class TraitScanner(TraitWorker):
             if share.is_first:
                 search.sample_crowd(scanner)
                 facts = _facts(survey, scanner.space, search.inflation(scanner), search.crowd)
-            if share.is_whole:
-                findings = search.run(stages)
-                self.n_pairs_seen += stages.of_batch(0).n_pairs_seen
-                return self._result(model, loci, findings, facts)
-            if share.is_first:
+                if share.is_whole:
+                    findings = search.run(stages)
+                    self.n_pairs_seen += stages.of_batch(0).n_pairs_seen
+                    return self._result(model, loci, findings, facts)
                 checkpoint.sub("facts").keep(facts, done=0)
             self._scan_share(search, stages, screening, share)
             return None
@@ -169,7 +168,7 @@ class TraitScanner(TraitWorker):
         mine = space.owned_in(share.strip.cut(job.comm.rank, job.comm.size))
         settings, setting = self._settings(model, survey.has_missing, space.n_pairs)
         held_bytes = self._markers.n_bytes + self._study.samples.choice.host_bytes
-        memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), held_bytes, share.is_whole)
+        memory = tile_memory(settings, setting, fit, len(mine), len(space.owned), held_bytes)
         plan = machine.plan(len(mine), setting.source, job.log, memory)
         my_slice = machine.allocate(setting.source, mine, plan, job.log, memory)
         self.plan = my_slice.plan

@@ -123,7 +123,7 @@ class BlockMaker:
         sums = np.empty((len(indices), 0))
         if self._weights:
             means = backend.to_backend(levels[:, 0].copy()) if self._statistic.setting.has_missing else None
-            sums = backend.to_host(backend.sums(rows, self._coding, self._weights, means)).T
+            sums = backend.to_host(backend.sums(rows, self._coding, self._weights, means)).T.copy()  # hits read rows
         return Traces(indices, levels, css, sums)
 
 

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.tiles import OUTCOMES, PADDING, PairHits, Recipe, Window
+from ..reader import spans
 from .best import BestPairs, Pairs
 from .blocks import MarkerBlock
-from .statistic import Refits, Statistic
+from .statistic import Judged, Refits, Statistic
 
 _BATCH = 2048  # hits that are worth judging at once
+_MOST_JUDGED = 4096  # at once, so that their arrays stay in the cache
 _SCORES_IN_THREAD = 1024  # the fewest that are worth one
 _MOST_WAITING = 64  # windows whose hits wait to be judged
 _HITS_PER_SUM = 2e-5  # as a share of a tile's pairs, the hits that the host can judge while a GPU forms one product
@@ -214,7 +216,7 @@ class TileQueue:
 
     def _judge(self, hits: Refits) -> tuple[np.ndarray, dict[int, Pairs]]:
         """The count of each outcome on the first trait, and for each trait the pairs that may reach its cut."""
-        judged = self._statistic.judge(hits, self._least)
+        judged = self._judged(hits)
         is_tested = judged.outcome == OUTCOMES.index("tested")
         passing = np.flatnonzero(is_tested & (judged.stat >= self._least[hits.trait, judged.df]))
         visitor, owned = hits.indices[passing].T
@@ -223,6 +225,13 @@ class TileQueue:
         traits = hits.trait[passing]
         outcomes = np.bincount(judged.outcome[hits.trait == 0], minlength=len(OUTCOMES))
         return outcomes, {trait: pairs.take(traits == trait) for trait in np.unique(traits).tolist()}
+
+    def _judged(self, hits: Refits) -> Judged:
+        batches = [
+            self._statistic.judge(Refits(*(array[start:stop] for array in hits)), self._least)
+            for start, stop in spans(0, len(hits.trait), _MOST_JUDGED)
+        ]
+        return Judged(*map(np.concatenate, zip(*batches, strict=True)))
 
     def _scores(self, stat: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
         """A p takes up to a microsecond, and a long list of candidates has millions of hits."""

@@ -31,6 +31,8 @@ FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
 _WHITENED_VALUES = 1 << 23  # in a batch on a GPU that holds the eigenvectors, and has set room aside with them
 _COLUMN_VALUES_ON_GPU = 1 << 20  # in each of the dozen columns of a batch that is calibrated
+_BATCH_BYTES_ON_GPU = 1 << 28  # at most, in all the arrays of a batch of either kind
+_MOST_ENLARGED = 8  # times, between scans
 _MOST_COLUMNS = 4096  # pairs in such a batch
 _BAND = 16  # first markers whose pairs are sorted together, by their second markers
 _READ_BYTES = 1 << 24
@@ -125,21 +127,32 @@ class PairSetting:
             results += self._in_threads(partial(work_on_rows, rows), pairs, batch_size)
         return results
 
-    def product_fits(self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray) -> PairFits:
+    @property
+    def enlargement(self) -> int:
+        """So many times larger may a GPU's batches be between scans, when they have the room of the tiles.
+
+        A small batch takes longer to launch than to compute.
+        """
+        room = self.loaded.plan.work.n_bytes if self.loaded else 0
+        return min(max(room // _BATCH_BYTES_ON_GPU, 1), _MOST_ENLARGED)
+
+    def product_fits(
+        self, fit: LinearFit, residual: np.ndarray, first: np.ndarray, second: np.ndarray, enlargement: int = 1
+    ) -> PairFits:
         """The test of the product of each pair's dosages, for a `residual` of the model `fit`."""
         if fit.covariance:
             return self._whitened_fits(fit, residual, first, second)
         algebra = self._algebra_for(first)
         work = partial(fit_products, fit, fit.basis.copy_to(algebra, room=0), residual)
-        return PairFits.joined(self._over_terms(work, first, second, algebra))
+        return PairFits.joined(self._over_terms(work, first, second, algebra, enlargement))
 
     def column_batches(
         self, first: np.ndarray, second: np.ndarray, are_whitened: bool
     ) -> Iterator[tuple[slice, PairColumns]]:
-        """Some pairs in batches, each with its places among them."""
+        """Some pairs in batches, each with its places among them. No scan may be running."""
         backend = self.backend
         samples = backend.to_backend(np.flatnonzero(self.analysed).astype(np.int32))
-        n_values = _COLUMN_VALUES_ON_GPU if backend.device else _BATCH_VALUES
+        n_values = self.enlargement * _COLUMN_VALUES_ON_GPU if backend.device else _BATCH_VALUES
         batch_size = min(max(n_values // len(samples), _WHITENED_PAIRS if are_whitened else 1), _MOST_COLUMNS)
         n_done = 0
         for rows, pairs in self._read(first, second):
@@ -227,7 +240,7 @@ class PairSetting:
         return PairFits.joined(parts).take(np.argsort(order))
 
     def _over_terms(
-        self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra
+        self, work: Callable[[Array], T], first: np.ndarray, second: np.ndarray, algebra: Algebra, enlargement: int = 1
     ) -> list[T]:
         """Call `work` on batches of the `terms` of `fit_products`, on the host's threads or in the GPU's memory."""
         coding = self.source.coding
@@ -237,9 +250,10 @@ class PairSetting:
 
         if algebra is NUMPY:
             return self.over_pairs(work_on_codes, first, second)
-        return [work(terms.rows) for terms in self._batches(first, second)]
+        n_at_once = enlargement * _HELD_VALUES // (3 * len(self.values))
+        return [work(terms.rows) for terms in self._batches(first, second, n_at_once)]
 
-    def _batches(self, first: np.ndarray, second: np.ndarray, least: int = 1) -> Iterator[_Terms]:
+    def _batches(self, first: np.ndarray, second: np.ndarray, least: int) -> Iterator[_Terms]:
         """The terms of at least so many pairs at a time, in the back end."""
         backend = self.backend
         samples = backend.to_backend(np.flatnonzero(self.analysed).astype(np.int32))

@@ -86,17 +86,6 @@ class Space:
         owned = draw(self.owned, n_pairs // len(visitors) + 1)
         return type(self)(visitors, owned)
 
-    def around(self, one: int, other: int, n_markers: int) -> Self:
-        """The pairs of so many markers around one marker of a pair, with as many around the other."""
-
-        def nearest(indices: np.ndarray, index: int) -> np.ndarray:
-            start = max(int(np.searchsorted(indices, index)) - n_markers // 2, 0)
-            return indices[start : start + n_markers]
-
-        if one not in self.visitors or other not in self.owned:
-            return self.around(other, one, n_markers)
-        return type(self)(nearest(self.visitors, one), nearest(self.owned, other))
-
     def _owned_position(self, share: Fraction) -> int:
         """The first position among the owned markers that has a share of all the pairs before it."""
         if share >= 1:

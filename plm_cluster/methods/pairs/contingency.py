@@ -86,12 +86,12 @@ class Boost(ChiSquare, OnTables):
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """Only the tables that the back end has not fitted are fitted here."""
-        cells = self.screened_cells(hits)
         stat = hits.stats.copy()
         is_left = np.isnan(stat)
         if is_left.any():
-            stat[is_left] = cells.take(is_left).in_batches(lambda some: logistic.cells_ratio(some)[0])
-        df = np.where(np.isnan(stat), 0, interaction_df(cells.tables))
+            cells = self.screened_cells(hits.sums[is_left])
+            stat[is_left] = cells.in_batches(lambda some: logistic.cells_ratio(some)[0])
+        df = np.where(np.isnan(stat), 0, interaction_df(hits.sums[:, :18].reshape(-1, 2, 3, 3)))
         return Judged(outcomes_of(False, df == 0), stat, df, np.zeros_like(df))
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:

@@ -24,6 +24,8 @@ _STRETCHES_IN_REGION = 20
 _PAIRS_PER_SAMPLED = 64  # at least
 _MOST_SAMPLED_MARKERS = 4096
 _MOST_SAMPLED_HITS = 1 << 15
+_CUT_MARGIN = 2.5
+_LEAST_REACHING = 12  # sampled pairs, since fewer say too little of the rest
 
 
 class CrowdEntry(TypedDict):
@@ -60,16 +62,17 @@ def sampled_crowd(
     return Crowd(len(hits.score) * scanner.space.n_pairs / sample.n_pairs, hits.take(np.sort(leaders)))
 
 
-def cut_at_peak(scanner: Scanner, statistic: Statistic, crowd: Crowd, n_candidates: int) -> float:
-    """A score that so many pairs reach, from those around the crowd's best. It changes no result.
+def likely_cut(scanner: Scanner, statistic: Statistic, n_candidates: int, random: np.random.Generator) -> float:
+    """A score that a few times so many pairs should reach, as another sample shows.
 
-    A scan that began with no cut would fill its list again with every tile on its way up to that peak.
+    With no cut, a scan would fill its list a dozen times over, and again with every tile on its way up a peak.
     """
-    one, other, _ = crowd.leaders.take(slice(1))
-    near_peak = scanner.space.around(one.item(), other.item(), math.isqrt(_n_cheap_pairs(scanner)))
-    best = BestPairs(n_candidates)
-    scan_alone(scanner, statistic, near_peak, [best], most_in_block=_MOST_SAMPLED_MARKERS)
-    return best.cut
+    sample = scanner.space.sample(_n_cheap_pairs(scanner), random)
+    n_reaching = math.ceil(_CUT_MARGIN * n_candidates * sample.n_pairs / scanner.space.n_pairs)
+    best = BestPairs(max(n_reaching, _LEAST_REACHING))
+    scan_alone(scanner, statistic, sample, [best], most_in_block=_MOST_SAMPLED_MARKERS)
+    scores = best.pairs().score
+    return float(scores[-1]) if len(scores) == best.most else 0.0
 
 
 def _n_cheap_pairs(scanner: Scanner) -> int:

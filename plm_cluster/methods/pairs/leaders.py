@@ -19,8 +19,9 @@ from .crowding import ROWS_PER_SPARE, Crowd, other_leaders
 from .nearby import LocalSteps
 from .refits import DEPTH, CandidateTests
 
-_GROWTH = 5  # each rescan keeps so many times more candidates
-_MOST_RESCANS = 2
+_GROWTH = 5  # each attempt takes so many times more candidates
+_MOST_ATTEMPTS = 3
+_MOST_CANDIDATES = 10**7  # no later attempt takes more, since a plan must have room for the last
 
 
 class Screened(NamedTuple):
@@ -30,7 +31,7 @@ class Screened(NamedTuple):
     outcomes: dict[str, int]  # how many pairs had each of `backends.tiles.OUTCOMES`
 
 
-# A collective scan of all the pairs, given a test, an empty list for each of its traits, and the attempt's number.
+# A collective scan of all the pairs, given a test, an empty list for each of its traits, and the scan's number.
 ScreenPairs = Callable[[Statistic, Sequence[BestPairs], int], Screened]
 
 
@@ -71,34 +72,42 @@ class Quota(NamedTuple):
     most_candidates: int  # in the last attempt
     local_steps: LocalSteps | None = None  # if its best pairs are to be tested given the markers near them too
     crowd: Crowd | None = None  # of the pairs that may be hits, if there could be more of those than candidates
-    first_cut: tuple[int, float] = (0, 0.0)  # a number of pairs, and a score that so many are known to reach
-
-    def empty_list(self, statistic: Statistic) -> BestPairs:
-        if statistic.keeps_candidates:
-            n_known, cut = self.first_cut
-            return BestPairs(self.n_candidates, cut if self.n_candidates <= n_known else 0.0)
-        return BestPairs(self.top, self.least_score)
+    likely_cut: float = 0.0  # a score that the candidates of the `foreseen` quota are all but sure to reach
 
     @staticmethod
     def of(top: int, least_score: float, n_candidates: int, may_rescan: bool) -> "Quota":
-        return Quota(top, least_score, n_candidates, n_candidates * _GROWTH ** (_MOST_RESCANS if may_rescan else 0))
+        later = [n_candidates * _GROWTH**attempt for attempt in range(1, _MOST_ATTEMPTS if may_rescan else 0)]
+        most_candidates = max((n for n in later if n <= _MOST_CANDIDATES), default=n_candidates)
+        return Quota(top, least_score, n_candidates, most_candidates)
+
+    def empty_list(self, statistic: Statistic, cut: float = 0.0) -> BestPairs:
+        if statistic.keeps_candidates:
+            return BestPairs(self.n_candidates, cut)
+        return BestPairs(self.top, self.least_score)
+
+    @property
+    def is_widest(self) -> bool:
+        return self.n_candidates == self.most_candidates
 
     def widened(self) -> "Quota":
-        return self._replace(n_candidates=self.n_candidates * _GROWTH)
+        """That of the next attempt, if there can be one."""
+        return self._replace(n_candidates=min(self.n_candidates * _GROWTH, self.most_candidates))
 
     def widest(self) -> "Quota":
-        """The quota of the last attempt that `find_leaders` may make."""
+        """That of the last attempt."""
         return self._replace(n_candidates=self.most_candidates)
 
     def foreseen(self) -> "Quota":
-        """That of the first attempt whose candidates would outnumber the crowd, if any attempt's would."""
-        quota = self
-        while self.crowd and quota.n_candidates < self.crowd.size <= self.most_candidates:
+        """What a scan keeps for this attempt. A scan with a crowd is a large one, and too slow to repeat.
+
+        So it serves the next attempt too, or the first whose candidates would outnumber the crowd.
+        """
+        if not self.crowd:
+            return self
+        quota = self.widened()
+        while quota.n_candidates < self.crowd.size <= self.most_candidates:
             quota = quota.widened()
         return quota
-
-    def exceeds(self, other: "Quota") -> bool:
-        return self.n_candidates > other.n_candidates
 
 
 class LeadersEntry(TypedDict):
@@ -145,33 +154,57 @@ class Leaders(NamedTuple):
         return Leaders(found, entry["n_candidates"], entry["deepest"], entry["n_aliased"], separated)
 
 
+class _Scans:
+    """The scans of one statistic. Each serves as many attempts as its lists are long enough for."""
+
+    def __init__(self, screen: ScreenPairs, statistic: Statistic) -> None:
+        self._screen = screen
+        self._statistic = statistic
+        self._n_made = 0
+        self._last = Screened([], {})
+        self._n_known: list[int] = []  # for each trait, the most candidates that the last scan can answer for
+
+    def screened(self, quotas: Sequence[Quota]) -> Screened:
+        """Collective. Only the first scan begins at the likely cuts, so those change no result."""
+        statistic = self._statistic
+        while not (self._n_made and self._serves(quotas)):
+            kept = [quota.foreseen() for quota in quotas]
+            cuts = [0.0 if self._n_made else quota.likely_cut for quota in quotas]
+            lists = [quota.empty_list(statistic, cut) for quota, cut in zip(kept, cuts, strict=True)]
+            self._n_made += 1
+            self._last = self._screen(statistic, lists, self._n_made)
+            self._n_known = [
+                len(pairs.score) if cut else quota.n_candidates
+                for pairs, cut, quota in zip(self._last.lists, cuts, kept, strict=True)
+            ]
+        return self._last
+
+    def _serves(self, quotas: Sequence[Quota]) -> bool:
+        return all(quota.n_candidates <= n_known for quota, n_known in zip(quotas, self._n_known, strict=True))
+
+
 def find_leaders(
-    screen: ScreenPairs, statistic: Statistic, quotas: Sequence[Quota], may_rescan: bool, comm: Comm
+    screen: ScreenPairs, statistic: Statistic, quotas: Sequence[Quota], comm: Comm
 ) -> tuple[list[Leaders], dict[str, int]]:
     """Collective. The leaders for each trait of a statistic, and the screen's outcomes.
 
-    If the best pairs lay deep among a screen's candidates, the next attempt takes more. That needs another scan, unless
-    the last one foresaw it.
+    If the best pairs lay deep among a screen's candidates, the next attempt takes more.
     """
-    n_rescans = _MOST_RESCANS if may_rescan else 0
+    quotas = list(quotas)
+    scans = _Scans(screen, statistic)
     tests = [CandidateTests(statistic, trait, quota.local_steps, comm) for trait, quota in enumerate(quotas)]
-    scanned: list[Quota] = []
-    for attempt in range(1, n_rescans + 2):
-        if not scanned or any(map(Quota.exceeds, quotas, scanned)):
-            scanned = [quota.foreseen() for quota in quotas]
-            lists, outcomes = screen(statistic, [quota.empty_list(statistic) for quota in scanned], attempt)
+    while True:
+        lists, outcomes = scans.screened(quotas)
         leaders = []
         for of_trait, pairs, quota in zip(tests, lists, quotas, strict=True):
             of_trait.renew(pairs.take(slice(quota.n_candidates)) if statistic.keeps_candidates else pairs)
             has_left_pairs_out = statistic.keeps_candidates and outcomes["tested"] > quota.n_candidates
             leaders.append(_leaders_among(of_trait, quota, has_left_pairs_out))
-        are_shallow = [of_trait.is_shallow for of_trait in leaders]
-        if not any(are_shallow):
-            break
-        quotas = [
-            quota.widened() if is_shallow else quota for quota, is_shallow in zip(quotas, are_shallow, strict=True)
-        ]
-    return leaders, outcomes
+        to_widen = [trait for trait, quota in enumerate(quotas) if leaders[trait].is_shallow and not quota.is_widest]
+        if not to_widen:
+            return leaders, outcomes
+        for trait in to_widen:
+            quotas[trait] = quotas[trait].widened()
 
 
 def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool) -> Leaders:

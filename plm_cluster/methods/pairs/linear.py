@@ -201,7 +201,7 @@ class Linear(OnResiduals):
         return Judged(outcomes_of(is_linked, is_aliased), f, np.ones(len(f), int), df_resid)
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
-        return self.setting.product_fits(self.null_fit, self.traits[trait], first, second)
+        return self.setting.product_fits(self.null_fit, self.traits[trait], first, second, self.setting.enlargement)
 
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
         """This spares making a screen for each model."""

@@ -49,7 +49,7 @@ class Logistic(ChiSquare, OnTables):
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """The screen has applied every filter, and has left out the pairs whose cells cannot show an interaction."""
-        stat = self.screened_cells(hits).in_batches(self.screened_statistic)
+        stat = self.screened_cells(hits.sums).in_batches(self.screened_statistic)
         df = np.isfinite(stat).astype(int)
         return Judged(outcomes_of(False, df == 0), stat, df, np.zeros_like(df))
 

@@ -34,7 +34,7 @@ from scipy import special
 
 from ...backends.tiles import SLOT_STEP, TOP_GRADE, Chances, Coarse, Recipe, Screen, Slots
 from ...engine.pairs.setting import PairSetting
-from ...engine.pairs.statistic import Adjusts, Refits, Statistic, TraitKind, shuffled
+from ...engine.pairs.statistic import Adjusts, Statistic, TraitKind, shuffled
 from ...stats.least_squares import LinearFit
 from ...stats.pair_data import CellCounts
 from ...stats.pair_fits import PairFits
@@ -139,12 +139,12 @@ class OnTables(Statistic):
     def tables(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
         return self.setting.by_status(first, second, self.traits[trait])
 
-    def screened_cells(self, hits: Refits) -> CellCounts:
-        """The hits' cells. If the samples' chances differ, a cell's offset is the log odds of its mean chance."""
-        cells = CellCounts.of(hits.sums[:, :18])
+    def screened_cells(self, sums: np.ndarray) -> CellCounts:
+        """From some hits' sums. If the samples' chances differ, a cell's offset is the log odds of its mean chance."""
+        cells = CellCounts.of(sums[:, :18])
         if self.recipe.has_grades:
             least, step, _ = self.recipe.chances
-            cells.offsets = special.logit(least + step * hits.sums[:, 18:].T / np.maximum(cells.totals, 1))
+            cells.offsets = special.logit(least + step * sums[:, 18:].T / np.maximum(cells.totals, 1))
         return cells
 
     def _chances(self, slots: Slots) -> Chances:

@@ -19,7 +19,6 @@ T = TypeVar("T")
 DEPTH = 3  # an approximate screen is followed so many times deeper than the last candidate that proved to be wanted
 _LEAST_BATCH = 4  # pairs
 _FAR_ABOVE = 2.0  # in -log10 p
-_NO_LIMIT = 1e100  # a score that sorts as infinity would
 
 
 class CandidateTests:
@@ -63,18 +62,18 @@ class CandidateTests:
 
     def find_best(self, top: int, least_score: float) -> float:
         """Test candidates until no other can be among the `top` best that reach `least_score`. Give the bar."""
-        limits = self._limits()
-        by_limit = self.candidates._replace(score=limits.clip(None, _NO_LIMIT)).ranking()
         batch_size = max(top + top // 4, _LEAST_BATCH)
         while True:
             bar = self._calibrate_best(top, least_score)
-            waiting = by_limit[(~self.is_fitted & (limits >= below_ties(bar)))[by_limit]]
-            is_unbounded = np.isinf(limits[waiting])
-            rows = np.sort(waiting[is_unbounded]) if is_unbounded.any() else waiting[:batch_size]
-            if is_unbounded.any() and self.is_fitted.any():  # a longer list is fitted only as far as it must be
-                rows = rows[rows < DEPTH * self.deepest(bar, top)]
-            if not len(rows):
+            # A later attempt's list is followed only as far as it must be.
+            depth = DEPTH * self.deepest(bar, top) if self.is_fitted.any() else len(self.scores)
+            limits = self._limits(depth)
+            waiting = np.flatnonzero(~self.is_fitted & (limits >= below_ties(bar)))
+            if not len(waiting):
                 return bar
+            rows = waiting[np.isinf(limits[waiting])]
+            if not len(rows):
+                rows = waiting[self.candidates._replace(score=limits).take(waiting).ranking()[:batch_size]]
             self._fit(rows)
             batch_size *= 2
 
@@ -97,8 +96,8 @@ class CandidateTests:
         n_far_above = int(np.count_nonzero(self.candidates.score > bar + _FAR_ABOVE))
         return max(1 + int(rows[best].max(initial=-1)), n_far_above)
 
-    def _limits(self) -> np.ndarray:
-        """For each candidate, the score by which to judge whether it is worth a fit."""
+    def _limits(self, depth: int) -> np.ndarray:
+        """For each candidate, the score by which to judge whether it is worth a fit. Past `depth` it may be NaN."""
 
         def estimate(mine: np.ndarray) -> np.ndarray:
             first, second, _ = self.candidates.take(mine)
@@ -106,8 +105,8 @@ class CandidateTests:
 
         if not self._statistic.why_approximate:
             return self.ceilings
-        new = np.flatnonzero(np.isnan(self._likely_ceilings))
-        self._likely_ceilings[new] = np.concatenate(self._of_ranks(estimate, new))
+        if len(new := np.flatnonzero(np.isnan(self._likely_ceilings[:depth]))):
+            self._likely_ceilings[new] = np.concatenate(self._of_ranks(estimate, new))
         return self._likely_ceilings
 
     def _fit(self, rows: np.ndarray) -> None:

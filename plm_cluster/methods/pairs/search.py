@@ -22,7 +22,7 @@ from ...engine.pairs.statistic import Statistic
 from ...engine.reader import read_rows
 from ...stats.least_squares import LinearFit
 from ..permutations import SAMPLING, orders_of, threshold
-from .crowding import ROWS_PER_SPARE, Crowd, cut_at_peak, sampled_crowd
+from .crowding import ROWS_PER_SPARE, Crowd, likely_cut, sampled_crowd
 from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
 from .nearby import LocalSteps
@@ -54,8 +54,8 @@ class Stage(Protocol):
     def once(self, compute: Callable[[], StageEntry]) -> StageEntry:
         """The entry that an earlier job found, or else the one that `compute` gives."""
 
-    def screen(self, statistic: Statistic, lists: Sequence[BestPairs], attempt: int) -> Screened:
-        """Fill a list for each trait of the statistic from all the pairs."""
+    def screen(self, statistic: Statistic, lists: Sequence[BestPairs], number: int) -> Screened:
+        """Fill a list for each trait of the statistic from all the pairs. A stage's scans count from 1."""
 
 
 class Stages(Protocol):
@@ -121,7 +121,7 @@ class PairSearch:
         self.batches = settings.batches(fit.n)
         self.units = settings.units(fit.n)
         self.crowd: Crowd | None = None  # a merge puts here the one that a part sampled
-        self._first_cut = 0, 0.0
+        self._likely_cut = 0.0
         self._setting = setting
         self._fit = fit
         self._strata = strata
@@ -171,7 +171,7 @@ class PairSearch:
         quotas = [Quota.of(1, 0.0, for_permutation, settings.may_rescan)] * statistic.recipe.n_traits
         if 0 in batch:
             quotas[0] = Quota.of(settings.top, settings.least_score, n_candidates, settings.may_rescan)._replace(
-                local_steps=self._local_steps(statistic), crowd=self.crowd, first_cut=self._first_cut
+                local_steps=self._local_steps(statistic), crowd=self.crowd, likely_cut=self._likely_cut
             )
         return quotas
 
@@ -203,10 +203,10 @@ class PairSearch:
         statistic = self.statistic()
         steps = LocalSteps(statistic, settings.places_for_steps)
         random = np.random.default_rng([settings.seed, SAMPLING])
-        self.crowd = crowd = self._comm.on_root(lambda: sampled_crowd(scanner, statistic, steps, settings.top, random))
-        n_kept = self.quotas(range(1), statistic)[0].foreseen().n_candidates
-        if crowd.size > n_kept:
-            self._first_cut = n_kept, self._comm.on_root(lambda: cut_at_peak(scanner, statistic, crowd, n_kept))
+        self.crowd = self._comm.on_root(lambda: sampled_crowd(scanner, statistic, steps, settings.top, random))
+        if statistic.keeps_candidates:
+            n_kept = self.quotas(range(1), statistic)[0].foreseen().n_candidates
+            self._likely_cut = self._comm.on_root(lambda: likely_cut(scanner, statistic, n_kept, random))
 
     def _batch_entry(self, number: int, stages: Stages, statistic: Statistic | None = None) -> StageEntry:
         stage = stages.of_batch(number)
@@ -217,7 +217,7 @@ class PairSearch:
     def _scan_batch(self, batch: range, stage: Stage, statistic: Statistic | None) -> StageEntry:
         statistic = statistic or self.statistic(batch)
         quotas = self.quotas(batch, statistic)
-        leaders, outcomes = find_leaders(stage.screen, statistic, quotas, self.settings.may_rescan, self._comm)
+        leaders, outcomes = find_leaders(stage.screen, statistic, quotas, self._comm)
         entry = _entry_of(leaders)
         of_permutations = [leaders[place] for place, replicate in enumerate(batch) if replicate]
         entry["null_scores"] = [null.found.pairs.score.max(initial=0.0) for null in of_permutations]
@@ -269,7 +269,7 @@ class PairSearch:
         n_candidates = math.ceil(settings.n_candidates(statistic) / _FEWER_FOR_STEP)
         quota = Quota.of(1, settings.least_score, n_candidates, settings.may_rescan)
         quota = quota._replace(local_steps=self._local_steps(statistic))
-        leaders, _ = find_leaders(stage.screen, statistic, [quota], settings.may_rescan, self._comm)
+        leaders, _ = find_leaders(stage.screen, statistic, [quota], self._comm)
         entry = _entry_of(leaders)
         entry["best"] = leaders[0].entry()
         return entry
