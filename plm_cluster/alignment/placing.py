@@ -115,7 +115,7 @@ def _place_columns(places: np.ndarray, reference: Records) -> pd.DataFrame:
 
 
 def map_tables(found: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The map and the table of unplaced markers, from the rows that `place` made.
+    """The map and the table of unplaced markers, from the rows that `place_markers` made.
 
     The map lists the unplaced markers too, so that `--map` takes away their places in an older assembly.
     """

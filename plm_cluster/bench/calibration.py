@@ -9,12 +9,13 @@ import pandas as pd
 from ..comm import Comm
 from ..engine.reader import spans
 from ..errors import fault
+from ..formats.plink import BED_MAGIC
+from ..genotypes import CALLS
 from ..options.bench import BenchCalibrationOptions
 from .workbench import Workbench
 
 _LEAST_MAF = 0.002
 _N_LOCI = 10
-_BED_HEAD = bytes([0x6C, 0x1B, 0x01])
 _BED_CODES = np.array([3, 2, 0], np.uint8)  # of 0, 1 and 2 copies of the first allele
 _DRAWN_AT_ONCE = 1 << 24  # calls
 
@@ -68,16 +69,14 @@ def simulate_rare(bed: Path, pheno: Path, n_markers: int, n_samples: int) -> Non
     loci = np.flatnonzero(frequencies > 0.2)[:_N_LOCI]
     trait = rng.lognormal(size=n_samples)
     with bed.open("wb") as file:
-        file.write(_BED_HEAD)
+        file.write(BED_MAGIC)
         for start, stop in spans(0, n_markers, _DRAWN_AT_ONCE // n_samples):
             draws = rng.integers(1 << 16, size=(stop - start, n_samples + -n_samples % 4), dtype=np.uint16)
             maf = frequencies[start:stop, None]
             one_copy, two_copies = (((1 << 16) * share).astype(np.uint16) for share in (1 - (1 - maf) ** 2, maf**2))
             copies = (draws < one_copy).view(np.uint8) + (draws < two_copies)
             trait += 0.6 * copies[loci[(loci >= start) & (loci < stop)] - start, :n_samples].sum(axis=0)
-            codes = _BED_CODES[copies]
-            codes[:, n_samples:] = 0
-            file.write((codes[:, ::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6).tobytes())
+            file.write(CALLS.pack(_BED_CODES[copies[:, :n_samples]]).tobytes())
     ids = [f"s{number}" for number in range(n_samples)]
     bed.with_suffix(".fam").write_text("".join(f"{name} {name} 0 0 0 -9\n" for name in ids))
     bed.with_suffix(".bim").write_text("".join(f"1 m{index} 0 {index + 1} A C\n" for index in range(n_markers)))

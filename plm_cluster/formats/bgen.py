@@ -14,6 +14,7 @@ from .map_cells import Site
 from .plink_text import read_samples
 from .readers import require, understood
 from .spool import Piece, Stream, groups, ploidy_facts
+from .vcf_dosages import genotype_copies
 
 
 class _BgenRecord(NamedTuple):
@@ -76,14 +77,11 @@ def _record(variant: Any) -> _BgenRecord:
 def _allele_shares(n_alleles: int, ploidy: int, is_phased: bool) -> np.ndarray:
     """Probabilities x alleles: the share of a sample's copies that each allele gets from each of its probabilities.
 
-    Phased data have a probability for each haplotype and allele. Other data have one for each genotype, and the
-    genotypes are sorted by their last allele.
+    Phased data have a probability for each haplotype and allele. Other data have one for each genotype.
     """
     if is_phased:
         return np.tile(np.eye(n_alleles, dtype=np.float32), (ploidy, 1)) / ploidy
-    unordered = itertools.combinations_with_replacement(range(n_alleles), ploidy)
-    genotypes = sorted(unordered, key=lambda genotype: genotype[::-1])
-    return np.array([np.bincount(genotype, minlength=n_alleles) for genotype in genotypes], np.float32) / ploidy
+    return genotype_copies(n_alleles, ploidy).astype(np.float32) / ploidy
 
 
 def _pieces(path: Path, records: list[_BgenRecord]) -> list[Piece]:

@@ -13,9 +13,9 @@ from ..errors import InputError
 from ..genotypes import MAX_SAMPLES
 from ..log import Log
 from .delimited import TextTable
-from .packed import LARGEST_NUMBER, PackedRows
+from .packed import PackedRows
 from .sheets import WORKBOOKS, SheetTable
-from .text import LONGEST_LINE, LONGEST_ROW, Line, in_batches
+from .text import LARGEST_NUMBER, LONGEST_LINE, LONGEST_ROW, Line, in_batches
 
 _FEW_CELLS = 50_000  # Python reads so many numbers sooner than a kernel can be loaded
 _BATCH_CELLS = 1 << 16

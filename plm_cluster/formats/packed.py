@@ -9,12 +9,11 @@ import numpy as np
 from ..native import Intrinsic, Kernel
 from ..scratch import Kept, Scratch
 from ..texts import Texts, lines_of
-from .text import in_batches
+from .text import LARGEST_NUMBER, in_batches
 
 _ZERO, _NINE, _POINT, _MINUS, _PLUS, _SMALL_E, _LARGE_E, _N, _A, _COMMA = b"09.-+eENA,"
 _EXACT_DIGITS = 15  # a whole number of so many is exact in float64
 _POWERS = np.array([float(10**power) for power in range(_EXACT_DIGITS + 1)])
-LARGEST_NUMBER = 1e100  # as in `text.number`
 _BAND_CELLS = 1 << 20
 
 

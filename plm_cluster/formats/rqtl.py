@@ -1,8 +1,8 @@
 """R/qtl's csv: a row for each sample, with its traits before its calls, under a row of chromosomes and one of cM.
 
 The rows of the map are empty under the traits, which is how the two kinds of column are told apart. The same file
-serves as the genotypes and as the table of traits. The IDs are in a column that is named for them,
-or else in the first whose names or whole numbers all differ. With neither, the samples are numbered from 1.
+serves as the genotypes and as the table of traits. The IDs are in a column that is named for them, or else in the
+first whose names or whole numbers all differ. With neither, the samples are numbered from 1.
 """
 
 import itertools

@@ -19,6 +19,7 @@ from ..log import Log
 from ..threads import map_in_order
 from .joining import joined
 from .map_cells import Site, markers_of
+from .text import in_groups
 
 T = TypeVar("T")
 PIECE_GENOTYPES = 1 << 21
@@ -99,18 +100,7 @@ class Stream:
 
 def groups(records: Iterable[T], n_markers: Callable[[T], int], n_samples: int) -> Iterator[list[T]]:
     """Divide records into lists, each with about as many markers as a piece should hold."""
-    piece_markers = min(PIECE_GENOTYPES // n_samples, _PIECE_MARKERS)
-    group = []
-    size = 0
-    for record in records:
-        group.append(record)
-        size += n_markers(record)
-        if size >= piece_markers:
-            yield group
-            group = []
-            size = 0
-    if group:
-        yield group
+    return in_groups(records, n_markers, min(PIECE_GENOTYPES // n_samples, _PIECE_MARKERS))
 
 
 class _SpooledPiece(NamedTuple):

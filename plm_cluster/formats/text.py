@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -20,6 +20,7 @@ from .readers import require
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", ".", "-", "--", "?", "*"))
 SENTINELS = (-9.0, -99.0, -999.0, -9999.0)  # numbers that often stand for a missing value
+LARGEST_NUMBER = 1e100  # a number's square must be finite
 NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _PLAIN_CHARACTERS = re.compile(r"[0-9.eE+NA-]*")  # those of numbers that NumPy can parse, and of NA
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -103,12 +104,27 @@ def in_batches(items: Iterator[T], sizes: Iterator[int]) -> Iterator[list[T]]:
         yield batch
 
 
+def in_groups(items: Iterable[T], size_of: Callable[[T], int], full_size: int) -> Iterator[list[T]]:
+    """Lists of consecutive items. Each ends with the item that brings the sum of its sizes to `full_size`."""
+    group = []
+    size = 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if size >= full_size:
+            yield group
+            group = []
+            size = 0
+    if group:
+        yield group
+
+
 def number(cell: str) -> float | None:
     """A cell's value, with a decimal point or comma; NaN for a missing-value mark; None for anything else."""
     cell = cell.strip().replace("\N{MINUS SIGN}", "-")
     if NUMBER.fullmatch(cell):
         value = float(cell.replace(",", "."))
-        return value if abs(value) < 1e100 else None  # its square must be finite
+        return value if abs(value) < LARGEST_NUMBER else None
     return math.nan if cell.lower() in MISSING else None
 
 
@@ -117,7 +133,7 @@ def numbers(cells: list[str]) -> np.ndarray:
     if _PLAIN_CHARACTERS.fullmatch("".join(cells)):
         with suppress(ValueError):
             values = np.array(["nan" if cell in ("", "NA") else cell for cell in cells], np.float64)
-            return np.where(np.abs(values) >= 1e100, np.inf, values)
+            return np.where(np.abs(values) >= LARGEST_NUMBER, np.inf, values)
     return np.array([np.inf if value is None else value for value in map(number, cells)], np.float64)
 
 

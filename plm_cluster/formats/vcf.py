@@ -20,28 +20,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError, count, quoted
-from ..files import reading, writing
+from ..files import writing
 from ..genotypes import Samples, check_count
+from . import bgzf
 from .map_cells import Site, alt_alleles, positions
 from .readers import require, understood
 from .sheets import WORKBOOKS
 from .spool import Piece, Stream, groups
-from .text import Line, format_suffix, lines, number
+from .text import Line, format_suffix, in_groups, lines, number
 from .vcf_calls import VcfRecord, pieces, record_of
 from .vcf_dosages import chosen_field
 
-_FIXED_COLUMNS = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
+FIXED_COLUMNS = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
 _HEADER = (
     "##fileformat=VCFv4.3\n##contig=<ID=c>\n"
     '##FORMAT=<ID=GT,Number=1,Type=String,Description="">\n##FORMAT=<ID=DS,Number=.,Type=Float,Description="">\n'
 )
 _ANY_SITE = "c\t1\t.\tA\tC\t.\t.\t.\t"  # cyvcf2 sees this in place of each record's first eight columns
 _CALL = re.compile(r"[/|]?(\d{1,4}|\.)([/|](\d{1,4}|\.))*")
-_BGZF_START = bytes.fromhex("1f8b0804"), bytes.fromhex("060042430200")  # bytes 0 to 3, and 10 to 15
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _DECLARATION = '##FORMAT=<ID={},Number=.,Type=Float,Description="">\n#CHROM'
 _LEADING_PHASE = re.compile(r"\t[/|]")  # VCF 4.4 allows a phase mark before a call's first allele
 _CHARACTERS = 1 << 22  # how many are decoded at once; more are if the header that goes with them is long
+_OF_OBJECTS = 200  # a line counts so many characters more, for the objects that are made of it
 _SECOND_ALLELE = 0x80  # this bit is flipped in the character before a call's second allele
 
 
@@ -70,26 +70,11 @@ def read_vcf(path: Path, field: str) -> Stream:
     def work() -> Iterator[Callable[[], list[Piece]]]:
         remaining = lines(path)
         _read_header(path, remaining)
-        header = _HEADER + "\t".join([*_FIXED_COLUMNS, *map(str, range(len(samples)))]) + "\n"
-        for batch in _batches_of_lines(remaining, max(_CHARACTERS, 8 * len(header))):
+        header = _HEADER + "\t".join([*FIXED_COLUMNS, *map(str, range(len(samples)))]) + "\n"
+        for batch in in_groups(remaining, lambda line: len(line[1]) + _OF_OBJECTS, max(_CHARACTERS, 8 * len(header))):
             yield partial(_decode_lines, cyvcf2, path, header, samples, field, batch)
 
     return Stream(str(path), samples, work)
-
-
-def _batches_of_lines(remaining: Iterator[Line], n_characters: int) -> Iterator[list[Line]]:
-    """Lists of lines with just over `n_characters` in all. Each line counts 200 more, for the objects made of it."""
-    batch = []
-    size = 0
-    for line in remaining:
-        batch.append(line)
-        size += len(line[1]) + 200
-        if size > n_characters:
-            yield batch
-            batch = []
-            size = 0
-    if batch:
-        yield batch
 
 
 def read_bcf(path: Path, field: str) -> Stream:
@@ -113,19 +98,11 @@ def read_bcf(path: Path, field: str) -> Stream:
 
 
 def _reader_for(path: Path) -> Any:
-    """Import cyvcf2, and refuse a bgzipped file that lacks its end mark.
-
-    A file that is cut between two blocks lacks nothing else, and htslib would only warn of it.
-    """
+    """Import cyvcf2, and refuse a bgzipped file that lacks its end mark, of which htslib would only warn."""
     cyvcf2 = require("cyvcf2", path)
     cyvcf2.cyvcf2.set_htslib_log_level(0)
-    with reading(path), path.open("rb") as file:
-        start = file.read(16)
-        is_bgzipped = (start[:4], start[10:]) == _BGZF_START
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - len(_BGZF_END), 0))
-        if is_bgzipped and file.read() != _BGZF_END:
-            raise InputError(f"{path} is cut short: it lacks the mark that ends a bgzipped file. Copy it again.")
+    if bgzf.lacks_end(path):
+        raise InputError(f"{path} is cut short: it lacks the mark that ends a bgzipped file. Copy it again.")
     return cyvcf2
 
 
@@ -133,10 +110,10 @@ def _read_header(path: Path, remaining: Iterator[Line]) -> Samples:
     """Take the lines up to the one that names the samples, and return those samples."""
     below_meta_lines = itertools.dropwhile(lambda line: line[1].lstrip('"').startswith("##"), remaining)
     line_number, text = next(below_meta_lines, (0, ""))
-    if text.split("\t", 8)[:8] != _FIXED_COLUMNS[:8]:
+    if text.split("\t", 8)[:8] != FIXED_COLUMNS[:8]:
         where = f"{path}, line {line_number}" if line_number else path
         raise InputError(
-            f"{where}: a VCF needs the line `{' '.join(_FIXED_COLUMNS)}`, divided by tabs, above its records."
+            f"{where}: a VCF needs the line `{' '.join(FIXED_COLUMNS)}`, divided by tabs, above its records."
         )
     text = text.rstrip()
     check_count(path, max(text.count("\t") - 8, 0), "samples")
@@ -164,7 +141,7 @@ def _decode_lines(cyvcf2: Any, path: Path, header: str, samples: Samples, field:
 
 def _check_widths(wheres: list[str], rows: list[list[str]], n_samples: int, are_plain: bool) -> None:
     """Plain calls are known to be one for each sample, so their tabs need not be counted."""
-    expected = len(_FIXED_COLUMNS) + n_samples
+    expected = len(FIXED_COLUMNS) + n_samples
     for where, row in zip(wheres, rows, strict=True):
         width = len(row) + (n_samples if are_plain else row[-1].count("\t"))
         if width != expected:

@@ -86,7 +86,7 @@ def _of_probabilities(where: str, site: Site, values: np.ndarray) -> Dosages:
                 "such as 0.9,0.1,0, or a dot for a missing call."
             )
         ploidy[rows] = ploidy_by_size[size]
-        dosages[rows] = probabilities / totals @ _alt_copies(n_alleles, ploidy_by_size[size])
+        dosages[rows] = probabilities / totals @ genotype_copies(n_alleles, ploidy_by_size[size])[:, 1:]
     return Dosages(dosages, ploidy)
 
 
@@ -97,8 +97,8 @@ def _n_leading(values: np.ndarray) -> np.ndarray:
     return np.where(has_gap, 0, is_there.sum(axis=1))
 
 
-def _alt_copies(n_alleles: int, ploidy: int) -> np.ndarray:
-    """Genotypes x ALT alleles, with the genotypes in VCF's order: 0/0, 0/1, 1/1, 0/2, 1/2, 2/2 and so on."""
+def genotype_copies(n_alleles: int, ploidy: int) -> np.ndarray:
+    """Genotypes x alleles: the copies of each allele, in the order of VCF and BGEN: 0/0, 0/1, 1/1, 0/2, 1/2, 2/2."""
     unordered = itertools.combinations_with_replacement(range(n_alleles), ploidy)
     genotypes = sorted(unordered, key=lambda genotype: genotype[::-1])
-    return np.array([[genotype.count(allele) for allele in range(1, n_alleles)] for genotype in genotypes])
+    return np.array([np.bincount(genotype, minlength=n_alleles) for genotype in genotypes])

@@ -78,6 +78,7 @@ class ScanTables:
         self._n_tested = study.chosen.total - left_out.total()
         self._n_discoveries = n_discoveries(self._kept, self._df, max(self._n_tested, 1), self._options.alpha)
         self._thresholds = self._find_thresholds()
+        self._least_hit = self._thresholds["permutation"] or self._thresholds["bonferroni"] or math.inf  # as -log10 p
         self.record: dict[str, Any] = {
             "n": model.design.n_samples,
             "markers_tested": self._n_tested,
@@ -130,9 +131,8 @@ class ScanTables:
 
     def hits(self, at_least: int) -> list[int]:
         """The indices of the markers that pass the threshold, the best first, and of more if those are too few."""
-        least = self._thresholds["permutation"] or self._thresholds["bonferroni"] or math.inf
         scores = self._rows["neg_log10_p"]
-        passing = np.flatnonzero(scores >= least)
+        passing = np.flatnonzero(scores >= self._least_hit)
         if len(passing) < at_least:
             return self._best["index"][:at_least].tolist()
         return self._rows["index"][passing[np.argsort(-scores[passing].round(7), kind="stable")]].tolist()
@@ -140,7 +140,7 @@ class ScanTables:
     def _show_loci(self, log: Log) -> None:
         """With no hit, the best few markers stand in."""
         scores = self._rows["neg_log10_p"]
-        hits = np.flatnonzero(scores >= (self._thresholds["permutation"] or self._thresholds["bonferroni"]))
+        hits = np.flatnonzero(scores >= self._least_hit)
         rows = taken(self._rows, hits if len(hits) else np.sort(_best_rows(scores)))
         leads = leads_among(self._study, self._model, rows["index"], rows["neg_log10_p"], N_BEST)
         if len(hits):

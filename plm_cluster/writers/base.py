@@ -1,7 +1,9 @@
 """What the writers share: the loop over batches, calls from dosages, and names that fit in a format."""
 
+import gzip
 import itertools
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -13,10 +15,10 @@ import numpy as np
 
 from ..errors import InputError, count, quoted
 from ..files import synced
+from ..formats import bgzf
 from ..genotypes import CALLS, Batch, Markers, Source
 from ..log import Log
 from ..threads import map_in_order
-from . import bgzf
 
 BATCH_GENOTYPES = 1 << 22
 _BATCH_MARKERS = 1 << 14
@@ -159,6 +161,15 @@ class Writer(ABC):
             totals[change] += times
         for change, times in sorted(totals.items()):
             log.warn(f"To fit {self.kind}, {change}: {times:,}.")
+
+
+def first_lines(path: Path, n_lines: int) -> list[bytes]:
+    """The first lines of a file that we may have written, zipped or not. They are empty if it cannot be read."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            return [file.readline(1 << 28) for _ in range(n_lines)]
+    except (OSError, EOFError, zlib.error):
+        return [b""] * n_lines
 
 
 class CellTexts:

@@ -8,8 +8,7 @@ from ..formats.hapmap import OUR_CENTER
 from ..formats.letters import INDEL_HETEROZYGOTE, IUPAC
 from ..genotypes import Markers
 from ..tsv import in_quotes
-from .base import NO_CHROMOSOME, STAND_IN_EFFECT, STAND_IN_OTHER, CellTexts, Writer
-from .bgzf import first_lines
+from .base import NO_CHROMOSOME, STAND_IN_EFFECT, STAND_IN_OTHER, CellTexts, Writer, first_lines
 
 _COLUMNS = (
     *("rs#", "alleles", "chrom", "pos", "strand", "assembly#"),

@@ -7,8 +7,7 @@ import numpy as np
 
 from ..formats.plink import BED_MAGIC
 from ..genotypes import CALLS, UNKNOWN_SEX, Markers
-from .base import NO_CHROMOSOME, Writer
-from .bgzf import first_lines
+from .base import NO_CHROMOSOME, Writer, first_lines
 
 _BED_CODES = np.array([3, 2, 0, 1], np.uint8)  # for 0, 1 and 2 copies of the first allele, and for a missing call
 _UNKNOWN = "0"  # PLINK's mark for a family or an allele that is not known

@@ -9,8 +9,7 @@ import pandas as pd
 from ..formats.columns import OUR_TABLE
 from ..genotypes import NO_POSITION, Markers, Source
 from ..tsv import header_line, table_text
-from .base import CellTexts, Writer
-from .bgzf import first_lines
+from .base import CellTexts, Writer, first_lines
 
 
 class TableWriter(Writer):

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..formats.vcf import FIXED_COLUMNS
 from ..genotypes import CALLS, Markers, Source
 from ..version import __version__
-from .base import NO_CHROMOSOME, CellTexts, Writer
-from .bgzf import first_lines
+from .base import NO_CHROMOSOME, CellTexts, Writer, first_lines
 
 _SOURCE = "##source=plm-cluster"
-_COLUMNS = ("#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT")
 _GT = '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">'
 _DS = '##FORMAT=<ID=DS,Number=A,Type=Float,Description="Dosage of the ALT allele">'
 _ANY_BASE = "N"
@@ -64,7 +63,7 @@ class VcfWriter(Writer):
             f"{_SOURCE} {__version__}",
             *(f"##contig=<ID={contig}>" for contig in contigs),
             *self.declarations,
-            "\t".join([*_COLUMNS, *names]),
+            "\t".join([*FIXED_COLUMNS, *names]),
         ]
         return ["".join(line + "\n" for line in lines).encode()]
 

@@ -18,12 +18,12 @@ from ...methods.pairs.nearby import retest
 from ...methods.pairs.search import PairFindings
 from ...options import EpistasisOptions
 from ...store import Store
+from ..model import NOMINAL_COLUMNS
 from .layout import (
     CELLS,
     FOLDS,
     LOCI,
     MARKER_COLUMNS,
-    NOMINAL_COLUMNS,
     P_COLUMNS,
     PAIRS,
     PERMUTATIONS,

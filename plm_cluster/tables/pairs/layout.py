@@ -9,6 +9,7 @@ import pandas as pd
 
 from ...engine.pairs.statistic import Statistic
 from ..labels import REAL, TEXT, WHOLE, WHOLE_OR_MISSING
+from ..model import NOMINAL_COLUMNS
 from ..permutations import PERMUTATIONS
 
 PAIRS = "pairs.tsv"
@@ -26,7 +27,6 @@ def _of_both_markers(**kinds: str) -> dict[str, str]:
 
 MARKER_COLUMNS = _of_both_markers(marker=TEXT, index=WHOLE, chrom=TEXT, pos=WHOLE_OR_MISSING)
 P_COLUMNS = {"p": REAL, "neg_log10_p": REAL}
-NOMINAL_COLUMNS = {"p_nominal": REAL, "neg_log10_p_nominal": REAL}
 _ECHO_COLUMNS = {"p_conditional": REAL, "neg_log10_p_conditional": REAL, "passes": WHOLE, "one_locus": WHOLE}
 _CELL_COLUMNS = {f"n_{cell}": WHOLE for cell in CELLS} | {f"mean_{cell}": REAL for cell in CELLS}
 _LOCUS_COLUMNS = {

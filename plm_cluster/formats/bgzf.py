@@ -1,9 +1,11 @@
 """BGZF: gzip in blocks, which bcftools and tabix can index. The SAM specification defines it, in section 4.1."""
 
-import gzip
+import os
 import struct
 import zlib
 from pathlib import Path
+
+from ..files import reading
 
 _BLOCK_BYTES = 0xFF00  # with so much text, a block is under 64 kB even if the text does not compress
 _HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
@@ -22,10 +24,11 @@ def compress(text: bytes) -> bytes:
     return b"".join(blocks)
 
 
-def first_lines(path: Path, n_lines: int) -> list[bytes]:
-    """The first lines of a file that we may have written, zipped or not. They are empty if it cannot be read."""
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            return [file.readline(1 << 28) for _ in range(n_lines)]
-    except (OSError, EOFError, zlib.error):
-        return [b""] * n_lines
+def lacks_end(path: Path) -> bool:
+    """Whether a file is BGZF and has no end mark. One that is cut between two blocks lacks nothing else."""
+    with reading(path), path.open("rb") as file:
+        start = file.read(len(_HEADER))
+        is_bgzf = start[:4] == _HEADER[:4] and start[10:] == _HEADER[10:]  # a time and a system stand between these
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - len(END), 0))
+        return is_bgzf and file.read() != END
