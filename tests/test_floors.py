@@ -6,7 +6,7 @@ from importlib.util import resolve_name
 from .helpers import ROOT
 
 FLOORS = [
-    "version errors stopping threads",
+    "version errors remembering stopping threads",
     "native",
     "names texts",
     "numerals",

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ..errors import InputError, count
 from ..models.base import TraitModel
 from ..projection import Projected
+from ..remembering import last_remembered
 from ..stats.calibration import f_of_scores
 from ..stats.distributions import f_neg_log10_p
 from .permutations import DRAWING
@@ -45,7 +45,7 @@ class Draws:
         self.shared_variance = self.n**2 / (len(self._families) * squares)  # of a draw's test and that of all
         self.design_effect = squares / self.n if model.is_calibrated else 1.0  # see `RepeatedDraws`
         self.inflation = squares / self.n / self.design_effect  # of an F, that is not allowed for
-        self.counts_of = lru_cache(1)(self._counts_of)
+        self.counts_of = last_remembered(self._counts_of)
         # Think of a row of seats, one for each sample, with each family's together. A draw fills them all at random,
         # and takes the first few seats of each family.
         family_of_seat = np.sort(self._families)

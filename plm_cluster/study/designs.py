@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
 from ..options import AnalysisOptions, FitOptions, GenotypeOptions
+from ..remembering import last_remembered
 from ..scratch import Kept, Scratch
 from ..stats.transforms import rank_normal
 from .remarks import Remarks
@@ -73,8 +74,8 @@ class Designs:
         self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
         self._lacking = self._missing_effects(keeps_unlabelled)
         # Successive traits that have the same samples share these. Flags are given as bytes, which a cache can compare.
-        self._chosen = lru_cache(1)(self._choose)
-        self._effects = lru_cache(1)(self._effects_of)
+        self._chosen = last_remembered(self._choose)
+        self._effects = last_remembered(self._effects_of)
         self.traits = self._trait_names(log)
         self._scratch = Scratch()  # for the traits' values, which thousands of traits could not keep in memory
         self._columns = {name: self._kept_column(name) for name in self.traits}

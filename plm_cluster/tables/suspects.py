@@ -1,7 +1,7 @@
 """The warning for a hit that `qc` would flag. It reads the hits and a few hundred other markers, and makes no pass."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..log import Log
 from ..methods.genotype_counts import COMMON, Proportions, expected_heterozygosity, heterozygosity, minor_frequency
 from ..methods.population import PopulationKind, most_missing
 from ..models.design import Design
+from ..remembering import last_remembered
 from ..study.chromosomes import Inheritance, inheritance_of
 from ..study.sex_survey import Sexes, SexSurvey
 from ..study.structure import even_candidates, scattered_codes
@@ -43,7 +44,7 @@ class Suspects:
     def __init__(self, study: Study[Any]) -> None:
         self._store = study.store
         self._map = study.map
-        self._usual = lru_cache(1)(self._survey)
+        self._usual = last_remembered(self._survey)
 
     def warn(self, design: Design, hits: Sequence[int], log: Log) -> None:
         """`hits` are the markers' indices, with the best first."""
