@@ -48,7 +48,7 @@ def time_tile(a: np.ndarray, b: np.ndarray, null_fit: LinearFit) -> tuple[float,
     """
     m, n_samples = a.shape
     gpu = Device(cupy.cuda.Device().id)
-    weights = cupy.asarray(_weight_rows(null_fit, n_samples))
+    weights = cupy.asarray(_weight_rows(null_fit))
     k = len(weights)
     pitch = math.ceil(n_samples / 64) * 64
     a_planes, a_sums = _operands(a, weights, pitch, has_weighted_planes=True)
@@ -70,10 +70,9 @@ def time_tile(a: np.ndarray, b: np.ndarray, null_fit: LinearFit) -> tuple[float,
     return rate, first_row
 
 
-def _weight_rows(null_fit: LinearFit, n_samples: int) -> np.ndarray:
+def _weight_rows(null_fit: LinearFit) -> np.ndarray:
     """The residual and then the model's terms without the intercept, as k orthonormal rows x samples."""
-    groups = np.empty((len(null_fit.group_sizes), n_samples))
-    null_fit.contrasts(0, groups)
+    groups = null_fit.group_contrasts()
     _, _, directions = np.linalg.svd(groups, full_matrices=False)
     contrasts = directions[: len(groups) - 1]
     return np.vstack([null_fit.residual / null_fit.rss**0.5, contrasts, null_fit.vectors])

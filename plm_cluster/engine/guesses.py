@@ -97,7 +97,7 @@ class Guesses:
             positions, effects, rss_after, means = rows[:, :TRAIL_HEAD].T
             rss_before = np.append(self._fit.rss, rss_after[:-1])
             f = self._f_values(effects**2, rss_before)
-            n_of_use = n_leading((positions >= 0) & (rss_after > _LEAST_RSS * rss_before) & (f > _LEAST_F))
+            n_of_use = n_set_at_start((positions >= 0) & (rss_after > _LEAST_RSS * rss_before) & (f > _LEAST_F))
             self._vectors = cache(partial(self._backend.to_host, self._trail.vectors[:n_of_use]))
             self._guessed = Guessed(
                 indices=self._source_indices[positions[:n_of_use].astype(np.int64)],
@@ -222,7 +222,7 @@ class Guesses:
         return challenges
 
 
-def n_leading(flags: np.ndarray) -> int:
+def n_set_at_start(flags: np.ndarray) -> int:
     """The number of flags that are set before the first that is not."""
     return int(np.append(flags, False).argmin())
 

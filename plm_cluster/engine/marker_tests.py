@@ -56,7 +56,7 @@ class _Collected(NamedTuple):
 
 
 class MarkerTests:
-    """`best` and `hits` ask for their columns, and give a function that makes the pass and gives the outcome."""
+    """A method that asks for columns gives a function, which makes the pass and gives the outcome."""
 
     refitted_p = 0.0  # `refit` may change the test of a marker whose p is under this
 
@@ -92,7 +92,7 @@ class MarkerTests:
         f = least_f(p, df)
         return self._fit.rss * f / (f + df)
 
-    def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Ask for each residual's largest -log10 p on this slice."""
         backend = self._backend
 
@@ -106,7 +106,7 @@ class MarkerTests:
             self._ask(residuals[part], partial(raise_peaks, peaks))
 
         def outcome() -> np.ndarray:
-            self.gains.member.settle()
+            self.member.settle()
             best_gains = np.concatenate([backend.to_host(peaks) for peaks in peaks_by_batch])
             for records in self._refit_imprecise(residuals):
                 np.maximum.at(best_gains, records["column"], _gains_of(records))
@@ -114,10 +114,6 @@ class MarkerTests:
             return f_neg_log10_ps(f, 1, self._fit.df_resid - 1)
 
         return outcome
-
-    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
-        """`best`, by the name that a model's scores have for it."""
-        return self.best(residuals)
 
     def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
         """Ask for the `LISTED` tests of all the residuals that have at most that nominal p."""
@@ -166,7 +162,7 @@ class MarkerTests:
             self._ask(batch.residuals, partial(collect, batch, backend.to_backend(cuts[part])))
 
         def outcome() -> Iterator[MarkerHits]:
-            self.gains.member.settle()
+            self.member.settle()
             for batch in batches:
                 yield from self._finished(batch, stride, phase)
 
@@ -196,7 +192,7 @@ class MarkerTests:
 
         A marker that is passed over has a negative number.
         """
-        state = self.gains.member.state
+        state = self.member.state
         gains = self._backend.sampled(state, state.c[None], PRECISE, first, stride)[0]
         return self.f_values(gains, self._fit.rss)
 
@@ -215,13 +211,13 @@ class MarkerTests:
 
         It is found from the genotypes, since the rss less the gain loses its digits as a fit nears perfection.
         """
-        codes, _ = next(self.gains.member.codes(np.array([position])))
+        codes, _ = next(self.member.codes(np.array([position])))
         rest = self._fit.project(self.gains.markers.coding.impute(codes)).rest[0]
         left = residual - rest * (rest @ residual) / (rest @ rest)
         return float(left @ left)
 
     def _ask(self, residuals: np.ndarray, use: Callable[..., object]) -> None:
-        self.gains.member.ask(self._fit.as_weights(residuals), use)
+        self.member.ask(self._fit.as_weights(residuals), use)
 
     def _finished(self, batch: _Collected, stride: int, phase: int) -> Iterator[MarkerHits]:
         """Add the imprecise markers to a batch, and sort it by residual. That empties the batch, to save memory."""
@@ -245,7 +241,7 @@ class MarkerTests:
             positions = positions[self.gains.reasons(ALIASED)[positions] < 0]
         if not len(positions):
             return positions
-        state = self.gains.member.state
+        state = self.member.state
         css = self._backend.to_host(state.css)[positions]
         s = self._backend.to_host(state.s)[positions]
         return positions[s <= PRECISE * css]
@@ -254,7 +250,7 @@ class MarkerTests:
         """In batches, a `HIT` for each residual and each imprecise marker that proves not to be aliased."""
         coding = self.gains.markers.coding
         n_done = 0
-        for codes, row_of_marker in self.gains.member.codes(self._imprecise):
+        for codes, row_of_marker in self.member.codes(self._imprecise):
             positions = self._imprecise[n_done : n_done + len(row_of_marker)]
             n_done += len(positions)
             projected = self._fit.project(coding.impute(codes))

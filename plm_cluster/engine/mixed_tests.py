@@ -47,10 +47,10 @@ class MixedTests(MarkerTests):
         yield
         finish()
 
-    def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Each residual has other markers near its best, so all are made exact."""
         self.gains.make_all_exact()
-        return super().best(residuals)
+        return super().best_of_each(residuals)
 
     def listed_of_each(self, residuals: np.ndarray, most_p: float) -> Callable[[], np.ndarray]:
         self.gains.make_all_exact()
@@ -70,7 +70,7 @@ class MixedTests(MarkerTests):
         algebra = self.gains.spectrum.algebra
         basis = self._likelihood.fit.basis.copy_to(algebra, room=0)
         scale = self.gains.markers.coding.scale  # the columns are dosages, and a hit is in codes
-        for part, centred in centred_batches(self.gains.member, hits["position"][rows]):
+        for part, centred in centred_batches(self.member, hits["position"][rows]):
             fits = self._likelihood.with_each(basis.split(moved(centred, self._backend, algebra)).rest)
             hits["c"][rows[part]] = fits.c / scale
             hits["s"][rows[part]] = fits.s / scale**2

@@ -88,7 +88,7 @@ class NestedGains:
         is_left_out = reasons >= 0
         return self.markers.indices[is_left_out], reasons[is_left_out]
 
-    def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Ask for the largest -log10 p of each residual (residuals x samples).
 
         Among markers with the same df the largest gain has the smallest p, so only that gain is kept for each df.

@@ -49,7 +49,7 @@ class ProbedTests(MarkerTests):
         hits["s"][rows] = fits.s[places]
         rss[rows] = fits.rss[places]
 
-    def best(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
+    def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Each residual's best exact test, among the markers whose estimate is near the best."""
 
         def outcome() -> np.ndarray:
@@ -72,8 +72,8 @@ class ProbedTests(MarkerTests):
         assert len(residuals) == 1
 
         def outcome() -> Iterator[MarkerHits]:
-            self.gains.member.settle()
-            state = self.gains.member.state
+            self.member.settle()
+            state = self.member.state
             records = self.gains.estimated_hits(min(cuts[0], self._least_exact / TOO_HIGH))
             self._make_exact(records)
             sample = self._backend.sampled(state, state.c[None], ALIASED, -phase % stride, stride)[0]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..genotypes import Coding
+from ..stats.marker_terms import homozygotes
 from .reader import RowSource
 
 _READ_BYTES = 1 << 22
@@ -10,8 +11,7 @@ _READ_BYTES = 1 << 22
 
 def coding_of_classes(coding: Coding) -> Coding:
     """The coding of calls that has the same two ends."""
-    low = round(coding.low)  # imputed dosages may overshoot a little
-    high = round(coding.high)
+    low, high = homozygotes(coding)
     return Coding(2, (high - low) / 2, float(low), float(high))
 
 

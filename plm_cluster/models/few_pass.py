@@ -9,7 +9,7 @@ import numpy as np
 from ..comm import Comm
 from ..engine.basis import HeldFit
 from ..engine.gains import Gains
-from ..engine.guesses import Guesses, n_leading
+from ..engine.guesses import Guesses, n_set_at_start
 from ..engine.plan import COLUMNS_PER_PASS
 from ..engine.shortlist import shortlist_of, shortlist_size
 from ..engine.sweep import Member
@@ -182,7 +182,7 @@ def _agreed(reports: np.ndarray, n_ranks: int) -> np.ndarray:
     n_steps = min(map(len, by_rank))
     indices = np.array([of_rank["marker"][:n_steps] for of_rank in by_rank])
     are_alike = (indices == indices[0]).all(axis=0)
-    return guesses[: n_leading(are_alike)]
+    return guesses[: n_set_at_start(are_alike)]
 
 
 def _if_unbeaten(guess: Winner, challenges: np.ndarray) -> Winner | None:

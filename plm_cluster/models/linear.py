@@ -99,7 +99,7 @@ class SlopeScores(Scores):
         return self._gains.left_out()
 
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
-        return self._tests.best(residuals)
+        return self._tests.best_of_each(residuals)
 
     def listed(self, most_p: float) -> np.ndarray:
         return self._tests.listed(most_p)

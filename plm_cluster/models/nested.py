@@ -73,7 +73,7 @@ class _NestedScores(Scores):
         return self._gains.left_out()
 
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
-        return self._gains.best(residuals)
+        return self._gains.best_of_each(residuals)
 
     def listed(self, most_p: float) -> np.ndarray:
         return self._gains.listed(most_p)

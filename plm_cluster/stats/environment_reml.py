@@ -45,7 +45,7 @@ class _Point(NamedTuple):
 
 
 class EnvironmentLikelihood:
-    """`fixed` holds independent rows that span the fixed effects, and `residual` is what least squares leaves.
+    """`fixed` holds orthonormal rows that span the fixed effects, and `residual` is what least squares leaves.
 
     `kinship` is K on the host. V is inverted in the memory of `algebra`. Within, each environment has a variance of 1.
     """

@@ -189,22 +189,14 @@ class LinearFit:
         on_groups, on_vectors = np.split(coordinates, [len(self.group_sizes)], axis=1)
         return (on_groups / np.sqrt(self.group_sizes)).take(self.groups, axis=1) + on_vectors @ self.vectors
 
-    def contrasts(self, start: int, out: np.ndarray) -> None:
-        """Fill `out`, of shape (rows, n), with the centred basis vectors from number `start` on, and then the residual.
+    def group_contrasts(self) -> np.ndarray:
+        """The groups' basis vectors less their means, with the shape (groups, n).
 
-        For a column x, the sum of (q'x)² over all these vectors q is what the model explains of x's centred squares.
+        For a column x, Σ (q'x)² over these and the `vectors` is what the model explains of its centred squares.
         """
-        sizes = self.group_sizes
-        n_groups = len(sizes)
-        for place, row in enumerate(out, start):
-            if place < n_groups:
-                centred_indicator = (np.arange(n_groups) == place) - sizes[place] / self.n
-                value_by_group = centred_indicator / np.sqrt(sizes[place])
-                value_by_group.take(self.groups, out=row, mode="clip")
-            elif place < self.rank:
-                row[:] = self.vectors[place - n_groups]
-            else:
-                row[:] = self.residual
+        sizes = self.group_sizes[:, None]
+        by_group = (np.eye(len(sizes)) - sizes / self.n) / np.sqrt(sizes)
+        return by_group.take(self.groups, axis=1)
 
     def as_weights(self, rows: np.ndarray) -> np.ndarray:
         """Whiten rows of shape (..., n): w = r V^(-1/2), or w = r if the model has no covariance.

@@ -4,7 +4,7 @@ Let V = I + ratio K, where the ratio is vg / ve. With ve profiled out, and but f
 
     deviance = ln |V| + ln |X'V⁻¹X| + df_resid ln rss,
 
-where rss is that of generalised least squares. With one more column x, whose s and c are as in `methods/scan.py`,
+where rss is that of generalised least squares. With one more column x, whose s and c are as in `engine/gains.py`,
 
     deviance = ln |V| + ln |X'V⁻¹X| + ln s + (df_resid - 1) ln (rss - c² / s).
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from .saddlepoint import FACTOR
+from .transforms import rank_normal
 
 _PRIOR_DF = 5  # every class is taken to have so many more samples, of the common variance
 _ROUNDS = 3
@@ -84,11 +84,9 @@ def _normal_quantiles(residual: np.ndarray) -> np.ndarray:
     """That of each value's rank. Values that only rounding tells apart share their mean rank."""
     order = np.argsort(residual)
     rising = residual[order]
-    ties = np.cumsum(np.diff(rising, prepend=rising[0]) > _TIE * residual.std())
-    sizes = np.bincount(ties)
-    quantiles = np.empty(len(residual))
-    quantiles[order] = special.ndtri((sizes.cumsum() - sizes / 2) / len(residual))[ties]
-    return quantiles
+    ties = np.empty(len(residual), np.intp)
+    ties[order] = np.cumsum(np.diff(rising, prepend=rising[0]) > _TIE * residual.std())
+    return rank_normal(ties)
 
 
 def tamed_ceilings(scores: np.ndarray) -> np.ndarray:

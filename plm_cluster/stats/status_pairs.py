@@ -49,11 +49,10 @@ def mean_deviances(totals: np.ndarray, chances: np.ndarray) -> np.ndarray:
     is_few = totals * chances < _MANY
     n = totals[is_few, None]
     p = chances[is_few, None]
+    is_possible = np.arange(_MOST_RARE + 1) <= n
     rare = np.minimum(np.arange(_MOST_RARE + 1), n)
     log_ways = special.gammaln(n + 1) - special.gammaln(rare + 1) - special.gammaln(n - rare + 1)
-    masses = np.exp(log_ways + special.xlogy(rare, p) + special.xlog1py(n - rare, -p)) * (
-        np.arange(_MOST_RARE + 1) <= n
-    )
+    masses = np.exp(log_ways + special.xlogy(rare, p) + special.xlog1py(n - rare, -p)) * is_possible
     deviances = 2 * (special.rel_entr(rare, n * p + 1e-300) + special.rel_entr(n - rare, n * (1 - p)))
     means[is_few] = np.vecdot(masses, deviances)
     return means

@@ -116,9 +116,7 @@ class Linear(OnResiduals):
     def columns(self) -> np.ndarray:
         """The traits, and then the model's basis: its vectors, and one centred vector for each group."""
         fit = self._screened_fit
-        groups = np.empty((len(fit.group_sizes), fit.n))
-        fit.contrasts(0, groups)
-        return np.vstack([self.unit_traits, fit.vectors, groups])
+        return np.vstack([self.unit_traits, fit.vectors, fit.group_contrasts()])
 
     def records(self, traces: Traces, side: Side | None, tiles: Tiles) -> np.ndarray:
         """The screen takes each marker less its `shift`, and scaled to a length of 1. The fields are in those units."""
