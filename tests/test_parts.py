@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -259,3 +260,20 @@ def test_a_part_needs_a_store_and_a_folder(small, tmp_path):
     with pytest.raises(InputError):
         plm_cluster.forward(**small | {"pheno": np.array([])}, out=tmp_path / "run")
     assert not (tmp_path / "run/.unfinished").exists()
+
+
+@pytest.mark.parametrize("is_of_0_1_0", [False, True])
+def test_a_kinship_in_memory_is_known_by_its_values(traits, tmp_path, monkeypatch, is_of_0_1_0):
+    kinship = plm_cluster.kinship(traits["genotypes"], chrom="1", components=0, mode="cpu", quiet=True).kinship
+    options = traits | {"kinship": kinship, "mode": "cpu", "out": tmp_path}
+    with monkeypatch.context() as patch:
+        if is_of_0_1_0:
+            patch.setattr("plm_cluster.run.saved.__version__", "0.1.0")
+            as_text = xxhash.xxh3_64_hexdigest(kinship.to_csv().encode())
+            patch.setattr("plm_cluster.study.checksums._matrix_checksums", lambda *_: as_text)
+        else:
+            patch.setattr(pd.DataFrame, "to_csv", lambda *_: pytest.fail("a large matrix's text takes minutes"))
+        plm_cluster.scan(**options, part="1/1")
+    with pytest.raises(InputError, match="--kinship"):
+        plm_cluster.merge(tmp_path, kinship=kinship + np.eye(len(kinship)) * 1e-9)
+    assert len(plm_cluster.merge(tmp_path, kinship=kinship.copy(), quiet=True).scan)

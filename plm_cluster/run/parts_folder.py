@@ -126,6 +126,14 @@ class PartsFolder:
     def has_work(self) -> bool:
         return any(self.is_ours(file.path) for file in self.files())
 
+    def has_work_of(self, version: str) -> bool:
+        """Whether that release of plm-cluster saved any of it."""
+        for file in self.files():
+            with suppress(InputError):  # a damaged file, or one that its job has just replaced
+                if read_header(file.path).get("version") == version:
+                    return True
+        return False
+
     def other_command(self, command: str) -> str | None:
         """The command whose work is saved here, if it is not this one."""
         for file in self.files()[:_SAMPLED]:

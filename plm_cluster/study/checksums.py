@@ -18,6 +18,7 @@ from ..options.base import paths_in
 from ..options.kinds import DATA, LIST
 from ..results import finished_record
 from ..run.identity import Inputs, input_file
+from ..run.parts_folder import PartsFolder
 from ..store import Store, is_store
 from .known_effects import EFFECTS, no_effects
 from .named import MODEL
@@ -33,7 +34,8 @@ def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
         value = getattr(options, name)
         is_in_memory = isinstance(value, tuple) or hasattr(value, "shape")
         if option.kind in (DATA, LIST, kinds.KINSHIP) and name not in found and is_in_memory and options.out:
-            found[name] = _text_checksum(_as_text(value))
+            is_matrix = name == "kinship" and isinstance(value, pd.DataFrame | np.ndarray) and value.ndim == 2
+            found[name] = _matrix_checksums(value, options.out) if is_matrix else _text_checksum(_as_text(value))
     return found
 
 
@@ -64,6 +66,13 @@ def input_files(options: SampleOptions) -> dict[str, Path]:
             path = path / file_name
         files[name] = path
     return files
+
+
+def _matrix_checksums(matrix: Any, out: Path) -> str:
+    """That of its values. Its text may take minutes and gigabytes to make, but work that 0.1.0 saved has only that."""
+    of_rows = pd.util.hash_pandas_object(pd.DataFrame(matrix, copy=False))
+    of_values = xxhash.xxh3_64_hexdigest(of_rows.to_numpy().tobytes())
+    return f"{of_values} {_text_checksum(_as_text(matrix))}" if PartsFolder(out).has_work_of("0.1.0") else of_values
 
 
 def _as_text(data: Any) -> str:
