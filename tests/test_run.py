@@ -11,6 +11,8 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.cli.commands import plm as group
 from plm_cluster.log import Log
+from plm_cluster.options import RUNS
+from plm_cluster.options.config import read_config
 
 from .helpers import ROOT, read_table
 
@@ -83,6 +85,14 @@ def test_a_wrong_key_or_value_is_named(config, line, message):
     config.write_text(config.read_text() + line)
     with pytest.raises(InputError, match=message):
         run(config)
+
+
+@pytest.mark.parametrize("command", ["scan", "epistasis"])
+@pytest.mark.parametrize("written", ['["m1", "m9"]', '"m1,m9"'])
+def test_a_config_can_name_the_markers_of_condition(tmp_path, command, written):
+    path = tmp_path / "run.toml"
+    path.write_text(f'command = "{command}"\ngenotypes = "g.h5"\npheno = "p.tsv"\ncondition = {written}')
+    assert RUNS[command].of(read_config(path, RUNS)[1]).condition == ("m1", "m9")
 
 
 def test_a_record_repeats_its_run_and_tells_what_changed(config, tmp_path, capsys):

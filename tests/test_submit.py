@@ -12,7 +12,7 @@ import pytest
 from plm_cluster import InputError
 from plm_cluster.options.config import read_job
 
-from .helpers import ROOT, read_store
+from .helpers import ROOT, read_store, read_table
 from .schedulers.mock import COMMANDS, Cluster, plm, program
 
 ODD = "a b'c\"d $HOME `id` $(id) %j #x,y:z;*é\n#$ -q closed\n#PBS -q closed\n#SBATCH --partition=closed\n"
@@ -106,6 +106,32 @@ def test_what_cannot_work_is_refused_before_anything_is_written(config, cluster,
         plm("submit", config(**job), *words)
     assert not cluster.left()
     assert {path.name for path in tmp_path.iterdir()} == {"queue", "study.toml"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"command": "scan", "pheno": "traits.csv", "trait": "status"},
+        {"command": "resample", "pheno": "traits.csv", "trait": "status"},
+        {"command": "epistasis", "pheno": "traits.csv", "trait": "status", "condition": ["m1", "m9"]},
+        {"command": "predict", "pheno": "traits.csv", "trait": "trait", "covariate_file": "f.csv", "fold_by": "family"},
+        {"command": "predict", "effects": "earlier"},
+        {"command": "loci", "run": "earlier"},
+    ],
+    ids=lambda keys: f"{keys['command']} with {list(keys)[-1]}",
+)
+def test_what_a_run_would_take_is_submitted(cluster, sim, tmp_path, keys):
+    table = read_table(sim / "pheno.tsv")
+    table[["id", "family"]].to_csv("f.csv", index=False)
+    table["status"] = (table["trait"] > 0).map({True: "case", False: "control"})
+    table.drop(columns="family").to_csv("traits.csv", index=False)
+    keys = {"genotypes": str(sim / "genotypes.h5"), "out": "out"} | keys
+    if "earlier" in keys.values():
+        plm("predict", keys["genotypes"], "--pheno=traits.csv", "--trait=trait", "--chrom=1", "--mode=cpu", "-oearlier")
+    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
+    (tmp_path / "study.toml").write_text("\n".join([*lines, "[job]", 'time = "1h"']))
+    plm("submit", tmp_path / "study.toml")
+    assert len(cluster.left()) == 1
 
 
 def test_the_scheduler_is_found_on_the_path(config, cluster, monkeypatch, capsys):

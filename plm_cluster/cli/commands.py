@@ -16,9 +16,9 @@ from ..api.calling import call
 from ..api.importing import importing_quickly
 from ..comm import Comm, connect
 from ..errors import InputError
-from ..options.base import REQUIRED, Options, flag
+from ..options.base import Options, flag
 from ..version import __version__
-from .guides import GUIDES, Guide, help_groups
+from .guides import GUIDES, Guide, help_groups, is_required
 from .parameters import overrides, parameter, values
 
 _SECTIONS = {
@@ -188,7 +188,7 @@ def _read(
     replaced = overrides(command, options.RUNS[command], words)
     given |= replaced
     for name, option in options.RUNS[command].declared().items():
-        if (option.required_in_shell or option.default is REQUIRED) and given.get(name) is None:
+        if is_required(option) and given.get(name) is None:
             raise InputError(f"{config} needs the key {name}, or {flag(name)} after it. {option.help}")
     return command, given, replaced
 

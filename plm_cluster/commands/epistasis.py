@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from ..comm import Comm
 from ..engine.pairs.statistic import Adjusts
 from ..engine.reader import RowSource
 from ..engine.rounded import RoundedDosages
 from ..errors import InputError, some
+from ..log import Log
 from ..methods.pairs.choices import TESTS
 from ..methods.pairs.mixed import CANDIDATES_PER_ROW
 from ..methods.pairs.search import expected_refits
@@ -18,6 +20,7 @@ from ..run.command import Assignment, Results, Tables, TraitCommand, TraitResult
 from ..run.job import Job
 from ..run.plot_data import PLOTS
 from ..run.split import shares_of
+from ..store import Store
 from ..study.expected_time import say_expected_time
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.pairs import coding_for, read_pair_markers, status_of
@@ -44,6 +47,11 @@ class EpistasisCommand(TraitCommand):
         check_options(options)
 
     @classmethod
+    def check_traits(cls, options: EpistasisOptions, store: Store) -> None:
+        coding_for(store.coding, options)  # which refuses a test that cannot take these genotypes
+        _traits_of(options, store, Comm(), Log(speaks=False))
+
+    @classmethod
     def preview(cls, job: Job) -> dict[str, Any]:
         return plan_pairs(job)
 
@@ -61,11 +69,7 @@ class EpistasisCommand(TraitCommand):
         self.job = job
         self._options = options
         self._coding = coding_for(store.coding, options)
-
-        def open_traits() -> Traits:
-            return Traits(options, store, job.comm, job.log, options.permute_within, status_of(options))
-
-        self._study = open_study(job, store, open_traits)
+        self._study = open_study(job, store, partial(_traits_of, options, store, job.comm, job.log))
         self._sources = self._sources_of_traits()
         self._markers = read_pair_markers(job, store, self._study.map)
         self._study.samples.choose_models(job, self._study.map, partial(check_related, options))
@@ -179,3 +183,7 @@ class EpistasisCommand(TraitCommand):
 
 
 COMMAND = EpistasisCommand
+
+
+def _traits_of(options: EpistasisOptions, store: Store, comm: Comm, log: Log) -> Traits:
+    return Traits(options, store, comm, log, options.permute_within, status_of(options))

@@ -24,13 +24,13 @@ from ..methods.kinship import (
 )
 from ..methods.marker_sums import counts_of, n_used
 from ..options import KinshipOptions
+from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Results
 from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..study.inputs import StoreInputs
 from ..tables.kinship import COMPONENTS, EIGENVALUES, component_tables, indexed_components, say_shares
 from .components import ComponentsAlone, gives_no_matrix
-from .marker_command import SHARED_FILES
 from .matrix_command import MatrixCommand
 
 _MOST_DECOMPOSED_ON_GPU = 20_000  # samples, so that cuSOLVER's workspace has fewer than 2³¹ values
@@ -56,7 +56,7 @@ class KinshipCommand(MatrixCommand[KinshipSums]):
     """Each part sums a stretch of the markers of each section."""
 
     name = "kinship"
-    files = KINSHIP, BINARY, LOCO, COMPONENTS, EIGENVALUES, *SHARED_FILES
+    files = KINSHIP, BINARY, LOCO, COMPONENTS, EIGENVALUES, LEFT_OUT, CONVERTED
     matrices_on_device = 1
     matrices_on_host = 4
     needs_matrix = False

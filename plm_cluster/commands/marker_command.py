@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+from ..comm import Comm
 from ..engine.plan import Plan
 from ..engine.rehearsal import Rehearsal, rehearse_status, rehearse_survey
 from ..errors import some
@@ -17,6 +18,7 @@ from ..results import CONVERTED, LEFT_OUT
 from ..run.command import TraitCommand, TraitResult
 from ..run.job import Job
 from ..run.plot_data import PLOTS
+from ..store import Store
 from ..study.expected_time import say_expected_time
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.passes import Passes
@@ -49,13 +51,19 @@ class MarkerCommand(TraitCommand):
         return options
 
     @classmethod
+    def check_traits(cls, options: Any, store: Store) -> None:
+        cls._checked_traits(options, store, Comm(), Log(speaks=False))
+
+    @classmethod
     def open_inputs(cls, job: Job) -> StoreInputs:
         return open_genotypes(job)
 
     def __init__(self, job: Job, inputs: StoreInputs, rehearse: Rehearsal = rehearse_survey) -> None:
         """`rehearse` uses the command's kernels on a toy problem, to compile them before the genotypes are read."""
         self.job = job
-        self.study = open_study(job, inputs.store, lambda: self._checked_traits(inputs))
+        self.study = open_study(
+            job, inputs.store, partial(self._checked_traits, job.options, inputs.store, job.comm, job.log)
+        )
         self.traits = self.study.samples
         self.traits.choose_models(job, self.study.map)
         self.plots = PlotData(self.study)
@@ -139,17 +147,10 @@ class MarkerCommand(TraitCommand):
     def resolved(self) -> dict[str, Any]:
         return {"trait": self.traits.names, "threads": self.job.threads}
 
-    def _checked_traits(self, inputs: StoreInputs) -> Traits:
-        job = self.job
-        traits = Traits(
-            self.trait_options(job.options, job.log),
-            inputs.store,
-            job.comm,
-            job.log,
-            self.strata(job.options),
-            _status(job.options),
-        )
-        if getattr(job.options, "permute_within", None):
+    @classmethod
+    def _checked_traits(cls, options: Any, store: Store, comm: Comm, log: Log) -> Traits:
+        traits = Traits(cls.trait_options(options, log), store, comm, log, cls.strata(options), _status(options))
+        if getattr(options, "permute_within", None):
             for design in traits.designs:
                 check_strata(design.strata)
         return traits

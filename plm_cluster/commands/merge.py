@@ -6,7 +6,7 @@ from typing import Any
 from ..comm import Comm
 from ..errors import InputError, ranges_text
 from ..options import RUNS, MergeOptions, SplitOptions
-from ..options.base import Options
+from ..options.base import Options, flag
 from ..results import RECORD
 from ..run.identity import Identity
 from ..run.parts_folder import PartsFolder
@@ -22,7 +22,7 @@ def command_of_parts(options: MergeOptions, comm: Comm) -> tuple[str, Options]:
     given = {name: value for name in options.declared() if (value := getattr(options, name)) is not None}
     folder = given.pop("folder")
     if unknown := [name for name in given if name not in declared]:
-        raise InputError(f"{folder} holds parts of `plm {command}`, which takes no --{unknown[0]}.")
+        raise InputError(f"{folder} holds parts of `plm {command}`, which takes no {flag(unknown[0])}.")
     if lacking := SPLIT[command].not_files(recorded, given):
         name, kind = next(iter(lacking.items()))
         raise InputError(f"{folder}: {name} was a {kind} in Python. Give it again, to plm_cluster.merge({name}=...).")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..log import Log
 from ..methods.predict.validation import cross_validate
 from ..options import PredictOptions
 from ..options.base import flag
@@ -13,10 +14,10 @@ from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Assignment, Results, TraitCommand, TraitResult, Units
 from ..run.job import Job
 from ..store import Store
-from ..study.designs import Designs
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.known_effects import EFFECTS
-from ..study.prediction import Training
+from ..study.named import conditioned_markers
+from ..study.prediction import Training, training_designs
 from ..study.preview import has_store, preview
 from ..tables.labels import stacked
 from ..tables.left_out import LeftOut
@@ -49,12 +50,18 @@ class PredictCommand(TraitCommand):
             raise InputError("`plm predict` always has a kinship. `plm fit` predicts from named markers alone.")
 
     @classmethod
+    def check_traits(cls, options: PredictOptions, store: Store) -> None:
+        if options.pheno is not None:
+            designs = training_designs(options, store.samples, Log(speaks=False))
+            conditioned_markers(options.condition, designs.traits, store)
+
+    @classmethod
     def preview(cls, job: Job) -> dict[str, Any] | None:
         if has_store(job):
             return None
         seen = preview(job)
         if job.options.pheno is not None:
-            Designs(job.options, seen.samples, job.log, job.options.fold_by, keeps_unlabelled=True)
+            training_designs(job.options, seen.samples, job.log)
         job.log.say("The markers, the memory and any earlier run are checked only against a store.")
         return {"n_samples": seen.n_samples, "n_markers": seen.n_markers}
 

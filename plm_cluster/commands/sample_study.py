@@ -1,4 +1,4 @@
-"""What `kinship`, `dist` and `cor` share: a study of genotypes with no trait, and its record."""
+"""What `kinship`, `dist`, `cor` and `qc` share: a study of genotypes with no trait, and its record."""
 
 from collections.abc import Mapping
 from typing import Any

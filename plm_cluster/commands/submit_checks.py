@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..comm import Comm
 from ..errors import InputError
 from ..files import reading
 from ..formats.filesets import genotype_files
@@ -12,26 +11,20 @@ from ..log import Log
 from ..options import (
     AnalysisOptions,
     CommonOptions,
-    ConvertOptions,
-    EpistasisOptions,
-    ProjectOptions,
-    ResampleOptions,
     SampleOptions,
     SplitOptions,
 )
 from ..options.base import paths_in
 from ..options.config import read_config, read_job
 from ..options.job import JobOptions
+from ..results import RECORD
 from ..run.folder import ResultFolder
 from ..schedulers.base import Scheduler
 from ..schedulers.request import shell_word
 from ..schedulers.roster import Queued
 from ..schedulers.sending import CONFIG
 from ..store import Store, is_store
-from ..study.background import with_linkage_model
 from ..study.checksums import input_files
-from ..study.pairs import coding_for, status_of
-from ..study.traits import Traits
 from . import find_command
 
 
@@ -57,12 +50,12 @@ def check_inputs(command: str, options: CommonOptions, out: Path) -> None:
             file.open("rb").close()
     if command_type := find_command(command):
         command_type.check(options)
-    if isinstance(options, SplitOptions):
         # Any other file may have to be read whole to learn its samples.
         if isinstance(options, AnalysisOptions) and is_store(options.genotypes):
-            _check_traits(options)
-    elif not isinstance(options, ConvertOptions | ProjectOptions):
-        ResultFolder(out, command, ()).check(options.overwrite)
+            with Store(options.genotypes, expand=True) as store:
+                command_type.check_traits(options, store)
+        if not isinstance(options, SplitOptions):  # `parts_to_do` checks the folder of a run that has parts
+            ResultFolder(out, command, ()).check(options.overwrite)
     elif out.exists() and not options.overwrite:
         raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
 
@@ -73,19 +66,10 @@ def _input_files(options: CommonOptions) -> Iterator[Path]:
         if name in ("out", "save_index"):
             continue
         for path in paths_in(in_folders.get(name, getattr(options, name))):
-            yield from genotype_files(path) if name in ("genotypes", "linkage") else [path]
-
-
-def _check_traits(options: AnalysisOptions) -> None:
-    if isinstance(options, ResampleOptions):
-        options = with_linkage_model(options, Log(speaks=False))
-    strata = getattr(options, "within", None) or getattr(options, "permute_within", None)
-    with Store(options.genotypes, expand=True) as store:
-        status = None
-        if isinstance(options, EpistasisOptions):
-            coding_for(store.coding, options)  # which refuses a test that cannot take these genotypes
-            status = status_of(options)
-        Traits(options, store, Comm(), Log(speaks=False), strata, status)
+            if name in ("genotypes", "linkage"):
+                yield from genotype_files(path)
+            else:
+                yield path / RECORD if name in ("run", "kinship") and path.is_dir() else path
 
 
 def check_same_run(

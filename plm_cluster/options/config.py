@@ -11,7 +11,9 @@ from ..errors import InputError, quoted, some, suggest
 from ..files import reading
 from .base import Option, Options
 from .job import JobOptions
-from .kinds import FILES, GIVEN, LIST, NAMES
+from .kinds import FILES, GIVEN, LIST, MAIN_LOCI, NAMES
+
+_PATH_OR_NAMES = GIVEN, MAIN_LOCI
 
 
 def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str, dict[str, Any]]:
@@ -38,7 +40,7 @@ def read_config(path: Path, commands: Mapping[str, type[Options]]) -> tuple[str,
 
 def _check_value(option: Option, value: Any, label: str) -> None:
     """TOML's lists and tables can be turned into text, so the kinds alone would let a misplaced one pass."""
-    takes_list = option.kind in (NAMES, LIST, FILES, GIVEN)
+    takes_list = option.kind in (NAMES, LIST, FILES, *_PATH_OR_NAMES)
     parts = value if takes_list and isinstance(value, list) else [value]
     if any(isinstance(part, list | dict) for part in parts):
         raise InputError(f"{label} must be {option.kind.wanted}, not {quoted(value)}.")
@@ -55,7 +57,7 @@ def _with_paths_from(folder: Path, option: Option, value: Any) -> Any:
         return [from_folder(text) for text in value]
     if not option.kind.is_path or not isinstance(value, str) or value in option.kind.words:
         return value
-    is_names = option.kind is GIVEN and not os.path.exists(folder / value)  # noqa: PTH110 (never raises)
+    is_names = option.kind in _PATH_OR_NAMES and not os.path.exists(folder / value)  # noqa: PTH110 (never raises)
     return value if is_names else from_folder(value)
 
 

@@ -144,8 +144,10 @@ def _files(value: Any) -> Any:
 
 
 def _list(value: Any) -> Path | tuple[str, ...]:
-    """A path, or the names themselves."""
-    return _path(value) if isinstance(value, str | os.PathLike) else tuple(str(name) for name in value)
+    """A path, or the names themselves. A data frame is refused, since it would give the names of its columns."""
+    if isinstance(value, str | os.PathLike):
+        return _path(value)
+    return tuple(map(str, _checked(value, getattr(value, "ndim", 1) == 1)))
 
 
 def _given(value: Any) -> Path | tuple[str, ...]:

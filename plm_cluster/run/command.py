@@ -1,6 +1,6 @@
 """What a command tells the driver: its inputs, its units of work, how to compute them, and its tables.
 
-`driver.run_command` calls the methods of a `Command` in the order in which they stand here, on every rank.
+`driver.run_command` calls the methods of a `Command` that a job needs, in their order here, on every rank.
 """
 
 import itertools
@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, TypedDict, T
 import numpy as np
 import pandas as pd
 
+from ..store import Store
 from .identity import Inputs
 from .job import Job
 from .ledger import Checkpoint
@@ -41,6 +42,10 @@ class Command(ABC, Generic[Found]):
     @classmethod
     def check(cls, options: Any) -> None:
         """Refuse options that do not go together. Nothing has been opened yet."""
+
+    @classmethod
+    def check_traits(cls, options: Any, store: Store) -> None:
+        """For `plm submit`, which starts no job: read the traits as a run would, in one process and in silence."""
 
     @classmethod
     def preview(cls, job: Job) -> dict[str, Any] | None:

@@ -1,6 +1,6 @@
 """What a prediction is trained on: its samples, each trait's fixed terms and folds, and the solver."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..engine.products import DECOMPOSING, product_backend
 from ..engine.reader import read_codes
 from ..errors import InputError, count
 from ..formats.kinship import MAX_MIXED_SAMPLES
+from ..genotypes import Samples
 from ..log import Log
 from ..methods.left_out import reasons_text
 from ..methods.predict.factored import FactoredSolver
@@ -42,6 +43,12 @@ _ROWS_OF_DRAWS = 6  # arrays with a row for each simulated trait
 _TABLE_ROW_BYTES = 350  # for a marker's effect or a sample's prediction, until all the traits are written
 
 
+def training_designs(
+    options: PredictOptions, samples: Samples, log: Log, in_kinship: np.ndarray | None = None
+) -> Designs:
+    return Designs(options, samples, log, options.fold_by, in_kinship=in_kinship, keeps_unlabelled=True)
+
+
 class Training:
     """Making one is collective, and checks all the traits. `predicted` flags the samples that get a prediction."""
 
@@ -49,10 +56,7 @@ class Training:
         self._job = job
         self._store = store
         options: PredictOptions = job.options
-
-        def designs_of(log: Log, in_kinship: np.ndarray | None) -> Designs:
-            return Designs(options, store.samples, log, options.fold_by, in_kinship=in_kinship, keeps_unlabelled=True)
-
+        designs_of = partial(training_designs, options, store.samples)
         self.study = open_study(
             job, store, lambda: designs_and_kinship(options, store.samples, job.comm, job.log, designs_of)
         )
