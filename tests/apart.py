@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plm_cluster.stats.algebra import NUMPY
+from plm_cluster.stats.algebra import NUMPY, Algebra
 
 
 class Held:
@@ -30,6 +30,7 @@ class Apart:
 
     device = None
     threads = 1
+    inverse = Algebra.inverse
 
     def __init__(self):
         self.used = set()

@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose
 
 import plm_cluster
 from plm_cluster import InputError
+from plm_cluster.backends.base import pitch
 from plm_cluster.comm import Comm
+from plm_cluster.genotypes import CALLS
 from plm_cluster.methods.predict.factored import FactoredSolver
 from plm_cluster.methods.predict.gblup import FixedTerms
 from plm_cluster.methods.predict.markers import WholeKinship
@@ -129,6 +131,19 @@ def test_a_band_has_the_matrixs_eigenvalues_and_forms(backend, n, monkeypatch):
     whole = lower + np.tril(lower, -1).T
     assert_allclose(np.linalg.eigvalsh(whole), np.linalg.eigvalsh(matrix))
     assert_allclose(turned @ whole @ turned.T, rows @ matrix @ rows.T)
+
+
+def test_the_product_of_calls_is_exact_for_any_samples(backend):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(3, size=(1100, 333), dtype=np.uint8)
+    codes[:, ::7] = CALLS.missing
+    samples = np.flatnonzero(codes[0] != CALLS.missing).astype(np.int32)
+    rows = np.zeros((len(codes), pitch(CALLS, 333)), np.uint8)
+    rows[:, :84] = CALLS.pack(codes)
+    total = backend.to_backend(np.ones((len(samples), len(samples))))
+    backend.add_product_of_calls(total, backend.to_backend(rows), CALLS, backend.to_backend(samples))
+    calls = codes[:, samples] - 1.0
+    assert (np.tril(backend.to_host(total)) == np.tril(1 + calls.T @ calls)).all()
 
 
 def test_a_backend_with_its_own_memory_gives_the_same():

@@ -371,9 +371,10 @@ class Backend(Algebra, ABC):
     def add_product(self, total: Array, left: Array, right: Array | None = None) -> None:
         """total += left' right, in float64. With no `right` it is left' left, of which only the lower half is sure."""
 
-    def add_product_of_calls(self, total: Array, calls: Array) -> None:
-        """As `add_product` with no `right`, for under a million rows whose entries are 0, 1 or 2."""
-        self.add_product(total, calls)
+    def add_product_of_calls(self, total: Array, genotypes: Array, coding: Coding, samples: Array) -> None:
+        """As `add_product` with no `right`, for the calls less 1 of some samples (int32). None may be missing."""
+        ones = self.to_backend(np.ones(len(genotypes)))
+        self.add_product(total, self.unpacked(genotypes, coding, samples, centres=ones, scales=ones))
 
     @abstractmethod
     def leader_of(self, state: State, positions: Array) -> Callable[[], Array]:

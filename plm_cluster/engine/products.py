@@ -91,6 +91,19 @@ class Unpacker:
         backend_scales = self.backend.to_backend(np.array(scales, np.float64))
         return self.backend.unpacked(self._rows, self.coding, self._samples, backend_centres, backend_scales)
 
+    def add_product_of_calls(self, total: Array) -> None:
+        """total += X'X, of which only the lower half is sure, where X has the calls less 1. None may be missing."""
+        self.backend.add_product_of_calls(total, self._rows, self.coding, self._samples)
+
+    def sums_by_sample(self, weights: np.ndarray, missing_as: float = 0.0) -> np.ndarray:
+        """For each analysed sample, Σ weight x over the markers, where x is its code."""
+        backend = self.backend
+        total = backend.zeros(1, self._source.n_samples)
+        ones = backend.to_backend(np.ones(len(weights)))
+        fills = backend.to_backend(np.full(len(weights), missing_as)) if missing_as else None
+        backend.add_transposed(total, self._rows, self.coding, backend.to_backend(weights[None]), ones, fills)
+        return backend.to_host(total)[0, self._analysed]
+
     def variances(self) -> np.ndarray:
         """Of each marker's codes, among the analysed samples that have a call."""
         n_called, totals, squares = self.backend.to_host(self._moments)
@@ -98,16 +111,8 @@ class Unpacker:
         return squares / n_called - (totals / n_called) ** 2
 
     def sums_at_missing_calls(self, weights: np.ndarray) -> np.ndarray:
-        """For each analysed sample, the sum of the weights of the markers at which it has no call.
-
-        That is Σ weight x with a missing call as 1, less the same sum with a missing call as 0.
-        """
-        backend = self.backend
-        total = backend.zeros(1, self._source.n_samples)
-        ones = backend.to_backend(np.ones(len(weights)))
-        backend.add_transposed(total, self._rows, self.coding, backend.to_backend(weights[None]), ones, means=ones)
-        backend.add_transposed(total, self._rows, self.coding, backend.to_backend(-weights[None]), ones, means=None)
-        return backend.to_host(total)[0, self._analysed].clip(0)
+        """For each analysed sample, the sum of the weights of the markers at which it has no call."""
+        return (self.sums_by_sample(weights, missing_as=1.0) - self.sums_by_sample(weights)).clip(0)
 
     def zeros(self) -> Array:
         """A matrix of samples x samples in the back end, to add products to."""

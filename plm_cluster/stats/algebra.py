@@ -4,7 +4,7 @@ Rows have the shape (rows, n), for n samples, and are contiguous.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +35,19 @@ class Rounding(NamedTuple):
 
     changes: Array  # the length of the rounded row less the true one
     totals: Array  # the sum of the rounded row
+
+
+class Inverse(Protocol):
+    """The inverse of a symmetric matrix V. The rows and the results are on the host."""
+
+    def times(self, rows: np.ndarray) -> np.ndarray:
+        """rows @ V⁻¹."""
+
+    def forms(self, rows: np.ndarray) -> np.ndarray:
+        """x'V⁻¹x for each row x."""
+
+    def diagonal(self) -> np.ndarray:
+        """That of V⁻¹."""
 
 
 class Algebra:
@@ -122,6 +135,10 @@ class Algebra:
         inverse = np.add(half, half.T, order="C")
         inverse.flat[:: len(matrix) + 1] /= 2
         return inverse, log_volume
+
+    def inverse(self, matrix: Array, ratio: float) -> Inverse:
+        """That of I + ratio matrix. The matrix is left as it is."""
+        return _WholeInverse(self, matrix, ratio)
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal()
@@ -240,6 +257,23 @@ class Algebra:
         return _summed_cumulants(rows, tests, tilts, lambda u, some: cumulants.of_status(u, mu[some % len(mu)]))
 
 
+class _WholeInverse(Inverse):
+    def __init__(self, algebra: Algebra, matrix: Array, ratio: float) -> None:
+        self._algebra = algebra
+        scaled = copy_of(algebra, matrix)
+        algebra.multiply(scaled, algebra.to_backend(np.full((1, len(matrix)), ratio)))
+        self._matrix, _ = algebra.inverse_with_identity(scaled)
+
+    def times(self, rows: np.ndarray) -> np.ndarray:
+        return times(self._algebra, rows, self._matrix)
+
+    def forms(self, rows: np.ndarray) -> np.ndarray:
+        return np.vecdot(self.times(rows), rows)
+
+    def diagonal(self) -> np.ndarray:
+        return self._algebra.to_host(self._algebra.diagonal(self._matrix))
+
+
 def _summed_cumulants(
     rows: np.ndarray,
     tests: np.ndarray,
@@ -264,6 +298,11 @@ def copy_of(algebra: Algebra, rows: Array) -> Array:
     copied = algebra.empty(*rows.shape)
     algebra.copy(rows, copied)
     return copied
+
+
+def times(algebra: Algebra, rows: np.ndarray, matrix: Array) -> np.ndarray:
+    """rows @ matrix, for rows on the host."""
+    return algebra.to_host(algebra.matrix_product(algebra.to_backend(np.ascontiguousarray(rows)), matrix))
 
 
 def moved(array: Array, source: Algebra, target: Algebra) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...genotypes import DOSAGES, Coding
 from ...projection import Projected
+from ...stats.algebra import Inverse
 from ...threads import blas_threads
 from ..base import (
     HIT,
@@ -254,9 +255,17 @@ class CpuBackend(Backend):
         with self._factoring(matrix):
             return super().inverse_with_identity(matrix)
 
+    def inverse(self, matrix: np.ndarray, ratio: float) -> Inverse:
+        from .inverse import TriangularInverse
+
+        return TriangularInverse(matrix, ratio, self._factoring_threads(matrix))
+
     def _factoring(self, matrix: np.ndarray) -> AbstractContextManager[object]:
+        return blas_threads(self._factoring_threads(matrix))
+
+    def _factoring_threads(self, matrix: np.ndarray) -> int:
         """LAPACK's threads wait for each other at every panel, which makes many of them slow for a small matrix."""
-        return blas_threads(max(1, min(self.threads, len(matrix) // _PRODUCT_GRAIN)))
+        return max(1, min(self.threads, len(matrix) // _PRODUCT_GRAIN))
 
     def add_product(self, total: np.ndarray, left: np.ndarray, right: np.ndarray | None = None) -> None:
         from scipy.linalg import blas  # this takes a while, and loads a BLAS whose threads must be limited below
@@ -265,14 +274,18 @@ class CpuBackend(Backend):
             if right is None:
                 blas.dsyrk(1.0, left.T, 1.0, total.T, overwrite_c=True)  # BLAS sees a C array as its transpose
             else:
-                total += left.T @ right
+                blas.dgemm(1.0, right.T, left.T, 1.0, total.T, trans_b=True, overwrite_c=True)
 
-    def add_product_of_calls(self, total: np.ndarray, calls: np.ndarray) -> None:
-        """Such small whole numbers have exact sums in float32, which takes half the time."""
-        from scipy.linalg import blas
+    def add_product_of_calls(
+        self, total: np.ndarray, genotypes: np.ndarray, coding: Coding, samples: np.ndarray
+    ) -> None:
+        from .call_products import IN_FLAGS, IN_WORD, add_products, flag_by_sample
 
-        with blas_threads(self.threads):
-            total += blas.ssyrk(1.0, calls.astype(np.float32).T).T
+        words = genotypes.view(np.uint64)
+        n_rows = -(-len(words) // IN_FLAGS)
+        flags = np.zeros((2, n_rows, IN_WORD * words.shape[1]), np.uint64)
+        self.spread(partial(flag_by_sample, words, *flags), n_rows, 8)
+        self.spread(partial(add_products, *flags.take(samples, axis=2), total, self.threads), self.threads, 1)
 
     def leader_of(self, state: State, positions: np.ndarray) -> Callable[[], np.ndarray]:
         return lambda: np.array([gains.lead(state, positions)])

@@ -14,7 +14,7 @@ def banded(matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     n = len(matrix)
     width = min(WIDTH, n - 1)
-    band = np.zeros((width + 1, n))
+    band = np.zeros((width + 1, n), order="F")  # as LAPACK takes it
     turned = rows.T.copy()
     rest = matrix.T  # only its lower half counts
     spaces = np.empty((2, (n - width) ** 2))  # for what is left, by turns: BLAS needs it in one piece

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...stats.algebra import Array, copy_of
+from ...stats.algebra import Array, copy_of, times
 from ...stats.distributions import chi2_neg_log10_ps
 from ...stats.reml import Components
 from ...stats.two_kinships import TwoKinships
-from .factored import FactoredSolver, times
+from .factored import FactoredSolver
 from .gblup import Columns, Gls, ordinary_fit
 
 _TOLERANCE = 1e-6  # the fall in the deviance that is still expected

@@ -7,7 +7,7 @@ import numpy as np
 from ...comm import Comm
 from ...engine.reader import spans
 from ...errors import InputError
-from ...stats.algebra import Algebra, Array, copy_of
+from ...stats.algebra import Algebra, times
 from ...stats.reml import Components, components_of
 from ...stats.spectrum import Covariance, Spectrum
 from .gblup import Columns, Gls, Solution, Values
@@ -101,14 +101,12 @@ class _WholeFit:
     """The root's fit of all the training samples."""
 
     def __init__(self, solver: FactoredSolver, x: np.ndarray, y: np.ndarray) -> None:
-        algebra = self._algebra = solver.algebra
+        algebra = solver.algebra
         rows = np.vstack([x.T, y - y.mean()])
         self._x = x
         self._ratio = solver.best_ratio(rows)
-        scaled = copy_of(algebra, solver.matrix)
-        algebra.multiply(scaled, algebra.to_backend(np.full((1, len(y)), self._ratio)))
-        self._inverse, _ = algebra.inverse_with_identity(scaled)
-        self._solved = times(algebra, rows, self._inverse)
+        self._inverse = algebra.inverse(solver.matrix, self._ratio)
+        self._solved = self._inverse.times(rows)
         self._gls = Gls.of(self._solved @ rows.T)
         ve = self._gls.rss / (len(y) - x.shape[1])
         weights = self._gls.to_residual @ self._solved
@@ -121,24 +119,19 @@ class _WholeFit:
         )
 
     def of_training(self, diagonal: np.ndarray, contrasts: np.ndarray) -> Values:
-        given_effects = 1 - self._algebra.to_host(self._algebra.diagonal(self._inverse))
+        given_effects = 1 - self._inverse.diagonal()
         of_effects = self._forms(contrasts - self._x + self._solved[:-1].T)
         return Values(self.solution.u, self._ratio * diagonal, given_effects + of_effects)
 
     def of_others(self, between: np.ndarray, diagonal: np.ndarray, contrasts: np.ndarray) -> Values:
         covariances = np.ascontiguousarray(self._ratio * between.T)  # samples x training samples
-        explained = np.vecdot(times(self._algebra, covariances, self._inverse), covariances)
+        explained = self._inverse.forms(covariances)
         of_effects = self._forms(contrasts - covariances @ self._solved[:-1].T)
         variances = self._ratio * diagonal
         return Values(covariances @ self.solution.weights, variances, variances - explained + of_effects)
 
     def _forms(self, rows: np.ndarray) -> np.ndarray:
         return np.vecdot(rows @ self._gls.inverse, rows)
-
-
-def times(algebra: Algebra, rows: np.ndarray, matrix: Array) -> np.ndarray:
-    """rows @ matrix, for rows on the host."""
-    return algebra.to_host(algebra.matrix_product(algebra.to_backend(np.ascontiguousarray(rows)), matrix))
 
 
 def _with_centre(effects: np.ndarray, centre: float) -> np.ndarray:

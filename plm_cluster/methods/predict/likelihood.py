@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import stopping
-from ...stats.algebra import copy_of
+from ...stats.algebra import copy_of, times
 from ...stats.reml import MOST_HERITABILITY, Ratios, ratio_of
 from ...stats.spectrum import Spectrum
 
@@ -38,8 +38,8 @@ def best_ratio(rows: np.ndarray, band: np.ndarray, coordinates: np.ndarray, mean
     for ratio in ratios.values:
         covariance = ratio * band
         covariance[0] += 1
-        factor = linalg.cholesky_banded(covariance, lower=True)
-        products = outside + coordinates @ linalg.cho_solve_banded((factor, True), coordinates.T)
+        factor = linalg.cholesky_banded(covariance, lower=True, overwrite_ab=True, check_finite=False)
+        products = outside + coordinates @ linalg.cho_solve_banded((factor, True), coordinates.T, check_finite=False)
         deviances.append(deviance(products, 2 * np.log(factor[0]).sum(), rows.shape[1]))
     return ratios.ratio_at(ratios.lowest(np.array(deviances)[:, None])).item()
 
@@ -87,9 +87,8 @@ class HeldOut:
         algebra.blend(shrunk_vectors, -shrinkage, shrunk_vectors, 0.0)
         less_identity = algebra.matrix_product(shrunk_vectors, self._vectors, turns_left=True)  # C - I
         inverse, log_volume_of_some = algebra.inverse_with_identity(less_identity)
-        changes = algebra.matrix_product(algebra.to_backend(rotated.coordinates), shrunk_vectors)
-        solved = rotated.rows[:, self._places] + algebra.to_host(changes)  # B'
-        errors = algebra.to_host(algebra.matrix_product(algebra.to_backend(solved), inverse))
+        solved = rotated.rows[:, self._places] + times(algebra, rotated.coordinates, shrunk_vectors)  # B'
+        errors = times(algebra, solved, inverse)
         products, log_volume = rotated.products(ratio)
         return WithoutSome(products - errors @ solved.T, log_volume + log_volume_of_some, errors)
 

@@ -132,30 +132,36 @@ class CentredMarkers:
         return self._on_root(total), self._on_root(diagonal)[0]
 
     def _fill_from_calls(self, total: Array, samples: np.ndarray) -> None:
-        """With the calls C and their means μ, Z'Z = C'C - a 1' - 1 a' + μ'μ, where a = C'μ."""
+        """With X for the calls less 1, and μ for its rows' means, Z'Z = X'X - a 1' - 1 a' + μ'μ, where a = X'μ."""
         backend = self._backend
-        with_means = backend.zeros(1, len(samples))
-        for places, calls in self._blocks(samples, as_codes=True):
-            backend.add_product_of_calls(total, calls)
-            backend.add_product(with_means, backend.to_backend(self.mean_codes[places, None]), calls)
-        shifts = backend.to_host(with_means)[0] - self.mean_codes @ self.mean_codes / 2
+        means = self.mean_codes - 1
+        with_means = np.full(len(samples), -means.sum())
+        for places, unpacker in self._read_blocks(samples):
+            unpacker.add_product_of_calls(total)
+            with_means += unpacker.sums_by_sample(means[places])
+        shifts = with_means - means @ means / 2
         ones = np.ones(len(samples))
-        backend.subtract(
-            total, backend.to_backend(np.column_stack([shifts, ones])), backend.to_backend(np.array([ones, shifts]))
+        backend.add_product(
+            total, backend.to_backend(-np.array([shifts, ones])), backend.to_backend(np.array([ones, shifts]))
         )
         backend.multiply(total, backend.to_backend(ones[None] * self._source.coding.scale**2 / self.n_markers))
 
-    def _blocks(self, samples: np.ndarray, as_codes: bool = False) -> Iterator[tuple[slice, Array]]:
-        """The places of some of this rank's markers, and Z / √m or else the codes for those: markers x samples."""
+    def _blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, Array]]:
+        """The places of some of this rank's markers, and Z / √m for those: markers x samples."""
+        scale = self._source.coding.scale / np.sqrt(self.n_markers)
+        for places, unpacker in self._read_blocks(samples):
+            centres = self.mean_codes[places]
+            yield places, unpacker.values(centres, np.full(len(centres), scale))
+
+    def _read_blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, Unpacker]]:
+        """The places of some of this rank's markers, and an unpacker that has just read those."""
         is_taken = np.zeros(self._source.n_samples, bool)
         is_taken[self._predicted[samples]] = True
         unpacker = Unpacker(self._backend, self._source, is_taken)
-        scale = 1.0 if as_codes else self._source.coding.scale / np.sqrt(self.n_markers)
-        centres = np.zeros(len(self.indices)) if as_codes else self.mean_codes
         for start, stop in spans(0, len(self.indices), unpacker.block):
             stopping.check()
             unpacker.read(self.indices[start:stop])
-            yield slice(start, stop), unpacker.values(centres[start:stop], np.full(stop - start, scale))
+            yield slice(start, stop), unpacker
 
     def _add_squares(self, total: Array, block: Array) -> None:
         """Add each sample's sum of squares. The block is overwritten."""
