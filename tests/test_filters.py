@@ -70,8 +70,18 @@ def test_analyses(calls, pheno, mode, tmp_path, command, table, options):
     assert set(left_out.query("kind == 'marker'")["name"]) == set(calls) - set(smaller)
     assert set(left_out.query("reason == 'max_sample_missing'")["name"]) == set(calls.index) - set(smaller.index)
     counts = ours.run["traits"]["y"]["markers_left_out"]
-    for reason in "max_het", "hwe", "min_maf":
+    for reason in "max_het", "hwe", "min_mac":
         assert counts[reason] == (left_out["reason"] == reason).sum() > 0
+
+
+def test_a_rare_marker_is_counted_under_the_first_filter_that_it_fails(calls, mode):
+    copies = naive_qc.minor_copies(calls)
+    n_rare = (copies / (2 * calls.count()) < 0.05).sum()
+    expected = n_rare, (copies < 20).sum() - n_rare
+    options = {"min_maf": 0.05, "min_mac": 20, "mode": mode, "quiet": True}
+    for command in plm_cluster.qc, plm_cluster.kinship, plm_cluster.dist:
+        counts = command(calls, **options).run["markers_left_out"]
+        assert (counts["min_maf"], counts["min_mac"]) == expected and min(expected) > 0
 
 
 def test_a_status_has_the_least_count_too(calls, pheno):

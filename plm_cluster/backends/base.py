@@ -27,8 +27,9 @@ SHORT_BITS = 22  # a short column of weights is whole multiples of a power of tw
 MOST_ROWS = 1 << 15  # of a batch of dense rows, which a GPU's grid must hold
 STREAM_BUFFERS = 2  # on a device, one buffer is filled while the other is worked on
 TURNED_BYTES = 1 << 28  # the most that a device takes for the rows that a transposed pass turns
-# Why a marker cannot be tested. The first three are those of `FilterTally`.
-REASONS = ("max_missing", "min_maf", "constant", "aliased")
+# Why a marker cannot be tested. The kernels know the first four by their places.
+REASONS = ("max_missing", "min_maf", "constant", "aliased", "min_mac")
+FILTERS = ("max_missing", "min_maf", "min_mac")  # the reasons that are options
 STATE_TYPES = (np.float64, np.float64, np.float64, np.float64, np.float32, np.float32)  # of the fields of `State`
 STATE_BYTES = sum(np.dtype(kind).itemsize for kind in STATE_TYPES)
 
@@ -92,6 +93,7 @@ class FilterTally(NamedTuple):
     min_maf: int
     constant: int
     with_missing: int
+    min_mac: int = 0  # as for `Filters.least_minor`
 
 
 class Margins(NamedTuple):

@@ -13,7 +13,7 @@ from ..engine.teams import Task
 from ..errors import InputError, count
 from ..genotypes import Places
 from ..log import size_text
-from ..methods.left_out import tallied
+from ..methods.left_out import n_filtered, tallied
 from ..methods.loci.genome import Genome
 from ..methods.loci.genotypes import COPIES, MOST_AT_ONCE, Genotypes
 from ..methods.loci.intervals import Interval, Intervals
@@ -117,7 +117,7 @@ class ForwardCommand(MarkerCommand):
         left_out = entry["left_out"]
 
         null = yield from self._null_scores(selection, checkpoint)
-        n_candidates = chosen.total - left_out["max_missing"] - left_out["min_maf"]
+        n_candidates = chosen.total - n_filtered(left_out)
         rule = rule_of(options, selection.fit.n, n_candidates, threshold(null, options.alpha))
         why_stopped = yield from selection.run(rule, StepKeeper(selection, rule, entry, checkpoint.sub("steps"), done))
 

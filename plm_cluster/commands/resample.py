@@ -15,7 +15,7 @@ from ..engine.plan import Plan
 from ..engine.rehearsal import rehearse_selection
 from ..log import Log
 from ..methods.inclusion import Tests, limit_by_formula, limit_by_permutations
-from ..methods.left_out import joined_keys
+from ..methods.left_out import joined_keys, n_filtered
 from ..methods.permutations import threshold
 from ..methods.resample import Draws
 from ..models.base import TraitModel
@@ -257,8 +257,8 @@ class ResampleCommand(MarkerCommand):
         """A threshold from permutations says how many of the markers' tests are independent."""
         options = self._options
         least_score = threshold(found.survey.get("null_scores", np.empty(0)), options.alpha)
-        n_filtered = sum(found.survey["left_out"][reason] for reason in ("max_missing", "min_maf"))
-        rule = rule_of(options, draws.n, self.study.chosen.total - n_filtered, least_score)
+        n_candidates = self.study.chosen.total - n_filtered(found.survey["left_out"])
+        rule = rule_of(options, draws.n, n_candidates, least_score)
         n_tests = found.n_tested if least_score is None else min(options.alpha / rule.enter, found.n_tested)
         return Tests(n_tests, rule.least_score(draws.n, n_markers=0, df=1))
 

@@ -9,6 +9,7 @@ from ..genotypes import Coding
 from ..projection import Projected
 
 _ABOVE_ZERO = 1e-300
+_MIN_MAC = REASONS.index("min_mac")
 
 
 class MarkerLimits(NamedTuple):
@@ -24,25 +25,39 @@ class MarkerLimits(NamedTuple):
 
     def reasons(self, n_samples: int, coding: Coding, n_called: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """On the host, from markers' counts and sums of codes: each one's place among `REASONS`, or -1 if it passes."""
-        most = n_called.astype(np.int64) * coding.top
-        minor = np.minimum(totals, most - totals)
-        is_sparse = (n_samples - n_called) / n_samples > self.max_missing
-        is_rare = (minor / np.maximum(most, 1) < self.min_maf) | (minor < self.filters(n_samples, coding).least_minor)
-        return np.select([is_sparse, is_rare], [REASONS.index("max_missing"), REASONS.index("min_maf")], -1)
+        return _reasons(self.filters(n_samples, coding), n_called, totals)
 
 
 NO_LIMITS = MarkerLimits()
 
 
 def start_filtered(backend: Backend, state: State, moments: Array, filters: Filters) -> FilterTally:
-    """As `Backend.start`. A marker with too few copies of an allele is shown as having none, and so is too rare."""
-    if filters.least_minor:
-        moments = backend.to_host(moments).copy()
-        n_called, total, _ = moments
-        total[np.minimum(total, n_called * filters.top - total) < filters.least_minor] = 0
-        moments = backend.to_backend(moments)
-        filters = filters._replace(min_maf=max(filters.min_maf, _ABOVE_ZERO))
-    return backend.start(state, moments, filters)
+    """As `Backend.start`. A marker with too few copies of an allele is shown to that as having none.
+
+    It is then left out as too rare, and is given its true reason afterwards.
+    """
+    if not filters.least_minor:
+        return backend.start(state, moments, filters)
+    moments = backend.to_host(moments).copy()
+    n_called, totals, _ = moments
+    has_too_few = _reasons(filters, n_called, totals) == _MIN_MAC
+    totals[has_too_few] = 0
+    min_maf = max(filters.min_maf, _ABOVE_ZERO)
+    tally = backend.start(state, backend.to_backend(moments), filters._replace(min_maf=min_maf))
+    backend.copy(np.where(has_too_few, -1 - _MIN_MAC, backend.to_host(state.mean)), state.mean)
+    n_with_too_few = int(has_too_few.sum())
+    return tally._replace(min_maf=tally.min_maf - n_with_too_few, min_mac=n_with_too_few)
+
+
+def _reasons(filters: Filters, n_called: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    most = n_called.astype(np.int64) * filters.top
+    minor = np.minimum(totals, most - totals).clip(0)
+    fails = {
+        "max_missing": (filters.n_samples - n_called) / filters.n_samples > filters.max_missing,
+        "min_maf": minor / np.maximum(most, 1) < filters.min_maf,
+        "min_mac": minor < filters.least_minor,
+    }
+    return np.select(list(fails.values()), [REASONS.index(reason) for reason in fails], -1)
 
 
 def left_out_row(coding: Coding, analysed: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Array
+from ..backends.base import FILTERS, Array
 from ..comm import Comm
 from ..engine.products import Unpacker
 from ..engine.reader import spans
@@ -58,7 +58,7 @@ class DifferenceEntry(CountsEntry):
 class DifferenceSum(MarkerSum[DifferenceEntry]):
     """s is C'C, where C flags the calls that are not missing. A subclass finds the differences."""
 
-    reasons = ("max_missing", "min_maf")  # a constant marker is used, since it counts in m
+    reasons = FILTERS  # a constant marker is used, since it counts in m
 
     def __init__(self, unpacker: Unpacker, metric: Metric) -> None:
         super().__init__(unpacker)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Array, Backend
+from ..backends.base import FILTERS, Array, Backend
 from ..comm import Comm
 from ..engine.products import Unpacker
 from ..genotypes import Coding
@@ -40,7 +40,7 @@ class PrincipalComponents(NamedTuple):
 class ProductSum(MarkerSum[ProductEntry]):
     """X'X, of the centred markers or of the standardised ones."""
 
-    reasons = ("max_missing", "min_maf", "constant")
+    reasons = (*FILTERS, "constant")
 
     def __init__(self, unpacker: Unpacker, is_standardised: bool) -> None:
         super().__init__(unpacker)

@@ -10,11 +10,23 @@ from typing import TypedDict
 
 import numpy as np
 
-from ..backends.base import REASONS
+from ..backends.base import FILTERS, REASONS
 from ..comm import Comm
 
 # Checkpoints hold the numbers of these, so new ones go at the end.
-MARKER_REASONS = (*REASONS, "not_in_chrom", "not_in_extract", "in_exclude", "in_neither_set", "max_het", "hwe")
+MARKER_REASONS = (
+    "max_missing",
+    "min_maf",
+    "constant",
+    "aliased",
+    "not_in_chrom",
+    "not_in_extract",
+    "in_exclude",
+    "in_neither_set",
+    "max_het",
+    "hwe",
+    "min_mac",
+)
 SAMPLE_REASONS = (
     "not_in_keep",
     "in_remove",
@@ -27,6 +39,7 @@ SAMPLE_REASONS = (
 )
 MOST_UNCHOSEN = 1_000_000  # beyond this, markers that the user's own lists leave out are only counted
 _REASON_BITS = 4
+_STORED_NUMBERS = np.array([MARKER_REASONS.index(reason) for reason in REASONS])
 
 
 class Tally(TypedDict):
@@ -40,6 +53,11 @@ def keys_of(indices: np.ndarray, reasons: np.ndarray | int) -> np.ndarray:
     return indices.astype(np.int64) << _REASON_BITS | reasons
 
 
+def keys_of_untested(indices: np.ndarray, reasons: np.ndarray) -> np.ndarray:
+    """For markers whose reasons are places among the back end's `REASONS`."""
+    return keys_of(indices, _STORED_NUMBERS[reasons])
+
+
 def indices_and_reasons(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys >> _REASON_BITS, keys & (1 << _REASON_BITS) - 1
 
@@ -48,7 +66,12 @@ def tallied(comm: Comm, indices: np.ndarray, reasons: np.ndarray) -> Tally:
     """Collective. From the markers that each rank left out, and the numbers of their reasons."""
     counts = np.sum(comm.allgather(np.bincount(reasons, minlength=len(REASONS))), axis=0)
     by_reason = dict(zip(REASONS, counts.tolist(), strict=True))
-    return Tally(left_out=by_reason, left_out_keys=gathered(comm, keys_of(indices, reasons)))
+    return Tally(left_out=by_reason, left_out_keys=gathered(comm, keys_of_untested(indices, reasons)))
+
+
+def n_filtered(counts: Mapping[str, int]) -> int:
+    """The markers that failed a filter, from counts by reason. Those that 0.1.0 stored have no min_mac."""
+    return sum(counts.get(reason, 0) for reason in FILTERS)
 
 
 def gathered(comm: Comm, keys: np.ndarray) -> np.ndarray:

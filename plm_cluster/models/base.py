@@ -11,7 +11,7 @@ from typing import ClassVar, Generic, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
-from ..backends.base import Filters
+from ..backends.base import FILTERS, Filters
 from ..comm import Comm
 from ..engine.counting import MarkerLimits
 from ..engine.marker_tests import MarkerTests
@@ -92,9 +92,9 @@ class Scores(ABC):
         """The indices of the markers that cannot enter the fit, and the number of each one's reason."""
 
     def n_filtered(self) -> int:
-        """How many markers fail --max-missing or --min-maf."""
+        """How many markers fail --max-missing, --min-maf or --min-mac."""
         self.member.settle()
-        return self.member.tally["max_missing"] + self.member.tally["min_maf"]
+        return sum(self.member.tally[reason] for reason in FILTERS)
 
     @abstractmethod
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:

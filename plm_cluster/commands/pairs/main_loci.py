@@ -7,7 +7,7 @@ from ...engine.rehearsal import rehearse_selection
 from ...engine.sweep import Sweeper
 from ...engine.teams import Task
 from ...errors import InputError
-from ...methods.left_out import tallied
+from ...methods.left_out import n_filtered, tallied
 from ...methods.pairs.search import LEAST_DF_RESID, LEVEL
 from ...methods.stepwise import Rule, Selection
 from ...models.base import TraitModel
@@ -70,7 +70,7 @@ def _select(study: Study[Traits], model: TraitModel, sweeper: Sweeper) -> Task[M
         given_enter=None,
         exit=None,
         n_samples=selection.fit.n,
-        n_candidates=study.chosen.total - left_out["max_missing"] - left_out["min_maf"],
+        n_candidates=study.chosen.total - n_filtered(left_out),
     )
     yield from selection.run(rule, lambda _: None)
     markers = [int(winner.index) for winner in selection.inside]

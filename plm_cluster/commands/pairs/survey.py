@@ -10,11 +10,11 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from ...backends.base import FILTERS_ONLY
+from ...backends.base import FILTERS, FILTERS_ONLY
 from ...engine.reader import RowSource
 from ...engine.sweep import Sweeper
 from ...log import Log
-from ...methods.left_out import MARKER_REASONS, gathered, keys_of
+from ...methods.left_out import MARKER_REASONS, gathered, keys_of, keys_of_untested
 from ...models.design import Design
 from ...run.job import Job
 from ...run.ledger import Checkpoint
@@ -22,7 +22,7 @@ from ...stats.least_squares import LinearFit
 from ...study.markers import Chosen, is_listed, limits_of
 from ...study.pairs import PairMarkers
 
-_FILTER_REASONS = ("max_missing", "min_maf", "constant")
+_FILTER_REASONS = (*FILTERS, "constant")
 
 
 class SurveyEntry(TypedDict):
@@ -96,7 +96,7 @@ class Surveyor:
             return sum(counts.get(name, 0) for counts in of_ranks)
 
         left_out = {reason: total(reason) for reason in ("in_neither_set", *_FILTER_REASONS)}
-        keys = [keys_of(in_a_set[~is_kept], reasons[~is_kept])]
+        keys = [keys_of_untested(in_a_set[~is_kept], reasons[~is_kept])]
         if is_listed(left_out["in_neither_set"], "--set1 and --set2", job.log):
             keys.append(keys_of(in_neither, MARKER_REASONS.index("in_neither_set")))
         packed_keys = gathered(job.comm, np.concatenate(keys))
