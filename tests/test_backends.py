@@ -242,7 +242,7 @@ def test_moments_and_start(backend, coding):
 
     state = backend.new_state(m)
     tally = backend.start(state, moments, Filters(int(analysed.sum()), MAX_DOSAGE_CODE, 1.0, 0.0))
-    assert tally == (0, 0, 2, m - 3)
+    assert tally == (0, 0, 2, m - 3, 0)
     np.testing.assert_allclose(backend.to_host(state.mean), [-3, -3, *called.mean(axis=1)[2:]], rtol=1e-15)
     assert backend.reasons(state, Margins(1.0, 0.0, 0.0, 1e-8, 0.0)).tolist() == [2, 2] + [-1] * (m - 2)
     np.testing.assert_allclose(backend.to_host(state.s), (called.var(axis=1) * expected[0]).filled(0), rtol=1e-12)

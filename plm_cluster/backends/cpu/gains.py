@@ -118,7 +118,9 @@ def peaks(state: State, sums: np.ndarray, least: float, start: int, stop: int) -
     css = state.css[start:stop]
     s = state.s[start:stop]
     best = np.zeros(len(sums))
-    factors = np.where((css > 0) & (s > least * css), 1 / s, 0.0)
+    factors = np.empty(len(s))
+    for i in range(len(s)):
+        factors[i] = 1 / s[i] if css[i] > 0 and s[i] > least * css[i] else 0.0
     for k in range(len(sums)):
         c = sums[k, start:stop]
         most = 0.0
@@ -226,7 +228,8 @@ def window_best(values: np.ndarray, depth: int, lanes: int, out: np.ndarray) -> 
         start = first_window * depth
         stop = min(start + lanes * depth, len(values))
         best = out[first_window : first_window + lanes]
-        best[:] = np.arange(start, start + len(best))
+        for lane in range(len(best)):
+            best[lane] = start + lane
         for row in range(start, stop, lanes):
             for lane in range(min(lanes, stop - row)):
                 if values[row + lane] > values[best[lane]]:

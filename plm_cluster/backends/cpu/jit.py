@@ -1,6 +1,8 @@
 """How CPU kernels are compiled, and the few machine operations that numba has no name for.
 
 Those import numba in their bodies, which run only when a kernel is compiled.
+
+Kernels copy arrays in loops. numba takes seconds to compile `a[:] = b`, most of them for its error message.
 """
 
 from collections.abc import Callable

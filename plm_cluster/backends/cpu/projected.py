@@ -80,12 +80,15 @@ def sums(
     ways = np.empty(_TILE)
     terms = np.empty((k, 3 * n))
     totals = table[:, 0].copy()
-    terms[:, :n] = totals
     while start < stop:
         count, point, has_missing = _tile(rows, parents, start, stop, packed, ways, calls)
         if point != last_point:
-            terms[:, n : 2 * n] = table[:, 1 + point]
-            terms[:, 2 * n :] = table[:, 2 + point] - table[:, 1 + point]
+            for column in range(k):
+                for family in range(n):
+                    at_point = table[column, 1 + point, family]
+                    terms[column, family] = totals[column, family]
+                    terms[column, n + family] = at_point
+                    terms[column, 2 * n + family] = table[column, 2 + point, family] - at_point
             last_point = point
         if has_missing and len(means):
             absent = np.dot(totals, calls[2] if count == _TILE else calls[2, :, :count].copy())

@@ -60,7 +60,8 @@ def screen_linear(
         if head[0] > len(hits):
             return
         begin_column(s, a, b, settings, counts, window, j)
-        record[:] = b.records[:, j]
+        for field in range(len(record)):
+            record[field] = b.records[field, j]
         at = j - window.left
         s[AB : IS_UNSURE + LANES] = 0
         if settings.is_counted:
