@@ -17,6 +17,7 @@ _PIECE_CELLS = 1 << 19  # that are formatted at once
 _FEW_CELLS = 50_000  # Python writes so many sooner than the kernels can be loaded
 _MOST_THREADS = 8  # with more, the file could not be written any faster
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)|#(?![^ #])")  # the start of a spreadsheet's formula, or of a comment
+_P_COLUMN = re.compile(r"p|p_\w+|hwe_p")
 _RISKY_STARTS = "=#@+-"
 _RISKY_ANYWHERE = '\r\t"'
 _TINY_SCORE = 300  # from this -log10 p on, p is close to underflow
@@ -114,8 +115,7 @@ def _few_lines(table: pd.DataFrame) -> str:
     """The lines of a small table, which Python formats cell by cell."""
     columns = []
     for name, column in table.items():
-        if f"neg_log10_{name}" in table:
-            scores = table[f"neg_log10_{name}"].to_numpy(float)
+        if (scores := _scores_of(name, table)) is not None:
             both = zip(scores.tolist(), _p_values(scores).tolist(), strict=True)
             columns.append([p_text(score) if score >= _TINY_SCORE else real_text(p) for score, p in both])
         elif column.dtype.kind == "f":
@@ -131,8 +131,8 @@ def _many_lines(table: pd.DataFrame) -> memoryview:
     """The same text as `_few_lines` gives, which kernels make column by column."""
     columns = []
     for name, column in table.items():
-        if f"neg_log10_{name}" in table:
-            columns.append(p_texts(table[f"neg_log10_{name}"].to_numpy(float)))
+        if (scores := _scores_of(name, table)) is not None:
+            columns.append(p_texts(scores))
         elif column.dtype.kind == "f":
             columns.append(real_texts(column.to_numpy(float, na_value=np.nan)))
         elif column.dtype.kind == "i":
@@ -141,6 +141,12 @@ def _many_lines(table: pd.DataFrame) -> memoryview:
         else:
             columns.append(_object_texts(_objects(column)))
     return lines_of(columns)
+
+
+def _scores_of(name: str, table: pd.DataFrame) -> np.ndarray | None:
+    """The -log10 of a column of p-values, if the table has that too. A user's trait may have its logarithm there."""
+    scores = table.get(f"neg_log10_{name}")
+    return scores.to_numpy(float) if scores is not None and _P_COLUMN.fullmatch(name) else None
 
 
 def _objects(column: pd.Series) -> list[Any]:

@@ -12,8 +12,11 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.backends.tiles import OUTCOMES
 from plm_cluster.methods.left_out import MARKER_REASONS, SAMPLE_REASONS
-from plm_cluster.reporting import left_out
+from plm_cluster.methods.loci import intervals
+from plm_cluster.methods.pairs.loci import GROUPED_ROWS
+from plm_cluster.reporting import epistasis, left_out
 from plm_cluster.reporting.genome_axis import GenomeAxis
+from plm_cluster.reporting.loci import INTERVAL_SENTENCES
 from plm_cluster.reporting.words import percent
 from plm_cluster.tsv import p_text
 
@@ -131,6 +134,13 @@ def test_every_row_without_genotypes_is_counted(traits, figures, tmp_path):
 
 def test_every_reason_for_leaving_out_has_its_sentence():
     assert {*SAMPLE_REASONS, *MARKER_REASONS, *OUTCOMES, "separated"} - set(left_out._REASONS) == {"tested"}
+
+
+def test_the_report_has_the_numbers_of_the_methods():
+    """The report lies below the methods, and cannot import them."""
+    assert f"within {intervals.DROP:g} plus {intervals.DROP_OF_PEAK:.0%} of" in INTERVAL_SENTENCES
+    assert f"as {intervals.REACH_PERCENTILE:g}% of" in INTERVAL_SENTENCES
+    assert epistasis._GROUPED_PAIRS == GROUPED_ROWS
 
 
 def test_the_largest_effects_are_drawn_from_all_of_a_long_table(traits, figures, tmp_path, monkeypatch):

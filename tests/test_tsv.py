@@ -117,3 +117,10 @@ def test_a_matrix(monkeypatch):
     table = pd.DataFrame(matrix, columns=labels)
     table.insert(0, "id", pd.Series(labels, dtype=object))
     assert b"".join(matrix_bytes(labels, matrix, threads=3)).decode() == naive_text(table)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_trait_beside_its_logarithm_keeps_its_values():
+    """The mean of a logarithm is not the logarithm of the mean."""
+    means = pd.DataFrame({"IC50": [0.0505], "neg_log10_IC50": [2.0]})
+    assert table_text(means, has_header=False) == "0.0505\t2\n"

@@ -154,10 +154,10 @@ def test_filters_keep_what_an_analysis_keeps(export, convert, sim, ending):
 @pytest.mark.parametrize("ending", [".vcf", ".hmp.txt", ".tsv"])
 def test_names_that_a_format_would_misread(export, convert, ending):
     ids = ["-1a", "=x", "B 73", "#7", "é"]
-    frame = pd.DataFrame(CALLS[:5, :4], ids, ["@m", "#m", "# m", "+m"])
+    frame = pd.DataFrame(CALLS[:5, :5], ids, ["@m", "#m", "# m", "+m", '"m'])
     found = convert(export(frame, ending))[0]
     assert found.index.tolist() == ids
-    assert list(found) == ["@m", "#m", "# m" if ending == ".tsv" else "#_m", "+m"]
+    assert list(found) == ["@m", "#m", "# m" if ending == ".tsv" else "#_m", "+m", '"m']
 
 
 def test_sex_and_family_go_through_a_store(export, tmp_path):

@@ -31,8 +31,7 @@ class HapMapWriter(Writer):
         return len(cells) > center and cells[center] == OUR_CENTER.encode()
 
     def header(self) -> list[bytes]:
-        names = [in_quotes(name) if '"' in name else name for name in self.sample_names()]
-        return [("\t".join([*_COLUMNS, *names]) + "\n").encode()]
+        return [("\t".join([*_COLUMNS, *_as_cells(self.sample_names())]) + "\n").encode()]
 
     def batch(self, rows: np.ndarray, markers: Markers) -> list[bytes]:
         calls = self.calls(rows, markers)
@@ -42,14 +41,18 @@ class HapMapWriter(Writer):
         fitted = [pair or (STAND_IN_OTHER, STAND_IN_EFFECT) for pair in pairs]
         letters_of_calls = np.array([_letters(*pair) for pair in fitted], np.uint8)
         columns = zip(
-            self.words(markers.name, "."),
+            _as_cells(self.words(markers.name, ".")),
             map("/".join, fitted),
-            self.words(markers.chrom, NO_CHROMOSOME),
+            _as_cells(self.words(markers.chrom, NO_CHROMOSOME)),
             markers.pos.clip(min=0).tolist(),
             strict=True,
         )
         leads = map(f"%s\t%s\t%s\t%d\t+\tNA\t{OUR_CENTER}\tNA\tNA\tNA\tNA".__mod__, columns)
         return [_CELLS.lines(leads, np.take_along_axis(letters_of_calls, calls, axis=1))]
+
+
+def _as_cells(names: list[str]) -> list[str]:
+    return [in_quotes(name) if '"' in name else name for name in names]
 
 
 def _as_single_letters(other: str, effect: str) -> tuple[str, str] | None:
