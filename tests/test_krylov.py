@@ -1,6 +1,7 @@
 """Products with the kinship's packed markers, and the solvers that iterate on them, against dense matrices."""
 
 from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -75,6 +76,9 @@ def test_the_covariance(backend, n_markers, ratio):
     whitened = covariance.whitened(rows)
     np.testing.assert_allclose(whitened @ whitened.T, rows @ solved.T, rtol=1e-8, atol=1e-8)
     np.testing.assert_allclose(covariance.as_weights(whitened), solved, atol=1e-8)
+    with mock.patch.object(products, "times", None):  # the last row's are kept
+        np.testing.assert_allclose(covariance.as_weights(whitened[-1]), solved[-1], atol=1e-8)
+    np.testing.assert_allclose(covariance.as_weights(whitened[0]), solved[0], atol=1e-8)
     np.testing.assert_allclose(covariance.unwhitened(whitened), rows, atol=1e-7)
 
     expected = np.vecdot(rows, solved)
@@ -135,7 +139,7 @@ def test_one_run_of_lanczos_serves_every_ratio():
 
 
 def test_a_solver_that_does_not_converge_is_an_error(monkeypatch):
-    eigenvalues = np.linspace(0, 100, 300)
+    eigenvalues = np.linspace(1, 101, 300)
     times = partial(np.multiply, eigenvalues)
     with pytest.raises(PlmError, match="did not converge"):
         krylov.inverse_root(times, NUMPY, centred_rows(1, 300), largest=90, tolerance=1e-9)

@@ -68,10 +68,14 @@ class ScanTests(ABC):
 
 
 def residuals_of(fit: LinearFit, designs: Sequence[Design]) -> np.ndarray:
-    """As `ScanTests.residuals`, by least squares."""
+    """As `ScanTests.residuals`, by least squares. One trait alone has the fit's, which saves whitening it again."""
+    if fit.is_perfect or fit.df_resid < 2:
+        raise nothing_left(designs[0].trait)
+    if len(designs) == 1:
+        return fit.residual[None].copy()
     split = fit.project(np.array([design.values for design in designs]))
     is_explained = split.rest_ss <= PERFECT * np.vecdot(split.coordinates, split.coordinates)
-    if is_explained.any() or fit.df_resid < 2:
+    if is_explained.any():
         raise nothing_left(designs[is_explained.argmax()].trait)
     assert np.allclose(split.rest[0], fit.residual, atol=1e-9 * math.sqrt(fit.tss)), "a fit is of `design.values`"
     return split.rest

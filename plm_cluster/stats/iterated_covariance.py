@@ -4,6 +4,8 @@ The leading eigenvectors of K give a matrix M near V, whose root N = M^(-1/2) is
 eigenvalues of B lie between 0 and ratio times the largest one that those vectors leave. Iterations on B end soon, and
 
     W = (I + B)^(-1/2) N    whitens:    W V W' = I,    and so    W'W = V⁻¹.
+
+They are taken as W = N (V M⁻¹)^(-1/2) and W' = (M⁻¹V)^(-1/2) N, whose steps each meet the eigenvectors only once.
 """
 
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from .algebra import NUMPY, Algebra, Array, copy_of
-from .krylov import ConjugateGradients, inverse_root
+from .krylov import ConjugateGradients, Times, inverse_root
 from .leading import Leading, Products
 
 _TOLERANCE = 1e-9  # the relative error of a whitened row
@@ -30,14 +32,25 @@ class IteratedCovariance:
         self.kinship = kinship
         self.ratio = ratio
         self._leading = leading
+        self._last_row = np.empty(0)  # that `as_weights` was given
+        self._last_weights = np.empty(0)
 
     def whitened(self, rows: Array, source: Algebra = NUMPY) -> Array:
         """W x for each row x, in the memory of `source`, as the rows are."""
         return source.to_backend(self._by_batch(source.to_host(rows), self._whitened))
 
     def as_weights(self, rows: np.ndarray, tolerance: float = _TOLERANCE) -> np.ndarray:
-        """W'r, for each row r. Its product with a raw column is that of r with the whitened column."""
-        return self._by_batch(rows, partial(self._weights, tolerance=tolerance))
+        """W'r, for each row r. Its product with a raw column is that of r with the whitened column.
+
+        The last row's are kept, since a fit's residual is weighted for the markers' sums, and again for their p.
+        """
+        if self.kinship.led(lambda: np.array_equal(rows, self._last_row)):
+            return self._last_weights.copy()
+        weights = self._by_batch(rows, partial(self._weights, tolerance=tolerance))
+        if tolerance == _TOLERANCE and rows.ndim == 2 and len(rows):
+            self._last_row = rows[-1].copy()
+            self._last_weights = weights[-1].copy()
+        return weights
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """V x, for each row x. Of the weights of whitened rows, that gives the rows as they were before."""
@@ -94,14 +107,23 @@ class IteratedCovariance:
         return result.reshape(rows.shape)
 
     def _whitened(self, rows: Array) -> Array:
-        return self._inverse_root(self._preconditioned(rows), _TOLERANCE)
+        def times(some: Array) -> Array:
+            return self._covariance_times(self._nearly_solved(some))
+
+        return self._preconditioned(self._inverse_root(times, rows, _TOLERANCE, metric=self._nearly_solved))
 
     def _weights(self, rows: Array, tolerance: float) -> Array:
-        return self._preconditioned(self._inverse_root(rows, tolerance))
+        def times(some: Array) -> Array:
+            return self._preconditioned(self._covariance_times(some), power=-1)
 
-    def _inverse_root(self, rows: Array, tolerance: float) -> Array:
+        def metric(some: Array) -> Array:
+            return self._preconditioned(copy_of(self.kinship.algebra, some), power=1)
+
+        return self._inverse_root(times, self._preconditioned(rows), tolerance, metric)
+
+    def _inverse_root(self, times: Times, rows: Array, tolerance: float, metric: Times) -> Array:
         largest = self.ratio * self._leading().rest
-        return inverse_root(self._rest_times, self.kinship.algebra, rows, largest, tolerance)
+        return inverse_root(times, self.kinship.algebra, rows, largest, tolerance, metric)
 
     def _preconditioned(self, rows: Array, power: float = -0.5) -> Array:
         """N x, or another power of M, in place."""
@@ -116,11 +138,4 @@ class IteratedCovariance:
     def _covariance_times(self, rows: Array, is_rough: bool = False) -> Array:
         product = self.kinship.times(rows, is_rough)
         self.kinship.algebra.blend(product, self.ratio, rows, 1.0)
-        return product
-
-    def _rest_times(self, rows: Array) -> Array:
-        """B x = N V N x - x."""
-        algebra = self.kinship.algebra
-        product = self._preconditioned(self._covariance_times(self._preconditioned(copy_of(algebra, rows))))
-        algebra.blend(product, 1.0, rows, -1.0)
         return product

@@ -201,34 +201,39 @@ def _shares(parts: np.ndarray | float, wholes: np.ndarray) -> np.ndarray:
     return np.divide(parts, wholes, out=np.zeros(len(wholes)), where=wholes > 0)
 
 
-def inverse_root(times: Times, algebra: Algebra, rows: Array, largest: float, tolerance: float) -> Array:
-    """rows @ (I + B)^(-1/2), if B's eigenvalues lie between 0 and `largest`. The `rows` are overwritten.
+def inverse_root(
+    times: Times, algebra: Algebra, rows: Array, largest: float, tolerance: float, metric: Times | None = None
+) -> Array:
+    """rows @ A^(-1/2), if `times` multiplies by A, whose eigenvalues lie between 1 and 1 + `largest`.
 
     It is a series of Chebyshev's polynomials, and so the same linear map for every row. Along each eigenvector it is
-    off by at most the share `tolerance`.
+    off by at most the share `tolerance`. A may also be symmetric only in the inner product x' metric(y). The `rows` are
+    overwritten.
     """
-    middle = largest / 2
-    radius = middle + _SLACK
+    middle = 1 + largest / 2
+    radius = largest / 2 + _SLACK
 
-    def mapped(some: Array) -> Array:
-        """By the matrix whose eigenvalues are B's, moved to lie between -1 and 1."""
+    def mapped(some: Array, factor: float) -> Array:
+        """By so many times the matrix whose eigenvalues are A's, moved to lie between -1 and 1."""
         product = times(some)
-        algebra.blend(product, 1 / radius, some, -middle / radius)
+        algebra.blend(product, factor / radius, some, -factor * middle / radius)
         return product
 
     def squares(some: Array) -> np.ndarray:
-        return algebra.to_host(algebra.paired_products(some, some))
+        return algebra.to_host(algebra.paired_products(some, metric(some) if metric else some))
 
-    first, *others = _series(1 + middle, radius, tolerance).tolist()
+    first, *others = _series(middle, radius, tolerance).tolist()
     most_squares = 4 * squares(rows)
     total = algebra.zeros(*rows.shape)
     algebra.blend(total, 0.0, rows, first)
     previous = None
     current = rows
     for coefficient in others:
-        following = mapped(current)
-        if previous is not None:
-            algebra.blend(following, 2.0, previous, -1.0)
+        if previous is None:
+            following = mapped(current, 1)
+        else:
+            following = mapped(current, 2)
+            algebra.blend(following, 1.0, previous, -1.0)
         algebra.blend(total, 1.0, following, coefficient)
         previous = current
         current = following

@@ -129,7 +129,7 @@ class WorkingCovariance:
 
         def times(some: Array) -> Array:
             product = self.kinship.times(some)
-            algebra.blend(product, ratio, product, 0.0)
+            algebra.blend(product, ratio, some, 1.0)
             return product
 
         return inverse_root(times, algebra, rows, ratio * self._largest_eigenvalue, _ROOT_TOLERANCE)
