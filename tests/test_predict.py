@@ -201,10 +201,10 @@ def test_a_slight_epistatic_share_is_not_cross_validated_in_a_large_study(tmp_pa
 def test_the_figure_of_effects_has_the_chromosomes_in_order():
     markers = pd.DataFrame({"chrom": ["2", "10", "X", "1", "2"], "pos": 1, "fixed": 0, "effect": [2, 10, 23, 1, 2]})
     page = mock.Mock()
-    _show_effects(page, "y", iter([markers]))
+    _show_effects(page, "y", iter([markers.assign(index=range(1, 6))]))
     (axes,) = page.figure.call_args.args[0].axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "2", "10", "X"]
-    assert axes.collections[0].get_offsets()[:, 1].tolist() == [1, 2, 2, 10, 23]
+    assert [effect for _, effect in sorted(axes.collections[0].get_offsets().tolist())] == [1, 2, 2, 10, 23]
 
 
 def test_with_no_matrix(mode, monkeypatch):
