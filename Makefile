@@ -67,14 +67,13 @@ test-gpu: $(DEV)
 
 # Tests that between them launch every kernel, under each tool of the CUDA toolkit's compute-sanitizer.
 # They run in one process, because it can hang with the workers of pytest-xdist.
-# racecheck reports hazards inside cuBLAS's own kernels for Hopper, so it passes over those.
 SANITIZER ?= compute-sanitizer
 TOOLS ?= memcheck racecheck synccheck initcheck
 test-sanitizer: $(DEV)
 	for tool in $(TOOLS); do $(RUN) $(SANITIZER) --tool $$tool --error-exitcode 1 --show-backtrace device \
 		$$(test $$tool = memcheck && echo --padding 4096) \
-		$$(test $$tool = racecheck && echo --kernel-name-exclude kns=nvjet) \
-		env $(PY) -m pytest --gpu -m sanitized -p tests.sanitizing || exit; done
+		env $(PY) -m pytest --gpu -m sanitized -p tests.sanitizing \
+		$$(test $$tool = racecheck && echo -p tests.plain_products) || exit; done
 
 # The launches of tests/test_mpi.py, under Debian's Open MPI. It is installed if it is not there, which needs root.
 test-openmpi: $(DEV)

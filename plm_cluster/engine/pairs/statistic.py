@@ -166,9 +166,13 @@ class Statistic(ABC):
         """
         return fits.score
 
+    def fit_in(self, model: LinearFit, first: np.ndarray, second: np.ndarray) -> PairFits:
+        """The test of some pairs for the trait itself, given `model` in place of `null_fit`."""
+        return self.in_model(model).fit(first, second)
+
     def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
-        """The test of a few pairs for the trait itself, each pair given a model of its own in place of `null_fit`."""
-        fits = [self.in_model(model).fit(first[[number]], second[[number]]) for number, model in enumerate(models)]
+        """As `fit_in`, for a few pairs that each have a model of their own."""
+        fits = [self.fit_in(model, first[[number]], second[[number]]) for number, model in enumerate(models)]
         return PairFits.joined(fits)
 
     def in_model(self, model: LinearFit) -> Self:

@@ -89,7 +89,8 @@ def other_leaders(candidates: Pairs, shown: np.ndarray, stretch_of: np.ndarray, 
     The candidates are in their screen's order, and `stretch_of` is 2 x candidates. Under long linkage one pair of loci
     covers many stretches. So the first of every two regions comes before the second of any.
     """
-    _, firsts, groups = np.unique(stretch_of, axis=1, return_index=True, return_inverse=True)
+    one, other = np.unique(stretch_of, return_inverse=True)[1].reshape(2, -1)
+    _, firsts, groups = np.unique(one * stretch_of.size + other, return_index=True, return_inverse=True)
     leaders = np.sort(firsts[candidates.score[firsts] >= least_score])
     leaders = leaders[np.argsort(_n_earlier(stretch_of[:, leaders] // _STRETCHES_IN_REGION), kind="stable")]
     return leaders[~np.isin(groups[leaders], groups[shown])]

@@ -17,7 +17,6 @@ A pair is refitted if the largest F within those bounds reaches the cut, if ηκ
 """
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -201,13 +200,9 @@ class Linear(OnResiduals):
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         return self.setting.product_fits(self.null_fit, self.traits[trait], first, second, self.setting.enlargement)
 
-    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
-        """This spares making a screen for each model."""
-        fits = [
-            self.setting.product_fits(model, model.residual, first[[number]], second[[number]])
-            for number, model in enumerate(models)
-        ]
-        return PairFits.joined(fits)
+    def fit_in(self, model: LinearFit, first: np.ndarray, second: np.ndarray) -> PairFits:
+        """This spares making a screen for the model."""
+        return self.setting.product_fits(model, model.residual, first, second)
 
     def robust_terms(self, columns: PairColumns) -> Terms:
         return columns.product_terms()

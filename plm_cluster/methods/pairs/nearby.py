@@ -106,7 +106,7 @@ class LocalSteps:
         for terms, rows in rows_by_terms.items():
             model = with_markers(self._statistic.null_fit, sorted(terms.additive), self._setting)
             model = with_markers(model, sorted(terms.dominant), self._of_heterozygotes)
-            local_fits = self._statistic.in_model(model).fit(first[rows], second[rows])
+            local_fits = self._statistic.fit_in(model, first[rows], second[rows])
             local_scores[rows] = np.where(local_fits.df, local_fits.score, 0)
         scores = np.minimum(scores, calibrated(fits.score, fits.score, local_scores))
 
