@@ -128,17 +128,24 @@ def n_large_objects():
     return sum(type(kept) in (Slice, Spectrum) for kept in gc.get_objects())
 
 
-@pytest.mark.parametrize("options", [{"trait": "y", "nest": "family"}, {"trait": "status", "kinship": "matrix"}])
-def test_a_finished_model_is_freed_without_the_garbage_collector(mode, options):
-    """Otherwise each trait of a run would add its model to the memory that is planned for one."""
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (plm_cluster.forward, {"trait": "y", "nest": "family"}),
+        (plm_cluster.forward, {"trait": "status", "kinship": "matrix"}),
+        (plm_cluster.resample, {"trait": "y", "replicates": 2, "enter": 0.01}),
+    ],
+)
+def test_a_finished_model_is_freed_without_the_garbage_collector(mode, command, options):
+    """Otherwise each trait, or each call, would add its own to the memory that is planned for one."""
     x, pheno, _ = population(0)
     given = {"pheno": pheno.assign(status=1.0 * (pheno["y"] > pheno["y"].median())), "mode": mode, "quiet": True}
     given |= options | ({"kinship": kinship(x)} if "kinship" in options else {})
-    plm_cluster.forward(x, steps=1, **given)  # compiling leaves garbage of its own
+    command(x, steps=1, **given)  # compiling leaves garbage of its own
     gc.disable()
     try:
         n_before = n_large_objects()
-        plm_cluster.forward(x, steps=1, **given)
+        command(x, steps=1, **given)
         assert n_large_objects() == n_before
     finally:
         gc.enable()

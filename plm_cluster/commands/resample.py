@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..methods.permutations import threshold
 from ..methods.resample import Draws
 from ..models.base import TraitModel
 from ..options import ResampleOptions
+from ..remembering import last_remembered
 from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
 from ..run.ledger import Checkpoint
@@ -89,8 +90,8 @@ class ResampleCommand(MarkerCommand):
         options: ResampleOptions = job.options
         self._options = options
         self._fraction = options.drawn_share
-        self._draws = lru_cache(1)(self._draws_of)
-        self._residuals = lru_cache(1)(self._residuals_of)
+        self._draws = last_remembered(self._draws_of)
+        self._residuals = last_remembered(self._residuals_of)
         self._backgrounds: dict[str, Background] = {}
         if options.by_chromosome and options.condition is not None:
             self._backgrounds = read_backgrounds(self.study, self._sections)
