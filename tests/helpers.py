@@ -141,7 +141,7 @@ def screen_toy_problems(monkeypatch):
     monkeypatch.setattr("plm_cluster.models.mixed.LEADING", 6)
     monkeypatch.setattr("plm_cluster.engine.mixed_gains._FIRST_BATCH", 1)
     monkeypatch.setattr("plm_cluster.engine.mixed_gains._CALIBRATING", 12)
-    monkeypatch.setattr("plm_cluster.engine.whitened_squares.DENSE_VALUES", 500)
+    monkeypatch.setattr("plm_cluster.engine.dense.DENSE_VALUES", 500)
 
 
 def small_tiles(monkeypatch, block):

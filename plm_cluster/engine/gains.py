@@ -82,9 +82,7 @@ class Gains:
         n_filtered = sum(self.member.tally[reason] for reason in REASONS)
         if not n_aliased and not n_filtered:
             return self.markers.indices[:0], np.empty(0, np.int8)
-        reasons = self.reasons(ALIASED)
-        positions = np.flatnonzero(reasons >= 0)
-        return self.markers.indices[positions], reasons[positions]
+        return self.markers.left_out(self.reasons(ALIASED))
 
     def reasons(self, aliased: float) -> np.ndarray:
         """Each marker's place among REASONS, or -1 if it can be tested.

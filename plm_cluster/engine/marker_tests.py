@@ -18,6 +18,7 @@ from ..backends.base import HIT, REASONS, Array, State
 from ..stats.distributions import f_neg_log10_ps, least_f
 from ..stats.least_squares import ALIASED, PERFECT, LinearFit
 from .gains import Gains
+from .hits import gains_of, joined_words
 from .sweep import Member
 from .teams import Task
 
@@ -109,7 +110,7 @@ class MarkerTests:
             self.member.settle()
             best_gains = np.concatenate([backend.to_host(peaks) for peaks in peaks_by_batch])
             for records in self._refit_imprecise(residuals):
-                np.maximum.at(best_gains, records["column"], _gains_of(records))
+                np.maximum.at(best_gains, records["column"], gains_of(records))
             f = self.f_values(best_gains, np.vecdot(residuals, residuals))
             return f_neg_log10_ps(f, 1, self._fit.df_resid - 1)
 
@@ -124,7 +125,7 @@ class MarkerTests:
             of_residuals = [found.records for found in answer()]
             columns = np.repeat(np.arange(len(residuals)), list(map(len, of_residuals)))
             hits = np.concatenate([records.view(np.int64) for records in of_residuals]).view(HIT)
-            listed = listed_hits(hits, _gains_of(hits) / np.maximum(rss, 1e-300)[columns], self.member)
+            listed = listed_hits(hits, gains_of(hits) / np.maximum(rss, 1e-300)[columns], self.member)
             listed["column"] = columns
             return listed
 
@@ -225,7 +226,7 @@ class MarkerTests:
         for records in self._refit_imprecise(batch.residuals):
             batch.records.append(records)
             is_sampled = (records["position"] + np.int64(phase)) % stride == 0
-            batch.samples.append(_gains_of(records[is_sampled]).reshape(n_residuals, -1))
+            batch.samples.append(gains_of(records[is_sampled]).reshape(n_residuals, -1))
         records_by_residual = _by_column(batch.records, n_residuals)
         batch.records.clear()
         samples = np.hstack(batch.samples)
@@ -283,17 +284,6 @@ def _listed(positions: np.ndarray, shares: np.ndarray, means: np.ndarray, s: np.
 
 def _batches(n_residuals: int, width: int) -> list[slice]:
     return [slice(first, first + width) for first in range(0, n_residuals, width)]
-
-
-def _gains_of(records: np.ndarray) -> np.ndarray:
-    return records["c"] ** 2 / records["s"]
-
-
-def joined_words(parts: list[np.ndarray]) -> np.ndarray:
-    """Arrays of `HIT` as one, with a row of words for each record. NumPy moves those many times faster."""
-    filled = [part.view(np.int64) for part in parts if len(part)]
-    words = filled[0] if len(filled) == 1 else np.concatenate([np.empty(0, np.int64), *filled])
-    return words.reshape(-1, HIT.itemsize // 8)
 
 
 def _by_column(parts: list[np.ndarray], n_columns: int) -> list[np.ndarray]:

@@ -60,9 +60,7 @@ class MixedGains(Gains):
             self.squares.ask_for_exact(np.flatnonzero(self._may_be_imprecise(self._running())))
             self.squares.settle()
             self._hold(self.squares.values.copy())
-        reasons = self.reasons(ALIASED)
-        positions = np.flatnonzero(reasons >= 0)
-        return self.markers.indices[positions], reasons[positions]
+        return self.markers.left_out(self.reasons(ALIASED))
 
     def contenders(self) -> Contenders:
         """Markers are made exact from the highest bound down, until no other bound reaches a gain that is sure."""

@@ -9,10 +9,11 @@ from ..comm import Comm
 from ..stats.algebra import moved
 from ..stats.least_squares import LinearFit
 from ..stats.reml import RestrictedLikelihood
+from .dense import centred_batches
+from .hits import rows_by_position
 from .marker_tests import MarkerTests
 from .mixed_gains import MixedGains
 from .teams import Task
-from .whitened_squares import centred_batches
 
 EXACT_P = 0.01  # a test with a smaller p is never an estimate
 REFITTED_P = 1e-3  # at the variances of the fit without the marker
@@ -63,8 +64,7 @@ class MixedTests(MarkerTests):
         if not self._ordinary_fit:
             return
         is_leading = hits["c"] ** 2 >= self.least_gain(REFITTED_P) * hits["s"]
-        rows = np.flatnonzero(is_leading & (rss > _NEARLY_PERFECT * self._fit.rss))
-        rows = rows[np.argsort(hits["position"][rows])]
+        rows = rows_by_position(hits, is_leading & (rss > _NEARLY_PERFECT * self._fit.rss))
         if not len(rows):
             return
         algebra = self.gains.spectrum.algebra

@@ -85,8 +85,7 @@ class NestedGains:
         reasons = self.markers.backend.reasons(self.member.state, FILTERS_ONLY)
         is_aliased = (reasons < 0) & (scores < 0) & ~is_doubtful
         reasons[is_aliased] = REASONS.index("aliased")
-        is_left_out = reasons >= 0
-        return self.markers.indices[is_left_out], reasons[is_left_out]
+        return self.markers.left_out(reasons)
 
     def best_of_each(self, residuals: np.ndarray) -> Callable[[], np.ndarray]:
         """Ask for the largest -log10 p of each residual (residuals x samples).

@@ -15,6 +15,7 @@ from ..comm import Comm
 from ..stats.least_squares import ALIASED, LinearFit
 from ..stats.probed_covariance import N_PROBES, ProbedCovariance
 from .gains import Gains, Reaching
+from .hits import gains_of, hits_by_block, largest_gains
 from .sweep import Member
 
 CLOSE = 2e-6  # solved gains that differ by a smaller share than this may tie
@@ -55,27 +56,8 @@ class ProbedGains(Gains):
 
         The weights are those of at most COLUMNS_PER_PASS residuals. None stands for the fit's own, which takes no pass.
         """
-        backend = self.markers.backend
-
-        def with_sums(use: Callable[[int, State, Array], object]) -> None:
-            if weights is not None:
-                self.member.ask(weights, use)
-            self.member.settle()
-            if weights is None and len(self.markers):
-                use(0, self.member.state, self.member.state.c[None])
-
-        peaks = backend.zeros(1 if weights is None else len(weights))
-        with_sums(lambda _, state, sums: backend.peaks(state, sums, ALIASED, peaks))
-        largest = np.max(self.comm.allgather(backend.to_host(peaks)), axis=0)
-        cuts = backend.to_backend(largest / within)
-        found = [np.empty(0, HIT)]
-
-        def collect(start: int, state: State, sums: Array) -> None:
-            found.append(backend.hits(state, sums, ALIASED, cuts))
-            found[-1]["position"] += start
-
-        with_sums(collect)
-        return self.nominees(np.concatenate(found))
+        cuts = largest_gains(self.member, weights, self.comm) / within
+        return self.nominees(np.concatenate(hits_by_block(self.member, weights, cuts)))
 
     def may_be_best(self) -> np.ndarray:
         """Collective. The nominees among which the marker with the largest gain is."""
@@ -84,7 +66,7 @@ class ProbedGains(Gains):
     def reaching(self, least_gain: float) -> Reaching:
         self.member.settle()
         hits = self.estimated_hits(least_gain / self._most_overstated)
-        gains = hits["c"] ** 2 / hits["s"]
+        gains = gains_of(hits)
         return Reaching(hits["position"], gains, gains * self._most_overstated, hits["s"])
 
     def estimated_hits(self, cut: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from ..stats.distributions import f_neg_log10_ps
 from ..stats.least_squares import ALIASED
 from ..stats.probed_reml import ProbedLikelihood
 from ..stats.reml import ColumnFits
+from .hits import gains_of, rows_by_position
 from .marker_tests import MarkerHits, MarkerTests
 from .probed_gains import CLOSE, TOO_HIGH, ProbedGains
 from .reader import spans
@@ -41,7 +42,7 @@ class ProbedTests(MarkerTests):
         if not self._likelihood:
             return
         is_leading = hits["c"] ** 2 >= self._least_exact * hits["s"]
-        rows = _by_position(hits, is_leading & (rss > _NEARLY_PERFECT * self._fit.rss))
+        rows = rows_by_position(hits, is_leading & (rss > _NEARLY_PERFECT * self._fit.rss))
         nominees = self.gains.nominees(hits[rows])
         fits = self.gains.covariance.kinship.led(lambda: self._with_own_variances(nominees))
         places = self._places(hits[rows], nominees)
@@ -94,7 +95,7 @@ class ProbedTests(MarkerTests):
     def _make_exact(self, records: np.ndarray) -> None:
         """Collective. Put in the exact s of each marker whose p, or the estimate of it, is under EXACT_P."""
         least = self._least_exact
-        rows = _by_position(records, records["c"] ** 2 >= least / TOO_HIGH * records["s"])
+        rows = rows_by_position(records, records["c"] ** 2 >= least / TOO_HIGH * records["s"])
         nominees = self.gains.nominees(records[rows])
         seems_to_reach = nominees["c"] ** 2 >= least * nominees["s"]
         exact_s = self.gains.solved(nominees, lambda _: np.where(seems_to_reach, 0, least * (1 - CLOSE)))
@@ -104,7 +105,7 @@ class ProbedTests(MarkerTests):
         places = self._places(records[rows], nominees)
         rows = rows[is_exact[places]]
         records["s"][rows] = exact_s[places[is_exact[places]]]
-        gains = records["c"][rows] ** 2 / records["s"][rows]
+        gains = gains_of(records[rows])
         self._exact_gains = dict(zip(records["position"][rows].tolist(), gains.tolist(), strict=True))
 
     def _with_own_variances(self, nominees: np.ndarray) -> ColumnFits:
@@ -116,7 +117,7 @@ class ProbedTests(MarkerTests):
         assert self._likelihood
         likelihood = self._likelihood()
         covariance = self.gains.covariance
-        gains = nominees["c"] ** 2 / nominees["s"]
+        gains = gains_of(nominees)
         fits = ColumnFits(nominees["s"].copy(), nominees["c"].copy(), self._fit.rss - gains)
         f = self.f_values(gains, self._fit.rss)
         places = np.flatnonzero(f > _NEGLIGIBLE * likelihood.information(covariance.ratio))
@@ -132,8 +133,3 @@ class ProbedTests(MarkerTests):
     def _places(self, records: np.ndarray, nominees: np.ndarray) -> np.ndarray:
         """Of this rank's records among the nominees of all the ranks, which are in file order."""
         return np.searchsorted(nominees["index"], self.gains.markers.indices[records["position"]])
-
-
-def _by_position(records: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
-    rows = np.flatnonzero(is_wanted)
-    return rows[np.argsort(records["position"][rows])]

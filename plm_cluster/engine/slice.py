@@ -102,6 +102,11 @@ class Slice:
             done(stop - start)
         self.backend.pin(self._on_host)
 
+    def left_out(self, reasons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From each marker's place among `REASONS`, or -1: the indices of those that have a reason, and the reasons."""
+        positions = np.flatnonzero(reasons >= 0)
+        return self.indices[positions], reasons[positions]
+
     def resident_rows(self, start: int, stop: int) -> Array:
         return self.on_device[start:stop] if self.backend.device else self.host_rows(start, stop)
 

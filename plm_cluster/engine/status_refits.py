@@ -14,9 +14,9 @@ from ..stats.column_tests import ColumnTests
 from ..stats.firth import BatchFits
 from ..stats.logistic_fit import LogisticFit
 from ..threads import map_in_order
+from .dense import centred_batches
 from .reader import spans
 from .sweep import Member
-from .whitened_squares import centred_batches
 
 _CACHED_VALUES = 1 << 17  # in the rows that a CPU thread fits together
 

@@ -18,10 +18,11 @@ from ..comm import Comm
 from ..stats.least_squares import ALIASED
 from ..stats.logistic_fit import LogisticFit
 from .gains import Advance
-from .marker_tests import PRECISE, joined_words
+from .hits import hits_by_block, joined_words, largest_gains
+from .marker_tests import PRECISE
 from .reader import spans
 from .stretches import rising_order
-from .sweep import Member, Use
+from .sweep import Member
 
 _PRECISE_BESIDE_MEAN = 1e-6  # as PRECISE, for the squares of its mean, which the sums of squares here include
 
@@ -71,27 +72,15 @@ class StatusScores:
         """The indices of this slice's markers that have no test, and each one's reason."""
         self.member.settle()
         reasons = self.markers.backend.reasons(self.member.state, FILTERS_ONLY._replace(aliased=ALIASED))
-        positions = np.flatnonzero(reasons >= 0)
-        return self.markers.indices[positions], reasons[positions]
+        return self.markers.left_out(reasons)
 
     def largest(self, residuals: np.ndarray | None = None) -> np.ndarray:
         """Collective. The largest chi-square of all the ranks, for each of some other residuals, or for the fit's."""
-        backend = self.markers.backend
-        peaks = backend.zeros(1 if residuals is None else len(residuals))
-        self._with_sums(residuals, lambda _, state, sums: backend.peaks(state, sums, ALIASED, peaks))
-        return np.max(self.comm.allgather(backend.to_host(peaks)), axis=0)
+        return largest_gains(self.member, self._as_weights(residuals), self.comm)
 
     def reaching(self, cuts: np.ndarray, residuals: np.ndarray | None = None) -> np.ndarray:
         """A `HIT` for each residual and each marker whose chi-square reaches its cut, in the order of the markers."""
-        backend = self.markers.backend
-        held_cuts = backend.to_backend(cuts)
-        found = [np.empty(0, HIT)]
-
-        def collect(start: int, state: State, sums: Array) -> None:
-            found.append(backend.hits(state, sums, ALIASED, held_cuts))
-            found[-1]["position"] += start
-
-        self._with_sums(residuals, collect)
+        found = hits_by_block(self.member, self._as_weights(residuals), cuts)
         records = _in_order(found, len(self.markers) if len(cuts) == 1 else None)
         records["c"] *= math.sqrt(self._unit)
         records["s"] *= self._unit
@@ -133,13 +122,8 @@ class StatusScores:
 
         return genetic.kinship.led(solve)[np.searchsorted(indices, mine)]
 
-    def _with_sums(self, residuals: np.ndarray | None, use: Use) -> None:
-        """The fit's own residual takes no pass."""
-        if residuals is not None:
-            self.member.ask(residuals / math.sqrt(self._unit), use)
-        self.member.settle()
-        if residuals is None and len(self.markers):
-            use(0, self.member.state, self.member.state.c[None])
+    def _as_weights(self, residuals: np.ndarray | None) -> np.ndarray | None:
+        return None if residuals is None else residuals / math.sqrt(self._unit)
 
 
 def _in_order(parts: list[np.ndarray], n_markers: int | None) -> np.ndarray:

@@ -18,31 +18,16 @@ import numpy as np
 from ..backends.base import Array, State
 from ..stats.algebra import moved
 from ..stats.spectrum import Covariance, Spectrum
+from .dense import centred_batches
 from .gains import Advance
-from .plan import COLUMNS_PER_PASS
 from .reader import spans
 from .sweep import Member
 
-DENSE_VALUES = 1 << 23  # of markers that are held as float64 at once
 HOST_BYTES = 128  # for each marker and model: its tangent, its bounds, and the arrays of a search
 BACKEND_BYTES = 24  # for each marker and model: its three sums during a pass
 _SUM_ERROR = 1e-11  # allowed in a, as a share of the centred squares
 _BOUND_ERROR = 1e-6  # allowed in a bound, as a share of it
 _LEAST_GAP = 1e-6  # between eigenvalues, as a share of the largest, for their vectors to be told apart
-
-
-def centred_batches(member: Member, positions: np.ndarray) -> Iterator[tuple[slice, Array]]:
-    """The markers at some rising positions as centred dosages in the back end, with each batch's place among them."""
-    markers = member.markers
-    backend = markers.backend
-    samples = backend.to_backend(member.samples.astype(np.int32))
-    n_at_once = DENSE_VALUES // len(member.samples)
-    if member.width < COLUMNS_PER_PASS:  # memory is short, and a refit makes several arrays like its rows
-        n_at_once = min(n_at_once, member.width // 2)
-    for start, stop in spans(0, len(positions), n_at_once):
-        rows = backend.to_backend(markers.rows(positions[start:stop]))
-        every_row = backend.to_backend(np.arange(stop - start, dtype=np.int64))
-        yield slice(start, stop), backend.centred(rows, every_row, markers.coding, samples)[0]
 
 
 class _SquaresRequest(NamedTuple):

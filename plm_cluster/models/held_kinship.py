@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..engine.dense import DENSE_VALUES
 from ..engine.kinship_products import centred_codes
 from ..engine.reader import RowSource
-from ..engine.whitened_squares import DENSE_VALUES
 from ..stats.algebra import Algebra, Array, Groups
 from ..stats.leading import Leading
 from ..stats.pql import GeneticEffect

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..comm import Comm
+from ..engine.dense import centred_markers
 from ..engine.nested import MAX_NESTED_LEVELS, NestedGains, by_family, bytes_per_marker
 from ..engine.sweep import Member, Sweeper
 from ..engine.teams import Task
@@ -25,7 +26,7 @@ from .base import OutlinePoints, Scores
 from .calibration import Calibration
 from .linear import LinearModel
 from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
-from .tail_calibration import TailCalibration, centred_markers
+from .tail_calibration import TailCalibration
 
 _NEAR = 1e-4  # a score that is this close to the best, relative to it, may be the best
 

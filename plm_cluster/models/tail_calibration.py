@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..engine.dense import DENSE_VALUES, centred_markers
 from ..engine.marker_tests import listed_hits
 from ..engine.reader import spans
 from ..engine.stretches import Named, in_stretches
 from ..engine.sweep import Member
-from ..engine.whitened_squares import DENSE_VALUES
 from ..genotypes import Coding
 from ..stats.algebra import Algebra, Array
 from ..stats.basis import Basis
@@ -349,16 +349,3 @@ class TailCalibration(Calibration):
             waiting = waiting[may_raise & ~is_next]
             n_each *= 2
         return best
-
-
-def centred_markers(member: Member, positions: np.ndarray) -> Array:
-    """The centred dosages of the markers at some rising positions, which may repeat, in the back end's memory."""
-    markers = member.markers
-    backend = markers.backend
-    rows = markers.on_device
-    places = positions
-    if positions[-1] >= markers.plan.on_device:
-        distinct, places = np.unique(positions, return_inverse=True)
-        rows = backend.to_backend(markers.rows(distinct))
-    samples = backend.to_backend(member.samples.astype(np.int32))
-    return backend.centred(rows, backend.to_backend(places.astype(np.int64)), markers.coding, samples)[0]
