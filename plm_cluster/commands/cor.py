@@ -24,10 +24,10 @@ from ..results import CONVERTED, LEFT_OUT
 from ..run.command import Command, Results
 from ..run.job import Job
 from ..store import Store
-from ..study.designs import check_id_column, holder_of
-from ..study.inputs import SampleInputs, open_genotypes, open_samples
+from ..study.inputs import SampleInputs, open_samples
 from ..study.markers import limits_of
 from ..study.repeats import RepeatedRows
+from ..study.sample_tables import check_id_column, holder_of
 from ..study.samples import sifted, unwanted_samples
 from ..tables.correlations import COR, CorrelationTable
 from ..tables.labels import TEXT, marker_columns
@@ -57,10 +57,7 @@ class CorCommand(Command[Correlations]):
 
     @classmethod
     def open_inputs(cls, job: Job) -> SampleInputs:
-        if job.options.pheno is not None:
-            return open_samples(job)
-        inputs = open_genotypes(job, expand=True)
-        return SampleInputs(inputs.files, inputs.checksums, inputs.store, inputs.store.samples)
+        return open_samples(job, expand=job.options.pheno is None)
 
     def __init__(self, job: Job, inputs: SampleInputs) -> None:
         self._job = job

@@ -17,9 +17,9 @@ from ..run.command import Command, Results
 from ..run.identity import Inputs
 from ..run.job import Job
 from ..study.checksums import plain_inputs
-from ..study.designs import check_terms_differ, check_traits_are_no_terms
 from ..study.field_book import AUTO, NONE, FieldBook, names_a_layout
 from ..study.samples import sifted, unwanted_samples
+from ..study.trait_names import check_terms_differ, check_traits_are_no_terms
 from ..study.unfitted import UnfittedColumns
 from ..tables.labels import stacked
 from ..tables.means import FILES, MEANS, TraitMeans, means_table, say_trait, trait_means

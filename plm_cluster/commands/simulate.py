@@ -42,9 +42,10 @@ class SimulateCommand(Command[dict[str, pd.DataFrame]]):
     def compute(self) -> dict[str, pd.DataFrame]:
         """The root's tables. The genotypes are made as they are written."""
         with self._job.computing():
-            return (
-                dict(zip((PHENO, TRUTH), plant_trait(self._population), strict=True)) if self._job.comm.is_root else {}
-            )
+            if not self._job.comm.is_root:
+                return {}
+            pheno, truth = plant_trait(self._population)
+            return {PHENO: pheno, TRUTH: truth}
 
     def ranks(self) -> list[dict[str, Any]]:
         return []

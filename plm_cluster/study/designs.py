@@ -1,34 +1,33 @@
 """From tables of traits and covariates to the samples and fixed effects of each trait's model."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import InputError, count, quoted, some, suggest
-from ..formats.frames import Cells
-from ..formats.phenotypes import SampleTable, read_samples_table
-from ..formats.tables import has_id_column
+from ..errors import InputError, count, quoted
+from ..formats.phenotypes import SampleTable
 from ..genotypes import FEMALE, MALE, Samples
 from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
-from ..options import AnalysisOptions, FitOptions, GenotypeOptions
+from ..options import AnalysisOptions, FitOptions
 from ..remembering import last_remembered
 from ..scratch import Kept, Scratch
 from ..stats.transforms import rank_normal
 from .remarks import Remarks
+from .sample_tables import holder_of, holder_of_factor, read_tables
 from .samples import ChosenSamples, sifted, unwanted_samples
-from .status import Status, names_a_status
+from .status import Status
+from .trait_names import MOST_STATUS_VALUES, check_terms_differ, trait_names
 
 if TYPE_CHECKING:
     from .repeats import RepeatedRows
 
 MAX_LEVELS = 2000
 _TINY_RANGE = 1e-90  # `Design.fit` may refuse a trait whose values differ by less
-_MOST_STATUS_VALUES = 4  # two, and a slip or two
 
 
 class Designs:
@@ -52,7 +51,7 @@ class Designs:
         self._options = options
         self._n_genotyped = len(samples)
         self._status = status
-        tables = _read_tables(options, samples, log, needs_strata=bool(strata))
+        tables = read_tables(options, samples, log, needs_strata=bool(strata))
         self._pheno = tables[-1]
         self.not_genotyped = self._pheno.not_genotyped
         check_terms_differ(options.covariates, options.factors)
@@ -69,14 +68,15 @@ class Designs:
         covariates = [name for name in options.covariates if name not in self.of_plots]
         factors = [name for name in options.factors if name not in {*self.of_plots, *self._of_genotypes}]
         self.covariates = {name: holder_of(tables, name).numbers(name) for name in covariates}
-        self.factors = self._of_genotypes | {name: _holder_of_factor(tables, name).labels(name) for name in factors}
-        self._strata = {strata: _holder_of_factor(tables, strata).labels(strata)} if strata else {}
+        self.factors = self._of_genotypes | {name: holder_of_factor(tables, name).labels(name) for name in factors}
+        self._strata = {strata: holder_of_factor(tables, strata).labels(strata)} if strata else {}
         self._coded = {name: _coded(labels) for name, labels in (self.factors | self._strata).items()}
         self._lacking = self._missing_effects(keeps_unlabelled)
         # Successive traits that have the same samples share these. Flags are given as bytes, which a cache can compare.
         self._chosen = last_remembered(self._choose)
         self._effects = last_remembered(self._effects_of)
-        self.traits = self._trait_names(log)
+        terms = [*self.covariates, *self.factors, *self._strata, *self.of_plots]
+        self.traits = trait_names(list(options.trait), self._pheno, terms, status, log)
         self._scratch = Scratch()  # for the traits' values, which thousands of traits could not keep in memory
         self._columns = {name: self._kept_column(name) for name in self.traits}
         self.sizes: dict[str, int] = {}  # each trait's number of samples
@@ -161,7 +161,7 @@ class Designs:
         options = self._options
         of_samples = {getattr(options, "nest", None), *self._of_genotypes}
         factors = [name for name in options.factors if name not in of_samples]
-        factors = [name for name in factors if _holder_of_factor(tables, name) is self._pheno]
+        factors = [name for name in factors if holder_of_factor(tables, name) is self._pheno]
         covariates = [name for name in options.covariates if holder_of(tables, name) is self._pheno]
         is_unwanted = ~sifted(self._n_genotyped, self.unwanted).analysed
         return RepeatedRows(options, self._pheno, factors, covariates, is_unwanted, log)
@@ -233,103 +233,7 @@ class Designs:
 
     def _has_few_words(self, name: str) -> bool:
         """Any other column with words is taken as numbers, and its first word is reported."""
-        return not self._pheno.is_trait(name) and len(self._pheno.distinct_words(name)) <= _MOST_STATUS_VALUES
-
-    def _trait_names(self, log: Log) -> list[str]:
-        named = list(self._options.trait)
-        terms = [*self.covariates, *self.factors, *self._strata, *self.of_plots]
-        fixed_effects = [column for name in terms for column in self._pheno.columns_of(name)]
-        check_traits_are_no_terms(named, fixed_effects)
-        wants_all = named == ["all"] and "all" not in self._pheno.columns
-        if named and not wants_all:
-            return named
-
-        candidates = [name for name in self._pheno.columns if name not in fixed_effects]
-        traits = [name for name in candidates if self._may_be_trait(name, wants_all)]
-        if self._status and not self._status.is_required:
-            traits = list(filter(self._is_surely_trait, traits)) or traits
-        if not traits or (len(traits) > 1 and not wants_all):
-            raise InputError(
-                f"Say which column of {self._pheno.name} to analyse, with --trait. It has {some(candidates, 12)}."
-            )
-        taken = set(traits)
-        passed_over = [name for name in candidates if name not in taken]
-        for name in passed_over:
-            if why := self._pheno.why_not_numbers(name):
-                log.warn(f"{why}, which is not a number, so {name} is not taken as a trait. Write it with no unit.")
-        if wants_all and passed_over:
-            log.say(f"Not taken as traits: {some(passed_over, 12)}.")
-        return traits
-
-    def _is_surely_trait(self, name: str) -> bool:
-        """Words such as F and M may only be a factor's. So may any words, if the model will be linear."""
-        assert self._status
-        is_status = self._status.reads_numbers and self._pheno.has_words(name)
-        return self._pheno.is_trait(name) or (is_status and names_a_status(self._pheno.distinct_words(name)))
-
-    def _may_be_trait(self, name: str, wants_all: bool) -> bool:
-        """A status with a slip or two in it counts, so that the slips are reported."""
-        is_numeric = self._pheno.is_trait(name)
-        if is_numeric and wants_all and self._pheno.is_constant(name):
-            return False
-        if not self._status or (is_numeric and not self._status.is_required):
-            return is_numeric
-        words = self._pheno.distinct_words(name)
-        if is_numeric or not self._pheno.has_words(name):
-            return is_numeric and len(words) <= _MOST_STATUS_VALUES
-        if names_a_status(words):
-            return len(words) <= _MOST_STATUS_VALUES
-        return len(words) == 2 and not wants_all
-
-
-def _read_tables(
-    options: AnalysisOptions | FitOptions, samples: Samples, log: Log, needs_strata: bool
-) -> list[SampleTable]:
-    """In the order in which a column is looked for: that of --covariate-file, if there is one, and that of --pheno."""
-    sources = {"pheno": options.pheno, "covariate_file": options.covariate_file}
-    cells_by_option = {
-        option: read_samples_table(source, option, options.id_column, options.sheet, log)
-        for option, source in sources.items()
-        if source is not None
-    }
-    check_id_column(options, list(cells_by_option.values()))
-    may_repeat = {"pheno": True, "covariate_file": options.average_repeats}  # `RepeatedRows` judges those of --pheno
-    tables = [
-        SampleTable(cells, option, samples, options.id_column, options.missing_value, log, may_repeat[option])
-        for option, cells in cells_by_option.items()
-    ]
-    if len(tables) > 1 and not (options.covariates or options.factors or needs_strata):
-        raise InputError(
-            "--covariate-file needs --covariates or --factors to say which columns to fit. "
-            f"The columns of {tables[1].name} are {some(tables[1].columns, 12)}."
-        )
-    return tables[::-1]
-
-
-def check_terms_differ(covariates: Collection[str], factors: Collection[str]) -> None:
-    if in_both := [name for name in covariates if name in factors]:
-        raise InputError(f"{some(in_both)} cannot be in both --covariates and --factors. Choose one.")
-
-
-def check_traits_are_no_terms(traits: Collection[str], fitted_columns: Collection[str]) -> None:
-    if in_both := [name for name in traits if name in fitted_columns]:
-        raise InputError(f"{some(in_both)} cannot be both a trait and a covariate or factor.")
-
-
-def check_id_column(options: GenotypeOptions, tables: list[Cells]) -> None:
-    """--id-column is used in each table that has it, and at least one must."""
-    columns = [name for table in tables for name in table.header]
-    if options.id_column is None or options.id_column in columns:
-        return
-    if options.genotypes is None or not has_id_column(options):
-        raise _no_column(tables, columns, options.id_column)
-
-
-def holder_of(tables: list[SampleTable], column: str) -> SampleTable:
-    for table in tables:
-        if table.has_column(column):
-            return table
-    raise _no_column(tables, [name for table in tables for name in table.columns], column)
+        return not self._pheno.is_trait(name) and len(self._pheno.distinct_words(name)) <= MOST_STATUS_VALUES
 
 
 def _sex_factor(
@@ -340,22 +244,6 @@ def _sex_factor(
         return {}
     labels = {MALE: "male", FEMALE: "female"}
     return {"sex": np.array([labels.get(code, "") for code in samples.sexes], object)} if samples.sexes else {}
-
-
-def _holder_of_factor(tables: list[SampleTable], factor: str) -> SampleTable:
-    """The columns of a nested factor, such as site:block, must be in one table."""
-    if any(table.has_column(factor) for table in tables):
-        return holder_of(tables, factor)
-    first, *others = factor.split(":")
-    table = holder_of(tables, first)
-    for column in others:
-        holder_of([table], column)
-    return table
-
-
-def _no_column(tables: list[SampleTable] | list[Cells], known: list[str], column: str) -> InputError:
-    names = " or ".join(table.name for table in tables)
-    return InputError(f"There is no column {quoted(column)} in {names}. {suggest(column, known, 'columns')}")
 
 
 def _coded(labels: np.ndarray) -> Factor:

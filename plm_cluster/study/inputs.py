@@ -60,11 +60,11 @@ def open_genotypes(job: Job, expand: bool = False) -> StoreInputs:
     return StoreInputs(*job.comm.on_root(recorded), store)
 
 
-def open_samples(job: Job) -> SampleInputs:
-    """Collective. With no genotypes, the samples are those of --pheno."""
+def open_samples(job: Job, expand: bool = False) -> SampleInputs:
+    """Collective. As `open_genotypes`, but with no genotypes the samples are those of --pheno."""
     options = job.options
     if options.genotypes is not None:
-        inputs = open_genotypes(job)
+        inputs = open_genotypes(job, expand)
         return SampleInputs(inputs.files, inputs.checksums, inputs.store, inputs.store.samples)
     if options.max_sample_missing < 1:
         raise InputError("--max-sample-missing counts calls, so it needs GENOTYPES.")
