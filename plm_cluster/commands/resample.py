@@ -25,7 +25,7 @@ from ..run.command import Assignment, Results, TraitResult, Units
 from ..run.job import Job
 from ..run.ledger import Checkpoint
 from ..study.background import Background, read_backgrounds, with_linkage_model
-from ..study.hits import RESIDUALS
+from ..study.hits import CHROMOSOME_RESIDUALS
 from ..study.inputs import StoreInputs
 from ..study.sections import Section, chromosome_sections, rows_of
 from ..tables.labels import stacked
@@ -71,7 +71,7 @@ class ResampleCommand(MarkerCommand):
     """
 
     name = "resample"
-    files = RMIP, WINDOWS, REPLICATES, DRAWS, CHROMOSOMES, RESIDUALS, *SHARED_FILES
+    files = RMIP, WINDOWS, REPLICATES, DRAWS, CHROMOSOMES, CHROMOSOME_RESIDUALS, *SHARED_FILES
 
     @classmethod
     def check(cls, options: ResampleOptions) -> None:
@@ -138,7 +138,7 @@ class ResampleCommand(MarkerCommand):
 
     def finish(self, found: dict[str, TraitResult]) -> Results:
         of_traits = [result.tables for result in found.values()]
-        names = RMIP, WINDOWS, REPLICATES, CHROMOSOMES, RESIDUALS
+        names = RMIP, WINDOWS, REPLICATES, CHROMOSOMES, CHROMOSOME_RESIDUALS
         tables = self.job.comm.on_root(lambda: stacked(of_traits, names))
         pieces = (table_text(table, has_header=not place) for place, table in enumerate(self._draw_tables()))
         self.job.write_text(DRAWS, pieces)
@@ -242,7 +242,7 @@ class ResampleCommand(MarkerCommand):
                 tables[CHROMOSOMES] = chromosome_table(rows)
             if self._backgrounds:
                 residuals = {one.section.chromosome: one.survey["residuals"] for one in found}
-                tables[RESIDUALS] = residual_table(design, residuals, study.store.samples)
+                tables[CHROMOSOME_RESIDUALS] = residual_table(design, residuals, study.store.samples)
             record["mean_markers"] = len(tables[REPLICATES]) / options.replicates
             report(trait, record, tables, options, self.job.log)
             indices = (tables[RMIP]["index"] - 1).tolist()

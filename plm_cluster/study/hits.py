@@ -12,7 +12,7 @@ from ..tsv import as_name, as_text
 from .earlier_run import EarlierRun
 from .named import MODEL
 
-RESIDUALS = "chromosome_residuals.tsv"
+CHROMOSOME_RESIDUALS = "chromosome_residuals.tsv"
 SCORE = "neg_log10_p"
 _ROUNDING = 1e-9  # of a score in a table
 _LEVEL = 0.05  # of a p from permutations, for a test that has no other
@@ -64,10 +64,10 @@ def _pairs_pass(loci: pd.DataFrame, pass_by_p: pd.Series, max_p: float | None) -
 
 def chromosome_residuals(run: EarlierRun) -> dict[tuple[str, str], np.ndarray]:
     """What stood in for each trait on each chromosome, if the run was `resample --by-chromosome --condition`."""
-    if RESIDUALS not in run.record["files"]:
+    if CHROMOSOME_RESIDUALS not in run.record["files"]:
         return {}
     traits = list(map(as_text, run.traits))
-    rows = run.rows(RESIDUALS, {"chrom": str, "residual": float}, lambda rows: rows["trait"].isin(traits))
+    rows = run.rows(CHROMOSOME_RESIDUALS, {"chrom": str, "residual": float}, lambda rows: rows["trait"].isin(traits))
     by_both = rows.replace({"chrom": {"NA": ""}}).groupby(["trait", "chrom"])["residual"]
     return {(as_name(trait), as_name(chrom)): residuals.to_numpy(copy=True) for (trait, chrom), residuals in by_both}
 
