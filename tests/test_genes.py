@@ -69,6 +69,20 @@ def test_every_form_gives_the_same_genes(name, ending, tmp_path):
     assert annotation.within("chr1", 401, 699).empty and annotation.within("10", 1, 9000).empty
 
 
+def test_the_exons_of_a_gene_are_parsed_once(tmp_path, monkeypatch):
+    exons = [
+        f'1|x|exon|{start}|{start + 5}|.|+|.|exon_id "{start}"; gene_id "g{start // 100}";' for start in range(300)
+    ]
+    exons.append("1|x|exon|1|999|.|+|.|Parent=no-gene")
+    (tmp_path / "genes.gtf").write_text("\n".join(exons).replace("|", "\t"))
+    parsed = []
+    attributes = Annotation._attributes
+    monkeypatch.setattr(Annotation, "_attributes", lambda self, text: parsed.append(text) or attributes(self, text))
+    genes = Annotation(tmp_path / "genes.gtf").within("1", 1, 999)[["gene", "start", "end"]]
+    assert genes.to_numpy().tolist() == [["g0", 0, 104], ["g1", 100, 204], ["g2", 200, 304]]
+    assert len(parsed) == 3
+
+
 def test_a_letter_that_is_not_utf8_loses_no_gene(tmp_path):
     (tmp_path / "genes.gff").write_bytes("1\tx\tgene\t1\t9\t.\t+\t.\tID=A;Note=prot\xe9ine\n".encode("latin-1"))
     assert Annotation(tmp_path / "genes.gff").within("1", 1, 9)["description"].tolist() == ["prot\ufffdine"]

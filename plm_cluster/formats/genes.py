@@ -15,6 +15,7 @@ from .text import lines
 _N_FIELDS = 9
 _ID_PREFIX = re.compile(r"^gene[:-]", re.IGNORECASE)
 _GFF3_ATTRIBUTES = re.compile(r"[^\s=;]+=")
+_GTF_GENE_ID = re.compile(r'(?:^|; *)(gene_id "[^"]+")')
 _ACCESSION = re.compile(r"[A-Z]{2}_?\d{6,}\.\d+")
 _TRANSCRIPTS = "mRNA", "transcript"
 
@@ -106,7 +107,7 @@ class Annotation:
 
     def _gene_lines(self) -> Iterator[Gene]:
         """The lines of whole chromosomes are noted on the way."""
-        for feature in self._features(lambda kind: kind.endswith("gene") or kind in ("region", "chromosome")):
+        for feature in self._features(_is_gene_or_chromosome, self._attributes):
             if feature.kind.endswith("gene"):
                 if not (feature.first("ID") or "").startswith("transcript:"):  # as Ensembl's of a pseudogene is
                     identifier = feature.first("gene_id", "ID", "Name", "gene_name", "locus_tag") or feature.label()
@@ -117,17 +118,32 @@ class Annotation:
                 self._lengths[chromosome_key(name)] = feature.end
 
     def _spanning_parts(self) -> list[Gene]:
+        """A gene has dozens of such lines, and gffutils is slow. So a run of them shares the first's attributes."""
+        of_last_gene: dict[str, dict[str, str]] = {}
+
+        def attributes_of_gene(text: str) -> dict[str, str]:
+            if not (gene_id := _GTF_GENE_ID.search(text)):
+                return self._attributes(text)
+            if gene_id[1] not in of_last_gene:
+                of_last_gene.clear()
+                of_last_gene[gene_id[1]] = self._attributes(text)
+            return of_last_gene[gene_id[1]]
+
         genes: dict[tuple[str, str], Gene] = {}
-        for feature in self._features(lambda kind: kind in (*_TRANSCRIPTS, "exon", "CDS")):
+        for feature in self._features(_is_part_of_gene, attributes_of_gene):
             keys = ("gene_id", "geneID", "Parent", "ID") if feature.kind in _TRANSCRIPTS else ("gene_id",)
             if identifier := feature.first(*keys):
                 key = feature.sequence, identifier
                 gene = genes.get(key) or feature.as_gene(identifier, feature.first("gene_name", "gene"))
-                genes[key] = gene._replace(start=min(gene.start, feature.start), end=max(gene.end, feature.end))
+                if feature.start < gene.start or feature.end > gene.end:
+                    gene = gene._replace(start=min(gene.start, feature.start), end=max(gene.end, feature.end))
+                genes[key] = gene
         return list(genes.values())
 
-    def _features(self, is_wanted: Callable[[str], bool]) -> Iterator[_Feature]:
-        """A letter that is not UTF-8, as some files' descriptions have, is replaced."""
+    def _features(
+        self, is_wanted: Callable[[str, str], bool], read_attributes: Callable[[str], dict[str, str]]
+    ) -> Iterator[_Feature]:
+        """`is_wanted` gets a line's type and text. A letter that is not UTF-8, as in some descriptions, is replaced."""
         for number, text in lines(self._path, errors="replace"):
             if text.startswith(("##FASTA", ">")):
                 return
@@ -136,11 +152,11 @@ class Annotation:
             fields = text.split("\t", _N_FIELDS)
             if len(fields) < _N_FIELDS - 1:  # the attributes may be left off
                 raise self._bad_line(number)
-            if is_wanted(fields[2].strip()):
+            if is_wanted(fields[2].strip(), text):
                 sequence, _, kind, start, end, _, strand, _, attributes = map(str.strip, [*fields, ""][:_N_FIELDS])
                 if not (start.isdecimal() and end.isdecimal()):
                     raise self._bad_line(number)
-                yield _Feature(sequence, kind, int(start), int(end), strand, self._attributes(attributes))
+                yield _Feature(sequence, kind, int(start), int(end), strand, read_attributes(attributes))
 
     def _attributes(self, text: str) -> dict[str, str]:
         """gffutils is told that a line is GFF3, since it would take a "; " within a note for the only separator."""
@@ -153,3 +169,11 @@ class Annotation:
             f"{self._path}, line {number:,}, is not GFF3 or GTF, which have {_N_FIELDS} columns between tabs, "
             "with the start and the end as the fourth and the fifth."
         )
+
+
+def _is_gene_or_chromosome(kind: str, _: str) -> bool:
+    return kind.endswith("gene") or kind in ("region", "chromosome")
+
+
+def _is_part_of_gene(kind: str, text: str) -> bool:
+    return kind in _TRANSCRIPTS or (kind in ("exon", "CDS") and "gene_id" in text)
