@@ -190,13 +190,12 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         machine = self._job.machine
         n_bytes = bytes_for_region(model, genome)
         backend = self._job.backend_with_room(n_bytes)
-        batch_size = 1
-        if backend.device:
-            batch_size = loci_in_batch(model, genome, max((machine.spare_device_bytes or 0) - n_bytes, 0))
-        else:
-            machine.make_room(f"Fine-mapping {model.design.trait}", n_bytes, "a run on fewer markers")
+        # Even beside a GPU, the columns of a status, a pair or a projected store pass through the host.
+        machine.make_room(f"Fine-mapping {model.design.trait}", n_bytes, "a run on fewer markers")
         machine.say_need(self._job.log)
-        return backend, batch_size
+        if not backend.device:
+            return backend, 1
+        return backend, loci_in_batch(model, genome, max((machine.spare_device_bytes or 0) - n_bytes, 0))
 
     def _model(self, trait: str) -> TraitModel:
         record = self._run.traits[trait]
