@@ -21,6 +21,7 @@ FRACTION_BITS = 24
 MAX_POINTS = 2**16 - 1
 MAX_FAMILIES = 500
 _CACHED_VALUES = 1 << 13  # of rows that go through several operations together
+_LEAST_FOR_THREAD = 1 << 20  # shares. With fewer, the threads mostly wait for each other's Python.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -114,7 +115,7 @@ class Projected(Coding):
                 used = np.flatnonzero(weights.any(axis=1))  # a family's indicator has no weight in the others
                 table[used, 1:-1, family] = np.dot(weights[used], shares)
 
-        spread(fill, len(by_family), 4)
+        spread(fill, len(by_family), 1 + _LEAST_FOR_THREAD * len(by_family) // self.shares.size)
         return table
 
     def moment_table(self, counts: np.ndarray) -> np.ndarray:

@@ -159,21 +159,30 @@ def test_the_limit_of_permutations_is_passed_by_no_more_than_their_share():
 
 def test_null_inclusions_are_those_of_resampling_the_permuted_trait(nam, monkeypatch):
     seen = []
-    most = inclusion.NullInclusions._most
+    winners_of = inclusion.NullInclusions._winners
 
     def watched(self, rivals, residual, *scores):
-        seen.append((residual, most(self, rivals, residual, *scores)))
+        seen.append((residual, winners_of(self, rivals, residual, *scores)))
         return seen[-1][1]
 
-    monkeypatch.setattr(inclusion.NullInclusions, "_most", watched)
+    monkeypatch.setattr(inclusion.NullInclusions, "_winners", watched)
     pheno = read_table(nam / "pheno.tsv")
     given = {"factors": "family", "replicates": 40, "steps": 1, "chrom": 1, "plain": True, "quiet": True}
     enter = plm_cluster.resample(nam / "snps.h5", pheno=pheno, permutations=39, **given).run["traits"]["trait"]["enter"]
-    residual, (of_marker, _, of_any) = seen[0]
+    residual, winners = seen[0]
     real = plm_cluster.resample(nam / "snps.h5", pheno=pheno.assign(trait=residual), enter=enter, **given)
     assert len(real.replicates) > 5
-    assert abs(len(real.replicates) - of_any) <= 2
-    assert abs(40 * real.rmip["rmip"][0] - of_marker) <= 2
+    assert abs(len(real.replicates) - len(winners)) <= 2
+    assert abs(40 * real.rmip["rmip"][0] - np.bincount(winners).max()) <= 2
+
+
+def test_null_inclusions_count_markers_windows_and_models():
+    def windows_of(indices):
+        return np.where(indices < 50, indices // 10, -1)
+
+    inclusions = inclusion.NullInclusions(None, None, None, None, 9, windows_of, None)
+    winners = {2: np.array([11, 70, 12, 70, 11, 70, 70, 20]), 0: np.array([12]), 3: np.array([], int)}
+    assert inclusions._most(winners, 4).tolist() == [[1, 0, 4, 0], [1, 0, 3, 0], [1, 0, 8, 0]]
 
 
 def test_an_easy_entry_has_no_limit():

@@ -88,15 +88,29 @@ class NullInclusions:
         rank = n_above(alpha, len(null_scores))
         luckiest = np.argsort(-null_scores.round(7), kind="stable")[: _FOLLOWED * rank]
         entry_score = null_scores[luckiest[rank - 1]]
-        most = np.zeros((3, len(null_scores)), np.int64)
+        winners: dict[int, np.ndarray] = {}
         for places in np.split(luckiest, range(_AT_ONCE, len(luckiest), _AT_ONCE)):
             residuals = permuted((places + 1).tolist())
             answer = self.scores.listed_of_each(residuals, min(_LISTED * 10.0**-entry_score, 1))
             yield
             rivals = self._rivals(answer(), len(places))
             for row in self.comm.share(len(places)):
-                most[:, places[row]] = self._most(rivals[row], residuals[row], null_scores[places[row]], entry_score)
-        return np.max(self.comm.allgather(most), axis=0)
+                place = places[row]
+                winners[place] = self._winners(rivals[row], residuals[row], null_scores[place], entry_score)
+        return np.max(self.comm.allgather(self._most(winners, len(null_scores))), axis=0)
+
+    def _most(self, winners: dict[int, np.ndarray], n_permutations: int) -> np.ndarray:
+        """From the `_winners` of some permutations, by their places. The map is read once for all of them."""
+        distinct = np.unique(np.concatenate([np.empty(0, np.int64), *winners.values()]))
+        windows = self.windows_of(distinct)
+        most = np.zeros((3, n_permutations), np.int64)
+        for place, indices in winners.items():
+            markers = np.searchsorted(distinct, indices)
+            in_windows = windows[markers]
+            most[0, place] = np.bincount(markers).max(initial=0)
+            most[1, place] = np.bincount(in_windows[in_windows >= 0]).max(initial=0)
+            most[2, place] = len(indices)
+        return most
 
     def _rivals(self, listed: np.ndarray, n_residuals: int) -> list[np.ndarray]:
         """For each residual, the rising indices of its best markers on all the ranks."""
@@ -110,12 +124,13 @@ class NullInclusions:
         of_ranks = self.comm.allgather([best(tests[:, listed["column"] == row]) for row in range(n_residuals)])
         return [np.sort(best(np.hstack(parts))[1]).astype(np.int64) for parts in zip(*of_ranks, strict=True)]
 
-    def _most(
-        self, rivals: np.ndarray, residual: np.ndarray, best_score: float, entry_score: float
-    ) -> tuple[int, int, int]:
-        """In a draw with the counts c, a marker explains the share (Σ c r x)² / (Σ c r² Σ c x²). Both are residuals."""
+    def _winners(self, rivals: np.ndarray, residual: np.ndarray, best_score: float, entry_score: float) -> np.ndarray:
+        """The index of the marker that enters first, for each draw in which one does.
+
+        In a draw with the counts c, a marker explains the share (Σ c r x)² / (Σ c r² Σ c x²). Both are residuals.
+        """
         if not len(rivals):
-            return 0, 0, 0
+            return rivals
         fit = self.fit
         markers = fit.project(self.model.columns(fit, rivals)).rest
         squares = markers * markers
@@ -130,13 +145,7 @@ class NullInclusions:
             counts = self.draws.counts_of(first, min(first + n_at_once, self.n_replicates + 1))
             f = _f_values(counts, residual, markers, squares, df).round(7)
             winners += f.argmax(axis=1)[calibration * f.max(axis=1) >= entry_f].tolist()
-        distinct, places = np.unique(rivals[winners], return_inverse=True)
-        windows = self.windows_of(distinct)[places]
-        return (
-            np.bincount(winners, minlength=1).max(),
-            np.bincount(windows[windows >= 0], minlength=1).max(),
-            len(winners),
-        )
+        return rivals[winners]
 
 
 def _f_values(
