@@ -58,7 +58,7 @@ def test_help_loads_no_numerical_library():
         ({"chrom": "chr1"}, 'no marker is on "chr1". The chromosomes are "1", "2"'),
         ({"extract": ["x"]}, 'It has "x"; the genotypes have "m1"'),
         ({"extract": ["m1"], "exclude": ["m1"]}, "leave none"),
-        ({"remove": pd.DataFrame({"id": ["L001"]})}, "--remove must be a path or a list of names"),
+        ({"remove": pd.DataFrame({"id": ["L001"]})}, "--remove must be .* list of names, not this DataFrame"),
         ({"keep": ["L001", "L002"]}, "2 samples to analyse"),
         ({"covariates": "family"}, "Categories go in --factors"),
         ({"trait": "trait", "covariates": "trait"}, "both a trait and"),

@@ -38,7 +38,8 @@ class Option:
         except (TypeError, ValueError, OverflowError):
             near = difflib.get_close_matches(str(value).lower(), self.kind.words, n=1)
             hint = f" Did you mean {quoted(near[0])}?" if near else ""
-            raise InputError(f"{label} must be {self.kind.wanted}, not {quoted(value)}.{hint}") from None
+            given = f"this {type(value).__name__}" if getattr(value, "ndim", 0) else quoted(value)
+            raise InputError(f"{label} must be {self.kind.wanted}, not {given}.{hint}") from None
 
 
 def option(kind: ValueKind, default: Any, help: str, **attributes: Any) -> Any:
