@@ -83,3 +83,19 @@ def test_refusals(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         store = plm_cluster.convert(x, out=tmp_path / "g.h5", quiet=True)
         plm_cluster.resample(store, pheno=pheno, mode="cpu", dry_run=True, **FIXED, **options)
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("resample", {"within": "group", "replicates": 2, "steps": 1}),
+        ("scan", {"permute_within": "group", "permutations": 19}),
+    ],
+)
+def test_loci_leaves_out_the_samples_that_its_run_had_no_group_for(command, options, tmp_path):
+    x, pheno, places = population(0, n=120)
+    groups = pheno[["family"]].rename(columns={"family": "group"})[:-3]
+    inputs = {"pheno": pheno[["z"]], "covariate_file": groups, "map": places, "quiet": True}
+    run = getattr(plm_cluster, command)(x, **inputs, **options, kinship="none", out=tmp_path).run
+    assert run["traits"]["z"]["samples_left_out"]["missing_factor"] == 3
+    assert len(plm_cluster.loci(tmp_path, **inputs, top=1).loci) == 1

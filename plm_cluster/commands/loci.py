@@ -86,7 +86,8 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         assert isinstance(analysis.options, StatusOptions)
 
         def open_traits() -> Traits:
-            return Traits(analysis.options, inputs.store, job.comm, job.log, status=Status.of(analysis.options))
+            status = Status.of(analysis.options)
+            return Traits(analysis.options, inputs.store, job.comm, job.log, inputs.run.strata, status)
 
         self._study = open_study(analysis, inputs.store, open_traits)
         self._places = self._study.places()

@@ -36,6 +36,12 @@ class EarlierRun:
         has_conversion = CONVERTED in self.record["files"] and has_stamp(self.folder / CONVERTED, [stamp])
         self._uses_conversion = has_conversion and "genotypes" not in self._given
 
+    @property
+    def strata(self) -> str | None:
+        """The column within which the run permuted or drew its samples. It left out those that have no level there."""
+        recorded = self.record["options"]
+        return recorded.get("within") or recorded.get("permute_within")
+
     def analysis_options(self) -> AnalysisOptions:
         """The run's own, with its inputs where they are now. The markers of --condition come from its record."""
         options_type: Any = RUNS[self.command]
