@@ -12,6 +12,8 @@ from plm_cluster.reporting.runs import FinishedRun
 from plm_cluster.run.plot_data import MANHATTAN, QQ
 from plm_cluster.stats.calibration import f_of_scores
 from plm_cluster.stats.distributions import f_neg_log10_ps
+from plm_cluster.stats.least_squares import LinearFit
+from plm_cluster.stats.outlier_axes import OutlierAxes
 from plm_cluster.stats.saddlepoint import ResidualTail, calibrated, normal_scores
 from plm_cluster.stats.spectrum import Covariance, Spectrum
 
@@ -201,8 +203,11 @@ def test_a_mixed_model_has_the_same_calibrated_p_with_no_matrix(monkeypatch):
     np.testing.assert_allclose(scans[1]["neg_log10_p"], scans[0]["neg_log10_p"], atol=0.1)
 
 
-@pytest.mark.parametrize(("has_relatives", "no_matrix"), [(True, "0"), (False, "0"), (False, "1")])
-def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode, has_relatives, no_matrix, monkeypatch):
+@pytest.mark.parametrize(
+    ("has_relatives", "no_matrix", "coding"),
+    [(True, "0", "additive"), (False, "0", "additive"), (False, "1", "additive"), (False, "0", "genotypic")],
+)
+def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode, has_relatives, no_matrix, coding, monkeypatch):
     """Refitting the variances lifts such a marker's F, and the residuals of close relatives overshadow a stranger's."""
     monkeypatch.setenv("PLM_NO_MATRIX", no_matrix)
     rng = np.random.default_rng(0)
@@ -213,7 +218,7 @@ def test_an_outliers_private_allele_is_no_hit_in_a_mixed_model(mode, has_relativ
     polygenes = common @ rng.normal(size=(600, 6))
     traits = polygenes / polygenes.std(axis=0) + 0.3 * rng.normal(size=(200, 6)) + 7 * np.eye(200)[:, :6]
     pheno = pd.DataFrame(traits).add_prefix("y")
-    result = plm_cluster.scan(genotypes, pheno=pheno, trait="all", mode=mode, quiet=True)
+    result = plm_cluster.scan(genotypes, pheno=pheno, trait="all", coding=coding, mode=mode, quiet=True)
     assert {record["model"] for record in result.run["traits"].values()} == {"mixed"}
     private = result.scan[result.scan["trait"] == "y" + (result.scan["index"] - 1).astype(str)]
     assert len(private) == 6 and (private["p_nominal"] < 1e-5).all()
@@ -277,6 +282,21 @@ def test_resampling_selects_by_the_calibrated_p(skewed):
 def test_the_f_of_a_score_has_that_score(df):
     scores = np.array([0.01, 2, 50, 99, 101, 200, 2000 if df > 30 else 150])
     np.testing.assert_allclose(f_neg_log10_ps(f_of_scores(scores, df), 1, df), scores, rtol=1e-9)
+
+
+def test_an_outlier_gets_an_axis_of_its_own():
+    rng = np.random.default_rng(0)
+    markers = rng.normal(size=(100, 60))
+    trait = rng.normal(size=100) + 40 * np.eye(100)[3] - 35 * np.eye(100)[8]
+    fit = LinearFit(trait, np.zeros(100, np.intp), Covariance(Spectrum.of(markers @ markers.T), 0.5))
+    apart = Apart()
+    axes = OutlierAxes(fit, fit.residual, apart)
+    rests = fit.project(np.vstack([np.eye(100)[[3, 8]], markers.T[:2]])).rest
+    turned = apart.to_host(axes.turned(apart.to_backend(rests)))
+    np.testing.assert_allclose(turned @ turned.T, rests @ rests.T, atol=1e-12)
+    np.testing.assert_allclose(turned @ axes.residual, rests @ fit.residual, atol=1e-12)
+    np.testing.assert_allclose(np.delete(turned[:2], [3, 8], axis=1), 0, atol=1e-12)
+    assert axes.residual[3] > fit.residual[3] > 0 > fit.residual[8] > axes.residual[8]
 
 
 def test_the_diagonal_of_a_precision_matrix(monkeypatch):

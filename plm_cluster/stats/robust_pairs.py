@@ -21,6 +21,7 @@ from .algebra import Algebra, Array, copy_of
 from .calibration import on_df
 from .distributions import f_neg_log10_ps
 from .least_squares import ALIASED, PERFECT, LinearFit
+from .outlier_axes import OutlierAxes
 from .pair_fits import PairFits
 from .saddlepoint import ResidualTail, calibrated, normal_scores
 from .spread import cell_multipliers, sample_variances, tamed_ceilings
@@ -55,7 +56,8 @@ class RobustTests:
         self._algebra = algebra
         self._basis = fit.basis.copy_to(algebra, room=0)
         self._df_resid = fit.df_resid
-        self._tail = ResidualTail(residual, leverages, algebra)
+        self._axes = OutlierAxes(fit, residual, algebra)
+        self._tail = ResidualTail(self._axes.residual, leverages, algebra)
         self._traits = algebra.to_backend(traits)
         self._trait_squares = np.vecdot(traits, traits)
         self._variances = algebra.to_backend(variances[None])
@@ -110,6 +112,7 @@ class RobustTests:
     def _by_tail(self, z: Array, deviates: np.ndarray, fits: PairFits) -> np.ndarray:
         """`deviates` are T over the standard deviation of r."""
         algebra = self._algebra
+        z = self._axes.turned(z)
         largest = self._basis.squares(self._squared(z)) ** 0.25  # no value of z is larger
         checked = np.flatnonzero(~self._tail.is_near_normal(deviates, largest))
         scores = fits.score.copy()
