@@ -7,6 +7,7 @@ import numpy as np
 
 from ..backends.base import Array, Backend, pitch
 from ..errors import InputError
+from ..genotypes import Coding
 from ..log import Log, size_text
 from ..threads import map_in_order
 from .counting import NO_LIMITS, MarkerLimits, counting, start_filtered
@@ -135,3 +136,13 @@ def symmetric(lower: np.ndarray, threads: int = 1) -> np.ndarray:
 def by_bands(work: Callable[[int, int], None], n_rows: int, threads: int) -> None:
     """Call `work` with the start and the stop of each band of a matrix's rows, on several threads."""
     list(map_in_order(lambda band: work(*band), spans(0, n_rows, _TILE), threads))
+
+
+def marker_scales(coding: Coding, means: np.ndarray, is_used: np.ndarray, is_standardised: bool) -> np.ndarray:
+    """What each marker's centred codes are multiplied by in a kinship, given their means. It is 0 for one not used."""
+    if not is_standardised:
+        return is_used * coding.scale
+    ploidy = coding.high - coding.low
+    freq = means * coding.scale / ploidy
+    deviations = np.sqrt(ploidy * freq * (1 - freq), where=is_used, out=np.ones(len(freq)))
+    return is_used * coding.scale / deviations

@@ -3,10 +3,11 @@
 import numpy as np
 
 from ..engine.kinship_products import KinshipProducts, MarkerMoments, ResidentMarkers, mean_weights
+from ..engine.products import marker_scales
 from ..errors import PlmError
 from ..stats.krylov import MOST_STEPS
 from ..stats.leading import COMPONENTS, Products, random_signs
-from .kinship import PrincipalComponents, ordered_components, standardising_scales
+from .kinship import PrincipalComponents, ordered_components
 
 _TOLERANCE = 1e-11  # of an eigenvector's residual, as a share of its eigenvalue
 _SPARE_VECTORS = 40
@@ -21,7 +22,7 @@ def iterated_components(
     markers: ResidentMarkers, analysed: np.ndarray, moments: MarkerMoments, most: int
 ) -> PrincipalComponents:
     """Collective. By ARPACK's restarted Lanczos method, on products with the standardised markers."""
-    scales = standardising_scales(markers.coding, moments.means, moments.means >= 0)
+    scales = marker_scales(markers.coding, moments.means, moments.means >= 0, is_standardised=True)
     weights, trace = mean_weights(markers.comm, moments, scales**2)
     products = KinshipProducts(markers, analysed, moments, weights)
     return products.led(lambda: ordered_components(*_leading(products, most), trace))

@@ -14,8 +14,7 @@ import numpy as np
 
 from ..backends.base import FILTERS, Array, Backend
 from ..comm import Comm
-from ..engine.products import Unpacker
-from ..genotypes import Coding
+from ..engine.products import Unpacker, marker_scales
 from .marker_sums import CountsEntry, MarkerSum, counts_of, joined_counts, lower_half, n_used, whole_matrix
 
 MOST_CHROMOSOMES = 100  # that can each be left out
@@ -70,18 +69,8 @@ class ProductSum(MarkerSum[ProductEntry]):
 
     def _add_block(self, is_used: np.ndarray) -> None:
         unpacker = self.unpacker
-        scales = is_used * unpacker.coding.scale
-        if self._is_standardised:
-            scales = standardising_scales(unpacker.coding, unpacker.means, is_used)
+        scales = marker_scales(unpacker.coding, unpacker.means, is_used, self._is_standardised)
         unpacker.backend.add_product(self._products, unpacker.values(unpacker.means, scales))
-
-
-def standardising_scales(coding: Coding, means: np.ndarray, is_used: np.ndarray) -> np.ndarray:
-    """What each marker's centred codes are multiplied by, given their means. It is 0 for a marker that is not used."""
-    ploidy = coding.high - coding.low
-    freq = means * coding.scale / ploidy
-    deviations = np.sqrt(ploidy * freq * (1 - freq), where=is_used, out=np.ones(len(freq)))
-    return is_used * coding.scale / deviations
 
 
 def joined_products(entries: Iterable[ProductEntry]) -> ProductEntry:

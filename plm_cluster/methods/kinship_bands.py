@@ -1,4 +1,4 @@
-"""X'X of the centred markers on several CPU ranks, which divide its rows among them and so hold one copy in all.
+"""X'X on several CPU ranks, which divide its rows among them and so hold one copy in all.
 
 Each rank reads a share of a block's markers, and sends their packed rows to the others. Each then unpacks the whole
 block, and multiplies only for its own bands of rows, as far as the diagonal.
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..backends.base import Backend
 from ..comm import Comm
-from ..engine.products import Unpacker
+from ..engine.products import Unpacker, marker_scales
 from ..engine.reader import RowSource, read_rows
 from ..engine.slice import HeldRows
 from .kinship import ProductEntry, joined_products
@@ -24,8 +24,11 @@ class BandedProductSum(MarkerSum[ProductEntry]):
 
     reasons = ("constant",)
 
-    def __init__(self, backend: Backend, source: RowSource, analysed: np.ndarray, comm: Comm) -> None:
+    def __init__(
+        self, backend: Backend, source: RowSource, analysed: np.ndarray, comm: Comm, is_standardised: bool
+    ) -> None:
         self._source = source
+        self._is_standardised = is_standardised
         self._analysed = analysed
         self._comm = comm
         super().__init__(self._unpacker_of(backend, source))
@@ -56,7 +59,8 @@ class BandedProductSum(MarkerSum[ProductEntry]):
 
     def _add_block(self, is_used: np.ndarray) -> None:
         unpacker = self.unpacker
-        values = unpacker.values(unpacker.means, is_used * unpacker.coding.scale)
+        scales = marker_scales(unpacker.coding, unpacker.means, is_used, self._is_standardised)
+        values = unpacker.values(unpacker.means, scales)
         for (start, stop), products in self._products.items():
             unpacker.backend.add_product(products, values[:, start:stop], values[:, :stop])
 

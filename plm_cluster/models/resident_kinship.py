@@ -8,6 +8,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.kinship_products import KinshipProducts, MarkerMoments, ResidentMarkers, mean_weights
+from ..engine.products import marker_scales
 from ..stats.leading import Leading
 from ..stats.pql import GeneticEffect
 from ..stats.probed_covariance import ProbedCovariance
@@ -49,11 +50,16 @@ class ResidentKinship:
     """
 
     def __init__(
-        self, comm: Comm, read: Callable[[], ResidentMarkers], by_chromosome: Mapping[str, np.ndarray]
+        self,
+        comm: Comm,
+        read: Callable[[], ResidentMarkers],
+        by_chromosome: Mapping[str, np.ndarray],
+        is_standardised: bool,
     ) -> None:
         self.comm = comm
         self._read = read
         self._by_chromosome = by_chromosome
+        self._is_standardised = is_standardised
         self._last: dict[tuple[str | None, bytes], KinshipAmong] = {}
 
     def among(self, design: Design, without: str | None) -> KinshipAmong:
@@ -74,7 +80,8 @@ class ResidentKinship:
         is_used = moments.means >= 0
         if without:
             is_used &= ~np.isin(markers.indices, self._by_chromosome[without])
-        weights, trace = mean_weights(self.comm, moments, is_used * markers.coding.scale**2)
+        scales = marker_scales(markers.coding, moments.means, is_used, self._is_standardised)
+        weights, trace = mean_weights(self.comm, moments, scales**2)
         if not trace:
             raise none_varies(len(design.values), without)
         return KinshipAmong(markers, design.analysed, moments, weights, trace)

@@ -84,7 +84,8 @@ def kinship_sentences(run: FinishedRun) -> str:
     whose = "A" if n_mixed == len(run.traits) else f"For {count(n_mixed, 'trait')}, a"
     matrix = "a kinship matrix"
     if options["kinship"] == "auto":
-        matrix = "the kinship XX′/m of the centred markers X, or of an even sample of them"
+        scaling = "standardised" if run.record.get("choices", {}).get("standardised") else "centred"
+        matrix = f"the kinship XX′/m of the {scaling} markers X, or of an even sample of them"
     how_often = "once"
     if options.get("loco"):
         matrix += ", without the tested chromosome"

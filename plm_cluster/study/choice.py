@@ -22,7 +22,7 @@ from ..store import Store
 from .designs import Designs
 from .given_kinship import GivenKinship
 from .places import read_places
-from .relatives import judge, say_judgements
+from .relatives import judge, say_judgements, standardises_markers
 
 if TYPE_CHECKING:
     from ..backends.base import Backend
@@ -137,6 +137,8 @@ class ModelChoice:
                 if check_related:
                     check_related(judgement)
 
+        say_judgements(judgements, job.log)
+
         source: GivenKinship | MarkerKinship | None = given
         self._resident: ResidentKinship | None = None
         self._without_matrix: set[str] = set()
@@ -144,7 +146,6 @@ class ModelChoice:
             self._without_matrix = self._too_large_for_matrix(job, designs)
             source = self._marker_kinship(job, store, marker_map, designs)
             self._resident = source.resident() if self._without_matrix else None
-        say_judgements(judgements, job.log)
         if self._without_matrix:
             job.log.say(
                 f"No matrix is made for {count(len(self._without_matrix), 'trait')}, since the limit for one is "
@@ -238,6 +239,8 @@ class ModelChoice:
         if is_loco and store.is_projected:
             raise InputError("With a projected store, --loco needs the folder of `plm kinship --loco`.")
         size = self._largest_matrix(designs)
-        kinship = MarkerKinship(job, store, size, read_places(store, marker_map, job.comm) if is_loco else None)
+        places = read_places(store, marker_map, job.comm) if is_loco else None
+        is_standardised = not is_loco and standardises_markers(job, store, designs)
+        kinship = MarkerKinship(job, store, size, places, is_standardised)
         self.host_bytes = kinship.host_bytes
         return kinship

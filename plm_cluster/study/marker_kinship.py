@@ -33,15 +33,16 @@ _ROWS_ON_HOST = 2 * N_PROBES  # with no matrix: the probes, and as much again fo
 
 
 class MarkerKinship:
-    """The matrix that `plm kinship` would make of an even sample of the store's markers, and of a trait's samples.
+    """The matrix of `methods/kinship.py`, for an even sample of the store's markers and for a trait's samples.
 
     Making one is collective. With `places`, a chromosome can be left out.
     """
 
     name = "the kinship of the markers"
 
-    def __init__(self, job: Job, store: Store, most_samples: int, places: Places | None) -> None:
+    def __init__(self, job: Job, store: Store, most_samples: int, places: Places | None, is_standardised: bool) -> None:
         self._job = job
+        self._is_standardised = is_standardised
         self._machine = job.machine
         host = self._machine.share.host
         hosts, devices = zip(*job.comm.allgather((host, self._machine.backend.device)), strict=True)
@@ -85,13 +86,13 @@ class MarkerKinship:
     def resident(self) -> ResidentKinship:
         """Collective. The same kinship with no matrix. Memory is set aside for its markers, which are read later."""
         read = reserved_markers(self._job, self._store, self._markers, _ROWS_ON_HOST)
-        return ResidentKinship(self._job.comm, read, self._by_chromosome)
+        return ResidentKinship(self._job.comm, read, self._by_chromosome, self._is_standardised)
 
     def _summed(self, analysed: np.ndarray, markers: np.ndarray, backend: Backend) -> ProductEntry:
         """Collective. The root gets the sum over all the ranks."""
         comm = self._job.comm
         if self._is_banded:
-            banded = BandedProductSum(backend, self._store, analysed, comm)
+            banded = BandedProductSum(backend, self._store, analysed, comm, self._is_standardised)
             self._add(banded, markers)
             return banded.entry(comm)
         with self._summing(analysed, markers, backend) as running:
@@ -105,7 +106,7 @@ class MarkerKinship:
         wherever_it_fits = product_backend(self._machine, "auto", int(analysed.sum()), 1, _MATRICES_ON_HOST, job.log)
         with nullcontext(backend) if backend.device else wherever_it_fits as summer:
             unpacker = Unpacker(summer, self._store, analysed)
-            running = ProductSum(unpacker, is_standardised=False)
+            running = ProductSum(unpacker, self._is_standardised)
             self._add(running, job.comm.share_of(markers))
             yield running
 

@@ -8,6 +8,7 @@ from ..formats.kinship import MAX_MIXED_SAMPLES
 from ..formats.maps import MarkerMap
 from ..log import Log
 from ..models.design import Design
+from ..run.choices import chosen_once
 from ..run.job import Job
 from ..run.judgements import (
     CUT,
@@ -22,13 +23,15 @@ from ..run.judgements import (
 )
 from ..store import Store
 from .designs import Designs
-from .structure import StructureSurvey
+from .structure import StructureSurvey, spread_of_variances
 
 _FAMILY_SHARE = 0.025  # of the markers' variance, that the factors explain in a family design; 0.04 in the maize NAM
 _LEAST_MARKERS = 50  # fewer have too few pairs for an S
 # With a larger S, a kinship from that chromosome absorbs loci and still leaves false hits.
 _MOST_ON_ONE_CHROMOSOME = 3.0
 _GIVE_MATRIX = "--kinship PATH fits one from `plm kinship`"
+_MOST_ROUGHNESS = 0.5  # samples for each marker; with more, the markers' own shares grow little
+_MOST_UNEVENNESS = 0.1  # up to which about 7% of sibships' traits with h² = 0.8 have a false hit
 _NEARLY_ALL = 0.8  # of the usable samples; a trait that has so many is judged on them all
 
 
@@ -87,6 +90,24 @@ def _judged(traits: list[str], design: Design, survey: StructureSurvey, is_spars
         cut=cut,
         factor_share=factor_share,
     )
+
+
+def standardises_markers(job: Job, store: Store, designs: Designs) -> bool:
+    """Collective. Whether the kinship gives each marker the same weight, and not one that follows its variance.
+
+    Few markers for each sample show only a part of the relatedness. REML makes up for the rest with each marker's own
+    share of the kinship. If that follows its variance, the rarer markers get too little, and give false hits.
+    """
+
+    def choose() -> bool:
+        samples = designs.of_usable_samples().samples
+        roughness = min(len(samples) / store.n_markers, _MOST_ROUGHNESS)
+        return roughness * spread_of_variances(store, samples) > _MOST_UNEVENNESS
+
+    is_standardised = chosen_once(job, "standardised", lambda: job.comm.on_root(choose))
+    if is_standardised:
+        job.log.say("The kinship is of standardised markers, since they are few and differ much in frequency.")
+    return is_standardised
 
 
 def say_judgements(judgements: Sequence[Judgement], log: Log) -> None:

@@ -15,6 +15,8 @@ from ..store.layout import split_lines
 _MARKERS = 256  # common ones, that are enough
 _MOST_CANDIDATES = 8192
 _ROUND = 128  # candidates that are looked at together
+_SPREAD_MARKERS = 512
+_SPREAD_SAMPLES = 2048
 _CODES_AT_ONCE = 1 << 22
 _END = 0.4  # of the file; with no map, the markers of its two ends are taken to be unlinked
 _FAR_APART = 20_000_000  # base pairs, over which only a cross or a young stock has linkage
@@ -48,6 +50,17 @@ def common_markers(store: Store, candidates: np.ndarray, samples: np.ndarray) ->
         means = common_means(codes, store.coding)
         is_common = ~np.isnan(means)
         yield CommonMarkers(indices[is_common], codes[is_common], means[is_common])
+
+
+def spread_of_variances(store: Store, samples: np.ndarray) -> float:
+    """The squared coefficient of variation of the markers' variances, among those that vary in some samples."""
+    candidates = even_candidates(store.n_markers)
+    indices = candidates[:: -(-len(candidates) // _SPREAD_MARKERS)]
+    some_samples = samples[:: -(-len(samples) // _SPREAD_SAMPLES)]
+    codes = store.coding.codes_at(store.unchecked_rows(indices), some_samples)
+    variances = np.ma.masked_equal(codes, store.coding.missing).var(axis=1).filled(0)
+    variances = variances[variances > 0]
+    return float(variances.var() / variances.mean() ** 2) if len(variances) else 0.0
 
 
 class Surveyed(NamedTuple):

@@ -114,7 +114,7 @@ def test_cpu_ranks_hold_one_copy_of_a_kinship_that_they_make(n, m, world, mpi_tm
     path = plm_cluster.convert(x, out=mpi_tmp_path / "g.h5", quiet=True)
     analysed = np.arange(n + 1) < n
     with Store(path) as store, Machine(connect(), "cpu") as machine:
-        running = BandedProductSum(machine.backend, store, analysed, connect())
+        running = BandedProductSum(machine.backend, store, analysed, connect(), is_standardised=False)
         for indices in np.array_split(np.arange(m), min(m, 3)):
             running.add(indices)
         lower = running.entry(connect())["lower"]
