@@ -213,6 +213,22 @@ def test_the_matrix_in_memory_is_that_of_an_even_sample_whatever_is_tested(
     pd.testing.assert_frame_equal(getattr(ours, table), getattr(theirs, table), rtol=1e-6)
 
 
+@pytest.mark.parametrize("no_matrix", ["", "1"])
+def test_few_markers_of_unlike_frequencies_are_standardised(no_matrix, mode, monkeypatch):
+    x, pheno, places = two_peoples()
+    x.iloc[10:, ::2] = 0.0
+    freq = x.mean() / 2
+    matrix = kinship(x / np.sqrt(2 * freq * (1 - freq)))
+    given = {"map": places, "pheno": pheno, "trait": "y", "mode": mode, "quiet": True}
+    theirs = plm_cluster.scan(x, **given, kinship=matrix)
+    monkeypatch.setenv("PLM_NO_MATRIX", no_matrix)
+    ours = plm_cluster.scan(x, **given)
+    assert ours.run["choices"]["standardised"]
+    tolerance = 0.1 if no_matrix else 1e-6
+    assert ours.run["traits"]["y"]["vg"] == pytest.approx(theirs.run["traits"]["y"]["vg"], rel=tolerance)
+    assert ours.scan["F"].max() == pytest.approx(theirs.scan["F"].max(), rel=tolerance)
+
+
 @pytest.mark.parametrize("is_given", [False, True])
 def test_a_matrix_that_cannot_be_decomposed_is_refused_even_by_a_dry_run(study, is_given):
     matrix = kinship(read_store(study["genotypes"])[0]) if is_given else "auto"

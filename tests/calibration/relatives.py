@@ -36,7 +36,9 @@ def rows(n_traits, folder):
     if n_traits >= FULL_DRAW:
         with mock.patch.dict(os.environ, PLM_NO_MATRIX="1"):
             yield null_row("The same, in the model with no matrix", scan_hits(data, traits, extract=free)[0])
-        yield sparse_panel(data, traits, folder)
+        yield few_markers("The same, in a store of only 200 markers", data, traits, slice(0, n_free, 5), folder)
+    normal = background + 0.5 * np.random.default_rng(2).normal(size=background.shape)
+    yield few_markers("Normal errors, in a store of only 500 markers", data, normal, slice(0, n_free, 2), folder)
 
     # A large locus inflates the variances that --plain fits once.
     n_few = max(n_traits // 4, 10)
@@ -55,10 +57,10 @@ def rows(n_traits, folder):
     )
 
 
-def sparse_panel(data, traits, folder):
-    """The store has only 200 markers with no effect. Their kinship is rough, so this row has a looser limit."""
-    calls = pd.DataFrame(data.genotypes[:, : N_MARKERS // 2 : 5], data.terms.index).add_prefix("m")
-    places = pd.DataFrame({"chrom": np.arange(200) % 10 + 1, "pos": 1 + np.arange(200)}, calls.columns)
-    store = plm_cluster.convert(calls, map=places, out=folder / "sparse.h5", quiet=True)
-    default, plain = np.mean(scan_hits(Data(calls.to_numpy(), store, data.terms), traits), axis=1)
-    return Row("The same, in a store of 200 markers", traits.shape[1], default, plain, default < plain / 3)
+def few_markers(case, data, traits, which, folder):
+    """The store has only some of the markers with no effect, so their kinship is rough."""
+    calls = pd.DataFrame(data.genotypes[:, which], data.terms.index).add_prefix("m")
+    numbers = np.arange(calls.shape[1])
+    places = pd.DataFrame({"chrom": numbers % 10 + 1, "pos": 1 + numbers}, calls.columns)
+    store = plm_cluster.convert(calls, map=places, out=folder / f"{len(numbers)} markers.h5", quiet=True)
+    return null_row(case, *scan_hits(Data(calls.to_numpy(), store, data.terms), traits), is_fault=True)
