@@ -101,6 +101,19 @@ def test_a_linked_marker_that_enters_beside_the_lead_is_a_locus_of_its_own(tmp_p
     assert plm_cluster.loci(tmp_path, pheno=trait, map=places, quiet=True).loci["marker"].tolist() == ["m3", "m20"]
 
 
+def test_an_effect_in_two_regions_has_one_credible_set(tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.binomial(2, 0.5, (400, 30)), [f"s{i}" for i in range(400)]).add_prefix("m")
+    x["m12"] = x["m12"].where(rng.random(400) < 0.7, x["m14"])
+    places = pd.DataFrame({"marker": x.columns, "chrom": 1, "pos": np.arange(1, 31) * 100})
+    trait = (2.5 * x["m5"] + 0.8 * x["m12"] + 1.5 * x["m14"] + rng.normal(size=400)).rename("y")
+    plm_cluster.scan(x, pheno=trait, map=places, kinship="none", out=tmp_path, quiet=True)
+    found = plm_cluster.loci(tmp_path, pheno=trait, map=places, window=250, quiet=True)
+    assert found.loci["marker"].tolist() == ["m5", "m14"]
+    assert found.credible[["locus", "marker"]].to_numpy().tolist() == [[1, "m5"], [2, "m14"], [2, "m12"]]
+    assert found.loci["end"][0] < 1300 and "m12" in found.regions.query("locus == 1")["marker"].tolist()
+
+
 def fitted(sums, times):
     fit = Susie(sums)
     steps = fit.steps()

@@ -14,7 +14,7 @@ from ..backends.base import Backend
 from ..engine.reader import spans
 from ..errors import InputError
 from ..files import checksum
-from ..methods.loci.finding import LocusFinder, absorbed, with_rivals
+from ..methods.loci.finding import LocusFinder, absorbed, with_rivals, with_shared_sets
 from ..methods.loci.genome import Genome
 from ..methods.loci.genotypes import Genotypes
 from ..methods.loci.mapping import Locus, LocusMapper, bytes_for_region, loci_in_batch
@@ -158,11 +158,11 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         backend, batch_size = self._room_for(model, genome)
         genotypes = Genotypes(model, backend)
         loci, n_unmapped = job.comm.on_root(lambda: self._find_loci(model, genome, genotypes))
-        if not self._analysis_options.plain:
+        is_alone = self._analysis_options.plain
+        if not is_alone:
             model = self._with_dominance(model, loci, genotypes)
 
-        def of_each(places: Sequence[int], work: _BatchWork[T], doing: str) -> dict[int, T]:
-            is_alone = self._analysis_options.plain
+        def of_each(loci: list[Locus], places: Sequence[int], work: _BatchWork[T], doing: str) -> dict[int, T]:
             n_sharing = 1 if model.fits_are_collective else job.comm.size
             found: dict[int, T] = {}
             with job.log.progress(f"{doing} the loci of {trait}", len(places), "loci") as done:
@@ -176,15 +176,19 @@ class LociCommand(Command[dict[str, TraitLoci]]):
                         done(n_sharing * len(batch))
             return dict(ChainMap(*job.comm.allgather(found)))
 
-        intervals = of_each(with_rivals(loci, genome), LocusMapper.intervals, "Comparing")
+        intervals = of_each(loci, with_rivals(loci, genome), LocusMapper.intervals, "Comparing")
         known = {loci[place].lead: interval for place, interval in intervals.items()}
         n_found = len(loci)
         loci = absorbed(loci, intervals, genome, keeps_signals=self._run.command == "forward")
         if len(loci) < n_found:  # the model may have lost a marker
             known.clear()
-        mapped = of_each(range(len(loci)), partial(LocusMapper.map, known=known), "Mapping")
+        places = range(len(loci))
+        mapped = of_each(loci, places, partial(LocusMapper.map, known=known), "Mapping")
+        if not is_alone:
+            loci, losers = with_shared_sets(loci, [mapped[place] for place in places])
+            mapped |= of_each(loci, losers, partial(LocusMapper.map, known={}), "Separating")
         n_replicates = getattr(self._analysis_options, "replicates", 0)
-        return TraitLoci(loci, [mapped[place] for place in range(len(loci))], n_unmapped, n_replicates)
+        return TraitLoci(loci, [mapped[place] for place in places], n_unmapped, n_replicates)
 
     def _room_for(self, model: TraitModel, genome: Genome) -> tuple[Backend, int]:
         """The back end, and the number of loci in a batch. A CPU gains nothing from a batch of more than one."""

@@ -132,7 +132,7 @@ class LociTables:
         shown["hits"] = row["n_markers"]
         mapped = self._found.mapped[row["locus"] - 1]
         if mapped.pips is not None:
-            shown["credible sets"] = " + ".join(str(len(found.markers)) for found in mapped.sets) or "none"
+            shown["markers in sets"] = " + ".join(str(len(found.markers)) for found in mapped.sets) or "none"
         if self._annotation:
             shown["genes"] = "NA" if row["n_genes"] is None else row["n_genes"]
             genes = self.frames[GENES].query(f"locus == {row['locus']}")

@@ -1,6 +1,6 @@
 """The loci of each kind of run, from its hits. Markers are given by their indices, which may come in any order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from .genome import Genome
 from .genotypes import Genotypes
 from .grouping import Hits, best_first, group_hits
 from .intervals import Interval
-from .mapping import Locus
+from .mapping import Locus, MappedLocus
 
 _GROUPS_FOR_LOCUS = 10  # of a resampling, most of whose groups are one marker of one model
 
@@ -111,3 +111,30 @@ def absorbed(
         else:
             kept[place] = locus
     return list(kept.values())
+
+
+def with_shared_sets(loci: list[Locus], mapped: Sequence[MappedLocus]) -> tuple[list[Locus], list[int]]:
+    """Give each effect to one locus. Return the loci, and the places of those that must be mapped again.
+
+    An effect that no signal stands for gives a credible set in every region that holds it. Of sets that share a marker,
+    the one whose likeliest marker is in most LD with its lead is kept, and that marker becomes a signal of its locus.
+    """
+    sets = [
+        (one.r2[found.markers[0]], place, one.markers[found.markers].tolist())
+        for place, one in enumerate(mapped)
+        if loci[place].partner is None
+        for found in one.sets
+    ]
+    loci = list(loci)
+    owners: dict[int, tuple[int, int]] = {}  # for each marker of a kept set: the locus's place, and the likeliest
+    losers = set()
+    for _, place, markers in sorted(sets, key=lambda found: -found[0]):
+        rivals = [owners[marker] for marker in markers if marker in owners and owners[marker][0] != place]
+        if not rivals:
+            owners |= dict.fromkeys(markers, (place, markers[0]))
+            continue
+        owner, likeliest = rivals[0]
+        if likeliest not in loci[owner].signals:
+            loci[owner] = loci[owner]._replace(signals=[*loci[owner].signals, likeliest])
+        losers.add(place)
+    return loci, sorted(losers)

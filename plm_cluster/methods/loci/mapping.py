@@ -29,7 +29,7 @@ class Locus(NamedTuple):
     lead: int
     score: float  # the run's -log10 p
     hits: list[int]  # the lead is one
-    signals: list[int]  # the hits that the model fits, each of which has an interval of its own
+    signals: list[int]  # the markers that the model fits, each of which has an interval of its own
     partner: int | None = None  # the marker that it interacts with, if it is one side of a pair
     as_classes: bool = False  # whether that pair's test was of genotype classes, and not of dosages
     replicates: frozenset[int] = frozenset()  # the resampled models that have any of its hits
