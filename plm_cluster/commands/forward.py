@@ -15,8 +15,8 @@ from ..genotypes import Places
 from ..log import size_text
 from ..methods.left_out import n_filtered, tallied
 from ..methods.loci.genome import Genome
-from ..methods.loci.genotypes import COPIES, MOST_AT_ONCE, Genotypes
-from ..methods.loci.intervals import Interval, Intervals
+from ..methods.loci.genotypes import Genotypes, bytes_for_columns
+from ..methods.loci.intervals import STRETCH, Interval, Intervals
 from ..methods.loci.support import covering_support, tassels_support
 from ..methods.outline import outline_of
 from ..methods.permutations import Permuter, batches_of, threshold
@@ -185,7 +185,8 @@ class ForwardCommand(MarkerCommand):
         """Collective. Successive traits with the same samples share them, and so find their reach only once."""
         key = model.design.analysed.tobytes()
         if key not in self._last_intervals:
-            genotypes = Genotypes(model, self.job.backend_with_room(8 * COPIES * MOST_AT_ONCE))
+            n_bytes = bytes_for_columns(model, STRETCH, self._genome.most_on_chromosome)
+            genotypes = Genotypes(model, self.job.backend_with_room(n_bytes))
             self._last_intervals = {key: Intervals(self._genome, genotypes, model.solves_by_iterating)}
         return self._last_intervals[key]
 

@@ -19,13 +19,14 @@ from .. import stopping
 from .prior_variance import best_factors
 
 N_EFFECTS = 10
-COVERAGE = 0.95
-LEAST_PURITY = 0.5  # the least |r| between two markers of a set
+_COVERAGE = 0.95
+_LEAST_PURITY = 0.5  # the least |r| between two markers of a set
 _TOLERANCE = 1e-7  # the rise in the bound at which the fit has converged
 _MOST_ROUNDS = 200
 _MOST_COMPARED = 100  # markers of a set, for its purity
 _LEAST_EVIDENCE = 1.0  # the natural log of an effect's Bayes factor
 _LEAST_FOR_LATER_SET = math.log(100)
+_LEAST_LEFT = 1e-7  # of y'y, for the errors
 _TIE = 1e-7
 
 Steps = Generator[np.ndarray, np.ndarray, None]  # it yields each b, of the shape (m,), and is sent X'X b
@@ -102,7 +103,7 @@ class Susie:
             if bound - earlier < _TOLERANCE:
                 break
             if not self._knows_variance:
-                self.variance = max(sums.trait_squares - gain, _TIE * sums.trait_squares) / sums.n
+                self.variance = max(sums.trait_squares - gain, _LEAST_LEFT * sums.trait_squares) / sums.n
 
     @property
     def effects(self) -> list[SingleEffect]:
@@ -131,11 +132,11 @@ class Susie:
                 break
             chances = effect.chances
             falling = np.sort(chances)[::-1]
-            least = falling[np.searchsorted(falling.cumsum(), COVERAGE)]
+            least = falling[np.searchsorted(falling.cumsum(), _COVERAGE)]
             members = np.flatnonzero(chances >= least * (1 - _TIE))
             compared = members[:: math.ceil(len(members) / _MOST_COMPARED)]
             purity = min(float(np.abs(correlations(compared)).min()), 1.0)
-            if purity >= LEAST_PURITY:
+            if purity >= _LEAST_PURITY:
                 ranked = members[np.argsort(-chances[members].astype(np.float32), kind="stable")]
                 found = CredibleSet(ranked, float(chances[members].sum()), purity, effect.log_bayes_factor)
                 sets.setdefault(frozenset(members.tolist()), found)

@@ -6,22 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import stopping
-from ...backends.base import Array, Backend
+from ...backends.base import Array, Backend, pitch
 from ...engine.reader import read_rows, spans
 from ...models.base import TraitModel
 from ...models.search import Fit
 from ...stats.least_squares import ALIASED
 
 _BATCH_VALUES = 1 << 22
-MOST_AT_ONCE = 1 << 25  # values in the columns that are held together, but for those of a region
-COPIES = 5  # of some columns that are held while they are read, whitened and adjusted
+_COPIES = 5  # of some columns that are held while they are read, whitened and adjusted
 
 
 def bytes_for_columns(model: TraitModel, n_together: int, n_markers: int) -> int:
     """The most memory for the columns of `n_together` markers, or of a batch, among a chromosome's `n_markers`."""
     n_samples = model.source.n_samples
     in_batch = min(_BATCH_VALUES, n_markers * len(model.levels) * n_samples)
-    return 8 * COPIES * max(min(n_together, n_markers) * n_samples, in_batch)
+    return 8 * _COPIES * max(min(n_together, n_markers) * n_samples, in_batch)
 
 
 class Tested(NamedTuple):
@@ -45,12 +44,19 @@ class Genotypes:
         self._basis = model.design.fit().basis.copy_to(backend, room=0)
         self._kept = np.empty(0, np.int64)
         self._kept_rows: Array = None
+        row_pitch = pitch(self._source.coding, self._source.n_samples)
+        self._buffer = np.zeros((0, row_pitch), np.uint8)  # it is used again, since new pages cost more than a read
 
     def keep(self, indices: np.ndarray) -> None:
         """Read some markers that will be wanted several times, in place of those that were kept before."""
-        if not np.array_equal(indices, self._kept):
-            self._kept_rows = self.backend.to_backend(read_rows(self._source, indices))
-            self._kept = indices
+        if np.array_equal(indices, self._kept):
+            return
+        if len(indices) > len(self._buffer):
+            self._buffer = np.zeros((len(indices), self._buffer.shape[1]), np.uint8)
+        rows = self._buffer[: len(indices)]
+        self._source.read(indices, rows)
+        self._kept_rows = self.backend.to_backend(rows)
+        self._kept = indices
 
     def batches(self, n_markers: int, width: int = 1) -> Iterator[slice]:
         for start, stop in spans(0, n_markers, _BATCH_VALUES // (self._source.n_samples * width)):

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...models.adjusting import Adjuster
 from .genome import Chromosome, Genome, evenly
-from .genotypes import MOST_AT_ONCE, Genotypes, Tested
+from .genotypes import Genotypes, Tested
 
 DROP = 3.0
 DROP_OF_PEAK = 0.05
@@ -27,6 +27,7 @@ _AT_EACH_STRIDE = 128  # beyond those, so many are tested before the stride doub
 MOST_SOLVED = 256  # markers of a profile, for a model that iterates for each
 STRETCH = 512  # neighbouring markers, among which proxies are looked for
 _MOST_STRETCHES = 20
+_MOST_IN_STRETCHES = 1 << 25  # values in the columns of all of them
 _LEAST_MAF = 0.05  # a rarer marker has proxies anywhere, by chance
 
 
@@ -69,7 +70,7 @@ class Intervals:
     def reach(self) -> int:
         """The distance within which nearly every common marker has its best proxy, from stretches of the genome."""
         sizes = self._genome.sizes
-        most_markers = MOST_AT_ONCE // self.genotypes.n_samples
+        most_markers = _MOST_IN_STRETCHES // self.genotypes.n_samples
         length = min(STRETCH, most_markers)
         distances = [np.empty(0)]
         for number in np.argsort(-sizes, kind="stable")[: min(_MOST_STRETCHES, most_markers // length)].tolist():
