@@ -174,10 +174,16 @@ class TraitModel(ABC, Generic[FitT]):
 
     def ordinary_fit(self, markers: Iterable[int] = ()) -> LinearFit:
         """The same terms by ordinary least squares, whatever the model is."""
-        fit = self.design.fit()
+        return self._extended(self.design.fit(), markers, self._dosages)
+
+    def _extended(
+        self, fit: LinearFit, markers: Iterable[int], columns: Callable[[np.ndarray], np.ndarray]
+    ) -> LinearFit:
+        """The fit, once it has taken the conditioned markers and some more in one batch."""
         if indices := [*self.conditioned, *markers]:
             distinct, places = np.unique(indices, return_inverse=True)
-            fit.extend(self._dosages(distinct)[places])
+            by_marker = columns(distinct).reshape(len(distinct), -1, fit.n)
+            fit.extend(by_marker[places].reshape(-1, fit.n))
         return fit
 
     def test_df(self, fit: FitT) -> float:
@@ -210,9 +216,12 @@ class TraitModel(ABC, Generic[FitT]):
         """What some markers, in rising order, would add to a fit: (markers x levels) x samples."""
         return self._dosages(indices)
 
+    def codes(self, indices: np.ndarray) -> np.ndarray:
+        """Of some markers in rising order: markers x the design's samples."""
+        return read_codes(self.source, indices)[:, self.design.samples]
+
     def _dosages(self, indices: np.ndarray) -> np.ndarray:
-        codes = read_codes(self.source, indices)[:, self.design.samples]
-        return self.source.coding.impute(codes)
+        return self.source.coding.impute(self.codes(indices))
 
     def widths(self, n_markers: int) -> list[int]:
         """The number of columns of each term, in a fit with so many markers beside the conditioned ones."""

@@ -47,10 +47,6 @@ class IterativeModel(RelatedModel):
         among = self.among.drawn(model.design.analysed)
         return replace(model, among=among, covariance=among.covariance(self.covariance.ratio), likelihood=None)
 
-    def residuals(self, fit: LinearFit) -> np.ndarray:
-        """A fit's residual is whitened, which this undoes."""
-        return self.covariance.unwhitened(fit.residual) if self.covariance else fit.residual
-
     def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         return ProbedScores(ProbedTests(self._gains(fit, sweeper)))
 
@@ -59,15 +55,15 @@ class IterativeModel(RelatedModel):
 
     def _with_kinship(self, without: str | None) -> Self:
         among = self.kinship.among(self.design, without)
-        likelihood = cache(partial(ProbedLikelihood, among.products, self._ordinary_fit(), among.mean_diagonal))
+        likelihood = cache(partial(ProbedLikelihood, among.products, self.ordinary_fit(), among.mean_diagonal))
         return replace(self, among=among, likelihood=likelihood, covariance=None)
 
     def _on_root(self, work: Callable[[], T]) -> T:
         assert self.among
         return self.among.products.led(work)
 
-    def _ordinary_fit(self, markers: Sequence[int] = ()) -> LinearFit:
-        return replace(self, covariance=None).fit(markers)
+    def _fit_for_reml(self, markers: Sequence[int] = ()) -> LinearFit:
+        return self.ordinary_fit(markers)
 
     def _components(self, fit: LinearFit) -> Components:
         assert self.likelihood

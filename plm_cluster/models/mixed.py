@@ -54,7 +54,7 @@ class MixedModel(RelatedModel):
             if not kinships().has_square:
                 return model.variances
             vg, vgg, ve, heritability, share = kinships().components(
-                model._ordinary_fit(), model.variances["heritability"]
+                model._fit_for_reml(), model.variances["heritability"]
             )
             return Variances(vg=vg, ve=ve, heritability=heritability, vgg=vgg, epistatic_share=share)
 
@@ -73,10 +73,6 @@ class MixedModel(RelatedModel):
             super().drawn(counts), covariance=self.covariance._replace(spectrum=spectrum), always_screens=True
         )
 
-    def residuals(self, fit: LinearFit) -> np.ndarray:
-        """A fit's residual is whitened, which this undoes."""
-        return self.covariance.power(fit.residual, 0.5) if self.covariance else fit.residual
-
     def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         gains = self._gains(fit, sweeper)
         n_leading = self._n_leading(gains)
@@ -85,7 +81,7 @@ class MixedModel(RelatedModel):
 
     def marker_tests(self, fit: LinearFit, sweeper: Sweeper) -> MarkerTests:
         gains = self._gains(fit, sweeper)
-        ordinary_fit = self._ordinary_fit if self.refits_variances else None
+        ordinary_fit = self._fit_for_reml if self.refits_variances else None
         return MixedTests(gains, self.relatedness.comm, self._n_leading(gains), ordinary_fit)
 
     def bytes_per_marker(self) -> int:
@@ -114,7 +110,7 @@ class MixedModel(RelatedModel):
         assert self.covariance
         return self.covariance._replace(ratio=ratio)
 
-    def _ordinary_fit(self, markers: Sequence[int] = ()) -> LinearFit:
+    def _fit_for_reml(self, markers: Sequence[int] = ()) -> LinearFit:
         """With the identity for a covariance, so that every fixed effect is one of its vectors."""
         return replace(self, covariance=self._covariance_at(0.0)).fit(markers)
 

@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
 
-from ..stats.basis import Whitening
+from ..stats.basis import KinshipCovariance
 from ..stats.least_squares import LinearFit
 from ..stats.reml import Components
 from .base import Variances
@@ -21,7 +22,7 @@ T = TypeVar("T")
 class RelatedModel(LeastSquares):
     """Until it is `estimated`, its fits are those of least squares."""
 
-    covariance: Whitening | None = field(default=None, kw_only=True)
+    covariance: KinshipCovariance | None = field(default=None, kw_only=True)
 
     shares_fit = False  # each trait has its own variances
     allows_for_relatedness = True
@@ -37,7 +38,7 @@ class RelatedModel(LeastSquares):
         """A fit that leaves nothing to estimate them from keeps the variances that it has."""
 
         def by_reml() -> Variances | None:
-            fit = self._ordinary_fit(markers)
+            fit = self._fit_for_reml(markers)
             if fit.is_perfect or fit.df_resid < 2:
                 return None
             vg, ve, heritability = self._components(fit)
@@ -54,10 +55,11 @@ class RelatedModel(LeastSquares):
     def fit(self, markers: Iterable[int] = ()) -> LinearFit:
         """The markers are whitened together, since they then share the eigenvectors or the solver's passes."""
         fit = self.null_fit()
-        if indices := [*self.conditioned, *markers]:
-            distinct, places = np.unique(indices, return_inverse=True)
-            fit.extend(self.columns(fit, distinct)[places])
-        return fit
+        return self._extended(fit, markers, partial(self.columns, fit))
+
+    def residuals(self, fit: LinearFit) -> np.ndarray:
+        """A fit's residual is whitened, which this undoes."""
+        return self.covariance.unwhitened(fit.residual) if self.covariance else fit.residual
 
     @abstractmethod
     def _with_kinship(self, without: str | None) -> Self:
@@ -68,7 +70,7 @@ class RelatedModel(LeastSquares):
         """Collective. The root does work that may need the kinship, and all get its result."""
 
     @abstractmethod
-    def _ordinary_fit(self, markers: Sequence[int] = ()) -> LinearFit:
+    def _fit_for_reml(self, markers: Sequence[int] = ()) -> LinearFit:
         """With no covariance, as `_components` takes it."""
 
     @abstractmethod
@@ -76,5 +78,5 @@ class RelatedModel(LeastSquares):
         """On the root, by REML."""
 
     @abstractmethod
-    def _covariance_at(self, ratio: float) -> Whitening:
+    def _covariance_at(self, ratio: float) -> KinshipCovariance:
         """I + ratio K."""

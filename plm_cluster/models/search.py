@@ -181,5 +181,21 @@ def elect(
     return Candidate(winner, column, bool(is_perfect))
 
 
+def elect_passing(
+    values: np.ndarray, passes: np.ndarray, indices: np.ndarray, comm: Comm, offer: Callable[[int], Offer]
+) -> Candidate | None:
+    """Collective. As `elect`, among the markers whose p passes or, if none does, among all. A column is one number.
+
+    The winner has the count of the better markers that it passed over.
+    """
+    may_win = passes if comm.max(bool(passes.any())) else np.ones(len(values), bool)
+    elected = elect(np.where(may_win, values, -1), indices, comm, offer, n_in_column=1)
+    if elected is None:
+        return None
+    best = comm.max(values[may_win].max(initial=-1.0))
+    n_passed_over = sum(comm.allgather(int((values > best).sum())))
+    return elected._replace(winner=replace(elected.winner, n_passed_over=n_passed_over))
+
+
 def allele_frequency(mean_dosage: float, coding: Coding) -> float:
     return float((mean_dosage - coding.low) / (coding.high - coding.low))

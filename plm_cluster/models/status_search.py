@@ -16,7 +16,7 @@ from ..stats.distributions import f_neg_log10_p, f_neg_log10_ps, least_f
 from ..stats.logistic_fit import LogisticFit
 from ..stats.saddlepoint import CHECKED_P
 from .base import OUTLINED_P, OutlinePoints, Scores
-from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
+from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect_passing
 from .status_tests import StatusTests
 
 N_LEADERS = 32  # by each of two measures
@@ -66,7 +66,6 @@ class _LogisticSearch(Search[LogisticFit]):
         tail_scores[is_checked] = refitter.tail_scores(records[is_checked], self._dispersion)
         unchecked = f_neg_log10_ps(falls / self._dispersion, 1, math.inf)
         passes = np.where(is_checked, tail_scores, unchecked) >= self._lookahead.least_score(1)
-        may_win = passes if self._comm.max(bool(passes.any())) else np.ones(len(records), bool)
 
         def offer(place: int) -> Offer:
             fall = falls[place]
@@ -74,11 +73,8 @@ class _LogisticSearch(Search[LogisticFit]):
             return Offer(fall, fall, tail_scores[place], freq, df=1, is_perfect=False, column=np.zeros(1))
 
         indices = scores.markers.indices[records["position"]]
-        elected = elect(np.where(may_win, falls, -1), indices, self._comm, offer, n_in_column=1)
-        if elected is None:
-            return None
-        is_passed_over = ~may_win & (falls > elected.winner.f)
-        return self._refitted(elected, sum(self._comm.allgather(int(is_passed_over.sum()))))
+        elected = elect_passing(falls, passes, indices, self._comm, offer)
+        return self._refitted(elected) if elected else None
 
     def enter(self, candidate: Candidate, is_last: bool) -> None:
         self._scores.fit.become(candidate.column)
@@ -95,7 +91,7 @@ class _LogisticSearch(Search[LogisticFit]):
     def _dispersion(self) -> float:
         return self._scores.fit.working.dispersion if self._is_calibrated else 1.0
 
-    def _refitted(self, elected: Candidate, n_passed_over: int) -> Candidate:
+    def _refitted(self, elected: Candidate) -> Candidate:
         """With all the effects fitted again, which its batch may have held."""
         scores = self._scores
         markers = scores.markers
@@ -103,7 +99,7 @@ class _LogisticSearch(Search[LogisticFit]):
         larger = scores.fit.with_columns(markers.coding.impute(codes))
         fall = float(self._comm.max(max(scores.fit.rss - larger.rss, 0.0)))
         nominal = f_neg_log10_p(fall, 1, math.inf)
-        winner = replace(elected.winner, f=fall, gain=fall, neg_log10_p=nominal, n_passed_over=n_passed_over)
+        winner = replace(elected.winner, f=fall, gain=fall, neg_log10_p=nominal)
         score = elected.winner.neg_log10_p
         if math.isnan(score):
             score = self._comm.max(f_neg_log10_p(fall / self._dispersion, 1, math.inf))

@@ -1,7 +1,6 @@
 """The best marker of several columns: the least nominal p, among the markers whose calibrated p passes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ..engine.teams import Task
 from ..engine.term_gains import TermGains
 from ..stats.least_squares import LinearFit
 from .base import OUTLINED_P, OutlinePoints, Scores
-from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect
+from .search import Candidate, Lookahead, Offer, Search, allele_frequency, elect_passing
 from .term_scan import best_of_each
 from .term_tests import Examined, TermTests
 
@@ -75,7 +74,6 @@ class _TermSearch(Search[LinearFit]):
             return examined.nominal[passes(examined)].max(initial=to_pass_or_lead)
 
         found = self._scores.tests().leading(needed)
-        may_win = passes(found) if comm.max(bool(passes(found).any())) else found.df > 0
 
         def offer(place: int) -> Offer:
             codes, _ = next(member.codes(found.positions[[place]]))
@@ -84,11 +82,10 @@ class _TermSearch(Search[LinearFit]):
             return Offer(*test, freq, found.df[place], is_perfect=False, column=found.calibrated[[place]])
 
         indices = member.markers.indices[found.positions]
-        elected = elect(np.where(may_win, found.nominal, -1), indices, comm, offer, n_in_column=1)
+        elected = elect_passing(found.nominal, passes(found), indices, comm, offer)
         if elected is None:
             return None
-        is_passed_over = ~may_win & (found.nominal > elected.winner.neg_log10_p)
-        winner = replace(elected.winner, n_passed_over=sum(comm.allgather(int(is_passed_over.sum()))))
+        winner = elected.winner
         columns = self._scores.columns(np.array([winner.index]))
         larger = self._gains.fit.copy(room=len(columns))
         larger.extend(columns)

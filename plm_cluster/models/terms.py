@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from ..comm import Comm
-from ..engine.reader import read_codes
 from ..engine.sweep import Sweeper
 from ..engine.term_gains import TermGains, bytes_per_marker
 from ..stats.distributions import f_neg_log10_p
@@ -43,17 +42,10 @@ class TermModel(LinearModel):
     def columns(self, fit: LinearFit, indices: np.ndarray) -> np.ndarray:
         return self.marker_terms.columns(self.codes(indices), self.source.coding).reshape(-1, fit.n)
 
-    def codes(self, indices: np.ndarray) -> np.ndarray:
-        return read_codes(self.source, indices)[:, self.design.samples]
-
     def fit(self, markers: Iterable[int] = ()) -> LinearFit:
         """The markers are whitened together."""
         fit = self.null_fit()
-        if indices := [*self.conditioned, *markers]:
-            distinct, places = np.unique(indices, return_inverse=True)
-            by_marker = self.columns(fit, distinct).reshape(len(distinct), -1, fit.n)
-            fit.extend(by_marker[places].reshape(-1, fit.n))
-        return fit
+        return self._extended(fit, markers, partial(self.columns, fit))
 
     def terms(self, fit: LinearFit, widths: Sequence[int], first: int) -> list[TermFit]:
         """A marker's test is given the other terms, and also the given sum of its own columns."""
@@ -126,7 +118,7 @@ class MixedTermModel(TermModel, mixed.MixedModel):
         kinships = cache(partial(TwoKinships.of, model.covariance.spectrum, terms.levels))  # only the root makes them
 
         def by_reml() -> float:
-            fit = model._ordinary_fit()
+            fit = model._fit_for_reml()
             if fit.is_perfect or fit.df_resid < 2 or not kinships().has_square:
                 return 0.0
             vg, vgg, *_ = kinships().components(fit, model._components(fit).heritability)

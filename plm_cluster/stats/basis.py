@@ -22,6 +22,13 @@ class Whitening(Protocol):
         """W'r, for each row r. Its product with a raw column is that of r with the whitened column."""
 
 
+class KinshipCovariance(Whitening, Protocol):
+    """V = I + ratio K, with a matrix or without."""
+
+    def unwhitened(self, rows: np.ndarray) -> np.ndarray:
+        """The rows that were whitened to these."""
+
+
 class BatchSplit(NamedTuple):
     """Centred columns as coordinates @ basis + rest. Only the rests stay in the back end's memory."""
 

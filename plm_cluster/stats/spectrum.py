@@ -90,6 +90,9 @@ class Covariance(NamedTuple):
         """The root is symmetric, so this is whitening too."""
         return self.power(rows, -0.5)
 
+    def unwhitened(self, rows: np.ndarray) -> np.ndarray:
+        return self.power(rows, 0.5)
+
     def precisions(self) -> np.ndarray:
         """The diagonal of V⁻¹, on the host."""
         spectrum = self.spectrum
