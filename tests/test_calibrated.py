@@ -6,8 +6,10 @@ import pytest
 from scipy import stats
 
 import plm_cluster
+from plm_cluster.comm import Comm
 from plm_cluster.methods.permutations import orders_of
 from plm_cluster.models import tail_calibration as calibration
+from plm_cluster.models.search import Offer, elect_passing
 from plm_cluster.reporting.runs import FinishedRun
 from plm_cluster.run.plot_data import MANHATTAN, QQ
 from plm_cluster.stats.calibration import f_of_scores
@@ -282,6 +284,17 @@ def test_resampling_selects_by_the_calibrated_p(skewed):
 def test_the_f_of_a_score_has_that_score(df):
     scores = np.array([0.01, 2, 50, 99, 101, 200, 2000 if df > 30 else 150])
     np.testing.assert_allclose(f_neg_log10_ps(f_of_scores(scores, df), 1, df), scores, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("passes", "index", "n_passed_over"), [([0, 1, 0, 1], 13, 2), ([0, 0, 0, 0], 12, 0)])
+def test_the_best_marker_that_passes_is_elected(passes, index, n_passed_over):
+    values = np.array([8.0, 3.0, 9.0, 5.0])
+
+    def offer(place):
+        return Offer(values[place], 0, 0, 0, df=1, is_perfect=False, column=np.zeros(1))
+
+    winner = elect_passing(values, np.array(passes, bool), np.arange(10, 14), Comm(), offer).winner
+    assert (winner.index, winner.n_passed_over) == (index, n_passed_over)
 
 
 def test_an_outlier_gets_an_axis_of_its_own():
