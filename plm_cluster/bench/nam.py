@@ -14,11 +14,12 @@ def run(options: BenchNamOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
         n_markers = options.markers or (50_000_000 if bench.device else 200_000)
         linkage_markers = "--linkage-markers", options.linkage_markers
-        _, n_ranks = bench.simulate_data(n_markers, options.samples, "nam", *linkage_markers)
+        simulate_seconds, n_ranks = bench.simulate_data(n_markers, options.samples, "nam", *linkage_markers)
         bench.say_data(
             f"{n_markers:,} projected markers x {options.samples:,} samples, {count(options.replicates, 'subsample')} "
             f"and {_PERMUTATIONS} permutations for each of 10 chromosomes"
         )
+        bench.log.say(f"Simulated in {seconds_text(simulate_seconds)} on {count(n_ranks, 'rank')}.")
         mode = "--mode", bench.mode
         permutations = "--permutations", _PERMUTATIONS
         replicates = "--replicates", options.replicates
@@ -45,5 +46,5 @@ def run(options: BenchNamOptions, comm: Comm, started: float) -> None:
         "resample --by-chromosome": together.wall,
         "10 times the first chromosome's own scan and resample": 10 * (scan.wall + alone.wall),
     }
-    bench.log.table(("", "whole command"), [[name, seconds_text(own)] for name, own in seconds.items()])
+    bench.log.table(("", "whole command"), [[name, seconds_text(wall)] for name, wall in seconds.items()])
     bench.log.say(f"\nThe first chromosome's models have the same {count(len(selected), 'marker')} both ways.")
