@@ -203,6 +203,16 @@ def test_the_retest_is_calibrated():
     assert lead["neg_log10_p_given"] < 0.8 * alone["neg_log10_p_nominal"]
 
 
+@pytest.mark.parametrize("effect", [0.6, -0.6])
+def test_the_retest_of_hsic_has_the_p_of_the_regression_and_its_own_z(effect):
+    random = np.random.default_rng(5)
+    x = random.binomial(2, 0.4, (500, 8)).astype(float)
+    y = effect * (x[:, 0] - 0.8) * (x[:, 7] - 0.8) + random.normal(size=len(x))
+    linear, hsic = (best_of(x, y, test=test).loci.iloc[0] for test in ("linear", "hsic"))
+    assert hsic["neg_log10_p_given"] == pytest.approx(linear["neg_log10_p_given"])
+    assert hsic["stat_given"] == pytest.approx(np.sign(effect) * linear["stat_given"] ** 0.5, rel=0.2)
+
+
 def test_a_status_has_the_logistic_test_of_the_nearest_calls_and_a_quantity_keeps_its_dosages(mode):
     random = np.random.default_rng(6)
     x = np.abs(random.binomial(2, 0.4, (300, 6)) - random.uniform(0, 0.4, (300, 6)).round(2))

@@ -175,6 +175,12 @@ class Statistic(ABC):
         fits = [self.fit_in(model, first[[number]], second[[number]]) for number, model in enumerate(models)]
         return PairFits.joined(fits)
 
+    def shown_stats(
+        self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray, fits: PairFits
+    ) -> np.ndarray:
+        """The statistics that a table shows for the `fits` of `fit_each`. They need not be those that gave the p."""
+        return fits.stat
+
     def in_model(self, model: LinearFit) -> Self:
         """The same test of the trait itself, with `model` in place of `null_fit`."""
         return type(self)(self.setting, model, self.trait(self.setting, model, None)[None])

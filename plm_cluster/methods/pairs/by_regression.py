@@ -44,9 +44,11 @@ class _WithZ(Statistic):
             "neg_log10_p_regression": scores,
         }
 
-    def fit_each(self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray) -> PairFits:
+    def shown_stats(
+        self, models: Sequence[LinearFit], first: np.ndarray, second: np.ndarray, fits: PairFits
+    ) -> np.ndarray:
         deviates = [self.in_model(model).deviates(first[[at]], second[[at]]) for at, model in enumerate(models)]
-        return super().fit_each(models, first, second)._replace(stat=np.concatenate(deviates))
+        return np.concatenate(deviates)
 
 
 class _WithHsic(_WithZ):

@@ -172,8 +172,9 @@ def retest(statistic: Statistic, first: np.ndarray, second: np.ndarray, places: 
     stat = np.full(len(first), np.nan)
     scores = np.full(len(first), np.nan)
     if retested := list(models):
-        fits = statistic.fit_each(list(models.values()), first[retested], second[retested])
-        stat[retested] = np.where(fits.df, fits.stat, np.nan)
+        in_models = list(models.values()), first[retested], second[retested]
+        fits = statistic.fit_each(*in_models)
+        stat[retested] = np.where(fits.df, statistic.shown_stats(*in_models, fits), np.nan)
         scores[retested] = np.where(fits.df, fits.score, np.nan)
         for place in np.flatnonzero(setting.calibrates & (fits.df > 0) & (fits.score > CHECKED_SCORE)):
             row = [retested[place]]
