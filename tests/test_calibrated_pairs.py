@@ -6,6 +6,7 @@ import pytest
 from scipy import linalg
 
 import plm_cluster
+from plm_cluster.methods.pairs.classes import Full
 from plm_cluster.stats.spread import tamed
 
 from . import naive_pairs, naive_robust
@@ -98,6 +99,20 @@ def test_a_short_list_is_the_start_of_that_of_all_the_pairs(skewed, mode, monkey
     result = plm_cluster.epistasis(**given, top=10)
     pd.testing.assert_frame_equal(result.pairs, everything[:10], rtol=1e-9)
     assert result.run["traits"]["trait"]["candidates"] is None and not result.run["warnings"]
+
+
+def test_a_longer_list_with_no_ceilings_is_fitted_only_as_far_as_it_must_be(skewed, monkeypatch):
+    """With missing calls, the screen of a tamed residual bounds no genotype test. Two of 4 candidates are too deep."""
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 4)
+    monkeypatch.setattr("plm_cluster.methods.pairs.refits.CandidateTests.deepest", lambda *_: 2)
+    sizes = []
+    fit = Full.fit
+    monkeypatch.setattr(Full, "fit", lambda test, first, *rest: sizes.append(len(first)) or fit(test, first, *rest))
+    x = skewed["genotypes"][:, -12:].copy()
+    x[0] = np.nan
+    result = plm_cluster.epistasis(**skewed | {"genotypes": x}, test="genotype-full", top=2, mode="cpu")
+    assert result.run["traits"]["trait"]["candidates"] == 20
+    assert sizes[1:3] == [4, 2]  # after the fit for the inflation factor
 
 
 def test_parts_give_the_calibrated_pairs_and_permutations_of_a_whole_run(skewed, tmp_path):

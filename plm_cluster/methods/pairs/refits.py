@@ -103,7 +103,7 @@ class CandidateTests:
             first, second, _ = self.candidates.take(mine)
             return self._statistic.likely_ceilings(first, second, self._trait)
 
-        if not self._statistic.why_approximate:
+        if np.isfinite(self.ceilings).any():
             return self.ceilings
         if len(new := np.flatnonzero(np.isnan(self._likely_ceilings[:depth]))):
             self._likely_ceilings[new] = np.concatenate(self._of_ranks(estimate, new))
