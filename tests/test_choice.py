@@ -285,6 +285,7 @@ def test_the_jobs_of_a_run_share_one_choice(study, tmp_path, monkeypatch):
         plm_cluster.forward(**given, out=tmp_path / "stopped")
 
     monkeypatch.delattr("plm_cluster.study.choice.judge")
+    monkeypatch.delattr("plm_cluster.study.relatives.spread_of_variances")
     plm_cluster.forward(**given, out=tmp_path / "stopped")
     plm_cluster.forward(**given, part="2/2", out=tmp_path / "parts")
     path = tmp_path / "parts/parts/2-of-2.part"

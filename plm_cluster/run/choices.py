@@ -27,6 +27,6 @@ def _earlier_choice(job: Job, name: str) -> Any:
                 f"In {job.out}, part {ranges_text(unlike)} made another choice of {name} than part 1, as another "
                 "release of plm-cluster may. Delete the parts of one release, and run them again with the other."
             )
-    elif not any(choices) and job.part and job.ledger.writer:
+    elif all(choice is None for choice in choices) and job.part and job.ledger.writer:
         choices = [part.header.get("choices", {}).get(name) for part in job.ledger.writer.finished_neighbours]
-    return next(filter(None, choices), None)
+    return next((choice for choice in choices if choice is not None), None)
