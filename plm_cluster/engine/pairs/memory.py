@@ -41,7 +41,8 @@ class TileMemory:
         on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
         host_bytes = self.held_bytes + max(on_host - _ALLOWANCE, 0)
         n_bytes = tile_bytes + self.kept_bytes(n_kept, on_gpu)
-        return Workspace(n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy="a smaller --top")
+        remedy = "a smaller --top or --candidates"
+        return Workspace(n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy=remedy)
 
     def kept_bytes(self, n_kept: int, on_gpu: bool) -> int:
         return n_kept * self._owned_bytes(on_gpu)
