@@ -16,6 +16,7 @@ from plm_cluster.engine.slice import HeldRows
 from plm_cluster.genotypes import CALLS
 from plm_cluster.methods.pairs.contingency import Boost
 from plm_cluster.stats.least_squares import LinearFit
+from plm_cluster.stats.logistic import cells_ratio
 
 from . import naive_cases, naive_pairs
 from .helpers import check_r_cases, read_table
@@ -272,7 +273,7 @@ def test_boosts_screen_passes_each_pair_at_its_own_statistic(n, missing, backend
         passed[*hits.pairs[:, :2].T] = True
         if hits.stats is not None:
             is_fitted = ~np.isnan(hits.stats)
-            on_host = boost.fit_tables(hits.sums[is_fitted].reshape(-1, 2, 3, 3)).stat
+            on_host = cells_ratio(boost.screened_cells(hits.sums[is_fitted]))[0]
             np.testing.assert_allclose(hits.stats[is_fitted], on_host, 1e-10, 1e-14 * n + 1e-10)
             n_fitted += is_fitted.sum()
         is_above = (exact.stat >= cut) & (exact.df > 0)

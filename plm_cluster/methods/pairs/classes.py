@@ -114,6 +114,7 @@ class Full(OnCells):
 
     screen = Screen.FULL
     has_robust_tests = True
+    beyond_classes = False  # whether the smaller model has each marker's classes
 
     @property
     def why_approximate(self) -> str:
@@ -141,13 +142,12 @@ class Full(OnCells):
 
     def fit(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> PairFits:
         def fit_batch(a: np.ndarray, b: np.ndarray) -> PairFits:
-            beyond_classes = self.screen == Screen.INTERACTION
-            return fit_cells(self.null_fit, self.traits[trait], cells_of(a, b), beyond_classes)
+            return fit_cells(self.null_fit, self.traits[trait], cells_of(a, b), self.beyond_classes)
 
         return PairFits.joined(self.setting.over_pairs(fit_batch, first, second))
 
     def robust_terms(self, columns: PairColumns) -> Terms:
-        return columns.class_terms(beyond_classes=self.screen == Screen.INTERACTION)
+        return columns.class_terms(self.beyond_classes)
 
     def terms(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return cell_terms(a, b)
@@ -165,6 +165,7 @@ class Interaction(Full):
     """
 
     screen = Screen.INTERACTION
+    beyond_classes = True
     dfs = range(1, 5)
 
     def _null_fit(self, counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:

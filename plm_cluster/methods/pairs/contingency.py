@@ -12,7 +12,6 @@ from ...backends.tiles import Screen
 from ...engine.pairs.statistic import Adjusts, Columns, Judged, Refits, outcomes_of
 from ...stats import logistic
 from ...stats.least_squares import LinearFit
-from ...stats.pair_data import CellCounts
 from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE, calibrated
 from ...stats.tables import (
@@ -80,9 +79,6 @@ class Boost(ChiSquare, OnTables):
         if self.has_quick_fits:
             return 30
         return 10 if self.why_approximate else _CANDIDATES_IF_EXACT
-
-    def fit_tables(self, tables: np.ndarray) -> PairFits:
-        return self.fits(*logistic.cells_ratio(CellCounts.of(tables)))
 
     def judge(self, hits: Refits, least: np.ndarray) -> Judged:
         """Only the tables that the back end has not fitted are fitted here."""

@@ -26,7 +26,7 @@ def scores_if_called(statistic: Statistic, first: np.ndarray, second: np.ndarray
         return scores
     for row in np.flatnonzero(setting.imputed_ld(first, second) > _LEAST_LD):
         if model := _with_missing_calls(statistic, np.array([first[row], second[row]])):
-            refit = statistic.fit_each([model], first[[row]], second[[row]])
+            refit = statistic.fit_in(model, first[[row]], second[[row]])
             scores[row] = refit.score[0] if refit.df[0] else 0
     return calibrated(fits.score, fits.score, scores)
 

@@ -126,9 +126,6 @@ class OnTables(Statistic):
         """Whether `rough_fits` are estimates from the cells' sums. A plain run fits every candidate."""
         return self.setting.calibrates and self.null_fit.rank > 1 and not self.setting.mixed
 
-    def rough_fits(self, first: np.ndarray, second: np.ndarray) -> PairFits:
-        return self.fit(first, second)
-
     def likely_ceilings(self, first: np.ndarray, second: np.ndarray, trait: int = 0) -> np.ndarray:
         """They hold for the calibrated score. A Wald test's nominal one can be far above that."""
         if not self.has_quick_fits:

@@ -196,7 +196,10 @@ class PairSearch:
         return self._comm.on_root(sampled)
 
     def sample_crowd(self, scanner: Scanner) -> None:
-        """Set `crowd`, unless the table has no rows to spare for other loci, or to repeat the scan costs little."""
+        """Find the `crowd`, and the cut at which the trait's first scan begins, from samples of the pairs.
+
+        Neither is found if the table has no rows to spare for other loci, or if to repeat the scan costs little.
+        """
         settings = self.settings
         if settings.places_for_steps is None or settings.top < ROWS_PER_SPARE or scanner.space.n_pairs < _LEAST_CROWDED:
             return
