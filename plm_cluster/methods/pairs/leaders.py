@@ -21,7 +21,7 @@ from .refits import DEPTH, CandidateTests
 
 _GROWTH = 5  # each attempt takes so many times more candidates
 _MOST_ATTEMPTS = 3
-_MOST_CANDIDATES = 10**7  # no later attempt takes more, since a plan must have room for the last
+_MOST_CANDIDATES = 2_000_000  # no later attempt takes more, since a plan must have room for the last
 
 
 class Screened(NamedTuple):
