@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from llvmlite import binding
 
 from plm_cluster.native import Kernel, cache
 from plm_cluster.native.calling import flatten
+from plm_cluster.native.fingerprint import fingerprint
 
 from .helpers import ROOT
 
@@ -104,11 +106,46 @@ def test_threads_may_make_the_first_call_at_once(kernel_of):
 
 def test_each_processor_has_its_file_whatever_the_threads(monkeypatch):
     monkeypatch.setattr(cache, "_platform", cache._platform.__wrapped__)
-    name = cache.file_name("f", (), "")
+    name = cache.file_name("f", "")
     monkeypatch.setenv("NUMBA_NUM_THREADS", "7")
-    assert cache.file_name("f", (), "") == name
+    assert cache.file_name("f", "") == name
     monkeypatch.setattr(binding, "get_host_cpu_features", lambda: {"avx2": False})
-    assert cache.file_name("f", (), "") != name
+    assert cache.file_name("f", "") != name
+
+
+OTHER_MODULE = """
+from enum import IntEnum
+from typing import NamedTuple
+import numpy as np
+from plm_cluster.native import Kernel
+LIMIT = 1
+TABLE = np.array([2])
+STEP = 3
+UNUSED = 4
+class Kind(IntEnum): FIRST = 5
+class Pair(NamedTuple): a: int; b: int
+def called(x=6): return x + STEP + 7
+called = Kernel(called, fastmath={"contract"})
+"""
+
+
+def fingerprint_with(source):
+    """Of a kernel that uses a module with that source, and takes its Pair."""
+    other = ModuleType("other")
+    exec(source, vars(other))
+    names = {"__name__": "own", "other": other, "LIMIT": other.LIMIT}
+    exec("def f(pair): return [LIMIT + other.TABLE[0] + other.called() + other.Kind.FIRST for _ in pair]", names)
+    return fingerprint(Kernel(names["f"]), flatten((other.Pair(1, 2),), []))
+
+
+def test_a_kernel_is_known_by_all_that_it_takes_from_other_modules():
+    changes = [*((digit, "9") for digit in "123567"), ("a: int; b", "b: int; a"), ("contract", "reassoc")]
+    original = fingerprint_with(OTHER_MODULE)
+    for old, new in changes:
+        assert fingerprint_with(OTHER_MODULE.replace(old, new)) != original, old
+    assert fingerprint_with("# A comment" + OTHER_MODULE.replace("UNUSED = 4", "")) == original
+    with pytest.raises(TypeError, match="could not see"):
+        fingerprint_with(OTHER_MODULE.replace("STEP = 3", "STEP = object()"))
 
 
 def test_tuples_enums_and_none_are_passed(kernel_of):

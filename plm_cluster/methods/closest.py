@@ -116,7 +116,7 @@ def _word_of_each(calls: RowSource, analysed: np.ndarray, indices: np.ndarray) -
     return np.column_stack([np.packbits(flag).view(np.uint64) for flag in flags])
 
 
-@partial(Kernel, sources=("backends/cpu/jit.py",))
+@Kernel
 def _closest(bits: np.ndarray, reach: int, least_shared: int, start: int, stop: int) -> np.ndarray:
     """For each of the samples `start..stop`: its closest within `reach` places, their Σ d and their s.
 

@@ -19,6 +19,8 @@ _PACKAGE = Path(__file__).parents[1]
 _FOLDER_VARIABLE = "NUMBA_CACHE_DIR"
 _SETTINGS_WITHOUT_EFFECT = _FOLDER_VARIABLE, "NUMBA_NUM_THREADS"  # on the code
 _CHECKSUM_BYTES = 8
+# This folder's files decide how all code is compiled and kept. They are read now, before they can be replaced.
+_OWN_SOURCES = [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in sorted(_PACKAGE.glob("native/*.py"))]
 
 
 class MachineCode(NamedTuple):
@@ -30,15 +32,9 @@ class MachineCode(NamedTuple):
     result: Any  # an example of what it gives
 
 
-@cache
-def sources_checksum(defining_file: str, patterns: tuple[str, ...]) -> str:
-    """The checksum of a kernel's file, of the package's files that match the patterns, and of `native/` itself."""
-    return _checksum([Path(defining_file)]) + _package_checksum(patterns)
-
-
-def file_name(function: str, types: Any, sources: str) -> str:
-    """The name for a function's code, given its arguments' types and its `sources_checksum`."""
-    key = repr((types, sources, _platform()))
+def file_name(function: str, fingerprint: str) -> str:
+    """The name for a function's code, given the `fingerprint` of the function and of its arguments' types."""
+    key = repr((fingerprint, _OWN_SOURCES, _platform()))
     return f"{function}-{xxhash.xxh3_64_hexdigest(key.encode())}.kernel"
 
 
@@ -80,15 +76,6 @@ def _folders() -> list[Path]:
         return [Path(chosen)]
     of_user = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111, as Path may raise
     return [_PACKAGE / "__pycache__", Path(of_user, "plm-cluster")]
-
-
-@cache
-def _package_checksum(patterns: tuple[str, ...]) -> str:
-    return _checksum([path for pattern in ("native/*.py", *patterns) for path in sorted(_PACKAGE.glob(pattern))])
-
-
-def _checksum(paths: list[Path]) -> str:
-    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in paths))
 
 
 @cache

@@ -9,23 +9,22 @@ import numpy as np
 
 from . import cache, linking
 from .calling import Entry, flatten
+from .fingerprint import Wrapper, fingerprint
 
 _PREPARING = threading.Lock()
 
 
-class Kernel:
+class Kernel(Wrapper):
     """A function that runs as machine code, without Python's lock. It is compiled for each set of arguments' types.
 
     All arguments are given, by position. They and the result may be numbers, NumPy arrays, None, and tuples of those.
-    Kernels may call each other. One is compiled again when its own file changes, or one of the package's files that
-    the patterns in `sources` match, which must cover all that it calls. `options` are those of `numba.njit`.
+    Kernels may call each other. One is compiled again when its code changes, or any function or constant that it uses.
+    `options` are those of `numba.njit`.
     """
 
-    def __init__(self, function: Callable[..., Any], sources: tuple[str, ...] = (), **options: Any) -> None:
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         self._function = function
-        # The files are read now. By the first call they may have been replaced, and no longer hold this function.
-        self._sources = cache.sources_checksum(function.__code__.co_filename, sources)
         self._options = options
         self._entries: dict[Hashable, Entry] = {}
 
@@ -52,7 +51,7 @@ class Kernel:
         function = self._function
         with _PREPARING:
             if types not in self._entries:
-                name = cache.file_name(f"{function.__module__}.{function.__qualname__}", types, self._sources)
+                name = cache.file_name(f"{function.__module__}.{function.__qualname__}", fingerprint(self, types))
                 code = cache.read(name)
                 address = code and linking.address_of(code)
                 if not code or not address:
@@ -77,12 +76,13 @@ class Kernel:
         return code, compiled.library.get_pointer_to_function(symbol)
 
 
-class Intrinsic:
+class Intrinsic(Wrapper):
     """As `numba.extending.intrinsic`, but numba is imported only when a kernel that uses the function is compiled."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
         self._function = function
+        self._options = {}
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError(f"Only a kernel can call {self._function.__name__}.")

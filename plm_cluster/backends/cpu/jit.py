@@ -16,8 +16,6 @@ from ...native import Intrinsic, Kernel
 PAIR_TABLE = 277
 WIDE_TABLE = 171
 BIT_LANES = 8  # words in a cache line
-# The files that hold the kernels and the classes of their arguments.
-_KERNEL_SOURCES = "backends/*.py", "backends/cpu/*.py", "alignment/*.py"
 
 
 def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, inline: bool = False) -> Any:
@@ -25,7 +23,7 @@ def kernel(function: Callable[..., Any] | None = None, reorder: bool = False, in
     if function is None:
         return partial(kernel, reorder=reorder, inline=inline)
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
-    return Kernel(function, _KERNEL_SOURCES, fastmath=fastmath, forceinline=inline)
+    return Kernel(function, fastmath=fastmath, forceinline=inline)
 
 
 @Intrinsic
