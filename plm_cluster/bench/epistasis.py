@@ -8,7 +8,7 @@ import pandas as pd
 from ..comm import Comm
 from ..engine.pairs.statistic import TraitKind
 from ..engine.reader import read_codes
-from ..errors import InputError, fault
+from ..errors import fault
 from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchEpistasisOptions
 from ..stats.least_squares import LinearFit
@@ -17,7 +17,7 @@ from ..store import Store
 from .dense import imputed
 from .pair_defaults import DEFAULT_CASES, compare_with_plain
 from .plink import PLINK_FLAGS, time_plink
-from .workbench import TimedRun, Workbench, seconds_text
+from .workbench import TimedRun, Workbench, check_known, median_run, seconds_text
 
 _TILE_MARKERS = 4096  # on each side of the tile that the GPU's baselines are timed on
 _COVARIATES = [f"c{number}" for number in range(10)]
@@ -77,9 +77,7 @@ CASES = {
 
 
 def run(options: BenchEpistasisOptions, comm: Comm, started: float) -> None:
-    unknown = [name for name in options.cases if name not in CASES and name not in DEFAULT_CASES]
-    if unknown:
-        raise InputError(f"There is no case {unknown[0]}. The cases are {', '.join([*CASES, *DEFAULT_CASES])}.")
+    check_known("cases", options.cases, [*CASES, *DEFAULT_CASES])
     rows = []
     with Workbench(options, comm, options.mode) as bench:
         bench.log.say(
@@ -126,13 +124,13 @@ def _measure(bench: Workbench, options: BenchEpistasisOptions, name: str, n_mark
     case = CASES[name]
     arguments = "--test", case.test, *_MODEL_ARGUMENTS[case.model], "--mode", bench.mode
     runs = [bench.epistasis(*arguments) for _ in range(options.repeats)]
-    median_run = sorted(runs, key=_scan_seconds)[len(runs) // 2]
-    seconds = _scan_seconds(median_run)
-    rate = sum(rank["pairs"] for rank in median_run.record["ranks"]) / seconds
+    timed = median_run(runs, _scan_seconds)
+    seconds = _scan_seconds(timed)
+    rate = sum(rank["pairs"] for rank in timed.record["ranks"]) / seconds
     baseline_rate = _gpu_baseline(bench, name, n_markers) if bench.device else _cpu_baseline(bench, name)
 
     genotypes = "dosages" if case.dosages else f"calls, {case.missing:.0%} missing"
-    row = [case.test, f"{n_markers:,}", genotypes, case.model, seconds_text(seconds), seconds_text(median_run.wall)]
+    row = [case.test, f"{n_markers:,}", genotypes, case.model, seconds_text(seconds), seconds_text(timed.wall)]
     row += [f"{rate * options.samples:.3g}", f"{rate:.3g}"]
     if not baseline_rate:
         return [*row, "", ""]

@@ -9,7 +9,7 @@ from ..comm import Comm
 from ..log import size_text
 from ..options.bench import BenchLargeOptions
 from ..store import Store
-from .workbench import ForwardBench, TimedRun, check_same, seconds_text
+from .workbench import ForwardBench, TimedRun, check_same, median_run, seconds_text
 
 _READ_BYTES = 1 << 22
 
@@ -18,8 +18,8 @@ def run(options: BenchLargeOptions, comm: Comm, started: float) -> None:
     with ForwardBench(options, comm) as bench:
         bench.simulate(options.markers)
         cap = f"{options.memory // 1024}K"
-        whole = _median_run(bench, options.repeats)
-        capped = _median_run(bench, options.repeats, "--device-memory", cap, "--host-memory", cap)
+        whole = _time_forward(bench, options.repeats)
+        capped = _time_forward(bench, options.repeats, "--device-memory", cap, "--host-memory", cap)
         with Store(bench.store) as store:
             bytes_per_pass = capped.max_over_ranks("markers_in_store") * store.row_bytes
         read_seconds = sum(_time_reading(bench.store, bytes_per_pass, bench.threads) for _ in range(capped.passes))
@@ -36,10 +36,10 @@ def run(options: BenchLargeOptions, comm: Comm, started: float) -> None:
     log.say(check_same([whole, capped]))
 
 
-def _median_run(bench: ForwardBench, repeats: int, *arguments: object) -> TimedRun:
+def _time_forward(bench: ForwardBench, repeats: int, *arguments: object) -> TimedRun:
     runs = [bench.forward(*arguments) for _ in range(repeats)]
     check_same(runs)
-    return sorted(runs, key=lambda timed: timed.compute)[repeats // 2]
+    return median_run(runs, lambda timed: timed.compute)
 
 
 def _row(name: str, timed: TimedRun) -> dict[str, object]:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ..comm import Comm
-from ..errors import InputError, quoted
+from ..errors import InputError
 from ..options.bench import BenchMixedOptions
 from ..writers import BedWriter
 from .gemma import time_gemma
-from .workbench import TimedRun, Workbench
+from .workbench import TimedRun, Workbench, check_known
 
 
 class _Case(NamedTuple):
@@ -34,9 +34,7 @@ _ON_CPU = _GEMMA, "forward"
 
 
 def run(options: BenchMixedOptions, comm: Comm, started: float) -> None:
-    names = [*_CASES, _GEMMA]
-    if unknown := [name for name in options.cases if name not in names]:
-        raise InputError(f"--cases has no {quoted(unknown[0])}. The cases are {', '.join(names)}.")
+    check_known("cases", options.cases, [*_CASES, _GEMMA])
     with Workbench(options, comm, options.mode) as bench:
         wanted = options.cases or (tuple(_CASES) if bench.device else _ON_CPU)
         bench.say_data("Sibships in subpopulations, calls, and the median of whole commands")
@@ -59,15 +57,15 @@ def _shape(case: _Case, options: BenchMixedOptions) -> tuple[int, int]:
 
 
 def _row(bench: Workbench, name: str, shape: tuple[int, int], repeats: int) -> dict[str, Any]:
-    words = [*_CASES[name].words, "--mode", bench.mode]
+    words: list[Any] = [*_CASES[name].words, "--mode", bench.mode]
     least_squares = float("nan")
     if name == "kinship":
-        timed = _median_run(bench, repeats, words)
+        timed = bench.median_by_wall(repeats, *words)
     else:
         words += ["--pheno", bench.pheno, "--trait", "trait"]
-        timed = _median_run(bench, repeats, words)
+        timed = bench.median_by_wall(repeats, *words)
         _check_mixed(timed)
-        least_squares = _median_run(bench, repeats, [*words, "--kinship", "none"]).wall
+        least_squares = bench.median_by_wall(repeats, *words, "--kinship", "none").wall
     return {
         "case": name,
         "markers": f"{shape[0]:,}",
@@ -75,11 +73,6 @@ def _row(bench: Workbench, name: str, shape: tuple[int, int], repeats: int) -> d
         **timed.cells("start", "read", "compute", "write"),
         "least squares": least_squares,
     }
-
-
-def _median_run(bench: Workbench, repeats: int, words: list[Any], source: Path | None = None) -> TimedRun:
-    """By the whole command's time."""
-    return sorted(bench.fresh_runs(repeats, *words, source=source), key=lambda timed: timed.wall)[repeats // 2]
 
 
 def _check_mixed(timed: TimedRun) -> None:
@@ -93,7 +86,7 @@ def _beside_gemma(bench: Workbench, options: BenchMixedOptions) -> None:
     bench.data.mkdir(exist_ok=True)
     pheno = bench.data / "fam.tsv"
     _trait_of_fam(bed.with_suffix(".fam")).to_csv(pheno, sep="\t", index=False, na_rep="NA")
-    timed = _median_run(bench, options.repeats, ["scan", "--pheno", pheno, "--mode", "cpu"], source=bed)
+    timed = bench.median_by_wall(options.repeats, "scan", "--pheno", pheno, "--mode", "cpu", source=bed)
     _check_mixed(timed)
     theirs = time_gemma(bench, bed, options.repeats)
     if theirs is not None:

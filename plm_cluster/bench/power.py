@@ -19,11 +19,11 @@ from scipy import special
 from ..api import functions as api
 from ..comm import Comm
 from ..engine.pairs.statistic import Adjusts, TraitKind
-from ..errors import InputError, count, some
+from ..errors import count
 from ..methods.pairs.choices import TESTS
 from ..options.bench import BenchPowerOptions
 from ..reporting.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, style
-from .workbench import Workbench
+from .workbench import Workbench, check_known
 
 POWER = "power.tsv"
 ROC = "roc.tsv"
@@ -54,9 +54,7 @@ _SCANS = _STATUS_SCANS + _NUMBER_SCANS  # each a trait and a test
 
 
 def run(options: BenchPowerOptions, comm: Comm, started: float) -> None:
-    unknown = [case for case in options.cases if case not in _CASES]
-    if unknown:
-        raise InputError(f"--cases takes {some(_CASES)}, and not {some(unknown)}.")
+    check_known("cases", options.cases, _CASES)
     file_names = POWER, ROC, STRUCTURE, ROC_PLOT, STRUCTURE_PLOT
     with (
         Workbench(options, comm, options.mode) as bench,

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..comm import Comm
 from ..engine.reader import read_codes
-from ..errors import InputError, fault, quoted
+from ..errors import fault
 from ..options.bench import BenchPredictOptions
 from ..store import Store
-from .workbench import TimedRun, Workbench, time_program
+from .workbench import TimedRun, Workbench, check_known, time_program
 
 
 class _Case(NamedTuple):
@@ -44,8 +44,7 @@ writeLines(format(c(seconds, fit$u, fit$u.SE), digits = 12), files[3])
 
 
 def run(options: BenchPredictOptions, comm: Comm, started: float) -> None:
-    if unknown := [name for name in options.cases if name not in _CASES]:
-        raise InputError(f"--cases has no {quoted(unknown[0])}. The cases are {', '.join(_CASES)}.")
+    check_known("cases", options.cases, _CASES)
     with Workbench(options, comm, options.mode) as bench:
         bench.say_data("Sibships in subpopulations, calls, and the median of whole commands")
         rows = []
@@ -53,8 +52,7 @@ def run(options: BenchPredictOptions, comm: Comm, started: float) -> None:
             case = _CASES[name]
             bench.simulate_data(options.markers or case.n_markers, options.samples or case.n_samples, "related")
             words = "--pheno", bench.pheno, "--trait", "trait", "--mode", bench.mode, *case.words
-            runs = sorted(bench.fresh_runs(options.repeats, "predict", *words), key=lambda timed: timed.wall)
-            timed = runs[options.repeats // 2]
+            timed = bench.median_by_wall(options.repeats, "predict", *words)
             rows.append(_row(name, timed, _time_rrblup(bench, options.repeats) if name == _RRBLUP else np.nan))
         bench.show("Seconds. Those of rrBLUP are for the kinship and mixed.solve alone.", rows)
 

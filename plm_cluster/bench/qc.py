@@ -19,8 +19,7 @@ def run(options: BenchQcOptions, comm: Comm, started: float) -> None:
     with Workbench(options, comm, options.mode) as bench:
         bench.simulate_data(options.markers, options.samples, "panel", missing=0.01)
         bench.say_data(f"{options.markers:,} markers x {options.samples:,} samples, panel design, 1% missing")
-        runs = bench.fresh_runs(options.repeats, "qc", "--mode", bench.mode)
-        ours = sorted(runs, key=lambda run: run.wall)[len(runs) // 2]
+        ours = bench.median_by_wall(options.repeats, "qc", "--mode", bench.mode)
         seconds = ours.record["seconds"]
         row = ["plm qc", *map(seconds_text, (seconds["compute"], seconds["write"], ours.wall))]
         bench.log.table(("", "read and count", "write", "whole command"), [row])

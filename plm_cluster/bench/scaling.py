@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from ..backends.base import pitch
 from ..comm import Comm
-from ..errors import InputError, some
+from ..errors import InputError
 from ..genotypes import CALLS, DOSAGES
 from ..options.bench import BenchScalingOptions
-from .workbench import ForwardBench, TimedRun, check_same
+from .workbench import ForwardBench, TimedRun, check_known, check_same
 
 SCALING = "scaling.tsv"
 ITERATIVE = "iterative.tsv"
@@ -29,9 +29,7 @@ _MIN_MARKERS = 100
 
 
 def run(options: BenchScalingOptions, comm: Comm, started: float) -> None:
-    unknown = [mode for mode in options.modes if mode not in _MODES]
-    if unknown:
-        raise InputError(f"--modes takes {some(_MODES)}, and not {some(unknown)}.")
+    check_known("modes", options.modes, _MODES)
     file_names = SCALING, ITERATIVE, SAMPLES, PROJECTION, PLOT
     with ForwardBench(options, comm) as bench, bench.result("scaling", options, file_names) as (folder, tables):
         modes = options.modes or (_MODES if bench.device else ("cpu",))

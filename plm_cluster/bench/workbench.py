@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ import pandas as pd
 from ..comm import Comm
 from ..conversion import source_of
 from ..engine.machine import Machine
-from ..errors import InputError, PlmError, count, fault
+from ..errors import InputError, PlmError, count, fault, quoted
 from ..files import writing
 from ..log import Log, size_text
 from ..options.bench import BenchFolderOptions, BenchPlaceOptions, BenchStepsOptions
@@ -165,13 +165,17 @@ class Workbench:
         for _ in range(repeats):
             wall = self._plm(words, self.out)
             runs.append(TimedRun(self._record(), wall, []))
-        return sorted(runs, key=lambda run: run.compute)[repeats // 2]
+        return median_run(runs, lambda run: run.compute)
 
     def fresh_runs(self, repeats: int, command: str, *arguments: object, source: Path | None = None) -> list[TimedRun]:
         """As `median_of`, but give every run. Each writes into an empty folder."""
         if repeats > 1:
             self.median_of(1, command, *arguments, source=source)
         return [self.median_of(1, command, *arguments, source=source) for _ in range(repeats)]
+
+    def median_by_wall(self, repeats: int, command: str, *arguments: object, source: Path | None = None) -> TimedRun:
+        """The one of the `fresh_runs` with the median time for the whole command."""
+        return median_run(self.fresh_runs(repeats, command, *arguments, source=source), lambda run: run.wall)
 
     def project(self, n_ranks: int) -> float:
         """Make the store from the simulated founders and linkage markers, and return the seconds."""
@@ -277,6 +281,18 @@ class ForwardBench(Workbench):
         wall = self._plm(["forward", self.store, *common, *arguments], self.out, n_ranks, env)
         selected = (self.table("steps.tsv")["index"] - 1).tolist()
         return TimedRun(self._record(), wall, selected)
+
+
+def check_known(option: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a name that an option such as --cases does not have, and list all that it has."""
+    for name in given:
+        if name not in known:
+            raise InputError(f"--{option} has no {quoted(name)}. The {option} are {', '.join(known)}.")
+
+
+def median_run(runs: Sequence[TimedRun], seconds_of: Callable[[TimedRun], float]) -> TimedRun:
+    """The middle run by some time. Of two in the middle, it is the slower."""
+    return sorted(runs, key=seconds_of)[len(runs) // 2]
 
 
 def check_same(runs: Sequence[TimedRun]) -> str:
