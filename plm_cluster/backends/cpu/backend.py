@@ -376,7 +376,7 @@ def _dosage_sums(
     for first in range(start, stop, len(tile)):
         rows = tile[: stop - first]
         last = first + len(rows)
-        sums.impute_dosages(codes, shared_means, first, rows)
+        sums.impute_dosages(codes, shared_means, first, 0, rows)
         if weights.squared:
             np.square(rows, out=rows)
         out[:, first:last] = np.dot(weights.data, rows.T)

@@ -268,13 +268,13 @@ def add_copies(columns: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def impute_dosages(codes: np.ndarray, means: np.ndarray, first: int, out: np.ndarray) -> None:
-    """The rows from `first` on as float64, for BLAS. Empty `means` put in zeros."""
+def impute_dosages(codes: np.ndarray, means: np.ndarray, first: int, first_sample: int, out: np.ndarray) -> None:
+    """The tile that begins at that row and sample, as float64 for BLAS. Empty `means` put in zeros."""
     for k in range(len(out)):
-        row = codes[first + k]
+        row = codes[first + k, first_sample:]
         values = out[k]
         mean = means[first + k] if len(means) else 0.0
-        for i in range(len(row)):
+        for i in range(len(values)):
             code = np.int32(row[i])
             values[i] = mean if code == 0xFFFF else np.float64(code)
 

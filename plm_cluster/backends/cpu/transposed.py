@@ -7,7 +7,7 @@ Calls are never unpacked. A tile is turned, so that a word holds one sample's ca
 import numpy as np
 
 from .jit import WIDE_TABLE, add_lookups, add_vectors, kernel, trailing_zeros
-from .sums import LOW_BITS, ONE, WIDE, aligned, fill_tables
+from .sums import LOW_BITS, ONE, WIDE, aligned, fill_tables, impute_dosages
 
 IN_WORD = 32  # calls
 _TILE_WORDS = 64  # of a row: the samples that share one set of tables
@@ -141,16 +141,5 @@ def add_dosages(
         for first in range(0, len(codes), _TILE_DOSAGES):
             markers = slice(first, first + _TILE_DOSAGES)
             rows = tile[: len(codes) - first]
-            _impute(codes[markers], fills[markers], first_sample, rows)
+            impute_dosages(codes, fills, first, first_sample, rows)
             total[:, samples] += factors[:, markers] @ rows
-
-
-@kernel
-def _impute(codes: np.ndarray, means: np.ndarray, first_sample: int, out: np.ndarray) -> None:
-    for marker in range(len(out)):
-        row = codes[marker, first_sample:]
-        values = out[marker]
-        mean = means[marker]
-        for i in range(len(values)):
-            code = np.int32(row[i])
-            values[i] = mean if code == 0xFFFF else np.float64(code)
