@@ -8,6 +8,7 @@ import pytest
 from plm_cluster.stats import logistic
 from plm_cluster.stats.held_pair_data import HeldCovariates
 from plm_cluster.stats.least_squares import LinearFit
+from plm_cluster.stats.pair_data import CellCounts
 from plm_cluster.stats.pair_fits import cells_of
 from plm_cluster.stats.status_pairs import product_tail_scores
 
@@ -47,3 +48,12 @@ def test_in_a_memory_apart():
 @pytest.mark.sanitized
 def test_in_the_back_end(backend):
     assert_same_fits(backend)
+
+
+def test_offsets_that_the_model_absorbs_leave_the_tail_as_it_is():
+    cases = np.array([[30.0, 9, 2, 12, 8, 3, 1, 4, 5]]).T
+    totals = np.array([[900.0, 300, 40, 280, 90, 12, 30, 11, 6]]).T
+    offsets = logistic.ADDITIVE @ np.array([[-2.0], [0.5], [0.3]])
+    plain, shifted = (product_tail_scores(CellCounts(cases, totals, given), 1) for given in (None, offsets))
+    assert plain > 2
+    np.testing.assert_allclose(shifted, plain, 1e-5)

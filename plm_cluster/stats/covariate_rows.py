@@ -145,7 +145,7 @@ class CovariateRows(_Rows):
         coefs = np.append(self._covariates.coefs, np.zeros(terms.shape[1]))
         return coefs[:, None].repeat(self._n_pairs, axis=1)
 
-    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+    def combined(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
         k = len(self._covariates.coefs)
         return self._covariates.columns @ coefs[:k] + self._by_row(terms @ coefs[k:])
 
@@ -205,7 +205,7 @@ class SeparateRows(_Rows):
         """The fits of the covariates alone."""
         return np.vstack([self._coefs, np.zeros((terms.shape[1], self._n_pairs))])
 
-    def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+    def combined(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
         k = len(self._coefs)
         of_covariates = self._columns @ coefs[:k].T[..., None]
         return of_covariates[..., 0].T + self._by_row(terms @ coefs[k:])

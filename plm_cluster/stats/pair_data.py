@@ -50,8 +50,12 @@ class OnHost(PairData):
     totals: np.ndarray
 
     @abstractmethod
+    def combined(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        """Rows x pairs: the model's columns times the coefficients."""
+
     def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
         """Rows x pairs: the log odds of being a case."""
+        return self.combined(terms, coefs)
 
     @abstractmethod
     def equations(self, terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -63,7 +67,7 @@ class OnHost(PairData):
 
     def tail(self, terms: np.ndarray, coefs: np.ndarray, contrasts: np.ndarray) -> tuple[Tail, Array]:
         log_odds = self.predict(terms, coefs)
-        rows = self.predict(terms, contrasts) * (np.abs(log_odds) < -np.log(NO_WEIGHT))
+        rows = self.combined(terms, contrasts) * (np.abs(log_odds) < -np.log(NO_WEIGHT))
         return CountTail(log_odds.T, self.totals.T), np.ascontiguousarray(rows.T)
 
 
@@ -122,6 +126,9 @@ class CellCounts(OnHost):
         overall = finite_log_odds(self.cases.sum(axis=0), self.totals.sum(axis=0))
         for_constant = np.linalg.lstsq(terms, np.ones(9))[0]
         return for_constant[:, None] * overall
+
+    def combined(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        return terms @ coefs
 
     def predict(self, terms: np.ndarray, coefs: np.ndarray) -> np.ndarray:
         return terms @ coefs if self.offsets is None else terms @ coefs + self.offsets
