@@ -20,6 +20,7 @@ NO_POSITION = -1
 UNKNOWN_SEX = 0
 MALE = 1
 FEMALE = 2
+SEX_WORDS = {MALE: "male", FEMALE: "female", UNKNOWN_SEX: "unknown"}
 _CHROMOSOME_PREFIX = re.compile(r"^(chr(om(osome)?)?)?[ _-]?0*(?=.)")
 
 # For each of the 256 packed bytes, its four calls as the four bytes of one 32-bit number.
@@ -144,6 +145,11 @@ class Samples:
         family_ids = [self.family_ids[place] for place in places] if self.family_ids else None
         sexes = [self.sexes[place] for place in places] if self.sexes else []
         return Samples(ids, family_ids, sexes if any(sexes) else None)
+
+
+def sex_words(codes: Iterable[int], if_unknown: str | None = SEX_WORDS[UNKNOWN_SEX]) -> np.ndarray:
+    """The word for each sample's sex."""
+    return np.array([if_unknown if code == UNKNOWN_SEX else SEX_WORDS[code] for code in codes], object)
 
 
 def sexes_from(cells: Iterable[str]) -> list[int] | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..comm import Comm
 from ..errors import InputError, count, some
-from ..genotypes import FEMALE, MALE, UNKNOWN_SEX
+from ..genotypes import SEX_WORDS
 from ..log import Log, size_text
 from ..options import InfoOptions
 from ..run.status import describe
@@ -42,8 +42,7 @@ def _of_store(path: Path, verify: bool, comm: Comm, log: Log) -> dict[str, str]:
             "chromosomes": _chromosomes_text(store, verify, comm),
         }
         if sexes := store.samples.sexes:
-            words = {MALE: "male", FEMALE: "female", UNKNOWN_SEX: "unknown"}
-            facts["sex"] = ", ".join(f"{sexes.count(code):,} {word}" for code, word in words.items())
+            facts["sex"] = ", ".join(f"{sexes.count(code):,} {word}" for code, word in SEX_WORDS.items())
         if verify:
             n_missing = sum(comm.allgather(_verify(store, comm.share(store.n_markers), log)))
             facts["missing"] = f"{n_missing / store.n_markers / store.n_samples:.2%} of the calls"

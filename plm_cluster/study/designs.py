@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InputError, count, quoted
 from ..formats.phenotypes import SampleTable
-from ..genotypes import FEMALE, MALE, Samples
+from ..genotypes import Samples, sex_words
 from ..log import Log
 from ..methods.left_out import reasons_text
 from ..models.design import Design, Factor
@@ -242,8 +242,7 @@ def _sex_factor(
     """For --interact sex with no such column, the sexes in the genotypes' file. An unknown one is missing."""
     if getattr(options, "interact", None) != "sex" or any(table.has_column("sex") for table in tables):
         return {}
-    labels = {MALE: "male", FEMALE: "female"}
-    return {"sex": np.array([labels.get(code, "") for code in samples.sexes], object)} if samples.sexes else {}
+    return {"sex": sex_words(samples.sexes, if_unknown="")} if samples.sexes else {}
 
 
 def _coded(labels: np.ndarray) -> Factor:

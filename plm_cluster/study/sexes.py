@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..formats.maps import MarkerMap
-from ..genotypes import FEMALE, MALE, UNKNOWN_SEX
+from ..genotypes import FEMALE, MALE, SEX_WORDS, UNKNOWN_SEX, sex_words
 from ..log import Log
 from ..models.design import Design
 from ..options import EpistasisOptions
@@ -17,7 +17,6 @@ from .designs import Designs
 from .sex_survey import Sexes, SexSurvey
 
 SEX = "sex"  # the name of the factor, and of the choice
-_LEVELS = {UNKNOWN_SEX: "unknown", MALE: "male", FEMALE: "female"}
 _NOTHING_LEFT = 1e-6  # of a sum of squares to which one sample adds about 1
 _DEPENDENT = 3.84  # a chi-square with p = 0.05
 
@@ -41,8 +40,7 @@ def choose_sex(job: Job, store: Store, marker_map: MarkerMap | None, designs: De
         _check_harmless(job.options, sexes, designs)
         return
     _pass_over_sex_itself(job, sexes, designs)
-    labels = np.array([_LEVELS[code] for code in sorted(_LEVELS)], object)
-    designs.add_factor(SEX, labels[sexes.codes])
+    designs.add_factor(SEX, sex_words(sexes.codes.tolist()))
     _say(chosen_once(job, SEX, lambda: _choice(sexes)), job.log)
 
 
@@ -111,7 +109,7 @@ def _depends_on_sex(design: Design, sexes: Sexes) -> bool:
 
 
 def _choice(sexes: Sexes) -> SexChoice:
-    sizes = np.bincount(sexes.codes, minlength=len(_LEVELS)).tolist()
+    sizes = np.bincount(sexes.codes, minlength=len(SEX_WORDS)).tolist()
     return SexChoice(
         chrom=sexes.chromosome,
         is_inferred=sexes.is_inferred,

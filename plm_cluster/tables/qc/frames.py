@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...engine.reader import spans
-from ...genotypes import FEMALE, MALE, UNKNOWN_SEX
+from ...genotypes import sex_words
 from ...numerals import real_texts, whole_texts
 from ...study.samples import ChosenSamples
 from ...study.study import Study
@@ -18,7 +18,6 @@ from .review import Review
 SAMPLES = "samples.tsv"
 MARKERS = "markers.tsv"
 REMOVE = "remove.tsv"
-_SEXES = {UNKNOWN_SEX: None, MALE: "male", FEMALE: "female"}
 _PIECE_ROWS = 1 << 15
 
 
@@ -37,9 +36,9 @@ def sample_table(study: Study[ChosenSamples], review: Review) -> pd.DataFrame:
     )
     if review.sexes:
         table = table.assign(
-            sex=pd.array([_SEXES[code] for code in review.given_sex], TEXT),
+            sex=pd.array(sex_words(review.given_sex, if_unknown=None), TEXT),
             x_het=shares.sex_linked_het,
-            x_sex=pd.array([_SEXES[code] for code in review.called_sex], TEXT),
+            x_sex=pd.array(sex_words(review.called_sex, if_unknown=None), TEXT),
         )
     words, numbers = _flag_words(review.sample_flags)
     return table.assign(flags=pd.array(words, TEXT).take(numbers))
