@@ -88,7 +88,7 @@ def _beside_gemma(bench: Workbench, options: BenchMixedOptions) -> None:
     _trait_of_fam(bed.with_suffix(".fam")).to_csv(pheno, sep="\t", index=False, na_rep="NA")
     timed = bench.median_by_wall(options.repeats, "scan", "--pheno", pheno, "--mode", "cpu", source=bed)
     _check_mixed(timed)
-    theirs = time_gemma(bench, bed, options.repeats)
+    theirs = time_gemma(bench, bed, options.repeats, timed.record["choices"]["standardised"])
     if theirs is not None:
         record = timed.record["traits"]["trait"]
         bench.log.say(
