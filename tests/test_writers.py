@@ -154,10 +154,21 @@ def test_filters_keep_what_an_analysis_keeps(export, convert, sim, ending):
 @pytest.mark.parametrize("ending", [".vcf", ".hmp.txt", ".tsv"])
 def test_names_that_a_format_would_misread(export, convert, ending):
     ids = ["-1a", "=x", "B 73", "#7", "é"]
-    frame = pd.DataFrame(CALLS[:5, :5], ids, ["@m", "#m", "# m", "+m", '"m'])
+    frame = pd.DataFrame(CALLS[:5, :7], ids, ["##m", "#", "@m", "#m", "# m", "+m", '"m'])
     found = convert(export(frame, ending))[0]
     assert found.index.tolist() == ids
-    assert list(found) == ["@m", "#m", "# m" if ending == ".tsv" else "#_m", "+m", '"m']
+    assert list(found) == ["##m", "#", "@m", "#m", "# m" if ending == ".tsv" else "#_m", "+m", '"m']
+
+
+@pytest.mark.parametrize("ending", [".bed", ".vcf", ".hmp.txt", ".tsv"])
+def test_a_chromosome_or_family_with_a_number_sign_begins_no_comment(export, convert, ending):
+    table = "marker,chrom,pos,a,b,c\nm1,#1,5,0,1,2\nm2,##2,6,2,1,0\n"
+    found, markers = convert(export(table, ending))
+    before = "_" if ending in (".bed", ".vcf") else ""
+    assert markers["chrom"].tolist() == [f"{before}#1", f"{before}##2"]
+    assert found.to_numpy().tolist() == [[0, 2], [1, 1], [2, 0]]
+    if ending == ".bed":
+        assert len(convert(export("FID,IID,m1,m2\n#1,a,0,1\n#1,b,2,1\nf,c,1,0\n", ending, overwrite=True))[0]) == 3
 
 
 def test_sex_and_family_go_through_a_store(export, tmp_path):

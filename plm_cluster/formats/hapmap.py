@@ -91,6 +91,8 @@ class _HapMapReader:
         for line, cells in zip(lines, leads, strict=True):
             if cells[_CENTER] != OUR_CENTER:
                 refuse_summary(self._table, line, cells[_NAME])
+            elif cells[_NAME].startswith("'##"):  # the apostrophe kept the line from being a comment
+                cells[_NAME] = cells[_NAME][1:]
         places = {"name": _NAME, "chrom": _CHROM, self._position_role: _POS}
         columns = {role: [cells[place] for cells in leads] for role, place in places.items()}
         markers = markers_from(columns, lambda row: f"{self._table.path}, line {lines[row][0]}")

@@ -136,6 +136,14 @@ class Writer(ABC):
         self.note("names have _ in place of a space", len({text for text in texts if _SPACE.search(text)}))
         return [_SPACE.sub("_", text) or if_empty for text in texts]
 
+    def first_words(self, texts: list[str], if_empty: str) -> list[str]:
+        """As `words`, for a line's first field, in a format where # there begins a comment or a header."""
+        words = self.words(texts, if_empty)
+        if "#" not in "".join(words):
+            return words
+        self.note("names have _ before a first #", len({word for word in words if word.startswith("#")}))
+        return [f"_{word}" if word.startswith("#") else word for word in words]
+
     def alleles(self, markers: Markers) -> tuple[list[str], list[str]]:
         """The effect alleles and the others. A marker that has neither gets stand-ins."""
         effects = markers.effect_allele.copy()

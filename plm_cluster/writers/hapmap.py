@@ -41,7 +41,7 @@ class HapMapWriter(Writer):
         fitted = [pair or (STAND_IN_OTHER, STAND_IN_EFFECT) for pair in pairs]
         letters_of_calls = np.array([_letters(*pair) for pair in fitted], np.uint8)
         columns = zip(
-            _as_cells(self.words(markers.name, ".")),
+            _as_cells(self._marker_names(markers)),
             map("/".join, fitted),
             _as_cells(self.words(markers.chrom, NO_CHROMOSOME)),
             markers.pos.clip(min=0).tolist(),
@@ -49,6 +49,12 @@ class HapMapWriter(Writer):
         )
         leads = map(f"%s\t%s\t%s\t%d\t+\tNA\t{OUR_CENTER}\tNA\tNA\tNA\tNA".__mod__, columns)
         return [_CELLS.lines(leads, np.take_along_axis(letters_of_calls, calls, axis=1))]
+
+    def _marker_names(self, markers: Markers) -> list[str]:
+        """A line that begins with ## is a comment, so such a name gets an apostrophe, which we take off on reading."""
+        names = self.words(markers.name, ".")
+        self.note("names have ' before a first ##", sum(name.startswith("##") for name in names))
+        return [f"'{name}" if name.startswith("##") else name for name in names]
 
 
 def _as_cells(names: list[str]) -> list[str]:

@@ -33,7 +33,7 @@ class BedWriter(Writer):
 
     def header(self) -> list[bytes]:
         samples = self.source.samples
-        families = self.words(samples.family_ids or [""] * len(samples), _UNKNOWN)
+        families = self.first_words(samples.family_ids or [""] * len(samples), _UNKNOWN)
         ids = ["X0" if name == _UNKNOWN else name for name in self.words(samples.ids, ".")]
         self.note("the ID 0, which PLINK refuses, is X0", samples.ids.count(_UNKNOWN))
         names = [f"{family}\t{name}" for family, name in zip(families, ids, strict=True)]
@@ -46,7 +46,7 @@ class BedWriter(Writer):
         bed = CALLS.pack(_BED_CODES[self.calls(rows, markers)])
         effects, others = self.alleles(markers)
         columns = zip(
-            self.words(markers.chrom, NO_CHROMOSOME),
+            self.first_words(markers.chrom, NO_CHROMOSOME),
             self.words(markers.name, "."),
             np.nan_to_num(markers.cm).tolist(),
             markers.pos.clip(min=0).tolist(),  # PLINK would leave out a marker with a negative position

@@ -57,7 +57,7 @@ class VcfWriter(Writer):
     def header(self) -> list[bytes]:
         names = self.sample_names()
         self.check_distinct(names)
-        contigs = dict.fromkeys(self.words(list(self.chromosomes), NO_CHROMOSOME))
+        contigs = dict.fromkeys(self.first_words(list(self.chromosomes), NO_CHROMOSOME))
         lines = [
             "##fileformat=VCFv4.2",
             f"{_SOURCE} {__version__}",
@@ -75,7 +75,7 @@ class VcfWriter(Writer):
                 is_carried = not np.isin(codes[row], (0, self.source.coding.missing)).all()
                 effects[row] = _ANY_BASE if is_carried else "."
         columns = zip(
-            self.words(markers.chrom, NO_CHROMOSOME),
+            self.first_words(markers.chrom, NO_CHROMOSOME),
             markers.pos.clip(min=0).tolist(),
             self.words(markers.name, "."),
             self.words(others, _ANY_BASE),
