@@ -140,6 +140,17 @@ def test_data_frames_and_arrays(convert, batches):
     np.testing.assert_array_equal(convert(np.ma.masked_invalid(CALLS))[0], CALLS)
 
 
+@pytest.mark.parametrize("name", ["id", "Line"])
+def test_a_data_frames_first_marker_may_be_named_as_ids_are(convert, name):
+    names = [name, *NAMES[1:]]
+    for frame in pd.DataFrame(CALLS, IDS, names), pd.DataFrame(CALLS, columns=names):
+        found = convert(frame)[0]
+        assert (list(found.index), list(found)) == (list(map(str, frame.index)), names)
+    numbered = pd.DataFrame(CALLS, pd.RangeIndex(101, 101 + len(IDS), name=name), NAMES)
+    found = convert(numbered.reset_index())[0]
+    assert (found.index[0], list(found)) == ("101", NAMES)
+
+
 @pytest.mark.parametrize(
     "table",
     [

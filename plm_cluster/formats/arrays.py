@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..genotypes import Batch, Markers, Samples, Source, by_ranges, check_count
+from ..genotypes import CALLS, Batch, Markers, Samples, Source, by_ranges, check_count
 from ..options import GenotypeOptions
 from .cells import NOT_A_NUMBER, finished_survey
 from .dosages import Survey, not_a_dosage
@@ -47,15 +47,25 @@ def read_array(options: GenotypeOptions) -> Source:
 
 
 def _samples_by_markers(options: GenotypeOptions) -> pd.DataFrame:
-    """The genotypes with the samples' IDs as their index. A first column that is named for IDs becomes the index."""
+    """The genotypes with the samples' IDs as their index. A first column of IDs, so named, becomes the index."""
     frame = as_frame(options.genotypes, "genotypes")
     if options.id_column in frame.columns:
         frame = frame.set_index(options.id_column)
     elif len(frame.columns) > 1:
         id_place, _ = named_id_columns(["", cell_text(frame.columns[0])])  # the index counts as an unnamed column
-        if id_place == 1:
+        if id_place == 1 and _holds_ids(frame.iloc[:, 0]):
             frame = frame.set_index(frame.columns[0])
     return frame.T if options.markers_in == "rows" else frame
+
+
+def _holds_ids(column: pd.Series) -> bool:
+    """A marker may be called `id` or `line` too. Numbered IDs are whole, mostly differ, and go past any call."""
+    try:
+        values = column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        return True
+    distinct = np.unique(values[~np.isnan(values)])
+    return bool(2 * len(distinct) > len(values) and (distinct % 1 == 0).all() and distinct.max() > CALLS.top)
 
 
 def _marker_names(frame: pd.DataFrame, start: int, stop: int) -> list[str]:
