@@ -263,17 +263,26 @@ def test_a_part_needs_a_store_and_a_folder(small, tmp_path):
 
 
 @pytest.mark.parametrize("is_of_0_1_0", [False, True])
-def test_a_kinship_in_memory_is_known_by_its_values(traits, tmp_path, monkeypatch, is_of_0_1_0):
+def test_tables_in_memory_are_known_by_their_values(traits, tmp_path, monkeypatch, is_of_0_1_0):
     kinship = plm_cluster.kinship(traits["genotypes"], chrom="1", components=0, mode="cpu", quiet=True).kinship
-    options = traits | {"kinship": kinship, "mode": "cpu", "out": tmp_path}
+    pheno = pd.read_csv(traits["pheno"], sep=None, engine="python")
+    tables = {"kinship": kinship, "pheno": pheno}
+    options = traits | tables | {"mode": "cpu", "out": tmp_path}
     with monkeypatch.context() as patch:
         if is_of_0_1_0:
             patch.setattr("plm_cluster.run.saved.__version__", "0.1.0")
-            as_text = xxhash.xxh3_64_hexdigest(kinship.to_csv().encode())
-            patch.setattr("plm_cluster.study.checksums._matrix_checksums", lambda *_: as_text)
+            patch.setattr(
+                "plm_cluster.study.checksums._memory_checksums",
+                lambda table, _: xxhash.xxh3_64_hexdigest(table.to_csv().encode()),
+            )
         else:
             patch.setattr(pd.DataFrame, "to_csv", lambda *_: pytest.fail("a large matrix's text takes minutes"))
         plm_cluster.scan(**options, part="1/1")
     with pytest.raises(InputError, match="--kinship"):
-        plm_cluster.merge(tmp_path, kinship=kinship + np.eye(len(kinship)) * 1e-9)
-    assert len(plm_cluster.merge(tmp_path, kinship=kinship.copy(), quiet=True).scan)
+        plm_cluster.merge(tmp_path, pheno=pheno, kinship=kinship + np.eye(len(kinship)) * 1e-9)
+    first, *_, before_last, last = pheno
+    other_ids = pheno.assign(**{first: pheno[first].to_numpy()[::-1]})
+    for other in other_ids, pheno.rename(columns={last: before_last, before_last: last}), pheno[:-1]:
+        with pytest.raises(InputError, match="--pheno"):
+            plm_cluster.merge(tmp_path, pheno=other, kinship=kinship)
+    assert len(plm_cluster.merge(tmp_path, pheno=pheno.copy(), kinship=kinship.copy(), quiet=True).scan)

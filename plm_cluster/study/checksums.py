@@ -12,6 +12,7 @@ import xxhash
 from .. import conversion
 from ..files import checksum
 from ..formats.filesets import genotype_files
+from ..formats.frames import as_frame
 from ..formats.kinship import KINSHIP
 from ..options import CommonOptions, SampleOptions, kinds
 from ..options.base import paths_in
@@ -34,8 +35,7 @@ def input_checksums(options: SampleOptions, genotypes: str) -> dict[str, str]:
         value = getattr(options, name)
         is_in_memory = isinstance(value, tuple) or hasattr(value, "shape")
         if option.kind in (DATA, LIST, kinds.KINSHIP) and name not in found and is_in_memory and options.out:
-            is_matrix = name == "kinship" and isinstance(value, pd.DataFrame | np.ndarray) and value.ndim == 2
-            found[name] = _matrix_checksums(value, options.out) if is_matrix else _text_checksum(_as_text(value))
+            found[name] = _memory_checksums(value, options.out)
     return found
 
 
@@ -68,11 +68,27 @@ def input_files(options: SampleOptions) -> dict[str, Path]:
     return files
 
 
-def _matrix_checksums(matrix: Any, out: Path) -> str:
-    """That of its values. Its text may take minutes and gigabytes to make, but work that 0.1.0 saved has only that."""
-    of_rows = pd.util.hash_pandas_object(pd.DataFrame(matrix, copy=False))
-    of_values = xxhash.xxh3_64_hexdigest(of_rows.to_numpy().tobytes())
-    return f"{of_values} {_text_checksum(_as_text(matrix))}" if PartsFolder(out).has_work_of("0.1.0") else of_values
+def _memory_checksums(data: Any, out: Path) -> str:
+    """A table's text may take minutes and gigabytes to make, but work that 0.1.0 saved is known only by that."""
+    if not isinstance(data, pd.DataFrame | pd.Series | np.ndarray):
+        return _text_checksum(_as_text(data))
+    of_values = _table_checksum(data)
+    return f"{of_values} {_text_checksum(_as_text(data))}" if PartsFolder(out).has_work_of("0.1.0") else of_values
+
+
+def _table_checksum(table: Any) -> str:
+    """Of the labels and the values. Numbers are taken as their bytes, and are never made text."""
+    frame = as_frame(table, "A table")
+    digest = xxhash.xxh3_64(ascii([frame.index.names, frame.index.tolist(), frame.columns.tolist()]).encode())
+    for _, column in frame.items():
+        if column.dtype.kind == "f":
+            values = column.to_numpy(np.float64, na_value=np.nan)
+            digest.update(np.where(np.isnan(values), np.nan, values).tobytes())  # NaN has many forms
+        elif column.dtype.kind in "iu" and not column.hasnans:
+            digest.update(column.to_numpy(np.int64).tobytes())
+        else:
+            digest.update(ascii(column.tolist()).encode())
+    return digest.hexdigest()
 
 
 def _as_text(data: Any) -> str:
@@ -99,5 +115,10 @@ def plain_inputs(options: CommonOptions, has_checksums: bool = True) -> Inputs:
             continue
         files = [input_file(name, path, checksum(path) if has_checksums else None) for path in paths_in(value)]
         inputs.files.extend(files)
-        inputs.checksums[name] = _text_checksum(str([file["checksum"] for file in files]) if files else _as_text(value))
+        if files:
+            inputs.checksums[name] = _text_checksum(str([file["checksum"] for file in files]))
+        else:
+            inputs.checksums[name] = (
+                _table_checksum(value) if hasattr(value, "shape") else _text_checksum(_as_text(value))
+            )
     return inputs
