@@ -12,8 +12,7 @@ from plm_cluster.models import tail_calibration as calibration
 from plm_cluster.models.search import Offer, elect_passing
 from plm_cluster.reporting.runs import FinishedRun
 from plm_cluster.run.plot_data import MANHATTAN, QQ
-from plm_cluster.stats.calibration import f_of_scores
-from plm_cluster.stats.distributions import f_neg_log10_ps
+from plm_cluster.stats.distributions import f_neg_log10_ps, f_of_scores
 from plm_cluster.stats.least_squares import LinearFit
 from plm_cluster.stats.outlier_axes import OutlierAxes
 from plm_cluster.stats.saddlepoint import ResidualTail, calibrated, normal_scores

@@ -19,7 +19,7 @@ from scipy import special
 from ..comm import Comm
 from ..engine.teams import Task
 from ..models.base import Scores, TraitModel
-from ..stats.calibration import f_of_scores
+from ..stats.distributions import f_of_scores
 from ..stats.least_squares import LinearFit
 from .permutations import n_above
 from .resample import Draws

@@ -13,8 +13,8 @@ from ..comm import Comm
 from ..engine.reader import spans
 from ..models.base import OutlinePoints, Scores
 from ..models.calibration import Calibration
-from ..stats.calibration import f_of_scores, nominal_scores
-from ..stats.distributions import least_f
+from ..stats.calibration import nominal_scores
+from ..stats.distributions import f_of_scores, least_f
 from ..stats.least_squares import PERFECT
 from ..stats.saddlepoint import CHECKED_P
 

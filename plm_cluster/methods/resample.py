@@ -10,8 +10,7 @@ from ..errors import InputError, count
 from ..models.base import TraitModel
 from ..projection import Projected
 from ..remembering import last_remembered
-from ..stats.calibration import f_of_scores
-from ..stats.distributions import f_neg_log10_p
+from ..stats.distributions import f_neg_log10_p, f_of_scores
 from .permutations import DRAWING
 from .stepwise import Rule
 

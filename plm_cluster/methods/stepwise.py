@@ -20,8 +20,8 @@ from ..models.base import TraitModel, Variances
 from ..models.calibration import Calibration
 from ..models.design import nothing_left
 from ..models.search import Candidate, Search, Winner
-from ..stats.calibration import f_of_scores, nominal_scores
-from ..stats.distributions import f_neg_log10_p
+from ..stats.calibration import nominal_scores
+from ..stats.distributions import f_neg_log10_p, f_of_scores
 from ..stats.least_squares import FittedColumn
 from ..stats.summary import TermFit
 from .passing import Passing, PassingSearch

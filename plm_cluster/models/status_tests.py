@@ -15,8 +15,7 @@ from ..engine.status_refits import StatusRefits
 from ..engine.status_scores import StatusScores, chi_squares_of
 from ..engine.stretches import Named, in_stretches
 from ..engine.teams import Task
-from ..stats.calibration import f_of_scores
-from ..stats.distributions import f_neg_log10_ps, least_f
+from ..stats.distributions import f_neg_log10_ps, f_of_scores, least_f
 from ..stats.saddlepoint import CHECKED_P
 from .calibration import BestOfEach
 from .design import Design, nothing_left

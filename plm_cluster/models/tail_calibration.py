@@ -15,8 +15,8 @@ from ..engine.sweep import Member
 from ..genotypes import Coding
 from ..stats.algebra import Algebra, Array
 from ..stats.basis import Basis
-from ..stats.calibration import ResidualCheck, f_of_scores, nominal_scores
-from ..stats.distributions import least_f
+from ..stats.calibration import ResidualCheck, nominal_scores
+from ..stats.distributions import f_of_scores, least_f
 from ..stats.least_squares import ALIASED, FittedColumn, LinearFit
 from ..stats.levels import level_multipliers
 from ..stats.probed_covariance import ProbedCovariance

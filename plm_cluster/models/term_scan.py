@@ -9,8 +9,7 @@ import numpy as np
 from ..engine.stretches import Named, in_stretches
 from ..engine.teams import Task
 from ..engine.term_gains import TermGains
-from ..stats.calibration import f_of_scores
-from ..stats.distributions import f_neg_log10_p
+from ..stats.distributions import f_neg_log10_p, f_of_scores
 from ..stats.marker_terms import SLOPE, SLOPE_SE, Dominance
 from ..stats.term_fits import TermFits
 from .calibration import BestOfEach

@@ -7,15 +7,13 @@ along which it explains that. A "score" is -log10 p.
 import math
 
 import numpy as np
-from scipy import special
 
 from .algebra import Algebra, Array
-from .distributions import f_neg_log10_ps
+from .distributions import f_neg_log10_ps, on_df
 from .least_squares import PERFECT
 from .levels import UNEVEN, unevenness
 from .saddlepoint import CHECKED_SCORE, ResidualTail, Shape, calibrated, normal_scores
 
-_FAR_SCORE = 100.0
 _LEAST_OF_DEVIATE = 0.5  # the least share of a test's deviate that its raw sum counts as
 
 
@@ -112,41 +110,6 @@ def nominal_scores(shares: np.ndarray, df: np.ndarray | int, df_resid: int) -> n
     """Of the F tests of terms that explain those shares of a residual with `df_resid` degrees of freedom."""
     df_left = np.maximum(df_resid - df, 1)
     return f_neg_log10_ps(shares / np.maximum(1 - shares, PERFECT) * df_left / df, df, df_left)
-
-
-def f_of_scores(scores: np.ndarray, df_resid: float) -> np.ndarray:
-    """The F, with one degree of freedom, that has each score.
-
-    Far out, ln p is nearly -df_resid ln(1 + F / df_resid) / 2, so a few corrections along that line find it.
-    """
-    if df_resid == math.inf:
-        return _chi2_of_scores(scores)
-    f = special.stdtrit(df_resid, 10.0 ** -np.minimum(scores, _FAR_SCORE) / 2) ** 2
-    far = np.flatnonzero(scores > _FAR_SCORE)
-    for _ in range(7 if len(far) else 0):
-        shortfall = scores[far] - f_neg_log10_ps(f[far], 1, df_resid)
-        f[far] += (df_resid + f[far]) * np.expm1(2 * math.log(10) * shortfall / df_resid)
-    return f
-
-
-def on_df(scores: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """The scores with `df` degrees of freedom, of the chi-squares x that have these scores with one.
-
-    With h = x / 2, every two more df add h^k exp(-h) / k! to p, for k = df / 2 - 1.
-    """
-    log_p_of_one = -scores * math.log(10)
-    half = np.maximum(_chi2_of_scores(scores) / 2, 1e-300)
-    log_p = np.where(df % 2, log_p_of_one, -np.inf)
-    for fewer in range(0, df.max(initial=0), 2):
-        k = np.maximum((df - fewer) / 2 - 1, 0)
-        log_term = k * np.log(half) - half - special.gammaln(k + 1)
-        log_p = np.where(df - fewer > 1, np.logaddexp(log_p, log_term), log_p)
-    return np.abs(log_p) / math.log(10)
-
-
-def _chi2_of_scores(scores: np.ndarray) -> np.ndarray:
-    """With one degree of freedom."""
-    return special.ndtri_exp(-math.log(10) * scores - math.log(2)) ** 2
 
 
 def _chi2_scores(chi2: np.ndarray, df: np.ndarray) -> np.ndarray:

@@ -13,8 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from .algebra import Algebra, Array, copy_of
-from .calibration import f_of_scores
-from .distributions import f_neg_log10_ps
+from .distributions import f_neg_log10_ps, f_of_scores
 from .firth import MOST_PRODUCTS, BatchFits, LogisticBatch
 from .irls import WorkingModel
 from .saddlepoint import StatusTail

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 _TINY_P = 1e-280  # a smaller p is close to underflow, so its logarithm is computed directly
+_FAR_SCORE = 100.0  # up to which Student's t is inverted directly
 
 
 def f_neg_log10_p(f: float, df: int, df_resid: float) -> float:
@@ -46,6 +47,41 @@ def least_f(p: float, df_resid: float) -> float:
         t = float(special.stdtrit(df_resid, max(p, 1e-100) / 2))
         return t**2 * (1 - 1e-6)
     return 0.0
+
+
+def f_of_scores(scores: np.ndarray, df_resid: float) -> np.ndarray:
+    """The F, with one degree of freedom, that has each score.
+
+    Far out, ln p is nearly -df_resid ln(1 + F / df_resid) / 2, so a few corrections along that line find it.
+    """
+    if df_resid == math.inf:
+        return _chi2_of_scores(scores)
+    f = special.stdtrit(df_resid, 10.0 ** -np.minimum(scores, _FAR_SCORE) / 2) ** 2
+    far = np.flatnonzero(scores > _FAR_SCORE)
+    for _ in range(7 if len(far) else 0):
+        shortfall = scores[far] - f_neg_log10_ps(f[far], 1, df_resid)
+        f[far] += (df_resid + f[far]) * np.expm1(2 * math.log(10) * shortfall / df_resid)
+    return f
+
+
+def on_df(scores: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """The scores with `df` degrees of freedom, of the chi-squares x that have these scores with one.
+
+    With h = x / 2, every two more df add h^k exp(-h) / k! to p, for k = df / 2 - 1.
+    """
+    log_p_of_one = -scores * math.log(10)
+    half = np.maximum(_chi2_of_scores(scores) / 2, 1e-300)
+    log_p = np.where(df % 2, log_p_of_one, -np.inf)
+    for fewer in range(0, df.max(initial=0), 2):
+        k = np.maximum((df - fewer) / 2 - 1, 0)
+        log_term = k * np.log(half) - half - special.gammaln(k + 1)
+        log_p = np.where(df - fewer > 1, np.logaddexp(log_p, log_term), log_p)
+    return np.abs(log_p) / math.log(10)
+
+
+def _chi2_of_scores(scores: np.ndarray) -> np.ndarray:
+    """With one degree of freedom."""
+    return special.ndtri_exp(-math.log(10) * scores - math.log(2)) ** 2
 
 
 def inflation_factor(median_score: float) -> float:

@@ -18,8 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .algebra import Algebra, Array, copy_of
-from .calibration import on_df
-from .distributions import f_neg_log10_ps
+from .distributions import f_neg_log10_ps, on_df
 from .least_squares import ALIASED, PERFECT, LinearFit
 from .outlier_axes import OutlierAxes
 from .pair_fits import PairFits
