@@ -221,6 +221,8 @@ def as_frame(value: Any, option: str) -> pd.DataFrame:
 
 def cell_text(value: Any) -> str:
     """A value from Python as it would stand in a file."""
+    if isinstance(value, str):
+        return value.strip()
     if value is None or pd.isna(value) is True:
         return ""
     if isinstance(value, bool | np.bool_):

@@ -85,6 +85,7 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._datasets.clear()  # whenever h5py closes a file, it goes over all its objects that are still referred to
         self._stack.close()
 
     def _read_header(self) -> None:

@@ -28,6 +28,7 @@ from . import layout
 from .reader import DamagedStore, Store
 
 BATCH_GENOTYPES = 1 << 23
+_CHUNK_BYTES = 1 << 15
 
 
 class _Piece(NamedTuple):
@@ -276,7 +277,7 @@ class _Metadata:
             for name in layout.TEXT_COLUMNS:
                 self._add(f"pages/{name}", np.array([self._lengths[f"markers/{name}"]], "<i8"))
         for name in self._pending:
-            self._flush(name)
+            self._flush(name, is_last=True)
         texts = {"checksum": self._checksum(), "origin": origin or "none", "written_by": f"plm-cluster {__version__}"}
         self._file.attrs.update(self._header | {name: np.bytes_(text) for name, text in texts.items()})
         self._file.close()
@@ -299,22 +300,24 @@ class _Metadata:
         if len(pending) > 64 or len(pending) * values.nbytes > 1 << 20:
             self._flush(name)
 
-    def _flush(self, name: str) -> None:
+    def _flush(self, name: str, is_last: bool = False) -> None:
+        """A dataset that is written all at once gets no larger a chunk than it needs."""
         if not self._pending[name]:
             return
         values = np.concatenate(self._pending[name])
         self._pending[name].clear()
-        if name not in self._file:
-            self._file.create_dataset(
-                name,
-                (0,),
-                values.dtype,
-                maxshape=(None,),
-                chunks=(32768 // values.itemsize,),
-                compression=1,
-                shuffle=values.itemsize > 1,
-                fletcher32=True,
-            )
-        dataset = self._file[name]
-        dataset.resize((self._lengths[name],))
-        dataset[self._lengths[name] - len(values) :] = values
+        if n_before := self._lengths[name] - len(values):
+            dataset = self._file[name]
+            dataset.resize((self._lengths[name],))
+            dataset[n_before:] = values
+            return
+        chunk = _CHUNK_BYTES // values.itemsize
+        self._file.create_dataset(
+            name,
+            data=values,
+            maxshape=(None,),
+            chunks=(min(chunk, len(values)) if is_last else chunk,),
+            compression=1,
+            shuffle=values.itemsize > 1,
+            fletcher32=True,
+        )
