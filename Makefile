@@ -49,6 +49,7 @@ demo: $(BASE)
 
 # The tests that need bcftools, PLINK, MUMmer or Chromium skip without them.
 test: $(DEV)
+	$(PY) -m tests.compiling
 	$(PYTEST) -m "not slow"
 
 test-slow: $(DEV)

@@ -38,7 +38,7 @@ def glm(x, y):
 
 
 def chi2(stat, df=1, **more):
-    return {"stat": stat, "df": df, "neg_log10_p": -stats.chi2.logsf(max(stat, 0), df) / np.log(10), **more}
+    return {"stat": stat, "df": df, "neg_log10_p": -np.log10(special.chdtrc(df, max(stat, 0))), **more}
 
 
 def normal(z, **more):

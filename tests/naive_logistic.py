@@ -19,6 +19,8 @@ def glm(x, y, offset=0.0):
         log_odds = x @ beta + offset
         step = np.linalg.lstsq(information(x, log_odds), x.T @ (y - special.expit(log_odds)), rcond=1e-15)[0]
         beta += step / max(1, np.abs(x @ step).max() / 3)
+        if np.abs(x @ step).max() < 1e-14:
+            break
     log_odds = x @ beta + offset
     return beta, np.sqrt(np.abs(np.diag(np.linalg.pinv(information(x, log_odds))))), deviance(y, log_odds)
 
@@ -58,11 +60,14 @@ class Pql:
             working = log_odds + (y - self.mu) / weights
             inverse = np.linalg.inv(np.diag(1 / weights) + ratio * kinship)
             covariance = np.linalg.inv(x.T @ inverse @ x)
-            self.p = inverse - inverse @ x @ covariance @ x.T @ inverse
+            self.p = inverse - inverse @ x @ covariance @ (x.T @ inverse)
             self.beta = covariance @ x.T @ inverse @ working
             pulls = self.p @ working
-            self.offset = ratio * kinship @ pulls
+            self.offset = ratio * (kinship @ pulls)
+            before = log_odds
             log_odds = x @ self.beta + self.offset
+            if np.abs(log_odds - before).max() < 1e-13:
+                break
         self.se = np.sqrt(np.diag(covariance))
         self.deviance = deviance(y, log_odds) + pulls @ self.offset
         return pulls @ kinship @ pulls - np.sum(self.p * kinship)

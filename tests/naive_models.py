@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, optimize, stats
+from scipy import linalg, optimize, special
 
 
 def population(seed, n=90, m=40, n_families=3, missing=0.03):
@@ -25,11 +25,12 @@ def population(seed, n=90, m=40, n_families=3, missing=0.03):
 
 
 def imputed(x):
-    return x.fillna(x.mean()).fillna(0)
+    return x.where(x.notna(), x.mean().fillna(0), axis=1)
 
 
 def kinship(x):
-    centred = imputed(x) - imputed(x).mean()
+    centred = imputed(x)
+    centred -= centred.mean()
     return centred @ centred.T / (centred.std() > 0).sum()
 
 
@@ -39,7 +40,7 @@ class Models:
     def __init__(self, x, pheno, trait, nest=False, relationship=None, condition=(), refits=False):
         pheno = pheno.dropna(subset=trait)
         self.x, self.n, self.nest = imputed(x.loc[pheno.index]), len(pheno), nest
-        self.columns = {name: self.x[[name]].to_numpy() for name in self.x}
+        self.columns = dict(zip(self.x, self.x.to_numpy().T[:, :, None], strict=True))
         self.families = pd.get_dummies(pheno["family"]).to_numpy(float)
         self.fixed, self.y = np.column_stack([self.families, pheno["age"]]), pheno[trait].to_numpy()
         self.whiten = np.eye(self.n)
@@ -90,7 +91,7 @@ class Models:
         _, before, low = self.fit(given)
         _, after, high = self.fit([*given, name])
         f = (before - after) / max(high - low, 1) / after * (self.n - high)
-        return stats.f.sf(f, high - low, self.n - high) if high > low else 2, f, high - low
+        return special.fdtrc(high - low, self.n - high, max(f, 0)) if high > low else 2, f, high - low
 
     def criterion(self, markers, kind):
         _, rss, rank = self.fit(markers)

@@ -37,7 +37,8 @@ def varying(dosages):
 def cell_counts(a, others):
     """Of one marker with several, after rounding: others x 9."""
     cells = 3 * np.rint(a)[:, None] + np.rint(others)
-    return np.column_stack([(cells == cell).sum(axis=0) for cell in range(9)]).astype(float)
+    cells = np.nan_to_num(cells, nan=9).astype(int) + 10 * np.arange(others.shape[1])
+    return np.bincount(cells.ravel(), minlength=10 * others.shape[1]).reshape(-1, 10)[:, :9].astype(float)
 
 
 def smallest_cell(counts):

@@ -7,8 +7,11 @@ from scipy import linalg, stats
 
 def dominance_columns(x, ploidy=2):
     """The dosage and the heterozygosity. A missing call has the mean of each."""
-    columns = pd.DataFrame({"x": x, "h": 4 * x * (ploidy - x) / ploidy**2})
-    return columns.fillna(columns.mean()).fillna(0).to_numpy()
+    x = np.asarray(x, float)
+    columns = np.column_stack([x, 4 * x * (ploidy - x) / ploidy**2])
+    is_called = ~np.isnan(x)
+    columns[~is_called] = columns[is_called].mean(axis=0) if is_called.any() else 0
+    return columns
 
 
 def level_columns(x, levels):

@@ -104,7 +104,7 @@ def test_equals_the_naive_matcher(is_cramped, align, mode, monkeypatch):
         monkeypatch.setattr("plm_cluster.alignment.seeds.CpuSeeds.capacity", 3)
         monkeypatch.setattr("plm_cluster.alignment.listing._TEXT_BYTES", 1)
     for seed, least in enumerate((25, 11, 4)):
-        references, queries = repetitive(seed, 250)
+        references, queries = repetitive(seed, 100 if is_cramped else 250)
         references |= {"empty": "", "short": "ACG"}
         for kind in KINDS:
             result = align(

@@ -47,7 +47,8 @@ def test_sums(backend, coding, m, n, k, missing, power):
         backend.weights(weights, coding, squared=power == 2),
         backend.to_backend(means) if missing else None,
     )
-    values = np.where(codes == coding.missing, means[:, None], codes).astype(np.longdouble) ** power
+    values = np.where(codes == coding.missing, means[:, None], codes).astype(np.longdouble)
+    values = values * values if power == 2 else values
     scale = np.outer(np.linalg.norm(weights, axis=1), np.linalg.norm(values.astype(float), axis=1))
     assert (np.abs(backend.to_host(found) - weights @ values.T) <= 1e-14 * scale).all()
 
@@ -112,10 +113,8 @@ def test_short_sums_are_exact(short_backend, coding, m, n, k, missing):
     weights = backend.weights(backend.to_backend(in_units * units), coding, offsets, short=True)
     held_means = backend.to_backend(means.astype(float)) if missing else None
     found = backend.to_host(backend.sums(load(backend, coding, codes), coding, weights, held_means))
-    expected = [
-        np.where(codes == coding.missing, means[offset : offset + m, None], codes) @ column
-        for offset, column in zip(offsets, in_units, strict=True)
-    ]
+    filled = {offset: np.where(codes == coding.missing, means[offset : offset + m, None], codes) for offset in (0, m)}
+    expected = [filled[offset] @ column for offset, column in zip(offsets, in_units, strict=True)]
     np.testing.assert_array_equal(found / units, expected)
 
 

@@ -74,6 +74,10 @@ def before_each_change(act, monkeypatch):
         yield
 
 
+def contents_of(folder):
+    return frozenset((path.relative_to(folder), path.is_file() and path.read_bytes()) for path in folder.rglob("*"))
+
+
 def killed(run, out, n_changes, monkeypatch):
     """Leave the folder as `kill -9` would just before the run's next rename or deletion but so many."""
     snapshot = out.with_name("snapshot")
@@ -150,7 +154,7 @@ def test_a_run_that_is_killed_at_any_rename_goes_on(study, is_finished, tmp_path
     with before_each_change(lambda number: snapshots.append(shutil.copytree(out, tmp_path / str(number))), monkeypatch):
         plm_cluster.forward(**study, overwrite=True)
     assert len(snapshots) > 10
-    for snapshot in snapshots:
+    for snapshot in {contents_of(snapshot): snapshot for snapshot in snapshots}.values():  # some changes change nothing
         shutil.rmtree(out)
         snapshot.rename(out)
         plm_cluster.forward(**study, overwrite=True)

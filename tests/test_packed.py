@@ -19,7 +19,13 @@ from plm_cluster.texts import Texts
 
 
 @settings(deadline=None)
-@given(st.lists(st.text("0123456789.-+eENAxp, ", max_size=6) | st.from_regex(text.NUMBER, fullmatch=True), min_size=1))
+@given(
+    st.lists(
+        st.text("0123456789.-+eENAxp, ", max_size=6)
+        | st.from_regex(text.NUMBER, fullmatch=True, alphabet="0123456789.,-+eE"),
+        min_size=1,
+    )
+)
 def test_any_cells(cells):
     cells += ["inf", "nan", "0x10", "1e100", "-", ".", "-.", "1.2.3", "1e", "--1", " 1", "1_0", "\N{MINUS SIGN}1"]
     for cell, value in zip(cells, plain_numbers(Texts.of(cells)).tolist(), strict=True):

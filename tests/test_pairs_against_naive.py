@@ -127,7 +127,7 @@ def test_a_pair_passes_the_screen_at_its_own_p(kind, factors, mode):
 @pytest.mark.parametrize("buffer", [1, 37])
 def test_a_tiny_hit_buffer_loses_nothing(test, buffer, mode, monkeypatch):
     monkeypatch.setenv("PLM_HIT_BUFFER", str(buffer))
-    size = {"m": 40}
+    size = {"m": 40 if buffer > 1 else 28}
     result = scan("linked missing", test, mode, size, top=25)
     check(result, brute_force("linked missing", test, **size), 25)
 

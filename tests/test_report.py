@@ -207,6 +207,7 @@ def test_stored_results_are_reported(figures, tmp_path):
             text_of(tmp_path)
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_only_our_own_files_are_replaced(traits, tmp_path):
     given = {"pheno": traits["pheno"], "out": tmp_path, "overwrite": True, "quiet": True}
     plm_cluster.cor(**given)

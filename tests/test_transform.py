@@ -38,7 +38,7 @@ def test_it_equals_a_column_that_was_transformed_beforehand(study, transform, co
     pd.testing.assert_frame_equal(getattr(ours, table), getattr(theirs, table), rtol=1e-9)
 
 
-@pytest.mark.usefixtures("rough_figures")
+@pytest.mark.usefixtures("figures")
 def test_the_log_suggests_it_only_for_a_skewed_trait(study, tmp_path):
     calls, pheno = study
     plm_cluster.scan(calls, pheno=pheno, trait="all", out=tmp_path / "raw", **QUIET)
