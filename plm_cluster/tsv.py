@@ -54,7 +54,7 @@ def in_quotes(cell: str) -> str:
 
 
 def table_text(table: pd.DataFrame, has_header: bool = True) -> str:
-    """A table as tab-separated text. A column such as p is written from neg_log10_p, if the table has that too."""
+    """A table as tab-separated text. A p that is too small for a float is written from neg_log10_p."""
     header = header_line(list(table)) if has_header else ""
     if table.size <= _FEW_CELLS:
         return header + _few_lines(table)
@@ -108,18 +108,18 @@ def p_texts(scores: np.ndarray) -> Texts:
     """P-values from their -log10. Only those that are too small for a float are made one by one."""
     is_tiny = scores >= _TINY_SCORE
     tiny = Texts.of([p_text(score) for score in scores[is_tiny].tolist()])
-    return real_texts(_p_values(scores)).replaced(is_tiny, tiny)
+    return real_texts(10.0 ** -scores.clip(max=_TINY_SCORE)).replaced(is_tiny, tiny)
 
 
 def _few_lines(table: pd.DataFrame) -> str:
     """The lines of a small table, which Python formats cell by cell."""
     columns = []
     for name, column in table.items():
-        if (scores := _scores_of(name, table)) is not None:
-            both = zip(scores.tolist(), _p_values(scores).tolist(), strict=True)
-            columns.append([p_text(score) if score >= _TINY_SCORE else real_text(p) for score, p in both])
-        elif column.dtype.kind == "f":
-            columns.append(list(map(real_text, column.to_numpy(float, na_value=np.nan).tolist())))
+        if column.dtype.kind == "f":
+            cells = list(map(real_text, column.to_numpy(float, na_value=np.nan).tolist()))
+            for row, text in _tiny_p_texts(name, column, table).items():
+                cells[row] = text
+            columns.append(cells)
         elif column.dtype.kind == "i":
             columns.append(list(map(str, _objects(column))))
         else:
@@ -131,10 +131,11 @@ def _many_lines(table: pd.DataFrame) -> memoryview:
     """The same text as `_few_lines` gives, which kernels make column by column."""
     columns = []
     for name, column in table.items():
-        if (scores := _scores_of(name, table)) is not None:
-            columns.append(p_texts(scores))
-        elif column.dtype.kind == "f":
-            columns.append(real_texts(column.to_numpy(float, na_value=np.nan)))
+        if column.dtype.kind == "f":
+            texts = real_texts(column.to_numpy(float, na_value=np.nan))
+            if tiny := _tiny_p_texts(name, column, table):
+                texts = texts.replaced(np.isin(np.arange(len(table)), list(tiny)), Texts.of(list(tiny.values())))
+            columns.append(texts)
         elif column.dtype.kind == "i":
             wholes = whole_texts(column.to_numpy(np.int64, na_value=0))
             columns.append(with_missing(wholes, column.isna().to_numpy()))
@@ -143,10 +144,18 @@ def _many_lines(table: pd.DataFrame) -> memoryview:
     return lines_of(columns)
 
 
-def _scores_of(name: str, table: pd.DataFrame) -> np.ndarray | None:
-    """The -log10 of a column of p-values, if the table has that too. A user's trait may have its logarithm there."""
-    scores = table.get(f"neg_log10_{name}")
-    return scores.to_numpy(float) if scores is not None and _P_COLUMN.fullmatch(name) else None
+def _tiny_p_texts(name: str, column: pd.Series, table: pd.DataFrame) -> dict[int, str]:
+    """By row, the text of each p that is close to underflow, from the table's column of its -log10.
+
+    Every other cell keeps its own value, since both columns may be a user's traits.
+    """
+    twin = table.get(f"neg_log10_{name}")
+    if not (_P_COLUMN.fullmatch(str(name)) and isinstance(twin, pd.Series) and twin.dtype.kind == "f"):
+        return {}
+    scores = twin.to_numpy(float, na_value=np.nan)
+    is_near_zero = np.abs(column.to_numpy(float, na_value=np.nan)) < 10.0 ** (1 - _TINY_SCORE)
+    rows = np.flatnonzero(is_near_zero & (scores >= _TINY_SCORE))
+    return {row: p_text(scores[row]) for row in rows.tolist()}
 
 
 def _objects(column: pd.Series) -> list[Any]:
@@ -160,10 +169,6 @@ def _object_texts(cells: list[Any]) -> Texts:
         if len(texts.starts) == len(cells):
             return safe_texts(texts)
     return name_texts(cells)
-
-
-def _p_values(scores: np.ndarray) -> np.ndarray:
-    return 10.0 ** -scores.clip(max=_TINY_SCORE)
 
 
 def _is_any_of(data: np.ndarray, characters: str) -> np.ndarray:

@@ -92,7 +92,9 @@ def test_a_table_with_every_kind_of_column(either_way, n_rows):
 
 def test_a_p_is_written_from_its_logarithm(either_way):
     scores = [0.0, 2.0, 299.5, 300.0, 1234.5, math.nan]
-    lines = table_text(pd.DataFrame({"p": 0.0, "neg_log10_p": scores}), has_header=False).splitlines()
+    lines = table_text(
+        pd.DataFrame({"p": 10.0 ** -np.array(scores), "neg_log10_p": scores}), has_header=False
+    ).splitlines()
     assert [line.split("\t")[0] for line in lines] == list(map(p_text, scores))
     assert lines[4] == "3.16227766017e-1235\t1234.5"
 
@@ -120,7 +122,10 @@ def test_a_matrix(monkeypatch):
 
 
 @pytest.mark.usefixtures("either_way")
-def test_a_trait_beside_its_logarithm_keeps_its_values():
+@pytest.mark.parametrize("name", ["IC50", "p", "p_leaf", "hwe_p"])
+def test_a_trait_beside_its_logarithm_keeps_its_values(name):
     """The mean of a logarithm is not the logarithm of the mean."""
-    means = pd.DataFrame({"IC50": [0.0505], "neg_log10_IC50": [2.0]})
-    assert table_text(means, has_header=False) == "0.0505\t2\n"
+    means = pd.DataFrame({name: [0.0505, 7], f"neg_log10_{name}": [2.0, 400]})
+    assert table_text(means, has_header=False) == "0.0505\t2\n7\t400\n"
+    with_factor = means.assign(**{f"neg_log10_{name}": "high"})
+    assert table_text(with_factor, has_header=False) == "0.0505\thigh\n7\thigh\n"
