@@ -84,7 +84,7 @@ def _pearson(values: np.ndarray, backend: Backend) -> Correlations:
         return backend.to_backend(np.ascontiguousarray(rows.T, np.float64))
 
     def product(*factors: Array) -> np.ndarray:
-        total = backend.to_backend(np.zeros((len(values), len(values))))
+        total = backend.zeros(len(values), len(values))
         backend.add_product(total, *factors)
         return backend.to_host(total)
 

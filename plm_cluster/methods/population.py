@@ -17,11 +17,11 @@ from typing import Literal
 
 import numpy as np
 
+from ..stats.distributions import MEDIAN_CHI_SQUARE
 from .genotype_counts import COMMON, expected_heterozygosity, heterozygosity, minor_frequency
 
 _INBRED = 0.6  # the least F
 _SUBDIVIDED = 0.03  # likewise
-_MEDIAN_CHI_SQUARE = 0.455
 _MOST_EVEN = 1.5  # the inflation of the χ² that still counts as random mating
 _USUAL_HWE_SCORE = 6  # -log10 p
 _MOST_HWE_SCORE = 300
@@ -55,7 +55,7 @@ class PopulationKind:
         n_samples = float(np.median(n_called))
         of_markers = 1 - heterozygosity(common) / expected_heterozygosity(common)
         inbreeding = float(np.median(of_markers))
-        inflation = float(np.median(n_called * of_markers**2)) / _MEDIAN_CHI_SQUARE
+        inflation = float(np.median(n_called * of_markers**2)) / MEDIAN_CHI_SQUARE
         if inbreeding >= _INBRED:
             return cls("inbred", inbreeding, inflation, max_het=_most_het(inbreeding, n_samples))
         if inflation <= _MOST_EVEN:

@@ -15,10 +15,10 @@ import numpy as np
 from ..genotypes import Coding
 from ..models.design import Design
 from ..stats.algebra import Groups
+from ..stats.distributions import MEDIAN_CHI_SQUARE
 from ..stats.least_squares import LinearFit
 from ..threads import map_in_order
 
-_MEDIAN_CHI_SQUARE = 0.454936
 _LOST_DF = 1.27
 _LEAST_DEVIATION = 0.15  # of a common marker, as a share of the dosages' range: a frequency of 5% in outbred diploids
 _LEAST_REST = 0.01  # of a marker's variance that the fixed effects must leave, or it says nothing
@@ -69,7 +69,7 @@ def structure_of(markers: SampledMarkers, is_apart: np.ndarray, design: Design, 
         return None
     r2 = rests[first, second] ** 2 / (rest_ss[first] * rest_ss[second])
     middle = len(r2) // 2
-    statistic = (fit.df_resid - _LOST_DF) * np.partition(r2, middle)[middle] / _MEDIAN_CHI_SQUARE
+    statistic = (fit.df_resid - _LOST_DF) * np.partition(r2, middle)[middle] / MEDIAN_CHI_SQUARE
 
     covariate_columns = fit.columns[len(fit.columns) - len(design.covariates) :]
     factor_rank = fit.rank - sum(not column.is_aliased for column in covariate_columns)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+MEDIAN_CHI_SQUARE = 0.454936  # with one degree of freedom
 _TINY_P = 1e-280  # a smaller p is close to underflow, so its logarithm is computed directly
 _FAR_SCORE = 100.0  # up to which Student's t is inverted directly
 

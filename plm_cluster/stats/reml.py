@@ -26,7 +26,7 @@ from .spectrum import Spectrum
 MOST_HERITABILITY = 0.999
 _SERIES_ERROR = 1e-14
 _NEWTON_STEPS = 8
-_LEAST_FALL = 1e-7  # in the deviance. Where nothing tells vg from ve, vg must be 0, and rounding must not choose.
+LEAST_FALL = 1e-7  # in the deviance. Where nothing tells vg from ve, vg must be 0, and rounding must not choose.
 
 
 class Components(NamedTuple):
@@ -83,9 +83,9 @@ class Ratios:
         best = deviances.argmin(axis=0)
         places, low, high = (self._points.take(best + shift, mode="clip") for shift in (0, -1, 1))
         for _ in range(_NEWTON_STEPS):
-            curvatures = np.maximum(_sum_of(curvature_series, places), _LEAST_FALL)
+            curvatures = np.maximum(_sum_of(curvature_series, places), LEAST_FALL)
             places = np.clip(places - _sum_of(slope_series, places) / curvatures, low, high)
-        return np.where(_sum_of(series, places) < -_LEAST_FALL, places, -1.0)
+        return np.where(_sum_of(series, places) < -LEAST_FALL, places, -1.0)
 
 
 def _sum_of(series: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import math
 import re
 import zlib
 from abc import ABC, abstractmethod
@@ -191,7 +192,7 @@ class CellTexts:
     def of_numbers(cls, values: np.ndarray, missing: str) -> "CellTexts":
         """The texts of codes with these values. `missing` is the text for NaN."""
         rounded = values.round(6) + 0.0  # adding zero turns -0 into 0
-        return cls([missing if np.isnan(value) else f"{value:g}" for value in rounded])
+        return cls([missing if math.isnan(value) else f"{value:g}" for value in rounded.tolist()])
 
     def lines(self, leads: Iterable[str], codes: np.ndarray) -> bytes:
         """A line for each row of codes, after its leading cells."""

@@ -56,7 +56,7 @@ class EpistaticModel:
             gls = Gls.of(solved @ rows.T)
             between = self._covariance(training, np.flatnonzero(is_held_out), ratios)
             (u,) = times(self._algebra, (gls.to_residual @ solved)[None], between)
-            return np.append(gls.effects[0] + y.mean(), gls.effects[1:]), u
+            return gls.effects_with(y.mean()), u
 
         return self._solver.comm.on_root(on_root)
 

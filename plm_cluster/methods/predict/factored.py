@@ -93,7 +93,7 @@ class FactoredSolver:
         residuals = gls.to_residual @ rows
         residuals[is_held_out] = -gls.to_residual @ errors  # their predictions, with which their weights are 0
         weights = Covariance(self._spectrum, ratio).power(residuals, -1) * ~is_held_out
-        effects = _with_centre(gls.effects, centre)
+        effects = gls.effects_with(centre)
         return Solution(self.components(ratio, ve), effects, ve * gls.inverse.diagonal(), weights, residuals - weights)
 
 
@@ -112,7 +112,7 @@ class _WholeFit:
         weights = self._gls.to_residual @ self._solved
         self.solution = Solution(
             solver.components(self._ratio, ve),
-            _with_centre(self._gls.effects, y.mean()),
+            self._gls.effects_with(y.mean()),
             ve * self._gls.inverse.diagonal(),
             weights,
             u=self._ratio * times(algebra, weights[None], solver.matrix)[0],
@@ -132,10 +132,6 @@ class _WholeFit:
 
     def _forms(self, rows: np.ndarray) -> np.ndarray:
         return np.vecdot(rows @ self._gls.inverse, rows)
-
-
-def _with_centre(effects: np.ndarray, centre: float) -> np.ndarray:
-    return np.append(effects[0] + centre, effects[1:])
 
 
 def _put(values: Values, places: np.ndarray, of_some: Values) -> None:

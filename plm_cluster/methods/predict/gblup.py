@@ -125,6 +125,10 @@ class Gls(NamedTuple):
         effects = inverse @ products[:-1, -1]
         return cls(effects, inverse, float(products[-1, -1] - effects @ products[:-1, -1]))
 
+    def effects_with(self, centre: float) -> np.ndarray:
+        """The effects for a trait from which `centre` was taken before the fit. The intercept gets that back."""
+        return np.append(self.effects[0] + centre, self.effects[1:])
+
     @property
     def to_residual(self) -> np.ndarray:
         """This times the rows [X y]' is y - X b."""

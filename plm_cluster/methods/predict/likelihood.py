@@ -14,11 +14,10 @@ import numpy as np
 
 from ... import stopping
 from ...stats.algebra import copy_of, times
-from ...stats.reml import MOST_HERITABILITY, Ratios, ratio_of
+from ...stats.reml import LEAST_FALL, MOST_HERITABILITY, Ratios, ratio_of
 from ...stats.spectrum import Spectrum
 
 _FIRST_STEP = 0.02
-_LEAST_FALL = 1e-7  # in the deviance. Where nothing tells vg from ve, vg must be 0.
 
 
 def deviance(products: np.ndarray, log_volume: float, n: int) -> float:
@@ -109,4 +108,4 @@ class HeldOut:
         start = np.pi + np.arcsin(min(heritability / MOST_HERITABILITY, 1) ** 0.5)  # the tolerance is relative
         bracket = start, start + _FIRST_STEP
         found = optimize.minimize_scalar(deviance_at, bracket, method="brent", options={"xtol": 1e-7})
-        return float(ratio_at(found.x)) if found.fun < deviance_at(0.0) - _LEAST_FALL else 0.0
+        return float(ratio_at(found.x)) if found.fun < deviance_at(0.0) - LEAST_FALL else 0.0
