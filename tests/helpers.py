@@ -105,6 +105,8 @@ def assert_same_run(folder, other, is_older=False):
     ours, theirs = (json.loads((run / "run.json").read_text()) for run in (folder, other))
     for record in (ours, theirs) if is_older else ():  # the advice after a warning's first sentence may have changed
         record["warnings"] = [warning.split(". ")[0].rstrip(".") for warning in record["warnings"]]
+    for record in *ours.get("traits", {}).values(), *theirs.get("traits", {}).values():
+        record.get("markers_left_out", {}).setdefault("min_mac", 0)  # which 0.1.0 did not count
     for key in ("files", "n_markers", "pairs_tested", "warnings"):
         assert ours.get(key) == theirs.get(key)
     assert list(ours.get("traits", ())) == list(theirs.get("traits", ()))
