@@ -33,6 +33,7 @@ class Workspace(NamedTuple):
     n_columns: int = COLUMNS_PER_PASS  # of weights, that are made at once; fewer if they would not fit
     held: str = ""  # for a message: what takes much of the host's bytes
     remedy: str = ""  # likewise, the option that makes that less
+    later_bytes: int = 0  # that the host may come to need too; they are kept free, unless the room is too small
 
 
 # Chooses a workspace, given the room where it computes and whether that is on a GPU.
@@ -213,6 +214,9 @@ def _fill_host(plan: Plan, row_bytes: int, host_room: int) -> Plan:
             f"of host memory, and {size_text(host_room)} may be used. "
             f"Use more nodes, {remedy}or a larger --host-memory."
         )
-    on_host = min(plan.in_store, (host_room - plan.host_bytes) // row_bytes)
-    host_bytes = plan.host_bytes + on_host * row_bytes
+    unused = host_room - plan.host_bytes
+    if plan.work.later_bytes <= unused:
+        unused -= plan.work.later_bytes
+    on_host = min(plan.in_store, unused // row_bytes)
+    host_bytes = plan.host_bytes + plan.work.later_bytes + on_host * row_bytes
     return replace(plan, on_host=on_host, in_store=plan.in_store - on_host, host_bytes=host_bytes)

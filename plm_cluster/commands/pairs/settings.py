@@ -116,10 +116,7 @@ def tile_memory(
     n_owned: int,
     held_bytes: int,
 ) -> TileMemory:
-    """What the scans of one trait need on a rank that has `n_mine` of the `n_owned` markers that the ranks divide.
-
-    It has room for the candidates of the last attempt, which a part keeps at once.
-    """
+    """What the scans of one trait need on a rank that has `n_mine` of the `n_owned` markers that the ranks divide."""
     statistic = settings.statistic(setting, fit, [None] * settings.replicates_per_scan(fit.n))
     recipe = statistic.recipe
     extra_planes = 0
@@ -130,10 +127,10 @@ def tile_memory(
 
     n_at_first = settings.n_candidates(statistic) if statistic.keeps_candidates else 0
     quota = Quota.of(settings.top, 0.0, n_at_first, settings.may_rescan)
-    n_rows = min(quota.top, n_owned**2)
-    n_candidates = min(quota.most_candidates, n_owned**2)
-    result_bytes = _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_candidates
+    n_rows, n_first, n_last = (min(n, n_owned**2) for n in (quota.top, quota.n_candidates, quota.most_candidates))
+    result_bytes = _ROW_BYTES * n_rows + _CANDIDATE_BYTES * n_first
+    later_bytes = _CANDIDATE_BYTES * (n_last - n_first)
 
     n_samples = setting.source.n_samples
     threads = setting.backend.threads
-    return TileMemory(recipe, extra_planes, n_samples, n_mine, n_owned, threads, held_bytes, result_bytes)
+    return TileMemory(recipe, extra_planes, n_samples, n_mine, n_owned, threads, held_bytes, result_bytes, later_bytes)

@@ -23,6 +23,7 @@ class TileMemory:
     threads: int
     held_bytes: int  # on the host: the map, and any kinship
     result_bytes: int
+    later_bytes: int  # more, for the candidates of later attempts
 
     def __call__(self, room: int, on_gpu: bool) -> Workspace:
         block = self._wanted_block(on_gpu)
@@ -40,9 +41,12 @@ class TileMemory:
         buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
         on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
         host_bytes = self.held_bytes + max(on_host - _ALLOWANCE, 0)
+        later_bytes = self.held_bytes + max(on_host + self.later_bytes - _ALLOWANCE, 0) - host_bytes
         n_bytes = tile_bytes + self.kept_bytes(n_kept, on_gpu)
         remedy = "a smaller --top or --candidates"
-        return Workspace(n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy=remedy)
+        return Workspace(
+            n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy=remedy, later_bytes=later_bytes
+        )
 
     def kept_bytes(self, n_kept: int, on_gpu: bool) -> int:
         return n_kept * self._owned_bytes(on_gpu)
