@@ -37,8 +37,8 @@ def rows(n_traits, folder):
         with mock.patch.dict(os.environ, PLM_NO_MATRIX="1"):
             yield null_row("The same, in the model with no matrix", scan_hits(data, traits, extract=free)[0])
         yield few_markers("The same, in a store of only 200 markers", data, traits, slice(0, n_free, 5), folder)
-    normal = background + 0.5 * np.random.default_rng(2).normal(size=background.shape)
-    yield few_markers("Normal errors, in a store of only 500 markers", data, normal, slice(0, n_free, 2), folder)
+        normal = background + 0.5 * np.random.default_rng(2).normal(size=background.shape)
+        yield few_markers("Normal errors, in a store of only 500 markers", data, normal, slice(0, n_free, 2), folder)
 
     # A large locus inflates the variances that --plain fits once.
     n_few = max(n_traits // 4, 10)
