@@ -42,7 +42,8 @@ def filtered(calls, analysed=None):
 
 def test_hardy_weinberg_against_exact_arithmetic():
     large = [(250, 500, 250), (700, 0, 500), (0, 1300, 0), (990, 9, 1), (310, 420, 270), (222, 35, 0)]
-    sizes = [*itertools.product(range(9), repeat=3), *large]
+    nearly_tied = 2165, 2225, 569  # another count of heterozygotes is likelier by 1.2e-8
+    sizes = [*itertools.product(range(9), repeat=3), *large, nearly_tied]
     expected = [naive_qc.hwe_score(*classes) for classes in sizes]
     np.testing.assert_allclose(hardy_weinberg_scores(np.array(sizes).T, threads=2), expected, rtol=1e-10, atol=1e-10)
     assert max(expected) > 320  # beyond a float's range

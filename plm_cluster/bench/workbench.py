@@ -204,7 +204,7 @@ class Workbench:
 
     def table(self, name: str) -> pd.DataFrame:
         """Read one of the last run's tables."""
-        return pd.read_csv(self.out / name, sep="\t")
+        return pd.read_csv(self.out / name, sep="\t", low_memory=False)
 
     def _record(self) -> dict[str, Any]:
         return json.loads((self.out / "run.json").read_text())

@@ -16,7 +16,7 @@ import numpy as np
 from ..native import Kernel
 from ..threads import map_in_order
 
-_TIE = 1e-7  # between two ln P that count as equal
+_ROUNDING = 1e-14  # of ln (2n)!; two ln P that differ by less count as equal
 _NEGLIGIBLE = 1e-13  # of a tail's sum
 _PIECE = 1 << 14  # markers
 
@@ -46,13 +46,14 @@ def _fill_scores(sizes: np.ndarray, log_factorials: np.ndarray, out: np.ndarray)
         n = seen + sizes[marker, 0] + sizes[marker, 2]
         rare = seen + 2 * min(sizes[marker, 0], sizes[marker, 2])
         log_seen = _log_chance(seen, rare, n, log_factorials)
+        log_tied = log_seen + _ROUNDING * log_factorials[2 * n]
         peak = _likeliest(rare, n)
-        if log_seen + _TIE >= _log_chance(peak, rare, n, log_factorials):
+        if log_tied >= _log_chance(peak, rare, n, log_factorials):
             out[marker] = 0.0
             continue
         step = 2 if seen > peak else -2
         total = _tail(seen, step, rare, n)
-        other = _first_as_unlikely(log_seen + _TIE, peak, -step, rare, n, log_factorials)
+        other = _first_as_unlikely(log_tied, peak, -step, rare, n, log_factorials)
         if 0 <= other <= rare:
             total += math.exp(_log_chance(other, rare, n, log_factorials) - log_seen) * _tail(other, -step, rare, n)
         out[marker] = max(-(log_seen + math.log(total)) / math.log(10), 0.0)
