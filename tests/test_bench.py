@@ -65,12 +65,12 @@ def test_the_benchmarks_of_a_study(words, said, mode):
 
 
 def test_bench_mixed(mode):
-    small = ["--markers", 4000, "--samples", 400, "--repeats", 1, "--mode", mode]
+    small = ["--markers", 800, "--samples", 400, "--repeats", 1, "--mode", mode]
     done = plm("bench", "mixed", *small, "--cases", "gemma,kinship,forward")
     assert done.returncode == 0, done.stderr
     assert [line.split()[:3] for line in done.stdout.splitlines()[-2:]] == [
-        ["forward", "4,000", "400"],
-        ["kinship", "4,000", "400"],
+        ["forward", "800", "400"],
+        ["kinship", "800", "400"],
     ]
     if shutil.which("gemma"):
         assert re.search("GEMMA finds [1-9].* within 1% of plm's", done.stdout)

@@ -14,11 +14,10 @@ _COMPARED_P = 1e-4  # GEMMA gives every marker variances of its own, and plm onl
 _TOLERANCE = 0.01  # of -log10 p
 
 
-def time_gemma(bench: Workbench, bed: Path, repeats: int, is_standardised: bool) -> float | None:
+def time_gemma(bench: Workbench, bed: Path, repeats: int) -> float | None:
     """The median seconds of GEMMA's two commands, or None if it is not installed.
 
-    Its best markers must have the p that they have in the bench's last run, unless that run's kinship
-    `is_standardised`. GEMMA standardises a marker by its variance, and plm by its frequency.
+    Its best markers must have the p that they have in the bench's last run.
     """
     program = shutil.which("gemma")
     if program is None:
@@ -32,9 +31,6 @@ def time_gemma(bench: Workbench, bed: Path, repeats: int, is_standardised: bool)
         return seconds + time_program(program, *common, "-k", bench.data / "gemma.cXX.txt", "-lmm", 1, env=env)
 
     seconds = statistics.median(both() for _ in range(repeats))
-    if is_standardised:
-        bench.log.warn("The p are not compared: with so few markers, plm's kinship is not one that GEMMA makes.")
-        return seconds
     their_best = pd.read_csv(bench.data / "gemma.assoc.txt", sep="\t").query(f"p_wald < {_COMPARED_P}")
     ours = bench.table("scan.tsv").drop_duplicates("marker").set_index("marker")["neg_log10_p_nominal"]
     if not np.allclose(ours.reindex(their_best["rs"]), -np.log10(their_best["p_wald"]), rtol=_TOLERANCE):

@@ -88,13 +88,22 @@ def _beside_gemma(bench: Workbench, options: BenchMixedOptions) -> None:
     _trait_of_fam(bed.with_suffix(".fam")).to_csv(pheno, sep="\t", index=False, na_rep="NA")
     timed = bench.median_by_wall(options.repeats, "scan", "--pheno", pheno, "--mode", "cpu", source=bed)
     _check_mixed(timed)
-    theirs = time_gemma(bench, bed, options.repeats, timed.record["choices"]["standardised"])
+    if timed.record["choices"]["standardised"]:
+        _scan_with_centred_kinship(bench, bed, pheno)
+    theirs = time_gemma(bench, bed, options.repeats)
     if theirs is not None:
         record = timed.record["traits"]["trait"]
         bench.log.say(
             f"A scan of {record['markers_tested']:,} markers x {record['n']:,} samples takes {timed.wall:.3g} s on the "
             f"CPU, with its kinship. GEMMA takes {theirs:.3g} s for both: {theirs / timed.wall:.1f} times as long."
         )
+
+
+def _scan_with_centred_kinship(bench: Workbench, bed: Path, pheno: Path) -> None:
+    """GEMMA's markers are only centred, so its p are compared with those of this run, which is not timed."""
+    bench.median_of(1, "kinship", "--mode", "cpu", source=bed)
+    kinship = bench.out.rename(bench.data / "kinship")
+    bench.median_of(1, "scan", "--pheno", pheno, "--kinship", kinship, "--mode", "cpu", source=bed)
 
 
 def _simulated_bed(bench: Workbench, options: BenchMixedOptions) -> Path:
