@@ -117,8 +117,8 @@ def plain_inputs(options: CommonOptions, has_checksums: bool = True) -> Inputs:
         inputs.files.extend(files)
         if files:
             inputs.checksums[name] = _text_checksum(str([file["checksum"] for file in files]))
+        elif hasattr(value, "shape"):
+            inputs.checksums[name] = _table_checksum(value)
         else:
-            inputs.checksums[name] = (
-                _table_checksum(value) if hasattr(value, "shape") else _text_checksum(_as_text(value))
-            )
+            inputs.checksums[name] = _text_checksum(_as_text(value))
     return inputs

@@ -40,12 +40,13 @@ class TileMemory:
 
         buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
         on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
-        host_bytes = self.held_bytes + max(on_host - _ALLOWANCE, 0)
-        later_bytes = self.held_bytes + max(on_host + self.later_bytes - _ALLOWANCE, 0) - host_bytes
+        at_first = max(on_host - _ALLOWANCE, 0)
+        at_last = max(on_host + self.later_bytes - _ALLOWANCE, 0)
+        host_bytes = self.held_bytes + at_first
         n_bytes = tile_bytes + self.kept_bytes(n_kept, on_gpu)
         remedy = "a smaller --top or --candidates"
         return Workspace(
-            n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy=remedy, later_bytes=later_bytes
+            n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy=remedy, later_bytes=at_last - at_first
         )
 
     def kept_bytes(self, n_kept: int, on_gpu: bool) -> int:

@@ -31,9 +31,9 @@ FEW_PAIRS = 4  # the host fits so many before a GPU could answer
 _WHITENED_PAIRS = 64  # the fewest in a batch, since each batch reads all the eigenvectors
 _WHITENED_VALUES = 1 << 23  # in a batch on a GPU that holds the eigenvectors, and has set room aside with them
 _COLUMN_VALUES_ON_GPU = 1 << 20  # in each of the dozen columns of a batch that is calibrated
-_BATCH_BYTES_ON_GPU = 1 << 28  # at most, in all the arrays of a batch of either kind
-_MOST_ENLARGED = 8  # times, between scans
 _MOST_COLUMNS = 4096  # pairs in such a batch
+_BATCH_BYTES_ON_GPU = 1 << 28  # at most, in all the arrays of a batch that is fitted or calibrated
+_MOST_ENLARGED = 8  # times, between scans
 _BAND = 16  # first markers whose pairs are sorted together, by their second markers
 _READ_BYTES = 1 << 24
 
