@@ -156,22 +156,28 @@ def test_a_strong_pair_of_loci_leaves_room_for_a_weaker_one(n_candidates, mode, 
     ]
 
 
-@pytest.mark.parametrize("n_candidates", [48, 300])
-def test_a_crowd_of_pairs_is_foreseen_and_needs_one_scan(n_candidates, mode, monkeypatch, tmp_path):
-    """Each pair of loci has 1,600 pairs. Those of the strong one outnumber 48 candidates after any rescan."""
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
+@pytest.fixture
+def crowded(monkeypatch, tmp_path):
+    """A store and a trait. Each of two pairs of loci has 1,600 pairs, and a sample of them is taken."""
     monkeypatch.setattr(search, "_LEAST_CROWDED", 0)
     monkeypatch.setattr(crowding, "_PAIRS_PER_SAMPLED", 4)
-    attempts = []
-    screen = SavedStage.screen
-    monkeypatch.setattr(SavedStage, "screen", lambda *given: attempts.append(given[-1]) or screen(*given))
     random = np.random.default_rng(4)
     loci = random.binomial(2, 0.5, (600, 4)) - 1.0
     y = 1.5 * loci[:, 0] * loci[:, 1] + 0.8 * loci[:, 2] * loci[:, 3] + random.normal(size=len(loci))
     x = np.where(random.random((600, 160)) < 0.02, 1, 1 + loci.repeat(40, axis=1))
     names = [f"m{number}" for number in range(160)]
     places = pd.DataFrame({"chrom": np.arange(160) // 40 + 1, "pos": np.arange(1, 161)}, names)
-    store = plm_cluster.convert(pd.DataFrame(x, columns=names), map=places, out=tmp_path / "g.h5", quiet=True)
+    return plm_cluster.convert(pd.DataFrame(x, columns=names), map=places, out=tmp_path / "g.h5", quiet=True), y
+
+
+@pytest.mark.parametrize("n_candidates", [48, 300])
+def test_a_crowd_of_pairs_is_foreseen_and_needs_one_scan(crowded, n_candidates, mode, monkeypatch, tmp_path):
+    """The pairs of the strong pair of loci outnumber 48 candidates after any rescan."""
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
+    attempts = []
+    screen = SavedStage.screen
+    monkeypatch.setattr(SavedStage, "screen", lambda *given: attempts.append(given[-1]) or screen(*given))
+    store, y = crowded
     given = {"pheno": y, "kinship": "none", "top": 10, "mode": mode, "quiet": True}
 
     whole = plm_cluster.epistasis(store, **given)
@@ -188,6 +194,34 @@ def test_a_crowd_of_pairs_is_foreseen_and_needs_one_scan(n_candidates, mode, mon
     monkeypatch.setattr(search, "likely_cut", lambda *_: whole.pairs["neg_log10_p"].iloc[4])
     pd.testing.assert_frame_equal(plm_cluster.epistasis(store, **given).pairs, whole.pairs)
     assert attempts == [1, 2]
+
+
+def may_have_missed(result):
+    return any("Raise --candidates" in warning for warning in result.run["warnings"])
+
+
+def test_a_crowd_that_is_larger_than_its_sample_said_hides_no_pair_of_loci(crowded, monkeypatch):
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 48)
+    monkeypatch.setattr(search, "sampled_crowd", lambda *given: crowding.sampled_crowd(*given)._replace(size=1000))
+    store, y = crowded
+    result = plm_cluster.epistasis(store, pheno=y, kinship="none", top=10, quiet=True)
+    assert result.loci[["chrom1", "chrom2", "passes"]].values.tolist() == [["1", "2", 1], ["3", "4", 1]]
+    assert not may_have_missed(result)
+
+
+def test_a_list_is_long_enough_once_its_scores_have_fallen_well_under_the_best():
+    """Around two interacting loci the scores fall fast, so fewer candidates than thrice the rows can do."""
+    random = np.random.default_rng(5)
+    x = np.hstack([f2(random, 20, 800), f2(random, 20, 800)])
+    y = x[:, 10] * x[:, 30] + random.normal(size=len(x))
+    given = {"chromosomes": np.arange(40) // 20 + 1, "spacing": 6_000_000, "top": 9}
+    of_all = best_of(x, y, **given)
+    assert of_all.run["traits"]["trait"]["conditioned_on"]
+
+    enough = best_of(x, y, candidates=26, **given)
+    pd.testing.assert_frame_equal(enough.pairs, of_all.pairs)
+    assert not may_have_missed(enough)
+    assert may_have_missed(best_of(x, y, candidates=10, **given))
 
 
 def test_the_retest_is_calibrated():

@@ -17,7 +17,7 @@ from ...stats.pair_fits import PairFits
 from ...stats.saddlepoint import CHECKED_SCORE
 from .crowding import ROWS_PER_SPARE, Crowd, other_leaders
 from .nearby import LocalSteps
-from .refits import DEPTH, CandidateTests
+from .refits import CandidateTests
 
 _GROWTH = 5  # each attempt takes so many times more candidates
 _MOST_ATTEMPTS = 3
@@ -133,11 +133,6 @@ class Leaders(NamedTuple):
     def is_approximate(self) -> bool:
         return self.n_candidates is not None
 
-    @property
-    def is_shallow(self) -> bool:
-        """Whether the best pairs lay so deep among the candidates that the screen may have missed others."""
-        return self.n_candidates is not None and DEPTH * self.deepest > self.n_candidates
-
     def entry(self) -> LeadersEntry:
         return LeadersEntry(
             found=self.found.entry(),
@@ -152,6 +147,13 @@ class Leaders(NamedTuple):
         found = FittedPairs.of(entry["found"])
         separated = FittedPairs.of(entry["separated"])
         return Leaders(found, entry["n_candidates"], entry["deepest"], entry["n_aliased"], separated)
+
+
+class Attempt(NamedTuple):
+    """What one list of a trait's candidates gave."""
+
+    leaders: Leaders
+    is_shallow: bool  # whether the list was so short that the screen may have missed some of the best pairs
 
 
 class _Scans:
@@ -185,8 +187,8 @@ class _Scans:
 
 def find_leaders(
     screen: ScreenPairs, statistic: Statistic, quotas: Sequence[Quota], comm: Comm
-) -> tuple[list[Leaders], dict[str, int]]:
-    """Collective. The leaders for each trait of a statistic, and the screen's outcomes.
+) -> tuple[list[Attempt], dict[str, int]]:
+    """Collective. The last attempt for each trait of a statistic, and the screen's outcomes.
 
     If the best pairs lay deep among a screen's candidates, the next attempt takes more.
     """
@@ -195,19 +197,19 @@ def find_leaders(
     tests = [CandidateTests(statistic, trait, quota.local_steps, comm) for trait, quota in enumerate(quotas)]
     while True:
         lists, outcomes = scans.screened(quotas)
-        leaders = []
+        attempts = []
         for of_trait, pairs, quota in zip(tests, lists, quotas, strict=True):
             of_trait.renew(pairs.take(slice(quota.n_candidates)) if statistic.keeps_candidates else pairs)
             has_left_pairs_out = statistic.keeps_candidates and outcomes["tested"] > quota.n_candidates
-            leaders.append(_leaders_among(of_trait, quota, has_left_pairs_out))
-        to_widen = [trait for trait, quota in enumerate(quotas) if leaders[trait].is_shallow and not quota.is_widest]
+            attempts.append(_attempt(of_trait, quota, has_left_pairs_out))
+        to_widen = [trait for trait, quota in enumerate(quotas) if attempts[trait].is_shallow and not quota.is_widest]
         if not to_widen:
-            return leaders, outcomes
+            return attempts, outcomes
         for trait in to_widen:
             quotas[trait] = quotas[trait].widened()
 
 
-def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool) -> Leaders:
+def _attempt(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool) -> Attempt:
     """Collective. Rank the candidates by their calibrated scores."""
     bar = tests.find_best(quota.top, quota.least_score)
     best = _in_order(tests, np.flatnonzero(tests.scores >= quota.least_score * (1 - TIE)))[: quota.top]
@@ -218,27 +220,30 @@ def _leaders_among(tests: CandidateTests, quota: Quota, has_left_pairs_out: bool
     is_complete = not has_left_pairs_out or ceiling_of_rest <= max(bar, CHECKED_SCORE) * (1 + TIE)
     if not is_complete and np.isfinite(ceiling_of_rest):
         deepest = quota.n_candidates
+    is_shallow = not is_complete and not tests.goes_well_past(deepest, bar)
 
     steps = quota.local_steps
     if steps and len(best) == quota.top >= ROWS_PER_SPARE and bar >= steps.least_score:
         least_score = max(steps.least_score, quota.least_score)
         if has_left_pairs_out and tests.candidates.score[-1] >= least_score:  # such pairs fill the candidates too
             is_complete = False
-            if quota.crowd and quota.crowd.size > quota.most_candidates:  # and so they would after any rescan
+            if quota.crowd and (quota.is_widest or quota.crowd.size > quota.most_candidates):  # no rescan would help
                 tests.extend(quota.crowd.leaders)
             else:
                 deepest = quota.n_candidates
+                is_shallow = True
         best = _with_other_loci(tests, best, steps, least_score)
 
     fits = tests.fits
     is_separated = np.isinf(fits.beta)
-    return Leaders(
+    leaders = Leaders(
         found=FittedPairs(tests.candidates._replace(score=tests.scores), fits).take(best),
         n_candidates=None if is_complete else quota.n_candidates,
         deepest=deepest,
         n_aliased=int(np.count_nonzero(tests.is_fitted & (fits.df == 0) & ~is_separated)),
         separated=FittedPairs(tests.candidates._replace(score=fits.score), fits).take(is_separated),
     )
+    return Attempt(leaders, is_shallow)
 
 
 def _with_other_loci(tests: CandidateTests, best: np.ndarray, steps: LocalSteps, least_score: float) -> np.ndarray:

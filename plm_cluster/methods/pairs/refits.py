@@ -16,7 +16,8 @@ from ...stats.pair_fits import PairFits
 from .nearby import LocalSteps
 
 T = TypeVar("T")
-DEPTH = 3  # an approximate screen is followed so many times deeper than the last candidate that proved to be wanted
+_DEPTH = 3  # an approximate screen is followed so many times deeper than the last candidate that proved to be wanted
+_WELL_UNDER = 1.0  # in -log10 p
 _LEAST_BATCH = 4  # pairs
 _FAR_ABOVE = 2.0  # in -log10 p
 
@@ -66,7 +67,7 @@ class CandidateTests:
         while True:
             bar = self._calibrate_best(top, least_score)
             # A later attempt's list is followed only as far as it must be.
-            depth = DEPTH * self.deepest(bar, top) if self.is_fitted.any() else len(self.scores)
+            depth = _DEPTH * self.deepest(bar, top) if self.is_fitted.any() else len(self.scores)
             limits = self._limits(depth)
             waiting = np.flatnonzero(~self.is_fitted & (limits >= below_ties(bar)))
             if not len(waiting):
@@ -95,6 +96,17 @@ class CandidateTests:
         best = self.candidates._replace(score=self.scores).take(rows).ranking()[:top]
         n_far_above = int(np.count_nonzero(self.candidates.score > bar + _FAR_ABOVE))
         return max(1 + int(rows[best].max(initial=-1)), n_far_above)
+
+    def goes_well_past(self, deepest: int, bar: float) -> bool:
+        """Whether the list runs so far beyond that rank that the pairs behind it need no test.
+
+        Pairs with no effect grow tenfold with each unit of score, so their ranks tell. Those of two interacting loci
+        grow far more slowly, and their scores tell sooner.
+        """
+        screened = self.candidates.score
+        if _DEPTH * deepest <= len(screened):
+            return True
+        return bool(screened[-1] + _WELL_UNDER <= screened[:deepest].min(initial=bar))
 
     def _limits(self, depth: int) -> np.ndarray:
         """For each candidate, the score by which to judge whether it is worth a fit. Past `depth` it may be NaN."""

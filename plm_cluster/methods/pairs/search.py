@@ -23,7 +23,7 @@ from ...engine.reader import read_rows
 from ...stats.least_squares import LinearFit
 from ..permutations import SAMPLING, orders_of, threshold
 from .crowding import ROWS_PER_SPARE, Crowd, likely_cut, sampled_crowd
-from .leaders import FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
+from .leaders import Attempt, FittedPairs, FittedPairsEntry, Leaders, LeadersEntry, Quota, Screened, find_leaders
 from .logistic import Logistic
 from .nearby import LocalSteps
 from .sampling import SAMPLED_FITS, Inflation, every_pair, sampled_inflation
@@ -220,8 +220,9 @@ class PairSearch:
     def _scan_batch(self, batch: range, stage: Stage, statistic: Statistic | None) -> StageEntry:
         statistic = statistic or self.statistic(batch)
         quotas = self.quotas(batch, statistic)
-        leaders, outcomes = find_leaders(stage.screen, statistic, quotas, self._comm)
-        entry = _entry_of(leaders)
+        attempts, outcomes = find_leaders(stage.screen, statistic, quotas, self._comm)
+        entry = _entry_of(attempts)
+        leaders = [attempt.leaders for attempt in attempts]
         of_permutations = [leaders[place] for place, replicate in enumerate(batch) if replicate]
         entry["null_scores"] = [null.found.pairs.score.max(initial=0.0) for null in of_permutations]
         if 0 in batch:
@@ -272,9 +273,9 @@ class PairSearch:
         n_candidates = math.ceil(settings.n_candidates(statistic) / _FEWER_FOR_STEP)
         quota = Quota.of(1, settings.least_score, n_candidates, settings.may_rescan)
         quota = quota._replace(local_steps=self._local_steps(statistic))
-        leaders, _ = find_leaders(stage.screen, statistic, [quota], self._comm)
-        entry = _entry_of(leaders)
-        entry["best"] = leaders[0].entry()
+        attempts, _ = find_leaders(stage.screen, statistic, [quota], self._comm)
+        entry = _entry_of(attempts)
+        entry["best"] = attempts[0].leaders.entry()
         return entry
 
     def _local_steps(self, statistic: Statistic) -> LocalSteps | None:
@@ -306,11 +307,11 @@ def expected_refits(settings: SearchSettings, candidates_per_row: int, n_pairs: 
     return n_refits / n_ranks + min(SAMPLED_FITS, n_pairs)
 
 
-def _entry_of(leaders: Sequence[Leaders]) -> StageEntry:
+def _entry_of(attempts: Sequence[Attempt]) -> StageEntry:
     """The fields that every stage has."""
     return StageEntry(
-        n_approximate=sum(of_trait.is_approximate for of_trait in leaders),
-        is_shallow=any(of_trait.is_shallow for of_trait in leaders),
+        n_approximate=sum(attempt.leaders.is_approximate for attempt in attempts),
+        is_shallow=any(attempt.is_shallow for attempt in attempts),
     )
 
 
