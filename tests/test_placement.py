@@ -124,6 +124,38 @@ def test_a_run_frees_its_memory_without_the_garbage_collector(mode, case, monkey
         gc.enable()
 
 
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (plm_cluster.forward, {"trait": "y"}),
+        (plm_cluster.forward, {"trait": "status", "kinship": "matrix"}),
+        (plm_cluster.scan, {"trait": "y,status", "permutations": 20}),
+        (plm_cluster.resample, {"trait": "y", "replicates": 2}),
+        (plm_cluster.epistasis, {"trait": "y,status"}),
+        (plm_cluster.predict, {"trait": "y"}),
+        (plm_cluster.kinship, {}),
+        (plm_cluster.qc, {}),
+    ],
+)
+def test_a_call_gives_all_of_its_gpu_memory_back(mode, command, options, monkeypatch):
+    """Otherwise each call in a notebook would keep its markers there."""
+    if mode == "cpu":
+        pytest.skip("this needs a GPU")
+    from cupy import cuda
+
+    pools = []
+    new_pool = cuda.MemoryPool
+    monkeypatch.setattr(cuda, "MemoryPool", lambda: pools.append(new_pool()) or pools[-1])
+    x, pheno, _ = population(0)
+    given = {"pheno": pheno.assign(status=1.0 * (pheno["y"] > pheno["y"].median()))} if options else {}
+    given |= options | ({"kinship": kinship(x)} if "kinship" in options else {})
+    command(x, **given, mode=mode, quiet=True)  # compiling leaves garbage of its own
+    pools.clear()
+    result = command(x, **given, mode=mode, quiet=True)
+    assert result.run["ranks"][0]["device_bytes"]
+    assert pools and not any(pool.total_bytes() for pool in pools)
+
+
 def n_large_objects():
     return sum(type(kept) in (Slice, Spectrum) for kept in gc.get_objects())
 

@@ -40,6 +40,8 @@ def call(name: str, given: Mapping[str, Any], comm: Any = None, is_for_shell: bo
         if is_for_shell:
             return None
 
+        from ..backends.cuda.leftovers import free_leftovers
         from .outcomes import result_of
 
+        free_leftovers()
         return result_of(name, outcome.tables, outcome.record) or options.out

@@ -14,6 +14,7 @@ from .builds import Build, Instruction
 from .cache import compiling
 from .finding import device_in_use
 from .hopper import hopper_module
+from .leftovers import free_leftovers, keep_until_empty
 
 if TYPE_CHECKING:
     from .blas import Blas, ProductShape
@@ -38,6 +39,12 @@ def _needing_memory() -> Iterator[None]:
         raise DeviceFull(_FULL) from None
 
 
+def _return_to(callers_device: int | None) -> None:
+    """Choosing a device makes a context on it, so one that the caller never used is not chosen."""
+    if callers_device is not None:
+        runtime.setDevice(callers_device)
+
+
 def blocks_for(n_threads: int, per_block: int = THREADS) -> int:
     return -(-n_threads // per_block)
 
@@ -54,13 +61,15 @@ class Device:
         self.instruction = Instruction.POPC if self.portable else Instruction.best(self.capability)
         self._shared_per_multiprocessor = properties["sharedMemPerMultiprocessor"]
         self._shared_per_block = properties["sharedMemPerBlockOptin"]
+        self._number = number
         self._callers_device = device_in_use()
+        free_leftovers()
         try:
             runtime.setDevice(number)
             self.stream = cupy.cuda.get_current_stream()
             self.copy_stream = cupy.cuda.Stream(non_blocking=True)
         except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
-            self._return_to_caller()
+            _return_to(self._callers_device)
             raise DeviceRefused(_REFUSALS.get(error.status, f"cannot be opened ({error})")) from None
         self._pinned: list[np.ndarray] = []
         # A pool of our own leaves a caller's CuPy arrays alone, and its size is the most held since a release.
@@ -76,12 +85,17 @@ class Device:
         if self._blas:
             self._blas.close()
             self._blas = None
-        self._return_to_caller()
+        keep_until_empty(self)
+        _return_to(self._callers_device)
 
-    def _return_to_caller(self) -> None:
-        """Choosing a device makes a context on it, so one that the caller never used is not chosen."""
-        if self._callers_device is not None:
-            runtime.setDevice(self._callers_device)
+    def free_after_closing(self) -> int:
+        """Free the blocks of the arrays that have gone since then, and give the bytes that are left."""
+        callers_device = device_in_use()
+        runtime.setDevice(self._number)
+        self._pool.free_all_blocks()
+        n_left: int = self._pool.total_bytes()
+        _return_to(callers_device)
+        return n_left
 
     def release(self) -> None:
         runtime.deviceSynchronize()
