@@ -51,10 +51,14 @@ def brute_force(xp, calls, y, fixed):
         for found, gain, df in zip(rows, (cells, cells - main), (rank, rank - main_rank), strict=True):
             chi = gain / (r @ r - cells) * df_resid
             tested = xp.stack([i, j, chi / xp.maximum(df, 1), df, df_resid], axis=1)[(i < j) & (df > 0)]
-            tested = xp.vstack([*found, tested])
-            chi = tested[:, 2] * tested[:, 3]  # at one p, that of 8 df is less than 45 above that of 1
-            found[:] = [tested[chi > xp.sort(chi)[-1000] - 45]]
-    return [naive_pairs.ranked(np.pad(table if xp is np else table.get(), ((0, 0), (0, 5)))) for (table,) in rows]
+            found[:] = best_of_each_df(np.vstack([*found, tested if xp is np else tested.get()]))
+    return [naive_pairs.ranked(np.pad(np.vstack(found), ((0, 0), (0, 5)))) for found in rows]
+
+
+def best_of_each_df(tested):
+    """Among pairs of one df, the order of F is all but that of p."""
+    of_each_df = [tested[tested[:, 3] == df] for df in range(1, 9)]
+    return [rows[np.argsort(-rows[:, 2])[:2000]] for rows in of_each_df]
 
 
 @pytest.mark.parametrize("n_components", [0, 10])

@@ -5,6 +5,7 @@ import json
 import time
 import tracemalloc
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -124,6 +125,19 @@ def test_a_run_frees_its_memory_without_the_garbage_collector(mode, case, monkey
         gc.enable()
 
 
+@pytest.fixture
+def pools(mode, monkeypatch):
+    """The GPU's pools of memory that are made from now on."""
+    if mode == "cpu":
+        pytest.skip("this needs a GPU")
+    from cupy import cuda
+
+    made = []
+    new_pool = cuda.MemoryPool
+    monkeypatch.setattr(cuda, "MemoryPool", lambda: made.append(new_pool()) or made[-1])
+    return made
+
+
 @pytest.mark.parametrize(
     ("command", "options"),
     [
@@ -137,15 +151,7 @@ def test_a_run_frees_its_memory_without_the_garbage_collector(mode, case, monkey
         (plm_cluster.qc, {}),
     ],
 )
-def test_a_call_gives_all_of_its_gpu_memory_back(mode, command, options, monkeypatch):
-    """Otherwise each call in a notebook would keep its markers there."""
-    if mode == "cpu":
-        pytest.skip("this needs a GPU")
-    from cupy import cuda
-
-    pools = []
-    new_pool = cuda.MemoryPool
-    monkeypatch.setattr(cuda, "MemoryPool", lambda: pools.append(new_pool()) or pools[-1])
+def test_a_call_gives_all_of_its_gpu_memory_back(mode, command, options, pools):
     x, pheno, _ = population(0)
     given = {"pheno": pheno.assign(status=1.0 * (pheno["y"] > pheno["y"].median()))} if options else {}
     given |= options | ({"kinship": kinship(x)} if "kinship" in options else {})
@@ -154,6 +160,24 @@ def test_a_call_gives_all_of_its_gpu_memory_back(mode, command, options, monkeyp
     result = command(x, **given, mode=mode, quiet=True)
     assert result.run["ranks"][0]["device_bytes"]
     assert pools and not any(pool.total_bytes() for pool in pools)
+
+
+def test_the_next_call_gets_the_gpu_memory_of_one_that_failed(mode, pools, monkeypatch):
+    """The traceback holds the markers until after the GPU is closed."""
+
+    def fail(*_):
+        raise plm_cluster.InputError("The disk is gone.")
+
+    x, pheno, _ = population(0)
+    given = {"pheno": pheno, "trait": "y", "mode": mode, "quiet": True}
+    with monkeypatch.context() as patch, suppress(plm_cluster.InputError):
+        patch.setattr(Slice, "load", fail)
+        plm_cluster.forward(x, **given)
+    gc.collect()
+    (pool,) = pools
+    assert pool.total_bytes()
+    plm_cluster.forward(x, **given)
+    assert not pool.total_bytes()
 
 
 def n_large_objects():
