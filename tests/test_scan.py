@@ -73,7 +73,7 @@ def test_many_traits_share_a_pass_and_equal_their_own_runs(mode):
             pd.testing.assert_frame_equal(ours, of_alone.reset_index(drop=True), rtol=1e-9, atol=0)
 
 
-@pytest.mark.parametrize("trait", ["trait", "noisy", "noise"])
+@pytest.mark.parametrize("trait", [pytest.param("trait", marks=pytest.mark.sanitized), "noisy", "noise"])
 def test_thresholds_do_not_depend_on_the_rows_that_are_reported(trait, traits, mode, monkeypatch):
     given = traits | {"trait": trait, "chrom": (), "mode": mode, "permutations": 39}
     whole = plm_cluster.scan(**given)
