@@ -118,4 +118,5 @@ def test_an_instruction_that_a_gpu_lacks_is_caught(nvrtc):
 
 
 def test_every_source_has_a_build():
-    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == {file for build in ALL for file in build.files}
+    built = {builds.COMMON_FILE, *(file for build in ALL for file in build.files)}
+    assert {path.name for path in ROOT.glob("plm_cluster/**/*.cu")} == built

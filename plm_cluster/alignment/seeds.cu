@@ -4,8 +4,6 @@
 // `query` and `reference` hold a byte for each base, from `query_first` and `reference_first` on, with margins of a step
 // on the left and of `reach` on the right. `n_found` counts every match, and `out` lists the first `capacity` of them.
 
-typedef long long i64;
-
 constexpr int EDGE = 5;
 
 extern "C" __global__ void find(const unsigned char* query, i64 query_first, i64 start, i64 stop, i64 end,

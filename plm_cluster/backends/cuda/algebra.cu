@@ -5,12 +5,12 @@
 // The sum of a value over the threads of a block, on all of them.
 __device__ double block_sum(double value) {
   __shared__ double of_warps[32];
-  for (int other = 1; other < 32; other *= 2) value += __shfl_xor_sync(~0u, value, other);
+  value = warp_sum(value);
   __syncthreads();  // an earlier call may still be reading
   if (!(threadIdx.x & 31)) of_warps[threadIdx.x / 32] = value;
   __syncthreads();
   value = (threadIdx.x & 31) < blockDim.x / 32 ? of_warps[threadIdx.x & 31] : 0;
-  for (int other = 1; other < 32; other *= 2) value += __shfl_xor_sync(~0u, value, other);
+  value = warp_sum(value);
   return value;
 }
 
@@ -130,7 +130,7 @@ __device__ int largest_exponent(const double* row, int n) {
   int high = 0;
 #pragma unroll 4
   for (int k = threadIdx.x; k < n; k += blockDim.x) high = max(high, __double2hiint(fabs(row[k])));
-  for (int other = 1; other < 32; other *= 2) high = max(high, __shfl_xor_sync(~0u, high, other));
+  high = warp_max(high);
   if (!(threadIdx.x & 31)) atomicMax(&largest, high);
   __syncthreads();
   return (largest >> 20) - 1022;

@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(128)
   }
 #pragma unroll
   for (int c = 0; c < 9; c++) {
-    for (int other = 1; other < 32; other *= 2) sum[c] += __shfl_xor_sync(~0u, sum[c], other);
+    sum[c] = warp_sum(sum[c]);
     if (lane == 0) out[9 * (size_t)task + c] = sum[c];
   }
 }

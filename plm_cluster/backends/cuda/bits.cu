@@ -25,15 +25,15 @@ extern "C" __global__ void __launch_bounds__(128)
         for (int w = 0; w < 8; w++) {
           const int sample = __ldg(samples + 256 * step + 32 * w + lane), s = max(sample, 0);
           const unsigned call = __ldg(row + (s >> 2)) >> 2 * (s & 3);
-          const unsigned x = __ballot_sync(~0u, call & 1), y = __ballot_sync(~0u, call & 2);
-          const unsigned z = __ballot_sync(~0u, sample >= 0);
+          const unsigned x = __ballot_sync(ALL_LANES, call & 1), y = __ballot_sync(ALL_LANES, call & 2);
+          const unsigned z = __ballot_sync(ALL_LANES, sample >= 0);
           if (w == word) low = x, high = y, present = z;
         }
         const unsigned members = (code & 1 ? low : ~low) & (code & 2 ? high : ~high) & present;
         if (plane < n_planes) bits[word_at(marker, step, plane, word, n_steps, n_planes, is_own)] = members;
         count += __popc(members);
       }
-      for (int other = 1; other < 8; other *= 2) count += __shfl_xor_sync(~0u, count, other);
+      count = warp_sum<8>(count);
       whole[status] += so_far += count;
       if (word == 0 && n_traits > 1) tally[8 * (1 + fold) + 4 * status] = so_far;
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..tiles import Screen
 
 OLDEST_CAPABILITY = 61  # for dp4a
+COMMON_FILE = "common.cu"
 
 
 class Instruction(IntEnum):
@@ -24,7 +25,7 @@ class Instruction(IntEnum):
 
 
 class Build(NamedTuple):
-    files: tuple[str, ...]  # these are compiled as one source
+    files: tuple[str, ...]  # these are compiled as one source, after the common file
     macros: tuple[str, ...] = ()
     package: str | None = __package__  # the package that has the files
 
@@ -34,7 +35,9 @@ class Build(NamedTuple):
 
     @property
     def source(self) -> str:
-        return "".join(resources.files(self.package or "").joinpath(file).read_text() for file in self.files)
+        paths = [resources.files(__package__) / COMMON_FILE]
+        paths += [resources.files(self.package or "") / file for file in self.files]
+        return "".join(path.read_text() for path in paths)
 
     @property
     def options(self) -> tuple[str, ...]:

@@ -39,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(128)
     planes[((size_t)blockIdx.y * 4 * gridDim.x + marker) * eighths + at] = make_uint2(bytes[0], bytes[1]);
   }
   for (int other = 1; other < 32; other *= 2)
-    errors += __shfl_xor_sync(0xffffffffu, errors, other), squares += __shfl_xor_sync(0xffffffffu, squares, other);
+    errors += __shfl_xor_sync(ALL_LANES, errors, other), squares += __shfl_xor_sync(ALL_LANES, squares, other);
   if (threadIdx.x % 32 > 1 || kind.x >= CLASS_1 || kind.y >= n_weights) return;
   const int field = 3 + 2 * (kind.y < 0 ? 1 + kind.x : 0) + threadIdx.x % 32;
   float* tally = tallies + (marker / 64 * TALLIES + field) * 64 + marker % 64;

@@ -9,7 +9,7 @@ extern "C" __global__ void centred(const unsigned char* rows, int pitch, const l
   auto code_of = [&](int k) -> int {
     if (position < 0) return missing;
     const int sample = samples[k];
-    return bits == 2 ? row[sample / 4] >> 2 * (sample & 3) & 3 : ((const unsigned short*)row)[sample];
+    return bits == 2 ? call_in(row[sample / 4], sample) : ((const unsigned short*)row)[sample];
   };
   double total = 0, called = 0;  // whole numbers, and so exact
 #pragma unroll 4

@@ -90,8 +90,8 @@ __device__ __forceinline__ void count_step(Counts& count, const uint4 (&a)[P], i
     const unsigned* words = (const unsigned*)(panel + b) + word / 4 * 32 + threadIdx.x % 4 * 8 + word % 4;
 #pragma unroll
     for (int p = 0; p < P; p++) {
-      const unsigned upper = __shfl_sync(~0u, word < 4 ? a[p].x : a[p].z, word % 4, 4);
-      const unsigned lower = __shfl_sync(~0u, word < 4 ? a[p].y : a[p].w, word % 4, 4);
+      const unsigned upper = __shfl_sync(ALL_LANES, word < 4 ? a[p].x : a[p].z, word % 4, 4);
+      const unsigned lower = __shfl_sync(ALL_LANES, word < 4 ? a[p].y : a[p].w, word % 4, 4);
 #pragma unroll
       for (int c = 0; c < UNITS * P * 4; c++) count[p][c] += __popc((c & 2 ? lower : upper) & words[c / 4 * 64 + c % 2 * 4]);
     }

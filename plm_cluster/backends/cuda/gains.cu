@@ -1,9 +1,6 @@
 // The running numbers of forward regression, in float64, a thread per marker. `backends/base.py` defines them, and
 // `cpu/gains.py` is the same arithmetic for the CPU.
 
-typedef unsigned long long u64;
-
-constexpr unsigned ALL_LANES = 0xffffffffu;
 
 struct Margins {
   double n_samples, s_error, c_error, aliased, slack, c_drift;
@@ -148,7 +145,7 @@ extern "C" __global__ void peaks(const double* css, const double* s, int n_marke
     if (is_precise(css[i], own, least) && c * c * over > squares * own) squares = c * c, over = own;
   }
   double gain = squares / over;
-  for (int other = 1; other < 32; other *= 2) gain = fmax(gain, __shfl_xor_sync(ALL_LANES, gain, other));
+  gain = warp_max(gain);
   if (!(threadIdx.x & 31)) atomicMax(best + blockIdx.y, (u64)__double_as_longlong(gain));
 }
 

@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const int sample = __ldg(samples + 4 * word + e), grade = __ldg(grades + 4 * word + e);
-      const int call = sample < 0 ? 0 : __ldg(row + (sample >> 2)) >> 2 * (sample & 3) & 3;
+      const int call = sample < 0 ? 0 : call_in(__ldg(row + (sample >> 2)), sample);
 #pragma unroll
       for (int code = 0; code < 4; code++)
         if (call == code) sum[code] += grade, bytes[code] |= (is_own ? 1 : grade) << 8 * e;
@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(128)
   }
 #pragma unroll
   for (int code = 0; code < 4; code++) {
-    for (int other = 1; other < 32; other *= 2) sum[code] += __shfl_xor_sync(~0u, sum[code], other);
+    sum[code] = warp_sum(sum[code]);
     if (lane == 0) sums[4 * marker + code] = sum[code];
   }
 }

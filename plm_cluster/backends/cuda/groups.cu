@@ -66,7 +66,7 @@ struct GroupFit {
 
   __device__ __forceinline__ void after_steps(int n_steps, Counts& count) {
     const Group now = next;
-    const bool has_ended = __any_sync(~0u, n_steps >= now.stop);
+    const bool has_ended = __any_sync(ALL_LANES, n_steps >= now.stop);
     group = min(group + has_ended, n_groups - 1);
     load_next();
     finish(count);

@@ -1,7 +1,5 @@
 // The two ends of a guessed step. It follows algebra.cu, and `backends/base.py` defines each kernel.
 
-typedef unsigned long long u64;
-
 // It is zero before the kernel and after it.
 struct Race {
   u64 best;  // a gain's leading bits, above the complement of its marker's position
@@ -20,7 +18,7 @@ extern "C" __global__ void lead(const double* css, const double* s, const double
     const unsigned leading = __double2hiint(c[i] * c[i] / s[i]) >> ignored_bits, position = positions[i];
     if ((css[i] > 0) & (s[i] - drift[i] > least * css[i])) word = (u64)leading << 32 | ~position;
   }
-  for (int other = 1; other < 32; other *= 2) word = max(word, __shfl_xor_sync(~0u, word, other));
+  word = warp_max(word);
   if (!(threadIdx.x & 31)) atomicMax(&of_block, word);
   __syncthreads();
   if (threadIdx.x) return;

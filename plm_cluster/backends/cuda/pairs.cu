@@ -1,7 +1,5 @@
 // What the frames of the pair screens share. backends/tiles.py defines the terms.
 
-typedef unsigned long long u64;
-
 enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES };
 constexpr int CUTS = 9;  // for each trait, by df
 
@@ -19,8 +17,8 @@ __device__ __forceinline__ float inverse(float x) {
 
 // These two tell the compiler that a value is the same in all of a warp's lanes. Only within loops that depend on no other
 // values does it use the warp's uniform registers, which make the loop over the steps several times shorter.
-__device__ __forceinline__ bool any_in_block(bool says) { return __any_sync(~0u, __syncthreads_or(says)); }
-__device__ __forceinline__ int in_all_lanes(int value) { return __shfl_sync(~0u, value, 0); }
+__device__ __forceinline__ bool any_in_block(bool says) { return __any_sync(ALL_LANES, __syncthreads_or(says)); }
+__device__ __forceinline__ int in_all_lanes(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 // The strips of 64 rows that a block takes. Neighbouring blocks begin at different ones, or they would all wait for the
 // same few lines of the L2 cache.

@@ -22,7 +22,7 @@ struct Marker {
 
   __device__ int call(int founder) const {
     if (founder < 44) return (unsigned)((founder < 32 ? low : high) >> 2 * (founder & 31)) & 3;
-    return row[PLACE_BYTES + founder / 4] >> 2 * (founder & 3) & 3;
+    return call_in(row[PLACE_BYTES + founder / 4], founder);
   }
 };
 

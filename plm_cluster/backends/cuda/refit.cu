@@ -3,8 +3,6 @@
 // `pairs` holds a row, a column and a trait for each. Their number is read from the device, so that a refit can be
 // queued behind the screen that finds them. A warp takes one task at a time, and each lane eight slots.
 
-typedef unsigned long long u64;
-
 constexpr unsigned NO_SAMPLE = 0xfffeu;  // and a missing call is above it
 
 __device__ __forceinline__ unsigned code_at(const uint4& eight, int e) {
@@ -18,7 +16,7 @@ __device__ __forceinline__ double centred(const uint4& eight, int e, double mean
 }
 
 __device__ __forceinline__ void put_total(double* out, double value) {
-  for (int other = 1; other < 32; other *= 2) value += __shfl_xor_sync(0xffffffffu, value, other);
+  value = warp_sum(value);
   if (threadIdx.x % 32 == 0) *out = value;
 }
 
@@ -99,7 +97,7 @@ extern "C" __global__ void __launch_bounds__(128) cell_sums(PAIR_ARGUMENTS) {
 
 // A sample's class in a packed row, whose codes have 2 or 16 `bits`; or 9 for a missing call.
 __device__ __forceinline__ int class_at(const unsigned char* row, int bits, int top, int sample) {
-  const int code = bits == 2 ? __ldg(row + sample / 4) >> 2 * (sample & 3) & 3 : __ldg((const unsigned short*)row + sample);
+  const int code = bits == 2 ? call_in(__ldg(row + sample / 4), sample) : __ldg((const unsigned short*)row + sample);
   if (code == (1 << bits) - 1) return 9;
   return bits == 2 ? code : (4 * code > top) + (4 * code >= 3 * top);
 }

@@ -251,10 +251,10 @@ extern "C" __global__ void __launch_bounds__(128, PLANES ? 2 : 4)
 #endif
 
 #pragma unroll 1
-    for (int piece = 0; __any_sync(~0u, wanted); piece++, wanted >>= 4) {
+    for (int piece = 0; __any_sync(ALL_LANES, wanted); piece++, wanted >>= 4) {
       if (settings.n_sums > EARLY && piece + 1 < PIECES)
         prefetch(sums_of(piece + 1), four.plane_size, EARLY + lane % 4, settings.n_sums, 4);
-      if (!__any_sync(~0u, wanted & 15)) continue;
+      if (!__any_sync(ALL_LANES, wanted & 15)) continue;
       go_to(piece);
 #if PLANES
       jump_to<PIECES>(piece, [&](int known) {
@@ -273,7 +273,7 @@ extern "C" __global__ void __launch_bounds__(128, PLANES ? 2 : 4)
 #pragma unroll
   for (int outcome = 0; outcome < OUTCOMES; outcome++) {
     unsigned total = four.tally >> TALLY_BITS * outcome & (1 << TALLY_BITS) - 1;
-    for (int other = 1; other < 32; other *= 2) total += __shfl_xor_sync(~0u, total, other);
+    total = warp_sum(total);
     if (lane == 0 && total) atomicAdd(head + 1 + outcome, (u64)total);
   }
 }

@@ -30,7 +30,7 @@ struct Eight {
       const int s = sample[e];
       const bool is_present = row && s >= 0;
 #if BITS == 2
-      const int call = is_present ? __ldg(row + (s >> 2)) >> 2 * (s & 3) & 3 : 0;
+      const int call = is_present ? call_in(__ldg(row + (s >> 2)), s) : 0;
       code[e] = call == 3 ? MISSING : call;
 #else
       code[e] = is_present ? __ldg((const unsigned short*)row + s) : 0;
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(128)
   }
 #pragma unroll
   for (int p = 0; p < 3; p++) {
-    for (int other = 1; other < 32; other *= 2) tally[p] += __shfl_xor_sync(0xffffffffu, tally[p], other);
+    tally[p] = warp_sum(tally[p]);
     if (p < bit_planes && threadIdx.x % 32 == 0) atomicAdd(counts + (marker / 64 * TALLIES + p) * 64 + marker % 64, (float)tally[p]);
   }
 }

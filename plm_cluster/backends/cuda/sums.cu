@@ -6,9 +6,6 @@
 // Precision: a weight becomes a 56-bit whole number relative to its column's largest, in eight signed bytes. Products
 // and sums of those digits are exact, and are put together in float64.
 
-typedef unsigned long long u64;
-
-constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int PER_CHUNK = 128 / BITS;    // samples in 16 bytes
 constexpr int PRODUCTS = PER_CHUNK / 8;  // m16n8k32 products that use up one chunk per thread
 constexpr int CODE_PLANES = BITS == 2 ? 1 : SQUARED ? 4 : 2;  // bytes in a code, or in its square
@@ -104,7 +101,7 @@ extern "C" __global__ void digits(const double* weights, int n_columns, int n_sa
   int high = 0;
 #pragma unroll 8
   for (int sample = threadIdx.x; sample < n; sample += blockDim.x) high = max(high, __double2hiint(fabs(own[sample])));
-  for (int other = 1; other < 32; other *= 2) high = max(high, __shfl_xor_sync(ALL_LANES, high, other));
+  high = warp_max(high);
   if (!(threadIdx.x & 31)) atomicMax(&largest, high);
   __syncthreads();
   const int exponent = (largest >> 20) - 1022 - 56;

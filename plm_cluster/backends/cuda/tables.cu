@@ -323,7 +323,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
         if (trait == 0) leave_out(aliased << 4 * first, ALIASED);
 
 #pragma unroll 1
-        for (found &= wanted >> 4 * first & ~aliased; __any_sync(~0u, found && !is_full); found &= found - 1) {
+        for (found &= wanted >> 4 * first & ~aliased; __any_sync(ALL_LANES, found && !is_full); found &= found - 1) {
           const int c = max(__ffs(found) - 1, 0);
           load(c / 4);
           const Table t = four.table(c % 4);

@@ -7,7 +7,7 @@ extern "C" __global__ void unpack(const unsigned char* rows, int pitch, int bits
   const double centre = centres[blockIdx.x], scale = scales[blockIdx.x];
   for (int k = threadIdx.x; k < n_samples; k += blockDim.x) {
     const int sample = samples[k];
-    const int code = bits == 2 ? row[sample / 4] >> 2 * (sample & 3) & 3 : ((const unsigned short*)row)[sample];
+    const int code = bits == 2 ? call_in(row[sample / 4], sample) : ((const unsigned short*)row)[sample];
     out[(long long)blockIdx.x * n_samples + k] = code == (1 << bits) - 1 ? 0 : (code - centre) * scale;
   }
 }
