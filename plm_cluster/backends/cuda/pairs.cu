@@ -1,39 +1,55 @@
 // What the frames of the pair screens share. backends/tiles.py defines the terms.
 
-enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES };
-constexpr int CUTS = 9;  // for each trait, by df
+[[maybe_unused]] constexpr int THREADS = 128;  // in a block
+[[maybe_unused]] constexpr int WARPS = THREADS / WARP;
+constexpr int STRIP_ROWS = 64;  // the visitors that a block takes at once
+constexpr int CELLS = 9;        // three classes of a visitor by three of an own marker
+constexpr int CUTS = 9;         // for each trait, by df
 
-__device__ __forceinline__ float at(const float4& four, int e) {
-  return e == 0 ? four.x : e == 1 ? four.y : e == 2 ? four.z : four.w;
+enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES };
+
+__device__ __forceinline__ float at(const float4& four, int index) {
+  return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
 }
+
+// The square root, by one approximate instruction.
 __device__ __forceinline__ float root(float x) {
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// The reciprocal, by one approximate instruction.
 __device__ __forceinline__ float inverse(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-// These two tell the compiler that a value is the same in all of a warp's lanes. Only within loops that depend on no other
-// values does it use the warp's uniform registers, which make the loop over the steps several times shorter.
+// These two tell the compiler that a value is the same in all of a warp's lanes. Only within loops that depend on no
+// other values does it use the warp's uniform registers, which make the loop over the steps several times shorter.
 __device__ __forceinline__ bool any_in_block(bool says) { return __any_sync(ALL_LANES, __syncthreads_or(says)); }
 __device__ __forceinline__ int in_all_lanes(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
-// The strips of 64 rows that a block takes. Neighbouring blocks begin at different ones, or they would all wait for the
-// same few lines of the L2 cache.
+// The strips of rows that a block takes. The rows from `top` to `bottom` are shared out by blockIdx.y, `height` to a
+// block. Neighbouring blocks begin at different strips, or they would all wait for the same few lines of the L2 cache.
 struct RowStrips {
-  int start, n, first;
+  int start;  // the block's top row
+  int n;      // strips
+  int first;  // the strip that is taken first
 
-  __device__ RowStrips(int top, int bottom, int height) : start(top / 64 * 64 + blockIdx.y * height) {
-    n = (min(height, bottom - start) + 63) / 64;
+  __device__ RowStrips(int top, int bottom, int height) : start(top / STRIP_ROWS * STRIP_ROWS + blockIdx.y * height) {
+    n = (min(height, bottom - start) + (STRIP_ROWS - 1)) / STRIP_ROWS;
     first = blockIdx.x % n;
   }
-  __device__ int first_row(int number) const { return start + 64 * (first + number - (first + number < n ? 0 : n)); }
+
+  // The top row of the strip that is taken after `n_taken` others.
+  __device__ int first_row(int n_taken) const {
+    const int strip = first + n_taken - (first + n_taken < n ? 0 : n);
+    return start + STRIP_ROWS * strip;
+  }
 };
 
-// Call `use` with a constant that equals `piece`, which is less than N_PIECES. Registers cannot be indexed, so a loop that
-// is not unrolled jumps to the code for its piece of the counts.
+// Call `use` with a constant that equals `piece`, which is less than N_PIECES. Registers cannot be indexed, so a loop
+// that is not unrolled jumps to the code for its piece of the counts.
 template <int N_PIECES, int FIRST = 0, class Use>
 __device__ __forceinline__ void jump_to(int piece, Use use) {
   if constexpr (N_PIECES == 1) use(FIRST);
@@ -41,35 +57,57 @@ __device__ __forceinline__ void jump_to(int piece, Use use) {
   else jump_to<N_PIECES / 2, FIRST + N_PIECES / 2>(piece, use);
 }
 
+// Whether a pair is tested in this tile, and not in the one where its markers change sides. If one marker's number is
+// odd and the other's even, the earlier marker is the own one, and otherwise it is the visitor. So each pair is tested
+// once, and the ranks get equal work. A marker with a negative number is paired with all.
 __device__ __forceinline__ bool is_paired(int visitor, int own) {
-  return (visitor | own) < 0 || ((visitor ^ own) & 1 ? own < visitor : visitor < own);
+  return (visitor | own) < 0 || (((visitor ^ own) & 1) ? own < visitor : visitor < own);
 }
 
-// Whether the cells of `least` or more samples leave no interaction to test. `bare_cells` says so for each set of cells.
-__device__ __forceinline__ bool leave_no_test(const float (&n)[3][3], float least, const unsigned char* bare_cells) {
-  float cells = 8388608.f;  // so that its low bits are the sum
+// Whether the cells of `least` or more samples leave no interaction to test. `bare_cells` says so for each set of
+// cells, and a set has a bit for each cell.
+__device__ __forceinline__ bool leave_no_test(const float (&counts)[3][3], float least,
+                                              const unsigned char* bare_cells) {
+  float full_cells = 8388608.f;  // 2^23, so that the float's low bits are the whole number that is added to it
 #pragma unroll
-  for (int c = 0; c < 9; c++) cells += __saturatef(n[c / 3][c % 3] - (least - 1)) * (1 << c);
-  return __ldg(bare_cells + (__float_as_uint(cells) & 511));
+  for (int cell = 0; cell < CELLS; cell++) {
+    const float is_full = __saturatef(counts[cell / 3][cell % 3] - (least - 1));
+    full_cells += is_full * (1 << cell);
+  }
+  return __ldg(bare_cells + (__float_as_uint(full_cells) & ((1 << CELLS) - 1)));
 }
 
 // Begin to bring the sums at one place in some planes into the L2 cache.
 template <class Sum>
 __device__ __forceinline__ void prefetch(const Sum* sums, size_t plane_size, int start, int stop, int stride) {
 #pragma unroll 1
-  for (int plane = start; plane < stop; plane += stride) asm volatile("prefetch.global.L2 [%0];" ::"l"(sums + plane * plane_size));
-}
-
-// From the samples in each two classes and the classes' dosages. The counts are exact, so this is the refit's own rule.
-__device__ __forceinline__ bool is_linked(const float (&n)[3][3], const float (&of_row)[3], const float (&of_column)[3],
-                                          double max_ld) {
-  double total = 0, a = 0, b = 0, aa = 0, bb = 0, ab = 0;
-#pragma unroll
-  for (int c = 0; c < 9; c++) {
-    const double x = of_row[c / 3], y = of_column[c % 3], count = n[c / 3][c % 3];
-    total += count, a += count * x, b += count * y, aa += count * x * x, bb += count * y * y, ab += count * x * y;
+  for (int plane = start; plane < stop; plane += stride) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(sums + plane * plane_size));
   }
-  ab = total * ab - a * b;
-  return ab * ab > max_ld * (total * aa - a * a) * (total * bb - b * b);
 }
 
+// Whether the r² of two markers x and y is above `max_ld`, from the cells' counts and the classes' dosages. The counts
+// are exact, so this is the refit's own rule.
+__device__ __forceinline__ bool is_linked(const float (&counts)[3][3], const float (&row_dosages)[3],
+                                          const float (&column_dosages)[3], double max_ld) {
+  double n = 0;
+  double sum_x = 0;
+  double sum_y = 0;
+  double sum_xx = 0;
+  double sum_yy = 0;
+  double sum_xy = 0;
+#pragma unroll
+  for (int cell = 0; cell < CELLS; cell++) {
+    const double x = row_dosages[cell / 3];
+    const double y = column_dosages[cell % 3];
+    const double count = counts[cell / 3][cell % 3];
+    n += count;
+    sum_x += count * x;
+    sum_y += count * y;
+    sum_xx += count * x * x;
+    sum_yy += count * y * y;
+    sum_xy += count * x * y;
+  }
+  const double covariance = n * sum_xy - sum_x * sum_y;  // times n², as the two variances are
+  return covariance * covariance > max_ld * (n * sum_xx - sum_x * sum_x) * (n * sum_yy - sum_y * sum_y);
+}
