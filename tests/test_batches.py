@@ -1,12 +1,14 @@
 """Batches of traits, permutations and replicates shrink to fit the memory, and no result changes with that."""
 
 import tracemalloc
+from unittest import mock
 
 import pytest
 
 import plm_cluster as plm
 from plm_cluster.errors import InputError
 from plm_cluster.run.ledger import Ledger
+from plm_cluster.run.saved import Deferred
 from plm_cluster.study import batches, passes
 
 from . import helpers
@@ -168,6 +170,8 @@ def test_a_large_entry_is_saved_with_no_copy_of_its_text(study, monkeypatch, tmp
     options = study | {"trait": ["trait", "power1"], "kinship": "none", "mode": "cpu"}
     plm.scan(**options, out=tmp_path / "whole")
     monkeypatch.setattr("plm_cluster.run.ledger._LARGE_ENTRY", 0)
-    plm.scan(**options, part="1/1", out=tmp_path / "parts")
+    with mock.patch.object(Deferred, "__init__", autospec=True, side_effect=Deferred.__init__) as deferred:
+        plm.scan(**options, part="1/1", out=tmp_path / "parts")
+    assert deferred.called
     plm.merge(tmp_path / "parts", pheno=study["pheno"], quiet=True)
     assert_same_tables(tmp_path / "parts", tmp_path / "whole")

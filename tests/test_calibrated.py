@@ -148,7 +148,11 @@ def test_steps_that_are_cleared_by_a_few_numbers_have_the_p_of_a_full_check(mode
     full = plm_cluster.forward(genotypes, **given)
     pd.testing.assert_frame_equal(quick.steps, full.steps, rtol=1e-9)
     pd.testing.assert_frame_equal(quick.model, full.model, rtol=1e-9)
-    assert (full.steps["p"] > full.steps["p_nominal"]).any() if skew else n_checked < (len(checked) - n_checked) / 2
+    if skew:
+        assert (full.steps["p"] > full.steps["p_nominal"]).any()
+    else:
+        n_checked_in_full = len(checked) - n_checked
+        assert n_checked < n_checked_in_full / 2
 
 
 def test_guesses_that_fit_the_trait_perfectly_clear_no_step(mode, monkeypatch):
@@ -190,7 +194,8 @@ def test_a_cap_and_an_interruption_change_nothing(skewed, mode, command, tmp_pat
         stop_at(patch, 1 if command is plm_cluster.forward else 0)
         command(store, out=tmp_path / "run", checkpoint_interval=0, **capped)
     continued = command(store, out=tmp_path / "run", **capped)
-    assert continued.run["ranks"][0]["markers_in_store"] > 0 == whole.run["ranks"][0]["markers_in_store"]
+    assert continued.run["ranks"][0]["markers_in_store"] > 0
+    assert whole.run["ranks"][0]["markers_in_store"] == 0
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
@@ -251,7 +256,7 @@ def test_a_family_of_large_variance_gives_no_single_slope(mode, monkeypatch, sea
     assert selected.steps["index"].tolist() == [8]
     rows = plm_cluster.scan(genotypes, **given).scan
     assert rows.query("p < 0.05 / 400")["index"].tolist() == [8]
-    assert rows["p"][7] == pytest.approx(selected.steps["p"][0], rel=1e-6)
+    assert rows["p"][7] == pytest.approx(selected.steps["p"][0], rel=1e-6, abs=0)
 
 
 @pytest.mark.parametrize("command", ["scan", "forward"])
@@ -264,6 +269,7 @@ def test_the_figures_show_calibrated_p(skewed, command, tmp_path, monkeypatch):
     nominal, scores = Naive(*skewed).scores()
     assert (nominal.reshape(20, 20).max(axis=1) > scores.reshape(20, 20).max(axis=1) + 0.5).any()
     np.testing.assert_allclose(plots[MANHATTAN]["neg_log10_p"], scores.reshape(20, 20).max(axis=1), atol=2e-3)
+    assert len(plots[QQ])
     assert np.isclose(plots[QQ]["neg_log10_p"].to_numpy()[:, None], scores, atol=2e-3).any(axis=1).all()
 
 
@@ -271,11 +277,10 @@ def test_resampling_selects_by_the_calibrated_p(skewed):
     genotypes, pheno = skewed
     given = {"pheno": pheno, "replicates": 4, **GIVEN}
     included = plm_cluster.resample(genotypes, **given).replicates
-    assert (
-        set(included["index"])
-        <= {371, 381, 391}
-        < set(plm_cluster.resample(genotypes, plain=True, **given).rmip["index"])
-    )
+    by_nominal_p = plm_cluster.resample(genotypes, plain=True, **given).rmip
+    planted = {371, 381, 391}
+    assert len(included) and set(included["index"]) <= planted
+    assert planted < set(by_nominal_p["index"])
     assert (included["p"] >= included["p_nominal"]).all()
 
 

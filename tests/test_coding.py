@@ -67,11 +67,13 @@ def test_a_scan_of_two_traits_given_a_marker(mode, coding):
     x, pheno = study()
     options = TERMS | {"trait": "y,z", "coding": coding, "condition": ["m20"], "mode": mode}
     result = plm_cluster.scan(x, pheno=pheno, **options)
+    assert set(result.scan["trait"]) == {"y", "z"}
     for trait, scan in result.scan.groupby("trait"):
         assert_same_scan(scan, twin_of(x, pheno, coding, trait=trait).scan(["m20"]))
         record = result.run["traits"][trait]
         assert record["markers_tested"] == len(scan) == 40 - sum(record["markers_left_out"].values())
     few = plm_cluster.scan(x, pheno=pheno, max_p=0.02, **options).scan
+    assert 0 < len(few) < len(result.scan)
     pd.testing.assert_frame_equal(few, result.scan.query("p <= 0.02").reset_index(drop=True))
 
 
@@ -98,6 +100,7 @@ def test_selection_with_drops(mode, coding):
     assert "drop" in set(result.steps["action"])
     pd.testing.assert_frame_equal(result.steps[list(steps)], steps, check_dtype=False, rtol=1e-8)
     model = result.model.set_index("term").loc[inside]
+    assert len(model)
     for marker, row in model.iterrows():
         expected = twin.test(marker, [other for other in inside if other != marker])
         ours = row[["F", "df", "beta", "beta_dominance", "se", "se_dominance"]].tolist()
@@ -114,12 +117,13 @@ def test_a_mixed_model_and_its_screen(mode, coding, monkeypatch):
     assert_same_scan(result.scan, twin_of(x, pheno, coding, covariance=with_kinship(x, record)).scan(), rtol=1e-7)
     steps = plm_cluster.forward(x, steps=3, enter=1, **options).steps
     second = twin_of(x, pheno, coding, covariance=with_kinship(x, steps.iloc[0])).scan([steps["marker"][0]])
-    assert steps["p_nominal"][1] == pytest.approx(second["p"].min(), rel=1e-7)
+    assert steps["p_nominal"][1] == pytest.approx(second["p"].min(), rel=1e-7, abs=0)
 
     screen_toy_problems(monkeypatch)
     screened = plm_cluster.scan(x, **options).scan
     is_exact = screened.pop("exact") == 1
-    assert is_exact[result.scan["p_nominal"] < 0.01].all() and not is_exact.all()
+    is_small = result.scan["p_nominal"] < 0.01
+    assert is_small.any() and is_exact[is_small].all() and not is_exact.all()
     pd.testing.assert_frame_equal(screened[is_exact], result.scan[is_exact], rtol=1e-8)
     assert np.median(screened["F"] / result.scan["F"]) == pytest.approx(1, abs=0.3)
     pd.testing.assert_frame_equal(plm_cluster.forward(x, steps=3, enter=1, **options).steps, steps, rtol=1e-8)

@@ -74,7 +74,7 @@ def test_a_scan_and_two_steps(mode, is_related, estimates, monkeypatch):
     selected = plm_cluster.forward(x, steps=2, enter=1, **options)
     assert selected.steps["marker"][0] == "m7"
     second = twin_of(x, plots, estimates[1]).scan(["m7"])
-    assert selected.steps["p_nominal"][1] == pytest.approx(second["p"].min(), rel=1e-7)
+    assert selected.steps["p_nominal"][1] == pytest.approx(second["p"].min(), rel=1e-7, abs=0)
     final = twin_of(x, plots, estimates[2]).test("m7", [selected.steps["marker"][1]])
     assert selected.model.query("term == 'm7'")["beta"].tolist() == pytest.approx(final["beta"], rel=1e-7)
     expected = twin_of(x, plots, estimates[2])
@@ -85,7 +85,8 @@ def test_a_scan_and_two_steps(mode, is_related, estimates, monkeypatch):
         screen_toy_problems(monkeypatch)
         screened = plm_cluster.scan(x, **options).scan
         is_exact = screened.pop("exact") == 1
-        assert is_exact[result.scan["p_nominal"] < 0.01].all()
+        is_small = result.scan["p_nominal"] < 0.01
+        assert is_small.any() and is_exact[is_small].all() and not is_exact.all()
         pd.testing.assert_frame_equal(screened[is_exact], result.scan[is_exact], rtol=1e-7)
 
 

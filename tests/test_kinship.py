@@ -75,6 +75,7 @@ def test_the_mixed_scan_equals_generalised_least_squares(loco, mode, tmp_path):
     given = {"map": places, "pheno": pheno, "trait": "y,z", "kinship": tmp_path, "loco": loco, "plain": True}
     result = plm_cluster.scan(x, **given, mode=mode, **FIXED)
     assert result.run["traits"]["y"]["samples_left_out"]["not_in_kinship"] == 1
+    assert result.scan.groupby(["trait", "chrom"]).ngroups == 4
     for (trait, chrom), rows in result.scan.groupby(["trait", "chrom"]):
         others = places.index[(places["chrom"] != int(chrom)) | (not loco)]
         models = Models(x[1:], pheno[1:], trait, relationship=kinship(x[1:][others]))
@@ -161,6 +162,7 @@ def test_a_matrix_as_other_programs_save_it(form, tmp_path):
     ours, theirs = (
         plm_cluster.scan(x, pheno=pheno, trait="y", kinship=source, mode="cpu", **FIXED) for source in (matrix, path)
     )
+    assert ours.run["traits"]["y"]["heritability"] > 0.1, "with none, any matrix would give the same tests"
     pd.testing.assert_frame_equal(ours.scan, theirs.scan, rtol=1e-9)
 
 
@@ -169,13 +171,14 @@ def test_a_kinship_folder_of_format_1_is_read():
     given = {"map": places, "pheno": pheno, "trait": "y", "mode": "cpu", "quiet": True}
     stored = plm_cluster.scan(x, **given, kinship=ROOT / "tests/stored/kinship-1", loco=True, chrom=1)
     fresh = plm_cluster.scan(x, **given, kinship=kinship(x.iloc[:, 4:]), chrom=1)
+    assert fresh.run["traits"]["y"]["heritability"] > 0.1, "with none, any matrix would give the same tests"
     pd.testing.assert_frame_equal(stored.scan, fresh.scan, rtol=1e-8)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda k: k.to_csv(header=False, index=False), "not a square table|No sample ID"),
+        (lambda k: k.to_csv(header=False, index=False), r'No sample ID .* It has "0\.05'),
         (lambda k: k[1:].to_csv(), "not a square table: it has 29 rows of 30 values"),
         (lambda k: k.to_csv() + k[:2].to_csv(header=False), "it has 32 rows of 30 values"),
         (lambda k: k.rename(columns={"s4": "s04x"}).to_csv(), 'the row "s4" has no column of that name'),

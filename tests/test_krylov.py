@@ -149,6 +149,7 @@ def test_a_solver_that_does_not_converge_is_an_error(monkeypatch):
     with pytest.raises(PlmError, match="did not converge in 10 steps"):
         krylov.Lanczos(times, NUMPY, centred_rows(1, 300), lambda _: None).converge(1.0, 1e-9)
     run = krylov.ConjugateGradients(np.copy, NUMPY, centred_rows(1, 300))
+    for _ in range(10):
+        run.step(times, np.ones(1, bool))
     with pytest.raises(PlmError, match="did not converge in 10 steps"):
-        for _ in range(11):
-            run.step(times, np.ones(1, bool))
+        run.step(times, np.ones(1, bool))

@@ -76,6 +76,7 @@ def test_a_scan_matches_glm_spatest_and_logistf(data, name, pheno, mode):
     plain = plain.set_index("marker").loc[expected.index]
     np.testing.assert_allclose(plain["p"], expected["p_score"], rtol=1e-6)
     finite = small & expected["beta"].notna()
+    assert finite.any()
     np.testing.assert_allclose(plain[finite][["beta", "se"]], expected[finite][["beta", "se"]], rtol=1e-8)
 
 
@@ -85,7 +86,8 @@ def test_forward_and_fit_match_glm(data, mode):
     assert result.steps["marker"].tolist() == steps["marker"].tolist()
     np.testing.assert_allclose(result.steps[["F", "rss"]], steps[["lrt", "deviance"]], rtol=1e-8)
     np.testing.assert_allclose(result.steps["p_nominal"], steps["p"], rtol=1e-6)
-    assert result.steps["p"][0] == pytest.approx(read_table(data / "models/logistic_scan.tsv")["p_spa"][0], rel=1e-3)
+    best_in_scan = read_table(data / "models/logistic_scan.tsv").iloc[0]
+    assert result.steps["p"][0] == pytest.approx(best_in_scan["p_spa"], rel=1e-3, abs=0)
     np.testing.assert_allclose(result.model[["beta", "se"]], coef[["beta", "se"]], rtol=1e-8)
 
     fitted = plm_cluster.fit(**exercise(data), marker_terms=steps["marker"].tolist())
@@ -98,7 +100,9 @@ def test_forward_and_fit_match_glm(data, mode):
 def test_the_best_marker_among_few_cases_is_rs_by_likelihood_ratio(data):
     expected = read_table(data / "models/logistic_scan_few_cases.tsv")
     few = exercise(data, "models/logistic_few_cases.pheno.tsv")
-    for row in expected[expected["beta"].isna()].head(2).itertuples():
+    separated = expected[expected["beta"].isna()]
+    assert len(separated)
+    for row in separated.head(2).itertuples():
         result = plm_cluster.forward(**few, extract=[row.marker], enter=1)
         assert result.steps["F"][0] == pytest.approx(row.lrt, rel=1e-6)
         assert result.model[["beta", "se"]].iloc[-1].tolist() == pytest.approx([row.firth_beta, row.firth_se_fisher])
@@ -131,8 +135,8 @@ def test_selection_is_the_naive_one(study, mode):
     inside = []
     for step in [*result.steps.itertuples(), None]:
         before = naive.glm(dense.design(inside), dense.y)[2]
-        falls = dense.x.drop(columns=inside).apply(lambda one: naive.glm(np.c_[dense.design(inside), one], dense.y)[2])
-        falls = before - falls
+        after = dense.x.drop(columns=inside).apply(lambda one: naive.glm(np.c_[dense.design(inside), one], dense.y)[2])
+        falls = before - after
         if step:
             inside.append(falls.idxmax())
             assert (step.marker, step.F) == (inside[-1], pytest.approx(falls.max(), rel=1e-8))
