@@ -17,14 +17,10 @@ from plm_cluster.stats.least_squares import LinearFit
 from . import naive_cases, naive_pairs
 from .helpers import assert_refused, plm, read_table
 from .naive_cases import assert_same_rows
-from .test_cases_against_naive import brute_force, scan, study
+from .test_cases_against_naive import analysed, brute_force, scan, study
+from .test_epistasis import permuted_within
 
 SMALL = {"m": 12}
-
-
-def analysed(kind, **size):
-    x, pheno = study(kind, **size)
-    return x[pheno["y"].notna()], pheno.dropna()
 
 
 def from_file(tmp_path, of_controls, of_cases, missing="NA", header="id\tstatus", change=None, **options):
@@ -137,10 +133,7 @@ def test_each_permutation_equals_its_own_scan(test, mode):
     result = scan("missing", test, mode, SMALL, permutations=19, permute_within="batch", seed=4)
     score = "stat" if test == "mdr" else "neg_log10_p"
     for number in (1, 19):
-        keys = np.random.default_rng([4, 0, number]).random(len(x))
-        permuted = status.copy()
-        for members in (np.flatnonzero(strata == level) for level in range(3)):
-            permuted[members] = status[members[np.argsort(keys[members])]]
+        permuted = permuted_within(status, strata, seed=4, number=number)
         best = naive_cases.pairs(test, x, permuted, np.ones((len(x), 1)))[score][0]
         assert result.permutations[score][number - 1] == pytest.approx(best, rel=1e-6)
     null = result.permutations[score].to_numpy()
@@ -157,7 +150,10 @@ def test_pair_steps_equal_naive_selection(test, mode):
         assert_same_rows(steps[step : step + 1], expected)
         a = x[:, expected["index1"][0] - 1]
         b = x[:, expected["index2"][0] - 1]
-        fixed = naive_pairs.design(len(x), *([[a, b, a * b]] if test == "logistic" else [(), [3 * a + b]]))
+        if test == "logistic":
+            fixed = naive_pairs.design(len(x), [a, b, a * b])
+        else:
+            fixed = naive_pairs.design(len(x), (), [3 * a + b])
 
 
 @pytest.mark.parametrize("test", ["boost", "hsic"])

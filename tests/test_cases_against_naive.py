@@ -34,11 +34,14 @@ def study(kind, m=28, n=230):
     return x[:, :m], pheno.assign(status=status.astype(float).where(pheno["y"].notna()), arm=status)
 
 
+def analysed(kind, **size):
+    x, pheno = study(kind, **size)
+    return x[pheno["y"].notna()], pheno.dropna()
+
+
 @functools.cache
 def brute_force(kind, test, trait="status", covariates=(), factors=(), **size):
-    x, pheno = study(kind, **size)
-    x = x[pheno["y"].notna()]
-    pheno = pheno.dropna()
+    x, pheno = analysed(kind, **size)
     fixed = naive_pairs.design(len(x), [pheno[c] for c in covariates], [pheno[f].to_numpy() for f in factors])
     expected = naive_cases.pairs(test, x, pheno[trait].to_numpy(), fixed)
     return expected.drop(columns="ld_r2") if test == "logistic" and "missing" in kind else expected

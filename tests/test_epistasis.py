@@ -31,6 +31,16 @@ def analysed(kind, **size):
     return x[pheno["y"].notna()], pheno.dropna()
 
 
+def permuted_within(values, strata, seed, number):
+    """The values as a run's permutation of this number has them."""
+    keys = np.random.default_rng([seed, 0, number]).random(len(values))
+    permuted = values.copy()
+    for level in np.unique(strata):
+        members = np.flatnonzero(strata == level)
+        permuted[members] = values[members[np.argsort(keys[members])]]
+    return permuted
+
+
 @settings(max_examples=60)
 @given(st.sets(st.integers(0, 40)), st.sets(st.integers(0, 40)), st.integers(1, 7))
 def test_each_pair_belongs_to_one_rank(first, second, n_ranks):
@@ -148,6 +158,7 @@ def test_planted_pairs_lead_the_loci_and_are_selected(planted, mode, tmp_path):
     )
     truth = read_table(planted / "truth.tsv").dropna()
     planted_pairs = {frozenset(pair) for pair in truth[["marker", "marker2"]].to_numpy()}
+    assert len(planted_pairs) == 3
     assert {frozenset(pair) for pair in result.pair_steps[["marker1", "marker2"]].to_numpy()} == planted_pairs
     assert planted_pairs <= {frozenset(pair) for pair in result.loci[["marker1", "marker2"]].to_numpy()}
     assert result.loci["n_pairs"].tolist() == result.pairs.groupby("locus").size().tolist()
@@ -166,7 +177,7 @@ def test_planted_pairs_lead_the_loci_and_are_selected(planted, mode, tmp_path):
     for (a, b), (size, mean) in cells.iterrows():
         assert (best[f"n_{a:.0f}{b:.0f}"], best[f"mean_{a:.0f}{b:.0f}"]) == pytest.approx((size, mean))
     near = result.pairs.query("chrom1 == chrom2")
-    assert result.pairs["distance"].dropna().tolist() == (near["pos2"] - near["pos1"]).tolist()
+    assert result.pairs["distance"].dropna().tolist() == (near["pos2"] - near["pos1"]).tolist() != []
 
 
 @pytest.mark.parametrize("test", TESTS[::2])
@@ -225,7 +236,10 @@ def test_pair_steps_equal_naive_selection(test, mode):
         assert_same_pairs(steps[step : step + 1], expected)
         a = x[:, expected["index1"][0] - 1]
         b = x[:, expected["index2"][0] - 1]
-        fixed = naive_pairs.design(len(x), *([[*fixed.T, a, b, a * b]] if test == "linear" else [fixed.T, [3 * a + b]]))
+        if test == "linear":
+            fixed = naive_pairs.design(len(x), [*fixed.T, a, b, a * b])
+        else:
+            fixed = naive_pairs.design(len(x), fixed.T, [3 * a + b])
         assert steps["rss"][step] == pytest.approx((naive_pairs.without(y, naive_pairs.basis(fixed)) ** 2).sum())
 
 
@@ -238,20 +252,14 @@ def test_each_permutation_equals_its_own_scan(test, n, mode):
     result = scan("missing", test, mode, {"m": 28}, **options)
     residual = naive_pairs.without(pheno["y"].to_numpy(), naive_pairs.basis(fixed))
     for number in (1, n):
-        keys = np.random.default_rng([4, 0, number]).random(len(x))
-        permuted = residual.copy()
-        for members in (np.flatnonzero(strata == level) for level in range(3)):
-            permuted[members] = residual[members[np.argsort(keys[members])]]
+        permuted = permuted_within(residual, strata, seed=4, number=number)
         best = naive_pairs.pairs(test, x, permuted, fixed)["neg_log10_p"][0]
         assert result.permutations["neg_log10_p"][number - 1] == pytest.approx(best, rel=1e-9)
     least = result.permutations["p"].to_numpy()
     assert result.pairs["p_adjusted"].tolist() == [(1 + (least <= p).sum()) / (n + 1) for p in result.pairs["p"]]
     assert result.run["traits"]["y"]["permutation_p"] == (pytest.approx(np.sort(least)[1]) if n == 39 else None)
-    assert (
-        result.pairs[:20]
-        .iloc[:, :20]
-        .equals(scan("missing", test, mode, {"m": 28}, covariates="age").pairs[:20].iloc[:, :20])
-    )
+    unpermuted = scan("missing", test, mode, {"m": 28}, covariates="age").pairs
+    assert result.pairs.iloc[:20, :20].equals(unpermuted.iloc[:20, :20])
 
 
 def test_conditioning_on_a_forward_run(mode, tmp_path):
@@ -325,6 +333,7 @@ def test_pairs_that_covariates_alias_are_counted_so():
         x, pheno=pheno, trait="y", factors="plot", covariates="age,tag,batch,family", test="genotype-full", quiet=True
     )
     assert 0 < result.run["pairs_tested"] == len(result.pairs) < 27 * 26 // 2
+    assert result.run["traits"]["y"]["pairs_left_out"]["aliased"] == 27 * 26 // 2 - len(result.pairs)
 
 
 def test_rows_that_rest_on_imputed_dosages_are_pointed_out():
@@ -362,7 +371,7 @@ def test_a_rescan_refits_no_candidate_again(monkeypatch):
     widened = plm_cluster.epistasis(genotypes, **given)
     pd.testing.assert_frame_equal(widened.pairs, at_once.pairs, rtol=1e-9)
     assert widened.run["traits"]["trait"]["candidates"] == 125
-    assert not Counter(fitted) - Counter(fitted_at_once)
+    assert fitted and not Counter(fitted) - Counter(fitted_at_once)
 
 
 @pytest.mark.parametrize(

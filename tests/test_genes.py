@@ -129,7 +129,7 @@ def test_what_is_no_annotation(text, message, tmp_path):
 @pytest.mark.usefixtures("rough_figures")
 def test_the_genes_of_each_locus_and_its_figure(tmp_path):
     study = small_study(tmp_path)
-    plm_cluster.scan(**study[3], trait="z", kinship="none", out=tmp_path / "scan")
+    plm_cluster.scan(**study.options, trait="z", kinship="none", out=tmp_path / "scan")
     path = tmp_path / "genes.gff3"
     starts = range(10, 3000, 70)
     path.write_text("".join(f"chr1\tx\tgene\t{at}\t{at + 50}\t.\t+\t.\tID==g{at};Name=<b>$x$\n" for at in starts))
@@ -144,11 +144,11 @@ def test_the_genes_of_each_locus_and_its_figure(tmp_path):
         assert genes["distance"].tolist() == [
             min(abs(base - locus.pos) for base in range(at, at + 51)) for at in expected
         ]
-    assert read_table(tmp_path / "loci/genes.tsv")["gene"].str.startswith("'=g").all()
+    assert read_table(tmp_path / "loci/genes.tsv")["gene"].str.startswith("'=g").sum() == len(found.genes) > 0
     page = plm_cluster.report(tmp_path / "loci", quiet=True).read_text()
     assert "&lt;b&gt;$x$" in page and page.count("A diamond is the lead") == len(found.loci)
 
-    _, _, places, _ = study
+    places = study.places
     places.loc[found.loci["marker"], "pos"] = 0
     path.write_text("".join(f"2\tx\tgene\t{at}\t{at + 50}\t.\t+\t.\tID=g{at}\n" for at in range(3000, 6000, 70)))
     unplaced = plm_cluster.loci(tmp_path / "scan", genes=path, map=places, max_p=0.05, top=4, **NEAR)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,17 +29,25 @@ FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 NEAR = {"window": 150, "quiet": True}  # the markers are 100 bp apart
 
 
-def small_study(folder, seed=3):
+class Study(NamedTuple):
     """The genotypes, traits and map, and options that name them as files."""
-    x, pheno, places = population(seed, n=300, m=60)
+
+    x: pd.DataFrame
+    pheno: pd.DataFrame
+    places: pd.DataFrame
+    options: dict
+
+
+def small_study(folder):
+    x, pheno, places = population(3, n=300, m=60)
     pheno["sick"] = (pheno["y"] > pheno["y"].median()).astype(int)
-    pheno["noise"] = np.random.default_rng(seed).normal(size=len(x))
+    pheno["noise"] = np.random.default_rng(3).normal(size=len(x))
     pheno["paired"] = (x["m10"].fillna(1) - 1) * (x["m45"].fillna(1) - 1) * 1.5 + pheno["noise"]
     files = {"genotypes": folder / "x.tsv", "pheno": folder / "pheno.tsv", "map": folder / "map.tsv"}
     x.to_csv(files["genotypes"], sep="\t", index_label="id", na_rep="NA")
     pheno.to_csv(files["pheno"], sep="\t", index_label="id", na_rep="NA")
     places.to_csv(files["map"], sep="\t", index_label="marker")
-    return x, pheno, places, files | FIXED
+    return Study(x, pheno, places, files | FIXED)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +58,7 @@ def study(tmp_path_factory):
 @pytest.fixture(scope="module")
 def scanned(study, tmp_path_factory):
     out = tmp_path_factory.mktemp("scan")
-    plm_cluster.scan(**study[3], trait="z,noise", kinship="none", out=out)
+    plm_cluster.scan(**study.options, trait="z,noise", kinship="none", out=out)
     return out
 
 
@@ -64,7 +73,9 @@ def test_tests_and_intervals_equal_the_naive_ones(kind, study, mode, tmp_path):
     assert found.loci["n_markers"].sum() == len(steps) > 2
     assert found.credible.empty == (kind == "nested")
     assert found.run["traits"]["z"]["reach"] == naive_loci.reach(models, places)
-    for locus in found.loci.query("n_markers == 1").itertuples():
+    of_one_marker = found.loci.query("n_markers == 1")
+    assert len(of_one_marker)
+    for locus in of_one_marker.itertuples():
         others = [name for name in steps["marker"] if name != locus.marker]
         region = found.regions.query(f"locus == {locus.locus}")
         expected = np.array([models.test(name, others)[0] for name in region["marker"]])
@@ -242,7 +253,8 @@ def test_every_hit_is_in_one_locus_whose_lead_is_near_or_explains_it(study, scan
 
 
 def test_markers_in_ld_share_their_inclusion(study, tmp_path):
-    resampled = plm_cluster.resample(**study[3], trait="z", replicates=8, fraction=0.4, kinship="none", out=tmp_path)
+    options = study.options | {"trait": "z", "kinship": "none"}
+    resampled = plm_cluster.resample(**options, replicates=8, fraction=0.4, out=tmp_path)
     found = plm_cluster.loci(tmp_path, whole_chromosome=True, quiet=True).loci
     on_chromosome = resampled.replicates.groupby("chrom")["replicate"].nunique() / 8
     assert found.set_index("chrom")["rmip"].to_dict() == on_chromosome.to_dict()
@@ -263,7 +275,8 @@ def test_each_side_of_a_pair_is_mapped_by_its_interaction(test, study, tmp_path)
         _, before, _ = models.fit(["m10", "m45"])
         _, after, rank = models.fit(["m10", "m45"], centred["m11"] * centred["m45"])
         p = stats.f.sf((before - after) / after * (models.n - rank), 1, models.n - rank)
-        assert found.regions.query("locus == 1 and marker == 'm11'")["p"].item() == pytest.approx(p, rel=1e-8)
+        neighbour = found.regions.query("locus == 1 and marker == 'm11'")
+        assert neighbour["p"].item() == pytest.approx(p, rel=1e-8, abs=0)
 
 
 def test_the_sides_of_a_linked_pair_are_not_mapped_by_dominance(study, tmp_path):
@@ -276,14 +289,14 @@ def test_the_sides_of_a_linked_pair_are_not_mapped_by_dominance(study, tmp_path)
 
 
 def test_a_locus_without_its_own_chromosome_in_the_kinship(study, tmp_path):
-    tests = plm_cluster.scan(**study[3], trait="z", loco=True, plain=True, out=tmp_path).scan.set_index("marker")
+    tests = plm_cluster.scan(**study.options, trait="z", loco=True, plain=True, out=tmp_path).scan.set_index("marker")
     regions = plm_cluster.loci(tmp_path, whole_chromosome=True, max_p=0.2, quiet=True).regions
     assert set(regions["chrom"]) == {"1", "2"}
     np.testing.assert_allclose(regions["p"], tests["p"][regions["marker"]], rtol=1e-6)
 
 
 def test_a_crowded_region_keeps_its_strongest_markers_and_no_filtered_one(study, tmp_path, monkeypatch):
-    options = study[3] | {"trait": "z", "chrom": "2", "plain": True, "min_maf": 0.4}
+    options = study.options | {"trait": "z", "chrom": "2", "plain": True, "min_maf": 0.4}
     tests = plm_cluster.scan(**options, out=tmp_path).scan
     assert plm_cluster.loci(tmp_path, whole_chromosome=True, quiet=True).regions["marker"].equals(tests["marker"])
     monkeypatch.setattr("plm_cluster.methods.loci.mapping._MOST_MARKERS", 3)
@@ -293,13 +306,13 @@ def test_a_crowded_region_keeps_its_strongest_markers_and_no_filtered_one(study,
 
 @pytest.mark.usefixtures("rough_figures")
 def test_markers_with_no_position(study, scanned, tmp_path):
-    places = study[2].astype({"pos": "Int64"})
+    places = study.places.astype({"pos": "Int64"})
     placed = plm_cluster.loci(scanned, **NEAR).loci.iloc[0]
     places.loc[placed["marker"], "pos"] = None
     by_proxy = plm_cluster.loci(scanned, map=places, **NEAR).loci.iloc[0]
     assert pd.isna(by_proxy["pos"]) and by_proxy["start"] < placed["pos"] < by_proxy["end"]
 
-    plm_cluster.scan(**study[3] | {"map": None}, trait="z", out=tmp_path / "scan")
+    plm_cluster.scan(**study.options | {"map": None}, trait="z", out=tmp_path / "scan")
     found = plm_cluster.loci(tmp_path / "scan", quiet=True, out=tmp_path / "loci")
     assert found.loci["start"].isna().all() and placed["marker"] in found.credible["marker"].tolist()
     assert "Each marker is tested alone" in plm_cluster.report(tmp_path / "loci", quiet=True).read_text()
@@ -323,7 +336,7 @@ class BackendApart(Apart):
 
 @pytest.mark.parametrize("of_model", [{"trait": "z,sick"}, {"trait": "z", "nest": "family"}])
 def test_no_array_of_a_back_end_is_taken_for_the_hosts(of_model, study, tmp_path, monkeypatch):
-    plm_cluster.forward(**study[3], **of_model, out=tmp_path / "run")
+    plm_cluster.forward(**study.options, **of_model, out=tmp_path / "run")
     monkeypatch.setattr("plm_cluster.methods.loci.mapping._MOST_MARKERS", 15)
     plm_cluster.loci(tmp_path / "run", **NEAR, out=tmp_path / "host")
     apart = BackendApart()
