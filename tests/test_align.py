@@ -158,10 +158,10 @@ SEQUENCES = st.lists(st.text("ACGTTAN", max_size=14), min_size=1, max_size=3).ma
 @settings(max_examples=60)
 @given(references=SEQUENCES, queries=SEQUENCES, least=st.integers(1, 6), kind=st.sampled_from(KINDS))
 def test_ends_edges_and_palindromes(align, references, queries, least, kind):
-    references["palindrome"], queries["palindrome"] = "GAATTC", "GAATTC"
-    assert rows(align(references, queries, min_length=least, both=True, **{kind: True})) == naive.matches(
-        references, queries, least, kind
-    )
+    references["palindrome"] = "GAATTC"
+    queries["palindrome"] = "GAATTC"
+    found = rows(align(references, queries, min_length=least, both=True, **{kind: True}))
+    assert found == naive.matches(references, queries, least, kind)
 
 
 def fastq(records):
@@ -184,9 +184,8 @@ FORMS = {
 def test_files_as_people_save_them(form, align, tmp_path):
     references, queries = repetitive(3, 600)
     (packed := tmp_path / "q.gz").write_bytes(gzip.compress(FORMS[form](queries).encode()))
-    assert rows(align(FORMS[form](references), packed, maxmatch=True)) == rows(
-        align(references, queries, maxmatch=True)
-    )
+    expected = rows(align(references, queries, maxmatch=True))
+    assert rows(align(FORMS[form](references), packed, maxmatch=True)) == expected != []
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -230,7 +230,10 @@ def test_moments_and_start(backend, coding):
     n = 333
     codes = random_codes(rng, coding, m, n)
     analysed = rng.random(n) < 0.8
-    codes[0], codes[1], codes[2] = 1, coding.missing, codes.max(where=codes != coding.missing, initial=0)
+    highest_code = codes.max(where=codes != coding.missing, initial=0)
+    codes[0] = 1
+    codes[1] = coding.missing
+    codes[2] = highest_code
     codes[2, analysed.argmax()] -= 1  # nearly constant at the top of the range, where float64 sums would cancel
     left_out = np.full((1, pitch(coding, n) * 8 // coding.bits), coding.missing)
     left_out[0, np.flatnonzero(analysed)] = 0

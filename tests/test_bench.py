@@ -29,7 +29,8 @@ def test_bench_of_the_defaults_of_epistasis(mode):
     small = ["--markers", 600, "--samples", 301, "--repeats", 1, "--mode", mode]
     done = plm("bench", "epistasis", *small, "--cases", "default,default-lognormal")
     assert done.returncode == 0, done.stderr
-    for row in done.stdout.splitlines()[-2:]:
+    *_, of_normal_trait, of_lognormal_trait = done.stdout.splitlines()
+    for row in of_normal_trait, of_lognormal_trait:
         *_, plain, _, by_default, _, ratio = row.split()
         assert float(ratio) == pytest.approx(float(by_default) / float(plain), rel=0.02, abs=0.01)
 
@@ -99,13 +100,15 @@ def test_bench_align(mode):
 
 def test_bench_convert():
     done = plm("bench", "convert", "--markers", 640, "--samples", 50, "--repeats", 1)
-    assert "All the stores hold the simulated calls" in done.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "All the stores hold the simulated calls" in done.stdout
     assert ("bcftools view" in done.stdout) == bool(shutil.which("bcftools"))
 
 
 def test_bench_parts():
     done = plm("bench", "parts", "--markers", 600, "--samples", 100, "--parts", 1, "--intervals", "", "--mode", "cpu")
-    assert "1 part, merged" in done.stdout and "All find the same 1,000 pairs" in done.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "1 part, merged" in done.stdout and "All find the same 1,000 pairs" in done.stdout
 
 
 def test_another_selection_fails_the_benchmark(sim):
@@ -131,7 +134,8 @@ def test_bench_power(tmp_path, mode):
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     power = read_table(tmp_path / "power.tsv")
     structure = read_table(tmp_path / "structure.tsv")
-    assert set(power["test"]) == set(TESTS) - {"auto"} and (power.query("case == 'strong'")["best"] == 1).all()
+    assert set(power["test"]) == set(TESTS) - {"auto"}
+    assert set(power.query("case == 'strong'")["best"]) == {1}
     linear = structure.query("test == 'linear'").set_index("covariates")["inflation"]
     assert linear["none"] > 2 * linear["PC1,PC2"]
     assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("roc.png", "structure.png"))
@@ -148,4 +152,5 @@ def test_a_roc_curve_counts_the_pairs_at_each_threshold():
 
 def test_bench_large():
     done = plm("bench", "large", "--markers", 20_000, "--samples", 1040, "--steps", 3, "--memory", "2M")
+    assert done.returncode == 0, done.stderr
     assert "and nothing else, takes" in done.stdout and "All 2 runs select the same 3 markers" in done.stdout

@@ -50,6 +50,7 @@ def test_each_chromosome_equals_its_own_scan_and_resampling(nam, mode):
     assert together.replicates["chrom"].nunique() > 1
     residuals = read_table(nam / "linkage/residuals.tsv")
     loci = read_table(nam / "linkage/model.tsv").dropna(subset="index").drop_duplicates("index")
+    assert together.chromosomes["chrom"].tolist() == ["1", "2", "3"]
     for row in together.chromosomes.itertuples():
         trait = f"trait_chr_{row.chrom}"
         assert row.n_conditioned == (loci["chrom"] != int(row.chrom)).sum()
@@ -70,6 +71,7 @@ def test_named_markers_are_taken_out_of_the_other_chromosomes():
     pheno = pheno.dropna()
     given = {"pheno": pheno, "trait": "z", "map": places, "kinship": "none", "replicates": 2, "quiet": True}
     residuals = plm_cluster.resample(x, by_chromosome=True, condition="m9", **given).chromosome_residuals
+    assert set(residuals["chrom"]) == {"1", "2"}
     for chrom, rows in residuals.groupby("chrom"):
         is_own = chrom == str(places["chrom"].iloc[9])
         columns = np.column_stack([np.ones(len(pheno)), x.loc[pheno.index, "m9"] * (not is_own)])
@@ -209,6 +211,7 @@ def test_a_bootstrap_admits_the_markers_whose_fair_p_passes():
     best = plm_cluster.resample(x, enter=1, **given).replicates
     enter = best["p"].median()
     passing = plm_cluster.resample(x, enter=enter, **given).replicates
+    assert (len(best), len(passing)) == (8, 4)
     assert (best["p"] > 2 * best["p_nominal"]).all()
     assert passing["replicate"].tolist() == best["replicate"][best["p"] < enter].tolist()
 

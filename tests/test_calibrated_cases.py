@@ -69,7 +69,8 @@ def test_p_is_the_saddlepoint_p_of_the_score_where_that_is_larger(model, mode):
 
 
 def test_a_cells_mean_deviance():
-    totals, chances = np.array([[1, 2, 7, 30, 500, 500, 40, 3000], [0.5, 0.5, 0.2, 0.3, 0.001, 0.019, 0.5, 0.1]])
+    totals = np.array([1.0, 2, 7, 30, 500, 500, 40, 3000])
+    chances = np.array([0.5, 0.5, 0.2, 0.3, 0.001, 0.019, 0.5, 0.1])
     for n, p, found in zip(totals, chances, mean_deviances(totals, chances), strict=True):
         cases = np.arange(n + 1)
         deviances = 2 * (special.rel_entr(cases, n * p) + special.rel_entr(n - cases, n * (1 - p)))
@@ -118,7 +119,8 @@ def test_z_stays_and_the_regression_ranks(test, trait, mode):
     assert pairs["p"].is_monotonic_increasing and (pairs["p"] >= pairs["p_regression"] * (1 - 1e-9)).all()
     if trait == "y":
         linear = plm_cluster.epistasis(x, test="linear", **options).pairs
-        pd.testing.assert_frame_equal(pairs[[*KEYS, "p", "beta"]], linear[[*KEYS, "p", "beta"]])
+        same = [*KEYS, "p", "neg_log10_p", "beta"]
+        pd.testing.assert_frame_equal(pairs[same], linear[same])
 
 
 @pytest.mark.parametrize("test", ["hsic", "correlation"])
@@ -129,8 +131,8 @@ def test_few_cases_and_rare_alleles_give_no_false_hit(test):
     pheno = pd.DataFrame((random.random((1000, 3)) < 0.1) * 1.0).add_prefix("status")
     options = AS_GIVEN | {"pheno": pheno, "trait": "all", "test": test, "top": 1}
     bonferroni = 0.05 / (120 * 119 / 2)
-    assert (plm_cluster.epistasis(x, plain=True, **options).pairs["p"] < bonferroni).all()
-    assert (plm_cluster.epistasis(x, **options).pairs["p"] > bonferroni).all()
+    assert (plm_cluster.epistasis(x, plain=True, **options).pairs["p"] < bonferroni).tolist() == [True] * 3
+    assert (plm_cluster.epistasis(x, **options).pairs["p"] > bonferroni).tolist() == [True] * 3
 
 
 def test_two_markers_that_tag_one_locus_are_no_hit_of_the_odds_ratio():
@@ -166,7 +168,7 @@ def test_the_default_test_follows_the_trait(capsys, tmp_path):
 def test_the_default_test_of_a_plain_run_is_linear():
     x, pheno = few_cases()
     result = plm_cluster.epistasis(x, pheno=pheno, trait="status", top=5, quiet=True, plain=True)
-    assert result.run["options"]["test"] == "linear" and result.pairs["df_resid"].notna().all()
+    assert result.run["options"]["test"] == "linear" and result.pairs["df_resid"].count() == 5
 
 
 @pytest.mark.parametrize("options", [{"test": "linear"}, {"test": "genotype-interaction"}, {"plain": True}])
@@ -205,6 +207,7 @@ def test_related_samples_are_refitted_nearly_as_pql_does(test, mode):
     record = result.run["traits"]["status"]
     assert record["model"] == "logistic-mixed" and record["vg"] > 0.3
     fixed = fixed_effects(pheno, ["age"])
+    assert len(result.pairs) == 6
     for row in result.pairs.itertuples():
         a = x[:, row.index1 - 1]
         b = x[:, row.index2 - 1]

@@ -44,7 +44,8 @@ def test_p_is_that_of_the_naive_robust_tests(test, kind, has_kinship, mode, monk
     options = UNCONDITIONED | {"trait": "y", "factors": "family", "covariates": "age", "test": test, "mode": mode}
     if has_kinship:
         sibships = np.arange(300) // 5
-        options["kinship"] = kinship = (sibships == sibships[:, None]) * 1.0
+        kinship = (sibships == sibships[:, None]) * 1.0
+        options["kinship"] = kinship
         pheno["y"] += 0.6 * np.random.default_rng(0).normal(size=60)[sibships]
     result = plm_cluster.epistasis(x, pheno=pheno, **options)
     root = None
@@ -89,7 +90,7 @@ def test_the_best_pair_is_found_under_more_false_ones_than_there_are_candidates(
     assert (best["index1"], best["index2"]) == (299, 300)
     assert (result.pairs["p"] < result.run["traits"]["trait"]["bonferroni_p"]).sum() == 1
     textbook = plm_cluster.epistasis(**given, plain=True, top=9).pairs
-    assert (textbook["p"] < best["p_nominal"]).all()
+    assert (textbook["p"] < best["p_nominal"]).sum() == 9
 
 
 def test_a_short_list_is_the_start_of_that_of_all_the_pairs(skewed, mode, monkeypatch):

@@ -108,6 +108,7 @@ def test_default_options_keep_the_best_100(study, options, mode, monkeypatch):
     """They fit only the candidates whose quick estimates come near the best."""
     options = options | {"plain": False, "kinship": "none", "top": 100, "mode": mode}
     found = best_pairs(*study, candidates=1500, **options)
+    assert len(found) == 100
     monkeypatch.setattr(OnTables, "has_quick_fits", False)
     assert found == best_pairs(*study, candidates=10**6, **options)
 

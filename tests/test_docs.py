@@ -45,15 +45,17 @@ def runs_shown(page):
 
 def test_the_readmes_run_gives_its_output(folder):
     command, shown = next(runs_shown("README.md"))
-    assert shown <= set(shell(command).splitlines())
+    assert shown and shown <= set(shell(command).splitlines())
 
 
 @pytest.mark.slow
 def test_the_guide_gives_its_output(folder, capsys):
     pages = re.findall(r"\((guide/\w+\.md)\)", (ROOT / "docs/index.md").read_text())
-    assert len(pages) == len(list(ROOT.glob("docs/guide/*.md")))
+    assert len(pages) == len(list(ROOT.glob("docs/guide/*.md"))) > 0
     for page in pages:
-        for command, shown in runs_shown(f"docs/{page}"):
+        runs = list(runs_shown(f"docs/{page}"))
+        assert runs, page
+        for command, shown in runs:
             plm.main(shlex.split(command)[1:], "plm", standalone_mode=False)
             assert not shown - set("".join(capsys.readouterr()).splitlines()), command
 
@@ -86,10 +88,8 @@ def test_links_and_options_exist(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], (
-            target,
-            anchor,
-        )
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert anchor in anchors, (target, anchor)
     for name, rest in re.findall(r"plm (\w+) ([^`|\n]*)", text.replace("\\\n", "")):
         command = plm.get_command(None, name)
         if command and name not in ("bench", "run", "submit"):

@@ -64,9 +64,8 @@ def test_a_marker_that_matters_only_after_its_neighbour(mode, few_pass, monkeypa
     genotypes[:, 201] = np.where(rng.random(600) < 0.2, genotypes[:, 201], genotypes[:, 200])
     centred = genotypes - genotypes.mean(axis=0)
     # The part of marker 200 that 201 does not share, so that 201 alone explains none of it.
-    hidden = centred[:, 200] - centred[:, 201] * (centred[:, 200] @ centred[:, 201]) / (
-        centred[:, 201] @ centred[:, 201]
-    )
+    neighbour = centred[:, 201]
+    hidden = centred[:, 200] - neighbour * (centred[:, 200] @ neighbour) / (neighbour @ neighbour)
     trait = 4 * hidden + 5 * centred[:, 10] + 0.3 * centred[:, 20:60].sum(axis=1)
     assert abs(np.corrcoef(trait, genotypes[:, 201])[0, 1]) < 0.05
     result = both_searches(monkeypatch, genotypes, trait + 0.1 * rng.normal(size=600), mode=mode, enter=1, steps=10)
@@ -231,6 +230,7 @@ def test_the_models_own_markers_are_no_rivals(backend):
 def test_replicates_that_advance_together(mode, few_pass, monkeypatch, traits, options):
     given = traits | options | {"factors": "family", "replicates": 5, "steps": 6, "enter": 0.05, "mode": mode}
     found = plm_cluster.resample(**given)
+    assert found.replicates["replicate"].nunique() == 5
     monkeypatch.setenv("PLM_SEARCH", "plain")
     pd.testing.assert_frame_equal(found.replicates, plm_cluster.resample(**given).replicates, rtol=1e-9)
 

@@ -110,6 +110,7 @@ def test_other_codings_have_the_same_classes(calls, tmp_path, recode):
     ours = read_store(plm_cluster.convert(recode(calls), **only, out=tmp_path / "a.h5"))[0]
     theirs = read_store(plm_cluster.convert(calls, **only, out=tmp_path / "b.h5"))[0]
     assert (list(ours), list(ours.index)) == (list(theirs), list(theirs.index))
+    assert len(theirs) < len(calls) and len(theirs.columns) < len(calls.columns)
 
 
 def test_sex_chromosomes_lose_no_marker_and_no_female(tmp_path):

@@ -31,7 +31,8 @@ def test_fit_equals_r(data):
 def test_products_sequential_squares_and_predictions():
     x, pheno, _ = population(0)
     x = x.rename(columns={"m2": "1:5:A:C"}).assign(twin=x["m1"])
-    pheno.loc["s0", "family"], pheno.loc["s1", "age"] = "new", np.nan
+    pheno.loc["s0", "family"] = "new"
+    pheno.loc["s1", "age"] = np.nan
     terms = {
         "factors": "family",
         "covariates": "age",

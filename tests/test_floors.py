@@ -37,6 +37,12 @@ ONLY_IN = {
 }
 
 
+def modules(package):
+    paths = sorted((ROOT / package).rglob("*.py"))
+    assert paths, package
+    return paths
+
+
 def imports(path):
     package = ".".join(path.relative_to(ROOT).parent.parts)
     for node in ast.walk(ast.parse(path.read_text())):
@@ -48,7 +54,7 @@ def imports(path):
 
 
 def test_modules_import_only_from_below():
-    for path in ROOT.glob("plm_cluster/**/*.py"):
+    for path in modules("plm_cluster"):
         name = path.relative_to(ROOT / "plm_cluster").with_suffix("")
         for top, *rest in imports(path):
             if top == "plm_cluster":
@@ -59,6 +65,6 @@ def test_modules_import_only_from_below():
 
 
 def test_methods_and_models_know_nothing_of_tables_logs_options_or_checkpoints():
-    for path in [*ROOT.glob("plm_cluster/methods/**/*.py"), *ROOT.glob("plm_cluster/models/*.py")]:
+    for path in modules("plm_cluster/methods") + modules("plm_cluster/models"):
         imported = {rest[0] if top == "plm_cluster" else top for top, *rest in imports(path)}
         assert not imported & {"pandas", "log", "options", "run", "formats"}, path

@@ -232,7 +232,8 @@ def test_a_numeric_table_in_a_workbook(tmp_path, convert, markers_in):
 
 def test_a_sheet_with_a_far_stray_cell(tmp_path, convert):
     book = pytest.importorskip("openpyxl").Workbook()
-    book.active["A1"], book.active["XFD1048576"] = "id", "note"
+    book.active["A1"] = "id"
+    book.active["XFD1048576"] = "note"
     book.save(tmp_path / "g.xlsx")
     with pytest.raises(InputError, match="more than 100,000,000 cells"):
         convert(tmp_path / "g.xlsx")

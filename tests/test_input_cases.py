@@ -82,11 +82,13 @@ def study():
 @pytest.mark.parametrize("command", ["forward", "epistasis"])
 def test_all_that_is_left_out_is_named(tmp_path, study, mode, command):
     genotypes, pheno = study
-    genotypes["m2"], genotypes["m5"] = 1, [1] + [0] * 39
+    genotypes["m2"] = 1
+    genotypes["m5"] = [1] + [0] * 39
     genotypes.loc["s20":, "m3"] = np.nan
     genotypes["m7"] = pheno["age"] = np.arange(40) % 3
     genotypes["m8"] = np.where(genotypes.index.isin(["s10", "s11", "s12"]), 0, 2)  # rare once z loses those
-    pheno.loc["s3", "age"] = pheno.loc["s10":"s12", "z"] = np.nan
+    pheno.loc["s3", "age"] = np.nan
+    pheno.loc["s10":"s12", "z"] = np.nan
     pheno = pheno.rename({"s1": "other"})
     options = {"covariates": "age", "remove": ["s2"], "exclude": ["m1"], "min_maf": 0.05, "max_missing": 0.2}
     result = getattr(plm_cluster, command)(genotypes, pheno=pheno, trait="y,z", **options, mode=mode, out=tmp_path)
@@ -104,6 +106,7 @@ def test_all_that_is_left_out_is_named(tmp_path, study, mode, command):
         *[["all", "marker", "m7", 7, "aliased"]] * (command == "forward"),
         ["z", "marker", "m8", 8, "min_maf"],
     ]
+    assert list(result.run["traits"]) == ["y", "z"]
     for trait, record in result.run["traits"].items():
         counts = found[found["trait"].isin(["all", trait]) & (found["index"] > 0)]["reason"].value_counts().to_dict()
         assert counts == {k: n for k, n in (record["samples_left_out"] | record["markers_left_out"]).items() if n}
@@ -111,7 +114,8 @@ def test_all_that_is_left_out_is_named(tmp_path, study, mode, command):
 
 def test_a_choice_of_few_markers_does_not_list_all_the_others(tmp_path, study, monkeypatch):
     monkeypatch.setattr(markers, "MOST_UNCHOSEN", 5)
-    plm_cluster.forward(study[0], pheno=study[1], trait="y", extract=["m1"], mode="cpu", out=tmp_path)
+    genotypes, pheno = study
+    plm_cluster.forward(genotypes, pheno=pheno, trait="y", extract=["m1"], mode="cpu", out=tmp_path)
     assert read_table(tmp_path / "left_out.tsv").empty
     assert "more than 5 markers, so left_out.tsv does not name those" in (tmp_path / "run.log").read_text()
 
@@ -130,8 +134,13 @@ def test_a_choice_of_few_markers_does_not_list_all_the_others(tmp_path, study, m
     ],
 )
 def test_a_column_in_the_wrong_role_gets_a_warning(study, values, option, warning):
-    run = plm_cluster.forward(study[0], pheno=study[1].assign(x=values), trait="y", mode="cpu", **{option: "x"}).run
-    assert [warning in text for text in run["warnings"] if " x " in text] == [True] * bool(warning)
+    genotypes, pheno = study
+    run = plm_cluster.forward(genotypes, pheno=pheno.assign(x=values), trait="y", mode="cpu", **{option: "x"}).run
+    about_x = [text for text in run["warnings"] if " x " in text]
+    if warning:
+        assert len(about_x) == 1 and warning in about_x[0]
+    else:
+        assert about_x == []
 
 
 @pytest.mark.parametrize("name", ["=1+1", "@SUM(A1)", "a\tb", 'a"b', "a\rb", "<b>[red]x</b>", "\x1b[2Jx"])

@@ -97,6 +97,7 @@ def test_selection_with_drops(mode):
     steps, inside = twin.forward(5, **rule)
     assert "drop" in set(result.steps["action"])
     pd.testing.assert_frame_equal(result.steps[list(steps)], steps, check_dtype=False, rtol=1e-8)
+    assert inside
     for marker in inside:
         rows = result.model[result.model["term"] == marker]
         expected = twin.test(marker, [other for other in inside if other != marker])

@@ -50,7 +50,7 @@ def assert_close(table, other, rtol=1e-6):
 
 def assert_close_folders(folder, other):
     names = {path.name for path in folder.glob("*.tsv")}
-    assert names == {path.name for path in other.glob("*.tsv")}
+    assert names and names == {path.name for path in other.glob("*.tsv")}
     for name in names:
         assert_close(read_table(folder / name), read_table(other / name))
 
@@ -102,7 +102,8 @@ def test_a_scan_has_the_factored_model_s_hits(study, both, options):
     assert_close(iterative.thresholds[variances], factored.thresholds[variances])
 
     is_estimate = theirs["p"] > 1e-3
-    if is_estimate.any():
+    if "max_p" not in options:
+        assert is_estimate.any()
         errors = np.log(ours["F"] / theirs["F"])[is_estimate]
         assert (ours["exact"][is_estimate] == 0).all()
         assert abs(errors.mean()) < 0.03 and errors.std() < 0.11 and errors.abs().max() < 0.4

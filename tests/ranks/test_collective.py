@@ -257,10 +257,13 @@ def test_the_steps_take_few_collectives_and_no_pickles(mode, world, sim, monkeyp
     of_ten_steps = counts[1] - counts[0]
     assert set(of_ten_steps) <= {"Iallreduce", "Bcast", "Allgatherv"}
     of_search = of_ten_steps.total() - (0 if plain else 10)  # so few samples clear no p, and the ranks agree on each
-    assert of_search == 20 if search == "plain" else of_search <= 4
+    if search == "plain":
+        assert of_search == 20
+    else:
+        assert of_search <= 4
 
 
-def test_guessed_steps_of_a_normal_trait_take_no_collective_for_their_p(mode, world, monkeypatch):
+def test_guessed_steps_of_a_normal_trait_take_no_collective_for_their_p(mode, monkeypatch):
     monkeypatch.setenv("PLM_SEARCH", "few-pass")
     rng = np.random.default_rng(0)
     given = {"pheno": rng.normal(size=3000), "enter": 1, "mode": mode, "quiet": True}
@@ -270,7 +273,7 @@ def test_guessed_steps_of_a_normal_trait_take_no_collective_for_their_p(mode, wo
     plm_cluster.forward(genotypes, steps=1, **given)
     of_one_step = len(maxima)
     plm_cluster.forward(genotypes, steps=11, **given)
-    assert len(maxima) == 2 * of_one_step
+    assert len(maxima) == 2 * of_one_step > 0
 
 
 def test_a_tie_is_judged_against_the_best_of_all_the_ranks(world):
@@ -306,7 +309,7 @@ def test_every_rank_gets_the_result_of_one_rank(mode, world, sim):
     assert all(other.equals(together.steps) for other in world.allgather(together.steps))
 
 
-def test_a_rank_reads_only_its_slice(world, sim, monkeypatch):
+def test_a_rank_reads_only_its_slice(sim, monkeypatch):
     asked = []
     read = Store.read
     monkeypatch.setattr(Store, "read", lambda self, indices, out: (asked.extend(indices), read(self, indices, out)))
@@ -332,7 +335,7 @@ def test_bad_input_on_one_rank_is_raised_on_all(world, sim, mpi_tmp_path):
 
 
 @pytest.mark.parametrize("collective", ["max", "broadcast", "gather", "allgather"])
-def test_a_failure_meets_the_others_in_any_collective(world, collective):
+def test_a_failure_meets_the_others_in_any_collective(collective):
     comm = connect()
     with pytest.raises(plm_cluster.PlmError, match="the last rank"), comm.job():
         if comm.rank == comm.size - 1:
