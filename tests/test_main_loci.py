@@ -268,7 +268,9 @@ def test_the_inflation_factor_of_odds_ratio_allows_for_the_main_loci():
     by_tables, by_regression = (
         best_of(x, status, test=test).run["traits"]["trait"] for test in ("odds-ratio", "logistic")
     )
-    assert by_tables["conditioned_on"] and by_tables["inflation"] == by_regression["inflation"]
+    assert by_tables["conditioned_on"]
+    assert by_tables["inflation"] is not None
+    assert by_tables["inflation"] == by_regression["inflation"]
 
 
 def test_permutations_keep_the_main_loci(study):
@@ -276,6 +278,7 @@ def test_permutations_keep_the_main_loci(study):
     result = plm_cluster.epistasis(**given)
     names = [f"m{index - 1}" for index in result.run["traits"]["trait"]["conditioned_on"]]
     named = plm_cluster.epistasis(**given, condition=names)
+    assert "m10" in names and len(result.permutations) == 19
     pd.testing.assert_frame_equal(result.permutations, named.permutations, rtol=1e-9)
     assert result.loci["passes"].tolist() == [1]
 
@@ -293,9 +296,10 @@ def test_parts_select_the_main_loci_once(study, tmp_path, monkeypatch):
 def test_a_restart_takes_the_saved_main_loci(study, tmp_path, monkeypatch):
     given = study[0] | {"mode": "cpu"}
     plm_cluster.epistasis(**given, out=tmp_path / "whole")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         stop_at(patch, 1)
-        plm_cluster.epistasis(**given, out=tmp_path / "stopped")
+        with pytest.raises(KeyboardInterrupt):
+            plm_cluster.epistasis(**given, out=tmp_path / "stopped")
     monkeypatch.delattr(main_loci, "Selection")
     plm_cluster.epistasis(**given, out=tmp_path / "stopped")
     assert_same_run(tmp_path / "stopped", tmp_path / "whole")

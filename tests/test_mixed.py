@@ -120,6 +120,7 @@ def test_the_eigenvectors_may_be_in_another_memory_than_the_markers(command, mod
     monkeypatch.setattr(Machine, "backend_for", lambda *_: apart)
     found = getattr(plm_cluster, command)(x, **given)
     assert {"eigenvectors", "matrix_product"} <= apart.used
+    assert len(getattr(expected, table))
     pd.testing.assert_frame_equal(getattr(found, table), getattr(expected, table), rtol=1e-6)
 
 
@@ -136,6 +137,7 @@ def test_the_log_gives_the_expected_time_before_long_work_only(command, monkeypa
         getattr(plm_cluster, command)(x, **given)
         before_reml, _ = capsys.readouterr().out.split("Mixed model, by REML" if command != "resample" else "\ny:")
         minutes.append(int(re.search(r"should take about (\d+) min", before_reml)[1]))
+    assert minutes[0] >= 2  # or else the rounding would hide a time that did not follow the rate
     assert minutes[1] == pytest.approx(2 * minutes[0], abs=1)
 
 
@@ -215,6 +217,7 @@ def test_a_scan_refits_the_variances_of_its_leading_markers(dosages, mode):
     given = {"pheno": pheno, "trait": "y,z", "kinship": kinship(x), "condition": ["m7"], "mode": mode} | FIXED
     result = plm_cluster.scan(x, **given)
     assert "exact" not in result.scan
+    assert set(result.scan["trait"]) == {"y", "z"}
     for trait, rows in result.scan.groupby("trait"):
         expected = naive_scan(x, pheno, trait, kinship(x), condition=["m7"])
         assert (expected["null_p"] < 1e-3).any() and rows["marker"].tolist() == expected.index.tolist()
@@ -287,6 +290,7 @@ def test_a_screen_changes_no_threshold_and_no_count(mode, monkeypatch):
     whole = plm_cluster.forward(x, **given)
     screen_toy_problems(monkeypatch)
     result = plm_cluster.forward(x, **given)
+    assert len(whole.permutations) == 19
     pd.testing.assert_frame_equal(result.permutations, whole.permutations, rtol=1e-9)
     left_out = plm_cluster.forward(x, **given | {"permutations": 0}).run["traits"]["y"]["markers_left_out"]
     assert left_out == whole.run["traits"]["y"]["markers_left_out"] and left_out["aliased"]
@@ -301,6 +305,7 @@ def test_resamples_share_one_fit_of_the_variances(bootstrap, mode, screened):
     ratio = Models(x, pheno, "z", relationship=matrix).ratio
     record = result.run["traits"]["z"]
     assert record["vg"] / record["ve"] == pytest.approx(ratio, rel=1e-5) and ratio > 0.1
+    assert set(result.replicates["replicate"]) == {1, 2}
     for replicate, rows in result.replicates.groupby("replicate"):
         draws = result.draws.set_index("id")[f"replicate{replicate}"]
         ids = draws.index.repeat(draws)

@@ -145,6 +145,7 @@ def test_a_square_that_says_nothing_new_changes_no_pair(n_groups, background):
     given = given | EVERY_PAIR | {"kinship": pd.DataFrame((groups == groups[:, None]) * 1.0, ids, ids), "mode": "cpu"}
     given["pheno"] = given["pheno"].assign(y=given["pheno"]["y"] + groups % 3)
     plain = plm_cluster.epistasis(**given, plain=True)
+    assert len(plain.pairs) > 200  # of 276
     pd.testing.assert_frame_equal(textbook_tests(plm_cluster.epistasis(**given)), textbook_tests(plain), rtol=1e-6)
 
 

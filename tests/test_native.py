@@ -87,7 +87,7 @@ def test_records_with_padding_keep_their_fields(kernel_of):
 def test_an_int_that_int64_cannot_hold_is_refused(kernel_of):
     kernel = kernel_of(same)
     for value in 2**63, -(2**63) - 1, (0, 2**70):
-        with pytest.raises(OverflowError):
+        with pytest.raises(OverflowError, match="int64, which cannot hold"):
             kernel(value)
     assert kernel((2**63 - 1, -(2**63))) == (2**63 - 1, -(2**63))
 
@@ -170,7 +170,7 @@ def test_errors_are_raised(kernel_of):
     kernel = kernel_of(ones)
     with pytest.raises(ValueError, match="negative dimensions"):
         kernel(-1)
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="Allocation failed"):
         kernel(2**58)
 
 

@@ -20,6 +20,7 @@ from plm_cluster import InputError, PlmError, conversion
 from plm_cluster.run.saved import Damaged, Saved
 
 from .helpers import ROOT, assert_same_tables, plm, read_store, stop_at
+from .test_restart import stopped
 
 STORED = ROOT / "tests/stored"
 NAMES = [
@@ -47,7 +48,14 @@ def study(tmp_path):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Each path inside it, with a file's bytes. Two folders that hold the same have equal contents."""
+    return frozenset((path.relative_to(folder), path.is_file() and path.read_bytes()) for path in folder.rglob("*"))
+
+
+def refused_run(study):
+    """It converts the genotypes, and is then refused for its trait."""
+    with pytest.raises(InputError, match="typo"):
+        plm_cluster.forward(**study | {"trait": "typo"})
 
 
 def flip_bit(path, place, bit=0):
@@ -72,10 +80,6 @@ def before_each_change(act, monkeypatch):
         patch.setattr(Path, "replace", preceded(Path.replace))
         patch.setattr(Path, "unlink", preceded(Path.unlink))
         yield
-
-
-def contents_of(folder):
-    return frozenset((path.relative_to(folder), path.is_file() and path.read_bytes()) for path in folder.rglob("*"))
 
 
 def killed(run, out, n_changes, monkeypatch):
@@ -154,7 +158,7 @@ def test_a_run_that_is_killed_at_any_rename_goes_on(study, is_finished, tmp_path
     with before_each_change(lambda number: snapshots.append(shutil.copytree(out, tmp_path / str(number))), monkeypatch):
         plm_cluster.forward(**study, overwrite=True)
     assert len(snapshots) > 10
-    for snapshot in {contents_of(snapshot): snapshot for snapshot in snapshots}.values():  # some changes change nothing
+    for snapshot in {contents(snapshot): snapshot for snapshot in snapshots}.values():  # some changes change nothing
         shutil.rmtree(out)
         snapshot.rename(out)
         plm_cluster.forward(**study, overwrite=True)
@@ -163,8 +167,7 @@ def test_a_run_that_is_killed_at_any_rename_goes_on(study, is_finished, tmp_path
 
 @pytest.mark.parametrize("name", ["residuals.tsv", "model.tsv", "run.log"])
 def test_a_file_saved_after_a_refusal_is_not_taken_for_ours(study, name):
-    with pytest.raises(InputError, match="typo"):
-        plm_cluster.forward(**study | {"trait": "typo"})
+    refused_run(study)
     (study["out"] / name).write_text("mine")
     with pytest.raises(InputError, match=f'"{name}", which plm did not write.*Move it away'):
         plm_cluster.forward(**study, overwrite=True)
@@ -186,8 +189,7 @@ def test_a_file_saved_while_the_run_computes_survives(study, monkeypatch):
 
 
 def test_a_refused_run_leaves_no_claim(study):
-    with pytest.raises(InputError, match="typo"):
-        plm_cluster.forward(**study | {"trait": "typo"})
+    refused_run(study)
     assert not (study["out"] / ".unfinished").exists()
     plm_cluster.simulate(markers=20, samples=30, families=2, qtl=1, out=study["out"], quiet=True)
     assert sorted(path.name for path in study["out"].iterdir()) == [
@@ -253,10 +255,11 @@ def test_of_two_writers_only_one_succeeds(tmp_path, monkeypatch, name, has_locks
 @pytest.mark.parametrize("is_finished", [False, True])
 @pytest.mark.parametrize("damage", ["cut", "a call", "a name", "the header"])
 def test_a_damaged_conversion_is_made_again(study, damage, is_finished, tmp_path):
-
     plm_cluster.forward(**study | {"out": tmp_path / "plain"})
-    with suppress(InputError):
-        plm_cluster.forward(**study | ({} if is_finished else {"trait": "typo"}))
+    if is_finished:
+        plm_cluster.forward(**study)
+    else:
+        refused_run(study)
     path = study["out"] / "converted.h5"
     with h5py.File(path) as file:
         places = {
@@ -292,7 +295,7 @@ def test_any_flipped_bit_of_a_header_is_seen_as_damage(tmp_path):
     for place in range(path.read_bytes().index(b"\n") + 1):
         for bit in range(8) if place < 30 else [place % 8]:
             flip_bit(path, place, bit)
-            with pytest.raises(Damaged):
+            with pytest.raises(Damaged, match=r"run\.checkpoint is damaged"):
                 Saved(path)
             flip_bit(path, place, bit)
 
@@ -300,9 +303,7 @@ def test_any_flipped_bit_of_a_header_is_seen_as_damage(tmp_path):
 @pytest.mark.parametrize("after", [b'{"form', b'"format_version":', b'"steps":', b'"command":"', b'"pheno":"'])
 def test_the_older_checkpoint_serves_when_a_header_is_damaged(study, after, tmp_path, monkeypatch):
     plm_cluster.forward(**study | {"out": tmp_path / "plain"})
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        stop_at(patch, 2)
-        plm_cluster.forward(**study, checkpoint_interval=0)
+    assert stopped(monkeypatch, 2, plm_cluster.forward, **study)
     path = study["out"] / "parts/run.checkpoint"
     header = path.read_bytes().partition(b"\n")[0]
     flip_bit(path, header.rindex(after) + len(after), bit=1)
@@ -345,17 +346,18 @@ def test_parts_are_safe_in_a_folder_that_was_copied_without_its_hidden_files(stu
 
 
 def test_any_damage_to_a_conversion_is_mended(study):
-    with suppress(InputError):
-        plm_cluster.forward(**study | {"trait": "typo"})
+    refused_run(study)
     path = study["out"] / "converted.h5"
+    dosages, markers = read_store(path)
+    assert dosages.shape == (40, 12)
     whole = path.read_bytes()
     damaged = [whole[:size] for size in (0, 100, len(whole) - 1)]
     damaged += [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 450)]
     for data in damaged:
         path.write_bytes(data)
-        with pytest.raises(InputError, match="typo"):
-            plm_cluster.forward(**study | {"trait": "typo"})
-        assert read_store(path)[0].shape == (40, 12)
+        refused_run(study)
+        mended_dosages, mended_markers = read_store(path)
+        assert mended_dosages.equals(dosages) and mended_markers.equals(markers)
 
 
 def test_a_conversion_that_the_user_added_to_is_not_ours(study):
@@ -376,9 +378,9 @@ def test_a_report_sees_damage(study, name, old, new):
 
 
 def test_a_conversion_of_0_1_0_is_ours_only_in_its_unfinished_run(study, monkeypatch):
-    with monkeypatch.context() as patch, suppress(InputError):
+    with monkeypatch.context() as patch:
         patch.setattr("plm_cluster.store.writer.__version__", "0.1.0")
-        plm_cluster.forward(**study | {"trait": "typo"})
+        refused_run(study)
     shutil.rmtree(study["out"] / ".written")
     with pytest.raises(InputError, match="did not write"):
         plm_cluster.forward(**study)

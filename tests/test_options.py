@@ -23,11 +23,11 @@ def test_the_public_interface():
         "kinship",
         "loci",
         "means",
+        "predict",
         "qc",
         "resample",
         "scan",
     ]
-    analyses += ["predict"]
     others = ["InputError", "PlmError", "__version__", "convert", "merge", "project", "report", "simulate"]
     assert set(plm_cluster.__all__) == {*analyses, *(f"{name.title()}Result" for name in analyses), *others}
     assert inspect.signature(plm_cluster.forward).parameters["steps"].default == 50
@@ -36,7 +36,9 @@ def test_the_public_interface():
 def test_help_loads_no_numerical_library():
     done = python("-X", "importtime", "-m", "plm_cluster", "forward", "--help")
     assert "--min-maf" in done.stdout
-    assert not {"numpy", "pandas", "h5py", "numba", "cupy", "mpi4py"} & set(done.stderr.split())
+    imported = set(done.stderr.split())
+    assert "click" in imported
+    assert not {"numpy", "pandas", "h5py", "numba", "cupy", "mpi4py"} & imported
 
 
 @pytest.mark.parametrize(
@@ -90,6 +92,7 @@ def test_filters_equal_a_smaller_input(sim, mode):
     on_chrom = markers["chrom"].isin(["2", "5", "10"]).to_numpy()
     columns = on_chrom & genotypes.columns.isin(extract) & ~genotypes.columns.isin(exclude)
     smaller = plm_cluster.forward(genotypes.loc[keep.difference(remove), columns], **common)
+    assert len(smaller.steps) == 6
     same = ["marker", "freq", "n", "F", "rss"]
     pd.testing.assert_frame_equal(filtered.steps[same], smaller.steps[same], rtol=1e-10)
     assert genotypes.columns[filtered.steps["index"] - 1].tolist() == filtered.steps["marker"].tolist()

@@ -38,6 +38,7 @@ def test_plain_numbers_are_all_read_and_exactly():
     cells = [format(value, style) for style in ("", ".0f", ".4f", ".15g", ".16g", "+.3E") for value in values]
     assert plain_numbers(Texts.of(cells)).tolist() == list(map(float, cells))
     np.testing.assert_equal(plain_numbers(Texts.of(["", "NA", "-0", ".5", "5."])), [np.nan, np.nan, -0.0, 0.5, 5])
+    assert np.signbit(plain_numbers(Texts.of(["-0", "0"]))).tolist() == [True, False]
 
 
 @pytest.mark.parametrize("band_cells", [1, 6])

@@ -87,12 +87,11 @@ def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path,
     cuts = []
     start = PairScan.__init__
     monkeypatch.setattr(PairScan, "__init__", lambda *given: (cuts.append(given[3][0].cut), start(*given))[1])
-    highest = []
-    for part in ("2/3", "3/3"):
-        plm_cluster.epistasis(**traits, top=5, mode="cpu", part=part, out=tmp_path)
-        highest.append(max(cuts))
-        monkeypatch.delattr("plm_cluster.commands.pairs.survey.Surveyor._read_markers", raising=False)
-    assert highest[0] < 0 and highest[1] > 2
+    plm_cluster.epistasis(**traits, top=5, mode="cpu", part="2/3", out=tmp_path)
+    assert max(cuts) < 0
+    monkeypatch.delattr("plm_cluster.commands.pairs.survey.Surveyor._read_markers")
+    plm_cluster.epistasis(**traits, top=5, mode="cpu", part="3/3", out=tmp_path)
+    assert max(cuts) > 2
 
 
 def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, monkeypatch):
@@ -133,8 +132,12 @@ def test_merged_forward_runs_equal_one_run(n_parts, traits, mode, tmp_path, caps
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
     pd.testing.assert_frame_equal(merged.model, whole.model)
     assert (merged.run["passes"] == whole.run["passes"]) == (n_parts == 1)  # traits share passes
-    reports = ((tmp_path / name / "run.log").read_text().partition("\n\ntrait:")[2] for name in ("parts", "whole"))
-    assert len({report.partition("Done in")[0] for report in reports}) == 1
+
+    def logged_steps(folder):
+        _, from_first_trait = (folder / "run.log").read_text().split("\n\ntrait:", 1)
+        return from_first_trait.partition("Done in")[0]
+
+    assert logged_steps(tmp_path / "parts") == logged_steps(tmp_path / "whole")
 
 
 def test_a_trait_with_no_pairs_costs_no_other_its_result(tmp_path):
@@ -169,7 +172,7 @@ def test_missing_and_damaged_parts_are_named(small, tmp_path, capsys):
     shutil.copy(out / "parts/1-of-9.part", copied)
     assert_refused(plm("merge", out), "lacks 5 of its 9 parts (damaged: 4,9)", "--array=3-4,7-9\n")
     (running := Lock(out, "7-of-9")).take()
-    with pytest.raises(plm_cluster.InputError, match=r"running: 7\. .* --array=3-4,8-9$"):
+    with pytest.raises(InputError, match=r"running: 7\. .* --array=3-4,8-9$"):
         PartsFolder(out).all_parts(9)
     running.release()
     shown = plm("info", out).stdout
@@ -257,7 +260,7 @@ def test_a_part_needs_a_store_and_a_folder(small, tmp_path):
         plm_cluster.forward(**small | {"trait": "typo"}, part="1/2", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
     (tmp_path / "run/parts").mkdir(parents=True)  # the user's own
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="no rows below its header"):
         plm_cluster.forward(**small | {"pheno": np.array([])}, out=tmp_path / "run")
     assert not (tmp_path / "run/.unfinished").exists()
 
@@ -278,11 +281,11 @@ def test_tables_in_memory_are_known_by_their_values(traits, tmp_path, monkeypatc
         else:
             patch.setattr(pd.DataFrame, "to_csv", lambda *_: pytest.fail("a large matrix's text takes minutes"))
         plm_cluster.scan(**options, part="1/1")
-    with pytest.raises(InputError, match="--kinship"):
+    with pytest.raises(InputError, match="--kinship <DataFrame> has changed"):
         plm_cluster.merge(tmp_path, pheno=pheno, kinship=kinship + np.eye(len(kinship)) * 1e-9)
     first, *_, before_last, last = pheno
     other_ids = pheno.assign(**{first: pheno[first].to_numpy()[::-1]})
     for other in other_ids, pheno.rename(columns={last: before_last, before_last: last}), pheno[:-1]:
-        with pytest.raises(InputError, match="--pheno"):
+        with pytest.raises(InputError, match="--pheno <DataFrame> has changed"):
             plm_cluster.merge(tmp_path, pheno=other, kinship=kinship)
     assert len(plm_cluster.merge(tmp_path, pheno=pheno.copy(), kinship=kinship.copy(), quiet=True).scan)

@@ -108,6 +108,7 @@ def test_predictions_errors_and_folds_match_whole_matrices(mode, n_markers, monk
     for folds in None, 3:
         found = predict(genotypes, pheno, folds=folds, mode=mode, **ALL_TERMS)
         assert_allclose(found.predictions[["predicted", "gebv", "se"]].T, [*expected[:2], se], atol=1e-5)
+    assert len(found.folds) == 3
     for fold in found.folds.itertuples():
         is_held_out = (found.predictions["fold"] == fold.fold).fillna(False).to_numpy(bool)
         y = np.where(is_held_out, np.nan, pheno["y"])
@@ -165,8 +166,13 @@ def test_a_held_out_trait_has_no_part_in_its_prediction():
     genotypes, pheno = population()
     changed = pheno.assign(y=pheno["y"].mask(pheno["family"] == "F2", 100 * pheno["age"] ** 2).where(pheno["y"] > 0))
     options = {"fold_by": "family", "plain": True} | ALL_TERMS
-    first, second = (predict(genotypes, table, **options).predictions for table in (pheno, changed))
-    assert_allclose(*(table.query("fold == 'F2'")["held_out"] for table in (first, second)), atol=1e-5)
+    before = predict(genotypes, pheno, **options).predictions
+    after = predict(genotypes, changed, **options).predictions
+    moved = (after["held_out"] - before["held_out"]).abs()[:N_WITH_TRAIT]
+    is_changed = (pheno["family"] == "F2").to_numpy()[:N_WITH_TRAIT]
+    assert before["fold"].equals(after["fold"])
+    assert (moved[is_changed] < 1e-5).all()
+    assert (moved[~is_changed] > 1e-5).all()  # the other folds train on it
 
 
 def test_loci_that_were_selected_on_noise_do_not_flatter_the_accuracy(tmp_path):
@@ -192,9 +198,9 @@ def test_the_epistatic_kinship_adds_only_where_there_is_epistasis(tmp_path):
 def test_a_slight_epistatic_share_is_not_cross_validated_in_a_large_study(tmp_path, monkeypatch):
     monkeypatch.setattr("plm_cluster.methods.predict.validation.ALWAYS_EPISTATIC", 0)
     study = population(0, 20, 8.0, 250)
-    assert predict(*study, folds=2).folds["r_epistatic"].notna().all()
+    assert predict(*study, folds=2).folds["r_epistatic"].notna().tolist() == [True, True]
     monkeypatch.setattr("plm_cluster.methods.predict.validation.LEAST_EPISTATIC_SHARE", 0.99)
-    assert predict(*study, folds=2, out=tmp_path).folds["r_epistatic"].isna().all()
+    assert predict(*study, folds=2, out=tmp_path).folds["r_epistatic"].isna().tolist() == [True, True]
     assert "is too small to cross-validate" in (tmp_path / "run.log").read_text()
 
 
@@ -250,7 +256,8 @@ def test_samples_with_no_row_are_predicted_at_the_mean_of_the_covariates():
     genotypes, pheno = population()
     found = predict(genotypes, pheno.dropna(subset="y"), **ALL_TERMS)
     others = found.predictions[N_WITH_TRAIT:]
-    assert_allclose(others["predicted"], found.run["traits"]["y"]["baseline"] + others["gebv"])
+    assert others["id"].tolist() == list(genotypes.index[N_WITH_TRAIT:])
+    assert_allclose(others["predicted"], found.run["traits"]["y"]["baseline"] + others["gebv"], equal_nan=False)
 
 
 def test_a_trait_with_nothing_genetic_has_no_reliability():

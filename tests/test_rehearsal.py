@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -83,6 +84,7 @@ def test_forward_regression_on_calls_imports_neither_numba_nor_other_kernels():
     ],
 )
 def test_a_command_imports_only_what_it_uses(command, unused):
+    assert all(map(find_spec, unused))  # a module that has been renamed would never be seen
     script = f"import sys, plm_cluster.commands.{command}; print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not set(printed.split()) & set(unused)

@@ -42,6 +42,7 @@ def test_checks_that_are_not_genotyped_link_the_trials(book):
     linked = book[(number < 2) | ("S" + (number % 3).astype(str) == book["site"])]
     elsewhere = book[:4].assign(line="other", site="far", block=[1, 2, 3, 4])
     values, terms = analysed(pd.concat([linked, elsewhere], ignore_index=True), factors=FACTORS)
+    assert values.index.tolist() == [line for line in GENOTYPED if line in set(linked["line"])]
     assert_allclose(values, blues(linked, factors=FACTORS)[values.index])
     assert not terms
     with pytest.raises(InputError, match="not connected"):
@@ -50,6 +51,7 @@ def test_checks_that_are_not_genotyped_link_the_trials(book):
 
 def test_removed_samples_do_not_count(book):
     values, _ = analysed(book, factors=FACTORS, remove=["L5"])
+    assert values.index.tolist() == [line for line in GENOTYPED if line != "L5"]
     assert_allclose(values, blues(book, factors=FACTORS, remove=["L5"])[values.index])
 
 

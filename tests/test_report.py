@@ -70,6 +70,7 @@ def test_scan(traits, figures, tmp_path):
     lines = [line.get_label() for line in figures["manhattan"].axes[0].lines]
     assert f"FDR: p = {p_text(-np.log10(result.thresholds['fdr_p'][0]), 2)}" in lines
     assert "1 other trait" in text and "status: " not in text and "status: " in text_of(tmp_path, trait="status")
+    assert result.run["warnings"]
     assert all(text.index(warning) < text.index("Single-marker scan") for warning in result.run["warnings"])
     with pytest.raises(InputError, match='Did you mean "noisy"'):
         text_of(tmp_path, trait="noisey")
@@ -90,6 +91,7 @@ def test_scan(traits, figures, tmp_path):
 def test_epistasis(options, said, traits, figures, tmp_path):
     pairs = plm_cluster.epistasis(**traits | {"chrom": 1} | options, top=5, out=tmp_path).pairs
     assert said in (text := text_of(tmp_path))
+    assert pairs.empty == ("max_p" in options)
     if len(pairs):
         assert f"The best is {pairs['marker1'][0]} (1:{pairs['pos1'][0]:,}) with {pairs['marker2'][0]} " in text
         drawn = figures["cells"].axes[0].lines[0].get_ydata()
@@ -111,7 +113,7 @@ def test_the_methods_say_how_each_model_was_chosen(traits, figures, tmp_path):
     related, families = (text_of(tmp_path / name) for name in ("related", "families"))
     assert re.search(r"1 trait were taken as related: the structure S is 6\.\d\d, .* again after each entry", related)
     assert re.search(r"taken to need no kinship: the structure S is 0\.\d\d, .* from S = 1\.4", families)
-    assert "random effect" not in families
+    assert "random effect" in related and "random effect" not in families
 
 
 def test_a_run_without_the_chosen_trait_says_nothing_of_who_was_left_out(traits, figures, tmp_path):
@@ -217,9 +219,8 @@ def test_only_our_own_files_are_replaced(traits, tmp_path):
     assert (tmp_path / "report.kept-1.html").read_text() == "mine"
     (tmp_path / "figures/mine.png").write_text("mine")
     plm_cluster.cor(**given)
-    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.png"] and not (
-        tmp_path / "report.html"
-    ).exists()
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.png"]
+    assert not (tmp_path / "report.html").exists()
 
 
 def test_the_axis_keeps_a_marker_with_no_position_on_its_chromosome():

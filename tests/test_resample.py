@@ -29,17 +29,19 @@ def test_each_replicate_equals_its_own_run(of_model, mode):
     )
     draws = result.draws.set_index("id")
     sizes = pheno["family"][4:].value_counts()
+    assert set(result.replicates["replicate"]) == {1, 2, 3, 4, 5}
     for number, rows in result.replicates.groupby("replicate"):
         ids = draws.index.repeat(draws[f"replicate{number}"])
         share = of_model.get("fraction", 1 if of_model.get("bootstrap") else 0.8)
         assert pheno.loc[ids, "family"].value_counts().to_dict() == np.floor(share * sizes + 0.5).to_dict()
         assert ids.has_duplicates == bool(of_model.get("bootstrap"))
-        tables = (table.loc[ids].set_axis([f"n{i}" for i in range(len(ids))]) for table in (x, pheno))
-        alone = plm_cluster.forward(next(tables), pheno=next(tables), **rule, **FIXED)
+        new_ids = [f"n{i}" for i in range(len(ids))]
+        drawn_x, drawn_pheno = (table.loc[ids].set_axis(new_ids) for table in (x, pheno))
+        alone = plm_cluster.forward(drawn_x, pheno=drawn_pheno, **rule, **FIXED)
         assert rows["marker"].tolist() == alone.model["term"][5:].tolist()
         np.testing.assert_allclose(rows["beta"], alone.model["beta"][5:], rtol=1e-9)
         np.testing.assert_allclose(rows["F"], alone.steps.groupby("marker")["F"].last()[rows["marker"]], rtol=1e-9)
-    assert number == 5 and result.run["passes"] < len(result.replicates)
+    assert result.run["passes"] < len(result.replicates)
 
 
 def test_shares_are_counted_by_marker_and_by_window(monkeypatch):
@@ -47,16 +49,15 @@ def test_shares_are_counted_by_marker_and_by_window(monkeypatch):
     given = {"pheno": pheno, "map": places, "enter": 0.02, "window": 500, "mode": "cpu"} | FIXED
     result = plm_cluster.resample(x, replicates=10, **given)
     each = result.replicates
+    assert len(each) and sorted(result.rmip["marker"]) == sorted(set(each["marker"]))
     for row in result.rmip.itertuples():
         betas = each["beta"][each["marker"] == row.marker]
         assert (row.rmip, row.mean_beta) == (len(betas) / 10, pytest.approx(betas.mean()))
     for row in result.windows.itertuples():
         inside = each[(each["chrom"] == row.chrom) & each["pos"].between(row.start, row.end)]
         assert (row.rmip, row.n_markers) == (inside["replicate"].nunique() / 10, inside["marker"].nunique())
-        assert (
-            row.end - row.start == 499
-            and (inside["marker"] == row.marker).sum() == inside["marker"].value_counts().max()
-        )
+        assert row.end - row.start == 499
+        assert (inside["marker"] == row.marker).sum() == inside["marker"].value_counts().max()
     assert result.rmip["rmip"].is_monotonic_decreasing and result.windows["n_markers"].sum() == each["marker"].nunique()
 
     monkeypatch.setattr("plm_cluster.study.batches.MOST_IN_TEAM", 2)
@@ -80,8 +81,8 @@ def test_a_replicate_in_which_the_trait_does_not_vary_is_empty():
 )
 def test_refusals(options, message, tmp_path):
     x, pheno, _ = population(0)
+    store = plm_cluster.convert(x, out=tmp_path / "g.h5", quiet=True)
     with pytest.raises(InputError, match=message):
-        store = plm_cluster.convert(x, out=tmp_path / "g.h5", quiet=True)
         plm_cluster.resample(store, pheno=pheno, mode="cpu", dry_run=True, **FIXED, **options)
 
 

@@ -134,7 +134,7 @@ def plain(traits, tmp_path_factory):
     return out
 
 
-def test_no_tile_is_done_twice(pairs, plain, monkeypatch):
+def test_no_tile_is_done_twice(pairs, monkeypatch):
     tiles = []
     put = TileQueue.put
     monkeypatch.setattr(TileQueue, "put", lambda *arguments: (tiles.append(1), put(*arguments)))
@@ -245,7 +245,9 @@ def test_the_other_commands_parts_of_format_1_are_merged(command, options, tmp_p
     plm_cluster.merge(out, **inputs)
     run(**inputs, **options, mode="cpu", out=tmp_path / "plain")
     assert_same_run(out, tmp_path / "plain")
-    assert all(path.read_text() == (tmp_path / "plain" / path.name).read_text() for path in out.glob("*.txt"))
+    texts = list(out.glob("*.txt"))
+    assert texts or command != "align"
+    assert all(path.read_text() == (tmp_path / "plain" / path.name).read_text() for path in texts)
 
 
 def test_logistic_permutations_that_shared_their_scans_are_taken_up(tmp_path):
@@ -276,6 +278,7 @@ def test_finished_traits_are_written_once(traits, tmp_path, monkeypatch, capsys)
     assert stopped(monkeypatch, 6, plm_cluster.forward, **options, out=tmp_path / "run")
     assert b'"tables"' not in (tmp_path / "run/parts/run.checkpoint").read_bytes()
     (damaged,) = (path for path in tmp_path.glob("run/parts/run.traits-*") if b'["trait"]\t' in path.read_bytes())
+    assert b'"tables"' in damaged.read_bytes()
     damaged.write_bytes(damaged.read_bytes()[:-1])
     assert plm_cluster.forward(**options, out=tmp_path / "run").run["passes"] == 2 + 2 + 1
     assert "Its traits are done again" in capsys.readouterr().err

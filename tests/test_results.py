@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import product
 
 import h5py
 import numpy as np
@@ -31,6 +32,7 @@ def names(folder):
 
 def test_the_folder_holds_what_python_returns(options):
     result = plm_cluster.forward(**options)
+    assert len(result.steps)
     out = options["out"]
     assert names(out) == ["left_out.tsv", "model.tsv", "plots.json.gz", "run.json", "run.log", "steps.tsv"]
     assert json.loads((out / "run.json").read_text()) == result.run
@@ -133,7 +135,7 @@ def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(optio
     table = read_store(sim / "genotypes.h5")[0]
     path = tmp_path / "g.csv"
     table.to_csv(path)
-    with pytest.raises(plm_cluster.InputError):
+    with pytest.raises(plm_cluster.InputError, match='no column "typo"'):
         plm_cluster.forward(**options | {"genotypes": path}, trait="typo")
     assert len(plm_cluster.forward(**options | {"genotypes": path}).steps)
     assert "used again" in (options["out"] / "run.log").read_text()
@@ -141,13 +143,13 @@ def test_an_unfinished_run_keeps_its_conversion_while_the_file_is_the_same(optio
     assert plm_cluster.forward(**options | {"genotypes": path}, overwrite=True).run["n_markers"] == 100
 
 
-@pytest.mark.parametrize("limit", [0, 900, 30_000, 90_000])
-@pytest.mark.parametrize("command", ["simulate", "convert", "forward"])
+@pytest.mark.parametrize(
+    ("command", "limit"),
+    [*product(["simulate", "convert"], [0, 900, 30_000, 90_000]), *product(["forward"], [0, 900, 1500])],
+)
 @pytest.mark.slow
 def test_a_full_disk(sim, tmp_path, command, limit):
     """A limit on file size fails writes as a full disk does, and needs no root."""
-    if command == "forward" and limit > 900:
-        limit = 1500
     read_store(sim / "genotypes.h5")[0].T.rename_axis("marker").to_csv(tmp_path / "g.csv")
     arguments = {
         "simulate": ["--markers", 1500, "--samples", 300, "-o", tmp_path / "out"],

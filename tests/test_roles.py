@@ -200,7 +200,7 @@ def test_rewritten_ids_are_joined(read, log, tmp_path, genotyped, table):
     assert listed_samples(listed, "--keep", genotyped, log).tolist() == [True, True, False]
 
 
-def test_a_rewrite_that_fits_two_samples_joins_neither(read, log):
+def test_a_rewrite_that_fits_two_samples_joins_neither(read):
     table = read("id,y\nX33.16,2\nc,3\n", Samples(["33-16", "33/16", "c"]))
     assert table.has_row.tolist() == [False, False, True]
     assert table.not_genotyped == ["X33.16"]

@@ -122,6 +122,8 @@ def test_a_record_of_a_data_frame_needs_a_file(sim, tmp_path):
     with pytest.raises(InputError, match=r"pheno was a DataFrame in Python\. Give a file with --pheno"):
         run(tmp_path / "run.json", "--overwrite")
     run(tmp_path / "run.json", "--overwrite", "--pheno", sim / "pheno.tsv")
+    assert options_of(tmp_path)["pheno"] == str(sim / "pheno.tsv")  # so the table is not that of the first run
+    assert len(found.pairs) == 3
     assert read_table(tmp_path / "pairs.tsv")["marker2"].tolist() == found.pairs["marker2"].tolist()
 
 

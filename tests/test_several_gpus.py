@@ -148,13 +148,16 @@ def test_the_check_fails_where_a_given_gpu_is_not_there(host):
 
 def test_a_cache_that_cannot_be_written_is_bypassed(monkeypatch):
     monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "0")
+    used_cache = []
 
     def compile_it():
+        used_cache.append(cache_folder() is not None)
         if cache_folder():
             raise OSError("No space left on device")
         return "code"
 
     assert compiling(compile_it) == "code"
+    assert used_cache == [True, False]
 
 
 def test_a_broken_cupy_gives_its_cause(host):

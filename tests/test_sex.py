@@ -43,23 +43,24 @@ def test_a_sex_effect_gives_no_hits_on_x(f2):
     assert result.run["choices"]["sex"] == expected
 
 
-@pytest.mark.parametrize("command", ["scan", "forward", "resample", "epistasis", "fit"])
+COMMANDS = {
+    "scan": ("scan", {"chrom": "1"}),
+    "forward": ("steps", {"enter": 1, "steps": 2}),
+    "resample": ("replicates", {"enter": 1, "steps": 1, "replicates": 2}),
+    "epistasis": ("pairs", {"top": 5}),
+    "fit": ("fitted", {"marker_terms": "m110"}),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
 def test_it_is_the_model_that_a_factor_gives(f2, command):
-    more = {
-        "scan": {"chrom": "1"},
-        "forward": {"enter": 1, "steps": 2},
-        "resample": {"enter": 1, "steps": 1, "replicates": 2},
-        "epistasis": {"top": 5},
-        "fit": {"marker_terms": "m110"},
-    }[command]
+    table, more = COMMANDS[command]
     options = f2 | more
     if command == "fit":
         del options["mode"]
-    table = {"scan": "scan", "forward": "steps", "resample": "replicates", "epistasis": "pairs", "fit": "fitted"}[
-        command
-    ]
     automatic = getattr(plm_cluster, command)(**options)
     by_hand = getattr(plm_cluster, command)(**options, factors="gender")
+    assert len(getattr(by_hand, table))
     pd.testing.assert_frame_equal(getattr(automatic, table), getattr(by_hand, table), rtol=1e-9)
     assert "sex" in automatic.run["choices"] and "sex" not in by_hand.run["choices"]
 

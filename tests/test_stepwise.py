@@ -109,7 +109,9 @@ def test_support_intervals_and_residuals(kind, tmp_path):
     inside = result.steps["marker"].tolist()
     if kind == "refitted":
         models.reml(inside)
-    for row in result.model.dropna(subset="index").drop_duplicates("term").itertuples():
+    selected = result.model.dropna(subset="index").drop_duplicates("term")
+    assert len(selected) == 4
+    for row in selected.itertuples():
         names = places.index[places["chrom"] == int(row.chrom)].tolist()
         if of_kind.get("plain"):
             sides = names[: names.index(row.term)][::-1], names[names.index(row.term) + 1 :]
@@ -149,6 +151,7 @@ def test_markers_are_given_by_name_by_file_or_by_an_earlier_run(tmp_path):
     x, pheno, _ = population(5)
     given = {"pheno": pheno, "trait": "y", "enter": 1, "mode": "cpu"} | FIXED
     whole = plm_cluster.forward(x, steps=4, **given).steps["marker"].tolist()
+    assert len(whole) == 4
     plm_cluster.forward(x, steps=2, out=tmp_path / "first", **given)
     (tmp_path / "names").write_text("\n".join(whole[:2]))
     for condition in (",".join(whole[:2]), str(tmp_path / "names"), tmp_path / "first"):
