@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -51,6 +52,15 @@ def python(*arguments, ranks=1, env=None, **settings):
 
 def plm(*arguments, **settings):
     return python("-m", "plm_cluster", *arguments, **settings)
+
+
+def run_program(*words, **settings):
+    """Another's program must succeed. The test is skipped if it is not installed."""
+    if not shutil.which(words[0]):
+        pytest.skip(f"{words[0]} is not on the PATH")
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **settings)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
 
 
 def assert_refused(done, *phrases, status=2):
@@ -148,6 +158,11 @@ def screen_toy_problems(monkeypatch):
 
 def small_tiles(monkeypatch, block):
     monkeypatch.setattr("plm_cluster.engine.pairs.memory.TileMemory._wanted_block", lambda *_: block)
+
+
+def keep_candidates(monkeypatch, n_candidates):
+    """The first screen of pairs keeps so many, as if that were its own choice and not the user's."""
+    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
 
 
 def check_r_case(data, name, **options):

@@ -1,6 +1,7 @@
 """Forward regression the slow and obvious way: every candidate model is fitted from scratch."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 
@@ -74,16 +75,19 @@ def forward(genotypes, trait, covariates=(), factors=(), steps=50):
     return found, coefficients, np.array(tests).reshape(-1, 2)
 
 
+def as_options(trait, covariates, factors):
+    """The options that give the product these arrays, with no number taken for a missing one."""
+    covariates = {f"c{number}": values for number, values in enumerate(covariates)}
+    factors = {f"f{number}": levels for number, levels in enumerate(factors)}
+    pheno = pd.DataFrame({"y": trait} | covariates | factors)
+    model = {"pheno": pheno, "trait": "y", "covariates": list(covariates), "factors": list(factors)}
+    return model | {"missing_call": "NA", "missing_value": "NA", "quiet": True}
+
+
 def check(genotypes, trait, covariates=(), factors=(), steps=50, **options):
     """Run the product and the naive version, and compare everything."""
-    import pandas as pd
-
-    named = {f"c{i}": c for i, c in enumerate(covariates)}, {f"f{i}": f for i, f in enumerate(factors)}
-    pheno = pd.DataFrame({"y": trait, **named[0], **named[1]})
-    options = {"missing_call": "NA", "missing_value": "NA", "enter": 1, "quiet": True} | options
-    result = plm_cluster.forward(
-        genotypes, pheno=pheno, trait="y", covariates=list(named[0]), factors=list(named[1]), steps=steps, **options
-    )
+    options = as_options(trait, covariates, factors) | {"enter": 1} | options
+    result = plm_cluster.forward(genotypes, steps=steps, **options)
     expected, coefficients, tests = forward(genotypes, trait, covariates, factors, steps)
     assert result.steps["index"].tolist() == [step["index"] for step in expected]
     for ours, step in zip(result.steps.itertuples(), expected, strict=True):

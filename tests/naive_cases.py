@@ -28,8 +28,9 @@ def glm(x, y):
         root = np.sqrt(np.maximum(n * p * rest, 1e-18))
         eta = q @ np.linalg.lstsq(q * root[:, None], root * eta + (cases * rest - (n - cases) * p) / root, 1e-10)[0]
         deviance = -2 * (cases @ special.log_expit(eta) + (n - cases) @ special.log_expit(-eta))
-        if abs(before - (before := deviance)) < 1e-12 * max(1, deviance / 100):
+        if abs(before - deviance) < 1e-12 * max(1, deviance / 100):
             break
+        before = deviance
     root = np.sqrt(n * special.expit(eta) * special.expit(-eta))
     weighted = x * root[:, None]
     last = weighted[:, -1] - weighted[:, :-1] @ np.linalg.lstsq(weighted[:, :-1], weighted[:, -1], 1e-10)[0]

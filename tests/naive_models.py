@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, optimize, special
 
+FIXED = {"factors": "family", "covariates": "age", "quiet": True}  # the options for the fixed effects of `Models`
+
 
 def population(seed, n=90, m=40, n_families=3, missing=0.03):
     """Genotypes with linkage, a table with two traits, a family and a covariate, and a map of two chromosomes."""
@@ -39,10 +41,13 @@ class Models:
 
     def __init__(self, x, pheno, trait, nest=False, relationship=None, condition=(), refits=False):
         pheno = pheno.dropna(subset=trait)
-        self.x, self.n, self.nest = imputed(x.loc[pheno.index]), len(pheno), nest
+        self.x = imputed(x.loc[pheno.index])
+        self.n = len(pheno)
+        self.nest = nest
         self.columns = dict(zip(self.x, self.x.to_numpy().T[:, :, None], strict=True))
         self.families = pd.get_dummies(pheno["family"]).to_numpy(float)
-        self.fixed, self.y = np.column_stack([self.families, pheno["age"]]), pheno[trait].to_numpy()
+        self.fixed = np.column_stack([self.families, pheno["age"]])
+        self.y = pheno[trait].to_numpy()
         self.whiten = np.eye(self.n)
         self.refits = refits
         if relationship is not None:
@@ -87,11 +92,14 @@ class Models:
         return beta, np.sum((y - x @ beta) ** 2), rank
 
     def test(self, name, given):
-        """p, F and df."""
-        _, before, low = self.fit(given)
-        _, after, high = self.fit([*given, name])
-        f = (before - after) / max(high - low, 1) / after * (self.n - high)
-        return special.fdtrc(high - low, self.n - high, max(f, 0)) if high > low else 2, f, high - low
+        """p, F and df. A marker that the model already explains has a p of 2."""
+        _, rss_without, rank_without = self.fit(given)
+        _, rss, rank = self.fit([*given, name])
+        df = rank - rank_without
+        df_resid = self.n - rank
+        f = (rss_without - rss) / max(df, 1) / rss * df_resid
+        p = special.fdtrc(df, df_resid, max(f, 0)) if df > 0 else 2
+        return p, f, df
 
     def criterion(self, markers, kind):
         _, rss, rank = self.fit(markers)

@@ -110,12 +110,14 @@ def classes(dosages, y, fixed, beyond_classes):
         if len(trait) < 2:
             continue
         small = design(len(a), fixed[called].T, (a, b) if beyond_classes else ())
-        q0, q1 = basis(small), basis(design(len(a), small.T, [3 * a + b]))
-        df = q1.shape[1] - q0.shape[1]
-        df_resid = len(a) - q1.shape[1]
+        null_basis = basis(small)
+        full_basis = basis(design(len(a), small.T, [3 * a + b]))
+        df = full_basis.shape[1] - null_basis.shape[1]
+        df_resid = len(a) - full_basis.shape[1]
         if df and df_resid:
-            r0, r1 = without(trait, q0), without(trait, q1)
-            f = ((r0 - r1) ** 2).sum() / df / (r1 @ r1) * df_resid
+            null_residual = without(trait, null_basis)
+            residual = without(trait, full_basis)
+            f = ((null_residual - residual) ** 2).sum() / df / (residual @ residual) * df_resid
             ld = np.corrcoef(a, b)[0, 1] ** 2 if np.ptp(a) and np.ptp(b) else np.nan
             least = np.unique(3 * a + b, return_counts=True)[1].min()
             rows.append([i + 1, j + 1, f, df, df_resid, len(a), np.nan, np.nan, ld, least])

@@ -14,7 +14,7 @@ from plm_cluster.methods.pairs import crowding, search
 
 from . import naive_pairs
 from .calibration.pairs import mosaics
-from .helpers import assert_same_run, read_table, stop_at
+from .helpers import assert_same_run, keep_candidates, read_table, stop_at
 
 N_MARKERS = 60
 
@@ -70,7 +70,7 @@ def test_the_local_steps_find_a_locus_that_was_left_out_of_the_tests(study, mode
     given = given | {"top": 1, "condition": ["m59"], "exclude": ["m10"], "mode": mode}
     textbook = plm_cluster.epistasis(**given | {"top": 8}, plain=True).pairs
     assert set(textbook["chrom2"]) == {"1"}
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 8)
+    keep_candidates(monkeypatch, 8)
     best = plm_cluster.epistasis(**given).pairs.iloc[0]
     assert (best["marker1"], best["marker2"]) == ("m30", "m50")
 
@@ -143,7 +143,7 @@ def test_a_pair_within_one_locus_is_not_counted(tmp_path):
 @pytest.mark.parametrize("n_candidates", [1000, 30])
 def test_a_strong_pair_of_loci_leaves_room_for_a_weaker_one(n_candidates, mode, monkeypatch):
     """Each of four loci has ten nearly equal markers. So the strong one has 100 pairs, which may fill the screen."""
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
+    keep_candidates(monkeypatch, n_candidates)
     random = np.random.default_rng(4)
     loci = random.binomial(2, 0.5, (600, 4)) - 1.0
     y = 1.5 * loci[:, 0] * loci[:, 1] + 0.8 * loci[:, 2] * loci[:, 3] + random.normal(size=len(loci))
@@ -173,7 +173,7 @@ def crowded(monkeypatch, tmp_path):
 @pytest.mark.parametrize("n_candidates", [48, 300])
 def test_a_crowd_of_pairs_is_foreseen_and_needs_one_scan(crowded, n_candidates, mode, monkeypatch, tmp_path):
     """The pairs of the strong pair of loci outnumber 48 candidates after any rescan."""
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: n_candidates)
+    keep_candidates(monkeypatch, n_candidates)
     attempts = []
     screen = SavedStage.screen
     monkeypatch.setattr(SavedStage, "screen", lambda *given: attempts.append(given[-1]) or screen(*given))
@@ -201,7 +201,7 @@ def may_have_missed(result):
 
 
 def test_a_crowd_that_is_larger_than_its_sample_said_hides_no_pair_of_loci(crowded, monkeypatch):
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 48)
+    keep_candidates(monkeypatch, 48)
     monkeypatch.setattr(search, "sampled_crowd", lambda *given: crowding.sampled_crowd(*given)._replace(size=1000))
     store, y = crowded
     result = plm_cluster.epistasis(store, pheno=y, kinship="none", top=10, quiet=True)

@@ -18,11 +18,9 @@ from plm_cluster.stats.spectrum import Covariance, Spectrum
 
 from .apart import Apart
 from .helpers import assert_same_run, read_table, screen_toy_problems
-from .naive_models import Models, imputed, kinship, population
+from .naive_models import FIXED, Models, imputed, kinship, population
 from .test_restart import stopped
 from .test_stepwise import RULES, assert_steps
-
-FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from plm_cluster.stats.two_kinships import TwoKinships
 
 from .apart import Apart
 from .helpers import assert_same_run, read_table
-from .naive_models import Models, kinship, population
-from .test_mixed import FIXED, mice  # noqa: F401
+from .naive_models import FIXED, Models, kinship, population
+from .test_mixed import mice  # noqa: F401
 
 EVERY_PAIR = {"top": 300, "candidates": 300}
 

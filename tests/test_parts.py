@@ -21,7 +21,7 @@ from plm_cluster.run.parts_folder import PartsFolder
 from plm_cluster.run.split import ALL, Part, shares_of
 from plm_cluster.run.status import describe
 
-from .helpers import assert_refused, assert_same_run, plm, read_table
+from .helpers import assert_refused, assert_same_run, keep_candidates, plm, read_table
 
 
 @settings(max_examples=150)
@@ -95,7 +95,7 @@ def test_a_part_takes_the_cut_and_the_survey_of_a_finished_one(traits, tmp_path,
 
 
 def test_a_merge_goes_as_deep_as_a_second_scan_would(traits, mode, tmp_path, monkeypatch):
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
+    keep_candidates(monkeypatch, 25)
     options = traits | {"test": "genotype-full", "factors": "family", "top": 20, "mode": mode}
     assert plm_cluster.epistasis(**options, out=tmp_path / "whole").run["traits"]["trait"]["candidates"] > 25
     in_parts("epistasis", options, 2, tmp_path / "parts")

@@ -54,7 +54,10 @@ def test_caps_change_nothing(mode, case, monkeypatch, search, cpu_share):
     (rank,) = result.run["ranks"]
     assert rank["markers_on_host"] and rank["markers_in_store"]
     assert (rank["mode"], rank["markers_on_device"] > 0) == (("cpu", False) if mode == "cpu" else ("hybrid", True))
-    assert result.run["passes"] == 12 if search == "plain" else result.run["passes"] < 7
+    if search == "plain":
+        assert result.run["passes"] == 12
+    else:
+        assert result.run["passes"] < 7
     if cpu_share is not None:
         assert rank["cpu_share"] == pytest.approx(cpu_share, abs=0.01)
 

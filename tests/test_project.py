@@ -21,7 +21,9 @@ def crosses(n=72, m=60, n_founders=6):
     names = [f"m{j}" for j in range(m)]
     lines = pd.DataFrame({"family": rng.choice(list("ABC"), n)}, ids)
     linkage = pd.DataFrame((np.cumsum(rng.random((2, n, 18)) < 0.2, axis=2) % 2).sum(axis=0) / 2, ids).add_prefix("k")
-    linkage.iloc[0, 3], linkage.iloc[1, :2], linkage.iloc[2, 9:] = np.nan, np.nan, np.nan
+    linkage.iloc[0, 3] = np.nan  # between two points
+    linkage.iloc[1, :2] = np.nan  # at the start of a chromosome
+    linkage.iloc[2, 9:] = np.nan  # a whole chromosome
     points = pd.DataFrame({"chrom": np.arange(18) // 9 + 1, "pos": np.arange(18) % 9 * 100 + 100}, linkage.columns)
     founders = pd.DataFrame(rng.choice([0, 1, 2, np.nan], (n_founders, m), p=[0.45, 0.05, 0.45, 0.05]), parents, names)
     places = pd.DataFrame({"chrom": np.arange(m) * 2 // m + 1, "pos": rng.integers(1, 100, m) * 10}, names)
@@ -69,12 +71,8 @@ def study(request, tmp_path_factory):
     store = plm_cluster.project(**given, out=tmp_path_factory.mktemp("projected") / "g.h5", quiet=True)
     x = expanded(given)
     pheno = given["lines"].assign(y=x.fillna(1).iloc[:, [3, 40]].sum(axis=1) + np.random.default_rng(1).normal(size=72))
-    return (
-        store,
-        x,
-        {"pheno": pheno.mask(np.arange(72)[:, None] == [-1, 5]), "trait": "y", "factors": "family", "quiet": True},
-        given["map"],
-    )
+    pheno.loc["L5", "y"] = np.nan
+    return store, x, {"pheno": pheno, "trait": "y", "factors": "family", "quiet": True}, given["map"]
 
 
 ANALYSES = {

@@ -19,7 +19,16 @@ from plm_cluster.methods.pairs.sampling import Inflation
 from plm_cluster.run.ledger import Ledger
 from plm_cluster.run.status import describe
 
-from .helpers import ROOT, assert_same_run, assert_same_tables, read_store, read_table, small_tiles, stop_at
+from .helpers import (
+    ROOT,
+    assert_same_run,
+    assert_same_tables,
+    keep_candidates,
+    read_store,
+    read_table,
+    small_tiles,
+    stop_at,
+)
 
 RUNS = {
     "forward": ("forward", {"trait": "trait,noisy", "factors": "family", "enter": 1, "steps": 7}),
@@ -73,7 +82,7 @@ def test_a_run_stopped_again_and_again_ends_the_same(case, traits, mode, tmp_pat
     options = traits | RUNS[case][1]
     options = {name: value for name, value in options.items() if value is not None}
     monkeypatch.setattr("plm_cluster.engine.products._BLOCK_VALUES", 1)
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
+    keep_candidates(monkeypatch, 25)
     monkeypatch.setattr("plm_cluster.engine.shortlist.LEAST_MARKERS", 8)
     run(**options, mode=mode, out=tmp_path / "plain")
     shares = []

@@ -243,10 +243,11 @@ def test_a_workbooks_cell_with_no_value_is_named(tmp_path, read, column, cell, s
     rows = [[], [None, "id", "height", "site"], [None, "B73", 1.5, "a"], [None, "007", 20, "a"], [None, "Mo17", "#N/A"]]
     rows[3][rows[1].index(column)] = cell
     table = read(write_workbook(tmp_path / "p.xlsx", traits=rows))
-    fit, unfit = (table.labels, table.numbers) if column == "height" else (table.numbers, table.labels)
-    assert len(fit("site" if column == "height" else "height")) == len(SAMPLES)
+    readers = {"height": table.numbers, "site": table.labels}
+    (other,) = readers.keys() - {column}
+    assert len(readers[other](other)) == len(SAMPLES)
     with pytest.raises(InputError, match=f'line 4: {column} of 007 is "{shown}", where a spreadsheet has no value'):
-        unfit(column)
+        readers[column](column)
 
 
 def test_a_level_with_a_stray_stop_is_named(read):

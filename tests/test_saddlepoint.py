@@ -108,7 +108,10 @@ def test_the_first_check_clears_only_tests_that_keep_their_p(kind):
     is_kept = calibrated(normal, normal, tail.scores(rows, deviates * tail.sd)) == normal
     is_cleared = tail.is_near_normal(deviates, np.abs(rows).max(axis=1))
     assert is_kept[is_cleared].all()
-    assert is_cleared.mean() > 0.5 if kind == "normal" else not is_kept.all()
+    if kind == "normal":
+        assert is_cleared.mean() > 0.5
+    else:
+        assert not is_kept.all()
 
 
 def test_p_stays_nominal_within_the_factor_and_never_falls():

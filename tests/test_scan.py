@@ -11,10 +11,8 @@ import plm_cluster
 
 from . import naive
 from .helpers import ROOT, plm, read_store, read_table
-from .naive_models import Models, population
+from .naive_models import FIXED, Models, population
 from .test_tsv import naive_text
-
-FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 
 
 def test_equals_r_and_plink(data, mode):
@@ -39,10 +37,7 @@ def test_equals_r_and_plink(data, mode):
 def test_equals_a_fit_for_each_marker(seed, mode):
     x, y, covariates, factors = naive.random_case(seed, 60, 25, dosages=seed % 2)
     covariates.append(np.nan_to_num(x[:, 0]) + 1e-3 * np.arange(60) / 60)  # which leaves its sums few digits
-    named = {f"c{i}": c for i, c in enumerate(covariates)}, {f"f{i}": f for i, f in enumerate(factors)}
-    pheno = pd.DataFrame({"y": y, **named[0], **named[1]})
-    given = {"covariates": list(named[0]), "factors": list(named[1]), "missing_call": "NA", "missing_value": "NA"}
-    result = plm_cluster.scan(x, pheno=pheno, trait="y", mode=mode, quiet=True, **given)
+    result = plm_cluster.scan(x, mode=mode, **naive.as_options(y, covariates, factors))
     rows = {}
     for j in range(25):
         steps, coefficients, _ = naive.forward(x[:, [j]], y, covariates, factors, 1)

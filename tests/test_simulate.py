@@ -66,7 +66,8 @@ def test_a_background_misleads_least_squares_and_not_the_mixed_model(tmp_path):
     plain = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait", plain=True)
     mixed = plm_cluster.scan(**given, pheno=tmp_path / "sim/pheno.tsv", trait="trait")
     assert mixed.run["traits"]["trait"]["heritability"] == pytest.approx(0.5, abs=0.15)
-    assert plain.thresholds["inflation"][0] > 1.3 > 1.1 > mixed.thresholds["inflation"][0]
+    assert plain.thresholds["inflation"][0] > 1.3
+    assert mixed.thresholds["inflation"][0] < 1.1
 
 
 def test_related_samples_do_not_depend_on_the_threads(tmp_path):

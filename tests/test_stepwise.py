@@ -10,9 +10,8 @@ from plm_cluster.methods.permutations import orders_of
 
 from . import naive_loci
 from .helpers import read_table
-from .naive_models import Models, kinship, population
+from .naive_models import FIXED, Models, kinship, population
 
-FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 RULES = {
     "drops": {"enter": 0.3, "exit": 0.3},
     "a stricter exit": {"enter": 1, "exit": 0.02},

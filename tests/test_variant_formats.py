@@ -2,8 +2,6 @@
 
 import contextlib
 import gzip
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,7 @@ import plm_cluster
 from plm_cluster.errors import InputError
 from plm_cluster.store import Store
 
-from .helpers import plm, read_store
+from .helpers import plm, read_store, run_program
 from .test_genotype_formats import (
     ALLELES,
     CALLS,
@@ -47,6 +45,7 @@ COLUMNS = "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT".split()  # noqa: SIM90
 
 
 def vcf(markers=range(M), samples=range(N), values=CALLS):
+    """`CALLS` itself is written as GT, and any other array as DS."""
     rows = [[*COLUMNS, *(IDS[i] for i in samples)]]
     for j in markers:
         if values is CALLS:
@@ -61,13 +60,6 @@ def records(*lines):
     """Of the samples a, b and c. A line has ALT, FORMAT and the cells."""
     rows = ([1, 5, f"m{j}", "A", alt, ".", ".", ".", *rest] for j, (alt, *rest) in enumerate(map(str.split, lines)))
     return HEADER + "##contig=<ID=1>\n" + joined([[*COLUMNS, *"abc"], *rows])
-
-
-def tool(folder, command):
-    program, *arguments = command.split()
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not on the PATH")
-    subprocess.run([program, *arguments], cwd=folder, check=True, capture_output=True)
 
 
 PLINK2 = "plink2 --memory 640 --threads 1 --vcf in.vcf"
@@ -89,7 +81,8 @@ WRITTEN_BY = {
 
 def written(folder, name, text, how=""):
     save(folder / "in.vcf", text)
-    tool(folder, WRITTEN_BY[name].replace("--vcf in.vcf", f"--vcf in.vcf {how}"))
+    command = WRITTEN_BY[name].replace("--vcf in.vcf", f"--vcf in.vcf {how}")
+    run_program(*command.split(), cwd=folder)
     return folder / name
 
 
@@ -178,7 +171,7 @@ def test_extra_fields_in_a_bim_and_the_sexes_of_joined_files(tmp_path, convert):
 
 def test_a_bgen_with_alt_first_counts_ref(tmp_path, convert):
     save(tmp_path / "in.vcf", vcf())
-    tool(tmp_path, f"{PLINK2} --export bgen-1.2 --out g")
+    run_program(*f"{PLINK2} --export bgen-1.2 --out g".split(), cwd=tmp_path)
     dosages, markers = convert(tmp_path / "g.bgen")
     assert_dosages(dosages, 2 - CALLS)
     assert (markers["effect_allele"] + markers["other_allele"]).tolist() == ALLELES
@@ -246,11 +239,12 @@ def test_any_calls_are_counted_as_by_hand(convert, batches, rows, sign):
 )
 @pytest.mark.slow
 def test_bare_diploid_calls_are_read_as_cyvcf2_reads_them(convert, monkeypatch, calls):
+    text = records("C,G GT 0/0 1/2 ./.", "C,G GT x").replace("\tx", "\t" + "\t".join(calls))
+
     def outcome():
+        """None if it is refused."""
         with contextlib.suppress(InputError):
-            return convert(records("C,G GT 0/0 1/2 ./.", "C,G GT x").replace("\tx", "\t" + "\t".join(calls)))[
-                0
-            ].to_csv()
+            return convert(text)[0].to_csv()
 
     ours = outcome()
     with monkeypatch.context() as patch:

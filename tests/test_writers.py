@@ -2,8 +2,6 @@
 
 import gzip
 import io
-import shutil
-import subprocess
 import tracemalloc
 
 import numpy as np
@@ -15,7 +13,7 @@ from plm_cluster import InputError
 from plm_cluster.store import Store
 from plm_cluster.writers import base
 
-from .helpers import ROOT, plm, read_store
+from .helpers import ROOT, plm, read_store, run_program
 from .test_genotype_formats import CALLS, CODINGS, IDS, NAMES, WITH_ALLELES, numeric, save, write_bed
 
 ENDINGS = [".bed", ".vcf.gz", ".vcf", ".hmp.txt", ".hmp.txt.gz", ".tsv", ".tsv.gz"]
@@ -37,21 +35,13 @@ def export(tmp_path, monkeypatch):
 def awkward(tmp_path):
     """A .bed whose effect alleles come first in the alphabet or last, with markers that have one allele or none."""
     calls = CALLS.copy()
-    calls[:, 3], calls[:, 4], calls[:, 5], calls[:, 6] = 0, 2, 1, np.nan
+    calls[:, 3:7] = 0, 2, 1, np.nan
     rows = [["marker", "chrom", "pos", "effect_allele", "other_allele", *IDS]]
     for place, name in enumerate(NAMES):
         alleles = ["AG", "TC", "CA", "GT"][place % 4]
         rows.append([name, 1 + place // 10, 10 + place, *alleles, *(f"{call:g}" for call in calls[:, place])])
     table = save(tmp_path / "awkward.txt", "".join("\t".join(map(str, row)) + "\n" for row in rows))
     return plm_cluster.convert(table, out=tmp_path / "awkward.h5", quiet=True)
-
-
-def run_program(*words):
-    if not shutil.which(words[0]):
-        pytest.skip(f"{words[0]} is not on the PATH")
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done
 
 
 def by_plink(path, *flags):
