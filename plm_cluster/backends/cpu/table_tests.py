@@ -1,4 +1,4 @@
-"""The statistics of a table of cases and controls, the twin of table_tests.cu. Here they are in float64."""
+"""The statistics of a table of cases and controls, in float64. The GPU's twins follow table_tests.cu."""
 
 import math
 

@@ -1,32 +1,37 @@
-// Rows of float64 whose entries each have a bin. stats/algebra.py defines both operations.
+// Rows of n float64 values, whose entries each have a bin. stats/algebra.py defines both operations.
 
 // The grid has a block for each row.
-extern "C" __global__ void add_by_bin(double* rows, const unsigned char* bins, int n, const double* values, int n_bins) {
+extern "C" __global__ void add_by_bin(double* rows, const unsigned char* bins, int n, const double* values,
+                                      int n_bins) {
   const size_t start = (size_t)blockIdx.x * n;
   const double* of_row = values + (size_t)blockIdx.x * n_bins;
-  for (int at = threadIdx.x; at < n; at += blockDim.x) rows[start + at] += __ldg(of_row + __ldg(bins + start + at));
+  for (int k = threadIdx.x; k < n; k += blockDim.x) rows[start + k] += __ldg(of_row + __ldg(bins + start + k));
 }
 
+constexpr int WARPS = 4;  // in a block of the next kernel
+
 // A task is one factor of one row, and a warp takes one task.
-extern "C" __global__ void __launch_bounds__(128)
-    sums_by_cell(const double* rows, const unsigned char* bins, int n, const double* factors, int n_factors, int n_tasks,
-                 double* out) {
-  const int task = blockIdx.x * 4 + threadIdx.x / 32, lane = threadIdx.x % 32;
+extern "C" __global__ void __launch_bounds__(WARPS * WARP)
+    sums_by_cell(const double* rows, const unsigned char* bins, int n, const double* factors, int n_factors,
+                 int n_tasks, double* out) {
+  const int task = blockIdx.x * WARPS + threadIdx.x / WARP;
+  const int lane = threadIdx.x % WARP;
   if (task >= n_tasks) return;
   const size_t start = (size_t)(task / n_factors) * n;
   const double* factor = factors + (size_t)(task % n_factors) * n;
-  double sum[9] = {};
+  double totals[CELLS] = {};
 #pragma unroll 4
-  for (int at = lane; at < n; at += 32) {
-    const int cell = __ldg(bins + start + at) % 10;
-    const double value = __ldg(rows + start + at) * __ldg(factor + at);
+  for (int k = lane; k < n; k += WARP) {
+    const int its_cell = __ldg(bins + start + k) % 10;
+    const double value = __ldg(rows + start + k) * __ldg(factor + k);
 #pragma unroll
-    for (int c = 0; c < 9; c++)
-      if (cell == c) sum[c] += value;
+    for (int cell = 0; cell < CELLS; cell++) {
+      if (its_cell == cell) totals[cell] += value;
+    }
   }
 #pragma unroll
-  for (int c = 0; c < 9; c++) {
-    sum[c] = warp_sum(sum[c]);
-    if (lane == 0) out[9 * (size_t)task + c] = sum[c];
+  for (int cell = 0; cell < CELLS; cell++) {
+    const double total = warp_sum(totals[cell]);
+    if (lane == 0) out[CELLS * (size_t)task + cell] = total;
   }
 }

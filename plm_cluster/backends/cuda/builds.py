@@ -8,6 +8,8 @@ from ..tiles import Screen
 
 OLDEST_CAPABILITY = 61  # for dp4a
 COMMON_FILE = "common.cu"
+_SIDE_LAYOUT = "side_layout.cu"  # which every kernel for pairs needs
+_COUNTING = _SIDE_LAYOUT, "pairs.cu", "counts.cu", "strips.cu"  # and every screen
 
 
 class Instruction(IntEnum):
@@ -59,7 +61,7 @@ def is_narrow(screen: Screen, bit_planes: int, is_grouped: bool) -> bool:
 
 
 def screen_build(screen: Screen, bit_planes: int, form: LinearForm, is_coarse: bool, instruction: Instruction) -> Build:
-    files = "pairs.cu", "counts.cu", "groups.cu", "screen.cu"
+    files = *_COUNTING, "groups.cu", "piece.cu", "screen.cu"
     if not bit_planes:
         instruction = Instruction.POPC  # nothing is counted, so one build serves every GPU
     narrow = is_narrow(screen, bit_planes, form.grouped)
@@ -81,33 +83,36 @@ def table_build(
 ) -> Build:
     frame = f"PLANES={bit_planes}", f"NARROW={has_folds:d}", f"WIDE={is_wide:d}", f"INSTRUCTION={instruction:d}"
     test = f"FILTERED={is_filtered:d}", f"GRADED={has_grades:d}", screen.name
-    return Build(("pairs.cu", "counts.cu", "tables.cu", "table_tests.cu"), (*frame, *test))
+    files = *_COUNTING, "table_hit.cu", "table_cells.cu", "tables.cu", "table_tests.cu"
+    return Build((*files, f"table_{screen.name.lower()}.cu"), (*frame, *test))
 
 
 GAINS = Build(("gains.cu",))
-ALGEBRA = Build(("algebra.cu", "columns.cu", "guesses.cu"))
+ALGEBRA = Build(("algebra.cu", "cumulants.cu", "columns.cu", "guesses.cu"))
 SHORTLIST = Build(("shortlist.cu",))
 BINS = Build(("bins.cu",))
 ROWS = Build(("rows.cu",))
 TRANSPOSED = Build(("transposed.cu",))
-RECURRENCES = Build(("algebra.cu", "recurrences.cu"))
+RECURRENCES = Build(("recurrences.cu",))
 # The keys say whether the sums are of squares; and for SUMS, first the bits of a code and whether it is portable.
 PROJECTED = {squared: Build(("projected.cu",), (f"SQUARED={squared:d}",)) for squared in (False, True)}
 UNPACK = Build(("unpack.cu",))
 SUMS = {
-    (bits, portable, squared): Build(("sums.cu",), (f"BITS={bits}", f"PORTABLE={portable:d}", f"SQUARED={squared:d}"))
+    (bits, portable, squared): Build(
+        ("moments.cu", "sums.cu"), (f"BITS={bits}", f"PORTABLE={portable:d}", f"SQUARED={squared:d}")
+    )
     for bits in (2, 16)
     for portable in (False, True)
     for squared in (False, True)
 }
 SHORT_SUMS = {
-    (bits, instruction): Build(("algebra.cu", "short_sums.cu"), (f"BITS={bits}", f"INSTRUCTION={instruction:d}"))
+    (bits, instruction): Build(("short_sums.cu",), (f"BITS={bits}", f"INSTRUCTION={instruction:d}"))
     for bits in (2, 16)
     for instruction in (Instruction.MMA, Instruction.WGMMA)
 }
-SIDES = {bits: Build(("bit_layout.cu", "sides.cu"), (f"BITS={bits}",)) for bits in (2, 16)}
-REFIT = Build(("refit.cu",))
-BOOST_FITS = Build(("boost_fits.cu",))
-COARSE = Build(("coarse.cu",))
-BITS = Build(("bit_layout.cu", "bits.cu"))
-GRADES = Build(("grades.cu",))
+SIDES = {bits: Build((_SIDE_LAYOUT, "sides.cu"), (f"BITS={bits}",)) for bits in (2, 16)}
+REFIT = Build((_SIDE_LAYOUT, "refit.cu"))
+BOOST_FITS = Build((_SIDE_LAYOUT, "table_hit.cu", "boost_fits.cu"))
+COARSE = Build((_SIDE_LAYOUT, "coarse.cu"))
+BITS = Build((_SIDE_LAYOUT, "bits.cu"))
+GRADES = Build((_SIDE_LAYOUT, "grades.cu"))

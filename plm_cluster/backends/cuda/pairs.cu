@@ -1,16 +1,12 @@
 // What the frames of the pair screens share. backends/tiles.py defines the terms.
 
-[[maybe_unused]] constexpr int THREADS = 128;  // in a block
-[[maybe_unused]] constexpr int WARPS = THREADS / WARP;
-constexpr int STRIP_ROWS = 64;  // the visitors that a block takes at once
-constexpr int CELLS = 9;        // three classes of a visitor by three of an own marker
-constexpr int CUTS = 9;         // for each trait, by df
+constexpr int STRIP_ROWS = PADDING;  // the visitors that a block takes at once
+constexpr int CUTS = 9;              // for each trait, by df
+
+// 2^23. When a small whole number is added to it, that number is in the low bits of the float.
+[[maybe_unused]] constexpr float LOW_BITS_WHOLE = 8388608.f;
 
 enum Outcome { TESTED, TOO_CLOSE, SMALL_CELL, HIGH_LD, ALIASED, OUTCOMES };
-
-__device__ __forceinline__ float at(const float4& four, int index) {
-  return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
-}
 
 // The square root, by one approximate instruction.
 __device__ __forceinline__ float root(float x) {
@@ -57,9 +53,7 @@ __device__ __forceinline__ void jump_to(int piece, Use use) {
   else jump_to<N_PIECES / 2, FIRST + N_PIECES / 2>(piece, use);
 }
 
-// Whether a pair is tested in this tile, and not in the one where its markers change sides. If one marker's number is
-// odd and the other's even, the earlier marker is the own one, and otherwise it is the visitor. So each pair is tested
-// once, and the ranks get equal work. A marker with a negative number is paired with all.
+// Whether a pair is tested with its markers on these sides, given their turns. backends/tiles.py gives the rule.
 __device__ __forceinline__ bool is_paired(int visitor, int own) {
   return (visitor | own) < 0 || (((visitor ^ own) & 1) ? own < visitor : visitor < own);
 }
@@ -68,7 +62,7 @@ __device__ __forceinline__ bool is_paired(int visitor, int own) {
 // cells, and a set has a bit for each cell.
 __device__ __forceinline__ bool leave_no_test(const float (&counts)[3][3], float least,
                                               const unsigned char* bare_cells) {
-  float full_cells = 8388608.f;  // 2^23, so that the float's low bits are the whole number that is added to it
+  float full_cells = LOW_BITS_WHOLE;
 #pragma unroll
   for (int cell = 0; cell < CELLS; cell++) {
     const float is_full = __saturatef(counts[cell / 3][cell % 3] - (least - 1));

@@ -1,4 +1,4 @@
-"""How the thread blocks of a screen share a window of a tile, and the memory that counts.cu needs for that."""
+"""How the thread blocks of a screen share a window of a tile, and the memory that strips.cu needs for that."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,10 +10,10 @@ from .builds import Instruction
 from .device import Device
 
 _BLOCKS = 2  # thread blocks that a multiprocessor runs at once, if they count
-_READ_PAST = 1 << 14  # bytes after the last step, which counts.cu may address and does not use
+_READ_PAST = 1 << 14  # bytes after the last step, which strips.cu may address and does not use
 _SPARE_BYTES = 512  # after the ring
-_RING_STEPS = {Instruction.POPC: 0, Instruction.MMA: 4, Instruction.WGMMA: 8}  # DEPTH in counts.cu
-_MOST_STRIPS = 32  # for one thread block; TALLY_BITS in screen.cu allows up to 127
+_RING_STEPS = {Instruction.POPC: 0, Instruction.MMA: 4, Instruction.WGMMA: 8}  # DEPTH in strips.cu
+_MOST_STRIPS = 32  # for one thread block; OUTCOME_BITS in piece.cu allows up to 127
 _FILL = 0.4  # the time for a thread block to fetch its owned markers' bits, in strips
 
 

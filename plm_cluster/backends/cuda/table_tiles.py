@@ -12,8 +12,8 @@ from .strips import Strips
 from .tiles import CudaSide, as_struct, is_all_paired
 
 _SIDE = np.dtype("u8,u8,u8,u8")  # the struct `Side` of tables.cu
-_CHANCES = np.dtype("u8,u8,u8,i4,i4,f4,f4")  # and its struct `Chances`
-_HIT_WORDS = 24  # a hit is its row, column and trait, its 18 cells, a float32 bound and a float64 statistic
+_CHANCES = np.dtype("u8,u8,u8,i4,i4,f4,f4")  # the struct `Chances` of table_cells.cu
+_HIT_WORDS = 24  # in table_hit.cu: a row, a column and a trait, 18 cells, a float32 bound and a float64 statistic
 _GRADE_WORDS = 10  # and with grades, their nine sums and a spare word
 
 

@@ -29,10 +29,10 @@ from .strips import Strips
 
 ROUNDING = 1e-3  # two operands are rounded to 11 bits
 ADDITION = 2.0**-23  # the tensor cores may truncate where they add
-# The structs `Side` and `Settings` of screen.cu.
+# The structs `Side` and `Settings` of piece.cu.
 _SIDE = np.dtype("u8,u8,u8,u8,u8,i4,i4")
 _SETTINGS = np.dtype("u8,u8,u8,u8,i8,f8,i4,i4,i4,i4,i4,f4,f4,f4,f4,f4,f4,f4", align=True)
-_TALLIES = 9  # for each marker, in screen.cu
+_TALLIES = 9  # for each marker, in side_layout.cu
 
 
 class CudaSide(NamedTuple):

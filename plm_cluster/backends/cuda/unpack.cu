@@ -3,11 +3,11 @@
 
 extern "C" __global__ void unpack(const unsigned char* rows, int pitch, int bits, const int* samples, int n_samples,
                                   const double* centres, const double* scales, double* out) {
-  const unsigned char* row = rows + (long long)blockIdx.x * pitch;
-  const double centre = centres[blockIdx.x], scale = scales[blockIdx.x];
+  const unsigned char* row = rows + (i64)blockIdx.x * pitch;
+  const double centre = centres[blockIdx.x];
+  const double scale = scales[blockIdx.x];
   for (int k = threadIdx.x; k < n_samples; k += blockDim.x) {
-    const int sample = samples[k];
-    const int code = bits == 2 ? call_in(row[sample / 4], sample) : ((const unsigned short*)row)[sample];
-    out[(long long)blockIdx.x * n_samples + k] = code == (1 << bits) - 1 ? 0 : (code - centre) * scale;
+    const int code = code_in(row, bits, samples[k]);
+    out[(i64)blockIdx.x * n_samples + k] = code == (1 << bits) - 1 ? 0 : (code - centre) * scale;
   }
 }
