@@ -95,7 +95,9 @@ def read_table(path):
 
 
 def assert_same_tables(folder, other):
-    for name in {path.name for run in (folder, other) for path in run.glob("*.tsv")}:
+    names = {path.name for run in (folder, other) for path in run.glob("*.tsv")}
+    assert names
+    for name in names:
         pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
 
 
@@ -111,7 +113,10 @@ def about(record):
 def assert_same_run(folder, other, is_older=False):
     """The same files and record, but for where and how long it ran. Older work lacks the figures and some keys."""
     assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
-    assert_same_tables(folder, other)
+    if (other / "matches.txt").exists():  # `align` writes this and no table
+        assert (folder / "matches.txt").read_text() == (other / "matches.txt").read_text()
+    else:
+        assert_same_tables(folder, other)
     ours, theirs = (json.loads((run / "run.json").read_text()) for run in (folder, other))
     for record in (ours, theirs) if is_older else ():  # the advice after a warning's first sentence may have changed
         record["warnings"] = [warning.split(". ")[0].rstrip(".") for warning in record["warnings"]]

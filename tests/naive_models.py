@@ -1,5 +1,6 @@
 """Mixed, nested and stepwise models the slow and obvious way, and a small population with families to try them on."""
 
+import itertools
 import math
 
 import numpy as np
@@ -36,6 +37,12 @@ def kinship(x):
     return centred @ centred.T / (centred.std() > 0).sum()
 
 
+def double_centred(matrix):
+    """A square matrix less the means of its rows and of its columns, as an array."""
+    centring = np.eye(len(matrix)) - 1 / len(matrix)
+    return centring @ np.asarray(matrix) @ centring
+
+
 class Models:
     """Of one trait, on the family, the age and some markers."""
 
@@ -51,8 +58,7 @@ class Models:
         self.whiten = np.eye(self.n)
         self.refits = refits
         if relationship is not None:
-            centring = np.eye(self.n) - 1 / self.n
-            self.k = centring @ relationship.loc[pheno.index, pheno.index].to_numpy() @ centring
+            self.k = double_centred(relationship.loc[pheno.index, pheno.index])
             self.reml(condition)
 
     def reml(self, markers):
@@ -100,6 +106,15 @@ class Models:
         f = (rss_without - rss) / max(df, 1) / rss * df_resid
         p = special.fdtrc(df, df_resid, max(f, 0)) if df > 0 else 2
         return p, f, df
+
+    def pair_tests(self):
+        """The F of each pair's product, given its two markers."""
+        f = {}
+        for first, second in itertools.combinations(self.x, 2):
+            _, rss_without, _ = self.fit([first, second])
+            _, rss, rank = self.fit([first, second], self.x[first] * self.x[second])
+            f[first, second] = (rss_without - rss) / rss * (self.n - rank)
+        return pd.Series(f)
 
     def criterion(self, markers, kind):
         _, rss, rank = self.fit(markers)

@@ -11,7 +11,8 @@ from plm_cluster.stats.spread import tamed
 
 from . import naive_pairs, naive_robust
 from .apart import Apart
-from .helpers import assert_same_run
+from .helpers import assert_same_run, keep_candidates
+from .naive_models import double_centred
 from .test_pairs_against_naive import TESTS
 
 UNCONDITIONED = {"kinship": "none", "condition": "none", "quiet": True}
@@ -51,8 +52,7 @@ def test_p_is_that_of_the_naive_robust_tests(test, kind, has_kinship, mode, monk
     root = None
     if has_kinship:
         record = result.run["traits"]["y"]
-        centring = np.eye(300) - 1 / 300
-        root = linalg.inv(linalg.sqrtm(np.eye(300) + record["vg"] / record["ve"] * centring @ kinship @ centring))
+        root = linalg.inv(linalg.sqrtm(np.eye(300) + record["vg"] / record["ve"] * double_centred(kinship)))
 
     fixed = naive_pairs.design(300, [pheno["age"]], [pheno["family"].to_numpy()])
     classes = [pheno["family"].to_numpy(), pd.qcut(pheno["age"], 5, labels=False).to_numpy()]
@@ -96,7 +96,7 @@ def test_the_best_pair_is_found_under_more_false_ones_than_there_are_candidates(
 def test_a_short_list_is_the_start_of_that_of_all_the_pairs(skewed, mode, monkeypatch):
     given = skewed | {"genotypes": skewed["genotypes"][:, ::3], "mode": mode}
     everything = plm_cluster.epistasis(**given, top=5000).pairs
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 12)
+    keep_candidates(monkeypatch, 12)
     result = plm_cluster.epistasis(**given, top=10)
     pd.testing.assert_frame_equal(result.pairs, everything[:10], rtol=1e-9)
     assert result.run["traits"]["trait"]["candidates"] is None and not result.run["warnings"]
@@ -104,7 +104,7 @@ def test_a_short_list_is_the_start_of_that_of_all_the_pairs(skewed, mode, monkey
 
 def test_a_longer_list_with_no_ceilings_is_fitted_only_as_far_as_it_must_be(skewed, monkeypatch):
     """With missing calls, the screen of a tamed residual bounds no genotype test. Two of 4 candidates are too deep."""
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 4)
+    keep_candidates(monkeypatch, 4)
     monkeypatch.setattr("plm_cluster.methods.pairs.refits.CandidateTests.deepest", lambda *_: 2)
     sizes = []
     fit = Full.fit

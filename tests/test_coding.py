@@ -8,7 +8,7 @@ import plm_cluster
 from plm_cluster.methods.permutations import orders_of
 
 from .helpers import read_table, screen_toy_problems
-from .naive_models import kinship, population
+from .naive_models import double_centred, kinship, population
 from .naive_terms import Twin, dominance_columns
 
 CODINGS = "dominance", "genotypic"
@@ -46,8 +46,7 @@ def assert_same_scan(scan, expected, rtol=1e-8):
 
 
 def with_kinship(x, record):
-    centring = np.eye(len(x)) - 1 / len(x)
-    return np.eye(len(x)) + record["vg"] / record["ve"] * centring @ kinship(x).to_numpy() @ centring
+    return np.eye(len(x)) + record["vg"] / record["ve"] * double_centred(kinship(x))
 
 
 @pytest.mark.parametrize(("coding", "name", "test"), [("dominance", "1df", "_dom"), ("genotypic", "2df", "2")])

@@ -13,7 +13,7 @@ from plm_cluster.stats.environments import Layout
 
 from .apart import Apart
 from .helpers import screen_toy_problems
-from .naive_models import kinship, population
+from .naive_models import double_centred, kinship, population
 from .naive_terms import Twin, environment_covariance, level_columns, restricted_deviance
 from .test_interact import assert_same_scan
 
@@ -40,8 +40,7 @@ def twin_of(x, plots, covariances=None):
     columns = {name: level_columns(calls, plots["site"]) for name, calls in x.loc[plots["id"]].items()}
     covariance = None
     if covariances:
-        centring = np.eye(len(x)) - 1 / len(x)
-        relationship = centring @ kinship(x).to_numpy() @ centring
+        relationship = double_centred(kinship(x))
         lines = x.index.get_indexer(plots["id"])
         covariance = environment_covariance(lines, sites.argmax(axis=1), *covariances, relationship)
     return Twin(plots["y"], fixed, columns, np.ones(sites.shape[1]), covariance, holds_variance=True)

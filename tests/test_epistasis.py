@@ -19,7 +19,7 @@ from plm_cluster.methods.pairs.mixed import Mixed
 from plm_cluster.run.split import ALL
 
 from . import naive_pairs
-from .helpers import assert_refused, plm, read_store, read_table
+from .helpers import assert_refused, keep_candidates, plm, read_store, read_table
 from .naive_pairs import assert_same_pairs
 from .test_pairs_against_naive import TESTS, population, scan
 
@@ -346,7 +346,7 @@ def test_a_shallow_approximate_screen_is_widened_or_reported(monkeypatch):
     assert result.run["traits"]["y"]["candidates"] == 25
     assert any("Raise --candidates" in warning for warning in result.run["warnings"])
     whole = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
+    keep_candidates(monkeypatch, 25)
     widened = scan("outbred", "genotype-full", "cpu", SMALL, factors="family", top=20)
     assert widened.pairs.equals(whole.pairs) and not result.pairs.equals(whole.pairs)
     assert widened.run["traits"]["y"]["candidates"] in (125, 625)
@@ -367,7 +367,7 @@ def test_a_rescan_refits_no_candidate_again(monkeypatch):
     at_once = plm_cluster.epistasis(genotypes, candidates=125, **given)
     fitted_at_once = sorted(fitted)
     fitted.clear()
-    monkeypatch.setattr("plm_cluster.methods.pairs.settings.SearchSettings.n_candidates", lambda *_: 25)
+    keep_candidates(monkeypatch, 25)
     widened = plm_cluster.epistasis(genotypes, **given)
     pd.testing.assert_frame_equal(widened.pairs, at_once.pairs, rtol=1e-9)
     assert widened.run["traits"]["trait"]["candidates"] == 125

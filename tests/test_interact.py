@@ -12,7 +12,7 @@ from plm_cluster.stats.term_fits import FTests, TermFits, by_welch
 
 from .crosses import as_bed, cross
 from .helpers import read_table
-from .naive_models import kinship, population
+from .naive_models import double_centred, kinship, population
 from .naive_terms import Twin, level_columns, restricted_deviance
 from .test_coding import with_kinship
 
@@ -121,8 +121,7 @@ def test_polygenes_that_differ_between_the_levels_get_a_variance(mode):
     pheno["y"] += (x.fillna(1) @ effects * pd.get_dummies(pheno["family"]).to_numpy()).sum(axis=1)
     result = plm_cluster.scan(x, pheno=pheno, kinship=kinship(x), mode=mode, **TERMS)
     record = result.run["traits"]["y"]
-    centring = np.eye(150) - 1 / 150
-    shared = centring @ kinship(x).to_numpy() @ centring
+    shared = double_centred(kinship(x))
     within = shared * (pheno[["family"]].to_numpy() == pheno["family"].to_numpy())
 
     def covariance(variances):

@@ -10,9 +10,7 @@ import plm_cluster
 from plm_cluster import InputError
 
 from .helpers import ROOT, read_table
-from .naive_models import Models, imputed, kinship, population
-
-FIXED = {"factors": "family", "covariates": "age", "quiet": True}
+from .naive_models import FIXED, Models, imputed, kinship, population
 
 
 @pytest.mark.slow
@@ -91,13 +89,8 @@ def test_pairs_are_refitted_in_the_mixed_model(mode):
     given = {"pheno": pheno, "trait": "y", "kinship": kinship(x), "top": 5, "candidates": 60, "mode": mode}
     result = plm_cluster.epistasis(x, **given, permutations=1, pair_steps=2, plain=True, **FIXED)
     models = Models(x, pheno, "y", relationship=kinship(x))
-    f = {}
     assert models.ratio > 0.1
-    for pair in itertools.combinations(x, 2):
-        _, before, _ = models.fit(pair)
-        _, after, rank = models.fit(pair, x[pair[0]] * x[pair[1]])
-        f[pair] = (before - after) / after * (models.n - rank)
-    best = pd.Series(f).nlargest(5)
+    best = models.pair_tests().nlargest(5)
     assert list(zip(result.pairs["marker1"], result.pairs["marker2"], strict=True)) == best.index.tolist()
     np.testing.assert_allclose(result.pairs["stat"], best, rtol=1e-5)
     assert len(result.pair_steps) == 2

@@ -23,9 +23,8 @@ from plm_cluster.tsv import table_text
 from . import naive_loci
 from .apart import Apart
 from .helpers import ROOT, assert_same_tables, read_table
-from .naive_models import Models, kinship, population
+from .naive_models import FIXED, Models, kinship, population
 
-FIXED = {"factors": "family", "covariates": "age", "quiet": True}
 NEAR = {"window": 150, "quiet": True}  # the markers are 100 bp apart
 
 

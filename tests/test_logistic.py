@@ -13,7 +13,7 @@ from plm_cluster.results import LOG
 
 from . import naive_logistic as naive
 from .helpers import read_table, screen_toy_problems
-from .naive_models import imputed, kinship, population
+from .naive_models import double_centred, imputed, kinship, population
 
 EFFECTS = {"factors": "family", "covariates": "age", "trait": "sick", "quiet": True}
 
@@ -39,10 +39,9 @@ class Dense:
         self.y = pheno["sick"].to_numpy()
         families = pd.get_dummies(pheno["family"], drop_first=True)
         self.fixed = np.column_stack([np.ones(len(pheno)), families, pheno["age"]]).astype(float)
-        centring = np.eye(len(pheno)) - 1 / len(pheno)
-        self.kinship = 0 * centring
+        self.kinship = np.zeros((len(pheno), len(pheno)))
         if relationship is not None:
-            self.kinship = centring @ relationship.loc[pheno.index, pheno.index].to_numpy() @ centring
+            self.kinship = double_centred(relationship.loc[pheno.index, pheno.index])
 
     def design(self, markers=()):
         return np.column_stack([self.fixed, self.x[list(markers)]])

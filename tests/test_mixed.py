@@ -18,7 +18,7 @@ from plm_cluster.stats.spectrum import Covariance, Spectrum
 
 from .apart import Apart
 from .helpers import assert_same_run, read_table, screen_toy_problems
-from .naive_models import FIXED, Models, imputed, kinship, population
+from .naive_models import FIXED, Models, double_centred, imputed, kinship, population
 from .test_restart import stopped
 from .test_stepwise import RULES, assert_steps
 
@@ -79,8 +79,7 @@ def test_the_covariance_of_all_the_samples_and_of_a_draw(backend, rank):
     drawn = np.sort(rng.integers(50, size=40))
     for samples, of_samples in [(np.arange(50), spectrum), (drawn, spectrum.among(drawn))]:
         identity = np.eye(len(samples))
-        centring = identity - 1 / len(samples)
-        covariance = identity + 2.5 * centring @ matrix[np.ix_(samples, samples)] @ centring
+        covariance = identity + 2.5 * double_centred(matrix[np.ix_(samples, samples)])
         root = Covariance(of_samples, 2.5).whitened(identity)
         np.testing.assert_allclose(root @ covariance @ root, identity, atol=1e-10)
         on_backend = Covariance(of_samples, 2.5).whitened(backend.to_backend(identity), backend)

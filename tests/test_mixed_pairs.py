@@ -1,7 +1,5 @@
 """Pairs in a mixed model, and its second component for the background of interactions."""
 
-import itertools
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,15 +12,10 @@ from plm_cluster.stats.two_kinships import TwoKinships
 
 from .apart import Apart
 from .helpers import assert_same_run, read_table
-from .naive_models import FIXED, Models, kinship, population
+from .naive_models import FIXED, Models, double_centred, kinship, population
 from .test_mixed import mice  # noqa: F401
 
 EVERY_PAIR = {"top": 300, "candidates": 300}
-
-
-def centred(matrix):
-    centring = np.eye(len(matrix)) - 1 / len(matrix)
-    return centring @ matrix @ centring
 
 
 def drawn(matrices, shares, rng):
@@ -64,7 +57,7 @@ def background():
     """Options for a population whose trait has a background of interactions, and the two matrices."""
     x, pheno, _ = population(2, m=24, missing=0)
     additive = kinship(x)
-    matrices = additive.to_numpy(), centred(additive.to_numpy() ** 2)
+    matrices = additive.to_numpy(), double_centred(additive.to_numpy() ** 2)
     pheno["y"] = drawn(matrices, (0.3, 0.4), np.random.default_rng(1))
     given = {"genotypes": x, "pheno": pheno, "trait": "y", "kinship": additive, "top": 5, "candidates": 60} | FIXED
     return given, matrices
@@ -111,12 +104,7 @@ def test_pairs_are_tested_with_both_components(mode, background):
 
     models.k = vg * matrices[0] + vgg * matrices[1]
     models.hold(1 / ve)
-    f = {}
-    for pair in itertools.combinations(x, 2):
-        _, before, _ = models.fit(pair)
-        _, after, rank = models.fit(pair, x[pair[0]] * x[pair[1]])
-        f[pair] = (before - after) / after * (models.n - rank)
-    best = pd.Series(f).nlargest(5)
+    best = models.pair_tests().nlargest(5)
     assert list(zip(result.pairs["marker1"], result.pairs["marker2"], strict=True)) == best.index.tolist()
     np.testing.assert_allclose(result.pairs["stat"], best, rtol=1e-4)
     assert len(result.pair_steps) == 2

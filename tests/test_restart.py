@@ -254,9 +254,6 @@ def test_the_other_commands_parts_of_format_1_are_merged(command, options, tmp_p
     plm_cluster.merge(out, **inputs)
     run(**inputs, **options, mode="cpu", out=tmp_path / "plain")
     assert_same_run(out, tmp_path / "plain")
-    texts = list(out.glob("*.txt"))
-    assert texts or command != "align"
-    assert all(path.read_text() == (tmp_path / "plain" / path.name).read_text() for path in texts)
 
 
 def test_logistic_permutations_that_shared_their_scans_are_taken_up(tmp_path):

@@ -8,12 +8,11 @@ import subprocess
 import sys
 import time
 
-import pandas as pd
 import pytest
 
 import plm_cluster
 
-from ..helpers import ROOT, plm, read_store, read_table
+from ..helpers import ROOT, assert_same_tables, plm, read_store, read_table
 
 ODD = "a b'c\"d $HOME `id` %j #x,y:z\n#SBATCH --partition=closed"
 PAIRS = {"factors": ["family"], "top": 20, "permutations": 3}
@@ -51,13 +50,6 @@ def submit(config, **settings):
     done = plm("submit", config, **settings)
     assert done.returncode == 0, done.stderr
     return re.findall(r"as job (\d+)", done.stdout)
-
-
-def assert_same_tables(out, whole):
-    tables = [path.name for path in whole.glob("*.tsv")]
-    assert tables
-    for name in tables:
-        pd.testing.assert_frame_equal(read_table(out / name), read_table(whole / name), rtol=1e-9)
 
 
 def n_ranks(out):
