@@ -287,6 +287,12 @@ def test_the_sides_of_a_linked_pair_are_not_mapped_by_dominance(study, tmp_path)
     assert "m10" in set(regions["marker"]) and regions["p"].min() > pairs["p_nominal"].min() / 10
 
 
+def test_the_record_has_the_choices_of_the_run(study, tmp_path):
+    scanned = plm_cluster.scan(**study.options, trait="z", out=tmp_path)
+    assert "kinship" in scanned.run["choices"]
+    assert plm_cluster.loci(tmp_path, quiet=True).run["choices"] == scanned.run["choices"]
+
+
 def test_a_locus_without_its_own_chromosome_in_the_kinship(study, tmp_path):
     tests = plm_cluster.scan(**study.options, trait="z", loco=True, plain=True, out=tmp_path).scan.set_index("marker")
     regions = plm_cluster.loci(tmp_path, whole_chromosome=True, max_p=0.2, quiet=True).regions

@@ -19,7 +19,7 @@ from ..methods.loci.genome import Genome
 from ..methods.loci.genotypes import Genotypes
 from ..methods.loci.mapping import Locus, LocusMapper, bytes_for_region, loci_in_batch
 from ..models.base import TraitModel
-from ..options.analyses import StatusOptions
+from ..options.analyses import AnalysisOptions, StatusOptions
 from ..options.loci import LociOptions
 from ..results import CONVERTED, RECORD
 from ..run.command import Command, Results
@@ -55,7 +55,7 @@ _USUAL_RMIP = 0.05  # for a run that has no limit of its own
 @dataclass(frozen=True)
 class _Inputs(StoreInputs):
     run: EarlierRun
-    analysis: Job  # with that run's options
+    analysis_options: AnalysisOptions  # that run's
 
 
 class LociCommand(Command[dict[str, TraitLoci]]):
@@ -68,20 +68,20 @@ class LociCommand(Command[dict[str, TraitLoci]]):
     def open_inputs(cls, job: Job) -> _Inputs:
         options: LociOptions = job.options
         run = EarlierRun(options)
-        analysis = job.with_options(run.analysis_options())
-        inputs = open_genotypes(analysis)
+        analysis_options = run.analysis_options()
+        inputs = open_genotypes(job.with_options(analysis_options))
         run.check_inputs(inputs.files)
         paths = {"run": run.folder / RECORD, "genes": options.genes}
         files = job.comm.on_root(
             lambda: [input_file(name, path, checksum(path)) for name, path in paths.items() if path]
         )
-        return _Inputs(files + inputs.files, inputs.checksums, inputs.store, run, analysis)
+        return _Inputs(files + inputs.files, inputs.checksums, inputs.store, run, analysis_options)
 
     def __init__(self, job: Job, inputs: _Inputs) -> None:
         self._job = job
         self._options: LociOptions = job.options
         self._run = inputs.run
-        analysis = inputs.analysis
+        analysis = job.with_options(inputs.analysis_options)
         self._analysis_options = analysis.options
         assert isinstance(analysis.options, StatusOptions)
 
