@@ -2,8 +2,9 @@
 // thread for each position. `index.py` defines the page, and `seeds.py` is the same for the CPU.
 //
 // `query` and `reference` hold a byte for each base, from `query_first` and `reference_first` on, with margins of a
-// step on the left and of `reach` on the right. `n_found` counts every match, and `out` lists the first `capacity` of
-// them: each one's start in the queries, its start in the reference, and its length.
+// step on the left and of `reach` on the right. `n_found` counts the matches, or exceeds `capacity` if they do not
+// fit in `out`. That has each one's start in the queries, its start in the reference, and its length, which is followed
+// for at most `reach` from the sample's start.
 
 constexpr int EDGE = 5;  // the codes of the four letters are below it
 

@@ -1,4 +1,4 @@
-"""Launches the kernels of algebra.cu, which do on a GPU what `stats.algebra` does in NumPy."""
+"""Launches algebra.cu, cumulants.cu, recurrences.cu and bins.cu, which do on a GPU what `stats.algebra` does."""
 
 import itertools
 from collections.abc import Sequence

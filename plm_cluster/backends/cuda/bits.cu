@@ -1,6 +1,6 @@
 // Packed calls to bit planes (one copy, two copies, missing) for either side of a tile of tables, a marker per warp.
 //
-// Every group of samples fills whole steps: each fold's cases, and then each fold's controls. `edges` has their first.
+// The groups of samples are each fold's cases, and then each fold's controls. Each fills whole steps, from its `edges`.
 // Tallies are [marker][trait][cases, all][0, 1, 2 copies, missing]. Trait 0 is every fold, and 1 + f all but fold f.
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const unsigned char* row = rows + (size_t)positions[min(marker, n_markers - 1)] * pitch;
   // A lane keeps one word of one plane in each step. The last eight lanes count the calls with no copy.
   const int plane = lane / 8;
-  const int own_word = lane % 8;
+  const int lane_word = lane % 8;
   const int code = (plane + 1) % 4;
 
   float* tally = tallies + (size_t)marker * n_traits * 8 + code;
@@ -36,24 +36,24 @@ extern "C" __global__ void __launch_bounds__(THREADS)
           const unsigned its_low = __ballot_sync(ALL_LANES, call & 1);
           const unsigned its_high = __ballot_sync(ALL_LANES, call & 2);
           const unsigned its_present = __ballot_sync(ALL_LANES, sample >= 0);
-          if (word == own_word) {
+          if (word == lane_word) {
             low = its_low;
             high = its_high;
             present = its_present;
           }
         }
         const unsigned members = (code & 1 ? low : ~low) & (code & 2 ? high : ~high) & present;
-        if (plane < n_planes) bits[word_at(marker, step, plane, own_word, n_steps, n_planes, is_own)] = members;
+        if (plane < n_planes) bits[word_at(marker, step, plane, lane_word, n_steps, n_planes, is_own)] = members;
         count += __popc(members);
       }
       in_fold += warp_sum<8>(count);
       in_all_folds[status] += in_fold;
-      if (own_word == 0 && n_traits > 1) tally[8 * (1 + fold) + 4 * status] = in_fold;
+      if (lane_word == 0 && n_traits > 1) tally[8 * (1 + fold) + 4 * status] = in_fold;
     }
   }
 
-  // Each fold's trait has that fold's own counts so far, and gets those of all the others.
-  for (int entry = 0; own_word == 0 && entry < 2 * n_traits; entry++) {
+  // Trait 0 gets the totals. A fold's trait has that fold's own counts so far, and becomes the totals less those.
+  for (int entry = 0; lane_word == 0 && entry < 2 * n_traits; entry++) {
     const int in_all = entry % 2 ? in_all_folds[1] : in_all_folds[0];
     tally[4 * entry] = in_all - (entry > 1 ? tally[4 * entry] : 0);
   }

@@ -68,7 +68,7 @@ __device__ __forceinline__ unsigned flag_full_bytes(unsigned bytes) {
   return ((bytes & 0x7f7f7f7fu) + 0x01010101u) & bytes & 0x80808080u;
 }
 
-// The exponent of frexp for the largest value of a row, on all of a block's threads. It is at least -922.
+// The exponent of frexp for a row's largest absolute value, on all of a block's threads. It is at least -922.
 template <int LOADS_AT_ONCE>
 __device__ int largest_exponent(const double* row, int n) {
   __shared__ int largest;  // a double's high word, which holds its exponent above 20 other bits

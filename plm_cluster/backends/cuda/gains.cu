@@ -1,7 +1,7 @@
 // The running numbers of forward regression, in float64, a thread per marker i. `State` in `backends/base.py` defines
 // them, and `cpu/gains.py` is the same arithmetic for the CPU.
 
-// The fields of `FilterTally`. All but the last are also the first of `REASONS`.
+// The first four fields of `FilterTally`, of which three are also the first of `REASONS`. KEPT is not counted.
 enum Tally { KEPT = -1, MAX_MISSING, MIN_MAF, CONSTANT, WITH_MISSING, TALLIES };
 constexpr int ALIASED = 3;  // the next of `REASONS`
 
@@ -218,7 +218,7 @@ struct Challenger {
 };
 
 // Holds guessed steps against the markers, as `Backend.check` says. `sums` is [n_kept + n_steps - 1][n_markers]: the
-// columns of steps that are kept, and then those of the guesses. There are no more steps than a block has threads.
+// columns of steps that are kept, and then of all the guesses but the last. A block has a thread for each step or more.
 extern "C" __global__ void check(const double* mean, const double* css, double* s, double* c, float* drift,
                                  float* rivalry, int n_markers, int first_position, const double* __restrict__ sums,
                                  const double* __restrict__ effects, const double* __restrict__ changes,

@@ -1,5 +1,5 @@
 // What a screen that takes matrix products knows of a piece, which is one row and four columns of a tile.
-// backends/tiles.py defines the arrays, and tiles.py fills the two structs.
+// backends/tiles.py defines the arrays, and cuda/tiles.py fills `Side` and `Settings`.
 //
 // Records lie as tallies do: [PADDING markers][field][marker].
 // Precision: counts are exact. The products in `sums` carry the errors in Settings, which each screen allows for.

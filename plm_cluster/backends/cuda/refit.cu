@@ -10,7 +10,7 @@ __device__ __forceinline__ unsigned code_at(const uint4& eight, int slot) {
   return word >> 16 * (slot & 1) & 0xffffu;
 }
 
-// A code less the marker's mean, or 0 for a missing call or a slot of padding.
+// A code less the marker's mean, or 0 for a slot of padding or a missing call, which have the two highest codes.
 __device__ __forceinline__ double centred(const uint4& eight, int slot, double mean) {
   const unsigned code = code_at(eight, slot);
   // These are the bits of 2^52 + code. The difference is exact, and quicker than a conversion.
@@ -126,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) cell_sums(PAIR_ARGUMENTS) 
   }
 }
 
-// A sample's class in a packed row, whose codes have 2 or 16 `bits`. That of a missing call puts a pair in no cell.
+// A sample's class in a packed row, whose codes have 2 or 16 `bits`. A missing call puts the sample in no cell.
 __device__ __forceinline__ int class_at(const unsigned char* row, int bits, int top, int sample) {
   const int code = bits == 2 ? call_in(__ldg(row + sample / 4), sample) : __ldg((const unsigned short*)row + sample);
   if (code == (1 << bits) - 1) return CELLS;

@@ -135,7 +135,8 @@ __device__ __forceinline__ float factored_error(const Piece& piece, int pair, fl
 #if PLANES == 3
   const float step_a = piece.of_row(STEP);
   const float step_b = piece.of_column(STEP, pair);
-  float sizes_a = 0;  // the sum of |a| where b is missing, and the other way round
+  // The sum of |a| where b is missing, and the other way round. Where both are missing, the two errors multiply too.
+  float sizes_a = 0;
   float sizes_b = 0.5f * step_b * piece.both[pair][2][2];
 #pragma unroll
   for (int plane = 0; plane < 3; plane++) {
@@ -213,7 +214,8 @@ __device__ __forceinline__ void screen_piece(Piece& piece) {
   const Moments fit = explained(piece, sums);
   const int near_limit = settings.max_ld < 1 ? leave_out_by_ld(piece, sums) : 0;
 
-  // First what the traits share. From here on, the moments are those that the basis leaves.
+  // First what the traits share. Here aa, bb, ab, za and zb are what the basis leaves, and `length` is the whole |z|.
+  // In linear.py's terms `error` is η, `in_basis` is s, `size` is S, `drift` is d, and `slack` is ε |z|.
   const float aa = piece.of_row(REST);
   const float has_a = ADJUSTED ? piece.of_row(IS_TERM) : 1;
   const float least_zz = 2e-7f * inverse(settings.n_samples);

@@ -10,21 +10,6 @@
 [[maybe_unused]] constexpr unsigned NO_SAMPLE = 0xfffeu;  // and a slot of padding
 [[maybe_unused]] constexpr float LEVELS = 126;            // the whole values of a coarse plane, on either side of 0
 
-// The columns of `levels`.
-enum Level { MEAN_CODE, ZERO_CODE, CODE_UNIT, COMMONEST_CLASS, LEVEL_COLUMNS };
-
-// What a plane holds for a sample. `kinds` has this for each plane, and the row of weights that multiplies it, or -1.
-enum PlaneKind { VALUE, SQUARE, CLASS_1, CLASS_2, IS_MISSING };
-
-// A marker's tallies begin with its samples in each bit plane. Three kinds of coarse plane follow, each with the length
-// of its rounding errors and its own length. Those of the vectors are squared, and added up over the vectors.
-enum Tally { VECTOR_ERROR = 3, VECTOR_LENGTH, VALUE_ERROR, VALUE_LENGTH, SQUARE_ERROR, SQUARE_LENGTH, TALLIES };
-
-// Tallies lie as [PADDING markers][tally][marker], so that each is at a fixed offset from a marker's first.
-__device__ __forceinline__ float* tally_of(float* tallies, int marker, int tally) {
-  return tallies + (marker / PADDING * TALLIES + tally) * PADDING + marker % PADDING;
-}
-
 // Where one of a step's eight words lies in the bit planes.
 //
 // Visitors lie as the tensor cores' A fragments: [16 markers][step][plane][lane][4 words]. Own markers lie as the B
@@ -34,4 +19,22 @@ __device__ __forceinline__ size_t word_at(int marker, int step, int plane, int w
   const size_t fragment = ((size_t)(marker >> (is_own ? 3 : 4)) * n_steps + step) * n_planes + plane;
   if (is_own) return fragment * 64 + word / 4 * 32 + marker % 8 * 4 + word % 4;
   return fragment * 128 + (marker % 8 * 4 + word % 4) * 4 + marker / 8 % 2 + word / 4 * 2;
+}
+
+// The rest is for the screens of products. bits.cu and grades.cu describe a side of tables.
+
+// The columns of `levels`.
+enum Level { MEAN_CODE, ZERO_CODE, CODE_UNIT, COMMONEST_CLASS, LEVEL_COLUMNS };
+
+// What a plane holds for a sample. `kinds` has this for each plane, and the row of weights that multiplies it, or -1.
+enum PlaneKind { VALUE, SQUARE, CLASS_1, CLASS_2, IS_MISSING };
+
+// A marker's tallies, which are `Side.counts`, begin with its samples in each bit plane. Three kinds of coarse plane
+// follow, each with the length of its rounding errors and its own length. Those of the vectors are squared, and added
+// up over the vectors.
+enum Tally { VECTOR_ERROR = 3, VECTOR_LENGTH, VALUE_ERROR, VALUE_LENGTH, SQUARE_ERROR, SQUARE_LENGTH, TALLIES };
+
+// Tallies lie as [PADDING markers][tally][marker], so that each is at a fixed offset from a marker's first.
+__device__ __forceinline__ float* tally_of(float* tallies, int marker, int tally) {
+  return tallies + (marker / PADDING * TALLIES + tally) * PADDING + marker % PADDING;
 }

@@ -1,8 +1,9 @@
 // Expand packed rows to one side of a tile, a marker per block. A thread takes eight slots at a time.
 //
 // Macro: BITS (2 or 16) per code.
-// Planes are in half precision. Bits lie as side_layout.cu says, but with each 16 markers in an order that makes a
-// thread's columns of results four neighbouring markers.
+// Planes are in half precision. Bits lie as side_layout.cu says, but each 16 markers are reordered: bit 1 of a marker's
+// number moves to bit 3. So a thread's two rows of counts, which are 8 apart, are markers 2 apart, and its columns in
+// two units are four neighbouring markers.
 
 // Two floats in half precision, as one word.
 __device__ __forceinline__ unsigned halves(float low, float high) {

@@ -136,7 +136,9 @@ struct Visitors {
       const int end_of_panel = min(end, step + own.room);
       const int first_in_panel = own.are_resident() ? 0 : step;
       if (!own.are_resident()) own.fill(step, end_of_panel);
-      uint4 words[3][P];  // of the step before, which may still be read, of this step, and of the next
+      // Three sets of registers take turns: for the step before, which wgmma may still read, for this step, and for the
+      // next. The inner loop is unrolled so that their indices are constants, and the panel may end at any turn.
+      uint4 words[3][P];
       take(step, words[0]);
       finish(counts);
 #pragma unroll 1

@@ -34,7 +34,8 @@ __device__ void put_digits(i64 rest, int sample, int column, int chunks, int wid
   const int field = within & 3;  // of its byte in the row
   const int product = within / 16 * 2 + field / 2;
   const int byte = (field & 1) * 4 + (within / 4 & 3);
-  // A call is masked out of its byte but not shifted down, so its weight makes up for that. A square is shifted.
+  // A call is masked out of its byte but not shifted down, so it is 4^field too large, and its weight makes up for
+  // that. To keep it whole, every weight is multiplied by 64, which `sums` undoes. A square is shifted.
   rest *= SQUARED ? 64 : 64 >> 2 * field;
 #else
   const int product = 0;

@@ -40,7 +40,7 @@ __device__ __forceinline__ Verdict look(const Table& table, const Cuts& cuts) {
     float excess[3];
 #pragma unroll
     for (int j = 0; j < 3; j++) excess[j] = fmaf(-share[i], table.all.n[i][j], table.cases.n[i][j]);
-    // With no call missing, a row's excesses add up to 0, but for the margin above.
+    // With no call missing, a row's excesses add up to 0, but for the margin above. Only their sizes are used.
     if (P == 2) excess[0] = excess[1] + excess[2];
 #pragma unroll
     for (int j = 0; j < 3; j++) {

@@ -42,7 +42,8 @@ constexpr int MOST_AT_A_TIME = 4;
 #endif
 constexpr int AT_A_TIME = WIDE || INSTRUCTION == POPC ? 1 : P == 3 ? 2 : MOST_AT_A_TIME;
 
-// The steps of a trait's samples, or with folds, of the fold that it leaves out.
+// The steps that are counted: all of them for trait 0, and for a later trait those of the fold that it leaves out. A
+// stop is the step after the last.
 enum Range { CASES_START, CASES_STOP, CONTROLS_START, CONTROLS_STOP };
 
 // A block takes WIDTH columns of the own markers b, and `height` rows of the visitors a, a strip at a time. `edges` are
@@ -145,7 +146,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         four.rows[place / 2][place % 2] = __ldg(a.tallies + (row_of(place) * n_traits + trait) * 2 + place % 2);
       }
 
-      // Count the cases, keep that count, and go on through the controls.
+      // Count the cases, keep that count, and go on through the controls. Unless WIDE, it is kept in each count's high
+      // half, and the controls add only to the low half. One subtraction then takes a fold from both halves.
       clear(counts);
 #pragma unroll 1
       for (int is_controls = 0;; is_controls++) {

@@ -14,7 +14,7 @@ first that is under the cut:
 
 With covariates, and for the logistic test, each cell also has its expected cases: the sum of its samples' chances in
 the fit of the model alone. The screen's statistic is that of the nine cells, with those as offsets. The comments of
-`table_boost.cu` and `table_logistic.cu` give its bounds.
+`table_tests.cu`, `table_boost.cu` and `table_logistic.cu` give its bounds.
 
 The CPU's screens are in float64. A GPU's are in float32, with these margins:
 
