@@ -23,11 +23,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   float squares = 0;
   for (int place = threadIdx.x % WARP; place < n_eights; place += WARP) {
     const uint4 eight = __ldg(codes + (size_t)marker * n_eights + place);
-    const unsigned words[4] = {eight.x, eight.y, eight.z, eight.w};
     unsigned bytes[2] = {};
 #pragma unroll
     for (int slot = 0; slot < 8; slot++) {
-      const unsigned code = words[slot / 2] >> 16 * (slot % 2) & 0xffffu;
+      const unsigned code = code_at(eight, slot);
       const float value = (code == MISSING ? mean : code == NO_SAMPLE ? 0 : code - zero) * per_code;
       float exact = per_weight * (kind == VALUE ? value : kind == SQUARE ? value * value : code == class_code);
       if (weight_row >= 0) {

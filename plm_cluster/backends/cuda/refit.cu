@@ -5,11 +5,6 @@
 
 enum Listed { ROW, COLUMN, TRAIT, PAIR_WORDS };
 
-__device__ __forceinline__ unsigned code_at(const uint4& eight, int slot) {
-  const unsigned word = slot < 2 ? eight.x : slot < 4 ? eight.y : slot < 6 ? eight.z : eight.w;
-  return word >> 16 * (slot & 1) & 0xffffu;
-}
-
 // A code less the marker's mean, or 0 for a slot of padding or a missing call, which have the two highest codes.
 __device__ __forceinline__ double centred(const uint4& eight, int slot, double mean) {
   const unsigned code = code_at(eight, slot);

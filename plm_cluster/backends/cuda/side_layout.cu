@@ -23,6 +23,11 @@ __device__ __forceinline__ size_t word_at(int marker, int step, int plane, int w
 
 // The rest is for the screens of products. bits.cu and grades.cu describe a side of tables.
 
+// One of eight neighbouring `codes`.
+__device__ __forceinline__ unsigned code_at(const uint4& eight, int slot) {
+  return at(eight, slot / 2) >> 16 * (slot & 1) & 0xffffu;
+}
+
 // The columns of `levels`.
 enum Level { MEAN_CODE, ZERO_CODE, CODE_UNIT, COMMONEST_CLASS, LEVEL_COLUMNS };
 

@@ -1,7 +1,6 @@
 // What the statistics of a table of cases and controls share. Each test's `look` and `confirm` are in a file of its
 // own, and stats/tables.py has the statistics in float64.
 //
-// Macro: BOOST, LOGISTIC, MDR, ODDS_RATIO or CORRELATION.
 // Precision: float32, with the margins that methods/pairs/on_tables.py gives.
 
 [[maybe_unused]] constexpr float LN_2 = 0.693147181f;

@@ -1,7 +1,7 @@
 // The frame of the screens of cases and controls: count each pair's table, apply the filters, and ask `look` and
 // `confirm`, which the test's own file defines.
 //
-// Macro: FILTERED 1 applies min_cell and max_ld.
+// Macros: FILTERED 1 applies min_cell and max_ld. The test's name, such as BOOST, is defined too.
 
 struct Side {
   const uint4* bits;
