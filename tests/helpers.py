@@ -95,10 +95,14 @@ def read_table(path):
 
 
 def assert_same_tables(folder, other):
-    names = {path.name for run in (folder, other) for path in run.glob("*.tsv")}
+    """Tables may differ by rounding. Results in other text, as `align` writes, must be equal."""
+    names = {path.name for run in (folder, other) for path in run.iterdir() if path.suffix in (".tsv", ".txt")}
     assert names
     for name in names:
-        pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
+        if name.endswith(".tsv"):
+            pd.testing.assert_frame_equal(read_table(folder / name), read_table(other / name), rtol=1e-9, atol=1e-12)
+        else:
+            assert (folder / name).read_text() == (other / name).read_text()
 
 
 def about(record):
@@ -113,10 +117,7 @@ def about(record):
 def assert_same_run(folder, other, is_older=False):
     """The same files and record, but for where and how long it ran. Older work lacks the figures and some keys."""
     assert {path.name for path in folder.iterdir()} == {path.name for path in other.iterdir()}
-    if (other / "matches.txt").exists():  # `align` writes this and no table
-        assert (folder / "matches.txt").read_text() == (other / "matches.txt").read_text()
-    else:
-        assert_same_tables(folder, other)
+    assert_same_tables(folder, other)
     ours, theirs = (json.loads((run / "run.json").read_text()) for run in (folder, other))
     for record in (ours, theirs) if is_older else ():  # the advice after a warning's first sentence may have changed
         record["warnings"] = [warning.split(". ")[0].rstrip(".") for warning in record["warnings"]]

@@ -19,7 +19,7 @@ from plm_cluster.cli.parameters import overrides
 from plm_cluster.options import AlignOptions
 
 from . import naive_matches as naive
-from .helpers import ROOT, assert_refused, launch, plm
+from .helpers import ROOT, assert_refused, launch, plm, run_program
 from .naive_matches import fasta, random_bases, reverse_complement
 from .test_genotype_formats import damaged, save
 
@@ -81,12 +81,10 @@ def test_equals_mummers_results(name, data, mode, tmp_path):
 )
 @pytest.mark.slow
 def test_equals_mummer_on_repeats(flags, tmp_path):
-    if not shutil.which("mummer"):
-        pytest.skip("mummer is not on the PATH")
     references, queries = repetitive(1, 30_000)
     references = {"only": references["chr"]} if "-s" in flags else references
     files = save(tmp_path / "r.fa", fasta(references, 60)), save(tmp_path / "q.fa", fasta(queries, 70))
-    theirs = subprocess.run(["mummer", "-n", *flags.split(), *files], capture_output=True, text=True, check=True).stdout
+    theirs = run_program("mummer", "-n", *flags.split(), *files).stdout
     ours = plm("align", "-n", *flags.split(), *files, "--mode", "cpu").stdout
     assert naive.parsed(ours) == naive.parsed(theirs) and ours.count("\n") > 20
     assert ours == theirs or "-maxmatch" in flags
