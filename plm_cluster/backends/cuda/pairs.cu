@@ -58,6 +58,24 @@ __device__ __forceinline__ bool is_paired(int visitor, int own) {
   return (visitor | own) < 0 || (((visitor ^ own) & 1) ? own < visitor : visitor < own);
 }
 
+// The rows and columns of a tile that one launch tests.
+struct Region {
+  int top;
+  int bottom;
+  int left;
+  int right;
+
+  __device__ bool cuts_strip(int first_row, int first_column, int width) const {
+    return first_row < top || first_row + STRIP_ROWS > bottom || first_column < left || first_column + width > right;
+  }
+
+  // Whether a pair is inside, and is tested with its markers on these sides.
+  __device__ bool tests(int row, int column, const int* row_turns, const int* column_turns) const {
+    const bool is_inside = top <= row && row < bottom && left <= column && column < right;
+    return is_paired(__ldg(row_turns + row), __ldg(column_turns + column)) & is_inside;
+  }
+};
+
 // Whether the cells of `least` or more samples leave no interaction to test. `bare_cells` says so for each set of
 // cells, and a set has a bit for each cell.
 __device__ __forceinline__ bool leave_no_test(const float (&counts)[3][3], float least,

@@ -7,6 +7,17 @@ constexpr int PLACE_BYTES = 5;  // which begin a row: the fraction of the way to
 constexpr int FRACTION_BITS = 24;
 constexpr double CONSTANT = 1e-11;  // centred squares under this for each sample are rounding error
 
+// A small whole number as a double, without the slow conversion.
+__device__ __forceinline__ double real(int value) { return __hiloint2double(0x43300000, value + 4) - (0x1p52 + 4); }
+
+// In a family, a sample's dosage is `base`, the first parent's call, and its share of the `step` to the second's. Both
+// are 0 if either parent has no call.
+struct InFamily {
+  bool is_missing;
+  double base;
+  double step;
+};
+
 struct Marker {
   const unsigned char* row;
   u64 low;   // the calls of the first 32 founders
@@ -26,12 +37,15 @@ struct Marker {
     if (founder < 44) return (unsigned)((founder < 32 ? low : high) >> 2 * (founder & 31)) & 3;
     return call_in(row[PLACE_BYTES + founder / 4], founder);
   }
+
+  __device__ InFamily in_family(int2 parents) const {
+    const int first_call = call(parents.x);
+    const int second_call = call(parents.y);
+    const bool is_missing = first_call == MISSING_CALL || second_call == MISSING_CALL;
+    return {is_missing, real(is_missing ? 0 : first_call), real(is_missing ? 0 : second_call - first_call)};
+  }
 };
 
-// A small whole number as a double, without the slow conversion.
-__device__ __forceinline__ double real(int value) { return __hiloint2double(0x43300000, value + 4) - (0x1p52 + 4); }
-
-// In a family, a sample's dosage is `base`, the first parent's call, and its share of the `step` to the second's.
 #if SQUARED
 // `table` is [n_columns][3][n_rows][n_families]. blockIdx.y counts groups of WIDTH columns.
 template <int WIDTH>
@@ -46,12 +60,7 @@ __device__ void sums(const uint4* rows, int n_markers, int chunks, const int2* p
   double squares[WIDTH] = {};
   double absent[WIDTH] = {};  // the weights of the families that have no call
   for (int family = 0; family < n_families; family++) {
-    const int2 founders = __ldg(parents + family);
-    const int first_call = marker.call(founders.x);
-    const int second_call = marker.call(founders.y);
-    const bool is_missing = first_call == MISSING_CALL || second_call == MISSING_CALL;
-    const double base = real(is_missing ? 0 : first_call);
-    const double step = real(is_missing ? 0 : second_call - first_call);
+    const auto [is_missing, base, step] = marker.in_family(__ldg(parents + family));
     const double to_right = step * marker.way;
     const double to_left = step - to_right;
 #pragma unroll
@@ -91,12 +100,7 @@ __device__ void sums(const uint4* rows, int n_markers, int chunks, const int2* p
   double bases[WIDTH] = {};
   double absent[WIDTH] = {};  // the weights of the families that have no call
   for (int family = 0; family < n_families; family++) {
-    const int2 founders = __ldg(parents + family);
-    const int first_call = marker.call(founders.x);
-    const int second_call = marker.call(founders.y);
-    const bool is_missing = first_call == MISSING_CALL || second_call == MISSING_CALL;
-    const double base = real(is_missing ? 0 : first_call);
-    const double step = real(is_missing ? 0 : second_call - first_call);
+    const auto [is_missing, base, step] = marker.in_family(__ldg(parents + family));
 #pragma unroll
     for (int column = 0; column < WIDTH; column++) {
       const double* entry = table + min(first + column, n_columns - 1) * size + family;
@@ -141,14 +145,11 @@ extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks,
   double total = 0;
   double squares = 0;
   for (int family = 0; family < n_families; family++) {
-    const int first_call = marker.call(parents[family].x);
-    const int second_call = marker.call(parents[family].y);
-    if (first_call == MISSING_CALL || second_call == MISSING_CALL) continue;
+    const auto [is_missing, base, step] = marker.in_family(__ldg(parents + family));
+    if (is_missing) continue;
     const double* left = table + (1 + marker.point) * n_families + family;
     const double* right = left + n_families;
     const double n = table[family];
-    const double base = real(first_call);
-    const double step = real(second_call - first_call);
     const double shares = of_left * left[0] + of_right * right[0];  // their sum over the family
     const double squared_shares =
         of_left * of_left * left[size] + 2 * of_right * of_left * left[2 * size] + of_right * of_right * right[size];

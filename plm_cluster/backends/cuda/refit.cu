@@ -125,7 +125,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) cell_sums(PAIR_ARGUMENTS) 
 __device__ __forceinline__ int class_at(const unsigned char* row, int bits, int top, int sample) {
   const int code = bits == 2 ? call_in(__ldg(row + sample / 4), sample) : __ldg((const unsigned short*)row + sample);
   if (code == (1 << bits) - 1) return CELLS;
-  return bits == 2 ? code : (4 * code > top) + (4 * code >= 3 * top);  // a dosage's nearest call
+  return bits == 2 ? code : nearest_call(code, top);
 }
 
 // `Backend.cell_sums`, which takes pairs of packed rows and needs no tile. A task is one weight of one pair.

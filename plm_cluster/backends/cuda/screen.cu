@@ -58,6 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, PLANES ? 2 : 4)
   const int lane = threadIdx.x % WARP;
   const int first_column = (left / WIDTH + blockIdx.x) * WIDTH;
   const int thread_column = first_column + lane % 4 * 4;  // that of the thread's first pair
+  const Region region = {top, bottom, left, right};
   const RowStrips strips(top, bottom, height);
   Piece piece = {settings, cuts, head, hits, capacity, (size_t)a.padded * b.padded};
   const float* column_records = b.records + first_field(thread_column, b.n_fields);
@@ -81,14 +82,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, PLANES ? 2 : 4)
     const int first_row = strips.first_row(strip);
     const int thread_row = first_row + threadIdx.x / WARP * WARP_ROWS + lane / 8 * 4 + lane / 4 % 2;
     unsigned wanted = ~0u >> (32 - 4 * PIECES);  // four bits for each piece
-    if (!is_all_paired || first_row < top || first_row + STRIP_ROWS > bottom || first_column < left ||
-        first_column + WIDTH > right) {
+    if (!is_all_paired || region.cuts_strip(first_row, first_column, WIDTH)) {
 #pragma unroll 8
       for (int pair = 0; pair < 4 * PIECES; pair++) {
         const int row = thread_row + down_to(pair / 4);
         const int column = thread_column + across_to(pair / 4) + pair % 4;
-        const bool is_inside = top <= row && row < bottom && left <= column && column < right;
-        wanted ^= (unsigned)!(is_paired(__ldg(a.turns + row), __ldg(b.turns + column)) & is_inside) << pair;
+        wanted ^= (unsigned)!region.tests(row, column, a.turns, b.turns) << pair;
       }
       if (!any_in_block(wanted)) {
         is_begun = false;

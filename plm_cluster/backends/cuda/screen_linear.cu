@@ -28,10 +28,7 @@ __device__ __forceinline__ void leave_out_by_cells(Piece& piece) {
   for (int pair = 0; pair < 4; pair++) {
     float counts[3][3];
     count_cells(piece, pair, counts);
-    float filled = LOW_BITS_WHOLE;  // and a bit for each cell
-#pragma unroll
-    for (int cell = 0; cell < CELLS; cell++) filled += __saturatef(counts[cell / 3][cell % 3]) * (1 << cell);
-    aliased += __ldg(piece.settings.bare_cells + (__float_as_uint(filled) & ((1 << CELLS) - 1))) << pair;
+    aliased |= leave_no_test(counts, 1, piece.settings.bare_cells) << pair;
   }
   piece.leave_out(aliased, ALIASED);
 }

@@ -33,7 +33,7 @@ struct Eight {
       codes[slot] = call == MISSING_CALL ? MISSING : call;
 #else
       codes[slot] = is_present ? __ldg((const unsigned short*)row + sample) : 0;
-      const int call = (4 * codes[slot] > top) + (4 * codes[slot] >= 3 * top);  // the nearest to the dosage
+      const int call = nearest_call(codes[slot], top);
 #endif
       // The commonest class has no plane. The next two, cyclically, have planes 0 and 1, and missing calls have 2.
       const int plane = codes[slot] == MISSING ? 2 : call - commonest + (call < commonest ? 2 : -1);

@@ -57,6 +57,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   const int n_traits = HAS_FOLDS ? 1 + n_folds : 1;
   const int first_column = (left / WIDTH + blockIdx.x) * WIDTH;
   const int n_steps = in_all_lanes(edges[2 * n_folds]);
+  const Region region = {top, bottom, left, right};
   const RowStrips strips(top, bottom, height);
   const OwnMarkers own = {b.bits + (size_t)(first_column / 8) * n_steps * PER_UNIT, n_steps, room};
   __shared__ int outcomes[OUTCOMES];
@@ -92,14 +93,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     const auto row_of = [&](int pair) { return thread_row + (pair & 2) * 4; };
     const auto column_of = [&](int pair) { return thread_column + pair / 4 * 8 + (pair & 1); };
     unsigned wanted = ~0u >> (32 - 4 * UNITS);  // four bits for each unit
-    if (!is_all_paired || first_row < top || first_row + STRIP_ROWS > bottom || first_column < left ||
-        first_column + WIDTH > right) {
+    if (!is_all_paired || region.cuts_strip(first_row, first_column, WIDTH)) {
 #pragma unroll 8
       for (int pair = 0; pair < 4 * UNITS; pair++) {
-        const int row = row_of(pair);
-        const int column = column_of(pair);
-        const bool is_inside = top <= row && row < bottom && left <= column && column < right;
-        wanted ^= (unsigned)!(is_paired(__ldg(a.turns + row), __ldg(b.turns + column)) & is_inside) << pair;
+        wanted ^= (unsigned)!region.tests(row_of(pair), column_of(pair), a.turns, b.turns) << pair;
       }
       if (!any_in_block(wanted)) {
         is_begun = false;
