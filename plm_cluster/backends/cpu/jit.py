@@ -140,6 +140,32 @@ def add_vectors(_context: Any, out: Any, at: Any, first: Any, i: Any, second: An
 
 
 @Intrinsic
+def sum_rows(
+    _context: Any, out: Any, at: Any, table: Any, column: Any, width: Any, rows: Any, n_rows: Any, lanes: Any
+) -> Any:
+    """out[at] = Σ table[row * width + column] over the first `n_rows` of `rows`, on vectors of `len(lanes)` values.
+
+    The sum stays in a register, where `add_vectors` would wait for each one to be stored and loaded again.
+    """
+    import numba
+    from numba.core import cgutils
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to = builder.gep(_vectors(context, builder, signature.args[0], args[0], len(lanes)), [args[1]])
+        entries = builder.gep(_vectors(context, builder, signature.args[2], args[2], len(lanes)), [args[3]])
+        listed = context.make_array(signature.args[5])(context, builder, args[5]).data
+        total = cgutils.alloca_once_value(builder, to.type.pointee(None))
+        with cgutils.for_range(builder, args[6]) as loop:
+            row = builder.load(builder.gep(listed, [loop.index]))
+            entry = builder.load(builder.gep(entries, [builder.mul(row, args[4])]), align=8)
+            builder.store(_add(builder, builder.load(total), entry), total)
+        builder.store(builder.load(total), to, align=8)
+
+    whole = numba.int64
+    return numba.void(out, whole, table, whole, whole, rows, whole, lanes), generate
+
+
+@Intrinsic
 def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, words: Any, word: Any, lanes: Any) -> Any:
     """totals[at] += Σ entry (byte b of words[word]) of table b, on vectors of `len(lanes)` values."""
     import numba
@@ -149,12 +175,14 @@ def add_lookups(_context: Any, totals: Any, at: Any, tables: Any, words: Any, wo
         i64 = ir.IntType(64)
         entries = _vectors(context, builder, signature.args[2], args[2], len(lanes))
         words = context.make_array(signature.args[3])(context, builder, args[3]).data
-        word_bytes = builder.bitcast(builder.gep(words, [args[4]]), ir.IntType(8).as_pointer())
+        table_length = PAIR_TABLE if len(lanes) == 2 else WIDE_TABLE
+        # Loads limit this loop. So the word is loaded once, and the tables share one base, which stays in a register.
+        calls = builder.load(builder.gep(words, [args[4]]))
         terms = []
         for b in range(8):
-            table = builder.gep(entries, [i64(b * (PAIR_TABLE if len(lanes) == 2 else WIDE_TABLE))])
-            byte = builder.zext(builder.load(builder.gep(word_bytes, [i64(b)])), i64)
-            terms.append(builder.load(builder.gep(table, [byte]), align=8))
+            byte = builder.and_(builder.lshr(calls, i64(8 * b)), i64(255))
+            entry = builder.gep(entries, [builder.add(byte, i64(b * table_length))])
+            terms.append(builder.load(entry, align=8))
         while len(terms) > 1:
             terms = [_add(builder, a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
         total = builder.gep(_vectors(context, builder, signature.args[0], args[0], len(lanes)), [args[1]])

@@ -10,7 +10,7 @@ With `squared` a kernel gives Σ w x²: the tables count a call of 2 as 4, and a
 
 import numpy as np
 
-from .jit import PAIR_TABLE, WIDE_TABLE, add_lookups, add_vectors, kernel, popcount, prefetch, trailing_zeros
+from .jit import PAIR_TABLE, WIDE_TABLE, add_lookups, add_vectors, kernel, popcount, prefetch, sum_rows, trailing_zeros
 
 LOW_BITS = np.uint64(0x5555555555555555)
 ONE = np.uint64(1)
@@ -20,6 +20,8 @@ RECENT_WORDS = 8  # of a row, whose sums with short weights are sure to fit in 3
 _PAIR = (0,) * 2
 WIDE = (0,) * 8  # weight columns in one cache line
 SHORT = (0,) * 16  # and short ones
+# The bytes of three calls with none missing, in order.
+_THREE_CALLS = np.array([16 * c + 4 * b + a for c in range(3) for b in range(3) for a in range(3)])
 
 
 @kernel
@@ -121,7 +123,6 @@ def call_sums(
     by_word = np.empty(n_words * stride, np.uint64)
     of_missing = aligned(size * weights.shape[1], weights)
     tables = aligned(8 * WIDE_TABLE * n_lanes, in_units)
-    halves = np.empty((18, n_lanes), in_units.dtype)
     recent = aligned(size * n_lanes, in_units)
     totals = aligned(size * n_lanes, weights)
     recent[:] = 0
@@ -136,7 +137,7 @@ def call_sums(
                         word = by_word[np.uint64(w * stride + i)]
                         add_vectors(recent, i, recent, i, tables, popcount(word) + popcount(word & ~LOW_BITS), lanes)
                 else:
-                    fill_tables(tables, halves, in_units, lanes, 32 * w, group, 4 if squared else 2)
+                    fill_tables(tables, in_units, lanes, 32 * w, group, squared)
                     for i in range(count):
                         add_lookups(recent, i, tables, by_word, w * stride + i, lanes)
                 if w % RECENT_WORDS == RECENT_WORDS - 1 or w == n_words - 1:
@@ -172,7 +173,7 @@ def _turn_tile(
     flat = words.reshape(-1)
     absent = np.empty(n_words + 1, np.uint64)
     places = np.empty(n_words + 1, np.int64)
-    of_missing[:] = 0
+    samples = np.empty(32 * n_words, np.int64)
     for i in range(count):
         found = np.uint64(0)
         for w in range(n_words):
@@ -182,14 +183,30 @@ def _turn_tile(
             absent[found] = missing
             places[found] = 32 * w
             found += np.uint64(missing != 0)
-        for k in range(np.int64(found) if has_missing else 0):
-            missing = absent[k]
-            while missing:
-                sample = places[k] + (trailing_zeros(missing) >> 1)
-                for vector in range(n_vectors):
-                    at = i * n_vectors + vector
-                    add_vectors(of_missing, at, of_missing, at, weights, sample * n_vectors + vector, WIDE)
-                missing &= missing - ONE
+        n_missing = _list_samples(absent, places, np.int64(found), samples) if has_missing else 0
+        for vector in range(n_vectors):
+            sum_rows(of_missing, i * n_vectors + vector, weights, vector, n_vectors, samples, n_missing, WIDE)
+
+
+@kernel(inline=True)
+def _list_samples(flags: np.ndarray, places: np.ndarray, n_words: int, samples: np.ndarray) -> int:
+    """List the samples that some words flag, and give their number. `places` are the words' first samples.
+
+    Each round takes one flag from every word and drops the empty words, so that no branch depends on a word's flags.
+    """
+    n_listed = 0
+    while n_words:
+        n_left = 0
+        for k in range(n_words):
+            word = flags[k]
+            samples[np.uint64(n_listed)] = places[k] + (trailing_zeros(word) >> 1)
+            n_listed += 1
+            word &= word - ONE
+            flags[np.uint64(n_left)] = word
+            places[np.uint64(n_left)] = places[k]
+            n_left += word != 0
+        n_words = n_left
+    return n_listed
 
 
 @kernel(inline=True)
@@ -224,29 +241,27 @@ def _fill_multiples(table: np.ndarray, weights: np.ndarray, lanes: tuple[int, ..
 
 @kernel
 def fill_tables(
-    tables: np.ndarray,
-    halves: np.ndarray,
-    weights: np.ndarray,
-    lanes: tuple[int, ...],
-    sample: int,
-    group: int,
-    value_of_two: int,
+    tables: np.ndarray, weights: np.ndarray, lanes: tuple[int, ...], sample: int, group: int, squared: bool
 ) -> None:
-    """The tables for the eight bytes from `sample` on. An entry is the sum of one for each half of its byte."""
-    values = 0, 1, value_of_two
+    """The tables for the eight bytes from `sample` on. They grow by a call at a time, from the entries before it."""
+    n_groups = weights.shape[1]
     for byte in range(8):
-        for half in range(2):
-            i = sample + 4 * byte + 2 * half
-            for b in range(3):
-                for a in range(3):
-                    for lane in range(len(lanes)):
-                        halves[9 * half + 3 * b + a, lane] = (
-                            values[a] * weights[i, group, lane] + values[b] * weights[i + 1, group, lane]
-                        )
-        for high in range(9):
-            for low in range(9):
-                entry = byte * WIDE_TABLE + 16 * (high + high // 3) + low + low // 3
-                add_vectors(tables, entry, halves, low, halves, 9 + high, lanes)
+        zero = byte * WIDE_TABLE
+        for lane in range(len(lanes)):
+            tables[zero * len(lanes) + lane] = 0
+        n_entries = 1
+        for call in range(4):
+            one = zero + (1 << 2 * call)
+            two = zero + (2 << 2 * call)
+            add_vectors(tables, one, tables, zero, weights, (sample + 4 * byte + call) * n_groups + group, lanes)
+            add_vectors(tables, two, tables, one, tables, one, lanes)
+            if squared:
+                add_vectors(tables, two, tables, two, tables, two, lanes)
+            for k in range(1, n_entries):
+                before = _THREE_CALLS[k]
+                add_vectors(tables, one + before, tables, one, tables, zero + before, lanes)
+                add_vectors(tables, two + before, tables, two, tables, zero + before, lanes)
+            n_entries *= 3
 
 
 @kernel

@@ -39,7 +39,6 @@ def add_calls(
     n_tiles = -(-(stop - start) // _TILE_WORDS)
     turned = np.empty(_TILE_TURNS * IN_WORD * _TILE_WORDS, np.uint64)
     tables = aligned(8 * WIDE_TABLE * n_lanes, factors)
-    halves = np.empty((18, n_lanes))
     totals = aligned(n_groups * IN_WORD * _TILE_WORDS * n_lanes, factors)
     for tile in range(n_tiles):
         first_word = start + (stop - start) * tile // n_tiles
@@ -54,7 +53,7 @@ def add_calls(
                 _turn(square, width)
             for group in range(n_groups):
                 for turn in range(n_turns):
-                    fill_tables(tables, halves, factors, WIDE, first_marker + turn * IN_WORD, group, 2)
+                    fill_tables(tables, factors, WIDE, first_marker + turn * IN_WORD, group, False)
                     for place in range(n_in_tile):
                         add_lookups(totals, group * n_in_tile + place, tables, turned, turn * n_in_tile + place, WIDE)
         for column in range(len(total)):
