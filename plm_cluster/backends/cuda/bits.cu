@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         for (int word = 0; word < 8; word++) {
           const int sample = __ldg(samples + SLOT_STEP * step + WARP * word + lane);
           const int read = max(sample, 0);
-          const unsigned call = __ldg(row + (read >> 2)) >> 2 * (read & 3);
+          const int call = call_in(__ldg(row + (read >> 2)), read);
           const unsigned its_low = __ballot_sync(ALL_LANES, call & 1);
           const unsigned its_high = __ballot_sync(ALL_LANES, call & 2);
           const unsigned its_present = __ballot_sync(ALL_LANES, sample >= 0);

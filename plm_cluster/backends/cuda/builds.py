@@ -99,14 +99,14 @@ PROJECTED = {squared: Build(("projected.cu",), (f"SQUARED={squared:d}",)) for sq
 UNPACK = Build(("unpack.cu",))
 SUMS = {
     (bits, portable, squared): Build(
-        ("moments.cu", "sums.cu"), (f"BITS={bits}", f"PORTABLE={portable:d}", f"SQUARED={squared:d}")
+        ("moments.cu", "planes.cu", "sums.cu"), (f"BITS={bits}", f"PORTABLE={portable:d}", f"SQUARED={squared:d}")
     )
     for bits in (2, 16)
     for portable in (False, True)
     for squared in (False, True)
 }
 SHORT_SUMS = {
-    (bits, instruction): Build(("short_sums.cu",), (f"BITS={bits}", f"INSTRUCTION={instruction:d}"))
+    (bits, instruction): Build(("planes.cu", "short_sums.cu"), (f"BITS={bits}", f"INSTRUCTION={instruction:d}"))
     for bits in (2, 16)
     for instruction in (Instruction.MMA, Instruction.WGMMA)
 }

@@ -40,10 +40,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
     planes[((size_t)blockIdx.y * WARPS * gridDim.x + marker) * n_eights + place] = make_uint2(bytes[0], bytes[1]);
   }
-  for (int other = 1; other < WARP; other *= 2) {
-    error_squares += __shfl_xor_sync(ALL_LANES, error_squares, other);
-    squares += __shfl_xor_sync(ALL_LANES, squares, other);
-  }
+  error_squares = warp_sum(error_squares);
+  squares = warp_sum(squares);
 
   // Lane 0 tallies the errors, and lane 1 the bytes.
   if (threadIdx.x % WARP > 1 || kind >= CLASS_1 || weight_row >= n_weights) return;

@@ -66,11 +66,6 @@ __device__ __forceinline__ int code_in(const unsigned char* row, int bits, int s
 // The call that is nearest to a dosage, whose code is `top` at two copies.
 __device__ __forceinline__ int nearest_call(unsigned code, int top) { return (4 * code > top) + (4 * code >= 3 * top); }
 
-// 128 in each byte that has all its bits set, and 0 in the others. Only a missing dosage has such a high byte.
-__device__ __forceinline__ unsigned flag_full_bytes(unsigned bytes) {
-  return ((bytes & 0x7f7f7f7fu) + 0x01010101u) & bytes & 0x80808080u;
-}
-
 // The exponent of frexp for a row's largest absolute value, on all of a block's threads. It is at least -922.
 template <int LOADS_AT_ONCE>
 __device__ int largest_exponent(const double* row, int n) {

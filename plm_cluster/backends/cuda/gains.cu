@@ -125,10 +125,8 @@ extern "C" __global__ void best(const double* mean, const double* css, const dou
     sure = fmax(sure, errors.at_least(s[i], c[i]));
     n_aliased += errors.at_most(s[i], c[i]) < 0 && css[i] > 0;
   }
-  for (int other = 1; other < WARP; other *= 2) {
-    sure = fmax(sure, __shfl_xor_sync(ALL_LANES, sure, other));
-    n_aliased += __shfl_xor_sync(ALL_LANES, n_aliased, other);
-  }
+  sure = warp_max(sure);
+  n_aliased = warp_sum(n_aliased);
   if (threadIdx.x % WARP != 0) return;
   const u64 bits = __double_as_longlong(sure);
   if (bits > *(volatile u64*)&head->sure) atomicMax(&head->sure, bits);

@@ -48,11 +48,9 @@ extern "C" __global__ void moments(const uint4* rows, int n_markers, int chunks,
     total += in_chunk;
 #endif
   }
-  for (int other = 1; other < 8; other *= 2) {
-    absent += __shfl_xor_sync(ALL_LANES, absent, other);
-    total += __shfl_xor_sync(ALL_LANES, total, other);
-    squares += __shfl_xor_sync(ALL_LANES, squares, other);
-  }
+  absent = warp_sum<8>(absent);
+  total = warp_sum<8>(total);
+  squares = warp_sum<8>(squares);
   if (marker < n_markers && threadIdx.x % 8 == 0) {
     const u64 found[3] = {(u64)chunks * PER_CHUNK - absent, total, squares};
     for (i64 moment = 0; moment < 3; moment++) {

@@ -132,8 +132,8 @@ __device__ __forceinline__ void planes_of(const uint4& chunk, int product, int h
 #else
   const unsigned left = at(chunk, 2 * half);
   const unsigned right = at(chunk, 2 * half + 1);
-  const unsigned high = __byte_perm(left, right, 0x7531);
-  planes[0][place] = __byte_perm(left, right, 0x6420);
+  const unsigned high = high_bytes(left, right);
+  planes[0][place] = low_bytes(left, right);
   planes[1][place] = high;
   if (MISSING) planes[2][place] = flag_full_bytes(high);
 #endif
@@ -188,15 +188,6 @@ __device__ __forceinline__ void await(int) {
   __syncthreads();
 }
 #endif
-
-// Each byte of the genotypes is read once by a block, so it has no use for L1.
-__device__ __forceinline__ uint4 stream(const uint4* address) {
-  uint4 chunk;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
-               : "l"(address));
-  return chunk;
-}
 
 // out[column][marker] = Σ w x. With MISSING, `means` take the place of the missing calls, from each column's offset on.
 template <bool MISSING, int USED_TILES>

@@ -119,19 +119,6 @@ __device__ __forceinline__ void multiply(int (&totals)[ROWS][COLUMNS][4], const 
 #endif
 }
 
-// Each byte of the genotypes is read once, so it should not push the digits out of L1.
-__device__ __forceinline__ uint4 stream(const uint4* address) {
-#if __CUDA_ARCH__ >= 800 && !PORTABLE
-  uint4 chunk;
-  asm("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];"
-      : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
-      : "l"(address));
-  return chunk;
-#else
-  return __ldcs(address);
-#endif
-}
-
 // The squares of the four dosages in two words. Each plane gets one byte of each square.
 __device__ __forceinline__ void square_planes(unsigned left, unsigned right, unsigned (&planes)[4]) {
   const unsigned codes[4] = {left & 0xffffu, left >> 16, right & 0xffffu, right >> 16};
@@ -179,14 +166,14 @@ __device__ __forceinline__ void add_step(int (&totals)[TILES * (CODE_PLANES + MI
 #else
         const unsigned left = at(chunks[marker], 2 * half);
         const unsigned right = at(chunks[marker], 2 * half + 1);
-        const unsigned high = __byte_perm(left, right, 0x7531);
+        const unsigned high = high_bytes(left, right);
 #if SQUARED
         unsigned bytes[4];
         square_planes(left, right, bytes);
 #pragma unroll
         for (int plane = 0; plane < 4; plane++) planes[first_plane + plane][place] = bytes[plane];
 #else
-        planes[first_plane][place] = __byte_perm(left, right, 0x6420);
+        planes[first_plane][place] = low_bytes(left, right);
         planes[first_plane + 1][place] = high;
 #endif
         if (MISSING) planes[first_plane + PLANES - 1][place] = flag_full_bytes(high);

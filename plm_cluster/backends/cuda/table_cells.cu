@@ -47,6 +47,17 @@ __device__ __forceinline__ Value either(bool is_second, const Value& first, cons
   return is_second ? second : first;
 }
 
+// Fill a table's cells of no copy by subtraction, given the other four cells and the margins.
+template <class Number>
+__device__ __forceinline__ void fill_no_copy(Number (&cells)[3][3], const Number (&row)[3], const Number (&column)[3]) {
+#pragma unroll
+  for (int copies = 1; copies < 3; copies++) {
+    cells[copies][0] = row[copies] - cells[copies][1] - cells[copies][2];
+    cells[0][copies] = column[copies] - cells[1][copies] - cells[2][copies];
+  }
+  cells[0][0] = row[0] - cells[0][1] - cells[0][2];
+}
+
 // A thread's four pairs of one unit. Of a pair's number, bit 1 picks the row and bit 0 the column.
 struct Four {
   int counts[1 + WIDE][P][UNIT_COUNTS];  // unless WIDE, the cases are in the high halves and everyone in the low
@@ -87,7 +98,7 @@ struct Four {
     }
   }
 
-  // The cells of no copy are found by subtraction, as those of the counts are.
+  // The sum of the grades in each of a pair's nine cells.
   __device__ void complete_grades(int pair, int (&sum)[3][3]) const {
     const int4 a = either(pair & 2, row_grades[0], row_grades[1]);
     const int4 b = either(pair & 1, column_grades[0], column_grades[1]);
@@ -107,12 +118,7 @@ struct Four {
 #endif
 #pragma unroll
     for (int planes = 0; planes < 4; planes++) sum[1 + planes / 2][1 + planes % 2] = in_both(planes / 2, planes % 2);
-#pragma unroll
-    for (int copies = 1; copies < 3; copies++) {
-      sum[copies][0] = row[copies] - sum[copies][1] - sum[copies][2];
-      sum[0][copies] = column[copies] - sum[1][copies] - sum[2][copies];
-    }
-    sum[0][0] = row[0] - sum[0][1] - sum[0][2];
+    fill_no_copy(sum, row, column);
   }
 #endif
 
@@ -146,12 +152,7 @@ struct Four {
       for (int planes = 0; planes < 4; planes++) {
         n[1 + planes / 2][1 + planes % 2] = both(pair, samples, planes / 2, planes % 2);
       }
-#pragma unroll
-      for (int copies = 1; copies < 3; copies++) {
-        n[copies][0] = row[copies] - n[copies][1] - n[copies][2];
-        n[0][copies] = column[copies] - n[1][copies] - n[2][copies];
-      }
-      n[0][0] = row[0] - n[0][1] - n[0][2];
+      fill_no_copy(n, row, column);
     }
 
 #pragma unroll
