@@ -14,6 +14,8 @@ import plm_cluster
 from plm_cluster import InputError
 from plm_cluster.backends.tiles import is_paired
 from plm_cluster.engine.pairs.best import BestPairs, Pairs
+from plm_cluster.engine.pairs.blocks import BlockMaker
+from plm_cluster.engine.pairs.memory import TileMemory
 from plm_cluster.engine.pairs.space import Space
 from plm_cluster.methods.pairs.mixed import Mixed
 from plm_cluster.run.split import ALL
@@ -202,6 +204,31 @@ def test_placement_changes_nothing(planted, test, mode):
     assert capped.run["pairs_tested"] == whole.run["pairs_tested"] == on_cpu.run["pairs_tested"]
     for table in ("pairs", "loci"):  # a GPU adds up the samples of a refit in another order
         pd.testing.assert_frame_equal(getattr(capped, table), getattr(on_cpu, table), rtol=1e-11, atol=1e-14)
+
+
+def test_a_gpu_with_no_room_for_its_blocks_describes_them_once(planted, mode, monkeypatch):
+    if mode == "cpu":
+        pytest.skip("the CPU does not wait for a description")
+    made = Counter()
+    described = Counter()
+
+    def count_calls(name, counter):
+        method = getattr(BlockMaker, name)
+
+        def counted(maker, indices, *given, **named):
+            counter[maker, indices.tobytes()] += 1
+            return method(maker, indices, *given, **named)
+
+        monkeypatch.setattr(BlockMaker, name, counted)
+
+    monkeypatch.setattr(TileMemory, "_wanted_block", lambda *_: 128)
+    count_calls("blocks", made)
+    count_calls("_traces", described)
+    given = {"pheno": planted / "pheno.tsv", "trait": "trait", "plain": True, "quiet": True}
+    plm_cluster.epistasis(planted / "genotypes.h5", device_memory="100K", **given)
+
+    assert max(made.values()) > 2
+    assert max(described.values()) <= 2  # once as visitors, and once as owned markers
 
 
 def test_a_tagged_additive_locus_fails_the_retest():

@@ -30,6 +30,7 @@ class Workspace(NamedTuple):
     host_bytes: int = 0
     block: int = 0  # markers on a side of a tile
     n_kept: int = 0  # markers whose blocks are made only once
+    n_remembered: int = 0  # markers that are described only once; at least the kept ones
     n_columns: int = COLUMNS_PER_PASS  # of weights, that are made at once; fewer if they would not fit
     held: str = ""  # for a message: what takes much of the host's bytes
     remedy: str = ""  # likewise, the option that makes that less

@@ -8,6 +8,7 @@ from ..plan import READ_BUFFERS, Workspace
 
 _MOST_BYTES = 8 << 30  # for tiles; more makes no scan quicker
 _MOST_KEPT_BYTES = 1 << 28  # for kept blocks on the CPU, where only a small scan gains much from them
+_MOST_REMEMBERED_BYTES = 1 << 28  # for the descriptions of markers whose blocks a GPU has no room to keep
 _ALLOWANCE = 32 << 20  # this much is counted among what a rank uses beside its plan
 
 
@@ -38,15 +39,26 @@ class TileMemory:
             spare = min(spare, _MOST_KEPT_BYTES)
         n_kept = min(self.n_in_slice, spare // self._owned_bytes(on_gpu))
 
+        # To describe a block again, the host would wait for a GPU's queued tiles, and then the GPU for the host.
+        n_remembered = n_kept
+        if on_gpu:
+            n_remembered = max(n_kept, min(self.n_in_slice, _MOST_REMEMBERED_BYTES // self._trace_bytes))
+
         buffer_bytes = READ_BUFFERS * 2 * block * self._row_bytes
-        on_host = buffer_bytes + n_kept * self._trace_bytes + self.result_bytes
+        on_host = buffer_bytes + n_remembered * self._trace_bytes + self.result_bytes
         at_first = max(on_host - _ALLOWANCE, 0)
         at_last = max(on_host + self.later_bytes - _ALLOWANCE, 0)
         host_bytes = self.held_bytes + at_first
         n_bytes = tile_bytes + self.kept_bytes(n_kept, on_gpu)
-        remedy = "a smaller --top or --candidates"
         return Workspace(
-            n_bytes, host_bytes, block, n_kept, held="its best pairs", remedy=remedy, later_bytes=at_last - at_first
+            n_bytes,
+            host_bytes,
+            block,
+            n_kept,
+            n_remembered,
+            held="its best pairs",
+            remedy="a smaller --top or --candidates",
+            later_bytes=at_last - at_first,
         )
 
     def kept_bytes(self, n_kept: int, on_gpu: bool) -> int:

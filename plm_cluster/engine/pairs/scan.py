@@ -167,11 +167,12 @@ class PairScan:
             if span in self._kept_blocks:
                 yield stop, self._kept_blocks[span]
                 continue
-            is_kept = span == (first, last) and stop <= end_of_kept
+            is_whole = span == (first, last)
+            remember = is_whole and stop <= markers.plan.work.n_remembered
             blocks: Iterable[MarkerBlock] = self._maker.blocks(
-                markers.indices[start:stop], rows[start - first : stop - first], is_owned=True, remember=is_kept
+                markers.indices[start:stop], rows[start - first : stop - first], is_owned=True, remember=remember
             )
-            if is_kept:
+            if is_whole and stop <= end_of_kept:
                 blocks = self._kept_blocks[span] = list(blocks)
             yield stop, blocks
 
