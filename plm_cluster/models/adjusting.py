@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from ..stats.logistic_fit import LogisticFit
 
 
+class Gains(NamedTuple):
+    """For each run of columns X that is tested together: y'PX (X'PX)⁻ X'Py, and its degrees of freedom."""
+
+    values: np.ndarray
+    df: np.ndarray
+
+
 class Adjusted(NamedTuple):
     """Some columns X, with X'PX = left @ right'."""
 
@@ -46,20 +53,27 @@ class Adjusted(NamedTuple):
         places = algebra.to_backend(columns.astype(np.int64))
         return algebra.to_host(algebra.products(algebra.take(self.left, places), algebra.take(self.right, places)))
 
-    def gains(self, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each run of `width` columns: y'PX (X'PX)⁻ X'Py, and its degrees of freedom."""
+    def gains(self, width: int) -> Gains:
+        """Of each run of `width` columns."""
         if width == 1:
-            values = self.squares()[:, None]
-            sums = self.with_trait[:, None]
-        else:
-            shape = len(self.with_trait) // width, width, -1
-            left = self.algebra.to_host(self.left).reshape(shape)
-            right = self.algebra.to_host(self.right).reshape(shape)
-            values, vectors = np.linalg.eigh(left @ right.mT)
-            values[values <= ALIASED * self.centred_ss.reshape(-1, width).max(axis=1, keepdims=True)] = 0
-            sums = (self.with_trait.reshape(-1, 1, width) @ vectors)[:, 0]
-        gains = np.divide(sums**2, values, out=np.zeros(values.shape), where=values > 0)
-        return gains.sum(axis=1), np.count_nonzero(values, axis=1)
+            return _gains_of_orthogonal(self.squares()[:, None], self.with_trait[:, None])
+        shape = len(self.with_trait) // width, width, -1
+        left = self.algebra.to_host(self.left).reshape(shape)
+        right = self.algebra.to_host(self.right).reshape(shape)
+        return _gains_of_runs(left @ right.mT, self.with_trait.reshape(-1, width), self.centred_ss.reshape(-1, width))
+
+
+def _gains_of_runs(products: np.ndarray, with_trait: np.ndarray, centred_ss: np.ndarray) -> Gains:
+    """From each run's X'PX (runs, width, width), and from X'Py and the columns' centred squares (runs, width)."""
+    squares, vectors = np.linalg.eigh(products)
+    squares[squares <= ALIASED * centred_ss.max(axis=1, keepdims=True)] = 0
+    return _gains_of_orthogonal(squares, (with_trait[:, None] @ vectors)[:, 0])
+
+
+def _gains_of_orthogonal(squares: np.ndarray, with_trait: np.ndarray) -> Gains:
+    """For runs whose X'PX is diagonal. Both arrays are (runs, width), and a square of 0 has no degree of freedom."""
+    gains = np.divide(with_trait**2, squares, out=np.zeros(squares.shape), where=squares > 0)
+    return Gains(gains.sum(axis=1), np.count_nonzero(squares, axis=1))
 
 
 class Adjuster(ABC):
@@ -76,12 +90,15 @@ class Adjuster(ABC):
     def weights(self) -> np.ndarray:
         """Py, whose product with a raw column is its entry of X'Py."""
 
-    def scores(self, adjusted: Adjusted, width: int) -> np.ndarray:
-        """The nominal -log10 p of each run of `width` columns, or NaN for one that has no test."""
-        gains, df = adjusted.gains(width)
-        has_test = (df > 0) & (df < self.df)
-        gains = gains[has_test]
-        df = df[has_test]
+    def gains(self, centred: Array, width: int) -> Gains:
+        """Of markers that each have `width` columns, which are given as they are for a call."""
+        return self(centred).gains(width)
+
+    def scores(self, of_runs: Gains) -> np.ndarray:
+        """The nominal -log10 p of each run of columns, or NaN for one that has no test."""
+        has_test = (of_runs.df > 0) & (of_runs.df < self.df)
+        gains = of_runs.values[has_test]
+        df = of_runs.df[has_test]
         scores = np.full(len(has_test), np.nan)
         if math.isinf(self.df):
             scores[has_test] = f_neg_log10_ps(gains / df / self.rss, df, math.inf)
@@ -125,6 +142,38 @@ class LinearAdjuster(Adjuster):
 
     def weights(self) -> np.ndarray:
         return self._fit.as_weights(self._residual.copy())
+
+
+class NestedAdjuster(LinearAdjuster):
+    """For markers that have a column in each of the fit's groups, which are families.
+
+    Less the families' means, a column is 0 outside its own family, so its products need only that family's samples.
+    With the fit's other vectors Q and the directions D that are given back:
+
+        X'PX = X'X - (X'Q)(X'Q)' + (X'D)(X'D)'
+    """
+
+    def __init__(self, fit: LinearFit, dropped: Collection[int], algebra: Algebra) -> None:
+        super().__init__(fit, dropped, algebra)
+        self._families = [np.flatnonzero(fit.groups == family) for family in range(len(fit.group_sizes))]
+        stacked = fit.vectors, algebra.to_host(self._directions), self._residual[None]
+        self._rows_of_families = [np.vstack([rows[:, samples] for rows in stacked]) for samples in self._families]
+
+    def gains(self, centred: Array, width: int) -> Gains:
+        columns = self._algebra.to_host(centred).reshape(-1, width, self._fit.n)  # markers x families x samples
+        squares = np.empty((len(columns), width))
+        sums = np.empty((len(columns), width, len(self._rows_of_families[0])))
+        for family, samples in enumerate(self._families):
+            within = columns[:, family, samples]
+            within -= within.mean(axis=1, keepdims=True)
+            squares[:, family] = np.vecdot(within, within)
+            sums[:, family] = within @ self._rows_of_families[family].T
+        with_vectors = sums[:, :, : self._fit.n_vectors]
+        with_directions = sums[:, :, self._fit.n_vectors : -1]
+        products = squares[:, :, None] * np.eye(width)
+        products -= with_vectors @ with_vectors.mT
+        products += with_directions @ with_directions.mT
+        return _gains_of_runs(products, sums[:, :, -1], np.vecdot(columns, columns))
 
 
 class StatusAdjuster(Adjuster):

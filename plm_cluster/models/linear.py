@@ -39,10 +39,13 @@ class LinearModel(TraitModel[LinearFit]):
         return LeastSquaresBeside(fit, partial(self.columns, fit), self.widths(len(markers)), len(markers))
 
     def adjuster(self, fit: LinearFit, markers: Sequence[int], dropped: Collection[int], algebra: Algebra) -> Adjuster:
+        return LinearAdjuster(fit, self._column_numbers(markers, dropped), algebra)
+
+    def _column_numbers(self, markers: Sequence[int], some: Collection[int]) -> list[int]:
+        """Of some of the markers, among the coefficients of a fit of them all."""
         of_terms = columns_of_terms(self.widths(len(markers)))
         of_markers = zip(markers, of_terms[len(of_terms) - len(markers) :], strict=True)
-        columns = [column for marker, of_marker in of_markers if marker in dropped for column in of_marker]
-        return LinearAdjuster(fit, columns, algebra)
+        return [column for marker, of_marker in of_markers if marker in some for column in of_marker]
 
     def residuals_without(self, markers: Sequence[int], dropped: Iterable[Collection[int]]) -> list[Residuals]:
         """With independent samples a residual is Py, so one fit serves for all, if it leaves something to explain."""

@@ -4,7 +4,7 @@ Markers differ in their degrees of freedom, since a family in which one does not
 by p, and not by F.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -18,10 +18,11 @@ from ..engine.sweep import Member, Sweeper
 from ..engine.teams import Task
 from ..errors import InputError
 from ..genotypes import Coding
-from ..stats.algebra import NUMPY
+from ..stats.algebra import NUMPY, Algebra
 from ..stats.calibration import ResidualCheck
 from ..stats.distributions import f_neg_log10_p
 from ..stats.least_squares import ALIASED, LinearFit, aliasing_limits, unexplained
+from .adjusting import Adjuster, NestedAdjuster
 from .base import OutlinePoints, Scores
 from .calibration import Calibration
 from .linear import LinearModel
@@ -39,6 +40,9 @@ class NestedSlopes(LinearModel):
 
     def columns(self, fit: LinearFit, indices: np.ndarray) -> np.ndarray:
         return by_family(fit, super().columns(fit, indices))
+
+    def adjuster(self, fit: LinearFit, markers: Sequence[int], dropped: Collection[int], algebra: Algebra) -> Adjuster:
+        return NestedAdjuster(fit, self._column_numbers(markers, dropped), algebra)
 
     def scores(self, fit: LinearFit, sweeper: Sweeper) -> Scores:
         return _NestedScores(NestedGains(sweeper.member(self.design.analysed, self.filters), fit))

@@ -116,7 +116,7 @@ class Intervals:
         scores = np.full(len(markers), -np.inf)
         for batch in self.genotypes.batches(len(linked), tested.width):
             places = linked[batch]
-            scores[places] = adjuster.scores(adjuster(tested.columns(markers[places])), tested.width)
+            scores[places] = adjuster.scores(adjuster.gains(tested.columns(markers[places]), tested.width))
         return np.where(np.isnan(scores), -np.inf, scores)
 
 

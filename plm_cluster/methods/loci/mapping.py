@@ -131,12 +131,12 @@ class LocusMapper:
         fine_mapping = None
         if tested.width == 1:
             adjusted = adjuster(tested.columns(markers))
-            scores = adjuster.scores(adjusted, tested.width)
+            scores = adjuster.scores(adjusted.gains(tested.width))
             fine_mapping = FineMapping(adjusted, adjuster, self._genotypes.n_samples)
         else:
             batches = self._genotypes.batches(len(markers), tested.width)
             scores = np.concatenate(
-                [adjuster.scores(adjuster(tested.columns(markers[batch])), tested.width) for batch in batches]
+                [adjuster.scores(adjuster.gains(tested.columns(markers[batch]), tested.width)) for batch in batches]
             )
         r2 = self._genotypes.r2_with(locus.lead, markers)
         n_passed_over = len(region) - len(markers)
