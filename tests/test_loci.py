@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -101,14 +102,34 @@ def test_fine_mapping_takes_the_runs_covariates_and_kinship(study, mode, tmp_pat
     np.testing.assert_allclose(region["pip"], expected, atol=5e-3)
 
 
-def test_a_linked_marker_that_enters_beside_the_lead_is_a_locus_of_its_own(tmp_path):
+@pytest.mark.parametrize("select", [plm_cluster.forward, partial(plm_cluster.resample, replicates=4)])
+def test_a_linked_marker_that_enters_beside_the_lead_is_a_locus_of_its_own(select, tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.binomial(2, 0.5, (300, 30)), [f"s{i}" for i in range(300)]).add_prefix("m")
     x["m20"] = x["m20"].where(rng.random(300) < 0.65, x["m3"])
     places = pd.DataFrame({"marker": x.columns, "chrom": 1, "pos": np.arange(1, 31) * 10**6})
     trait = (2 * x["m3"] + 0.8 * x["m20"] + rng.normal(size=300)).rename("y")
-    plm_cluster.resample(x, pheno=trait, map=places, kinship="none", replicates=4, out=tmp_path, quiet=True)
+    select(x, pheno=trait, map=places, kinship="none", out=tmp_path, quiet=True)
     assert plm_cluster.loci(tmp_path, pheno=trait, map=places, quiet=True).loci["marker"].tolist() == ["m3", "m20"]
+
+
+def test_a_weak_neighbour_with_a_long_interval_does_not_hide_the_leads_place_or_other_loci(tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.binomial(2, 0.5, (400, 60)), [f"s{i}" for i in range(400)]).add_prefix("m")
+    x["m55"] = x["m11"].where(rng.random(400) < 0.6, x["m55"])  # a distant proxy of the weak marker
+    x["m1"] = x["m0"].where(rng.random(400) < 0.9, x["m1"])  # and enough near ones to keep the reach short
+    for number in range(14, 54, 2):
+        x[f"m{number}"] = x[f"m{number + 1}"].where(rng.random(400) < 0.7, x[f"m{number}"])
+    places = pd.DataFrame({"marker": x.columns, "chrom": 1, "pos": np.arange(1, 61) * 10**6})
+    trait = (2 * x["m10"] + 0.3 * x["m11"] + 1.5 * x["m40"] + rng.normal(size=400)).rename("y")
+    given = {"pheno": trait, "map": places, "quiet": True}
+    model = plm_cluster.forward(x, kinship="none", support=True, out=tmp_path, **given).model.set_index("term")
+    loci = plm_cluster.loci(tmp_path, **given).loci
+
+    start, end = model.loc["m10", ["support_start", "support_end"]]
+    assert model.at["m11", "support_end"] > model.at["m40", "pos"]
+    assert loci[["marker", "n_markers"]].to_numpy().tolist() == [["m10", 2], ["m40", 1]]
+    assert loci["end"][0] == end + (end - start)
 
 
 def test_an_effect_in_two_regions_has_one_credible_set(tmp_path):

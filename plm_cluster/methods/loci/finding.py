@@ -29,8 +29,11 @@ class LocusFinder:
         return self._grouped(hits, best_first(hits.scores), self._most_loci)
 
     def of_selection(self, indices: np.ndarray, scores: np.ndarray) -> list[Locus]:
-        """Each marker has an effect of its own, so all are fitted."""
-        return [locus._replace(signals=locus.hits) for locus in self.of_scan(indices, scores)]
+        """The markers are in one model, so none explains another by LD, and all are fitted."""
+        order = np.argsort(indices)
+        hits = self._hits(indices[order], scores[order])._replace(in_models=np.ones((len(indices), 1), bool))
+        loci = self._grouped(hits, best_first(hits.scores), self._most_loci)
+        return [locus._replace(signals=locus.hits) for locus in loci]
 
     def of_resampling(
         self, indices: np.ndarray, scores: np.ndarray, replicates: np.ndarray, n_replicates: int, least_rmip: float

@@ -22,7 +22,7 @@ class Hits(NamedTuple):
     scores: np.ndarray  # -log10 p
     chromosomes: np.ndarray  # anything that tells them apart
     positions: np.ndarray  # NaN where there is none
-    in_models: np.ndarray | None = None  # of a resampling: hits x models, flags of those that have each hit
+    in_models: np.ndarray | None = None  # of selections: hits x models, flags of those that have each hit
 
 
 def best_first(scores: np.ndarray) -> np.ndarray:

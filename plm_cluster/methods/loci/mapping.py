@@ -107,14 +107,24 @@ class LocusMapper:
         return [self._finished(*locus) for locus in unfinished]
 
     def _interval(self, locus: Locus) -> Interval | None:
-        """It spans those of the locus's signals."""
+        """It holds the locus's signals, and spans their intervals to within the lead's width of the lead's.
+
+        A weak signal's interval can be most of a chromosome, which would hide what is known of the lead's place.
+        """
         tested = self._tested(locus)
-        ends: list[int] = []
-        for signal in locus.signals:
+        intervals = []
+        for signal in locus.signals:  # of which the lead is the first
             adjuster = self._without((signal,) if locus.partner is None else ())
             if interval := self._intervals.around(signal, tested, adjuster):
-                ends += interval.start, interval.end
-        return interval_on(self._genome.chromosome_of(locus.lead), min(ends), max(ends)) if ends else None
+                intervals.append(interval)
+        if not intervals:
+            return None
+        of_lead = intervals[0]
+        width = of_lead.end - of_lead.start
+        start = max(min(interval.start for interval in intervals), of_lead.start - width)
+        end = min(max(interval.end for interval in intervals), of_lead.end + width)
+        ends = [start, end, *self._positions(locus.signals)]
+        return interval_on(self._genome.chromosome_of(locus.lead), min(ends), max(ends))
 
     def _begun(self, locus: Locus, known: Mapping[int, Interval | None]) -> _Unfinished:
         chromosome = self._genome.chromosome_of(locus.lead)
