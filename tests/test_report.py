@@ -98,6 +98,24 @@ def test_epistasis(options, said, traits, figures, tmp_path):
         np.testing.assert_allclose(drawn, pairs.loc[0, ["mean_00", "mean_10", "mean_20"]].dropna().astype(float))
 
 
+def test_a_scan_shows_two_loci_on_one_chromosome(figures, tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.binomial(2, 0.5, (200, 40)), [f"s{i}" for i in range(200)]).add_prefix("m")
+    places = pd.DataFrame({"marker": x.columns, "chrom": np.arange(40) // 20 + 1, "pos": np.arange(1, 41) * 10**7})
+    trait = (1.5 * x["m3"] + x["m17"] + rng.normal(size=200)).rename("y")
+    plm_cluster.scan(x, pheno=trait, map=places, kinship="none", out=tmp_path, quiet=True)
+    shown = re.findall(r"(m\d+)\s+(\d):", text_of(tmp_path))
+    assert shown[:2] == [("m3", "1"), ("m17", "1")] and [chrom for _, chrom in shown[2:]] == ["2"]
+
+
+def test_main_loci_are_not_put_down_to_an_option(traits, figures, tmp_path):
+    given = traits | {"plain": False, "factors": "family", "chrom": None, "set1": ["m1", "m2"], "overwrite": True}
+    plm_cluster.epistasis(**given, out=tmp_path)
+    assert re.search(r"began with \d+ markers? that the run selected as the main loci", text_of(tmp_path))
+    plm_cluster.epistasis(**given, condition=["m9"], out=tmp_path)
+    assert "began with 1 marker of --condition" in text_of(tmp_path)
+
+
 def test_a_count_that_max_p_cut_short_is_a_lower_bound(traits, figures, tmp_path):
     given = traits | {"test": "genotype-full", "chrom": None, "set1": ["m1"], "top": 2000, "overwrite": True}
     pairs = plm_cluster.epistasis(**given, out=tmp_path).pairs

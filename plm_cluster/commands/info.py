@@ -10,6 +10,7 @@ from ..errors import InputError, count, some
 from ..genotypes import SEX_WORDS
 from ..log import Log, size_text
 from ..options import InfoOptions
+from ..projection import Projected
 from ..run.status import describe
 from ..store import Store, is_store
 
@@ -32,11 +33,12 @@ def _of_store(path: Path, verify: bool, comm: Comm, log: Log) -> dict[str, str]:
         raise InputError(f"{path} is not a store. Make one from a genotype file with `plm convert`.")
     with Store(path) as store:
         coding = store.coding
+        steps = "" if isinstance(coding, Projected) else f" in steps of {coding.scale:g}"
         facts = {
             "store": f"{path}, {size_text(path.stat().st_size)}",
             "format": f"version {store.format_version}, written by {store.written_by}",
             "checksum": store.checksum,
-            "genotypes": f"{coding.kind} from {coding.low:g} to {coding.high:g} in steps of {coding.scale:g}",
+            "genotypes": f"{coding.kind} from {coding.low:g} to {coding.high:g}{steps}",
             "samples": f"{store.n_samples:,}: {some(store.samples.labels[:3])}, ...",
             "markers": f"{store.n_markers:,}: {some(store.texts('name', 0)[:3])}, ...",
             "chromosomes": _chromosomes_text(store, verify, comm),

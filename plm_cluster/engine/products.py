@@ -40,13 +40,13 @@ def product_backend(
     device_room = machine.spare_device_bytes
     if device_room is None or device_bytes <= device_room:
         hardware = machine.backend.device or f"the CPU: {machine.why_cpu}"
-        log.say_once(f"Products run on {hardware}.")
+        log.say_once(f"Matrix products run on {hardware}.")
         yield machine.backend
         return
     why = f"they need {size_text(device_bytes)} on the GPU, and {size_text(device_room)} may be used"
     if mode == "gpu":
         raise InputError(f"--mode gpu does not fit the products: {why}. Use --mode auto, or a larger --device-memory.")
-    log.say_once(f"Products run on the CPU: {why}.")
+    log.say_once(f"Matrix products run on the CPU: {why}.")
     with closing(machine.open_cpu()) as cpu:
         yield cpu
 

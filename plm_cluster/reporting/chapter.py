@@ -68,7 +68,9 @@ class Chapter:
             return "no marker could be tested."
         text = self.trait_finding(trait, record)
         if conditioned_on := record.get("conditioned_on"):
-            text += f" The model began with {count(len(conditioned_on), 'marker')} of --condition."
+            was_chosen = "condition" in self.run.record.get("choices", {})
+            source = "that the run selected as the main loci" if was_chosen else "of --condition"
+            text += f" The model began with {count(len(conditioned_on), 'marker')} {source}."
         if "heritability" in record:
             text += f" The mixed model's heritability is {record['heritability']:.2f}."
         if record.get("loco"):

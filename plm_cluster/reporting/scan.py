@@ -54,7 +54,7 @@ class ScanChapter(Chapter):
         show_environments(page, self.options.get("interact", ""), record)
 
     def _leads(self, trait: str) -> pd.DataFrame:
-        """The best marker of each chromosome, strongest first, if the run kept them."""
+        """The best markers of the chromosomes and of the leading loci, strongest first, if the run kept them."""
         return self.run.plots(trait).get(LEADS, pd.DataFrame())
 
     def _show_leads(self, page: ReportPage, leads: pd.DataFrame) -> None:
@@ -68,9 +68,9 @@ class ScanChapter(Chapter):
         if not any(columns["Place"]):
             note = "The best markers."
         elif self.options["max_p"] < 1:
-            note = "The best marker of each chromosome, if it passes --max-p or is among the best 10."
+            note = "The best marker of each chromosome or locus, if it passes --max-p or is among the best 10."
         else:
-            note = "The best marker of each chromosome."
+            note = "The best marker of each chromosome, and of any other locus that the log lists."
         page.table(columns, note)
 
     def method(self) -> str:

@@ -232,6 +232,8 @@ class ForwardTables:
         log.table(header, [[row[name] for name in header] for row in rows])
         if len(self._steps) > _SHOWN_STEPS:
             log.say(f"... and {len(self._steps) - _SHOWN_STEPS} more.")
+        if "beta" in header and len(self._steps) > 1:
+            log.say("F and p are a marker's test when it entered, and beta is its effect in the final model.")
         log.say()
 
     def _warn_of_rare_markers(self, log: Log) -> None:

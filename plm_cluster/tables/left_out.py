@@ -123,8 +123,8 @@ def _named(keys: np.ndarray, names: Sequence[str], first_index: int, reasons: Se
     ]
 
 
-def say_counts(record: Mapping[str, Any], log: Log) -> None:
+def say_counts(record: Mapping[str, Any], log: Log, of_what: str = "") -> None:
     for what in ("samples", "markers", "pairs"):
         counts = record.get(f"{what}_left_out")
         if counts is not None:
-            log.say(f"{what.title()} left out: {reasons_text(counts)}.")
+            log.say(f"{what.title()} left out{of_what}: {reasons_text(counts)}.")

@@ -168,15 +168,15 @@ def say_trained(trait: str, record: Mapping[str, Any], log: Log) -> None:
     markers = f" and {count(record['markers_used'], 'marker')}" if record["markers_used"] else ""
     n_more = record["n_predicted"]
     log.say(f"\n{trait}: trained on {count(record['n'], 'sample')}{markers}; {n_more:,} more are predicted.")
-    say_counts(record, log)
+    say_counts(record, log, " of the training")
     log.say(
         f"By REML: vg = {record['vg']:.5g} and ve = {record['ve']:.5g}, a heritability of {record['heritability']:.3f}."
     )
     if not record["vg"]:
         log.warn(f"{trait}: the kinship explains none of the variance, so it adds nothing to any prediction.")
     others = record["reliability_without_trait"]
-    without = "" if others is None else f", and {others:.2f} without it"
-    log.say(f"The mean reliability is {record['reliability']:.2f} with the trait{without}.")
+    without = "" if others is None else f", and {others:.2f} for the others"
+    log.say(f"The mean reliability is {record['reliability']:.2f} for samples with the trait{without}.")
     validation = record.get("cross_validation")
     if not validation:
         log.say_once("--folds 10 would measure the accuracy by cross-validation.")

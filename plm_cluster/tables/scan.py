@@ -93,6 +93,7 @@ class ScanTables:
         if len(self._scans) > 1:
             self._rows = taken(self._rows, np.argsort(self._rows["index"]))
         self._best = taken(self._rows, _best_rows(self._rows["neg_log10_p"]))
+        self._shown_leads = np.empty(0, np.int64)  # the indices of the markers in the log's table, once it is shown
 
     def frames(self, plots: PlotData) -> dict[str, pd.DataFrame]:
         rows = self._rows if self._options.max_p >= 1 else taken(self._rows, self._pass_max_p(self._rows))
@@ -143,6 +144,7 @@ class ScanTables:
         hits = np.flatnonzero(scores >= self._least_hit)
         rows = taken(self._rows, hits if len(hits) else np.sort(_best_rows(scores)))
         leads = leads_among(self._study, self._model, rows["index"], rows["neg_log10_p"], N_BEST)
+        self._shown_leads = rows["index"][leads]
         if len(hits):
             which = "each locus" if len(leads) < N_BEST else f"each of the first {N_BEST} loci"
             log.say(f"\nThe best marker of {which}. `plm loci` gives their intervals, credible sets and genes.")
@@ -219,7 +221,7 @@ class ScanTables:
         return rows["neg_log10_p"] >= -math.log10(self._options.max_p)
 
     def _plotted(self, plots: PlotData) -> dict[str, pd.DataFrame]:
-        """The tables for figures. The leads are the best reported markers of each chromosome."""
+        """The tables for figures. The leads are those of the log, and the best reported marker of each chromosome."""
         outlines = [scan["outline"] for scan in self._scans if "outline" in scan]
         if not outlines:
             return {}
@@ -228,8 +230,9 @@ class ScanTables:
         if not tables:
             return {}
         reported = self._rows["index"]
-        peaks = best_of_chromosomes(tables)[:_MOST_LEADS]
-        leads = taken(self._rows, np.searchsorted(reported, peaks[np.isin(peaks, reported)]))
+        peaks = np.union1d(best_of_chromosomes(tables)[:_MOST_LEADS], self._shown_leads)
+        places = np.searchsorted(reported, peaks[np.isin(peaks, reported)])
+        leads = taken(self._rows, places[best_first(self._rows["neg_log10_p"][places])][:_MOST_LEADS])
         leads = taken(leads, self._pass_max_p(leads) | np.isin(leads["index"], self._best["index"]))
         slopes = {name: column for name, column in leads.items() if name.startswith(SLOPE)}
         tables[LEADS] = self._named(leads).assign(**slopes)
