@@ -151,6 +151,19 @@ def test_one_outlying_homozygote_is_no_hit(mode):
     assert forced.steps["p"][0] == pytest.approx(rare["p"]) == forced.model["p"].iloc[-1]
 
 
+@pytest.mark.parametrize("command", [plm_cluster.scan, plm_cluster.forward])
+@pytest.mark.parametrize(("n_heterozygotes", "is_warned"), [(0, False), (1, True), (5, False)])
+def test_dominance_in_a_few_samples_is_warned_of(command, n_heterozygotes, is_warned):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(2 * rng.integers(0, 2, (200, 20)), [f"s{i}" for i in range(200)]).add_prefix("m")
+    x.iloc[:n_heterozygotes, 3] = 1
+    trait = (x["m3"] + rng.normal(size=200)).rename("y")
+    for coding in ("genotypic", "additive"):
+        warnings = command(x, pheno=trait, coding=coding, kinship="none", quiet=True).run["warnings"]
+        has_warning = any('fewer than 5 samples at "m3"' in warning for warning in warnings)
+        assert has_warning == (is_warned and coding == "genotypic")
+
+
 def test_inbred_lines_with_missing_calls_show_no_dominance(mode):
     x, pheno = study(missing=0.1)
     x = 2 * x.clip(upper=1)

@@ -132,6 +132,36 @@ def test_a_weak_neighbour_with_a_long_interval_does_not_hide_the_leads_place_or_
     assert loci["end"][0] == end + (end - start)
 
 
+def test_a_marker_that_stands_in_for_three_loci_is_not_a_fourth(tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.binomial(2, 0.5, (1000, 30)), [f"s{i}" for i in range(1000)]).add_prefix("m")
+    source = rng.random(1000)
+    x["m15"] = np.select([source < 0.32, source < 0.56, source < 0.8], [x["m5"], x["m25"], x["m28"]], x["m15"])
+    places = pd.DataFrame({"marker": x.columns, "chrom": 1, "pos": np.arange(1, 31) * 10**7})
+    trait = (0.7 * (x["m5"] + x["m25"] + x["m28"]) + rng.normal(size=1000)).rename("y")
+    given = {"pheno": trait, "map": places, "quiet": True}
+    plm_cluster.scan(x, kinship="none", out=tmp_path, **given)
+    loci = plm_cluster.loci(tmp_path, **given).loci
+    assert dict(zip(loci["marker"], loci["n_markers"], strict=True)) == {"m5": 2, "m25": 1, "m28": 1}
+
+
+def test_a_locus_that_gains_an_effect_keeps_its_interval(data, tmp_path):
+    """Two loci on the mice's chromosome 14 share their sets, and those explain both leads."""
+    mice = {"genotypes": data / "mice/mouse_hs1940.bed", "pheno": data / "mice/pheno.tsv", "trait": "pheno6"}
+    model = plm_cluster.forward(**mice, support=True, out=tmp_path, quiet=True).model.set_index("term")
+    loci = plm_cluster.loci(tmp_path, quiet=True).loci.set_index("marker").query("chrom == '14'")
+    supports = model.loc[loci.index]
+    assert len(loci) == 2
+    assert (loci["end"] - loci["start"] < 2 * (supports["support_end"] - supports["support_start"])).all()
+
+
+def test_hits_that_the_scan_did_not_write_are_warned_of(study, scanned, tmp_path):
+    plm_cluster.scan(**study.options, trait="z", kinship="none", max_p=1e-8, out=tmp_path)
+    assert "only the markers with p up to 1e-08" in plm_cluster.loci(tmp_path, **NEAR).run["warnings"][0]
+    assert not plm_cluster.loci(tmp_path, max_p=1e-8, **NEAR).run["warnings"]
+    assert not plm_cluster.loci(scanned, **NEAR).run["warnings"]
+
+
 def test_an_effect_in_two_regions_has_one_credible_set(tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.binomial(2, 0.5, (400, 30)), [f"s{i}" for i in range(400)]).add_prefix("m")
@@ -267,7 +297,7 @@ def test_every_hit_is_in_one_locus_whose_lead_is_near_or_explains_it(study, scan
         left = left[~is_taken]
     assert left.empty
     cut = plm_cluster.loci(scanned, top=1, **NEAR)
-    assert len(cut.loci) == 1 and "weaker hits" in cut.run["warnings"][0]
+    assert cut.loci.equals(found.loci[:1]) and "weaker hits" in cut.run["warnings"][0]
     assert len(plm_cluster.loci(scanned, trait="noise", max_p=0.2, **NEAR).loci)
     assert list(plm_cluster.loci(scanned, trait="noise", **NEAR).loci) == list(found.loci)
 

@@ -111,7 +111,7 @@ def test_a_scan_shows_two_loci_on_one_chromosome(figures, tmp_path):
 def test_main_loci_are_not_put_down_to_an_option(traits, figures, tmp_path):
     given = traits | {"plain": False, "factors": "family", "chrom": None, "set1": ["m1", "m2"], "overwrite": True}
     plm_cluster.epistasis(**given, out=tmp_path)
-    assert re.search(r"began with \d+ markers? that the run selected as the main loci", text_of(tmp_path))
+    assert re.search(r"began with \d+ markers? that the run selected itself", text_of(tmp_path))
     plm_cluster.epistasis(**given, condition=["m9"], out=tmp_path)
     assert "began with 1 marker of --condition" in text_of(tmp_path)
 

@@ -1,5 +1,7 @@
 """`bench loci`: fine-mapping of many large loci and, on a GPU, the same on the CPU for a few of them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -22,13 +24,11 @@ def run(options: BenchLociOptions, comm: Comm, started: float) -> None:
         bench.simulate_data(n_loci * n_markers, options.samples, "panel", "--chromosomes", n_loci, "--qtl", 0)
         bench.say_data(f"{n_loci:,} loci of {n_markers:,} markers x {options.samples:,} samples, panel design")
         planted = _plant(bench, n_loci, n_markers)
-        scan = bench.data / "scan"
-        bench.median_of(1, "scan", "--pheno", bench.pheno, "--max-p", 1e-4, "--mode", bench.mode)
-        bench.out.rename(scan)
 
         rows = []
         how = "--whole-chromosome", "--max-p", 1e-4
-        for mode, most in [("cpu", _ON_CPU)] * bool(bench.device) + [(bench.mode, n_loci)]:
+        for mode, most in [("cpu", min(_ON_CPU, n_loci))] * bool(bench.device) + [(bench.mode, n_loci)]:
+            scan = _scan(bench, most, bench.data / f"scan-for-{mode}")
             repeats = options.repeats if mode == bench.mode else 1
             timed = bench.median_of(repeats, "loci", *how, "--top", most, "--mode", mode, source=scan)
             n_mapped = len(bench.table("loci.tsv"))
@@ -38,6 +38,13 @@ def run(options: BenchLociOptions, comm: Comm, started: float) -> None:
         if n_found < _LEAST_FOUND * n_loci:
             raise fault(f"Only {n_found} of the {n_loci} planted markers are in credible sets")
         bench.log.say(f"\n{n_found} of the {n_loci} planted markers are in credible sets.")
+
+
+def _scan(bench: Workbench, n_chromosomes: int, folder: Path) -> Path:
+    """Scan the first chromosomes, which each have one locus, and keep the result in the folder."""
+    chromosomes = ",".join(str(number + 1) for number in range(n_chromosomes))
+    bench.median_of(1, "scan", "--pheno", bench.pheno, "--chrom", chromosomes, "--max-p", 1e-4, "--mode", bench.mode)
+    return bench.out.rename(folder)
 
 
 def _plant(bench: Workbench, n_loci: int, n_markers: int) -> np.ndarray:

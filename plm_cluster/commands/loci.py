@@ -2,7 +2,7 @@
 
 import math
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,19 +14,21 @@ from ..backends.base import Backend
 from ..engine.reader import spans
 from ..errors import InputError
 from ..files import checksum
-from ..methods.loci.finding import LocusFinder, absorbed, with_rivals, with_shared_sets
+from ..methods.loci.finding import LocusFinder
 from ..methods.loci.genome import Genome
 from ..methods.loci.genotypes import Genotypes
-from ..methods.loci.mapping import Locus, LocusMapper, bytes_for_region, loci_in_batch
+from ..methods.loci.intervals import Interval
+from ..methods.loci.mapping import Locus, LocusMapper, MappedLocus, bytes_for_region, loci_in_batch
+from ..methods.loci.rivals import absorbed, with_rivals, with_shared_sets, without_explained
 from ..models.base import TraitModel
 from ..options.analyses import AnalysisOptions, StatusOptions
-from ..options.loci import LociOptions
+from ..options.loci import USUAL_LOCI, LociOptions
 from ..results import CONVERTED, RECORD
 from ..run.command import Command, Results
 from ..run.identity import input_file
 from ..run.job import Job
 from ..study.earlier_run import EarlierRun
-from ..study.hits import SCORE, chromosome_residuals, read_hits, untested_markers
+from ..study.hits import SCORE, chromosome_residuals, read_hits, untested_markers, warn_of_unwritten_hits
 from ..study.inputs import StoreInputs, open_genotypes
 from ..study.status import Status
 from ..study.study import open_study
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _BatchWork = Callable[[LocusMapper, list[Locus]], list[T]]
+_OfEach = Callable[[list[Locus], Sequence[int], _BatchWork[MappedLocus], str], dict[int, MappedLocus]]
 _TESTS_OF_CLASSES = "genotype-full", "genotype-interaction", "boost", "mdr"
 _USUAL_RMIP = 0.05  # for a run that has no limit of its own
 
@@ -95,6 +98,8 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         self._study.samples.choose_models(analysis, self._study.map)
         job.machine.set_aside(self._study.samples.choice.host_bytes, 0)
         self._hits = job.comm.on_root(lambda: read_hits(self._run, self._options.max_p))
+        if job.comm.is_root:
+            warn_of_unwritten_hits(self._run, self._options.max_p, job.log)
         self._untested = job.comm.on_root(lambda: untested_markers(self._run, list(self._hits)))
         self._residuals = job.comm.on_root(lambda: chromosome_residuals(self._run))
         self._chosen = self._study.all_chosen()
@@ -176,19 +181,23 @@ class LociCommand(Command[dict[str, TraitLoci]]):
                         done(n_sharing * len(batch))
             return dict(ChainMap(*job.comm.allgather(found)))
 
+        keeps_signals = self._run.command == "forward"
         intervals = of_each(loci, with_rivals(loci, genome), LocusMapper.intervals, "Comparing")
+        distinct = absorbed(loci, intervals, genome, keeps_signals)
         known = {loci[place].lead: interval for place, interval in intervals.items()}
-        n_found = len(loci)
-        loci = absorbed(loci, intervals, genome, keeps_signals=self._run.command == "forward")
-        if len(loci) < n_found:  # the model may have lost a marker
-            known.clear()
-        places = range(len(loci))
-        mapped = of_each(loci, places, partial(LocusMapper.map, known=known), "Mapping")
-        if not is_alone:
-            loci, losers = with_shared_sets(loci, [mapped[place] for place in places])
-            mapped |= of_each(loci, losers, partial(LocusMapper.map, known={}), "Separating")
+        while True:
+            if len(distinct) < len(loci):  # the model may have lost a marker
+                known.clear()
+            loci = distinct
+            mapped = _mapped(loci, known, of_each, is_alone)
+            distinct = job.comm.on_root(partial(without_explained, loci, mapped, genome, genotypes, keeps_signals))
+            if len(distinct) == len(loci):
+                break
+
+        n_shown = len(loci) if self._run.command == "epistasis" else self._options.top
+        n_unmapped += sum(len(locus.hits) for locus in loci[n_shown:])
         n_replicates = getattr(self._analysis_options, "replicates", 0)
-        return TraitLoci(loci, [mapped[place] for place in places], n_unmapped, n_replicates)
+        return TraitLoci(loci[:n_shown], mapped[:n_shown], n_unmapped, n_replicates)
 
     def _room_for(self, model: TraitModel, genome: Genome) -> tuple[Backend, int]:
         """The back end, and the number of loci in a batch. A CPU gains nothing from a batch of more than one."""
@@ -213,14 +222,15 @@ class LociCommand(Command[dict[str, TraitLoci]]):
         return replace(model, conditioned=[number - 1 for number in record.get("conditioned_on", ())])
 
     def _find_loci(self, model: TraitModel, genome: Genome, genotypes: Genotypes) -> tuple[list[Locus], int]:
-        """With the number of hits that --top leaves in no locus."""
+        """With the number of hits that are in none. A small --top finds no fewer, or it would change the intervals."""
         options = self._options
         run = self._run
         hits = self._hits[model.design.trait]
         indices = hits["index"].to_numpy() - 1
         scores = hits[SCORE].to_numpy()
         room_in_fit = model.ordinary_fit().df_resid // (2 * len(model.levels))
-        most_loci = max(min(options.top, room_in_fit), 1)
+        n_wanted = options.top if run.command == "epistasis" else max(options.top, USUAL_LOCI)
+        most_loci = max(min(n_wanted, room_in_fit), 1)
         finder = LocusFinder(genome, genotypes, math.inf if options.whole_chromosome else options.window, most_loci)
         if run.command == "resample":
             n_replicates = run.record["options"]["replicates"]
@@ -274,6 +284,20 @@ class LociCommand(Command[dict[str, TraitLoci]]):
     def _chromosome_of(self, locus: Locus) -> str | None:
         number = self._places.chrom[locus.lead]
         return self._places.chromosomes[number] if number >= 0 else None
+
+
+def _mapped(
+    loci: list[Locus], known: Mapping[int, Interval | None], of_each: _OfEach, is_alone: bool
+) -> list[MappedLocus]:
+    """Collective. Map the loci, and again any that lose an effect to a neighbour. `known` is as for a mapper."""
+    places = range(len(loci))
+    mapped = of_each(loci, places, partial(LocusMapper.map, known=known), "Mapping")
+    if not is_alone:
+        shared, losers = with_shared_sets(loci, [mapped[place] for place in places])
+        # An effect that a locus has gained may explain its lead, which would then have no interval of any use.
+        kept = {loci[place].lead: mapped[place].interval for place in losers if shared[place] != loci[place]}
+        mapped |= of_each(shared, losers, partial(LocusMapper.map, known=kept), "Separating")
+    return [mapped[place] for place in places]
 
 
 COMMAND = LociCommand

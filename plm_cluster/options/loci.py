@@ -8,6 +8,7 @@ from .base import REQUIRED, Options, option, options_class
 from .shared import DeviceOptions
 
 LOCUS_WINDOW = 2_000_000
+USUAL_LOCI = 100
 _MOVED = "The same input as the run had, if it is no longer where that found it."
 
 
@@ -38,7 +39,7 @@ class _LocusOptions(Options):
     window: int = option(
         kinds.whole(0, 2_000_000_000), LOCUS_WINDOW, "Base pairs within which hits are one locus, whatever their LD."
     )
-    top: int = option(kinds.whole(1, 1000), 100, "Map at most this many loci for each trait.")
+    top: int = option(kinds.whole(1, 1000), USUAL_LOCI, "Report at most this many loci for each trait.")
     whole_chromosome: bool = option(kinds.FLAG, False, "Take a chromosome's hits as one locus, and fine-map all of it.")
     plain: bool = option(
         kinds.FLAG, False, "Fit the run's model as --plain would, and fine-map each locus without the others."

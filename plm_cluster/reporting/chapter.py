@@ -69,7 +69,7 @@ class Chapter:
         text = self.trait_finding(trait, record)
         if conditioned_on := record.get("conditioned_on"):
             was_chosen = "condition" in self.run.record.get("choices", {})
-            source = "that the run selected as the main loci" if was_chosen else "of --condition"
+            source = "that the run selected itself" if was_chosen else "of --condition"
             text += f" The model began with {count(len(conditioned_on), 'marker')} {source}."
         if "heritability" in record:
             text += f" The mixed model's heritability is {record['heritability']:.2f}."

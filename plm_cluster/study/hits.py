@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..errors import some
+from ..log import Log
 from ..results import EVERY_TRAIT, LEFT_OUT
 from ..tsv import as_name, as_text
 from .earlier_run import EarlierRun
@@ -51,6 +53,19 @@ def read_hits(run: EarlierRun, max_p: float | None) -> dict[str, pd.DataFrame]:
 def least_score(record: Mapping[str, Any], max_p: float | None) -> float:
     """-log10 of the threshold. A selection's markers have passed theirs already, so its record has none of these."""
     return -math.log10(max_p or record.get("permutation_p") or record.get("bonferroni_p") or 1)
+
+
+def warn_of_unwritten_hits(run: EarlierRun, max_p: float | None, log: Log) -> None:
+    """A scan with a strict --max-p has no rows for its weaker hits."""
+    if run.command != "scan":
+        return
+    written_p = run.record["options"]["max_p"]
+    least_written = -math.log10(written_p) - _ROUNDING
+    if traits := [trait for trait, record in run.traits.items() if least_score(record, max_p) < least_written]:
+        log.warn(
+            f"The scan wrote only the markers with p up to {written_p:g}, so any weaker hits of {some(traits)} are "
+            "in no locus. Scan again with a larger --max-p."
+        )
 
 
 def _pairs_pass(loci: pd.DataFrame, pass_by_p: pd.Series, max_p: float | None) -> pd.Series:

@@ -147,7 +147,9 @@ class ScanTables:
         self._shown_leads = rows["index"][leads]
         if len(hits):
             which = "each locus" if len(leads) < N_BEST else f"each of the first {N_BEST} loci"
-            log.say(f"\nThe best marker of {which}. `plm loci` gives their intervals, credible sets and genes.")
+            if self._least_hit < -math.log10(self._options.max_p):
+                which += " that passes --max-p"
+            log.say(f"\nThe best marker of {which}. `plm loci` refines the loci, and gives their intervals and genes.")
         else:
             log.say("\nThe highest peaks, none of which passes the threshold.")
         log.say()

@@ -1,4 +1,7 @@
-"""The warning for a hit that `qc` would flag. It reads the hits and a few hundred other markers, and makes no pass."""
+"""Warnings for hits that `qc` would flag, or that rest on few samples.
+
+They read the hits and a few hundred other markers, and make no pass.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -22,6 +25,7 @@ from .labels import marker_columns
 
 MOST_HITS = 100  # that are looked at
 _NAMED = 3
+_FEW_IN_CLASS = 5
 _ENOUGH_COMMON = 200
 _ROUND = 128  # candidates that are looked at together
 _WORTH_TESTING = 10  # a smaller χ² cannot fail any limit of --hwe
@@ -44,11 +48,18 @@ class Suspects:
     def __init__(self, study: Study[Any]) -> None:
         self._store = study.store
         self._map = study.map
+        self._tests_dominance = getattr(study.job.options, "coding", "additive") != "additive"
         self._usual = last_remembered(self._survey)
 
     def warn(self, design: Design, hits: Sequence[int], log: Log) -> None:
         """`hits` are the markers' indices, with the best first."""
-        suspects = list(self.among(design.analysed > 0, hits))  # with environments, those are counts
+        analysed = design.analysed > 0  # with environments, those are counts
+        if self._tests_dominance and (rare := self._with_few_in_a_class(analysed, hits)):
+            log.warn(
+                f"{design.trait}: one of the three genotypes has fewer than {_FEW_IN_CLASS} samples at {some(rare)}, "
+                "so the dominance there rests on those. `plm qc` shows any sample with too many heterozygous calls."
+            )
+        suspects = list(self.among(analysed, hits))
         if not suspects:
             return
         named = [f"{suspect.marker} may be badly genotyped: {suspect.why}." for suspect in suspects[:_NAMED]]
@@ -81,6 +92,15 @@ class Suspects:
             elif n_missing[place] / n_samples > max_missing and inheritance != Inheritance.ONE_SEX:
                 why = f"{n_missing[place]:,} of its {n_samples:,} calls are missing"
                 yield Suspect(name, why, f"--max-missing {max_missing:g}")
+
+    def _with_few_in_a_class(self, analysed: np.ndarray, hits: Sequence[int]) -> list[str]:
+        """Their names. A marker that lacks a class has no dominance to test."""
+        indices = np.array(hits[:MOST_HITS], np.int64)
+        if not len(indices):
+            return []
+        smallest = self._classes(indices, analysed).min(axis=0)
+        is_few = (smallest > 0) & (smallest < _FEW_IN_CLASS)
+        return marker_columns(self._store, self._map, indices)["marker"][is_few].tolist()
 
     def _survey(self, is_analysed: bytes) -> _Usual:
         """Each round of candidates spans the store. The few that are not autosomal hardly move a median."""

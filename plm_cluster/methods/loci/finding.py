@@ -1,14 +1,11 @@
 """The loci of each kind of run, from its hits. Markers are given by their indices, which may come in any order."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 
 from .genome import Genome
 from .genotypes import Genotypes
 from .grouping import Hits, best_first, group_hits
-from .intervals import Interval
-from .mapping import Locus, MappedLocus
+from .mapping import Locus
 
 _GROUPS_FOR_LOCUS = 10  # of a resampling, most of whose groups are one marker of one model
 
@@ -79,65 +76,3 @@ class LocusFinder:
             members = hits.indices[places].tolist()
             loci.append(Locus(members[0], float(hits.scores[places[0]]), members, members[:1]))
         return loci
-
-
-def with_rivals(loci: list[Locus], genome: Genome) -> list[int]:
-    """The places of the loci that have a weaker one on their chromosome. The sides of pairs have no rivals."""
-    chromosomes = genome.places.chrom[[locus.lead for locus in loci]].tolist()
-    return [
-        place
-        for place, locus in enumerate(loci)
-        if chromosomes[place] in chromosomes[place + 1 :] and locus.partner is None
-    ]
-
-
-def absorbed(
-    loci: list[Locus], intervals: Mapping[int, Interval | None], genome: Genome, keeps_signals: bool
-) -> list[Locus]:
-    """A locus whose lead lies in the interval of a better one becomes a part of that.
-
-    Two markers on either side of one cause can be in little LD with each other. `intervals` are by the loci's places.
-    """
-    chrom = genome.places.chrom
-    kept: dict[int, Locus] = {}
-    for place, locus in enumerate(loci):
-        position = genome.position(locus.lead) or 0
-        for better_place, better in kept.items():
-            interval = intervals.get(better_place)
-            if interval and chrom[better.lead] == chrom[locus.lead] and interval.start <= position <= interval.end:
-                kept[better_place] = better._replace(
-                    hits=better.hits + locus.hits,
-                    signals=better.signals + locus.signals if keeps_signals else better.signals,
-                    replicates=better.replicates | locus.replicates,
-                )
-                break
-        else:
-            kept[place] = locus
-    return list(kept.values())
-
-
-def with_shared_sets(loci: list[Locus], mapped: Sequence[MappedLocus]) -> tuple[list[Locus], list[int]]:
-    """Give each effect to one locus. Return the loci, and the places of those that must be mapped again.
-
-    An effect that no signal stands for gives a credible set in every region that holds it. Of sets that share a marker,
-    the one whose likeliest marker is in most LD with its lead is kept, and that marker becomes a signal of its locus.
-    """
-    sets = [
-        (one.r2[found.markers[0]], place, one.markers[found.markers].tolist())
-        for place, one in enumerate(mapped)
-        if loci[place].partner is None
-        for found in one.sets
-    ]
-    loci = list(loci)
-    owners: dict[int, tuple[int, int]] = {}  # for each marker of a kept set: the locus's place, and the likeliest
-    losers = set()
-    for _, place, markers in sorted(sets, key=lambda found: -found[0]):
-        rivals = [owners[marker] for marker in markers if marker in owners and owners[marker][0] != place]
-        if not rivals:
-            owners |= dict.fromkeys(markers, (place, markers[0]))
-            continue
-        owner, likeliest = rivals[0]
-        if likeliest not in loci[owner].signals:
-            loci[owner] = loci[owner]._replace(signals=[*loci[owner].signals, likeliest])
-        losers.add(place)
-    return loci, sorted(losers)

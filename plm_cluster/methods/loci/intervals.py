@@ -109,7 +109,7 @@ class Intervals:
 
     def _profile(self, markers: np.ndarray, r2: np.ndarray, tested: Tested, adjuster: Adjuster) -> np.ndarray:
         """Each marker's -log10 p, or minus infinity if it is not linked to the lead or has no test."""
-        linked = np.flatnonzero(r2 >= np.clip(_LINKED_CHI_SQUARE / self.genotypes.n_samples, *_LINKED_R2))
+        linked = np.flatnonzero(r2 >= least_linked_r2(self.genotypes.n_samples))
         if self._is_dear:
             linked = linked[np.argsort(-r2[linked], kind="stable")[:MOST_SOLVED]]
         linked = linked[np.argsort(markers[linked])]
@@ -118,6 +118,11 @@ class Intervals:
             places = linked[batch]
             scores[places] = adjuster.scores(adjuster.gains(tested.columns(markers[places]), tested.width))
         return np.where(np.isnan(scores), -np.inf, scores)
+
+
+def least_linked_r2(n_samples: int) -> float:
+    """The r² from which two markers are in LD beyond chance."""
+    return float(np.clip(_LINKED_CHI_SQUARE / n_samples, *_LINKED_R2))
 
 
 def interval_on(chromosome: Chromosome, start: int, end: int) -> Interval:

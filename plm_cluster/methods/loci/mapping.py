@@ -107,7 +107,7 @@ class LocusMapper:
         return [self._finished(*locus) for locus in unfinished]
 
     def _interval(self, locus: Locus) -> Interval | None:
-        """It holds the locus's signals, and spans their intervals to within the lead's width of the lead's.
+        """That of the first signal that has one, which the others' may widen by at most its own width on each side.
 
         A weak signal's interval can be most of a chromosome, which would hide what is known of the lead's place.
         """
@@ -119,10 +119,10 @@ class LocusMapper:
                 intervals.append(interval)
         if not intervals:
             return None
-        of_lead = intervals[0]
-        width = of_lead.end - of_lead.start
-        start = max(min(interval.start for interval in intervals), of_lead.start - width)
-        end = min(max(interval.end for interval in intervals), of_lead.end + width)
+        first = intervals[0]
+        width = first.end - first.start
+        start = max(min(interval.start for interval in intervals), first.start - width)
+        end = min(max(interval.end for interval in intervals), first.end + width)
         ends = [start, end, *self._positions(locus.signals)]
         return interval_on(self._genome.chromosome_of(locus.lead), min(ends), max(ends))
 
