@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_the_collective_tests(mode, ranks):
+def test_the_collective_tests(mode, ranks, tmp_path, monkeypatch):
     if mode == "cpu" and (ranks == 4) != ("PLM_TEST_MPIEXEC" in os.environ):
         pytest.skip("`make test-slow` runs two and three ranks, and `make test-openmpi` four")
     portable = os.environ["PLM_PORTABLE_KERNELS"] == "1"
@@ -26,6 +26,9 @@ def test_the_collective_tests(mode, ranks):
     which += "" if ranks == 3 else " and (equals_r or twins or modes or failure or bad_input)"  # to save time
     # `-m mpi4py` and -x end all ranks when one fails an assertion ahead of a collective.
     pytest_run = "-m", "mpi4py", "-m", "pytest", "-xq", "--with-mpi", "-p", "no:cacheprovider", "-k", which
+    # A pytest that ends deletes older temporary folders, such as rank 0's, which a slower rank may still be reading.
+    monkeypatch.setenv("PYTEST_DEBUG_TEMPROOT", str(tmp_path))
+    pytest_run += "-o", "tmp_path_retention_count=100"
     # All of them in one launch could pass its time limit.
     largest = "tests/ranks/test_collective.py"
     for files in [[largest], ["tests/ranks", "--ignore", largest]] if ranks == 3 else [["tests/ranks"]]:
