@@ -21,15 +21,11 @@ class LocusFinder:
 
     def of_scan(self, indices: np.ndarray, scores: np.ndarray) -> list[Locus]:
         """Only a locus's lead is fitted."""
-        order = np.argsort(indices)
-        hits = self._hits(indices[order], scores[order])
-        return self._grouped(hits, best_first(hits.scores), self._most_loci)
+        return self._led_by_the_best(indices, scores, in_models=None)
 
     def of_selection(self, indices: np.ndarray, scores: np.ndarray) -> list[Locus]:
         """The markers are in one model, so none explains another by LD, and all are fitted."""
-        order = np.argsort(indices)
-        hits = self._hits(indices[order], scores[order])._replace(in_models=np.ones((len(indices), 1), bool))
-        loci = self._grouped(hits, best_first(hits.scores), self._most_loci)
+        loci = self._led_by_the_best(indices, scores, in_models=np.ones((len(indices), 1), bool))
         return [locus._replace(signals=locus.hits) for locus in loci]
 
     def of_resampling(
@@ -65,6 +61,12 @@ class LocusFinder:
                 hits = hits[chrom[hits] == chrom[lead]].tolist()
                 loci.append(Locus(lead, float(scores[rows[0]]), hits, [lead], partner=partner, as_classes=as_classes))
         return loci
+
+    def _led_by_the_best(self, indices: np.ndarray, scores: np.ndarray, in_models: np.ndarray | None) -> list[Locus]:
+        """`in_models` is as in `Hits`, whose markers are in rising order."""
+        order = np.argsort(indices)
+        hits = self._hits(indices[order], scores[order])._replace(in_models=in_models)
+        return self._grouped(hits, best_first(hits.scores), self._most_loci)
 
     def _hits(self, indices: np.ndarray, scores: np.ndarray) -> Hits:
         positions = np.array([self._genome.position(index) for index in indices.tolist()], float)
